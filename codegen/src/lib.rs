@@ -1,1 +1,13 @@
-//! Part of opwright.
+//! Checks opwright op specs and generates their Rust code.
+//!
+//! A spec passes through three forms: a YAML tree that knows its places in the
+//! file, the syntax of each entry, and the checked [`model`].
+
+mod limits;
+pub mod model;
+mod report;
+mod source;
+
+pub use model::{Mode, Spec};
+pub use report::{Diagnostic, Report, Severity};
+pub use source::Source;
