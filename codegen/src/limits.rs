@@ -12,3 +12,5 @@ pub(crate) const MAX_ARGS: usize = 256;
 pub(crate) const MAX_OUTPUTS: usize = 64;
 /// The entries under one `kernel.func`.
 pub(crate) const MAX_KERNEL_ENTRIES: usize = 64;
+/// The elements of one tensor in a sample.
+pub(crate) const MAX_SAMPLE_ELEMENTS: usize = 1 << 30;

@@ -1,0 +1,87 @@
+//! Checks the pattern of calls that a fused op replaces.
+
+use super::expr::Evaluator;
+use super::header::Header;
+use super::invoke::check_arity;
+use super::operand::Operand;
+use super::ops::Ops;
+use crate::diagnostics::{Checked, Problem, all, peek};
+use crate::model::{self, Callee, Pattern, TensorType, Type};
+use crate::syntax::{Call, Expr, ExprKind};
+
+pub(super) fn check(op: &Header, ops: &Ops) -> Checked<Option<Pattern>> {
+    peek(&op.entry.fuses)?
+        .as_ref()
+        .map(|root| call(op, ops, root))
+        .transpose()
+}
+
+fn call(op: &Header, ops: &Ops, call: &Call) -> Checked<Pattern> {
+    let name = call.name;
+    let Some(target) = ops.find(name.text)? else {
+        let args = all(call.args.iter().map(|arg| argument(op, ops, arg, None)));
+        if let Some(near) = ops.near(name, op) {
+            let problem = Problem::new(
+                name.span,
+                format!("`fuses` names `{name}`, which is not defined"),
+            );
+            return Err(op.report.problem(problem.suggest(Some(near))));
+        }
+        return Ok(Pattern::Call(Callee::Named(name.text.into()), args?));
+    };
+    if target.id == op.id {
+        return Err(op.report.error(name.span, "an op cannot fuse itself"));
+    }
+    check_arity(op, call, target)?;
+    let args = call
+        .args
+        .iter()
+        .zip(target.arguments())
+        .map(|(arg, param)| {
+            let subject = format!("argument `{}` of `{name}`", target.name_of(param));
+            argument(op, ops, arg, Some((target.type_of(param), &subject)))
+        });
+    Ok(Pattern::Call(Callee::Op(target.id), all(args)?))
+}
+
+/// `param` is the type and the description of the parameter, if the callee is known.
+fn argument(op: &Header, ops: &Ops, arg: &Expr, param: Option<(Type, &str)>) -> Checked<Pattern> {
+    let refuse = |why: String| op.report.error(arg.span, why);
+    if let ExprKind::Call(inner) = &arg.kind {
+        return match param {
+            None | Some((Type::Tensor(_), _)) => call(op, ops, inner),
+            Some((ty, subject)) => Err(refuse(format!(
+                "{subject} must be `{ty}`, but it is a call"
+            ))),
+        };
+    }
+    let mut operand = Evaluator::of_op(op).operand(arg)?;
+    let (ty, subject) = param.unwrap_or((operand.natural_type(), "the argument"));
+    let leaf = match &mut operand {
+        Operand::Typed(model::Expr {
+            kind: model::ExprKind::Input(id),
+            ty: Type::Tensor(found),
+        }) => {
+            // The pattern only binds the input, so it may be optional where the parameter is not.
+            *found = TensorType {
+                optional: ty.is_optional(),
+                ..*found
+            };
+            Some(Pattern::Input(*id))
+        }
+        Operand::Typed(model::Expr {
+            kind: model::ExprKind::Attr(id),
+            ..
+        }) => Some(Pattern::Attr(*id)),
+        _ => None,
+    };
+    let expr = operand
+        .convert(ty)
+        .map_err(|mismatch| refuse(mismatch.describe(subject, &ty)))?;
+    match expr.kind {
+        model::ExprKind::Const(value) => Ok(Pattern::Literal(value)),
+        _ => {
+            leaf.ok_or_else(|| refuse("a pattern holds only calls, arguments and literals".into()))
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Resolves the name of a type.
+
+use crate::diagnostics::{Checked, Problem, Reporter};
+use crate::model::{AttrType, Element, TensorType, Type};
+use crate::syntax::{Name, TypeName};
+
+const fn one(element: Element) -> Type {
+    Type::Attr(AttrType::One(element))
+}
+
+/// The types that `Scalar(type)` can hold.
+const NUMBERS: [(&str, Type); 5] = [
+    ("bool", one(Element::Bool)),
+    ("int", one(Element::I32)),
+    ("int64_t", one(Element::I64)),
+    ("float", one(Element::F32)),
+    ("double", one(Element::F64)),
+];
+
+const OTHERS: [(&str, Type); 7] = [
+    (
+        "Tensor",
+        Type::Tensor(TensorType {
+            list: false,
+            optional: false,
+        }),
+    ),
+    ("str", one(Element::Str)),
+    ("Scalar", one(Element::Scalar)),
+    ("IntArray", Type::Attr(AttrType::List(Element::I64))),
+    (
+        "DataType",
+        Type::Attr(AttrType::DType { unsettable: false }),
+    ),
+    (
+        "DataLayout",
+        Type::Attr(AttrType::Layout { unsettable: false }),
+    ),
+    ("Place", Type::Attr(AttrType::Place { unsettable: false })),
+];
+
+/// The type, which is never optional: other keys and the default decide that.
+pub(super) fn resolve(name: &TypeName, report: Reporter) -> Checked<Type> {
+    let mut ty = look_up(name.base, "type", NUMBERS.iter().chain(&OTHERS), report)?;
+    if let Some(inner) = name.inner {
+        if ty != one(Element::Scalar) {
+            return Err(report.error(inner.span, "only `Scalar` takes a type in parentheses"));
+        }
+        ty = look_up(inner, "number type", NUMBERS.iter(), report)?;
+    }
+    match ty {
+        _ if !name.list => Ok(ty),
+        Type::Tensor(tensor) => Ok(Type::Tensor(TensorType {
+            list: true,
+            ..tensor
+        })),
+        Type::Attr(AttrType::One(element)) => Ok(Type::Attr(AttrType::List(element))),
+        Type::Attr(_) => Err(report.error(
+            name.base.span,
+            format!("there is no list of `{}`", name.base),
+        )),
+    }
+}
+
+fn look_up<'t>(
+    name: Name,
+    noun: &str,
+    table: impl Iterator<Item = &'t (&'t str, Type)> + Clone,
+    report: Reporter,
+) -> Checked<Type> {
+    let found = table.clone().find(|(known, _)| *known == name.text);
+    found.map(|&(_, ty)| ty).ok_or_else(|| {
+        let problem = Problem::new(name.span, format!("unknown {noun} `{name}`"));
+        report.problem(problem.choices(name.text, table.map(|(known, _)| *known)))
+    })
+}
+
+pub(super) fn spelling(name: &TypeName) -> String {
+    let inner = name
+        .inner
+        .map(|inner| format!("({inner})"))
+        .unwrap_or_default();
+    format!("{}{inner}{}", name.base, if name.list { "[]" } else { "" })
+}

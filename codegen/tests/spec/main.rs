@@ -1,0 +1,10 @@
+//! Tests of the front end: from the text of a spec to its model or its errors.
+
+mod external;
+mod limits;
+mod manual;
+mod mistakes;
+mod model;
+mod mutations;
+mod saved_forms;
+mod support;
