@@ -61,5 +61,5 @@ impl<'a> NearIndex<'a> {
 fn forms(name: &str) -> impl Iterator<Item = u64> {
     let without = |(at, c): (usize, char)| [&name[..at], &name[at + c.len_utf8()..]].concat();
     let forms = name.char_indices().map(without).chain([name.to_owned()]);
-    forms.map(|form| BuildHasherDefault::<DefaultHasher>::new().hash_one(form))
+    forms.map(|form| BuildHasherDefault::<DefaultHasher>::new().hash_one(form.to_ascii_lowercase()))
 }

@@ -76,14 +76,7 @@ pub(super) fn keyword<T: Copy>(
         .text(&format!("the name of a {noun}"), report)?
         .value
         .as_str();
-    choices
-        .iter()
-        .find(|(known, _)| *known == name)
-        .map(|&(_, value)| value)
-        .ok_or_else(|| {
-            let problem = Problem::new(node.span, format!("unknown {noun} `{name}`"));
-            report.problem(problem.choices(name, choices.iter().map(|(known, _)| *known)))
-        })
+    report.choose(name, node.span, noun, choices)
 }
 
 fn shape(node: &Node, report: Reporter) -> Checked<Vec<usize>> {

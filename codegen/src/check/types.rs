@@ -1,23 +1,22 @@
 //! Resolves the name of a type.
 
-use crate::diagnostics::{Checked, Problem, Reporter};
+use crate::diagnostics::{Checked, Reporter};
 use crate::model::{AttrType, Element, TensorType, Type};
-use crate::syntax::{Name, TypeName};
+use crate::syntax::TypeName;
 
 const fn one(element: Element) -> Type {
     Type::Attr(AttrType::One(element))
 }
 
-/// The types that `Scalar(type)` can hold.
-const NUMBERS: [(&str, Type); 5] = [
+/// How many of the first types `Scalar(type)` can hold.
+const NUMBERS: usize = 5;
+
+const TYPES: [(&str, Type); 12] = [
     ("bool", one(Element::Bool)),
     ("int", one(Element::I32)),
     ("int64_t", one(Element::I64)),
     ("float", one(Element::F32)),
     ("double", one(Element::F64)),
-];
-
-const OTHERS: [(&str, Type); 7] = [
     (
         "Tensor",
         Type::Tensor(TensorType {
@@ -41,12 +40,12 @@ const OTHERS: [(&str, Type); 7] = [
 
 /// The type, which is never optional: other keys and the default decide that.
 pub(super) fn resolve(name: &TypeName, report: Reporter) -> Checked<Type> {
-    let mut ty = look_up(name.base, "type", NUMBERS.iter().chain(&OTHERS), report)?;
+    let mut ty = report.choose(name.base.text, name.base.span, "type", &TYPES)?;
     if let Some(inner) = name.inner {
         if ty != one(Element::Scalar) {
             return Err(report.error(inner.span, "only `Scalar` takes a type in parentheses"));
         }
-        ty = look_up(inner, "number type", NUMBERS.iter(), report)?;
+        ty = report.choose(inner.text, inner.span, "number type", &TYPES[..NUMBERS])?;
     }
     match ty {
         _ if !name.list => Ok(ty),
@@ -60,19 +59,6 @@ pub(super) fn resolve(name: &TypeName, report: Reporter) -> Checked<Type> {
             format!("there is no list of `{}`", name.base),
         )),
     }
-}
-
-fn look_up<'t>(
-    name: Name,
-    noun: &str,
-    table: impl Iterator<Item = &'t (&'t str, Type)> + Clone,
-    report: Reporter,
-) -> Checked<Type> {
-    let found = table.clone().find(|(known, _)| *known == name.text);
-    found.map(|&(_, ty)| ty).ok_or_else(|| {
-        let problem = Problem::new(name.span, format!("unknown {noun} `{name}`"));
-        report.problem(problem.choices(name.text, table.map(|(known, _)| *known)))
-    })
 }
 
 pub(super) fn spelling(name: &TypeName) -> String {

@@ -155,6 +155,21 @@ impl<'a> Reporter<'a> {
         Ok(())
     }
 
+    /// Looks `name` up in a fixed set of names, each of which is a `noun`.
+    pub fn choose<T: Copy>(
+        self,
+        name: &str,
+        span: Span,
+        noun: &str,
+        choices: &[(&str, T)],
+    ) -> Checked<T> {
+        let found = choices.iter().find(|(known, _)| *known == name);
+        found.map(|&(_, value)| value).ok_or_else(|| {
+            let problem = Problem::new(span, format!("unknown {noun} `{name}`"));
+            self.problem(problem.choices(name, choices.iter().map(|(known, _)| *known)))
+        })
+    }
+
     pub fn locate(self, span: Span) -> Location {
         self.files[span.file.0].location(span.start)
     }

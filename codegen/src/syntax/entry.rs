@@ -85,7 +85,9 @@ fn entry<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<Entry<'a>> {
         name: name.unwrap_or_else(|| Err(fields.missing("`op` or `backward_op`"))),
         report,
         stray: fields.stray,
-        doc: fields.optional("doc", |node| Ok(node.text("text", report)?.value.trim())),
+        doc: fields.optional("doc", |node| {
+            Ok(node.text("text under `doc`", report)?.value.trim())
+        }),
         args: fields.required("args").and_then(|node| {
             Parser::parse(
                 node.text("arguments in parentheses", report)?,

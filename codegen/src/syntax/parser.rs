@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Name;
 use super::lexer::{Token, name_fault, scan};
-use crate::diagnostics::{Checked, Problem, Reported, Reporter};
+use crate::diagnostics::{Checked, Reported, Reporter};
 use crate::limits::MAX_NESTING;
 use crate::source::Span;
 use crate::yaml::Text;
@@ -115,12 +115,7 @@ impl<'a> Parser<'a> {
     /// A name out of a fixed set, each of which is a `noun`.
     pub fn keyword<T: Copy>(&mut self, noun: &str, choices: &[(&str, T)]) -> Checked<T> {
         let name = self.path()?;
-        let found = choices.iter().find(|(text, _)| *text == name.text);
-        found.map(|&(_, value)| value).ok_or_else(|| {
-            let problem = Problem::new(name.span, format!("unknown {noun} `{name}`"));
-            self.report
-                .problem(problem.choices(name.text, choices.iter().map(|c| c.0)))
-        })
+        self.report.choose(name.text, name.span, noun, choices)
     }
 
     /// What stands between `open` and `close`, if `open` is next.

@@ -10,7 +10,7 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, Visitor};
 
-use super::screen::{SAVE_AS_UTF8, screen};
+use super::screen::{screen, syntax_error};
 use super::{Data, Node, Text};
 use crate::diagnostics::Problem;
 use crate::limits::MAX_NAME_BYTES;
@@ -139,13 +139,7 @@ impl Loader<'_> {
             self.id,
             offset..self.file.text.ceil_char_boundary(offset + 1),
         );
-        let problem = Problem::new(span, format!("invalid YAML: {what}"));
-        match self.file.text[offset..].chars().next() {
-            Some('\t') => Problem::new(span, "a tab cannot indent YAML").help("use spaces"),
-            Some('\0') => problem.help(SAVE_AS_UTF8),
-            Some(':') => problem.help("check the indentation, or quote a value that holds `: `"),
-            _ => problem,
-        }
+        syntax_error(self.file, span, what)
     }
 }
 

@@ -1,12 +1,11 @@
-//! Refuses the files that the YAML parser would misread, or hang on.
+//! Refuses the files that the YAML parser would misread, and explains those that it refuses.
 
 use std::collections::HashSet;
 
 use crate::diagnostics::Problem;
-use crate::limits::MAX_NESTING;
 use crate::source::{FileId, SourceFile, Span};
 
-pub(super) const SAVE_AS_UTF8: &str = "save the file as UTF-8";
+const SAVE_AS_UTF8: &str = "save the file as UTF-8";
 
 pub(super) fn screen(file: &SourceFile, id: FileId) -> Result<(), Problem> {
     let span = |start: usize, len: usize| Span::new(id, start..start + len);
@@ -15,10 +14,6 @@ pub(super) fn screen(file: &SourceFile, id: FileId) -> Result<(), Problem> {
         let span = span(start, char::REPLACEMENT_CHARACTER.len_utf8());
         return Err(Problem::new(span, "this is not valid text").help(SAVE_AS_UTF8));
     }
-    if let Some(start) = runaway_bracket(&file.text) {
-        let message = format!("brackets are nested more than {MAX_NESTING} deep");
-        return Err(Problem::new(span(start, 1), message));
-    }
     if let Some((start, name)) = ambiguous_anchor(&file.text) {
         let message = format!("the anchor `{name}` is defined twice");
         return Err(Problem::new(span(start, name.len()), message));
@@ -26,20 +21,24 @@ pub(super) fn screen(file: &SourceFile, id: FileId) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Finds brackets nested so deep that the parser, whose time is quadratic in
-/// the depth, would hang before it refused them.
-fn runaway_bracket(text: &str) -> Option<usize> {
-    let mut depth = 0_usize;
-    text.bytes().enumerate().position(|(at, byte)| {
-        match byte {
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            // Brackets that prose leaves open must not add up across entries.
-            b'\n' if text[at + 1..].starts_with("- ") => depth = 0,
-            _ => {}
+/// Adds the likely cause to the parser's complaint about the text at `span`.
+pub(super) fn syntax_error(file: &SourceFile, span: Span, complaint: &str) -> Problem {
+    let problem = Problem::new(span, format!("invalid YAML: {complaint}"));
+    // A space that is none makes the parser stumble in the next line.
+    let line = file.line_around(span.start);
+    let nearby = &file.text[file.line_around(line.start.saturating_sub(1)).start..line.end];
+    match file.text[span.start..].chars().next() {
+        Some('\t') => Problem::new(span, "a tab cannot indent YAML").help("use spaces"),
+        Some('\0') => problem.help(SAVE_AS_UTF8),
+        Some('`') => {
+            problem.help("remove a code fence, or quote a value that starts with a backtick")
         }
-        depth > 16 * MAX_NESTING
-    })
+        _ if nearby.contains('\u{a0}') => {
+            problem.help("this line or the one above holds a no-break space; use a plain one")
+        }
+        Some(':') => problem.help("check the indentation, or quote a value that holds `: `"),
+        _ => problem,
+    }
 }
 
 /// Finds an anchor that is in use and is defined a second time. The parser

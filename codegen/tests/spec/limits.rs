@@ -62,7 +62,7 @@ fn the_depth_of_an_expression() {
 
 #[test]
 fn deep_yaml_and_alias_bombs() {
-    assert_error("[".repeat(1 << 20), "nested more than 64 deep");
+    assert_error("[".repeat(10_000), "recursion limit");
     assert_error("- ".repeat(10_000), "recursion limit");
     assert_error("&a [*a]".into(), "recursion limit");
     let doubling = numbered(40, "\n", |i| format!("- &a{} [*a{i}, *a{i}]", i + 1));

@@ -21,6 +21,8 @@ fn yaml() {
         ("«op»: blend\n", "expected a list of ops"),
         ("- «blend»\n", "to be a map"),
         ("- op: blend\n  doc: a«:» b\n", "quote a value that holds `: `"),
+        ("- op:\u{a0}blend\n  doc«:» a\n", "no-break space"),
+        ("«`»``yaml\n", "code fence"),
         ("- op: blend\n  kernel: «*»base\n", "unknown anchor"),
         ("- op: blend\n  <<: «5»\n", "`<<` takes a map"),
         ("- op: blend\n  «doc»: !note text\n", "YAML tag"),
@@ -71,7 +73,7 @@ fn keys() {
         (&["op: «blend»", "kernel"], "needs `kernel`, `invoke` or `composite`"),
         (&["op: «blend»", "infer_meta"], "needs `infer_meta`"),
         (&["invoke: «other»(x)"], "not both"),
-        (&["doc: «12»"], "expected text, found a number"),
+        (&["doc: «12»"], "expected text under `doc`, found a number"),
         (&["optional: [x, «true»]"], "found a bool"),
         (&["support_dygraph_mode: «maybe»"], "expected `true` or `false`"),
         (&["traits: «randon»"], "did you mean `random`?"),
@@ -222,6 +224,7 @@ fn gradients() {
     let plain = entry(&[]);
     assert_refused([
         (entry(&["backward: «blend_gard»"]) + &grad(&[]), "did you mean `blend_grad`?"),
+        (entry(&["backward: «BLEND_GRAD»"]) + &grad(&[]), "did you mean `blend_grad`?"),
         (entry(&["backward: «blend»"]), "not a `backward_op`"),
         (entry(&["kernel", "invoke: f(x)", "backward: «derive»"]), "needs an element-wise `kernel`"),
         (entry(&["op: other", "backward: «blend_grad»"]) + &plain + &grad(&[]), "the backward op of `blend`"),
