@@ -27,46 +27,28 @@ fn check(args: &[&str]) -> (i32, String, String) {
     fs::write(folder.path().join("ops.yaml"), RELU).unwrap();
     fs::write(folder.path().join("backward.yaml"), RELU_GRAD).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_opwright"));
-    let output = command
-        .current_dir(&folder)
-        .arg("check")
-        .args(args)
-        .output()
-        .unwrap();
+    let output = command.current_dir(&folder).arg("check").args(args).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    (
-        output.status.code().unwrap(),
-        text(output.stdout),
-        text(output.stderr),
-    )
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
 }
 
 #[test]
 fn the_files_are_one_namespace_and_backward_ops_count() {
-    assert_eq!(
-        check(&["ops.yaml", "backward.yaml"]),
-        (0, "2 ops\n".into(), String::new())
-    );
+    assert_eq!(check(&["ops.yaml", "backward.yaml"]), (0, "2 ops\n".into(), String::new()));
 }
 
 #[test]
 fn an_error_goes_to_standard_error_with_its_place() {
     let (code, stdout, stderr) = check(&["ops.yaml"]);
     assert_eq!((code, &*stdout), (1, ""));
-    assert!(
-        stderr.starts_with("error: ") && stderr.contains("ops.yaml:6:13"),
-        "{stderr}"
-    );
+    assert!(stderr.starts_with("error: ") && stderr.contains("ops.yaml:6:13"), "{stderr}");
 }
 
 #[test]
 fn an_interface_passes_with_a_warning() {
     let (code, stdout, stderr) = check(&["--interface", "ops.yaml"]);
     assert_eq!((code, &*stdout), (0, "1 ops, 1 warning\n"));
-    assert!(
-        stderr.starts_with("warning: ") && stderr.contains("ops.yaml:6:13"),
-        "{stderr}"
-    );
+    assert!(stderr.starts_with("warning: ") && stderr.contains("ops.yaml:6:13"), "{stderr}");
 }
 
 #[test]

@@ -1,10 +1,14 @@
 //! Checks opwright op specs and generates their Rust code.
 //!
-//! A spec passes through three forms: a YAML tree that knows its places in the
-//! file, the syntax of each entry, and the checked [`model`].
+//! A `build.rs` calls [`build`], or uses a [`Builder`].
+//!
+//! A spec passes through four forms: a YAML tree that knows its places in the file, the syntax of
+//! each entry, the checked [`model`], and Rust.
 
+mod builder;
 mod check;
 mod diagnostics;
+mod emit;
 mod limits;
 pub mod model;
 mod near;
@@ -13,6 +17,7 @@ mod source;
 mod syntax;
 mod yaml;
 
+pub use builder::{Builder, Generated, build};
 pub use check::check;
 pub use model::{Mode, Spec};
 pub use report::{Diagnostic, Report, Severity};

@@ -45,16 +45,9 @@ impl<'a> NearIndex<'a> {
     pub fn nearest(&self, name: &str, except: &str) -> Option<&'a str> {
         let candidates = forms(name).flat_map(|form| {
             let first = self.forms.partition_point(|&(other, _)| other < form);
-            self.forms[first..]
-                .iter()
-                .take_while(move |&&(other, _)| other == form)
+            self.forms[first..].iter().take_while(move |&&(other, _)| other == form)
         });
-        nearest(
-            name,
-            candidates
-                .map(|&(_, name)| name)
-                .filter(|&name| name != except),
-        )
+        nearest(name, candidates.map(|&(_, name)| name).filter(|&name| name != except))
     }
 }
 

@@ -43,19 +43,23 @@ pub struct Report {
 }
 
 impl Report {
+    /// One error that has no place in a file.
+    pub(crate) fn error(message: String) -> Self {
+        let rendered = format!("error: {message}");
+        let error =
+            Diagnostic { severity: Severity::Error, message, help: None, location: None, rendered };
+        Self { diagnostics: vec![error] }
+    }
+
     /// The diagnostics that stop the build.
     pub fn errors(&self) -> impl Iterator<Item = &Diagnostic> {
-        self.diagnostics
-            .iter()
-            .filter(|diagnostic| diagnostic.severity == Severity::Error)
+        self.diagnostics.iter().filter(|diagnostic| diagnostic.severity == Severity::Error)
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.diagnostics
-            .iter()
-            .try_for_each(|diagnostic| writeln!(f, "{diagnostic}\n"))
+        self.diagnostics.iter().try_for_each(|diagnostic| writeln!(f, "{diagnostic}\n"))
     }
 }
 

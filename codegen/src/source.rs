@@ -27,29 +27,18 @@ impl Source {
     /// A file that is read when the spec is checked.
     pub fn file(path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
-        Self {
-            name: path.display().to_string(),
-            module: None,
-            content: Content::File(path.into()),
-        }
+        Self { name: path.display().to_string(), module: None, content: Content::File(path.into()) }
     }
 
     /// Text or bytes in memory, which messages call `name`.
     pub fn memory(name: impl Into<String>, content: impl Into<Vec<u8>>) -> Self {
-        Self {
-            name: name.into(),
-            module: None,
-            content: Content::Bytes(content.into()),
-        }
+        Self { name: name.into(), module: None, content: Content::Bytes(content.into()) }
     }
 
     /// Puts the file's ops in a submodule, which is a namespace of its own.
     #[must_use]
     pub fn in_module(self, module: impl Into<String>) -> Self {
-        Self {
-            module: Some(module.into()),
-            ..self
-        }
+        Self { module: Some(module.into()), ..self }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -73,9 +62,7 @@ impl Source {
 
 fn read_limited(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    reader
-        .take(MAX_FILE_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)?;
+    reader.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_FILE_BYTES {
         let limit = MAX_FILE_BYTES >> 20;
         return Err(io::Error::other(format!("it is larger than {limit} MiB")));
@@ -102,10 +89,7 @@ impl Span {
 
     /// From the start of this span to the end of a later one.
     pub fn to(self, last: Self) -> Self {
-        Self {
-            end: last.end.max(self.end),
-            ..self
-        }
+        Self { end: last.end.max(self.end), ..self }
     }
 }
 
@@ -141,11 +125,7 @@ impl SourceFile {
     pub fn location(&self, offset: usize) -> Location {
         let line = self.line_number(offset);
         let column = self.chars_before(offset) - self.chars_before(self.line_starts[line - 1]) + 1;
-        Location {
-            file: Arc::clone(&self.name),
-            line,
-            column,
-        }
+        Location { file: Arc::clone(&self.name), line, column }
     }
 
     /// The inverse of [`Self::location`].
@@ -162,11 +142,7 @@ impl SourceFile {
     pub fn line_around(&self, offset: usize) -> Range<usize> {
         let line = self.line_number(offset);
         let start = self.line_starts[line - 1];
-        let end = self
-            .line_starts
-            .get(line)
-            .copied()
-            .unwrap_or(self.text.len());
+        let end = self.line_starts.get(line).copied().unwrap_or(self.text.len());
         start..start + self.text[start..end].trim_end_matches(LINE_BREAKS).len()
     }
 
@@ -176,8 +152,6 @@ impl SourceFile {
 
     fn chars_before(&self, offset: usize) -> usize {
         let starts = self.char_starts.as_ref();
-        starts.map_or(offset, |starts| {
-            starts.partition_point(|&start| start < offset)
-        })
+        starts.map_or(offset, |starts| starts.partition_point(|&start| start < offset))
     }
 }

@@ -1,1 +1,82 @@
-//! Part of opwright.
+//! The macros of opwright. Use them through the `opwright` crate.
+//!
+//! No macro reads a spec. The generator writes each name's signature beside a `macro_rules!`
+//! (`declare`). An attribute expands to a call of that macro (`handoff`), which passes the
+//! signature on to the second stage. So a function in any crate is checked against its op, and a
+//! mistake is reported at the parameter at fault.
+
+mod declaration;
+mod declare;
+mod handoff;
+mod include;
+mod kernel;
+mod parameters;
+mod plain;
+mod types;
+
+use proc_macro::TokenStream;
+
+use declaration::Role;
+
+/// Defines `pub mod ops`, with the code that `build.rs` generated.
+///
+/// `include_ops!("train")` includes the spec that was given that name with `Builder::name`.
+#[proc_macro]
+pub fn include_ops(input: TokenStream) -> TokenStream {
+    finish(include::expand(input.into()))
+}
+
+/// Registers a function as a kernel, and checks it against the op's entry in the spec.
+///
+/// | option | meaning | default |
+/// |---|---|---|
+/// | `elementwise` | the function computes one element | it takes whole tensors |
+/// | `dtypes = [f32, ...]` | what `T` stands for: `bool`, `u8`, `i8`, `i16`, `i32`, `i64`, `f16`, `bf16`, `f32`, `f64`, `c64`, `c128`, or the groups `integers`, `floats`, `complex` and `all` | one kernel for calls of any dtype |
+/// | `implements = NAME` | the name under `kernel.func`, or a full path such as `opwright::ops::conv2d` or `crate::ops::sparse::add` | the function's name |
+/// | `tier = tuned` | `reference`, `tuned` or `vendor` | `reference` |
+/// | `place = cpu` | the kind of place that it runs on | `cpu` |
+///
+/// A general kernel takes the op's arguments and then its outputs, in the types of
+/// `opwright::kernel`, and returns nothing or `Result<()>`.
+///
+/// An element-wise kernel is generic over one `T`, bounded by a trait of `opwright::math`. It takes
+/// each tensor as `T`, or a bool tensor as `Mask<T>`, and returns the same or a tuple of them.
+/// Its body has `let`, expressions, calls and `if`/`else`. Float literals become `T`.
+#[proc_macro_attribute]
+pub fn kernel(options: TokenStream, item: TokenStream) -> TokenStream {
+    finish(handoff::first_stage(Role::Kernel, options.into(), item.into()))
+}
+
+/// Registers a function as the shape rule of its name, or of `implements = NAME`.
+///
+/// It takes each tensor as `&Meta`, in an `Option` or a `Vec` as the op says, and returns
+/// `Result<Meta>`, or a tuple in the `Result` for several outputs. A name such as `sparse::X` is
+/// written `sparse_X`.
+#[proc_macro_attribute]
+pub fn infer_meta(options: TokenStream, item: TokenStream) -> TokenStream {
+    finish(handoff::first_stage(Role::Rule, options.into(), item.into()))
+}
+
+/// Registers a function as the one that `invoke` or `composite` names.
+///
+/// It is written as a shape rule is, with `Tensor` in place of `Meta`.
+#[proc_macro_attribute]
+pub fn function(options: TokenStream, item: TokenStream) -> TokenStream {
+    finish(handoff::first_stage(Role::Function, options.into(), item.into()))
+}
+
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn declare(options: TokenStream, item: TokenStream) -> TokenStream {
+    finish(declare::expand(options.into(), item.into()))
+}
+
+#[doc(hidden)]
+#[proc_macro]
+pub fn second_stage(input: TokenStream) -> TokenStream {
+    finish(handoff::second_stage(input.into()))
+}
+
+fn finish(result: syn::Result<proc_macro2::TokenStream>) -> TokenStream {
+    result.unwrap_or_else(syn::Error::into_compile_error).into()
+}

@@ -1,1 +1,39 @@
-//! Part of opwright.
+//! The runtime of opwright: tensors, memory, the strided copy and dispatch. Use it through the
+//! `opwright` crate, which re-exports it.
+//!
+//! Dependencies point one way. From the bottom: dtypes and shapes; `cpu` and `memory`;
+//! `transform`; `tensor`; `kernel`; `dispatch`.
+
+#[cfg(target_endian = "big")]
+compile_error!("opwright supports only little-endian targets");
+
+pub mod cpu;
+pub mod dispatch;
+mod dtype;
+mod error;
+#[doc(hidden)]
+pub mod generated;
+pub mod kernel;
+mod lod;
+pub mod math;
+pub mod memory;
+mod meta;
+mod place;
+pub mod profile;
+pub mod safetensors;
+pub mod shape;
+mod tensor;
+mod transform;
+
+pub use dispatch::Policy;
+pub use dtype::{
+    AnalyticElement, Bool, DType, Element, Family, FloatElement, RealElement, Scalar, Value, c64,
+    c128,
+};
+pub use error::{Cause, Error, Result};
+pub use half::{bf16, f16};
+pub use lod::Lod;
+pub use meta::Meta;
+pub use place::{DeviceKind, Place};
+pub use shape::Layout;
+pub use tensor::Tensor;

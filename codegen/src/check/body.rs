@@ -82,18 +82,13 @@ fn invoked_function<'a>(op: &'a Header<'a>, call: &Call<'a>, ops: &Ops) -> Check
     }
     if let Some(near) = ops.near(name, op) {
         let message = format!("`{name}` is no op, so `invoke` calls a hand-written function");
-        op.report
-            .warn(Problem::new(name.span, message).suggest(Some(near)));
+        op.report.warn(Problem::new(name.span, message).suggest(Some(near)));
     }
-    function_call(op, call, |name| {
-        Err(op.report.problem(op.undeclared(name, Want::Any)))
-    })
+    function_call(op, call, |name| Err(op.report.problem(op.undeclared(name, Want::Any))))
 }
 
 fn composite<'a>(op: &'a Header<'a>, call: &Call<'a>) -> Checked<Use<'a>> {
-    function_call(op, call, |name| {
-        op.report.undefined(op.undeclared(name, Want::Any))
-    })
+    function_call(op, call, |name| op.report.undefined(op.undeclared(name, Want::Any)))
 }
 
 /// A call of a hand-written function. It returns the outputs that Paddle's C++ takes as arguments.
@@ -114,36 +109,22 @@ fn function_call<'a>(
         Evaluator::of_op(op).operand(arg).map(Some)
     }))?;
     let args: Vec<Operand> = args.into_iter().flatten().collect();
-    Ok(Use {
-        op,
-        name: call.name,
-        args,
-        outputs: op.visible_outputs().collect(),
-    })
+    Ok(Use { op, name: call.name, args, outputs: op.visible_outputs().collect() })
 }
 
 fn describe_composite(Use { op, name, args, .. }: Use) -> Checked<Composite> {
     let args = all(args.into_iter().map(|arg| {
         let ty = arg.natural_type();
         arg.convert(ty).map_err(|mismatch| {
-            op.report.error(
-                name.span,
-                mismatch.describe(&format!("an argument of `{name}`"), &ty),
-            )
+            op.report.error(name.span, mismatch.describe(&format!("an argument of `{name}`"), &ty))
         })
     }));
-    Ok(Composite {
-        name: name.text.into(),
-        location: op.report.locate(name.span),
-        args: args?,
-    })
+    Ok(Composite { name: name.text.into(), location: op.report.locate(name.span), args: args? })
 }
 
 /// The length of each output.
 pub(super) fn lengths(op: &Header) -> Checked<Vec<Option<Expr>>> {
-    all(peek(&op.entry.outputs)?
-        .iter()
-        .map(|output| length(op, output)))
+    all(peek(&op.entry.outputs)?.iter().map(|output| length(op, output)))
 }
 
 fn length(op: &Header, output: &syntax::Output) -> Checked<Option<Expr>> {
@@ -158,10 +139,9 @@ fn length(op: &Header, output: &syntax::Output) -> Checked<Option<Expr>> {
         return Ok(None);
     };
     if !output.list {
-        return Err(op.report.error(
-            length.span,
-            format!("`{name}` is no list, so it has no length"),
-        ));
+        return Err(op
+            .report
+            .error(length.span, format!("`{name}` is no list, so it has no length")));
     }
     let subject = format!("the length of `{name}`");
     let expr = Evaluator::of_op(op).expect(length, Element::I64.into(), &subject)?;

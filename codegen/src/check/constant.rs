@@ -59,17 +59,10 @@ pub(super) fn named() -> impl Iterator<Item = (String, Constant)> {
         ("DataType::UNDEFINED", Constant::DType(None)),
     ];
     let dtypes = DType::NAMES.map(|(name, it)| {
-        (
-            format!("DataType::{}", name.to_uppercase()),
-            Constant::DType(Some(it)),
-        )
+        (format!("DataType::{}", name.to_uppercase()), Constant::DType(Some(it)))
     });
     let layouts = LAYOUTS.map(|(name, it)| (format!("DataLayout::{name}"), Constant::Layout(it)));
-    limits
-        .into_iter()
-        .map(|(name, it)| (name.into(), it))
-        .chain(dtypes)
-        .chain(layouts)
+    limits.into_iter().map(|(name, it)| (name.into(), it)).chain(dtypes).chain(layouts)
 }
 
 impl Constant {
@@ -77,11 +70,7 @@ impl Constant {
         // Rust reads digits that overflow as infinity, which only a word may mean.
         let meant = |it: &f64| it.is_finite() || !text.contains(|c: char| c.is_ascii_digit());
         let float = || text.parse().ok().filter(meant).map(Self::Float);
-        text.parse()
-            .map(Self::Bool)
-            .or(text.parse().map(Self::Int))
-            .ok()
-            .or_else(float)
+        text.parse().map(Self::Bool).or(text.parse().map(Self::Int)).ok().or_else(float)
     }
 
     /// The type that it takes where nothing asks for another.
@@ -98,12 +87,8 @@ impl Constant {
                     _ => AttrType::List(Element::I64),
                 }
             }
-            Self::DType(dtype) => AttrType::DType {
-                unsettable: dtype.is_none(),
-            },
-            Self::Layout(layout) => AttrType::Layout {
-                unsettable: layout.is_none(),
-            },
+            Self::DType(dtype) => AttrType::DType { unsettable: dtype.is_none() },
+            Self::Layout(layout) => AttrType::Layout { unsettable: layout.is_none() },
             Self::Place(_) => AttrType::Place { unsettable: false },
         })
     }
@@ -113,15 +98,10 @@ impl Constant {
             (_, Type::Attr(AttrType::One(element))) => return self.to_element(element),
             (Self::List(items), Type::Attr(AttrType::List(element))) => {
                 let items = items.iter().map(|item| item.to_element(element));
-                return items
-                    .collect::<Result<_, _>>()
-                    .map(Value::List)
-                    .map_err(|it| match it {
-                        Mismatch::Found(item) => {
-                            Mismatch::Found(format!("a list that holds {item}"))
-                        }
-                        Mismatch::OutOfRange => it,
-                    });
+                return items.collect::<Result<_, _>>().map(Value::List).map_err(|it| match it {
+                    Mismatch::Found(item) => Mismatch::Found(format!("a list that holds {item}")),
+                    Mismatch::OutOfRange => it,
+                });
             }
             (Self::List(items), _) if items.is_empty() => None,
             (Self::DType(it), Type::Attr(AttrType::DType { .. })) => it.map(Value::DType),
@@ -130,9 +110,7 @@ impl Constant {
             _ => return Err(Mismatch::Found(self.noun().into())),
         };
         let unset = ty.is_optional().then_some(Value::Unset);
-        value
-            .or(unset)
-            .ok_or_else(|| Mismatch::Found("unset".into()))
+        value.or(unset).ok_or_else(|| Mismatch::Found("unset".into()))
     }
 
     fn to_element(&self, element: Element) -> Result<Value, Mismatch> {

@@ -14,10 +14,7 @@ use crate::syntax::{self, Call, ExprKind as Syntax, Name};
 static NAMED: LazyLock<Vec<(String, Constant)>> = LazyLock::new(|| constant::named().collect());
 
 pub(super) fn named_constant(name: &str) -> Option<&'static Constant> {
-    NAMED
-        .iter()
-        .find(|(known, _)| known == name)
-        .map(|(_, constant)| constant)
+    NAMED.iter().find(|(known, _)| known == name).map(|(_, constant)| constant)
 }
 
 #[derive(Clone, Copy)]
@@ -31,32 +28,18 @@ pub(super) struct Evaluator<'a> {
 
 impl<'a> Evaluator<'a> {
     pub fn of_constants(report: Reporter<'a>) -> Self {
-        Self {
-            op: None,
-            report,
-            float: Element::F64,
-        }
+        Self { op: None, report, float: Element::F64 }
     }
 
     pub fn of_op(op: &'a Header<'a>) -> Self {
-        Self {
-            op: Some(op),
-            ..Self::of_constants(op.report)
-        }
+        Self { op: Some(op), ..Self::of_constants(op.report) }
     }
 
     /// Checks that an expression, which messages call `subject`, fits `ty`.
     pub fn expect(self, expr: &syntax::Expr, ty: Type, subject: &str) -> Checked<Expr> {
-        let float = if ty == Element::F32.into() {
-            Element::F32
-        } else {
-            Element::F64
-        };
+        let float = if ty == Element::F32.into() { Element::F32 } else { Element::F64 };
         let converted = Self { float, ..self }.operand(expr)?.convert(ty);
-        converted.map_err(|mismatch| {
-            self.report
-                .error(expr.span, mismatch.describe(subject, &ty))
-        })
+        converted.map_err(|mismatch| self.report.error(expr.span, mismatch.describe(subject, &ty)))
     }
 
     pub fn operand(self, expr: &syntax::Expr) -> Checked<Operand> {
@@ -66,9 +49,9 @@ impl<'a> Evaluator<'a> {
             Syntax::Float(it) => Ok(Operand::Const(Constant::Float(*it))),
             Syntax::Str(it) => Ok(Operand::Const(Constant::Str(it.clone()))),
             Syntax::Name(name) => Ok(self.name(*name)?),
-            Syntax::List(items) => Ok(Operand::Const(Constant::List(all(items
-                .iter()
-                .map(|it| self.constant(it)))?))),
+            Syntax::List(items) => {
+                Ok(Operand::Const(Constant::List(all(items.iter().map(|it| self.constant(it)))?)))
+            }
             Syntax::Call(call) => Ok(Operand::Const(self.place(call)?)),
             Syntax::Method(receiver, method) => Ok(self.method(receiver, *method)?),
             Syntax::Index(parts) => Ok(self.index(&parts[0], &parts[1])?),
@@ -100,25 +83,16 @@ impl<'a> Evaluator<'a> {
             return Ok(Operand::argument(op, op.resolve(name, Want::Argument)?));
         }
         constant.cloned().map(Operand::Const).ok_or_else(|| {
-            let known = NAMED
-                .iter()
-                .map(|(known, _)| known.as_str())
-                .chain(["true", "false"]);
+            let known = NAMED.iter().map(|(known, _)| known.as_str()).chain(["true", "false"]);
             let problem = Problem::new(name.span, format!("`{name}` is not a constant"));
-            self.report
-                .problem(problem.suggest(nearest(name.text, known)))
+            self.report.problem(problem.suggest(nearest(name.text, known)))
         })
     }
 
     /// The only calls in an expression are those that make a place.
     fn place(self, Call { name, args }: &Call) -> Checked<Constant> {
         const FUNCTIONS: [&str; 4] = ["CPUPlace", "GPUPinnedPlace", "GPUPlace", "Place"];
-        let cuda = |index| {
-            Constant::Place(Place::Device {
-                backend: "cuda".into(),
-                index,
-            })
-        };
+        let cuda = |index| Constant::Place(Place::Device { backend: "cuda".into(), index });
         let refuse = |why: &str| self.report.error(name.span, why);
         match (name.text, &args[..]) {
             ("CPUPlace", []) => Ok(Constant::Place(Place::Cpu)),
@@ -143,14 +117,12 @@ impl<'a> Evaluator<'a> {
     fn method(self, receiver: &syntax::Expr, method: Name) -> Checked<Operand> {
         let (ty, kind) = match method.text {
             "size" => (AttrType::One(Element::I64), self.size(receiver)?),
-            "dtype" => (
-                AttrType::DType { unsettable: false },
-                ExprKind::DTypeOf(self.tensor(receiver)?),
-            ),
-            "place" => (
-                AttrType::Place { unsettable: false },
-                ExprKind::PlaceOf(self.tensor(receiver)?),
-            ),
+            "dtype" => {
+                (AttrType::DType { unsettable: false }, ExprKind::DTypeOf(self.tensor(receiver)?))
+            }
+            "place" => {
+                (AttrType::Place { unsettable: false }, ExprKind::PlaceOf(self.tensor(receiver)?))
+            }
             "dims" => {
                 let message = "`dims()` must be followed by `[index]` or `.size()`";
                 return Err(self.report.error(method.span, message));
@@ -169,10 +141,9 @@ impl<'a> Evaluator<'a> {
             return Ok(ExprKind::Rank(self.tensor(tensor)?));
         }
         match self.operand(of)? {
-            Operand::Typed(Expr {
-                ty: Type::Tensor(ty),
-                kind: ExprKind::Input(id),
-            }) if ty.list => Ok(ExprKind::InputLen(id)),
+            Operand::Typed(Expr { ty: Type::Tensor(ty), kind: ExprKind::Input(id) }) if ty.list => {
+                Ok(ExprKind::InputLen(id))
+            }
             Operand::Typed(Expr {
                 ty: Type::Attr(AttrType::List(_)),
                 kind: ExprKind::Attr(id),
@@ -182,9 +153,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn index(self, list: &syntax::Expr, index: &syntax::Expr) -> Checked<Operand> {
-        let position = self
-            .expect(index, Element::I64.into(), "an index")
-            .map(Box::new);
+        let position = self.expect(index, Element::I64.into(), "an index").map(Box::new);
         if let Some(tensor) = dims_of(list) {
             return Ok(Operand::typed(
                 Element::I64,
@@ -203,11 +172,7 @@ impl<'a> Evaluator<'a> {
     fn tensor(self, expr: &syntax::Expr) -> Checked<InputId> {
         match self.operand(expr)? {
             Operand::Typed(Expr {
-                ty:
-                    Type::Tensor(TensorType {
-                        list: false,
-                        optional: false,
-                    }),
+                ty: Type::Tensor(TensorType { list: false, optional: false }),
                 kind: ExprKind::Input(id),
             }) => Ok(id),
             other => self.unfit(expr, "a single input that is not optional", &other),
@@ -215,10 +180,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn unfit<T>(self, expr: &syntax::Expr, expected: &str, found: &Operand) -> Checked<T> {
-        Err(self.report.error(
-            expr.span,
-            format!("expected {expected}, found {}", found.noun()),
-        ))
+        Err(self.report.error(expr.span, format!("expected {expected}, found {}", found.noun())))
     }
 }
 

@@ -10,21 +10,15 @@ pub(super) fn apply(op: &mut Header) -> Checked<()> {
     let entry = op.entry;
     let optional = each(&entry.optional, |&name| make_optional(op, name));
     let intermediate = each(&entry.intermediate, |&name| {
-        op.output(name)
-            .map(|id| op.outputs[id.0].intermediate = true)
+        op.output(name).map(|id| op.outputs[id.0].intermediate = true)
     });
     let _reported = [
         each(&entry.no_need_buffer, |&name| {
-            op.input(name)
-                .map(|id| op.inputs[id.0].no_need_buffer = true)
+            op.input(name).map(|id| op.inputs[id.0].no_need_buffer = true)
         }),
         transform_flags(op),
-        each(&entry.inplace, |pair| {
-            alias(op, pair, "inplace", |it| &mut it.inplace_of)
-        }),
-        each(&entry.view, |pair| {
-            alias(op, pair, "view", |it| &mut it.view_of)
-        }),
+        each(&entry.inplace, |pair| alias(op, pair, "inplace", |it| &mut it.inplace_of)),
+        each(&entry.view, |pair| alias(op, pair, "view", |it| &mut it.view_of)),
         require_in_place(op),
     ];
     optional.and(intermediate).and(require_visible_output(op))
@@ -76,11 +70,7 @@ fn alias(
     let (input, output) = (op.input(pair.input), op.output(pair.output));
     let (input, output, report) = (input?, output?, op.report);
     let twice = |name: Name| Err(report.error(name.span, format!("`{key}` names `{name}` twice")));
-    if op
-        .outputs
-        .iter_mut()
-        .any(|other| *field(other) == Some(input))
-    {
+    if op.outputs.iter_mut().any(|other| *field(other) == Some(input)) {
         return twice(pair.input);
     }
     if field(&mut op.outputs[output.0]).replace(input).is_some() {

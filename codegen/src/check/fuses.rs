@@ -10,10 +10,7 @@ use crate::model::{self, Callee, Pattern, TensorType, Type};
 use crate::syntax::{Call, Expr, ExprKind};
 
 pub(super) fn check(op: &Header, ops: &Ops) -> Checked<Option<Pattern>> {
-    peek(&op.entry.fuses)?
-        .as_ref()
-        .map(|root| call(op, ops, root))
-        .transpose()
+    peek(&op.entry.fuses)?.as_ref().map(|root| call(op, ops, root)).transpose()
 }
 
 fn call(op: &Header, ops: &Ops, call: &Call) -> Checked<Pattern> {
@@ -21,11 +18,9 @@ fn call(op: &Header, ops: &Ops, call: &Call) -> Checked<Pattern> {
     let Some(target) = ops.find(name.text)? else {
         let args = all(call.args.iter().map(|arg| argument(op, ops, arg, None)));
         if let Some(near) = ops.near(name, op) {
-            let problem = Problem::new(
-                name.span,
-                format!("`fuses` names `{name}`, which is not defined"),
-            );
-            return Err(op.report.problem(problem.suggest(Some(near))));
+            // Only a warning: `relu` may be a standard op, even beside a `gelu` of this spec.
+            let message = format!("`fuses` names `{name}`, which this spec does not define");
+            op.report.warn(Problem::new(name.span, message).suggest(Some(near)));
         }
         return Ok(Pattern::Call(Callee::Named(name.text.into()), args?));
     };
@@ -33,14 +28,10 @@ fn call(op: &Header, ops: &Ops, call: &Call) -> Checked<Pattern> {
         return Err(op.report.error(name.span, "an op cannot fuse itself"));
     }
     check_arity(op, call, target)?;
-    let args = call
-        .args
-        .iter()
-        .zip(target.arguments())
-        .map(|(arg, param)| {
-            let subject = format!("argument `{}` of `{name}`", target.name_of(param));
-            argument(op, ops, arg, Some((target.type_of(param), &subject)))
-        });
+    let args = call.args.iter().zip(target.arguments()).map(|(arg, param)| {
+        let subject = format!("argument `{}` of `{name}`", target.name_of(param));
+        argument(op, ops, arg, Some((target.type_of(param), &subject)))
+    });
     Ok(Pattern::Call(Callee::Op(target.id), all(args)?))
 }
 
@@ -50,9 +41,9 @@ fn argument(op: &Header, ops: &Ops, arg: &Expr, param: Option<(Type, &str)>) -> 
     if let ExprKind::Call(inner) = &arg.kind {
         return match param {
             None | Some((Type::Tensor(_), _)) => call(op, ops, inner),
-            Some((ty, subject)) => Err(refuse(format!(
-                "{subject} must be `{ty}`, but it is a call"
-            ))),
+            Some((ty, subject)) => {
+                Err(refuse(format!("{subject} must be `{ty}`, but it is a call")))
+            }
         };
     }
     let mut operand = Evaluator::of_op(op).operand(arg)?;
@@ -63,21 +54,15 @@ fn argument(op: &Header, ops: &Ops, arg: &Expr, param: Option<(Type, &str)>) -> 
             ty: Type::Tensor(found),
         }) => {
             // The pattern only binds the input, so it may be optional where the parameter is not.
-            *found = TensorType {
-                optional: ty.is_optional(),
-                ..*found
-            };
+            *found = TensorType { optional: ty.is_optional(), ..*found };
             Some(Pattern::Input(*id))
         }
-        Operand::Typed(model::Expr {
-            kind: model::ExprKind::Attr(id),
-            ..
-        }) => Some(Pattern::Attr(*id)),
+        Operand::Typed(model::Expr { kind: model::ExprKind::Attr(id), .. }) => {
+            Some(Pattern::Attr(*id))
+        }
         _ => None,
     };
-    let expr = operand
-        .convert(ty)
-        .map_err(|mismatch| refuse(mismatch.describe(subject, &ty)))?;
+    let expr = operand.convert(ty).map_err(|mismatch| refuse(mismatch.describe(subject, &ty)))?;
     match expr.kind {
         model::ExprKind::Const(value) => Ok(Pattern::Literal(value)),
         _ => {

@@ -28,10 +28,7 @@ pub(super) fn backward(op: &Header, ops: &Ops) -> Checked<Option<Backward>> {
         None => refuse(format!("`{name}` is not a `backward_op`")),
         // A `forward` that names no op is reported where it stands.
         Some(it) if it.name.text != op.entry.name?.text && ops.find(it.name.text)?.is_some() => {
-            refuse(format!(
-                "`{name}` is the backward op of `{}`, not of this op",
-                it.name
-            ))
+            refuse(format!("`{name}` is the backward op of `{}`, not of this op", it.name))
         }
         Some(_) => Ok(Some(Backward::Op(target.id))),
     }
@@ -57,17 +54,10 @@ pub(super) fn forward(op: &Header, ops: &Ops) -> Checked<Option<Forward>> {
         }
         None => Callee::Named(forward.name.text.into()),
     };
-    let (inputs, attrs) = args
-        .into_iter()
-        .partition(|arg| matches!(arg.ty, Type::Tensor(_)));
+    let (inputs, attrs) = args.into_iter().partition(|arg| matches!(arg.ty, Type::Tensor(_)));
     let [inputs, attrs, outputs] = [inputs, attrs, outputs]
         .map(|group: Vec<Declared>| group.iter().map(|it| it.name.text.into()).collect());
-    Ok(Some(Forward {
-        op: callee,
-        inputs,
-        attrs,
-        outputs,
-    }))
+    Ok(Some(Forward { op: callee, inputs, attrs, outputs }))
 }
 
 /// The arguments and outputs of a `forward` signature.
@@ -84,24 +74,14 @@ fn declare<'a>(
     let mut declare = |name: Name<'a>, ty: Checked<Type>| match seen.insert(name.text, name.span) {
         Some(first) => {
             let problem = Problem::new(name.span, format!("`forward` declares `{name}` twice"));
-            Err(op
-                .report
-                .problem(problem.related(first, "the other is here")))
+            Err(op.report.problem(problem.related(first, "the other is here")))
         }
         None => Ok(Declared { name, ty: ty? }),
     };
-    let args = all(forward
-        .args
-        .iter()
-        .map(|it| declare(it.name, types::resolve(&it.ty, op.report))));
+    let args =
+        all(forward.args.iter().map(|it| declare(it.name, types::resolve(&it.ty, op.report))));
     let outputs = all(forward.outputs.iter().map(|output| {
-        declare(
-            output.name,
-            Ok(Type::Tensor(TensorType {
-                list: output.list,
-                optional: false,
-            })),
-        )
+        declare(output.name, Ok(Type::Tensor(TensorType { list: output.list, optional: false })))
     }));
     Ok((args?, outputs?))
 }
@@ -115,34 +95,18 @@ fn compare(
     target: &Header,
 ) -> Checked<()> {
     target.sound?;
-    let real_args: Vec<_> = target
-        .arguments()
-        .map(|symbol| target.type_of(symbol))
-        .collect();
-    let real_outputs = target
-        .outputs
-        .iter()
-        .map(|output| Type::Tensor(output.ty))
-        .collect();
+    let real_args: Vec<_> = target.arguments().map(|symbol| target.type_of(symbol)).collect();
+    let real_outputs = target.outputs.iter().map(|output| Type::Tensor(output.ty)).collect();
     let mut results = Vec::new();
-    for (noun, stated, real) in [
-        ("argument", args, real_args),
-        ("output", outputs, real_outputs),
-    ] {
+    for (noun, stated, real) in [("argument", args, real_args), ("output", outputs, real_outputs)] {
         if stated.len() != real.len() {
             let has = count(real.len(), noun);
-            let message = format!(
-                "`{name}` has {has}, but `forward` gives it {}",
-                stated.len()
-            );
+            let message = format!("`{name}` has {has}, but `forward` gives it {}", stated.len());
             results.push(Err(op.report.error(name.span, message)));
             continue;
         }
         results.extend(
-            stated
-                .iter()
-                .zip(real)
-                .map(|(stated, real)| expect_type(op, stated, real, name)),
+            stated.iter().zip(real).map(|(stated, real)| expect_type(op, stated, real, name)),
         );
     }
     results.into_iter().collect()
@@ -158,10 +122,7 @@ fn expect_type(op: &Header, stated: &Declared, real: Type, target: Name) -> Chec
     if *ty == real || holds(*ty, real) || holds(real, *ty) {
         return Ok(());
     }
-    Err(op.report.error(
-        name.span,
-        format!("`{name}` is `{ty}` here, but `{real}` in `{target}`"),
-    ))
+    Err(op.report.error(name.span, format!("`{name}` is `{ty}` here, but `{real}` in `{target}`")))
 }
 
 /// Checks that a backward op takes only what the forward call can give it,
@@ -171,36 +132,20 @@ fn check_names(op: &Header, args: &[Declared], outputs: &[Declared]) -> Checked<
     let is_tensor = |it: &&Declared| matches!(it.ty, Type::Tensor(_));
     let plain = |it: &Declared| it.name.text.to_owned();
     let gradient = |it: &Declared| format!("{}_grad", it.name);
-    let available: Vec<_> = args
-        .iter()
-        .chain(outputs)
-        .map(plain)
-        .chain(outputs.iter().map(gradient))
-        .collect();
+    let available: Vec<_> =
+        args.iter().chain(outputs).map(plain).chain(outputs.iter().map(gradient)).collect();
     let wanted: Vec<_> = args.iter().filter(is_tensor).map(gradient).collect();
     let among = |name: Name, names: &[String], what: &str| {
         if names.iter().any(|known| known == name.text) {
             return Ok(());
         }
         let problem = Problem::new(name.span, format!("`{name}` is not {what}"));
-        Err(op
-            .report
-            .problem(problem.choices(name.text, names.iter().map(String::as_str))))
+        Err(op.report.problem(problem.choices(name.text, names.iter().map(String::as_str))))
     };
-    let taken = peek(&op.entry.args)?
-        .iter()
-        .filter(|arg| arg.default.is_none());
-    let given = peek(&op.entry.outputs)?
-        .iter()
-        .zip(&op.outputs)
-        .filter(|(_, it)| !it.intermediate);
-    let taken = taken.map(|arg| {
-        among(
-            arg.name,
-            &available,
-            "a name in `forward`, or an output's gradient",
-        )
-    });
+    let taken = peek(&op.entry.args)?.iter().filter(|arg| arg.default.is_none());
+    let given = peek(&op.entry.outputs)?.iter().zip(&op.outputs).filter(|(_, it)| !it.intermediate);
+    let taken = taken
+        .map(|arg| among(arg.name, &available, "a name in `forward`, or an output's gradient"));
     let given =
         given.map(|(it, _)| among(it.name, &wanted, "the gradient of an input in `forward`"));
     all(taken.chain(given)).map(drop)

@@ -16,26 +16,17 @@ pub(super) fn check(op: &Header, call: &Call, target: &Header) -> Checked<Body> 
     let args = all(target.arguments().enumerate().map(|(at, param)| {
         let ty = target.type_of(param);
         let Some(arg) = call.args.get(at) else {
-            return Ok(target.default_of(param).map(|it| Expr {
-                ty,
-                kind: ExprKind::Const(it),
-            }));
+            return Ok(target.default_of(param).map(|it| Expr { ty, kind: ExprKind::Const(it) }));
         };
         let subject = format!("argument `{}` of `{}`", target.name_of(param), call.name);
         Evaluator::of_op(op).expect(arg, ty, &subject).map(Some)
     }));
     check_outputs(op, call.name, target)?;
-    Ok(Body::Invoke {
-        op: target.id,
-        args: args?.into_iter().flatten().collect(),
-    })
+    Ok(Body::Invoke { op: target.id, args: args?.into_iter().flatten().collect() })
 }
 
 pub(super) fn in_place_target(op: &Header, name: Name) -> Reported {
-    op.report.error(
-        name.span,
-        format!("`{name}` works in place, so it cannot be invoked"),
-    )
+    op.report.error(name.span, format!("`{name}` works in place, so it cannot be invoked"))
 }
 
 /// Checks that a call gives no argument too many, and leaves out only those with defaults.
@@ -47,16 +38,10 @@ pub(super) fn check_arity(op: &Header, call: &Call, target: &Header) -> Checked<
         let message = format!("`{name}` takes {takes}, but is given {}", call.args.len());
         return Err(op.report.error(extra.span, message));
     }
-    match target
-        .arguments()
-        .skip(call.args.len())
-        .find(|&it| target.default_of(it).is_none())
-    {
+    match target.arguments().skip(call.args.len()).find(|&it| target.default_of(it).is_none()) {
         Some(missing) => {
-            let message = format!(
-                "the call of `{name}` lacks argument `{}`",
-                target.name_of(missing)
-            );
+            let message =
+                format!("the call of `{name}` lacks argument `{}`", target.name_of(missing));
             Err(op.report.error(name.span, message))
         }
         None => Ok(()),
@@ -65,31 +50,19 @@ pub(super) fn check_arity(op: &Header, call: &Call, target: &Header) -> Checked<
 
 fn check_outputs(op: &Header, name: Name, target: &Header) -> Checked<()> {
     op.sound?;
-    let (ours, theirs) = (
-        op.visible_outputs().count(),
-        target.visible_outputs().count(),
-    );
+    let (ours, theirs) = (op.visible_outputs().count(), target.visible_outputs().count());
     if ours != theirs {
-        let message = format!(
-            "`{name}` gives {}, but this op has {ours}",
-            count(theirs, "output")
-        );
+        let message = format!("`{name}` gives {}, but this op has {ours}", count(theirs, "output"));
         return Err(op.report.error(name.span, message));
     }
-    all(op
-        .visible_outputs()
-        .zip(target.visible_outputs())
-        .map(|(ours, theirs)| {
-            let (want, got) = (Type::Tensor(ours.ty), Type::Tensor(theirs.ty));
-            if want == got || want == got.with_optional(true) {
-                return Ok(());
-            }
-            let message = format!(
-                "output `{}` is `{want}`, but `{name}` gives `{got}`",
-                ours.name
-            );
-            Err(op.report.error(name.span, message))
-        }))
+    all(op.visible_outputs().zip(target.visible_outputs()).map(|(ours, theirs)| {
+        let (want, got) = (Type::Tensor(ours.ty), Type::Tensor(theirs.ty));
+        if want == got || want == got.with_optional(true) {
+            return Ok(());
+        }
+        let message = format!("output `{}` is `{want}`, but `{name}` gives `{got}`", ours.name);
+        Err(op.report.error(name.span, message))
+    }))
     .map(drop)
 }
 
@@ -109,10 +82,8 @@ pub(super) fn refuse_cycles(ops: &Ops) {
                 break;
             };
             if passed_by[next.id.0] == Some(start.id) {
-                let message = format!(
-                    "invoking `{}` leads back to this op, in a cycle",
-                    next.name()
-                );
+                let message =
+                    format!("invoking `{}` leads back to this op, in a cycle", next.name());
                 op.report.error(span, message);
             }
             op = next;

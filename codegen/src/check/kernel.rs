@@ -38,10 +38,9 @@ impl KernelDraft<'_> {
         }));
         let (rule, rule_args) = match self.rule {
             RuleDraft::BuiltIn(rule, args) => (rule, args),
-            RuleDraft::Custom(call) => (
-                Rule::Custom(RuleId(call.index)),
-                tables.rules.arguments(call)?,
-            ),
+            RuleDraft::Custom(call) => {
+                (Rule::Custom(RuleId(call.index)), tables.rules.arguments(call)?)
+            }
         };
         Ok(KernelCall {
             rule,
@@ -59,12 +58,7 @@ pub(super) fn rule<'a>(op: &'a Header<'a>) -> Checked<Option<Use<'a>>> {
         return Ok(None);
     };
     let args = arguments(op, param)?;
-    Ok(Some(Use {
-        op,
-        name: (*func)?,
-        args,
-        outputs: op.outputs.iter().collect(),
-    }))
+    Ok(Some(Use { op, name: (*func)?, args, outputs: op.outputs.iter().collect() }))
 }
 
 pub(super) fn draft<'a>(
@@ -81,21 +75,13 @@ pub(super) fn draft<'a>(
     let data_type = selector::data_type(op, &kernel.data_type);
     let backend = selector::backend(op, &kernel.backend);
     selector::layout(op, &kernel.layout)?;
-    Ok(KernelDraft {
-        rule: rule?,
-        entries: entries?,
-        data_type: data_type?,
-        backend: backend?,
-    })
+    Ok(KernelDraft { rule: rule?, entries: entries?, data_type: data_type?, backend: backend? })
 }
 
 /// What `param` names, or all of the op's arguments without it.
 fn arguments(op: &Header, param: &Checked<Option<Vec<Param>>>) -> Checked<Vec<Operand>> {
     let Some(params) = peek(param)? else {
-        return Ok(op
-            .arguments()
-            .map(|symbol| Operand::argument(op, symbol))
-            .collect());
+        return Ok(op.arguments().map(|symbol| Operand::argument(op, symbol)).collect());
     };
     let evaluator = Evaluator::of_op(op);
     all(params.iter().map(|param| match param {
@@ -103,10 +89,9 @@ fn arguments(op: &Header, param: &Checked<Option<Vec<Param>>>) -> Checked<Vec<Op
             Ok(Operand::Const(Constant::Str(text.text.into())))
         }
         Param::Quoted(name)
-        | Param::Expr(syntax::Expr {
-            kind: syntax::ExprKind::Name(name),
-            ..
-        }) => evaluator.name(*name),
+        | Param::Expr(syntax::Expr { kind: syntax::ExprKind::Name(name), .. }) => {
+            evaluator.name(*name)
+        }
         Param::Expr(expr) => evaluator.constant(expr).map(Operand::Const),
     }))
 }
@@ -121,8 +106,7 @@ fn draft_rule<'a>(call: Use<'a>, tables: &mut Tables<'a>) -> Checked<RuleDraft<'
             let near = nearest(custom, ["unchanged", "broadcast"]);
             if near.is_some_and(|near| strsim::osa_distance(near, custom) == 1) {
                 let message = format!("`{name}` is not built in, so it names a Rust function");
-                op.report
-                    .warn(Problem::new(name.span, message).suggest(near));
+                op.report.warn(Problem::new(name.span, message).suggest(near));
             }
             return tables.rules.add(call).map(RuleDraft::Custom);
         }
@@ -132,12 +116,7 @@ fn draft_rule<'a>(call: Use<'a>, tables: &mut Tables<'a>) -> Checked<RuleDraft<'
 
 fn unchanged(call: &Use) -> Result<Vec<Expr>, &'static str> {
     match call.args.first() {
-        Some(Operand::Typed(
-            first @ Expr {
-                ty: Type::Tensor(ty),
-                ..
-            },
-        )) if !ty.optional => {
+        Some(Operand::Typed(first @ Expr { ty: Type::Tensor(ty), .. })) if !ty.optional => {
             if ty.list && call.outputs.iter().any(|output| !output.ty.list) {
                 return Err("every output to be a list, since its first parameter is one");
             }
@@ -149,21 +128,12 @@ fn unchanged(call: &Use) -> Result<Vec<Expr>, &'static str> {
 
 fn broadcast(call: &Use) -> Result<Vec<Expr>, &'static str> {
     let tensors: Vec<_> = tensors(&call.args).cloned().collect();
-    if tensors.is_empty() {
-        Err("a tensor among its parameters")
-    } else {
-        Ok(tensors)
-    }
+    if tensors.is_empty() { Err("a tensor among its parameters") } else { Ok(tensors) }
 }
 
 fn tensors(args: &[Operand]) -> impl Iterator<Item = &Expr> {
     args.iter().filter_map(|arg| match arg {
-        Operand::Typed(
-            expr @ Expr {
-                ty: Type::Tensor(_),
-                ..
-            },
-        ) => Some(expr),
+        Operand::Typed(expr @ Expr { ty: Type::Tensor(_), .. }) => Some(expr),
         _ => None,
     })
 }
@@ -188,12 +158,7 @@ fn draft_entries<'a>(
                 .error(entry.name.span, format!("kernel `{}` {fault}", entry.name)));
         }
         let outputs = op.outputs.iter().collect();
-        let call = tables.kernels.add(Use {
-            op,
-            name: entry.name,
-            args: args.clone(),
-            outputs,
-        })?;
+        let call = tables.kernels.add(Use { op, name: entry.name, args: args.clone(), outputs })?;
         Ok((call, entry.kinds.clone()))
     }))
 }
@@ -208,24 +173,14 @@ fn kinds_fault(
         let fault = "is one of several, so it needs kinds such as `{dense -> dense}`";
         return (entries.len() > 1).then(|| fault.into());
     };
-    for (noun, want, got) in [
-        ("input", inputs, kinds.inputs.len()),
-        ("output", outputs, kinds.outputs.len()),
-    ] {
+    for (noun, want, got) in
+        [("input", inputs, kinds.inputs.len()), ("output", outputs, kinds.outputs.len())]
+    {
         if want != got {
-            return Some(format!(
-                "has {}, but {} for them",
-                count(want, noun),
-                count(got, "kind")
-            ));
+            return Some(format!("has {}, but {} for them", count(want, noun), count(got, "kind")));
         }
     }
     let same_inputs = |other: &Kinds| other.inputs == kinds.inputs;
-    let twin = entries[..at]
-        .iter()
-        .find(|other| other.kinds.as_ref().is_some_and(same_inputs))?;
-    Some(format!(
-        "takes the same kinds as `{}`, so it would never be chosen",
-        twin.name
-    ))
+    let twin = entries[..at].iter().find(|other| other.kinds.as_ref().is_some_and(same_inputs))?;
+    Some(format!("takes the same kinds as `{}`, so it would never be chosen", twin.name))
 }

@@ -45,36 +45,24 @@ use crate::{Report, syntax, yaml};
 pub fn check(sources: &[Source], mode: Mode) -> Result<Spec, Report> {
     let diagnostics = Diagnostics::new(mode);
     let mut files = Vec::new();
-    let ids: Vec<_> = sources
-        .iter()
-        .map(|it| read(it, &mut files, &diagnostics))
-        .collect();
+    let ids: Vec<_> = sources.iter().map(|it| read(it, &mut files, &diagnostics)).collect();
     let report = diagnostics.reporter(&files);
     let submodules = submodules(sources, report);
     let modules = std::iter::once(None).chain(submodules.iter().copied().map(Some));
     let namespaces = all(modules.map(|module| {
-        let members = sources
-            .iter()
-            .zip(&ids)
-            .filter(|(source, _)| source.module() == module);
+        let members = sources.iter().zip(&ids).filter(|(source, _)| source.module() == module);
         let trees = members.map(|(_, &id)| {
             let id = id?;
             yaml::load(&files[id.0], id).map_err(|problem| report.problem(problem))
         });
-        let beside = if module.is_none() {
-            &submodules[..]
-        } else {
-            &[]
-        };
+        let beside = if module.is_none() { &submodules[..] } else { &[] };
         check_files(module, beside, &trees.collect::<Vec<_>>(), report)
     }));
     let report = diagnostics.into_report(&files);
     match namespaces {
-        Ok(namespaces) if report.errors().next().is_none() => Ok(Spec {
-            mode,
-            namespaces,
-            warnings: report,
-        }),
+        Ok(namespaces) if report.errors().next().is_none() => {
+            Ok(Spec { mode, namespaces, warnings: report })
+        }
         _ => Err(report),
     }
 }
@@ -95,15 +83,10 @@ fn submodules<'a>(sources: &'a [Source], report: Reporter) -> Vec<&'a str> {
         if modules.contains(&module) {
             continue;
         }
-        let twin = modules
-            .iter()
-            .find(|other| rust_name(other) == rust_name(module));
+        let twin = modules.iter().find(|other| rust_name(other) == rust_name(module));
         let clash = twin.map(|twin| format!("`{module}` and `{twin}` are one name in Rust"));
         if let Some(fault) = syntax::name_fault(module).or(clash) {
-            report.problem(Problem::new(
-                None,
-                format!("cannot name a submodule: {fault}"),
-            ));
+            report.problem(Problem::new(None, format!("cannot name a submodule: {fault}")));
         }
         modules.push(module);
     }

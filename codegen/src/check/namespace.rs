@@ -21,16 +21,8 @@ pub(super) fn check<'a>(
     let ops = Ops::declare(entries, submodules);
     invoke::refuse_cycles(&ops);
     let mut tables = Tables::new();
-    let drafts: Vec<_> = ops
-        .headers
-        .iter()
-        .map(|op| body::draft(op, &ops, &mut tables))
-        .collect();
-    let checked = ops
-        .headers
-        .iter()
-        .zip(drafts)
-        .map(|(op, it)| finish(op, it, &ops, &tables));
+    let drafts: Vec<_> = ops.headers.iter().map(|op| body::draft(op, &ops, &mut tables)).collect();
+    let checked = ops.headers.iter().zip(drafts).map(|(op, it)| finish(op, it, &ops, &tables));
     Ok(Namespace {
         module: module.map(String::from),
         ops: all(checked)?,
@@ -61,9 +53,7 @@ fn finish(op: &Header, draft: Draft, ops: &Ops, tables: &Tables) -> Checked<Op> 
         doc: entry.doc?.map(String::from),
         inputs: op.inputs.clone(),
         attrs: op.attrs.clone(),
-        outputs: outputs
-            .map(|(output, length)| Output { length, ..output })
-            .collect(),
+        outputs: outputs.map(|(output, length)| Output { length, ..output }).collect(),
         traits: traits?,
         body: body?,
         backward: backward?,

@@ -14,10 +14,7 @@ pub(super) enum Operand {
 
 impl Operand {
     pub fn typed(ty: impl Into<Type>, kind: ExprKind) -> Self {
-        Self::Typed(Expr {
-            ty: ty.into(),
-            kind,
-        })
+        Self::Typed(Expr { ty: ty.into(), kind })
     }
 
     /// An input or an attribute of `op`.

@@ -36,15 +36,9 @@ fn takes(op: UnaryOp, ty: Type) -> bool {
 
 /// `float` is the type of a float constant that meets no other float.
 pub(super) fn binary(op: BinaryOp, left: Operand, right: Operand, float: Element) -> Outcome {
-    let element = common_type(&left, &right, float)
-        .filter(|&it| applies(op, it))
-        .ok_or_else(|| {
-            format!(
-                "`{}` cannot take {} and {}",
-                op.symbol(),
-                left.noun(),
-                right.noun()
-            )
+    let element =
+        common_type(&left, &right, float).filter(|&it| applies(op, it)).ok_or_else(|| {
+            format!("`{}` cannot take {} and {}", op.symbol(), left.noun(), right.noun())
         })?;
     match (op, &left, &right) {
         (
@@ -52,19 +46,12 @@ pub(super) fn binary(op: BinaryOp, left: Operand, right: Operand, float: Element
             _,
             Operand::Const(Constant::Int(0) | Constant::Float(0.0)),
         ) => Err(DIVISION_BY_ZERO.into()),
-        (_, Operand::Const(left), Operand::Const(right)) => fold(op, left, right)
-            .map(Operand::Const)
-            .ok_or_else(|| OVERFLOW.into()),
+        (_, Operand::Const(left), Operand::Const(right)) => {
+            fold(op, left, right).map(Operand::Const).ok_or_else(|| OVERFLOW.into())
+        }
         _ => {
             let kind = ExprKind::Binary(op, promote(left, element)?, promote(right, element)?);
-            Ok(Operand::typed(
-                if op.is_comparison() {
-                    Element::Bool
-                } else {
-                    element
-                },
-                kind,
-            ))
+            Ok(Operand::typed(if op.is_comparison() { Element::Bool } else { element }, kind))
         }
     }
 }
@@ -74,24 +61,14 @@ pub(super) fn ternary(test: Operand, then: Operand, otherwise: Operand, float: E
         Operand::Const(Constant::Bool(it)) => return Ok(if it { then } else { otherwise }),
         Operand::Typed(expr) if expr.ty == Element::Bool.into() => expr,
         other => {
-            return Err(format!(
-                "a condition must be `bool`, but it is {}",
-                other.noun()
-            ));
+            return Err(format!("a condition must be `bool`, but it is {}", other.noun()));
         }
     };
     let element = common_type(&then, &otherwise, float).ok_or_else(|| {
-        format!(
-            "`?:` cannot choose between {} and {}",
-            then.noun(),
-            otherwise.noun()
-        )
+        format!("`?:` cannot choose between {} and {}", then.noun(), otherwise.noun())
     })?;
     let (then, otherwise) = (promote(then, element)?, promote(otherwise, element)?);
-    Ok(Operand::typed(
-        element,
-        ExprKind::Ternary(test.into(), then, otherwise),
-    ))
+    Ok(Operand::typed(element, ExprKind::Ternary(test.into(), then, otherwise)))
 }
 
 fn applies(op: BinaryOp, element: Element) -> bool {
@@ -110,11 +87,7 @@ fn common_type(left: &Operand, right: &Operand, float: Element) -> Option<Elemen
     let own_type = |operand: &Operand, other: &Operand| match (operand, operand.natural_type()) {
         (Operand::Const(Constant::Int(it)), _) if i32::try_from(*it).is_ok() => Some(Element::I32),
         (Operand::Const(Constant::Float(_)), _) => {
-            Some(if other.natural_type() == Element::F32.into() {
-                Element::F32
-            } else {
-                float
-            })
+            Some(if other.natural_type() == Element::F32.into() { Element::F32 } else { float })
         }
         (_, Type::Attr(AttrType::One(element))) => Some(element),
         _ => None,
@@ -129,13 +102,8 @@ fn common_type(left: &Operand, right: &Operand, float: Element) -> Option<Elemen
 fn promote(operand: Operand, element: Element) -> Result<Box<Expr>, String> {
     let ty = element.into();
     let expr = match operand {
-        Operand::Typed(expr) if expr.ty != ty => Expr {
-            ty,
-            kind: ExprKind::Widen(expr.into()),
-        },
-        _ => operand
-            .convert(ty)
-            .map_err(|mismatch| mismatch.describe("an operand", &ty))?,
+        Operand::Typed(expr) if expr.ty != ty => Expr { ty, kind: ExprKind::Widen(expr.into()) },
+        _ => operand.convert(ty).map_err(|mismatch| mismatch.describe("an operand", &ty))?,
     };
     Ok(expr.into())
 }
@@ -168,9 +136,7 @@ fn fold_ints(op: BinaryOp, a: i128, b: i128) -> Option<Constant> {
         BinaryOp::Shr => a.checked_shr(shift?),
         _ => return compare(op, a, b),
     };
-    result
-        .filter(|&it| i64::try_from(it).is_ok())
-        .map(Constant::Int)
+    result.filter(|&it| i64::try_from(it).is_ok()).map(Constant::Int)
 }
 
 fn fold_floats(op: BinaryOp, a: f64, b: f64) -> Option<Constant> {

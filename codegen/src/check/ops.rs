@@ -22,19 +22,12 @@ impl<'a> Ops<'a> {
     pub fn declare(entries: &'a [Checked<Entry<'a>>], submodules: &[&str]) -> Self {
         let readable = entries.iter().flatten().zip((0..).map(OpId));
         let mut ops = Self {
-            headers: readable
-                .map(|(entry, id)| Header::declare(id, entry))
-                .collect(),
+            headers: readable.map(|(entry, id)| Header::declare(id, entry)).collect(),
             by_name: HashMap::new(),
-            all_read: entries
-                .iter()
-                .try_for_each(|it| it.as_ref().map_err(|&e| e)?.name.map(drop)),
+            all_read: entries.iter().try_for_each(|it| it.as_ref().map_err(|&e| e)?.name.map(drop)),
             near: OnceCell::new(),
         };
-        let mut owners = submodules
-            .iter()
-            .map(|&it| (rust_name(it), Owner::Submodule))
-            .collect();
+        let mut owners = submodules.iter().map(|&it| (rust_name(it), Owner::Submodule)).collect();
         for op in &ops.headers {
             if let Ok(name) = op.entry.name {
                 ops.by_name.entry(name.text).or_insert(op.id);
@@ -67,9 +60,7 @@ impl<'a> Ops<'a> {
 
     /// The op that `from` may have meant by an undefined name.
     pub fn near(&self, name: Name, from: &Header) -> Option<&'a str> {
-        let index = self
-            .near
-            .get_or_init(|| NearIndex::new(self.by_name.keys().copied()));
+        let index = self.near.get_or_init(|| NearIndex::new(self.by_name.keys().copied()));
         index.nearest(name.text, from.name())
     }
 }

@@ -12,11 +12,7 @@ use crate::yaml::{Data, Node};
 pub(super) fn input(node: &Node, report: Reporter) -> Checked<SampleTensor> {
     match node.data {
         Data::Map(_) => described(node, report),
-        _ => Ok(SampleTensor {
-            shape: shape(node, report)?,
-            dtype: None,
-            data: SampleData::Any,
-        }),
+        _ => Ok(SampleTensor { shape: shape(node, report)?, dtype: None, data: SampleData::Any }),
     }
 }
 
@@ -33,20 +29,13 @@ pub(super) fn expected(node: &Node, report: Reporter) -> Checked<SampleTensor> {
 
 fn described(node: &Node, report: Reporter) -> Checked<SampleTensor> {
     let fields = Fields::read(node, &SAMPLE_TENSOR, report)?;
-    let dtype = fields.optional("dtype", |node| {
-        keyword(node, "dtype", &DType::NAMES, report)
-    });
-    let (shape, data) = match (
-        fields.get("shape")?,
-        fields.get("values")?,
-        fields.get("range")?,
-    ) {
+    let dtype = fields.optional("dtype", |node| keyword(node, "dtype", &DType::NAMES, report));
+    let (shape, data) = match (fields.get("shape")?, fields.get("values")?, fields.get("range")?) {
         (None, None, _) => return Err(fields.missing("`shape` or `values`")),
         (Some(other), Some(_), _) | (_, Some(_), Some(other)) => {
-            return Err(report.error(
-                other.span,
-                "a tensor with `values` has no `shape` or `range`",
-            ));
+            return Err(
+                report.error(other.span, "a tensor with `values` has no `shape` or `range`")
+            );
         }
         (Some(dims), None, bounds) => {
             let data = bounds.map_or(Ok(SampleData::Any), |bounds| range(bounds, report));
@@ -58,11 +47,7 @@ fn described(node: &Node, report: Reporter) -> Checked<SampleTensor> {
             (shape, SampleData::Values(numbers))
         }
     };
-    Ok(SampleTensor {
-        shape,
-        dtype: dtype?,
-        data,
-    })
+    Ok(SampleTensor { shape, dtype: dtype?, data })
 }
 
 /// Text out of a fixed set, each of which is a `noun`.
@@ -72,52 +57,40 @@ pub(super) fn keyword<T: Copy>(
     choices: &[(&str, T)],
     report: Reporter,
 ) -> Checked<T> {
-    let name = node
-        .text(&format!("the name of a {noun}"), report)?
-        .value
-        .as_str();
+    let name = node.text(&format!("the name of a {noun}"), report)?.value.as_str();
     report.choose(name, node.span, noun, choices)
 }
 
 fn shape(node: &Node, report: Reporter) -> Checked<Vec<usize>> {
     let mut elements = 1_usize;
-    let dims = node
-        .list("a shape such as `[2, 3]`", report)?
-        .iter()
-        .map(|dim| {
-            let Data::Int(size @ 0..) = dim.data else {
-                let problem = Problem::new(dim.span, "a dim must be a whole number, 0 or more");
-                return Err(report.problem(problem.help("a tensor's elements go under `values`")));
-            };
-            let size = usize::try_from(size).unwrap_or(usize::MAX);
-            elements = elements.saturating_mul(size.max(1));
-            if elements > MAX_SAMPLE_ELEMENTS {
-                let message =
-                    format!("a sample's tensor may have at most {MAX_SAMPLE_ELEMENTS} elements");
-                return Err(report.error(dim.span, message));
-            }
-            Ok(size)
-        });
+    let dims = node.list("a shape such as `[2, 3]`", report)?.iter().map(|dim| {
+        let Data::Int(size @ 0..) = dim.data else {
+            let problem = Problem::new(dim.span, "a dim must be a whole number, 0 or more");
+            return Err(report.problem(problem.help("a tensor's elements go under `values`")));
+        };
+        let size = usize::try_from(size).unwrap_or(usize::MAX);
+        elements = elements.saturating_mul(size.max(1));
+        if elements > MAX_SAMPLE_ELEMENTS {
+            let message =
+                format!("a sample's tensor may have at most {MAX_SAMPLE_ELEMENTS} elements");
+            return Err(report.error(dim.span, message));
+        }
+        Ok(size)
+    });
     dims.collect()
 }
 
 fn range(node: &Node, report: Reporter) -> Checked<SampleData> {
-    let bounds = all(node
-        .list("`[low, high]`", report)?
-        .iter()
-        .map(|bound| match bound.data {
-            Data::Int(it) => Ok(it as f64),
-            Data::Float(it) => Ok(it),
-            _ => Err(bound.expected("a number", report)),
-        }))?;
+    let bounds = all(node.list("`[low, high]`", report)?.iter().map(|bound| match bound.data {
+        Data::Int(it) => Ok(it as f64),
+        Data::Float(it) => Ok(it),
+        _ => Err(bound.expected("a number", report)),
+    }))?;
     match bounds[..] {
         [low, high] if low <= high && (high - low).is_finite() => {
             Ok(SampleData::Range { low, high })
         }
-        _ => Err(report.error(
-            node.span,
-            "`range` takes two finite numbers, the lower one first",
-        )),
+        _ => Err(report.error(node.span, "`range` takes two finite numbers, the lower one first")),
     }
 }
 
@@ -125,11 +98,7 @@ fn range(node: &Node, report: Reporter) -> Checked<SampleData> {
 fn shape_of(values: &Node) -> Vec<usize> {
     let mut shape = Vec::new();
     let mut first = Some(values);
-    while let Some(Node {
-        data: Data::List(items),
-        ..
-    }) = first
-    {
+    while let Some(Node { data: Data::List(items), .. }) = first {
         shape.push(items.len());
         first = items.first();
     }
@@ -144,13 +113,11 @@ fn flatten(
     report: Reporter,
 ) -> Checked<()> {
     match (&node.data, shape.split_first()) {
-        (Data::List(items), Some((&len, rest))) if items.len() == len => items
-            .iter()
-            .try_for_each(|item| flatten(item, rest, dtype, numbers, report)),
-        (Data::List(_), _) | (_, Some(_)) => Err(report.error(
-            node.span,
-            "`values` is ragged: this differs in shape from the first item",
-        )),
+        (Data::List(items), Some((&len, rest))) if items.len() == len => {
+            items.iter().try_for_each(|item| flatten(item, rest, dtype, numbers, report))
+        }
+        (Data::List(_), _) | (_, Some(_)) => Err(report
+            .error(node.span, "`values` is ragged: this differs in shape from the first item")),
         (_, None) => number(node, dtype, report).map(|number| numbers.push(number)),
     }
 }

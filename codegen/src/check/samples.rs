@@ -18,37 +18,22 @@ pub(super) fn check(op: &Header) -> Checked<Vec<Sample>> {
 
 fn sample(op: &Header, node: &Node) -> Checked<Sample> {
     let given = entries(op, node)?;
-    let missing = |name: &str| {
-        op.report
-            .error(node.span, format!("the sample lacks argument `{name}`"))
-    };
-    let inputs = all(op
-        .inputs
-        .iter()
-        .map(|input| match given.get(input.name.as_str()) {
-            Some(node) => tensors(node, input.ty, op.report, sample_tensor::input),
-            None if input.ty.optional => Ok(None),
-            None => Err(missing(&input.name)),
-        }));
-    let attrs = all(op
-        .attrs
-        .iter()
-        .map(|attr| match given.get(attr.name.as_str()) {
-            Some(node) => value(node, attr, op.report),
-            None => attr.default.clone().ok_or_else(|| missing(&attr.name)),
-        }));
-    let outputs = all(op
-        .outputs
-        .iter()
-        .map(|output| match given.get(output.name.as_str()) {
-            Some(node) => tensors(node, output.ty, op.report, sample_tensor::expected),
-            None => Ok(None),
-        }));
-    Ok(Sample {
-        inputs: inputs?,
-        attrs: attrs?,
-        outputs: outputs?,
-    })
+    let missing =
+        |name: &str| op.report.error(node.span, format!("the sample lacks argument `{name}`"));
+    let inputs = all(op.inputs.iter().map(|input| match given.get(input.name.as_str()) {
+        Some(node) => tensors(node, input.ty, op.report, sample_tensor::input),
+        None if input.ty.optional => Ok(None),
+        None => Err(missing(&input.name)),
+    }));
+    let attrs = all(op.attrs.iter().map(|attr| match given.get(attr.name.as_str()) {
+        Some(node) => value(node, attr, op.report),
+        None => attr.default.clone().ok_or_else(|| missing(&attr.name)),
+    }));
+    let outputs = all(op.outputs.iter().map(|output| match given.get(output.name.as_str()) {
+        Some(node) => tensors(node, output.ty, op.report, sample_tensor::expected),
+        None => Ok(None),
+    }));
+    Ok(Sample { inputs: inputs?, attrs: attrs?, outputs: outputs? })
 }
 
 /// The values of a sample, by the name of their argument or output.
@@ -56,18 +41,14 @@ fn entries<'n>(op: &Header, sample: &'n Node) -> Checked<HashMap<&'n str, &'n No
     let mut keys = HashMap::new();
     let entries = sample.map("a sample, such as `{x: [2, 3]}`", op.report)?;
     let entries = all(entries.iter().map(|(key, value)| {
-        let name = Name {
-            text: &key.value,
-            span: key.span(),
-        };
+        let name = Name { text: &key.value, span: key.span() };
         if let Some(first) = keys.insert(name.text, key) {
             return Err(op.report.problem(repeated_key(key, first)));
         }
         match op.resolve(name, Want::Any)? {
-            Symbol::Output(id) if op.outputs[id.0].intermediate => Err(op.report.error(
-                name.span,
-                format!("`{name}` is intermediate, so no test sees it"),
-            )),
+            Symbol::Output(id) if op.outputs[id.0].intermediate => Err(op
+                .report
+                .error(name.span, format!("`{name}` is intermediate, so no test sees it"))),
             _ => Ok((name.text, value)),
         }
     }));
@@ -101,10 +82,7 @@ fn value(node: &Node, attr: &Attr, report: Reporter) -> Checked<Value> {
         (_, AttrType::One(_) | AttrType::List(_)) => constant(node, report)?,
     };
     constant.to_value(Type::Attr(attr.ty)).map_err(|mismatch| {
-        report.error(
-            node.span,
-            mismatch.describe(&format!("`{}`", attr.name), &attr.spelling),
-        )
+        report.error(node.span, mismatch.describe(&format!("`{}`", attr.name), &attr.spelling))
     })
 }
 
@@ -128,10 +106,7 @@ fn place(node: &Node, report: Reporter) -> Checked<Place> {
         (_, Some((backend, index)))
             if let (None, Ok(index)) = (name_fault(backend), index.parse()) =>
         {
-            Ok(Place::Device {
-                backend: backend.into(),
-                index,
-            })
+            Ok(Place::Device { backend: backend.into(), index })
         }
         _ => Err(node.expected(WHAT, report)),
     }

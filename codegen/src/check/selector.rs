@@ -47,11 +47,7 @@ pub(super) fn layout(op: &Header, chain: &Chain) -> Checked<()> {
 fn each_link<T>(chain: &Chain, check: impl Fn(&Expr) -> Checked<T>) -> Checked<Vec<T>> {
     let mut links = Vec::new();
     let mut rest = peek(chain)?.as_ref();
-    while let Some(Expr {
-        kind: ExprKind::Binary(BinaryOp::Gt, parts),
-        ..
-    }) = rest
-    {
+    while let Some(Expr { kind: ExprKind::Binary(BinaryOp::Gt, parts), .. }) = rest {
         links.push(&parts[1]);
         rest = Some(&parts[0]);
     }
@@ -94,15 +90,11 @@ fn dtype_function(op: &Header, Call { name, args }: &Call) -> Checked<DTypeSelec
     match (name.text, &args[..]) {
         ("complex", [arg]) => input(arg).map(DTypeSelector::Complex),
         ("complex", _) => Err(op.report.error(name.span, "`complex` takes one input")),
-        ("float", []) => Err(op
-            .report
-            .error(name.span, "`float` takes at least one input")),
+        ("float", []) => Err(op.report.error(name.span, "`float` takes at least one input")),
         ("float", _) => all(args.iter().map(input)).map(DTypeSelector::Float),
         (unknown, _) => {
             let problem = Problem::new(name.span, format!("unknown selector `{name}`"));
-            Err(op
-                .report
-                .problem(problem.choices(unknown, ["complex", "float"])))
+            Err(op.report.problem(problem.choices(unknown, ["complex", "float"])))
         }
     }
 }

@@ -20,16 +20,8 @@ pub(super) struct Tables<'a> {
 
 impl Tables<'_> {
     pub fn new() -> Self {
-        let table = |noun| Table {
-            noun,
-            by_name: HashMap::new(),
-            shared: Vec::new(),
-        };
-        Self {
-            kernels: table("kernel"),
-            rules: table("shape rule"),
-            functions: table("function"),
-        }
+        let table = |noun| Table { noun, by_name: HashMap::new(), shared: Vec::new() };
+        Self { kernels: table("kernel"), rules: table("shape rule"), functions: table("function") }
     }
 }
 
@@ -91,46 +83,30 @@ impl<'a> Table<'a> {
     pub fn arguments(&self, Pending { index, call }: Pending) -> Checked<Vec<Expr>> {
         let shared = &self.shared[index];
         let params = shared.signature.params.iter().zip(&shared.typed_by);
-        all(call
-            .args
-            .iter()
-            .zip(params)
-            .enumerate()
-            .map(|(at, (arg, (param, &origin)))| {
-                arg.clone().convert(param.ty).map_err(|mismatch| {
-                    let detail = mismatch.describe(&format!("argument {}", at + 1), &param.ty);
-                    call.disagrees(self.noun, origin, &detail)
-                })
-            }))
+        all(call.args.iter().zip(params).enumerate().map(|(at, (arg, (param, &origin)))| {
+            arg.clone().convert(param.ty).map_err(|mismatch| {
+                let detail = mismatch.describe(&format!("argument {}", at + 1), &param.ty);
+                call.disagrees(self.noun, origin, &detail)
+            })
+        }))
     }
 
     pub fn into_signatures(self) -> Vec<Signature> {
-        self.shared
-            .into_iter()
-            .map(|shared| shared.signature)
-            .collect()
+        self.shared.into_iter().map(|shared| shared.signature).collect()
     }
 }
 
 impl<'a> Use<'a> {
     fn origin(&self) -> Origin<'a> {
-        Origin {
-            op: self.op.name(),
-            span: self.name.span,
-        }
+        Origin { op: self.op.name(), span: self.name.span }
     }
 
     fn disagrees(&self, noun: &str, other: Origin, detail: &str) -> Reported {
         let Self { op, name, .. } = self;
         if other.span == name.span && other.op == op.name() {
-            return op
-                .report
-                .error(name.span, format!("in the call of `{name}`, {detail}"));
+            return op.report.error(name.span, format!("in the call of `{name}`, {detail}"));
         }
-        let message = format!(
-            "{noun} `{name}` is shared with op `{}`, so {detail}",
-            other.op
-        );
+        let message = format!("{noun} `{name}` is shared with op `{}`, so {detail}", other.op);
         op.report
             .problem(Problem::new(name.span, message).related(other.span, "the other use is here"))
     }
@@ -140,19 +116,11 @@ impl<'a> Use<'a> {
         let mut names: Vec<String> = Vec::new();
         for (at, arg) in self.args.iter().enumerate() {
             let own = match arg {
-                Operand::Typed(Expr {
-                    kind: ExprKind::Input(id),
-                    ..
-                }) => Some(Symbol::Input(*id)),
-                Operand::Typed(Expr {
-                    kind: ExprKind::Attr(id),
-                    ..
-                }) => Some(Symbol::Attr(*id)),
+                Operand::Typed(Expr { kind: ExprKind::Input(id), .. }) => Some(Symbol::Input(*id)),
+                Operand::Typed(Expr { kind: ExprKind::Attr(id), .. }) => Some(Symbol::Attr(*id)),
                 _ => None,
             };
-            let own = own
-                .map(|it| self.op.name_of(it))
-                .filter(|&it| names.iter().all(|n| n != it));
+            let own = own.map(|it| self.op.name_of(it)).filter(|&it| names.iter().all(|n| n != it));
             names.push(own.map_or_else(|| self.made_up_name(at), String::from));
         }
         names
@@ -179,12 +147,7 @@ impl<'a> Shared<'a> {
             name: call.name.text.into(),
             location: call.op.report.locate(call.name.span),
             ops: vec![call.op.id],
-            params: params
-                .map(|(name, arg)| Param {
-                    name,
-                    ty: arg.natural_type(),
-                })
-                .collect(),
+            params: params.map(|(name, arg)| Param { name, ty: arg.natural_type() }).collect(),
             outputs: outputs.collect(),
             names_agree: true,
         };
@@ -192,25 +155,16 @@ impl<'a> Shared<'a> {
             signature,
             first: call.origin(),
             typed_by: vec![call.origin(); call.args.len()],
-            open: call
-                .args
-                .iter()
-                .map(|arg| matches!(arg, Operand::Const(_)))
-                .collect(),
+            open: call.args.iter().map(|arg| matches!(arg, Operand::Const(_))).collect(),
         }
     }
 
     fn merge(&mut self, call: &Use<'a>, noun: &str) -> Checked<()> {
         let Use { op, name, .. } = call;
         if self.signature.name != name.text {
-            let message = format!(
-                "`{name}` and `{}` are one name in Rust",
-                self.signature.name
-            );
+            let message = format!("`{name}` and `{}` are one name in Rust", self.signature.name);
             let problem = Problem::new(name.span, message);
-            return Err(op
-                .report
-                .problem(problem.related(self.first.span, "the other is here")));
+            return Err(op.report.problem(problem.related(self.first.span, "the other is here")));
         }
         if let Some((origin, detail)) = self.disagreement(call) {
             return Err(call.disagrees(noun, origin, &detail));
@@ -241,45 +195,31 @@ impl<'a> Shared<'a> {
 
     /// The first way in which `call` differs, and from which use.
     fn disagreement(&self, call: &Use) -> Option<(Origin<'a>, String)> {
-        let Signature {
-            params, outputs, ..
-        } = &self.signature;
+        let Signature { params, outputs, .. } = &self.signature;
         let counts = [
             ("argument", params.len(), call.args.len()),
             ("output", outputs.len(), call.outputs.len()),
         ];
         if let Some((noun, want, got)) = counts.into_iter().find(|(_, want, got)| want != got) {
-            return Some((
-                self.first,
-                format!("it must have {}, not {got}", count(want, noun)),
-            ));
+            return Some((self.first, format!("it must have {}, not {got}", count(want, noun))));
         }
         let differ = |noun: &str, at: usize, want: Type, got: Type| {
             let (want, got) = (want.with_optional(false), got.with_optional(false));
             (want != got).then(|| format!("{noun} {} must be `{want}`, but it is `{got}`", at + 1))
         };
-        let in_args = call
-            .args
-            .iter()
-            .enumerate()
-            .find_map(|(at, arg)| match arg {
-                Operand::Typed(expr) if !self.open[at] => Some((
-                    self.typed_by[at],
-                    differ("argument", at, params[at].ty, expr.ty)?,
-                )),
-                _ => None,
-            });
+        let in_args = call.args.iter().enumerate().find_map(|(at, arg)| match arg {
+            Operand::Typed(expr) if !self.open[at] => {
+                Some((self.typed_by[at], differ("argument", at, params[at].ty, expr.ty)?))
+            }
+            _ => None,
+        });
         in_args.or_else(|| {
-            outputs
-                .iter()
-                .zip(&call.outputs)
-                .enumerate()
-                .find_map(|(at, (want, got))| {
-                    Some((
-                        self.first,
-                        differ("output", at, Type::Tensor(want.ty), Type::Tensor(got.ty))?,
-                    ))
-                })
+            outputs.iter().zip(&call.outputs).enumerate().find_map(|(at, (want, got))| {
+                Some((
+                    self.first,
+                    differ("output", at, Type::Tensor(want.ty), Type::Tensor(got.ty))?,
+                ))
+            })
         })
     }
 }

@@ -17,24 +17,12 @@ const TYPES: [(&str, Type); 12] = [
     ("int64_t", one(Element::I64)),
     ("float", one(Element::F32)),
     ("double", one(Element::F64)),
-    (
-        "Tensor",
-        Type::Tensor(TensorType {
-            list: false,
-            optional: false,
-        }),
-    ),
+    ("Tensor", Type::Tensor(TensorType { list: false, optional: false })),
     ("str", one(Element::Str)),
     ("Scalar", one(Element::Scalar)),
     ("IntArray", Type::Attr(AttrType::List(Element::I64))),
-    (
-        "DataType",
-        Type::Attr(AttrType::DType { unsettable: false }),
-    ),
-    (
-        "DataLayout",
-        Type::Attr(AttrType::Layout { unsettable: false }),
-    ),
+    ("DataType", Type::Attr(AttrType::DType { unsettable: false })),
+    ("DataLayout", Type::Attr(AttrType::Layout { unsettable: false })),
     ("Place", Type::Attr(AttrType::Place { unsettable: false })),
 ];
 
@@ -49,22 +37,15 @@ pub(super) fn resolve(name: &TypeName, report: Reporter) -> Checked<Type> {
     }
     match ty {
         _ if !name.list => Ok(ty),
-        Type::Tensor(tensor) => Ok(Type::Tensor(TensorType {
-            list: true,
-            ..tensor
-        })),
+        Type::Tensor(tensor) => Ok(Type::Tensor(TensorType { list: true, ..tensor })),
         Type::Attr(AttrType::One(element)) => Ok(Type::Attr(AttrType::List(element))),
-        Type::Attr(_) => Err(report.error(
-            name.base.span,
-            format!("there is no list of `{}`", name.base),
-        )),
+        Type::Attr(_) => {
+            Err(report.error(name.base.span, format!("there is no list of `{}`", name.base)))
+        }
     }
 }
 
 pub(super) fn spelling(name: &TypeName) -> String {
-    let inner = name
-        .inner
-        .map(|inner| format!("({inner})"))
-        .unwrap_or_default();
+    let inner = name.inner.map(|inner| format!("({inner})")).unwrap_or_default();
     format!("{}{inner}{}", name.base, if name.list { "[]" } else { "" })
 }

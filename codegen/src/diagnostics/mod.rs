@@ -41,20 +41,12 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub fn new(span: impl Into<Option<Span>>, message: impl Into<String>) -> Self {
-        Self {
-            span: span.into(),
-            message: message.into(),
-            help: None,
-            related: None,
-        }
+        Self { span: span.into(), message: message.into(), help: None, related: None }
     }
 
     /// The first help that a problem is given stands.
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self {
-            help: self.help.or_else(|| Some(help.into())),
-            ..self
-        }
+        Self { help: self.help.or_else(|| Some(help.into())), ..self }
     }
 
     pub fn suggest(self, near: Option<&str>) -> Self {
@@ -76,10 +68,7 @@ impl Problem {
 
     /// Shows a second place, such as an earlier definition.
     pub fn related(self, span: Span, note: &'static str) -> Self {
-        Self {
-            related: Some((span, note)),
-            ..self
-        }
+        Self { related: Some((span, note)), ..self }
     }
 }
 
@@ -90,30 +79,19 @@ pub(crate) struct Diagnostics {
 
 impl Diagnostics {
     pub fn new(mode: Mode) -> Self {
-        Self {
-            mode,
-            problems: RefCell::default(),
-        }
+        Self { mode, problems: RefCell::default() }
     }
 
     pub fn reporter<'a>(&'a self, files: &'a [SourceFile]) -> Reporter<'a> {
-        Reporter {
-            diagnostics: self,
-            files,
-            op: None,
-        }
+        Reporter { diagnostics: self, files, op: None }
     }
 
     pub fn into_report(self, files: &[SourceFile]) -> Report {
         let mut problems = self.problems.into_inner();
         problems.sort_by(|(_, a), (_, b)| (a.span, &a.message).cmp(&(b.span, &b.message)));
         problems.dedup_by(|(_, a), (_, b)| (a.span, &a.message) == (b.span, &b.message));
-        let rendered = problems
-            .into_iter()
-            .map(|(severity, it)| render(severity, it, files));
-        Report {
-            diagnostics: rendered.collect(),
-        }
+        let rendered = problems.into_iter().map(|(severity, it)| render(severity, it, files));
+        Report { diagnostics: rendered.collect() }
     }
 }
 
@@ -127,10 +105,7 @@ pub(crate) struct Reporter<'a> {
 
 impl<'a> Reporter<'a> {
     pub fn in_op(self, op: &'a str) -> Self {
-        Self {
-            op: Some(op),
-            ..self
-        }
+        Self { op: Some(op), ..self }
     }
 
     pub fn error(self, span: Span, message: impl Into<String>) -> Reported {
@@ -178,9 +153,6 @@ impl<'a> Reporter<'a> {
         if let Some(op) = self.op {
             problem.message = format!("op `{op}`: {}", problem.message);
         }
-        self.diagnostics
-            .problems
-            .borrow_mut()
-            .push((severity, problem));
+        self.diagnostics.problems.borrow_mut().push((severity, problem));
     }
 }

@@ -12,12 +12,7 @@ use crate::source::{SourceFile, Span};
 const CONTEXT: usize = 200;
 
 pub(super) fn render(severity: Severity, problem: Problem, files: &[SourceFile]) -> Diagnostic {
-    let Problem {
-        span,
-        message,
-        help,
-        related,
-    } = problem;
+    let Problem { span, message, help, related } = problem;
     let level = match severity {
         Severity::Error => Level::ERROR,
         Severity::Warning => Level::WARNING,
@@ -27,13 +22,7 @@ pub(super) fn render(severity: Severity, problem: Problem, files: &[SourceFile])
         rendered = rendered + "\n" + &section(Level::NOTE, note, Some(span), None, files);
     }
     let location = span.map(|span| files[span.file.0].location(span.start));
-    Diagnostic {
-        severity,
-        message,
-        help,
-        location,
-        rendered,
-    }
+    Diagnostic { severity, message, help, location, rendered }
 }
 
 /// A title, the first line of `span` with the span underlined, and the help.
@@ -53,14 +42,8 @@ fn section(
     };
     let file = &files[span.file.0];
     let line = file.line_around(span.start);
-    let clamp = |offset: usize| {
-        file.text
-            .floor_char_boundary(offset.clamp(line.start, line.end))
-    };
-    let (from, to) = (
-        clamp(span.start.saturating_sub(CONTEXT)),
-        clamp(span.start + CONTEXT),
-    );
+    let clamp = |offset: usize| file.text.floor_char_boundary(offset.clamp(line.start, line.end));
+    let (from, to) = (clamp(span.start.saturating_sub(CONTEXT)), clamp(span.start + CONTEXT));
     let (start, end) = (clamp(span.start), clamp(span.end).min(to));
     let location = file.location(span.start);
     let snippet = Snippet::source(&file.text[from..to])
@@ -68,9 +51,7 @@ fn section(
         .line_start(location.line)
         .annotation(AnnotationKind::Primary.span(start - from..end - from));
     // The renderer counts columns from the start of what it is given.
-    let counted = Location {
-        column: file.text[from..start].chars().count() + 1,
-        ..location.clone()
-    };
+    let counted =
+        Location { column: file.text[from..start].chars().count() + 1, ..location.clone() };
     draw(Some(snippet)).replacen(&format!("--> {counted}\n"), &format!("--> {location}\n"), 1)
 }

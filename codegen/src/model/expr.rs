@@ -106,9 +106,6 @@ impl BinaryOp {
 
     /// Whether the operator compares its operands.
     pub fn is_comparison(self) -> bool {
-        matches!(
-            self,
-            Self::Lt | Self::Le | Self::Gt | Self::Ge | Self::Eq | Self::Ne
-        )
+        matches!(self, Self::Lt | Self::Le | Self::Gt | Self::Ge | Self::Eq | Self::Ne)
     }
 }

@@ -91,11 +91,39 @@ impl fmt::Debug for Location {
 
 /// The identifier that stands for a spec's name in Rust, without any `r#`.
 ///
-/// `a::B` becomes `a_B`, and the keywords that have no raw form gain an
-/// underscore. Names that share a scope in a checked spec stay distinct.
+/// `a::B` becomes `a_B`. The keywords that have no raw form gain an underscore, as do the names
+/// that generated code uses. Names that share a scope in a checked spec stay distinct.
 pub fn rust_name(name: &str) -> Cow<'_, str> {
+    const TAKEN: &[&str] = &[
+        "self",
+        "Self",
+        "super",
+        "crate",
+        "_",
+        "Borrow",
+        "DType",
+        "Err",
+        "Expression",
+        "Flag",
+        "Group",
+        "Input",
+        "Into",
+        "Layout",
+        "None",
+        "OP",
+        "Ok",
+        "Option",
+        "Place",
+        "Result",
+        "Scalar",
+        "Some",
+        "Tensor",
+        "TensorArgument",
+        "Vec",
+        "WriteBack",
+    ];
     match name {
-        "self" | "Self" | "super" | "crate" | "_" => format!("{name}_").into(),
+        _ if TAKEN.contains(&name) => format!("{name}_").into(),
         _ if name.contains("::") => name.replace("::", "_").into(),
         _ => name.into(),
     }

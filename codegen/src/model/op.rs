@@ -46,9 +46,7 @@ impl Op {
 
     /// Whether the op has an in-place form.
     pub fn has_in_place(&self) -> bool {
-        self.outputs
-            .iter()
-            .any(|output| output.inplace_of.is_some())
+        self.outputs.iter().any(|output| output.inplace_of.is_some())
     }
 
     /// Whether the in-place form is the only one: the name ends in `_`.

@@ -55,21 +55,16 @@ pub(crate) fn entries<'a>(document: &'a Node, report: Reporter<'a>) -> Vec<Check
     match &document.data {
         Data::Null => Vec::new(),
         Data::List(nodes) => nodes.iter().map(|node| entry(node, report)).collect(),
-        _ => vec![Err(
-            document.expected("a list of ops, each starting with `- op:`", report)
-        )],
+        _ => vec![Err(document.expected("a list of ops, each starting with `- op:`", report))],
     }
 }
 
 fn entry<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<Entry<'a>> {
     let name = entry_name(node, report);
-    let report = name
-        .and_then(Result::ok)
-        .map_or(report, |name| report.in_op(name.text));
+    let report = name.and_then(Result::ok).map_or(report, |name| report.in_op(name.text));
     let fields = Fields::read(node, &ENTRY, report)?;
-    let transform = fields.optional("data_transform", |it| {
-        Fields::read(it, &DATA_TRANSFORM, report)
-    });
+    let transform =
+        fields.optional("data_transform", |it| Fields::read(it, &DATA_TRANSFORM, report));
     let flagged = |key| match peek(&transform)? {
         Some(transform) => transform.items(key, Parser::name),
         None => Ok(Vec::new()),
@@ -85,19 +80,11 @@ fn entry<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<Entry<'a>> {
         name: name.unwrap_or_else(|| Err(fields.missing("`op` or `backward_op`"))),
         report,
         stray: fields.stray,
-        doc: fields.optional("doc", |node| {
-            Ok(node.text("text under `doc`", report)?.value.trim())
-        }),
+        doc: fields.optional("doc", |node| Ok(node.text("text under `doc`", report)?.value.trim())),
         args: fields.required("args").and_then(|node| {
-            Parser::parse(
-                node.text("arguments in parentheses", report)?,
-                report,
-                Parser::args,
-            )
+            Parser::parse(node.text("arguments in parentheses", report)?, report, Parser::args)
         }),
-        outputs: fields
-            .required("output")
-            .and_then(|_| fields.items("output", Parser::output)),
+        outputs: fields.required("output").and_then(|_| fields.items("output", Parser::output)),
         optional: fields.items("optional", Parser::name),
         intermediate: fields.items("intermediate", Parser::name),
         no_need_buffer: fields.items("no_need_buffer", Parser::name),
@@ -122,22 +109,13 @@ fn entry_name<'a>(node: &'a Node, report: Reporter<'a>) -> Option<Checked<Name<'
     let Data::Map(entries) = &node.data else {
         return None;
     };
-    let (_, name) = entries
-        .iter()
-        .find(|(key, _)| matches!(&*key.value, "op" | "backward_op"))?;
-    Some(
-        name.text("the op's name", report)
-            .and_then(|it| Parser::parse(it, report, Parser::name)),
-    )
+    let (_, name) = entries.iter().find(|(key, _)| matches!(&*key.value, "op" | "backward_op"))?;
+    Some(name.text("the op's name", report).and_then(|it| Parser::parse(it, report, Parser::name)))
 }
 
 fn forward<'a>(fields: &Fields<'a>) -> Checked<Option<Forward<'a>>> {
     let refuse = |node: &Node, why| Err(fields.report.error(node.span, why));
-    match (
-        fields.get("op")?,
-        fields.get("backward_op")?,
-        fields.get("forward")?,
-    ) {
+    match (fields.get("op")?, fields.get("backward_op")?, fields.get("forward")?) {
         (Some(_), Some(name), _) => refuse(name, "an entry has `op` or `backward_op`, not both"),
         (Some(_), None, Some(forward)) => refuse(forward, "only a `backward_op` has a `forward`"),
         (None, Some(_), None) => Err(fields.missing("`forward`, since it is a `backward_op`")),
@@ -151,11 +129,7 @@ fn infer_meta<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<InferMeta<'a>
     let _ = fields.items("global_shape", Parser::name);
     Ok(InferMeta {
         func: fields.required("func").and_then(|node| {
-            Parser::parse(
-                node.text("the name of a shape rule", report)?,
-                report,
-                Parser::path,
-            )
+            Parser::parse(node.text("the name of a shape rule", report)?, report, Parser::path)
         }),
         param: fields.optional("param", |node| params(node, report)),
         spmd_rule: fields.value("spmd_rule", Parser::path),
@@ -165,19 +139,13 @@ fn infer_meta<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<InferMeta<'a>
 fn kernel<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<Kernel<'a>> {
     let fields = Fields::read(node, &KERNEL, report)?;
     let entries = |node: &'a Node| {
-        Parser::parse(
-            node.text("the name of a kernel", report)?,
-            report,
-            Parser::kernel_entries,
-        )
+        Parser::parse(node.text("the name of a kernel", report)?, report, Parser::kernel_entries)
     };
     Ok(Kernel {
-        func: fields
-            .required("func")
-            .and_then(|node| match flatten(node, entries)? {
-                none if none.is_empty() => Err(node.expected("the name of a kernel", report)),
-                entries => Ok(entries),
-            }),
+        func: fields.required("func").and_then(|node| match flatten(node, entries)? {
+            none if none.is_empty() => Err(node.expected("the name of a kernel", report)),
+            entries => Ok(entries),
+        }),
         param: fields.optional("param", |node| params(node, report)),
         data_type: fields.value("data_type", Parser::expr),
         backend: fields.value("backend", Parser::expr),
@@ -194,10 +162,7 @@ fn params<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<Vec<Param<'a>>> {
             Data::Int(value) => literal(ExprKind::Int(*value)),
             Data::Float(value) => literal(ExprKind::Float(*value)),
             Data::Text(text) if is_list && text.quoted && !text.value.starts_with('"') => {
-                Ok(vec![Param::Quoted(Name {
-                    text: &text.value,
-                    span: item.span,
-                })])
+                Ok(vec![Param::Quoted(Name { text: &text.value, span: item.span })])
             }
             Data::Text(text) => Parser::parse(text, report, |parser: &mut Parser<'a>| {
                 parser.list(|parser: &mut Parser<'a>| parser.expr().map(Param::Expr), "")
@@ -222,9 +187,7 @@ impl<'a> Fields<'a> {
 
     fn items<T>(&self, key: &str, item: impl Rule<'a, T>) -> Checked<Vec<T>> {
         let list = |parser: &mut Parser<'a>| parser.list(&item, "");
-        let items = self.optional(key, |node| {
-            flatten(node, |node| self.parse(key, node, list))
-        });
+        let items = self.optional(key, |node| flatten(node, |node| self.parse(key, node, list)));
         items.map(Option::unwrap_or_default)
     }
 

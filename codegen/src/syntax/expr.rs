@@ -10,15 +10,7 @@ use crate::source::Span;
 /// From the loosest to the tightest.
 const PRECEDENCE: [&[BinaryOp]; 7] = {
     use BinaryOp::*;
-    [
-        &[Or],
-        &[And],
-        &[Eq, Ne],
-        &[Lt, Le, Gt, Ge],
-        &[Shl, Shr],
-        &[Add, Sub],
-        &[Mul, Div, Rem],
-    ]
+    [&[Or], &[And], &[Eq, Ne], &[Lt, Le, Gt, Ge], &[Shl, Shr], &[Add, Sub], &[Mul, Div, Rem]]
 };
 
 impl<'a> Expr<'a> {
@@ -34,11 +26,7 @@ impl<'a> Expr<'a> {
             ExprKind::Index(pair) | ExprKind::Binary(_, pair) => &pair[..],
             ExprKind::Ternary(parts) => &parts[..],
         };
-        let height = children
-            .iter()
-            .map(|child| child.height + 1)
-            .max()
-            .unwrap_or(0);
+        let height = children.iter().map(|child| child.height + 1).max().unwrap_or(0);
         Self { kind, span, height }
     }
 }
@@ -50,10 +38,7 @@ impl<'a> Parser<'a> {
             return Ok(condition);
         };
         let otherwise = self.inner_expr()?;
-        self.finish(
-            condition.span,
-            ExprKind::Ternary([condition, then, otherwise].into()),
-        )
+        self.finish(condition.span, ExprKind::Ternary([condition, then, otherwise].into()))
     }
 
     fn inner_expr(&mut self) -> Checked<Expr<'a>> {
@@ -72,9 +57,7 @@ impl<'a> Parser<'a> {
 
     fn operator(&self) -> Option<(usize, BinaryOp)> {
         PRECEDENCE.iter().enumerate().find_map(|(level, ops)| {
-            ops.iter()
-                .find(|op| op.symbol() == self.source())
-                .map(|&op| (level, op))
+            ops.iter().find(|op| op.symbol() == self.source()).map(|&op| (level, op))
         })
     }
 
@@ -111,10 +94,7 @@ impl<'a> Parser<'a> {
     fn primary(&mut self) -> Checked<Expr<'a>> {
         let start = self.span();
         if let Some(inner) = self.enclosed("(", Self::inner_expr, ")")? {
-            return Ok(Expr {
-                span: start.to(self.previous),
-                ..inner
-            });
+            return Ok(Expr { span: start.to(self.previous), ..inner });
         }
         let kind = if let Some(literal) = self.literal() {
             self.advance()?;
@@ -124,10 +104,7 @@ impl<'a> Parser<'a> {
         } else if self.token == Token::Name {
             let name = self.path()?;
             match self.eat("(")? {
-                true => ExprKind::Call(Call {
-                    name,
-                    args: self.list(Self::inner_expr, ")")?,
-                }),
+                true => ExprKind::Call(Call { name, args: self.list(Self::inner_expr, ")")? }),
                 false => ExprKind::Name(name),
             }
         } else if self.source() == "[" {

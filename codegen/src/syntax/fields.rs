@@ -28,28 +28,16 @@ pub(super) const INFER_META: Schema = Schema {
     keys: &["func", "param", "spmd_rule", "local_shape", "global_shape"],
 };
 
-pub(super) const KERNEL: Schema = Schema {
-    name: "`kernel`",
-    keys: &["func", "param", "data_type", "backend", "layout"],
-};
+pub(super) const KERNEL: Schema =
+    Schema { name: "`kernel`", keys: &["func", "param", "data_type", "backend", "layout"] };
 
-pub(super) const DATA_TRANSFORM: Schema = Schema {
-    name: "`data_transform`",
-    keys: &["skip_transform", "support_trans_dtype"],
-};
+pub(super) const DATA_TRANSFORM: Schema =
+    Schema { name: "`data_transform`", keys: &["skip_transform", "support_trans_dtype"] };
 
-pub(crate) const SAMPLE_TENSOR: Schema = Schema {
-    name: "a sample's tensor",
-    keys: &["shape", "values", "dtype", "range"],
-};
+pub(crate) const SAMPLE_TENSOR: Schema =
+    Schema { name: "a sample's tensor", keys: &["shape", "values", "dtype", "range"] };
 
-const SCHEMAS: [&Schema; 5] = [
-    &ENTRY,
-    &INFER_META,
-    &KERNEL,
-    &DATA_TRANSFORM,
-    &SAMPLE_TENSOR,
-];
+const SCHEMAS: [&Schema; 5] = [&ENTRY, &INFER_META, &KERNEL, &DATA_TRANSFORM, &SAMPLE_TENSOR];
 
 pub(crate) struct Fields<'a> {
     schema: &'static Schema,
@@ -63,18 +51,9 @@ pub(crate) struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     pub fn read(node: &'a Node, schema: &'static Schema, report: Reporter<'a>) -> Checked<Self> {
-        let what = format!(
-            "{} to be a map of keys such as `{}`",
-            schema.name, schema.keys[0]
-        );
+        let what = format!("{} to be a map of keys such as `{}`", schema.name, schema.keys[0]);
         let slots = vec![Ok(None); schema.keys.len()];
-        let mut fields = Self {
-            schema,
-            span: node.span,
-            slots,
-            stray: Ok(()),
-            report,
-        };
+        let mut fields = Self { schema, span: node.span, slots, stray: Ok(()), report };
         for entry in node.map(&what, report)? {
             fields.insert(entry);
         }
@@ -119,9 +98,7 @@ impl<'a> Fields<'a> {
     }
 
     pub fn get(&self, key: &str) -> Checked<Option<&'a Node>> {
-        let entry = self
-            .position(key)
-            .map_or(Ok(None), |slot| self.slots[slot])?;
+        let entry = self.position(key).map_or(Ok(None), |slot| self.slots[slot])?;
         Ok(entry.map(|(_, value)| value))
     }
 
@@ -134,22 +111,16 @@ impl<'a> Fields<'a> {
     }
 
     pub fn required(&self, key: &str) -> Checked<&'a Node> {
-        self.get(key)?
-            .ok_or_else(|| self.missing(&format!("`{key}`")))
+        self.get(key)?.ok_or_else(|| self.missing(&format!("`{key}`")))
     }
 
     pub fn missing(&self, what: &str) -> Reported {
         let message = format!("{} needs {what}", self.schema.name);
-        self.stray
-            .err()
-            .unwrap_or_else(|| self.report.error(self.span, message))
+        self.stray.err().unwrap_or_else(|| self.report.error(self.span, message))
     }
 }
 
 pub(crate) fn repeated_key(again: &Text, first: &Text) -> Problem {
-    Problem::new(
-        again.span(),
-        format!("the key `{}` is repeated", again.value),
-    )
-    .related(first.span(), "it is first given here")
+    Problem::new(again.span(), format!("the key `{}` is repeated", again.value))
+        .related(first.span(), "it is first given here")
 }

@@ -35,16 +35,11 @@ impl<'a> Parser<'a> {
     }
 
     pub fn output(&mut self) -> Checked<Output<'a>> {
-        let unnamed = Name {
-            text: "out",
-            span: self.span(),
-        };
+        let unnamed = Name { text: "out", span: self.span() };
         self.keyword("output type", &[("Tensor", ())])?;
         Ok(Output {
             list: self.list_marker()?,
-            name: self
-                .enclosed("(", Self::output_name, ")")?
-                .unwrap_or(unnamed),
+            name: self.enclosed("(", Self::output_name, ")")?.unwrap_or(unnamed),
             length: self.enclosed("{", Self::expr, "}")?,
         })
     }
@@ -61,11 +56,7 @@ impl<'a> Parser<'a> {
         let name = self.name()?;
         let args = self.args()?;
         self.expect("->")?;
-        Ok(Forward {
-            name,
-            args,
-            outputs: self.list(Self::output, "")?,
-        })
+        Ok(Forward { name, args, outputs: self.list(Self::output, "")? })
     }
 
     /// Paddle's files have entries with no comma between them.
@@ -82,10 +73,7 @@ impl<'a> Parser<'a> {
 
     fn kinds(&mut self) -> Checked<Kinds> {
         let kind = |parser: &mut Self| parser.keyword("kind", &KINDS);
-        Ok(Kinds {
-            inputs: self.list(kind, "->")?,
-            outputs: self.list(kind, "}")?,
-        })
+        Ok(Kinds { inputs: self.list(kind, "->")?, outputs: self.list(kind, "}")? })
     }
 
     pub fn alias(&mut self) -> Checked<Alias<'a>> {
@@ -117,9 +105,6 @@ impl<'a> Parser<'a> {
     fn call_with(&mut self, arg: impl Rule<'a, Expr<'a>>) -> Checked<Call<'a>> {
         let name = self.name()?;
         self.expect("(")?;
-        Ok(Call {
-            name,
-            args: self.list(arg, ")")?,
-        })
+        Ok(Call { name, args: self.list(arg, ")")? })
     }
 }

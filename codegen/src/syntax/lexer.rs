@@ -37,10 +37,7 @@ pub(super) fn scan(text: &str, from: usize) -> (Result<Token, String>, Range<usi
         (Some(first), _) => match SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
             Some(symbol) => (Ok(Token::Symbol), symbol.len()),
             None if first == '\'' => (Err("a string takes double quotes".into()), 1),
-            None => (
-                Err(format!("unexpected character {first:?}")),
-                first.len_utf8(),
-            ),
+            None => (Err(format!("unexpected character {first:?}")), first.len_utf8()),
         },
     };
     (token, start..start + len)
@@ -55,9 +52,7 @@ pub(crate) fn name_fault(name: &str) -> Option<String> {
     } else if !is_identifier {
         Some(format!("`{name}` is not an ASCII identifier"))
     } else if name.starts_with("__") {
-        Some(format!(
-            "`{name}` starts with two underscores, which is reserved"
-        ))
+        Some(format!("`{name}` starts with two underscores, which is reserved"))
     } else {
         None
     }
@@ -69,10 +64,7 @@ fn is_word(c: char) -> bool {
 
 fn name(text: &str) -> Scan {
     let mut rest = text.trim_start_matches(is_word);
-    while let Some(next) = rest
-        .strip_prefix("::")
-        .filter(|next| next.starts_with(is_word))
-    {
+    while let Some(next) = rest.strip_prefix("::").filter(|next| next.starts_with(is_word)) {
         rest = next.trim_start_matches(is_word);
     }
     let path = &text[..text.len() - rest.len()];
@@ -89,16 +81,11 @@ fn number(text: &str) -> Scan {
         '+' | '-' => !is_hex && text[..at].ends_with(['e', 'E']),
         _ => is_word(c) || c == '.',
     };
-    let len = text
-        .char_indices()
-        .find(|c| !continues(c))
-        .map_or(text.len(), |(at, _)| at);
+    let len = text.char_indices().find(|c| !continues(c)).map_or(text.len(), |(at, _)| at);
     let literal = &text[..len];
     let digits = literal.trim_end_matches(['l', 'L', 'u', 'U']);
     let token = if is_hex {
-        i128::from_str_radix(&digits[2..], 16)
-            .map(Token::Int)
-            .map_err(|_| "not a valid number")
+        i128::from_str_radix(&digits[2..], 16).map(Token::Int).map_err(|_| "not a valid number")
     } else if digits.bytes().all(|byte| byte.is_ascii_digit()) {
         integer(digits)
     } else {
@@ -143,8 +130,5 @@ fn string(text: &str) -> Scan {
             _ => c,
         });
     }
-    (
-        Err("the string has no closing `\"`".into()),
-        text.trim_end().len(),
-    )
+    (Err("the string has no closing `\"`".into()), text.trim_end().len())
 }

@@ -28,14 +28,7 @@ impl<'a> Parser<'a> {
     /// Parses all of `text` by `rule`.
     pub fn parse<T>(text: &'a Text, report: Reporter<'a>, rule: impl Rule<'a, T>) -> Checked<T> {
         let previous = text.span_of(0..0);
-        let mut parser = Self {
-            text,
-            report,
-            token: Token::End,
-            range: 0..0,
-            previous,
-            depth: 0,
-        };
+        let mut parser = Self { text, report, token: Token::End, range: 0..0, previous, depth: 0 };
         parser.advance()?;
         let parsed = rule(&mut parser)?;
         match parser.token {
@@ -87,8 +80,7 @@ impl<'a> Parser<'a> {
             Token::Str(_) => (self.span(), "a string".into()),
             _ => (self.span(), format!("`{}`", self.source())),
         };
-        self.report
-            .error(span, format!("expected {what}, found {found}"))
+        self.report.error(span, format!("expected {what}, found {found}"))
     }
 
     /// A name that may hold `::`.
@@ -96,10 +88,7 @@ impl<'a> Parser<'a> {
         if self.token != Token::Name {
             return Err(self.expected("a name"));
         }
-        let name = Name {
-            text: self.source(),
-            span: self.span(),
-        };
+        let name = Name { text: self.source(), span: self.span() };
         self.advance()?;
         Ok(name)
     }

@@ -28,9 +28,7 @@ pub(crate) fn load(file: &SourceFile, id: FileId) -> Result<Vec<Node>, Problem> 
         budget: NODE_COST * (file.text.len() + (1 << 20)),
     };
     let documents = serde_yaml::Deserializer::from_str(&file.text);
-    let nodes: Result<_, _> = documents
-        .map(|document| loader.deserialize(document))
-        .collect();
+    let nodes: Result<_, _> = documents.map(|document| loader.deserialize(document)).collect();
     nodes.map_err(|error| loader.explain(&error))
 }
 
@@ -68,9 +66,7 @@ impl Loader<'_> {
 
     /// Makes a node of a scalar, given the text of the error that located it.
     fn located(&self, scalar: Scalar, error: &str) -> Node {
-        let place = error
-            .rsplit_once(" at line ")
-            .and_then(|(_, at)| at.split_once(" column "));
+        let place = error.rsplit_once(" at line ").and_then(|(_, at)| at.split_once(" column "));
         let offset = place.and_then(|(l, c)| self.file.offset(l.parse().ok()?, c.parse().ok()?));
         let source = self.file.text.as_str();
         let rest = skip_properties(&source[offset.unwrap_or(self.last.start)..]);
@@ -79,10 +75,7 @@ impl Loader<'_> {
             Scalar::Text(value) => text_node(Text::aligned(&value, self.id, source, start)),
             Scalar::Other(data) => {
                 let len = rest.find(|c: char| c.is_whitespace() || ",:]}".contains(c));
-                Node {
-                    span: Span::new(self.id, start..start + len.unwrap_or(rest.len())),
-                    data,
-                }
+                Node { span: Span::new(self.id, start..start + len.unwrap_or(rest.len())), data }
             }
         }
     }
@@ -90,9 +83,9 @@ impl Loader<'_> {
     fn key<E: de::Error>(&mut self, key: Node) -> Result<Text, E> {
         match key.data {
             Data::Text(text) if text.value.len() <= MAX_NAME_BYTES => Ok(text),
-            _ => Err(self.refuse(format!(
-                "a key must be a name of at most {MAX_NAME_BYTES} bytes"
-            ))),
+            _ => {
+                Err(self.refuse(format!("a key must be a name of at most {MAX_NAME_BYTES} bytes")))
+            }
         }
     }
 
@@ -126,28 +119,16 @@ impl Loader<'_> {
         // A character that YAML forbids has a position, and no line.
         let (what, offset) = match text.split_once(" at position ") {
             Some((what, position)) => (what, position.parse().ok()),
-            None => (
-                text.as_str(),
-                error.location().map(|location| location.index()),
-            ),
+            None => (text.as_str(), error.location().map(|location| location.index())),
         };
-        let offset = self
-            .file
-            .text
-            .floor_char_boundary(offset.unwrap_or(self.last.start));
-        let span = Span::new(
-            self.id,
-            offset..self.file.text.ceil_char_boundary(offset + 1),
-        );
+        let offset = self.file.text.floor_char_boundary(offset.unwrap_or(self.last.start));
+        let span = Span::new(self.id, offset..self.file.text.ceil_char_boundary(offset + 1));
         syntax_error(self.file, span, what)
     }
 }
 
 fn text_node(text: Text) -> Node {
-    Node {
-        span: text.span(),
-        data: Data::Text(text),
-    }
+    Node { span: text.span(), data: Data::Text(text) }
 }
 
 /// Skips the anchor, tag and comments that may stand before a scalar.
@@ -166,19 +147,12 @@ impl<'de> DeserializeSeed<'de> for &mut Loader<'de> {
     type Value = Node;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
-        let node = match (
-            deserializer.deserialize_any(&mut *self),
-            self.set_aside.take(),
-        ) {
+        let node = match (deserializer.deserialize_any(&mut *self), self.set_aside.take()) {
             (Err(error), Some(scalar)) => self.located(scalar, &error.to_string()),
             (result, _) => result?,
         };
         self.last = node.span;
-        let text_len = if let Data::Text(text) = &node.data {
-            text.value.len()
-        } else {
-            0
-        };
+        let text_len = if let Data::Text(text) = &node.data { text.value.len() } else { 0 };
         self.budget = (self.budget.checked_sub(NODE_COST + text_len))
             .ok_or_else(|| self.refuse("aliases make the file too large"))?;
         Ok(node)
@@ -193,10 +167,7 @@ impl<'de> Visitor<'de> for &mut Loader<'de> {
     }
 
     fn visit_none<E: de::Error>(self) -> Result<Node, E> {
-        Ok(Node {
-            span: self.last,
-            data: Data::Null,
-        })
+        Ok(Node { span: self.last, data: Data::Null })
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
@@ -248,10 +219,7 @@ impl<'de> Visitor<'de> for &mut Loader<'de> {
             items.push(item);
         }
         let span = items.first().map_or(self.last, |first| first.span);
-        Ok(Node {
-            span,
-            data: Data::List(items),
-        })
+        Ok(Node { span, data: Data::List(items) })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
@@ -271,10 +239,7 @@ impl<'de> Visitor<'de> for &mut Loader<'de> {
             self.merge(&mut entries, inherited)?;
         }
         let span = entries.first().map_or(self.last, |(key, _)| key.span());
-        Ok(Node {
-            span,
-            data: Data::Map(entries),
-        })
+        Ok(Node { span, data: Data::Map(entries) })
     }
 
     fn visit_enum<A: EnumAccess<'de>>(self, _: A) -> Result<Node, A::Error> {

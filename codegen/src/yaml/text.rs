@@ -19,13 +19,7 @@ impl Text {
     /// A value that stands at `start` exactly as it reads.
     pub(super) fn verbatim(value: &str, file: FileId, source: &str, start: usize) -> Self {
         let quoted = source[..start].ends_with(['"', '\'']);
-        Self {
-            value: value.into(),
-            quoted,
-            file,
-            start,
-            shifts: Vec::new(),
-        }
+        Self { value: value.into(), quoted, file, start, shifts: Vec::new() }
     }
 
     /// A value that the parser made from the scalar at `start`.
@@ -60,20 +54,13 @@ impl Text {
     /// The place in the file of a range of the value.
     pub fn span_of(&self, range: Range<usize>) -> Span {
         let start = self.offset(range.start);
-        let end = if range.is_empty() {
-            start
-        } else {
-            self.offset(range.end - 1) + 1
-        };
+        let end = if range.is_empty() { start } else { self.offset(range.end - 1) + 1 };
         Span::new(self.file, start..end.max(start))
     }
 
     fn offset(&self, at: usize) -> usize {
         let passed = self.shifts.partition_point(|&(from, _)| from <= at);
-        let (from, to) = self.shifts[..passed]
-            .last()
-            .copied()
-            .unwrap_or((0, self.start));
+        let (from, to) = self.shifts[..passed].last().copied().unwrap_or((0, self.start));
         to + (at - from)
     }
 }

@@ -6,18 +6,13 @@ use std::{env, fs};
 use opwright_codegen::{Mode, Source, check};
 
 fn folder(variable: &str) -> PathBuf {
-    env::var_os(variable)
-        .unwrap_or_else(|| panic!("{variable} must name a folder"))
-        .into()
+    env::var_os(variable).unwrap_or_else(|| panic!("{variable} must name a folder")).into()
 }
 
 fn yaml_files(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder)
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> = paths
-        .filter(|path| path.extension() == Some("yaml".as_ref()))
-        .collect();
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> =
+        paths.filter(|path| path.extension() == Some("yaml".as_ref())).collect();
     files.sort();
     assert!(!files.is_empty(), "{} has no YAML files", folder.display());
     files
@@ -37,11 +32,7 @@ fn paddles_files_load_unchanged_as_interfaces() {
         let files = yaml_files(&folder("OPWRIGHT_PADDLE_SPECS").join(version));
         let sources: Vec<_> = files.iter().map(paddle_source).collect();
         let spec = check(&sources, Mode::Interface).unwrap();
-        let found: Vec<_> = spec
-            .namespaces
-            .iter()
-            .map(|namespace| namespace.ops.len())
-            .collect();
+        let found: Vec<_> = spec.namespaces.iter().map(|namespace| namespace.ops.len()).collect();
         assert_eq!(found, counts, "{version}");
     }
 }
@@ -52,26 +43,12 @@ fn paddles_files_load_unchanged_as_interfaces() {
 fn each_mistake_fails_as_its_first_line_says() {
     for path in yaml_files(&folder("OPWRIGHT_SPEC_MISTAKES")) {
         let text = fs::read_to_string(&path).unwrap();
-        let claim = text
-            .lines()
-            .next()
-            .unwrap()
-            .strip_prefix("# error on line ")
-            .unwrap();
+        let claim = text.lines().next().unwrap().strip_prefix("# error on line ").unwrap();
         let (line, words) = claim.split_once("; the message names: ").unwrap();
         let report = check(&[Source::file(&path)], Mode::Complete).unwrap_err();
-        let [error] = &report.diagnostics[..] else {
-            panic!("not one error:\n{report}")
-        };
-        assert_eq!(
-            error.location.as_ref().unwrap().line.to_string(),
-            line,
-            "{report}"
-        );
+        let [error] = &report.diagnostics[..] else { panic!("not one error:\n{report}") };
+        assert_eq!(error.location.as_ref().unwrap().line.to_string(), line, "{report}");
         let said = format!("{} {}", error.message, error.help.as_deref().unwrap_or(""));
-        assert!(
-            words.split(", ").all(|word| said.contains(word)),
-            "{words}:\n{report}"
-        );
+        assert!(words.split(", ").all(|word| said.contains(word)), "{words}:\n{report}");
     }
 }

@@ -15,10 +15,7 @@ fn with_default(expr: &str) -> String {
 #[track_caller]
 fn assert_error(yaml: String, words: &str) {
     let report = load(yaml, Mode::Complete).unwrap_err();
-    assert!(
-        matches!(&report.diagnostics[..], [only] if only.message.contains(words)),
-        "{report}"
-    );
+    assert!(matches!(&report.diagnostics[..], [only] if only.message.contains(words)), "{report}");
 }
 
 #[track_caller]
@@ -30,20 +27,12 @@ fn assert_limit(limit: usize, words: &str, spec: impl Fn(usize) -> String) {
 #[test]
 fn arguments_outputs_and_names() {
     assert_limit(256, "at most 256 arguments", |n| {
-        entry(&[&format!(
-            "args: ({})",
-            numbered(n, ", ", |i| format!("Tensor x{i}"))
-        )])
+        entry(&[&format!("args: ({})", numbered(n, ", ", |i| format!("Tensor x{i}")))])
     });
     assert_limit(64, "at most 64 outputs", |n| {
-        entry(&[&format!(
-            "output: {}",
-            numbered(n, ", ", |i| format!("Tensor(o{i})"))
-        )])
+        entry(&[&format!("output: {}", numbered(n, ", ", |i| format!("Tensor(o{i})")))])
     });
-    assert_limit(128, "at most 128 bytes", |n| {
-        entry(&[&format!("op: {}", "a".repeat(n))])
-    });
+    assert_limit(128, "at most 128 bytes", |n| entry(&[&format!("op: {}", "a".repeat(n))]));
 }
 
 #[test]
@@ -74,29 +63,17 @@ fn deep_yaml_and_alias_bombs() {
 
 #[test]
 fn a_long_chain_of_invokes_needs_no_deep_stack() {
-    let op = |i| {
-        format!(
-            "- {{op: f{i}, args: (), output: Tensor, invoke: f{}()}}",
-            (i + 1) % 10_000
-        )
-    };
+    let op =
+        |i| format!("- {{op: f{i}, args: (), output: Tensor, invoke: f{}()}}", (i + 1) % 10_000);
     assert_error(numbered(10_000, "\n", op), "in a cycle");
 }
 
 #[test]
 fn each_of_many_errors_in_one_line_has_its_column() {
-    let yaml = entry(&[&format!(
-        "optional: [{}]",
-        numbered(2_000, ", ", |i| format!("z{i:04}"))
-    )]);
+    let yaml = entry(&[&format!("optional: [{}]", numbered(2_000, ", ", |i| format!("z{i:04}")))]);
     let report = load(yaml, Mode::Complete).unwrap_err();
     assert_eq!(report.diagnostics.len(), 2_000);
     for (i, error) in report.diagnostics.iter().enumerate() {
-        assert!(
-            error
-                .to_string()
-                .contains(&format!("--> ops.yaml:6:{}\n", 14 + 7 * i)),
-            "{error}"
-        );
+        assert!(error.to_string().contains(&format!("--> ops.yaml:6:{}\n", 14 + 7 * i)), "{error}");
     }
 }

@@ -16,15 +16,9 @@ fn every_yaml_block_checks_as_the_manual_says() {
         let Some(yaml) = block.strip_prefix("yaml\n") else {
             continue;
         };
-        let expected = blocks
-            .get(at + 1)
-            .and_then(|next| next.strip_prefix("text\n"));
+        let expected = blocks.get(at + 1).and_then(|next| next.strip_prefix("text\n"));
         let report = load(yaml, Mode::Complete).map_or_else(|errors| errors, |spec| spec.warnings);
-        assert_eq!(
-            report.to_string().trim(),
-            expected.unwrap_or("").trim(),
-            "{yaml}"
-        );
+        assert_eq!(report.to_string().trim(), expected.unwrap_or("").trim(), "{yaml}");
         checked += 1;
     }
     assert_eq!(checked, MANUAL.matches("```yaml").count());

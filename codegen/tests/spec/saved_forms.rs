@@ -7,17 +7,11 @@ use crate::support::{TOUR, entry, load};
 /// The model without its places in the file.
 fn meaning(yaml: impl Into<Vec<u8>>) -> String {
     let model = format!("{:#?}", load(yaml, Mode::Complete).unwrap());
-    model
-        .lines()
-        .filter(|line| !line.contains("location: "))
-        .collect()
+    model.lines().filter(|line| !line.contains("location: ")).collect()
 }
 
 fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
-    format!("\u{feff}{text}")
-        .encode_utf16()
-        .flat_map(to_bytes)
-        .collect()
+    format!("\u{feff}{text}").encode_utf16().flat_map(to_bytes).collect()
 }
 
 #[test]
@@ -43,15 +37,9 @@ fn encodings_and_line_ends_change_nothing_not_even_places() {
 #[test]
 fn comments_and_document_markers_change_nothing() {
     for (form, yaml) in [
-        (
-            "comments",
-            format!("# ops\n{}", TOUR.replace("\n\n", " # end\n# next\n")),
-        ),
+        ("comments", format!("# ops\n{}", TOUR.replace("\n\n", " # end\n# next\n"))),
         ("markers", format!("---\n{TOUR}...\n")),
-        (
-            "a document for each op",
-            format!("{}---\n", TOUR.replace("\n\n", "\n---\n")),
-        ),
+        ("a document for each op", format!("{}---\n", TOUR.replace("\n\n", "\n---\n"))),
         ("space before colons", TOUR.replace("args:", "args :")),
     ] {
         assert_eq!(meaning(yaml), meaning(TOUR), "{form}");
@@ -91,10 +79,6 @@ fn a_list_of_names_has_three_spellings() {
 #[test]
 fn an_empty_file_has_no_ops() {
     for yaml in ["", "\n", "# nothing yet\n", "---\n", "[]", "\u{feff}"] {
-        assert_eq!(
-            load(yaml, Mode::Complete).unwrap().namespaces[0].ops,
-            [],
-            "{yaml:?}"
-        );
+        assert_eq!(load(yaml, Mode::Complete).unwrap().namespaces[0].ops, [], "{yaml:?}");
     }
 }

@@ -44,10 +44,8 @@ pub fn entry(changes: &[&str]) -> String {
 /// place and with that token underlined, and that the errors hold the given words.
 #[track_caller]
 pub fn assert_refused<'a>(cases: impl IntoIterator<Item = (String, &'a str)>) {
-    let failures: Vec<_> = cases
-        .into_iter()
-        .filter_map(|(spec, words)| failure(&spec, words))
-        .collect();
+    let failures: Vec<_> =
+        cases.into_iter().filter_map(|(spec, words)| failure(&spec, words)).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
@@ -56,20 +54,13 @@ fn failure(marked: &str, words: &str) -> Option<String> {
         return Some(format!("accepted:\n{marked}"));
     };
     let found = report.diagnostics.iter().map(|diagnostic| {
-        let (place, rendered) = (
-            diagnostic.location.as_ref().unwrap(),
-            diagnostic.to_string(),
-        );
+        let (place, rendered) = (diagnostic.location.as_ref().unwrap(), diagnostic.to_string());
         assert!(rendered.contains(&format!("--> {place}\n")), "{rendered}");
-        let underline = rendered
-            .lines()
-            .find(|line| line.ends_with('^'))
-            .unwrap_or_default();
+        let underline = rendered.lines().find(|line| line.ends_with('^')).unwrap_or_default();
         (place.line, place.column, underline.matches('^').count())
     });
-    let said = report
-        .errors()
-        .map(|it| format!("{}; {}\n", it.message, it.help.as_deref().unwrap_or("")));
+    let said =
+        report.errors().map(|it| format!("{}; {}\n", it.message, it.help.as_deref().unwrap_or("")));
     let right = found.eq(marks(marked)) && said.collect::<String>().contains(words);
     (!right).then(|| format!("wanted {words:?} in:\n{marked}\ngot:\n{report}"))
 }

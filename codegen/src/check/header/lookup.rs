@@ -45,11 +45,7 @@ impl Want {
 impl Header<'_> {
     /// What a name stands for, or `None` if it is surely not declared.
     pub fn find(&self, name: &str) -> Checked<Option<Symbol>> {
-        match self
-            .symbols
-            .get(&*rust_name(name))
-            .filter(|(declared, _)| declared.text == name)
-        {
+        match self.symbols.get(&*rust_name(name)).filter(|(declared, _)| declared.text == name) {
             Some(&(_, symbol)) => symbol.map(Some),
             None => self.all_read.map(|()| None),
         }
@@ -63,18 +59,12 @@ impl Header<'_> {
             Some(Symbol::Output(_)) => "an output",
             None => return Err(self.report.problem(self.undeclared(name, want))),
         };
-        Err(self.report.error(
-            name.span,
-            format!("`{name}` is {found}, not {}", want.noun()),
-        ))
+        Err(self.report.error(name.span, format!("`{name}` is {found}, not {}", want.noun())))
     }
 
     pub fn undeclared(&self, name: Name, want: Want) -> Problem {
         let outputs = (0..self.outputs.len()).map(|index| Symbol::Output(OutputId(index)));
-        let admitted = self
-            .arguments()
-            .chain(outputs)
-            .filter(|&symbol| want.admits(symbol));
+        let admitted = self.arguments().chain(outputs).filter(|&symbol| want.admits(symbol));
         Problem::new(name.span, format!("`{name}` is not {}", want.noun()))
             .choices(name.text, admitted.map(|symbol| self.name_of(symbol)))
     }

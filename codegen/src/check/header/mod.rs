@@ -67,10 +67,9 @@ impl<'a> Header<'a> {
     ) -> Checked<&'a [T]> {
         let items = peek(items)?;
         match items.get(limit) {
-            Some(extra) => Err(self.report.error(
-                name(extra).span,
-                format!("an op may have at most {limit} {noun}"),
-            )),
+            Some(extra) => Err(self
+                .report
+                .error(name(extra).span, format!("an op may have at most {limit} {noun}"))),
             None => Ok(items),
         }
     }
@@ -79,10 +78,7 @@ impl<'a> Header<'a> {
         let symbol = types::resolve(&arg.ty, self.report).and_then(|ty| match ty {
             Type::Tensor(ty) => self.add_input(arg, ty),
             Type::Attr(ty) => {
-                let default = arg
-                    .default
-                    .as_ref()
-                    .map(|it| self.default(arg, it, Type::Attr(ty)));
+                let default = arg.default.as_ref().map(|it| self.default(arg, it, Type::Attr(ty)));
                 let default = default.transpose()?;
                 self.attrs.push(Attr {
                     name: arg.name.text.into(),
@@ -99,25 +95,16 @@ impl<'a> Header<'a> {
     fn add_input(&mut self, arg: &Arg, ty: TensorType) -> Checked<Symbol> {
         let name = arg.name;
         if let Some(default) = &arg.default {
-            let problem = Problem::new(
-                default.span,
-                format!("tensor `{name}` cannot have a default"),
-            );
-            return Err(self
-                .report
-                .problem(problem.help("name it under `optional` instead")));
+            let problem =
+                Problem::new(default.span, format!("tensor `{name}` cannot have a default"));
+            return Err(self.report.problem(problem.help("name it under `optional` instead")));
         }
         if let Some(attr) = self.attrs.first() {
             let message = format!("tensor `{name}` must come before attribute `{}`", attr.name);
             return Err(self.report.error(name.span, message));
         }
         let name = name.text.into();
-        self.inputs.push(Input {
-            name,
-            ty,
-            flag: InputFlag::None,
-            no_need_buffer: false,
-        });
+        self.inputs.push(Input { name, ty, flag: InputFlag::None, no_need_buffer: false });
         Ok(Symbol::Input(InputId(self.inputs.len() - 1)))
     }
 
@@ -127,40 +114,27 @@ impl<'a> Header<'a> {
         if let ("Scalar", Constant::Str(text)) = (arg.ty.base.text, &constant) {
             constant = Constant::parse_number(text).unwrap_or(constant);
         }
-        constant
-            .to_value(ty.with_optional(true))
-            .map_err(|mismatch| {
-                let subject = format!("the default of `{}`", arg.name);
-                self.report.error(
-                    default.span,
-                    mismatch.describe(&subject, &types::spelling(&arg.ty)),
-                )
-            })
+        constant.to_value(ty.with_optional(true)).map_err(|mismatch| {
+            let subject = format!("the default of `{}`", arg.name);
+            self.report.error(default.span, mismatch.describe(&subject, &types::spelling(&arg.ty)))
+        })
     }
 
     fn declare_output(&mut self, output: &syntax::Output<'a>) -> Checked<()> {
         self.outputs.push(Output {
             name: output.name.text.into(),
-            ty: TensorType {
-                list: output.list,
-                optional: false,
-            },
+            ty: TensorType { list: output.list, optional: false },
             intermediate: false,
             length: None,
             inplace_of: None,
             view_of: None,
         });
-        self.bind(
-            output.name,
-            Ok(Symbol::Output(OutputId(self.outputs.len() - 1))),
-        )
+        self.bind(output.name, Ok(Symbol::Output(OutputId(self.outputs.len() - 1))))
     }
 
     fn bind(&mut self, name: Name<'a>, mut symbol: Checked<Symbol>) -> Checked<()> {
         if matches!(name.text, "true" | "false") {
-            symbol = Err(self
-                .report
-                .error(name.span, format!("`{name}` is a value, not a name")));
+            symbol = Err(self.report.error(name.span, format!("`{name}` is a value, not a name")));
         } else if let Some((first, _)) = self.symbols.get(&rust_name(name.text)) {
             let message = match first.text == name.text {
                 true => format!("`{name}` is declared twice"),
@@ -187,10 +161,7 @@ impl<'a> Header<'a> {
     }
 
     pub fn has_in_place(&self) -> bool {
-        self.entry
-            .inplace
-            .as_ref()
-            .is_ok_and(|pairs| !pairs.is_empty())
+        self.entry.inplace.as_ref().is_ok_and(|pairs| !pairs.is_empty())
     }
 
     pub fn visible_outputs(&self) -> impl Iterator<Item = &Output> {

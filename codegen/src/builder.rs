@@ -1,0 +1,133 @@
+//! What a `build.rs` calls.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io, process};
+
+use crate::{Mode, Report, Source, check, emit, syntax};
+
+/// Generates the ops of one spec file, for `opwright::include_ops!()`. Call it from `build.rs`.
+///
+/// A mistake in the spec is printed, and fails the build. [`Builder`] has more options.
+pub fn build(file: impl AsRef<Path>) {
+    Builder::new().file(file).build();
+}
+
+/// Generates ops from several files, with submodules, or as an interface.
+///
+/// ```no_run
+/// opwright_codegen::Builder::new()
+///     .files(["ops.yaml", "backward.yaml"])
+///     .module("sparse", ["sparse_ops.yaml"])
+///     .interface()
+///     .build();
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    name: Option<String>,
+    files: Vec<(PathBuf, Option<String>)>,
+    mode: Mode,
+}
+
+/// The result of [`Builder::generate`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Generated {
+    /// The formatted contents of `pub mod ops`.
+    pub code: String,
+    /// What deserves a look in the spec.
+    pub warnings: Report,
+}
+
+impl Builder {
+    /// A complete spec with no files yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a file to the root namespace. A relative path starts at the package's folder.
+    pub fn file(self, path: impl AsRef<Path>) -> Self {
+        self.files([path])
+    }
+
+    /// Adds several files to the root namespace.
+    pub fn files(self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        self.add(None, paths)
+    }
+
+    /// Adds files to the submodule `ops::NAME`, which is a namespace of its own.
+    pub fn module(self, name: &str, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        self.add(Some(name), paths)
+    }
+
+    /// Makes the spec an interface. It only declares ops, and any crate may supply as many of their
+    /// kernels, shape rules and functions as it likes. Calling an op that lacks one is an error.
+    pub fn interface(self) -> Self {
+        Self { mode: Mode::Interface, ..self }
+    }
+
+    /// Names a second spec of the package, for `opwright::include_ops!("NAME")`.
+    pub fn name(self, name: &str) -> Self {
+        Self { name: Some(name.to_owned()), ..self }
+    }
+
+    /// Checks the spec and gives its code, with no effect on a build.
+    pub fn generate(&self) -> Result<Generated, Report> {
+        if let Some(fault) = syntax::name_fault(self.spec_name()) {
+            return Err(Report::error(format!("cannot name a spec: {fault}")));
+        }
+        let source = |(path, module): &(PathBuf, Option<String>)| match module {
+            Some(module) => Source::file(path).in_module(module),
+            None => Source::file(path),
+        };
+        let spec = check(&self.files.iter().map(source).collect::<Vec<_>>(), self.mode)?;
+        Ok(Generated { code: emit::spec(&spec, self.spec_name()), warnings: spec.warnings })
+    }
+
+    /// Writes the code where `include_ops!` finds it, and has Cargo watch the files.
+    ///
+    /// A mistake in the spec is printed, and fails the build.
+    pub fn build(&self) {
+        if let Err(report) = self.try_build() {
+            eprint!("{report}");
+            process::exit(1);
+        }
+    }
+
+    fn try_build(&self) -> Result<(), Report> {
+        for (path, _) in &self.files {
+            println!("cargo::rerun-if-changed={}", path.display());
+        }
+        let Generated { code, warnings } = self.generate()?;
+        for line in warnings.to_string().lines().filter(|line| !line.is_empty()) {
+            println!("cargo::warning={}", line.strip_prefix("warning: ").unwrap_or(line));
+        }
+
+        let not_a_build_script =
+            || Report::error("OUT_DIR is not set: call this from build.rs".to_owned());
+        let folder =
+            Path::new(&env::var_os("OUT_DIR").ok_or_else(not_a_build_script)?).join("opwright");
+        let file = folder.join(self.spec_name()).with_extension("rs");
+        write_if_changed(&folder, &file, &code)
+            .map_err(|error| Report::error(format!("cannot write `{}`: {error}", file.display())))
+    }
+
+    fn add(mut self, module: Option<&str>, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        self.files.extend(
+            paths.into_iter().map(|path| (path.as_ref().to_owned(), module.map(str::to_owned))),
+        );
+        self
+    }
+
+    fn spec_name(&self) -> &str {
+        self.name.as_deref().unwrap_or("ops")
+    }
+}
+
+fn write_if_changed(folder: &Path, file: &Path, code: &str) -> io::Result<()> {
+    if fs::read(file).is_ok_and(|old| old == code.as_bytes()) {
+        return Ok(());
+    }
+    fs::create_dir_all(folder)?;
+    fs::write(file, code)
+}

@@ -1,0 +1,176 @@
+//! The statements of a typed function.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+
+use super::expr;
+use super::names::{ident, setter};
+use super::types::{self, index, one_or_tuple};
+use crate::model::{Body, Expr, ExprKind, FunctionId, Input, InputFlag, Namespace, Op, OpId, Type};
+
+/// One of an op's typed functions.
+#[derive(Clone, Copy)]
+pub(super) struct Function<'a> {
+    pub(super) namespace: &'a Namespace,
+    pub(super) op: &'a Op,
+    pub(super) in_place: bool,
+    /// Whether it is a method of `With`, in the op's own module.
+    pub(super) is_method: bool,
+}
+
+impl Function<'_> {
+    pub(super) fn body(self) -> TokenStream {
+        let required = self.op.attrs.iter().filter(|attr| attr.default.is_none());
+        let conversions = required.filter(|attr| types::converts(attr.ty)).map(|attr| {
+            let name = ident(&attr.name);
+            quote!(let #name = #name.into();)
+        });
+        let rest = match &self.op.body {
+            Body::Kernel(_) => self.run_kernel(),
+            Body::Invoke { op, args } => self.invoke(*op, args),
+            Body::Function { function, args } => self.call_function(*function, args),
+        };
+        quote!(#(#conversions)* #rest)
+    }
+
+    /// The path of the namespace, from inside the function.
+    fn ops(self) -> TokenStream {
+        if self.is_method { quote!(super) } else { quote!(self) }
+    }
+
+    fn run_kernel(self) -> TokenStream {
+        let op = self.op;
+        let lengths: Vec<_> = (op.outputs.iter().enumerate())
+            .filter_map(|(position, output)| {
+                let (position, length) = (index(position), expr::emit(op, output.length.as_ref()?));
+                Some(quote!((#position, #length)))
+            })
+            .collect();
+        let (declare_lengths, pass_lengths) = (!lengths.is_empty())
+            .then(|| (quote!(let __lengths = [#(#lengths),*];), quote!(.lengths(&__lengths))))
+            .unzip();
+
+        let preparations = op.inputs.iter().map(preparation);
+        let (name, inputs, attrs) = (
+            ident(&op.name),
+            op.inputs.iter().map(|input| ident(&input.name)),
+            op.attrs.iter().map(expr::attr),
+        );
+        let descriptor = if self.is_method { quote!(OP) } else { quote!(#name::OP) };
+        let in_place = self.in_place.then(|| quote!(.in_place()));
+        let call = quote!(#descriptor.call(inputs![#(#inputs),*], attrs![#(#attrs),*]) #pass_lengths #in_place);
+
+        let run = match &op.outputs[..] {
+            [output] if !output.ty.list && !output.ty.optional => quote!(#call.run_single()),
+            _ => take(&quote!(#call.run()?), op.visible_outputs().map(|(id, _)| id.index())),
+        };
+        quote!(#declare_lengths #(#preparations)* #run)
+    }
+
+    fn invoke(self, target: OpId, args: &[Expr]) -> TokenStream {
+        let (op, target, ops) = (self.op, &self.namespace[target], self.ops());
+        let mut args = args.iter().map(|arg| expr::emit(op, arg));
+        let mut arguments: Vec<_> = args.by_ref().take(target.inputs.len()).collect();
+        let mut setters = Vec::new();
+        for (attr, value) in target.attrs.iter().zip(args) {
+            let setter = setter(&attr.name);
+            if attr.default.is_some() {
+                setters.push(quote!(.#setter(#value)))
+            } else {
+                arguments.push(value)
+            }
+        }
+
+        let (name, function) = (&op.name, ident(&target.name));
+        let function = if setters.is_empty() {
+            quote!(#ops::#function)
+        } else {
+            quote!(#ops::#function::with() #(#setters)* .call)
+        };
+        let made_optional = op
+            .visible_outputs()
+            .zip(target.visible_outputs())
+            .map(|((_, ours), (_, theirs))| ours.ty != theirs.ty);
+        self.finish(
+            &quote!(#function(#(#arguments),*).map_err(|error| error.in_op(#name))),
+            &made_optional.collect::<Vec<_>>(),
+        )
+    }
+
+    fn call_function(self, function: FunctionId, args: &[Expr]) -> TokenStream {
+        let (op, ops, function) = (self.op, self.ops(), ident(&self.namespace[function].name));
+        let (tensors, attrs): (Vec<_>, Vec<_>) =
+            args.iter().partition(|arg| matches!(arg.ty, Type::Tensor(_)));
+        let tensors = tensors.into_iter().map(|tensor| match tensor.kind {
+            ExprKind::Const(_) => quote!(Group::Absent),
+            _ => {
+                let tensor = expr::emit(op, tensor);
+                quote!(#tensor.into_tensors())
+            }
+        });
+        let attrs = attrs.into_iter().map(|attr| match (&attr.kind, attr.ty) {
+            // `None` and `&[]` do not show their types.
+            (ExprKind::Const(_), Type::Attr(ty)) => {
+                let (value, ty) = (expr::emit(op, attr), types::attr(ty, &quote!()));
+                quote!(#value as #ty)
+            }
+            _ => expr::emit(op, attr),
+        });
+
+        let (name, count) = (&op.name, op.visible_outputs().count());
+        let results = take(
+            &quote!(#ops::__functions::#function.call(#name, &[#(#tensors),*], attrs![#(#attrs),*])?),
+            0..count,
+        );
+        if !self.in_place {
+            return results;
+        }
+        let ty = super::op::result_type(op);
+        let finish = self.finish(&quote!(__results), &vec![false; count]);
+        quote!(let __results: #ty = { #results }; #finish)
+    }
+
+    /// Returns what `results` gives: with `Some` where `made_optional`, and written back in place.
+    fn finish(self, results: &TokenStream, made_optional: &[bool]) -> TokenStream {
+        if !self.in_place && !made_optional.contains(&true) {
+            return results.clone();
+        }
+        let names: Vec<_> =
+            (0..made_optional.len()).map(|position| format_ident!("__result_{position}")).collect();
+        let write_backs =
+            self.op.visible_outputs().zip(&names).filter_map(|((_, output), result)| {
+                let input = &self.op[output.inplace_of?].name;
+                let tensors = ident(input);
+                Some(quote!(.add(#input, #tensors, &mut #result)?))
+            });
+        let name = &self.op.name;
+        let write_back =
+            self.in_place.then(|| quote!(WriteBack::new(#name) #(#write_backs)* .finish()?;));
+
+        let pattern = one_or_tuple(&names.iter().map(|name| quote!(mut #name)).collect::<Vec<_>>());
+        let values = names
+            .iter()
+            .zip(made_optional)
+            .map(|(name, &optional)| if optional { quote!(Some(#name)) } else { quote!(#name) });
+        let values = one_or_tuple(&values.collect::<Vec<_>>());
+        quote!(let #pattern = #results?; #write_back Ok(#values))
+    }
+}
+
+fn preparation(input: &Input) -> TokenStream {
+    let name = ident(&input.name);
+    let flag = match input.flag {
+        InputFlag::None => quote!(Default),
+        InputFlag::SkipTransform => quote!(SkipTransform),
+        InputFlag::SupportTransDtype => quote!(SupportTransDtype),
+    };
+    quote!(let #name = Input::prepare(#name, Flag::#flag);)
+}
+
+/// Returns the outputs at `positions` of `outputs`, which is of type `Outputs`.
+fn take(outputs: &TokenStream, positions: impl Iterator<Item = usize>) -> TokenStream {
+    match &positions.map(index).collect::<Vec<_>>()[..] {
+        [one] => quote!(#outputs.take(#one)),
+        several => quote!(let mut outputs = #outputs; Ok((#(outputs.take(#several)?),*))),
+    }
+}

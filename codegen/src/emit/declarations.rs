@@ -1,0 +1,66 @@
+//! The modules that declare a namespace's kernels, shape rules and functions to the macros.
+//!
+//! Each signature is one line of text, which `declaration.rs` in `opwright-macros` reads.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+
+use super::names::ident;
+use super::types;
+use crate::model::{AttrType, Element, Mode, Namespace, Signature, Type};
+
+pub(super) fn modules(namespace: &Namespace, id: &str, mode: Mode) -> [TokenStream; 3] {
+    let mode = match mode {
+        Mode::Complete => quote!(complete),
+        Mode::Interface => quote!(interface),
+    };
+    let module = |name: &str, signatures: &[Signature]| {
+        let module = format_ident!("{name}");
+        let names = signatures.iter().map(|signature| ident(&signature.name));
+        let lines =
+            signatures.iter().map(|signature| line(namespace, signature, name == "__kernels"));
+        quote! {
+            #[::opwright::__private::declare(#id, #mode)]
+            pub mod #module {
+                #(#[signature = #lines] struct #names;)*
+            }
+        }
+    };
+    [
+        module("__kernels", &namespace.kernels),
+        module("__rules", &namespace.rules),
+        module("__functions", &namespace.functions),
+    ]
+}
+
+fn line(namespace: &Namespace, signature: &Signature, is_kernel: bool) -> String {
+    let params = signature
+        .params
+        .iter()
+        .map(|param| format!("{}: {}", ident(&param.name), spelling(param.ty)));
+    let outputs = signature.outputs.iter().enumerate().map(|(position, output)| {
+        let mut declared = signature.ops.iter().map(|&op| &namespace[op].outputs[position]);
+        let reuse = match is_kernel {
+            true if output.view => "view ",
+            true if declared.all(|output| output.inplace_of.or(output.view_of).is_some()) => {
+                "inplace "
+            }
+            _ => "",
+        };
+        format!("{reuse}{}: {}", ident(&output.name), spelling(Type::Tensor(output.ty)))
+    });
+    let (params, outputs) =
+        (params.collect::<Vec<_>>().join(", "), outputs.collect::<Vec<_>>().join(", "));
+    let names = if signature.names_agree { "" } else { "any_names " };
+    format!("{names}({params}) -> ({outputs}) @ {}", signature.location)
+}
+
+fn spelling(ty: Type) -> String {
+    let tokens = match ty {
+        Type::Tensor(tensor) => types::output(tensor),
+        // The erased call holds each string apart, so there is no slice to lend.
+        Type::Attr(AttrType::List(Element::Str)) => quote!(Vec<&str>),
+        Type::Attr(attr) => types::attr(attr, &quote!()),
+    };
+    tokens.to_string().replace(' ', "")
+}

@@ -1,0 +1,131 @@
+//! An op's static descriptor. A key that has its default value is left out.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+
+use super::names::ident;
+use super::types::{self, index};
+use crate::model::{
+    DTypeSelector, Expr, ExprKind, InputId, KernelCall, KernelEntry, Kind, Namespace, Op, Output,
+    PlaceSelector, Rule, Value,
+};
+
+pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenStream {
+    let name = &op.name;
+    let inputs = op.inputs.iter().map(|input| ident(&input.name));
+    let outputs = op.outputs.iter().map(|output| ident(&output.name));
+
+    let rule = match call.rule {
+        Rule::Unchanged => quote!(Rule::Unchanged),
+        Rule::Broadcast => quote!(Rule::Broadcast),
+        Rule::Custom(id) => {
+            let rule = ident(&namespace[id].name);
+            quote!(Rule::Custom(&super::__rules::#rule))
+        }
+    };
+    let reads_attrs = matches!(call.rule, Rule::Custom(_));
+    let rule_params =
+        params(op, &call.rule_args, reads_attrs).map(|params| quote!(.infer_meta_param(#params)));
+    let kernel = call.entries.iter().find(|entry| is_dense(entry)).map(|entry| {
+        let name = ident(&namespace[entry.kernel].name);
+        let params = params(op, &entry.args, true).map(|params| quote!(.kernel_param(#params)));
+        quote!(.kernel(&super::__kernels::#name) #params)
+    });
+    let data_type = list(&quote!(data_type), call.data_type.iter().map(dtype_selector));
+    let backend = list(&quote!(backend), call.backend.iter().map(place_selector));
+    let inplace = list(&quote!(inplace), pairs(op, |output| output.inplace_of));
+    let view = list(&quote!(view), pairs(op, |output| output.view_of));
+
+    quote! {
+        /// What the spec says, as the runtime reads it.
+        pub static OP: Op = Op::new(#name, names![#(#inputs),*], names![#(#outputs),*])
+            .infer_meta(#rule) #rule_params #kernel #data_type #backend #inplace #view;
+    }
+}
+
+fn is_dense(entry: &KernelEntry) -> bool {
+    entry
+        .kinds
+        .iter()
+        .flat_map(|kinds| kinds.inputs.iter().chain(&kinds.outputs))
+        .all(|&kind| kind == Kind::Dense)
+}
+
+fn list(key: &TokenStream, items: impl Iterator<Item = TokenStream>) -> Option<TokenStream> {
+    let items: Vec<_> = items.collect();
+    (!items.is_empty()).then(|| quote!(.#key(&[#(#items),*])))
+}
+
+fn pairs(op: &Op, source: fn(&Output) -> Option<InputId>) -> impl Iterator<Item = TokenStream> {
+    op.outputs.iter().enumerate().filter_map(move |(position, output)| {
+        let (input, output) = (index(source(output)?.index()), index(position));
+        Some(quote!((#input, #output)))
+    })
+}
+
+/// `None` if they are all of the op's arguments, in order.
+fn params(op: &Op, args: &[Expr], reads_attrs: bool) -> Option<TokenStream> {
+    let kinds: Vec<_> = args
+        .iter()
+        .map(|arg| if let ExprKind::Present(inner) = &arg.kind { &inner.kind } else { &arg.kind })
+        .collect();
+    let positions = kinds.iter().map(|kind| match kind {
+        ExprKind::Input(id) => Some(id.index()),
+        ExprKind::Attr(id) => Some(op.inputs.len() + id.index()),
+        _ => None,
+    });
+    if positions.eq((0..op.inputs.len() + if reads_attrs { op.attrs.len() } else { 0 }).map(Some)) {
+        return None;
+    }
+    let params = kinds.iter().zip(args).map(|(kind, arg)| match kind {
+        ExprKind::Input(id) => tagged(&quote!(Input), id.index()),
+        ExprKind::Attr(id) => tagged(&quote!(Attr), id.index()),
+        ExprKind::Const(value) => literal(value, arg),
+        _ => unreachable!("`param` holds arguments and literals"),
+    });
+    Some(quote!(params![#(#params),*]))
+}
+
+fn tagged(variant: &TokenStream, position: usize) -> TokenStream {
+    let position = index(position);
+    quote!(#variant(#position))
+}
+
+/// Built from variants alone, so that it can stand in a static.
+fn literal(value: &Value, arg: &Expr) -> TokenStream {
+    let constant = types::constant(value, false);
+    let attr = match value {
+        Value::Bool(_) => quote!(Attr::Bool(#constant)),
+        Value::I32(_) => quote!(Attr::I32(#constant)),
+        Value::I64(_) => quote!(Attr::I64(#constant)),
+        Value::F32(_) => quote!(Attr::F32(#constant)),
+        Value::F64(_) => quote!(Attr::F64(#constant)),
+        Value::Scalar(_) => quote!(Attr::Scalar(#constant)),
+        Value::Str(_) => quote!(Attr::Str(Cow::Borrowed(#constant))),
+        _ => unreachable!("a literal under `param` is a bool, a number or text, not {}", arg.ty),
+    };
+    quote!(Literal(&#attr))
+}
+
+fn dtype_selector(selector: &DTypeSelector) -> TokenStream {
+    match selector {
+        DTypeSelector::Input(id) => tagged(&quote!(DTypeSelector::Input), id.index()),
+        DTypeSelector::Attr(id) => tagged(&quote!(DTypeSelector::Attr), id.index()),
+        DTypeSelector::Complex(id) => tagged(&quote!(DTypeSelector::Complex), id.index()),
+        DTypeSelector::Float(ids) => {
+            let positions = ids.iter().map(|id| index(id.index()));
+            quote!(DTypeSelector::Float(&[#(#positions),*]))
+        }
+        DTypeSelector::Fixed(dtype) => {
+            let dtype = types::variant("DType", dtype);
+            quote!(DTypeSelector::Fixed(#dtype))
+        }
+    }
+}
+
+fn place_selector(selector: &PlaceSelector) -> TokenStream {
+    match selector {
+        PlaceSelector::Input(id) => tagged(&quote!(PlaceSelector::Input), id.index()),
+        PlaceSelector::Attr(id) => tagged(&quote!(PlaceSelector::Attr), id.index()),
+    }
+}

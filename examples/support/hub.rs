@@ -1,0 +1,60 @@
+//! Files from the Hugging Face hub, downloaded once into a cache.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs, io};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use tempfile::NamedTempFile;
+use ureq::tls::{RootCerts, TlsConfig};
+
+/// The path of `file` of the model `repository`, which is downloaded if the cache lacks it.
+///
+/// The cache is `OPWRIGHT_MODELS`, or else `opwright` in the user's cache folder. `HF_ENDPOINT`
+/// names another hub.
+pub fn fetch(repository: &str, file: &str) -> Result<PathBuf> {
+    let folder = cache()?.join(repository);
+    let path = folder.join(file);
+    if !path.exists() {
+        let endpoint =
+            env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".to_owned());
+        let url = format!("{}/{repository}/resolve/main/{file}", endpoint.trim_end_matches('/'));
+        download(&url, &folder, &path)
+            .with_context(|| format!("cannot download {url} to {}", folder.display()))?;
+    }
+    Ok(path)
+}
+
+fn cache() -> Result<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let user_cache =
+        || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+    variable("OPWRIGHT_MODELS")
+        .or_else(|| Some(user_cache()?.join("opwright")))
+        .context("there is no home folder to keep models in: set OPWRIGHT_MODELS")
+}
+
+/// The file gets its name only when it is whole.
+fn download(url: &str, folder: &Path, path: &Path) -> Result<()> {
+    let config = ureq::config::Config::builder()
+        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .timeout_connect(Some(Duration::from_secs(30)))
+        .timeout_recv_response(Some(Duration::from_secs(300)))
+        .timeout_recv_body(Some(Duration::from_secs(3600)));
+    let body = config.build().new_agent().get(url).call()?.into_body();
+
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?;
+    let bar = body
+        .content_length()
+        .map_or_else(ProgressBar::no_length, ProgressBar::new)
+        .with_style(style);
+    bar.set_message(path.file_name().unwrap_or_default().display().to_string());
+
+    fs::create_dir_all(folder)?;
+    let mut partial = NamedTempFile::new_in(folder)?;
+    io::copy(&mut bar.wrap_read(body.into_reader()), &mut partial)?;
+    bar.finish_and_clear();
+    partial.persist(path)?;
+    Ok(())
+}

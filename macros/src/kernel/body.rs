@@ -1,0 +1,189 @@
+//! Rewrites the body of an element-wise kernel so that it holds for any `T`.
+//!
+//! `T` may be a number that has no value yet, such as an expression being printed. So literals,
+//! comparisons and `if` become trait calls, and whatever depends on running in order is refused.
+
+use proc_macro2::Span;
+use quote::{ToTokens, quote_spanned};
+use syn::spanned::Spanned;
+use syn::visit_mut::{self, VisitMut};
+use syn::{
+    BinOp, Expr, ExprBinary, ExprIf, ExprLit, Ident, ItemFn, Lit, LitFloat, PatIdent, Stmt, UnOp,
+    parse_quote,
+};
+
+const HELP: &str = "help: the body of an element-wise kernel has `let`, expressions, calls and `if`/`else`; \
+                    for more, write a general kernel";
+
+pub(super) fn rewrite(function: &mut ItemFn, element: &Ident) -> syn::Result<()> {
+    let mut rewriter = Rewriter { element, errors: Vec::new() };
+    rewriter.visit_signature_mut(&mut function.sig);
+    rewriter.visit_block_mut(&mut function.block);
+
+    function.attrs.push(parse_quote!(#[allow(unused_parens, unused_braces)]));
+    if !function.attrs.iter().any(|attribute| attribute.path().is_ident("inline")) {
+        function.attrs.push(parse_quote!(#[inline(always)]));
+    }
+    let Some(error) = rewriter.errors.into_iter().reduce(|mut all, error| {
+        all.combine(error);
+        all
+    }) else {
+        return Ok(());
+    };
+    // What is left of the body would only give errors that follow from these.
+    function.attrs.push(parse_quote!(#[allow(unused)]));
+    function.block = parse_quote!({ ::core::unreachable!() });
+    Err(error)
+}
+
+struct Rewriter<'a> {
+    element: &'a Ident,
+    errors: Vec<syn::Error>,
+}
+
+impl Rewriter<'_> {
+    fn refuse(&mut self, tokens: impl ToTokens, what: &str) {
+        self.errors.push(syn::Error::new_spanned(
+            tokens,
+            format!("{what} is not supported in an element-wise kernel\n{HELP}"),
+        ));
+    }
+
+    fn literal(&self, literal: &Lit) -> Option<Expr> {
+        let digits = match literal {
+            Lit::Float(float) => float.base10_digits(),
+            Lit::Int(int) if int.suffix().starts_with('f') => int.base10_digits(),
+            _ => return None,
+        };
+        let (element, value) =
+            (self.element, LitFloat::new(&format!("{digits}f64"), literal.span()));
+        Some(verbatim(
+            quote_spanned!(literal.span()=> <#element as ::opwright::math::Number>::constant(#value)),
+        ))
+    }
+
+    fn binary(&self, ExprBinary { left, op, right, .. }: &ExprBinary) -> Option<Expr> {
+        let (element, span) = (self.element, op.span());
+        let function = match op {
+            BinOp::Lt(_) => quote_spanned!(span=> ::opwright::math::Order::less),
+            BinOp::Le(_) => quote_spanned!(span=> ::opwright::math::Order::less_equal),
+            BinOp::Gt(_) => quote_spanned!(span=> ::opwright::math::Order::greater),
+            BinOp::Ge(_) => quote_spanned!(span=> ::opwright::math::Order::greater_equal),
+            BinOp::Eq(_) => quote_spanned!(span=> ::opwright::math::Equality::equals),
+            BinOp::Ne(_) => quote_spanned!(span=> ::opwright::math::Equality::differs),
+            BinOp::And(_) => quote_spanned!(span=> ::opwright::math::both::<#element>),
+            BinOp::Or(_) => quote_spanned!(span=> ::opwright::math::either::<#element>),
+            _ => return None,
+        };
+        Some(verbatim(quote_spanned!(span=> #function(#left, #right))))
+    }
+}
+
+fn choice(ExprIf { if_token, cond, then_branch, else_branch, .. }: &ExprIf) -> Option<Expr> {
+    let otherwise = &else_branch.as_ref()?.1;
+    let span = Span::call_site().located_at(if_token.span);
+    Some(verbatim(quote_spanned! {span=>
+        ::opwright::math::Select::select(#cond, #[inline(always)] || #then_branch, #[inline(always)] || #otherwise)
+    }))
+}
+
+/// Each replacement is a call, so it needs no parentheses wherever it stands.
+fn verbatim(call: proc_macro2::TokenStream) -> Expr {
+    Expr::Verbatim(call)
+}
+
+/// What to call `expr` in an error, if it is refused.
+fn refusal(expr: &Expr) -> Option<&'static str> {
+    Some(match expr {
+        Expr::Binary(binary) if is_assignment(&binary.op) => "assignment",
+        Expr::If(choice) if choice.else_branch.is_none() => "`if` without `else`",
+        Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => "a reference",
+        Expr::Binary(_)
+        | Expr::Block(_)
+        | Expr::Call(_)
+        | Expr::Cast(_)
+        | Expr::Field(_)
+        | Expr::Group(_) => return None,
+        Expr::If(_) | Expr::Lit(_) | Expr::MethodCall(_) | Expr::Paren(_) | Expr::Path(_) => {
+            return None;
+        }
+        Expr::Tuple(_) | Expr::Unary(_) => return None,
+        Expr::Assign(_) => "assignment",
+        Expr::Return(_) => "`return`",
+        Expr::ForLoop(_) | Expr::While(_) | Expr::Loop(_) => "a loop",
+        Expr::Match(_) | Expr::Let(_) => "pattern matching",
+        Expr::Closure(_) => "a closure",
+        Expr::Macro(_) => "a macro",
+        Expr::Reference(_) => "a reference",
+        Expr::Array(_) | Expr::Repeat(_) | Expr::Index(_) => "an array",
+        _ => "this expression",
+    })
+}
+
+fn is_assignment(op: &BinOp) -> bool {
+    use BinOp::*;
+    matches!(
+        op,
+        AddAssign(_)
+            | SubAssign(_)
+            | MulAssign(_)
+            | DivAssign(_)
+            | RemAssign(_)
+            | BitXorAssign(_)
+            | BitAndAssign(_)
+            | BitOrAssign(_)
+            | ShlAssign(_)
+            | ShrAssign(_)
+    )
+}
+
+/// The argument of `T::constant(...)` is ordinary Rust.
+fn is_constant(expr: &Expr) -> bool {
+    let Expr::Call(call) = expr else { return false };
+    matches!(&*call.func, Expr::Path(path) if path.path.segments.len() > 1
+        && path.path.segments.last().is_some_and(|last| last.ident == "constant"))
+}
+
+impl VisitMut for Rewriter<'_> {
+    fn visit_expr_mut(&mut self, expr: &mut Expr) {
+        if let Some(what) = refusal(expr) {
+            return self.refuse(expr, what);
+        }
+        if is_constant(expr) {
+            return;
+        }
+        visit_mut::visit_expr_mut(self, expr);
+        let replacement = match &*expr {
+            Expr::Lit(ExprLit { lit, .. }) => self.literal(lit),
+            Expr::Binary(binary) => self.binary(binary),
+            Expr::If(expr) => choice(expr),
+            _ => None,
+        };
+        if let Some(replacement) = replacement {
+            *expr = replacement;
+        }
+    }
+
+    fn visit_stmt_mut(&mut self, statement: &mut Stmt) {
+        match statement {
+            Stmt::Local(local) if local.init.as_ref().is_none_or(|init| init.diverge.is_some()) => {
+                self.refuse(local, "`let` without a plain value");
+            }
+            Stmt::Expr(expr, Some(_)) if refusal(expr).is_none() => {
+                self.refuse(expr, "a value that is thrown away")
+            }
+            Stmt::Macro(invocation) => self.refuse(invocation, "a macro"),
+            // A constant or a `use` is ordinary Rust.
+            Stmt::Item(_) => {}
+            Stmt::Local(_) | Stmt::Expr(..) => visit_mut::visit_stmt_mut(self, statement),
+        }
+    }
+
+    fn visit_pat_ident_mut(&mut self, pattern: &mut PatIdent) {
+        if let Some(token) = pattern.mutability.take() {
+            self.refuse(token, "`mut`");
+        }
+    }
+
+    fn visit_attribute_mut(&mut self, _: &mut syn::Attribute) {}
+}

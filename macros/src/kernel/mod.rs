@@ -1,0 +1,203 @@
+//! `#[kernel]`: what its general and element-wise forms share.
+
+mod body;
+mod elementwise;
+mod general;
+mod options;
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote, quote_spanned};
+use syn::{GenericParam, Ident, ItemFn, Path, Signature, TypeParam};
+
+use crate::declaration::Declaration;
+use crate::handoff::{Registered, Target, origin};
+use options::{DTYPES, DType, Options};
+
+/// What a form makes of a function.
+struct Erased {
+    /// Defines `__run`, generic as the function is.
+    run: TokenStream,
+    /// Expressions of type `Need`, for each input and each output.
+    inputs: Vec<TokenStream>,
+    outputs: Vec<TokenStream>,
+    /// The variant of `Layout` that it works in, if it does not take any strides.
+    layout: Option<&'static str>,
+}
+
+/// The first stage: checks what needs no declaration, and rewrites an element-wise body.
+pub(crate) fn prepare(
+    options: TokenStream,
+    implements: &mut Option<Path>,
+    function: &mut ItemFn,
+) -> syn::Result<()> {
+    let options = Options::parse(options, implements)?;
+    // The op decides how many parameters there are.
+    function.attrs.push(syn::parse_quote!(#[allow(clippy::too_many_arguments)]));
+    let element = type_parameter(&function.sig)?.map(|parameter| parameter.ident.clone());
+    let refuse = |message| Err(syn::Error::new_spanned(&function.sig.ident, message));
+    match element {
+        Some(element) if options.elementwise => {
+            // Also after an error, so that the body's literals give no errors of their own.
+            let rewritten = body::rewrite(function, &element);
+            rewritten.and_then(|()| require_dtypes(&options, &function.sig))
+        }
+        None if options.elementwise => {
+            refuse("an element-wise kernel is generic, as in `fn name<T: Float>(x: T) -> T`")
+        }
+        Some(_) => require_dtypes(&options, &function.sig),
+        None => Ok(()),
+    }
+}
+
+fn require_dtypes(options: &Options, signature: &Signature) -> syn::Result<()> {
+    if options.dtypes.is_empty() {
+        let message =
+            "say what the type parameter stands for, as in `#[kernel(dtypes = [f32, f64])]`";
+        return Err(syn::Error::new_spanned(&signature.generics, message));
+    }
+    Ok(())
+}
+
+fn type_parameter(signature: &Signature) -> syn::Result<Option<&TypeParam>> {
+    let mut parameters = signature
+        .generics
+        .params
+        .iter()
+        .filter(|parameter| !matches!(parameter, GenericParam::Lifetime(_)));
+    match (parameters.next(), parameters.next()) {
+        (None, _) => Ok(None),
+        (Some(GenericParam::Type(parameter)), None) => Ok(Some(parameter)),
+        (Some(first), second) => Err(syn::Error::new_spanned(
+            second.unwrap_or(first),
+            "a kernel is generic over at most one type: its element",
+        )),
+    }
+}
+
+/// The second stage.
+pub(crate) fn register(
+    declaration: &Declaration,
+    target: &Target,
+    options: TokenStream,
+    signature: &Signature,
+) -> syn::Result<Registered> {
+    let options = Options::parse(options, &mut None)?;
+    let parameter = type_parameter(signature)?;
+    let Erased { run, inputs, outputs, layout } = match parameter {
+        Some(parameter) if options.elementwise => {
+            elementwise::erase(declaration, signature, parameter)?
+        }
+        _ => general::erase(declaration, signature, parameter)?,
+    };
+
+    let (place, tier, origin) = (options.place(), options.tier_variant(), origin(&signature.ident));
+    let layout_value = optional(
+        layout
+            .map(|variant| format_ident!("{variant}"))
+            .map(|variant| quote!(::opwright::Layout::#variant)),
+    );
+    // The needs depend on the element that is stored, and an element-wise body on the one computed in.
+    let generics = match parameter {
+        Some(TypeParam { ident, .. }) if options.elementwise => {
+            quote!(<#ident: ::opwright::Element>)
+        }
+        Some(parameter) => quote!(<#parameter>),
+        None => quote!(),
+    };
+    let bounds = signature.generics.where_clause.as_ref().filter(|_| !options.elementwise);
+
+    let dtypes: Vec<_> = if options.dtypes.is_empty() {
+        vec![None]
+    } else {
+        options.dtypes.iter().map(Some).collect()
+    };
+    let kernels =
+        dtypes.iter().map(|&dtype| instance(dtype, parameter.is_some(), options.elementwise));
+    let items = quote! {
+        #run
+
+        const fn __kernel #generics(
+            dtype: ::core::option::Option<::opwright::DType>,
+            body: ::opwright::kernel::erased::Body,
+        ) -> ::opwright::kernel::erased::Kernel #bounds {
+            ::opwright::kernel::erased::Kernel {
+                place: #place,
+                dtype,
+                tier: ::opwright::kernel::Tier::#tier,
+                layout: #layout_value,
+                inputs: const { &[#(#inputs),*] },
+                outputs: const { &[#(#outputs),*] },
+                body,
+                origin: #origin,
+            }
+        }
+
+        const __KERNELS: &[::opwright::kernel::erased::Kernel] = &[#(#kernels),*];
+    };
+
+    let path = target.path();
+    let claims = dtypes.iter().map(|dtype| {
+        let mut claim = claim(&options.tier(), layout, dtype.map(|dtype| dtype.name), &place);
+        claim.set_span(dtype.map_or(signature.ident.span(), |dtype| dtype.span));
+        claim
+    });
+    let registration = quote!(::opwright::kernel::erased::Registration::Kernels(&#path, __KERNELS));
+    Ok(Registered { items, registration, claims: claims.collect() })
+}
+
+/// The `Kernel` for one dtype, or for any. A dtype that misses the bound is reported at its name.
+fn instance(dtype: Option<&DType>, is_generic: bool, is_elementwise: bool) -> TokenStream {
+    let body = quote!(::opwright::kernel::erased::Body);
+    let key = optional(
+        dtype.map(DType::element).map(|element| quote!(<#element as ::opwright::Element>::DTYPE)),
+    );
+    let Some(dtype) = dtype.filter(|_| is_generic) else {
+        return quote!(__kernel(#key, #body::General(__run)));
+    };
+    let element = dtype.element();
+    if is_elementwise {
+        let compute = quote_spanned!(dtype.span=> <#element as ::opwright::Element>::Compute);
+        quote!(__kernel::<#element>(#key, #body::Elementwise(__run::<#compute>)))
+    } else {
+        quote!(__kernel::<#element>(#key, #body::General(__run::<#element>)))
+    }
+}
+
+fn optional(value: Option<TokenStream>) -> TokenStream {
+    value.map_or_else(
+        || quote!(::core::option::Option::None),
+        |value| quote!(::core::option::Option::Some(#value)),
+    )
+}
+
+/// Spells out the key, since it is what the error for a second kernel with the same key shows.
+fn claim(tier: &str, layout: Option<&str>, dtype: Option<&str>, place: &str) -> Ident {
+    let layout = match layout {
+        _ if tier == "reference" => "",
+        Some("ChannelsLast") => "channels_last_",
+        Some(_) => "row_major_",
+        None => "strided_",
+    };
+    format_ident!("{tier}_{layout}kernel_for_{}_on_{place}", dtype.unwrap_or("any_dtype"))
+}
+
+/// The claims of which a kernel name in a complete spec needs one.
+pub(crate) fn reference_claims() -> Vec<Ident> {
+    DTYPES
+        .into_iter()
+        .map(Some)
+        .chain([None])
+        .map(|dtype| claim("reference", None, dtype, "cpu"))
+        .collect()
+}
+
+/// A function to paste: in both forms, if the op could be element-wise.
+pub(crate) fn stub(declaration: &Declaration, name: &Ident) -> String {
+    let general = general::stub(declaration, name);
+    match elementwise::stub(declaration, name) {
+        Some(elementwise) => {
+            format!("{general}\n\nor, if it works element by element:\n\n{elementwise}")
+        }
+        None => general,
+    }
+}

@@ -1,0 +1,21 @@
+//! What makes CPU code fast: threads, instruction sets and the memory system.
+
+mod cache;
+pub mod parallel;
+mod pool;
+pub mod simd;
+mod tiles;
+
+pub use cache::prefetch;
+pub(crate) use cache::{STREAMING_BYTES, stream_rows};
+
+/// The environment variable `name`, read by `parse`. A value that `parse` refuses is reported on
+/// standard error, since no call is there to fail, and then counts as unset.
+fn setting<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    let parsed = value.to_str().and_then(|text| parse(text.trim()));
+    if parsed.is_none() {
+        eprintln!("opwright: ignoring {name}={}: expected {expected}", value.display());
+    }
+    parsed
+}

@@ -1,0 +1,109 @@
+//! Loops over the runtime's own threads.
+
+use std::convert::Infallible;
+
+use parking_lot::Mutex;
+
+use super::pool;
+pub use super::tiles::{Tile, tiles};
+
+/// Elements of simple work that are worth handing to another thread.
+const GRAIN: usize = 16 << 10;
+
+/// How many threads run a kernel, the caller included: `OPWRIGHT_THREADS`, or one for each core.
+#[inline]
+pub fn threads() -> usize {
+    *pool::THREADS
+}
+
+/// Calls `task` on each item, in any order and on any thread. A panic reaches the caller.
+pub fn for_each<I>(items: I, task: impl Fn(I::Item) + Sync)
+where
+    I: Iterator + Send,
+{
+    let Ok(()) = try_for_each(items, usize::MAX, |(): &mut (), item| {
+        task(item);
+        Ok::<(), Infallible>(())
+    });
+}
+
+/// As [`for_each`], for tasks that can fail or that keep scratch state between items. Each thread
+/// has its own state. `work` is the cost of all items, in elements of simple work: a small job stays
+/// on this thread. After an error no further item is started.
+pub fn try_for_each<I, S: Default, E: Send>(
+    items: I,
+    work: usize,
+    task: impl Fn(&mut S, I::Item) -> Result<(), E> + Sync,
+) -> Result<(), E>
+where
+    I: Iterator + Send,
+{
+    if threads() == 1 || work <= GRAIN || items.size_hint().1.is_some_and(|most| most <= 1) {
+        let mut state = S::default();
+        return items.into_iter().try_for_each(|item| task(&mut state, item));
+    }
+    let remaining = Mutex::new(Ok(items.fuse()));
+    let next = || remaining.lock().as_mut().ok()?.next();
+    pool::share(&|| {
+        let mut state = S::default();
+        while let Some(item) = next() {
+            if let Err(error) = task(&mut state, item) {
+                *remaining.lock() = Err(error);
+            }
+        }
+    });
+    remaining.into_inner().map(drop)
+}
+
+/// How many of `count` items to give a task, if each costs as much as `cost` elements of simple
+/// work: enough to be worth a thread, and few enough that the threads finish together.
+pub fn items_per_task(count: usize, cost: usize) -> usize {
+    const TASKS_PER_THREAD: usize = 8;
+    GRAIN.div_ceil(cost.max(1)).max(count.div_ceil(threads() * TASKS_PER_THREAD))
+}
+
+/// Splits `values` into rows of `row_len`, and calls `task(first_row, rows)` on runs of them.
+/// Each row costs as much as `row_cost` elements of simple work.
+pub fn for_each_rows<T: Send>(
+    values: &mut [T],
+    row_len: usize,
+    row_cost: usize,
+    task: impl Fn(usize, &mut [T]) + Sync,
+) {
+    if values.is_empty() {
+        return;
+    }
+    let rows = items_per_task(values.len() / row_len, row_cost);
+    for_each(values.chunks_mut(rows * row_len).enumerate(), |(index, run)| task(index * rows, run));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn nested_loops_on_many_threads_visit_each_item_once() {
+        let total = AtomicUsize::new(0);
+        let add = |value| _ = total.fetch_add(value, Ordering::Relaxed);
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| (0..50).for_each(|_| for_each(0..10, |_| for_each(1..101, add))));
+            }
+        });
+        assert_eq!(total.into_inner(), 4 * 50 * 10 * 5050);
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_pool_survives() {
+        let outcome = std::panic::catch_unwind(|| for_each(0..1000, |item| assert_ne!(item, 777)));
+        assert!(outcome.is_err());
+
+        let mut rows = vec![0; 100_000];
+        for_each_rows(&mut rows, 1, 1, |first, run| {
+            run.iter_mut().zip(first..).for_each(|(slot, row)| *slot = row)
+        });
+        assert!(rows.into_iter().eq(0..100_000));
+    }
+}

@@ -1,0 +1,129 @@
+//! The worker threads.
+//!
+//! A caller offers one job, and runs it too. It never runs anyone else's work: it holds tensor
+//! locks, and foreign work could wait for those. If the workers are taken, it works alone, so no
+//! call ever waits for the pool to be free. Workers spin briefly before they sleep, because the
+//! ops of a model follow each other faster than a thread wakes.
+#![expect(unsafe_code, reason = "workers borrow a job from the caller's stack")]
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{LazyLock, Once};
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use parking_lot::{Condvar, Mutex};
+
+const MAX_THREADS: usize = 1024;
+const SPIN_BEFORE_SLEEP: Duration = Duration::from_micros(300);
+const SPINS_BEFORE_YIELD: u32 = 256;
+
+type Job<'a> = &'a (dyn Fn() + Sync);
+
+pub(super) static THREADS: LazyLock<usize> = LazyLock::new(|| {
+    let parse = |text: &str| text.parse().ok().filter(|count| (1..=MAX_THREADS).contains(count));
+    super::setting("OPWRIGHT_THREADS", "a number from 1 to 1024", parse)
+        .unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from))
+});
+
+static POOL: Pool = Pool {
+    taken: AtomicBool::new(false),
+    job: Mutex::new(None),
+    offers: AtomicU64::new(0),
+    offered: Condvar::new(),
+    working: AtomicUsize::new(0),
+    panic: Mutex::new(None),
+};
+
+struct Pool {
+    /// Whether some caller has the workers.
+    taken: AtomicBool,
+    job: Mutex<Option<Job<'static>>>,
+    /// How many jobs have been offered. It changes only under the lock of `job`.
+    offers: AtomicU64,
+    offered: Condvar,
+    /// Workers inside the job. It rises only under the lock of `job`.
+    working: AtomicUsize,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+/// Runs `job` on this thread and, at the same time, on any number of workers.
+pub(super) fn share(job: Job<'_>) {
+    static START: Once = Once::new();
+    START.call_once(|| {
+        for index in 1..*THREADS {
+            // A worker that the system refuses only leaves more for the others.
+            let _ = thread::Builder::new().name(format!("opwright-{index}")).spawn(|| POOL.work());
+        }
+    });
+    if POOL.taken.swap(true, Acquire) {
+        return job();
+    }
+
+    // SAFETY: only the lifetime changes. Nothing between here and the end of `withdraw` can unwind,
+    // and after it no worker holds the reference or can get it.
+    POOL.offer(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) });
+    POOL.run(job);
+    POOL.withdraw();
+
+    let panic = POOL.panic.lock().take();
+    POOL.taken.store(false, Release);
+    if let Some(payload) = panic {
+        resume_unwind(payload);
+    }
+}
+
+impl Pool {
+    fn offer(&self, job: Job<'static>) {
+        let mut slot = self.job.lock();
+        *slot = Some(job);
+        self.offers.fetch_add(1, Relaxed);
+        drop(slot);
+        self.offered.notify_all();
+    }
+
+    fn withdraw(&self) {
+        *self.job.lock() = None;
+        spin_while(|| self.working.load(Acquire) > 0);
+    }
+
+    fn run(&self, job: Job<'_>) {
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(job)) {
+            // Dropping a second payload here could itself panic.
+            std::mem::forget(self.panic.lock().replace(payload));
+        }
+    }
+
+    fn work(&self) {
+        let mut seen = 0;
+        loop {
+            let idle_since = Instant::now();
+            spin_while(|| {
+                self.offers.load(Relaxed) == seen && idle_since.elapsed() < SPIN_BEFORE_SLEEP
+            });
+            let mut slot = self.job.lock();
+            self.offered.wait_while(&mut slot, |_| self.offers.load(Relaxed) == seen);
+            seen = self.offers.load(Relaxed);
+            let Some(job) = *slot else { continue };
+            self.working.fetch_add(1, Relaxed);
+            drop(slot);
+            self.run(job);
+            self.working.fetch_sub(1, Release);
+        }
+    }
+}
+
+/// Yields now and then, in case the awaited thread needs this core.
+fn spin_while(condition: impl Fn() -> bool) {
+    let mut spins = 0u32;
+    while condition() {
+        spins = spins.wrapping_add(1);
+        if spins.is_multiple_of(SPINS_BEFORE_YIELD) {
+            thread::yield_now()
+        } else {
+            hint::spin_loop()
+        }
+    }
+}

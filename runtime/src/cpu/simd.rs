@@ -1,0 +1,48 @@
+//! The instruction set, chosen once at run time.
+//!
+//! Code runs with it in one of two ways. [`vectorize`] compiles a plain loop for each instruction
+//! set. `dispatch!(level(), simd => ...)` gives explicit vectors, from `fearless_simd`.
+
+use std::sync::LazyLock;
+
+pub use fearless_simd::prelude::*;
+pub use fearless_simd::{Level, dispatch};
+
+static LEVEL: LazyLock<Level> = LazyLock::new(|| {
+    let best = Level::new();
+    let parse = |name: &str| match name {
+        "portable" => Some(Level::baseline()),
+        "avx2" => Some(at_most_avx2(best)),
+        "avx512" => Some(best),
+        _ => None,
+    };
+    super::setting("OPWRIGHT_SIMD", "portable, avx2 or avx512", parse).unwrap_or(best)
+});
+
+fn at_most_avx2(level: Level) -> Level {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = level.as_avx2() {
+        return Level::Avx2(avx2);
+    }
+    level
+}
+
+/// The best instruction set that this CPU has and `OPWRIGHT_SIMD` allows.
+#[inline]
+pub fn level() -> Level {
+    *LEVEL
+}
+
+/// Runs `body` compiled for [`level`], so that its loops use the widest vectors.
+///
+/// Only code that inlines is affected: mark the closure `#[inline(always)]`.
+#[inline(always)]
+pub fn vectorize<R>(body: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    match level() {
+        Level::Avx512(simd) => return simd.vectorize(body),
+        Level::Avx2(simd) => return simd.vectorize(body),
+        _ => {}
+    }
+    body()
+}

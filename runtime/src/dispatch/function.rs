@@ -1,0 +1,100 @@
+//! Ops whose body is not a kernel: a hand-written function, or another op.
+
+use smallvec::SmallVec;
+
+use super::call::Outputs;
+use super::destination::check_target;
+use crate::error::{Error, Result};
+use crate::kernel::erased::{Arguments, Attr, FunctionName, Group, Groups};
+use crate::tensor::Tensor;
+
+impl FunctionName {
+    /// Calls the function as the body of `op`.
+    pub fn call(
+        &self,
+        op: &'static str,
+        tensors: &[Group<&Tensor>],
+        attrs: &[Attr<'_>],
+    ) -> Result<Outputs> {
+        let tensors: Groups<_> =
+            tensors.iter().map(|group| group.clone().map(Tensor::clone)).collect();
+        let attrs: SmallVec<[_; 4]> = attrs.iter().collect();
+        let outputs = self.body().and_then(|body| body(Arguments::new(&tensors, &attrs)));
+        Ok(Outputs { op, tensors: outputs.map_err(|error| error.in_op(op))? })
+    }
+}
+
+/// The in-place form of an op without a kernel: its results are copied into the inputs.
+#[derive(Debug)]
+pub struct WriteBack<'a> {
+    op: &'static str,
+    pairs: Vec<(&'a mut Tensor, &'a Tensor)>,
+}
+
+/// The forms of an op's result.
+pub trait Results {
+    fn tensors(&mut self) -> &mut [Tensor];
+}
+
+impl Results for Tensor {
+    fn tensors(&mut self) -> &mut [Tensor] {
+        std::slice::from_mut(self)
+    }
+}
+
+impl Results for Vec<Tensor> {
+    fn tensors(&mut self) -> &mut [Tensor] {
+        self
+    }
+}
+
+impl<T: Results> Results for Option<T> {
+    fn tensors(&mut self) -> &mut [Tensor] {
+        self.as_mut().map_or(&mut [], T::tensors)
+    }
+}
+
+impl<'a> WriteBack<'a> {
+    /// Nothing to write yet.
+    pub fn new(op: &'static str) -> Self {
+        Self { op, pairs: Vec::new() }
+    }
+
+    /// Checks that `result` fits the input `argument`, whose tensors are `targets`.
+    pub fn add(
+        mut self,
+        argument: &'static str,
+        targets: impl super::TensorArgument<'a>,
+        result: &'a mut impl Results,
+    ) -> Result<Self> {
+        let (targets, results) = (targets.into_tensors(), result.tensors());
+        let blame = |error: Error| error.in_argument(argument).in_op(self.op);
+        let (found, expected) = (targets.items().len(), results.len());
+        if found != expected && found.min(expected) > 0 {
+            return Err(blame(Error::invalid(format!(
+                "the result has {expected} tensors, but there are {found} to hold it"
+            ))));
+        }
+        for (result, &target) in results.iter_mut().zip(targets.items()) {
+            result.readable().and_then(|_| check_target(target, result.meta())).map_err(blame)?;
+            self.pairs.push((result, target));
+        }
+        Ok(self)
+    }
+
+    /// Writes every result, and replaces it by the tensor that now holds it.
+    pub fn finish(mut self) -> Result<()> {
+        // A result may be a view of another pair's target, which is about to change.
+        for index in 0..self.pairs.len() {
+            let others = self.pairs[..index].iter();
+            if others.map(|pair| pair.1).any(|target| target.is_shared_with(self.pairs[index].0)) {
+                *self.pairs[index].0 = self.pairs[index].0.copy()?;
+            }
+        }
+        for (result, target) in self.pairs {
+            target.copy_from(result).map_err(|error| error.in_op(self.op))?;
+            *result = target.clone();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! Runs the shape rule, and holds it to what the spec and the kernel say.
+
+use std::iter::zip;
+
+use super::call::Call;
+use super::op::Rule;
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::kernel::erased::{Arguments, Body, Group, Groups, Kernel};
+use crate::meta::Meta;
+use crate::shape::broadcast;
+
+/// A longer list of outputs comes from a wrong attribute, and would only exhaust memory.
+const MAX_LIST_LEN: usize = 1 << 20;
+
+/// The meta of each output, when `kernel` runs the call.
+pub(super) fn infer(call: &Call<'_>, kernel: &Kernel) -> Result<Groups<Meta>> {
+    let indices = call.op.rule_params.inputs(call.inputs.len());
+    let prepared = indices.iter().map(|&index| {
+        let dtype = prepared_dtype(call, kernel, index);
+        call.inputs[index]
+            .tensors
+            .as_ref()
+            .try_map(|tensor| with_dtype(tensor.meta(), dtype))
+            .map_err(call.blame(index))
+    });
+    let inputs = prepared.collect::<Result<Groups<_>>>()?;
+
+    let outputs = match call.op.rule {
+        Rule::Unchanged => built_in(call, kernel, inputs.first().unwrap_or(&Group::Absent))?,
+        Rule::Broadcast => built_in(call, kernel, &broadcast_all(call, &indices, &inputs)?)?,
+        Rule::Custom(name) => {
+            name.body()?(Arguments::new(&inputs, &call.op.rule_params.attrs(call.attrs)))?
+        }
+    };
+    check_outputs(call, kernel, &outputs)?;
+    if let Body::Elementwise(_) = kernel.body {
+        check_elementwise(call, &outputs)?;
+    }
+    Ok(outputs)
+}
+
+/// The dtype that `kernel` takes input `index` in, if it asks for one.
+pub(super) fn prepared_dtype(call: &Call<'_>, kernel: &Kernel, index: usize) -> Option<DType> {
+    let position =
+        call.op.kernel_params.inputs(call.inputs.len()).iter().position(|&param| param == index)?;
+    kernel.inputs.get(position)?.dtype
+}
+
+fn with_dtype(meta: &Meta, dtype: Option<DType>) -> Result<Meta> {
+    match dtype {
+        Some(dtype) if dtype != meta.dtype() => meta.with_dtype(dtype),
+        _ => Ok(meta.clone()),
+    }
+}
+
+fn broadcast_all(
+    call: &Call<'_>,
+    indices: &[usize],
+    inputs: &[Group<Meta>],
+) -> Result<Group<Meta>> {
+    let mut items = zip(indices, inputs)
+        .flat_map(|(&index, group)| group.items().iter().map(move |meta| (index, meta)));
+    let Some((_, first)) = items.next() else {
+        return Err(Error::invalid("there is no tensor to take the shape from"));
+    };
+    let mut result = first.clone();
+    for (index, meta) in items {
+        let dims = broadcast(result.dims(), meta.dims()).map_err(call.blame(index))?;
+        let mut merged = Meta::new(&dims, result.dtype().promote(meta.dtype()))?;
+        // The first LoD wins, of those whose rows are still the rows of the result.
+        if let Some(source) = [&result, meta].into_iter().find(|meta| {
+            meta.lod().rows().is_some() && meta.rank() == dims.len() && meta.dims()[0] == dims[0]
+        }) {
+            merged = merged.with_rows_of(source);
+        }
+        result = merged;
+    }
+    Ok(Group::One(result))
+}
+
+/// Each output is like `model`, in the dtype that the kernel writes.
+fn built_in(call: &Call<'_>, kernel: &Kernel, model: &Group<Meta>) -> Result<Groups<Meta>> {
+    let output = |index: usize, dtype: Option<DType>| {
+        let group = model.as_ref().try_map(|meta| with_dtype(meta, dtype))?;
+        Ok(match (group, declared_len(call, index)?) {
+            (Group::One(meta), Some(len)) => Group::List(vec![meta; len]),
+            (group, _) => group,
+        })
+    };
+    kernel.outputs.iter().enumerate().map(|(index, need)| output(index, need.dtype)).collect()
+}
+
+fn declared_len(call: &Call<'_>, output: usize) -> Result<Option<usize>> {
+    let Some(&(_, len)) = call.lengths.iter().find(|&&(index, _)| index == output) else {
+        return Ok(None);
+    };
+    let name = call.op.output_name(output);
+    let allowed = usize::try_from(len).ok().filter(|&len| len <= MAX_LIST_LEN);
+    allowed.map(Some).ok_or_else(|| {
+        Error::invalid(format!(
+            "output `{name}` cannot have {len} tensors: expected 0 to {MAX_LIST_LEN}"
+        ))
+    })
+}
+
+fn check_outputs(call: &Call<'_>, kernel: &Kernel, outputs: &[Group<Meta>]) -> Result<()> {
+    for (index, (group, need)) in zip(outputs, kernel.outputs).enumerate() {
+        let name = call.op.output_name(index);
+        if let (Group::List(metas), Some(declared)) = (group, declared_len(call, index)?)
+            && metas.len() != declared
+        {
+            let found = metas.len();
+            return Err(Error::invalid(format!(
+                "the spec gives output `{name}` {declared} tensors, but the shape rule {found}"
+            )));
+        }
+        if let Some(written) = need.dtype
+            && let Some(inferred) =
+                group.items().iter().map(Meta::dtype).find(|&dtype| dtype != written)
+        {
+            return Err(Error::invalid(format!(
+                "the shape rule makes output `{name}` {inferred}, but the kernel {} writes {written}",
+                kernel.origin
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn check_elementwise(call: &Call<'_>, outputs: &[Group<Meta>]) -> Result<()> {
+    let dims = outputs.first().and_then(|group| group.items().first()).map(Meta::dims);
+    let same_shape =
+        |group: &Group<Meta>| matches!(group, Group::One(meta) if Some(meta.dims()) == dims);
+    let Some(dims) = dims.filter(|_| outputs.iter().all(same_shape)) else {
+        return Err(Error::invalid(
+            "the shape rule must give the outputs of an element-wise kernel one shape",
+        ));
+    };
+    for index in call.op.kernel_params.inputs(call.inputs.len()) {
+        for tensor in call.tensors(index) {
+            crate::shape::broadcast_strides(tensor.dims(), tensor.strides(), dims)
+                .map_err(call.blame(index))?;
+        }
+    }
+    Ok(())
+}

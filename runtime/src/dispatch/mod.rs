@@ -1,0 +1,28 @@
+//! From a call to its results.
+//!
+//! ```text
+//! choose the kernel -> infer the outputs -> find where they go -> lock -> prepare inputs -> run
+//! ```
+//!
+//! Everything that can refuse a call comes before the first write, so a refused call changes
+//! nothing. The runtime knows no op: a generated [`Op`] tells it all that it needs.
+
+mod call;
+mod choose;
+mod destination;
+mod execute;
+mod expression;
+mod function;
+mod infer;
+mod op;
+mod operators;
+mod policy;
+mod prepare;
+mod shortcut;
+
+pub use call::{Call, Flag, Input, Outputs, OwnedCall, TensorArgument};
+pub use expression::Expression;
+pub use function::WriteBack;
+pub use op::{DTypeSelector, Op, Param, PlaceSelector, Rule};
+pub use operators::{BinaryOp, OPERATORS, Operators};
+pub use policy::Policy;

@@ -1,0 +1,199 @@
+//! The descriptor of an op with a kernel: what its entry in the spec says, as static data.
+
+use smallvec::SmallVec;
+
+use crate::dtype::DType;
+use crate::kernel::erased::{Attr, KernelName, RuleName};
+
+/// An op's descriptor. Inputs, attributes and outputs are each numbered from 0.
+#[derive(Debug)]
+pub struct Op {
+    pub(super) name: &'static str,
+    pub(super) inputs: &'static [&'static str],
+    outputs: &'static [&'static str],
+    pub(super) rule: Rule,
+    pub(super) rule_params: Params,
+    pub(super) kernel: Option<&'static KernelName>,
+    pub(super) kernel_params: Params,
+    pub(super) data_type: &'static [DTypeSelector],
+    pub(super) backend: &'static [PlaceSelector],
+    inplace: &'static [(usize, usize)],
+    view: &'static [(usize, usize)],
+}
+
+/// A shape rule.
+#[derive(Clone, Copy, Debug)]
+pub enum Rule {
+    /// Each output is like the first tensor.
+    Unchanged,
+    /// Each output has the shape that the tensors broadcast to.
+    Broadcast,
+    /// A function marked `#[infer_meta]`.
+    Custom(&'static RuleName),
+}
+
+/// An item of `param`.
+#[derive(Clone, Copy, Debug)]
+pub enum Param {
+    /// An input of the op.
+    Input(usize),
+    /// An attribute of the op.
+    Attr(usize),
+    /// A constant.
+    Literal(&'static Attr<'static>),
+}
+
+/// A source for the kernel's dtype, under `kernel.data_type`.
+#[derive(Clone, Copy, Debug)]
+pub enum DTypeSelector {
+    /// An input's dtype.
+    Input(usize),
+    /// A `DataType` attribute.
+    Attr(usize),
+    /// The complex dtype that holds an input's.
+    Complex(usize),
+    /// The promotion of these inputs, or float32 if that is bool or an integer.
+    Float(&'static [usize]),
+    /// Always this one.
+    Fixed(DType),
+}
+
+/// A source for the kernel's place, under `kernel.backend`.
+#[derive(Clone, Copy, Debug)]
+pub enum PlaceSelector {
+    /// An input's place.
+    Input(usize),
+    /// A `Place` attribute.
+    Attr(usize),
+}
+
+/// The arguments that a rule or kernel takes: all of the op's, or a list.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Params {
+    All,
+    Listed(&'static [Param]),
+}
+
+impl Params {
+    /// The inputs among them, by their numbers in an op that has `count`.
+    pub(super) fn inputs(self, count: usize) -> SmallVec<[usize; 4]> {
+        match self {
+            Self::All => (0..count).collect(),
+            Self::Listed(params) => params
+                .iter()
+                .filter_map(
+                    |param| if let Param::Input(index) = *param { Some(index) } else { None },
+                )
+                .collect(),
+        }
+    }
+
+    /// The attributes and constants among them.
+    #[inline]
+    pub(super) fn attrs<'a>(self, all: &'a [Attr<'a>]) -> SmallVec<[&'a Attr<'a>; 4]> {
+        let value = |param: &Param| match *param {
+            Param::Input(_) => None,
+            Param::Attr(index) => all.get(index),
+            Param::Literal(value) => Some(value),
+        };
+        match self {
+            Self::All => all.iter().collect(),
+            Self::Listed(params) => params.iter().filter_map(value).collect(),
+        }
+    }
+}
+
+impl Op {
+    /// An op with these inputs and outputs. Each further method sets the key of its name.
+    pub const fn new(
+        name: &'static str,
+        inputs: &'static [&'static str],
+        outputs: &'static [&'static str],
+    ) -> Self {
+        Self {
+            name,
+            inputs,
+            outputs,
+            rule: Rule::Unchanged,
+            rule_params: Params::All,
+            kernel: None,
+            kernel_params: Params::All,
+            data_type: &[],
+            backend: &[],
+            inplace: &[],
+            view: &[],
+        }
+    }
+
+    /// `infer_meta.func`.
+    pub const fn infer_meta(self, rule: Rule) -> Self {
+        Self { rule, ..self }
+    }
+
+    /// `infer_meta.param`.
+    pub const fn infer_meta_param(self, params: &'static [Param]) -> Self {
+        Self { rule_params: Params::Listed(params), ..self }
+    }
+
+    /// The entry of `kernel.func` that takes and gives dense tensors.
+    pub const fn kernel(self, name: &'static KernelName) -> Self {
+        Self { kernel: Some(name), ..self }
+    }
+
+    /// `kernel.param`.
+    pub const fn kernel_param(self, params: &'static [Param]) -> Self {
+        Self { kernel_params: Params::Listed(params), ..self }
+    }
+
+    /// `kernel.data_type`: the first that is set wins.
+    pub const fn data_type(self, data_type: &'static [DTypeSelector]) -> Self {
+        Self { data_type, ..self }
+    }
+
+    /// `kernel.backend`: the first that is set wins.
+    pub const fn backend(self, backend: &'static [PlaceSelector]) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// `inplace`, as pairs of an input and an output.
+    pub const fn inplace(self, inplace: &'static [(usize, usize)]) -> Self {
+        Self { inplace, ..self }
+    }
+
+    /// `view`, as pairs of an input and an output.
+    pub const fn view(self, view: &'static [(usize, usize)]) -> Self {
+        Self { view, ..self }
+    }
+
+    /// The op's name in the spec.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub(super) fn input_name(&self, index: usize) -> &'static str {
+        self.inputs[index].trim_start_matches("r#")
+    }
+
+    pub(super) fn output_name(&self, index: usize) -> &'static str {
+        self.outputs[index].trim_start_matches("r#")
+    }
+
+    /// The input that the in-place form writes `output` to.
+    pub(super) fn inplace_source(&self, output: usize) -> Option<usize> {
+        source(self.inplace, output)
+    }
+
+    /// The input whose storage `output` shares.
+    pub(super) fn view_source(&self, output: usize) -> Option<usize> {
+        source(self.view, output)
+    }
+
+    #[inline]
+    pub(super) fn has_views(&self) -> bool {
+        !self.view.is_empty()
+    }
+}
+
+fn source(pairs: &[(usize, usize)], output: usize) -> Option<usize> {
+    pairs.iter().find(|pair| pair.1 == output).map(|pair| pair.0)
+}

@@ -1,0 +1,167 @@
+//! The one error type of the runtime and of every op.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::dtype::DType;
+use crate::place::Place;
+
+/// The result of a tensor method, an op, a kernel or a shape rule.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed, with the op and the argument at fault.
+///
+/// It prints as ``layer_norm: argument `weight`: expected shape [768], found [512]``. A kernel or
+/// shape rule names only the argument: the runtime adds the op.
+pub struct Error(Box<Details>);
+
+struct Details {
+    /// Innermost first: an op with `invoke` follows the op that it called.
+    ops: Vec<&'static str>,
+    argument: Option<&'static str>,
+    cause: Cause,
+}
+
+/// What went wrong, for a program that reacts to it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// An argument that the op does not accept.
+    #[error("{0}")]
+    Invalid(String),
+    /// A shape whose size in bytes does not fit an `isize`.
+    #[error("shape {dims:?} of {dtype} is too large to address")]
+    TooLarge {
+        /// The shape that was asked for.
+        dims: Vec<usize>,
+        /// Its element type.
+        dtype: DType,
+    },
+    /// The system refused memory, even after the cache was emptied.
+    #[error("out of memory on {place}: cannot allocate {bytes} bytes")]
+    OutOfMemory {
+        /// Where the memory was needed.
+        place: Place,
+        /// The size of the request.
+        bytes: usize,
+    },
+    /// Nothing implements the call: a kernel, shape rule, function or device is missing.
+    #[error("{0}")]
+    Unsupported(String),
+    /// A file could not be read or written.
+    #[error("{}: {source}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// The fault in it, or the system's refusal.
+        source: std::io::Error,
+    },
+}
+
+impl Error {
+    /// An error about the call as a whole.
+    #[cold]
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Cause::Invalid(message.into()).into()
+    }
+
+    /// An error about one argument. [`ensure!`](crate::ensure) is the short way to return it.
+    #[cold]
+    pub fn invalid_argument(argument: &'static str, message: impl Into<String>) -> Self {
+        Self::invalid(message).in_argument(argument)
+    }
+
+    #[cold]
+    pub(crate) fn unsupported(message: String) -> Self {
+        Cause::Unsupported(message).into()
+    }
+
+    /// Blames `argument`, unless another is blamed already.
+    #[cold]
+    #[must_use]
+    pub fn in_argument(mut self, argument: &'static str) -> Self {
+        self.0.argument.get_or_insert(argument);
+        self
+    }
+
+    /// Records that the error passed through `op`.
+    #[cold]
+    #[must_use]
+    pub fn in_op(mut self, op: &'static str) -> Self {
+        if self.op() != Some(op) {
+            self.0.ops.push(op);
+        }
+        self
+    }
+
+    /// The op or tensor method that the caller called.
+    pub fn op(&self) -> Option<&'static str> {
+        self.0.ops.last().copied()
+    }
+
+    /// The argument at fault, if one is.
+    pub fn argument(&self) -> Option<&'static str> {
+        self.0.argument
+    }
+
+    /// What went wrong.
+    pub fn cause(&self) -> &Cause {
+        &self.0.cause
+    }
+}
+
+impl From<Cause> for Error {
+    #[cold]
+    fn from(cause: Cause) -> Self {
+        Self(Box::new(Details { ops: Vec::new(), argument: None, cause }))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for op in self.0.ops.iter().rev() {
+            write!(f, "{op}: ")?;
+        }
+        if let Some(argument) = self.0.argument {
+            write!(f, "argument `{argument}`: ")?;
+        }
+        self.0.cause.fmt(f)
+    }
+}
+
+/// The same as `Display`, since this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Runs `body`, and names `op` in its error.
+#[inline]
+pub(crate) fn in_op<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    body().map_err(|error| error.in_op(op))
+}
+
+/// Returns an error that blames an argument, unless a condition holds.
+///
+/// ```
+/// # use opwright_runtime::{Result, ensure};
+/// fn check(k: usize, len: usize) -> Result<()> {
+///     ensure!(k <= len, "k", "expected at most {len}, found {k}");
+///     Ok(())
+/// }
+/// let error = check(5, 3).unwrap_err();
+/// assert_eq!(error.to_string(), "argument `k`: expected at most 3, found 5");
+/// ```
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $argument:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            let message = ::std::format!($($message)+);
+            return ::core::result::Result::Err($crate::Error::invalid_argument($argument, message));
+        }
+    };
+}

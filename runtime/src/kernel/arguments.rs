@@ -1,0 +1,85 @@
+//! Hands the arguments of an erased call to a typed function, one parameter at a time.
+//!
+//! The macros have checked the function against the op, so a mismatch here means a call that was
+//! put together by hand. It is an error, never a wrong cast.
+
+use std::{mem, slice};
+
+use super::attr::{Attr, FromAttr};
+use super::group::{FromGroup, Group};
+use super::inputs::InputParam;
+use super::outputs::OutputParam;
+use crate::error::{Error, Result};
+use crate::transform::{View, ViewMut};
+
+/// The arguments of a shape rule, whose tensors are metas, or of a hand-written function.
+#[derive(Debug)]
+pub struct Arguments<'a, T> {
+    tensors: slice::Iter<'a, Group<T>>,
+    attrs: slice::Iter<'a, &'a Attr<'a>>,
+}
+
+impl<'a, T> Arguments<'a, T> {
+    pub(crate) fn new(tensors: &'a [Group<T>], attrs: &'a [&'a Attr<'a>]) -> Self {
+        Self { tensors: tensors.iter(), attrs: attrs.iter() }
+    }
+
+    /// The next tensor argument.
+    pub fn tensor<P: FromGroup<&'a T>>(&mut self) -> Result<P> {
+        P::from_group(self.tensors.next().ok_or_else(too_few)?.as_ref())
+    }
+
+    /// The next attribute.
+    pub fn attr<P: FromAttr<'a>>(&mut self) -> Result<P> {
+        read_attr(self.attrs.next().ok_or_else(too_few)?)
+    }
+}
+
+/// The prepared inputs, the attributes and the outputs of one run of a general kernel.
+#[derive(Debug)]
+pub struct Frame<'a, 'out> {
+    arguments: Arguments<'a, View<'a>>,
+    outputs: slice::IterMut<'a, Group<Option<ViewMut<'out>>>>,
+}
+
+impl<'a, 'out> Frame<'a, 'out> {
+    /// An output without a view is one that the kernel does not write.
+    pub(crate) fn new(
+        arguments: Arguments<'a, View<'a>>,
+        outputs: &'a mut [Group<Option<ViewMut<'out>>>],
+    ) -> Self {
+        Self { arguments, outputs: outputs.iter_mut() }
+    }
+
+    /// The next input, as one `Item`, an option or a list of them.
+    pub fn input<Item: InputParam<'a>, P: FromGroup<Item>>(&mut self) -> Result<P> {
+        P::from_group(
+            self.arguments.tensors.next().ok_or_else(too_few)?.as_ref().map(Item::from_view),
+        )
+    }
+
+    /// The next attribute.
+    pub fn attr<P: FromAttr<'a>>(&mut self) -> Result<P> {
+        self.arguments.attr()
+    }
+
+    /// The next output, as one `Item`, an option or a list of them.
+    pub fn output<Item: OutputParam<'out>, P: FromGroup<Item>>(&mut self) -> Result<P> {
+        P::from_group(mem::take(self.outputs.next().ok_or_else(too_few)?).map(Item::from_view))
+    }
+}
+
+#[inline]
+pub(super) fn read_attr<'a, P: FromAttr<'a>>(attr: &'a Attr<'_>) -> Result<P> {
+    P::from_attr(attr).ok_or_else(|| wrong_type(std::any::type_name::<P>(), attr))
+}
+
+#[cold]
+pub(super) fn wrong_type(expected: &str, found: &Attr<'_>) -> Error {
+    Error::invalid(format!("expected an attribute of type {expected}, found {found:?}"))
+}
+
+#[cold]
+pub(super) fn too_few() -> Error {
+    Error::invalid("the call has too few arguments")
+}

@@ -1,0 +1,98 @@
+//! The value of an attribute, whatever its type.
+
+use std::borrow::Cow;
+
+use crate::dtype::{DType, Scalar};
+use crate::place::Place;
+use crate::shape::Layout;
+
+/// A Rust type that an attribute arrives as.
+pub trait FromAttr<'a>: Sized {
+    /// `None` if the attribute has another type.
+    fn from_attr(attr: &'a Attr<'_>) -> Option<Self>;
+}
+
+macro_rules! attrs {
+    (
+        plain { $($plain:ident: $plain_type:ty),* }
+        unsettable { $($unsettable:ident: $unsettable_type:ty),* }
+        borrowed { $($borrowed:ident: $borrowed_type:ty),* }
+    ) => {
+        /// The value of an attribute. It borrows from the caller until it is made owned.
+        #[derive(Clone, Debug, PartialEq)]
+        #[expect(missing_docs, reason = "each variant is named after the type that it holds")]
+        pub enum Attr<'a> {
+            $($plain($plain_type),)*
+            $($unsettable(Option<$unsettable_type>),)*
+            $($borrowed(Cow<'a, $borrowed_type>),)*
+            Strs(Vec<Cow<'a, str>>),
+        }
+
+        impl Attr<'_> {
+            /// The same value, borrowing nothing.
+            pub fn to_static(&self) -> Attr<'static> {
+                match self {
+                    $(Self::$plain(value) => Attr::$plain(*value),)*
+                    $(Self::$unsettable(value) => Attr::$unsettable(*value),)*
+                    $(Self::$borrowed(value) => Attr::$borrowed(Cow::Owned(value.clone().into_owned())),)*
+                    Self::Strs(items) => Attr::Strs(items.iter().map(|item| item.to_string().into()).collect()),
+                }
+            }
+        }
+
+        $(attrs!(@convert $plain_type, |value| Attr::$plain(value), Attr::$plain(value) => Some(*value));)*
+        $(attrs!(@convert $unsettable_type, |value| Attr::$unsettable(Some(value)), Attr::$unsettable(value) => *value);)*
+        $(attrs!(@convert Option<$unsettable_type>, |value| Attr::$unsettable(value), Attr::$unsettable(value) => Some(*value));)*
+        $(
+            impl<'a> From<&'a $borrowed_type> for Attr<'a> {
+                #[inline]
+                fn from(value: &'a $borrowed_type) -> Self {
+                    Self::$borrowed(Cow::Borrowed(value))
+                }
+            }
+
+            impl<'a> FromAttr<'a> for &'a $borrowed_type {
+                fn from_attr(attr: &'a Attr<'_>) -> Option<Self> {
+                    if let Attr::$borrowed(value) = attr { Some(value) } else { None }
+                }
+            }
+        )*
+    };
+    (@convert $type:ty, |$value:ident| $wrap:expr, $pattern:pat => $unwrap:expr) => {
+        impl From<$type> for Attr<'_> {
+            #[inline]
+            fn from($value: $type) -> Self {
+                $wrap
+            }
+        }
+
+        impl FromAttr<'_> for $type {
+            #[inline]
+            fn from_attr(attr: &Attr<'_>) -> Option<Self> {
+                if let $pattern = attr { $unwrap } else { None }
+            }
+        }
+    };
+}
+
+attrs! {
+    plain { Bool: bool, I32: i32, I64: i64, F32: f32, F64: f64, Scalar: Scalar }
+    unsettable { DType: DType, Layout: Layout, Place: Place }
+    borrowed { Str: str, Bools: [bool], I32s: [i32], I64s: [i64], F32s: [f32], F64s: [f64], Scalars: [Scalar] }
+}
+
+impl<'a> From<&[&'a str]> for Attr<'a> {
+    fn from(items: &[&'a str]) -> Self {
+        Self::Strs(items.iter().copied().map(Cow::Borrowed).collect())
+    }
+}
+
+impl<'a> FromAttr<'a> for Vec<&'a str> {
+    fn from_attr(attr: &'a Attr<'_>) -> Option<Self> {
+        if let Attr::Strs(items) = attr {
+            Some(items.iter().map(Cow::as_ref).collect())
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The types of a general kernel's inputs.
+
+use std::ops::Deref;
+
+use super::need::{Form, Need};
+use crate::dtype::Element;
+use crate::meta::Meta;
+use crate::shape::{Layout, Offsets};
+use crate::transform::View;
+
+/// A type that a general kernel can take an input as.
+pub trait InputParam<'a> {
+    /// What input preparation must provide.
+    const NEED: Need;
+
+    /// Wraps a view that meets [`InputParam::NEED`].
+    fn from_view(view: &'a View<'a>) -> Self;
+}
+
+macro_rules! packed_input {
+    ($(#[$doc:meta])* $name:ident, $layout:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name<'a, T> {
+            meta: &'a Meta,
+            values: &'a [T],
+        }
+
+        impl<'a, T> $name<'a, T> {
+            /// The dims, dtype and LoD.
+            pub fn meta(&self) -> &'a Meta {
+                self.meta
+            }
+
+            /// The size of each axis, in logical order.
+            pub fn dims(&self) -> &'a [usize] {
+                self.meta.dims()
+            }
+        }
+
+        impl<T> Deref for $name<'_, T> {
+            type Target = [T];
+
+            #[inline]
+            fn deref(&self) -> &[T] {
+                self.values
+            }
+        }
+
+        impl<'a, T: Element> InputParam<'a> for $name<'a, T> {
+            const NEED: Need = Need::of(T::DTYPE, Form::Packed($layout));
+
+            fn from_view(view: &'a View<'a>) -> Self {
+                Self { meta: view.meta(), values: bytemuck::cast_slice(view.bytes) }
+            }
+        }
+    };
+}
+
+packed_input! {
+    /// A contiguous input: a slice of all its elements, in row-major order.
+    In, Layout::RowMajor
+}
+
+packed_input! {
+    /// An input whose dims are N, C, H, W, as a slice of all its elements in N, H, W, C order.
+    ChannelsLast, Layout::ChannelsLast
+}
+
+/// An input with any strides, also zero or negative ones. Only a cast ever copies it.
+#[derive(Clone, Copy, Debug)]
+pub struct Strided<'a, T> {
+    view: &'a View<'a>,
+    memory: &'a [T],
+}
+
+impl<'a, T: Element> Strided<'a, T> {
+    /// The dims, dtype and LoD.
+    pub fn meta(&self) -> &'a Meta {
+        self.view.meta()
+    }
+
+    /// The size of each axis.
+    pub fn dims(&self) -> &'a [usize] {
+        self.view.meta().dims()
+    }
+
+    /// The elements, in row-major order of their indices.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = T> + use<'a, T> {
+        let memory = self.memory;
+        Offsets::new(self.dims(), self.strides(), self.origin()).map(move |offset| memory[offset])
+    }
+
+    /// The element at `index`.
+    ///
+    /// # Panics
+    /// If `index` is out of range, or has the wrong number of axes.
+    #[inline]
+    pub fn at(&self, index: &[usize]) -> T {
+        let dims = self.dims();
+        let inside =
+            index.len() == dims.len() && index.iter().zip(dims).all(|(index, dim)| index < dim);
+        assert!(inside, "index {index:?} is outside shape {dims:?}");
+        let reach: isize =
+            index.iter().zip(self.strides()).map(|(&index, stride)| index as isize * stride).sum();
+        self.memory[self.origin().wrapping_add_signed(reach)]
+    }
+
+    /// The memory that the elements lie in, for a kernel that walks the strides itself. It may hold
+    /// other values too.
+    pub fn memory(&self) -> &'a [T] {
+        self.memory
+    }
+
+    /// Where in [`Strided::memory`] the first element is.
+    pub fn origin(&self) -> usize {
+        self.view.origin
+    }
+
+    /// How many elements apart the neighbours along each axis are.
+    pub fn strides(&self) -> &'a [isize] {
+        self.view.strides
+    }
+}
+
+impl<'a, T: Element> InputParam<'a> for Strided<'a, T> {
+    const NEED: Need = Need::of(T::DTYPE, Form::Strided);
+
+    fn from_view(view: &'a View<'a>) -> Self {
+        Self { view, memory: bytemuck::cast_slice(view.bytes) }
+    }
+}
+
+impl<'a> InputParam<'a> for View<'a> {
+    const NEED: Need = Need::any(Form::Strided);
+
+    fn from_view(view: &'a View<'a>) -> Self {
+        view.clone()
+    }
+}
+
+impl<'a> InputParam<'a> for &'a Meta {
+    const NEED: Need = Need::any(Form::NoData);
+
+    fn from_view(view: &'a View<'a>) -> Self {
+        view.meta()
+    }
+}

@@ -1,0 +1,48 @@
+//! What kernels are written with.
+//!
+//! A general kernel states what it needs by the types of its parameters, and input preparation
+//! meets that. So a kernel cannot misread a view, and checks neither dtype nor strides.
+//!
+//! | input | output | the elements |
+//! |---|---|---|
+//! | [`In<T>`] | [`Out<T>`] | a slice in row-major order |
+//! | [`ChannelsLast<T>`] | [`OutChannelsLast<T>`] | a slice in N, H, W, C order |
+//! | [`Strided<T>`] | | any strides, so never copied for them |
+//! | [`View`] | [`ViewMut`] | any dtype and any strides |
+//! | [`&Meta`](crate::Meta) | | none: only dims, dtype and LoD |
+//! | | [`InOut<T>`] | a row-major slice that starts as the input which the output reuses |
+//! | | [`Alias`] | none: the output is a `view` that the kernel leaves alone |
+
+mod arguments;
+mod attr;
+pub(crate) mod elementwise;
+mod group;
+mod inputs;
+mod need;
+mod outputs;
+mod registry;
+mod strip;
+
+pub use inputs::{ChannelsLast, In, Strided};
+pub use outputs::{Alias, InOut, Out, OutChannelsLast};
+pub use registry::Tier;
+pub(crate) use registry::not_supplied;
+
+pub use crate::transform::{
+    Matrix, View, ViewMut, cast_slice, narrow_with, same_type, same_type_mut, widen,
+};
+
+/// The erased form behind each typed kernel, shape rule and function. The macros write it.
+pub mod erased {
+    pub use super::arguments::{Arguments, Frame};
+    pub use super::attr::{Attr, FromAttr};
+    pub use super::group::{FromGroup, Group, Groups, IntoGroup};
+    pub use super::inputs::InputParam;
+    pub use super::need::{Form, Need};
+    pub use super::outputs::OutputParam;
+    pub use super::registry::{
+        Body, FunctionBody, FunctionName, Kernel, KernelName, REGISTRY, Registration, RuleBody,
+        RuleName,
+    };
+    pub use super::strip::{Lane, Strip};
+}

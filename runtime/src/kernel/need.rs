@@ -1,0 +1,46 @@
+//! What a kernel's parameter asks of its tensor.
+
+use crate::dtype::DType;
+use crate::shape::Layout;
+
+/// The requirement that a parameter's type states.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Need {
+    /// `None` takes any dtype.
+    pub dtype: Option<DType>,
+    /// How the elements must lie.
+    pub form: Form,
+}
+
+/// How a parameter takes its elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// Not at all: an input's meta is enough, or an output is a view of an input.
+    NoData,
+    /// With any strides.
+    Strided,
+    /// Without gaps, in this layout.
+    Packed(Layout),
+    /// An output, row-major without gaps, that starts with the values of the input that it reuses.
+    Updated,
+}
+
+impl Need {
+    /// A need for one dtype.
+    pub const fn of(dtype: DType, form: Form) -> Self {
+        Self { dtype: Some(dtype), form }
+    }
+
+    pub(crate) const fn any(form: Form) -> Self {
+        Self { dtype: None, form }
+    }
+
+    /// The layout that the elements must be packed in, if any.
+    pub(crate) fn layout(self) -> Option<Layout> {
+        match self.form {
+            Form::NoData | Form::Strided => None,
+            Form::Packed(layout) => Some(layout),
+            Form::Updated => Some(Layout::RowMajor),
+        }
+    }
+}

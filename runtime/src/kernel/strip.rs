@@ -1,0 +1,65 @@
+//! What an element-wise kernel is compiled to: a loop over equal, contiguous slices.
+//!
+//! Strides, broadcasting, threads and the 16-bit floats are the driver's work. So a kernel costs
+//! its crate only one small loop for each compute type and instruction set.
+
+use std::slice;
+
+use bytemuck::Pod;
+
+use super::arguments::{read_attr, too_few, wrong_type};
+use super::attr::{Attr, FromAttr};
+use crate::error::Result;
+use crate::math::Number;
+
+/// A [`Number`] that the CPU holds in a vector lane.
+pub trait Lane: Number<Mask = bool> + Pod {}
+impl<T: Number<Mask = bool> + Pod> Lane for T {}
+
+/// One run of elements of each operand, in its compute type. A mask is a `u8` of 0 or 1.
+#[derive(Debug)]
+pub struct Strip<'a, 'out> {
+    inputs: slice::Iter<'a, &'a [u8]>,
+    attrs: slice::Iter<'a, &'a Attr<'a>>,
+    outputs: slice::IterMut<'a, &'out mut [u8]>,
+}
+
+impl<'a, 'out> Strip<'a, 'out> {
+    #[inline]
+    pub(crate) fn new(
+        inputs: &'a [&'a [u8]],
+        attrs: &'a [&'a Attr<'a>],
+        outputs: &'a mut [&'out mut [u8]],
+    ) -> Self {
+        Self { inputs: inputs.iter(), attrs: attrs.iter(), outputs: outputs.iter_mut() }
+    }
+
+    /// The next input.
+    #[inline]
+    pub fn input<T: Pod>(&mut self) -> Result<&'a [T]> {
+        Ok(bytemuck::cast_slice(self.inputs.next().ok_or_else(too_few)?))
+    }
+
+    /// The next attribute, in its own type.
+    #[inline]
+    pub fn attr<P: FromAttr<'a>>(&mut self) -> Result<P> {
+        read_attr(self.attrs.next().ok_or_else(too_few)?)
+    }
+
+    /// The next attribute, a `float`, `double` or `Scalar`, as a `T`.
+    #[inline]
+    pub fn number<T: Number>(&mut self) -> Result<T> {
+        match *self.attrs.next().ok_or_else(too_few)? {
+            &Attr::F32(value) => Ok(T::constant(value)),
+            &Attr::F64(value) => Ok(T::constant(value)),
+            &Attr::Scalar(value) => Ok(T::constant(value)),
+            other => Err(wrong_type("float, double or Scalar", other)),
+        }
+    }
+
+    /// The next output.
+    #[inline]
+    pub fn output<T: Pod>(&mut self) -> Result<&'a mut [T]> {
+        Ok(bytemuck::cast_slice_mut(self.outputs.next().ok_or_else(too_few)?))
+    }
+}

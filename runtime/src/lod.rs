@@ -1,0 +1,49 @@
+//! Levels of detail: rows grouped into nested sequences.
+
+use std::sync::Arc;
+
+use crate::ensure;
+use crate::error::Result;
+
+/// Groups the rows on dim 0 into nested sequences. The default has no levels.
+///
+/// Levels come outermost first. In a level, sequence `i` runs from entry `i` up to entry `i + 1`.
+/// The last level counts rows, and each other level counts sequences of the next.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lod(Option<Arc<Vec<Vec<usize>>>>);
+
+impl Lod {
+    /// Checks that each level starts at 0, never decreases, and ends where the next one does.
+    pub fn new(levels: Vec<Vec<usize>>) -> Result<Self> {
+        for (depth, level) in levels.iter().enumerate() {
+            ensure!(level.first() == Some(&0), "lod", "level {depth} does not start at 0");
+            let descent = level.windows(2).find(|pair| pair[0] > pair[1]).unwrap_or_default();
+            ensure!(
+                descent.is_empty(),
+                "lod",
+                "level {depth} falls from {} to {}",
+                descent[0],
+                descent[1]
+            );
+        }
+        for (depth, pair) in levels.windows(2).enumerate() {
+            let (end, sequences) = (pair[0][pair[0].len() - 1], pair[1].len() - 1);
+            ensure!(
+                end == sequences,
+                "lod",
+                "level {depth} ends at {end}, but the next has {sequences} sequences"
+            );
+        }
+        Ok(Self((!levels.is_empty()).then(|| Arc::new(levels))))
+    }
+
+    /// The levels, outermost first.
+    pub fn levels(&self) -> &[Vec<usize>] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    /// The number of rows that it groups, if it has a level.
+    pub fn rows(&self) -> Option<usize> {
+        self.levels().last()?.last().copied()
+    }
+}

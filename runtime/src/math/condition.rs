@@ -1,0 +1,117 @@
+//! Comparisons and choices: what `==`, `<` and `if` become in an element-wise kernel.
+
+use std::ops::{BitAnd, BitOr, BitXor, Not};
+
+use super::Int;
+use crate::dtype::{c64, c128};
+
+/// The result of comparing two `T`, and the type of an element of a bool tensor.
+pub type Mask<T> = <T as Equality>::Mask;
+
+/// A condition that chooses between two values of type `V`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot choose between two values of type `{V}`",
+    note = "the condition of an `if` is a comparison or a mask, and its branches are `T` or masks"
+)]
+pub trait Select<V> {
+    /// `then()` where the condition holds, else `otherwise()`. Either or both may be called.
+    fn select(self, then: impl FnOnce() -> V, otherwise: impl FnOnce() -> V) -> V;
+}
+
+impl<V> Select<V> for bool {
+    #[inline(always)]
+    fn select(self, then: impl FnOnce() -> V, otherwise: impl FnOnce() -> V) -> V {
+        if self { then() } else { otherwise() }
+    }
+}
+
+/// `==`, with a result that need not be a `bool`.
+pub trait Equality: Copy {
+    /// The result of a comparison. On machine numbers it is `bool`.
+    type Mask: Copy
+        + From<bool>
+        + Select<Self::Mask>
+        + Not<Output = Self::Mask>
+        + BitAnd<Output = Self::Mask>
+        + BitOr<Output = Self::Mask>
+        + BitXor<Output = Self::Mask>;
+
+    /// `self == other`.
+    fn equals(self, other: Self) -> Self::Mask;
+
+    /// `self != other`.
+    #[inline(always)]
+    fn differs(self, other: Self) -> Self::Mask {
+        !self.equals(other)
+    }
+}
+
+/// `a && b`, where each is a mask or a plain `bool`.
+#[inline(always)]
+pub fn both<T: Equality>(a: impl Into<Mask<T>>, b: impl Into<Mask<T>>) -> Mask<T> {
+    a.into() & b.into()
+}
+
+/// `a || b`, where each is a mask or a plain `bool`.
+#[inline(always)]
+pub fn either<T: Equality>(a: impl Into<Mask<T>>, b: impl Into<Mask<T>>) -> Mask<T> {
+    a.into() | b.into()
+}
+
+/// `<` and its relatives. All are false if either side is NaN.
+#[diagnostic::on_unimplemented(
+    note = "to compare with `<` or `>`, bound the kernel by `Real` or `Float`"
+)]
+pub trait Order: Equality {
+    /// `self < other`.
+    fn less(self, other: Self) -> Self::Mask;
+    /// `self <= other`.
+    fn less_equal(self, other: Self) -> Self::Mask;
+
+    /// `self > other`.
+    #[inline(always)]
+    fn greater(self, other: Self) -> Self::Mask {
+        other.less(self)
+    }
+
+    /// `self >= other`.
+    #[inline(always)]
+    fn greater_equal(self, other: Self) -> Self::Mask {
+        other.less_equal(self)
+    }
+}
+
+macro_rules! equality {
+    ($($type:ty),*) => {$(
+        impl Equality for $type {
+            type Mask = bool;
+
+            #[inline(always)]
+            fn equals(self, other: Self) -> bool {
+                self == other
+            }
+        }
+    )*};
+}
+
+macro_rules! order {
+    ($($type:ty),*) => {$(
+        equality!($type);
+
+        impl Order for $type {
+            #[inline(always)]
+            fn less(self, other: Self) -> bool {
+                self < other
+            }
+
+            #[inline(always)]
+            fn less_equal(self, other: Self) -> bool {
+                self <= other
+            }
+        }
+    )*};
+}
+
+// `bool`, `i32` and `i64` are here for attributes, which keep their types.
+equality!(bool, c64, c128);
+order!(i32, i64, f32, f64, Int<u8>, Int<i8>, Int<i16>, Int<i32>, Int<i64>);

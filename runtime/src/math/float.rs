@@ -1,0 +1,63 @@
+//! `f32` and `f64` as [`Float`].
+
+use super::polynomial::BranchFree;
+use super::{Analytic, Float, Number, Real, inherit};
+use crate::dtype::Scalar;
+
+macro_rules! branch_free {
+    ($($name:ident)*) => {$(
+        #[inline(always)]
+        fn $name(self) -> Self {
+            BranchFree::$name(self)
+        }
+    )*};
+}
+
+macro_rules! float {
+    ($type:ty, $erf:path) => {
+        impl Number for $type {
+            #[inline(always)]
+            fn constant(value: impl Into<Scalar>) -> Self {
+                value.into().to()
+            }
+        }
+
+        impl Real for $type {
+            inherit!(abs() -> Self);
+
+            #[inline(always)]
+            fn max(self, other: Self) -> Self {
+                if (self > other) | self.is_nan() { self } else { other }
+            }
+
+            #[inline(always)]
+            fn min(self, other: Self) -> Self {
+                if (self < other) | self.is_nan() { self } else { other }
+            }
+        }
+
+        impl Analytic for $type {
+            branch_free!(exp ln tanh);
+            inherit!(sqrt() sin() cos() tan() sinh() cosh() powi(exponent: i32) -> Self);
+        }
+
+        impl Float for $type {
+            branch_free!(exp_m1);
+            inherit!(
+                exp2() ln_1p() log2() log10() cbrt() powf(exponent: Self) hypot(other: Self)
+                asin() acos() atan() atan2(other: Self) asinh() acosh() atanh()
+                floor() ceil() round() round_ties_even() trunc() fract() signum() copysign(sign: Self)
+                mul_add(factor: Self, addend: Self) -> Self
+            );
+            inherit!(is_finite() is_infinite() -> bool);
+
+            #[inline(always)]
+            fn erf(self) -> Self {
+                $erf(self)
+            }
+        }
+    };
+}
+
+float!(f32, super::polynomial::erf);
+float!(f64, libm::erf);

@@ -1,0 +1,76 @@
+//! Integer arithmetic that cannot panic.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Number, Real};
+use crate::dtype::Scalar;
+
+/// The compute type of the integer dtypes. It wraps, and its division by zero gives zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Int<T>(pub T);
+
+macro_rules! wrapping {
+    ($type:ty: $($trait:ident::$method:ident = $wrapping:ident),*) => {$(
+        impl $trait for Int<$type> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(self.0.$wrapping(other.0))
+            }
+        }
+    )*};
+}
+
+macro_rules! integers {
+    ($($type:ty),*) => {$(
+        wrapping!($type: Add::add = wrapping_add, Sub::sub = wrapping_sub, Mul::mul = wrapping_mul);
+
+        impl Div for Int<$type> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn div(self, other: Self) -> Self {
+                Self(if other.0 == 0 { 0 } else { self.0.wrapping_div(other.0) })
+            }
+        }
+
+        impl Neg for Int<$type> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn neg(self) -> Self {
+                Self(self.0.wrapping_neg())
+            }
+        }
+
+        impl Number for Int<$type> {
+            #[inline(always)]
+            fn constant(value: impl Into<Scalar>) -> Self {
+                Self(value.into().to())
+            }
+        }
+
+        impl Real for Int<$type> {
+            #[inline(always)]
+            fn abs(self) -> Self {
+                if self < Self(0) { -self } else { self }
+            }
+
+            #[inline(always)]
+            fn max(self, other: Self) -> Self {
+                Ord::max(self, other)
+            }
+
+            #[inline(always)]
+            fn min(self, other: Self) -> Self {
+                Ord::min(self, other)
+            }
+        }
+    )*};
+}
+
+integers!(u8, i8, i16, i32, i64);

@@ -1,0 +1,133 @@
+//! The arithmetic that kernels are written in.
+//!
+//! An element-wise kernel is generic over one of four traits. The narrower the trait, the more the
+//! body may do, and the fewer dtypes it serves:
+//!
+//! | trait | adds | dtypes |
+//! |---|---|---|
+//! | [`Number`] | `+ - * /`, `==` | all |
+//! | [`Real`] | `<`, `abs`, `max`, `min` | all but complex |
+//! | [`Analytic`] | `exp`, `ln`, `sqrt`, `tanh`, ... | float and complex |
+//! | [`Float`] | both, and `erf`, `powf`, `floor`, ... | float |
+//!
+//! None of them lets a body look at a value: a comparison gives a [`Mask`], which can only select.
+//! So `T` need not be a machine number, and the loop around the body vectorises.
+
+mod complex;
+mod condition;
+mod float;
+mod integer;
+mod polynomial;
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+pub use condition::{Equality, Mask, Order, Select, both, either};
+pub use integer::Int;
+
+use crate::dtype::Scalar;
+
+/// Arithmetic on any dtype. Integers wrap, and their division by zero gives zero.
+#[diagnostic::on_unimplemented(note = "`Number` is implemented by the compute types of the dtypes")]
+pub trait Number:
+    Equality<Mask: Select<Self>>
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+    + 'static
+{
+    /// A constant, converted as a cast would. A float literal in a kernel's body becomes this.
+    fn constant(value: impl Into<Scalar>) -> Self;
+}
+
+/// A [`Number`] with an order.
+#[diagnostic::on_unimplemented(
+    message = "this dtype is not `Real`",
+    note = "complex numbers have no order: bound the kernel by `Number` or `Analytic`, or drop the dtype"
+)]
+pub trait Real: Number + Order {
+    /// The absolute value.
+    fn abs(self) -> Self;
+    /// The larger value, or NaN if either is NaN.
+    fn max(self, other: Self) -> Self;
+    /// The smaller value, or NaN if either is NaN.
+    fn min(self, other: Self) -> Self;
+
+    /// The value limited to `low..=high`. NaN stays NaN.
+    #[inline(always)]
+    fn clamp(self, low: Self, high: Self) -> Self {
+        self.max(low).min(high)
+    }
+
+    /// Whether the value is NaN, which no integer is.
+    #[inline(always)]
+    fn is_nan(self) -> Mask<Self> {
+        self.differs(self)
+    }
+}
+
+/// Declares methods that mean what they mean on `f32`.
+macro_rules! as_on_f32 {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        #[doc = concat!("As [`f32::", stringify!($name), "`].")]
+        fn $name(self $(, $argument: $type)*) -> $output;
+    )*};
+}
+
+/// The functions that floats and complex numbers share.
+#[diagnostic::on_unimplemented(
+    message = "this dtype is not `Analytic`",
+    note = "only floats and complex numbers are: bound the kernel by `Real` or `Number`, or drop the dtype"
+)]
+pub trait Analytic: Number {
+    as_on_f32! {
+        exp() -> Self; ln() -> Self; sqrt() -> Self;
+        sin() -> Self; cos() -> Self; tan() -> Self;
+        sinh() -> Self; cosh() -> Self; tanh() -> Self;
+        powi(exponent: i32) -> Self;
+    }
+
+    /// One over the value.
+    #[inline(always)]
+    fn recip(self) -> Self {
+        Self::constant(1.0) / self
+    }
+}
+
+/// A real floating-point number.
+///
+/// `exp`, `exp_m1`, `ln`, `tanh` and, in `f32`, `erf` have no branches, so they vectorise. They
+/// give the same bits on every instruction set.
+#[diagnostic::on_unimplemented(
+    message = "this dtype is not a `Float`",
+    note = "only f16, bf16, f32 and f64 are: bound the kernel by `Real`, `Analytic` or `Number`, or drop the dtype"
+)]
+pub trait Float: Real + Analytic {
+    as_on_f32! {
+        exp2() -> Self; exp_m1() -> Self;
+        ln_1p() -> Self; log2() -> Self; log10() -> Self;
+        cbrt() -> Self; powf(exponent: Self) -> Self; hypot(other: Self) -> Self;
+        asin() -> Self; acos() -> Self; atan() -> Self; atan2(other: Self) -> Self;
+        asinh() -> Self; acosh() -> Self; atanh() -> Self;
+        floor() -> Self; ceil() -> Self; round() -> Self; round_ties_even() -> Self;
+        trunc() -> Self; fract() -> Self;
+        signum() -> Self; copysign(sign: Self) -> Self;
+        mul_add(factor: Self, addend: Self) -> Self;
+        is_finite() -> Mask<Self>; is_infinite() -> Mask<Self>;
+    }
+
+    /// The error function.
+    fn erf(self) -> Self;
+}
+
+/// Implements methods by calling the inherent ones of the same name.
+macro_rules! inherit {
+    ($($name:ident($($argument:ident: $type:ty),*))* -> $output:ty) => {$(
+        #[inline(always)]
+        fn $name(self $(, $argument: $type)*) -> $output {
+            Self::$name(self $(, $argument)*)
+        }
+    )*};
+}
+use inherit;

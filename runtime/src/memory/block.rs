@@ -1,0 +1,54 @@
+//! Zeroed, aligned memory straight from the system.
+
+use bytemuck::{Pod, Zeroable};
+use memmap2::MmapMut;
+
+/// From this size up a block is mapped, so dropping it really returns it to the system.
+const MAPPED_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(crate) struct CacheLine([u8; 64]);
+
+pub(super) enum Block {
+    Heap(Box<[CacheLine]>),
+    Mapped(MmapMut),
+}
+
+impl Block {
+    /// `None` if the system refuses. `size` is a whole number of cache lines.
+    pub(super) fn new(size: usize) -> Option<Self> {
+        if size < MAPPED_BYTES {
+            return bytemuck::try_zeroed_slice_box(size / size_of::<CacheLine>())
+                .ok()
+                .map(Self::Heap);
+        }
+        let map = MmapMut::map_anon(size).ok()?;
+        // Huge pages spare strided reads most of their TLB misses. It is only advice.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Some(Self::Mapped(map))
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Heap(lines) => bytemuck::cast_slice(lines),
+            Self::Mapped(map) => map,
+        }
+    }
+
+    #[inline]
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Heap(lines) => bytemuck::cast_slice_mut(lines),
+            Self::Mapped(map) => map,
+        }
+    }
+}
+
+impl Default for Block {
+    fn default() -> Self {
+        Self::Heap(Box::default())
+    }
+}

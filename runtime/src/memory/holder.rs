@@ -1,0 +1,161 @@
+//! The shared, locked memory behind tensors.
+
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use triomphe::{Arc, UniqueArc};
+
+use super::allocator::{Allocator, Lease};
+use crate::error::{Error, Result};
+use crate::place::Place;
+
+const INLINE_BYTES: usize = 64;
+
+/// A reference-counted block of memory. Tensors that share data have the same holder.
+#[derive(Clone)]
+pub struct Holder(Arc<Shared>);
+
+struct Shared {
+    storage: RwLock<Storage>,
+    size: usize,
+    version: AtomicU64,
+    read_only: AtomicBool,
+}
+
+pub(super) enum Storage {
+    /// Spares the smallest tensors a second allocation, and the allocator's lock.
+    Inline([u64; INLINE_BYTES / 8]),
+    Leased(Lease),
+}
+
+impl Storage {
+    #[inline]
+    pub(super) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Inline(words) => bytemuck::cast_slice(words),
+            Self::Leased(lease) => lease.block.bytes(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Inline(words) => bytemuck::cast_slice_mut(words),
+            Self::Leased(lease) => lease.block.bytes_mut(),
+        }
+    }
+}
+
+impl Holder {
+    /// A holder of `size` bytes, which are initialised but otherwise arbitrary.
+    pub fn new(allocator: &Allocator, size: usize) -> Result<Self> {
+        Ok(UniqueHolder::new(allocator, size)?.share())
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size
+    }
+
+    /// Where the memory is.
+    #[inline]
+    pub fn place(&self) -> Place {
+        Place::Cpu
+    }
+
+    /// A counter that rises with every write through any tensor.
+    pub fn version(&self) -> u64 {
+        self.0.version.load(Relaxed)
+    }
+
+    /// Whether writes are refused.
+    pub fn is_read_only(&self) -> bool {
+        self.0.read_only.load(Relaxed)
+    }
+
+    /// Refuses every call that would write, through any tensor, from now on.
+    pub fn make_read_only(&self) {
+        self.0.read_only.store(true, Relaxed);
+    }
+
+    /// Tells holders apart, and orders them for locking.
+    #[inline]
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// The allocator that a larger replacement should come from.
+    pub(crate) fn allocator(&self) -> Allocator {
+        match &*self.read() {
+            Storage::Inline(_) => Allocator::host().clone(),
+            Storage::Leased(lease) => lease.allocator().clone(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn read(&self) -> RwLockReadGuard<'_, Storage> {
+        self.0.storage.read()
+    }
+
+    pub(super) fn write(&self) -> RwLockWriteGuard<'_, Storage> {
+        self.0.storage.write()
+    }
+
+    /// Admits one write. The caller holds the write lock.
+    pub(super) fn count_write(&self) {
+        self.0.version.store(self.version() + 1, Relaxed);
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.is_read_only() { Err(Error::invalid("the tensor is read-only")) } else { Ok(()) }
+    }
+}
+
+impl PartialEq for Holder {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Holder {}
+
+impl fmt::Debug for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Holder({} bytes on {})", self.size(), self.place())
+    }
+}
+
+/// A holder that nothing shares yet, so it can be filled without locking.
+pub(crate) struct UniqueHolder(UniqueArc<Shared>);
+
+impl UniqueHolder {
+    #[inline]
+    pub(crate) fn new(allocator: &Allocator, size: usize) -> Result<Self> {
+        let storage = if size <= INLINE_BYTES {
+            Storage::Inline(Default::default())
+        } else {
+            Storage::Leased(allocator.lease(size)?)
+        };
+        Ok(Self(UniqueArc::new(Shared {
+            storage: RwLock::new(storage),
+            size,
+            version: AtomicU64::new(0),
+            read_only: AtomicBool::new(false),
+        })))
+    }
+
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        let shared = &mut *self.0;
+        &mut shared.storage.get_mut().bytes_mut()[..shared.size]
+    }
+
+    #[inline]
+    pub(crate) fn share(self) -> Holder {
+        Holder(self.0.shareable())
+    }
+}

@@ -1,0 +1,41 @@
+//! Temporary memory for kernels.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::Pod;
+
+use super::allocator::{Allocator, Lease};
+use crate::error::Result;
+
+/// A slice from the caching allocator, aligned to a cache line. Unlike a `Vec`, it costs no fresh
+/// pages on each call, and running out of memory is an error.
+pub struct Scratch<T> {
+    lease: Lease,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Scratch<T> {
+    /// `len` elements, which are initialised but otherwise arbitrary.
+    pub fn new(len: usize) -> Result<Self> {
+        let lease = Allocator::host().lease(len.saturating_mul(size_of::<T>()))?;
+        Ok(Self { lease, len, element: PhantomData })
+    }
+}
+
+impl<T: Pod> Deref for Scratch<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        bytemuck::cast_slice(&self.lease.block.bytes()[..self.len * size_of::<T>()])
+    }
+}
+
+impl<T: Pod> DerefMut for Scratch<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.lease.block.bytes_mut()[..self.len * size_of::<T>()])
+    }
+}

@@ -1,0 +1,140 @@
+//! What a tensor is apart from its memory: dims, dtype and LoD.
+
+use std::fmt;
+
+use crate::dtype::DType;
+use crate::error::{Cause, Error, Result};
+use crate::lod::Lod;
+use crate::shape::{Dims, MAX_RANK};
+
+/// The dims, dtype and LoD of a tensor: what a shape rule takes and gives.
+///
+/// Every `Meta` is valid. Its rank is at most [`MAX_RANK`] and its size in bytes fits an `isize`,
+/// even with each dim of 0 counted as 1, so arithmetic on its dims and strides cannot overflow.
+#[derive(PartialEq, Eq)]
+pub struct Meta {
+    dims: Dims,
+    numel: usize,
+    lod: Lod,
+    dtype: DType,
+}
+
+impl Meta {
+    /// A meta with no LoD.
+    pub fn new(dims: &[usize], dtype: DType) -> Result<Self> {
+        if dims.len() > MAX_RANK {
+            return Err(Error::invalid(format!(
+                "rank {} is above the limit of {MAX_RANK}",
+                dims.len()
+            )));
+        }
+        let bytes = dims.iter().try_fold(dtype.size(), |bytes, &dim| bytes.checked_mul(dim.max(1)));
+        if bytes.is_none_or(|bytes| isize::try_from(bytes).is_err()) {
+            return Err(Cause::TooLarge { dims: dims.to_vec(), dtype }.into());
+        }
+        Ok(Self {
+            dims: Dims::from_slice(dims),
+            numel: dims.iter().product(),
+            lod: Lod::default(),
+            dtype,
+        })
+    }
+
+    /// The same dims and LoD with another dtype.
+    pub fn with_dtype(&self, dtype: DType) -> Result<Self> {
+        Ok(Self { lod: self.lod.clone(), ..Self::new(&self.dims, dtype)? })
+    }
+
+    /// The same dtype with other dims, and no LoD.
+    pub fn with_dims(&self, dims: &[usize]) -> Result<Self> {
+        Self::new(dims, self.dtype)
+    }
+
+    /// The same dtype with axis `axis` of size `size`. The LoD stays unless that is axis 0.
+    ///
+    /// # Panics
+    /// If `axis` is not below the rank.
+    pub fn with_dim(&self, axis: usize, size: usize) -> Result<Self> {
+        let mut dims = self.dims.clone();
+        dims[axis] = size;
+        let meta = self.with_dims(&dims)?;
+        Ok(if axis == 0 { meta } else { meta.with_rows_of(self) })
+    }
+
+    /// Takes the LoD of `other`, if the two have the same dim 0.
+    #[must_use]
+    pub fn with_rows_of(mut self, other: &Self) -> Self {
+        if self.dims.first() == other.dims.first() {
+            self.lod = other.lod.clone();
+        }
+        self
+    }
+
+    /// Sets the LoD, which must end at dim 0.
+    pub fn set_lod(&mut self, lod: Lod) -> Result<()> {
+        if let Some(rows) = lod.rows() {
+            crate::ensure!(
+                self.dims.first() == Some(&rows),
+                "lod",
+                "the last level ends at {rows}, which is not dim 0 of shape {:?}",
+                self.dims
+            );
+        }
+        self.lod = lod;
+        Ok(())
+    }
+
+    /// The size of each axis.
+    #[inline]
+    pub fn dims(&self) -> &[usize] {
+        &self.dims
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.dims.len()
+    }
+
+    /// The number of elements, which is 1 at rank 0.
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.numel
+    }
+
+    /// The element type.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of the elements, in bytes.
+    #[inline]
+    pub fn byte_size(&self) -> usize {
+        self.numel * self.dtype.size()
+    }
+
+    /// How the rows on dim 0 group into sequences.
+    #[inline]
+    pub fn lod(&self) -> &Lod {
+        &self.lod
+    }
+}
+
+impl Clone for Meta {
+    /// By hand because `from_slice` copies the dims at once, and `SmallVec::clone` one by one.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { dims: Dims::from_slice(&self.dims), lod: self.lod.clone(), ..*self }
+    }
+}
+
+impl fmt::Debug for Meta {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.dtype, self.dims)?;
+        if !self.lod.levels().is_empty() {
+            write!(f, " with LoD {:?}", self.lod.levels())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! The checks that stand between a tensor and its bytes.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::Tensor;
+use crate::error::{Error, Result};
+use crate::memory::{Access, Holder, Locks};
+use crate::shape::is_nested;
+use crate::transform::{View, ViewMut};
+
+impl Tensor {
+    #[inline]
+    pub(super) fn data_holder(&self) -> Result<&Holder> {
+        self.holder.as_ref().ok_or_else(|| Error::invalid("the tensor has no data"))
+    }
+
+    /// The holder, if every element lies inside it. `resize` can leave it too small.
+    pub(crate) fn readable(&self) -> Result<&Holder> {
+        let holder = self.data_holder()?;
+        let (offset, size) = (self.offset, holder.size());
+        if self.extent().is_none_or(|bytes| bytes.end > size) {
+            return Err(Error::invalid(format!(
+                "{:?} with strides {:?} at offset {offset} overruns its holder of {size} bytes",
+                self.meta, self.strides
+            )));
+        }
+        if !offset.is_multiple_of(self.dtype().alignment()) {
+            return Err(Error::invalid(format!(
+                "offset {offset} is not aligned for {}",
+                self.dtype()
+            )));
+        }
+        Ok(holder)
+    }
+
+    /// The holder and the bytes in it, if the tensor is readable and contiguous.
+    #[inline]
+    pub(crate) fn contiguous_bytes(&self) -> Option<(&Holder, usize, usize)> {
+        let holder = self.holder.as_ref()?;
+        let end = self.offset.checked_add(self.meta.byte_size())?;
+        let is_aligned = self.offset & (self.dtype().alignment() - 1) == 0;
+        (end <= holder.size() && is_aligned && self.is_contiguous()).then_some((
+            holder,
+            self.offset,
+            end,
+        ))
+    }
+
+    /// Whether the two have the same elements at the same indices.
+    pub(crate) fn has_elements_of(&self, other: &Self) -> bool {
+        self.is_shared_with(other)
+            && (self.offset, self.dtype(), self.dims(), self.strides())
+                == (other.offset, other.dtype(), other.dims(), other.strides())
+    }
+
+    /// The holder, if it may be written and each element has an address of its own.
+    pub(crate) fn writable(&self) -> Result<&Holder> {
+        let holder = self.readable()?;
+        holder.check_writable()?;
+        if !is_nested(self.dims(), &self.strides) {
+            return Err(Error::invalid(format!(
+                "cannot write to a tensor that overlaps itself: shape {:?} has strides {:?}",
+                self.dims(),
+                self.strides
+            )));
+        }
+        Ok(holder)
+    }
+
+    /// The bytes of the holder from the lowest element to the highest. `None` if that starts below
+    /// zero or overflows.
+    fn extent(&self) -> Option<Range<usize>> {
+        if self.numel() == 0 {
+            return Some(0..0);
+        }
+        let size = self.dtype().size() as isize;
+        let (mut start, mut end) = (self.offset, self.offset.checked_add_signed(size)?);
+        for (&dim, &stride) in self.dims().iter().zip(&self.strides) {
+            let reach = stride.checked_mul(dim as isize - 1)?.checked_mul(size)?;
+            let bound = if reach < 0 { &mut start } else { &mut end };
+            *bound = bound.checked_add_signed(reach)?;
+        }
+        Some(start..end)
+    }
+
+    /// The extent of a readable tensor, and the index in it of the first element.
+    fn window(&self) -> (Range<usize>, usize) {
+        let extent = self.extent().expect("the tensor was found readable");
+        let origin =
+            if extent.is_empty() { 0 } else { (self.offset - extent.start) / self.dtype().size() };
+        (extent, origin)
+    }
+
+    /// Reads the locked bytes of the holder as this tensor, which is readable.
+    pub(crate) fn view_of<'a>(&'a self, holder_bytes: &'a [u8]) -> View<'a> {
+        let (extent, origin) = self.window();
+        View {
+            meta: Cow::Borrowed(&self.meta),
+            strides: &self.strides,
+            bytes: &holder_bytes[extent],
+            origin,
+        }
+    }
+
+    /// As `view_of`, for a tensor that is writable.
+    pub(crate) fn view_mut_of<'a>(&'a self, holder_bytes: &'a mut [u8]) -> ViewMut<'a> {
+        let (extent, origin) = self.window();
+        ViewMut {
+            meta: Cow::Borrowed(&self.meta),
+            strides: &self.strides,
+            bytes: &mut holder_bytes[extent],
+            origin,
+        }
+    }
+
+    /// Calls `body` under a read lock. It must not touch another tensor.
+    pub(crate) fn read<R>(&self, body: impl FnOnce(&View<'_>) -> Result<R>) -> Result<R> {
+        let holder = self.readable()?;
+        body(&self.view_of(Locks::acquire([(holder, Access::Read)]).read(holder)))
+    }
+
+    /// Calls `body` under a write lock. It must not touch another tensor.
+    pub(super) fn write(&self, body: impl FnOnce(&mut ViewMut<'_>) -> Result<()>) -> Result<()> {
+        let holder = self.writable()?;
+        let mut locks = Locks::acquire([(holder, Access::Write)]);
+        body(&mut self.view_mut_of(locks.write(holder)))
+    }
+}

@@ -1,0 +1,63 @@
+//! A tensor in the making.
+
+use std::borrow::Cow;
+
+use super::Tensor;
+use crate::error::Result;
+use crate::memory::{Allocator, UniqueHolder};
+use crate::meta::Meta;
+use crate::shape::{Layout, Strides};
+use crate::transform::{View, ViewMut};
+
+/// New memory without gaps. Nothing shares it yet, so it needs no lock.
+pub(crate) struct Buffer {
+    meta: Meta,
+    strides: Strides,
+    holder: UniqueHolder,
+}
+
+impl Buffer {
+    pub(crate) fn new(meta: Meta, layout: Layout) -> Result<Self> {
+        let strides = layout.strides(meta.dims());
+        Self::with_strides(meta, strides)
+    }
+
+    /// `strides` are those of some order of the axes, without gaps.
+    #[inline]
+    pub(crate) fn with_strides(meta: Meta, strides: Strides) -> Result<Self> {
+        Ok(Self { holder: UniqueHolder::new(Allocator::host(), meta.byte_size())?, meta, strides })
+    }
+
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        self.holder.bytes_mut()
+    }
+
+    pub(crate) fn geometry(&self) -> (&[usize], &[isize]) {
+        (self.meta.dims(), &self.strides)
+    }
+
+    pub(crate) fn view(&mut self) -> View<'_> {
+        let ViewMut { meta, strides, bytes, origin } = self.view_mut();
+        View { meta, strides, bytes, origin }
+    }
+
+    pub(crate) fn view_mut(&mut self) -> ViewMut<'_> {
+        ViewMut {
+            meta: Cow::Borrowed(&self.meta),
+            strides: &self.strides,
+            bytes: self.holder.bytes_mut(),
+            origin: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn into_tensor(self) -> Tensor {
+        Tensor {
+            meta: self.meta,
+            strides: self.strides,
+            offset: 0,
+            holder: Some(self.holder.share()),
+        }
+    }
+}

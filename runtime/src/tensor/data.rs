@@ -1,0 +1,153 @@
+//! Moving elements into, out of and between tensors. Each is one strided copy.
+
+use super::{Buffer, Tensor};
+use crate::dtype::{DType, Element, Scalar, Value};
+use crate::ensure;
+use crate::error::{Error, Result, in_op};
+use crate::memory::{Access, Locks};
+use crate::meta::Meta;
+use crate::shape::{Layout, Strides, broadcast_strides, strides_without_gaps};
+use crate::transform::View;
+
+impl Tensor {
+    /// A contiguous tensor of `values`, which are in row-major order.
+    pub fn from_vec<T: Value>(values: Vec<T>, dims: &[usize]) -> Result<Self> {
+        in_op("from_vec", || Self::from_values(&values, dims))
+    }
+
+    /// As [`Tensor::from_vec`], from a slice.
+    pub fn from_slice<T: Value>(values: &[T], dims: &[usize]) -> Result<Self> {
+        in_op("from_slice", || Self::from_values(values, dims))
+    }
+
+    /// A tensor of rank 0.
+    pub fn scalar<T: Value>(value: T) -> Result<Self> {
+        in_op("scalar", || Self::from_values(&[value], &[]))
+    }
+
+    /// A contiguous tensor of zeros.
+    pub fn zeros(dims: &[usize], dtype: DType) -> Result<Self> {
+        in_op("zeros", || Self::filled(dims, Scalar::Int(0), dtype))
+    }
+
+    /// A contiguous tensor of ones.
+    pub fn ones(dims: &[usize], dtype: DType) -> Result<Self> {
+        in_op("ones", || Self::filled(dims, Scalar::Int(1), dtype))
+    }
+
+    /// The elements in row-major order. `T` must be exactly the dtype.
+    pub fn to_vec<T: Value>(&self) -> Result<Vec<T>> {
+        in_op("to_vec", || self.values())
+    }
+
+    /// The element of a tensor that has just one. `T` must be exactly the dtype.
+    pub fn to_scalar<T: Value>(&self) -> Result<T> {
+        in_op("to_scalar", || match self.numel() {
+            1 => Ok(self.values()?[0]),
+            _ => {
+                Err(Error::invalid(format!("expected one element, found shape {:?}", self.dims())))
+            }
+        })
+    }
+
+    /// This tensor if it is contiguous, else a contiguous copy.
+    pub fn contiguous(&self) -> Result<Self> {
+        in_op("contiguous", || self.converted(self.dtype(), Layout::RowMajor))
+    }
+
+    /// This tensor if it is contiguous in `layout`, else a copy that is. The dims stay as they are.
+    pub fn to_layout(&self, layout: Layout) -> Result<Self> {
+        in_op("to_layout", || self.converted(self.dtype(), layout))
+    }
+
+    /// This tensor if it has `dtype`, else a cast copy whose axes lie in the same order.
+    /// [`Element::cast`] has the rules.
+    pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype() {
+            return Ok(self.clone());
+        }
+        in_op("to_dtype", || self.copied(dtype, self.strides_without_gaps()))
+    }
+
+    /// [`Tensor::to_dtype`] and [`Tensor::to_layout`] in one pass.
+    pub fn convert(&self, dtype: DType, layout: Layout) -> Result<Self> {
+        in_op("convert", || self.converted(dtype, layout))
+    }
+
+    /// A copy with a holder of its own, whose axes lie in the same order.
+    pub fn copy(&self) -> Result<Self> {
+        in_op("copy", || self.copied(self.dtype(), self.strides_without_gaps()))
+    }
+
+    /// Writes `source` here, broadcast to these dims and cast to this dtype. The two may overlap:
+    /// the result is as if `source` were copied first.
+    pub fn copy_from(&self, source: &Self) -> Result<()> {
+        in_op("copy_from", || {
+            let to = self.writable()?;
+            let from = broadcast_strides(source.dims(), source.strides(), self.dims())
+                .and_then(|_| source.readable());
+            let from = from.map_err(|error| error.in_argument("source"))?;
+
+            let mut locks = Locks::acquire([(from, Access::Read), (to, Access::Write)]);
+            if from == to {
+                let mut staged =
+                    Buffer::with_strides(source.meta.clone(), source.strides_without_gaps())?;
+                staged.view_mut().copy_from(&source.view_of(locks.read(from)))?;
+                return self.view_mut_of(locks.write(to)).copy_from(&staged.view());
+            }
+            let mut loans = locks.lend();
+            self.view_mut_of(loans.write(to)).copy_from(&source.view_of(loans.read(from)))
+        })
+    }
+
+    /// Sets every element to `value`, cast to this dtype.
+    pub fn fill(&self, value: impl Into<Scalar>) -> Result<()> {
+        let value = value.into();
+        in_op("fill", || self.write(|view| view.fill(value)))
+    }
+
+    pub(crate) fn filled(dims: &[usize], value: Scalar, dtype: DType) -> Result<Self> {
+        let mut buffer = Buffer::new(Meta::new(dims, dtype)?, Layout::RowMajor)?;
+        buffer.view_mut().fill(value)?;
+        Ok(buffer.into_tensor())
+    }
+
+    pub(crate) fn strides_without_gaps(&self) -> Strides {
+        strides_without_gaps(self.dims(), &self.strides)
+    }
+
+    pub(super) fn copied(&self, dtype: DType, strides: Strides) -> Result<Self> {
+        self.read(|source| {
+            let mut buffer = Buffer::with_strides(self.meta.with_dtype(dtype)?, strides)?;
+            buffer.view_mut().copy_from(source)?;
+            Ok(buffer.into_tensor())
+        })
+    }
+
+    fn converted(&self, dtype: DType, layout: Layout) -> Result<Self> {
+        if dtype == self.dtype() && self.is_contiguous_in(layout) {
+            return Ok(self.clone());
+        }
+        self.copied(dtype, layout.strides(self.dims()))
+    }
+
+    fn from_values<T: Value>(values: &[T], dims: &[usize]) -> Result<Self> {
+        let meta = Meta::new(dims, T::Element::DTYPE)?;
+        let (count, found) = (meta.numel(), values.len());
+        ensure!(count == found, "values", "shape {dims:?} needs {count} values, found {found}");
+        let mut buffer = Buffer::new(meta, Layout::RowMajor)?;
+        let elements: &mut [T::Element] = bytemuck::cast_slice_mut(buffer.bytes_mut());
+        elements.iter_mut().zip(values).for_each(|(element, value)| *element = value.to_element());
+        Ok(buffer.into_tensor())
+    }
+
+    fn values<T: Value>(&self) -> Result<Vec<T>> {
+        let (dtype, asked) = (self.dtype(), T::Element::DTYPE);
+        if dtype != asked {
+            return Err(Error::invalid(format!(
+                "the tensor is {dtype}, not {asked}; convert it with `to_dtype`"
+            )));
+        }
+        self.read(|view: &View<'_>| view.cast_to_vec())
+    }
+}

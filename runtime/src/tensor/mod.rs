@@ -1,0 +1,128 @@
+//! The dense tensor.
+
+mod access;
+mod buffer;
+mod data;
+mod display;
+mod storage;
+mod views;
+
+pub(crate) use buffer::Buffer;
+
+use crate::dtype::DType;
+use crate::error::{Result, in_op};
+use crate::lod::Lod;
+use crate::memory::Holder;
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::shape::{Axis, Layout, Strides};
+
+/// A cheap handle to strided elements.
+///
+/// Clones and views share a [`Holder`], and an in-place op writes through any of them. Each has its
+/// own dims, strides and LoD. Tensors may be shared between threads: every call locks the holders
+/// that it touches, and so acts as a whole.
+///
+/// ```
+/// # use opwright_runtime::Tensor;
+/// let x = Tensor::from_vec(vec![1, 2, 3, 4, 5, 6], &[2, 3])?;
+/// x.narrow(1, 1, 2)?.fill(0)?;
+/// assert_eq!(x.transpose(0, 1)?.to_vec::<i32>()?, [1, 4, 0, 0, 0, 0]);
+/// # Ok::<(), opwright_runtime::Error>(())
+/// ```
+pub struct Tensor {
+    meta: Meta,
+    /// With the dims, they span no more bytes than an `isize` holds.
+    strides: Strides,
+    offset: usize,
+    holder: Option<Holder>,
+}
+
+impl Tensor {
+    /// The dims, dtype and LoD.
+    #[inline]
+    pub fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    /// The size of each axis, in logical order whatever the layout.
+    #[inline]
+    pub fn dims(&self) -> &[usize] {
+        self.meta.dims()
+    }
+
+    /// The size of one axis.
+    pub fn dim(&self, axis: impl Axis) -> Result<usize> {
+        in_op("dim", || Ok(self.dims()[axis.resolve(self.rank())?]))
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.meta.rank()
+    }
+
+    /// The number of elements, which is 1 at rank 0.
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.meta.numel()
+    }
+
+    /// The element type.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.meta.dtype()
+    }
+
+    /// How many elements apart the neighbours along each axis are. It may be zero or negative.
+    #[inline]
+    pub fn strides(&self) -> &[isize] {
+        &self.strides
+    }
+
+    /// Where in the holder the first element is, in bytes.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// Whether the elements lie in row-major order without gaps.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        self.is_contiguous_in(Layout::RowMajor)
+    }
+
+    /// Whether the elements lie in `layout` without gaps. With axes of size 1, both layouts may.
+    #[inline]
+    pub fn is_contiguous_in(&self, layout: Layout) -> bool {
+        layout.packs(self.dims(), &self.strides)
+    }
+
+    /// The layout that the strides show: row-major unless only channels-last fits them.
+    pub fn layout(&self) -> Layout {
+        Layout::of(self.dims(), &self.strides)
+    }
+
+    /// Where the memory is. It is an error if the tensor has no data.
+    pub fn place(&self) -> Result<Place> {
+        in_op("place", || Ok(self.data_holder()?.place()))
+    }
+
+    /// How the rows on dim 0 group into sequences.
+    pub fn lod(&self) -> &Lod {
+        self.meta.lod()
+    }
+
+    /// Sets the LoD of this handle. It must end at dim 0.
+    pub fn set_lod(&mut self, lod: Lod) -> Result<()> {
+        in_op("set_lod", || self.meta.set_lod(lod))
+    }
+}
+
+impl Clone for Tensor {
+    #[inline]
+    fn clone(&self) -> Self {
+        let strides = Strides::from_slice(&self.strides);
+        Self { meta: self.meta.clone(), strides, offset: self.offset, holder: self.holder.clone() }
+    }
+}

@@ -1,0 +1,133 @@
+//! A tensor and its holder: sharing, resizing and allocating.
+
+use super::Tensor;
+use crate::dtype::DType;
+use crate::ensure;
+use crate::error::{Result, in_op};
+use crate::memory::{Allocator, Holder};
+use crate::meta::Meta;
+use crate::shape::{Layout, Strides};
+
+impl Tensor {
+    /// A contiguous tensor that has no holder until [`Tensor::allocate`] gives it one.
+    pub fn without_data(meta: Meta) -> Self {
+        Self { strides: Layout::RowMajor.strides(meta.dims()), meta, offset: 0, holder: None }
+    }
+
+    /// A contiguous tensor from `allocator`. Its elements are initialised, but arbitrary.
+    pub fn new_in(allocator: &Allocator, meta: Meta) -> Result<Self> {
+        let holder = in_op("new_in", || Holder::new(allocator, meta.byte_size()))?;
+        Ok(Self { holder: Some(holder), ..Self::without_data(meta) })
+    }
+
+    /// Adopts `holder`, with `strides` in elements and `offset` in bytes.
+    pub fn from_holder(
+        holder: Holder,
+        meta: Meta,
+        strides: &[isize],
+        offset: usize,
+    ) -> Result<Self> {
+        in_op("from_holder", || {
+            let (rank, found) = (meta.rank(), strides.len());
+            ensure!(found == rank, "strides", "expected {rank} strides, found {found}");
+            // A stride that is never taken could be anything, and later overflow.
+            let mut tamed = Strides::from_slice(strides);
+            for (stride, &dim) in tamed.iter_mut().zip(meta.dims()) {
+                if dim == 1 || meta.numel() == 0 {
+                    *stride = 1;
+                }
+            }
+            let tensor = Self { meta, strides: tamed, offset, holder: Some(holder) };
+            tensor.readable()?;
+            Ok(tensor)
+        })
+    }
+
+    /// The memory, if there is any.
+    #[inline]
+    pub fn holder(&self) -> Option<&Holder> {
+        self.holder.as_ref()
+    }
+
+    /// Whether there is a holder, even one of no bytes.
+    pub fn is_initialized(&self) -> bool {
+        self.holder.is_some()
+    }
+
+    /// Whether both have the very same holder, whether or not their elements overlap.
+    pub fn is_shared_with(&self, other: &Self) -> bool {
+        self.holder.is_some() && self.holder == other.holder
+    }
+
+    /// The size of the whole holder in bytes, or 0 without one.
+    pub fn capacity(&self) -> usize {
+        self.holder.as_ref().map_or(0, Holder::size)
+    }
+
+    /// Sets the dims of a contiguous tensor, and touches no memory. If the holder is then too
+    /// small, reading the tensor is an error. A new dim 0 clears the LoD.
+    pub fn resize(&mut self, dims: &[usize]) -> Result<()> {
+        *self = in_op("resize", || self.resized(dims))?;
+        Ok(())
+    }
+
+    /// Resizes, and takes a new holder if the present one is too small. Data is not carried over,
+    /// and other tensors keep the old holder. A tensor without a holder is only resized.
+    pub fn resize_and_allocate(&mut self, dims: &[usize]) -> Result<()> {
+        in_op("resize_and_allocate", || {
+            let mut resized = self.resized(dims)?;
+            if let Some(holder) = &self.holder
+                && resized.readable().is_err()
+            {
+                resized = Self::new_in(&holder.allocator(), resized.meta)?;
+            }
+            *self = resized;
+            Ok(())
+        })
+    }
+
+    /// Sets the dtype, and makes sure of a holder: the present one if it fits, else a new one, in
+    /// which the tensor is contiguous. `requested` reserves room in bytes, and 0 asks for just enough.
+    pub fn allocate(
+        &mut self,
+        allocator: &Allocator,
+        dtype: DType,
+        requested: usize,
+    ) -> Result<()> {
+        in_op("allocate", || {
+            let meta = self.meta.with_dtype(dtype)?;
+            let needed = meta.byte_size();
+            ensure!(
+                requested == 0 || requested >= needed,
+                "requested",
+                "{meta:?} needs {needed} bytes, not {requested}"
+            );
+            let bytes = needed.max(requested);
+
+            let mut allocated = Self { meta, ..self.clone() };
+            if allocated.readable().is_err()
+                || self.capacity().saturating_sub(self.offset) < requested
+            {
+                allocated = Self {
+                    holder: Some(Holder::new(allocator, bytes)?),
+                    ..Self::without_data(allocated.meta)
+                };
+            }
+            *self = allocated;
+            Ok(())
+        })
+    }
+
+    fn resized(&self, dims: &[usize]) -> Result<Self> {
+        if dims == self.dims() {
+            return Ok(self.clone());
+        }
+        ensure!(
+            self.is_contiguous(),
+            "dims",
+            "cannot change the dims of a tensor that is not contiguous"
+        );
+        let meta = self.meta.with_dims(dims)?.with_rows_of(&self.meta);
+        Ok(Self { offset: self.offset, holder: self.holder.clone(), ..Self::without_data(meta) })
+    }
+}

@@ -1,0 +1,150 @@
+//! Casts of contiguous runs.
+
+use std::iter::zip;
+
+use bytemuck::{cast_slice as reinterpret, cast_slice_mut as reinterpret_mut};
+use half::f16;
+
+use crate::cpu::simd::vectorize;
+use crate::dtype::{DType, Element, with_element};
+
+/// Casts each element of `from` into `to`, which has as many.
+pub(crate) fn convert(from: &[u8], from_dtype: DType, to: &mut [u8], to_dtype: DType) {
+    match (from_dtype, to_dtype) {
+        _ if from_dtype == to_dtype => to.copy_from_slice(from),
+        (DType::F32, DType::F16) => f32_to_f16(reinterpret(from), reinterpret_mut(to)),
+        (DType::F16, DType::F32) => f16_to_f32(reinterpret(from), reinterpret_mut(to)),
+        (DType::F32, DType::BF16) => map(reinterpret(from), reinterpret_mut(to), f32_to_bf16_bits),
+        (DType::BF16, DType::F32) => {
+            map(reinterpret(from), reinterpret_mut(to), |x: u16| u32::from(x) << 16)
+        }
+        _ => with_element!(from_dtype, From => with_element!(to_dtype, To => {
+            map(reinterpret(from), reinterpret_mut(to), From::cast::<To>);
+        })),
+    }
+}
+
+/// Casts each element of `from` into `to`, with the rules of [`Element::cast`] and vector code.
+///
+/// # Panics
+/// If the lengths differ.
+pub fn cast_slice<From: Element, To: Element>(from: &[From], to: &mut [To]) {
+    assert_eq!(from.len(), to.len());
+    convert(reinterpret(from), From::DTYPE, reinterpret_mut(to), To::DTYPE);
+}
+
+/// `values` as they are, if `From` and `To` are one type. It lets generic code skip a cast.
+#[inline]
+pub fn same_type<From: Element, To: Element>(values: &[From]) -> Option<&[To]> {
+    (From::DTYPE == To::DTYPE).then(|| reinterpret(values))
+}
+
+/// As [`same_type`], to change them.
+#[inline]
+pub fn same_type_mut<From: Element, To: Element>(values: &mut [From]) -> Option<&mut [To]> {
+    (From::DTYPE == To::DTYPE).then(|| reinterpret_mut(values))
+}
+
+/// `values` in their compute type: themselves where that is the same, else a copy in `buffer`.
+#[inline]
+pub fn widen<'a, T: Element>(values: &'a [T], buffer: &'a mut Vec<T::Compute>) -> &'a [T::Compute] {
+    if T::DTYPE == T::DTYPE.compute() {
+        return reinterpret(values);
+    }
+    buffer.resize(values.len(), bytemuck::Zeroable::zeroed());
+    convert(reinterpret(values), T::DTYPE, reinterpret_mut(buffer), T::DTYPE.compute());
+    buffer
+}
+
+/// Has `fill` compute all of `out` in the compute type: in place where that is the same, else in
+/// `buffer`, from which it is rounded once.
+#[inline(always)]
+pub fn narrow_with<T: Element>(
+    out: &mut [T],
+    buffer: &mut Vec<T::Compute>,
+    fill: impl FnOnce(&mut [T::Compute]),
+) {
+    if T::DTYPE == T::DTYPE.compute() {
+        return fill(reinterpret_mut(out));
+    }
+    buffer.resize(out.len(), bytemuck::Zeroable::zeroed());
+    fill(buffer);
+    convert(reinterpret(buffer), T::DTYPE.compute(), reinterpret_mut(out), T::DTYPE);
+}
+
+#[inline(never)]
+fn map<From: Copy, To>(from: &[From], to: &mut [To], cast: impl Fn(From) -> To) {
+    vectorize(
+        #[inline(always)]
+        || zip(from, to).for_each(|(&from, to)| *to = cast(from)),
+    );
+}
+
+/// `bf16::from_f32` without its branches.
+#[inline(always)]
+fn f32_to_bf16_bits(value: f32) -> u16 {
+    const QUIET: u32 = 1 << 22;
+    let bits = value.to_bits();
+    let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+    (if value.is_nan() { bits | QUIET } else { rounded } >> 16) as u16
+}
+
+fn f32_to_f16(from: &[f32], to: &mut [f16]) {
+    let done = f16c::narrow(from, to);
+    zip(&from[done..], &mut to[done..]).for_each(|(&from, to)| *to = f16::from_f32(from));
+}
+
+fn f16_to_f32(from: &[f16], to: &mut [f32]) {
+    let done = f16c::widen(from, to);
+    zip(&from[done..], &mut to[done..]).for_each(|(&from, to)| *to = from.to_f32());
+}
+
+/// The compiler does not find these instructions by itself. Each function converts as many whole
+/// vectors as it can, and returns the number of elements.
+#[cfg(target_arch = "x86_64")]
+mod f16c {
+    use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
+    use std::iter::zip;
+
+    use bytemuck::cast;
+    use half::f16;
+
+    use crate::cpu::simd::level;
+
+    fearless_simd::kernel!(
+        fn narrow_vectors(_avx2: Avx2, from: &[f32], to: &mut [f16]) -> usize {
+            for (from, to) in zip(from.as_chunks::<8>().0, to.as_chunks_mut::<8>().0) {
+                *to = cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(*from)));
+            }
+            from.len() / 8 * 8
+        }
+    );
+
+    fearless_simd::kernel!(
+        fn widen_vectors(_avx2: Avx2, from: &[f16], to: &mut [f32]) -> usize {
+            for (from, to) in zip(from.as_chunks::<8>().0, to.as_chunks_mut::<8>().0) {
+                *to = cast(_mm256_cvtph_ps(cast(*from)));
+            }
+            from.len() / 8 * 8
+        }
+    );
+
+    pub(super) fn narrow(from: &[f32], to: &mut [f16]) -> usize {
+        level().as_avx2().map_or(0, |avx2| narrow_vectors(avx2, from, to))
+    }
+
+    pub(super) fn widen(from: &[f16], to: &mut [f32]) -> usize {
+        level().as_avx2().map_or(0, |avx2| widen_vectors(avx2, from, to))
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod f16c {
+    pub(super) fn narrow(_: &[f32], _: &mut [half::f16]) -> usize {
+        0
+    }
+
+    pub(super) fn widen(_: &[half::f16], _: &mut [f32]) -> usize {
+        0
+    }
+}

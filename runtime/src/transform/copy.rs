@@ -1,0 +1,132 @@
+//! Plans a strided copy of any rank as copies of matrices, and shares them among threads.
+
+use std::cmp::Reverse;
+
+use super::matrix::Target;
+use super::{View, ViewMut, merge_axes};
+use crate::cpu::{STREAMING_BYTES, parallel};
+use crate::dtype::DType;
+use crate::shape::{Dims, Offsets, Strides};
+
+/// A part of the target that no other thread writes.
+struct Piece<'a> {
+    dims: Dims,
+    source_origin: usize,
+    target: &'a mut [u8],
+}
+
+/// Axes in the target's memory order, with its strides all positive.
+struct Plan<'a> {
+    source: &'a View<'a>,
+    source_strides: Strides,
+    target_strides: Strides,
+    target_dtype: DType,
+    /// Tiles span this axis and the last.
+    row_axis: usize,
+    streams: bool,
+}
+
+/// Copies `source`, read by `source_strides` at the target's dims, into `target`.
+pub(super) fn copy(source: &View<'_>, source_strides: Strides, target: &mut ViewMut<'_>) {
+    if target.meta.numel() == 0 {
+        return;
+    }
+    let mut strides = [source_strides, Strides::from_slice(target.strides)];
+    let mut origins = [source.origin, target.origin];
+    for (axis, &dim) in target.meta.dims().iter().enumerate() {
+        if strides[1][axis] < 0 {
+            for (origin, strides) in origins.iter_mut().zip(&mut strides) {
+                *origin = origin.wrapping_add_signed(strides[axis] * (dim as isize - 1));
+                strides[axis] = -strides[axis];
+            }
+        }
+    }
+    let order = crate::shape::memory_order(&strides[1]);
+    let dims = merge_axes(target.meta.dims(), &order, &mut strides);
+
+    let [source_strides, target_strides] = strides;
+    let (target_dtype, last) = (target.meta.dtype(), dims.len() - 1);
+    let plan = Plan {
+        row_axis: row_axis(&dims, &source_strides),
+        streams: target.meta.byte_size() >= STREAMING_BYTES
+            && target_strides[last] == 1
+            && dims[last] >= 16,
+        source,
+        source_strides,
+        target_strides,
+        target_dtype,
+    };
+    let whole = Piece {
+        dims,
+        source_origin: origins[0],
+        target: &mut target.bytes[origins[1] * target_dtype.size()..],
+    };
+
+    let per_task = parallel::items_per_task(target.meta.numel(), 1);
+    if parallel::threads() == 1 || per_task >= target.meta.numel() {
+        return plan.copy(whole);
+    }
+    let mut pieces = Vec::new();
+    plan.split(whole, 0, per_task, &mut pieces);
+    parallel::for_each(pieces.into_iter(), |piece| plan.copy(piece));
+}
+
+/// The axis along which the source is densest, if that beats the last; else the last but one.
+fn row_axis(dims: &[usize], source_strides: &[isize]) -> usize {
+    let last = dims.len() - 1;
+    let step = |axis: usize| source_strides[axis].unsigned_abs();
+    let denser = (0..last).filter(|&axis| dims[axis] > 1 && (1..step(last)).contains(&step(axis)));
+    denser.max_by_key(|&axis| Reverse(step(axis))).unwrap_or(last - 1)
+}
+
+impl Plan<'_> {
+    /// Cuts along the target's outer axes, whose parts are disjoint ranges of its memory, until a
+    /// piece has about `size` elements.
+    fn split<'t>(&self, piece: Piece<'t>, axis: usize, size: usize, pieces: &mut Vec<Piece<'t>>) {
+        /// Cuts are this many indices apart on an axis that tiles span, to keep vectors whole.
+        const TILE_MULTIPLE: usize = 64;
+
+        let dim = piece.dims[axis];
+        let inner: usize = piece.dims[axis + 1..].iter().product();
+        let transposes = axis == self.row_axis && self.source_strides[axis].unsigned_abs() == 1;
+        let multiple = if transposes || axis + 1 == piece.dims.len() { TILE_MULTIPLE } else { 1 };
+        let step = (size / inner).max(1).next_multiple_of(multiple);
+
+        let mut rest = piece.target;
+        for start in (0..dim).step_by(step) {
+            let len = step.min(dim - start);
+            let step_bytes = len * self.target_strides[axis] as usize * self.target_dtype.size();
+            let (target, after) =
+                rest.split_at_mut(if start + len < dim { step_bytes } else { rest.len() });
+            rest = after;
+            let mut dims = piece.dims.clone();
+            dims[axis] = len;
+            let source_origin =
+                piece.source_origin.wrapping_add_signed(start as isize * self.source_strides[axis]);
+            let part = Piece { dims, source_origin, target };
+            if len == 1 && inner > size {
+                self.split(part, axis + 1, size, pieces)
+            } else {
+                pieces.push(part)
+            }
+        }
+    }
+
+    fn copy(&self, mut piece: Piece<'_>) {
+        let axes = [self.row_axis, piece.dims.len() - 1];
+        let dims = axes.map(|axis| std::mem::replace(&mut piece.dims[axis], 1));
+        let source_origins = Offsets::new(&piece.dims, &self.source_strides, piece.source_origin);
+        for (origin, target_origin) in
+            source_origins.zip(Offsets::new(&piece.dims, &self.target_strides, 0))
+        {
+            let strides = axes.map(|axis| self.source_strides[axis]);
+            let matrix = self.source.matrix(origin, dims, strides);
+            matrix.copy_into(Target {
+                bytes: &mut piece.target[target_origin * self.target_dtype.size()..],
+                dtype: self.target_dtype,
+                strides: axes.map(|axis| self.target_strides[axis] as usize),
+                streams: self.streams,
+            });
+        }
+    }
+}

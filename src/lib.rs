@@ -1,0 +1,48 @@
+//! Declare a tensor op in `ops.yaml`, write only its maths, and `cargo build` generates the rest:
+//! the typed call, the preparation of each input, and the kernel's registration.
+//!
+//! ```
+//! use opwright::{ops, prelude::*};
+//!
+//! let x = Tensor::from_vec(vec![1.0f32, -2.0, 3.0, -4.0], &[2, 2])?;
+//! let y = ops::matmul(&ops::relu(&x)?, &x.t()?)?;
+//! assert_eq!(ops::sum::with().axes(&[0]).call(&y)?.to_vec::<f32>()?, [4.0, 12.0]);
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! - To **call** ops, see [`Tensor`] and the standard ops in `ops`.
+//! - To **add** one, see [`include_ops!`], [`macro@kernel`] and [`macro@infer_meta`], with the types
+//!   in [`mod@kernel`] and the traits in [`math`].
+//! - To see what was **converted** on the way, see [`profile`]; to forbid it, [`Policy`].
+
+// Generated code and the macros name this crate as any user's does.
+extern crate self as opwright;
+
+pub use opwright_macros::{function, include_ops, infer_meta, kernel};
+pub use opwright_runtime::*;
+
+#[cfg(feature = "standard-ops")]
+include_ops!();
+
+#[cfg(feature = "standard-ops")]
+mod standard;
+
+/// What most programs and kernels use: `use opwright::prelude::*`.
+pub mod prelude {
+    pub use opwright_macros::{function, infer_meta, kernel};
+
+    pub use crate::kernel::{
+        Alias, ChannelsLast, In, InOut, Out, OutChannelsLast, Strided, View, ViewMut,
+    };
+    pub use crate::math::{Analytic, Float, Mask, Number, Real};
+    pub use crate::shape::Axis;
+    pub use crate::{
+        AnalyticElement, Bool, DType, Element, Error, FloatElement, Layout, Meta, Place,
+        RealElement, Result, Scalar, Tensor, bf16, c64, c128, ensure, f16,
+    };
+}
+
+#[doc(hidden)]
+pub mod __private {
+    pub use opwright_macros::{declare, second_stage};
+}

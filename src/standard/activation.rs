@@ -1,0 +1,40 @@
+//! Activations and other functions of one element.
+
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use opwright::prelude::*;
+
+#[kernel(elementwise, dtypes = [integers, floats])]
+fn relu<T: Real>(x: T) -> T {
+    if x < 0.0 { 0.0 } else { x }
+}
+
+#[kernel(elementwise, dtypes = [floats])]
+fn gelu<T: Float>(x: T) -> T {
+    0.5 * x * (1.0 + (x * T::constant(FRAC_1_SQRT_2)).erf())
+}
+
+#[kernel(elementwise, dtypes = [floats, complex])]
+fn exp<T: Analytic>(x: T) -> T {
+    x.exp()
+}
+
+#[kernel(elementwise, dtypes = [floats, complex])]
+fn tanh<T: Analytic>(x: T) -> T {
+    x.tanh()
+}
+
+#[kernel(elementwise, dtypes = [floats, complex])]
+fn sigmoid<T: Analytic>(x: T) -> T {
+    1.0 / (1.0 + (-x).exp())
+}
+
+#[kernel(elementwise, dtypes = [floats, complex])]
+fn sqrt<T: Analytic>(x: T) -> T {
+    x.sqrt()
+}
+
+#[kernel(elementwise, dtypes = [floats])]
+fn swiglu<T: Float>(x: T, y: T) -> T {
+    x / (1.0 + (-x).exp()) * y
+}

@@ -1,0 +1,41 @@
+//! Arithmetic on broadcast tensors, and the operators that stand for it.
+
+use opwright::dispatch::{OPERATORS, Operators};
+use opwright::generated::linkme;
+use opwright::ops;
+use opwright::prelude::*;
+
+#[linkme::distributed_slice(OPERATORS)]
+#[linkme(crate = linkme)]
+static STANDARD: Operators =
+    Operators { add: ops::add, sub: ops::subtract, mul: ops::multiply, div: ops::divide };
+
+#[kernel(elementwise, dtypes = [all])]
+fn add<T: Number>(x: T, y: T) -> T {
+    x + y
+}
+
+#[kernel(elementwise, dtypes = [integers, floats, complex])]
+fn subtract<T: Number>(x: T, y: T) -> T {
+    x - y
+}
+
+#[kernel(elementwise, dtypes = [all])]
+fn multiply<T: Number>(x: T, y: T) -> T {
+    x * y
+}
+
+#[kernel(elementwise, dtypes = [floats, complex])]
+fn divide<T: Number>(x: T, y: T) -> T {
+    x / y
+}
+
+#[kernel(elementwise, dtypes = [bool, integers, floats])]
+fn maximum<T: Real>(x: T, y: T) -> T {
+    x.max(y)
+}
+
+#[kernel(elementwise, dtypes = [all])]
+fn r#where<T: Number>(condition: Mask<T>, x: T, y: T) -> T {
+    if condition { x } else { y }
+}

@@ -1,0 +1,73 @@
+//! Working along one axis of a contiguous tensor.
+
+use opwright::prelude::*;
+
+/// A row-major tensor seen as `[outer, len, inner]`. A *lane* is the `len` elements that share an
+/// outer and an inner index; lanes are numbered in that order.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lanes {
+    pub(super) len: usize,
+    pub(super) inner: usize,
+}
+
+impl Lanes {
+    /// A tensor of rank 0 is one lane of one element.
+    pub(super) fn along(dims: &[usize], axis: i32) -> Result<Self> {
+        let axis = axis.resolve(dims.len().max(1))?;
+        Ok(Self {
+            len: dims.get(axis).copied().unwrap_or(1),
+            inner: dims.iter().skip(axis + 1).product(),
+        })
+    }
+
+    /// The elements with one outer index.
+    pub(super) fn block_len(self) -> usize {
+        self.len * self.inner
+    }
+
+    /// Where the elements of a lane are.
+    pub(super) fn offsets(self, lane: usize) -> impl ExactSizeIterator<Item = usize> + Clone {
+        let start = lane / self.inner * self.block_len() + lane % self.inner;
+        (0..self.len).map(move |index| start + index * self.inner)
+    }
+}
+
+/// Folds `values` in many independent accumulators, which the compiler keeps in vectors. Their
+/// number is fixed, so the result does not depend on the instruction set.
+#[inline(always)]
+pub(super) fn fold<T: Copy, A: Copy>(
+    values: &[T],
+    identity: A,
+    lift: impl Fn(T) -> A,
+    combine: impl Fn(A, A) -> A,
+) -> A {
+    const WIDTH: usize = 32;
+    let (chunks, rest) = values.as_chunks::<WIDTH>();
+    let mut total = identity;
+    if !chunks.is_empty() {
+        let mut partials = [identity; WIDTH];
+        for chunk in chunks {
+            for index in 0..WIDTH {
+                partials[index] = combine(partials[index], lift(chunk[index]));
+            }
+        }
+        for half in [16, 8, 4, 2, 1] {
+            for index in 0..half {
+                partials[index] = combine(partials[index], partials[index + half]);
+            }
+        }
+        total = partials[0];
+    }
+    rest.iter().fold(total, |total, &value| combine(total, lift(value)))
+}
+
+/// The sum of `term` over `values`. Blocks are added in `f64`, so a long row does not stall.
+#[inline(always)]
+pub(super) fn sum_of<C: Float + Element>(values: &[C], term: impl Fn(C) -> C) -> f64 {
+    const BLOCK: usize = 4096;
+    let mut total = 0.0;
+    for block in values.chunks(BLOCK) {
+        total += fold(block, C::constant(0.0), &term, |a, b| a + b).cast::<f64>();
+    }
+    total
+}

@@ -1,0 +1,72 @@
+//! Ops that only move or cast elements. Each part is one strided copy, whatever its dtype.
+
+use opwright::prelude::*;
+
+use super::create::sizes;
+
+#[infer_meta]
+fn cast_meta(x: &Meta, dtype: DType) -> Result<Meta> {
+    x.with_dtype(dtype)
+}
+
+#[kernel]
+fn cast(x: View, mut out: ViewMut) -> Result<()> {
+    out.copy_from(&x)
+}
+
+#[infer_meta]
+fn concat_meta(xs: Vec<&Meta>, axis: i32) -> Result<Meta> {
+    ensure!(!xs.is_empty(), "xs", "expected at least one tensor");
+    let first = xs[0];
+    let axis = axis.resolve(first.rank())?;
+    let (mut size, mut dtype) = (0usize, first.dtype());
+    for (position, x) in xs.iter().enumerate() {
+        let agrees = |other: usize| other == axis || x.dims()[other] == first.dims()[other];
+        ensure!(
+            x.rank() == first.rank() && (0..x.rank()).all(agrees),
+            "xs",
+            "tensor {position} has shape {:?}, which differs from {:?} on an axis other than {axis}",
+            x.dims(),
+            first.dims()
+        );
+        size = size.saturating_add(x.dims()[axis]);
+        dtype = dtype.promote(x.dtype());
+    }
+    first.with_dim(axis, size)?.with_dtype(dtype)
+}
+
+#[kernel]
+fn concat(xs: Vec<View>, axis: i32, mut out: ViewMut) -> Result<()> {
+    let axis = axis.resolve(out.dims().len())?;
+    let mut start = 0;
+    for x in &xs {
+        out.narrow(axis, start, x.dims()[axis])?.copy_from(x)?;
+        start += x.dims()[axis];
+    }
+    Ok(())
+}
+
+#[infer_meta]
+fn split_meta(x: &Meta, sections: &[i64], axis: i32) -> Result<Vec<Meta>> {
+    let (axis, sizes) = (axis.resolve(x.rank())?, sizes("sections", sections)?);
+    let (total, dim) =
+        (sizes.iter().fold(0, |total: usize, &size| total.saturating_add(size)), x.dims()[axis]);
+    ensure!(
+        total == dim,
+        "sections",
+        "{sections:?} add up to {total}, but axis {axis} has size {dim}"
+    );
+    sizes.iter().map(|&size| x.with_dim(axis, size)).collect()
+}
+
+#[kernel]
+fn split(x: View, axis: i32, parts: Vec<ViewMut>) -> Result<()> {
+    let axis = axis.resolve(x.dims().len())?;
+    let mut start = 0;
+    for mut part in parts {
+        let len = part.dims()[axis];
+        part.copy_from(&x.narrow(axis, start, len)?)?;
+        start += len;
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! Threaded reductions that follow memory: along contiguous runs where those are reduced, and
+//! across them where they are kept. How the work is cut never depends on the number of threads,
+//! so neither does the result.
+
+use std::cmp::Reverse;
+use std::iter::zip;
+
+use opwright::cpu::parallel;
+use opwright::cpu::simd::vectorize;
+use opwright::prelude::*;
+
+use super::{Axes, Max, Mean, Reducer, Sum, Summand};
+use crate::standard::lanes::fold;
+
+/// A run longer than this is cut into blocks for the threads.
+const BLOCK: usize = 64 << 10;
+/// Outputs that are accumulated side by side.
+const COLUMNS: usize = 1024;
+
+#[kernel(tier = tuned, dtypes = [bool, u8, i32, i64, floats])]
+fn sum<T: Summand>(x: Strided<T>, axes: &[i32], mut out: Out<T::Sum>) -> Result<()> {
+    reduce::<T, Sum>(x, axes, &mut out)
+}
+
+#[kernel(tier = tuned, dtypes = [floats])]
+fn mean<T: Summand>(x: Strided<T>, axes: &[i32], mut out: Out<T::Sum>) -> Result<()> {
+    reduce::<T, Mean>(x, axes, &mut out)
+}
+
+#[kernel(tier = tuned, dtypes = [u8, i32, i64, floats])]
+fn max<T: RealElement>(x: Strided<T>, axes: &[i32], mut out: Out<T>) -> Result<()> {
+    reduce::<T, Max>(x, axes, &mut out)
+}
+
+fn reduce<T: Element, R: Reducer<T>>(
+    x: Strided<T>,
+    axes: &[i32],
+    out: &mut [R::Output],
+) -> Result<()> {
+    let [mut kept, reduced] = Axes::split(x.dims(), x.strides(), axes)?;
+    let (memory, count) = (x.memory(), reduced.count());
+    let mut reduced = reduced.in_memory_order();
+
+    let run = reduced.pop_run();
+    let row_len = if run == 1 { kept.pop_run() } else { 1 };
+    if row_len == 1 {
+        parallel::for_each_rows(out, 1, count, |first, out| {
+            for (out, origin) in zip(out, kept.offsets(x.origin()).skip(first)) {
+                let runs =
+                    reduced.offsets(origin).map(|start| fold_run::<T, R>(&memory[start..][..run]));
+                *out = R::finish(runs.fold(R::identity(), R::combine), count);
+            }
+        });
+        return Ok(());
+    }
+
+    let rows = zip(out.chunks_mut(row_len), kept.offsets(x.origin()));
+    let parts =
+        rows.flat_map(|(row, origin)| zip(row.chunks_mut(COLUMNS), (origin..).step_by(COLUMNS)));
+    parallel::try_for_each(parts, x.meta().numel(), |totals: &mut Vec<R::Total>, (out, origin)| {
+        totals.clear();
+        totals.resize(out.len(), R::identity());
+        vectorize(
+            #[inline(always)]
+            || {
+                for start in reduced.offsets(origin) {
+                    zip(totals.iter_mut(), &memory[start..])
+                        .for_each(|(total, &value)| *total = R::combine(*total, R::lift(value)));
+                }
+            },
+        );
+        zip(out, totals).for_each(|(out, total)| *out = R::finish(*total, count));
+        Ok(())
+    })
+}
+
+#[inline]
+fn fold_run<T: Element, R: Reducer<T>>(run: &[T]) -> R::Total {
+    match run {
+        &[value] => R::lift(value),
+        _ if run.len() <= BLOCK => fold_block::<T, R>(run),
+        _ => {
+            let mut totals = vec![R::identity(); run.len().div_ceil(BLOCK)];
+            parallel::for_each(zip(&mut totals, run.chunks(BLOCK)), |(total, block)| {
+                *total = fold_block::<T, R>(block)
+            });
+            totals.into_iter().fold(R::identity(), R::combine)
+        }
+    }
+}
+
+#[inline(never)]
+fn fold_block<T: Element, R: Reducer<T>>(block: &[T]) -> R::Total {
+    vectorize(
+        #[inline(always)]
+        || fold(block, R::identity(), R::lift, R::combine),
+    )
+}
+
+impl Axes {
+    fn in_memory_order(&self) -> Self {
+        let mut axes: Vec<_> =
+            zip(self.dims.iter().copied(), self.strides.iter().copied()).collect();
+        axes.sort_by_key(|&(_, stride)| Reverse(stride.unsigned_abs()));
+        let (dims, strides) = axes.into_iter().unzip();
+        Self { dims, strides }
+    }
+
+    /// Removes the last axes, as far as they are one contiguous run, and returns its length.
+    fn pop_run(&mut self) -> usize {
+        let mut run = 1;
+        while let (Some(&dim), Some(&stride)) = (self.dims.last(), self.strides.last())
+            && (dim == 1 || dim > 1 && stride == run as isize)
+        {
+            run *= dim;
+            self.dims.pop();
+            self.strides.pop();
+        }
+        run
+    }
+}
