@@ -72,8 +72,8 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn unsupported(message: String) -> Self {
-        Cause::Unsupported(message).into()
+    pub(crate) fn unsupported(message: impl Into<String>) -> Self {
+        Cause::Unsupported(message.into()).into()
     }
 
     /// Blames `argument`, unless another is blamed already.

@@ -5,13 +5,13 @@ use std::fmt;
 use crate::dtype::DType;
 use crate::error::{Cause, Error, Result};
 use crate::lod::Lod;
-use crate::shape::{Dims, MAX_RANK};
+use crate::shape::{Dims, MAX_RANK, copy_of};
 
 /// The dims, dtype and LoD of a tensor: what a shape rule takes and gives.
 ///
 /// Every `Meta` is valid. Its rank is at most [`MAX_RANK`] and its size in bytes fits an `isize`,
 /// even with each dim of 0 counted as 1, so arithmetic on its dims and strides cannot overflow.
-#[derive(PartialEq, Eq)]
+#[derive(Eq)]
 pub struct Meta {
     dims: Dims,
     numel: usize,
@@ -121,11 +121,21 @@ impl Meta {
     }
 }
 
+// These two are by hand because the derived ones call `memcpy` and `memcmp`, which shows in the
+// time of a small op.
 impl Clone for Meta {
-    /// By hand because `from_slice` copies the dims at once, and `SmallVec::clone` one by one.
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
-        Self { dims: Dims::from_slice(&self.dims), lod: self.lod.clone(), ..*self }
+        Self { dims: copy_of(&self.dims), lod: self.lod.clone(), ..*self }
+    }
+}
+
+impl PartialEq for Meta {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, self.rank()) == (other.dtype, other.rank())
+            && self.dims.iter().zip(&other.dims).all(|(a, b)| a == b)
+            && self.lod == other.lod
     }
 }
 

@@ -13,11 +13,24 @@ use crate::error::{Error, Result};
 /// The most axes that a tensor can have.
 pub const MAX_RANK: usize = 32;
 
+/// The most axes whose dims or strides need no allocation.
+pub(crate) const INLINE_RANK: usize = 4;
+
 /// The size of each axis, or a list of axes.
-pub type Dims = SmallVec<[usize; 4]>;
+pub type Dims = SmallVec<[usize; INLINE_RANK]>;
 
 /// How many elements apart the neighbours along each axis are.
-pub type Strides = SmallVec<[isize; 4]>;
+pub type Strides = SmallVec<[isize; INLINE_RANK]>;
+
+/// Copies dims or strides. A short list goes through registers, where `SmallVec` would call `memcpy`.
+#[inline(always)]
+pub(crate) fn copy_of<T: Copy + Default>(values: &[T]) -> SmallVec<[T; INLINE_RANK]> {
+    if values.len() > INLINE_RANK {
+        return SmallVec::from_slice(values);
+    }
+    let at = |index: usize| values.get(index).copied().unwrap_or_default();
+    SmallVec::from_buf_and_len([at(0), at(1), at(2), at(3)], values.len())
+}
 
 /// An order of axes in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,7 +58,7 @@ impl Layout {
 
     /// Whether the strides are this layout's, without gaps. Where axes have size 1, both layouts
     /// can hold at once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn packs(self, dims: &[usize], strides: &[isize]) -> bool {
         match self {
             Self::RowMajor => is_packed(dims, strides, 0..dims.len()),
@@ -94,19 +107,20 @@ pub(crate) fn packed_strides(dims: &[usize], order: &[usize]) -> Strides {
 }
 
 /// Whether the axes lie in `order` without gaps. The stride of a dim of 1 does not matter.
-#[inline]
+#[inline(always)]
 pub(crate) fn is_packed(
     dims: &[usize],
     strides: &[isize],
     order: impl IntoIterator<Item = usize, IntoIter: DoubleEndedIterator>,
 ) -> bool {
     let mut expected = 1;
-    let packed = order.into_iter().rev().all(|axis| {
-        let fits = dims[axis] == 1 || strides[axis] == expected;
+    for axis in order.into_iter().rev() {
+        if dims[axis] != 1 && strides[axis] != expected {
+            return dims.contains(&0);
+        }
         expected *= dims[axis] as isize;
-        fits
-    });
-    packed || dims.contains(&0)
+    }
+    true
 }
 
 /// The axes from the largest stride to the smallest.

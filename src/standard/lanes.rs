@@ -1,5 +1,8 @@
 //! Working along one axis of a contiguous tensor.
 
+use std::hint::black_box;
+
+use opwright::cpu::prefetch;
 use opwright::prelude::*;
 
 /// A row-major tensor seen as `[outer, len, inner]`. A *lane* is the `len` elements that share an
@@ -51,14 +54,38 @@ pub(super) fn fold<T: Copy, A: Copy>(
                 partials[index] = combine(partials[index], lift(chunk[index]));
             }
         }
-        for half in [16, 8, 4, 2, 1] {
-            for index in 0..half {
-                partials[index] = combine(partials[index], partials[index + half]);
-            }
+        // If the compiler saw how they are combined, it would vectorise the loop above to suit that.
+        let (quarters, _) = black_box(&partials).as_chunks::<{ WIDTH / 4 }>();
+        let mut eighths = [identity; WIDTH / 4];
+        for (index, eighth) in eighths.iter_mut().enumerate() {
+            let at = |quarter: usize| quarters[quarter][index];
+            *eighth = combine(combine(at(0), at(1)), combine(at(2), at(3)));
         }
-        total = partials[0];
+        let [a, b, c, d, e, f, g, h] = *black_box(&eighths);
+        total =
+            combine(combine(combine(a, b), combine(c, d)), combine(combine(e, f), combine(g, h)));
     }
     rest.iter().fold(total, |total, &value| combine(total, lift(value)))
+}
+
+/// Calls `step(start, x, out)` on the pieces of a row, and meanwhile fetches the rows that follow `x` and `out` in
+/// memory. The passes over a row would otherwise take turns with the waits for the next.
+#[inline(always)]
+pub(super) fn map_fetching_next<C: Copy>(
+    x: &[C],
+    out: &mut [C],
+    step: impl Fn(usize, &[C], &mut [C]),
+) {
+    const PIECE: usize = 64;
+    let len = x.len();
+    let ((pieces, rest), (out_pieces, out_rest)) =
+        (x.as_chunks::<PIECE>(), out.as_chunks_mut::<PIECE>());
+    for (index, (x, out)) in pieces.iter().zip(out_pieces).enumerate() {
+        prefetch(x, len);
+        prefetch(out, len);
+        step(index * PIECE, x, out);
+    }
+    step(len - rest.len(), rest, out_rest);
 }
 
 /// The sum of `term` over `values`. Blocks are added in `f64`, so a long row does not stall.

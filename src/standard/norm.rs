@@ -8,7 +8,7 @@ use opwright::cpu::simd::vectorize;
 use opwright::kernel::{narrow_with, widen};
 use opwright::prelude::*;
 
-use super::lanes::{Lanes, sum_of};
+use super::lanes::{Lanes, map_fetching_next, sum_of};
 
 /// Checks that `vector`, if present, has shape `[len]`.
 pub(super) fn check_vector(
@@ -100,9 +100,17 @@ fn normalize_row<C: Float + Element>(
                 C::constant(remainder),
                 C::constant((Real::max(variance, 0.0) + epsilon).sqrt().recip()),
             );
-            for ((&x, out), (&weight, &bias)) in zip(zip(x, out), zip(weight, bias)) {
-                *out = (x - rough - remainder) * scale * weight + bias;
-            }
+            map_fetching_next(
+                x,
+                out,
+                #[inline(always)]
+                |start, x, out| {
+                    let parameters = zip(&weight[start..][..x.len()], &bias[start..][..x.len()]);
+                    for ((&x, out), (&weight, &bias)) in zip(zip(x, out), parameters) {
+                        *out = (x - rough - remainder) * scale * weight + bias;
+                    }
+                },
+            );
         },
     );
 }

@@ -7,7 +7,7 @@ use opwright::cpu::simd::vectorize;
 use opwright::kernel::{Matrix, narrow_with, widen};
 use opwright::prelude::*;
 
-use super::lanes::{Lanes, fold, sum_of};
+use super::lanes::{Lanes, fold, map_fetching_next, sum_of};
 
 #[infer_meta]
 fn softmax_meta(x: &Meta, axis: i32) -> Result<Meta> {
@@ -72,9 +72,16 @@ fn softmax_row<C: Float + Element>(x: &[C], out: &mut [C]) {
         #[inline(always)]
         || {
             let largest = fold(x, C::constant(f64::NEG_INFINITY), |value| value, C::max);
-            for (&x, out) in zip(x, out.iter_mut()) {
-                *out = (x - largest).exp();
-            }
+            map_fetching_next(
+                x,
+                out,
+                #[inline(always)]
+                |_, x, out| {
+                    for (&x, out) in zip(x, out) {
+                        *out = (x - largest).exp();
+                    }
+                },
+            );
             let scale = C::constant(sum_of(out, |value| value).recip());
             out.iter_mut().for_each(|out| *out = *out * scale);
         },

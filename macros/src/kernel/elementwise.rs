@@ -126,22 +126,25 @@ pub(super) fn erase(
     let call = quote_spanned!(function.span()=> #function::<#element>(#(#arguments),*));
     let bounds = signature.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
     let run = quote! {
-        #[allow(unused_parens, clippy::all)]
-        fn __run<#parameter>(mut __strip: ::opwright::kernel::erased::Strip<'_, '_>) -> ::opwright::Result<()>
+        enum __Loop {}
+
+        impl<#parameter> ::opwright::kernel::erased::StripLoop<#element> for __Loop
         where
             #element: ::opwright::kernel::erased::Lane,
             #(#bounds,)*
         {
-            #(#bindings)*
-            ::opwright::cpu::simd::vectorize(#[inline(always)] move || {
+            #[allow(unused_parens, clippy::all)]
+            #[inline(always)]
+            fn run(mut __strip: ::opwright::kernel::erased::Strip<'_, '_>) -> ::opwright::Result<()> {
+                #(#bindings)*
                 #(let #slices = &#slices[..__len];)*
                 #(let #targets = &mut #targets[..__len];)*
                 for __index in 0..__len {
                     let (#(#results),*) = #call;
                     #(#targets[__index] = #values;)*
                 }
-            });
-            ::core::result::Result::Ok(())
+                ::core::result::Result::Ok(())
+            }
         }
     };
     Ok(Erased { run, inputs, outputs, layout: None })

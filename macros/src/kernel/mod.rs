@@ -15,7 +15,7 @@ use options::{DTYPES, DType, Options};
 
 /// What a form makes of a function.
 struct Erased {
-    /// Defines `__run`, generic as the function is.
+    /// Defines the generic function `__run`, or for an element-wise kernel the type `__Loop`.
     run: TokenStream,
     /// Expressions of type `Need`, for each input and each output.
     inputs: Vec<TokenStream>,
@@ -157,7 +157,9 @@ fn instance(dtype: Option<&DType>, is_generic: bool, is_elementwise: bool) -> To
     let element = dtype.element();
     if is_elementwise {
         let compute = quote_spanned!(dtype.span=> <#element as ::opwright::Element>::Compute);
-        quote!(__kernel::<#element>(#key, #body::Elementwise(__run::<#compute>)))
+        let run =
+            quote_spanned!(dtype.span=> ::opwright::kernel::erased::run_strip::<__Loop, #compute>);
+        quote!(__kernel::<#element>(#key, #body::Elementwise(#run)))
     } else {
         quote!(__kernel::<#element>(#key, #body::General(__run::<#element>)))
     }

@@ -5,81 +5,100 @@
 /// saves the read that an ordinary store makes of each line.
 pub(crate) const STREAMING_BYTES: usize = 12 << 20;
 
-/// Asks for the cache line of `values[index]`. An index out of range is harmless.
+/// Streamed elements are made and stored this many at a time, so that reads and writes overlap.
+pub(crate) const STREAMED_PIECE: usize = 256;
+
+/// How far ahead of a sequential read to fetch. The CPU's own prefetcher stops at each page.
+pub(crate) const PREFETCH_BYTES: usize = 4096;
+
+const LINE: usize = 64;
+
+/// Asks for the cache lines that lie `distance` elements after `values`. They need not exist.
+///
+/// Call it for a few lines at a time between computations: a burst of requests stalls.
 #[inline(always)]
-pub fn prefetch<T>(values: &[T], index: usize) {
-    let address = values.as_ptr().wrapping_add(index);
+pub fn prefetch<T>(values: &[T], distance: usize) {
     #[cfg(target_arch = "x86_64")]
-    {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+    for line in 0..size_of_val(values).div_ceil(LINE) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        let address = values.as_ptr().wrapping_add(distance).wrapping_byte_add(line * LINE);
         // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults, whatever the address.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) };
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
     }
-    let _ = address;
+    let _ = (values, distance);
 }
 
-/// Copies each `row_len` bytes of `packed` to the next multiple of `stride` in `target`, past the
-/// cache where the CPU can.
-pub(crate) fn stream_rows(packed: &[u8], row_len: usize, target: &mut [u8], stride: usize) {
-    let rows = packed.chunks_exact(row_len).zip(target.chunks_mut(stride));
-    let rows = rows.map(|(from, to)| (from, &mut to[..row_len]));
+/// Writes a slice from front to back, past the cache where the CPU can.
+pub(crate) struct Stream<'a> {
+    rest: &'a mut [u8],
+}
+
+impl Stream<'_> {
+    /// The stream exists only inside `body`, so it cannot be leaked with its stores unfenced.
+    pub(crate) fn over<R>(target: &mut [u8], body: impl FnOnce(&mut Stream<'_>) -> R) -> R {
+        body(&mut Stream { rest: target })
+    }
+
+    /// Writes the next bytes.
+    #[inline]
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
+        let to = self.rest.split_off_mut(..bytes.len()).expect("the target has room");
+        // Streaming part of a line is far slower than storing it.
+        let head = to.as_ptr().align_offset(LINE).min(to.len());
+        let (lines, tail) = bytes[head..].as_chunks();
+        let (to_head, to_rest) = to.split_at_mut(head);
+        let (to_lines, to_tail) = to_rest.as_chunks_mut();
+        if head + tail.len() > 0 {
+            to_head.copy_from_slice(&bytes[..head]);
+            to_tail.copy_from_slice(tail);
+        }
+        // SAFETY: `to_lines` starts on a line. It has left `self.rest`, so nothing can touch it
+        // until the borrow of the target ends, which is after the fence in `drop`.
+        unsafe { stream_lines(lines, to_lines) };
+    }
+
+    /// Leaves up to `len` bytes as they are.
+    pub(crate) fn skip(&mut self, len: usize) {
+        self.rest = std::mem::take(&mut self.rest).get_mut(len..).unwrap_or_default();
+    }
+}
+
+impl Drop for Stream<'_> {
+    fn drop(&mut self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 CPU has SSE.
+        unsafe {
+            std::arch::x86_64::_mm_sfence()
+        };
+    }
+}
+
+/// # Safety
+/// `to` is aligned to a line, and this thread runs a store fence before anything touches it again.
+#[inline]
+unsafe fn stream_lines(from: &[[u8; LINE]], to: &mut [[u8; LINE]]) {
     #[cfg(target_arch = "x86_64")]
     if let Some(avx2) = super::simd::level().as_avx2() {
-        return x86::stream(avx2, rows);
-    }
-    rows.for_each(|(from, to)| to.copy_from_slice(from));
-}
+        use std::arch::x86_64::{__m256i, _mm256_stream_si256};
 
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use std::arch::x86_64::{_mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+        use fearless_simd::Simd;
 
-    use fearless_simd::{Avx2, Simd};
-
-    const LINE: usize = 64;
-
-    /// Streamed bytes must be fenced before anything touches them, also when a panic unwinds.
-    struct Fence;
-
-    impl Drop for Fence {
-        #[inline(always)]
-        fn drop(&mut self) {
-            // SAFETY: every x86-64 CPU has SSE.
-            unsafe { _mm_sfence() };
-        }
-    }
-
-    pub(super) fn stream<'a>(avx2: Avx2, rows: impl Iterator<Item = (&'a [u8], &'a mut [u8])>) {
-        let _fence = Fence;
-        avx2.vectorize(
+        return avx2.vectorize(
             #[inline(always)]
             || {
-                for (from, to) in rows {
-                    // Streaming part of a line is far slower than storing it.
-                    let head = to.as_ptr().align_offset(LINE).min(to.len());
-                    let (lines, tail) = from[head..].as_chunks::<LINE>();
-                    let (to_head, to_rest) = to.split_at_mut(head);
-                    let (to_lines, to_tail) = to_rest.as_chunks_mut::<LINE>();
-                    if head + tail.len() > 0 {
-                        to_head.copy_from_slice(&from[..head]);
-                        to_tail.copy_from_slice(tail);
-                    }
-                    let halves = lines.as_flattened().as_chunks::<32>().0;
-                    for (from, to) in
-                        halves.iter().zip(to_lines.as_flattened_mut().as_chunks_mut::<32>().0)
+                for (from, to) in from.iter().zip(to) {
+                    for (half, vector) in
+                        bytemuck::cast::<_, [__m256i; 2]>(*from).into_iter().enumerate()
                     {
-                        // SAFETY: `avx2` proves the instructions. Both arrays are 32 bytes, and `to`
-                        // is half of an aligned line. The rows are disjoint `&mut` borrows, so
-                        // nothing touches the bytes again before `_fence` drops.
+                        // SAFETY: `avx2` proves the instruction. The address is that of an aligned half
+                        // of `to`, and the caller fences.
                         unsafe {
-                            _mm256_stream_si256(
-                                to.as_mut_ptr().cast(),
-                                _mm256_loadu_si256(from.as_ptr().cast()),
-                            )
+                            _mm256_stream_si256(to.as_mut_ptr().cast::<__m256i>().add(half), vector)
                         };
                     }
                 }
             },
         );
     }
+    to.copy_from_slice(from);
 }

@@ -38,11 +38,36 @@ pub fn level() -> Level {
 /// Only code that inlines is affected: mark the closure `#[inline(always)]`.
 #[inline(always)]
 pub fn vectorize<R>(body: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
+    vectorize_or(
+        body,
+        #[inline(always)]
+        |body| body(),
+        #[inline(always)]
+        |body| body(),
+    )
+}
+
+/// Runs `wide` compiled for AVX2 or AVX-512, which have fused multiply-add, or else `portable`.
+#[inline(always)]
+pub(crate) fn vectorize_or<S, R>(
+    state: S,
+    wide: impl FnOnce(S) -> R,
+    portable: impl FnOnce(S) -> R,
+) -> R {
     match level() {
-        Level::Avx512(simd) => return simd.vectorize(body),
-        Level::Avx2(simd) => return simd.vectorize(body),
-        _ => {}
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(simd) => simd.vectorize(
+            #[inline(always)]
+            || wide(state),
+        ),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(simd) => simd.vectorize(
+            #[inline(always)]
+            || wide(state),
+        ),
+        _ => {
+            drop(wide);
+            portable(state)
+        }
     }
-    body()
 }

@@ -109,7 +109,7 @@ impl<'a> Call<'a> {
     /// Runs a call whose only output is one tensor.
     #[inline]
     pub fn run_single(&self) -> Result<Tensor> {
-        shortcut::try_run(self).unwrap_or_else(|| self.run()?.take(0))
+        shortcut::run_single(self)
     }
 
     /// The same call holding its own handles and values, to be run later or on another thread.

@@ -12,7 +12,7 @@ use crate::place::Place;
 
 pub(super) fn choose(call: &Call<'_>, policy: Policy) -> Result<&'static Kernel> {
     let sparse_only =
-        || Error::unsupported("no entry of `kernel.func` takes and gives dense tensors".into());
+        || Error::unsupported("no entry of `kernel.func` takes and gives dense tensors");
     let name = call.op.kernel.ok_or_else(sparse_only)?;
     let (place, dtype) = (place(call), dtype(call));
     if place != Place::Cpu {

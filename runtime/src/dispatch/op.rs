@@ -89,7 +89,7 @@ impl Params {
     }
 
     /// The attributes and constants among them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn attrs<'a>(self, all: &'a [Attr<'a>]) -> SmallVec<[&'a Attr<'a>; 4]> {
         let value = |param: &Param| match *param {
             Param::Input(_) => None,
@@ -97,6 +97,7 @@ impl Params {
             Param::Literal(value) => Some(value),
         };
         match self {
+            Self::All if all.is_empty() => SmallVec::new(),
             Self::All => all.iter().collect(),
             Self::Listed(params) => params.iter().filter_map(value).collect(),
         }

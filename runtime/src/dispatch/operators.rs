@@ -34,11 +34,9 @@ fn operators() -> Result<&'static Operators> {
     match &*OPERATORS {
         [operators] => Ok(operators),
         [] => Err(Error::unsupported(
-            "operators on tensors need the feature `standard-ops` of opwright".into(),
+            "operators on tensors need the feature `standard-ops` of opwright",
         )),
-        _ => {
-            Err(Error::unsupported("the operators on tensors are registered more than once".into()))
-        }
+        _ => Err(Error::unsupported("the operators on tensors are registered more than once")),
     }
 }
 

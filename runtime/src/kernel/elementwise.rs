@@ -5,22 +5,27 @@
 //! differs from the last, so a broadcast scalar or row is gathered once.
 
 use std::iter::zip;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::attr::Attr;
 use super::strip::Strip;
-use crate::cpu::parallel;
+use crate::cpu::{STREAMED_PIECE, STREAMING_BYTES, Stream, parallel};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::memory::CacheLine;
 use crate::shape::{Dims, Offsets, Strides, broadcast_strides, is_packed, memory_order};
 use crate::transform::{View, ViewMut, convert, merge_axes};
 
-/// The most elements in a strip.
+/// The most elements in a strip. One that is streamed is longer, since it need not stay in the cache.
 pub(crate) const STRIP: usize = 2048;
 
 type Few<T> = SmallVec<[T; 4]>;
+
+/// The kernel with its attributes, as a function of the strips of its inputs and outputs.
+trait Body: Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()> {}
+impl<F: Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()>> Body for F {}
 
 /// An input of an element-wise kernel.
 pub(crate) enum Operand<'a> {
@@ -37,7 +42,10 @@ pub(crate) fn run(
     attrs: &[&Attr<'_>],
     outputs: &mut [&mut ViewMut<'_>],
 ) -> Result<()> {
-    let walk = Walk::new(inputs, outputs)?;
+    let streams = matches!(outputs, [only] if only.meta().byte_size() >= STREAMING_BYTES && only.dtype().compute() == only.dtype())
+        && inputs.iter().all(|input| matches!(input, Operand::View(_)));
+
+    let walk = Walk::new(inputs, outputs, if streams { 4 * STRIP } else { STRIP })?;
     let numel = outputs[0].meta().numel();
     let rows_per_task = parallel::items_per_task(numel / walk.row_len, walk.row_len)
         .next_multiple_of(walk.strip_rows);
@@ -50,12 +58,17 @@ pub(crate) fn run(
         (task * rows_per_task, chunks.iter_mut().flat_map(Iterator::next).collect::<Few<_>>())
     });
 
-    parallel::try_for_each(tasks, numel, |stages: &mut Stages, (first_row, outputs)| {
+    let body =
+        |inputs: &[&[u8]], outputs: &mut [&mut [u8]]| body(Strip::new(inputs, attrs, outputs));
+    parallel::try_for_each(tasks, numel, |stages: &mut Stages, (first_row, mut outputs)| {
         stages.inputs.resize_with(inputs.len(), Stage::default);
         stages.outputs.resize_with(outputs.len(), Stage::default);
-        walk.run_rows(stages, first_row, outputs, |inputs, outputs| {
-            body(Strip::new(inputs, attrs, outputs))
-        })
+        let rows = first_row..(first_row + rows_per_task).min(numel / walk.row_len);
+        if streams {
+            Stream::over(outputs[0], |stream| walk.stream_rows(stages, rows, stream, body))
+        } else {
+            walk.store_rows(stages, rows, &mut outputs, body)
+        }
     })
 }
 
@@ -73,7 +86,11 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new(inputs: &'a [Operand<'a>], outputs: &[&mut ViewMut<'_>]) -> Result<Self> {
+    fn new(
+        inputs: &'a [Operand<'a>],
+        outputs: &[&mut ViewMut<'_>],
+        strip_len: usize,
+    ) -> Result<Self> {
         let output = &outputs[0];
         let strides = inputs.iter().map(|input| match input {
             Operand::View(view) => broadcast_strides(view.dims(), view.strides, output.dims()),
@@ -83,7 +100,7 @@ impl<'a> Walk<'a> {
         let dims = merge_axes(output.dims(), &memory_order(output.strides), &mut strides);
 
         let (mut axis, mut row_len) = (dims.len() - 1, 1);
-        while axis > 0 && row_len * dims[axis] <= STRIP {
+        while axis > 0 && row_len * dims[axis] <= strip_len {
             row_len *= dims[axis];
             axis -= 1;
         }
@@ -95,36 +112,49 @@ impl<'a> Walk<'a> {
             strides,
             axis,
             row_len,
-            strip_rows: STRIP / row_len,
+            strip_rows: strip_len / row_len,
         })
     }
 
-    fn run_rows(
+    /// Cuts `rows` into strips.
+    fn strips(&self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let dim = self.dims[self.axis];
+        let strip_from = move |row: usize| {
+            (row < rows.end).then(|| row..rows.end.min(row + self.strip_rows.min(dim - row % dim)))
+        };
+        std::iter::successors(strip_from(rows.start), move |strip| strip_from(strip.end))
+    }
+
+    /// Each input's strip, in its compute type. `output` is the first output's strip.
+    fn read_all<'s>(
+        &'s self,
+        stages: &'s mut [Stage],
+        strip: &Range<usize>,
+        output: &[u8],
+    ) -> Few<&'s [u8]> {
+        let read =
+            |((input, strides), stage): ((&'s Operand<'_>, &Strides), &'s mut Stage)| match input {
+                Operand::View(view) => self.read(view, strides, strip.start, strip.len(), stage),
+                Operand::Output => {
+                    stage.widen(output, self.output_dtypes[0], strip.len() * self.row_len)
+                }
+            };
+        zip(zip(self.inputs, &self.strides), stages).map(read).collect()
+    }
+
+    fn store_rows(
         &self,
         stages: &mut Stages,
-        first_row: usize,
-        mut outputs: Few<&mut [u8]>,
-        body: impl Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()>,
+        rows: Range<usize>,
+        outputs: &mut [&mut [u8]],
+        body: impl Body,
     ) -> Result<()> {
-        let mut row = first_row;
-        let end = row + outputs[0].len() / (self.row_len * self.output_dtypes[0].size());
-        while row < end {
-            let rows = self
-                .strip_rows
-                .min(end - row)
-                .min(self.dims[self.axis] - row % self.dims[self.axis]);
-            let len = rows * self.row_len;
-            let mut targets: Few<&mut [u8]> = zip(&mut outputs, &self.output_dtypes)
+        for strip in self.strips(rows) {
+            let len = strip.len() * self.row_len;
+            let mut targets: Few<&mut [u8]> = zip(&mut *outputs, &self.output_dtypes)
                 .filter_map(|(rest, dtype)| rest.split_off_mut(..len * dtype.size()))
                 .collect();
-
-            let inputs: Few<&[u8]> = zip(self.inputs, &self.strides)
-                .zip(&mut stages.inputs)
-                .map(|((input, strides), stage)| match input {
-                    Operand::View(view) => self.read(view, strides, row, rows, stage),
-                    Operand::Output => stage.widen(targets[0], self.output_dtypes[0], len),
-                })
-                .collect();
+            let inputs = self.read_all(&mut stages.inputs, &strip, targets[0]);
             let mut results: Few<&mut [u8]> = zip(&mut targets, &self.output_dtypes)
                 .zip(&mut stages.outputs)
                 .map(|((target, dtype), stage)| {
@@ -145,7 +175,34 @@ impl<'a> Walk<'a> {
                     convert(stage.room(dtype.compute(), len), dtype.compute(), target, dtype);
                 }
             }
-            row += rows;
+        }
+        Ok(())
+    }
+
+    /// For one large output, which is stored in its compute type and is no input.
+    fn stream_rows(
+        &self,
+        stages: &mut Stages,
+        rows: Range<usize>,
+        stream: &mut Stream<'_>,
+        body: impl Body,
+    ) -> Result<()> {
+        let size = self.output_dtypes[0].size();
+        let result = stages.outputs[0].room(self.output_dtypes[0], STREAMED_PIECE);
+        for strip in self.strips(rows) {
+            let len = strip.len() * self.row_len;
+            let mut rests = self.read_all(&mut stages.inputs, &strip, &[]);
+            let sizes: Few<_> = rests.iter().map(|rest| rest.len() / len).collect();
+            let mut pieces = rests.clone();
+            let (rests, sizes, pieces) = (&mut rests[..], &sizes[..], &mut pieces[..]);
+            for start in (0..len).step_by(STREAMED_PIECE) {
+                let count = STREAMED_PIECE.min(len - start);
+                for ((piece, rest), size) in zip(zip(&mut *pieces, &mut *rests), sizes) {
+                    (*piece, *rest) = rest.split_at(count * size);
+                }
+                body(pieces, &mut [&mut result[..count * size]])?;
+                stream.push(&result[..count * size]);
+            }
         }
         Ok(())
     }

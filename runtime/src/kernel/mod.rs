@@ -44,5 +44,5 @@ pub mod erased {
         Body, FunctionBody, FunctionName, Kernel, KernelName, REGISTRY, Registration, RuleBody,
         RuleName,
     };
-    pub use super::strip::{Lane, Strip};
+    pub use super::strip::{Lane, Strip, StripLoop, run_strip};
 }

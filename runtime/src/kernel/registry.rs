@@ -107,12 +107,12 @@ impl KernelName {
     }
 
     /// The kernels for `dtype`, or all of them for `None`, the most preferred first.
-    #[inline]
+    #[inline(always)]
     pub fn kernels(&self, dtype: Option<DType>) -> Result<&[&'static Kernel]> {
         match (self.found.get_or_init(|| self.search()), dtype) {
             (Ok(kernels), Some(dtype)) => Ok(&kernels.by_dtype[dtype as usize]),
             (Ok(kernels), None) => Ok(&kernels.all),
-            (Err(clash), _) => Err(Error::unsupported(clash.clone())),
+            (Err(clash), _) => Err(Error::unsupported(clash)),
         }
     }
 

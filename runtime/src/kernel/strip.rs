@@ -9,12 +9,48 @@ use bytemuck::Pod;
 
 use super::arguments::{read_attr, too_few, wrong_type};
 use super::attr::{Attr, FromAttr};
+use crate::cpu::simd::vectorize_or;
+use crate::dtype::{c64, c128};
 use crate::error::Result;
-use crate::math::Number;
+use crate::math::{Fused, Int, Number};
 
 /// A [`Number`] that the CPU holds in a vector lane.
-pub trait Lane: Number<Mask = bool> + Pod {}
-impl<T: Number<Mask = bool> + Pod> Lane for T {}
+pub trait Lane: Number<Mask = bool> + Pod {
+    /// What stands for it in code that has fused multiply-add.
+    type Fused: Lane;
+}
+
+macro_rules! lanes {
+    ($($type:ty => $fused:ty),*) => {$(
+        impl Lane for $type {
+            type Fused = $fused;
+        }
+    )*};
+}
+
+lanes! {
+    Int<u8> => Self, Int<i8> => Self, Int<i16> => Self, Int<i32> => Self, Int<i64> => Self,
+    f32 => Fused<f32>, f64 => Fused<f64>, Fused<f32> => Self, Fused<f64> => Self,
+    c64 => Self, c128 => Self
+}
+
+/// The loop of one element-wise kernel. `run` is `#[inline(always)]`.
+pub trait StripLoop<T> {
+    /// Computes the outputs of a strip.
+    fn run(strip: Strip<'_, '_>) -> Result<()>;
+}
+
+/// Runs the loop of `K`, compiled for the best instruction set.
+pub fn run_strip<K: StripLoop<T> + StripLoop<T::Fused>, T: Lane>(
+    strip: Strip<'_, '_>,
+) -> Result<()> {
+    vectorize_or(
+        strip,
+        #[inline(always)]
+        |strip| <K as StripLoop<T::Fused>>::run(strip),
+        <K as StripLoop<T>>::run,
+    )
+}
 
 /// One run of elements of each operand, in its compute type. A mask is a `u8` of 0 or 1.
 #[derive(Debug)]

@@ -1,6 +1,6 @@
 //! `f32` and `f64` as [`Float`].
 
-use super::polynomial::BranchFree;
+use super::polynomial::{ALWAYS_FUSED, BranchFree};
 use super::{Analytic, Float, Number, Real, inherit};
 use crate::dtype::Scalar;
 
@@ -8,13 +8,13 @@ macro_rules! branch_free {
     ($($name:ident)*) => {$(
         #[inline(always)]
         fn $name(self) -> Self {
-            BranchFree::$name(self)
+            BranchFree::$name::<ALWAYS_FUSED>(self)
         }
     )*};
 }
 
 macro_rules! float {
-    ($type:ty, $erf:path) => {
+    ($type:ty) => {
         impl Number for $type {
             #[inline(always)]
             fn constant(value: impl Into<Scalar>) -> Self {
@@ -42,7 +42,7 @@ macro_rules! float {
         }
 
         impl Float for $type {
-            branch_free!(exp_m1);
+            branch_free!(exp_m1 erf);
             inherit!(
                 exp2() ln_1p() log2() log10() cbrt() powf(exponent: Self) hypot(other: Self)
                 asin() acos() atan() atan2(other: Self) asinh() acosh() atanh()
@@ -50,14 +50,9 @@ macro_rules! float {
                 mul_add(factor: Self, addend: Self) -> Self
             );
             inherit!(is_finite() is_infinite() -> bool);
-
-            #[inline(always)]
-            fn erf(self) -> Self {
-                $erf(self)
-            }
         }
     };
 }
 
-float!(f32, super::polynomial::erf);
-float!(f64, libm::erf);
+float!(f32);
+float!(f64);

@@ -16,12 +16,14 @@
 mod complex;
 mod condition;
 mod float;
+mod fused;
 mod integer;
 mod polynomial;
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 pub use condition::{Equality, Mask, Order, Select, both, either};
+pub(crate) use fused::Fused;
 pub use integer::Int;
 
 use crate::dtype::Scalar;
@@ -97,8 +99,8 @@ pub trait Analytic: Number {
 
 /// A real floating-point number.
 ///
-/// `exp`, `exp_m1`, `ln`, `tanh` and, in `f32`, `erf` have no branches, so they vectorise. They
-/// give the same bits on every instruction set.
+/// `exp`, `exp_m1`, `ln`, `tanh` and, in `f32`, `erf` have no branches, so they vectorise. They are
+/// within three units of the last place in `f32`.
 #[diagnostic::on_unimplemented(
     message = "this dtype is not a `Float`",
     note = "only f16, bf16, f32 and f64 are: bound the kernel by `Real`, `Analytic` or `Number`, or drop the dtype"

@@ -1,101 +1,115 @@
 //! Transcendental functions as polynomials and selects, which the compiler can vectorise.
 //!
-//! They avoid `mul_add`: without hardware for it, it is a slow library call, and using it only
-//! where there is hardware would make results depend on the instruction set.
+//! With `FUSED` they use fused multiply-adds, which changes at most the last bit or two.
 
-use std::ops::{Add, Mul};
+/// Whether all code of this build has fused multiply-add.
+pub(super) const ALWAYS_FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
-pub(super) trait BranchFree: Sized {
-    fn exp(self) -> Self;
-    fn exp_m1(self) -> Self;
-    fn ln(self) -> Self;
-    fn tanh(self) -> Self;
+pub trait BranchFree: Copy {
+    fn exp<const FUSED: bool>(self) -> Self;
+    fn exp_m1<const FUSED: bool>(self) -> Self;
+    fn ln<const FUSED: bool>(self) -> Self;
+    fn tanh<const FUSED: bool>(self) -> Self;
+    fn erf<const FUSED: bool>(self) -> Self;
 
     /// `(m, a, b)` with `exp(self) = (1 + m) * a * b`, where `a` and `b` are powers of two. Two
     /// factors reach the subnormal and infinite results that one could not hold.
-    fn exp_factors(self) -> (Self, Self, Self);
-}
+    fn exp_factors<const FUSED: bool>(self) -> (Self, Self, Self);
 
-/// The polynomial with the given coefficients, lowest degree first.
-#[inline(always)]
-fn horner<T: Copy + Add<Output = T> + Mul<Output = T>, const N: usize>(x: T, terms: [T; N]) -> T {
-    let mut sum = terms[N - 1];
-    for degree in (0..N - 1).rev() {
-        sum = sum * x + terms[degree];
+    /// `self * factor + addend`.
+    fn times_plus<const FUSED: bool>(self, factor: Self, addend: Self) -> Self;
+
+    /// The polynomial with these coefficients, lowest degree first.
+    #[inline(always)]
+    fn horner<const FUSED: bool, const N: usize>(self, terms: [Self; N]) -> Self {
+        let mut sum = terms[N - 1];
+        for degree in (0..N - 1).rev() {
+            sum = sum.times_plus::<FUSED>(self, terms[degree]);
+        }
+        sum
     }
-    sum
 }
 
 macro_rules! branch_free {
-    ($float:ident, $int:ty, exp_limit: $limit:expr, ln_2: $ln_2_high:expr, $ln_2_low:expr,
-     exp_terms: $exp_terms:expr, ln_terms: $ln_terms:expr) => {
+    ($float:ident, exp_limit: $limit:expr, ln_2: $ln_2_high:expr, $ln_2_low:expr,
+     exp_terms: $exp_terms:expr, ln_terms: $ln_terms:expr, erf: $erf:expr) => {
         impl BranchFree for $float {
             #[inline(always)]
-            fn exp_factors(self) -> (Self, Self, Self) {
+            fn times_plus<const FUSED: bool>(self, factor: Self, addend: Self) -> Self {
+                if FUSED { self.mul_add(factor, addend) } else { self * factor + addend }
+            }
+
+            #[inline(always)]
+            fn exp_factors<const FUSED: bool>(self) -> (Self, Self, Self) {
                 const FRACTION_BITS: u32 = $float::MANTISSA_DIGITS - 1;
-                // Adding this rounds to an integer, and leaves that integer in the low bits.
-                const ROUNDER: $float = (3u64 << (FRACTION_BITS - 1)) as $float;
-                let power_of_two = |exponent: $int| {
-                    let biased = exponent.wrapping_add($float::MAX_EXP as $int - 1);
-                    Self::from_bits((biased << FRACTION_BITS).cast_unsigned())
-                };
+                const BIAS: $float = ($float::MAX_EXP - 1) as $float;
+                // Adding this rounds to an integer, and leaves it in the low bits with the biases
+                // of both factors added.
+                const ROUNDER: $float = (3u64 << (FRACTION_BITS - 1)) as $float + 2.0 * BIAS;
 
                 let x = self.clamp(-$limit, $limit);
-                let shifted = x * std::$float::consts::LOG2_E + ROUNDER;
-                let whole = shifted - ROUNDER;
-                let rest = x - whole * $ln_2_high - whole * $ln_2_low;
-                let exponent = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed();
-                let half = exponent >> 1;
-                let m = rest + rest * rest * horner(rest, $exp_terms);
-                (m, power_of_two(half), power_of_two(exponent.wrapping_sub(half)))
+                let shifted = x.times_plus::<FUSED>(std::$float::consts::LOG2_E, ROUNDER);
+                let whole = ROUNDER - shifted;
+                let rest = whole.times_plus::<FUSED>($ln_2_high, x);
+                let rest = whole.times_plus::<FUSED>($ln_2_low, rest);
+                let m =
+                    (rest * rest).times_plus::<FUSED>(rest.horner::<FUSED, _>($exp_terms), rest);
+
+                let (both, half) = (shifted.to_bits(), shifted.to_bits() >> 1);
+                let power_of_two = |biased| Self::from_bits(biased << FRACTION_BITS);
+                (m, power_of_two(half), power_of_two(both - half))
             }
 
             #[inline(always)]
-            fn exp(self) -> Self {
-                let (m, a, b) = self.exp_factors();
-                (1.0 + m) * a * b
+            fn exp<const FUSED: bool>(self) -> Self {
+                let (m, a, b) = self.exp_factors::<FUSED>();
+                if FUSED { m.mul_add(a, a) * b } else { (1.0 + m) * a * b }
             }
 
             #[inline(always)]
-            fn exp_m1(self) -> Self {
-                let (m, a, b) = self.exp_factors();
-                let scale = a * b;
-                // Past 40 the one is lost in rounding, and `scale` alone may overflow.
-                let value = if self > 40.0 { (1.0 + m) * a * b } else { m * scale + (scale - 1.0) };
-                value.copysign(self)
+            fn exp_m1<const FUSED: bool>(self) -> Self {
+                let (m, a, b) = self.exp_factors::<FUSED>();
+                let moderate = m.times_plus::<FUSED>(a * b, a * b - 1.0);
+                // Past 40 the one is lost in rounding, and `a * b` alone may overflow.
+                (if self > 40.0 { (1.0 + m) * a * b } else { moderate }).copysign(self)
             }
 
             #[inline(always)]
-            fn tanh(self) -> Self {
-                let (m, a, b) = (2.0 * self.abs().clamp(0.0, 20.0)).exp_factors();
-                let exp_m1 = m * (a * b) + (a * b - 1.0);
+            fn tanh<const FUSED: bool>(self) -> Self {
+                let (m, a, b) = (2.0 * self.abs().clamp(0.0, 20.0)).exp_factors::<FUSED>();
+                let exp_m1 = m.times_plus::<FUSED>(a * b, a * b - 1.0);
                 (exp_m1 / (exp_m1 + 2.0)).copysign(self)
             }
 
             #[inline(always)]
-            fn ln(self) -> Self {
+            fn ln<const FUSED: bool>(self) -> Self {
                 const FRACTION_BITS: u32 = $float::MANTISSA_DIGITS - 1;
                 const LOWEST_MANTISSA: $float = std::$float::consts::FRAC_1_SQRT_2;
 
                 let subnormal = self < Self::MIN_POSITIVE;
                 let x = if subnormal { self / Self::EPSILON } else { self };
                 let bits = x.to_bits().cast_signed();
-                let exponent =
-                    bits.wrapping_sub(LOWEST_MANTISSA.to_bits().cast_signed()) >> FRACTION_BITS;
-                let mantissa =
-                    Self::from_bits(bits.wrapping_sub(exponent << FRACTION_BITS).cast_unsigned());
-                let whole =
-                    exponent as i32 as Self - if subnormal { FRACTION_BITS as Self } else { 0.0 };
+                let above_lowest = bits.wrapping_sub(LOWEST_MANTISSA.to_bits().cast_signed());
+                let exponent = above_lowest >> FRACTION_BITS;
+                let mantissa = bits.wrapping_sub(exponent << FRACTION_BITS).cast_unsigned();
+                let mantissa = Self::from_bits(mantissa);
+                let scaled_by = if subnormal { FRACTION_BITS as Self } else { 0.0 };
+                let whole = exponent as i32 as Self - scaled_by;
 
                 // ln(1 + f) = 2 atanh(s), and 2s = f - f s.
                 let f = mantissa - 1.0;
                 let s = f / (mantissa + 1.0);
-                let ln_mantissa = f - s * (f - s * s * horner(s * s, $ln_terms));
+                let ln_mantissa = f - s * (f - s * s * (s * s).horner::<FUSED, _>($ln_terms));
                 let finite = whole * $ln_2_high + (ln_mantissa + whole * $ln_2_low);
 
                 let at_most_zero = if self == 0.0 { Self::NEG_INFINITY } else { Self::NAN };
                 let positive = if self == Self::INFINITY { self } else { finite };
                 if self > 0.0 { positive } else { at_most_zero }
+            }
+
+            #[inline(always)]
+            fn erf<const FUSED: bool>(self) -> Self {
+                $erf(self)
             }
         }
     };
@@ -108,12 +122,12 @@ macro_rules! atanh_terms {
 
 // `ln_2` is split so that its first part times any exponent is exact. `exp_terms` approximate
 // (exp(r) - 1 - r) / r² for |r| <= ln(2) / 2: at Chebyshev nodes in f32, by Taylor's series in f64.
-branch_free!(f32, i32, exp_limit: 104.0, ln_2: 355.0 / 512.0, -2.121_944_4e-4,
+branch_free!(f32, exp_limit: 104.0, ln_2: 355.0 / 512.0, -2.121_944_4e-4,
     exp_terms: [0.5, 0.166_665_76, 4.166_655_6e-2, 8.363_195e-3, 1.392_620_4e-3],
-    ln_terms: atanh_terms!(3.0 5.0 7.0 9.0));
-branch_free!(f64, i64, exp_limit: 746.0, ln_2: 2_977_044_471.0 / 4_294_967_296.0, 1.908_214_929_270_587_7e-10,
+    ln_terms: atanh_terms!(3.0 5.0 7.0 9.0), erf: erf::<FUSED>);
+branch_free!(f64, exp_limit: 746.0, ln_2: 2_977_044_471.0 / 4_294_967_296.0, 1.908_214_929_270_587_7e-10,
     exp_terms: const { reciprocal_factorials_from_two::<12>() },
-    ln_terms: atanh_terms!(3.0 5.0 7.0 9.0 11.0 13.0 15.0 17.0 19.0 21.0));
+    ln_terms: atanh_terms!(3.0 5.0 7.0 9.0 11.0 13.0 15.0 17.0 19.0 21.0), erf: libm::erf);
 
 const fn reciprocal_factorials_from_two<const N: usize>() -> [f64; N] {
     let (mut terms, mut factorial, mut index) = ([0.0; N], 1.0, 0);
@@ -126,7 +140,7 @@ const fn reciprocal_factorials_from_two<const N: usize>() -> [f64; N] {
 }
 
 #[inline(always)]
-pub(super) fn erf(x: f32) -> f32 {
+fn erf<const FUSED: bool>(x: f32) -> f32 {
     /// erf(x) / x in x², for |x| <= 1.
     const NEAR_ZERO: [f32; 7] = [
         std::f32::consts::FRAC_2_SQRT_PI,
@@ -147,8 +161,9 @@ pub(super) fn erf(x: f32) -> f32 {
         -1.829_650_7e-3,
         1.865_553e-4,
     ];
-    let near_zero = x * horner(x * x, NEAR_ZERO);
-    let tail = 1.0 - BranchFree::exp(horner((x.abs() - 1.0).clamp(0.0, 3.0), TAIL));
+    let near_zero = x * (x * x).horner::<FUSED, _>(NEAR_ZERO);
+    let tail =
+        1.0 - BranchFree::exp::<FUSED>((x.abs() - 1.0).clamp(0.0, 3.0).horner::<FUSED, _>(TAIL));
     if x.abs() < 1.0 { near_zero } else { tail.copysign(x) }
 }
 
@@ -160,28 +175,22 @@ mod tests {
         [0.0, -0.0, 1.0, -1.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 88.7];
 
     macro_rules! assert_within_ulps {
-        ($name:literal, $x:expr, $ours:expr, $exact:expr, $ulps:expr) => {
-            let (ours, exact) = ($ours, $exact);
-            let close = ours.to_bits().abs_diff(exact.to_bits()) <= $ulps;
-            assert!(
-                close || ours.is_nan() && exact.is_nan(),
-                "{}({:e}): {ours:e} for {exact:e}",
-                $name,
-                $x
-            );
-        };
+        ($ulps:literal, $x:ident: $($name:ident = $exact:expr),*) => {$(
+            for ours in [BranchFree::$name::<false>($x), BranchFree::$name::<true>($x)] {
+                let (name, exact) = (stringify!($name), $exact);
+                let is_close = ours.to_bits().abs_diff(exact.to_bits()) <= $ulps;
+                assert!(is_close || ours.is_nan() && exact.is_nan(), "{name}({:e}): {ours:e} for {exact:e}", $x);
+            }
+        )*};
     }
 
     #[test]
     fn f32_is_within_three_ulps_over_its_whole_range() {
         let spread = (0..u32::MAX).step_by(4099).map(f32::from_bits);
         for x in spread.chain(SPECIAL.map(|x| x as f32)) {
-            let wide = f64::from(x);
-            assert_within_ulps!("exp", x, BranchFree::exp(x), wide.exp() as f32, 3);
-            assert_within_ulps!("exp_m1", x, BranchFree::exp_m1(x), wide.exp_m1() as f32, 3);
-            assert_within_ulps!("ln", x, BranchFree::ln(x), wide.ln() as f32, 3);
-            assert_within_ulps!("tanh", x, BranchFree::tanh(x), wide.tanh() as f32, 3);
-            assert_within_ulps!("erf", x, erf(x), libm::erf(wide) as f32, 3);
+            let exact = |function: fn(f64) -> f64| function(x.into()) as f32;
+            assert_within_ulps!(3, x: exp = exact(f64::exp), exp_m1 = exact(f64::exp_m1), ln = exact(f64::ln));
+            assert_within_ulps!(3, x: tanh = exact(f64::tanh), erf = exact(libm::erf));
         }
     }
 
@@ -190,10 +199,7 @@ mod tests {
         let spread = (0..u64::MAX).step_by((1 << 44) + 12_345).map(f64::from_bits);
         let dense = (-75_000..75_000).map(|step| f64::from(step) * 0.009_99);
         for x in spread.chain(dense).chain(SPECIAL) {
-            assert_within_ulps!("exp", x, BranchFree::exp(x), x.exp(), 4);
-            assert_within_ulps!("exp_m1", x, BranchFree::exp_m1(x), x.exp_m1(), 4);
-            assert_within_ulps!("ln", x, BranchFree::ln(x), x.ln(), 4);
-            assert_within_ulps!("tanh", x, BranchFree::tanh(x), x.tanh(), 4);
+            assert_within_ulps!(4, x: exp = x.exp(), exp_m1 = x.exp_m1(), ln = x.ln(), tanh = x.tanh());
         }
     }
 }

@@ -133,7 +133,7 @@ impl fmt::Debug for Holder {
 pub(crate) struct UniqueHolder(UniqueArc<Shared>);
 
 impl UniqueHolder {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(allocator: &Allocator, size: usize) -> Result<Self> {
         let storage = if size <= INLINE_BYTES {
             Storage::Inline(Default::default())

@@ -83,22 +83,45 @@ impl<'a> Locks<'a> {
     }
 }
 
-/// Calls `body` on the bytes from a start to an end of each holder. It locks as [`Locks`] does,
-/// but wholly on the stack, for the shortest calls.
-#[inline]
+/// Some bytes of a holder.
+#[derive(Clone, Copy)]
+pub(crate) struct Region<'a> {
+    pub(crate) holder: &'a Holder,
+    pub(crate) start: usize,
+    pub(crate) end: usize,
+}
+
+/// Calls `body` on the bytes of each region. It locks as [`Locks`] does, but wholly on the stack,
+/// for the shortest calls.
+#[inline(always)]
 pub(crate) fn read_few<const N: usize, R>(
-    parts: [(&Holder, usize, usize); N],
+    regions: [Region<'_>; N],
     body: impl FnOnce([&[u8]; N]) -> R,
 ) -> R {
-    let mut holders = parts.map(|(holder, ..)| holder);
-    holders.sort_unstable_by_key(|holder| holder.id());
-    let is_new = |index: usize| index == 0 || holders[index] != holders[index - 1];
-    let guards: [_; N] = std::array::from_fn(|index| is_new(index).then(|| holders[index].read()));
-    body(parts.map(|(holder, start, end)| {
-        let first = holders.iter().position(|&other| other == holder);
-        &first.and_then(|index| guards[index].as_ref()).expect("each holder is locked once").bytes()
-            [start..end]
-    }))
+    let mut holders = regions.map(|region| region.holder);
+    // Unlike a call of `sort`, this unrolls into a comparison or three.
+    for end in (1..N).rev() {
+        for index in 0..end {
+            if holders[index].id() > holders[index + 1].id() {
+                holders.swap(index, index + 1);
+            }
+        }
+    }
+    let mut guards = [const { None }; N];
+    for index in 0..N {
+        if index == 0 || holders[index] != holders[index - 1] {
+            guards[index] = Some(holders[index].read());
+        }
+    }
+    let mut bytes = [&[][..]; N];
+    for (bytes, region) in bytes.iter_mut().zip(regions) {
+        for (holder, guard) in holders.iter().zip(&guards) {
+            if let Some(storage) = guard.as_ref().filter(|_| *holder == region.holder) {
+                *bytes = &storage.bytes()[region.start..region.end];
+            }
+        }
+    }
+    body(bytes)
 }
 
 /// The bytes of locked holders. Each can be lent to one writer, or to any number of readers.

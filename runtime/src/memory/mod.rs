@@ -14,5 +14,5 @@ pub use allocator::{Allocator, Statistics};
 pub(crate) use block::CacheLine;
 pub use holder::Holder;
 pub(crate) use holder::UniqueHolder;
-pub(crate) use locks::{Access, Loans, Locks, read_few};
+pub(crate) use locks::{Access, Loans, Locks, Region, read_few};
 pub use scratch::Scratch;

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::Tensor;
 use crate::error::{Error, Result};
-use crate::memory::{Access, Holder, Locks};
-use crate::shape::is_nested;
+use crate::memory::{Access, Holder, Locks, Region};
+use crate::shape::{INLINE_RANK, copy_of, is_nested};
 use crate::transform::{View, ViewMut};
 
 impl Tensor {
@@ -34,17 +34,30 @@ impl Tensor {
         Ok(holder)
     }
 
-    /// The holder and the bytes in it, if the tensor is readable and contiguous.
-    #[inline]
-    pub(crate) fn contiguous_bytes(&self) -> Option<(&Holder, usize, usize)> {
-        let holder = self.holder.as_ref()?;
-        let end = self.offset.checked_add(self.meta.byte_size())?;
-        let is_aligned = self.offset & (self.dtype().alignment() - 1) == 0;
-        (end <= holder.size() && is_aligned && self.is_contiguous()).then_some((
+    /// The elements' bytes, if the tensor is readable and contiguous.
+    #[inline(always)]
+    pub(crate) fn contiguous_region(&self) -> Option<Region<'_>> {
+        let (holder, start) = (self.holder.as_ref()?, self.offset);
+        let end = start.checked_add(self.meta.byte_size())?;
+        let is_aligned = start & (self.dtype().alignment() - 1) == 0;
+        (end <= holder.size() && is_aligned && self.is_contiguous()).then_some(Region {
             holder,
-            self.offset,
+            start,
             end,
-        ))
+        })
+    }
+
+    /// A tensor with the meta and strides of this contiguous one of low rank, on another holder.
+    #[inline(always)]
+    pub(crate) fn like_in(&self, holder: Holder) -> Self {
+        // With the other case ruled out, the copies go straight from registers to the result.
+        assert!(self.rank() <= INLINE_RANK && self.strides.len() <= INLINE_RANK);
+        Self {
+            meta: self.meta.clone(),
+            strides: copy_of(&self.strides),
+            offset: 0,
+            holder: Some(holder),
+        }
     }
 
     /// Whether the two have the same elements at the same indices.

@@ -15,7 +15,7 @@ use crate::lod::Lod;
 use crate::memory::Holder;
 use crate::meta::Meta;
 use crate::place::Place;
-use crate::shape::{Axis, Layout, Strides};
+use crate::shape::{Axis, Layout, Strides, copy_of};
 
 /// A cheap handle to strided elements.
 ///
@@ -87,9 +87,9 @@ impl Tensor {
     }
 
     /// Whether the elements lie in row-major order without gaps.
-    #[inline]
+    #[inline(always)]
     pub fn is_contiguous(&self) -> bool {
-        self.is_contiguous_in(Layout::RowMajor)
+        Layout::RowMajor.packs(self.dims(), &self.strides)
     }
 
     /// Whether the elements lie in `layout` without gaps. With axes of size 1, both layouts may.
@@ -122,7 +122,7 @@ impl Tensor {
 impl Clone for Tensor {
     #[inline]
     fn clone(&self) -> Self {
-        let strides = Strides::from_slice(&self.strides);
+        let strides = copy_of(&self.strides);
         Self { meta: self.meta.clone(), strides, offset: self.offset, holder: self.holder.clone() }
     }
 }

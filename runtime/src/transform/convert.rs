@@ -3,8 +3,8 @@
 use std::iter::zip;
 
 use bytemuck::{cast_slice as reinterpret, cast_slice_mut as reinterpret_mut};
-use half::f16;
 
+use super::float16;
 use crate::cpu::simd::vectorize;
 use crate::dtype::{DType, Element, with_element};
 
@@ -12,8 +12,8 @@ use crate::dtype::{DType, Element, with_element};
 pub(crate) fn convert(from: &[u8], from_dtype: DType, to: &mut [u8], to_dtype: DType) {
     match (from_dtype, to_dtype) {
         _ if from_dtype == to_dtype => to.copy_from_slice(from),
-        (DType::F32, DType::F16) => f32_to_f16(reinterpret(from), reinterpret_mut(to)),
-        (DType::F16, DType::F32) => f16_to_f32(reinterpret(from), reinterpret_mut(to)),
+        (DType::F32, DType::F16) => float16::narrow(reinterpret(from), reinterpret_mut(to)),
+        (DType::F16, DType::F32) => float16::widen(reinterpret(from), reinterpret_mut(to)),
         (DType::F32, DType::BF16) => map(reinterpret(from), reinterpret_mut(to), f32_to_bf16_bits),
         (DType::BF16, DType::F32) => {
             map(reinterpret(from), reinterpret_mut(to), |x: u16| u32::from(x) << 16)
@@ -87,64 +87,4 @@ fn f32_to_bf16_bits(value: f32) -> u16 {
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
     (if value.is_nan() { bits | QUIET } else { rounded } >> 16) as u16
-}
-
-fn f32_to_f16(from: &[f32], to: &mut [f16]) {
-    let done = f16c::narrow(from, to);
-    zip(&from[done..], &mut to[done..]).for_each(|(&from, to)| *to = f16::from_f32(from));
-}
-
-fn f16_to_f32(from: &[f16], to: &mut [f32]) {
-    let done = f16c::widen(from, to);
-    zip(&from[done..], &mut to[done..]).for_each(|(&from, to)| *to = from.to_f32());
-}
-
-/// The compiler does not find these instructions by itself. Each function converts as many whole
-/// vectors as it can, and returns the number of elements.
-#[cfg(target_arch = "x86_64")]
-mod f16c {
-    use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
-    use std::iter::zip;
-
-    use bytemuck::cast;
-    use half::f16;
-
-    use crate::cpu::simd::level;
-
-    fearless_simd::kernel!(
-        fn narrow_vectors(_avx2: Avx2, from: &[f32], to: &mut [f16]) -> usize {
-            for (from, to) in zip(from.as_chunks::<8>().0, to.as_chunks_mut::<8>().0) {
-                *to = cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(*from)));
-            }
-            from.len() / 8 * 8
-        }
-    );
-
-    fearless_simd::kernel!(
-        fn widen_vectors(_avx2: Avx2, from: &[f16], to: &mut [f32]) -> usize {
-            for (from, to) in zip(from.as_chunks::<8>().0, to.as_chunks_mut::<8>().0) {
-                *to = cast(_mm256_cvtph_ps(cast(*from)));
-            }
-            from.len() / 8 * 8
-        }
-    );
-
-    pub(super) fn narrow(from: &[f32], to: &mut [f16]) -> usize {
-        level().as_avx2().map_or(0, |avx2| narrow_vectors(avx2, from, to))
-    }
-
-    pub(super) fn widen(from: &[f16], to: &mut [f32]) -> usize {
-        level().as_avx2().map_or(0, |avx2| widen_vectors(avx2, from, to))
-    }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-mod f16c {
-    pub(super) fn narrow(_: &[f32], _: &mut [half::f16]) -> usize {
-        0
-    }
-
-    pub(super) fn widen(_: &[half::f16], _: &mut [f32]) -> usize {
-        0
-    }
 }

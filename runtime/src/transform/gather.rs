@@ -8,6 +8,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use fearless_simd::{u8x16, u16x16};
 
 use super::Matrix;
+use crate::cpu::prefetch;
 use crate::cpu::simd::{Simd, SimdBase, dispatch, level};
 
 /// Evaluates `$body` with `$T` naming a plain type of `$size` bytes.
@@ -126,12 +127,14 @@ fn transpose_squares<S: Simd, V: SimdBase<S, Element: Pod>>(
     let (values, to): (&[V::Element], &mut [V::Element]) =
         (cast_slice(from.bytes), cast_slice_mut(to));
     let [rows, columns] = from.dims.map(|dim| dim / V::LEN * V::LEN);
-    // A few columns at a time, from top to bottom, are streams that the prefetcher can follow.
+    // A few columns at a time, from top to bottom, are streams that can be fetched ahead.
     for left in (0..columns).step_by(V::LEN) {
         for top in (0..rows).step_by(V::LEN) {
             let mut square = [V::splat(simd, Default::default()); MOST_LANES];
             for (column, vector) in square[..V::LEN].iter_mut().enumerate() {
-                *vector = V::from_slice(simd, &values[from.offset(top, left + column)..][..V::LEN]);
+                let lanes = &values[from.offset(top, left + column)..][..V::LEN];
+                prefetch(lanes, 4 * V::LEN);
+                *vector = V::from_slice(simd, lanes);
             }
             // Each perfect shuffle rotates the bits of an element's (vector, lane) index by one.
             for _ in 0..V::LEN.ilog2() {

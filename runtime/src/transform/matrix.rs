@@ -7,14 +7,15 @@ use bytemuck::{Pod, Zeroable};
 
 use super::convert;
 use super::gather::{gather, scatter};
-use crate::cpu::stream_rows;
+use crate::cpu::{PREFETCH_BYTES, STREAMED_PIECE, Stream, prefetch};
 use crate::dtype::{DType, Element};
+use crate::memory::CacheLine;
 
 /// The tile of a copy along rows stays in the first-level cache.
 const ROW_TILE_BYTES: usize = 8 << 10;
 /// A transposing tile is larger, so that both its reads and its writes come in long runs.
 const TRANSPOSING_TILE_BYTES: usize = 256 << 10;
-const TRANSPOSING_TILE_COLUMNS: usize = 64;
+const TRANSPOSING_TILE_COLUMNS: usize = 256;
 /// Rows shorter than this are packed together before they are cast.
 const SHORT_ROW: usize = 32;
 
@@ -110,6 +111,11 @@ impl<'a> Matrix<'a> {
         if rows == 0 || columns == 0 {
             return;
         }
+        if target.streams && self.has_long_rows() {
+            return self.stream_rows(target.bytes, target.dtype, target.strides[0], |piece| {
+                prefetch(piece, PREFETCH_BYTES)
+            });
+        }
         let transposes =
             rows > 1 && self.strides[0].unsigned_abs() == 1 && self.strides[1].unsigned_abs() > 1;
         let tile_bytes = if transposes { TRANSPOSING_TILE_BYTES } else { ROW_TILE_BYTES };
@@ -117,71 +123,114 @@ impl<'a> Matrix<'a> {
         let width = columns.min(if transposes { TRANSPOSING_TILE_COLUMNS } else { capacity });
         let height = capacity / width;
 
-        for top in (0..rows).step_by(height) {
-            for left in (0..columns).step_by(width) {
-                let tile = self.part(top..rows.min(top + height), left..columns.min(left + width));
-                let start =
-                    (top * target.strides[0] + left * target.strides[1]) * target.dtype.size();
-                tile.copy_tile(Target { bytes: &mut target.bytes[start..], ..target });
-            }
+        let corners = (0..rows)
+            .step_by(height)
+            .flat_map(|top| (0..columns).step_by(width).map(move |left| (top, left)));
+        let tile = |(top, left): (usize, usize)| {
+            self.part(top..rows.min(top + height), left..columns.min(left + width))
+        };
+        let mut corners = corners.peekable();
+        while let Some((top, left)) = corners.next() {
+            let start = (top * target.strides[0] + left * target.strides[1]) * target.dtype.size();
+            let next = corners.peek().copied().map(tile).filter(|_| self.strides[0] == 1);
+            tile((top, left))
+                .copy_tile(Target { bytes: &mut target.bytes[start..], ..target }, next);
         }
     }
 
-    /// Gathers, casts and stores, leaving out each stage that has nothing to do.
-    fn copy_tile(&self, target: Target<'_>) {
-        let [rows, columns] = self.dims;
-        let stores_rows = target.strides[1] == 1 && !target.streams;
-        if stores_rows && self.dtype == target.dtype {
+    /// Gathers, casts and stores, leaving out each stage that has nothing to do. `next` is the
+    /// tile that follows, if its columns are contiguous.
+    fn copy_tile(&self, target: Target<'_>, next: Option<Self>) {
+        let columns = self.dims[1];
+        if target.strides[1] == 1 && !target.streams && self.dtype == target.dtype {
             return gather(self, target.bytes, target.strides[0]);
         }
         STAGES.with_borrow_mut(|stages| {
             let [Stage(gathered), Stage(cast)] = &mut **stages;
             let mut from = *self;
-            if !self.is_packed() && (self.strides[1] != 1 || columns < SHORT_ROW) {
+            if !self.has_long_rows() {
                 gather(self, gathered, columns);
                 from =
                     Matrix { bytes: gathered, origin: 0, strides: [columns as isize, 1], ..from };
             }
-            if stores_rows {
-                return from.convert_rows(target.bytes, target.dtype, target.strides[0]);
-            }
-
-            let size = target.dtype.size();
-            let packed = if from.dtype == target.dtype && from.is_packed() {
-                &from.bytes[from.origin * size..]
-            } else {
-                from.convert_rows(cast, target.dtype, columns);
-                cast
-            };
-            let packed = &packed[..rows * columns * size];
             match target.strides {
-                [stride, 1] if stride == columns || rows == 1 => {
-                    stream_rows(packed, packed.len(), target.bytes, packed.len())
+                [stride, 1] if target.streams => {
+                    // Fetching the next tile meanwhile keeps memory busy in both directions.
+                    let columns = next.into_iter().flat_map(|next| next.transposed().rows(0));
+                    let mut pieces = columns
+                        .flat_map(|column| column.chunks(STREAMED_PIECE * self.dtype.size()));
+                    from.stream_rows(target.bytes, target.dtype, stride, |_| {
+                        prefetch(pieces.next().unwrap_or_default(), 0)
+                    });
                 }
-                [stride, 1] => stream_rows(packed, columns * size, target.bytes, stride * size),
-                strides => scatter(packed, size, columns, target.bytes, strides),
+                [stride, 1] => from.convert_rows(target.bytes, target.dtype, stride),
+                strides => {
+                    from.convert_rows(cast, target.dtype, columns);
+                    let size = target.dtype.size();
+                    scatter(
+                        &cast[..self.dims[0] * columns * size],
+                        size,
+                        columns,
+                        target.bytes,
+                        strides,
+                    );
+                }
             }
         });
+    }
+
+    /// Whether it can be cast without being gathered first.
+    fn has_long_rows(&self) -> bool {
+        self.is_packed() || self.strides[1] == 1 && self.dims[1] >= SHORT_ROW
     }
 
     fn is_packed(&self) -> bool {
         self.strides[1] == 1 && (self.dims[0] == 1 || self.strides[0] == self.dims[1] as isize)
     }
 
-    /// Casts a matrix whose rows are contiguous to rows `stride` elements apart.
-    fn convert_rows(&self, to: &mut [u8], dtype: DType, stride: usize) {
+    /// The contiguous rows, as one if they stay joined when they start `stride` elements apart.
+    fn rows(self, stride: usize) -> impl Iterator<Item = &'a [u8]> {
         let [rows, columns] = self.dims;
         let [rows, columns] =
             if self.is_packed() && stride == columns { [1, rows * columns] } else { self.dims };
-        for row in 0..rows {
-            let from = &self.bytes[self.offset(row, 0) * self.dtype.size()..]
-                [..columns * self.dtype.size()];
-            convert(
-                from,
-                self.dtype,
-                &mut to[row * stride * dtype.size()..][..columns * dtype.size()],
-                dtype,
-            );
+        let size = self.dtype.size();
+        (0..rows).map(move |row| &self.bytes[self.offset(row, 0) * size..][..columns * size])
+    }
+
+    fn convert_rows(&self, to: &mut [u8], dtype: DType, stride: usize) {
+        for (row, from) in self.rows(stride).enumerate() {
+            let len = from.len() / self.dtype.size() * dtype.size();
+            convert(from, self.dtype, &mut to[row * stride * dtype.size()..][..len], dtype);
         }
+    }
+
+    /// Goes in short pieces, so that the reads from memory overlap the writes to it.
+    fn stream_rows(
+        &self,
+        to: &mut [u8],
+        dtype: DType,
+        stride: usize,
+        mut fetch_ahead: impl FnMut(&[u8]),
+    ) {
+        let mut cast =
+            [CacheLine::zeroed(); STREAMED_PIECE * DType::C128.size() / size_of::<CacheLine>()];
+        let cast: &mut [u8] = bytemuck::cast_slice_mut(&mut cast);
+        let (size_shift, gap) =
+            (self.dtype.size().ilog2(), stride.saturating_sub(self.dims[1]) * dtype.size());
+        Stream::over(to, |stream| {
+            for row in self.rows(stride) {
+                for piece in row.chunks(STREAMED_PIECE << size_shift) {
+                    fetch_ahead(piece);
+                    if self.dtype == dtype {
+                        stream.push(piece);
+                        continue;
+                    }
+                    let cast = &mut cast[..(piece.len() >> size_shift) * dtype.size()];
+                    convert(piece, self.dtype, cast, dtype);
+                    stream.push(cast);
+                }
+                stream.skip(gap);
+            }
+        });
     }
 }

@@ -7,6 +7,7 @@
 mod axes;
 mod convert;
 mod copy;
+mod float16;
 mod gather;
 mod matrix;
 mod view;
