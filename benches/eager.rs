@@ -1,11 +1,16 @@
 //! Whole eager calls through the public API. Each allocates and drops its result.
 //!
-//! Inputs are made only for the benchmarks that run. The ResNets download their weights once.
+//! Inputs are made only for the benchmarks that run. The models download their weights once.
 
 #[path = "../examples/support/hub.rs"]
 mod hub;
+#[path = "../examples/embed/model.rs"]
+#[expect(dead_code, reason = "the pooling is not timed")]
+mod minilm;
 #[path = "../examples/resnet/model.rs"]
 mod resnet;
+#[path = "../examples/support/weights.rs"]
+mod weights;
 
 use std::cell::LazyCell;
 use std::hint::black_box;
@@ -14,18 +19,11 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use opwright::ops;
 use opwright::prelude::*;
 
-const IMAGES: [usize; 4] = [32, 64, 112, 112];
-const ROWS: [usize; 2] = [4096, 1024];
+const IMAGES: [i64; 4] = [32, 64, 112, 112];
+const ROWS: [i64; 2] = [4096, 1024];
 
-/// Pseudo-random `f32`, uniform with mean 0 and variance 1.
-fn random(dims: &[usize]) -> Tensor {
-    let mut state = 0x2545_f491_4f6c_dd1d_u64;
-    let values = std::iter::repeat_with(|| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        ((state >> 40) as f32 / (1 << 24) as f32 - 0.5) * 12f32.sqrt()
-    });
-    Tensor::from_vec(values.take(dims.iter().product()).collect(), dims)
-        .expect("the shape is valid")
+fn random(dims: &[i64]) -> Tensor {
+    ops::normal(dims).expect("the shape is valid")
 }
 
 fn time<I>(
@@ -51,7 +49,7 @@ fn transforms(criterion: &mut Criterion) {
 }
 
 fn kernels(criterion: &mut Criterion) {
-    let two = |dims: &'static [usize]| move || (random(dims), random(dims));
+    let two = |dims: &'static [i64]| move || (random(dims), random(dims));
     time(criterion, "add_scalar", two(&[1]), |(x, y)| ops::add(x, y));
     time(criterion, "matmul_1024", two(&[1024, 1024]), |(x, y)| ops::matmul(x, y));
     time(criterion, "swiglu", two(&ROWS), |(x, y)| ops::swiglu(x, y));
@@ -70,14 +68,33 @@ fn kernels(criterion: &mut Criterion) {
 }
 
 fn models(criterion: &mut Criterion) {
+    let weights = |repository: &str| {
+        hub::find(None, repository, "model.safetensors").expect("the weights download")
+    };
     for id in ["resnet18", "resnet50"] {
-        let inputs = || {
-            let weights = hub::fetch(&format!("timm/{id}.a1_in1k"), "model.safetensors")
-                .expect("the weights download");
-            (resnet::ResNet::load(&weights).expect("the weights load"), random(&[1, 3, 224, 224]))
+        let model = || {
+            resnet::ResNet::load(&weights(&format!("timm/{id}.a1_in1k"))).expect("the weights load")
         };
-        time(criterion, id, inputs, |(model, image)| model.forward(image));
+        time(
+            criterion,
+            id,
+            || (model(), random(&[1, 3, 224, 224])),
+            |(model, image)| model.forward(image),
+        );
     }
+
+    let sentence = || {
+        let model = minilm::Encoder::load(&weights("sentence-transformers/all-MiniLM-L6-v2"))?;
+        let ids =
+            ops::uniform::with().low(1000.0).high(30000.0).call(&[1, 128])?.to_dtype(DType::I64)?;
+        Ok::<_, Error>((model, ids, Tensor::ones(&[1, 128], DType::I64)?))
+    };
+    time(
+        criterion,
+        "minilm",
+        || sentence().expect("the weights load"),
+        |(model, ids, mask)| model.forward(ids, mask),
+    );
 }
 
 criterion_group!(benches, transforms, kernels, models);

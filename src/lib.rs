@@ -18,11 +18,14 @@
 // Generated code and the macros name this crate as any user's does.
 extern crate self as opwright;
 
-pub use opwright_macros::{function, include_ops, infer_meta, kernel};
+pub use opwright_macros::{function, include_ops, infer_meta, kernel, test_ops};
 pub use opwright_runtime::*;
 
 #[cfg(feature = "standard-ops")]
 include_ops!();
+
+#[cfg(feature = "standard-ops")]
+test_ops!();
 
 #[cfg(feature = "standard-ops")]
 mod standard;
@@ -32,9 +35,10 @@ pub mod prelude {
     pub use opwright_macros::{function, infer_meta, kernel};
 
     pub use crate::kernel::{
-        Alias, ChannelsLast, In, InOut, Out, OutChannelsLast, Strided, View, ViewMut,
+        Alias, ChannelsLast, In, InOut, Out, OutChannelsLast, Strided, Unsized, View, ViewMut,
     };
     pub use crate::math::{Analytic, Float, Mask, Number, Real};
+    pub use crate::random::Generator;
     pub use crate::shape::Axis;
     pub use crate::{
         AnalyticElement, Bool, DType, Element, Error, FloatElement, Layout, Meta, Place,
@@ -44,5 +48,5 @@ pub mod prelude {
 
 #[doc(hidden)]
 pub mod __private {
-    pub use opwright_macros::{declare, second_stage};
+    pub use opwright_macros::{declare, op_subjects, second_stage};
 }

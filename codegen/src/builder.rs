@@ -35,6 +35,8 @@ pub struct Builder {
 pub struct Generated {
     /// The formatted contents of `pub mod ops`.
     pub code: String,
+    /// Those of the module that `test_ops!` defines.
+    pub tests: String,
     /// What deserves a look in the spec.
     pub warnings: Report,
 }
@@ -81,7 +83,8 @@ impl Builder {
             None => Source::file(path),
         };
         let spec = check(&self.files.iter().map(source).collect::<Vec<_>>(), self.mode)?;
-        Ok(Generated { code: emit::spec(&spec, self.spec_name()), warnings: spec.warnings })
+        let (code, tests) = (emit::ops(&spec, self.spec_name()), emit::tests(&spec));
+        Ok(Generated { code, tests, warnings: spec.warnings })
     }
 
     /// Writes the code where `include_ops!` finds it, and has Cargo watch the files.
@@ -98,7 +101,7 @@ impl Builder {
         for (path, _) in &self.files {
             println!("cargo::rerun-if-changed={}", path.display());
         }
-        let Generated { code, warnings } = self.generate()?;
+        let Generated { code, tests, warnings } = self.generate()?;
         for line in warnings.to_string().lines().filter(|line| !line.is_empty()) {
             println!("cargo::warning={}", line.strip_prefix("warning: ").unwrap_or(line));
         }
@@ -107,9 +110,12 @@ impl Builder {
             || Report::error("OUT_DIR is not set: call this from build.rs".to_owned());
         let folder =
             Path::new(&env::var_os("OUT_DIR").ok_or_else(not_a_build_script)?).join("opwright");
-        let file = folder.join(self.spec_name()).with_extension("rs");
-        write_if_changed(&folder, &file, &code)
-            .map_err(|error| Report::error(format!("cannot write `{}`: {error}", file.display())))
+        [("rs", code), ("tests.rs", tests)].into_iter().try_for_each(|(extension, code)| {
+            let file = folder.join(self.spec_name()).with_extension(extension);
+            write_if_changed(&folder, &file, &code).map_err(|error| {
+                Report::error(format!("cannot write `{}`: {error}", file.display()))
+            })
+        })
     }
 
     fn add(mut self, module: Option<&str>, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {

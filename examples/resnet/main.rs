@@ -4,6 +4,8 @@
 mod hub;
 mod model;
 mod photo;
+#[path = "../support/weights.rs"]
+mod weights;
 
 use std::fs;
 use std::io::{self, Write};
@@ -34,11 +36,8 @@ fn main() -> Result<()> {
     let Arguments { photo, resnet50, weights } = Arguments::parse();
     let image = photo::load(&photo)
         .with_context(|| format!("cannot read the photo {}", photo.display()))?;
-    let weights = match weights {
-        Some(folder) => folder.join("model.safetensors"),
-        None if resnet50 => hub::fetch("timm/resnet50.a1_in1k", "model.safetensors")?,
-        None => hub::fetch("timm/resnet18.a1_in1k", "model.safetensors")?,
-    };
+    let repository = if resnet50 { "timm/resnet50.a1_in1k" } else { "timm/resnet18.a1_in1k" };
+    let weights = hub::find(weights.as_deref(), repository, "model.safetensors")?;
 
     let logits = ResNet::load(&weights)?.forward(&image)?;
     let (probabilities, classes) = ops::topk(&ops::softmax(&logits)?, 5)?;
@@ -60,6 +59,6 @@ fn main() -> Result<()> {
 /// timm's files have no names, but this model's classes are the same.
 fn class_names() -> Result<Value> {
     let config: Value =
-        serde_json::from_slice(&fs::read(hub::fetch("microsoft/resnet-50", "config.json")?)?)?;
+        serde_json::from_slice(&fs::read(hub::find(None, "microsoft/resnet-50", "config.json")?)?)?;
     Ok(config["id2label"].clone())
 }

@@ -1,10 +1,11 @@
 //! ResNet v1.5 at inference, from weights with timm's and torchvision's names.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
+use opwright::ops;
 use opwright::prelude::*;
-use opwright::{ops, safetensors};
+
+use crate::weights::Weights;
 
 /// A ResNet of any depth. The weights say which.
 pub struct ResNet {
@@ -33,7 +34,7 @@ struct ConvNorm {
 impl ResNet {
     /// Reads a `model.safetensors`.
     pub fn load(path: &Path) -> Result<Self> {
-        let mut weights = Weights(safetensors::load(path)?);
+        let mut weights = Weights::load(path)?;
         let mut blocks = Vec::new();
         for stage in 1..=4 {
             for position in 0.. {
@@ -121,19 +122,5 @@ impl ConvNorm {
             None,
         )?;
         ops::batch_norm(&y, &self.mean, &self.variance, Some(&self.scale), Some(&self.shift))
-    }
-}
-
-struct Weights(BTreeMap<String, Tensor>);
-
-impl Weights {
-    fn has(&self, name: &str) -> bool {
-        self.0.contains_key(name)
-    }
-
-    fn take(&mut self, name: &str) -> Result<Tensor> {
-        self.0.remove(name).ok_or_else(|| {
-            Error::invalid(format!("these are not a ResNet's weights: `{name}` is missing"))
-        })
     }
 }

@@ -9,11 +9,15 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tempfile::NamedTempFile;
 use ureq::tls::{RootCerts, TlsConfig};
 
-/// The path of `file` of the model `repository`, which is downloaded if the cache lacks it.
+/// The path of `file`: in `local` if that is given, else in the cache, to which it is downloaded
+/// from the model `repository` if need be.
 ///
 /// The cache is `OPWRIGHT_MODELS`, or else `opwright` in the user's cache folder. `HF_ENDPOINT`
 /// names another hub.
-pub fn fetch(repository: &str, file: &str) -> Result<PathBuf> {
+pub fn find(local: Option<&Path>, repository: &str, file: &str) -> Result<PathBuf> {
+    if let Some(folder) = local {
+        return Ok(folder.join(file));
+    }
     let folder = cache()?.join(repository);
     let path = folder.join(file);
     if !path.exists() {

@@ -23,7 +23,23 @@ use declaration::Role;
 /// `include_ops!("train")` includes the spec that was given that name with `Builder::name`.
 #[proc_macro]
 pub fn include_ops(input: TokenStream) -> TokenStream {
-    finish(include::expand(input.into()))
+    finish(include::ops(input.into()))
+}
+
+/// Gives each op a test, made from its `samples`. Put it beside `include_ops!`, with the same name.
+///
+/// The tests are in `op_tests`, so `cargo test op_tests::NAME` runs one. An op without samples gets
+/// an ignored one.
+#[proc_macro]
+pub fn test_ops(input: TokenStream) -> TokenStream {
+    finish(include::tests(input.into(), true))
+}
+
+/// As `test_ops!`, without the `#[test]`s: only `op_tests::NAME::subject()`, to test the tests.
+#[doc(hidden)]
+#[proc_macro]
+pub fn op_subjects(input: TokenStream) -> TokenStream {
+    finish(include::tests(input.into(), false))
 }
 
 /// Registers a function as a kernel, and checks it against the op's entry in the spec.

@@ -2,7 +2,7 @@
 //! `opwright` crate, which re-exports it.
 //!
 //! Dependencies point one way. From the bottom: dtypes and shapes; `cpu` and `memory`;
-//! `transform`; `tensor`; `kernel`; `dispatch`.
+//! `transform`; `tensor`; `kernel`; `dispatch`; `testing`.
 
 #[cfg(target_endian = "big")]
 compile_error!("opwright supports only little-endian targets");
@@ -20,9 +20,12 @@ pub mod memory;
 mod meta;
 mod place;
 pub mod profile;
+pub mod random;
 pub mod safetensors;
+mod scope;
 pub mod shape;
 mod tensor;
+pub mod testing;
 mod transform;
 
 pub use dispatch::Policy;

@@ -17,6 +17,7 @@ pub struct Meta {
     numel: usize,
     lod: Lod,
     dtype: DType,
+    unknown_axis: Option<u8>,
 }
 
 impl Meta {
@@ -37,12 +38,17 @@ impl Meta {
             numel: dims.iter().product(),
             lod: Lod::default(),
             dtype,
+            unknown_axis: None,
         })
     }
 
     /// The same dims and LoD with another dtype.
     pub fn with_dtype(&self, dtype: DType) -> Result<Self> {
-        Ok(Self { lod: self.lod.clone(), ..Self::new(&self.dims, dtype)? })
+        Ok(Self {
+            lod: self.lod.clone(),
+            unknown_axis: self.unknown_axis,
+            ..Self::new(&self.dims, dtype)?
+        })
     }
 
     /// The same dtype with other dims, and no LoD.
@@ -59,6 +65,25 @@ impl Meta {
         dims[axis] = size;
         let meta = self.with_dims(&dims)?;
         Ok(if axis == 0 { meta } else { meta.with_rows_of(self) })
+    }
+
+    /// For a shape rule: leaves the size of `axis` to the kernel, which takes the output as
+    /// [`Unsized`](crate::kernel::Unsized). Until then it counts as 0.
+    ///
+    /// # Panics
+    /// If `axis` is not below the rank.
+    pub fn with_unknown_dim(&self, axis: usize) -> Result<Self> {
+        Ok(Self { unknown_axis: Some(axis as u8), ..self.with_dim(axis, 0)? })
+    }
+
+    /// The axis whose size is left to the kernel, if there is one. A tensor's meta has none.
+    pub fn unknown_axis(&self) -> Option<usize> {
+        self.unknown_axis.map(usize::from)
+    }
+
+    /// The meta of a tensor that is made from this one as it stands.
+    pub(crate) fn settled(self) -> Self {
+        Self { unknown_axis: None, ..self }
     }
 
     /// Takes the LoD of `other`, if the two have the same dim 0.
@@ -133,7 +158,8 @@ impl Clone for Meta {
 impl PartialEq for Meta {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        (self.dtype, self.rank()) == (other.dtype, other.rank())
+        (self.dtype, self.rank(), self.unknown_axis)
+            == (other.dtype, other.rank(), other.unknown_axis)
             && self.dims.iter().zip(&other.dims).all(|(a, b)| a == b)
             && self.lod == other.lod
     }

@@ -1,4 +1,4 @@
-//! Activations and other functions of one element.
+//! Activations.
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
@@ -15,11 +15,6 @@ fn gelu<T: Float>(x: T) -> T {
 }
 
 #[kernel(elementwise, dtypes = [floats, complex])]
-fn exp<T: Analytic>(x: T) -> T {
-    x.exp()
-}
-
-#[kernel(elementwise, dtypes = [floats, complex])]
 fn tanh<T: Analytic>(x: T) -> T {
     x.tanh()
 }
@@ -29,12 +24,12 @@ fn sigmoid<T: Analytic>(x: T) -> T {
     1.0 / (1.0 + (-x).exp())
 }
 
-#[kernel(elementwise, dtypes = [floats, complex])]
-fn sqrt<T: Analytic>(x: T) -> T {
-    x.sqrt()
+#[kernel(elementwise, dtypes = [floats])]
+fn silu<T: Float>(x: T) -> T {
+    x / (1.0 + (-x).exp())
 }
 
 #[kernel(elementwise, dtypes = [floats])]
 fn swiglu<T: Float>(x: T, y: T) -> T {
-    x / (1.0 + (-x).exp()) * y
+    silu(x) * y
 }

@@ -1,5 +1,6 @@
 //! Arithmetic on broadcast tensors, and the operators that stand for it.
 
+use opwright::Family;
 use opwright::dispatch::{OPERATORS, Operators};
 use opwright::generated::linkme;
 use opwright::ops;
@@ -38,4 +39,28 @@ fn maximum<T: Real>(x: T, y: T) -> T {
 #[kernel(elementwise, dtypes = [all])]
 fn r#where<T: Number>(condition: Mask<T>, x: T, y: T) -> T {
     if condition { x } else { y }
+}
+
+#[kernel(elementwise, dtypes = [bool, integers, floats])]
+fn minimum<T: Real>(x: T, y: T) -> T {
+    x.min(y)
+}
+
+#[kernel(elementwise, dtypes = [integers, floats, complex])]
+fn pow<T: Number>(x: T, y: T) -> T {
+    x.pow(y)
+}
+
+#[infer_meta]
+fn clip_meta(x: &Meta, min: f64, max: f64) -> Result<Meta> {
+    for (argument, bound) in [("min", min), ("max", max)] {
+        let fits = x.dtype().family() >= Family::Float || bound.trunc() == bound;
+        ensure!(fits, argument, "expected a whole number for {}, found {bound}", x.dtype());
+    }
+    Ok(x.clone())
+}
+
+#[kernel(elementwise, dtypes = [integers, floats])]
+fn clip<T: Real>(x: T, min: T, max: T) -> T {
+    x.clamp(min, max)
 }

@@ -74,7 +74,7 @@ fn term(start: Scalar, step: Scalar, index: usize) -> Scalar {
 }
 
 /// An integer dtype would wrap or saturate a value out of its range.
-fn check_fits(argument: &'static str, value: Scalar, dtype: DType) -> Result<()> {
+pub(super) fn check_fits(argument: &'static str, value: Scalar, dtype: DType) -> Result<()> {
     let range = match dtype {
         DType::U8 => u8::MIN.into()..=u8::MAX.into(),
         DType::I8 => i8::MIN.into()..=i8::MAX.into(),

@@ -1,8 +1,11 @@
 //! Picking slices by a tensor of indices.
 
+use std::iter::zip;
+
 use opwright::Family;
 use opwright::cpu::parallel;
 use opwright::prelude::*;
+use opwright::shape::Offsets;
 
 use super::lanes::Lanes;
 
@@ -35,13 +38,75 @@ fn embedding<T: Element>(ids: View, weight: In<T>, mut out: Out<T>) -> Result<()
     Ok(())
 }
 
+#[infer_meta]
+fn gather_meta(x: &Meta, index: &Meta, axis: i32) -> Result<Meta> {
+    check_integers("index", index)?;
+    let axis = axis.resolve(x.rank())?;
+    let fits = index.rank() == x.rank()
+        && (0..x.rank()).all(|other| other == axis || index.dims()[other] <= x.dims()[other]);
+    ensure!(
+        fits,
+        "index",
+        "expected a shape within {:?} but for axis {axis}, found {:?}",
+        x.dims(),
+        index.dims()
+    );
+    x.with_dims(index.dims())
+}
+
+#[kernel(dtypes = [all])]
+fn gather<T: Element>(x: Strided<T>, index: View, axis: i32, mut out: Out<T>) -> Result<()> {
+    let (axis, dims) = (axis.resolve(x.dims().len())?, out.dims());
+    let indices = checked_indices("index", &index, axis, x.dims()[axis])?;
+    let mut strides = x.strides().to_vec();
+    let step = std::mem::take(&mut strides[axis]);
+    parallel::for_each_rows(&mut out, 1, 4, |first, out| {
+        let starts = Offsets::new(dims, &strides, x.origin()).skip(first);
+        for (out, (start, &index)) in zip(out, zip(starts, &indices[first..])) {
+            *out = x.memory()[start.wrapping_add_signed(index as isize * step)];
+        }
+    });
+    Ok(())
+}
+
+#[infer_meta]
+fn index_copy_meta(x: &Meta, index: &Meta, source: &Meta, axis: i32) -> Result<Meta> {
+    let expected = index_select_meta(x, index, axis)?;
+    ensure!(
+        source.dims() == expected.dims(),
+        "source",
+        "expected shape {:?}, found {:?}",
+        expected.dims(),
+        source.dims()
+    );
+    // With nothing to write the kernel does not run, and no index is in range.
+    ensure!(
+        x.numel() > 0 || source.numel() == 0,
+        "index",
+        "no index is in range for axis {axis} of size 0"
+    );
+    Ok(x.clone())
+}
+
+#[kernel(dtypes = [all])]
+fn index_copy<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T>) -> Result<()> {
+    let lanes = Lanes::along(out.dims(), axis)?;
+    let indices = checked_indices("index", &index, axis.resolve(out.dims().len())?, lanes.len)?;
+    for (row, values) in source.chunks(lanes.inner).enumerate() {
+        out[slice_start(lanes, &indices, row)..][..lanes.inner].copy_from_slice(values);
+    }
+    Ok(())
+}
+
+/// Where the `row`th of the slices that `indices` pick starts.
+fn slice_start(lanes: Lanes, indices: &[usize], row: usize) -> usize {
+    row / indices.len() * lanes.block_len() + indices[row % indices.len()] * lanes.inner
+}
+
 fn take<T: Element>(x: &[T], lanes: Lanes, indices: &[usize], out: &mut [T]) {
     parallel::for_each_rows(out, lanes.inner, lanes.inner, |first, rows| {
         for (row, out) in (first..).zip(rows.chunks_exact_mut(lanes.inner)) {
-            let (outer, index) = (row / indices.len(), indices[row % indices.len()]);
-            out.copy_from_slice(
-                &x[outer * lanes.block_len() + index * lanes.inner..][..lanes.inner],
-            );
+            out.copy_from_slice(&x[slice_start(lanes, indices, row)..][..lanes.inner]);
         }
     });
 }

@@ -6,12 +6,10 @@
 use std::iter::zip;
 
 use opwright::cpu::parallel;
-use opwright::kernel::Matrix;
-use opwright::memory::Scratch;
 use opwright::prelude::*;
 use opwright::shape::{Dims, Offsets, Strides, broadcast, broadcast_strides};
 
-use super::gemm::{Factor, GemmElement, Product, Run, in_compute_type, work};
+use super::gemm::{Factor, GemmElement, Rows, in_compute_type, work};
 use super::norm::check_vector;
 
 #[infer_meta]
@@ -112,16 +110,14 @@ fn linear_tuned<T: GemmElement>(
     bias: Option<View>,
     mut out: Out<T>,
 ) -> Result<()> {
-    let (rows, leading) = (Rows::new(&x)?, x.dims().len() - 1);
-    let row_starts: Vec<_> =
-        Offsets::new(&x.dims()[..leading], &rows.strides[..leading], rows.origin).collect();
+    let rows = Rows::new(&x)?;
     let right = weight.matrix(
         weight.origin(),
         [weight.dims()[1], weight.dims()[0]],
         [weight.strides()[1], weight.strides()[0]],
     );
     let bias = bias.map(|bias| bias.cast_to_vec()).transpose()?;
-    in_compute_type(&mut out, |out| rows.times(&row_starts, right, bias.as_deref(), out))
+    in_compute_type(&mut out, |out| rows.times(&rows.starts(), right, bias.as_deref(), out))
 }
 
 /// The sum of the products of `pairs`, in the compute type.
@@ -191,50 +187,5 @@ fn split_right<T: Copy>(values: &[T], missing: T) -> (&[T], [T; 2]) {
 impl Operand {
     fn offset(&self, origin: usize, row: usize, column: usize) -> usize {
         origin.wrapping_add_signed(row as isize * self.matrix[0] + column as isize * self.matrix[1])
-    }
-}
-
-/// A left operand whose last axis is contiguous and in the compute type: itself, or else a copy.
-struct Rows<'a, C> {
-    borrowed: &'a [C],
-    copy: Option<Scratch<C>>,
-    origin: usize,
-    strides: Strides,
-}
-
-impl<'a, C: Factor> Rows<'a, C> {
-    fn new(x: &View<'a>) -> Result<Self> {
-        if let Some(borrowed) =
-            x.memory().filter(|memory| !memory.is_empty() && x.strides().last() == Some(&1))
-        {
-            return Ok(Self {
-                borrowed,
-                copy: None,
-                origin: x.origin(),
-                strides: x.strides().into(),
-            });
-        }
-        let mut copy = Scratch::new(x.meta().numel())?;
-        x.copy_to_slice(&mut copy)?;
-        Ok(Self {
-            borrowed: &[],
-            copy: Some(copy),
-            origin: 0,
-            strides: Layout::RowMajor.strides(x.dims()),
-        })
-    }
-
-    fn times(
-        &self,
-        row_starts: &[usize],
-        right: Matrix<'_>,
-        bias: Option<&[C]>,
-        out: &mut [C],
-    ) -> Result<()> {
-        let (left, runs) = (
-            self.copy.as_deref().unwrap_or(self.borrowed),
-            &[Run { offset: 0, len: right.dims()[0] }],
-        );
-        Product { left, row_starts, runs, right, bias, groups: 1, group_offset: 0 }.compute(out)
     }
 }

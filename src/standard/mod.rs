@@ -2,16 +2,23 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
+mod batch_norm;
+mod compare;
 mod conv;
 mod create;
+mod filter;
 mod gemm;
 mod index;
 mod lanes;
 mod matmul;
 mod norm;
 mod order;
+mod pad;
 mod pool;
+mod random;
 mod rearrange;
 mod reduce;
 mod softmax;
+mod unary;
 mod window;

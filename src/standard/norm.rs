@@ -1,6 +1,7 @@
-//! Layer and batch normalisation. Their parameters arrive in the compute type, so a 16-bit input
+//! Normalisation of the last axis. Parameters arrive in the compute type, so a 16-bit input
 //! can have `f32` ones.
 
+use std::borrow::Cow;
 use std::iter::zip;
 
 use opwright::cpu::parallel;
@@ -8,7 +9,7 @@ use opwright::cpu::simd::vectorize;
 use opwright::kernel::{narrow_with, widen};
 use opwright::prelude::*;
 
-use super::lanes::{Lanes, map_fetching_next, sum_of};
+use super::lanes::{map_fetching_next, sum_of};
 
 /// Checks that `vector`, if present, has shape `[len]`.
 pub(super) fn check_vector(
@@ -21,7 +22,7 @@ pub(super) fn check_vector(
     Ok(())
 }
 
-fn item_or<C: Element>(vector: Option<In<C>>, index: usize, default: f64) -> f64 {
+pub(super) fn item_or<C: Element>(vector: Option<In<C>>, index: usize, default: f64) -> f64 {
     vector.map_or(default, |vector| vector[index].cast())
 }
 
@@ -40,8 +41,8 @@ fn layer_norm<T: FloatElement>(
     bias: Option<In<T::Compute>>,
     epsilon: f64,
     mut out: Out<T>,
-) -> Result<()> {
-    let width = Lanes::along(x.dims(), -1)?.len;
+) {
+    let width = width(x);
     for (row, out) in zip(x.chunks(width), out.chunks_mut(width)) {
         let values = row.iter().map(|value| value.cast::<f64>());
         let mean = values.clone().sum::<f64>() / width as f64;
@@ -52,7 +53,6 @@ fn layer_norm<T: FloatElement>(
             *out = (normal * item_or(weight, index, 1.0) + item_or(bias, index, 0.0)).cast();
         }
     }
-    Ok(())
 }
 
 #[kernel(implements = layer_norm, tier = tuned, dtypes = [floats])]
@@ -62,25 +62,14 @@ fn layer_norm_tuned<T: FloatElement>(
     bias: Option<In<T::Compute>>,
     epsilon: f64,
     mut out: Out<T>,
-) -> Result<()> {
-    let width = Lanes::along(x.dims(), -1)?.len;
-    let or_all = |vector: Option<In<T::Compute>>, value: f64| {
-        vector.map_or_else(|| vec![value.cast(); width], |vector| vector.to_vec())
-    };
-    let (weight, bias) = (or_all(weight, 1.0), or_all(bias, 0.0));
-    parallel::for_each_rows(&mut out, width, width, |first, out| {
-        let (mut inputs, mut results) = (Vec::new(), Vec::new());
-        for (x, out) in zip(x[first * width..].chunks(width), out.chunks_mut(width)) {
-            narrow_with(out, &mut results, |out| {
-                normalize_row(widen(x, &mut inputs), &weight, &bias, epsilon, out)
-            });
-        }
-    });
-    Ok(())
+) {
+    let (weight, bias) =
+        (or_all(weight.as_deref(), width(x), 1.0), or_all(bias.as_deref(), width(x), 0.0));
+    map_rows(x, &mut out, |x, out| layer_norm_row(x, &weight, &bias, epsilon, out));
 }
 
 #[inline(never)]
-fn normalize_row<C: Float + Element>(
+fn layer_norm_row<C: Float + Element>(
     x: &[C],
     weight: &[C],
     bias: &[C],
@@ -116,145 +105,79 @@ fn normalize_row<C: Float + Element>(
 }
 
 #[infer_meta]
-fn batch_norm_meta(
-    x: &Meta,
-    mean: &Meta,
-    variance: &Meta,
-    weight: Option<&Meta>,
-    bias: Option<&Meta>,
-) -> Result<Meta> {
-    ensure!(x.rank() >= 2, "x", "expected shape [N, C, ...], found {:?}", x.dims());
-    for (argument, vector) in
-        [("mean", Some(mean)), ("variance", Some(variance)), ("weight", weight), ("bias", bias)]
-    {
-        check_vector(argument, vector, x.dims()[1])?;
-    }
-    Ok(x.clone())
+fn rms_norm_meta(x: &Meta, weight: Option<&Meta>) -> Result<Meta> {
+    layer_norm_meta(x, weight, None)
 }
 
 #[kernel(dtypes = [floats])]
-fn batch_norm<T: FloatElement>(
+fn rms_norm<T: FloatElement>(
     x: In<T>,
-    mean: In<T::Compute>,
-    variance: In<T::Compute>,
     weight: Option<In<T::Compute>>,
-    bias: Option<In<T::Compute>>,
     epsilon: f64,
     mut out: Out<T>,
 ) {
-    let plane_len: usize = x.dims()[2..].iter().product();
-    for (index, (x, out)) in zip(x.iter(), out.iter_mut()).enumerate() {
-        let channel = index / plane_len % mean.len();
-        let normal = (x.cast::<f64>() - mean[channel].cast::<f64>())
-            / (variance[channel].cast::<f64>() + epsilon).sqrt();
-        *out = (normal * item_or(weight, channel, 1.0) + item_or(bias, channel, 0.0)).cast();
+    let width = width(x);
+    for (row, out) in zip(x.chunks(width), out.chunks_mut(width)) {
+        let values = row.iter().map(|value| value.cast::<f64>());
+        let mean_square = values.clone().map(|value| value * value).sum::<f64>() / width as f64;
+        for (index, (value, out)) in zip(values, out).enumerate() {
+            *out = (value / (mean_square + epsilon).sqrt() * item_or(weight, index, 1.0)).cast();
+        }
     }
 }
 
-#[kernel(implements = batch_norm, tier = tuned, dtypes = [floats])]
-fn batch_norm_row_major<T: FloatElement>(
+#[kernel(implements = rms_norm, tier = tuned, dtypes = [floats])]
+fn rms_norm_tuned<T: FloatElement>(
     x: In<T>,
-    mean: In<T::Compute>,
-    variance: In<T::Compute>,
     weight: Option<In<T::Compute>>,
-    bias: Option<In<T::Compute>>,
     epsilon: f64,
     mut out: Out<T>,
 ) {
-    Channels::new(&mean, &variance, weight, bias, epsilon).apply(
-        &x,
-        x.dims()[2..].iter().product(),
-        &mut out,
+    let weight = or_all(weight.as_deref(), width(x), 1.0);
+    map_rows(x, &mut out, |x, out| rms_norm_row(x, &weight, epsilon, out));
+}
+
+#[inline(never)]
+fn rms_norm_row<C: Float + Element>(x: &[C], weight: &[C], epsilon: f64, out: &mut [C]) {
+    vectorize(
+        #[inline(always)]
+        || {
+            let mean_square = sum_of(x, |value| value * value) / x.len() as f64;
+            let scale = C::constant((mean_square + epsilon).sqrt().recip());
+            map_fetching_next(
+                x,
+                out,
+                #[inline(always)]
+                |start, x, out| {
+                    for ((&x, out), &weight) in zip(zip(x, out), &weight[start..][..x.len()]) {
+                        *out = x * scale * weight;
+                    }
+                },
+            );
+        },
     );
 }
 
-#[kernel(implements = batch_norm, tier = tuned, dtypes = [floats])]
-fn batch_norm_channels_last<T: FloatElement>(
-    x: ChannelsLast<T>,
-    mean: In<T::Compute>,
-    variance: In<T::Compute>,
-    weight: Option<In<T::Compute>>,
-    bias: Option<In<T::Compute>>,
-    epsilon: f64,
-    mut out: OutChannelsLast<T>,
+fn width<T>(x: In<T>) -> usize {
+    x.dims()[x.dims().len() - 1]
+}
+
+/// `vector`, or `len` times `value` if it is absent.
+fn or_all<C: Element>(vector: Option<&[C]>, len: usize, value: f64) -> Cow<'_, [C]> {
+    vector.map_or_else(|| vec![value.cast(); len].into(), Cow::Borrowed)
+}
+
+/// Applies `row` to each row of the last axis, in the compute type.
+fn map_rows<T: Element>(
+    x: In<T>,
+    out: &mut [T],
+    row: impl Fn(&[T::Compute], &mut [T::Compute]) + Sync,
 ) {
-    let plane_len = Layout::ChannelsLast.strides(x.dims())[1] as usize;
-    Channels::new(&mean, &variance, weight, bias, epsilon).apply(&x, plane_len, &mut out);
-}
-
-/// `(x - mean) * scale + shift` for each channel.
-struct Channels<'a, C> {
-    mean: &'a [C],
-    scale: Vec<C>,
-    shift: Vec<C>,
-}
-
-impl<'a, C: Float + Element> Channels<'a, C> {
-    fn new(
-        mean: &'a [C],
-        variance: &[C],
-        weight: Option<In<C>>,
-        bias: Option<In<C>>,
-        epsilon: f64,
-    ) -> Self {
-        let mut scale =
-            weight.map_or_else(|| vec![C::constant(1.0); mean.len()], |weight| weight.to_vec());
-        zip(&mut scale, variance).for_each(|(scale, &variance)| {
-            *scale = *scale / (variance + C::constant(epsilon)).sqrt()
-        });
-        Self {
-            mean,
-            scale,
-            shift: bias.map_or_else(|| vec![C::constant(0.0); mean.len()], |bias| bias.to_vec()),
+    let width = width(x);
+    parallel::for_each_rows(out, width, width, |first, out| {
+        let (mut inputs, mut results) = (Vec::new(), Vec::new());
+        for (x, out) in zip(x[first * width..].chunks(width), out.chunks_mut(width)) {
+            narrow_with(out, &mut results, |out| row(widen(x, &mut inputs), out));
         }
-    }
-
-    /// In memory, the channel changes every `plane_len` elements.
-    fn apply<T: Element<Compute = C>>(&self, x: &[T], plane_len: usize, out: &mut [T]) {
-        let row_len = if plane_len == 1 { self.mean.len() } else { plane_len };
-        let rows_at_once = (4096 / row_len).max(1);
-        parallel::for_each_rows(out, row_len, row_len, |first, out| {
-            let (mut inputs, mut results) = (Vec::new(), Vec::new());
-            for (first, out) in
-                zip((first..).step_by(rows_at_once), out.chunks_mut(rows_at_once * row_len))
-            {
-                let x = widen(&x[first * row_len..][..out.len()], &mut inputs);
-                narrow_with(out, &mut results, |out| match plane_len {
-                    1 => self.apply_to_pixels(x, out),
-                    _ => self.apply_to_planes(x, first, plane_len, out),
-                });
-            }
-        });
-    }
-
-    fn apply_to_pixels(&self, x: &[C], out: &mut [C]) {
-        vectorize(
-            #[inline(always)]
-            || {
-                for (x, out) in zip(x.chunks(self.mean.len()), out.chunks_mut(self.mean.len())) {
-                    for ((&x, out), (&mean, (&scale, &shift))) in
-                        zip(zip(x, out), zip(self.mean, zip(&self.scale, &self.shift)))
-                    {
-                        *out = (x - mean) * scale + shift;
-                    }
-                }
-            },
-        );
-    }
-
-    fn apply_to_planes(&self, x: &[C], first: usize, plane_len: usize, out: &mut [C]) {
-        vectorize(
-            #[inline(always)]
-            || {
-                for (plane, (x, out)) in
-                    zip(first.., zip(x.chunks(plane_len), out.chunks_mut(plane_len)))
-                {
-                    let channel = plane % self.mean.len();
-                    let (mean, scale, shift) =
-                        (self.mean[channel], self.scale[channel], self.shift[channel]);
-                    zip(x, out).for_each(|(&x, out)| *out = (x - mean) * scale + shift);
-                }
-            },
-        );
-    }
+    });
 }

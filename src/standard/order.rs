@@ -10,7 +10,7 @@ use super::lanes::Lanes;
 use super::reduce::extreme_meta;
 
 /// An element whose comparisons can be acted on.
-trait Ranked: Element<Compute: Real + Equality<Mask = bool>> {
+pub(super) trait Ranked: Element<Compute: Real + Equality<Mask = bool>> {
     #[inline(always)]
     fn outranks(self, other: Self) -> bool {
         let (this, other) = (self.widen(), other.widen());
@@ -58,6 +58,13 @@ fn topk_meta(x: &Meta, k: i64, axis: i32) -> Result<(Meta, Meta)> {
     Ok((values.clone(), values.with_dtype(DType::I64)?))
 }
 
+#[infer_meta]
+fn sort_meta(x: &Meta, axis: i32) -> Result<(Meta, Meta)> {
+    Lanes::along(x.dims(), axis)?;
+    Ok((x.clone(), x.with_dtype(DType::I64)?))
+}
+
+/// Also the kernel of `sort`, whose outputs keep every element.
 #[kernel(dtypes = [bool, integers, floats])]
 fn topk<T: Ranked>(
     x: In<T>,

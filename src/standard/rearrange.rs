@@ -70,3 +70,32 @@ fn split(x: View, axis: i32, parts: Vec<ViewMut>) -> Result<()> {
     }
     Ok(())
 }
+
+#[infer_meta]
+fn stack_meta(xs: Vec<&Meta>, axis: i32) -> Result<Meta> {
+    ensure!(!xs.is_empty(), "xs", "expected at least one tensor");
+    let (mut dims, mut dtype) = (xs[0].dims().to_vec(), xs[0].dtype());
+    for (position, x) in xs.iter().enumerate() {
+        ensure!(
+            x.dims() == dims,
+            "xs",
+            "tensor {position} has shape {:?}, but the first has {dims:?}",
+            x.dims()
+        );
+        dtype = dtype.promote(x.dtype());
+    }
+    dims.insert(axis.resolve(dims.len() + 1)?, xs.len());
+    Meta::new(&dims, dtype)
+}
+
+#[kernel]
+fn stack(xs: Vec<View>, axis: i32, mut out: ViewMut) -> Result<()> {
+    let axis = axis.resolve(out.dims().len())?;
+    xs.iter().enumerate().try_for_each(|(index, x)| out.select(axis, index)?.copy_from(x))
+}
+
+#[function]
+fn copy_into(x: &Tensor, source: &Tensor) -> Result<Tensor> {
+    x.copy_from(source).map_err(|error| error.in_argument("x"))?;
+    Ok(x.clone())
+}

@@ -1,4 +1,4 @@
-//! Softmax. Subtracting each lane's largest element keeps the exponentials finite.
+//! Softmax and its logarithm. Subtracting each lane's largest element keeps the exponentials finite.
 
 use std::iter::zip;
 
@@ -17,57 +17,79 @@ fn softmax_meta(x: &Meta, axis: i32) -> Result<Meta> {
 
 #[kernel(dtypes = [floats])]
 fn softmax<T: FloatElement>(x: In<T>, axis: i32, mut out: Out<T>) -> Result<()> {
+    plainly(x, axis, &mut out, |shifted, total| shifted.exp() / total)
+}
+
+#[kernel(dtypes = [floats])]
+fn log_softmax<T: FloatElement>(x: In<T>, axis: i32, mut out: Out<T>) -> Result<()> {
+    plainly(x, axis, &mut out, |shifted, total| shifted - total.ln())
+}
+
+/// `result` takes an element less its lane's largest, and the sum of the exponentials of those.
+fn plainly<T: FloatElement>(
+    x: In<T>,
+    axis: i32,
+    out: &mut [T],
+    result: fn(f64, f64) -> f64,
+) -> Result<()> {
     let lanes = Lanes::along(x.dims(), axis)?;
     for lane in 0..x.len() / lanes.len {
         let values = lanes.offsets(lane).map(|offset| x[offset].cast::<f64>());
         let largest = values.clone().fold(f64::NEG_INFINITY, Real::max);
-        let total: f64 = values.clone().map(|value| (value - largest).exp()).sum();
-        for (offset, value) in zip(lanes.offsets(lane), values) {
-            out[offset] = ((value - largest).exp() / total).cast();
-        }
+        let total = values.clone().map(|value| (value - largest).exp()).sum();
+        zip(lanes.offsets(lane), values)
+            .for_each(|(offset, value)| out[offset] = result(value - largest, total).cast());
     }
     Ok(())
 }
 
 #[kernel(implements = softmax, tier = tuned, dtypes = [floats])]
 fn softmax_tuned<T: FloatElement>(x: In<T>, axis: i32, mut out: Out<T>) -> Result<()> {
-    let lanes = Lanes::along(x.dims(), axis)?;
-    parallel::for_each_rows(&mut out, lanes.block_len(), lanes.block_len(), |first, out| {
+    by_rows(x, axis, &mut out, |x, out| _ = softmax_row(x, out))
+}
+
+#[kernel(implements = log_softmax, tier = tuned, dtypes = [floats])]
+fn log_softmax_tuned<T: FloatElement>(x: In<T>, axis: i32, mut out: Out<T>) -> Result<()> {
+    by_rows(x, axis, &mut out, log_softmax_row)
+}
+
+/// Applies `row` to each lane, made contiguous and in the compute type.
+fn by_rows<T: FloatElement>(
+    x: In<T>,
+    axis: i32,
+    out: &mut [T],
+    row: fn(&[T::Compute], &mut [T::Compute]),
+) -> Result<()> {
+    const COLUMNS: usize = 64;
+    let lanes @ Lanes { len, inner } = Lanes::along(x.dims(), axis)?;
+    parallel::for_each_rows(out, lanes.block_len(), lanes.block_len(), |first, out| {
         let (mut inputs, mut results) = (Vec::new(), Vec::new());
         for (x, out) in zip(
             x[first * lanes.block_len()..].chunks(lanes.block_len()),
             out.chunks_mut(lanes.block_len()),
         ) {
-            if lanes.inner == 1 {
-                narrow_with(out, &mut results, |out| softmax_row(widen(x, &mut inputs), out));
-            } else {
-                softmax_columns(x, lanes, out, [&mut inputs, &mut results]);
+            if inner == 1 {
+                narrow_with(out, &mut results, |out| row(widen(x, &mut inputs), out));
+                continue;
+            }
+            // A few columns at a time turn into rows, and back.
+            for left in (0..inner).step_by(COLUMNS) {
+                let columns = COLUMNS.min(inner - left);
+                inputs.resize(columns * len, Default::default());
+                results.resize(columns * len, Default::default());
+                Matrix::new(x, left, [columns, len], [1, inner as isize]).copy_to(&mut inputs, len);
+                zip(inputs.chunks(len), results.chunks_mut(len)).for_each(|(x, out)| row(x, out));
+                Matrix::new(&results, 0, [len, columns], [1, len as isize])
+                    .copy_to(&mut out[left..], inner);
             }
         }
     });
     Ok(())
 }
 
-/// Turns a few columns of a block into rows at a time, and back.
-fn softmax_columns<T: FloatElement>(
-    x: &[T],
-    Lanes { len, inner }: Lanes,
-    out: &mut [T],
-    [inputs, results]: [&mut Vec<T::Compute>; 2],
-) {
-    const COLUMNS: usize = 64;
-    for left in (0..inner).step_by(COLUMNS) {
-        let columns = COLUMNS.min(inner - left);
-        inputs.resize(columns * len, Default::default());
-        results.resize(columns * len, Default::default());
-        Matrix::new(x, left, [columns, len], [1, inner as isize]).copy_to(inputs, len);
-        zip(inputs.chunks(len), results.chunks_mut(len)).for_each(|(x, out)| softmax_row(x, out));
-        Matrix::new(results, 0, [len, columns], [1, len as isize]).copy_to(&mut out[left..], inner);
-    }
-}
-
+/// Writes the shifted exponentials, and gives the largest element and their sum.
 #[inline(never)]
-fn softmax_row<C: Float + Element>(x: &[C], out: &mut [C]) {
+fn exponentials<C: Float + Element>(x: &[C], out: &mut [C]) -> (C, f64) {
     vectorize(
         #[inline(always)]
         || {
@@ -82,8 +104,27 @@ fn softmax_row<C: Float + Element>(x: &[C], out: &mut [C]) {
                     }
                 },
             );
-            let scale = C::constant(sum_of(out, |value| value).recip());
-            out.iter_mut().for_each(|out| *out = *out * scale);
+            (largest, sum_of(out, |value| value))
         },
+    )
+}
+
+/// Also gives the largest element.
+pub(super) fn softmax_row<C: Float + Element>(x: &[C], out: &mut [C]) -> C {
+    let (largest, total) = exponentials(x, out);
+    let scale = C::constant(total.recip());
+    vectorize(
+        #[inline(always)]
+        move || out.iter_mut().for_each(|out| *out = *out * scale),
+    );
+    largest
+}
+
+fn log_softmax_row<C: Float + Element>(x: &[C], out: &mut [C]) {
+    let (largest, total) = exponentials(x, out);
+    let log_total = C::constant(total.ln());
+    vectorize(
+        #[inline(always)]
+        move || zip(x, out).for_each(|(&x, out)| *out = x - largest - log_total),
     );
 }

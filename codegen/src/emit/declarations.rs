@@ -38,6 +38,9 @@ fn line(namespace: &Namespace, signature: &Signature, is_kernel: bool) -> String
         .params
         .iter()
         .map(|param| format!("{}: {}", ident(&param.name), spelling(param.ty)));
+    let generator =
+        (is_kernel && is_random(namespace, signature)).then(|| "generator: Generator".to_owned());
+    let params = params.chain(generator);
     let outputs = signature.outputs.iter().enumerate().map(|(position, output)| {
         let mut declared = signature.ops.iter().map(|&op| &namespace[op].outputs[position]);
         let reuse = match is_kernel {
@@ -53,6 +56,11 @@ fn line(namespace: &Namespace, signature: &Signature, is_kernel: bool) -> String
         (params.collect::<Vec<_>>().join(", "), outputs.collect::<Vec<_>>().join(", "));
     let names = if signature.names_agree { "" } else { "any_names " };
     format!("{names}({params}) -> ({outputs}) @ {}", signature.location)
+}
+
+/// A kernel takes a generator if any op that shares it is `random`.
+pub(super) fn is_random(namespace: &Namespace, kernel: &Signature) -> bool {
+    kernel.ops.iter().any(|&op| namespace[op].traits.random)
 }
 
 fn spelling(ty: Type) -> String {

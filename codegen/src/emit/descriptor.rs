@@ -3,6 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::quote;
 
+use super::declarations::is_random;
 use super::names::ident;
 use super::types::{self, index};
 use crate::model::{
@@ -29,7 +30,8 @@ pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenSt
     let kernel = call.entries.iter().find(|entry| is_dense(entry)).map(|entry| {
         let name = ident(&namespace[entry.kernel].name);
         let params = params(op, &entry.args, true).map(|params| quote!(.kernel_param(#params)));
-        quote!(.kernel(&super::__kernels::#name) #params)
+        let random = is_random(namespace, &namespace[entry.kernel]).then(|| quote!(.random()));
+        quote!(.kernel(&super::__kernels::#name) #params #random)
     });
     let data_type = list(&quote!(data_type), call.data_type.iter().map(dtype_selector));
     let backend = list(&quote!(backend), call.backend.iter().map(place_selector));

@@ -9,14 +9,14 @@ use super::{descriptor, docs, types};
 use crate::model::{Attr, Body, Namespace, Op};
 
 /// A way to call an op: out of place or in place.
-struct Form {
-    in_place: bool,
-    function: Ident,
+pub(super) struct Form {
+    pub(super) in_place: bool,
+    pub(super) function: Ident,
     /// The method of `With`.
-    method: Ident,
+    pub(super) method: Ident,
 }
 
-fn forms(op: &Op) -> Vec<Form> {
+pub(super) fn forms(op: &Op) -> Vec<Form> {
     let first = Form {
         in_place: op.is_in_place_only(),
         function: ident(&op.name),

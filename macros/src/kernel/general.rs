@@ -11,10 +11,11 @@ use crate::types::{Arity, head, spelling, with_inferred_lifetimes};
 
 const INPUT_TYPES: [&str; 5] = ["In<T>", "Strided<T>", "ChannelsLast<T>", "View", "&Meta"];
 /// Each with what the spec must say of the output.
-const OUTPUT_TYPES: [(&str, Reuse); 5] = [
+const OUTPUT_TYPES: [(&str, Reuse); 6] = [
     ("Out<T>", Reuse::None),
     ("OutChannelsLast<T>", Reuse::None),
     ("ViewMut", Reuse::None),
+    ("Unsized<T>", Reuse::None),
     ("InOut<T>", Reuse::InPlace),
     ("Alias", Reuse::View),
 ];

@@ -10,7 +10,12 @@ use crate::kernel::erased::{FromAttr, Kernel, KernelName};
 use crate::kernel::not_supplied;
 use crate::place::Place;
 
-pub(super) fn choose(call: &Call<'_>, policy: Policy) -> Result<&'static Kernel> {
+/// `only` rules out every other kernel.
+pub(super) fn choose(
+    call: &Call<'_>,
+    policy: Policy,
+    only: Option<&Kernel>,
+) -> Result<&'static Kernel> {
     let sparse_only =
         || Error::unsupported("no entry of `kernel.func` takes and gives dense tensors");
     let name = call.op.kernel.ok_or_else(sparse_only)?;
@@ -27,7 +32,9 @@ pub(super) fn choose(call: &Call<'_>, policy: Policy) -> Result<&'static Kernel>
         if best.is_some_and(|(best, _)| best.tier > kernel.tier) {
             break;
         }
-        if kernel.place != place.kind() || kernel.tier > policy.highest_tier {
+        let is_allowed =
+            only.map_or(kernel.tier <= policy.highest_tier, |only| std::ptr::eq(only, kernel));
+        if kernel.place != place.kind() || !is_allowed {
             continue;
         }
         match bytes_to_copy(call, kernel, policy) {

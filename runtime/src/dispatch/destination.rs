@@ -1,7 +1,6 @@
 //! Where each output goes: to new memory, or into a tensor of the caller's.
 
 use super::call::Call;
-use super::infer::prepared_dtype;
 use super::op::Rule;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -41,7 +40,7 @@ pub(super) fn destinations(
             lands: call.op.view_source(output).is_some() || call.in_place,
             keeps_meta: !matches!(call.op.rule, Rule::Custom(_))
                 || matches!(kernel.body, Body::Elementwise(_)),
-            prepared_dtype: prepared_dtype(call, kernel, input),
+            prepared_dtype: call.op.needed_dtype(kernel, input),
         };
         reuse.each(&call.inputs[input].tensors, metas).map_err(call.blame(input))
     };
@@ -82,6 +81,11 @@ impl Reuse {
     }
 
     fn one(&self, source: &Tensor, meta: Meta) -> Result<Destination> {
+        if self.form == Form::Unsized {
+            return Err(Error::invalid(
+                "a result whose size depends on the data cannot be written in place",
+            ));
+        }
         if self.form == Form::NoData {
             let (found, inferred) = (source.dtype(), meta.dtype());
             if found != inferred {

@@ -92,7 +92,9 @@ impl<'a> WriteBack<'a> {
             }
         }
         for (result, target) in self.pairs {
-            target.copy_from(result).map_err(|error| error.in_op(self.op))?;
+            if !result.has_elements_of(target) {
+                target.copy_from(result).map_err(|error| error.in_op(self.op))?;
+            }
             *result = target.clone();
         }
         Ok(())

@@ -6,7 +6,7 @@ use super::call::Call;
 use super::op::Rule;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Arguments, Body, Group, Groups, Kernel};
+use crate::kernel::erased::{Arguments, Body, Form, Group, Groups, Kernel};
 use crate::meta::Meta;
 use crate::shape::broadcast;
 
@@ -17,7 +17,7 @@ const MAX_LIST_LEN: usize = 1 << 20;
 pub(super) fn infer(call: &Call<'_>, kernel: &Kernel) -> Result<Groups<Meta>> {
     let indices = call.op.rule_params.inputs(call.inputs.len());
     let prepared = indices.iter().map(|&index| {
-        let dtype = prepared_dtype(call, kernel, index);
+        let dtype = call.op.needed_dtype(kernel, index);
         call.inputs[index]
             .tensors
             .as_ref()
@@ -38,13 +38,6 @@ pub(super) fn infer(call: &Call<'_>, kernel: &Kernel) -> Result<Groups<Meta>> {
         check_elementwise(call, &outputs)?;
     }
     Ok(outputs)
-}
-
-/// The dtype that `kernel` takes input `index` in, if it asks for one.
-pub(super) fn prepared_dtype(call: &Call<'_>, kernel: &Kernel, index: usize) -> Option<DType> {
-    let position =
-        call.op.kernel_params.inputs(call.inputs.len()).iter().position(|&param| param == index)?;
-    kernel.inputs.get(position)?.dtype
 }
 
 fn with_dtype(meta: &Meta, dtype: Option<DType>) -> Result<Meta> {
@@ -113,6 +106,12 @@ fn check_outputs(call: &Call<'_>, kernel: &Kernel, outputs: &[Group<Meta>]) -> R
             let found = metas.len();
             return Err(Error::invalid(format!(
                 "the spec gives output `{name}` {declared} tensors, but the shape rule {found}"
+            )));
+        }
+        let is_unsized = need.form == Form::Unsized;
+        if group.items().iter().any(|meta| meta.unknown_axis().is_some() != is_unsized) {
+            return Err(Error::invalid(format!(
+                "output `{name}`: a kernel takes it as `Unsized` exactly if the shape rule leaves a dim unknown"
             )));
         }
         if let Some(written) = need.dtype

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::dtype::DType;
-use crate::kernel::erased::{Attr, KernelName, RuleName};
+use crate::kernel::erased::{Attr, Kernel, KernelName, RuleName};
 
 /// An op's descriptor. Inputs, attributes and outputs are each numbered from 0.
 #[derive(Debug)]
@@ -17,6 +17,7 @@ pub struct Op {
     pub(super) kernel_params: Params,
     pub(super) data_type: &'static [DTypeSelector],
     pub(super) backend: &'static [PlaceSelector],
+    pub(super) is_random: bool,
     inplace: &'static [(usize, usize)],
     view: &'static [(usize, usize)],
 }
@@ -121,6 +122,7 @@ impl Op {
             kernel_params: Params::All,
             data_type: &[],
             backend: &[],
+            is_random: false,
             inplace: &[],
             view: &[],
         }
@@ -156,6 +158,11 @@ impl Op {
         Self { backend, ..self }
     }
 
+    /// The trait `random`: the kernel takes a generator after its attributes.
+    pub const fn random(self) -> Self {
+        Self { is_random: true, ..self }
+    }
+
     /// `inplace`, as pairs of an input and an output.
     pub const fn inplace(self, inplace: &'static [(usize, usize)]) -> Self {
         Self { inplace, ..self }
@@ -169,6 +176,25 @@ impl Op {
     /// The op's name in the spec.
     pub fn name(&self) -> &'static str {
         self.name
+    }
+
+    pub(crate) fn kernel_name(&self) -> Option<&'static KernelName> {
+        self.kernel
+    }
+
+    /// The attribute that comes first in choosing the kernel's dtype, if one does.
+    pub(crate) fn dtype_attr(&self) -> Option<usize> {
+        if let [DTypeSelector::Attr(index), ..] = *self.data_type { Some(index) } else { None }
+    }
+
+    /// The dtype that `kernel` takes input `index` in, if it asks for one.
+    pub(crate) fn needed_dtype(&self, kernel: &Kernel, index: usize) -> Option<DType> {
+        let position = self
+            .kernel_params
+            .inputs(self.inputs.len())
+            .iter()
+            .position(|&param| param == index)?;
+        kernel.inputs.get(position)?.dtype
     }
 
     pub(super) fn input_name(&self, index: usize) -> &'static str {

@@ -55,15 +55,6 @@ impl Policy {
 
     /// Runs `body` on this thread under this policy.
     pub fn scope<R>(self, body: impl FnOnce() -> R) -> R {
-        struct Restore(Option<Policy>);
-
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                SCOPED.set(self.0);
-            }
-        }
-
-        let _restore = Restore(SCOPED.replace(Some(self)));
-        body()
+        crate::scope::with(&SCOPED, self, body)
     }
 }

@@ -8,9 +8,9 @@ use std::{mem, slice};
 use super::attr::{Attr, FromAttr};
 use super::group::{FromGroup, Group};
 use super::inputs::InputParam;
-use super::outputs::OutputParam;
+use super::outputs::{OutputParam, Slot};
 use crate::error::{Error, Result};
-use crate::transform::{View, ViewMut};
+use crate::transform::View;
 
 /// The arguments of a shape rule, whose tensors are metas, or of a hand-written function.
 #[derive(Debug)]
@@ -39,14 +39,13 @@ impl<'a, T> Arguments<'a, T> {
 #[derive(Debug)]
 pub struct Frame<'a, 'out> {
     arguments: Arguments<'a, View<'a>>,
-    outputs: slice::IterMut<'a, Group<Option<ViewMut<'out>>>>,
+    outputs: slice::IterMut<'a, Group<Slot<'out>>>,
 }
 
 impl<'a, 'out> Frame<'a, 'out> {
-    /// An output without a view is one that the kernel does not write.
     pub(crate) fn new(
         arguments: Arguments<'a, View<'a>>,
-        outputs: &'a mut [Group<Option<ViewMut<'out>>>],
+        outputs: &'a mut [Group<Slot<'out>>],
     ) -> Self {
         Self { arguments, outputs: outputs.iter_mut() }
     }
@@ -65,7 +64,7 @@ impl<'a, 'out> Frame<'a, 'out> {
 
     /// The next output, as one `Item`, an option or a list of them.
     pub fn output<Item: OutputParam<'out>, P: FromGroup<Item>>(&mut self) -> Result<P> {
-        P::from_group(mem::take(self.outputs.next().ok_or_else(too_few)?).map(Item::from_view))
+        P::from_group(mem::take(self.outputs.next().ok_or_else(too_few)?).map(Item::from_slot))
     }
 }
 

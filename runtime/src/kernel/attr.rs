@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use crate::dtype::{DType, Scalar};
 use crate::place::Place;
+use crate::random::Generator;
 use crate::shape::Layout;
 
 /// A Rust type that an attribute arrives as.
@@ -76,7 +77,7 @@ macro_rules! attrs {
 }
 
 attrs! {
-    plain { Bool: bool, I32: i32, I64: i64, F32: f32, F64: f64, Scalar: Scalar }
+    plain { Bool: bool, I32: i32, I64: i64, F32: f32, F64: f64, Scalar: Scalar, Generator: Generator }
     unsettable { DType: DType, Layout: Layout, Place: Place }
     borrowed { Str: str, Bools: [bool], I32s: [i32], I64s: [i64], F32s: [f32], F64s: [f64], Scalars: [Scalar] }
 }

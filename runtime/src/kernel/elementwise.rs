@@ -94,10 +94,10 @@ impl<'a> Walk<'a> {
         let output = &outputs[0];
         let strides = inputs.iter().map(|input| match input {
             Operand::View(view) => broadcast_strides(view.dims(), view.strides, output.dims()),
-            Operand::Output => Ok(Strides::from_slice(output.strides)),
+            Operand::Output => Ok(Strides::from_slice(&output.strides)),
         });
         let mut strides = strides.collect::<Result<Few<_>>>()?;
-        let dims = merge_axes(output.dims(), &memory_order(output.strides), &mut strides);
+        let dims = merge_axes(output.dims(), &memory_order(&output.strides), &mut strides);
 
         let (mut axis, mut row_len) = (dims.len() - 1, 1);
         while axis > 0 && row_len * dims[axis] <= strip_len {

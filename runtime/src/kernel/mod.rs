@@ -11,6 +11,7 @@
 //! | [`View`] | [`ViewMut`] | any dtype and any strides |
 //! | [`&Meta`](crate::Meta) | | none: only dims, dtype and LoD |
 //! | | [`InOut<T>`] | a row-major slice that starts as the input which the output reuses |
+//! | | [`Unsized<T>`] | a row-major slice, once the kernel has said how long |
 //! | | [`Alias`] | none: the output is a `view` that the kernel leaves alone |
 
 mod arguments;
@@ -24,7 +25,7 @@ mod registry;
 mod strip;
 
 pub use inputs::{ChannelsLast, In, Strided};
-pub use outputs::{Alias, InOut, Out, OutChannelsLast};
+pub use outputs::{Alias, InOut, Out, OutChannelsLast, Unsized};
 pub use registry::Tier;
 pub(crate) use registry::not_supplied;
 
@@ -39,7 +40,7 @@ pub mod erased {
     pub use super::group::{FromGroup, Group, Groups, IntoGroup};
     pub use super::inputs::InputParam;
     pub use super::need::{Form, Need};
-    pub use super::outputs::OutputParam;
+    pub use super::outputs::{OutputParam, Slot, Unallocated};
     pub use super::registry::{
         Body, FunctionBody, FunctionName, Kernel, KernelName, REGISTRY, Registration, RuleBody,
         RuleName,

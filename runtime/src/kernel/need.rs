@@ -23,6 +23,8 @@ pub enum Form {
     Packed(Layout),
     /// An output, row-major without gaps, that starts with the values of the input that it reuses.
     Updated,
+    /// An output, row-major without gaps, whose size the kernel decides.
+    Unsized,
 }
 
 impl Need {
@@ -40,7 +42,7 @@ impl Need {
         match self.form {
             Form::NoData | Form::Strided => None,
             Form::Packed(layout) => Some(layout),
-            Form::Updated => Some(Layout::RowMajor),
+            Form::Updated | Form::Unsized => Some(Layout::RowMajor),
         }
     }
 }

@@ -1,23 +1,58 @@
 //! The types of a general kernel's outputs.
 
 use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use super::need::{Form, Need};
 use crate::dtype::Element;
+use crate::error::Result;
 use crate::meta::Meta;
 use crate::shape::Layout;
+use crate::tensor::Buffer;
 use crate::transform::ViewMut;
 
-const HAS_DATA: &str = "an output has memory unless its need is `NoData`";
+const MEETS_NEED: &str = "the runtime gives an output the slot that its need asks for";
+
+/// What the runtime has for one output tensor.
+#[derive(Debug)]
+pub enum Slot<'a> {
+    /// Nothing, since the kernel does not write it.
+    Alias,
+    /// Its memory.
+    Memory(ViewMut<'a>),
+    /// The means to allocate it.
+    Unsized(&'a mut Unallocated),
+}
+
+impl<'a> Slot<'a> {
+    pub(crate) fn memory(&mut self) -> Option<&mut ViewMut<'a>> {
+        if let Self::Memory(view) = self { Some(view) } else { None }
+    }
+}
+
+/// An output with an unknown dim, and its memory once the kernel has asked for some.
+pub struct Unallocated {
+    pub(crate) meta: Meta,
+    pub(crate) buffer: Option<Buffer>,
+    /// What a generated test fills new memory with.
+    pub(crate) poison: Option<u8>,
+}
+
+impl fmt::Debug for Unallocated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.meta.fmt(f)
+    }
+}
 
 /// A type that a general kernel can take an output as.
 pub trait OutputParam<'a> {
     /// What the runtime must allocate.
     const NEED: Need;
 
-    /// Wraps a view that meets [`OutputParam::NEED`].
-    fn from_view(view: Option<ViewMut<'a>>) -> Self;
+    /// Wraps a slot that meets [`OutputParam::NEED`].
+    fn from_slot(slot: Slot<'a>) -> Self;
 }
 
 macro_rules! packed_output {
@@ -60,8 +95,8 @@ macro_rules! packed_output {
         impl<'a, T: Element> OutputParam<'a> for $name<'a, T> {
             const NEED: Need = Need::of(T::DTYPE, $form);
 
-            fn from_view(view: Option<ViewMut<'a>>) -> Self {
-                let Some(ViewMut { meta: Cow::Borrowed(meta), bytes, .. }) = view else { unreachable!("{HAS_DATA}") };
+            fn from_slot(slot: Slot<'a>) -> Self {
+                let Slot::Memory(ViewMut { meta: Cow::Borrowed(meta), bytes, .. }) = slot else { unreachable!("{MEETS_NEED}") };
                 Self { meta, values: bytemuck::cast_slice_mut(bytes) }
             }
         }
@@ -90,8 +125,9 @@ packed_output! {
 impl<'a> OutputParam<'a> for ViewMut<'a> {
     const NEED: Need = Need::any(Form::Strided);
 
-    fn from_view(view: Option<ViewMut<'a>>) -> Self {
-        view.expect(HAS_DATA)
+    fn from_slot(slot: Slot<'a>) -> Self {
+        let Slot::Memory(view) = slot else { unreachable!("{MEETS_NEED}") };
+        view
     }
 }
 
@@ -103,7 +139,34 @@ pub struct Alias(());
 impl OutputParam<'_> for Alias {
     const NEED: Need = Need::any(Form::NoData);
 
-    fn from_view(_: Option<ViewMut<'_>>) -> Self {
+    fn from_slot(_: Slot<'_>) -> Self {
         Self(())
+    }
+}
+
+/// An output whose size depends on the data. Its shape rule leaves one dim unknown, with
+/// [`Meta::with_unknown_dim`], and the kernel must call [`Unsized::allocate`].
+#[derive(Debug)]
+pub struct Unsized<'a, T> {
+    output: &'a mut Unallocated,
+    element: PhantomData<T>,
+}
+
+impl<'a, T: Element> Unsized<'a, T> {
+    /// Gives the unknown dim its size. The kernel must write all of the result.
+    pub fn allocate(self, size: usize) -> Result<Out<'a, T>> {
+        let Unallocated { meta, buffer, poison } = self.output;
+        let meta = meta.with_dim(meta.unknown_axis().expect(MEETS_NEED), size)?;
+        let buffer = buffer.insert(Buffer::new(meta, Layout::RowMajor)?.poisoned(*poison));
+        Ok(Out::from_slot(Slot::Memory(buffer.view_mut())))
+    }
+}
+
+impl<'a, T: Element> OutputParam<'a> for Unsized<'a, T> {
+    const NEED: Need = Need::of(T::DTYPE, Form::Unsized);
+
+    fn from_slot(slot: Slot<'a>) -> Self {
+        let Slot::Unsized(output) = slot else { unreachable!("{MEETS_NEED}") };
+        Self { output, element: PhantomData }
     }
 }

@@ -12,6 +12,12 @@ macro_rules! complex {
             fn constant(value: impl Into<Scalar>) -> Self {
                 value.into().to()
             }
+
+            #[inline]
+            fn pow(self, exponent: Self) -> Self {
+                // By way of the logarithm, zero to any power would be NaN.
+                if self == Self::ZERO && exponent.re > 0.0 { self } else { self.powc(exponent) }
+            }
         }
 
         impl Analytic for Complex<$part> {
@@ -21,9 +27,14 @@ macro_rules! complex {
                 Analytic::tanh(self * Self::I) * -Self::I
             }
 
+            /// Kahan's form, which neither cancels near a pole nor overflows far from one.
             fn tanh(self) -> Self {
-                // Out here the value is ±1 to the last bit, and the usual quotient overflows.
-                if self.re.abs() > 20.0 { Self::new(self.re.signum(), 0.0) } else { Self::tanh(self) }
+                if self.re.abs() > 20.0 {
+                    return Self::new(self.re.signum(), 0.0);
+                }
+                let (tan, sinh) = (self.im.tan(), self.re.sinh());
+                let secant_squared = 1.0 + tan * tan;
+                Self::new(secant_squared * self.re.cosh() * sinh, tan) / (1.0 + secant_squared * sinh * sinh)
             }
 
             fn powi(self, exponent: i32) -> Self {

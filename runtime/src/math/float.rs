@@ -20,6 +20,11 @@ macro_rules! float {
             fn constant(value: impl Into<Scalar>) -> Self {
                 value.into().to()
             }
+
+            #[inline]
+            fn pow(self, exponent: Self) -> Self {
+                self.powf(exponent)
+            }
         }
 
         impl Real for $type {

@@ -70,6 +70,8 @@ impl<F: Number<Mask = bool>> Number for Fused<F> {
     fn constant(value: impl Into<Scalar>) -> Self {
         Self(F::constant(value))
     }
+
+    delegate!(Number: pow(exponent));
 }
 
 impl<F: Real<Mask = bool>> Real for Fused<F> {

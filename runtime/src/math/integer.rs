@@ -52,6 +52,24 @@ macro_rules! integers {
             fn constant(value: impl Into<Scalar>) -> Self {
                 Self(value.into().to())
             }
+
+            #[inline]
+            fn pow(self, exponent: Self) -> Self {
+                let mut bits = i64::from(exponent.0);
+                if bits < 0 {
+                    // Only the powers of 1 and -1 are whole, and those repeat after two.
+                    if i64::from(self.0).unsigned_abs() != 1 {
+                        return Self(0);
+                    }
+                    bits &= 1;
+                }
+                let (mut power, mut square) = (Self(1), self);
+                while bits > 0 {
+                    power = if bits & 1 == 1 { power * square } else { power };
+                    (square, bits) = (square * square, bits >> 1);
+                }
+                power
+            }
         }
 
         impl Real for Int<$type> {

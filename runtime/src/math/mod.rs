@@ -41,6 +41,9 @@ pub trait Number:
 {
     /// A constant, converted as a cast would. A float literal in a kernel's body becomes this.
     fn constant(value: impl Into<Scalar>) -> Self;
+
+    /// The value to the power of `exponent`. For integers, a negative power truncates towards zero.
+    fn pow(self, exponent: Self) -> Self;
 }
 
 /// A [`Number`] with an order.

@@ -121,7 +121,7 @@ impl Tensor {
         let (extent, origin) = self.window();
         ViewMut {
             meta: Cow::Borrowed(&self.meta),
-            strides: &self.strides,
+            strides: Cow::Borrowed(&self.strides),
             bytes: &mut holder_bytes[extent],
             origin,
         }

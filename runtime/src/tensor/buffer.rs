@@ -28,6 +28,14 @@ impl Buffer {
         Ok(Self { holder: UniqueHolder::new(Allocator::host(), meta.byte_size())?, meta, strides })
     }
 
+    /// Fills it with `byte`, if there is one, so that a test can see what a kernel leaves unwritten.
+    pub(crate) fn poisoned(mut self, byte: Option<u8>) -> Self {
+        if let Some(byte) = byte {
+            self.bytes_mut().fill(byte);
+        }
+        self
+    }
+
     #[inline]
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         self.holder.bytes_mut()
@@ -38,14 +46,18 @@ impl Buffer {
     }
 
     pub(crate) fn view(&mut self) -> View<'_> {
-        let ViewMut { meta, strides, bytes, origin } = self.view_mut();
-        View { meta, strides, bytes, origin }
+        View {
+            meta: Cow::Borrowed(&self.meta),
+            strides: &self.strides,
+            bytes: self.holder.bytes_mut(),
+            origin: 0,
+        }
     }
 
     pub(crate) fn view_mut(&mut self) -> ViewMut<'_> {
         ViewMut {
             meta: Cow::Borrowed(&self.meta),
-            strides: &self.strides,
+            strides: Cow::Borrowed(&self.strides),
             bytes: self.holder.bytes_mut(),
             origin: 0,
         }

@@ -119,6 +119,15 @@ impl Tensor {
     }
 }
 
+impl Drop for Tensor {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(holder) = self.holder.take() {
+            holder.recycle();
+        }
+    }
+}
+
 impl Clone for Tensor {
     #[inline]
     fn clone(&self) -> Self {

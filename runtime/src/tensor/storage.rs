@@ -11,13 +11,13 @@ use crate::shape::{Layout, Strides};
 impl Tensor {
     /// A contiguous tensor that has no holder until [`Tensor::allocate`] gives it one.
     pub fn without_data(meta: Meta) -> Self {
-        Self { strides: Layout::RowMajor.strides(meta.dims()), meta, offset: 0, holder: None }
+        Self::row_major(meta, 0, None)
     }
 
     /// A contiguous tensor from `allocator`. Its elements are initialised, but arbitrary.
     pub fn new_in(allocator: &Allocator, meta: Meta) -> Result<Self> {
         let holder = in_op("new_in", || Holder::new(allocator, meta.byte_size()))?;
-        Ok(Self { holder: Some(holder), ..Self::without_data(meta) })
+        Ok(Self::row_major(meta, 0, Some(holder)))
     }
 
     /// Adopts `holder`, with `strides` in elements and `offset` in bytes.
@@ -37,7 +37,8 @@ impl Tensor {
                     *stride = 1;
                 }
             }
-            let tensor = Self { meta, strides: tamed, offset, holder: Some(holder) };
+            let tensor =
+                Self { meta: meta.settled(), strides: tamed, offset, holder: Some(holder) };
             tensor.readable()?;
             Ok(tensor)
         })
@@ -79,7 +80,7 @@ impl Tensor {
             if let Some(holder) = &self.holder
                 && resized.readable().is_err()
             {
-                resized = Self::new_in(&holder.allocator(), resized.meta)?;
+                resized = Self::new_in(&holder.allocator(), resized.meta.clone())?;
             }
             *self = resized;
             Ok(())
@@ -104,14 +105,12 @@ impl Tensor {
             );
             let bytes = needed.max(requested);
 
-            let mut allocated = Self { meta, ..self.clone() };
+            let mut allocated = self.clone();
+            allocated.meta = meta.clone();
             if allocated.readable().is_err()
                 || self.capacity().saturating_sub(self.offset) < requested
             {
-                allocated = Self {
-                    holder: Some(Holder::new(allocator, bytes)?),
-                    ..Self::without_data(allocated.meta)
-                };
+                allocated = Self::row_major(meta, 0, Some(Holder::new(allocator, bytes)?));
             }
             *self = allocated;
             Ok(())
@@ -128,6 +127,15 @@ impl Tensor {
             "cannot change the dims of a tensor that is not contiguous"
         );
         let meta = self.meta.with_dims(dims)?.with_rows_of(&self.meta);
-        Ok(Self { offset: self.offset, holder: self.holder.clone(), ..Self::without_data(meta) })
+        Ok(Self::row_major(meta, self.offset, self.holder.clone()))
+    }
+
+    fn row_major(meta: Meta, offset: usize, holder: Option<Holder>) -> Self {
+        Self {
+            strides: Layout::RowMajor.strides(meta.dims()),
+            meta: meta.settled(),
+            offset,
+            holder,
+        }
     }
 }

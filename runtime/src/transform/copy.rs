@@ -31,7 +31,7 @@ pub(super) fn copy(source: &View<'_>, source_strides: Strides, target: &mut View
     if target.meta.numel() == 0 {
         return;
     }
-    let mut strides = [source_strides, Strides::from_slice(target.strides)];
+    let mut strides = [source_strides, Strides::from_slice(&target.strides)];
     let mut origins = [source.origin, target.origin];
     for (axis, &dim) in target.meta.dims().iter().enumerate() {
         if strides[1][axis] < 0 {

@@ -64,6 +64,13 @@ impl<'a> Matrix<'a> {
         self.dims
     }
 
+    /// Each column as a slice, if the elements are `T` and each column is contiguous.
+    pub fn columns<T: Element>(self) -> Option<impl Fn(usize) -> &'a [T] + Copy> {
+        let values: &[T] = (self.dtype == T::DTYPE && self.strides[0] == 1)
+            .then(|| bytemuck::cast_slice(self.bytes))?;
+        Some(move |column| &values[self.offset(0, column)..][..self.dims[0]])
+    }
+
     /// The same elements with rows and columns swapped.
     #[must_use]
     pub fn transposed(self) -> Self {

@@ -27,7 +27,7 @@ pub struct View<'a> {
 pub struct ViewMut<'a> {
     pub(crate) meta: Cow<'a, Meta>,
     /// No two indices share an address.
-    pub(crate) strides: &'a [isize],
+    pub(crate) strides: Cow<'a, [isize]>,
     pub(crate) bytes: &'a mut [u8],
     pub(crate) origin: usize,
 }
@@ -81,7 +81,8 @@ impl<'a> View<'a> {
         );
         let (strides, bytes) =
             (Layout::RowMajor.strides(meta.dims()), bytemuck::cast_slice_mut(out));
-        ViewMut { meta: Cow::Owned(meta), strides: &strides, bytes, origin: 0 }.copy_from(self)
+        ViewMut { meta: Cow::Owned(meta), strides: Cow::Borrowed(&strides), bytes, origin: 0 }
+            .copy_from(self)
     }
 
     /// The elements in row-major order, cast to `T`.
@@ -133,8 +134,22 @@ impl ViewMut<'_> {
 
     /// The `len` indices from `start` on axis `axis`.
     pub fn narrow(&mut self, axis: usize, start: usize, len: usize) -> Result<ViewMut<'_>> {
-        let (meta, origin) = narrow(&self.meta, self.strides, self.origin, axis, start, len)?;
-        Ok(ViewMut { meta, origin, strides: self.strides, bytes: self.bytes })
+        let (meta, origin) = narrow(&self.meta, &self.strides, self.origin, axis, start, len)?;
+        Ok(ViewMut { meta, origin, strides: Cow::Borrowed(&self.strides), bytes: self.bytes })
+    }
+
+    /// The elements at `index` on axis `axis`, without that axis.
+    pub fn select(&mut self, axis: usize, index: usize) -> Result<ViewMut<'_>> {
+        let (meta, origin) = narrow(&self.meta, &self.strides, self.origin, axis, index, 1)?;
+        let (mut dims, mut strides) = (meta.dims().to_vec(), self.strides.to_vec());
+        dims.remove(axis);
+        strides.remove(axis);
+        Ok(ViewMut {
+            meta: Cow::Owned(meta.with_dims(&dims)?),
+            origin,
+            strides: strides.into(),
+            bytes: self.bytes,
+        })
     }
 
     /// Copies `source`, broadcast to these dims and cast to this dtype, in one pass.

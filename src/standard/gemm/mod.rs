@@ -1,4 +1,4 @@
-//! The matrix product behind the tuned `matmul`, `linear` and `conv2d`.
+//! The matrix product behind the tuned `matmul`, `linear`, `conv2d` and `attention`.
 //!
 //! The left operand is never packed. Each of its rows is a start in memory plus a list of runs that
 //! all rows share, which describes a row of a matrix and a window of an image alike. The right
@@ -8,7 +8,9 @@
 //! Every element is summed in the same order however the work is cut, so results do not depend on
 //! the number of threads.
 
+mod few_rows;
 mod microkernel;
+mod rows;
 
 use std::ops::Range;
 
@@ -19,6 +21,7 @@ use opwright::memory::Scratch;
 use opwright::prelude::*;
 
 use microkernel::{MAX_ROWS, Panel};
+pub(super) use rows::Rows;
 
 /// The columns that one task computes.
 const TASK_COLUMNS: usize = 64;
@@ -28,7 +31,7 @@ const BLOCK_BYTES: usize = 192 << 10;
 const LEAST_TASK_ROWS: usize = 96;
 
 /// `f32` or `f64`.
-pub(super) trait Factor: Float + Element<Compute = Self> + SimdFloatElement {}
+pub(crate) trait Factor: Float + Element<Compute = Self> + SimdFloatElement {}
 impl<C: Float + Element<Compute = C> + SimdFloatElement> Factor for C {}
 
 /// An element that is multiplied as a [`Factor`].
@@ -65,6 +68,9 @@ struct Block {
 impl<C: Factor> Product<'_, C> {
     /// Writes the row-major result.
     pub(super) fn compute(&self, out: &mut [C]) -> Result<()> {
+        if let Some(result) = self.compute_few_rows(out) {
+            return result;
+        }
         let (blocks, [depth, columns]) = (self.blocks(), self.right.dims());
         let tiles = parallel::tiles(out, columns, [self.task_rows(), TASK_COLUMNS]);
         parallel::try_for_each(

@@ -1,18 +1,22 @@
 //! Reductions over any set of axes. They read strided inputs where they lie.
 
 mod reducer;
+mod scan;
 mod tuned;
 
 use opwright::Family;
 use opwright::prelude::*;
 use opwright::shape::{Dims, Offsets, Strides};
 
-pub(super) use reducer::{Max, Mean, Reducer, Sum, Summand};
+pub(super) use reducer::{Max, Mean, Min, Reducer, Sum, Summand};
 
 #[infer_meta]
 fn sum_meta(x: &Meta, axes: &[i32], keepdim: bool) -> Result<Meta> {
-    let dtype = if x.dtype().family() < Family::Float { DType::I64 } else { x.dtype() };
-    mean_meta(x, axes, keepdim)?.with_dtype(dtype)
+    mean_meta(x, axes, keepdim)?.with_dtype(sum_dtype(x))
+}
+
+fn sum_dtype(x: &Meta) -> DType {
+    if x.dtype().family() < Family::Float { DType::I64 } else { x.dtype() }
 }
 
 #[infer_meta]
@@ -48,6 +52,11 @@ fn mean<T: Summand>(x: Strided<T>, axes: &[i32], mut out: Out<T::Sum>) -> Result
 #[kernel(dtypes = [bool, integers, floats])]
 fn max<T: RealElement>(x: Strided<T>, axes: &[i32], mut out: Out<T>) -> Result<()> {
     reduce::<T, Max>(x, axes, &mut out)
+}
+
+#[kernel(dtypes = [bool, integers, floats])]
+fn min<T: RealElement>(x: Strided<T>, axes: &[i32], mut out: Out<T>) -> Result<()> {
+    reduce::<T, Min>(x, axes, &mut out)
 }
 
 fn reduce<T: Element, R: Reducer<T>>(

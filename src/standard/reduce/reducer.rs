@@ -68,17 +68,19 @@ impl<T: Summand, const MEAN: bool> Reducer<T> for Total<MEAN> {
     }
 }
 
-/// The largest element, or NaN if there is one.
-pub(crate) struct Max;
+/// The largest or the smallest element, or NaN if there is one.
+pub(crate) struct Extreme<const LARGEST: bool>;
+pub(crate) type Max = Extreme<true>;
+pub(crate) type Min = Extreme<false>;
 
-impl<T: RealElement> Reducer<T> for Max {
+impl<T: RealElement, const LARGEST: bool> Reducer<T> for Extreme<LARGEST> {
     type Total = T::Compute;
     type Output = T;
 
-    /// For an integer, the cast saturates to the lowest value.
+    /// For an integer, the cast saturates.
     #[inline(always)]
     fn identity() -> T::Compute {
-        Number::constant(f64::NEG_INFINITY)
+        Number::constant(if LARGEST { f64::NEG_INFINITY } else { f64::INFINITY })
     }
 
     #[inline(always)]
@@ -88,7 +90,7 @@ impl<T: RealElement> Reducer<T> for Max {
 
     #[inline(always)]
     fn combine(a: T::Compute, b: T::Compute) -> T::Compute {
-        a.max(b)
+        if LARGEST { a.max(b) } else { a.min(b) }
     }
 
     #[inline(always)]

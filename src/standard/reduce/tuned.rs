@@ -9,7 +9,7 @@ use opwright::cpu::parallel;
 use opwright::cpu::simd::vectorize;
 use opwright::prelude::*;
 
-use super::{Axes, Max, Mean, Reducer, Sum, Summand};
+use super::{Axes, Max, Mean, Min, Reducer, Sum, Summand};
 use crate::standard::lanes::fold;
 
 /// A run longer than this is cut into blocks for the threads.
@@ -30,6 +30,11 @@ fn mean<T: Summand>(x: Strided<T>, axes: &[i32], mut out: Out<T::Sum>) -> Result
 #[kernel(tier = tuned, dtypes = [u8, i32, i64, floats])]
 fn max<T: RealElement>(x: Strided<T>, axes: &[i32], mut out: Out<T>) -> Result<()> {
     reduce::<T, Max>(x, axes, &mut out)
+}
+
+#[kernel(tier = tuned, dtypes = [u8, i32, i64, floats])]
+fn min<T: RealElement>(x: Strided<T>, axes: &[i32], mut out: Out<T>) -> Result<()> {
+    reduce::<T, Min>(x, axes, &mut out)
 }
 
 fn reduce<T: Element, R: Reducer<T>>(

@@ -1,0 +1,171 @@
+//! What `test_ops!` includes: for each op, the `Subject` that the runtime's harness takes.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+
+use super::names::{ident, setter};
+use super::op::{Form, forms};
+use super::types::{self, index};
+use crate::model::{
+    AttrType, Body, Element, InputFlag, Namespace, Op, Sample, SampleData, SampleTensor, Value,
+};
+
+pub(super) fn items(namespace: &Namespace) -> impl Iterator<Item = TokenStream> {
+    let module = namespace.module.as_deref().map(ident);
+    let ops =
+        module.map_or_else(|| quote!(super::ops), |module| quote!(super::super::ops::#module));
+    [quote!(use #ops as __ops;)].into_iter().chain(namespace.ops.iter().map(test))
+}
+
+fn test(op: &Op) -> TokenStream {
+    let (name, function) = (&op.name, ident(&op.name));
+    if op.samples.is_empty() {
+        return quote! {
+            __test! { #[ignore = "the op has no `samples` in the spec"] #function }
+
+            pub mod #function {
+                pub fn subject() -> ::opwright::testing::Subject {
+                    ::opwright::testing::Subject::without_samples(#name)
+                }
+            }
+        };
+    }
+    let has_kernel = matches!(op.body, Body::Kernel(_));
+    let outputs: Vec<_> =
+        op.outputs.iter().filter(|output| has_kernel || !output.intermediate).collect();
+
+    let input_names = op.inputs.iter().map(|input| &input.name);
+    let attr_names = op.attrs.iter().map(|attr| &attr.name);
+    let output_names = outputs.iter().map(|output| &output.name);
+    let descriptor = if has_kernel { quote!(Some(&__ops::#function::OP)) } else { quote!(None) };
+    let [call, call_in_place] = [false, true].map(|in_place| {
+        let form = forms(op).into_iter().find(|form| form.in_place == in_place);
+        form.map_or_else(|| quote!(None), |form| typed_call(op, &form))
+    });
+    let inplace = outputs.iter().enumerate().filter_map(|(position, output)| {
+        let (input, output) = (index(output.inplace_of?.index()), index(position));
+        Some(quote!((#input, #output)))
+    });
+    let viewed = op.outputs.iter().filter_map(|output| Some(index(output.view_of?.index())));
+    let skipped = (0..op.inputs.len())
+        .filter(|&position| op.inputs[position].flag == InputFlag::SkipTransform)
+        .map(index);
+    let samples = op.samples.iter().map(|entry| sample(op, entry, has_kernel));
+
+    quote! {
+        __test! { #function }
+
+        pub mod #function {
+            use super::__ops;
+            use ::opwright::generated::*;
+            use ::opwright::kernel::erased::IntoGroup;
+            use ::opwright::testing::{Data, Sample, SampleTensor, Subject};
+
+            pub fn subject() -> Subject {
+                Subject {
+                    name: #name,
+                    inputs: &[#(#input_names),*],
+                    attrs: &[#(#attr_names),*],
+                    outputs: &[#(#output_names),*],
+                    op: #descriptor,
+                    call: #call,
+                    call_in_place: #call_in_place,
+                    inplace: &[#(#inplace),*],
+                    viewed: &[#(#viewed),*],
+                    skipped: &[#(#skipped),*],
+                    samples: Vec::from([#(#samples),*]),
+                }
+            }
+        }
+    }
+}
+
+/// A closure that takes the erased arguments apart, and calls the op as a user would.
+fn typed_call(op: &Op, form: &Form) -> TokenStream {
+    let (mut bindings, mut arguments, mut setters) = (Vec::new(), Vec::new(), Vec::new());
+    for (position, input) in op.inputs.iter().enumerate() {
+        let name = format_ident!("input_{position}");
+        let (ty, argument) = match (input.ty.list, input.ty.optional) {
+            (false, _) => (types::input(input.ty), quote!(#name)),
+            (true, false) => (quote!(Vec<&Tensor>), quote!(&#name)),
+            (true, true) => (quote!(Option<Vec<&Tensor>>), quote!(#name.as_deref())),
+        };
+        bindings.push(quote!(let #name: #ty = arguments.tensor()?;));
+        arguments.push(argument);
+    }
+    for (position, attr) in op.attrs.iter().enumerate() {
+        let (name, setter) = (format_ident!("attr_{position}"), setter(&attr.name));
+        let (ty, value) = match attr.ty {
+            AttrType::List(Element::Str) => (quote!(Vec<&str>), quote!(&#name)),
+            other => (types::attr(other, &quote!()), quote!(#name)),
+        };
+        bindings.push(quote!(let #name: #ty = arguments.attr()?;));
+        if attr.default.is_some() {
+            setters.push(quote!(.#setter(#value)))
+        } else {
+            arguments.push(value)
+        }
+    }
+
+    let (module, Form { function, method, .. }) = (ident(&op.name), form);
+    let callee = if setters.is_empty() {
+        quote!(__ops::#function)
+    } else {
+        quote!(__ops::#module::with() #(#setters)* .#method)
+    };
+    let results: Vec<_> = (0..op.visible_outputs().count())
+        .map(|position| format_ident!("output_{position}"))
+        .collect();
+    let pattern = types::one_or_tuple(&results);
+    quote!(Some(|mut arguments| {
+        #(#bindings)*
+        let #pattern = #callee(#(#arguments),*)?;
+        Ok([#(IntoGroup::<Tensor>::into_group(#results)),*].into_iter().collect())
+    }))
+}
+
+fn sample(op: &Op, sample: &Sample, has_kernel: bool) -> TokenStream {
+    let inputs = op
+        .inputs
+        .iter()
+        .zip(&sample.inputs)
+        .map(|(input, tensors)| group(input.ty.list, tensors.as_deref()));
+    let attrs = op.attrs.iter().zip(&sample.attrs).map(|(attr, value)| {
+        let (ty, value) = (
+            types::attr(attr.ty, &quote!('static)),
+            types::constant(value, attr.ty.is_unsettable()),
+        );
+        quote!(<Attr as From<#ty>>::from(#value))
+    });
+    let outputs = op
+        .outputs
+        .iter()
+        .zip(&sample.outputs)
+        .filter(|(output, _)| has_kernel || !output.intermediate);
+    let outputs = outputs.map(|(output, tensors)| group(output.ty.list, tensors.as_deref()));
+    quote!(Sample { inputs: Vec::from([#(#inputs),*]), attrs: Vec::from([#(#attrs),*]), outputs: Vec::from([#(#outputs),*]) })
+}
+
+fn group(is_list: bool, tensors: Option<&[SampleTensor]>) -> TokenStream {
+    let Some(tensors) = tensors else { return quote!(Group::Absent) };
+    let tensors = tensors.iter().map(tensor);
+    if is_list {
+        quote!(Group::List(Vec::from([#(#tensors),*])))
+    } else {
+        quote!(Group::One(#(#tensors)*))
+    }
+}
+
+fn tensor(tensor: &SampleTensor) -> TokenStream {
+    let dims = tensor.shape.iter().copied().map(index);
+    let dtype = types::constant(&tensor.dtype.map_or(Value::Unset, Value::DType), true);
+    let data = match &tensor.data {
+        SampleData::Any => quote!(Data::Any),
+        SampleData::Range { low, high } => quote!(Data::Range(#low, #high)),
+        SampleData::Values(values) => {
+            let values = values.iter().map(|&value| types::constant(&Value::Scalar(value), false));
+            quote!(Data::Values(&[#(#values),*]))
+        }
+    };
+    quote!(SampleTensor { dims: &[#(#dims),*], dtype: #dtype, data: #data })
+}

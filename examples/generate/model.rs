@@ -1,0 +1,178 @@
+//! A Llama decoder, as SmolLM2 is.
+//!
+//! The weights stay in bf16. Activations are `f32`, and `linear` widens each weight as it reads it.
+
+use std::path::Path;
+
+use opwright::ops;
+use opwright::prelude::*;
+use serde::Deserialize;
+
+use crate::ops::rotary;
+use crate::weights::Weights;
+
+/// What the model needs of `config.json`.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Config {
+    hidden_size: usize,
+    num_attention_heads: std::num::NonZeroUsize,
+    num_key_value_heads: usize,
+    rms_norm_eps: f64,
+    rope_theta: f64,
+    pub max_position_embeddings: usize,
+    pub eos_token_id: u32,
+}
+
+/// The model, with the keys and values of the tokens that it has seen.
+pub struct Decoder {
+    config: Config,
+    /// Also the weight of the last layer, which gives the logits.
+    embeddings: Tensor,
+    layers: Vec<Layer>,
+    norm: Tensor,
+    seen: usize,
+}
+
+struct Layer {
+    attention_norm: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mix: Tensor,
+    mlp_norm: Tensor,
+    gate: Tensor,
+    up: Tensor,
+    down: Tensor,
+    /// Both `[groups, capacity, D]`.
+    keys: Tensor,
+    values: Tensor,
+}
+
+impl Decoder {
+    /// Reads a `model.safetensors`, and makes room for `capacity` tokens.
+    pub fn load(path: &Path, config: Config, capacity: usize) -> Result<Self> {
+        let mut weights = Weights::load(path)?;
+        let cache_dims = [config.num_key_value_heads, capacity, config.head_width()];
+        let mut layers = Vec::new();
+        while weights.has(&format!("model.layers.{}.mlp.up_proj.weight", layers.len())) {
+            layers.push(Layer::load(&mut weights, layers.len(), &cache_dims)?);
+        }
+        Ok(Self {
+            config,
+            embeddings: weights.take("model.embed_tokens.weight")?,
+            layers,
+            norm: weights.take("model.norm.weight")?,
+            seen: 0,
+        })
+    }
+
+    /// Reads `tokens`, and gives the likeliest next one.
+    pub fn next_token(&mut self, tokens: &[u32]) -> Result<u32> {
+        let ids = Tensor::from_vec(
+            tokens.iter().map(|&token| i64::from(token)).collect(),
+            &[tokens.len()],
+        )?;
+        let x = ops::cast(&ops::embedding(&ids, &self.embeddings)?, DType::F32)?;
+        let step = Step::new(self.config, self.seen, tokens.len())?;
+        for layer in &self.layers {
+            ops::add_(&x, &layer.attend(&step.normalize(&x, &layer.attention_norm)?, &step)?)?;
+            ops::add_(&x, &layer.transform(&step.normalize(&x, &layer.mlp_norm)?)?)?;
+        }
+        self.seen += tokens.len();
+
+        let last = step.normalize(&x.flip(0)?.select(0, 0)?, &self.norm)?;
+        Ok(ops::argmax(&ops::linear(&last, &self.embeddings, None)?)?.to_scalar::<i64>()? as u32)
+    }
+}
+
+impl Config {
+    fn head_width(&self) -> usize {
+        self.hidden_size / self.num_attention_heads
+    }
+}
+
+/// What every layer needs to know about the tokens that are being read.
+struct Step {
+    config: Config,
+    first: usize,
+    positions: Tensor,
+    /// Which of all the tokens so far each of them may look at: those up to itself.
+    visible: Tensor,
+}
+
+impl Step {
+    fn new(config: Config, first: usize, count: usize) -> Result<Self> {
+        let all = ops::arange(0, (first + count) as i64)?;
+        let positions = all.narrow(0, first, count)?;
+        Ok(Self {
+            config,
+            first,
+            visible: ops::less_equal(&all, &positions.unsqueeze(1)?)?,
+            positions,
+        })
+    }
+
+    fn normalize(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        ops::rms_norm::with().epsilon(self.config.rms_norm_eps).call(x, Some(weight))
+    }
+
+    /// `x` through a projection, as `[heads, tokens, D]`.
+    fn heads(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        let width = self.config.head_width().max(1);
+        ops::linear(x, weight, None)?
+            .reshape(&[x.dim(0)?, weight.dim(0)? / width, width])?
+            .transpose(0, 1)
+    }
+
+    fn turned_heads(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        rotary::with()
+            .theta(self.config.rope_theta)
+            .call(&self.heads(x, weight)?, self.first as i64)
+    }
+
+    /// Writes the new tokens' entries into `cache`, and gives the part of it that is filled.
+    fn remember(&self, cache: &Tensor, entries: &Tensor) -> Result<Tensor> {
+        ops::index_copy_::with().axis(1).call(cache, &self.positions, entries)?.narrow(
+            1,
+            0,
+            self.visible.dim(1)?,
+        )
+    }
+}
+
+impl Layer {
+    fn load(weights: &mut Weights, index: usize, cache_dims: &[usize]) -> Result<Self> {
+        let mut part = |name: &str| weights.take(&format!("model.layers.{index}.{name}.weight"));
+        Ok(Self {
+            attention_norm: part("input_layernorm")?,
+            query: part("self_attn.q_proj")?,
+            key: part("self_attn.k_proj")?,
+            value: part("self_attn.v_proj")?,
+            mix: part("self_attn.o_proj")?,
+            mlp_norm: part("post_attention_layernorm")?,
+            gate: part("mlp.gate_proj")?,
+            up: part("mlp.up_proj")?,
+            down: part("mlp.down_proj")?,
+            keys: Tensor::zeros(cache_dims, DType::F32)?,
+            values: Tensor::zeros(cache_dims, DType::F32)?,
+        })
+    }
+
+    fn attend(&self, x: &Tensor, step: &Step) -> Result<Tensor> {
+        let keys = step.remember(&self.keys, &step.turned_heads(x, &self.key)?)?;
+        let values = step.remember(&self.values, &step.heads(x, &self.value)?)?;
+        let attended = ops::attention(
+            &step.turned_heads(x, &self.query)?,
+            &keys,
+            &values,
+            Some(&step.visible),
+        )?;
+        ops::linear(&attended.transpose(0, 1)?.flatten(1, 2)?, &self.mix, None)
+    }
+
+    fn transform(&self, x: &Tensor) -> Result<Tensor> {
+        let hidden =
+            ops::swiglu_(&ops::linear(x, &self.gate, None)?, &ops::linear(x, &self.up, None)?)?;
+        ops::linear(&hidden, &self.down, None)
+    }
+}

@@ -1,0 +1,126 @@
+//! Random numbers that depend only on a seed, a call's number and an element's index.
+//!
+//! The generator is Philox 4x32 with ten rounds, a pure function of a counter. So a kernel may cut
+//! its work among threads in any way, and still give the same numbers.
+//!
+//! ```
+//! # use opwright_runtime::random;
+//! random::set_seed(7); // for the whole process
+//! random::with_seed(7, || { /* for these calls on this thread */ });
+//! ```
+
+use std::cell::Cell;
+use std::f64::consts::TAU;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use parking_lot::Mutex;
+
+/// What the kernel of a `random` op draws from. Each call of the op gets another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Generator {
+    seed: u64,
+    call: u64,
+}
+
+/// Without [`set_seed`], each run of a program draws other numbers.
+static NEXT: LazyLock<Mutex<Generator>> =
+    LazyLock::new(|| Mutex::new(Generator::new(RandomState::new().hash_one(()))));
+
+thread_local! {
+    static SCOPED_NEXT: Cell<Option<Generator>> = const { Cell::new(None) };
+}
+
+/// Restarts the process's random numbers. Threads share them, in the order of their calls.
+pub fn set_seed(seed: u64) {
+    *NEXT.lock() = Generator::new(seed);
+}
+
+/// Runs `body` with random numbers of its own, as if after [`set_seed`]. Other threads neither
+/// affect them nor are affected.
+pub fn with_seed<R>(seed: u64, body: impl FnOnce() -> R) -> R {
+    crate::scope::with(&SCOPED_NEXT, Generator::new(seed), body)
+}
+
+/// The generator for one call.
+pub(crate) fn draw() -> Generator {
+    let advanced =
+        |generator: Generator| Generator { call: generator.call.wrapping_add(1), ..generator };
+    if let Some(generator) = SCOPED_NEXT.get() {
+        SCOPED_NEXT.set(Some(advanced(generator)));
+        return generator;
+    }
+    let mut next = NEXT.lock();
+    let generator = *next;
+    *next = advanced(generator);
+    generator
+}
+
+impl Generator {
+    fn new(seed: u64) -> Self {
+        Self { seed, call: 0 }
+    }
+
+    /// 128 random bits for `index`.
+    #[inline(always)]
+    pub fn bits(self, index: usize) -> [u64; 2] {
+        let halves = |word: u64| [word as u32, (word >> 32) as u32];
+        let ([a, b], [c, d]) = (halves(index as u64), halves(self.call));
+        let [a, b, c, d] = philox([a, b, c, d], halves(self.seed)).map(u64::from);
+        [a | b << 32, c | d << 32]
+    }
+
+    /// A number for `index`, uniform from 0 up to but not including 1.
+    #[inline(always)]
+    pub fn uniform(self, index: usize) -> f64 {
+        fraction(self.bits(index)[0])
+    }
+
+    /// A number for `index`, normal with mean 0 and variance 1, by the Box-Muller transform.
+    #[inline]
+    pub fn normal(self, index: usize) -> f64 {
+        let [radial, angular] = self.bits(index).map(fraction);
+        // `libm` gives the same bits on every platform.
+        libm::sqrt(-2.0 * libm::log(1.0 - radial)) * libm::cos(TAU * angular)
+    }
+}
+
+#[inline(always)]
+fn fraction(bits: u64) -> f64 {
+    (bits >> 11) as f64 / (1u64 << 53) as f64
+}
+
+#[inline(always)]
+fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
+    for _ in 0..10 {
+        let (first, second) =
+            (u64::from(counter[0]) * 0xd251_1f53, u64::from(counter[2]) * 0xcd9e_8d57);
+        counter = [
+            (second >> 32) as u32 ^ counter[1] ^ key[0],
+            second as u32,
+            (first >> 32) as u32 ^ counter[3] ^ key[1],
+            first as u32,
+        ];
+        key = [key[0].wrapping_add(0x9e37_79b9), key[1].wrapping_add(0xbb67_ae85)];
+    }
+    counter
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The known answers that the authors of Philox publish with Random123.
+    #[test]
+    fn philox_gives_the_published_values() {
+        assert_eq!(philox([0; 4], [0; 2]), [0x6627_e8d5, 0xe169_c58d, 0xbc57_ac4c, 0x9b00_dbd8]);
+        assert_eq!(philox([!0; 4], [!0; 2]), [0x408f_276d, 0x41c8_3b0e, 0xa20b_c7c6, 0x6d54_51fd]);
+        assert_eq!(
+            philox(
+                [0x243f_6a88, 0x85a3_08d3, 0x1319_8a2e, 0x0370_7344],
+                [0xa409_3822, 0x299f_31d0]
+            ),
+            [0xd16c_fe09, 0x94fd_cceb, 0x5001_e420, 0x2412_6ea1]
+        );
+    }
+}

@@ -1,0 +1,213 @@
+//! From the samples of a spec to tensors.
+
+use std::collections::BTreeSet;
+
+use super::subject::{Candidate, Subject};
+use crate::dtype::{DType, Family, Scalar, c128};
+use crate::error::{Error, Result};
+use crate::kernel::erased::{Attr, Group};
+use crate::random::{self, Generator};
+use crate::tensor::Tensor;
+
+/// One entry under `samples`.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// For each input of the op.
+    pub inputs: Vec<Group<SampleTensor>>,
+    /// For each attribute.
+    pub attrs: Vec<Attr<'static>>,
+    /// For each output, the expected values, or [`Group::Absent`].
+    pub outputs: Vec<Group<SampleTensor>>,
+}
+
+/// A tensor in a sample.
+#[derive(Clone, Debug)]
+pub struct SampleTensor {
+    /// Its shape.
+    pub dims: &'static [usize],
+    /// `None` tries every dtype.
+    pub dtype: Option<DType>,
+    /// Its elements.
+    pub data: Data,
+}
+
+/// The elements of a sample's tensor.
+#[derive(Clone, Copy, Debug)]
+pub enum Data {
+    /// Small random numbers, and in further runs NaN and the infinities.
+    Any,
+    /// Random numbers between two bounds, both included.
+    Range(f64, f64),
+    /// These, in row-major order.
+    Values(&'static [Scalar]),
+}
+
+/// The arguments of one call, all contiguous.
+#[derive(Clone, Debug)]
+pub(super) struct Case {
+    pub(super) inputs: Vec<Group<Input>>,
+    pub(super) attrs: Vec<Attr<'static>>,
+    /// The sample's expected outputs, as long as the inputs are the sample's.
+    pub(super) expected: Vec<Group<SampleTensor>>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Input {
+    pub(super) tensor: Tensor,
+    pub(super) sample: SampleTensor,
+}
+
+impl Case {
+    /// An error if the sample's values do not fit the candidate's dtype.
+    pub(super) fn of(subject: &Subject, sample: &Sample, candidate: Candidate) -> Result<Self> {
+        let mut is_exact = true;
+        let mut input = |index: usize, sample: &SampleTensor| {
+            let dtype = sample.dtype.unwrap_or(subject.dtype_of_input(candidate, index));
+            let exact = sample.exact(dtype, random::draw())?;
+            let tensor = exact.to_dtype(dtype)?;
+            // Decimals in a spec are taken to mean the nearest `f32`.
+            if matches!(sample.data, Data::Values(_)) && dtype.compute() != dtype
+                || dtype.family() < Family::Float
+            {
+                let survives =
+                    super::compare::are_identical(&tensor.to_dtype(exact.dtype())?, &exact)?;
+                if !survives && dtype.family() < Family::Float {
+                    return Err(Error::invalid(format!("the sample's values are not all {dtype}")));
+                }
+                is_exact &= survives;
+            }
+            Ok(Input { tensor, sample: sample.clone() })
+        };
+        let inputs = sample
+            .inputs
+            .iter()
+            .enumerate()
+            .map(|(index, group)| group.as_ref().try_map(|sample| input(index, sample)));
+        let inputs = random::with_seed(0, || inputs.collect::<Result<_>>())?;
+        Ok(Self {
+            inputs,
+            attrs: sample.attrs.clone(),
+            expected: if is_exact { sample.outputs.clone() } else { Vec::new() },
+        })
+    }
+
+    pub(super) fn all_inputs(&self) -> impl Iterator<Item = &Input> {
+        self.inputs.iter().flat_map(Group::items)
+    }
+
+    /// The case with each tensor changed. `change` also gets the number of the op's input.
+    pub(super) fn map(
+        &self,
+        mut change: impl FnMut(usize, &Input) -> Result<Tensor>,
+    ) -> Result<Self> {
+        let inputs = self.inputs.iter().enumerate().map(|(index, group)| {
+            group.as_ref().try_map(|input| {
+                Ok(Input { tensor: change(index, input)?, sample: input.sample.clone() })
+            })
+        });
+        Ok(Self {
+            inputs: inputs.collect::<Result<_>>()?,
+            attrs: self.attrs.clone(),
+            expected: Vec::new(),
+        })
+    }
+
+    /// The distinct sizes of the inputs' axes, the largest first.
+    pub(super) fn sizes(&self) -> Vec<usize> {
+        self.all_inputs()
+            .flat_map(|input| input.tensor.dims())
+            .copied()
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .rev()
+            .collect()
+    }
+
+    /// Cuts every axis of size `size` to `len`. Axes of one size tend to be the ones that must agree.
+    pub(super) fn cut(&self, size: usize, len: usize) -> Result<Self> {
+        self.map(|_, Input { tensor, .. }| {
+            let axes = (0..tensor.rank()).filter(|&axis| tensor.dims()[axis] == size);
+            axes.into_iter()
+                .try_fold(tensor.clone(), |tensor, axis| tensor.narrow(axis, 0, len))?
+                .contiguous()
+        })
+    }
+
+    /// The case with axes of size 0 and 1, and with values that are not finite. The op may refuse any.
+    pub(super) fn variations(&self) -> impl Iterator<Item = Self> {
+        let cuts = self.sizes().into_iter().flat_map(|size| {
+            [0, 1].into_iter().filter(move |&len| len < size).map(move |len| (size, len))
+        });
+        let is_open = |input: &Input| {
+            matches!(input.sample.data, Data::Any) && input.tensor.dtype().family() == Family::Float
+        };
+        let specials =
+            [f64::NAN, f64::INFINITY, f64::NEG_INFINITY].into_iter().flat_map(move |value| {
+                let open = (0..self.inputs.len())
+                    .filter(move |&index| self.inputs[index].items().iter().any(is_open));
+                open.map(move |chosen| {
+                    self.map(|index, input| {
+                        if index == chosen && is_open(input) {
+                            sprinkled(&input.tensor, value)
+                        } else {
+                            Ok(input.tensor.clone())
+                        }
+                    })
+                })
+            });
+        cuts.map(|(size, len)| self.cut(size, len)).chain(specials).flatten()
+    }
+}
+
+/// A copy with `value` at the start, and at one place in the second half.
+fn sprinkled(tensor: &Tensor, value: f64) -> Result<Tensor> {
+    let flat = tensor.reshape(&[tensor.numel()])?.copy()?;
+    flat.slice_axis(0, .., (tensor.numel() * 5 / 8 + 1) as isize)?.fill(value)?;
+    flat.reshape(tensor.dims())
+}
+
+impl SampleTensor {
+    /// The elements for a tensor of `dtype`, before they are rounded to it.
+    fn exact(&self, dtype: DType, generator: Generator) -> Result<Tensor> {
+        let (low, high) = match (self.data, dtype) {
+            (Data::Values(_), _) => return self.given(),
+            (Data::Range(low, high), _) => (low, high),
+            (Data::Any, DType::Bool) => (0.0, 1.0),
+            (Data::Any, DType::U8) => (0.0, 8.0),
+            (Data::Any, _) if dtype.family() == Family::Integer => (-4.0, 4.0),
+            (Data::Any, _) => (-2.0, 2.0),
+        };
+        let indices = 0..self.dims.iter().product();
+        let real = |index: usize| low + generator.uniform(index) * (high - low);
+        match dtype.family() {
+            Family::Bool | Family::Integer => {
+                let (low, high) = (low.ceil(), high.floor());
+                crate::ensure!(low <= high, "range", "it holds no {dtype}");
+                let whole = |index: usize| {
+                    (low + generator.uniform(index) * (high - low + 1.0)).floor() as i64
+                };
+                Tensor::from_vec(indices.map(whole).collect(), self.dims)
+            }
+            Family::Float => Tensor::from_vec(indices.map(real).collect(), self.dims),
+            Family::Complex => {
+                let imaginary = |index: usize| generator.uniform(!index) - 0.5;
+                Tensor::from_vec(
+                    indices.map(|index| c128::new(real(index), imaginary(index))).collect(),
+                    self.dims,
+                )
+            }
+        }
+    }
+
+    /// The sample's own values: as int64 if they are all whole, else as float64.
+    pub(super) fn given(&self) -> Result<Tensor> {
+        let Data::Values(values) = self.data else {
+            return Err(Error::invalid("the sample gives no values"));
+        };
+        if values.iter().all(|value| value.family() < Family::Float) {
+            Tensor::from_vec(values.iter().map(|value| value.to::<i64>()).collect(), self.dims)
+        } else {
+            Tensor::from_vec(values.iter().map(|value| value.to::<f64>()).collect(), self.dims)
+        }
+    }
+}

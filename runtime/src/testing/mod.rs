@@ -1,0 +1,147 @@
+//! The tests that every op gets from its `samples`. `opwright::test_ops!()` calls this.
+//!
+//! For each sample, kernel and dtype, `subject` runs the op and each `check` compares two runs.
+//! `inputs` makes the tensors, and `storage` stores them in unusual ways. `shrink` cuts a failing
+//! case down before it is reported.
+
+mod check;
+mod compare;
+mod inputs;
+mod shrink;
+mod storage;
+mod subject;
+
+use std::fmt::{self, Write};
+
+pub use compare::tolerance;
+pub use inputs::{Data, Sample, SampleTensor};
+pub use subject::{Subject, TypedCall};
+
+use crate::kernel::erased::Group;
+use check::{Check, Fault};
+use inputs::Case;
+use subject::Candidate;
+
+/// What a generated test found, with the smallest input that shows it.
+pub struct Failure(String);
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The same as `Display`, since this is what a test that returns it prints.
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl Subject {
+    /// Runs every check on every sample, kernel and dtype, up to the first failure.
+    pub fn test(&self) -> Result<(), Failure> {
+        let refuse = |reason: String| Err(Failure(format!("op `{}`: {reason}", self.name)));
+        if self.samples.is_empty() {
+            return refuse("it has no `samples` in the spec".to_owned());
+        }
+        let candidates = match self.candidates() {
+            Ok(candidates) => candidates,
+            Err(error) => return refuse(error.to_string()),
+        };
+
+        let mut is_reached = vec![false; candidates.len()];
+        for (number, sample) in (1..).zip(&self.samples) {
+            let mut refusals = Vec::new();
+            for (&candidate, is_reached) in candidates.iter().zip(&mut is_reached) {
+                match self.test_sample(number, sample, candidate)? {
+                    Some(refusal) => refusals.push((candidate.dtype, refusal)),
+                    None => *is_reached = true,
+                }
+            }
+            if refusals.len() == candidates.len() {
+                // Of all the refusals, float32's is the likeliest to be about the sample itself.
+                let telling = refusals
+                    .iter()
+                    .find(|(dtype, _)| *dtype == crate::DType::F32)
+                    .or(refusals.last());
+                return refuse(format!(
+                    "no kernel takes sample {number}: {}",
+                    telling.map_or("there is none", |refusal| &refusal.1)
+                ));
+            }
+        }
+
+        // A kernel for any dtype is reached if one dtype reaches it.
+        let is_tested = |candidate: &Candidate| {
+            candidates
+                .iter()
+                .zip(&is_reached)
+                .any(|(other, &is_reached)| is_reached && other.has_kernel_of(candidate))
+        };
+        match candidates.iter().find(|candidate| !is_tested(candidate)) {
+            Some(untested) => refuse(format!("no sample reaches {untested}")),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the reason if the sample does not apply to the candidate.
+    fn test_sample(
+        &self,
+        number: usize,
+        sample: &Sample,
+        candidate: Candidate,
+    ) -> Result<Option<String>, Failure> {
+        let plain = match Case::of(self, sample, candidate) {
+            Ok(case) => case,
+            Err(refusal) => return Ok(Some(refusal.to_string())),
+        };
+        let report = |case: &Case, check: Check, fault: Fault| {
+            let (case, fault) = shrink::smallest(case.clone(), fault, |case| {
+                check.run(self, candidate, case).err()
+            });
+            Failure(self.describe(number, candidate, &case, check, &fault))
+        };
+        if let Some(refusal) = check::refusal(self, candidate, &plain) {
+            return Ok(Some(refusal));
+        }
+        for check in Check::all(self, &plain) {
+            check.run(self, candidate, &plain).map_err(|fault| report(&plain, check, fault))?;
+        }
+        for case in plain.variations() {
+            for check in Check::OF_VALUES {
+                check.run(self, candidate, &case).map_err(|fault| report(&case, check, fault))?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn describe(
+        &self,
+        number: usize,
+        candidate: Candidate,
+        case: &Case,
+        check: Check,
+        fault: &Fault,
+    ) -> String {
+        let mut text = format!("op `{}`: {}\n{}\n\n", self.name, check.describe(self), fault.0);
+        let _ = writeln!(text, "in {candidate}, on this input, cut down from sample {number}:");
+        let indent = |value: &dyn fmt::Display| value.to_string().replace('\n', "\n    ");
+        for (name, group) in self.inputs.iter().zip(&case.inputs) {
+            for (index, input) in group.items().iter().enumerate() {
+                let position = if matches!(group, Group::List(_)) {
+                    format!("[{index}]")
+                } else {
+                    String::new()
+                };
+                let _ = writeln!(text, "  {name}{position} =\n    {}", indent(&input.tensor));
+            }
+        }
+        for (name, value) in self.attrs.iter().zip(&case.attrs) {
+            let _ = writeln!(text, "  {name} = {value:?}");
+        }
+        text
+    }
+}

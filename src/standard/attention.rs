@@ -1,0 +1,274 @@
+//! Scaled dot-product attention.
+
+use std::iter::zip;
+
+use opwright::Family;
+use opwright::cpu::parallel;
+use opwright::cpu::simd::vectorize;
+use opwright::prelude::*;
+use opwright::shape::{Dims, Offsets, Strides, broadcast_strides};
+
+use super::gemm::{Factor, GemmElement, Rows, in_compute_type, work};
+use super::softmax::softmax_row;
+
+/// The scores that one thread holds at a time, unless a few rows are already more.
+const BLOCK_SCORES: usize = 32 << 10;
+const BLOCK_ROWS: std::ops::RangeInclusive<usize> = 12..=66;
+
+/// The checked sizes. A *group* is one index of all the leading axes of `k`.
+struct Shape {
+    /// Those of the scores: the dims of `q`, with `keys` as the last.
+    score_dims: Dims,
+    /// The queries of all the heads that one group serves.
+    group_rows: usize,
+    queries: usize,
+    keys: usize,
+    depth: usize,
+    width: usize,
+}
+
+impl Shape {
+    fn new(q: &[usize], k: &[usize], v: &[usize]) -> Result<Self> {
+        let rank = q.len();
+        ensure!(rank >= 2, "q", "expected shape [..., L, D], found {q:?}");
+        let batch = rank.saturating_sub(3);
+        let fits = k.len() == rank && k[..batch] == q[..batch] && k[rank - 1] == q[rank - 1];
+        ensure!(fits, "k", "expected the rank, batch and last axis of q {q:?}, found shape {k:?}");
+        ensure!(
+            v.len() == rank && v[..rank - 1] == k[..rank - 1],
+            "v",
+            "expected all but the last axis of k {k:?}, found shape {v:?}"
+        );
+        let (heads, groups) = if rank > 2 { (q[batch], k[batch]) } else { (1, 1) };
+        ensure!(
+            heads.is_multiple_of(groups),
+            "k",
+            "its {groups} groups do not divide the {heads} heads of q"
+        );
+
+        let (queries, keys) = (q[rank - 2], k[rank - 2]);
+        let score_dims = q[..rank - 1].iter().copied().chain([keys]).collect();
+        Ok(Self {
+            score_dims,
+            group_rows: heads / groups.max(1) * queries,
+            queries,
+            keys,
+            depth: q[rank - 1],
+            width: v[rank - 1],
+        })
+    }
+
+    fn scale(&self, given: f64) -> f64 {
+        if given == 0.0 { (self.depth.max(1) as f64).sqrt().recip() } else { given }
+    }
+
+    /// How many keys row `row` of the queries may see.
+    fn visible(&self, row: usize, causal: bool) -> usize {
+        if causal { self.keys.min(row % self.queries + 1) } else { self.keys }
+    }
+}
+
+#[infer_meta]
+fn attention_meta(q: &Meta, k: &Meta, v: &Meta, mask: Option<&Meta>) -> Result<Meta> {
+    let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
+    if let Some(mask) = mask {
+        ensure!(
+            matches!(mask.dtype().family(), Family::Bool | Family::Float),
+            "mask",
+            "expected bool or floats, found {}",
+            mask.dtype()
+        );
+        let strides = Layout::RowMajor.strides(mask.dims());
+        broadcast_strides(mask.dims(), &strides, &shape.score_dims)
+            .map_err(|error| error.in_argument("mask"))?;
+    }
+    q.with_dim(q.rank() - 1, shape.width)?
+        .with_dtype(q.dtype().promote(k.dtype()).promote(v.dtype()))
+}
+
+/// A bool or float mask, read a row of scores at a time.
+struct Masking<'a> {
+    mask: View<'a>,
+    dims: &'a [usize],
+    strides: Strides,
+}
+
+impl<'a> Masking<'a> {
+    fn new(mask: Option<View<'a>>, shape: &'a Shape) -> Result<Option<Self>> {
+        let dims = &shape.score_dims;
+        mask.map(|mask| {
+            Ok(Self { strides: broadcast_strides(mask.dims(), mask.strides(), dims)?, mask, dims })
+        })
+        .transpose()
+    }
+
+    /// `scores` are the first of row `row`.
+    fn apply<C: Factor>(&self, row: usize, scores: &mut [C], buffer: &mut Vec<C>) {
+        let last = self.dims.len() - 1;
+        let origin = Offsets::new(&self.dims[..last], &self.strides[..last], self.mask.origin())
+            .nth(row)
+            .expect("the row exists");
+        buffer.resize(scores.len(), C::default());
+        self.mask
+            .matrix(origin, [1, scores.len()], [0, self.strides[last]])
+            .copy_to(buffer, scores.len());
+
+        let (is_bool, hidden) =
+            (self.mask.meta().dtype() == DType::Bool, C::constant(f64::NEG_INFINITY));
+        for (score, &mask) in zip(scores, buffer.iter()) {
+            *score = if !is_bool {
+                *score + mask
+            } else if mask == C::default() {
+                hidden
+            } else {
+                *score
+            };
+        }
+    }
+}
+
+#[kernel(dtypes = [floats])]
+fn attention<T: FloatElement>(
+    q: In<T>,
+    k: In<T>,
+    v: In<T>,
+    mask: Option<View>,
+    causal: bool,
+    scale: f64,
+    mut out: Out<T>,
+) -> Result<()> {
+    let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
+    let (masking, Shape { keys, depth, width, .. }) = (Masking::new(mask, &shape)?, &shape);
+    for (row, out) in out.chunks_mut(*width).enumerate() {
+        let first_key = row / shape.group_rows * keys;
+        let score = |key: usize| {
+            let terms = zip(&q[row * depth..][..*depth], &k[(first_key + key) * depth..]);
+            terms.map(|(q, k)| q.cast::<f64>() * k.cast::<f64>()).sum::<f64>() * shape.scale(scale)
+        };
+        let mut scores: Vec<_> = (0..shape.visible(row, causal)).map(score).collect();
+        masking.iter().for_each(|masking| masking.apply(row, &mut scores, &mut Vec::new()));
+
+        let largest = scores.iter().copied().fold(f64::NEG_INFINITY, Real::max);
+        let total: f64 = scores.iter().map(|score| (score - largest).exp()).sum();
+        let weight = |score: f64| {
+            if largest == f64::NEG_INFINITY { 0.0 } else { (score - largest).exp() / total }
+        };
+        for (column, out) in out.iter_mut().enumerate() {
+            let terms = zip(first_key.., &scores)
+                .map(|(key, &score)| weight(score) * v[key * width + column].cast::<f64>());
+            *out = terms.sum::<f64>().cast();
+        }
+    }
+    Ok(())
+}
+
+/// Takes its inputs as they lie, so that neither permuted heads nor a part of a cache is copied.
+#[kernel(implements = attention, tier = tuned, dtypes = [floats])]
+fn attention_tuned<T: GemmElement>(
+    q: View,
+    k: View,
+    v: View,
+    mask: Option<View>,
+    causal: bool,
+    scale: f64,
+    mut out: Out<T>,
+) -> Result<()> {
+    let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
+    if shape.keys == 0 {
+        out.fill(T::default());
+        return Ok(());
+    }
+    let (queries, masking) = (Rows::new(&q)?, Masking::new(mask, &shape)?);
+    let blocks = Blocks {
+        row_starts: queries.starts(),
+        queries,
+        k,
+        v,
+        masking,
+        causal,
+        scale: shape.scale(scale),
+        shape: &shape,
+    };
+    in_compute_type(&mut out, |out| blocks.compute(out))
+}
+
+struct Blocks<'a, C> {
+    shape: &'a Shape,
+    queries: Rows<'a, C>,
+    row_starts: Vec<usize>,
+    k: View<'a>,
+    v: View<'a>,
+    masking: Option<Masking<'a>>,
+    causal: bool,
+    scale: f64,
+}
+
+#[derive(Default)]
+struct Buffers<C> {
+    scores: Vec<C>,
+    weights: Vec<C>,
+    mask: Vec<C>,
+}
+
+impl<C: Factor> Blocks<'_, C> {
+    fn compute(&self, out: &mut [C]) -> Result<()> {
+        let Shape { group_rows, keys, depth, width, .. } = *self.shape;
+        let most_rows = (BLOCK_SCORES / keys).clamp(*BLOCK_ROWS.start(), *BLOCK_ROWS.end());
+        let rows = group_rows.div_ceil(group_rows.div_ceil(most_rows));
+        let groups = zip((0..).step_by(group_rows), out.chunks_mut(group_rows * width));
+        let blocks = groups
+            .flat_map(|(first, out)| zip((first..).step_by(rows), out.chunks_mut(rows * width)));
+        parallel::try_for_each(
+            blocks,
+            work(self.row_starts.len(), depth + width, keys),
+            |buffers, (first, out)| self.compute_block(first, buffers, out),
+        )
+    }
+
+    fn compute_block(&self, first: usize, buffers: &mut Buffers<C>, out: &mut [C]) -> Result<()> {
+        let Shape { group_rows, depth, width, .. } = *self.shape;
+        let (rows, Buffers { scores, weights, mask }) = (first..first + out.len() / width, buffers);
+        let keys = rows.clone().map(|row| self.shape.visible(row, self.causal)).fold(1, usize::max);
+        let of_group = |tensor: &View<'_>, columns: usize| {
+            let (leading, strides) = (tensor.dims().len() - 2, tensor.strides());
+            let origin =
+                Offsets::new(&tensor.dims()[..leading], &strides[..leading], tensor.origin())
+                    .nth(first / group_rows);
+            (
+                origin.expect("the group exists"),
+                [keys, columns],
+                [strides[leading], strides[leading + 1]],
+            )
+        };
+        let ((k_origin, k_dims, k_strides), (v_origin, v_dims, v_strides)) =
+            (of_group(&self.k, depth), of_group(&self.v, width));
+
+        scores.resize(rows.len() * keys, C::default());
+        weights.resize(rows.len() * keys, C::default());
+        self.queries.times(
+            &self.row_starts[rows.clone()],
+            self.k.matrix(k_origin, k_dims, k_strides).transposed(),
+            None,
+            scores,
+        )?;
+        let scale = C::constant(self.scale);
+        vectorize(
+            #[inline(always)]
+            || scores.iter_mut().for_each(|score| *score = *score * scale),
+        );
+
+        for (row, (scores, weights)) in
+            zip(rows.clone(), zip(scores.chunks_mut(keys), weights.chunks_mut(keys)))
+        {
+            let visible = self.shape.visible(row, self.causal);
+            self.masking
+                .iter()
+                .for_each(|masking| masking.apply(row, &mut scores[..visible], mask));
+            let sees_nothing = softmax_row(&scores[..visible], &mut weights[..visible])
+                == C::constant(f64::NEG_INFINITY);
+            weights[if sees_nothing { 0 } else { visible }..].fill(C::default());
+        }
+        let weights = Rows::of_slice(weights, [rows.len(), keys]);
+        weights.times(&weights.starts(), self.v.matrix(v_origin, v_dims, v_strides), None, out)
+    }
+}

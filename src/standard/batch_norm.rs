@@ -1,0 +1,155 @@
+//! Batch normalisation at inference. Its statistics arrive in the compute type, so a 16-bit input
+//! can have `f32` ones.
+
+use std::iter::zip;
+
+use opwright::cpu::parallel;
+use opwright::cpu::simd::vectorize;
+use opwright::kernel::{narrow_with, widen};
+use opwright::prelude::*;
+
+use super::norm::{check_vector, item_or};
+
+#[infer_meta]
+fn batch_norm_meta(
+    x: &Meta,
+    mean: &Meta,
+    variance: &Meta,
+    weight: Option<&Meta>,
+    bias: Option<&Meta>,
+) -> Result<Meta> {
+    ensure!(x.rank() >= 2, "x", "expected shape [N, C, ...], found {:?}", x.dims());
+    for (argument, vector) in
+        [("mean", Some(mean)), ("variance", Some(variance)), ("weight", weight), ("bias", bias)]
+    {
+        check_vector(argument, vector, x.dims()[1])?;
+    }
+    Ok(x.clone())
+}
+
+#[kernel(dtypes = [floats])]
+fn batch_norm<T: FloatElement>(
+    x: In<T>,
+    mean: In<T::Compute>,
+    variance: In<T::Compute>,
+    weight: Option<In<T::Compute>>,
+    bias: Option<In<T::Compute>>,
+    epsilon: f64,
+    mut out: Out<T>,
+) {
+    let plane_len: usize = x.dims()[2..].iter().product();
+    for (index, (x, out)) in zip(x.iter(), out.iter_mut()).enumerate() {
+        let channel = index / plane_len % mean.len();
+        let normal = (x.cast::<f64>() - mean[channel].cast::<f64>())
+            / (variance[channel].cast::<f64>() + epsilon).sqrt();
+        *out = (normal * item_or(weight, channel, 1.0) + item_or(bias, channel, 0.0)).cast();
+    }
+}
+
+#[kernel(implements = batch_norm, tier = tuned, dtypes = [floats])]
+fn batch_norm_row_major<T: FloatElement>(
+    x: In<T>,
+    mean: In<T::Compute>,
+    variance: In<T::Compute>,
+    weight: Option<In<T::Compute>>,
+    bias: Option<In<T::Compute>>,
+    epsilon: f64,
+    mut out: Out<T>,
+) {
+    Channels::new(&mean, &variance, weight, bias, epsilon).apply(
+        &x,
+        x.dims()[2..].iter().product(),
+        &mut out,
+    );
+}
+
+#[kernel(implements = batch_norm, tier = tuned, dtypes = [floats])]
+fn batch_norm_channels_last<T: FloatElement>(
+    x: ChannelsLast<T>,
+    mean: In<T::Compute>,
+    variance: In<T::Compute>,
+    weight: Option<In<T::Compute>>,
+    bias: Option<In<T::Compute>>,
+    epsilon: f64,
+    mut out: OutChannelsLast<T>,
+) {
+    let plane_len = Layout::ChannelsLast.strides(x.dims())[1] as usize;
+    Channels::new(&mean, &variance, weight, bias, epsilon).apply(&x, plane_len, &mut out);
+}
+
+/// `(x - mean) * scale + shift` for each channel.
+struct Channels<'a, C> {
+    mean: &'a [C],
+    scale: Vec<C>,
+    shift: Vec<C>,
+}
+
+impl<'a, C: Float + Element> Channels<'a, C> {
+    fn new(
+        mean: &'a [C],
+        variance: &[C],
+        weight: Option<In<C>>,
+        bias: Option<In<C>>,
+        epsilon: f64,
+    ) -> Self {
+        let mut scale =
+            weight.map_or_else(|| vec![C::constant(1.0); mean.len()], |weight| weight.to_vec());
+        zip(&mut scale, variance).for_each(|(scale, &variance)| {
+            *scale = *scale / (variance + C::constant(epsilon)).sqrt()
+        });
+        Self {
+            mean,
+            scale,
+            shift: bias.map_or_else(|| vec![C::constant(0.0); mean.len()], |bias| bias.to_vec()),
+        }
+    }
+
+    /// In memory, the channel changes every `plane_len` elements.
+    fn apply<T: Element<Compute = C>>(&self, x: &[T], plane_len: usize, out: &mut [T]) {
+        let row_len = if plane_len == 1 { self.mean.len() } else { plane_len };
+        let rows_at_once = (4096 / row_len).max(1);
+        parallel::for_each_rows(out, row_len, row_len, |first, out| {
+            let (mut inputs, mut results) = (Vec::new(), Vec::new());
+            for (first, out) in
+                zip((first..).step_by(rows_at_once), out.chunks_mut(rows_at_once * row_len))
+            {
+                let x = widen(&x[first * row_len..][..out.len()], &mut inputs);
+                narrow_with(out, &mut results, |out| match plane_len {
+                    1 => self.apply_to_pixels(x, out),
+                    _ => self.apply_to_planes(x, first, plane_len, out),
+                });
+            }
+        });
+    }
+
+    fn apply_to_pixels(&self, x: &[C], out: &mut [C]) {
+        vectorize(
+            #[inline(always)]
+            || {
+                for (x, out) in zip(x.chunks(self.mean.len()), out.chunks_mut(self.mean.len())) {
+                    for ((&x, out), (&mean, (&scale, &shift))) in
+                        zip(zip(x, out), zip(self.mean, zip(&self.scale, &self.shift)))
+                    {
+                        *out = (x - mean) * scale + shift;
+                    }
+                }
+            },
+        );
+    }
+
+    fn apply_to_planes(&self, x: &[C], first: usize, plane_len: usize, out: &mut [C]) {
+        vectorize(
+            #[inline(always)]
+            || {
+                for (plane, (x, out)) in
+                    zip(first.., zip(x.chunks(plane_len), out.chunks_mut(plane_len)))
+                {
+                    let channel = plane % self.mean.len();
+                    let (mean, scale, shift) =
+                        (self.mean[channel], self.scale[channel], self.shift[channel]);
+                    zip(x, out).for_each(|(&x, out)| *out = (x - mean) * scale + shift);
+                }
+            },
+        );
+    }
+}
