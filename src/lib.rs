@@ -25,9 +25,6 @@ pub use opwright_runtime::*;
 include_ops!();
 
 #[cfg(feature = "standard-ops")]
-test_ops!();
-
-#[cfg(feature = "standard-ops")]
 mod standard;
 
 /// What most programs and kernels use: `use opwright::prelude::*`.

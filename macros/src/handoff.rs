@@ -48,6 +48,13 @@ impl Target {
         quote!(#module::#name)
     }
 
+    /// Lets a refused function count as present, if it is one that the spec requires.
+    fn rejected(&self, spec: &str, is_required: bool) -> TokenStream {
+        (is_required && self.is_local())
+            .then(|| self.claim(spec, &rejected_claim()))
+            .into_token_stream()
+    }
+
     /// Stakes a claim, so that a second one of the same name fails the build. In the spec's own
     /// crate it also shows that the name is implemented.
     fn claim(&self, spec: &str, claim: &Ident) -> TokenStream {
@@ -144,13 +151,11 @@ pub(crate) fn second_stage(input: TokenStream) -> syn::Result<TokenStream> {
         Answer::Declared { spec, line } => (spec.value(), line),
         Answer::Unknown { declared } => return Err(unknown_name(&target, &declared)),
     };
-    let rejected =
-        || target.is_local().then(|| target.claim(&spec, &rejected_claim())).into_token_stream();
-    let Some((options, signature)) = function else { return Ok(rejected()) };
+    let Some((options, signature)) = function else { return Ok(target.rejected(&spec, true)) };
 
     let declaration = Declaration::parse(target.role, target.name.unraw().to_string(), &line)?;
     let registered = check_qualifiers(&signature).and_then(|()| match target.role {
-        Role::Kernel => kernel::register(&declaration, &target, options, &signature),
+        Role::Kernel => kernel::register(&declaration, &target, options.clone(), &signature),
         Role::Rule | Role::Function => plain::register(&declaration, &target, &signature),
     });
     Ok(match registered {
@@ -166,7 +171,10 @@ pub(crate) fn second_stage(input: TokenStream) -> syn::Result<TokenStream> {
                 };
             }
         }
-        Err(error) => [error.into_compile_error(), rejected()].into_iter().collect(),
+        Err(error) => {
+            let is_required = target.role != Role::Kernel || kernel::is_reference(options);
+            [error.into_compile_error(), target.rejected(&spec, is_required)].into_iter().collect()
+        }
     })
 }
 

@@ -1,28 +1,26 @@
 //! Tests on files that are not part of the project. Run them with `--ignored`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{env, fs};
 
 use opwright_codegen::{Mode, Source, check};
+
+use crate::paddle::{builder, module_of, yaml_files};
 
 fn folder(variable: &str) -> PathBuf {
     env::var_os(variable).unwrap_or_else(|| panic!("{variable} must name a folder")).into()
 }
 
-fn yaml_files(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> =
-        paths.filter(|path| path.extension() == Some("yaml".as_ref())).collect();
-    files.sort();
-    assert!(!files.is_empty(), "{} has no YAML files", folder.display());
-    files
+fn paddle_source(path: &PathBuf) -> Source {
+    module_of(path).into_iter().fold(Source::file(path), Source::in_module)
 }
 
-fn paddle_source(path: &PathBuf) -> Source {
-    match path.file_name().unwrap().to_str().unwrap().split_once('_') {
-        Some((module @ ("sparse" | "strings"), _)) => Source::file(path).in_module(module),
-        _ => Source::file(path),
-    }
+#[test]
+#[ignore = "needs OPWRIGHT_PADDLE_SPECS: a folder with Paddle's files in 2023-08/ and 2024-09/"]
+fn paddles_ops_take_at_most_forty_lines_each() {
+    let generated = builder(&folder("OPWRIGHT_PADDLE_SPECS").join("2024-09")).generate().unwrap();
+    let lines = generated.code.lines().count();
+    assert!(lines <= 40 * 1054, "{lines} lines");
 }
 
 #[test]

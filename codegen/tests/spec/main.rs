@@ -6,5 +6,6 @@ mod manual;
 mod mistakes;
 mod model;
 mod mutations;
+mod paddle;
 mod saved_forms;
 mod support;

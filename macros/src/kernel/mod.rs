@@ -183,6 +183,10 @@ fn claim(tier: &str, layout: Option<&str>, dtype: Option<&str>, place: &str) -> 
     format_ident!("{tier}_{layout}kernel_for_{}_on_{place}", dtype.unwrap_or("any_dtype"))
 }
 
+pub(crate) fn is_reference(options: TokenStream) -> bool {
+    Options::parse(options, &mut None).is_ok_and(|options| options.tier() == "reference")
+}
+
 /// The claims of which a kernel name in a complete spec needs one.
 pub(crate) fn reference_claims() -> Vec<Ident> {
     DTYPES

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::dtype::DType;
+use crate::dtype::{DType, Family};
 use crate::kernel::erased::{Attr, Kernel, KernelName, RuleName};
 
 /// An op's descriptor. Inputs, attributes and outputs are each numbered from 0.
@@ -185,6 +185,16 @@ impl Op {
     /// The attribute that comes first in choosing the kernel's dtype, if one does.
     pub(crate) fn dtype_attr(&self) -> Option<usize> {
         if let [DTypeSelector::Attr(index), ..] = *self.data_type { Some(index) } else { None }
+    }
+
+    /// Whether any call could choose a kernel of `dtype`. Another op that shares it may.
+    pub(crate) fn can_choose(&self, dtype: DType) -> bool {
+        match self.data_type.first() {
+            Some(&DTypeSelector::Fixed(fixed)) => dtype == fixed,
+            Some(DTypeSelector::Complex(_)) => dtype.family() == Family::Complex,
+            Some(DTypeSelector::Float(_)) => dtype.family() >= Family::Float,
+            Some(DTypeSelector::Input(_) | DTypeSelector::Attr(_)) | None => true,
+        }
     }
 
     /// The dtype that `kernel` takes input `index` in, if it asks for one.

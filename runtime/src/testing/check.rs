@@ -48,9 +48,10 @@ pub(super) fn refusal(subject: &Subject, candidate: Candidate, case: &Case) -> O
 
 impl Check {
     /// The checks that other values and sizes can fail.
-    pub(super) const OF_VALUES: [Self; 3] = [Self::Runs, Self::Reference, Self::Float64];
+    pub(super) const OF_VALUES: [Self; 4] =
+        [Self::Runs, Self::Reference, Self::Float64, Self::InPlace(Storage::Contiguous)];
 
-    pub(super) fn all(subject: &Subject, case: &Case) -> Vec<Self> {
+    pub(super) fn all(case: &Case) -> Vec<Self> {
         let present: Vec<_> = (0..case.inputs.len())
             .filter(|&index| !case.inputs[index].items().is_empty())
             .collect();
@@ -58,10 +59,7 @@ impl Check {
         let storages = || Storage::WRITABLE.into_iter().skip(1).chain(Storage::BROADCAST);
         let stored =
             choices.flat_map(|input| storages().map(move |storage| Self::Stored(input, storage)));
-        let in_place = Storage::WRITABLE
-            .map(Self::InPlace)
-            .into_iter()
-            .filter(|_| subject.call_in_place.is_some());
+        let in_place = Storage::WRITABLE.map(Self::InPlace);
         [Self::Runs, Self::Expected, Self::Reference, Self::Float64]
             .into_iter()
             .chain(stored)
@@ -103,6 +101,7 @@ impl Check {
             Self::Float64 => runner.agrees_with_float64(case),
             Self::Expected => runner.gives_expected(case),
             Self::Stored(input, storage) => runner.reads_storage(case, input, storage),
+            Self::InPlace(_) if subject.call_in_place.is_none() => Ok(()),
             Self::InPlace(storage) => runner.works_in_place(case, storage),
         }
     }
@@ -218,9 +217,12 @@ impl Runner<'_> {
         else {
             return Ok(());
         };
+        let note =
+            if dtype == DType::C128 { ", with the inputs' imaginary parts dropped" } else { "" };
         self.compare(&found, &expected, |found| {
             Rule::Rounded(tolerance(found).max(tolerance(dtype)))
         })
+        .map_err(|Fault(difference)| Fault(difference + note))
     }
 
     fn gives_expected(self, case: &Case) -> Result<(), Fault> {

@@ -107,7 +107,7 @@ impl Subject {
         if let Some(refusal) = check::refusal(self, candidate, &plain) {
             return Ok(Some(refusal));
         }
-        for check in Check::all(self, &plain) {
+        for check in Check::all(&plain) {
             check.run(self, candidate, &plain).map_err(|fault| report(&plain, check, fault))?;
         }
         for case in plain.variations() {

@@ -108,6 +108,7 @@ impl Subject {
             });
             candidates.extend(dtypes.map(|dtype| Candidate { kernel, dtype }));
         }
+        candidates.retain(|candidate| self.op.is_none_or(|op| op.can_choose(candidate.dtype)));
         candidates.sort_by_key(|candidate| {
             (
                 !candidate.is_reference(),

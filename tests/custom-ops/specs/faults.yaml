@@ -1,0 +1,111 @@
+# Each op has one planted fault, of a kind that other runtimes have shipped.
+
+- op: ignores_step
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: unchanged}
+  kernel: {func: ignores_step}
+  samples: [{x: [9]}]
+
+- op: misreads_stride_zero
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: unchanged}
+  kernel: {func: misreads_stride_zero}
+  samples: [{x: [9]}]
+
+- op: guesses_layout
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: unchanged}
+  kernel: {func: guesses_layout}
+  samples: [{x: [2, 3, 4, 5]}]
+
+- op: swallows_nan
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: one_number}
+  kernel: {func: swallows_nan}
+  samples: [{x: [9]}]
+
+- op: overflows
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: one_number}
+  kernel: {func: overflows}
+  samples: [{x: {shape: [9], range: [90, 100]}}]
+
+- op: cancels
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: one_number}
+  kernel: {func: cancels}
+  samples: [{x: {shape: [64], range: [9999, 10001]}}]
+
+- op: stalls
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: one_number}
+  kernel: {func: stalls}
+  samples: [{x: {shape: [4096], range: [1, 1]}}]
+
+- op: adds_to_stale_output
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: one_number}
+  kernel: {func: adds_to_stale_output}
+  samples: [{x: [9]}]
+
+- op: panics_on_empty
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: one_number}
+  kernel: {func: panics_on_empty}
+  samples: [{x: [9]}]
+
+- op: skips_the_tail
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: unchanged}
+  kernel: {func: skips_the_tail}
+  samples: [{x: [37]}]
+
+- op: outgrows_its_rule
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: unchanged}
+  kernel: {func: outgrows_its_rule}
+  samples: [{x: [9]}]
+
+- op: hides_a_bad_index
+  args: (Tensor x, Tensor index)
+  output: Tensor
+  infer_meta: {func: one_number, param: [x]}
+  kernel: {func: hides_a_bad_index, data_type: x}
+  samples: [{x: [9], index: {shape: [], range: [5, 8]}}]
+
+- op: is_plainly_wrong
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: unchanged}
+  kernel: {func: is_plainly_wrong}
+  samples: [{x: {values: [3]}, out: {values: [9]}}]
+
+- op: changes_its_input
+  args: (Tensor x)
+  output: Tensor
+  invoke: zero_after_copying(x)
+  samples: [{x: [9]}]
+
+- op: writes_before_checking
+  args: (Tensor x)
+  output: Tensor(out)
+  infer_meta: {func: unchanged}
+  kernel: {func: writes_before_checking, param: [], data_type: x}
+  inplace: (x -> out)
+  samples: [{x: [9]}]
+
+- op: has_no_samples
+  args: (Tensor x)
+  output: Tensor
+  invoke: is_plainly_wrong(x)

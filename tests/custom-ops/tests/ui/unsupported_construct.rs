@@ -1,0 +1,23 @@
+use opwright::prelude::*;
+
+opwright::include_ops!("complete");
+
+#[infer_meta]
+fn blend_meta(x: &Meta, _y: &Meta) -> Result<Meta> {
+    Ok(x.clone())
+}
+
+#[function]
+fn load_file(_path: &str) -> Result<Tensor> {
+    Tensor::scalar(0)
+}
+
+#[kernel(elementwise, dtypes = [f32])]
+fn blend<T: Float>(x: T, y: T, weight: T) -> T {
+    let mut sum = x;
+    for _ in 0..2 {}
+    sum = sum + y;
+    if weight > 1.0 { return y } else { sum }
+}
+
+fn main() {}

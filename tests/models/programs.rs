@@ -1,0 +1,88 @@
+//! The examples, run as a user runs them.
+
+#[path = "../support/memory.rs"]
+mod memory;
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use crate::{reference, require_model_cache};
+
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut build = Command::new(env!("CARGO"));
+    build
+        .args(["build", "--quiet", "--workspace", "--examples"])
+        .args((!cfg!(debug_assertions)).then_some("--release"));
+    assert!(build.status().unwrap().success());
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples")
+});
+
+/// What an example prints on standard output, and its peak memory in MB.
+fn run(example: &str, arguments: &[&str]) -> (String, f64) {
+    require_model_cache();
+    let mut child =
+        Command::new(FOLDER.join(example)).args(arguments).stdout(Stdio::piped()).spawn().unwrap();
+    let mut peak = f64::NAN;
+    while child.try_wait().unwrap().is_none() {
+        peak = memory::peak_megabytes(&child.id().to_string()).unwrap_or(peak);
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success());
+    (String::from_utf8(output.stdout).unwrap(), peak)
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_MODELS and OPWRIGHT_REFERENCES"]
+fn resnet_names_the_cat() {
+    let photo = reference("cat.png");
+    // Another resizer gives other pixels, so the probabilities are only near PyTorch's.
+    for (flags, likeliest) in [(&[][..], 0.9614), (&["--resnet50"], 0.6498)] {
+        let (printed, _) = run("resnet", &[flags, &[photo.to_str().unwrap()]].concat());
+        let lines: Vec<Vec<_>> =
+            printed.lines().map(|line| line.splitn(3, ' ').collect()).collect();
+        assert_eq!(
+            lines.iter().map(|line| line[0]).collect::<Vec<_>>()[..3],
+            ["285", "281", "282"]
+        );
+        assert_eq!((lines.len(), lines[0][2]), (5, "Egyptian cat"));
+        assert!((lines[0][1].parse::<f64>().unwrap() - likeliest).abs() < 0.05, "{printed}");
+    }
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_MODELS"]
+fn embed_ranks_by_pytorchs_similarities() {
+    let kitten = "The kitten is napping on the warm windowsill.";
+    let compilers = "Graph compilers fuse elementwise operators so that each tensor is read from memory only once.";
+    let (printed, _) = run("embed", &["A cat sleeps.", compilers, kitten]);
+    assert_eq!(printed, format!("0.6377 {kitten}\n0.0288 {compilers}\n"));
+}
+
+/// The texts are what `benches/transformers_generate.py` prints.
+#[test]
+#[ignore = "needs OPWRIGHT_MODELS"]
+fn generate_gives_the_tokens_of_transformers_in_under_450_megabytes() {
+    for (prompt, expected) in [
+        (
+            "The capital of France is",
+            " Paris. Paris is the largest city in France and the capital of the French department of the \
+             Espace de Paris.\n\nThe Eiffel Tower, also known",
+        ),
+        (
+            "def fibonacci(n):",
+            "\n    if n == 0:\n        return 0\n    if n == 1:\n        return 1\n    if n < 0:\n        return -",
+        ),
+        (
+            "Once upon a time, in a café by the sea,",
+            " a young woman named Sophia discovered a mysterious book. The book was filled with ancient \
+             scrolls, each one containing stories of the gods and goddesses of old. As Sophia",
+        ),
+    ] {
+        let (printed, peak) = run("generate", &["--tokens", "32", prompt]);
+        assert_eq!(printed, expected);
+        assert!(peak < 450.0, "it took {peak} MB");
+    }
+}

@@ -1,0 +1,75 @@
+//! Reading and writing safetensors.
+
+use std::fs;
+
+use opwright::prelude::*;
+use opwright::safetensors::{load, save};
+
+use crate::support::*;
+
+/// A file as the format's documentation lays it out.
+fn file_of(header: &str, data: &[u8]) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+#[test]
+fn views_of_every_dtype_come_back_as_they_went() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("all.safetensors");
+    let view = |dtype: DType| {
+        (dtype.name(), counting(&[2, 3]).to_dtype(dtype).unwrap().t().unwrap().flip(0).unwrap())
+    };
+    let mut tensors = DType::ALL.map(view)[..11].to_vec();
+    tensors.extend([("empty", counting(&[0, 2])), ("scalar", counting(&[]))]);
+    save(&path, tensors.iter().map(|(name, tensor)| (name, tensor)))?;
+
+    let loaded = load(&path)?;
+    assert_eq!(loaded.len(), tensors.len());
+    for (name, tensor) in &tensors {
+        assert_eq!(
+            (loaded[*name].meta(), numbers(&loaded[*name])),
+            (tensor.meta(), numbers(tensor)),
+            "{name}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_damaged_file_is_an_error_that_names_it() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("weights.safetensors");
+    let read = |bytes: &[u8]| {
+        fs::write(&path, bytes).unwrap();
+        load(&path)
+    };
+    let header =
+        r#"{"__metadata__":{"by":"hand"},"x":{"dtype":"I16","shape":[2],"data_offsets":[0,4]}} "#;
+    let whole = file_of(header, &[1, 0, 0, 1]);
+    assert_eq!(read(&whole)?["x"].to_vec::<i16>()?, [1, 256]);
+
+    for len in 0..whole.len() {
+        assert_refused(read(&whole[..len]), &["weights.safetensors"]);
+    }
+    assert_refused(read(&file_of(&header.replace("I16", "U16"), &[0; 4])), &["`x`", "U16"]);
+    assert_refused(read(&file_of(&header.replace("[2]", "[3]"), &[0; 4])), &["header"]);
+    assert_refused(read(b"<!DOCTYPE html><html></html>"), &["not a safetensors file"]);
+    assert_refused(load(folder.path().join("absent")), &["absent"]);
+    Ok(())
+}
+
+#[test]
+fn a_refused_save_leaves_the_old_file() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, x) = (folder.path().join("x.safetensors"), counting(&[2]));
+    save(&path, [("x", &x)])?;
+    assert_refused(save(&path, [("wide", &x.to_dtype(DType::C128)?)]), &["`wide`", "complex128"]);
+    assert_refused(save(&path, [("a", &x), ("a", &x)]), &["`a`"]);
+    assert_refused(
+        save(&path, [("blank", &Tensor::without_data(x.meta().clone()))]),
+        &["`blank`", "no data"],
+    );
+    assert_holds(&load(&path)?["x"], &[0.0, 1.0]);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    Ok(())
+}

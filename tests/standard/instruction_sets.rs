@@ -1,0 +1,90 @@
+//! The instruction set and the number of threads are fixed for a process, so these tests run
+//! others again in new ones.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::process::Command;
+
+use opwright::cpu::{parallel, simd};
+use opwright::prelude::*;
+use opwright::{ops, random};
+
+use crate::support::numbers;
+
+/// What the tests that match `filters` print, on standard output and then on standard error.
+fn rerun(settings: &[(&str, &str)], filters: &[&str]) -> String {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output =
+        command.envs(settings.iter().copied()).arg("--nocapture").args(filters).output().unwrap();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "with {settings:?}:\n{printed}");
+    printed
+}
+
+const KERNEL_TESTS: [&str; 5] =
+    ["op_tests::", "strided_copy::", "large::", "pitfalls_numerics::", "::reports"];
+
+#[test]
+fn the_portable_path_passes_the_tests_of_the_kernels() {
+    let printed = rerun(&[("OPWRIGHT_SIMD", "portable"), ("OPWRIGHT_THREADS", "3")], &KERNEL_TESTS);
+    assert!(
+        printed.contains(&format!("3 threads with {:?}", simd::Level::baseline())),
+        "{printed}"
+    );
+}
+
+#[test]
+fn avx2_passes_the_tests_of_the_kernels() {
+    let printed = rerun(&[("OPWRIGHT_SIMD", "avx2"), ("OPWRIGHT_THREADS", "1")], &KERNEL_TESTS);
+    assert!(printed.contains("1 threads with") && !printed.contains("Avx512"), "{printed}");
+}
+
+#[test]
+fn results_do_not_depend_on_the_number_of_threads() {
+    let digests = ["1", "2", "5"].map(|threads| {
+        let printed = rerun(&[("OPWRIGHT_THREADS", threads)], &["::reports"]);
+        assert!(printed.contains(&format!("{threads} threads with")), "{printed}");
+        printed.split_once("digest ").unwrap().1.lines().next().unwrap().to_owned()
+    });
+    assert!(digests[0] == digests[1] && digests[1] == digests[2], "{digests:?}");
+}
+
+#[test]
+fn rust_log_shows_conversions_and_a_bad_setting_is_named() {
+    let printed =
+        rerun(&[("RUST_LOG", "opwright=debug"), ("OPWRIGHT_THREADS", "many")], &["::reports"]);
+    assert!(
+        printed.contains("conv2d: `x` [2, 16, 40, 40] was reordered from row-major"),
+        "{printed}"
+    );
+    assert!(printed.contains("ignoring OPWRIGHT_THREADS=many"), "{printed}");
+    assert!(!rerun(&[("RUST_LOG", "warn")], &["::reports"]).contains("conv2d"));
+}
+
+/// Prints the settings and a digest of some results, for the tests above.
+#[test]
+fn reports() -> Result<()> {
+    random::set_seed(7);
+    let (x, weight) = (ops::normal(&[2, 16, 40, 40])?, ops::uniform(&[70, 16, 3, 3])?);
+    let matrix = x.reshape(&[320, 160])?;
+    let mut digest = DefaultHasher::new();
+    for result in [
+        ops::dropout(&x),
+        ops::conv2d(&x, &weight, None),
+        ops::matmul(&matrix, &matrix.t()?),
+        ops::attention(&x, &x, &x, None),
+        ops::sum(&ops::uniform::with().dtype(DType::F64).call(&[300_000])?),
+        ops::gelu(&x),
+        ops::softmax(&matrix),
+    ] {
+        let values = numbers(&result?);
+        assert!(values.iter().all(|value| value.is_finite()));
+        values.iter().for_each(|value| value.to_bits().hash(&mut digest));
+    }
+    println!(
+        "{} threads with {:?}, digest {}",
+        parallel::threads(),
+        simd::level(),
+        digest.finish()
+    );
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! Tuned kernels against the reference ones, at sizes that span several blocks, tiles and threads,
+//! and with mixed dtypes. The samples in the spec are too small for those.
+
+use opwright::kernel::Tier;
+use opwright::prelude::*;
+use opwright::testing::tolerance;
+use opwright::{Policy, ops, profile, random};
+
+use crate::support::*;
+
+fn noise(dims: &[i64], dtype: DType) -> Tensor {
+    random::with_seed(dims.iter().sum::<i64>() as u64, || {
+        ops::normal::with().dtype(dtype).call(dims)
+    })
+    .unwrap()
+}
+
+#[track_caller]
+fn assert_tuned_agrees(call: impl Fn() -> Result<Tensor>) {
+    let reference = Policy::PERMISSIVE.highest_tier(Tier::Reference).scope(&call).unwrap();
+    let (tuned, expected) = (call().unwrap(), numbers(&reference));
+    assert_eq!(tuned.meta(), reference.meta());
+    let largest = expected.iter().fold(0.0, |largest: f64, value| largest.max(value.abs()));
+    assert_close(&tuned, &expected, tolerance(tuned.dtype()) * largest);
+}
+
+#[test]
+fn products() {
+    for (left, right) in [
+        (DType::F32, DType::F32),
+        (DType::F64, DType::F64),
+        (DType::F32, DType::BF16),
+        (DType::F16, DType::F16),
+        (DType::BF16, DType::F64),
+    ] {
+        for [rows, depth, columns] in
+            [[1, 1600, 131], [3, 77, 200], [7, 1600, 70], [203, 33, 65], [50, 20, 1]]
+        {
+            let (x, weight, bias) = (
+                noise(&[rows, depth], left),
+                noise(&[columns, depth], right),
+                noise(&[columns], right),
+            );
+            assert_tuned_agrees(|| ops::linear(&x, &weight, Some(&bias)));
+            assert_tuned_agrees(|| ops::matmul(&x, &weight.t()?.contiguous()?));
+        }
+    }
+    assert_tuned_agrees(|| {
+        ops::matmul(&noise(&[5, 3, 30, 40], DType::F32), &noise(&[3, 40, 50], DType::F32))
+    });
+}
+
+#[test]
+fn a_narrow_weight_is_read_as_it_is() -> Result<()> {
+    let (x, weight) = (noise(&[1, 64], DType::F32), noise(&[32, 64], DType::BF16));
+    let (result, profile) = profile::record(|| ops::linear(&x, &weight, None));
+    assert_eq!((result?.dtype(), profile.conversions()), (DType::F32, &[][..]));
+    Ok(())
+}
+
+#[test]
+fn convolutions() {
+    for dtype in [DType::F32, DType::F16] {
+        for (x, weight, stride, padding, groups) in [
+            ([1, 3, 41, 37], [20, 3, 7, 7], 2, 3, 1),
+            ([2, 100, 5, 4], [70, 100, 3, 3], 1, 1, 1),
+            ([1, 40, 15, 15], [33, 40, 1, 1], 2, 0, 1),
+            ([1, 12, 9, 9], [144, 4, 3, 3], 1, 1, 3),
+            ([2, 37, 20, 20], [37, 1, 3, 3], 1, 1, 37),
+        ] {
+            let (x, bias, weight) =
+                (noise(&x, dtype), noise(&weight[..1], dtype), noise(&weight, dtype));
+            assert_tuned_agrees(|| {
+                ops::conv2d::with().strides(&[stride]).padding(&[padding]).groups(groups).call(
+                    &x,
+                    &weight,
+                    Some(&bias),
+                )
+            });
+        }
+    }
+}
+
+#[test]
+fn attention() {
+    let (q, k, v) = (
+        noise(&[2, 4, 90, 8], DType::F32),
+        noise(&[2, 2, 800, 8], DType::BF16),
+        noise(&[2, 2, 800, 5], DType::F32),
+    );
+    let hidden_rows =
+        ops::greater_than(&noise(&[90, 1], DType::F32), &Tensor::scalar(0f32).unwrap()).unwrap();
+    for (causal, mask) in
+        [(false, None), (true, Some(&hidden_rows)), (false, Some(&noise(&[4, 1, 800], DType::F32)))]
+    {
+        assert_tuned_agrees(|| ops::attention::with().causal(causal).call(&q, &k, &v, mask));
+    }
+}
+
+#[test]
+fn reductions_and_norms() -> Result<()> {
+    for x in [
+        noise(&[3, 70, 33, 29], DType::F32),
+        noise(&[3, 70, 33, 29], DType::BF16).to_layout(Layout::ChannelsLast)?,
+    ] {
+        for axes in [&[][..], &[0], &[1], &[2, 3], &[0, 3]] {
+            assert_tuned_agrees(|| ops::sum::with().axes(axes).call(&x));
+            assert_tuned_agrees(|| ops::max::with().axes(axes).call(&x));
+        }
+        let (statistic, rows) = (ops::exp(&noise(&[70], DType::F32))?, x.reshape(&[30, 6699])?);
+        assert_tuned_agrees(|| ops::batch_norm(&x, &statistic, &statistic, Some(&statistic), None));
+        assert_tuned_agrees(|| ops::max_pool2d::with().padding(&[1]).call(&x, &[3]));
+        assert_tuned_agrees(|| ops::softmax::with().axis(1).call(&x));
+        assert_tuned_agrees(|| ops::log_softmax(&rows));
+        assert_tuned_agrees(|| ops::layer_norm(&rows, None, Some(&noise(&[6699], DType::F32))));
+        assert_tuned_agrees(|| ops::rms_norm(&rows, Some(&noise(&[6699], DType::BF16))));
+    }
+    Ok(())
+}

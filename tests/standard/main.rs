@@ -1,0 +1,21 @@
+//! The runtime and the standard ops, through the public API.
+
+mod dense_tensor;
+mod files;
+mod instruction_sets;
+mod large;
+mod operators;
+mod pitfalls_numerics;
+mod pitfalls_shapes;
+mod pitfalls_views;
+mod random;
+mod refusals;
+mod sharing;
+mod strategies;
+mod strided_copy;
+#[path = "../support/tensors.rs"]
+mod support;
+
+use opwright::ops;
+
+opwright::test_ops!();

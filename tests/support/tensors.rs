@@ -1,0 +1,50 @@
+//! Short ways to make tensors and to look at them.
+#![allow(dead_code, reason = "each test crate uses some")]
+
+use std::fmt::Debug;
+
+use opwright::Value;
+use opwright::prelude::*;
+
+pub fn tensor<T: Value>(values: &[T], dims: &[usize]) -> Tensor {
+    Tensor::from_slice(values, dims).unwrap()
+}
+
+pub fn vector<T: Value>(values: &[T]) -> Tensor {
+    tensor(values, &[values.len()])
+}
+
+/// 0, 1, 2, ... as `f32`.
+pub fn counting(dims: &[usize]) -> Tensor {
+    tensor(&(0..dims.iter().product()).map(|value: usize| value as f32).collect::<Vec<_>>(), dims)
+}
+
+/// The elements, whatever their dtype.
+pub fn numbers(tensor: &Tensor) -> Vec<f64> {
+    tensor.to_dtype(DType::F64).unwrap().to_vec().unwrap()
+}
+
+/// NaN equals NaN.
+#[track_caller]
+pub fn assert_close(found: &Tensor, expected: &[f64], tolerance: f64) {
+    let found = numbers(found);
+    assert_eq!(found.len(), expected.len(), "the number of elements");
+    for (index, (&found, &expected)) in found.iter().zip(expected).enumerate() {
+        let is_close = found == expected
+            || (found - expected).abs() <= tolerance
+            || found.is_nan() && expected.is_nan();
+        assert!(is_close, "element {index} is {found}, not {expected}");
+    }
+}
+
+#[track_caller]
+pub fn assert_holds(found: &Tensor, expected: &[f64]) {
+    assert_close(found, expected, 0.0);
+}
+
+/// The result is an error whose message has each of `parts`.
+#[track_caller]
+pub fn assert_refused<T: Debug>(result: Result<T>, parts: &[&str]) {
+    let message = result.expect_err("the call should be refused").to_string();
+    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
+}
