@@ -290,8 +290,8 @@ mod tests {
 
     #[test]
     fn broadcasting_aligns_the_last_axes() {
-        let cases: [(&[usize], &[usize], Option<&[usize]>); 4] = [
-            (&[], &[2, 3], Some(&[2, 3])),
+        let cases = [
+            (&[][..], &[2, 3][..], Some(&[2, 3][..])),
             (&[4, 1], &[3], Some(&[4, 3])),
             (&[1, 0], &[5, 1], Some(&[5, 0])),
             (&[3, 2], &[3], None),

@@ -254,7 +254,7 @@ impl<C: Factor> Blocks<'_, C> {
         let scale = C::constant(self.scale);
         vectorize(
             #[inline(always)]
-            || scores.iter_mut().for_each(|score| *score = *score * scale),
+            || scores.iter_mut().for_each(|score| *score *= scale),
         );
 
         for (row, (scores, weights)) in

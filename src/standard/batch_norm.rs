@@ -94,9 +94,8 @@ impl<'a, C: Float + Element> Channels<'a, C> {
     ) -> Self {
         let mut scale =
             weight.map_or_else(|| vec![C::constant(1.0); mean.len()], |weight| weight.to_vec());
-        zip(&mut scale, variance).for_each(|(scale, &variance)| {
-            *scale = *scale / (variance + C::constant(epsilon)).sqrt()
-        });
+        zip(&mut scale, variance)
+            .for_each(|(scale, &variance)| *scale /= (variance + C::constant(epsilon)).sqrt());
         Self {
             mean,
             scale,

@@ -115,7 +115,7 @@ pub(super) fn softmax_row<C: Float + Element>(x: &[C], out: &mut [C]) -> C {
     let scale = C::constant(total.recip());
     vectorize(
         #[inline(always)]
-        move || out.iter_mut().for_each(|out| *out = *out * scale),
+        move || out.iter_mut().for_each(|out| *out *= scale),
     );
     largest
 }

@@ -9,7 +9,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use bytemuck::{Pod, Zeroable};
 
 use super::polynomial::BranchFree;
-use super::{Analytic, Equality, Float, Number, Order, Real};
+use super::{Analytic, Equality, Float, Number, Order, Real, assign_operators};
 use crate::dtype::Scalar;
 
 /// An `f32` or `f64` in code that is compiled for fused multiply-add.
@@ -55,6 +55,7 @@ macro_rules! operators {
 }
 
 operators!(Add::add(other), Sub::sub(other), Mul::mul(other), Div::div(other), Neg::neg());
+assign_operators!(Fused);
 
 impl<F: Equality> Equality for Fused<F> {
     type Mask = F::Mask;

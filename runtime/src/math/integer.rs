@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Number, Real};
+use super::{Number, Real, assign_operators};
 use crate::dtype::Scalar;
 
 /// The compute type of the integer dtypes. It wraps, and its division by zero gives zero.
@@ -92,3 +92,4 @@ macro_rules! integers {
 }
 
 integers!(u8, i8, i16, i32, i64);
+assign_operators!(Int);

@@ -20,7 +20,7 @@ mod fused;
 mod integer;
 mod polynomial;
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
 
 pub use condition::{Equality, Mask, Order, Select, both, either};
 pub(crate) use fused::Fused;
@@ -37,6 +37,10 @@ pub trait Number:
     + Mul<Output = Self>
     + Div<Output = Self>
     + Neg<Output = Self>
+    + AddAssign
+    + SubAssign
+    + MulAssign
+    + DivAssign
     + 'static
 {
     /// A constant, converted as a cast would. A float literal in a kernel's body becomes this.
@@ -136,3 +140,23 @@ macro_rules! inherit {
     )*};
 }
 use inherit;
+
+/// Implements `+=` and its relatives for a wrapper, by its operators.
+macro_rules! assign_operators {
+    ($wrapper:ident) => {
+        assign_operators!($wrapper: Add::add, AddAssign::add_assign; Sub::sub, SubAssign::sub_assign;
+            Mul::mul, MulAssign::mul_assign; Div::div, DivAssign::div_assign);
+    };
+    ($wrapper:ident: $($trait:ident::$method:ident, $assign:ident::$assign_method:ident);*) => {$(
+        impl<T> std::ops::$assign for $wrapper<T>
+        where
+            Self: Copy + $trait<Output = Self>,
+        {
+            #[inline(always)]
+            fn $assign_method(&mut self, other: Self) {
+                *self = $trait::$method(*self, other);
+            }
+        }
+    )*};
+}
+use assign_operators;

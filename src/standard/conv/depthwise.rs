@@ -38,7 +38,7 @@ impl Convolution {
                         for (offset, weights) in zip(&offsets, taps.chunks(channels)) {
                             let values = zip(&padded[start + offset..], weights);
                             zip(out.iter_mut(), values)
-                                .for_each(|(out, (&value, &weight))| *out = *out + value * weight);
+                                .for_each(|(out, (&value, &weight))| *out += value * weight);
                         }
                     }
                 },

@@ -108,7 +108,7 @@ fn dots<S: Simd, C: Factor, W: Element>(
     for (total, (sum, column)) in zip(&mut totals, zip(sums, columns)) {
         *total = sum.reduce_sum();
         for (&left, &right) in zip(&row[whole..], &column[whole..]) {
-            *total = *total + left * widen(right);
+            *total += left * widen(right);
         }
     }
     totals
