@@ -33,6 +33,7 @@ pub mod prelude {
 
     pub use crate::kernel::{
         Alias, ChannelsLast, In, InOut, Out, OutChannelsLast, Strided, Unsized, View, ViewMut,
+        Widened,
     };
     pub use crate::math::{Analytic, Float, Mask, Number, Real};
     pub use crate::random::Generator;

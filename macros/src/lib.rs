@@ -50,6 +50,7 @@ pub fn op_subjects(input: TokenStream) -> TokenStream {
 /// | `dtypes = [f32, ...]` | what `T` stands for: `bool`, `u8`, `i8`, `i16`, `i32`, `i64`, `f16`, `bf16`, `f32`, `f64`, `c64`, `c128`, or the groups `integers`, `floats`, `complex` and `all` | one kernel for calls of any dtype |
 /// | `implements = NAME` | the name under `kernel.func`, or a full path such as `opwright::ops::conv2d` or `crate::ops::sparse::add` | the function's name |
 /// | `tier = tuned` | `reference`, `tuned` or `vendor` | `reference` |
+/// | `runs_when_empty` | a general kernel runs, for its checks, even if every output is empty | it is skipped |
 /// | `place = cpu` | the kind of place that it runs on | `cpu` |
 ///
 /// A general kernel takes the op's arguments and then its outputs, in the types of

@@ -23,6 +23,15 @@ pub(crate) fn pair<'a>(
     let parameters = signature.inputs.iter().map(typed).collect::<syn::Result<Vec<_>>>()?;
     let help = format!("help: the parameters are `({})`", list(&slots, &expected));
 
+    let is_random = slots.iter().any(|slot| expected(slot) == "Generator");
+    if let Some(generator) =
+        parameters.iter().find(|parameter| !is_random && spelling(&parameter.ty) == "Generator")
+    {
+        return Err(declaration.error(
+            generator,
+            "only the kernel of an op with `traits: random` takes a `Generator`",
+        ));
+    }
     let (wanted, found) = (slots.len(), parameters.len());
     if wanted != found {
         let message = format!(

@@ -28,9 +28,14 @@ pub(crate) fn claim() -> Ident {
 
 pub(crate) fn stub(declaration: &Declaration, name: &Ident) -> String {
     let attribute = if declaration.role == Role::Rule { "infer_meta" } else { "function" };
+    let body = if declaration.role == Role::Rule {
+        "todo!()"
+    } else {
+        "todo!() // The standard ops are in `opwright::ops`."
+    };
     let parameters = list(&declaration.slots(false), |slot| expected(declaration.role, slot));
     format!(
-        "#[{attribute}]\nfn {name}({parameters}) -> {} {{\n    todo!()\n}}",
+        "#[{attribute}]\nfn {name}({parameters}) -> {} {{\n    {body}\n}}",
         expected_result(declaration)
     )
 }

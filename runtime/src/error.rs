@@ -48,6 +48,9 @@ pub enum Cause {
     /// Nothing implements the call: a kernel, shape rule, function or device is missing.
     #[error("{0}")]
     Unsupported(String),
+    /// A kernel or shape rule contradicts the spec, or the other one.
+    #[error("{0}")]
+    Faulty(String),
     /// A file could not be read or written.
     #[error("{}: {source}", path.display())]
     File {
@@ -74,6 +77,11 @@ impl Error {
     #[cold]
     pub(crate) fn unsupported(message: impl Into<String>) -> Self {
         Cause::Unsupported(message.into()).into()
+    }
+
+    #[cold]
+    pub(crate) fn faulty(message: impl Into<String>) -> Self {
+        Cause::Faulty(message.into()).into()
     }
 
     /// Blames `argument`, unless another is blamed already.

@@ -60,7 +60,16 @@ fn clip_meta(x: &Meta, min: f64, max: f64) -> Result<Meta> {
     Ok(x.clone())
 }
 
-#[kernel(elementwise, dtypes = [integers, floats])]
+#[kernel(elementwise, dtypes = [floats])]
 fn clip<T: Real>(x: T, min: T, max: T) -> T {
     x.clamp(min, max)
+}
+
+/// A bound beyond the dtype's range saturates, where an element-wise kernel would refuse it.
+#[kernel(implements = clip, dtypes = [integers])]
+fn clip_integers<T: RealElement>(x: Strided<T>, min: f64, max: f64, mut out: Out<T>) {
+    let (min, max) = (T::Compute::constant(min), T::Compute::constant(max));
+    x.iter()
+        .zip(out.iter_mut())
+        .for_each(|(x, out)| *out = T::narrow(Real::clamp(x.widen(), min, max)));
 }

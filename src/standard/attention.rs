@@ -4,12 +4,13 @@ use std::iter::zip;
 
 use opwright::Family;
 use opwright::cpu::parallel;
-use opwright::cpu::simd::vectorize;
+use opwright::kernel::Matrix;
+use opwright::memory::try_resize;
 use opwright::prelude::*;
 use opwright::shape::{Dims, Offsets, Strides, broadcast_strides};
 
 use super::gemm::{Factor, GemmElement, Rows, in_compute_type, work};
-use super::softmax::softmax_row;
+use super::softmax::{scale_all, softmax_row};
 
 /// The scores that one thread holds at a time, unless a few rows are already more.
 const BLOCK_SCORES: usize = 32 << 10;
@@ -82,8 +83,7 @@ fn attention_meta(q: &Meta, k: &Meta, v: &Meta, mask: Option<&Meta>) -> Result<M
         broadcast_strides(mask.dims(), &strides, &shape.score_dims)
             .map_err(|error| error.in_argument("mask"))?;
     }
-    q.with_dim(q.rank() - 1, shape.width)?
-        .with_dtype(q.dtype().promote(k.dtype()).promote(v.dtype()))
+    q.with_dim(q.rank() - 1, shape.width)
 }
 
 /// A bool or float mask, read a row of scores at a time.
@@ -103,12 +103,12 @@ impl<'a> Masking<'a> {
     }
 
     /// `scores` are the first of row `row`.
-    fn apply<C: Factor>(&self, row: usize, scores: &mut [C], buffer: &mut Vec<C>) {
+    fn apply<C: Factor>(&self, row: usize, scores: &mut [C], buffer: &mut Vec<C>) -> Result<()> {
         let last = self.dims.len() - 1;
         let origin = Offsets::new(&self.dims[..last], &self.strides[..last], self.mask.origin())
             .nth(row)
             .expect("the row exists");
-        buffer.resize(scores.len(), C::default());
+        try_resize(buffer, scores.len())?;
         self.mask
             .matrix(origin, [1, scores.len()], [0, self.strides[last]])
             .copy_to(buffer, scores.len());
@@ -124,6 +124,7 @@ impl<'a> Masking<'a> {
                 *score
             };
         }
+        Ok(())
     }
 }
 
@@ -145,8 +146,10 @@ fn attention<T: FloatElement>(
             let terms = zip(&q[row * depth..][..*depth], &k[(first_key + key) * depth..]);
             terms.map(|(q, k)| q.cast::<f64>() * k.cast::<f64>()).sum::<f64>() * shape.scale(scale)
         };
-        let mut scores: Vec<_> = (0..shape.visible(row, causal)).map(score).collect();
-        masking.iter().for_each(|masking| masking.apply(row, &mut scores, &mut Vec::new()));
+        let mut scores = Vec::new();
+        try_resize(&mut scores, shape.visible(row, causal))?;
+        zip(0.., &mut scores).for_each(|(key, slot)| *slot = score(key));
+        masking.iter().try_for_each(|masking| masking.apply(row, &mut scores, &mut Vec::new()))?;
 
         let largest = scores.iter().copied().fold(f64::NEG_INFINITY, Real::max);
         let total: f64 = scores.iter().map(|score| (score - largest).exp()).sum();
@@ -165,9 +168,9 @@ fn attention<T: FloatElement>(
 /// Takes its inputs as they lie, so that neither permuted heads nor a part of a cache is copied.
 #[kernel(implements = attention, tier = tuned, dtypes = [floats])]
 fn attention_tuned<T: GemmElement>(
-    q: View,
-    k: View,
-    v: View,
+    q: Widened<T>,
+    k: Widened<T>,
+    v: Widened<T>,
     mask: Option<View>,
     causal: bool,
     scale: f64,
@@ -182,8 +185,8 @@ fn attention_tuned<T: GemmElement>(
     let blocks = Blocks {
         row_starts: queries.starts(),
         queries,
-        k,
-        v,
+        k: &k,
+        v: &v,
         masking,
         causal,
         scale: shape.scale(scale),
@@ -196,8 +199,8 @@ struct Blocks<'a, C> {
     shape: &'a Shape,
     queries: Rows<'a, C>,
     row_starts: Vec<usize>,
-    k: View<'a>,
-    v: View<'a>,
+    k: &'a View<'a>,
+    v: &'a View<'a>,
     masking: Option<Masking<'a>>,
     causal: bool,
     scale: f64,
@@ -226,49 +229,51 @@ impl<C: Factor> Blocks<'_, C> {
     }
 
     fn compute_block(&self, first: usize, buffers: &mut Buffers<C>, out: &mut [C]) -> Result<()> {
-        let Shape { group_rows, depth, width, .. } = *self.shape;
-        let (rows, Buffers { scores, weights, mask }) = (first..first + out.len() / width, buffers);
-        let keys = rows.clone().map(|row| self.shape.visible(row, self.causal)).fold(1, usize::max);
-        let of_group = |tensor: &View<'_>, columns: usize| {
-            let (leading, strides) = (tensor.dims().len() - 2, tensor.strides());
-            let origin =
-                Offsets::new(&tensor.dims()[..leading], &strides[..leading], tensor.origin())
-                    .nth(first / group_rows);
-            (
-                origin.expect("the group exists"),
-                [keys, columns],
-                [strides[leading], strides[leading + 1]],
-            )
-        };
-        let ((k_origin, k_dims, k_strides), (v_origin, v_dims, v_strides)) =
-            (of_group(&self.k, depth), of_group(&self.v, width));
+        let Shape { group_rows, width, .. } = *self.shape;
+        let (rows, group) = (first..first + out.len() / width, first / group_rows);
+        let visible = |row| self.shape.visible(row, self.causal);
+        let keys = rows.clone().map(visible).fold(1, usize::max);
+        let Buffers { scores, weights, mask } = buffers;
+        try_resize(scores, rows.len() * keys)?;
+        try_resize(weights, rows.len() * keys)?;
 
-        scores.resize(rows.len() * keys, C::default());
-        weights.resize(rows.len() * keys, C::default());
         self.queries.times(
             &self.row_starts[rows.clone()],
-            self.k.matrix(k_origin, k_dims, k_strides).transposed(),
+            first_rows(self.k, group, keys).transposed(),
             None,
             scores,
         )?;
-        let scale = C::constant(self.scale);
-        vectorize(
-            #[inline(always)]
-            || scores.iter_mut().for_each(|score| *score *= scale),
-        );
-
+        scale_all(scores, C::constant(self.scale));
         for (row, (scores, weights)) in
             zip(rows.clone(), zip(scores.chunks_mut(keys), weights.chunks_mut(keys)))
         {
-            let visible = self.shape.visible(row, self.causal);
-            self.masking
-                .iter()
-                .for_each(|masking| masking.apply(row, &mut scores[..visible], mask));
-            let sees_nothing = softmax_row(&scores[..visible], &mut weights[..visible])
-                == C::constant(f64::NEG_INFINITY);
-            weights[if sees_nothing { 0 } else { visible }..].fill(C::default());
+            let scores = &mut scores[..visible(row)];
+            self.masking.iter().try_for_each(|masking| masking.apply(row, scores, mask))?;
+            let sees_nothing =
+                softmax_row(scores, &mut weights[..scores.len()]) == C::constant(f64::NEG_INFINITY);
+            weights[if sees_nothing { 0 } else { scores.len() }..].fill(C::default());
         }
+
         let weights = Rows::of_slice(weights, [rows.len(), keys]);
-        weights.times(&weights.starts(), self.v.matrix(v_origin, v_dims, v_strides), None, out)
+        let starts = weights.starts();
+        weights.times(&starts, first_rows(self.v, group, keys), None, out)?;
+        for ((row, start), out) in zip(zip(rows, starts), out.chunks_mut(width)) {
+            // A later value that is not finite spoils this row, even with a weight of zero.
+            if visible(row) < keys && out.iter().any(|value| value.is_nan()) {
+                weights.times(&[start], first_rows(self.v, group, visible(row)), None, out)?;
+            }
+        }
+        Ok(())
     }
+}
+
+/// The first `count` rows of one group of `k` or `v`.
+fn first_rows<'a>(tensor: &View<'a>, group: usize, count: usize) -> Matrix<'a> {
+    let (leading, dims, strides) = (tensor.dims().len() - 2, tensor.dims(), tensor.strides());
+    let origin = Offsets::new(&dims[..leading], &strides[..leading], tensor.origin()).nth(group);
+    tensor.matrix(
+        origin.expect("the group exists"),
+        [count, dims[leading + 1]],
+        [strides[leading], strides[leading + 1]],
+    )
 }

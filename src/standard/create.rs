@@ -42,6 +42,10 @@ fn arange_meta(start: Scalar, end: Scalar, step: Scalar, dtype: Option<DType>) -
 
     let dtype = dtype.unwrap_or(if are_integers { DType::I64 } else { DType::F32 });
     ensure!(dtype != DType::Bool, "dtype", "expected a number type, found bool");
+    for (name, value) in [("start", start), ("step", step)] {
+        let fits = dtype.family() != Family::Integer || value.to::<f64>().fract() == 0.0;
+        ensure!(fits, name, "expected a whole number for {dtype}, found {value}");
+    }
     if let Some(last) = len.checked_sub(1) {
         check_fits("start", start, dtype)?;
         check_fits("end", term(start, step, last), dtype)?;

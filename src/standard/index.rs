@@ -16,7 +16,7 @@ fn index_select_meta(x: &Meta, index: &Meta, axis: i32) -> Result<Meta> {
     x.with_dim(axis.resolve(x.rank())?, index.numel())
 }
 
-#[kernel(dtypes = [all])]
+#[kernel(dtypes = [all], runs_when_empty)]
 fn index_select<T: Element>(x: In<T>, index: View, axis: i32, mut out: Out<T>) -> Result<()> {
     let lanes = Lanes::along(x.dims(), axis)?;
     let indices = checked_indices("index", &index, axis.resolve(x.dims().len())?, lanes.len)?;
@@ -31,7 +31,7 @@ fn embedding_meta(ids: &Meta, weight: &Meta) -> Result<Meta> {
     Ok(weight.with_dims(&[ids.dims(), &weight.dims()[1..]].concat())?.with_rows_of(ids))
 }
 
-#[kernel(dtypes = [all])]
+#[kernel(dtypes = [all], runs_when_empty)]
 fn embedding<T: Element>(ids: View, weight: In<T>, mut out: Out<T>) -> Result<()> {
     let lanes = Lanes::along(weight.dims(), 0)?;
     take(&weight, lanes, &checked_indices("ids", &ids, 0, lanes.len)?, &mut out);
@@ -51,10 +51,11 @@ fn gather_meta(x: &Meta, index: &Meta, axis: i32) -> Result<Meta> {
         x.dims(),
         index.dims()
     );
-    x.with_dims(index.dims())
+    let out = x.with_dims(index.dims())?;
+    Ok(if axis == 0 { out } else { out.with_rows_of(x) })
 }
 
-#[kernel(dtypes = [all])]
+#[kernel(dtypes = [all], runs_when_empty)]
 fn gather<T: Element>(x: Strided<T>, index: View, axis: i32, mut out: Out<T>) -> Result<()> {
     let (axis, dims) = (axis.resolve(x.dims().len())?, out.dims());
     let indices = checked_indices("index", &index, axis, x.dims()[axis])?;
@@ -79,20 +80,14 @@ fn index_copy_meta(x: &Meta, index: &Meta, source: &Meta, axis: i32) -> Result<M
         expected.dims(),
         source.dims()
     );
-    // With nothing to write the kernel does not run, and no index is in range.
-    ensure!(
-        x.numel() > 0 || source.numel() == 0,
-        "index",
-        "no index is in range for axis {axis} of size 0"
-    );
     Ok(x.clone())
 }
 
-#[kernel(dtypes = [all])]
+#[kernel(dtypes = [all], runs_when_empty)]
 fn index_copy<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T>) -> Result<()> {
     let lanes = Lanes::along(out.dims(), axis)?;
     let indices = checked_indices("index", &index, axis.resolve(out.dims().len())?, lanes.len)?;
-    for (row, values) in source.chunks(lanes.inner).enumerate() {
+    for (row, values) in source.chunks(lanes.inner.max(1)).enumerate() {
         out[slice_start(lanes, &indices, row)..][..lanes.inner].copy_from_slice(values);
     }
     Ok(())

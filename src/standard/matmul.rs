@@ -1,6 +1,6 @@
 //! `matmul` and `linear`.
 //!
-//! The tuned kernels take their operands as they are, of any dtype and strides, since the product
+//! The tuned kernels take their operands with any strides and in narrower floats, since the product
 //! casts and packs them a block at a time anyway.
 
 use std::iter::zip;
@@ -18,7 +18,8 @@ fn matmul_meta(x: &Meta, y: &Meta) -> Result<Meta> {
     let mut dims = shape.batch;
     dims.extend((x.rank() > 1).then_some(shape.rows));
     dims.extend((y.rank() > 1).then_some(shape.columns));
-    Meta::new(&dims, x.dtype().promote(y.dtype()))
+    let out = x.with_dims(&dims)?;
+    Ok(if x.rank() > 1 && x.rank() >= y.rank() { out.with_rows_of(x) } else { out })
 }
 
 #[kernel(dtypes = [integers, floats, complex])]
@@ -44,7 +45,7 @@ fn matmul<T: Element>(x: Strided<T>, y: Strided<T>, mut out: Out<T>) -> Result<(
 }
 
 #[kernel(implements = matmul, tier = tuned, dtypes = [floats])]
-fn matmul_tuned<T: GemmElement>(x: View, y: View, mut out: Out<T>) -> Result<()> {
+fn matmul_tuned<T: GemmElement>(x: Widened<T>, y: Widened<T>, mut out: Out<T>) -> Result<()> {
     in_compute_type(&mut out, |out| multiply(&x, &y, out))
 }
 
@@ -87,8 +88,7 @@ fn linear_meta(x: &Meta, weight: &Meta, bias: Option<&Meta>) -> Result<Meta> {
         x.dims()
     );
     check_vector("bias", bias, outputs)?;
-    let dtype = [weight].into_iter().chain(bias).map(Meta::dtype).fold(x.dtype(), DType::promote);
-    x.with_dim(x.rank() - 1, outputs)?.with_dtype(dtype)
+    x.with_dim(x.rank() - 1, outputs)
 }
 
 #[kernel(dtypes = [integers, floats, complex])]
@@ -105,9 +105,9 @@ fn linear<T: Element>(x: In<T>, weight: In<T>, bias: Option<In<T>>, mut out: Out
 
 #[kernel(implements = linear, tier = tuned, dtypes = [floats])]
 fn linear_tuned<T: GemmElement>(
-    x: View,
-    weight: View,
-    bias: Option<View>,
+    x: Widened<T>,
+    weight: Widened<T>,
+    bias: Option<Widened<T>>,
     mut out: Out<T>,
 ) -> Result<()> {
     let rows = Rows::new(&x)?;

@@ -3,18 +3,18 @@
 use std::cmp::Ordering;
 
 use opwright::cpu::parallel;
-use opwright::math::{Equality, Order};
+use opwright::memory::try_resize;
 use opwright::prelude::*;
 
 use super::lanes::Lanes;
 use super::reduce::extreme_meta;
 
-/// An element whose comparisons can be acted on.
-pub(super) trait Ranked: Element<Compute: Real + Equality<Mask = bool>> {
+/// The order of these ops.
+pub(super) trait Ranked: RealElement {
     #[inline(always)]
     fn outranks(self, other: Self) -> bool {
         let (this, other) = (self.widen(), other.widen());
-        !(this.less_equal(other) || other.is_nan())
+        this > other || this.is_nan() && !other.is_nan()
     }
 
     fn rank(self, other: Self) -> Ordering {
@@ -22,7 +22,7 @@ pub(super) trait Ranked: Element<Compute: Real + Equality<Mask = bool>> {
     }
 }
 
-impl<T: Element<Compute: Real + Equality<Mask = bool>>> Ranked for T {}
+impl<T: RealElement> Ranked for T {}
 
 #[infer_meta]
 fn argmax_meta(x: &Meta, axis: i32, keepdim: bool) -> Result<Meta> {
@@ -60,6 +60,9 @@ fn topk_meta(x: &Meta, k: i64, axis: i32) -> Result<(Meta, Meta)> {
 
 #[infer_meta]
 fn sort_meta(x: &Meta, axis: i32) -> Result<(Meta, Meta)> {
+    if x.rank() > 0 {
+        return topk_meta(x, Lanes::along(x.dims(), axis)?.len as i64, axis);
+    }
     Lanes::along(x.dims(), axis)?;
     Ok((x.clone(), x.with_dtype(DType::I64)?))
 }
@@ -87,9 +90,18 @@ fn topk<T: Ranked>(
         x.len(),
         |entries: &mut Vec<_>, (x, (values, indices))| {
             for lane in 0..x.len() / lanes.len {
-                entries.clear();
-                entries.extend(lanes.offsets(lane).map(|offset| x[offset]).zip(0..));
-                entries.select_nth_unstable_by(kept.len - 1, order);
+                // When the buffer is full, all but the best make room.
+                try_resize(entries, lanes.len.min((2 * kept.len).max(4096)))?;
+                let mut filled = 0;
+                for entry in lanes.offsets(lane).map(|offset| x[offset]).zip(0..) {
+                    if filled == entries.len() {
+                        entries.select_nth_unstable_by(kept.len, order);
+                        filled = kept.len;
+                    }
+                    entries[filled] = entry;
+                    filled += 1;
+                }
+                entries[..filled].select_nth_unstable_by(kept.len - 1, order);
                 entries[..kept.len].sort_unstable_by(order);
                 for (offset, &entry) in kept.offsets(lane).zip(entries.iter()) {
                     (values[offset], indices[offset]) = entry;

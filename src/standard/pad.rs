@@ -59,7 +59,7 @@ impl Border {
                     }
                 }
                 Mode::Reflect => (size - 1).max(0),
-                Mode::Circular => size,
+                Mode::Circular => size + before.min(0) + after.min(0),
             };
             let fits = before.max(after) <= most && size + before.min(0) + after.min(0) >= 0;
             ensure!(
@@ -89,7 +89,12 @@ impl Border {
                 }
             }
             Mode::Replicate => index.clamp(0, last),
-            Mode::Circular => index.rem_euclid(self.size),
+            // What a negative side removes is not wrapped around.
+            Mode::Circular => {
+                let (first, kept) =
+                    (-self.before.min(0), self.size + self.before.min(0) + self.after.min(0));
+                first + (index - first).rem_euclid(kept)
+            }
         };
         Some(source as usize)
     }
@@ -99,9 +104,9 @@ impl Border {
 fn pad_meta(x: &Meta, padding: &[i32], mode: &str, value: Scalar) -> Result<Meta> {
     ensure!(x.rank() > 0, "x", "expected at least one axis, found shape []");
     check_fits("value", value, x.dtype())?;
-    x.with_dims(
-        &Border::all(x.dims(), padding, mode)?.into_iter().map(Border::padded).collect::<Vec<_>>(),
-    )
+    let borders = Border::all(x.dims(), padding, mode)?;
+    let out = x.with_dims(&borders.iter().map(|border| border.padded()).collect::<Vec<_>>())?;
+    Ok(if borders[0].before == 0 { out.with_rows_of(x) } else { out })
 }
 
 #[kernel(dtypes = [all])]

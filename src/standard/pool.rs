@@ -123,12 +123,40 @@ fn windows(
     Ok(windows)
 }
 
-/// What each output row and column covers of the image.
+/// How the windows lie on one axis.
+#[derive(Clone, Copy)]
+enum Windows {
+    Sliding(Window),
+    Adaptive { input: usize, output: usize },
+}
+
+impl Windows {
+    /// The sizes of the image and of the output.
+    fn sizes(self) -> (usize, usize) {
+        match self {
+            Self::Sliding(window) => (window.input, window.output()),
+            Self::Adaptive { input, output } => (input, output),
+        }
+    }
+
+    /// What the window at `position` covers of the image.
+    #[inline(always)]
+    fn at(self, position: usize) -> Range<usize> {
+        match self {
+            Self::Sliding(Window { input, taps, stride, padding, .. }) => {
+                let clip = |index: usize| index.saturating_sub(padding).min(input);
+                clip(position * stride)..clip(position * stride + taps)
+            }
+            Self::Adaptive { input, output } => {
+                position * input / output..((position + 1) * input).div_ceil(output)
+            }
+        }
+    }
+}
+
 struct Grid {
-    height: usize,
-    width: usize,
-    rows: Vec<Range<usize>>,
-    columns: Vec<Range<usize>>,
+    rows: Windows,
+    columns: Windows,
     /// The divisor of a mean, where it is not the number of elements covered.
     fixed_count: Option<usize>,
 }
@@ -141,39 +169,28 @@ impl Grid {
         padding: &[i32],
         counts_padding: bool,
     ) -> Result<Self> {
-        let windows = windows(dims, kernel_size, strides, padding)?;
-        let [rows, columns] = windows.map(|window| {
-            let clip = |index: usize| index.saturating_sub(window.padding).min(window.input);
-            (0..window.output())
-                .map(|position| position * window.stride)
-                .map(|start| clip(start)..clip(start + window.taps))
-                .collect()
-        });
-        let fixed_count = counts_padding.then(|| windows[0].taps * windows[1].taps);
-        Ok(Self { height: dims[2], width: dims[3], rows, columns, fixed_count })
+        let [rows, columns] = windows(dims, kernel_size, strides, padding)?;
+        let fixed_count = counts_padding.then_some(rows.taps * columns.taps);
+        Ok(Self { rows: Windows::Sliding(rows), columns: Windows::Sliding(columns), fixed_count })
     }
 
     fn adaptive(dims: &[usize], output_dims: &[usize]) -> Self {
-        let [rows, columns] = [2, 3].map(|axis| {
-            let (input, output) = (dims[axis], output_dims[axis]);
-            (0..output)
-                .map(|position| {
-                    position * input / output..((position + 1) * input).div_ceil(output)
-                })
-                .collect()
-        });
-        Self { height: dims[2], width: dims[3], rows, columns, fixed_count: None }
+        let [rows, columns] =
+            [2, 3].map(|axis| Windows::Adaptive { input: dims[axis], output: output_dims[axis] });
+        Self { rows, columns, fixed_count: None }
     }
 
     /// `x` is a stack of images whose pixels have `depth` elements: 1 if row-major, else C.
     fn pool<T: Element, R: Reducer<T, Output = T>>(&self, x: &[T], depth: usize, out: &mut [T]) {
-        let (row_len, image_len) = (self.columns.len() * depth, self.height * self.width * depth);
-        let row_cost = row_len * self.rows[0].len() * self.columns[0].len();
+        let ((height, output_rows), (width, output_columns)) =
+            (self.rows.sizes(), self.columns.sizes());
+        let (row_len, image_len) = (output_columns * depth, height * width * depth);
+        let row_cost = row_len * self.rows.at(0).len() * self.columns.at(0).len();
         parallel::for_each_rows(out, row_len, row_cost, |first, out| {
             let mut totals = vec![R::identity(); depth];
             for (row, out) in zip(first.., out.chunks_mut(row_len)) {
                 let (image, rows) =
-                    (&x[row / self.rows.len() * image_len..], &self.rows[row % self.rows.len()]);
+                    (&x[row / output_rows * image_len..], &self.rows.at(row % output_rows));
                 vectorize(
                     #[inline(always)]
                     || self.pool_row::<T, R>(image, rows, &mut totals, out),
@@ -190,12 +207,13 @@ impl Grid {
         totals: &mut [R::Total],
         out: &mut [T],
     ) {
-        let depth = totals.len();
-        for (columns, out) in zip(&self.columns, out.chunks_mut(depth)) {
+        let (depth, (width, _)) = (totals.len(), self.columns.sizes());
+        for (position, out) in out.chunks_mut(depth).enumerate() {
+            let columns = self.columns.at(position);
             totals.fill(R::identity());
             for row in rows.clone() {
                 for column in columns.clone() {
-                    let pixel = &image[(row * self.width + column) * depth..][..depth];
+                    let pixel = &image[(row * width + column) * depth..][..depth];
                     zip(totals.iter_mut(), pixel)
                         .for_each(|(total, &value)| *total = R::combine(*total, R::lift(value)));
                 }

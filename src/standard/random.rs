@@ -19,12 +19,21 @@ fn fill<T: Send>(out: &mut [T], value: impl Fn(usize) -> T + Sync) {
 
 #[infer_meta]
 fn uniform_meta(shape: &[i64], low: f64, high: f64, dtype: DType) -> Result<Meta> {
-    ensure!(low.is_finite(), "low", "expected a finite number, found {low}");
-    ensure!(
-        low <= high && (high - low).is_finite(),
-        "high",
-        "expected a finite number of at least {low}, found {high}"
-    );
+    let largest = match dtype {
+        DType::F16 => f16::MAX.cast(),
+        DType::BF16 => bf16::MAX.cast(),
+        DType::F32 => f32::MAX.cast(),
+        // So that the distance between the bounds is finite too.
+        _ => f64::MAX / 2.0,
+    };
+    for (argument, bound) in [("low", low), ("high", high)] {
+        ensure!(
+            bound.abs() <= largest,
+            argument,
+            "expected a size of at most {largest:?} in {dtype}, found {bound:?}"
+        );
+    }
+    ensure!(low <= high, "high", "expected at least {low:?}, found {high:?}");
     Meta::new(&sizes("shape", shape)?, dtype)
 }
 

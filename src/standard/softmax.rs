@@ -112,12 +112,15 @@ fn exponentials<C: Float + Element>(x: &[C], out: &mut [C]) -> (C, f64) {
 /// Also gives the largest element.
 pub(super) fn softmax_row<C: Float + Element>(x: &[C], out: &mut [C]) -> C {
     let (largest, total) = exponentials(x, out);
-    let scale = C::constant(total.recip());
+    scale_all(out, C::constant(total.recip()));
+    largest
+}
+
+pub(super) fn scale_all<C: Float>(values: &mut [C], scale: C) {
     vectorize(
         #[inline(always)]
-        move || out.iter_mut().for_each(|out| *out *= scale),
+        move || values.iter_mut().for_each(|value| *value *= scale),
     );
-    largest
 }
 
 fn log_softmax_row<C: Float + Element>(x: &[C], out: &mut [C]) {

@@ -13,7 +13,7 @@ use crate::{reference, require_model_cache};
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut build = Command::new(env!("CARGO"));
     build
-        .args(["build", "--quiet", "--workspace", "--examples"])
+        .args(["build", "--quiet", "-p", "opwright", "--examples"])
         .args((!cfg!(debug_assertions)).then_some("--release"));
     assert!(build.status().unwrap().success());
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples")

@@ -154,13 +154,24 @@ fn a_lod_lasts_as_long_as_the_rows_do() -> Result<()> {
         ops::relu(&x),
         ops::add(&counting(&[4]), &x),
         ops::softmax(&x),
+        ops::max::with().axes(&[1]).call(&x),
+        ops::matmul(&x, &x),
+        ops::pad(&x, &[1, 1]),
         x.to_dtype(DType::F16),
         x.narrow(1, 0, 2),
         resized(&[4, 2]),
     ] {
         assert_eq!(kept?.lod(), &lod);
     }
-    for dropped in [x.slice(0, 4), x.t(), x.flip(0), x.reshape(&[16]), resized(&[2, 4])] {
+    for dropped in [
+        x.slice(0, 4),
+        x.t(),
+        x.flip(0),
+        ops::sum::with().axes(&[0]).call(&x),
+        ops::sort::with().axis(0).call(&x).map(|sorted| sorted.0),
+        x.reshape(&[16]),
+        resized(&[2, 4]),
+    ] {
         assert!(dropped?.lod().levels().is_empty());
     }
     Ok(())

@@ -117,3 +117,15 @@ fn reductions_and_norms() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn topk_of_a_long_lane() -> Result<()> {
+    // 7919 is prime, so this is 0 to 19,999 in another order.
+    let shuffled: Vec<i32> = (0..20_000).map(|index| index * 7919 % 20_000).collect();
+    for k in [3, 5000] {
+        let (values, indices) = ops::topk(&vector(&shuffled), k.into())?;
+        assert!(values.to_vec::<i32>()?.into_iter().eq((20_000 - k..20_000).rev()));
+        assert_eq!(numbers(&ops::index_select(&vector(&shuffled), &indices)?), numbers(&values));
+    }
+    Ok(())
+}

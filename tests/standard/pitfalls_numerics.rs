@@ -219,3 +219,30 @@ fn integers_wrap() -> Result<()> {
     assert_eq!(ops::pow(&vector(&[-1i64, 2, 0]), &vector(&[-3i64]))?.to_vec::<i64>()?, [-1, 0, 0]);
     Ok(())
 }
+
+#[test]
+fn complex_quotients_survive_large_and_small_parts() -> Result<()> {
+    let quotient = |a: c64, b: c64| ops::divide(&vector(&[a]), &vector(&[b]))?.to_scalar::<c64>();
+    for size in [2f32.powi(70), 2f32.powi(-80)] {
+        assert_eq!(quotient(c64::new(size, 0.0), c64::new(size, size))?, c64::new(0.5, -0.5));
+        assert_eq!(quotient(c64::new(size, 0.0), c64::new(0.0, size))?, -c64::I);
+        assert_eq!(
+            ops::reciprocal(&vector(&[c64::new(size, size)]))?.to_scalar::<c64>()?,
+            c64::new(0.5, -0.5) / size
+        );
+    }
+    assert_eq!(ops::sigmoid(&vector(&[c64::new(-100.0, 0.0)]))?.to_scalar::<c64>()?, c64::ZERO);
+    Ok(())
+}
+
+#[test]
+fn an_integer_operand_is_rounded_to_the_promoted_dtype_by_every_kernel() -> Result<()> {
+    let (x, one) = (tensor(&[2049], &[1, 1]), tensor(&[f16::ONE], &[1, 1]));
+    for tier in [Tier::Reference, Tier::Tuned] {
+        let result = Policy::PERMISSIVE
+            .highest_tier(tier)
+            .scope(|| ops::linear(&x, &one, Some(&vector(&[-2048]))))?;
+        assert_holds(&result, &[0.0]);
+    }
+    Ok(())
+}

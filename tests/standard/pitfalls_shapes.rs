@@ -37,6 +37,10 @@ fn reductions_of_empty_and_rank_zero_tensors() -> Result<()> {
         assert_eq!((index.rank(), index.to_scalar::<i64>()?), (0, 0));
     }
     assert_holds(&ops::mean(&counting(&[0]))?, &[f64::NAN]);
+    assert_holds(
+        &ops::sum::with().axes(&[1]).call(&counting(&[2, 0, 1025]).flip(0)?)?,
+        &[0.0; 2050],
+    );
     assert_eq!(ops::softmax(&Tensor::zeros(&[1 << 50, 0], DType::F32)?)?.dims(), [1 << 50, 0]);
     Ok(())
 }
@@ -55,6 +59,8 @@ fn a_size_that_overflows_is_an_error_that_names_the_shape() -> Result<()> {
     ] {
         assert_refused(huge, &["[4294967296, 4294967296]", "too large"]);
     }
+    let keys = one.expand(&[1 << 50, 1])?;
+    assert_refused(ops::attention(&one, &keys, &keys, None), &["attention", "out of memory"]);
     assert_refused(Tensor::zeros(&[1 << 62], DType::F32), &["[4611686018427387904]"]);
     assert_refused(
         ops::cast(&vector(&[0u8]).expand(&[1 << 62])?, DType::F32),
@@ -105,6 +111,7 @@ fn a_bad_index_is_an_error_and_the_next_op_works() -> Result<()> {
             }
         }
     }
+    assert_refused(ops::embedding(&vector(&[3]), &counting(&[3, 0])), &["index 3 ", "size 3"]);
     assert_refused(ops::index_select(&x, &vector(&[true])), &["`index`", "integers"]);
     assert_holds(&ops::index_select(&x, &vector(&[2u8, 0]))?, &[7.0, 5.0]);
     Ok(())

@@ -53,6 +53,10 @@ fn uniform_stays_below_its_bound_in_every_dtype() -> Result<()> {
             numbers(&ops::uniform::with().low(-3.0).high(-2.0).dtype(dtype).call(&[20_000])?);
         assert!(values.iter().all(|value| (-3.0..-2.0).contains(value)), "{dtype}");
     }
+    assert_refused(
+        ops::uniform::with().high(7e4).dtype(DType::F16).call(&[1]),
+        &["`high`", "65504"],
+    );
     Ok(())
 }
 

@@ -97,7 +97,7 @@ fn binary(op: &Op, operator: BinaryOp, left: &Expr, right: &Expr) -> TokenStream
     };
     let method = format_ident!("checked_{}", format!("{operator:?}").to_lowercase());
     let b = if matches!(operator, BinaryOp::Shl | BinaryOp::Shr) {
-        quote!(#b.try_into().unwrap_or(<u32>::MAX))
+        quote!(<u32 as TryFrom<#ty>>::try_from(#b).unwrap_or(<u32>::MAX))
     } else {
         b
     };

@@ -119,6 +119,7 @@ pub fn rust_name(name: &str) -> Cow<'_, str> {
         "Some",
         "Tensor",
         "TensorArgument",
+        "TryFrom",
         "Vec",
         "WriteBack",
     ];

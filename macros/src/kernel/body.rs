@@ -15,8 +15,13 @@ use syn::{
 const HELP: &str = "help: the body of an element-wise kernel has `let`, expressions, calls and `if`/`else`; \
                     for more, write a general kernel";
 
-pub(super) fn rewrite(function: &mut ItemFn, element: &Ident) -> syn::Result<()> {
-    let mut rewriter = Rewriter { element, errors: Vec::new() };
+/// `integer` is the first of the kernel's dtypes that holds no fractions, if there is one.
+pub(super) fn rewrite(
+    function: &mut ItemFn,
+    element: &Ident,
+    integer: Option<&str>,
+) -> syn::Result<()> {
+    let mut rewriter = Rewriter { element, integer, errors: Vec::new() };
     rewriter.visit_signature_mut(&mut function.sig);
     rewriter.visit_block_mut(&mut function.block);
 
@@ -38,6 +43,7 @@ pub(super) fn rewrite(function: &mut ItemFn, element: &Ident) -> syn::Result<()>
 
 struct Rewriter<'a> {
     element: &'a Ident,
+    integer: Option<&'a str>,
     errors: Vec<syn::Error>,
 }
 
@@ -49,12 +55,20 @@ impl Rewriter<'_> {
         ));
     }
 
-    fn literal(&self, literal: &Lit) -> Option<Expr> {
+    fn literal(&mut self, literal: &Lit) -> Option<Expr> {
         let digits = match literal {
             Lit::Float(float) => float.base10_digits(),
             Lit::Int(int) if int.suffix().starts_with('f') => int.base10_digits(),
             _ => return None,
         };
+        if let Some(dtype) =
+            self.integer.filter(|_| digits.parse::<f64>().is_ok_and(|value| value.fract() != 0.0))
+        {
+            let message = format!(
+                "`{dtype}` cannot hold {digits}\nhelp: give the integer dtypes a kernel of their own, with `implements`"
+            );
+            self.errors.push(syn::Error::new(literal.span(), message));
+        }
         let (element, value) =
             (self.element, LitFloat::new(&format!("{digits}f64"), literal.span()));
         Some(verbatim(
@@ -71,11 +85,13 @@ impl Rewriter<'_> {
             BinOp::Ge(_) => quote_spanned!(span=> ::opwright::math::Order::greater_equal),
             BinOp::Eq(_) => quote_spanned!(span=> ::opwright::math::Equality::equals),
             BinOp::Ne(_) => quote_spanned!(span=> ::opwright::math::Equality::differs),
-            BinOp::And(_) => quote_spanned!(span=> ::opwright::math::both::<#element>),
-            BinOp::Or(_) => quote_spanned!(span=> ::opwright::math::either::<#element>),
+            BinOp::And(_) => quote_spanned!(span=> ::opwright::math::both::<#element, _>),
+            BinOp::Or(_) => quote_spanned!(span=> ::opwright::math::either::<#element, _>),
             _ => return None,
         };
-        Some(verbatim(quote_spanned!(span=> #function(#left, #right))))
+        let lazily =
+            matches!(op, BinOp::And(_) | BinOp::Or(_)).then(|| quote::quote!(#[inline(always)] ||));
+        Some(verbatim(quote_spanned!(span=> #function(#left, #lazily #right))))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::{Ident, ReturnType, Signature, Type, TypeParam};
 
 use super::Erased;
@@ -104,7 +105,8 @@ pub(super) fn erase(
                 return Err(wrong_type(declaration, slot, ty, &format!("`{}`", expected(slot))));
             }
             bindings.push(if arrives_as_element(declared) {
-                quote!(let #name = __strip.number::<#element>()?;)
+                let declared_name = slot.name.unraw().to_string();
+                quote!(let #name = __strip.number::<#element>(#declared_name)?;)
             } else {
                 quote!(let #name: #ty = __strip.attr()?;)
             });

@@ -9,7 +9,8 @@ use crate::declaration::{Declaration, Reuse, Slot, SlotKind};
 use crate::parameters::{list, pair, wrong_type};
 use crate::types::{Arity, head, spelling, with_inferred_lifetimes};
 
-const INPUT_TYPES: [&str; 5] = ["In<T>", "Strided<T>", "ChannelsLast<T>", "View", "&Meta"];
+const INPUT_TYPES: [&str; 6] =
+    ["In<T>", "Strided<T>", "ChannelsLast<T>", "Widened<T>", "View", "&Meta"];
 /// Each with what the spec must say of the output.
 const OUTPUT_TYPES: [(&str, Reuse); 6] = [
     ("Out<T>", Reuse::None),
@@ -111,5 +112,10 @@ fn check<'a>(declaration: &Declaration, slot: &Slot, ty: &'a Type) -> syn::Resul
     }
     let choices: Vec<_> =
         allowed.iter().map(|allowed| format!("`{}`", arity.wrap(allowed))).collect();
-    Err(wrong_type(declaration, slot, ty, &format!("one of {}", choices.join(", "))))
+    let unless = if found.optional && !arity.optional {
+        " (unless the spec lists it under `optional`)"
+    } else {
+        ""
+    };
+    Err(wrong_type(declaration, slot, ty, &format!("one of {}{unless}", choices.join(", "))))
 }

@@ -38,7 +38,7 @@ pub(crate) fn prepare(
     match element {
         Some(element) if options.elementwise => {
             // Also after an error, so that the body's literals give no errors of their own.
-            let rewritten = body::rewrite(function, &element);
+            let rewritten = body::rewrite(function, &element, options.first_integer());
             rewritten.and_then(|()| require_dtypes(&options, &function.sig))
         }
         None if options.elementwise => {
@@ -96,6 +96,7 @@ pub(crate) fn register(
             .map(|variant| format_ident!("{variant}"))
             .map(|variant| quote!(::opwright::Layout::#variant)),
     );
+    let runs_when_empty = options.runs_when_empty;
     // The needs depend on the element that is stored, and an element-wise body on the one computed in.
     let generics = match parameter {
         Some(TypeParam { ident, .. }) if options.elementwise => {
@@ -128,6 +129,7 @@ pub(crate) fn register(
                 inputs: const { &[#(#inputs),*] },
                 outputs: const { &[#(#outputs),*] },
                 body,
+                runs_when_empty: #runs_when_empty,
                 origin: #origin,
             }
         }

@@ -13,6 +13,7 @@ const TIERS: [&str; 3] = ["reference", "tuned", "vendor"];
 #[derive(Default)]
 pub(super) struct Options {
     pub(super) elementwise: bool,
+    pub(super) runs_when_empty: bool,
     pub(super) dtypes: Vec<DType>,
     tier: Option<Ident>,
     place: Option<Ident>,
@@ -48,13 +49,14 @@ impl Options {
             }
             match name.as_str() {
                 "elementwise" => options.elementwise = true,
+                "runs_when_empty" => options.runs_when_empty = true,
                 "dtypes" => options.dtypes = dtypes(&option)?,
                 "implements" => *implements = Some(option.value()?.call(Path::parse_mod_style)?),
                 "tier" => options.tier = Some(tier(&option)?),
                 "place" => options.place = Some(option.value()?.parse()?),
                 _ => {
                     return Err(option.error(
-                        "expected `elementwise`, `dtypes`, `implements`, `tier` or `place`",
+                        "expected `elementwise`, `dtypes`, `implements`, `tier`, `place` or `runs_when_empty`",
                     ));
                 }
             }
@@ -63,6 +65,10 @@ impl Options {
         });
         parser.parse2(tokens)?;
         Ok(options)
+    }
+
+    pub(super) fn first_integer(&self) -> Option<&'static str> {
+        self.dtypes.iter().map(|dtype| dtype.name).find(|name| DTYPES[..6].contains(name))
     }
 
     pub(super) fn tier(&self) -> String {

@@ -1,5 +1,6 @@
 //! Loops over the runtime's own threads.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 
 use parking_lot::Mutex;
@@ -9,6 +10,15 @@ pub use super::tiles::{Tile, tiles};
 
 /// Elements of simple work that are worth handing to another thread.
 const GRAIN: usize = 16 << 10;
+
+thread_local! {
+    static SCOPED_GRAIN: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Runs `body` with even tiny work cut into tasks, so that a small test input tries the cutting.
+pub(crate) fn with_tiny_tasks<R>(body: impl FnOnce() -> R) -> R {
+    crate::scope::with(&SCOPED_GRAIN, 1, body)
+}
 
 /// How many threads run a kernel, the caller included: `OPWRIGHT_THREADS`, or one for each core.
 #[inline]
@@ -59,7 +69,11 @@ where
 /// work: enough to be worth a thread, and few enough that the threads finish together.
 pub fn items_per_task(count: usize, cost: usize) -> usize {
     const TASKS_PER_THREAD: usize = 8;
-    GRAIN.div_ceil(cost.max(1)).max(count.div_ceil(threads() * TASKS_PER_THREAD))
+    SCOPED_GRAIN
+        .get()
+        .unwrap_or(GRAIN)
+        .div_ceil(cost.max(1))
+        .max(count.div_ceil(threads() * TASKS_PER_THREAD))
 }
 
 /// Splits `values` into rows of `row_len`, and calls `task(first_row, rows)` on runs of them.

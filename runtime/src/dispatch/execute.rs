@@ -32,11 +32,12 @@ pub(super) fn execute(call: &Call<'_>) -> Result<Groups<Tensor>> {
         allocate(kernel, &mut inputs, &destinations, &locks, trial.map(|trial| trial.poison))?;
     let has_work =
         |Destination { meta, .. }: &Destination| meta.numel() > 0 || meta.unknown_axis().is_some();
-    if destinations.iter().flat_map(Group::items).any(has_work) {
+    let checks = kernel.runs_when_empty && matches!(kernel.body, Body::General(_));
+    if checks || destinations.iter().flat_map(Group::items).any(has_work) {
         run(call, kernel, &mut inputs, &mut outputs, locks.lend())?;
     }
     if outputs.iter().flat_map(Group::items).any(Output::is_unallocated) {
-        return Err(Error::invalid(format!(
+        return Err(Error::faulty(format!(
             "the kernel {} did not allocate an `Unsized` output",
             kernel.origin
         )));

@@ -104,13 +104,13 @@ fn check_outputs(call: &Call<'_>, kernel: &Kernel, outputs: &[Group<Meta>]) -> R
             && metas.len() != declared
         {
             let found = metas.len();
-            return Err(Error::invalid(format!(
+            return Err(Error::faulty(format!(
                 "the spec gives output `{name}` {declared} tensors, but the shape rule {found}"
             )));
         }
         let is_unsized = need.form == Form::Unsized;
         if group.items().iter().any(|meta| meta.unknown_axis().is_some() != is_unsized) {
-            return Err(Error::invalid(format!(
+            return Err(Error::faulty(format!(
                 "output `{name}`: a kernel takes it as `Unsized` exactly if the shape rule leaves a dim unknown"
             )));
         }
@@ -118,7 +118,7 @@ fn check_outputs(call: &Call<'_>, kernel: &Kernel, outputs: &[Group<Meta>]) -> R
             && let Some(inferred) =
                 group.items().iter().map(Meta::dtype).find(|&dtype| dtype != written)
         {
-            return Err(Error::invalid(format!(
+            return Err(Error::faulty(format!(
                 "the shape rule makes output `{name}` {inferred}, but the kernel {} writes {written}",
                 kernel.origin
             )));
@@ -132,7 +132,7 @@ fn check_elementwise(call: &Call<'_>, outputs: &[Group<Meta>]) -> Result<()> {
     let same_shape =
         |group: &Group<Meta>| matches!(group, Group::One(meta) if Some(meta.dims()) == dims);
     let Some(dims) = dims.filter(|_| outputs.iter().all(same_shape)) else {
-        return Err(Error::invalid(
+        return Err(Error::faulty(
             "the shape rule must give the outputs of an element-wise kernel one shape",
         ));
     };

@@ -33,6 +33,11 @@ impl Change {
         let casts = dtype != tensor.dtype();
         if casts {
             check_cast(tensor.dtype(), dtype, flag)?;
+            let is_narrower_float =
+                tensor.dtype().family() == Family::Float && tensor.dtype().promote(dtype) == dtype;
+            if need.form == Form::Widened && is_narrower_float {
+                return Ok(None);
+            }
         }
         let repacks_to = need.layout().filter(|&layout| !tensor.is_contiguous_in(layout));
         if let Some(layout) = repacks_to

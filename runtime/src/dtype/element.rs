@@ -10,7 +10,7 @@ use half::{bf16, f16};
 use num_complex::Complex;
 
 use super::{DType, Scalar};
-use crate::math::{Analytic, Float, Int, Number, Real};
+use crate::math::{self, Analytic, Float, Int, Number, Real};
 
 /// An element of `complex64`.
 #[expect(non_camel_case_types, reason = "reads as the primitive types do")]
@@ -58,8 +58,8 @@ pub trait Element: Pod + Send + Sync + Default + PartialEq + fmt::Debug + sealed
     const DTYPE: DType;
 
     /// The type to do arithmetic in: `f32` for the 16-bit floats, a wrapping [`Int`] for integers
-    /// and bool, and otherwise the type itself.
-    type Compute: Number + Pod + Send + Sync;
+    /// and bool, [`math::Complex`] for complex numbers, and otherwise the type itself.
+    type Compute: Number<Mask = bool> + PartialEq + Default + Pod + Send + Sync;
 
     /// The value, without loss.
     fn to_scalar(self) -> Scalar;
@@ -85,8 +85,8 @@ pub trait Element: Pod + Send + Sync + Default + PartialEq + fmt::Debug + sealed
 }
 
 /// An ordered element: any but the complex ones.
-pub trait RealElement: Element<Compute: Real> {}
-impl<T: Element<Compute: Real>> RealElement for T {}
+pub trait RealElement: Element<Compute: Real + PartialOrd> {}
+impl<T: Element<Compute: Real + PartialOrd>> RealElement for T {}
 
 /// A float or complex element.
 pub trait AnalyticElement: Element<Compute: Analytic> {}
@@ -94,8 +94,8 @@ impl<T: Element<Compute: Analytic>> AnalyticElement for T {}
 
 /// `f16`, `bf16`, `f32` or `f64`. Its compute type is an element too, so a kernel can take
 /// `In<T::Compute>`.
-pub trait FloatElement: Element<Compute: Float + Element> {}
-impl<T: Element<Compute: Float + Element>> FloatElement for T {}
+pub trait FloatElement: Element<Compute: Float + Element + PartialOrd> {}
+impl<T: Element<Compute: Float + Element + PartialOrd>> FloatElement for T {}
 
 /// A type that goes into and comes out of tensors: every [`Element`], and Rust's `bool`.
 pub trait Value: Copy + 'static {
@@ -195,13 +195,13 @@ macro_rules! floats {
     ($($type:ty: $dtype:ident, $complex_dtype:ident);*) => {$(
         element!($type: $dtype in $type,
             |x| Scalar::Float(f64::from(x)), primitive_from_scalar!($type), |x| x, |x| x);
-        element!(Complex<$type>: $complex_dtype in Complex<$type>,
+        element!(Complex<$type>: $complex_dtype in math::Complex<$type>,
             |x: Self| Scalar::Complex(c128::new(x.re.into(), x.im.into())),
             |value| match value {
                 Scalar::Complex(value) => Self::new(value.re as $type, value.im as $type),
                 real => Self::new(<$type>::from_scalar(real), 0.0),
             },
-            |x| x, |x| x);
+            math::Complex, |x: math::Complex<$type>| x.0);
     )*};
 }
 

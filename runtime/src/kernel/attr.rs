@@ -1,6 +1,7 @@
 //! The value of an attribute, whatever its type.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use crate::dtype::{DType, Scalar};
 use crate::place::Place;
@@ -27,6 +28,18 @@ macro_rules! attrs {
             $($unsettable(Option<$unsettable_type>),)*
             $($borrowed(Cow<'a, $borrowed_type>),)*
             Strs(Vec<Cow<'a, str>>),
+        }
+
+        impl fmt::Display for Attr<'_> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self {
+                    $(Self::$plain(value) => write!(f, "{value:?}"),)*
+                    $(Self::$unsettable(Some(value)) => write!(f, "{value}"),)*
+                    $(Self::$unsettable(None) => f.write_str("unset"),)*
+                    $(Self::$borrowed(value) => write!(f, "{value:?}"),)*
+                    Self::Strs(items) => write!(f, "{items:?}"),
+                }
+            }
         }
 
         impl Attr<'_> {

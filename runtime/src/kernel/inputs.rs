@@ -1,5 +1,6 @@
 //! The types of a general kernel's inputs.
 
+use std::marker::PhantomData;
 use std::ops::Deref;
 
 use super::need::{Form, Need};
@@ -128,6 +129,30 @@ impl<'a, T: Element> InputParam<'a> for Strided<'a, T> {
 
     fn from_view(view: &'a View<'a>) -> Self {
         Self { view, memory: bytemuck::cast_slice(view.bytes) }
+    }
+}
+
+/// A [`View`] of `T`, or of a narrower float whose cast to `T` is left to the kernel. A kernel that
+/// packs its operand anyway takes bf16 weights this way without a copy.
+#[derive(Clone, Copy, Debug)]
+pub struct Widened<'a, T> {
+    view: &'a View<'a>,
+    element: PhantomData<T>,
+}
+
+impl<'a, T> Deref for Widened<'a, T> {
+    type Target = View<'a>;
+
+    fn deref(&self) -> &View<'a> {
+        self.view
+    }
+}
+
+impl<'a, T: Element> InputParam<'a> for Widened<'a, T> {
+    const NEED: Need = Need::of(T::DTYPE, Form::Widened);
+
+    fn from_view(view: &'a View<'a>) -> Self {
+        Self { view, element: PhantomData }
     }
 }
 

@@ -8,6 +8,7 @@
 //! | [`In<T>`] | [`Out<T>`] | a slice in row-major order |
 //! | [`ChannelsLast<T>`] | [`OutChannelsLast<T>`] | a slice in N, H, W, C order |
 //! | [`Strided<T>`] | | any strides, so never copied for them |
+//! | [`Widened<T>`] | | a [`View`] of `T` or of a narrower float |
 //! | [`View`] | [`ViewMut`] | any dtype and any strides |
 //! | [`&Meta`](crate::Meta) | | none: only dims, dtype and LoD |
 //! | | [`InOut<T>`] | a row-major slice that starts as the input which the output reuses |
@@ -24,7 +25,7 @@ mod outputs;
 mod registry;
 mod strip;
 
-pub use inputs::{ChannelsLast, In, Strided};
+pub use inputs::{ChannelsLast, In, Strided, Widened};
 pub use outputs::{Alias, InOut, Out, OutChannelsLast, Unsized};
 pub use registry::Tier;
 pub(crate) use registry::not_supplied;

@@ -19,6 +19,8 @@ pub enum Form {
     NoData,
     /// With any strides.
     Strided,
+    /// With any strides, and also in a narrower float dtype, which the kernel widens itself.
+    Widened,
     /// Without gaps, in this layout.
     Packed(Layout),
     /// An output, row-major without gaps, that starts with the values of the input that it reuses.
@@ -40,7 +42,7 @@ impl Need {
     /// The layout that the elements must be packed in, if any.
     pub(crate) fn layout(self) -> Option<Layout> {
         match self.form {
-            Form::NoData | Form::Strided => None,
+            Form::NoData | Form::Strided | Form::Widened => None,
             Form::Packed(layout) => Some(layout),
             Form::Updated | Form::Unsized => Some(Layout::RowMajor),
         }

@@ -68,6 +68,8 @@ pub struct Kernel {
     pub outputs: &'static [Need],
     /// What runs.
     pub body: Body,
+    /// Whether it runs even if every output is empty.
+    pub runs_when_empty: bool,
     /// The function's path and line, for messages.
     pub origin: &'static str,
 }

@@ -10,9 +10,9 @@ use bytemuck::Pod;
 use super::arguments::{read_attr, too_few, wrong_type};
 use super::attr::{Attr, FromAttr};
 use crate::cpu::simd::vectorize_or;
-use crate::dtype::{c64, c128};
-use crate::error::Result;
-use crate::math::{Fused, Int, Number};
+use crate::dtype::Scalar;
+use crate::error::{Error, Result};
+use crate::math::{Complex, Fused, Int, Number};
 
 /// A [`Number`] that the CPU holds in a vector lane.
 pub trait Lane: Number<Mask = bool> + Pod {
@@ -31,7 +31,7 @@ macro_rules! lanes {
 lanes! {
     Int<u8> => Self, Int<i8> => Self, Int<i16> => Self, Int<i32> => Self, Int<i64> => Self,
     f32 => Fused<f32>, f64 => Fused<f64>, Fused<f32> => Self, Fused<f64> => Self,
-    c64 => Self, c128 => Self
+    Complex<f32> => Self, Complex<f64> => Self
 }
 
 /// The loop of one element-wise kernel. `run` is `#[inline(always)]`.
@@ -82,15 +82,16 @@ impl<'a, 'out> Strip<'a, 'out> {
         read_attr(self.attrs.next().ok_or_else(too_few)?)
     }
 
-    /// The next attribute, a `float`, `double` or `Scalar`, as a `T`.
+    /// The next attribute, `name`, a `float`, `double` or `Scalar`, as a `T`.
     #[inline]
-    pub fn number<T: Number>(&mut self) -> Result<T> {
-        match *self.attrs.next().ok_or_else(too_few)? {
-            &Attr::F32(value) => Ok(T::constant(value)),
-            &Attr::F64(value) => Ok(T::constant(value)),
-            &Attr::Scalar(value) => Ok(T::constant(value)),
-            other => Err(wrong_type("float, double or Scalar", other)),
-        }
+    pub fn number<T: Number>(&mut self, name: &'static str) -> Result<T> {
+        let value = match *self.attrs.next().ok_or_else(too_few)? {
+            &Attr::F32(value) => value.into(),
+            &Attr::F64(value) => value.into(),
+            &Attr::Scalar(value) => value,
+            other => return Err(wrong_type("float, double or Scalar", other)),
+        };
+        T::checked(value).ok_or_else(|| unfit(name, value))
     }
 
     /// The next output.
@@ -98,4 +99,12 @@ impl<'a, 'out> Strip<'a, 'out> {
     pub fn output<T: Pod>(&mut self) -> Result<&'a mut [T]> {
         Ok(bytemuck::cast_slice_mut(self.outputs.next().ok_or_else(too_few)?))
     }
+}
+
+#[cold]
+fn unfit(name: &'static str, value: Scalar) -> Error {
+    Error::invalid_argument(
+        name,
+        format!("expected a whole number that fits the tensor's integer dtype, found {value}"),
+    )
 }

@@ -2,8 +2,7 @@
 
 use std::ops::{BitAnd, BitOr, BitXor, Not};
 
-use super::Int;
-use crate::dtype::{c64, c128};
+use super::{Complex, Int};
 
 /// The result of comparing two `T`, and the type of an element of a bool tensor.
 pub type Mask<T> = <T as Equality>::Mask;
@@ -46,16 +45,22 @@ pub trait Equality: Copy {
     }
 }
 
-/// `a && b`, where each is a mask or a plain `bool`.
+/// `a && b`, where each is a mask or a plain `bool`. `b` is skipped where `a` settles it.
 #[inline(always)]
-pub fn both<T: Equality>(a: impl Into<Mask<T>>, b: impl Into<Mask<T>>) -> Mask<T> {
-    a.into() & b.into()
+pub fn both<T: Equality, B: Into<Mask<T>>>(
+    a: impl Into<Mask<T>>,
+    b: impl FnOnce() -> B,
+) -> Mask<T> {
+    Select::<Mask<T>>::select(a.into(), || b().into(), || false.into())
 }
 
-/// `a || b`, where each is a mask or a plain `bool`.
+/// `a || b`, likewise.
 #[inline(always)]
-pub fn either<T: Equality>(a: impl Into<Mask<T>>, b: impl Into<Mask<T>>) -> Mask<T> {
-    a.into() | b.into()
+pub fn either<T: Equality, B: Into<Mask<T>>>(
+    a: impl Into<Mask<T>>,
+    b: impl FnOnce() -> B,
+) -> Mask<T> {
+    Select::<Mask<T>>::select(a.into(), || true.into(), || b().into())
 }
 
 /// `<` and its relatives. All are false if either side is NaN.
@@ -113,5 +118,5 @@ macro_rules! order {
 }
 
 // `bool`, `i32` and `i64` are here for attributes, which keep their types.
-equality!(bool, c64, c128);
+equality!(bool, Complex<f32>, Complex<f64>);
 order!(i32, i64, f32, f64, Int<u8>, Int<i8>, Int<i16>, Int<i32>, Int<i64>);

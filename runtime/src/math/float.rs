@@ -52,9 +52,10 @@ macro_rules! float {
                 exp2() ln_1p() log2() log10() cbrt() powf(exponent: Self) hypot(other: Self)
                 asin() acos() atan() atan2(other: Self) asinh() acosh() atanh()
                 floor() ceil() round() round_ties_even() trunc() fract() signum() copysign(sign: Self)
+                log(base: Self) to_degrees() to_radians() div_euclid(divisor: Self) rem_euclid(divisor: Self)
                 mul_add(factor: Self, addend: Self) -> Self
             );
-            inherit!(is_finite() is_infinite() -> bool);
+            inherit!(is_finite() is_infinite() is_sign_negative() is_sign_positive() -> bool);
         }
     };
 }

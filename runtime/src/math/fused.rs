@@ -4,7 +4,7 @@
 //! instruction set it was inlined into. So the type says it: an element-wise kernel is compiled
 //! with `Fused<f32>` for the instruction sets that have it, and with `f32` for the rest.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -47,14 +47,21 @@ macro_rules! fused {
 
 macro_rules! operators {
     ($($trait:ident::$name:ident($($argument:ident)?)),*) => {$(
-        impl<F: Number> $trait for Fused<F> {
+        impl<F: $trait<Output = F>> $trait for Fused<F> {
             type Output = Self;
             delegate!($trait: $name($($argument)?));
         }
     )*};
 }
 
-operators!(Add::add(other), Sub::sub(other), Mul::mul(other), Div::div(other), Neg::neg());
+operators!(
+    Add::add(other),
+    Sub::sub(other),
+    Mul::mul(other),
+    Div::div(other),
+    Rem::rem(other),
+    Neg::neg()
+);
 assign_operators!(Fused);
 
 impl<F: Equality> Equality for Fused<F> {
@@ -91,11 +98,12 @@ impl<F: Analytic<Mask = bool> + BranchFree> Analytic for Fused<F> {
 
 impl<F: Float<Mask = bool> + BranchFree> Float for Fused<F> {
     fused!(exp_m1 erf);
-    compare!(is_finite() is_infinite());
+    compare!(is_finite() is_infinite() is_sign_negative() is_sign_positive());
     delegate!(Float:
         exp2() ln_1p() log2() log10() cbrt() powf(exponent) hypot(other)
         asin() acos() atan() atan2(other) asinh() acosh() atanh()
         floor() ceil() round() round_ties_even() trunc() fract() signum() copysign(sign)
+        log(base) to_degrees() to_radians() div_euclid(divisor) rem_euclid(divisor)
         mul_add(factor, addend)
     );
 }

@@ -54,6 +54,12 @@ macro_rules! integers {
             }
 
             #[inline]
+            fn checked(value: Scalar) -> Option<Self> {
+                let constant = Self::constant(value);
+                (constant.0 as i64 == value.to::<i64>() && constant.0 as f64 == value.to::<f64>()).then_some(constant)
+            }
+
+            #[inline]
             fn pow(self, exponent: Self) -> Self {
                 let mut bits = i64::from(exponent.0);
                 if bits < 0 {

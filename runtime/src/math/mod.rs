@@ -20,8 +20,9 @@ mod fused;
 mod integer;
 mod polynomial;
 
-use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
+use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Rem, Sub, SubAssign};
 
+pub use complex::Complex;
 pub use condition::{Equality, Mask, Order, Select, both, either};
 pub(crate) use fused::Fused;
 pub use integer::Int;
@@ -45,6 +46,12 @@ pub trait Number:
 {
     /// A constant, converted as a cast would. A float literal in a kernel's body becomes this.
     fn constant(value: impl Into<Scalar>) -> Self;
+
+    /// The constant, unless `Self` is an integer type that does not hold it.
+    #[inline(always)]
+    fn checked(value: Scalar) -> Option<Self> {
+        Some(Self::constant(value))
+    }
 
     /// The value to the power of `exponent`. For integers, a negative power truncates towards zero.
     fn pow(self, exponent: Self) -> Self;
@@ -110,9 +117,10 @@ pub trait Analytic: Number {
 /// within three units of the last place in `f32`.
 #[diagnostic::on_unimplemented(
     message = "this dtype is not a `Float`",
-    note = "only f16, bf16, f32 and f64 are: bound the kernel by `Real`, `Analytic` or `Number`, or drop the dtype"
+    note = "in an element-wise kernel, only the dtypes `floats` are: bound it by `Real`, `Analytic` or `Number`, or drop the dtype",
+    note = "a general kernel is bounded by `FloatElement`"
 )]
-pub trait Float: Real + Analytic {
+pub trait Float: Real + Analytic + Rem<Output = Self> {
     as_on_f32! {
         exp2() -> Self; exp_m1() -> Self;
         ln_1p() -> Self; log2() -> Self; log10() -> Self;
@@ -121,6 +129,9 @@ pub trait Float: Real + Analytic {
         asinh() -> Self; acosh() -> Self; atanh() -> Self;
         floor() -> Self; ceil() -> Self; round() -> Self; round_ties_even() -> Self;
         trunc() -> Self; fract() -> Self;
+        log(base: Self) -> Self; to_degrees() -> Self; to_radians() -> Self;
+        div_euclid(divisor: Self) -> Self; rem_euclid(divisor: Self) -> Self;
+        is_sign_negative() -> Mask<Self>; is_sign_positive() -> Mask<Self>;
         signum() -> Self; copysign(sign: Self) -> Self;
         mul_add(factor: Self, addend: Self) -> Self;
         is_finite() -> Mask<Self>; is_infinite() -> Mask<Self>;

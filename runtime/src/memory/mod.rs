@@ -15,4 +15,4 @@ pub(crate) use block::CacheLine;
 pub use holder::Holder;
 pub(crate) use holder::UniqueHolder;
 pub(crate) use locks::{Access, Loans, Locks, Region, read_few};
-pub use scratch::Scratch;
+pub use scratch::{Scratch, try_resize};

@@ -6,7 +6,8 @@ use std::ops::{Deref, DerefMut};
 use bytemuck::Pod;
 
 use super::allocator::{Allocator, Lease};
-use crate::error::Result;
+use crate::error::{Cause, Result};
+use crate::place::Place;
 
 /// A slice from the caching allocator, aligned to a cache line. Unlike a `Vec`, it costs no fresh
 /// pages on each call, and running out of memory is an error.
@@ -38,4 +39,13 @@ impl<T: Pod> DerefMut for Scratch<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         bytemuck::cast_slice_mut(&mut self.lease.block.bytes_mut()[..self.len * size_of::<T>()])
     }
+}
+
+/// As `Vec::resize` with zeros, but running out of memory is an error.
+pub fn try_resize<T: Clone + Default>(values: &mut Vec<T>, len: usize) -> Result<()> {
+    let refusal =
+        |_| Cause::OutOfMemory { place: Place::Cpu, bytes: len.saturating_mul(size_of::<T>()) };
+    values.try_reserve(len.saturating_sub(values.len())).map_err(refusal)?;
+    values.resize(len, T::default());
+    Ok(())
 }

@@ -20,7 +20,7 @@ use crate::shape::{Axis, Layout, Strides, copy_of};
 /// A cheap handle to strided elements.
 ///
 /// Clones and views share a [`Holder`], and an in-place op writes through any of them. Each has its
-/// own dims, strides and LoD. Tensors may be shared between threads: every call locks the holders
+/// own dims, strides and LoD. Tensors may be shared between threads: every kernel locks the holders
 /// that it touches, and so acts as a whole.
 ///
 /// ```

@@ -8,7 +8,7 @@ use crate::shape::Layout;
 use crate::tensor::Tensor;
 
 /// How far an element of `dtype` may be from the expected one in a generated test, as a share of
-/// the largest of 1, its size, and the root mean square of the expected tensor.
+/// its size or, if that is larger, of the root mean square of the expected tensor.
 ///
 /// Integers and bool must be equal. A NaN or an infinity must be matched by the same.
 pub fn tolerance(dtype: DType) -> f64 {
@@ -23,24 +23,40 @@ pub fn tolerance(dtype: DType) -> f64 {
 
 /// How two tensors are compared.
 #[derive(Clone, Copy)]
-pub(super) enum Rule {
-    /// In one dtype, within this tolerance.
-    Within(f64),
-    /// With `expected` in a wider dtype. It is rounded first, and ignored where the narrower dtype
-    /// has no such value: a fraction as an integer, or a real NaN as a complex number.
-    Rounded(f64),
+pub(super) struct Rule {
+    pub(super) relative: f64,
+    /// What terms near 1 leave of their rounding when they cancel.
+    pub(super) absolute: f64,
+    /// Whether the expected tensor has a wider dtype. It is then rounded first, and ignored where
+    /// the narrower dtype has no such value: a fraction as an integer, a real NaN as a complex number.
+    pub(super) is_wider: bool,
+}
+
+impl Rule {
+    pub(super) const EXACT: Self = Self { relative: 0.0, absolute: 0.0, is_wider: false };
+
+    pub(super) fn within(dtype: DType) -> Self {
+        Self { relative: tolerance(dtype), absolute: tolerance(dtype.compute()), is_wider: false }
+    }
+
+    /// For an output of `dtype` that was computed from inputs of `source`.
+    pub(super) fn against_wider(dtype: DType, source: DType) -> Self {
+        let (own, inherited) = (Self::within(dtype), Self::within(source));
+        Self {
+            relative: own.relative.max(inherited.relative),
+            absolute: own.absolute.max(inherited.absolute),
+            is_wider: true,
+        }
+    }
 }
 
 /// The first difference, in words.
 pub(super) fn difference(found: &Tensor, expected: &Tensor, rule: Rule) -> Result<Option<String>> {
-    let (Rule::Within(tolerance) | Rule::Rounded(tolerance)) = rule;
     let dtype = found.dtype();
-    if found.dims() != expected.dims()
-        || matches!(rule, Rule::Within(_)) && dtype != expected.dtype()
-    {
+    if found.dims() != expected.dims() || !rule.is_wider && dtype != expected.dtype() {
         return Ok(Some(format!("found {:?}, expected {:?}", found.meta(), expected.meta())));
     }
-    let wide = expected.to_dtype(DType::C128)?.to_vec::<c128>()?;
+    let wide = numbers(expected)?;
     let is_comparable = |index: usize| match (expected.dtype().family(), dtype.family()) {
         (Family::Float, Family::Bool | Family::Integer) => {
             wide[index].re.fract() == 0.0 && wide[index].re.abs() < 1e15
@@ -48,62 +64,87 @@ pub(super) fn difference(found: &Tensor, expected: &Tensor, rule: Rule) -> Resul
         (Family::Float, Family::Complex) => wide[index].is_finite(),
         _ => true,
     };
-
     let mismatch = if dtype.family() < Family::Float {
-        // By way of int64, so that a whole number wraps as the integer arithmetic did.
-        let integers = |tensor: &Tensor| {
-            tensor.to_dtype(DType::I64)?.to_dtype(dtype)?.to_dtype(DType::I64)?.to_vec::<i64>()
-        };
-        let pairs = zip(integers(found)?, integers(expected)?).enumerate();
-        let mut differing =
-            pairs.filter(|&(index, (found, expected))| found != expected && is_comparable(index));
-        differing
-            .next()
-            .map(|(index, (found, expected))| (index, found.to_string(), expected.to_string()))
+        integer_mismatch(found, expected, is_comparable)?
     } else {
-        let numbers =
-            |tensor: &Tensor| tensor.to_dtype(dtype)?.to_dtype(DType::C128)?.to_vec::<c128>();
-        let (found, expected) = (numbers(found)?, numbers(expected)?);
-        let scale = root_mean_square(&expected).max(1.0);
-        let show = |value: c128| {
-            if dtype.family() == Family::Complex {
-                value.to_string()
-            } else {
-                format!("{:?}", value.re)
-            }
-        };
-        (0..found.len())
-            .find(|&index| {
-                !is_close(found[index], expected[index], tolerance, scale) && is_comparable(index)
-            })
-            .map(|index| (index, show(found[index]), show(expected[index])))
+        float_mismatch(found, expected, rule, is_comparable)?
     };
-    Ok(mismatch.map(|(index, found_value, expected)| {
-        format!(
-            "at {:?}, found {found_value}, expected {expected}",
-            coordinates(index, found.dims())
-        )
+    Ok(mismatch.map(|(index, [value, expected])| {
+        format!("at {:?}, found {value}, expected {expected}", coordinates(index, found.dims()))
     }))
+}
+
+/// An index, and the found and the expected value there.
+type Mismatch = Option<(usize, [String; 2])>;
+
+fn integer_mismatch(
+    found: &Tensor,
+    expected: &Tensor,
+    is_comparable: impl Fn(usize) -> bool,
+) -> Result<Mismatch> {
+    // By way of int64, so that a whole number wraps as the integer arithmetic did.
+    let integers = |tensor: &Tensor| {
+        tensor.to_dtype(DType::I64)?.to_dtype(found.dtype())?.to_dtype(DType::I64)?.to_vec::<i64>()
+    };
+    let (found, expected) = (integers(found)?, integers(expected)?);
+    let index =
+        (0..found.len()).find(|&index| found[index] != expected[index] && is_comparable(index));
+    Ok(index.map(|index| (index, [found[index], expected[index]].map(|value| value.to_string()))))
+}
+
+fn float_mismatch(
+    found: &Tensor,
+    expected: &Tensor,
+    rule: Rule,
+    is_comparable: impl Fn(usize) -> bool,
+) -> Result<Mismatch> {
+    let dtype = found.dtype();
+    let (found, expected) = (numbers(found)?, numbers(&expected.to_dtype(dtype)?)?);
+    let typical = root_mean_square(&expected);
+    let is_close = |found: c128, expected: c128| {
+        let allowed = (rule.relative * expected.norm().max(typical)).max(rule.absolute);
+        found == expected
+            || found.is_nan() && expected.is_nan()
+            || expected.is_finite() && (found - expected).norm() <= allowed
+    };
+    let show = |value: c128| {
+        if dtype.family() == Family::Complex {
+            value.to_string()
+        } else {
+            format!("{:?}", value.re)
+        }
+    };
+    let index = (0..found.len())
+        .find(|&index| !is_close(found[index], expected[index]) && is_comparable(index));
+    Ok(index.map(|index| (index, [found[index], expected[index]].map(show))))
 }
 
 /// Whether the two have the same meta and elements, with NaN equal to NaN.
 pub(super) fn are_identical(a: &Tensor, b: &Tensor) -> Result<bool> {
-    Ok(difference(a, b, Rule::Within(0.0))?.is_none())
+    Ok(difference(a, b, Rule::EXACT)?.is_none())
 }
 
-fn is_close(found: c128, expected: c128, tolerance: f64, scale: f64) -> bool {
-    found == expected
-        || found.is_nan() && expected.is_nan()
-        || expected.is_finite()
-            && (found - expected).norm() <= tolerance * expected.norm().max(scale)
+/// `expected`, with each element replaced by that of `alternative` where that is nearer to `found`.
+pub(super) fn nearer(found: &Tensor, expected: &Tensor, alternative: &Tensor) -> Result<Tensor> {
+    if found.dims() != expected.dims() || alternative.dims() != expected.dims() {
+        return Ok(expected.clone());
+    }
+    let candidates = zip(numbers(expected)?, numbers(alternative)?);
+    let pick = |(found, (first, second)): (c128, (c128, c128))| {
+        if (found - second).norm() < (found - first).norm() { second } else { first }
+    };
+    Tensor::from_vec(zip(numbers(found)?, candidates).map(pick).collect(), found.dims())?
+        .to_dtype(expected.dtype())
+}
+
+pub(super) fn numbers(tensor: &Tensor) -> Result<Vec<c128>> {
+    tensor.to_dtype(DType::C128)?.to_vec()
 }
 
 fn root_mean_square(values: &[c128]) -> f64 {
-    let norm = values
-        .iter()
-        .filter(|value| value.is_finite())
-        .fold(0.0, |norm: f64, value| norm.hypot(value.norm()));
-    norm / (values.len().max(1) as f64).sqrt()
+    let finite = values.iter().filter(|value| value.is_finite());
+    finite.fold(0.0, |norm: f64, value| norm.hypot(value.norm()))
+        / (values.len().max(1) as f64).sqrt()
 }
 
 fn coordinates(index: usize, dims: &[usize]) -> Vec<usize> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::compare::{are_identical, numbers};
 use super::subject::{Candidate, Subject};
 use crate::dtype::{DType, Family, Scalar, c128};
 use crate::error::{Error, Result};
@@ -69,8 +70,7 @@ impl Case {
             if matches!(sample.data, Data::Values(_)) && dtype.compute() != dtype
                 || dtype.family() < Family::Float
             {
-                let survives =
-                    super::compare::are_identical(&tensor.to_dtype(exact.dtype())?, &exact)?;
+                let survives = are_identical(&tensor.to_dtype(exact.dtype())?, &exact)?;
                 if !survives && dtype.family() < Family::Float {
                     return Err(Error::invalid(format!("the sample's values are not all {dtype}")));
                 }
@@ -133,7 +133,23 @@ impl Case {
         })
     }
 
-    /// The case with axes of size 0 and 1, and with values that are not finite. The op may refuse any.
+    /// The case with one input larger or smaller by `share` of itself.
+    pub(super) fn nudged(&self, share: f64) -> impl Iterator<Item = Self> {
+        let nudges = (0..self.inputs.len())
+            .flat_map(move |chosen| [(chosen, 1.0 + share), (chosen, 1.0 - share)]);
+        nudges.flat_map(|(chosen, factor)| {
+            self.map(|index, Input { tensor, .. }| {
+                if index != chosen || tensor.dtype().family() < Family::Float {
+                    return Ok(tensor.clone());
+                }
+                let values = numbers(tensor)?.into_iter().map(|value| value * factor);
+                Tensor::from_vec(values.collect(), tensor.dims())?.to_dtype(tensor.dtype())
+            })
+        })
+    }
+
+    /// The case with axes of size 0 and 1, and with values that are not finite or are zero, and with one
+    /// input in another dtype. The op may refuse any.
     pub(super) fn variations(&self) -> impl Iterator<Item = Self> {
         let cuts = self.sizes().into_iter().flat_map(|size| {
             [0, 1].into_iter().filter(move |&len| len < size).map(move |len| (size, len))
@@ -155,7 +171,27 @@ impl Case {
                     })
                 })
             });
-        cuts.map(|(size, len)| self.cut(size, len)).chain(specials).flatten()
+        let mixed = [DType::BF16, DType::I32].into_iter().flat_map(move |dtype| {
+            (0..self.inputs.len()).filter(|_| self.all_inputs().count() > 1).map(move |chosen| {
+                self.map(|index, input| {
+                    let is_mixed =
+                        index == chosen && is_open(input) && input.sample.dtype.is_none();
+                    input.tensor.to_dtype(if is_mixed { dtype } else { input.tensor.dtype() })
+                })
+            })
+        });
+        let zeros = self.map(|_, Input { tensor, sample }| {
+            if matches!(sample.data, Data::Any) {
+                Tensor::zeros(tensor.dims(), tensor.dtype())
+            } else {
+                Ok(tensor.clone())
+            }
+        });
+        cuts.map(|(size, len)| self.cut(size, len))
+            .chain(specials)
+            .chain(mixed)
+            .chain([zeros])
+            .flatten()
     }
 }
 

@@ -1,12 +1,13 @@
 //! The tests that every op gets from its `samples`. `opwright::test_ops!()` calls this.
 //!
-//! For each sample, kernel and dtype, `subject` runs the op and each `check` compares two runs.
+//! For each sample, kernel and dtype, `check` lists what to compare and `runner` compares it.
 //! `inputs` makes the tensors, and `storage` stores them in unusual ways. `shrink` cuts a failing
 //! case down before it is reported.
 
 mod check;
 mod compare;
 mod inputs;
+mod runner;
 mod shrink;
 mod storage;
 mod subject;
@@ -18,8 +19,9 @@ pub use inputs::{Data, Sample, SampleTensor};
 pub use subject::{Subject, TypedCall};
 
 use crate::kernel::erased::Group;
-use check::{Check, Fault};
+use check::Check;
 use inputs::Case;
+use runner::Fault;
 use subject::Candidate;
 
 /// What a generated test found, with the smallest input that shows it.
@@ -52,13 +54,17 @@ impl Subject {
             Err(error) => return refuse(error.to_string()),
         };
 
-        let mut is_reached = vec![false; candidates.len()];
+        // For each candidate, why the last sample did not reach it, until one does.
+        let mut unreached = vec![Some(String::new()); candidates.len()];
         for (number, sample) in (1..).zip(&self.samples) {
             let mut refusals = Vec::new();
-            for (&candidate, is_reached) in candidates.iter().zip(&mut is_reached) {
+            for (&candidate, unreached) in candidates.iter().zip(&mut unreached) {
                 match self.test_sample(number, sample, candidate)? {
-                    Some(refusal) => refusals.push((candidate.dtype, refusal)),
-                    None => *is_reached = true,
+                    Some(refusal) => {
+                        unreached.iter_mut().for_each(|reason| reason.clone_from(&refusal));
+                        refusals.push((candidate.dtype, refusal));
+                    }
+                    None => *unreached = None,
                 }
             }
             if refusals.len() == candidates.len() {
@@ -75,15 +81,15 @@ impl Subject {
         }
 
         // A kernel for any dtype is reached if one dtype reaches it.
-        let is_tested = |candidate: &Candidate| {
-            candidates
-                .iter()
-                .zip(&is_reached)
-                .any(|(other, &is_reached)| is_reached && other.has_kernel_of(candidate))
+        let outcomes = || candidates.iter().zip(&unreached);
+        let is_tested = |candidate| {
+            outcomes().any(|(other, reason)| reason.is_none() && other.has_kernel_of(candidate))
         };
-        match candidates.iter().find(|candidate| !is_tested(candidate)) {
-            Some(untested) => refuse(format!("no sample reaches {untested}")),
-            None => Ok(()),
+        match outcomes().find(|(candidate, _)| !is_tested(candidate)) {
+            Some((untested, Some(reason))) => {
+                refuse(format!("no sample reaches {untested}: {reason}"))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -140,7 +146,7 @@ impl Subject {
             }
         }
         for (name, value) in self.attrs.iter().zip(&case.attrs) {
-            let _ = writeln!(text, "  {name} = {value:?}");
+            let _ = writeln!(text, "  {name} = {value}");
         }
         text
     }

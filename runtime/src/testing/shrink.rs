@@ -1,7 +1,7 @@
 //! Cuts a failing case down, to fewer elements and then to rounder ones.
 
-use super::check::Fault;
 use super::inputs::{Case, Data, Input};
+use super::runner::Fault;
 use crate::dtype::{DType, Family};
 use crate::error::Result;
 use crate::tensor::Tensor;

@@ -5,9 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
 use super::inputs::Sample;
+use crate::cpu::parallel;
 use crate::dispatch::{Op, Trial};
 use crate::dtype::{DType, Family};
-use crate::error::Result;
+use crate::error::{Cause, Result};
 use crate::kernel::Tier;
 use crate::kernel::erased::{Arguments, Attr, Group, Groups, Kernel};
 use crate::random;
@@ -72,6 +73,7 @@ impl fmt::Display for Candidate {
 /// Why a run gave no outputs.
 pub(super) enum Stop {
     Refused(String),
+    Faulty(String),
     Panicked(String),
 }
 
@@ -153,7 +155,11 @@ impl Subject {
             .map(|(index, attr)| if Some(index) == selector { &dtype } else { attr })
             .collect();
 
-        let call = || random::with_seed(0, || (run.call)(Arguments::new(inputs, &attrs)));
+        let call = || {
+            random::with_seed(0, || {
+                parallel::with_tiny_tasks(|| (run.call)(Arguments::new(inputs, &attrs)))
+            })
+        };
         let outcome = catch_unwind(AssertUnwindSafe(|| match self.op.zip(run.candidate.kernel) {
             Some((op, kernel)) => {
                 let (visible, all) = Trial { op, kernel, poison: run.poison }.run(call);
@@ -162,7 +168,10 @@ impl Subject {
             None => call(),
         }));
         match outcome {
-            Ok(result) => result.map_err(|error| Stop::Refused(error.to_string())),
+            Ok(result) => result.map_err(|error| match error.cause() {
+                Cause::Faulty(_) => Stop::Faulty(error.to_string()),
+                _ => Stop::Refused(error.to_string()),
+            }),
             Err(payload) => {
                 let message = payload
                     .downcast_ref::<String>()

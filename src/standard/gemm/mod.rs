@@ -31,8 +31,11 @@ const BLOCK_BYTES: usize = 192 << 10;
 const LEAST_TASK_ROWS: usize = 96;
 
 /// `f32` or `f64`.
-pub(crate) trait Factor: Float + Element<Compute = Self> + SimdFloatElement {}
-impl<C: Float + Element<Compute = C> + SimdFloatElement> Factor for C {}
+pub(crate) trait Factor:
+    Float<Mask = bool> + Element<Compute = Self> + SimdFloatElement
+{
+}
+impl<C: Float<Mask = bool> + Element<Compute = C> + SimdFloatElement> Factor for C {}
 
 /// An element that is multiplied as a [`Factor`].
 pub(super) trait GemmElement: Element<Compute: Factor> {}

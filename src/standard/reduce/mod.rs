@@ -23,7 +23,8 @@ fn sum_dtype(x: &Meta) -> DType {
 fn mean_meta(x: &Meta, axes: &[i32], keepdim: bool) -> Result<Meta> {
     let reduced = reduced_axes(x.rank(), axes)?;
     let dim = |(axis, &dim)| if reduced.contains(&axis) { keepdim.then_some(1) } else { Some(dim) };
-    x.with_dims(&x.dims().iter().enumerate().filter_map(dim).collect::<Dims>())
+    let out = x.with_dims(&x.dims().iter().enumerate().filter_map(dim).collect::<Dims>())?;
+    Ok(if reduced.contains(&0) { out } else { out.with_rows_of(x) })
 }
 
 #[infer_meta]

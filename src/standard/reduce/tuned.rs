@@ -44,6 +44,10 @@ fn reduce<T: Element, R: Reducer<T>>(
 ) -> Result<()> {
     let [mut kept, reduced] = Axes::split(x.dims(), x.strides(), axes)?;
     let (memory, count) = (x.memory(), reduced.count());
+    if count == 0 {
+        out.fill(R::finish(R::identity(), 0));
+        return Ok(());
+    }
     let mut reduced = reduced.in_memory_order();
 
     let run = reduced.pop_run();

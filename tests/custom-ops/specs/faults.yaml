@@ -109,3 +109,24 @@
   args: (Tensor x)
   output: Tensor
   invoke: is_plainly_wrong(x)
+
+- op: forgets_its_first_row
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: unchanged}
+  kernel: {func: forgets_its_first_row}
+  samples: [{x: [9]}]
+
+- op: loses_small_values
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: unchanged}
+  kernel: {func: loses_small_values}
+  samples: [{x: {values: [1, 2]}, out: {values: [0.00001, 0.00002]}}]
+
+- op: never_allocates
+  args: (Tensor x)
+  output: Tensor
+  infer_meta: {func: unknown_length}
+  kernel: {func: never_allocates}
+  samples: [{x: [9]}]

@@ -10,7 +10,11 @@ opwright::test_ops!();
 #[kernel(elementwise, dtypes = [i32, floats])]
 fn affine<T: Real>(x: T, scale: T, shift: T, negate: bool, limit: i32) -> T {
     let y = x * scale + shift;
-    let y = if limit > 0 && y > T::constant(limit) { T::constant(limit) } else { y };
+    let y = if limit != 0 && 1000 / limit > 0 && y > T::constant(limit) {
+        T::constant(limit)
+    } else {
+        y
+    };
     if negate { -y } else { y }
 }
 
@@ -163,4 +167,14 @@ fn pick_tensors(
         .filter(|picked| !picked.is_empty())
         .ok_or_else(|| Error::invalid(format!("bad {argument}")))?;
     Ok((picked.clone(), picked[0].clone()))
+}
+
+#[kernel(elementwise, dtypes = [floats])]
+fn quantize<T: Float>(x: T, step: T) -> T {
+    (x / step).floor() * step
+}
+
+#[kernel(elementwise, dtypes = [u8, i64, f64])]
+fn excess<T: Real>(x: T) -> T {
+    (x - 3.0).max(0.0) / 2.0
 }

@@ -238,3 +238,51 @@ fn a_refused_in_place_call_that_has_written() {
 fn an_op_without_samples_does_not_pass() {
     assert_caught(op_tests::has_no_samples::subject(), &["no `samples`"]);
 }
+
+#[kernel(dtypes = [f32])]
+fn forgets_its_first_row(x: In<f32>, mut out: Out<f32>) {
+    out.copy_from_slice(&x);
+}
+
+#[kernel(implements = forgets_its_first_row, tier = tuned, dtypes = [f32])]
+fn forgets_its_first_row_on_threads(x: In<f32>, mut out: Out<f32>) {
+    opwright::cpu::parallel::for_each_rows(&mut out, 1, 1, |_, out| {
+        out.copy_from_slice(&x[..out.len()])
+    });
+}
+
+#[test]
+fn a_fault_that_shows_only_when_the_work_is_cut() {
+    assert_caught(
+        op_tests::forgets_its_first_row::subject(),
+        &["disagrees with the reference kernel"],
+    );
+}
+
+#[kernel(elementwise, dtypes = [f32])]
+fn loses_small_values<T: Float>(x: T) -> T {
+    x * 0.0
+}
+
+#[test]
+fn tiny_expected_values_are_not_lost_in_the_tolerance() {
+    assert_caught(op_tests::loses_small_values::subject(), &["not what the sample expects"]);
+}
+
+#[infer_meta]
+fn unknown_length(x: &Meta) -> Result<Meta> {
+    x.with_unknown_dim(0)
+}
+
+#[kernel(dtypes = [f32])]
+fn never_allocates(x: In<f32>, out: Unsized<f32>) -> Result<()> {
+    if !x.is_empty() {
+        out.allocate(1)?[0] = x[0];
+    }
+    Ok(())
+}
+
+#[test]
+fn an_empty_result_that_is_never_allocated() {
+    assert_caught(op_tests::never_allocates::subject(), &["did not allocate"]);
+}

@@ -128,3 +128,13 @@ fn invoke_calls_an_op_or_a_function() -> Result<()> {
     assert_refused(ops::pick(&[&x], &[4]), &["pick: bad positions"]);
     Ok(())
 }
+
+#[test]
+fn an_attribute_must_fit_an_integer_kernel() -> Result<()> {
+    let x = vector(&[3i32]);
+    assert_holds(&ops::affine::with().shift(-1.0).call(&x)?, &[5.0]);
+    assert_refused(ops::affine(&x), &["affine: argument `shift`", "whole number", "0.5"]);
+    assert_refused(ops::affine::with().shift(0.0).scale(1i64 << 40).call_(&x), &["`scale`"]);
+    assert_holds(&x, &[3.0]);
+    Ok(())
+}

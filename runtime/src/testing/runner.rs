@@ -1,0 +1,334 @@
+//! The work of each check: it runs a candidate on one case, and compares the result with another.
+
+use std::iter::zip;
+
+use super::compare::{Rule, are_identical, difference, nearer, numbers, tolerance};
+use super::inputs::{Case, Data};
+use super::storage::Storage;
+use super::subject::{Candidate, Run, Stop, Subject};
+use crate::dtype::{DType, Family};
+use crate::error::Error;
+use crate::kernel::erased::{Body, Group, Groups};
+use crate::tensor::Tensor;
+
+/// As floats, the first is NaN and the second is finite. As anything, they differ.
+const POISONS: [u8; 2] = [0xff, 0x00];
+
+/// What a check found, in words.
+pub(super) struct Fault(pub(super) String);
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// The outputs of a run, or the error that it refused the case with.
+type Outcome = Result<Groups<Tensor>, String>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Runner<'a> {
+    pub(super) subject: &'a Subject,
+    pub(super) candidate: Candidate,
+}
+
+impl Runner<'_> {
+    /// Runs on fresh tensors, which `storage` chooses for each input, and also gives those.
+    fn run(
+        self,
+        case: &Case,
+        in_place: bool,
+        poison: u8,
+        storage: impl Fn(usize) -> Storage,
+    ) -> Result<(Outcome, Vec<Group<Tensor>>), Fault> {
+        let stored = case.map(|index, input| storage(index).store(&input.tensor))?;
+        let inputs: Vec<_> =
+            stored.inputs.into_iter().map(|group| group.map(|input| input.tensor)).collect();
+        let Subject { call, call_in_place, .. } = *self.subject;
+        let call = if in_place { call_in_place } else { call.or(call_in_place) }
+            .expect("an op has a form to call");
+        match self.subject.run(
+            Run { candidate: self.candidate, call, poison },
+            &inputs,
+            &case.attrs,
+        ) {
+            Ok(outputs) => Ok((Ok(outputs), inputs)),
+            Err(Stop::Refused(error)) => Ok((Err(error), inputs)),
+            Err(Stop::Faulty(error)) => Err(Fault(error)),
+            Err(Stop::Panicked(message)) => Err(Fault(format!(
+                "it panicked: {message}\nthe shape rule should refuse what the kernel cannot take, and give the shape that it writes"
+            ))),
+        }
+    }
+
+    pub(super) fn plain(self, case: &Case) -> Result<Outcome, Fault> {
+        Ok(self.run(case, false, POISONS[0], |_| Storage::Contiguous)?.0)
+    }
+
+    pub(super) fn runs(self, case: &Case) -> Result<(), Fault> {
+        let [first, second] =
+            POISONS.map(|poison| self.run(case, false, poison, |_| Storage::Contiguous));
+        let ((first, inputs), (second, _)) = (first?, second?);
+        self.compare(&first, &second, |_| Rule::EXACT).map_err(|Fault(difference)| {
+            Fault(format!("two equal calls differ, so some of the output is not written, or is read first: {difference}"))
+        })?;
+        self.check_unchanged(case, &inputs, self.subject.call.is_none(), first.is_ok())
+    }
+
+    /// Only a call that succeeds may change an input, and only one that it writes in place or views.
+    fn check_unchanged(
+        self,
+        case: &Case,
+        inputs: &[Group<Tensor>],
+        in_place: bool,
+        succeeded: bool,
+    ) -> Result<(), Fault> {
+        let Subject { inplace, viewed, .. } = *self.subject;
+        for (index, (before, after)) in zip(&case.inputs, inputs).enumerate() {
+            let may_change = succeeded
+                && (viewed.contains(&index)
+                    || in_place && inplace.iter().any(|pair| pair.0 == index));
+            for (before, after) in zip(before.items(), after.items()).filter(|_| !may_change) {
+                if !are_identical(&before.tensor, after)? {
+                    let when = if succeeded { "" } else { ", though the call was refused" };
+                    return Err(Fault(format!(
+                        "input `{}` was changed{when}",
+                        self.subject.inputs[index]
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn agrees_with_reference(self, case: &Case) -> Result<(), Fault> {
+        let Some(reference) =
+            self.subject.reference(self.candidate.dtype).filter(|_| !self.candidate.is_reference())
+        else {
+            return Ok(());
+        };
+        self.compare(
+            &self.plain(case)?,
+            &Self { candidate: reference, ..self }.plain(case)?,
+            Rule::within,
+        )
+    }
+
+    /// `complex64` is held to `complex128`, and that, on real values, to `float64`.
+    pub(super) fn agrees_with_float64(self, case: &Case) -> Result<(), Fault> {
+        let (subject, Candidate { kernel, dtype }) = (self.subject, self.candidate);
+        let wide_dtype = if dtype == DType::C64 { DType::C128 } else { DType::F64 };
+        // One body that wraps and truncates on integers is right to differ from itself on floats.
+        let wraps = dtype.family() < Family::Float
+            && kernel.is_some_and(|kernel| matches!(kernel.body, Body::Elementwise(_)));
+        let Some(wide) = subject.reference(wide_dtype).filter(|_| dtype != wide_dtype && !wraps)
+        else {
+            return Ok(());
+        };
+        let wide = Self { candidate: wide, ..self };
+        let widened = wide.in_own_dtypes(case)?;
+        let (case, note) = match dtype {
+            DType::C128 => {
+                (&self.in_own_dtypes(&widened)?, ", with the inputs' imaginary parts dropped")
+            }
+            _ => (case, ""),
+        };
+
+        // An op may refuse in one dtype what it takes in another.
+        let (Ok(found), Ok(mut expected)) = (self.plain(case)?, wide.plain(&widened)?) else {
+            return Ok(());
+        };
+        let compare = |expected: &[_]| {
+            self.compare_all(&found, expected, |found| Rule::against_wider(found, dtype))
+        };
+        if compare(&expected).is_ok() {
+            return Ok(());
+        }
+        // At a step or a pole, the result for a neighbouring input is as right as any.
+        for nudged in widened.nudged(tolerance(dtype.compute()) / 64.0) {
+            for (found, (expected, other)) in
+                zip(&found, zip(&mut expected, wide.plain(&nudged)?.unwrap_or_default()))
+            {
+                for (found, (expected, other)) in
+                    zip(found.items(), zip(expected.items_mut(), other.items()))
+                {
+                    *expected = nearer(found, expected, other)?;
+                }
+            }
+        }
+        compare(&expected).map_err(|Fault(difference)| Fault(difference + note))
+    }
+
+    /// The case in the dtypes that the candidate takes.
+    fn in_own_dtypes(self, case: &Case) -> crate::Result<Case> {
+        case.map(|index, input| {
+            input.tensor.to_dtype(
+                input.sample.dtype.unwrap_or(self.subject.dtype_of_input(self.candidate, index)),
+            )
+        })
+    }
+
+    pub(super) fn gives_expected(self, case: &Case) -> Result<(), Fault> {
+        let Ok(outputs) = self.plain(case)? else { return Ok(()) };
+        for ((name, found), expected) in zip(zip(self.subject.outputs, &outputs), &case.expected) {
+            if matches!(expected, Group::Absent) {
+                continue;
+            }
+            for (found, expected) in zip(found.items(), expected.items()) {
+                if let Some(dtype) = expected.dtype.filter(|&dtype| dtype != found.dtype()) {
+                    return Err(Fault(format!(
+                        "output `{name}`: found {}, expected {dtype}",
+                        found.dtype()
+                    )));
+                }
+            }
+            let given = expected.as_ref().try_map(|expected| expected.given())?;
+            // Expected values are typed with a few digits, and tiny ones are meant as they stand.
+            let mut largest = 0.0f64;
+            for tensor in given.items() {
+                largest = numbers(tensor)?.iter().map(|value| value.norm()).fold(largest, f64::max);
+            }
+            let scale = if largest > 0.0 { largest.min(1.0) } else { 1.0 };
+            compare_output(name, found, &given, |found| {
+                let rule = Rule::against_wider(found, DType::F32);
+                Rule { absolute: rule.absolute * scale, ..rule }
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn reads_storage(
+        self,
+        case: &Case,
+        chosen: Option<usize>,
+        storage: Storage,
+    ) -> Result<(), Fault> {
+        let is_broadcast = matches!(storage, Storage::Broadcast { .. });
+        let Subject { inplace, viewed, call, .. } = *self.subject;
+        let applies = |index: usize| {
+            // Given values may have to differ, and nothing can be written into a broadcast.
+            let is_fixed = case.inputs[index]
+                .items()
+                .iter()
+                .any(|input| matches!(input.sample.data, Data::Values(_)));
+            let is_written = viewed.contains(&index)
+                || call.is_none() && inplace.iter().any(|pair| pair.0 == index);
+            let keeps_layout = self.is_refused_by_flag(case, index, storage);
+            chosen.is_none_or(|chosen| chosen == index)
+                && !(is_broadcast && (is_fixed || is_written))
+                && !keeps_layout
+        };
+        let storages: Vec<_> = (0..case.inputs.len())
+            .map(|index| if applies(index) { storage } else { Storage::Contiguous })
+            .collect();
+        let same_values =
+            case.map(|index, input| storages[index].store(&input.tensor)?.contiguous())?;
+        let (found, _) = self.run(case, false, POISONS[0], |index| storages[index])?;
+        self.compare(&found, &self.plain(&same_values)?, Rule::within)
+    }
+
+    /// Under `skip_transform`, an input in another layout is rightly refused.
+    fn is_refused_by_flag(self, case: &Case, index: usize, storage: Storage) -> bool {
+        self.subject.skipped.contains(&index)
+            && case.inputs[index].items().iter().any(|input| {
+                storage
+                    .store(&input.tensor)
+                    .is_ok_and(|stored| stored.layout() != input.tensor.layout())
+            })
+    }
+
+    pub(super) fn works_in_place(self, case: &Case, storage: Storage) -> Result<(), Fault> {
+        let pairs = self.subject.inplace;
+        let is_target = |index: usize| {
+            pairs.iter().any(|pair| pair.0 == index)
+                && !self.is_refused_by_flag(case, index, storage)
+        };
+        let expected = self.plain(case)?;
+        let (found, inputs) = self.run(case, true, POISONS[0], |index| {
+            if is_target(index) { storage } else { Storage::Contiguous }
+        })?;
+        self.check_unchanged(case, &inputs, true, found.is_ok())?;
+        let Ok(outputs) = &expected else {
+            return self.compare(&found, &expected, Rule::within);
+        };
+
+        // A result of another shape or dtype may be refused, or come in a new tensor.
+        let fits = |&(input, output): &(usize, usize)| {
+            zip(inputs[input].items(), outputs[output].items())
+                .all(|(a, b)| (a.dims(), a.dtype()) == (b.dims(), b.dtype()))
+        };
+        if !pairs.iter().all(fits) {
+            return Ok(());
+        }
+        self.compare(&found, &expected, Rule::within)?;
+        for &(input, output) in pairs.iter().filter(|pair| {
+            !inputs[pair.0].items().is_empty() && !outputs[pair.1].items().is_empty()
+        }) {
+            compare_output(
+                self.subject.outputs[output],
+                &inputs[input],
+                &outputs[output],
+                Rule::within,
+            )
+            .map_err(|Fault(difference)| {
+                Fault(format!(
+                    "input `{}` does not hold the result: {difference}",
+                    self.subject.inputs[input]
+                ))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn compare(
+        self,
+        found: &Outcome,
+        expected: &Outcome,
+        rule: impl Fn(DType) -> Rule,
+    ) -> Result<(), Fault> {
+        match (found, expected) {
+            (Ok(found), Ok(expected)) => self.compare_all(found, expected, rule),
+            (Err(_), Err(_)) => Ok(()),
+            (Err(error), Ok(_)) => {
+                Err(Fault(format!("found the error \"{error}\", expected a result")))
+            }
+            (Ok(_), Err(error)) => {
+                Err(Fault(format!("found a result, expected the error \"{error}\"")))
+            }
+        }
+    }
+
+    fn compare_all(
+        self,
+        found: &[Group<Tensor>],
+        expected: &[Group<Tensor>],
+        rule: impl Fn(DType) -> Rule,
+    ) -> Result<(), Fault> {
+        zip(self.subject.outputs, zip(found, expected))
+            .try_for_each(|(name, (found, expected))| compare_output(name, found, expected, &rule))
+    }
+}
+
+fn compare_output(
+    name: &str,
+    found: &Group<Tensor>,
+    expected: &Group<Tensor>,
+    rule: impl Fn(DType) -> Rule,
+) -> Result<(), Fault> {
+    let is_list = matches!(found, Group::List(_));
+    let (found, expected) = (found.items(), expected.items());
+    if found.len() != expected.len() {
+        return Err(Fault(format!(
+            "output `{name}`: found {} tensors, expected {}",
+            found.len(),
+            expected.len()
+        )));
+    }
+    for (index, (found, expected)) in zip(found, expected).enumerate() {
+        if let Some(difference) = difference(found, expected, rule(found.dtype()))? {
+            let item = if is_list { format!("[{index}]") } else { String::new() };
+            return Err(Fault(format!("output `{name}{item}`: {difference}")));
+        }
+    }
+    Ok(())
+}
