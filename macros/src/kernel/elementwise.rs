@@ -139,11 +139,16 @@ pub(super) fn erase(
             #[inline(always)]
             fn run(mut __strip: ::opwright::kernel::erased::Strip<'_, '_>) -> ::opwright::Result<()> {
                 #(#bindings)*
-                #(let #slices = &#slices[..__len];)*
-                #(let #targets = &mut #targets[..__len];)*
-                for __index in 0..__len {
-                    let (#(#results),*) = #call;
-                    #(#targets[__index] = #values;)*
+                let mut __start = 0;
+                while __start < __len {
+                    let __count = __strip.block_len(__len - __start);
+                    #(let #slices = __strip.block(#slices, __start, __count);)*
+                    #(let #targets = &mut #targets[__start..][..__count];)*
+                    for __index in 0..__count {
+                        let (#(#results),*) = #call;
+                        #(#targets[__index] = #values;)*
+                    }
+                    __start += __count;
                 }
                 ::core::result::Result::Ok(())
             }

@@ -5,9 +5,6 @@
 /// saves the read that an ordinary store makes of each line.
 pub(crate) const STREAMING_BYTES: usize = 12 << 20;
 
-/// Streamed elements are made and stored this many at a time, so that reads and writes overlap.
-pub(crate) const STREAMED_PIECE: usize = 256;
-
 /// How far ahead of a sequential read to fetch. The CPU's own prefetcher stops at each page.
 pub(crate) const PREFETCH_BYTES: usize = 4096;
 

@@ -7,7 +7,7 @@ pub mod simd;
 mod tiles;
 
 pub use cache::prefetch;
-pub(crate) use cache::{PREFETCH_BYTES, STREAMED_PIECE, STREAMING_BYTES, Stream};
+pub(crate) use cache::{PREFETCH_BYTES, STREAMING_BYTES, Stream};
 
 /// The environment variable `name`, read by `parse`. A value that `parse` refuses is reported on
 /// standard error, since no call is there to fail, and then counts as unset.

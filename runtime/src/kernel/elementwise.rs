@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::attr::Attr;
 use super::strip::Strip;
-use crate::cpu::{STREAMED_PIECE, STREAMING_BYTES, Stream, parallel};
+use crate::cpu::{STREAMING_BYTES, Stream, parallel};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::memory::CacheLine;
@@ -20,6 +20,9 @@ use crate::transform::{View, ViewMut, convert, merge_axes};
 
 /// The most elements in a strip. One that is streamed is longer, since it need not stay in the cache.
 pub(crate) const STRIP: usize = 2048;
+
+/// A streamed strip is computed and stored in pieces this long, so that reads and writes overlap.
+const STREAMED_PIECE: usize = 1024;
 
 type Few<T> = SmallVec<[T; 4]>;
 
@@ -58,8 +61,9 @@ pub(crate) fn run(
         (task * rows_per_task, chunks.iter_mut().flat_map(Iterator::next).collect::<Few<_>>())
     });
 
-    let body =
-        |inputs: &[&[u8]], outputs: &mut [&mut [u8]]| body(Strip::new(inputs, attrs, outputs));
+    let body = |inputs: &[&[u8]], outputs: &mut [&mut [u8]]| {
+        body(Strip::new(inputs, attrs, outputs).fetching_ahead(streams))
+    };
     parallel::try_for_each(tasks, numel, |stages: &mut Stages, (first_row, mut outputs)| {
         stages.inputs.resize_with(inputs.len(), Stage::default);
         stages.outputs.resize_with(outputs.len(), Stage::default);

@@ -10,9 +10,13 @@ use bytemuck::Pod;
 use super::arguments::{read_attr, too_few, wrong_type};
 use super::attr::{Attr, FromAttr};
 use crate::cpu::simd::vectorize_or;
+use crate::cpu::{PREFETCH_BYTES, prefetch};
 use crate::dtype::Scalar;
 use crate::error::{Error, Result};
 use crate::math::{Complex, Fused, Int, Number};
+
+/// Requests to memory are spread over the loop, this many elements at a time.
+const FETCHED_BLOCK: usize = 64;
 
 /// A [`Number`] that the CPU holds in a vector lane.
 pub trait Lane: Number<Mask = bool> + Pod {
@@ -58,6 +62,7 @@ pub struct Strip<'a, 'out> {
     inputs: slice::Iter<'a, &'a [u8]>,
     attrs: slice::Iter<'a, &'a Attr<'a>>,
     outputs: slice::IterMut<'a, &'out mut [u8]>,
+    fetches_ahead: bool,
 }
 
 impl<'a, 'out> Strip<'a, 'out> {
@@ -67,7 +72,34 @@ impl<'a, 'out> Strip<'a, 'out> {
         attrs: &'a [&'a Attr<'a>],
         outputs: &'a mut [&'out mut [u8]],
     ) -> Self {
-        Self { inputs: inputs.iter(), attrs: attrs.iter(), outputs: outputs.iter_mut() }
+        Self {
+            inputs: inputs.iter(),
+            attrs: attrs.iter(),
+            outputs: outputs.iter_mut(),
+            fetches_ahead: false,
+        }
+    }
+
+    /// For inputs that come from memory, and not from the cache.
+    #[inline]
+    pub(crate) fn fetching_ahead(self, fetches_ahead: bool) -> Self {
+        Self { fetches_ahead, ..self }
+    }
+
+    /// How many of the `remaining` elements the loop computes next.
+    #[inline(always)]
+    pub fn block_len(&self, remaining: usize) -> usize {
+        if self.fetches_ahead { remaining.min(FETCHED_BLOCK) } else { remaining }
+    }
+
+    /// Those elements of an input.
+    #[inline(always)]
+    pub fn block<T>(&self, input: &'a [T], start: usize, len: usize) -> &'a [T] {
+        let block = &input[start..][..len];
+        if let Some(whole) = block.first_chunk::<FETCHED_BLOCK>().filter(|_| self.fetches_ahead) {
+            prefetch(whole, PREFETCH_BYTES / size_of::<T>());
+        }
+        block
     }
 
     /// The next input.

@@ -5,7 +5,7 @@
 /// Whether all code of this build has fused multiply-add.
 pub(super) const ALWAYS_FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
-pub trait BranchFree: Copy {
+pub trait BranchFree: Copy + std::ops::Mul<Output = Self> {
     fn exp<const FUSED: bool>(self) -> Self;
     fn exp_m1<const FUSED: bool>(self) -> Self;
     fn ln<const FUSED: bool>(self) -> Self;
@@ -19,14 +19,16 @@ pub trait BranchFree: Copy {
     /// `self * factor + addend`.
     fn times_plus<const FUSED: bool>(self, factor: Self, addend: Self) -> Self;
 
-    /// The polynomial with these coefficients, lowest degree first.
+    /// The polynomial with these coefficients, lowest degree first. Its even and its odd terms are
+    /// summed side by side, which halves the wait for the result.
     #[inline(always)]
-    fn horner<const FUSED: bool, const N: usize>(self, terms: [Self; N]) -> Self {
-        let mut sum = terms[N - 1];
-        for degree in (0..N - 1).rev() {
-            sum = sum.times_plus::<FUSED>(self, terms[degree]);
+    fn polynomial<const FUSED: bool, const N: usize>(self, terms: [Self; N]) -> Self {
+        let square = self * self;
+        let mut sums = [terms[(N - 1) / 2 * 2], terms[N / 2 * 2 - 1]];
+        for degree in (0..N - 2).rev() {
+            sums[degree % 2] = sums[degree % 2].times_plus::<FUSED>(square, terms[degree]);
         }
-        sum
+        sums[1].times_plus::<FUSED>(self, sums[0])
     }
 }
 
@@ -52,8 +54,8 @@ macro_rules! branch_free {
                 let whole = ROUNDER - shifted;
                 let rest = whole.times_plus::<FUSED>($ln_2_high, x);
                 let rest = whole.times_plus::<FUSED>($ln_2_low, rest);
-                let m =
-                    (rest * rest).times_plus::<FUSED>(rest.horner::<FUSED, _>($exp_terms), rest);
+                let m = (rest * rest)
+                    .times_plus::<FUSED>(rest.polynomial::<FUSED, _>($exp_terms), rest);
 
                 let (both, half) = (shifted.to_bits(), shifted.to_bits() >> 1);
                 let power_of_two = |biased| Self::from_bits(biased << FRACTION_BITS);
@@ -99,7 +101,7 @@ macro_rules! branch_free {
                 // ln(1 + f) = 2 atanh(s), and 2s = f - f s.
                 let f = mantissa - 1.0;
                 let s = f / (mantissa + 1.0);
-                let ln_mantissa = f - s * (f - s * s * (s * s).horner::<FUSED, _>($ln_terms));
+                let ln_mantissa = f - s * (f - s * s * (s * s).polynomial::<FUSED, _>($ln_terms));
                 let finite = whole * $ln_2_high + (ln_mantissa + whole * $ln_2_low);
 
                 let at_most_zero = if self == 0.0 { Self::NEG_INFINITY } else { Self::NAN };
@@ -161,9 +163,9 @@ fn erf<const FUSED: bool>(x: f32) -> f32 {
         -1.829_650_7e-3,
         1.865_553e-4,
     ];
-    let near_zero = x * (x * x).horner::<FUSED, _>(NEAR_ZERO);
-    let tail =
-        1.0 - BranchFree::exp::<FUSED>((x.abs() - 1.0).clamp(0.0, 3.0).horner::<FUSED, _>(TAIL));
+    let near_zero = x * (x * x).polynomial::<FUSED, _>(NEAR_ZERO);
+    let tail = 1.0
+        - BranchFree::exp::<FUSED>((x.abs() - 1.0).clamp(0.0, 3.0).polynomial::<FUSED, _>(TAIL));
     if x.abs() < 1.0 { near_zero } else { tail.copysign(x) }
 }
 

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::convert;
 use super::gather::{gather, scatter};
-use crate::cpu::{PREFETCH_BYTES, STREAMED_PIECE, Stream, prefetch};
+use crate::cpu::{PREFETCH_BYTES, Stream, prefetch};
 use crate::dtype::{DType, Element};
 use crate::memory::CacheLine;
 
@@ -16,6 +16,8 @@ const ROW_TILE_BYTES: usize = 8 << 10;
 /// A transposing tile is larger, so that both its reads and its writes come in long runs.
 const TRANSPOSING_TILE_BYTES: usize = 256 << 10;
 const TRANSPOSING_TILE_COLUMNS: usize = 256;
+/// Streamed elements are cast and stored this many at a time.
+const STREAMED_PIECE: usize = 256;
 /// Rows shorter than this are packed together before they are cast.
 const SHORT_ROW: usize = 32;
 

@@ -1,0 +1,136 @@
+//! Orders of axes in memory.
+//!
+//! Dims always keep their logical order (N, C, H, W for images). A layout is an order of strides,
+//! so changing it never changes a result.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use smallvec::smallvec;
+
+use super::{Dims, Strides};
+
+/// An order of axes in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Layout {
+    /// The last axis varies fastest: NCHW for images.
+    RowMajor,
+    /// Axis 1 varies fastest: NHWC or NDHWC. At ranks other than 4 and 5 it is row-major.
+    ChannelsLast,
+}
+
+impl Layout {
+    /// The axes, from the slowest to the fastest.
+    pub(crate) fn axis_order(self, rank: usize) -> Dims {
+        let mut order: Dims = (0..rank).collect();
+        if self == Self::ChannelsLast && matches!(rank, 4 | 5) {
+            order[1..].rotate_left(1);
+        }
+        order
+    }
+
+    /// The strides of a tensor without gaps in this layout.
+    pub fn strides(self, dims: &[usize]) -> Strides {
+        packed_strides(dims, &self.axis_order(dims.len()))
+    }
+
+    /// Whether the strides are this layout's, without gaps. Where axes have size 1, both layouts
+    /// can hold at once.
+    #[inline(always)]
+    pub(crate) fn packs(self, dims: &[usize], strides: &[isize]) -> bool {
+        match self {
+            Self::RowMajor => is_packed(dims, strides, 0..dims.len()),
+            Self::ChannelsLast => is_packed(dims, strides, self.axis_order(dims.len())),
+        }
+    }
+
+    /// Whether the axes lie in this layout's order, gaps or not.
+    pub(crate) fn orders(self, dims: &[usize], strides: &[isize]) -> bool {
+        let moving = self.axis_order(dims.len()).into_iter().filter(|&axis| dims[axis] > 1);
+        moving.map(|axis| Reverse(strides[axis].unsigned_abs())).is_sorted()
+    }
+
+    /// The layout that the strides show: row-major unless only channels-last fits.
+    pub(crate) fn of(dims: &[usize], strides: &[isize]) -> Self {
+        let is_ordered = |layout: Self| layout.orders(dims, strides);
+        if is_ordered(Self::ChannelsLast)
+            && !is_ordered(Self::RowMajor)
+            && !is_expanded(dims, strides)
+        {
+            Self::ChannelsLast
+        } else {
+            Self::RowMajor
+        }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::RowMajor => "row-major",
+            Self::ChannelsLast => "channels-last",
+        })
+    }
+}
+
+/// Gapless strides for axes that lie in `order`, slowest first. A dim of 0 counts as 1.
+fn packed_strides(dims: &[usize], order: &[usize]) -> Strides {
+    let mut strides: Strides = smallvec![0; dims.len()];
+    let mut stride = 1;
+    for &axis in order.iter().rev() {
+        strides[axis] = stride;
+        stride *= dims[axis].max(1) as isize;
+    }
+    strides
+}
+
+/// Whether the axes lie in `order` without gaps. The stride of a dim of 1 does not matter.
+#[inline(always)]
+pub(crate) fn is_packed(
+    dims: &[usize],
+    strides: &[isize],
+    order: impl IntoIterator<Item = usize, IntoIter: DoubleEndedIterator>,
+) -> bool {
+    let mut expected = 1;
+    for axis in order.into_iter().rev() {
+        if dims[axis] != 1 && strides[axis] != expected {
+            return dims.contains(&0);
+        }
+        expected *= dims[axis] as isize;
+    }
+    true
+}
+
+/// The axes from the largest stride to the smallest.
+pub(crate) fn memory_order(strides: &[isize]) -> Dims {
+    let mut order: Dims = (0..strides.len()).collect();
+    order.sort_by_key(|&axis| Reverse(strides[axis].unsigned_abs()));
+    order
+}
+
+/// Whether some axis repeats its elements.
+pub(crate) fn is_expanded(dims: &[usize], strides: &[isize]) -> bool {
+    dims.iter().zip(strides).any(|(&dim, &stride)| dim > 1 && stride == 0)
+}
+
+/// The strides of a copy whose axes lie in the same order. A stride of 0 shows no order.
+pub(crate) fn strides_without_gaps(dims: &[usize], strides: &[isize]) -> Strides {
+    if is_expanded(dims, strides) || Layout::RowMajor.orders(dims, strides) {
+        return Layout::RowMajor.strides(dims);
+    }
+    packed_strides(dims, &memory_order(strides))
+}
+
+/// Whether each axis steps over everything inside it, which proves that no two indices share an
+/// address. Views of a packed tensor pass unless they are expanded.
+pub(crate) fn is_nested(dims: &[usize], strides: &[isize]) -> bool {
+    let mut span = 1usize;
+    let nested =
+        memory_order(strides).into_iter().rev().filter(|&axis| dims[axis] > 1).all(|axis| {
+            let stride = strides[axis].unsigned_abs();
+            let clears = stride >= span;
+            span = span.saturating_add(stride.saturating_mul(dims[axis] - 1));
+            clears
+        });
+    nested || dims.contains(&0)
+}
