@@ -222,3 +222,19 @@ fn an_allocator_serves_its_tensors_from_its_cache() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn axes_of_size_one_come_and_go_without_a_copy() -> Result<()> {
+    let x = counting(&[2, 3]).t()?;
+    let squeezed = x.unsqueeze(-1)?.unsqueeze(0)?.squeeze(3)?.squeeze(1)?.squeeze(0)?;
+    assert!(squeezed.is_shared_with(&x));
+    assert_eq!((squeezed.dims(), squeezed.strides()), (&[3, 2][..], &[1, 3][..]));
+
+    assert_refused(x.unsqueeze(3), &["unsqueeze", "axis 3"]);
+    assert_refused(x.permute(&[1, 1]), &["permute", "`axes`"]);
+    assert_refused(x.select(1, 2), &["select", "`index`", "size 2"]);
+    assert_refused(x.slice_axis(0, .., 0), &["slice_axis", "`step`"]);
+    assert_refused(x.expand(&[3, 4]), &["expand", "[3, 2]", "[3, 4]"]);
+    assert_refused(x.reshape(&[5]), &["reshape", "[5]"]);
+    Ok(())
+}

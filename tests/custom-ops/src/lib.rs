@@ -98,7 +98,7 @@ fn spread_meta(
     offsets: Option<Vec<&Meta>>,
 ) -> Result<(Vec<Meta>, Option<Meta>, Meta)> {
     let fits = offsets.iter().all(|offsets| {
-        offsets.len() == xs.len() && offsets.iter().all(|offset| offset.numel() == 1)
+        offsets.len() == xs.len() && offsets.iter().all(|offset| offset.rank() == 0)
     });
     ensure!(fits, "offsets", "expected one number for each tensor");
     let number = Meta::new(&[], DType::I64)?;
@@ -108,14 +108,14 @@ fn spread_meta(
 #[kernel(dtypes = [f32, f64])]
 fn spread<T: Element>(
     xs: Vec<Strided<T>>,
-    offsets: Option<Vec<In<T>>>,
+    offsets: Option<Vec<Strided<T>>>,
     factor: i64,
     ys: Vec<Out<T>>,
     count: Option<Out<i64>>,
     mut scratch: Out<i64>,
 ) {
     for (index, (x, mut y)) in zip(&xs, ys).enumerate() {
-        let offset = offsets.as_ref().map_or(T::default(), |offsets| offsets[index][0]);
+        let offset = offsets.as_ref().map_or(T::default(), |offsets| offsets[index].at(&[]));
         zip(x.iter(), y.iter_mut()).for_each(|(x, y)| {
             *y = T::narrow(x.widen() * Number::constant(factor) + offset.widen())
         });

@@ -52,7 +52,7 @@ impl Project {
     /// Whether it succeeded, and all that it printed.
     fn cargo(&self, arguments: &[&str]) -> (bool, String) {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(arguments).args(["--color", "never"]).current_dir(self.folder.path());
+        cargo.args(arguments).env("CARGO_TERM_COLOR", "never").current_dir(self.folder.path());
         let output = cargo
             .env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("outside"))
             .output()
