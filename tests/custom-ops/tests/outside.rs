@@ -100,18 +100,7 @@ fn a_users_crate_builds_regenerates_and_keeps_its_kernels() {
     move_the_kernel_to_a_back_end(&project);
     project.succeed(&["run"]);
     project.succeed(&["run", "--release"]);
-    let lto = project.succeed(&[
-        "rustc",
-        "--release",
-        "--bin",
-        "user",
-        "--",
-        "-Clto=fat",
-        "-Cembed-bitcode=yes",
-    ]);
-    assert!(lto.contains("Compiling user"), "{lto}");
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("outside/release/user");
-    assert!(Command::new(program).status().unwrap().success());
+    project.succeed(&["run", "--release", "--config", "profile.release.lto = true"]);
 }
 
 /// The spec goes to one dependency, and the kernel to a module of another that nothing refers to.
