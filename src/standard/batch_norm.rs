@@ -8,7 +8,7 @@ use opwright::cpu::simd::vectorize;
 use opwright::kernel::{narrow_with, widen};
 use opwright::prelude::*;
 
-use super::norm::{check_vector, item_or};
+use super::norm::{check_vector, item_or, or_all};
 
 #[infer_meta]
 fn batch_norm_meta(
@@ -92,15 +92,10 @@ impl<'a, C: Float + Element> Channels<'a, C> {
         bias: Option<In<C>>,
         epsilon: f64,
     ) -> Self {
-        let mut scale =
-            weight.map_or_else(|| vec![C::constant(1.0); mean.len()], |weight| weight.to_vec());
+        let mut scale = or_all(weight.as_deref(), mean.len(), 1.0).into_owned();
         zip(&mut scale, variance)
             .for_each(|(scale, &variance)| *scale /= (variance + C::constant(epsilon)).sqrt());
-        Self {
-            mean,
-            scale,
-            shift: bias.map_or_else(|| vec![C::constant(0.0); mean.len()], |bias| bias.to_vec()),
-        }
+        Self { mean, scale, shift: or_all(bias.as_deref(), mean.len(), 0.0).into_owned() }
     }
 
     /// In memory, the channel changes every `plane_len` elements.

@@ -163,7 +163,7 @@ fn width<T>(x: In<T>) -> usize {
 }
 
 /// `vector`, or `len` times `value` if it is absent.
-fn or_all<C: Element>(vector: Option<&[C]>, len: usize, value: f64) -> Cow<'_, [C]> {
+pub(super) fn or_all<C: Element>(vector: Option<&[C]>, len: usize, value: f64) -> Cow<'_, [C]> {
     vector.map_or_else(|| vec![value.cast(); len].into(), Cow::Borrowed)
 }
 

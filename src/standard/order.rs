@@ -60,10 +60,10 @@ fn topk_meta(x: &Meta, k: i64, axis: i32) -> Result<(Meta, Meta)> {
 
 #[infer_meta]
 fn sort_meta(x: &Meta, axis: i32) -> Result<(Meta, Meta)> {
+    let lanes = Lanes::along(x.dims(), axis)?;
     if x.rank() > 0 {
-        return topk_meta(x, Lanes::along(x.dims(), axis)?.len as i64, axis);
+        return topk_meta(x, lanes.len as i64, axis);
     }
-    Lanes::along(x.dims(), axis)?;
     Ok((x.clone(), x.with_dtype(DType::I64)?))
 }
 

@@ -39,11 +39,6 @@ pub struct Op {
 }
 
 impl Op {
-    /// Whether the entry is a `backward_op`.
-    pub fn is_backward(&self) -> bool {
-        self.forward.is_some()
-    }
-
     /// Whether the op has an in-place form.
     pub fn has_in_place(&self) -> bool {
         self.outputs.iter().any(|output| output.inplace_of.is_some())

@@ -53,9 +53,7 @@ impl Change {
         let strides = self
             .layout
             .map_or_else(|| tensor.strides_without_gaps(), |layout| layout.strides(tensor.dims()));
-        let mut buffer = Buffer::with_strides(tensor.meta().with_dtype(self.dtype)?, strides)?;
-        buffer.view_mut().copy_from(source)?;
-        Ok(buffer)
+        Buffer::copy_of(source, self.dtype, strides)
     }
 
     pub(super) fn describe(

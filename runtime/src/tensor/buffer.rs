@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::Tensor;
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::memory::{Allocator, UniqueHolder};
 use crate::meta::Meta;
@@ -26,6 +27,13 @@ impl Buffer {
     #[inline]
     pub(crate) fn with_strides(meta: Meta, strides: Strides) -> Result<Self> {
         Ok(Self { holder: UniqueHolder::new(Allocator::host(), meta.byte_size())?, meta, strides })
+    }
+
+    /// The elements of `source`, cast to `dtype` and laid out by `strides`, which have no gaps.
+    pub(crate) fn copy_of(source: &View<'_>, dtype: DType, strides: Strides) -> Result<Self> {
+        let mut buffer = Self::with_strides(source.meta.with_dtype(dtype)?, strides)?;
+        buffer.view_mut().copy_from(source)?;
+        Ok(buffer)
     }
 
     /// Fills it with `byte`, if there is one, so that a test can see what a kernel leaves unwritten.

@@ -90,9 +90,9 @@ impl Tensor {
 
             let mut locks = Locks::acquire([(from, Access::Read), (to, Access::Write)]);
             if from == to {
+                let elements = source.view_of(locks.read(from));
                 let mut staged =
-                    Buffer::with_strides(source.meta.clone(), source.strides_without_gaps())?;
-                staged.view_mut().copy_from(&source.view_of(locks.read(from)))?;
+                    Buffer::copy_of(&elements, source.dtype(), source.strides_without_gaps())?;
                 return self.view_mut_of(locks.write(to)).copy_from(&staged.view());
             }
             let mut loans = locks.lend();
@@ -117,11 +117,7 @@ impl Tensor {
     }
 
     pub(super) fn copied(&self, dtype: DType, strides: Strides) -> Result<Self> {
-        self.read(|source| {
-            let mut buffer = Buffer::with_strides(self.meta.with_dtype(dtype)?, strides)?;
-            buffer.view_mut().copy_from(source)?;
-            Ok(buffer.into_tensor())
-        })
+        self.read(|source| Buffer::copy_of(source, dtype, strides).map(Buffer::into_tensor))
     }
 
     fn converted(&self, dtype: DType, layout: Layout) -> Result<Self> {
