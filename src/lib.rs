@@ -13,7 +13,9 @@
 //! - To **call** ops, see [`Tensor`] and the standard ops in `ops`.
 //! - To **add** one, see [`include_ops!`], [`macro@kernel`] and [`macro@infer_meta`], with the types
 //!   in [`mod@kernel`] and the traits in [`math`].
-//! - To see what was **converted** on the way, see [`profile`]; to forbid it, [`Policy`].
+//! - To see the time of each op and what was **converted** on the way, see [`profile`]; to forbid
+//!   conversions, [`Policy`].
+//! - To use or add a **device**, see [`device`]; to test without one, [`sim`].
 
 // Generated code and the macros name this crate as any user's does.
 extern crate self as opwright;
@@ -27,19 +29,25 @@ include_ops!();
 #[cfg(feature = "standard-ops")]
 mod standard;
 
+#[cfg(feature = "conformance")]
+mod conformance;
+#[cfg(feature = "conformance")]
+pub use conformance::conformance;
+
 /// What most programs and kernels use: `use opwright::prelude::*`.
 pub mod prelude {
     pub use opwright_macros::{function, infer_meta, kernel};
 
     pub use crate::kernel::{
-        Alias, ChannelsLast, In, InOut, Out, OutChannelsLast, Strided, Unsized, View, ViewMut,
-        Widened,
+        Alias, Anywhere, ChannelsLast, Coo, Csr, In, InOut, Launch, OnDevice, OnHost, Out,
+        OutChannelsLast, OutCoo, OutCsr, OutSelectedRows, SelectedRows, Strided, ToAllocate,
+        Unsized, View, ViewMut, Widened,
     };
     pub use crate::math::{Analytic, Float, Mask, Number, Real};
     pub use crate::random::Generator;
     pub use crate::shape::Axis;
     pub use crate::{
-        AnalyticElement, Bool, DType, Element, Error, FloatElement, Layout, Meta, Place,
+        AnalyticElement, Bool, DType, Element, Error, FloatElement, Kind, Layout, Meta, Place,
         RealElement, Result, Scalar, Tensor, bf16, c64, c128, ensure, f16,
     };
 }

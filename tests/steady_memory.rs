@@ -16,8 +16,10 @@ use opwright::ops;
 #[ignore = "needs OPWRIGHT_MODELS"]
 fn a_thousand_runs_of_resnet18_ask_the_system_for_nothing() -> anyhow::Result<()> {
     assert!(std::env::var_os("OPWRIGHT_MODELS").is_some(), "OPWRIGHT_MODELS must name a folder");
-    let model =
-        resnet::ResNet::load(&hub::find(None, "timm/resnet18.a1_in1k", "model.safetensors")?)?;
+    let model = resnet::ResNet::load(
+        &hub::find(None, "timm/resnet18.a1_in1k", "model.safetensors")?,
+        opwright::Place::Cpu,
+    )?;
     let image = ops::normal(&[1, 3, 224, 224])?;
     let system_allocations_after = |runs| {
         (0..runs).try_for_each(|_| model.forward(&image).map(drop))?;

@@ -35,7 +35,7 @@ struct Affine(Tensor, Tensor);
 impl Encoder {
     /// Reads a `model.safetensors`.
     pub fn load(path: &Path) -> Result<Self> {
-        let mut weights = Weights::load(path)?;
+        let mut weights = Weights::load(path, Place::Cpu)?;
         let token_type = weights.take("embeddings.token_type_embeddings.weight")?.select(0, 0)?;
         let mut layers = Vec::new();
         while weights.has(&format!("encoder.layer.{}.output.dense.weight", layers.len())) {

@@ -51,7 +51,7 @@ struct Layer {
 impl Decoder {
     /// Reads a `model.safetensors`, and makes room for `capacity` tokens.
     pub fn load(path: &Path, config: Config, capacity: usize) -> Result<Self> {
-        let mut weights = Weights::load(path)?;
+        let mut weights = Weights::load(path, Place::Cpu)?;
         let cache_dims = [config.num_key_value_heads, capacity, config.head_width()];
         let mut layers = Vec::new();
         while weights.has(&format!("model.layers.{}.mlp.up_proj.weight", layers.len())) {

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use opwright::ops;
+use opwright::{Place, ops};
 use serde_json::Value;
 
 use model::ResNet;
@@ -30,16 +30,19 @@ struct Arguments {
     /// Read model.safetensors, of a ResNet of any depth, from this folder.
     #[arg(long, value_name = "FOLDER", conflicts_with = "resnet50")]
     weights: Option<PathBuf>,
+    /// Where to run it, such as `sim:0`.
+    #[arg(long, value_name = "PLACE", default_value = "cpu")]
+    device: Place,
 }
 
 fn main() -> Result<()> {
-    let Arguments { photo, resnet50, weights } = Arguments::parse();
+    let Arguments { photo, resnet50, weights, device } = Arguments::parse();
     let image = photo::load(&photo)
         .with_context(|| format!("cannot read the photo {}", photo.display()))?;
     let repository = if resnet50 { "timm/resnet50.a1_in1k" } else { "timm/resnet18.a1_in1k" };
     let weights = hub::find(weights.as_deref(), repository, "model.safetensors")?;
 
-    let logits = ResNet::load(&weights)?.forward(&image)?;
+    let logits = ResNet::load(&weights, device)?.forward(&image)?;
     let (probabilities, classes) = ops::topk(&ops::softmax(&logits)?, 5)?;
 
     // Weights from a folder should be enough, also with no network.

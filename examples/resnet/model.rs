@@ -32,9 +32,9 @@ struct ConvNorm {
 }
 
 impl ResNet {
-    /// Reads a `model.safetensors`.
-    pub fn load(path: &Path) -> Result<Self> {
-        let mut weights = Weights::load(path)?;
+    /// Reads a `model.safetensors`. The network runs where its weights are, which is `place`.
+    pub fn load(path: &Path, place: Place) -> Result<Self> {
+        let mut weights = Weights::load(path, place)?;
         let mut blocks = Vec::new();
         for stage in 1..=4 {
             for position in 0.. {

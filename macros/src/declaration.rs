@@ -5,6 +5,8 @@
 //! ```text
 //! [any_names] (x: Tensor, bias: Option<Tensor>, axis: i32) -> ([view|inplace] out: Tensor) @ ops.yaml:7:11
 //! ```
+//!
+//! A tensor that is not dense has its kind, as in `Tensor<sparse_coo>`.
 
 use proc_macro2::Span;
 use quote::format_ident;
@@ -12,7 +14,7 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Ident, LitStr, Token, Type, parenthesized};
 
-use crate::types::{Arity, spelling};
+use crate::types::{Arity, argument_of, head, spelling};
 
 /// The three things that a spec leaves to Rust functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,9 +68,13 @@ pub(crate) struct Slot {
     /// It may be raw.
     pub(crate) name: Ident,
     pub(crate) kind: SlotKind,
+    /// The kind of a tensor that is not dense, as the spec names it.
+    pub(crate) sparse: Option<String>,
 }
 
 pub(crate) enum SlotKind {
+    /// What a kernel for a device takes before the declared parameters.
+    Launch,
     Input(Arity),
     /// The spelling of the Rust type.
     Attr(String),
@@ -139,12 +145,9 @@ fn name_and_type(input: ParseStream<'_>) -> syn::Result<(Ident, Type)> {
 fn param(input: ParseStream<'_>) -> syn::Result<Slot> {
     let (name, ty) = name_and_type(input)?;
     let (arity, item) = Arity::peel(&ty);
-    let kind = if spelling(item) == "Tensor" {
-        SlotKind::Input(arity)
-    } else {
-        SlotKind::Attr(spelling(&ty))
-    };
-    Ok(Slot { name, kind })
+    let kind =
+        if head(item) == "Tensor" { SlotKind::Input(arity) } else { SlotKind::Attr(spelling(&ty)) };
+    Ok(Slot { name, kind, sparse: argument_of("Tensor", item).map(spelling) })
 }
 
 fn output(input: ParseStream<'_>) -> syn::Result<Slot> {
@@ -156,5 +159,7 @@ fn output(input: ParseStream<'_>) -> syn::Result<Slot> {
         Reuse::InPlace
     };
     let (name, ty) = name_and_type(input)?;
-    Ok(Slot { name, kind: SlotKind::Output(Arity::peel(&ty).0, reuse) })
+    let (arity, item) = Arity::peel(&ty);
+    let sparse = argument_of("Tensor", item).map(spelling);
+    Ok(Slot { name, kind: SlotKind::Output(arity, reuse), sparse })
 }

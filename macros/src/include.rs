@@ -28,8 +28,9 @@ pub(crate) fn tests(input: TokenStream, defines_tests: bool) -> syn::Result<Toke
             }
         }
     });
+    let only_in_tests = defines_tests.then(|| quote!(#[cfg(test)]));
     Ok(quote! {
-        #[cfg(test)]
+        #only_in_tests
         #[allow(unused, nonstandard_style, clippy::all, clippy::pedantic)]
         mod op_tests {
             macro_rules! __test {

@@ -86,6 +86,7 @@ pub(crate) fn wrong_type(
     expected: &str,
 ) -> syn::Error {
     let what = match slot.kind {
+        SlotKind::Launch => "parameter",
         SlotKind::Input(_) => "input",
         SlotKind::Attr(_) => "attribute",
         SlotKind::Output(..) => "output",

@@ -89,6 +89,7 @@ pub(crate) fn register(
 fn expected(role: Role, slot: &Slot) -> String {
     match &slot.kind {
         SlotKind::Input(arity) => arity.wrap(&format!("&{}", role.tensor_type())),
+        SlotKind::Launch => unreachable!("only a kernel takes a launch"),
         SlotKind::Attr(ty) => ty.clone(),
         SlotKind::Output(arity, _) => arity.wrap(role.tensor_type()),
     }

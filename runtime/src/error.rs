@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::dtype::DType;
 use crate::place::Place;
@@ -13,13 +14,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// It prints as ``layer_norm: argument `weight`: expected shape [768], found [512]``. A kernel or
 /// shape rule names only the argument: the runtime adds the op.
+#[derive(Clone)]
 pub struct Error(Box<Details>);
 
+#[derive(Clone)]
 struct Details {
     /// Innermost first: an op with `invoke` follows the op that it called.
     ops: Vec<&'static str>,
     argument: Option<&'static str>,
-    cause: Cause,
+    /// Shared, since the failure of a queued kernel reaches each reader of its result.
+    cause: Arc<Cause>,
 }
 
 /// What went wrong, for a program that reacts to it.
@@ -51,6 +55,14 @@ pub enum Cause {
     /// A kernel or shape rule contradicts the spec, or the other one.
     #[error("{0}")]
     Faulty(String),
+    /// A device or its driver failed.
+    #[error("{place}: {message}")]
+    Device {
+        /// The device.
+        place: Place,
+        /// What it reported.
+        message: String,
+    },
     /// A file could not be read or written.
     #[error("{}: {source}", path.display())]
     File {
@@ -72,6 +84,12 @@ impl Error {
     #[cold]
     pub fn invalid_argument(argument: &'static str, message: impl Into<String>) -> Self {
         Self::invalid(message).in_argument(argument)
+    }
+
+    /// A failure of the device at `place`, for its back end to return.
+    #[cold]
+    pub fn device(place: Place, message: impl Into<String>) -> Self {
+        Cause::Device { place, message: message.into() }.into()
     }
 
     #[cold]
@@ -121,7 +139,7 @@ impl Error {
 impl From<Cause> for Error {
     #[cold]
     fn from(cause: Cause) -> Self {
-        Self(Box::new(Details { ops: Vec::new(), argument: None, cause }))
+        Self(Box::new(Details { ops: Vec::new(), argument: None, cause: Arc::new(cause) }))
     }
 }
 
@@ -150,6 +168,12 @@ impl std::error::Error for Error {}
 #[inline]
 pub(crate) fn in_op<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     body().map_err(|error| error.in_op(op))
+}
+
+/// What a caught panic said.
+pub(crate) fn panic_message(payload: &(dyn std::any::Any + Send)) -> &str {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
 /// Returns an error that blames an argument, unless a condition holds.

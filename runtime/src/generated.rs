@@ -5,13 +5,13 @@ pub use std::borrow::{Borrow, Cow};
 pub use linkme;
 
 pub use crate::dispatch::{
-    DTypeSelector, Expression, Flag, Input, Op, Param, PlaceSelector, Rule, TensorArgument,
+    DTypeSelector, Entry, Expression, Flag, Input, Op, Param, PlaceSelector, Rule, TensorArgument,
     WriteBack,
 };
 pub use crate::kernel::erased::{Attr, Group};
 pub use crate::{
     __attrs as attrs, __inputs as inputs, __names as names, __options as options,
-    __params as params, DType, Layout, Place, Result, Scalar, Tensor,
+    __params as params, DType, Kind, Layout, Place, Result, Scalar, Tensor,
 };
 
 // The list macros also keep the formatter from giving each item a line of its own.

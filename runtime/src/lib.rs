@@ -1,13 +1,14 @@
 //! The runtime of opwright: tensors, memory, the strided copy and dispatch. Use it through the
 //! `opwright` crate, which re-exports it.
 //!
-//! Dependencies point one way. From the bottom: dtypes and shapes; `cpu` and `memory`;
-//! `transform`; `tensor`; `kernel`; `dispatch`; `testing`.
+//! Dependencies point one way. From the bottom: dtypes and shapes; `cpu` and `device`; `memory`;
+//! `transform`; `tensor`; `kernel`; `dispatch`; `sim` and `testing`.
 
 #[cfg(target_endian = "big")]
 compile_error!("opwright supports only little-endian targets");
 
 pub mod cpu;
+pub mod device;
 pub mod dispatch;
 mod dtype;
 mod error;
@@ -24,6 +25,7 @@ pub mod random;
 pub mod safetensors;
 mod scope;
 pub mod shape;
+pub mod sim;
 mod tensor;
 pub mod testing;
 mod transform;
@@ -37,6 +39,6 @@ pub use error::{Cause, Error, Result};
 pub use half::{bf16, f16};
 pub use lod::Lod;
 pub use meta::Meta;
-pub use place::{DeviceKind, Place};
+pub use place::{DeviceKind, IntoPlace, Place};
 pub use shape::Layout;
-pub use tensor::Tensor;
+pub use tensor::{Kind, Tensor};

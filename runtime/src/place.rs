@@ -6,15 +6,13 @@ use std::str::FromStr;
 use crate::error::{Error, Result};
 
 /// Host memory, pinned host memory, or one device. It prints and parses as `cpu`, `pinned` or
-/// `cuda:1`.
-///
-/// Only [`Place::Cpu`] has a back end so far: a call that asks for another place is an error.
+/// `sim:1`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Place {
     /// Ordinary host memory.
     #[default]
     Cpu,
-    /// Page-locked host memory.
+    /// Page-locked host memory, which a device copies from and to while the host goes on.
     Pinned,
     /// The memory of a device, by kind and index.
     Device(DeviceKind, u16),
@@ -27,6 +25,30 @@ impl Place {
             Self::Cpu | Self::Pinned => "cpu",
             Self::Device(kind, _) => kind.as_str(),
         }
+    }
+
+    /// Whether it is `cpu` or `pinned`.
+    #[inline]
+    pub fn is_host(&self) -> bool {
+        matches!(self, Self::Cpu | Self::Pinned)
+    }
+}
+
+/// A [`Place`], or its name.
+pub trait IntoPlace {
+    /// An error for text that does not name a place.
+    fn into_place(self) -> Result<Place>;
+}
+
+impl IntoPlace for Place {
+    fn into_place(self) -> Result<Place> {
+        Ok(self)
+    }
+}
+
+impl<T: AsRef<str> + ?Sized> IntoPlace for &T {
+    fn into_place(self) -> Result<Place> {
+        self.as_ref().parse()
     }
 }
 
@@ -67,16 +89,27 @@ pub struct DeviceKind([u8; Self::MAX_LEN]);
 impl DeviceKind {
     const MAX_LEN: usize = 13;
 
-    /// `None` unless `name` is 1 to 13 lower-case letters, digits and underscores, and is not the
-    /// name of a host place.
-    pub fn new(name: &str) -> Option<Self> {
-        let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
-        if matches!(name, "" | "cpu" | "pinned") || !name.bytes().all(allowed) {
+    /// `None` unless `name` is 1 to 13 lower-case letters, digits and underscores, and is none of
+    /// `cpu`, `pinned` and `plugin`.
+    pub const fn new(name: &str) -> Option<Self> {
+        let name = name.as_bytes();
+        if matches!(name, b"" | b"cpu" | b"pinned" | b"plugin") || name.len() > Self::MAX_LEN {
             return None;
         }
-        let mut padded = [0; Self::MAX_LEN];
-        padded.get_mut(..name.len())?.copy_from_slice(name.as_bytes());
+        let (mut padded, mut index) = ([0; Self::MAX_LEN], 0);
+        while index < name.len() {
+            if !matches!(name[index], b'a'..=b'z' | b'0'..=b'9' | b'_') {
+                return None;
+            }
+            padded[index] = name[index];
+            index += 1;
+        }
         Some(Self(padded))
+    }
+
+    /// Whether its back end is another crate's. Kernels for `plugin` serve all such kinds.
+    pub fn is_plug_in(&self) -> bool {
+        !matches!(self.as_str(), "sim" | "cuda")
     }
 
     /// The name.

@@ -12,6 +12,7 @@ use safetensors::tensor::Metadata;
 use crate::dtype::DType;
 use crate::error::{Cause, Error, Result};
 use crate::meta::Meta;
+use crate::place::Place;
 use crate::shape::Layout;
 use crate::tensor::{Buffer, Tensor};
 
@@ -39,7 +40,7 @@ pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
     read(path).map_err(|source| file_error(path, source))
 }
 
-/// Writes tensors of any strides to a file, which is replaced whole or not at all.
+/// Writes dense tensors of any strides and places to a file, which is replaced whole or not at all.
 ///
 /// The format holds neither `complex128` nor a LoD, so a tensor with either is an error.
 pub fn save<'a>(
@@ -121,7 +122,7 @@ fn write<'a>(path: &Path, tensors: impl Iterator<Item = (String, &'a Tensor)>) -
     })
 }
 
-/// A contiguous, readable tensor of a dtype that the format has.
+/// A contiguous, readable tensor on the CPU, of a dtype that the format has.
 struct Entry {
     tensor: Tensor,
     dtype: FileDType,
@@ -136,7 +137,7 @@ impl Entry {
             return Err(Error::invalid("safetensors cannot hold its LoD"));
         }
         tensor.readable()?;
-        Ok(Self { tensor: tensor.contiguous()?, dtype })
+        Ok(Self { tensor: tensor.to(Place::Cpu)?.contiguous()?, dtype })
     }
 }
 

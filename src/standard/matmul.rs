@@ -126,21 +126,21 @@ pub(super) fn dot<T: Element>(pairs: impl Iterator<Item = (T, T)>) -> T::Compute
 }
 
 /// The sizes of a batched product. A vector counts as one row on the left, or one column on the right.
-struct Shape {
-    batch: Dims,
-    rows: usize,
+pub(super) struct Shape {
+    pub(super) batch: Dims,
+    pub(super) rows: usize,
     depth: usize,
-    columns: usize,
+    pub(super) columns: usize,
 }
 
 /// The strides of an operand: over the broadcast batch, and of one matrix.
-struct Operand {
-    batch: Strides,
+pub(super) struct Operand {
+    pub(super) batch: Strides,
     matrix: [isize; 2],
 }
 
 impl Shape {
-    fn new(x: &[usize], y: &[usize]) -> Result<Self> {
+    pub(super) fn new(x: &[usize], y: &[usize]) -> Result<Self> {
         ensure!(!x.is_empty(), "x", "expected at least one axis, found shape []");
         ensure!(!y.is_empty(), "y", "expected at least one axis, found shape []");
         let ((x_batch, [rows, depth]), (y_batch, [y_depth, columns])) =
@@ -159,12 +159,12 @@ impl Shape {
         Ok(Self { batch, rows, depth, columns })
     }
 
-    fn left(&self, dims: &[usize], strides: &[isize]) -> Result<Operand> {
+    pub(super) fn left(&self, dims: &[usize], strides: &[isize]) -> Result<Operand> {
         let (batch, matrix) = split_left(strides, 0);
         Ok(Operand { batch: broadcast_strides(&dims[..batch.len()], batch, &self.batch)?, matrix })
     }
 
-    fn right(&self, dims: &[usize], strides: &[isize]) -> Result<Operand> {
+    pub(super) fn right(&self, dims: &[usize], strides: &[isize]) -> Result<Operand> {
         let (batch, matrix) = split_right(strides, 0);
         Ok(Operand { batch: broadcast_strides(&dims[..batch.len()], batch, &self.batch)?, matrix })
     }

@@ -41,7 +41,7 @@ fn weights_of(repository: &str) -> PathBuf {
 fn resnets_give_pytorchs_logits() -> Result<()> {
     let expected = safetensors::load(reference("resnet.safetensors"))?;
     for name in ["resnet18", "resnet50"] {
-        let model = resnet::ResNet::load(&weights_of(&format!("timm/{name}.a1_in1k")))?;
+        let model = resnet::ResNet::load(&weights_of(&format!("timm/{name}.a1_in1k")), Place::Cpu)?;
         assert_close(
             &model.forward(&expected["input"])?,
             &numbers(&expected[&format!("{name}.logits")]),

@@ -11,6 +11,7 @@ mod pitfalls_views;
 mod random;
 mod refusals;
 mod sharing;
+mod sparse;
 mod strategies;
 mod strided_copy;
 #[path = "../support/tensors.rs"]

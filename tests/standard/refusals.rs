@@ -44,8 +44,9 @@ fn errors_name_the_op_the_argument_and_the_cause() {
             "max_pool2d: argument `kernel_size`: the window spans [5, 5], but the padded image is [4, 4]",
         ),
         (
-            ops::full::with().place("cuda:0".parse::<Place>().unwrap()).call(&[1], 0),
-            "full: there is no back end for cuda:0; the only place is cpu",
+            ops::full::with().place("tpu:0".parse::<Place>().unwrap()).call(&[1], 0),
+            "full: there is no back end for `tpu`, only for cpu, sim; \
+             link a crate that has one with `use that_crate as _`",
         ),
         (matrix.narrow(1, 2, 2), "narrow: 2 indices from 2 do not fit axis 1 of size 3"),
     ] {

@@ -109,7 +109,7 @@ fn function_call<'a>(
         Evaluator::of_op(op).operand(arg).map(Some)
     }))?;
     let args: Vec<Operand> = args.into_iter().flatten().collect();
-    Ok(Use { op, name: call.name, args, outputs: op.visible_outputs().collect() })
+    Ok(Use { op, name: call.name, args, outputs: op.visible_outputs().collect(), kinds: None })
 }
 
 fn describe_composite(Use { op, name, args, .. }: Use) -> Checked<Composite> {

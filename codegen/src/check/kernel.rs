@@ -58,7 +58,7 @@ pub(super) fn rule<'a>(op: &'a Header<'a>) -> Checked<Option<Use<'a>>> {
         return Ok(None);
     };
     let args = arguments(op, param)?;
-    Ok(Some(Use { op, name: (*func)?, args, outputs: op.outputs.iter().collect() }))
+    Ok(Some(Use { op, name: (*func)?, args, outputs: op.outputs.iter().collect(), kinds: None }))
 }
 
 pub(super) fn draft<'a>(
@@ -158,7 +158,9 @@ fn draft_entries<'a>(
                 .error(entry.name.span, format!("kernel `{}` {fault}", entry.name)));
         }
         let outputs = op.outputs.iter().collect();
-        let call = tables.kernels.add(Use { op, name: entry.name, args: args.clone(), outputs })?;
+        let kinds = entry.kinds.as_ref().filter(|kinds| !kinds.are_dense());
+        let call =
+            tables.kernels.add(Use { op, name: entry.name, args: args.clone(), outputs, kinds })?;
         Ok((call, entry.kinds.clone()))
     }))
 }

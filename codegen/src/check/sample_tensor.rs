@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::diagnostics::{Checked, Problem, Reporter, all};
 use crate::limits::MAX_SAMPLE_ELEMENTS;
-use crate::model::{DType, Number, SampleData, SampleTensor};
+use crate::model::{DType, Kind, Number, SampleData, SampleTensor};
 use crate::syntax::{Fields, SAMPLE_TENSOR};
 use crate::yaml::{Data, Node};
 
@@ -12,7 +12,13 @@ use crate::yaml::{Data, Node};
 pub(super) fn input(node: &Node, report: Reporter) -> Checked<SampleTensor> {
     match node.data {
         Data::Map(_) => described(node, report),
-        _ => Ok(SampleTensor { shape: shape(node, report)?, dtype: None, data: SampleData::Any }),
+        _ => Ok(SampleTensor {
+            shape: shape(node, report)?,
+            dtype: None,
+            data: SampleData::Any,
+            kind: Kind::Dense,
+            lod: Vec::new(),
+        }),
     }
 }
 
@@ -20,6 +26,11 @@ pub(super) fn input(node: &Node, report: Reporter) -> Checked<SampleTensor> {
 pub(super) fn expected(node: &Node, report: Reporter) -> Checked<SampleTensor> {
     if let Data::Map(_) = node.data {
         let tensor = described(node, report)?;
+        if tensor.kind != Kind::Dense {
+            let message =
+                "an expected output has no `kind`: give the dense values that it stands for";
+            return Err(report.error(node.span, message));
+        }
         if let SampleData::Values(_) = tensor.data {
             return Ok(tensor);
         }
@@ -30,6 +41,8 @@ pub(super) fn expected(node: &Node, report: Reporter) -> Checked<SampleTensor> {
 fn described(node: &Node, report: Reporter) -> Checked<SampleTensor> {
     let fields = Fields::read(node, &SAMPLE_TENSOR, report)?;
     let dtype = fields.optional("dtype", |node| keyword(node, "dtype", &DType::NAMES, report));
+    let kind = fields.optional("kind", |node| keyword(node, "kind", &Kind::NAMES, report));
+    let lod = fields.optional("lod", |node| lod(node, report));
     let (shape, data) = match (fields.get("shape")?, fields.get("values")?, fields.get("range")?) {
         (None, None, _) => return Err(fields.missing("`shape` or `values`")),
         (Some(other), Some(_), _) | (_, Some(_), Some(other)) => {
@@ -47,7 +60,18 @@ fn described(node: &Node, report: Reporter) -> Checked<SampleTensor> {
             (shape, SampleData::Values(numbers))
         }
     };
-    Ok(SampleTensor { shape, dtype: dtype?, data })
+    let (kind, lod) = (kind?.unwrap_or(Kind::Dense), lod?.unwrap_or_default());
+    Ok(SampleTensor { shape, dtype: dtype?, data, kind, lod })
+}
+
+fn lod(node: &Node, report: Reporter) -> Checked<Vec<Vec<usize>>> {
+    let offset = |node: &Node| match node.data {
+        Data::Int(offset) if let Ok(offset) = usize::try_from(offset) => Ok(offset),
+        _ => Err(node.expected("an offset, 0 or more", report)),
+    };
+    let level =
+        |node: &Node| all(node.list("a level such as `[0, 2, 5]`", report)?.iter().map(offset));
+    all(node.list("a list of levels, such as `[[0, 2, 5]]`", report)?.iter().map(level))
 }
 
 /// Text out of a fixed set, each of which is a `noun`.

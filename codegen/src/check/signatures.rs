@@ -8,7 +8,9 @@ use super::header::{Header, Symbol};
 use super::operand::Operand;
 use crate::diagnostics::{Checked, Problem, Reported, all};
 use crate::limits::MAX_ARGS;
-use crate::model::{Expr, ExprKind, Output, Param, Signature, SignatureOutput, Type, rust_name};
+use crate::model::{
+    Expr, ExprKind, Kinds, Output, Param, Signature, SignatureOutput, Type, rust_name,
+};
 use crate::source::Span;
 use crate::syntax::Name;
 
@@ -32,6 +34,8 @@ pub(super) struct Use<'a> {
     pub name: Name<'a>,
     pub args: Vec<Operand>,
     pub outputs: Vec<&'a Output>,
+    /// `None` unless it is of a kernel with a tensor that is not dense.
+    pub kinds: Option<&'a Kinds>,
 }
 
 /// A use that agrees with those before it. Later ones can still change the signature.
@@ -149,6 +153,7 @@ impl<'a> Shared<'a> {
             ops: vec![call.op.id],
             params: params.map(|(name, arg)| Param { name, ty: arg.natural_type() }).collect(),
             outputs: outputs.collect(),
+            kinds: call.kinds.cloned(),
             names_agree: true,
         };
         Self {
@@ -202,6 +207,12 @@ impl<'a> Shared<'a> {
         ];
         if let Some((noun, want, got)) = counts.into_iter().find(|(_, want, got)| want != got) {
             return Some((self.first, format!("it must have {}, not {got}", count(want, noun))));
+        }
+        if self.signature.kinds.as_ref() != call.kinds {
+            let spell =
+                |kinds: Option<&Kinds>| kinds.map_or("all dense".into(), |it| format!("`{it}`"));
+            let (want, got) = (spell(self.signature.kinds.as_ref()), spell(call.kinds));
+            return Some((self.first, format!("its kinds must be {want}, but they are {got}")));
         }
         let differ = |noun: &str, at: usize, want: Type, got: Type| {
             let (want, got) = (want.with_optional(false), got.with_optional(false));

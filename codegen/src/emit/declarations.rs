@@ -7,7 +7,7 @@ use quote::{format_ident, quote};
 
 use super::names::ident;
 use super::types;
-use crate::model::{AttrType, Element, Mode, Namespace, Signature, Type};
+use crate::model::{AttrType, Element, Kind, Mode, Namespace, Signature, Type};
 
 pub(super) fn modules(namespace: &Namespace, id: &str, mode: Mode) -> [TokenStream; 3] {
     let mode = match mode {
@@ -34,13 +34,18 @@ pub(super) fn modules(namespace: &Namespace, id: &str, mode: Mode) -> [TokenStre
 }
 
 fn line(namespace: &Namespace, signature: &Signature, is_kernel: bool) -> String {
-    let params = signature
-        .params
-        .iter()
-        .map(|param| format!("{}: {}", ident(&param.name), spelling(param.ty)));
+    let mut kinds = signature.kinds.iter().flat_map(|it| it.inputs.iter().chain(&it.outputs));
+    let mut spelling =
+        |ty: Type| match matches!(ty, Type::Tensor(_)).then(|| kinds.next()).flatten() {
+            None | Some(Kind::Dense) => spelling(ty),
+            Some(kind) => spelling(ty).replace("Tensor", &format!("Tensor<{}>", kind.name())),
+        };
+    let params = signature.params.iter();
+    let mut params: Vec<_> =
+        params.map(|it| format!("{}: {}", ident(&it.name), spelling(it.ty))).collect();
     let generator =
         (is_kernel && is_random(namespace, signature)).then(|| "generator: Generator".to_owned());
-    let params = params.chain(generator);
+    params.extend(generator);
     let outputs = signature.outputs.iter().enumerate().map(|(position, output)| {
         let mut declared = signature.ops.iter().map(|&op| &namespace[op].outputs[position]);
         let reuse = match is_kernel {
@@ -52,8 +57,7 @@ fn line(namespace: &Namespace, signature: &Signature, is_kernel: bool) -> String
         };
         format!("{reuse}{}: {}", ident(&output.name), spelling(Type::Tensor(output.ty)))
     });
-    let (params, outputs) =
-        (params.collect::<Vec<_>>().join(", "), outputs.collect::<Vec<_>>().join(", "));
+    let (params, outputs) = (params.join(", "), outputs.collect::<Vec<_>>().join(", "));
     let names = if signature.names_agree { "" } else { "any_names " };
     format!("{names}({params}) -> ({outputs}) @ {}", signature.location)
 }

@@ -7,7 +7,7 @@ use super::declarations::is_random;
 use super::names::ident;
 use super::types::{self, index};
 use crate::model::{
-    DTypeSelector, Expr, ExprKind, InputId, KernelCall, KernelEntry, Kind, Namespace, Op, Output,
+    DTypeSelector, Expr, ExprKind, InputId, KernelCall, KernelEntry, Namespace, Op, Output,
     PlaceSelector, Rule, Value,
 };
 
@@ -27,12 +27,7 @@ pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenSt
     let reads_attrs = matches!(call.rule, Rule::Custom(_));
     let rule_params =
         params(op, &call.rule_args, reads_attrs).map(|params| quote!(.infer_meta_param(#params)));
-    let kernel = call.entries.iter().find(|entry| is_dense(entry)).map(|entry| {
-        let name = ident(&namespace[entry.kernel].name);
-        let params = params(op, &entry.args, true).map(|params| quote!(.kernel_param(#params)));
-        let random = is_random(namespace, &namespace[entry.kernel]).then(|| quote!(.random()));
-        quote!(.kernel(&super::__kernels::#name) #params #random)
-    });
+    let kernels = kernels(namespace, op, &call.entries);
     let data_type = list(&quote!(data_type), call.data_type.iter().map(dtype_selector));
     let backend = list(&quote!(backend), call.backend.iter().map(place_selector));
     let inplace = list(&quote!(inplace), pairs(op, |output| output.inplace_of));
@@ -41,16 +36,28 @@ pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenSt
     quote! {
         /// What the spec says, as the runtime reads it.
         pub static OP: Op = Op::new(#name, names![#(#inputs),*], names![#(#outputs),*])
-            .infer_meta(#rule) #rule_params #kernel #data_type #backend #inplace #view;
+            .infer_meta(#rule) #rule_params #kernels #data_type #backend #inplace #view;
     }
 }
 
-fn is_dense(entry: &KernelEntry) -> bool {
-    entry
-        .kinds
-        .iter()
-        .flat_map(|kinds| kinds.inputs.iter().chain(&kinds.outputs))
-        .all(|&kind| kind == Kind::Dense)
+/// `entries` is not empty.
+fn kernels(namespace: &Namespace, op: &Op, entries: &[KernelEntry]) -> TokenStream {
+    let (mut dense, mut sparse) = (None, Vec::new());
+    for kernel in entries.iter().map(|entry| &namespace[entry.kernel]) {
+        let name = ident(&kernel.name);
+        match &kernel.kinds {
+            None => dense = Some(quote!(.kernel(&super::__kernels::#name))),
+            Some(kinds) => {
+                let kinds = kinds.inputs.iter().map(|kind| types::variant("Kind", kind));
+                sparse.push(quote!(Entry(&super::__kernels::#name, &[#(#kinds),*])));
+            }
+        }
+    }
+    let sparse = list(&quote!(sparse_kernels), sparse.into_iter());
+    let params = params(op, &entries[0].args, true).map(|params| quote!(.kernel_param(#params)));
+    let random = entries.iter().any(|entry| is_random(namespace, &namespace[entry.kernel]));
+    let random = random.then(|| quote!(.random()));
+    quote!(#dense #sparse #params #random)
 }
 
 fn list(key: &TokenStream, items: impl Iterator<Item = TokenStream>) -> Option<TokenStream> {

@@ -14,7 +14,11 @@ pub(super) fn items(namespace: &Namespace) -> impl Iterator<Item = TokenStream> 
     let module = namespace.module.as_deref().map(ident);
     let ops =
         module.map_or_else(|| quote!(super::ops), |module| quote!(super::super::ops::#module));
-    [quote!(use #ops as __ops;)].into_iter().chain(namespace.ops.iter().map(test))
+    let names = namespace.ops.iter().map(|op| ident(&op.name));
+    let all = quote! {
+        pub const __SUBJECTS: &[fn() -> ::opwright::testing::Subject] = &[#(#names::subject),*];
+    };
+    [quote!(use #ops as __ops;), all].into_iter().chain(namespace.ops.iter().map(test))
 }
 
 fn test(op: &Op) -> TokenStream {
@@ -167,5 +171,10 @@ fn tensor(tensor: &SampleTensor) -> TokenStream {
             quote!(Data::Values(&[#(#values),*]))
         }
     };
-    quote!(SampleTensor { dims: &[#(#dims),*], dtype: #dtype, data: #data })
+    let kind = types::variant("Kind", &tensor.kind);
+    let lod = tensor.lod.iter().map(|level| {
+        let offsets = level.iter().copied().map(index);
+        quote!(&[#(#offsets),*])
+    });
+    quote!(SampleTensor { dims: &[#(#dims),*], dtype: #dtype, data: #data, kind: #kind, lod: &[#(#lod),*] })
 }

@@ -3,6 +3,8 @@
 //! Every list of arguments here has one expression for each parameter of its
 //! callee, and of exactly that parameter's type.
 
+use std::fmt;
+
 use super::{AttrId, DType, Expr, FunctionId, InputId, KernelId, OpId, RuleId};
 
 /// The three ways to implement an op.
@@ -81,6 +83,21 @@ pub struct Kinds {
     pub outputs: Vec<Kind>,
 }
 
+impl Kinds {
+    /// Whether all of them are `dense`.
+    pub fn are_dense(&self) -> bool {
+        self.inputs.iter().chain(&self.outputs).all(|&kind| kind == Kind::Dense)
+    }
+}
+
+impl fmt::Display for Kinds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list =
+            |kinds: &[Kind]| kinds.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", ");
+        write!(f, "{{{} -> {}}}", list(&self.inputs), list(&self.outputs))
+    }
+}
+
 /// How a tensor is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -92,6 +109,20 @@ pub enum Kind {
     SparseCoo,
     /// `sparse_csr`.
     SparseCsr,
+}
+
+impl Kind {
+    pub(crate) const NAMES: [(&str, Self); 4] = [
+        ("dense", Self::Dense),
+        ("selected_rows", Self::SelectedRows),
+        ("sparse_coo", Self::SparseCoo),
+        ("sparse_csr", Self::SparseCsr),
+    ];
+
+    /// As a spec writes it.
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
 }
 
 /// A source for the kernel's dtype. Its inputs may have any form.

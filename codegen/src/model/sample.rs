@@ -1,6 +1,6 @@
 //! Inputs and expected results for generated tests.
 
-use super::{DType, Number, Value};
+use super::{DType, Kind, Number, Value};
 
 /// One call of an op. Each list here runs parallel to the op's.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,8 +22,12 @@ pub struct SampleTensor {
     pub shape: Vec<usize>,
     /// `None` leaves the dtype to the test.
     pub dtype: Option<DType>,
-    /// Its elements.
+    /// Its elements, as those of a dense tensor.
     pub data: SampleData,
+    /// How it is stored.
+    pub kind: Kind,
+    /// The levels of its LoD, which the test checks.
+    pub lod: Vec<Vec<usize>>,
 }
 
 /// The elements of a sample's tensor.

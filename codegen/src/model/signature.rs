@@ -1,6 +1,6 @@
 //! The Rust functions that a namespace needs: kernels, shape rules and hand-written bodies.
 
-use super::{Location, OpId, TensorType, Type};
+use super::{Kinds, Location, OpId, TensorType, Type};
 
 /// What all the ops that use one name agree on.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +16,8 @@ pub struct Signature {
     pub params: Vec<Param>,
     /// All outputs for a kernel or rule; the visible ones for a function.
     pub outputs: Vec<SignatureOutput>,
+    /// For a kernel with a tensor that is not dense, the kind of each.
+    pub kinds: Option<Kinds>,
     /// Whether every op gives the parameters and outputs the same names.
     pub names_agree: bool,
 }

@@ -34,8 +34,10 @@ pub(super) const KERNEL: Schema =
 pub(super) const DATA_TRANSFORM: Schema =
     Schema { name: "`data_transform`", keys: &["skip_transform", "support_trans_dtype"] };
 
-pub(crate) const SAMPLE_TENSOR: Schema =
-    Schema { name: "a sample's tensor", keys: &["shape", "values", "dtype", "range"] };
+pub(crate) const SAMPLE_TENSOR: Schema = Schema {
+    name: "a sample's tensor",
+    keys: &["shape", "values", "dtype", "range", "kind", "lod"],
+};
 
 const SCHEMAS: [&Schema; 5] = [&ENTRY, &INFER_META, &KERNEL, &DATA_TRANSFORM, &SAMPLE_TENSOR];
 

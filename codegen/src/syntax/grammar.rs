@@ -6,13 +6,6 @@ use super::{Alias, Arg, Call, Expr, Forward, KernelEntry, Name, Output, TypeName
 use crate::diagnostics::Checked;
 use crate::model::{Kind, Kinds};
 
-const KINDS: [(&str, Kind); 4] = [
-    ("dense", Kind::Dense),
-    ("selected_rows", Kind::SelectedRows),
-    ("sparse_coo", Kind::SparseCoo),
-    ("sparse_csr", Kind::SparseCsr),
-];
-
 impl<'a> Parser<'a> {
     pub fn args(&mut self) -> Checked<Vec<Arg<'a>>> {
         self.expect("(")?;
@@ -72,7 +65,7 @@ impl<'a> Parser<'a> {
     }
 
     fn kinds(&mut self) -> Checked<Kinds> {
-        let kind = |parser: &mut Self| parser.keyword("kind", &KINDS);
+        let kind = |parser: &mut Self| parser.keyword("kind", &Kind::NAMES);
         Ok(Kinds { inputs: self.list(kind, "->")?, outputs: self.list(kind, "}")? })
     }
 

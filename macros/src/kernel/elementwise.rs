@@ -169,7 +169,10 @@ fn expected(slot: &Slot, element: &str) -> String {
 }
 
 fn check_possible(declaration: &Declaration) -> Result<(), String> {
-    for Slot { name, kind } in declaration.slots(true) {
+    for Slot { name, kind, sparse } in declaration.slots(true) {
+        if let Some(sparse) = sparse {
+            return Err(format!("`{name}` is {sparse}"));
+        }
         match kind {
             SlotKind::Input(arity) | SlotKind::Output(arity, _) if *arity != Arity::default() => {
                 return Err(format!(

@@ -1,28 +1,17 @@
 //! The general form: a function of whole tensors, whose parameter types say what it needs.
 
-use quote::{quote, quote_spanned};
+use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Ident, ReturnType, Signature, Type, TypeParam};
 
 use super::Erased;
-use crate::declaration::{Declaration, Reuse, Slot, SlotKind};
+use super::tensor_types::TensorType;
+use crate::declaration::{Declaration, Slot, SlotKind};
 use crate::parameters::{list, pair, wrong_type};
 use crate::types::{Arity, head, spelling, with_inferred_lifetimes};
 
-const INPUT_TYPES: [&str; 6] =
-    ["In<T>", "Strided<T>", "ChannelsLast<T>", "Widened<T>", "View", "&Meta"];
-/// Each with what the spec must say of the output.
-const OUTPUT_TYPES: [(&str, Reuse); 6] = [
-    ("Out<T>", Reuse::None),
-    ("OutChannelsLast<T>", Reuse::None),
-    ("ViewMut", Reuse::None),
-    ("Unsized<T>", Reuse::None),
-    ("InOut<T>", Reuse::InPlace),
-    ("Alias", Reuse::View),
-];
-
 pub(super) fn stub(declaration: &Declaration, name: &Ident) -> String {
-    let parameters = list(&declaration.slots(true), expected);
+    let parameters = list(&declaration.slots(true), |slot| expected(slot, false));
     format!(
         "#[kernel(dtypes = [f32, f64])]\nfn {name}<T: FloatElement>({parameters}) -> Result<()> {{\n    todo!()\n}}"
     )
@@ -32,13 +21,28 @@ pub(super) fn erase(
     declaration: &Declaration,
     signature: &Signature,
     element: Option<&TypeParam>,
+    place: &str,
 ) -> syn::Result<Erased> {
-    let (mut arguments, mut inputs, mut outputs, mut heads) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (slot, ty) in pair(declaration, declaration.slots(true), signature, expected)? {
-        let item = with_inferred_lifetimes(check(declaration, slot, ty)?);
-        heads.push(head(&item));
+    let is_for_device = place != "cpu";
+    let launch = Slot { name: format_ident!("launch"), kind: SlotKind::Launch, sparse: None };
+    let slots = is_for_device.then_some(&launch).into_iter().chain(declaration.slots(true));
+    let pairs =
+        pair(declaration, slots.collect(), signature, |slot| expected(slot, is_for_device))?;
+
+    let (mut arguments, mut inputs, mut outputs, mut names, mut checks) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for (slot, ty) in pairs {
+        let (item, name) = check(declaration, slot, ty, is_for_device)?;
+        let item = with_inferred_lifetimes(item);
+        names.push(name);
         arguments.push(match slot.kind {
+            SlotKind::Launch => {
+                let message = format!("this `Launch` is not for `place = {place}`");
+                checks.push(quote_spanned! {ty.span()=>
+                    const _: () = ::core::assert!(::opwright::kernel::erased::suits::<#item>(#place), #message);
+                });
+                quote!(__frame.launch()?)
+            }
             SlotKind::Attr(_) => quote!(__frame.attr()?),
             SlotKind::Input(_) => {
                 inputs.push(quote_spanned!(ty.span()=> <#item as ::opwright::kernel::erased::InputParam>::NEED));
@@ -66,12 +70,14 @@ pub(super) fn erase(
     };
     let bounds = &signature.generics.where_clause;
     let run = quote! {
+        #(#checks)*
+
         fn __run<#element>(mut __frame: ::opwright::kernel::erased::Frame<'_, '_>) -> ::opwright::Result<()> #bounds {
             #call
         }
     };
 
-    let has = |wanted: &str| heads.iter().any(|head| head == wanted);
+    let has = |wanted| names.contains(&Some(wanted));
     let layout = if has("ChannelsLast") || has("OutChannelsLast") {
         Some("ChannelsLast")
     } else {
@@ -80,42 +86,45 @@ pub(super) fn erase(
     Ok(Erased { run, inputs, outputs, layout })
 }
 
-fn expected(slot: &Slot) -> String {
+fn expected(slot: &Slot, is_for_device: bool) -> String {
     match &slot.kind {
-        SlotKind::Input(arity) => arity.wrap(INPUT_TYPES[0]),
+        SlotKind::Launch => "Launch".to_owned(),
         SlotKind::Attr(ty) => ty.clone(),
-        SlotKind::Output(arity, _) => arity.wrap(OUTPUT_TYPES[0].0),
+        SlotKind::Input(arity) | SlotKind::Output(arity, _) => {
+            arity.wrap(&TensorType::allowed(slot, is_for_device)[0].spelling())
+        }
     }
 }
 
-/// The type of one tensor in the parameter, or the attribute's.
-fn check<'a>(declaration: &Declaration, slot: &Slot, ty: &'a Type) -> syn::Result<&'a Type> {
-    let (arity, allowed): (_, Vec<_>) = match &slot.kind {
-        SlotKind::Attr(expected) if spelling(ty) == *expected => return Ok(ty),
-        SlotKind::Attr(expected) => {
-            return Err(wrong_type(declaration, slot, ty, &format!("`{expected}`")));
-        }
-        SlotKind::Input(arity) => (*arity, INPUT_TYPES.into()),
-        SlotKind::Output(arity, reuse) => (
-            *arity,
-            OUTPUT_TYPES
-                .iter()
-                .filter(|(_, needs)| needs <= reuse)
-                .map(|&(name, _)| name)
-                .collect(),
-        ),
+/// The type of one tensor in the parameter, with the name of its form. Or else the parameter's type.
+fn check<'a>(
+    declaration: &Declaration,
+    slot: &Slot,
+    ty: &'a Type,
+    is_for_device: bool,
+) -> syn::Result<(&'a Type, Option<&'static str>)> {
+    let refuse = |expected: &str| Err(wrong_type(declaration, slot, ty, expected));
+    let arity = match &slot.kind {
+        SlotKind::Launch if head(ty) == "Launch" => return Ok((ty, None)),
+        SlotKind::Launch => return refuse("`Launch` or `Launch<YourDevice>`"),
+        SlotKind::Attr(expected) if spelling(ty) == *expected => return Ok((ty, None)),
+        SlotKind::Attr(expected) => return refuse(&format!("`{expected}`")),
+        SlotKind::Input(arity) | SlotKind::Output(arity, _) => *arity,
     };
-    let (found, item) = Arity::peel(ty);
-    if found == arity && allowed.iter().any(|allowed| allowed.trim_end_matches("<T>") == head(item))
+    let (allowed, (found, item)) = (TensorType::allowed(slot, is_for_device), Arity::peel(ty));
+    if let Some(name) = allowed.iter().find_map(|it| it.recognise(item)).filter(|_| found == arity)
     {
-        return Ok(item);
+        return Ok((item, Some(name)));
     }
     let choices: Vec<_> =
-        allowed.iter().map(|allowed| format!("`{}`", arity.wrap(allowed))).collect();
-    let unless = if found.optional && !arity.optional {
+        allowed.iter().map(|it| format!("`{}`", arity.wrap(&it.spelling()))).collect();
+    let note = if found.optional && !arity.optional {
         " (unless the spec lists it under `optional`)"
+    } else if is_for_device && matches!(slot.kind, SlotKind::Input(_)) {
+        " (or `OnHost` or `Anywhere` in place of `OnDevice`)"
     } else {
         ""
     };
-    Err(wrong_type(declaration, slot, ty, &format!("one of {}{unless}", choices.join(", "))))
+    let one_of = if choices.len() > 1 { "one of " } else { "" };
+    refuse(&format!("{one_of}{}{note}", choices.join(", ")))
 }

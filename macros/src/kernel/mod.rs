@@ -4,6 +4,7 @@ mod body;
 mod elementwise;
 mod general;
 mod options;
+mod tensor_types;
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
@@ -87,7 +88,7 @@ pub(crate) fn register(
         Some(parameter) if options.elementwise => {
             elementwise::erase(declaration, signature, parameter)?
         }
-        _ => general::erase(declaration, signature, parameter)?,
+        _ => general::erase(declaration, signature, parameter, &options.place())?,
     };
 
     let (place, tier, origin) = (options.place(), options.tier_variant(), origin(&signature.ident));

@@ -53,7 +53,7 @@ impl Options {
                 "dtypes" => options.dtypes = dtypes(&option)?,
                 "implements" => *implements = Some(option.value()?.call(Path::parse_mod_style)?),
                 "tier" => options.tier = Some(tier(&option)?),
-                "place" => options.place = Some(option.value()?.parse()?),
+                "place" => options.place = Some(place(&option)?),
                 _ => {
                     return Err(option.error(
                         "expected `elementwise`, `dtypes`, `implements`, `tier`, `place` or `runs_when_empty`",
@@ -64,6 +64,13 @@ impl Options {
             Ok(())
         });
         parser.parse2(tokens)?;
+        if let Some(place) =
+            options.place.as_ref().filter(|place| options.elementwise && *place != "cpu")
+        {
+            let message =
+                "an element-wise kernel is code for the CPU; for a device, write a general one";
+            return Err(syn::Error::new(place.span(), message));
+        }
         Ok(options)
     }
 
@@ -92,6 +99,19 @@ fn tier(option: &ParseNestedMeta<'_>) -> syn::Result<Ident> {
         return Ok(tier);
     }
     Err(syn::Error::new(tier.span(), "expected `reference`, `tuned` or `vendor`"))
+}
+
+fn place(option: &ParseNestedMeta<'_>) -> syn::Result<Ident> {
+    let place: Ident = option.value()?.parse()?;
+    let name = place.to_string();
+    let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
+    if name != "pinned" && name.len() <= 13 && name.bytes().all(is_plain) {
+        return Ok(place);
+    }
+    Err(syn::Error::new(
+        place.span(),
+        "expected `cpu`, `plugin`, or the `KIND` of a device, such as `sim`",
+    ))
 }
 
 fn dtypes(option: &ParseNestedMeta<'_>) -> syn::Result<Vec<DType>> {

@@ -1,63 +1,133 @@
-//! Chooses the kernel of a call: by place, then dtype, then tier, then the least copying.
+//! Chooses the kernel of a call: by kind, place and dtype, then tier, then the least copying.
+
+use std::cmp::Reverse;
+use std::iter::zip;
 
 use super::call::{Call, Flag};
-use super::op::{DTypeSelector, PlaceSelector};
+use super::op::{DTypeSelector, Entry, PlaceSelector};
 use super::policy::Policy;
 use super::prepare::Change;
+use crate::device::Context;
 use crate::dtype::{DType, Family};
 use crate::error::{Error, Result};
 use crate::kernel::erased::{FromAttr, Kernel, KernelName};
-use crate::kernel::not_supplied;
+use crate::kernel::{Tier, not_supplied};
 use crate::place::Place;
+use crate::profile::{self, Fallback};
+use crate::tensor::Kind;
 
-/// `only` rules out every other kernel.
-pub(super) fn choose(
-    call: &Call<'_>,
-    policy: Policy,
-    only: Option<&Kernel>,
-) -> Result<&'static Kernel> {
-    let sparse_only =
-        || Error::unsupported("no entry of `kernel.func` takes and gives dense tensors");
-    let name = call.op.kernel.ok_or_else(sparse_only)?;
-    let (place, dtype) = (place(call), dtype(call));
-    if place != Place::Cpu {
-        return Err(Error::unsupported(format!(
-            "there is no back end for {place}; the only place is cpu"
-        )));
+/// A kernel, and where it runs.
+#[derive(Clone, Copy)]
+pub(super) struct Choice {
+    pub(super) kernel: &'static Kernel,
+    /// `None` if it runs on the host.
+    pub(super) device: Option<&'static Context>,
+    /// The place of the call, which is that of its new outputs.
+    pub(super) home: Place,
+    pub(super) policy: Policy,
+}
+
+impl Choice {
+    /// Where the memory is that the kernel writes.
+    #[inline]
+    pub(super) fn workplace(&self) -> Place {
+        self.device.map_or(Place::Cpu, |device| device.place)
     }
 
-    let mut best: Option<(&Kernel, usize)> = None;
+    #[inline]
+    pub(super) fn falls_back(&self) -> bool {
+        self.device.is_none() && !self.home.is_host()
+    }
+
+    /// Whether the kernel is the CPU's, wherever it runs.
+    #[inline]
+    pub(super) fn is_host_code(&self) -> bool {
+        self.kernel.place == "cpu"
+    }
+
+    /// Whether the kernel may take the call at its place at all.
+    fn serves(&self, name: &KernelName) -> bool {
+        let Some(device) = self.device else { return self.is_host_code() };
+        if self.is_host_code() {
+            return self.kernel.tier == Tier::Reference
+                && device.driver.runs_reference(name.as_str());
+        }
+        self.kernel.is_written_for(device.place)
+    }
+}
+
+/// `only` rules out every other kernel.
+pub(super) fn choose(call: &Call<'_>, policy: Policy, only: Option<&Kernel>) -> Result<Choice> {
+    let (name, home, dtype) = (entry(call)?, place(call), dtype(call));
+    let kernels = name.kernels(dtype)?;
+    let best_on = |device| {
+        let is_allowed = |kernel: &Kernel| {
+            only.map_or(kernel.tier <= policy.highest_tier, |only| std::ptr::eq(only, kernel))
+        };
+        let choices = kernels.iter().map(|&kernel| Choice { kernel, device, home, policy });
+        best(call, choices.filter(|choice| is_allowed(choice.kernel) && choice.serves(name)))
+    };
+    let missing = || no_kernel(name, home, dtype);
+    if home.is_host() {
+        return best_on(None)?.ok_or_else(|| Error::unsupported(missing()));
+    }
+    if let Some(choice) = best_on(Some(Context::of(home)?))? {
+        return Ok(choice);
+    }
+    if !policy.fall_back {
+        let reason = "the policy forbids falling back to the CPU";
+        return Err(Error::unsupported(format!("{}; {reason}", missing())));
+    }
+    let choice = best_on(None)?.ok_or_else(|| Error::unsupported(missing()))?;
+    profile::note_fallback(Fallback { op: call.op.name, place: home, dtype });
+    Ok(choice)
+}
+
+/// `choices` come with the highest tier first. An error if there are some, and the flags allow none.
+fn best(call: &Call<'_>, choices: impl Iterator<Item = Choice>) -> Result<Option<Choice>> {
+    let mut best: Option<(Choice, _)> = None;
     let mut refusal = None;
-    for &kernel in name.kernels(dtype)? {
-        if best.is_some_and(|(best, _)| best.tier > kernel.tier) {
+    for choice in choices {
+        if best.is_some_and(|(best, _)| best.kernel.tier > choice.kernel.tier) {
             break;
         }
-        let is_allowed =
-            only.map_or(kernel.tier <= policy.highest_tier, |only| std::ptr::eq(only, kernel));
-        if kernel.place != place.kind() || !is_allowed {
-            continue;
-        }
-        match bytes_to_copy(call, kernel, policy) {
-            Ok(bytes) if best.is_none_or(|(_, least)| bytes < least) => {
-                best = Some((kernel, bytes))
-            }
+        // What was written for this very device comes before what it merely can run.
+        let merit =
+            |bytes| (!choice.is_host_code(), Reverse(bytes), choice.kernel.place != "plugin");
+        match bytes_to_copy(call, &choice).map(merit) {
+            Ok(merit) if best.is_none_or(|(_, most)| merit > most) => best = Some((choice, merit)),
             Ok(_) => {}
             // The last refusal is that of the plainest kernel, which explains the most.
             Err(error) => refusal = Some(error),
         }
     }
-    best.map(|(kernel, _)| kernel)
-        .ok_or_else(|| refusal.unwrap_or_else(|| no_kernel(name, place, dtype)))
+    match (best, refusal) {
+        (None, Some(refusal)) => Err(refusal),
+        (best, _) => Ok(best.map(|(choice, _)| choice)),
+    }
+}
+
+/// The entry of `kernel.func` for the kinds of the inputs. An absent input fits any kind.
+fn entry(call: &Call<'_>) -> Result<&'static KernelName> {
+    let params = call.op.kernel_params.inputs(call.inputs.len());
+    let is = |index: usize, kind: Kind| call.tensors(index).iter().all(|it| it.kind() == kind);
+    let dense = call.op.kernel.filter(|_| params.iter().all(|&index| is(index, Kind::Dense)));
+    let fits = |entry: &&Entry| zip(&params, entry.1).all(|(&index, &kind)| is(index, kind));
+    let sparse = || call.op.sparse_kernels.iter().find(fits).map(|entry| entry.0);
+    dense.or_else(sparse).ok_or_else(|| no_entry(call, &params))
 }
 
 fn place(call: &Call<'_>) -> Place {
-    let of_input = |index: usize| Some(call.tensors(index).first()?.holder()?.place());
+    // Only an attribute can ask for pinned outputs.
+    let on_host_or = |place: Place| if place.is_host() { Place::Cpu } else { place };
     let selected = call.op.backend.iter().find_map(|selector| match *selector {
-        PlaceSelector::Input(index) => of_input(index),
+        PlaceSelector::Input(index) => call.tensors(index).first()?.location().map(on_host_or),
         PlaceSelector::Attr(index) => Place::from_attr(call.attrs.get(index)?),
     });
-    let on_device =
-        || voters(call).filter_map(of_input).find(|place| matches!(place, Place::Device(..)));
+    let on_device = || {
+        let tensors = voters(call).flat_map(|index| call.tensors(index));
+        tensors.filter_map(|tensor| tensor.location()).find(|place| !place.is_host())
+    };
     selected.or_else(on_device).unwrap_or_default()
 }
 
@@ -89,18 +159,15 @@ fn promotion(call: &Call<'_>, inputs: impl Iterator<Item = usize>) -> Option<DTy
     inputs.flat_map(|index| call.tensors(index)).map(|tensor| tensor.dtype()).reduce(DType::promote)
 }
 
-/// An error if the flags do not allow what `kernel` needs.
-fn bytes_to_copy(call: &Call<'_>, kernel: &Kernel, policy: Policy) -> Result<usize> {
+/// An error if the flags do not allow what the kernel needs.
+fn bytes_to_copy(call: &Call<'_>, choice: &Choice) -> Result<usize> {
     let mut bytes = 0usize;
-    for (index, &need) in
-        call.op.kernel_params.inputs(call.inputs.len()).into_iter().zip(kernel.inputs)
+    for (index, &need) in zip(call.op.kernel_params.inputs(call.inputs.len()), choice.kernel.inputs)
     {
         for tensor in call.tensors(index) {
-            if Change::needed(tensor, need, call.inputs[index].flag, policy)
-                .map_err(call.blame(index))?
-                .is_some()
-            {
-                bytes = bytes.saturating_add(tensor.meta().byte_size());
+            let changes = Change::of_parts(tensor, need, call.inputs[index].flag, choice);
+            for (part, change) in changes.map_err(call.blame(index))?.all() {
+                bytes = bytes.saturating_add(change.map_or(0, |_| part.meta().byte_size()));
             }
         }
     }
@@ -108,7 +175,28 @@ fn bytes_to_copy(call: &Call<'_>, kernel: &Kernel, policy: Policy) -> Result<usi
 }
 
 #[cold]
-fn no_kernel(name: &KernelName, place: Place, dtype: Option<DType>) -> Error {
+fn no_entry(call: &Call<'_>, params: &[usize]) -> Error {
+    let list = |kinds: &mut dyn Iterator<Item = String>| {
+        format!("({})", kinds.collect::<Vec<_>>().join(", "))
+    };
+    let found = list(&mut params.iter().flat_map(|&index| {
+        let mut kinds: Vec<_> = call.tensors(index).iter().map(|it| it.kind()).collect();
+        kinds.dedup();
+        kinds.into_iter().map(move |kind| format!("`{}`: {kind}", call.op.input_name(index)))
+    }));
+    let dense = call.op.kernel.map(|_| vec![Kind::Dense; params.len()]);
+    let entries =
+        dense.into_iter().chain(call.op.sparse_kernels.iter().map(|entry| entry.1.to_vec()));
+    let entries: Vec<_> =
+        entries.map(|kinds| list(&mut kinds.iter().map(Kind::to_string))).collect();
+    Error::unsupported(format!(
+        "no kernel takes {found}; there are kernels for {}",
+        entries.join(", ")
+    ))
+}
+
+#[cold]
+fn no_kernel(name: &KernelName, place: Place, dtype: Option<DType>) -> String {
     let mut keys: Vec<_> = name
         .kernels(None)
         .unwrap_or_default()
@@ -116,7 +204,7 @@ fn no_kernel(name: &KernelName, place: Place, dtype: Option<DType>) -> Error {
         .map(|kernel| (kernel.place, kernel.dtype))
         .collect();
     if keys.is_empty() {
-        return Error::unsupported(not_supplied(&format!("kernel `{name}`"), "#[kernel]"));
+        return not_supplied(&format!("kernel `{name}`"), "#[kernel]");
     }
     keys.sort_unstable();
     keys.dedup();
@@ -126,8 +214,5 @@ fn no_kernel(name: &KernelName, place: Place, dtype: Option<DType>) -> Error {
         format!("{} on {}", dtypes.join(", "), keys[0].0)
     });
     let existing = existing.collect::<Vec<_>>().join("; ");
-    Error::unsupported(format!(
-        "no kernel for {} on {place}; there are kernels for {existing}",
-        dtype_name(dtype)
-    ))
+    format!("no kernel for {} on {place}; there are kernels for {existing}", dtype_name(dtype))
 }

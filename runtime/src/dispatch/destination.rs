@@ -1,12 +1,14 @@
 //! Where each output goes: to new memory, or into a tensor of the caller's.
 
 use super::call::Call;
+use super::choose::Choice;
 use super::op::Rule;
+use super::prepare::place_for;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Body, Form, Group, Groups, Kernel};
+use crate::kernel::erased::{Body, Form, Group, Groups, Site};
 use crate::meta::Meta;
-use crate::tensor::Tensor;
+use crate::tensor::{Kind, Tensor};
 
 /// One output tensor, before anything is allocated.
 pub(super) struct Destination {
@@ -25,24 +27,41 @@ pub(super) enum Landing {
     Alias(Tensor),
 }
 
+impl Destination {
+    /// The caller's tensor that it is written into.
+    #[inline]
+    pub(super) fn target(&self) -> Option<&Tensor> {
+        if let Landing::Into(target) = &self.landing { Some(target) } else { None }
+    }
+}
+
 pub(super) fn destinations(
     call: &Call<'_>,
-    kernel: &Kernel,
+    choice: &Choice,
     metas: Groups<Meta>,
 ) -> Result<Groups<Destination>> {
+    let kernel = choice.kernel;
     let of_output = |(output, metas): (usize, Group<Meta>)| {
         let new = |meta| Destination { meta, landing: Landing::New, start: None };
-        let Some(input) = call.op.view_source(output).or(call.op.inplace_source(output)) else {
+        let Some(input) = call.op.reused_input(output) else {
             return Ok(metas.map(new));
         };
         let reuse = Reuse {
             form: kernel.outputs[output].form,
+            kind: kernel.outputs[output].kind,
             lands: call.op.view_source(output).is_some() || call.in_place,
             keeps_meta: !matches!(call.op.rule, Rule::Custom(_))
                 || matches!(kernel.body, Body::Elementwise(_)),
             prepared_dtype: call.op.needed_dtype(kernel, input),
         };
-        reuse.each(&call.inputs[input].tensors, metas).map_err(call.blame(input))
+        let destinations =
+            reuse.each(&call.inputs[input].tensors, metas).map_err(call.blame(input))?;
+        // A tensor that the kernel updates is an input in all but name.
+        for start in destinations.items().iter().filter_map(|it| it.start.as_ref()) {
+            place_for(start.known_holder().place(), Site::Own, call.inputs[input].flag, choice)
+                .map_err(call.blame(input))?;
+        }
+        Ok(destinations)
     };
     metas.into_iter().enumerate().map(of_output).collect()
 }
@@ -50,6 +69,7 @@ pub(super) fn destinations(
 /// An output under `inplace` or `view`.
 struct Reuse {
     form: Form,
+    kind: Kind,
     /// Whether this call puts it in the input's memory.
     lands: bool,
     /// Whether other dims or another dtype mean a misuse, and not an op like `reshape_` or `cast_`.
@@ -81,6 +101,10 @@ impl Reuse {
     }
 
     fn one(&self, source: &Tensor, meta: Meta) -> Result<Destination> {
+        if self.kind != Kind::Dense {
+            check_sparse_target(source, &meta, self.kind)?;
+            return Ok(Destination { meta, landing: Landing::Into(source.clone()), start: None });
+        }
         if self.form == Form::Unsized {
             return Err(Error::invalid(
                 "a result whose size depends on the data cannot be written in place",
@@ -132,8 +156,31 @@ fn start_of(source: &Tensor, meta: &Meta) -> Result<Tensor> {
     Ok(source.clone())
 }
 
-/// Checks that a result can be written into `target`, which keeps its shape and dtype.
+/// Whether the result has the target's indices too, only the kernel can show.
+fn check_sparse_target(target: &Tensor, result: &Meta, kind: Kind) -> Result<()> {
+    if target.kind() != kind {
+        let found = target.kind();
+        return Err(Error::invalid(format!(
+            "a {kind} result cannot be written in place into {found}"
+        )));
+    }
+    check_fits(target, result)?;
+    target.value_part().writable().map(drop)
+}
+
+/// Checks that a dense result can be written into `target`, which keeps its shape and dtype.
 pub(super) fn check_target(target: &Tensor, result: &Meta) -> Result<()> {
+    if target.kind() != Kind::Dense {
+        let found = target.kind();
+        return Err(Error::invalid(format!(
+            "a dense result cannot be written in place into {found}"
+        )));
+    }
+    check_fits(target, result)?;
+    target.writable().map(drop)
+}
+
+fn check_fits(target: &Tensor, result: &Meta) -> Result<()> {
     let (dims, dtype) = (target.dims(), target.dtype());
     if dims != result.dims() {
         return Err(Error::invalid(format!(
@@ -147,5 +194,5 @@ pub(super) fn check_target(target: &Tensor, result: &Meta) -> Result<()> {
             result.dtype()
         )));
     }
-    target.writable().map(drop)
+    Ok(())
 }

@@ -82,21 +82,12 @@ impl<'a> WriteBack<'a> {
         Ok(self)
     }
 
-    /// Writes every result, and replaces it by the tensor that now holds it.
-    pub fn finish(mut self) -> Result<()> {
-        // A result may be a view of another pair's target, which is about to change.
-        for index in 0..self.pairs.len() {
-            let others = self.pairs[..index].iter();
-            if others.map(|pair| pair.1).any(|target| target.is_shared_with(self.pairs[index].0)) {
-                *self.pairs[index].0 = self.pairs[index].0.copy()?;
-            }
-        }
-        for (result, target) in self.pairs {
-            if !result.has_elements_of(target) {
-                target.copy_from(result).map_err(|error| error.in_op(self.op))?;
-            }
-            *result = target.clone();
-        }
+    /// Writes every result, or on an error none, and replaces it by the tensor that now holds it.
+    pub fn finish(self) -> Result<()> {
+        let changed = self.pairs.iter().filter(|(result, target)| !result.has_elements_of(target));
+        let copies: Vec<_> = changed.map(|(result, target)| (&**result, *target)).collect();
+        Tensor::copy_all(&copies).map_err(|error| error.in_op(self.op))?;
+        self.pairs.into_iter().for_each(|(result, target)| *result = target.clone());
         Ok(())
     }
 }

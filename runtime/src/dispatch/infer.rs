@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::kernel::erased::{Arguments, Body, Form, Group, Groups, Kernel};
 use crate::meta::Meta;
 use crate::shape::broadcast;
+use crate::tensor::Kind;
 
 /// A longer list of outputs comes from a wrong attribute, and would only exhaust memory.
 const MAX_LIST_LEN: usize = 1 << 20;
@@ -108,7 +109,7 @@ fn check_outputs(call: &Call<'_>, kernel: &Kernel, outputs: &[Group<Meta>]) -> R
                 "the spec gives output `{name}` {declared} tensors, but the shape rule {found}"
             )));
         }
-        let is_unsized = need.form == Form::Unsized;
+        let is_unsized = need.form == Form::Unsized && need.kind == Kind::Dense;
         if group.items().iter().any(|meta| meta.unknown_axis().is_some() != is_unsized) {
             return Err(Error::faulty(format!(
                 "output `{name}`: a kernel takes it as `Unsized` exactly if the shape rule leaves a dim unknown"

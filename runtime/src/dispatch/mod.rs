@@ -1,7 +1,8 @@
 //! From a call to its results.
 //!
 //! ```text
-//! choose the kernel -> infer the outputs -> find where they go -> lock -> prepare inputs -> run
+//! choose the kernel -> infer the outputs -> find where they go -> lock -> prepare inputs
+//!     -> run, or queue on a stream -> deliver
 //! ```
 //!
 //! Everything that can refuse a call comes before the first write, so a refused call changes
@@ -15,18 +16,20 @@ mod expression;
 mod function;
 mod infer;
 mod inputs;
+mod job;
 mod op;
 mod operators;
 mod outputs;
 mod policy;
 mod prepare;
+mod run;
 mod shortcut;
 mod trial;
 
 pub use call::{Call, Flag, Input, Outputs, OwnedCall, TensorArgument};
 pub use expression::Expression;
 pub use function::WriteBack;
-pub use op::{DTypeSelector, Op, Param, PlaceSelector, Rule};
+pub use op::{DTypeSelector, Entry, Op, Param, PlaceSelector, Rule};
 pub use operators::{BinaryOp, OPERATORS, Operators};
 pub use policy::Policy;
 pub(crate) use trial::Trial;

@@ -3,7 +3,8 @@
 use smallvec::SmallVec;
 
 use crate::dtype::{DType, Family};
-use crate::kernel::erased::{Attr, Kernel, KernelName, RuleName};
+use crate::kernel::erased::{Attr, Kernel, KernelName, Need, RuleName};
+use crate::tensor::Kind;
 
 /// An op's descriptor. Inputs, attributes and outputs are each numbered from 0.
 #[derive(Debug)]
@@ -14,6 +15,7 @@ pub struct Op {
     pub(super) rule: Rule,
     pub(super) rule_params: Params,
     pub(super) kernel: Option<&'static KernelName>,
+    pub(super) sparse_kernels: &'static [Entry],
     pub(super) kernel_params: Params,
     pub(super) data_type: &'static [DTypeSelector],
     pub(super) backend: &'static [PlaceSelector],
@@ -21,6 +23,11 @@ pub struct Op {
     inplace: &'static [(usize, usize)],
     view: &'static [(usize, usize)],
 }
+
+/// An entry of `kernel.func` with a kind other than `dense`: the name, and the kind of each tensor
+/// that the kernel takes.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry(pub &'static KernelName, pub &'static [Kind]);
 
 /// A shape rule.
 #[derive(Clone, Copy, Debug)]
@@ -119,6 +126,7 @@ impl Op {
             rule: Rule::Unchanged,
             rule_params: Params::All,
             kernel: None,
+            sparse_kernels: &[],
             kernel_params: Params::All,
             data_type: &[],
             backend: &[],
@@ -141,6 +149,11 @@ impl Op {
     /// The entry of `kernel.func` that takes and gives dense tensors.
     pub const fn kernel(self, name: &'static KernelName) -> Self {
         Self { kernel: Some(name), ..self }
+    }
+
+    /// The other entries.
+    pub const fn sparse_kernels(self, sparse_kernels: &'static [Entry]) -> Self {
+        Self { sparse_kernels, ..self }
     }
 
     /// `kernel.param`.
@@ -178,13 +191,18 @@ impl Op {
         self.name
     }
 
-    pub(crate) fn kernel_name(&self) -> Option<&'static KernelName> {
-        self.kernel
+    pub(crate) fn kernel_names(&self) -> impl Iterator<Item = &'static KernelName> {
+        self.kernel.into_iter().chain(self.sparse_kernels.iter().map(|entry| entry.0))
     }
 
     /// The attribute that comes first in choosing the kernel's dtype, if one does.
     pub(crate) fn dtype_attr(&self) -> Option<usize> {
         if let [DTypeSelector::Attr(index), ..] = *self.data_type { Some(index) } else { None }
+    }
+
+    /// The sources of the kernel's place, of which the first that is set wins.
+    pub(crate) fn place_selectors(&self) -> &'static [PlaceSelector] {
+        self.backend
     }
 
     /// Whether any call could choose a kernel of `dtype`. Another op that shares it may.
@@ -199,12 +217,17 @@ impl Op {
 
     /// The dtype that `kernel` takes input `index` in, if it asks for one.
     pub(crate) fn needed_dtype(&self, kernel: &Kernel, index: usize) -> Option<DType> {
+        self.need(kernel, index)?.dtype
+    }
+
+    /// What `kernel` asks of input `index`, if it takes it.
+    pub(crate) fn need(&self, kernel: &Kernel, index: usize) -> Option<Need> {
         let position = self
             .kernel_params
             .inputs(self.inputs.len())
             .iter()
             .position(|&param| param == index)?;
-        kernel.inputs.get(position)?.dtype
+        kernel.inputs.get(position).copied()
     }
 
     pub(super) fn input_name(&self, index: usize) -> &'static str {
@@ -215,9 +238,9 @@ impl Op {
         self.outputs[index].trim_start_matches("r#")
     }
 
-    /// The input that the in-place form writes `output` to.
-    pub(super) fn inplace_source(&self, output: usize) -> Option<usize> {
-        source(self.inplace, output)
+    /// The input that `output` is a view of, or that the in-place form writes it to.
+    pub(super) fn reused_input(&self, output: usize) -> Option<usize> {
+        self.view_source(output).or(source(self.inplace, output))
     }
 
     /// The input whose storage `output` shares.

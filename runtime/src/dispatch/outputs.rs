@@ -6,103 +6,116 @@
 
 use std::iter::zip;
 
-use smallvec::SmallVec;
-
+use super::call::Call;
+use super::choose::Choice;
 use super::destination::{Destination, Landing};
-use super::inputs::Prepared;
-use crate::error::Result;
-use crate::kernel::erased::{Body, Form, Group, Groups, Kernel, Need, Slot, Unallocated};
-use crate::memory::{Holder, Loans, Locks};
+use super::inputs::{Inputs, Prepared, each, each_mut};
+use super::prepare::is_same_side;
+use crate::error::{Error, Result};
+use crate::kernel::erased::{Body, Form, Group, Groups, Need, Slot, Unallocated};
+use crate::memory::{Loans, Locks};
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::profile::{self, Conversion};
 use crate::shape::{Layout, Strides, is_expanded, is_packed, memory_order, strides_without_gaps};
-use crate::tensor::{Buffer, Tensor};
+use crate::tensor::{Fresh, Source, Tensor, transfer, write_all};
 
-/// The memory of one output while the kernel runs.
+/// The memory of one output while the kernel runs. A second field is the caller's tensor that it is
+/// copied into afterwards.
 pub(super) enum Output<'a> {
-    New(Buffer),
+    Sized(Fresh, Option<&'a Tensor>),
+    Unsized(Unallocated, Option<&'a Tensor>),
     Direct(&'a Tensor),
-    /// Copied into the tensor afterwards.
-    Staged(Buffer, &'a Tensor),
     Alias(&'a Tensor),
-    Unsized(Unallocated),
 }
 
 pub(super) fn allocate<'a>(
-    kernel: &Kernel,
-    inputs: &mut [Group<Prepared<'_>>],
+    call: &Call<'_>,
+    choice: &Choice,
+    inputs: &mut Inputs<'_>,
     destinations: &'a [Group<Destination>],
     locks: &Locks<'_>,
     poison: Option<u8>,
 ) -> Result<Groups<Output<'a>>> {
-    let mut output = |need: Need, destination: &'a Destination| {
-        let meta = &destination.meta;
-        let target = match &destination.landing {
+    let is_direct = |inputs: &Inputs<'_>, need: Need, destination: &Destination| {
+        can_write_directly(choice, need, inputs, destination, locks)
+    };
+    let all = || {
+        zip(choice.kernel.outputs, destinations).flat_map(|(&need, group)| {
+            group.items().iter().map(move |destination| (need, destination))
+        })
+    };
+    // Away from the CPU a delivery can fail, and a direct write could not be taken back then.
+    let is_all_on_cpu = choice.home == Place::Cpu
+        && all().filter_map(|it| it.1.target()).all(|it| it.location() == Some(Place::Cpu));
+    let needs_no_delivery = |(need, destination): (Need, &Destination)| match destination.landing {
+        Landing::Into(_) => is_direct(inputs, need, destination),
+        _ => need.form != Form::Unsized,
+    };
+    let allows_direct =
+        is_all_on_cpu || choice.home == choice.workplace() && all().all(needs_no_delivery);
+
+    let mut output = |index: usize, need: Need, destination: &'a Destination| {
+        let (meta, place) = (&destination.meta, choice.workplace());
+        match &destination.landing {
             Landing::Alias(view) => return Ok(Output::Alias(view)),
-            Landing::Into(target)
-                if target.dtype() == meta.dtype()
-                    && claim_directly(kernel, need, inputs, target, locks) =>
-            {
+            Landing::Into(target) if allows_direct && is_direct(inputs, need, destination) => {
+                let aliases = each_mut(inputs).filter(|input| input.is_alias_of(target));
+                aliases.for_each(|input| *input = Prepared::Overwritten);
                 return Ok(Output::Direct(target));
             }
-            Landing::Into(target) => Some(target),
-            Landing::New if need.form == Form::Unsized => {
-                return Ok(Output::Unsized(Unallocated {
-                    meta: meta.clone(),
-                    buffer: None,
-                    poison,
-                }));
+            _ if need.form == Form::Unsized => {
+                let output = Unallocated::new(meta.clone(), need.kind, place, poison);
+                return Ok(Output::Unsized(output, destination.target()));
             }
-            Landing::New => None,
-        };
+            _ => {}
+        }
         let strides = need.layout().map_or_else(
             || strides_like(inputs, meta.dims()),
             |layout| layout.strides(meta.dims()),
         );
-        let mut buffer = Buffer::with_strides(meta.clone(), strides)?.poisoned(poison);
+        let mut fresh = Fresh::new(place, meta.clone(), strides)?.poisoned(poison)?;
         if let Some(start) = &destination.start {
-            buffer.view_mut().copy_from(&start.view_of(locks.read(holder_of(start))))?;
+            let input = call.op.reused_input(index).expect("only such an output has a start");
+            let places = (start.known_holder().place(), place);
+            note_move(call, choice, (call.op.input_name(input), false), meta, places);
+            transfer(&start.source_in(locks), fresh.target()).map_err(call.blame(input))?;
         }
-        Ok(match target {
-            Some(target) => Output::Staged(buffer, target),
-            None => Output::New(buffer),
-        })
+        Ok(Output::Sized(fresh, destination.target()))
     };
-    zip(kernel.outputs, destinations)
-        .map(|(&need, group)| group.as_ref().try_map(|item| output(need, item)))
+    zip(choice.kernel.outputs, destinations)
+        .enumerate()
+        .map(|(index, (&need, group))| group.as_ref().try_map(|item| output(index, need, item)))
         .collect()
 }
 
-/// Whether the kernel can write `target` itself. If so, marks the inputs that it overwrites.
-///
 /// A general kernel may fail halfway, so it gets the caller's memory only where it asks for it.
-fn claim_directly(
-    kernel: &Kernel,
+fn can_write_directly(
+    choice: &Choice,
     need: Need,
-    inputs: &mut [Group<Prepared<'_>>],
-    target: &Tensor,
+    inputs: &Inputs<'_>,
+    destination: &Destination,
     locks: &Locks<'_>,
 ) -> bool {
-    let other_claims = locks.claims(holder_of(target)) - 1;
-    if let Body::General(_) = kernel.body {
+    let Some(target) = destination.target() else { return false };
+    let Some(holder) = target.holder() else { return false };
+    if holder.place() != choice.workplace() || target.dtype() != destination.meta.dtype() {
+        return false;
+    }
+    let other_claims = locks.claims(holder) - 1;
+    if let Body::General(_) = choice.kernel.body {
         return need.form == Form::Updated && other_claims == 0 && target.is_contiguous();
     }
-    let aliases =
-        inputs.iter_mut().flat_map(Group::items_mut).filter(|input| input.is_alias_of(target));
-    let aliases: SmallVec<[_; 2]> = aliases.collect();
-    let direct = kernel.outputs.len() == 1
-        && aliases.len() == other_claims
-        && is_packed(target.dims(), target.strides(), memory_order(target.strides()));
-    if direct {
-        aliases.into_iter().for_each(|input| *input = Prepared::Overwritten);
-    }
-    direct
+    choice.kernel.outputs.len() == 1
+        && each(inputs).filter(|input| input.is_alias_of(target)).count() == other_claims
+        && is_packed(target.dims(), target.strides(), memory_order(target.strides()))
 }
 
 /// Strides for an output that may have any: those of an input, so that a layout carries through.
-fn strides_like(inputs: &[Group<Prepared<'_>>], dims: &[usize]) -> Strides {
-    let mut peers = inputs
-        .iter()
-        .flat_map(Group::items)
-        .filter_map(Prepared::geometry)
+fn strides_like(inputs: &Inputs<'_>, dims: &[usize]) -> Strides {
+    let geometries = each(inputs).filter_map(Prepared::geometry);
+    let mut peers = geometries
+        .map(|(meta, strides)| (meta.dims(), strides))
         .filter(|peer| peer.0.len() == dims.len());
     if let Some((_, strides)) =
         peers.clone().find(|&(peer_dims, strides)| peer_dims == dims && !is_expanded(dims, strides))
@@ -115,34 +128,96 @@ fn strides_like(inputs: &[Group<Prepared<'_>>], dims: &[usize]) -> Strides {
 impl Output<'_> {
     pub(super) fn slot<'v>(&'v mut self, loans: &mut Loans<'v>) -> Slot<'v> {
         match self {
-            Self::New(buffer) | Self::Staged(buffer, _) => Slot::Memory(buffer.view_mut()),
-            Self::Direct(target) => {
-                Slot::Memory(target.view_mut_of(loans.write(holder_of(target))))
-            }
+            Self::Sized(fresh, _) => fresh.target().into(),
+            Self::Unsized(output, _) => Slot::Unsized(output),
+            Self::Direct(target) => target.target(|holder| loans.write(holder)).into(),
             Self::Alias(_) => Slot::Alias,
-            Self::Unsized(output) => Slot::Unsized(output),
-        }
-    }
-
-    pub(super) fn is_unallocated(&self) -> bool {
-        matches!(self, Self::Unsized(Unallocated { buffer: None, .. }))
-    }
-
-    pub(super) fn deliver(self, locks: &mut Locks<'_>) -> Result<Tensor> {
-        match self {
-            Self::New(buffer) => Ok(buffer.into_tensor()),
-            Self::Unsized(output) => {
-                Ok(output.buffer.expect("it was found allocated").into_tensor())
-            }
-            Self::Direct(tensor) | Self::Alias(tensor) => Ok(tensor.clone()),
-            Self::Staged(mut buffer, target) => {
-                target.view_mut_of(locks.write(holder_of(target))).copy_from(&buffer.view())?;
-                Ok(target.clone())
-            }
         }
     }
 }
 
-pub(super) fn holder_of(tensor: &Tensor) -> &Holder {
-    tensor.holder().expect("a destination's tensors were found readable")
+/// Brings each output to where it belongs. The caller's tensors are written last, all or none.
+pub(super) fn deliver(
+    call: &Call<'_>,
+    choice: &Choice,
+    outputs: Groups<Output<'_>>,
+    locks: &mut Locks<'_>,
+) -> Result<Groups<Tensor>> {
+    let mut writes = Vec::new();
+    let mut deliver = |index: usize, output| {
+        let note = |meta: &Meta, target: Option<&Tensor>| {
+            let to = target.and_then(Tensor::location).unwrap_or(choice.home);
+            note_move(
+                call,
+                choice,
+                (call.op.output_name(index), true),
+                meta,
+                (choice.workplace(), to),
+            );
+        };
+        match output {
+            Output::Direct(tensor) | Output::Alias(tensor) => Ok(tensor.clone()),
+            Output::Sized(fresh, target) => {
+                note(fresh.geometry().0, target);
+                let Some(target) = target else {
+                    return fresh.moved(choice.home).map(Fresh::into_tensor);
+                };
+                writes.push((fresh, target));
+                Ok(target.clone())
+            }
+            Output::Unsized(output, target) => {
+                let result = output.finish(choice.kernel.origin)?;
+                result.parts().all().iter().for_each(|part| note(part.meta(), target));
+                let Some(target) = target else { return result.moved(choice.home) };
+                let input = call.op.reused_input(index).expect("only such an output has a target");
+                writes.push((
+                    values_for(target, &result).map_err(call.blame(input))?,
+                    target.value_part(),
+                ));
+                Ok(target.clone())
+            }
+        }
+    };
+    let groups = outputs.into_iter().enumerate();
+    let tensors = groups.map(|(index, group)| group.try_map(|output| deliver(index, output)));
+    let tensors = tensors.collect::<Result<_>>()?;
+    write_all(locks, &mut writes).map(|()| tensors)
+}
+
+/// The values of a sparse `result`, if they can replace those of `target`.
+fn values_for(target: &Tensor, result: &Tensor) -> Result<Fresh> {
+    if !result.has_indices_of(target)? {
+        return Err(Error::invalid(
+            "the result has other indices, so it cannot be written in place; use the op's plain form",
+        ));
+    }
+    let values = result.value_part();
+    let strides = values.strides_without_gaps();
+    values.read(|view| {
+        Fresh::copy_of(&Source::Cpu(view.clone()), Place::Cpu, values.dtype(), strides)
+    })
+}
+
+#[inline]
+fn note_move(
+    call: &Call<'_>,
+    choice: &Choice,
+    (argument, is_output): (&'static str, bool),
+    meta: &Meta,
+    (from, to): (Place, Place),
+) {
+    if !is_same_side(from, to) {
+        profile::note(|| Conversion {
+            op: call.op.name,
+            argument,
+            dims: meta.dims().to_vec(),
+            bytes: meta.byte_size(),
+            place: Some((from, to)),
+            dtype: None,
+            layout: None,
+            made_contiguous: false,
+            is_output,
+            for_fallback: choice.falls_back(),
+        });
+    }
 }

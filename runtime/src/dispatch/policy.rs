@@ -11,15 +11,17 @@ use crate::kernel::Tier;
 ///
 /// ```
 /// # use opwright_runtime::Policy;
-/// Policy::current().change_layout(false).scope(|| {
-///     // An op that would convert between row-major and channels-last takes a kernel that
-///     // needs no conversion, or fails.
+/// Policy::STRICT.scope(|| {
+///     // An op that would move a tensor, change its layout or fall back to the CPU takes a kernel
+///     // that needs none of this, or fails.
 /// });
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Policy {
+    pub(super) change_place: bool,
     pub(super) change_layout: bool,
+    pub(super) fall_back: bool,
     pub(super) highest_tier: Tier,
 }
 
@@ -31,11 +33,30 @@ thread_local! {
 
 impl Policy {
     /// Allows everything. It is the default until [`Policy::make_default`] sets another.
-    pub const PERMISSIVE: Self = Self { change_layout: true, highest_tier: Tier::Vendor };
+    pub const PERMISSIVE: Self = Self {
+        change_place: true,
+        change_layout: true,
+        fall_back: true,
+        highest_tier: Tier::Vendor,
+    };
+
+    /// Allows no change of place or layout, and no fallback.
+    pub const STRICT: Self =
+        Self::PERMISSIVE.change_place(false).change_layout(false).fall_back(false);
 
     /// The policy in force on this thread.
     pub fn current() -> Self {
         SCOPED.get().unwrap_or_else(|| *DEFAULT.read())
+    }
+
+    /// Whether an input may be copied to the place where the kernel needs it.
+    pub const fn change_place(self, allowed: bool) -> Self {
+        Self { change_place: allowed, ..self }
+    }
+
+    /// Whether the CPU's kernel may run a call on a device that has none.
+    pub const fn fall_back(self, allowed: bool) -> Self {
+        Self { fall_back: allowed, ..self }
     }
 
     /// Whether an input may be converted between row-major and channels-last.

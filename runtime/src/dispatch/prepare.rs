@@ -1,59 +1,62 @@
 //! Input preparation: makes a tensor what the kernel's parameter needs, in one pass or none.
 
 use super::call::Flag;
-use super::policy::Policy;
+use super::choose::Choice;
 use crate::dtype::{DType, Family};
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Form, Need};
+use crate::kernel::erased::{Form, Need, Site};
+use crate::place::Place;
 use crate::profile::Conversion;
 use crate::shape::Layout;
-use crate::tensor::{Buffer, Tensor};
-use crate::transform::View;
+use crate::tensor::{Fresh, Kind, Parts, Source, Tensor};
 
-/// The form that an input is copied to.
+/// The form that an input, or one part of it, is copied to.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Change {
+    place: Place,
     dtype: DType,
     /// `None` if the kernel takes any strides.
     layout: Option<Layout>,
 }
 
 impl Change {
-    /// `None` if `tensor` already meets `need`, and an error if it may not be made to.
-    pub(super) fn needed(
-        tensor: &Tensor,
+    /// Each dense part of `tensor`, with its change unless it meets `need` already. An error if it
+    /// may not be made to.
+    #[inline]
+    pub(super) fn of_parts<'a>(
+        tensor: &'a Tensor,
         need: Need,
         flag: Flag,
-        policy: Policy,
-    ) -> Result<Option<Self>> {
+        choice: &Choice,
+    ) -> Result<Parts<(&'a Tensor, Option<Self>)>> {
         if need.form == Form::NoData {
-            return Ok(None);
+            return Ok(Parts::Dense((tensor, None)));
         }
-        let dtype = need.dtype.unwrap_or(tensor.dtype());
-        let casts = dtype != tensor.dtype();
-        if casts {
-            check_cast(tensor.dtype(), dtype, flag)?;
-            let is_narrower_float =
-                tensor.dtype().family() == Family::Float && tensor.dtype().promote(dtype) == dtype;
-            if need.form == Form::Widened && is_narrower_float {
-                return Ok(None);
-            }
-        }
-        let repacks_to = need.layout().filter(|&layout| !tensor.is_contiguous_in(layout));
-        if let Some(layout) = repacks_to
-            && changes_layout(tensor, layout)
+        let Some(found) = tensor.location() else { return Ok(Parts::Dense((tensor, None))) };
+        let place = place_for(found, need.site, flag, choice)?;
+        let values = tensor.value_part();
+        let (dtype, layout) = (dtype_for(values, need, flag, choice)?, need.layout());
+        if let Some(layout) = layout
+            && changes_layout(values, layout)
+            && takes_full_preparation(need, choice)
         {
-            check_layout_change(tensor.layout(), layout, flag, policy)?;
+            check_layout_change(values.layout(), layout, flag, choice)?;
         }
-        Ok((casts || repacks_to.is_some()).then_some(Self { dtype, layout: need.layout() }))
+        tensor.parts().try_map(|&part| {
+            let dtype = if std::ptr::eq(part, values) { dtype } else { part.dtype() };
+            let fits = is_same_side(found, place)
+                && dtype == part.dtype()
+                && layout.is_none_or(|layout| part.is_contiguous_in(layout));
+            Ok((part, (!fits).then_some(Self { place, dtype, layout })))
+        })
     }
 
     /// Copies `tensor`, whose locked elements are `source`.
-    pub(super) fn apply(self, tensor: &Tensor, source: &View<'_>) -> Result<Buffer> {
+    pub(super) fn apply(self, tensor: &Tensor, source: &Source<'_>) -> Result<Fresh> {
         let strides = self
             .layout
             .map_or_else(|| tensor.strides_without_gaps(), |layout| layout.strides(tensor.dims()));
-        Buffer::copy_of(source, self.dtype, strides)
+        Fresh::copy_of(source, self.place, self.dtype, strides)
     }
 
     pub(super) fn describe(
@@ -61,47 +64,103 @@ impl Change {
         op: &'static str,
         argument: &'static str,
         tensor: &Tensor,
+        choice: &Choice,
     ) -> Conversion {
+        let found = tensor.known_holder().place();
         let repacks_to = self.layout.filter(|&layout| !tensor.is_contiguous_in(layout));
-        let layout = repacks_to
-            .filter(|&layout| changes_layout(tensor, layout))
-            .map(|to| (tensor.layout(), to));
+        let layout = repacks_to.filter(|&layout| changes_layout(tensor, layout));
         Conversion {
             op,
             argument,
             dims: tensor.dims().to_vec(),
             bytes: tensor.numel() * self.dtype.size(),
+            place: (!is_same_side(found, self.place)).then_some((found, self.place)),
             dtype: (self.dtype != tensor.dtype()).then_some((tensor.dtype(), self.dtype)),
-            layout,
+            layout: layout.map(|to| (tensor.layout(), to)),
             made_contiguous: repacks_to.is_some() && !tensor.is_contiguous_in(tensor.layout()),
+            is_output: false,
+            for_fallback: choice.falls_back(),
         }
     }
 }
 
-/// Whether packing `tensor` in `layout` goes from one layout to the other, as opposed to only
-/// closing its gaps or undoing some other permutation.
-fn changes_layout(tensor: &Tensor, layout: Layout) -> bool {
-    tensor.layout() != layout && !layout.orders(tensor.dims(), tensor.strides())
+/// Pinned memory counts as the host.
+#[inline]
+pub(super) fn is_same_side(a: Place, b: Place) -> bool {
+    a.is_host() && b.is_host() || a == b
 }
 
-fn check_cast(found: DType, needed: DType, flag: Flag) -> Result<()> {
+/// Where the kernel gets a tensor that is in `found`.
+#[inline]
+pub(super) fn place_for(found: Place, site: Site, flag: Flag, choice: &Choice) -> Result<Place> {
+    let may_move = flag != Flag::SkipTransform && choice.policy.change_place;
+    let needed = match site {
+        Site::Own => choice.workplace(),
+        Site::Any if found == Place::Pinned && may_move => choice.workplace(),
+        Site::Any if !found.is_host() => found,
+        Site::Any | Site::Host => Place::Cpu,
+    };
+    // A fallback stands in for the device's kernel, which would have taken the tensor where it is.
+    if is_same_side(found, needed) || may_move || choice.falls_back() && found == choice.home {
+        return Ok(needed);
+    }
     let reason = match flag {
+        Flag::SkipTransform => "it is under `skip_transform`",
+        _ => "the policy forbids a change of place",
+    };
+    let needed = if choice.falls_back() { choice.home } else { needed };
+    Err(Error::invalid(format!(
+        "the kernel needs it on {needed}, found it on {found}; {reason}, so move it with `to`"
+    )))
+}
+
+/// The dtype that the kernel gets `tensor` in.
+#[inline]
+fn dtype_for(tensor: &Tensor, need: Need, flag: Flag, choice: &Choice) -> Result<DType> {
+    let found = tensor.dtype();
+    let Some(needed) = need.dtype.filter(|&needed| needed != found) else { return Ok(found) };
+    let is_narrower_float = found.family() == Family::Float && found.promote(needed) == needed;
+    let reason = match flag {
+        _ if need.kind != Kind::Dense => {
+            "a sparse tensor is never cast, so give it other values with `with_values`"
+        }
         Flag::SkipTransform => "it is under `skip_transform`, so convert it with `cast`",
+        _ if !takes_full_preparation(need, choice) => {
+            "no input of a sparse op is cast, so convert it with `cast`"
+        }
         _ if needed.family() < found.family() => {
             "that could lose data, so it takes an explicit `cast`"
         }
         Flag::Default if needed.family() != Family::Complex => {
             "convert it with `cast`, or list it under `support_trans_dtype` in the spec"
         }
-        Flag::Default | Flag::SupportTransDtype => return Ok(()),
+        _ if need.form == Form::Widened && is_narrower_float => return Ok(found),
+        Flag::Default | Flag::SupportTransDtype => return Ok(needed),
     };
     Err(Error::invalid(format!("the kernel needs {needed}, found {found}; {reason}")))
 }
 
-fn check_layout_change(found: Layout, needed: Layout, flag: Flag, policy: Policy) -> Result<()> {
+/// Of a sparse tensor, and of any input of a kernel for COO or CSR, only the place and the
+/// contiguity are prepared.
+fn takes_full_preparation(need: Need, choice: &Choice) -> bool {
+    let mut needs = choice.kernel.inputs.iter().chain(choice.kernel.outputs);
+    need.kind == Kind::Dense
+        && needs.all(|need| matches!(need.kind, Kind::Dense | Kind::SelectedRows))
+}
+
+/// Whether packing `tensor` in `layout` goes from one layout to the other, as opposed to only
+/// closing its gaps or undoing some other permutation.
+#[inline]
+fn changes_layout(tensor: &Tensor, layout: Layout) -> bool {
+    !tensor.is_contiguous_in(layout)
+        && tensor.layout() != layout
+        && !layout.orders(tensor.dims(), tensor.strides())
+}
+
+fn check_layout_change(found: Layout, needed: Layout, flag: Flag, choice: &Choice) -> Result<()> {
     let reason = match flag {
         Flag::SkipTransform => "it is under `skip_transform`",
-        _ if !policy.change_layout => "the policy forbids a change of layout",
+        _ if !choice.policy.change_layout => "the policy forbids a change of layout",
         Flag::Default | Flag::SupportTransDtype => return Ok(()),
     };
     Err(Error::invalid(format!(

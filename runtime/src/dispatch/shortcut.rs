@@ -13,7 +13,8 @@ use crate::error::Result;
 use crate::kernel::Tier;
 use crate::kernel::elementwise::STRIP;
 use crate::kernel::erased::{Body, Group, Strip};
-use crate::memory::{Allocator, Region, UniqueHolder, read_few};
+use crate::memory::{Region, UniqueHolder, read_few};
+use crate::profile;
 use crate::shape::INLINE_RANK;
 use crate::tensor::Tensor;
 
@@ -37,8 +38,7 @@ fn run_generally(call: &Call<'_>) -> Result<Tensor> {
 fn run<const N: usize>(call: &Call<'_>) -> Result<Tensor> {
     let Some((body, first, regions)) = plan::<N>(call) else { return run_generally(call) };
     let in_op = |error: crate::Error| error.in_op(call.op.name);
-    let mut output =
-        UniqueHolder::new(Allocator::host(), first.meta().byte_size()).map_err(in_op)?;
+    let mut output = UniqueHolder::new(first.meta().byte_size()).map_err(in_op)?;
     let attrs = Params::All.attrs(call.attrs);
     read_few(regions, |inputs| body(Strip::new(&inputs, &attrs, &mut [output.bytes_mut()])))
         .map_err(in_op)?;
@@ -56,7 +56,8 @@ fn plan<'a, const N: usize>(call: &Call<'a>) -> Option<Plan<'a, N>> {
         && op.inputs.len() == N
         && op.backend.is_empty()
         && !op.has_views()
-        && !call.in_place;
+        && !call.in_place
+        && !profile::is_recording();
     let Group::One(first) = inputs[0].tensors else { return None };
     let dtype = first.dtype();
     let is_small = (1..=STRIP).contains(&first.numel()) && first.rank() <= INLINE_RANK;
@@ -75,9 +76,9 @@ fn plan<'a, const N: usize>(call: &Call<'a>) -> Option<Plan<'a, N>> {
     let votes_alike = op.data_type.is_empty() && inputs[0].flag != super::Flag::SkipTransform;
     let key = if votes_alike { Some(dtype) } else { choose::dtype(call) };
     // Only a lone reference kernel is chosen under every policy.
-    let &[kernel] = op.kernel?.kernels(key).ok()? else { return None };
-    let (Body::Elementwise(body), Tier::Reference, "cpu", [output]) =
-        (kernel.body, kernel.tier, kernel.place, kernel.outputs)
+    let &[kernel] = op.kernel?.cpu_kernels(key?)? else { return None };
+    let (Body::Elementwise(body), Tier::Reference, [output]) =
+        (kernel.body, kernel.tier, kernel.outputs)
     else {
         return None;
     };

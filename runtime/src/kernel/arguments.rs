@@ -7,10 +7,11 @@ use std::{mem, slice};
 
 use super::attr::{Attr, FromAttr};
 use super::group::{FromGroup, Group};
-use super::inputs::InputParam;
+use super::inputs::{Argument, InputParam};
+use super::launch::LaunchParam;
 use super::outputs::{OutputParam, Slot};
 use crate::error::{Error, Result};
-use crate::transform::View;
+use crate::memory::Work;
 
 /// The arguments of a shape rule, whose tensors are metas, or of a hand-written function.
 #[derive(Debug)]
@@ -36,25 +37,32 @@ impl<'a, T> Arguments<'a, T> {
 }
 
 /// The prepared inputs, the attributes and the outputs of one run of a general kernel.
-#[derive(Debug)]
 pub struct Frame<'a, 'out> {
-    arguments: Arguments<'a, View<'a>>,
+    /// For a kernel of a device.
+    work: Option<&'a Work>,
+    arguments: Arguments<'a, Argument<'a>>,
     outputs: slice::IterMut<'a, Group<Slot<'out>>>,
 }
 
 impl<'a, 'out> Frame<'a, 'out> {
     pub(crate) fn new(
-        arguments: Arguments<'a, View<'a>>,
+        work: Option<&'a Work>,
+        arguments: Arguments<'a, Argument<'a>>,
         outputs: &'a mut [Group<Slot<'out>>],
     ) -> Self {
-        Self { arguments, outputs: outputs.iter_mut() }
+        Self { work, arguments, outputs: outputs.iter_mut() }
+    }
+
+    /// The first parameter of a kernel for a device.
+    pub fn launch<P: LaunchParam<'a>>(&self) -> Result<P> {
+        P::from_work(self.work.ok_or_else(|| Error::faulty("the call is not on a device"))?)
     }
 
     /// The next input, as one `Item`, an option or a list of them.
     pub fn input<Item: InputParam<'a>, P: FromGroup<Item>>(&mut self) -> Result<P> {
-        P::from_group(
-            self.arguments.tensors.next().ok_or_else(too_few)?.as_ref().map(Item::from_view),
-        )
+        let device = self.work.map(|work| work.device().place);
+        let group = self.arguments.tensors.next().ok_or_else(too_few)?.as_ref();
+        P::from_group(group.map(|argument| Item::from_argument(argument, device)))
     }
 
     /// The next attribute.

@@ -33,7 +33,7 @@ impl<F: Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()>> Body for F {}
 /// An input of an element-wise kernel.
 pub(crate) enum Operand<'a> {
     /// It broadcasts to the outputs' dims.
-    View(View<'a>),
+    View(&'a View<'a>),
     /// The values that the only output starts with: the kernel runs in place.
     Output,
 }

@@ -40,6 +40,15 @@ impl<T> Group<T> {
         }
     }
 
+    /// The items, by value.
+    pub fn into_items(self) -> Vec<T> {
+        match self {
+            Self::Absent => Vec::new(),
+            Self::One(item) => vec![item],
+            Self::List(items) => items,
+        }
+    }
+
     /// A group of the same form that borrows the items.
     #[inline]
     pub fn as_ref(&self) -> Group<&T> {

@@ -6,16 +6,35 @@ use std::ops::Deref;
 use super::need::{Form, Need};
 use crate::dtype::Element;
 use crate::meta::Meta;
+use crate::place::Place;
 use crate::shape::{Layout, Offsets};
+use crate::tensor::{Parts, Source};
 use crate::transform::View;
+
+pub(super) const MEETS_NEED: &str = "the runtime gives a parameter what its need asks for";
+
+/// One prepared input tensor.
+pub type Argument<'a> = Parts<Source<'a>>;
+
+/// The elements of a dense tensor, or of a part, that is on the host.
+#[inline]
+pub(super) fn view_of<'a>(part: &'a Source<'a>) -> &'a View<'a> {
+    let Source::Cpu(view) = part else { unreachable!("{MEETS_NEED}") };
+    view
+}
+
+#[inline]
+fn dense<'a>(argument: &'a Argument<'a>) -> &'a View<'a> {
+    view_of(&argument.all()[0])
+}
 
 /// A type that a general kernel can take an input as.
 pub trait InputParam<'a> {
     /// What input preparation must provide.
     const NEED: Need;
 
-    /// Wraps a view that meets [`InputParam::NEED`].
-    fn from_view(view: &'a View<'a>) -> Self;
+    /// Wraps an argument that meets [`InputParam::NEED`], for a kernel of `device` or of the CPU.
+    fn from_argument(argument: &'a Argument<'a>, device: Option<Place>) -> Self;
 }
 
 macro_rules! packed_input {
@@ -51,7 +70,8 @@ macro_rules! packed_input {
         impl<'a, T: Element> InputParam<'a> for $name<'a, T> {
             const NEED: Need = Need::of(T::DTYPE, Form::Packed($layout));
 
-            fn from_view(view: &'a View<'a>) -> Self {
+            fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
+                let view = dense(argument);
                 Self { meta: view.meta(), values: bytemuck::cast_slice(view.bytes) }
             }
         }
@@ -127,7 +147,8 @@ impl<'a, T: Element> Strided<'a, T> {
 impl<'a, T: Element> InputParam<'a> for Strided<'a, T> {
     const NEED: Need = Need::of(T::DTYPE, Form::Strided);
 
-    fn from_view(view: &'a View<'a>) -> Self {
+    fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
+        let view = dense(argument);
         Self { view, memory: bytemuck::cast_slice(view.bytes) }
     }
 }
@@ -151,7 +172,8 @@ impl<'a, T> Deref for Widened<'a, T> {
 impl<'a, T: Element> InputParam<'a> for Widened<'a, T> {
     const NEED: Need = Need::of(T::DTYPE, Form::Widened);
 
-    fn from_view(view: &'a View<'a>) -> Self {
+    fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
+        let view = dense(argument);
         Self { view, element: PhantomData }
     }
 }
@@ -159,15 +181,15 @@ impl<'a, T: Element> InputParam<'a> for Widened<'a, T> {
 impl<'a> InputParam<'a> for View<'a> {
     const NEED: Need = Need::any(Form::Strided);
 
-    fn from_view(view: &'a View<'a>) -> Self {
-        view.clone()
+    fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
+        dense(argument).clone()
     }
 }
 
 impl<'a> InputParam<'a> for &'a Meta {
     const NEED: Need = Need::any(Form::NoData);
 
-    fn from_view(view: &'a View<'a>) -> Self {
-        view.meta()
+    fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
+        dense(argument).meta()
     }
 }

@@ -14,21 +14,35 @@
 //! | | [`InOut<T>`] | a row-major slice that starts as the input which the output reuses |
 //! | | [`Unsized<T>`] | a row-major slice, once the kernel has said how long |
 //! | | [`Alias`] | none: the output is a `view` that the kernel leaves alone |
+//! | [`SelectedRows<T>`] | [`OutSelectedRows<T>`] | row numbers, and the rows as a slice |
+//! | [`Coo<T>`] | [`OutCoo<T>`] | coordinates, and the values as a slice |
+//! | [`Csr<T>`] | [`OutCsr<T>`] | row offsets, columns, and the values as a slice |
+//!
+//! A kernel for a device runs on the host, and queues work. It takes a [`Launch`] first, and wraps
+//! each of the types above to say where the tensor must be: [`OnDevice`], [`OnHost`], [`Anywhere`],
+//! or for an output that the kernel sizes, [`ToAllocate`].
 
 mod arguments;
 mod attr;
 pub(crate) mod elementwise;
 mod group;
 mod inputs;
+mod launch;
 mod need;
 mod outputs;
+mod placed;
 mod registry;
+mod sparse;
 mod strip;
+mod unallocated;
 
 pub use inputs::{ChannelsLast, In, Strided, Widened};
+pub use launch::{AnyDevice, Launch};
 pub use outputs::{Alias, InOut, Out, OutChannelsLast, Unsized};
+pub use placed::{Anywhere, DeviceTensor, OnDevice, OnHost, ToAllocate};
 pub use registry::Tier;
 pub(crate) use registry::not_supplied;
+pub use sparse::{Coo, Csr, Indices, OutCoo, OutCsr, OutSelectedRows, SelectedRows};
 
 pub use crate::transform::{
     Matrix, View, ViewMut, cast_slice, narrow_with, same_type, same_type_mut, widen,
@@ -39,12 +53,14 @@ pub mod erased {
     pub use super::arguments::{Arguments, Frame};
     pub use super::attr::{Attr, FromAttr};
     pub use super::group::{FromGroup, Group, Groups, IntoGroup};
-    pub use super::inputs::InputParam;
-    pub use super::need::{Form, Need};
-    pub use super::outputs::{OutputParam, Slot, Unallocated};
+    pub use super::inputs::{Argument, InputParam};
+    pub use super::launch::{LaunchParam, suits};
+    pub use super::need::{Form, Need, Site};
+    pub use super::outputs::{OutputParam, Slot};
     pub use super::registry::{
         Body, FunctionBody, FunctionName, Kernel, KernelName, REGISTRY, Registration, RuleBody,
         RuleName,
     };
     pub use super::strip::{Lane, Strip, StripLoop, run_strip};
+    pub use super::unallocated::Unallocated;
 }

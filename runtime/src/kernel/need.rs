@@ -2,14 +2,30 @@
 
 use crate::dtype::DType;
 use crate::shape::Layout;
+use crate::tensor::Kind;
 
 /// The requirement that a parameter's type states.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Need {
     /// `None` takes any dtype.
     pub dtype: Option<DType>,
-    /// How the elements must lie.
+    /// How the elements must lie. For a sparse input, those of each part.
     pub form: Form,
+    /// How the tensor is stored.
+    pub kind: Kind,
+    /// Where it must be.
+    pub site: Site,
+}
+
+/// Where a parameter takes its tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Site {
+    /// Where the kernel runs.
+    Own,
+    /// On the host, though the kernel is a device's.
+    Host,
+    /// Wherever it is.
+    Any,
 }
 
 /// How a parameter takes its elements.
@@ -25,18 +41,18 @@ pub enum Form {
     Packed(Layout),
     /// An output, row-major without gaps, that starts with the values of the input that it reuses.
     Updated,
-    /// An output, row-major without gaps, whose size the kernel decides.
+    /// An output, row-major without gaps, whose size the kernel decides. Every sparse one is.
     Unsized,
 }
 
 impl Need {
     /// A need for one dtype.
     pub const fn of(dtype: DType, form: Form) -> Self {
-        Self { dtype: Some(dtype), form }
+        Self { dtype: Some(dtype), ..Self::any(form) }
     }
 
     pub(crate) const fn any(form: Form) -> Self {
-        Self { dtype: None, form }
+        Self { dtype: None, form, kind: Kind::Dense, site: Site::Own }
     }
 
     /// The layout that the elements must be packed in, if any.

@@ -1,27 +1,29 @@
 //! The types of a general kernel's outputs.
 
 use std::borrow::Cow;
-use std::fmt;
+
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
+use super::inputs::MEETS_NEED;
 use super::need::{Form, Need};
+use super::unallocated::Unallocated;
 use crate::dtype::Element;
 use crate::error::Result;
 use crate::meta::Meta;
 use crate::shape::Layout;
-use crate::tensor::Buffer;
+use crate::tensor::{Target, Tensor};
 use crate::transform::ViewMut;
-
-const MEETS_NEED: &str = "the runtime gives an output the slot that its need asks for";
 
 /// What the runtime has for one output tensor.
 #[derive(Debug)]
 pub enum Slot<'a> {
     /// Nothing, since the kernel does not write it.
     Alias,
-    /// Its memory.
+    /// Its memory on the host.
     Memory(ViewMut<'a>),
+    /// Its memory on the kernel's device.
+    Device(&'a Tensor),
     /// The means to allocate it.
     Unsized(&'a mut Unallocated),
 }
@@ -32,17 +34,13 @@ impl<'a> Slot<'a> {
     }
 }
 
-/// An output with an unknown dim, and its memory once the kernel has asked for some.
-pub struct Unallocated {
-    pub(crate) meta: Meta,
-    pub(crate) buffer: Option<Buffer>,
-    /// What a generated test fills new memory with.
-    pub(crate) poison: Option<u8>,
-}
-
-impl fmt::Debug for Unallocated {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.meta.fmt(f)
+impl<'a> From<Target<'a>> for Slot<'a> {
+    #[inline]
+    fn from(target: Target<'a>) -> Self {
+        match target {
+            Target::Cpu(view) => Self::Memory(view),
+            Target::Tracked(tensor) => Self::Device(tensor),
+        }
     }
 }
 
@@ -155,10 +153,7 @@ pub struct Unsized<'a, T> {
 impl<'a, T: Element> Unsized<'a, T> {
     /// Gives the unknown dim its size. The kernel must write all of the result.
     pub fn allocate(self, size: usize) -> Result<Out<'a, T>> {
-        let Unallocated { meta, buffer, poison } = self.output;
-        let meta = meta.with_dim(meta.unknown_axis().expect(MEETS_NEED), size)?;
-        let buffer = buffer.insert(Buffer::new(meta, Layout::RowMajor)?.poisoned(*poison));
-        Ok(Out::from_slot(Slot::Memory(buffer.view_mut())))
+        Ok(Out::from_slot(self.output.allocate(size, 0)?[0].target().into()))
     }
 }
 

@@ -16,6 +16,7 @@ use super::strip::Strip;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::meta::Meta;
+use crate::place::Place;
 use crate::shape::Layout;
 use crate::tensor::Tensor;
 
@@ -54,7 +55,8 @@ pub enum Tier {
 /// One kernel, for one dtype.
 #[derive(Debug)]
 pub struct Kernel {
-    /// The [kind](crate::Place::kind) of place that it runs on.
+    /// The [kind](crate::Place::kind) of place that it runs on, or `plugin` for every kind that
+    /// [is a plug-in](crate::DeviceKind::is_plug_in).
     pub place: &'static str,
     /// `None` takes calls of any dtype.
     pub dtype: Option<DType>,
@@ -84,6 +86,12 @@ pub enum Body {
 }
 
 impl Kernel {
+    pub(crate) fn is_written_for(&self, place: Place) -> bool {
+        self.place == place.kind()
+            || self.place == "plugin"
+                && matches!(place, Place::Device(kind, _) if kind.is_plug_in())
+    }
+
     /// There is one reference kernel for each dtype, whatever its layout.
     fn key(&self) -> impl PartialEq {
         (self.place, self.dtype, self.tier, self.layout.filter(|_| self.tier != Tier::Reference))
@@ -100,12 +108,19 @@ struct Kernels {
     /// The highest tier first, and within it those for one dtype before those for any.
     all: Vec<&'static Kernel>,
     by_dtype: [Vec<&'static Kernel>; DType::ALL.len()],
+    /// So that linking a back end does not slow the smallest calls on the CPU.
+    on_cpu: [Vec<&'static Kernel>; DType::ALL.len()],
 }
 
 impl KernelName {
     /// A name that nothing is known to implement yet.
     pub const fn new(name: &'static str) -> Self {
         Self { name, found: OnceLock::new() }
+    }
+
+    /// The name.
+    pub fn as_str(&self) -> &'static str {
+        self.name
     }
 
     /// The kernels for `dtype`, or all of them for `None`, the most preferred first.
@@ -116,6 +131,12 @@ impl KernelName {
             (Ok(kernels), None) => Ok(&kernels.all),
             (Err(clash), _) => Err(Error::unsupported(clash)),
         }
+    }
+
+    /// Those of them that are for the CPU, unless two kernels clash.
+    #[inline(always)]
+    pub(crate) fn cpu_kernels(&self, dtype: DType) -> Option<&[&'static Kernel]> {
+        Some(&self.found.get_or_init(|| self.search()).as_ref().ok()?.on_cpu[dtype as usize])
     }
 
     #[cold]
@@ -143,7 +164,11 @@ impl KernelName {
                 .filter(|kernel| kernel.dtype.is_none_or(|dtype| dtype as usize == index))
                 .collect()
         };
-        Ok(Box::new(Kernels { by_dtype: array::from_fn(for_dtype), all }))
+        let by_dtype: [Vec<_>; _] = array::from_fn(for_dtype);
+        let on_cpu = by_dtype.each_ref().map(|kernels| {
+            kernels.iter().copied().filter(|kernel| kernel.place == "cpu").collect()
+        });
+        Ok(Box::new(Kernels { all, by_dtype, on_cpu }))
     }
 }
 

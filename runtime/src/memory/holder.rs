@@ -8,7 +8,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use triomphe::{Arc, UniqueArc};
 
-use super::allocator::{Allocator, Lease};
+use super::allocator::{Allocator, HOST, Pool};
+use super::host_pool::{HostPool, Lease};
+use super::tracked::Tracked;
+use super::tracked_pool::TrackedLease;
 use crate::error::{Error, Result};
 use crate::place::Place;
 
@@ -19,10 +22,21 @@ const INLINE_BYTES: usize = 64;
 pub struct Holder(Arc<Shared>);
 
 struct Shared {
+    /// Its lock makes each call on the holder act as a whole, wherever the memory is.
     storage: RwLock<Storage>,
+    /// The memory, unless it is on the CPU. The storage is then unused.
+    tracked: Option<Box<TrackedLease>>,
     size: usize,
     version: AtomicU64,
     read_only: AtomicBool,
+}
+
+impl Shared {
+    #[inline]
+    fn new(storage: Storage, tracked: Option<Box<TrackedLease>>, size: usize) -> Self {
+        let (version, read_only) = (AtomicU64::new(0), AtomicBool::new(false));
+        Self { storage: RwLock::new(storage), tracked, size, version, read_only }
+    }
 }
 
 pub(super) enum Storage {
@@ -52,7 +66,14 @@ impl Storage {
 impl Holder {
     /// A holder of `size` bytes, which are initialised but otherwise arbitrary.
     pub fn new(allocator: &Allocator, size: usize) -> Result<Self> {
-        Ok(UniqueHolder::new(allocator, size)?.share())
+        match &allocator.0 {
+            Pool::Host(pool) => Ok(UniqueHolder::from_pool(|| pool, size)?.share()),
+            Pool::Tracked(pool) => {
+                let tracked = Some(Box::new(pool.lease(size)?));
+                let storage = Storage::Inline(Default::default());
+                Ok(Self(Arc::new(Shared::new(storage, tracked, size))))
+            }
+        }
     }
 
     /// The size in bytes.
@@ -64,7 +85,7 @@ impl Holder {
     /// Where the memory is.
     #[inline]
     pub fn place(&self) -> Place {
-        Place::Cpu
+        self.0.tracked.as_ref().map_or(Place::Cpu, |lease| lease.pool.place)
     }
 
     /// A counter that rises with every write through any tensor.
@@ -88,11 +109,23 @@ impl Holder {
         Arc::as_ptr(&self.0).addr()
     }
 
+    /// The block, unless the memory is on the CPU.
+    #[inline]
+    pub(crate) fn tracked(&self) -> Option<&Tracked> {
+        self.0.tracked.as_deref().map(TrackedLease::block)
+    }
+
+    #[inline]
+    pub(crate) fn is_on_cpu(&self) -> bool {
+        self.0.tracked.is_none()
+    }
+
     /// The allocator that a larger replacement should come from.
     pub(crate) fn allocator(&self) -> Allocator {
-        match &*self.read() {
-            Storage::Inline(_) => Allocator::host().clone(),
-            Storage::Leased(lease) => lease.allocator().clone(),
+        match (&self.0.tracked, &*self.read()) {
+            (Some(lease), _) => Allocator(Pool::Tracked(lease.pool)),
+            (None, Storage::Inline(_)) => Allocator::host().clone(),
+            (None, Storage::Leased(lease)) => Allocator(Pool::Host(lease.pool.clone())),
         }
     }
 
@@ -106,7 +139,7 @@ impl Holder {
     }
 
     /// Admits one write. The caller holds the write lock.
-    pub(super) fn count_write(&self) {
+    pub(crate) fn count_write(&self) {
         self.0.version.store(self.version() + 1, Relaxed);
     }
 
@@ -130,7 +163,7 @@ impl fmt::Debug for Holder {
     }
 }
 
-/// A holder that nothing shares yet, so it can be filled without locking.
+/// A holder on the CPU that nothing shares yet, so it can be filled without locking.
 pub(crate) struct UniqueHolder(UniqueArc<Shared>);
 
 thread_local! {
@@ -144,6 +177,7 @@ impl Holder {
     #[inline]
     pub(crate) fn recycle(self) {
         if self.size() <= INLINE_BYTES
+            && self.is_on_cpu()
             && let Ok(unique) = Arc::try_unique(self.0)
         {
             // While the thread is ending there is no spare, and the holder is simply dropped.
@@ -154,7 +188,12 @@ impl Holder {
 
 impl UniqueHolder {
     #[inline(always)]
-    pub(crate) fn new(allocator: &Allocator, size: usize) -> Result<Self> {
+    pub(crate) fn new(size: usize) -> Result<Self> {
+        Self::from_pool(|| &HOST, size)
+    }
+
+    #[inline(always)]
+    fn from_pool<'a>(pool: impl FnOnce() -> &'a HostPool, size: usize) -> Result<Self> {
         if size <= INLINE_BYTES
             && let Ok(Some(mut spare)) = SPARE.try_with(Cell::take)
         {
@@ -164,14 +203,9 @@ impl UniqueHolder {
         let storage = if size <= INLINE_BYTES {
             Storage::Inline(Default::default())
         } else {
-            Storage::Leased(allocator.lease(size)?)
+            Storage::Leased(pool().lease(size)?)
         };
-        Ok(Self(UniqueArc::new(Shared {
-            storage: RwLock::new(storage),
-            size,
-            version: AtomicU64::new(0),
-            read_only: AtomicBool::new(false),
-        })))
+        Ok(Self(UniqueArc::new(Shared::new(storage, None, size))))
     }
 
     #[inline]

@@ -1,18 +1,26 @@
-//! Tensor memory: blocks from the system, the cache that recycles them, and the holders that
-//! share them.
+//! Tensor memory: blocks from the system or a device, the caches that recycle them, and the holders
+//! that share them.
 //!
-//! All of it is always initialised. The system zeroes a fresh block, and a recycled one keeps its
-//! old bytes, which are valid elements of every dtype.
+//! All of it is always initialised. A fresh block is zeroed, and a recycled one keeps its old
+//! bytes, which are valid elements of every dtype.
 
 mod allocator;
 mod block;
+mod cache;
 mod holder;
+mod host_pool;
 mod locks;
 mod scratch;
+mod tracked;
+mod tracked_pool;
+mod work;
 
-pub use allocator::{Allocator, Statistics};
+pub use allocator::Allocator;
 pub(crate) use block::CacheLine;
+pub use cache::Statistics;
 pub use holder::Holder;
 pub(crate) use holder::UniqueHolder;
 pub(crate) use locks::{Access, Loans, Locks, Region, read_few};
 pub use scratch::{Scratch, try_resize};
+pub(crate) use tracked::{PinnedBytes, Tracked, Use};
+pub(crate) use work::Work;

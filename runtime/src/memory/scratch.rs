@@ -5,7 +5,8 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
 
-use super::allocator::{Allocator, Lease};
+use super::allocator::HOST;
+use super::host_pool::Lease;
 use crate::error::{Cause, Result};
 use crate::place::Place;
 
@@ -20,7 +21,7 @@ pub struct Scratch<T> {
 impl<T: Pod> Scratch<T> {
     /// `len` elements, which are initialised but otherwise arbitrary.
     pub fn new(len: usize) -> Result<Self> {
-        let lease = Allocator::host().lease(len.saturating_mul(size_of::<T>()))?;
+        let lease = HOST.lease(len.saturating_mul(size_of::<T>()))?;
         Ok(Self { lease, len, element: PhantomData })
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::Tensor;
+use super::{Source, Tensor};
 use crate::error::{Error, Result};
 use crate::memory::{Access, Holder, Locks, Region};
 use crate::shape::{INLINE_RANK, copy_of, is_nested};
@@ -12,7 +12,8 @@ use crate::transform::{View, ViewMut};
 impl Tensor {
     #[inline]
     pub(super) fn data_holder(&self) -> Result<&Holder> {
-        self.holder.as_ref().ok_or_else(|| Error::invalid("the tensor has no data"))
+        let no_data = || Error::invalid("the tensor has no data");
+        self.holder.as_ref().ok_or_else(|| self.check_dense().err().unwrap_or_else(no_data))
     }
 
     /// The holder, if every element lies inside it. `resize` can leave it too small.
@@ -34,17 +35,14 @@ impl Tensor {
         Ok(holder)
     }
 
-    /// The elements' bytes, if the tensor is readable and contiguous.
+    /// The elements' bytes, if the tensor is readable, contiguous and on the CPU.
     #[inline(always)]
     pub(crate) fn contiguous_region(&self) -> Option<Region<'_>> {
         let (holder, start) = (self.holder.as_ref()?, self.offset);
         let end = start.checked_add(self.meta.byte_size())?;
         let is_aligned = start & (self.dtype().alignment() - 1) == 0;
-        (end <= holder.size() && is_aligned && self.is_contiguous()).then_some(Region {
-            holder,
-            start,
-            end,
-        })
+        let fits = end <= holder.size() && is_aligned && holder.is_on_cpu();
+        (fits && self.is_contiguous()).then_some(Region { holder, start, end })
     }
 
     /// A tensor with the meta and strides of this contiguous one of low rank, on another holder.
@@ -57,6 +55,7 @@ impl Tensor {
             strides: copy_of(&self.strides),
             offset: 0,
             holder: Some(holder),
+            sparse: None,
         }
     }
 
@@ -98,7 +97,7 @@ impl Tensor {
     }
 
     /// The extent of a readable tensor, and the index in it of the first element.
-    fn window(&self) -> (Range<usize>, usize) {
+    pub(crate) fn window(&self) -> (Range<usize>, usize) {
         let extent = self.extent().expect("the tensor was found readable");
         let origin =
             if extent.is_empty() { 0 } else { (self.offset - extent.start) / self.dtype().size() };
@@ -127,16 +126,17 @@ impl Tensor {
         }
     }
 
-    /// Calls `body` under a read lock. It must not touch another tensor.
+    /// Calls `body` on the elements, once they are on the host. It must not touch another tensor.
     pub(crate) fn read<R>(&self, body: impl FnOnce(&View<'_>) -> Result<R>) -> Result<R> {
-        let holder = self.readable()?;
-        body(&self.view_of(Locks::acquire([(holder, Access::Read)]).read(holder)))
-    }
-
-    /// Calls `body` under a write lock. It must not touch another tensor.
-    pub(super) fn write(&self, body: impl FnOnce(&mut ViewMut<'_>) -> Result<()>) -> Result<()> {
-        let holder = self.writable()?;
-        let mut locks = Locks::acquire([(holder, Access::Write)]);
-        body(&mut self.view_mut_of(locks.write(holder)))
+        let locks = Locks::acquire([(self.readable()?, Access::Read)]);
+        let source = self.source_in(&locks);
+        if source.device().is_none() {
+            return source.on_host(body);
+        }
+        let copy = self.fetched()?;
+        // Other threads may queue more work on it while this one waits.
+        drop(source);
+        drop(locks);
+        Source::Tracked(&copy).on_host(body)
     }
 }

@@ -2,15 +2,16 @@
 
 use std::borrow::Cow;
 
-use super::Tensor;
+use super::{Source, Target, Tensor, transfer};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::memory::{Allocator, UniqueHolder};
+use crate::memory::{Allocator, Holder, UniqueHolder};
 use crate::meta::Meta;
+use crate::place::Place;
 use crate::shape::{Layout, Strides};
 use crate::transform::{View, ViewMut};
 
-/// New memory without gaps. Nothing shares it yet, so it needs no lock.
+/// New memory on the CPU, without gaps. Nothing shares it yet, so it needs no lock.
 pub(crate) struct Buffer {
     meta: Meta,
     strides: Strides,
@@ -26,31 +27,12 @@ impl Buffer {
     /// `strides` are those of some order of the axes, without gaps.
     #[inline]
     pub(crate) fn with_strides(meta: Meta, strides: Strides) -> Result<Self> {
-        Ok(Self { holder: UniqueHolder::new(Allocator::host(), meta.byte_size())?, meta, strides })
-    }
-
-    /// The elements of `source`, cast to `dtype` and laid out by `strides`, which have no gaps.
-    pub(crate) fn copy_of(source: &View<'_>, dtype: DType, strides: Strides) -> Result<Self> {
-        let mut buffer = Self::with_strides(source.meta.with_dtype(dtype)?, strides)?;
-        buffer.view_mut().copy_from(source)?;
-        Ok(buffer)
-    }
-
-    /// Fills it with `byte`, if there is one, so that a test can see what a kernel leaves unwritten.
-    pub(crate) fn poisoned(mut self, byte: Option<u8>) -> Self {
-        if let Some(byte) = byte {
-            self.bytes_mut().fill(byte);
-        }
-        self
+        Ok(Self { holder: UniqueHolder::new(meta.byte_size())?, meta, strides })
     }
 
     #[inline]
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         self.holder.bytes_mut()
-    }
-
-    pub(crate) fn geometry(&self) -> (&[usize], &[isize]) {
-        (self.meta.dims(), &self.strides)
     }
 
     pub(crate) fn view(&mut self) -> View<'_> {
@@ -78,6 +60,109 @@ impl Buffer {
             strides: self.strides,
             offset: 0,
             holder: Some(self.holder.share()),
+            sparse: None,
         }
+    }
+}
+
+/// As a [`Buffer`], in any place.
+pub(crate) enum Fresh {
+    Cpu(Buffer),
+    Tracked(Tensor),
+}
+
+impl Fresh {
+    /// `strides` are those of some order of the axes, without gaps.
+    #[inline]
+    pub(crate) fn new(place: Place, meta: Meta, strides: Strides) -> Result<Self> {
+        match place {
+            Place::Cpu => Buffer::with_strides(meta, strides).map(Self::Cpu),
+            _ => Tensor::tracked(place, meta, strides).map(Self::Tracked),
+        }
+    }
+
+    /// The elements of `source`, cast to `dtype` and laid out by `strides`.
+    pub(crate) fn copy_of(
+        source: &Source<'_>,
+        place: Place,
+        dtype: DType,
+        strides: Strides,
+    ) -> Result<Self> {
+        let mut copy = Self::new(place, source.geometry().0.with_dtype(dtype)?, strides)?;
+        transfer(source, copy.target())?;
+        Ok(copy)
+    }
+
+    /// Fills it with `byte`, if there is one, so that a test can see what a kernel leaves unwritten.
+    #[inline]
+    pub(crate) fn poisoned(mut self, byte: Option<u8>) -> Result<Self> {
+        match (&mut self, byte) {
+            (_, None) => {}
+            (Self::Cpu(buffer), Some(byte)) => buffer.bytes_mut().fill(byte),
+            (Self::Tracked(tensor), Some(_)) => {
+                let poison = Self::new(Place::Cpu, tensor.meta.clone(), tensor.strides.clone())?;
+                transfer(&poison.poisoned(byte)?.source(), Target::Tracked(tensor))?;
+            }
+        }
+        Ok(self)
+    }
+
+    /// This, or a copy in `place` if it is elsewhere.
+    #[inline]
+    pub(crate) fn moved(mut self, place: Place) -> Result<Self> {
+        if self.place() == place {
+            return Ok(self);
+        }
+        let (meta, strides) = self.geometry();
+        let (dtype, strides) = (meta.dtype(), Strides::from_slice(strides));
+        Self::copy_of(&self.source(), place, dtype, strides)
+    }
+
+    #[inline]
+    pub(crate) fn place(&self) -> Place {
+        match self {
+            Self::Cpu(_) => Place::Cpu,
+            Self::Tracked(tensor) => tensor.known_holder().place(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn geometry(&self) -> (&Meta, &[isize]) {
+        match self {
+            Self::Cpu(buffer) => (&buffer.meta, &buffer.strides),
+            Self::Tracked(tensor) => (&tensor.meta, &tensor.strides),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn source(&mut self) -> Source<'_> {
+        match self {
+            Self::Cpu(buffer) => Source::Cpu(buffer.view()),
+            Self::Tracked(tensor) => Source::Tracked(tensor),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn target(&mut self) -> Target<'_> {
+        match self {
+            Self::Cpu(buffer) => Target::Cpu(buffer.view_mut()),
+            Self::Tracked(tensor) => Target::Tracked(tensor),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn into_tensor(self) -> Tensor {
+        match self {
+            Self::Cpu(buffer) => buffer.into_tensor(),
+            Self::Tracked(tensor) => tensor,
+        }
+    }
+}
+
+impl Tensor {
+    /// New memory without gaps, pinned or on a device.
+    pub(super) fn tracked(place: Place, meta: Meta, strides: Strides) -> Result<Self> {
+        let holder = Some(Holder::new(&Allocator::of(place)?, meta.byte_size())?);
+        Ok(Self { meta, strides, offset: 0, holder, sparse: None })
     }
 }

@@ -1,11 +1,12 @@
 //! Moving elements into, out of and between tensors. Each is one strided copy.
 
-use super::{Buffer, Tensor};
+use super::{Buffer, Fresh, Source, Tensor, transfer, write_all};
 use crate::dtype::{DType, Element, Scalar, Value};
 use crate::ensure;
 use crate::error::{Error, Result, in_op};
 use crate::memory::{Access, Locks};
 use crate::meta::Meta;
+use crate::place::{IntoPlace, Place};
 use crate::shape::{Layout, Strides, broadcast_strides, strides_without_gaps};
 use crate::transform::View;
 
@@ -35,19 +36,29 @@ impl Tensor {
         in_op("ones", || Self::filled(dims, Scalar::Int(1), dtype))
     }
 
-    /// The elements in row-major order. `T` must be exactly the dtype.
+    /// The elements in row-major order. `T` must be exactly the dtype. It waits for the work that
+    /// computes them, and gives that work's error if it failed.
     pub fn to_vec<T: Value>(&self) -> Result<Vec<T>> {
-        in_op("to_vec", || self.values())
+        in_op("to_vec", || self.elements_as())
     }
 
     /// The element of a tensor that has just one. `T` must be exactly the dtype.
     pub fn to_scalar<T: Value>(&self) -> Result<T> {
         in_op("to_scalar", || match self.numel() {
-            1 => Ok(self.values()?[0]),
+            1 => Ok(self.elements_as()?[0]),
             _ => {
                 Err(Error::invalid(format!("expected one element, found shape {:?}", self.dims())))
             }
         })
+    }
+
+    /// This tensor if it is in `place`, else a copy there whose axes lie in the same order.
+    ///
+    /// Only a move from a device to `cpu` waits for the device. Any other is queued, and later
+    /// writes to this tensor do not show in the copy.
+    #[doc(alias = "to_device")]
+    pub fn to(&self, place: impl IntoPlace) -> Result<Self> {
+        in_op("to", || self.moved(place.into_place()?))
     }
 
     /// This tensor if it is contiguous, else a contiguous copy.
@@ -66,7 +77,7 @@ impl Tensor {
         if dtype == self.dtype() {
             return Ok(self.clone());
         }
-        in_op("to_dtype", || self.copied(dtype, self.strides_without_gaps()))
+        in_op("to_dtype", || self.copied_here(dtype, self.strides_without_gaps()))
     }
 
     /// [`Tensor::to_dtype`] and [`Tensor::to_layout`] in one pass.
@@ -76,34 +87,50 @@ impl Tensor {
 
     /// A copy with a holder of its own, whose axes lie in the same order.
     pub fn copy(&self) -> Result<Self> {
-        in_op("copy", || self.copied(self.dtype(), self.strides_without_gaps()))
+        in_op("copy", || self.copied_to(self.value_part().data_holder()?.place()))
     }
 
-    /// Writes `source` here, broadcast to these dims and cast to this dtype. The two may overlap:
-    /// the result is as if `source` were copied first.
+    /// Writes `source` here, from any place, broadcast to these dims and cast to this dtype. The two
+    /// may overlap: the result is as if `source` were copied first.
     pub fn copy_from(&self, source: &Self) -> Result<()> {
         in_op("copy_from", || {
-            let to = self.writable()?;
-            let from = broadcast_strides(source.dims(), source.strides(), self.dims())
-                .and_then(|_| source.readable());
-            let from = from.map_err(|error| error.in_argument("source"))?;
-
-            let mut locks = Locks::acquire([(from, Access::Read), (to, Access::Write)]);
-            if from == to {
-                let elements = source.view_of(locks.read(from));
-                let mut staged =
-                    Buffer::copy_of(&elements, source.dtype(), source.strides_without_gaps())?;
-                return self.view_mut_of(locks.write(to)).copy_from(&staged.view());
-            }
-            let mut loans = locks.lend();
-            self.view_mut_of(loans.write(to)).copy_from(&source.view_of(loans.read(from)))
+            self.writable()?;
+            let fits = broadcast_strides(source.dims(), source.strides(), self.dims());
+            fits.and_then(|_| source.readable()).map_err(|error| error.in_argument("source"))?;
+            Self::copy_all(&[(source, self)])
         })
     }
 
     /// Sets every element to `value`, cast to this dtype.
     pub fn fill(&self, value: impl Into<Scalar>) -> Result<()> {
         let value = value.into();
-        in_op("fill", || self.write(|view| view.fill(value)))
+        in_op("fill", || {
+            let mut locks = Locks::acquire([(self.writable()?, Access::Write)]);
+            let write = |value: &View<'_>| {
+                transfer(&Source::Cpu(value.clone()), self.target_in(&mut locks))
+            };
+            View::of_scalar(value, self.dtype(), write)
+        })
+    }
+
+    /// Copies each readable source into its writable target, as if all sources were copied first.
+    pub(crate) fn copy_all(pairs: &[(&Self, &Self)]) -> Result<()> {
+        let claims = pairs.iter().flat_map(|(source, target)| {
+            [(source.known_holder(), Access::Read), (target.known_holder(), Access::Write)]
+        });
+        let mut locks = Locks::acquire(claims);
+        if let [(source, target)] = pairs
+            && !source.is_shared_with(target)
+        {
+            let (source, target) = target.ends(source, locks.lend());
+            return transfer(&source, target);
+        }
+        let stage = |&(source, target): &(&Self, _)| {
+            let (place, strides) = (source.known_holder().place(), source.strides_without_gaps());
+            Ok((Fresh::copy_of(&source.source_in(&locks), place, source.dtype(), strides)?, target))
+        };
+        let mut writes = pairs.iter().map(stage).collect::<Result<Vec<_>>>()?;
+        write_all(&mut locks, &mut writes)
     }
 
     pub(crate) fn filled(dims: &[usize], value: Scalar, dtype: DType) -> Result<Self> {
@@ -116,15 +143,28 @@ impl Tensor {
         strides_without_gaps(self.dims(), &self.strides)
     }
 
-    pub(super) fn copied(&self, dtype: DType, strides: Strides) -> Result<Self> {
-        self.read(|source| Buffer::copy_of(source, dtype, strides).map(Buffer::into_tensor))
+    pub(super) fn copied(&self, place: Place, dtype: DType, strides: Strides) -> Result<Self> {
+        let locks = Locks::acquire([(self.readable()?, Access::Read)]);
+        Fresh::copy_of(&self.source_in(&locks), place, dtype, strides).map(Fresh::into_tensor)
+    }
+
+    pub(super) fn copied_here(&self, dtype: DType, strides: Strides) -> Result<Self> {
+        self.copied(self.data_holder()?.place(), dtype, strides)
+    }
+
+    pub(crate) fn moved(&self, place: Place) -> Result<Self> {
+        if self.location() == Some(place) { Ok(self.clone()) } else { self.copied_to(place) }
+    }
+
+    fn copied_to(&self, place: Place) -> Result<Self> {
+        self.map_parts(|part| part.copied(place, part.dtype(), part.strides_without_gaps()))
     }
 
     fn converted(&self, dtype: DType, layout: Layout) -> Result<Self> {
         if dtype == self.dtype() && self.is_contiguous_in(layout) {
             return Ok(self.clone());
         }
-        self.copied(dtype, layout.strides(self.dims()))
+        self.copied_here(dtype, layout.strides(self.dims()))
     }
 
     fn from_values<T: Value>(values: &[T], dims: &[usize]) -> Result<Self> {
@@ -137,7 +177,7 @@ impl Tensor {
         Ok(buffer.into_tensor())
     }
 
-    fn values<T: Value>(&self) -> Result<Vec<T>> {
+    fn elements_as<T: Value>(&self) -> Result<Vec<T>> {
         let (dtype, asked) = (self.dtype(), T::Element::DTYPE);
         if dtype != asked {
             return Err(Error::invalid(format!(

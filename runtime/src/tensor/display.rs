@@ -2,17 +2,31 @@
 
 use std::fmt;
 
-use super::Tensor;
+use super::{Kind, Tensor};
 use crate::dtype::{DType, Element, Scalar, c64, with_element};
+use crate::place::Place;
 use crate::transform::View;
 
 /// A tensor with more elements than this prints only the ends of its axes.
 const MOST_ELEMENTS: usize = 1000;
 const END_ITEMS: usize = 3;
 
-/// Nested rows, then the dtype and shape. A precision, as in `{:.3}`, applies to the elements.
+/// Nested rows, then the dtype, the shape and any place but `cpu`. A precision, as in `{:.3}`,
+/// applies to the elements. A sparse tensor prints each of its parts.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(sparse) = &self.sparse {
+            write!(f, "{} {:?}", sparse.kind, self.meta)?;
+            let names: &[_] = match sparse.kind {
+                Kind::SelectedRows => &["rows", "values"],
+                Kind::SparseCsr => &["crows", "cols", "values"],
+                Kind::SparseCoo | Kind::Dense => &["indices", "values"],
+            };
+            return names.iter().zip(&sparse.parts).try_for_each(|(name, part)| {
+                write!(f, "\n{name}:\n")?;
+                fmt::Display::fmt(part, f)
+            });
+        }
         // The text is made first, so that no lock is held while the caller's writer runs.
         let text = self.read(|view| {
             let mut printer = Printer {
@@ -25,17 +39,28 @@ impl fmt::Display for Tensor {
             Ok(printer.text)
         });
         match text {
-            Ok(text) => write!(f, "{text} {:?}", self.meta),
-            Err(error) => write!(f, "<{error}> {:?}", self.meta),
+            Ok(text) => write!(f, "{text} {:?}", self.meta)?,
+            Err(error) => write!(f, "<{error}> {:?}", self.meta)?,
+        }
+        match self.location() {
+            None | Some(Place::Cpu) => Ok(()),
+            Some(place) => write!(f, " on {place}"),
         }
     }
 }
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({:?}, strides {:?}, offset {}, ", self.meta, self.strides, self.offset)?;
-        match &self.holder {
-            Some(holder) => write!(f, "{})", holder.place()),
+        match self.kind() {
+            Kind::Dense => write!(
+                f,
+                "Tensor({:?}, strides {:?}, offset {}, ",
+                self.meta, self.strides, self.offset
+            )?,
+            kind => write!(f, "Tensor({:?}, {kind}, ", self.meta)?,
+        }
+        match self.location() {
+            Some(place) => write!(f, "{place})"),
             None => f.write_str("no data)"),
         }
     }

@@ -1,13 +1,24 @@
-//! The dense tensor.
+//! The tensor: dense or sparse, on the host or on a device.
 
 mod access;
 mod buffer;
 mod data;
 mod display;
+mod endpoint;
+mod parts;
+mod sparse;
+mod sparse_check;
 mod storage;
+mod transfer;
 mod views;
 
-pub(crate) use buffer::Buffer;
+use std::sync::Arc;
+
+pub(crate) use buffer::{Buffer, Fresh};
+pub(crate) use endpoint::{Source, Target};
+pub use parts::Kind;
+pub(crate) use parts::{Parts, Sparse};
+pub(crate) use transfer::{transfer, write_all};
 
 use crate::dtype::DType;
 use crate::error::{Result, in_op};
@@ -23,6 +34,9 @@ use crate::shape::{Axis, Layout, Strides, copy_of};
 /// own dims, strides and LoD. Tensors may be shared between threads: every kernel locks the holders
 /// that it touches, and so acts as a whole.
 ///
+/// A tensor of a sparse [`Kind`] has the dims and dtype of the dense one that it stands for. Its
+/// memory is in its parts, such as [`Tensor::values`], and it has no views.
+///
 /// ```
 /// # use opwright_runtime::Tensor;
 /// let x = Tensor::from_vec(vec![1, 2, 3, 4, 5, 6], &[2, 3])?;
@@ -36,6 +50,8 @@ pub struct Tensor {
     strides: Strides,
     offset: usize,
     holder: Option<Holder>,
+    /// With these it has no holder, and its strides are row-major.
+    sparse: Option<Arc<Sparse<Tensor>>>,
 }
 
 impl Tensor {
@@ -105,7 +121,13 @@ impl Tensor {
 
     /// Where the memory is. It is an error if the tensor has no data.
     pub fn place(&self) -> Result<Place> {
-        in_op("place", || Ok(self.data_holder()?.place()))
+        in_op("place", || Ok(self.value_part().data_holder()?.place()))
+    }
+
+    /// The place, if it has data.
+    #[inline]
+    pub(crate) fn location(&self) -> Option<Place> {
+        self.value_part().holder.as_ref().map(Holder::place)
     }
 
     /// How the rows on dim 0 group into sequences.
@@ -132,6 +154,7 @@ impl Clone for Tensor {
     #[inline]
     fn clone(&self) -> Self {
         let strides = copy_of(&self.strides);
-        Self { meta: self.meta.clone(), strides, offset: self.offset, holder: self.holder.clone() }
+        let (holder, sparse) = (self.holder.clone(), self.sparse.clone());
+        Self { meta: self.meta.clone(), strides, offset: self.offset, holder, sparse }
     }
 }

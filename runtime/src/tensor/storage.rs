@@ -37,22 +37,27 @@ impl Tensor {
                     *stride = 1;
                 }
             }
-            let tensor =
-                Self { meta: meta.settled(), strides: tamed, offset, holder: Some(holder) };
+            let tensor = Self {
+                meta: meta.settled(),
+                strides: tamed,
+                offset,
+                holder: Some(holder),
+                sparse: None,
+            };
             tensor.readable()?;
             Ok(tensor)
         })
     }
 
-    /// The memory, if there is any.
+    /// The memory of a dense tensor, if there is any.
     #[inline]
     pub fn holder(&self) -> Option<&Holder> {
         self.holder.as_ref()
     }
 
-    /// Whether there is a holder, even one of no bytes.
+    /// Whether it has memory, even if that is no bytes.
     pub fn is_initialized(&self) -> bool {
-        self.holder.is_some()
+        self.location().is_some()
     }
 
     /// Whether both have the very same holder, whether or not their elements overlap.
@@ -87,8 +92,8 @@ impl Tensor {
         })
     }
 
-    /// Sets the dtype, and makes sure of a holder: the present one if it fits, else a new one, in
-    /// which the tensor is contiguous. `requested` reserves room in bytes, and 0 asks for just enough.
+    /// Sets the dtype, and makes sure of a holder: the present one if it fits and is in the
+    /// allocator's place, else a new one, in which the tensor is contiguous. `requested` reserves room in bytes, and 0 asks for just enough.
     pub fn allocate(
         &mut self,
         allocator: &Allocator,
@@ -96,6 +101,7 @@ impl Tensor {
         requested: usize,
     ) -> Result<()> {
         in_op("allocate", || {
+            self.check_dense()?;
             let meta = self.meta.with_dtype(dtype)?;
             let needed = meta.byte_size();
             ensure!(
@@ -108,6 +114,7 @@ impl Tensor {
             let mut allocated = self.clone();
             allocated.meta = meta.clone();
             if allocated.readable().is_err()
+                || self.location() != Some(allocator.place())
                 || self.capacity().saturating_sub(self.offset) < requested
             {
                 allocated = Self::row_major(meta, 0, Some(Holder::new(allocator, bytes)?));
@@ -121,6 +128,7 @@ impl Tensor {
         if dims == self.dims() {
             return Ok(self.clone());
         }
+        self.check_dense()?;
         ensure!(
             self.is_contiguous(),
             "dims",
@@ -136,6 +144,7 @@ impl Tensor {
             meta: meta.settled(),
             offset,
             holder,
+            sparse: None,
         }
     }
 }

@@ -116,7 +116,7 @@ impl Tensor {
         in_op("expand", || {
             let meta = self.meta.with_dims(dims)?;
             let strides = broadcast_strides(self.dims(), &self.strides, dims)?;
-            Ok(self.with_strides(meta, strides, dims.len() == self.rank()))
+            self.with_strides(meta, strides, dims.len() == self.rank())
         })
     }
 
@@ -135,27 +135,32 @@ impl Tensor {
         } else {
             reshaped_strides(self.dims(), &self.strides, dims)
         };
-        Ok(strides.map(|strides| self.with_strides(meta, strides, true)))
+        strides.map(|strides| self.with_strides(meta, strides, true)).transpose()
     }
 
     pub(crate) fn reshape_to(&self, dims: &[usize]) -> Result<Self> {
         match self.reshaped_view(dims)? {
             Some(view) => Ok(view),
-            None => {
-                self.copied(self.dtype(), Layout::RowMajor.strides(self.dims()))?.reshape_to(dims)
-            }
+            None => self
+                .copied_here(self.dtype(), Layout::RowMajor.strides(self.dims()))?
+                .reshape_to(dims),
         }
     }
 
-    fn with_strides(&self, meta: Meta, strides: Strides, keeps_rows: bool) -> Self {
-        let meta = if keeps_rows { meta.with_rows_of(&self.meta) } else { meta };
-        Self { meta, strides, offset: self.offset, holder: self.holder.clone() }
+    fn with_strides(&self, meta: Meta, strides: Strides, keeps_rows: bool) -> Result<Self> {
+        self.check_dense()?;
+        Ok(self.restrided(if keeps_rows { meta.with_rows_of(&self.meta) } else { meta }, strides))
+    }
+
+    /// Other elements from the same first one. The caller knows that they are in the holder.
+    pub(super) fn restrided(&self, meta: Meta, strides: Strides) -> Self {
+        Self { meta, strides, offset: self.offset, holder: self.holder.clone(), sparse: None }
     }
 
     fn with_axes(&self, axes: &[usize]) -> Result<Self> {
         let dims: Dims = axes.iter().map(|&axis| self.dims()[axis]).collect();
         let strides = axes.iter().map(|&axis| self.strides[axis]).collect();
-        Ok(self.with_strides(self.meta.with_dims(&dims)?, strides, axes.first() == Some(&0)))
+        self.with_strides(self.meta.with_dims(&dims)?, strides, axes.first() == Some(&0))
     }
 
     fn without_axis(&self, removed: usize) -> Result<Self> {
@@ -183,7 +188,7 @@ impl Tensor {
         check_range(start, span, axis, self.dims()[axis])?;
         let len = span.div_ceil(step.unsigned_abs());
         let mut view =
-            self.with_strides(self.meta.with_dim(axis, len)?, self.strides.clone(), false);
+            self.with_strides(self.meta.with_dim(axis, len)?, self.strides.clone(), false)?;
         if view.numel() > 0 {
             let first = if step < 0 { start + span - 1 } else { start };
             let bytes = first as isize * self.strides[axis] * self.dtype().size() as isize;

@@ -20,7 +20,8 @@ pub(super) enum Check {
 /// Why the op does not take the case in the candidate's dtype, if it does not.
 pub(super) fn refusal(subject: &Subject, candidate: Candidate, case: &Case) -> Option<String> {
     let refusal_of = |candidate| Runner { subject, candidate }.plain(case).ok()?.err();
-    let reference = subject.reference(candidate.dtype).filter(|_| !candidate.is_reference());
+    let reference =
+        subject.reference(candidate, candidate.dtype).filter(|_| !candidate.is_reference());
     // What only another kernel refuses is that kernel's fault.
     refusal_of(reference.unwrap_or(candidate))
 }
@@ -29,6 +30,15 @@ impl Check {
     /// The checks that other values and sizes can fail.
     pub(super) const OF_VALUES: [Self; 4] =
         [Self::Runs, Self::Reference, Self::Float64, Self::InPlace(Storage::Contiguous)];
+
+    /// For a kernel that the CPU has tested already, and that a device borrows.
+    pub(super) const OF_TRANSFERS: [Self; 5] = [
+        Self::Runs,
+        Self::Reference,
+        Self::Stored(None, Storage::Stepped),
+        Self::InPlace(Storage::Contiguous),
+        Self::InPlace(Storage::Stepped),
+    ];
 
     pub(super) fn all(case: &Case) -> Vec<Self> {
         let present: Vec<_> = (0..case.inputs.len())

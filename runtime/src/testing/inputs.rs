@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::compare::{are_identical, numbers};
+use super::sparse::thinned;
 use super::subject::{Candidate, Subject};
 use crate::dtype::{DType, Family, Scalar, c128};
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Attr, Group};
+use crate::kernel::erased::{Attr, Form, Group};
+use crate::lod::Lod;
 use crate::random::{self, Generator};
-use crate::tensor::Tensor;
+use crate::tensor::{Kind, Tensor};
 
 /// One entry under `samples`.
 #[derive(Clone, Debug)]
@@ -28,8 +30,12 @@ pub struct SampleTensor {
     pub dims: &'static [usize],
     /// `None` tries every dtype.
     pub dtype: Option<DType>,
-    /// Its elements.
+    /// Its elements, as those of a dense tensor.
     pub data: Data,
+    /// How it is stored.
+    pub kind: Kind,
+    /// The levels of its LoD.
+    pub lod: &'static [&'static [usize]],
 }
 
 /// The elements of a sample's tensor.
@@ -43,7 +49,7 @@ pub enum Data {
     Values(&'static [Scalar]),
 }
 
-/// The arguments of one call, all contiguous.
+/// The arguments of one call, all dense and on the CPU.
 #[derive(Clone, Debug)]
 pub(super) struct Case {
     pub(super) inputs: Vec<Group<Input>>,
@@ -59,12 +65,23 @@ pub(super) struct Input {
 }
 
 impl Case {
-    /// An error if the sample's values do not fit the candidate's dtype.
+    /// An error if the sample's values or kinds do not fit the candidate.
     pub(super) fn of(subject: &Subject, sample: &Sample, candidate: Candidate) -> Result<Self> {
         let mut is_exact = true;
         let mut input = |index: usize, sample: &SampleTensor| {
             let dtype = sample.dtype.unwrap_or(subject.dtype_of_input(candidate, index));
-            let exact = sample.exact(dtype, random::draw())?;
+            let need = subject.need(candidate, index).filter(|need| need.form != Form::NoData);
+            if let Some(need) = need.filter(|need| need.kind != sample.kind) {
+                return Err(Error::invalid(format!(
+                    "it takes `{}` as {}",
+                    subject.inputs[index], need.kind
+                )));
+            }
+            let mut exact = sample.exact(dtype, random::draw())?;
+            if sample.kind != Kind::Dense && !matches!(sample.data, Data::Values(_)) {
+                exact = thinned(&exact, sample.kind, random::draw())?;
+            }
+            exact.set_lod(sample.lod()?)?;
             let tensor = exact.to_dtype(dtype)?;
             // Decimals in a spec are taken to mean the nearest `f32`.
             if matches!(sample.data, Data::Values(_)) && dtype.compute() != dtype
@@ -203,6 +220,10 @@ fn sprinkled(tensor: &Tensor, value: f64) -> Result<Tensor> {
 }
 
 impl SampleTensor {
+    pub(super) fn lod(&self) -> Result<Lod> {
+        Lod::new(self.lod.iter().map(|level| level.to_vec()).collect())
+    }
+
     /// The elements for a tensor of `dtype`, before they are rounded to it.
     fn exact(&self, dtype: DType, generator: Generator) -> Result<Tensor> {
         let (low, high) = match (self.data, dtype) {

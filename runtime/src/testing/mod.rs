@@ -1,24 +1,33 @@
 //! The tests that every op gets from its `samples`. `opwright::test_ops!()` calls this.
 //!
-//! For each sample, kernel and dtype, `check` lists what to compare and `runner` compares it.
-//! `inputs` makes the tensors, and `storage` stores them in unusual ways. `shrink` cuts a failing
-//! case down before it is reported.
+//! For each sample, kernel, dtype and device, `check` lists what to compare and `runner` compares
+//! it. `inputs` makes the tensors, and `storage` stores them in unusual ways. They are all dense
+//! and on the CPU, and `staging` gives them their kind and place for one call. `shrink` cuts a
+//! failing case down before it is reported.
+//!
+//! [`check_device`] tests a back end itself.
 
 mod check;
 mod compare;
+mod device_checks;
 mod inputs;
 mod runner;
 mod shrink;
+mod sparse;
+mod staging;
 mod storage;
 mod subject;
 
 use std::fmt::{self, Write};
 
 pub use compare::tolerance;
+pub use device_checks::check_device;
 pub use inputs::{Data, Sample, SampleTensor};
 pub use subject::{Subject, TypedCall};
 
+use crate::device;
 use crate::kernel::erased::Group;
+use crate::place::Place;
 use check::Check;
 use inputs::Case;
 use runner::Fault;
@@ -43,13 +52,20 @@ impl fmt::Debug for Failure {
 impl std::error::Error for Failure {}
 
 impl Subject {
-    /// Runs every check on every sample, kernel and dtype, up to the first failure.
+    /// Runs every check on every sample, kernel and dtype, up to the first failure: on the CPU, and
+    /// then on each device that is [present](device::present).
     pub fn test(&self) -> Result<(), Failure> {
+        [Place::Cpu].into_iter().chain(device::present()).try_for_each(|place| self.test_on(place))
+    }
+
+    /// The checks of one place. A device is held to the CPU's reference kernel, whether it has a
+    /// kernel of its own or falls back.
+    pub fn test_on(&self, place: Place) -> Result<(), Failure> {
         let refuse = |reason: String| Err(Failure(format!("op `{}`: {reason}", self.name)));
         if self.samples.is_empty() {
             return refuse("it has no `samples` in the spec".to_owned());
         }
-        let candidates = match self.candidates() {
+        let candidates = match self.candidates(place) {
             Ok(candidates) => candidates,
             Err(error) => return refuse(error.to_string()),
         };
@@ -67,7 +83,7 @@ impl Subject {
                     None => *unreached = None,
                 }
             }
-            if refusals.len() == candidates.len() {
+            if place == Place::Cpu && refusals.len() == candidates.len() {
                 // Of all the refusals, float32's is the likeliest to be about the sample itself.
                 let telling = refusals
                     .iter()
@@ -85,7 +101,7 @@ impl Subject {
         let is_tested = |candidate| {
             outcomes().any(|(other, reason)| reason.is_none() && other.has_kernel_of(candidate))
         };
-        match outcomes().find(|(candidate, _)| !is_tested(candidate)) {
+        match outcomes().find(|(candidate, _)| candidate.is_own_kernel() && !is_tested(candidate)) {
             Some((untested, Some(reason))) => {
                 refuse(format!("no sample reaches {untested}: {reason}"))
             }
@@ -113,11 +129,15 @@ impl Subject {
         if let Some(refusal) = check::refusal(self, candidate, &plain) {
             return Ok(Some(refusal));
         }
-        for check in Check::all(&plain) {
+        let (checks, checks_of_values) = match candidate.is_own_kernel() {
+            true => (Check::all(&plain), &Check::OF_VALUES[..]),
+            false => (Check::OF_TRANSFERS.into(), &[Check::Reference][..]),
+        };
+        for check in checks {
             check.run(self, candidate, &plain).map_err(|fault| report(&plain, check, fault))?;
         }
         for case in plain.variations() {
-            for check in Check::OF_VALUES {
+            for &check in checks_of_values {
                 check.run(self, candidate, &case).map_err(|fault| report(&case, check, fault))?;
             }
         }

@@ -9,7 +9,7 @@ use super::subject::{Candidate, Run, Stop, Subject};
 use crate::dtype::{DType, Family};
 use crate::error::Error;
 use crate::kernel::erased::{Body, Group, Groups};
-use crate::tensor::Tensor;
+use crate::tensor::{Kind, Tensor};
 
 /// As floats, the first is NaN and the second is finite. As anything, they differ.
 const POISONS: [u8; 2] = [0xff, 0x00];
@@ -42,16 +42,14 @@ impl Runner<'_> {
         storage: impl Fn(usize) -> Storage,
     ) -> Result<(Outcome, Vec<Group<Tensor>>), Fault> {
         let stored = case.map(|index, input| storage(index).store(&input.tensor))?;
-        let inputs: Vec<_> =
-            stored.inputs.into_iter().map(|group| group.map(|input| input.tensor)).collect();
+
         let Subject { call, call_in_place, .. } = *self.subject;
         let call = if in_place { call_in_place } else { call.or(call_in_place) }
             .expect("an op has a form to call");
-        match self.subject.run(
-            Run { candidate: self.candidate, call, poison },
-            &inputs,
-            &case.attrs,
-        ) {
+        let outcome = self.subject.run(Run { candidate: self.candidate, call, poison }, &stored);
+        let inputs =
+            stored.inputs.into_iter().map(|group| group.map(|input| input.tensor)).collect();
+        match outcome {
             Ok(outputs) => Ok((Ok(outputs), inputs)),
             Err(Stop::Refused(error)) => Ok((Err(error), inputs)),
             Err(Stop::Faulty(error)) => Err(Fault(error)),
@@ -102,8 +100,10 @@ impl Runner<'_> {
     }
 
     pub(super) fn agrees_with_reference(self, case: &Case) -> Result<(), Fault> {
-        let Some(reference) =
-            self.subject.reference(self.candidate.dtype).filter(|_| !self.candidate.is_reference())
+        let Some(reference) = self
+            .subject
+            .reference(self.candidate, self.candidate.dtype)
+            .filter(|_| !self.candidate.is_reference())
         else {
             return Ok(());
         };
@@ -116,12 +116,13 @@ impl Runner<'_> {
 
     /// `complex64` is held to `complex128`, and that, on real values, to `float64`.
     pub(super) fn agrees_with_float64(self, case: &Case) -> Result<(), Fault> {
-        let (subject, Candidate { kernel, dtype }) = (self.subject, self.candidate);
+        let (subject, Candidate { kernel, dtype, .. }) = (self.subject, self.candidate);
         let wide_dtype = if dtype == DType::C64 { DType::C128 } else { DType::F64 };
         // One body that wraps and truncates on integers is right to differ from itself on floats.
         let wraps = dtype.family() < Family::Float
             && kernel.is_some_and(|kernel| matches!(kernel.body, Body::Elementwise(_)));
-        let Some(wide) = subject.reference(wide_dtype).filter(|_| dtype != wide_dtype && !wraps)
+        let Some(wide) =
+            subject.reference(self.candidate, wide_dtype).filter(|_| dtype != wide_dtype && !wraps)
         else {
             return Ok(());
         };
@@ -179,6 +180,12 @@ impl Runner<'_> {
                     return Err(Fault(format!(
                         "output `{name}`: found {}, expected {dtype}",
                         found.dtype()
+                    )));
+                }
+                if !expected.lod.is_empty() && found.lod().levels() != expected.lod {
+                    let (found, expected) = (found.lod().levels(), expected.lod);
+                    return Err(Fault(format!(
+                        "output `{name}`: found LoD {found:?}, expected {expected:?}"
                     )));
                 }
             }
@@ -257,7 +264,11 @@ impl Runner<'_> {
             zip(inputs[input].items(), outputs[output].items())
                 .all(|(a, b)| (a.dims(), a.dtype()) == (b.dims(), b.dtype()))
         };
-        if !pairs.iter().all(fits) {
+        // So may one with other indices than a sparse input's.
+        let is_sparse = |&(input, _): &(usize, usize)| {
+            case.inputs[input].items().iter().any(|input| input.sample.kind != Kind::Dense)
+        };
+        if !pairs.iter().all(fits) || found.is_err() && pairs.iter().any(is_sparse) {
             return Ok(());
         }
         self.compare(&found, &expected, Rule::within)?;

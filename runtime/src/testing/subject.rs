@@ -1,16 +1,19 @@
 //! An op under test, and the running of one of its kernels.
 
 use std::fmt;
+use std::iter::zip;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use super::inputs::Sample;
+use super::inputs::{Case, Sample};
+use super::staging::{fetch, stage, write_back};
 use crate::cpu::parallel;
-use crate::dispatch::{Op, Trial};
+use crate::dispatch::{Op, PlaceSelector, Trial};
 use crate::dtype::{DType, Family};
-use crate::error::{Cause, Result};
+use crate::error::{Cause, Error, Result, panic_message};
 use crate::kernel::Tier;
-use crate::kernel::erased::{Arguments, Attr, Group, Groups, Kernel};
+use crate::kernel::erased::{Arguments, Attr, Group, Groups, Kernel, KernelName, Need, Site};
+use crate::place::Place;
 use crate::random;
 use crate::tensor::Tensor;
 
@@ -44,29 +47,38 @@ pub struct Subject {
     pub samples: Vec<Sample>,
 }
 
-/// A kernel, if the op has any, and the dtype that it is tried in.
+/// A kernel, if the op has any, and the dtype and place that it is tried in.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Candidate {
+    /// The entry of `kernel.func` that the kernel implements.
+    name: Option<&'static KernelName>,
     pub(super) kernel: Option<&'static Kernel>,
     pub(super) dtype: DType,
+    place: Place,
 }
 
 impl Candidate {
+    /// False where a device borrows the CPU's kernel.
+    pub(super) fn is_own_kernel(&self) -> bool {
+        self.kernel.map_or(self.place == Place::Cpu, |kernel| kernel.is_written_for(self.place))
+    }
+
     pub(super) fn has_kernel_of(&self, other: &Self) -> bool {
         self.kernel.map(ptr::from_ref) == other.kernel.map(ptr::from_ref)
     }
 
     pub(super) fn is_reference(&self) -> bool {
-        self.kernel.is_none_or(|kernel| kernel.tier == Tier::Reference)
+        self.place == Place::Cpu && self.kernel.is_none_or(|kernel| kernel.tier == Tier::Reference)
     }
 }
 
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kernel {
-            Some(kernel) => write!(f, "the {} kernel {}", self.dtype, kernel.origin),
-            None => write!(f, "{}", self.dtype),
+            Some(kernel) => write!(f, "the {} kernel {}", self.dtype, kernel.origin)?,
+            None => write!(f, "{}", self.dtype)?,
         }
+        if self.place == Place::Cpu { Ok(()) } else { write!(f, " on {}", self.place) }
     }
 }
 
@@ -92,23 +104,23 @@ impl Subject {
     }
 
     /// The reference kernels first, the widest dtype first, so that a fault is blamed on its source.
-    pub(super) fn candidates(&self) -> Result<Vec<Candidate>> {
-        let kernels: Vec<_> = match self.op.and_then(Op::kernel_name) {
-            Some(name) => name
-                .kernels(None)?
-                .iter()
-                .copied()
-                .filter(|kernel| kernel.place == "cpu")
-                .map(Some)
-                .collect(),
-            None => vec![None],
-        };
+    pub(super) fn candidates(&self, place: Place) -> Result<Vec<Candidate>> {
+        let mut kernels = if self.op.is_some() { Vec::new() } else { vec![(None, None)] };
+        for name in self.op.into_iter().flat_map(Op::kernel_names) {
+            let serves = |kernel: &&&Kernel| {
+                kernel.is_written_for(place)
+                    || kernel.place == "cpu" && kernel.tier == Tier::Reference
+            };
+            kernels.extend(
+                name.kernels(None)?.iter().filter(serves).map(|&it| (Some(name), Some(it))),
+            );
+        }
         let mut candidates = Vec::new();
-        for kernel in kernels {
+        for (name, kernel) in kernels {
             let dtypes = DType::ALL.into_iter().filter(|&dtype| {
                 kernel.and_then(|kernel| kernel.dtype).is_none_or(|key| key == dtype)
             });
-            candidates.extend(dtypes.map(|dtype| Candidate { kernel, dtype }));
+            candidates.extend(dtypes.map(|dtype| Candidate { name, kernel, dtype, place }));
         }
         candidates.retain(|candidate| self.op.is_none_or(|op| op.can_choose(candidate.dtype)));
         candidates.sort_by_key(|candidate| {
@@ -121,64 +133,101 @@ impl Subject {
         Ok(candidates)
     }
 
-    /// The reference kernel for `dtype`, if there is one.
-    pub(super) fn reference(&self, dtype: DType) -> Option<Candidate> {
-        self.candidates()
-            .ok()?
-            .into_iter()
-            .find(|candidate| candidate.dtype == dtype && candidate.is_reference())
+    /// The reference kernel of the same entry as `candidate` for `dtype`, if there is one.
+    pub(super) fn reference(&self, candidate: Candidate, dtype: DType) -> Option<Candidate> {
+        let is_reference =
+            |kernel: &&Kernel| kernel.place == "cpu" && kernel.tier == Tier::Reference;
+        let kernel = match candidate.name {
+            Some(name) => Some(name.kernels(Some(dtype)).ok()?.iter().copied().find(is_reference)?),
+            None => None,
+        };
+        let reference = Candidate { kernel, dtype, place: Place::Cpu, ..candidate };
+        self.op.is_none_or(|op| op.can_choose(dtype)).then_some(reference)
+    }
+
+    /// What `candidate` asks of input `index`, if it takes it.
+    pub(super) fn need(&self, candidate: Candidate, index: usize) -> Option<Need> {
+        self.op?.need(candidate.kernel?, index)
     }
 
     /// The dtype that `candidate` takes input `index` in.
     pub(super) fn dtype_of_input(&self, candidate: Candidate, index: usize) -> DType {
-        let needed =
-            self.op.zip(candidate.kernel).and_then(|(op, kernel)| op.needed_dtype(kernel, index));
-        needed.unwrap_or(candidate.dtype)
+        self.need(candidate, index).and_then(|need| need.dtype).unwrap_or(candidate.dtype)
     }
 
-    /// Every run draws the same random numbers.
-    pub(super) fn run(
+    /// The outputs come as dense tensors on the CPU, and the case's inputs show what was written.
+    pub(super) fn run(&self, run: Run, case: &Case) -> Result<Groups<Tensor>, Stop> {
+        match catch_unwind(AssertUnwindSafe(|| self.run_staged(run, case))) {
+            Ok(result) => result.map_err(|error| match error.cause() {
+                Cause::Faulty(_) | Cause::Device { .. } => Stop::Faulty(error.to_string()),
+                _ => Stop::Refused(error.to_string()),
+            }),
+            Err(payload) => Err(Stop::Panicked(panic_message(&*payload).to_owned())),
+        }
+    }
+
+    fn run_staged(&self, run: Run, case: &Case) -> Result<Groups<Tensor>> {
+        let place = if self.can_choose_place(case) { run.candidate.place } else { Place::Cpu };
+        let staged = case.inputs.iter().enumerate().map(|(index, group)| {
+            let on_host = self.need(run.candidate, index).is_some_and(|it| it.site == Site::Host);
+            group.as_ref().try_map(|input| stage(input, if on_host { Place::Cpu } else { place }))
+        });
+        let staged = staged.collect::<Result<Vec<_>>>()?;
+
+        let outputs = self.call(run, &staged, &case.attrs).and_then(|outputs| {
+            let mut places = outputs.iter().flat_map(Group::items).filter_map(Tensor::location);
+            if let Some(found) =
+                places.find(|&found| self.op.is_some() && !place.is_host() && found != place)
+            {
+                return Err(Error::faulty(format!("an output is on {found}, not on {place}")));
+            }
+            outputs.into_iter().map(|group| group.try_map(|output| fetch(&output))).collect()
+        });
+        for (staged, input) in zip(staged.iter().flat_map(Group::items), case.all_inputs()) {
+            // On a device, a tensor that a failed kernel was to write can no longer be read.
+            write_back(staged, &input.tensor)
+                .or_else(|error| if outputs.is_ok() { Err(error) } else { Ok(()) })?;
+        }
+        outputs
+    }
+
+    /// Whether some argument of the case has a say in the place of the call.
+    fn can_choose_place(&self, case: &Case) -> bool {
+        let mut present =
+            (0..case.inputs.len()).filter(|&index| !case.inputs[index].items().is_empty());
+        self.op.is_some_and(|op| !op.place_selectors().is_empty())
+            || present.any(|index| !self.skipped.contains(&index))
+    }
+
+    /// Every call draws the same random numbers.
+    fn call(
         &self,
         run: Run,
         inputs: &[Group<Tensor>],
         attrs: &[Attr<'static>],
-    ) -> Result<Groups<Tensor>, Stop> {
-        // Where an attribute chooses the kernel's dtype, it must choose the candidate's.
-        let dtype = Attr::DType(Some(run.candidate.dtype));
-        let selector = self
-            .op
-            .and_then(Op::dtype_attr)
-            .filter(|_| run.candidate.kernel.is_some_and(|kernel| kernel.dtype.is_some()));
-        let attrs: Vec<_> = attrs
-            .iter()
-            .enumerate()
-            .map(|(index, attr)| if Some(index) == selector { &dtype } else { attr })
-            .collect();
+    ) -> Result<Groups<Tensor>> {
+        // Where an attribute chooses the kernel's dtype or place, it must choose the candidate's.
+        let Candidate { kernel, dtype, place, .. } = run.candidate;
+        let (dtype, place_attr) = (Attr::from(dtype), Attr::from(place));
+        let mut attrs: Vec<_> = attrs.iter().collect();
+        if let Some(index) = self.op.and_then(Op::dtype_attr)
+            && kernel.is_some_and(|kernel| kernel.dtype.is_some())
+        {
+            attrs[index] = &dtype;
+        }
+        for selector in self.op.map_or(&[][..], Op::place_selectors) {
+            if let PlaceSelector::Attr(index) = *selector {
+                attrs[index] = &place_attr;
+            }
+        }
 
         let call = || {
             random::with_seed(0, || {
                 parallel::with_tiny_tasks(|| (run.call)(Arguments::new(inputs, &attrs)))
             })
         };
-        let outcome = catch_unwind(AssertUnwindSafe(|| match self.op.zip(run.candidate.kernel) {
-            Some((op, kernel)) => {
-                let (visible, all) = Trial { op, kernel, poison: run.poison }.run(call);
-                visible.map(|visible| all.unwrap_or(visible))
-            }
-            None => call(),
-        }));
-        match outcome {
-            Ok(result) => result.map_err(|error| match error.cause() {
-                Cause::Faulty(_) => Stop::Faulty(error.to_string()),
-                _ => Stop::Refused(error.to_string()),
-            }),
-            Err(payload) => {
-                let message = payload
-                    .downcast_ref::<String>()
-                    .map(String::as_str)
-                    .or(payload.downcast_ref::<&str>().copied());
-                Err(Stop::Panicked(message.unwrap_or("no message").to_owned()))
-            }
-        }
+        let Some((op, kernel)) = self.op.zip(kernel) else { return call() };
+        let (visible, all) = Trial { op, kernel, poison: run.poison }.run(call);
+        visible.map(|visible| all.unwrap_or(visible))
     }
 }

@@ -97,6 +97,20 @@ impl<'a> View<'a> {
         Ok(elements.into_iter().map(T::from_element).collect())
     }
 
+    /// For a parameter that takes no elements.
+    pub(crate) fn of_meta(meta: Cow<'a, Meta>) -> Self {
+        Self { meta, strides: &[], bytes: &[], origin: 0 }
+    }
+
+    /// Calls `body` on `value`, cast to `dtype` and seen as a tensor of rank 0.
+    pub(crate) fn of_scalar(
+        value: Scalar,
+        dtype: DType,
+        body: impl FnOnce(&View<'_>) -> Result<()>,
+    ) -> Result<()> {
+        with_element!(dtype, T => View::of_slice(&[value.to::<T>()], &[], body))
+    }
+
     /// Calls `body` on `values`, seen as a row-major tensor of shape `dims`.
     pub(crate) fn of_slice<T: Element, R>(
         values: &[T],
@@ -166,8 +180,7 @@ impl ViewMut<'_> {
 
     /// Sets every element to `value`, cast to this dtype.
     pub fn fill(&mut self, value: impl Into<Scalar>) -> Result<()> {
-        let value = value.into();
-        with_element!(self.dtype(), T => View::of_slice(&[value.to::<T>()], &[], |source| self.copy_from(source)))
+        View::of_scalar(value.into(), self.dtype(), |source| self.copy_from(source))
     }
 }
 

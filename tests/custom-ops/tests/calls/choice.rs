@@ -22,8 +22,13 @@ fn vendor(_x: ChannelsLast<f64>, _like: &Meta, mut out: Out<i32>) {
 }
 
 #[kernel(implements = opwright_custom_op_tests::ops::which, tier = vendor, place = npu, dtypes = [f32])]
-fn elsewhere(_x: In<f32>, _like: &Meta, mut out: Out<i32>) {
-    out[0] = 4;
+fn elsewhere(
+    launch: Launch,
+    _x: OnDevice<In<f32>>,
+    _like: &Meta,
+    out: OnDevice<Out<i32>>,
+) -> Result<()> {
+    launch.fill(4, &out)
 }
 
 #[kernel(elementwise, implements = opwright_custom_op_tests::ops::extra::affine, dtypes = [f64])]

@@ -1,0 +1,115 @@
+//! The device against the conformance suite, and under a whole network.
+
+#[path = "../../support/hub.rs"]
+mod hub;
+#[path = "../../resnet/model.rs"]
+mod model;
+#[path = "../../../tests/support/tensors.rs"]
+mod support;
+#[path = "../../support/weights.rs"]
+mod weights;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::path::Path;
+
+use opwright::device::place_of;
+use opwright::prelude::*;
+use opwright::{ops, profile, random, safetensors};
+use plugin_device::Npu;
+
+use model::ResNet;
+use support::*;
+
+const NPU: Place = place_of::<Npu>(0);
+
+#[test]
+fn it_passes_the_conformance_suite() -> Result<(), opwright::testing::Failure> {
+    opwright::conformance(NPU)
+}
+
+#[test]
+fn a_missing_index_and_a_full_device_are_errors() {
+    assert_refused(counting(&[2]).to("npu:1"), &["npu:1: there is only npu:0"]);
+    let full = ops::full::with().place(NPU);
+    assert_refused(
+        Tensor::ones(&[1], DType::U8).unwrap().expand(&[3 << 30]).unwrap().to(NPU),
+        &["out of memory on npu:0"],
+    );
+    assert_holds(&full.call(&[2], 7).unwrap(), &[7.0, 7.0]);
+}
+
+/// The logits of `images`, with a check that exactly the three kernels ran on the device.
+fn logits_on_the_device(weights: &Path, images: &Tensor) -> Result<Tensor> {
+    let network = ResNet::load(weights, NPU)?;
+    let (logits, profile) = profile::record(|| network.forward(images));
+    let fell_back: BTreeSet<_> = profile.fallbacks().iter().map(|fallback| fallback.op).collect();
+    assert_eq!(fell_back, ["adaptive_avg_pool2d", "batch_norm", "linear", "max_pool2d"].into());
+    let ran: BTreeMap<_, _> = profile
+        .ops()
+        .iter()
+        .filter(|it| !it.device.is_zero())
+        .map(|it| (it.op, it.calls))
+        .collect();
+    assert_eq!(ran, [("add", 8), ("conv2d", 20), ("relu", 17)].into());
+    logits.inspect(|logits| assert_eq!(logits.place().unwrap(), NPU))
+}
+
+/// The layers of ResNet-18 at a sixteenth of their width.
+fn random_weights() -> Result<BTreeMap<String, Tensor>> {
+    let mut weights = BTreeMap::new();
+    let mut layer = |conv: String, norm: String, shape: [i64; 4]| {
+        weights.insert(conv + ".weight", ops::normal::with().std(0.2).call(&shape)?);
+        for name in ["weight", "bias", "running_mean", "running_var"] {
+            weights
+                .insert(format!("{norm}.{name}"), ops::uniform::with().low(0.5).call(&shape[..1])?);
+        }
+        Ok::<_, Error>(())
+    };
+    layer("conv1".into(), "bn1".into(), [4, 3, 7, 7])?;
+    for (stage, block) in (1..=4).flat_map(|stage| [(stage, 0), (stage, 1)]) {
+        let (name, width) = (format!("layer{stage}.{block}"), 2 << stage);
+        let before = if stage > 1 && block == 0 { width / 2 } else { width };
+        layer(format!("{name}.conv1"), format!("{name}.bn1"), [width, before, 3, 3])?;
+        layer(format!("{name}.conv2"), format!("{name}.bn2"), [width, width, 3, 3])?;
+        if before != width {
+            layer(
+                format!("{name}.downsample.0"),
+                format!("{name}.downsample.1"),
+                [width, before, 1, 1],
+            )?;
+        }
+    }
+    weights.extend([
+        ("fc.weight".into(), ops::normal(&[10, 32])?),
+        ("fc.bias".into(), ops::normal(&[10])?),
+    ]);
+    Ok(weights)
+}
+
+#[test]
+fn a_narrow_resnet_gives_the_cpus_logits() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.safetensors");
+    safetensors::save(&path, &random::with_seed(1, random_weights)?)?;
+    let images = random::with_seed(2, || ops::normal(&[2, 3, 64, 64]))?;
+
+    let expected = numbers(&ResNet::load(&path, Place::Cpu)?.forward(&images)?);
+    let largest = expected.iter().fold(0.0f64, |most, value| most.max(value.abs()));
+    assert!(largest.is_normal());
+    assert_close(&logits_on_the_device(&path, &images)?, &expected, 1e-4 * largest);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_MODELS and OPWRIGHT_REFERENCES"]
+fn resnet_18_gives_pytorchs_logits() -> Result<()> {
+    assert!(env::var_os("OPWRIGHT_MODELS").is_some(), "OPWRIGHT_MODELS must name a folder");
+    let references =
+        env::var_os("OPWRIGHT_REFERENCES").expect("OPWRIGHT_REFERENCES must name a folder");
+    let expected = safetensors::load(Path::new(&references).join("resnet.safetensors"))?;
+    let weights = hub::find(None, "timm/resnet18.a1_in1k", "model.safetensors").unwrap();
+    let logits = logits_on_the_device(&weights, &expected["input"])?;
+    assert_close(&logits, &numbers(&expected["resnet18.logits"]), 1e-3);
+    Ok(())
+}

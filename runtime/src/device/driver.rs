@@ -1,0 +1,137 @@
+//! A [`Device`] with its types erased, so that the runtime is compiled once for all back ends.
+
+use std::any::Any;
+use std::time::Duration;
+
+use super::{Device, Elements, HostSpan, Job, Span};
+use crate::error::Result;
+
+/// A back end's memory, stream or event.
+pub(crate) type Native = dyn Any + Send + Sync;
+
+/// Each method is that of [`Device`].
+pub(crate) trait Driver: Any + Send + Sync {
+    fn has_strided_copy(&self) -> bool;
+    fn allocate(&self, bytes: usize) -> Result<Option<Box<Native>>>;
+    fn pin(&self, pages: &[u8]) -> Result<()>;
+    fn unpin(&self, pages: &[u8]);
+    fn create_stream(&self) -> Result<Box<Native>>;
+    fn upload(&self, stream: &Native, from: HostSpan, to: Span<'_, Native>) -> Result<()>;
+    fn download(&self, stream: &Native, from: Span<'_, Native>, to: HostSpan) -> Result<()>;
+    fn copy(&self, stream: &Native, from: Span<'_, Native>, to: Span<'_, Native>) -> Result<()>;
+    fn copy_strided(
+        &self,
+        stream: &Native,
+        dims: &[usize],
+        from: Elements<'_, Native>,
+        to: Elements<'_, Native>,
+    ) -> Result<()>;
+    fn reaches(&self, peer: &dyn Driver) -> bool;
+    fn record(&self, stream: &Native) -> Result<Box<Native>>;
+    fn wait(&self, stream: &Native, event: &Native) -> Result<()>;
+    fn is_reached(&self, event: &Native) -> Result<bool>;
+    fn synchronize(&self, event: &Native) -> Result<()>;
+    fn elapsed(&self, start: &Native, end: &Native) -> Result<Duration>;
+    fn runs_reference(&self, kernel: &str) -> bool;
+    fn launch(&self, stream: &Native, job: Job<'_, Native>) -> Result<()>;
+}
+
+fn own<T: Any>(native: &Native) -> &T {
+    native.downcast_ref().expect("a back end is handed only what one of its kind made")
+}
+
+impl<'a> Span<'a, Native> {
+    /// The span with the type that its back end gave its memory.
+    pub(crate) fn typed<M: Any>(self) -> Span<'a, M> {
+        Span { memory: own(self.memory), range: self.range }
+    }
+}
+
+impl<'a> Elements<'a, Native> {
+    pub(crate) fn typed<M: Any>(self) -> Elements<'a, M> {
+        let Self { span, dtype, strides, origin } = self;
+        Elements { span: span.typed(), dtype, strides, origin }
+    }
+}
+
+impl<D: Device> Driver for D {
+    fn has_strided_copy(&self) -> bool {
+        D::HAS_STRIDED_COPY
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<Box<Native>>> {
+        Ok(D::allocate(self, bytes)?.map(|memory| Box::new(memory) as _))
+    }
+
+    fn pin(&self, pages: &[u8]) -> Result<()> {
+        D::pin(self, pages)
+    }
+
+    fn unpin(&self, pages: &[u8]) {
+        D::unpin(self, pages);
+    }
+
+    fn create_stream(&self) -> Result<Box<Native>> {
+        Ok(Box::new(D::create_stream(self)?))
+    }
+
+    fn upload(&self, stream: &Native, from: HostSpan, to: Span<'_, Native>) -> Result<()> {
+        D::upload(self, own(stream), from, to.typed())
+    }
+
+    fn download(&self, stream: &Native, from: Span<'_, Native>, to: HostSpan) -> Result<()> {
+        D::download(self, own(stream), from.typed(), to)
+    }
+
+    fn copy(&self, stream: &Native, from: Span<'_, Native>, to: Span<'_, Native>) -> Result<()> {
+        D::copy(self, own(stream), from.typed(), to.typed())
+    }
+
+    fn copy_strided(
+        &self,
+        stream: &Native,
+        dims: &[usize],
+        from: Elements<'_, Native>,
+        to: Elements<'_, Native>,
+    ) -> Result<()> {
+        D::copy_strided(self, own(stream), dims, from.typed(), to.typed())
+    }
+
+    fn reaches(&self, peer: &dyn Driver) -> bool {
+        (peer as &dyn Any).downcast_ref().is_some_and(|peer| D::reaches(self, peer))
+    }
+
+    fn record(&self, stream: &Native) -> Result<Box<Native>> {
+        Ok(Box::new(D::record(self, own(stream))?))
+    }
+
+    fn wait(&self, stream: &Native, event: &Native) -> Result<()> {
+        D::wait(self, own(stream), own(event))
+    }
+
+    fn is_reached(&self, event: &Native) -> Result<bool> {
+        D::is_reached(self, own(event))
+    }
+
+    fn synchronize(&self, event: &Native) -> Result<()> {
+        D::synchronize(self, own(event))
+    }
+
+    fn elapsed(&self, start: &Native, end: &Native) -> Result<Duration> {
+        D::elapsed(self, own(start), own(end))
+    }
+
+    fn runs_reference(&self, kernel: &str) -> bool {
+        D::runs_reference(self, kernel)
+    }
+
+    fn launch(
+        &self,
+        stream: &Native,
+        Job { op, reads, writes, code }: Job<'_, Native>,
+    ) -> Result<()> {
+        let [reads, writes] =
+            [reads, writes].map(|spans| spans.into_iter().map(Span::typed).collect());
+        D::launch(self, own(stream), Job { op, reads, writes, code })
+    }
+}

@@ -1,0 +1,158 @@
+//! What a back end implements.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::HostSpan;
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+
+/// A back end: memory, copies, streams, events and launches.
+///
+/// A method that takes a stream only queues its work, behind all that the stream has already. The
+/// runtime does the rest. It caches memory, waits for events where streams share a tensor, and
+/// drops no memory that queued work may touch. It calls from any thread. A copy is never empty, and
+/// its two sides are never in one allocation.
+#[expect(unused_variables, reason = "the names document the methods that have defaults")]
+pub trait Device: Sized + Send + Sync + 'static {
+    /// The name in its places: `"npu"` gives `npu:0`.
+    const KIND: &'static str;
+
+    /// Whether it implements [`Device::copy_strided`]. If not, such copies go through the host.
+    const HAS_STRIDED_COPY: bool = false;
+
+    /// One allocation. Dropping it frees it.
+    type Memory: Send + Sync + 'static;
+
+    /// A queue whose work runs in order.
+    type Stream: Send + Sync + 'static;
+
+    /// A position in a stream.
+    type Event: Send + Sync + 'static;
+
+    /// How many devices of this kind are present.
+    fn count() -> u16;
+
+    /// Opens one. It is called on first use, and the device lasts as long as the process.
+    fn open(index: u16) -> Result<Self>;
+
+    /// Zeroed memory, aligned for every dtype. `None` if there is no room.
+    fn allocate(&self, bytes: usize) -> Result<Option<Self::Memory>>;
+
+    /// Locks whole pages of host memory, before a device of this kind first copies from or to them.
+    fn pin(&self, pages: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Undoes [`Device::pin`], just before the pages are freed.
+    fn unpin(&self, pages: &[u8]) {}
+
+    /// A stream that does not wait for any other.
+    fn create_stream(&self) -> Result<Self::Stream>;
+
+    /// Queues a copy from the host. The spans are equally long.
+    fn upload(
+        &self,
+        stream: &Self::Stream,
+        from: HostSpan,
+        to: Span<'_, Self::Memory>,
+    ) -> Result<()>;
+
+    /// Queues a copy to the host.
+    fn download(
+        &self,
+        stream: &Self::Stream,
+        from: Span<'_, Self::Memory>,
+        to: HostSpan,
+    ) -> Result<()>;
+
+    /// Queues a copy into this device, from itself or from one that it [reaches](Device::reaches).
+    fn copy(
+        &self,
+        stream: &Self::Stream,
+        from: Span<'_, Self::Memory>,
+        to: Span<'_, Self::Memory>,
+    ) -> Result<()>;
+
+    /// Queues a copy within this device that casts and reorders elements of shape `dims`. It must
+    /// give what [`Tensor::copy_from`](crate::Tensor::copy_from) gives on the host.
+    fn copy_strided(
+        &self,
+        stream: &Self::Stream,
+        dims: &[usize],
+        from: Elements<'_, Self::Memory>,
+        to: Elements<'_, Self::Memory>,
+    ) -> Result<()> {
+        Err(Error::unsupported(format!("{} does not implement `copy_strided`", Self::KIND)))
+    }
+
+    /// Whether its streams can copy from the memory of `peer`, and wait for its events. If not, the
+    /// two meet through the host.
+    fn reaches(&self, peer: &Self) -> bool {
+        false
+    }
+
+    /// An event that is reached once the work now on `stream` is done.
+    fn record(&self, stream: &Self::Stream) -> Result<Self::Event>;
+
+    /// Makes later work on `stream` wait for `event`, without blocking the host.
+    fn wait(&self, stream: &Self::Stream, event: &Self::Event) -> Result<()>;
+
+    /// Whether `event` has been reached.
+    fn is_reached(&self, event: &Self::Event) -> Result<bool>;
+
+    /// Blocks until `event` is reached.
+    fn synchronize(&self, event: &Self::Event) -> Result<()>;
+
+    /// The time from one event to a later one of the same stream. Both have been reached.
+    fn elapsed(&self, start: &Self::Event, end: &Self::Event) -> Result<Duration>;
+
+    /// Whether it runs the reference kernel of this name, through [`Device::launch`]. That suits a
+    /// device whose memory its own threads can address. Kernels written for the device need neither
+    /// method: they queue their work on the stream themselves.
+    fn runs_reference(&self, kernel: &str) -> bool {
+        false
+    }
+
+    /// Queues host code that works on this device's memory.
+    fn launch(&self, stream: &Self::Stream, job: Job<'_, Self::Memory>) -> Result<()> {
+        Err(Error::unsupported(format!("{} does not implement `launch`", Self::KIND)))
+    }
+}
+
+/// Some bytes of one allocation.
+#[derive(Debug)]
+pub struct Span<'a, M: ?Sized> {
+    /// The allocation.
+    pub memory: &'a M,
+    /// The bytes in it.
+    pub range: Range<usize>,
+}
+
+/// One side of a strided copy.
+#[derive(Debug)]
+pub struct Elements<'a, M: ?Sized> {
+    /// From the lowest element to the highest.
+    pub span: Span<'a, M>,
+    /// The element type.
+    pub dtype: DType,
+    /// In elements. They may be negative, and a source's may be zero.
+    pub strides: &'a [isize],
+    /// Where in the span the first element is, in elements.
+    pub origin: usize,
+}
+
+/// A function of the bytes that a [`Job`] reads and of those that it writes.
+pub type HostCode = Box<dyn FnOnce(&[&[u8]], &mut [&mut [u8]]) + Send>;
+
+/// Host code, and the memory to run it on. An allocation that is written stands in it only once.
+pub struct Job<'a, M: ?Sized> {
+    /// The op that it belongs to.
+    pub op: &'static str,
+    /// What it reads.
+    pub reads: Vec<Span<'a, M>>,
+    /// What it writes.
+    pub writes: Vec<Span<'a, M>>,
+    /// What runs.
+    pub code: HostCode,
+}

@@ -1,0 +1,29 @@
+//! Devices and their streams.
+//!
+//! An op on a device queues its work on the thread's current [`Stream`] and returns at once. The
+//! host waits only when it reads. The runtime orders every use of a tensor after the earlier ones
+//! that it conflicts with, on whichever stream or thread they were queued.
+//!
+//! A back end implements [`Device`], and names it in [`register_device!`](crate::register_device).
+
+mod driver;
+mod host_span;
+mod interface;
+mod queue;
+mod registry;
+mod stream;
+pub(crate) mod timeline;
+mod verdict;
+
+pub(crate) use driver::Native;
+pub use host_span::HostSpan;
+pub(crate) use host_span::Pages;
+pub use interface::{Device, Elements, HostCode, Job, Span};
+pub(crate) use queue::{Point, Queue};
+pub(crate) use registry::Context;
+#[doc(hidden)]
+pub use registry::{BACKENDS, Backend};
+pub use registry::{get, place_of, present, synchronize};
+pub use stream::Stream;
+pub use verdict::Reporter;
+pub(crate) use verdict::Verdict;

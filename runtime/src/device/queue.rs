@@ -1,0 +1,186 @@
+//! The runtime's account of one stream: what was queued, and how much of it is known to be done.
+//!
+//! Work is numbered as it is queued. An event for each piece would cost as much as a small launch,
+//! so one is recorded only when something asks about a number that no event covers yet.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::{fmt, ptr};
+
+use parking_lot::Mutex;
+
+use super::{Context, Native, Verdict};
+use crate::error::Result;
+
+/// An event at least this often lets the records of finished work be dropped.
+const WORK_PER_EVENT: u64 = 64;
+
+/// A host that is this far ahead waits, so that the records stay bounded.
+const MOST_IN_FLIGHT: u64 = 4096;
+
+pub(crate) struct Queue {
+    pub(crate) device: &'static Context,
+    /// Its position among the device's streams. The default stream is 0.
+    pub(crate) index: usize,
+    pub(crate) native: Box<Native>,
+    /// The work up to this number is known to be done.
+    done: AtomicU64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    queued: u64,
+    /// Of the work after `done`, in order.
+    verdicts: VecDeque<Arc<Verdict>>,
+    /// Each with the number of the last work before it.
+    events: VecDeque<(u64, Arc<Native>)>,
+    /// For other queues, the latest point that this one waits for.
+    awaited: Vec<Point>,
+}
+
+/// The end of one piece of work on a queue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Point {
+    pub(crate) queue: &'static Queue,
+    number: u64,
+}
+
+impl Queue {
+    pub(super) fn new(device: &'static Context, index: usize, native: Box<Native>) -> Self {
+        Self { device, index, native, done: AtomicU64::new(0), state: Mutex::default() }
+    }
+
+    /// Numbers work that has just been handed to the device.
+    pub(crate) fn enter(&'static self, verdict: Arc<Verdict>) -> Point {
+        let mut state = self.state.lock();
+        state.queued += 1;
+        state.verdicts.push_back(verdict);
+        let point = Point { queue: self, number: state.queued };
+        drop(state);
+        if point.number.is_multiple_of(WORK_PER_EVENT) {
+            point.is_reached();
+            // A device that fails here fails again for whoever reads.
+            let _ = Point { number: point.number.saturating_sub(MOST_IN_FLIGHT), ..point }.block();
+        }
+        point
+    }
+
+    /// Whether work queued now would come after `point`, with no further wait.
+    pub(crate) fn follows(&self, point: Point) -> bool {
+        let covers = |other: &Point| other.queue == point.queue && other.number >= point.number;
+        self == point.queue
+            || point.is_known_reached()
+            || self.state.lock().awaited.iter().any(covers)
+    }
+
+    /// Orders all later work after `point`.
+    pub(crate) fn follow(&self, point: Point) -> Result<()> {
+        if self.follows(point) {
+            return Ok(());
+        }
+        if !self.device.reaches(point.queue.device) {
+            return point.block();
+        }
+        let Some((covered, event)) = point.event()? else { return Ok(()) };
+        self.device.driver.wait(&*self.native, &*event)?;
+        let mut state = self.state.lock();
+        match state.awaited.iter_mut().find(|other| other.queue == point.queue) {
+            Some(other) => other.number = other.number.max(covered),
+            None => state.awaited.push(Point { number: covered, ..point }),
+        }
+        Ok(())
+    }
+
+    /// The end of all that is queued now.
+    pub(crate) fn end(&'static self) -> Point {
+        Point { queue: self, number: self.state.lock().queued }
+    }
+
+    /// Waits also for what a back end's user queued on the stream behind the runtime's back.
+    pub(crate) fn synchronize(&'static self) -> Result<()> {
+        let end = self.end();
+        self.device.driver.synchronize(&*self.device.driver.record(&*self.native)?)?;
+        self.retire(end.number);
+        Ok(())
+    }
+
+    /// Notes that the work up to `number` is done.
+    fn retire(&self, number: u64) {
+        let mut state = self.state.lock();
+        let Some(count) = number.checked_sub(self.done.load(Acquire)) else { return };
+        state.verdicts.drain(..count as usize).for_each(|verdict| _ = verdict.settle());
+        state.events.retain(|&(covered, _)| covered > number);
+        self.done.store(number, Release);
+    }
+}
+
+impl Point {
+    /// Whether the work is done. It asks the device, but does not wait.
+    pub(crate) fn is_reached(self) -> bool {
+        if self.is_known_reached() {
+            return true;
+        }
+        self.mark();
+        let oldest = || self.queue.state.lock().events.front().cloned();
+        while let Some((covered, event)) = oldest()
+            && self.queue.device.driver.is_reached(&*event).unwrap_or(false)
+        {
+            self.queue.retire(covered);
+        }
+        self.is_known_reached()
+    }
+
+    /// Blocks the host until the work is done.
+    pub(crate) fn block(self) -> Result<()> {
+        if let Some((covered, event)) = self.event()? {
+            self.queue.device.driver.synchronize(&*event)?;
+            self.queue.retire(covered);
+        }
+        Ok(())
+    }
+
+    /// Records its event now, so that waiting for it will not mean waiting for later work too.
+    pub(crate) fn mark(self) {
+        // If this fails, whoever needs the event tries again and gets the error.
+        let _ = self.event();
+    }
+
+    /// The later of two points of one queue.
+    pub(crate) fn or_later(self, other: Self) -> Self {
+        Self { number: self.number.max(other.number), ..self }
+    }
+
+    fn is_known_reached(self) -> bool {
+        self.queue.done.load(Acquire) >= self.number
+    }
+
+    /// The first event at or after it, with the number that it covers. `None` if the work is done.
+    fn event(self) -> Result<Option<(u64, Arc<Native>)>> {
+        let Queue { device, native, state, .. } = self.queue;
+        let mut state = state.lock();
+        if self.is_known_reached() {
+            return Ok(None);
+        }
+        let index = state.events.partition_point(|&(covered, _)| covered < self.number);
+        if index == state.events.len() {
+            let event = (state.queued, device.driver.record(&**native)?.into());
+            state.events.push_back(event);
+        }
+        Ok(Some(state.events[index].clone()))
+    }
+}
+
+impl PartialEq for Queue {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self, other)
+    }
+}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} stream {}", self.device.place, self.index)
+    }
+}

@@ -1,0 +1,205 @@
+//! From a place to its open device.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{LazyLock, OnceLock};
+use std::{fmt, ptr};
+
+use linkme::distributed_slice;
+use parking_lot::{Mutex, ReentrantMutex, RwLock};
+
+use super::driver::Driver;
+use super::{Device, Queue};
+use crate::error::{Error, Result};
+use crate::place::{DeviceKind, IntoPlace, Place};
+
+/// Every back end of the program.
+#[distributed_slice]
+pub static BACKENDS: [Backend];
+
+/// What [`register_device!`](crate::register_device) adds to the program.
+#[derive(Debug)]
+pub struct Backend {
+    kind: DeviceKind,
+    type_name: fn() -> &'static str,
+    count: fn() -> u16,
+    open: fn(u16) -> Result<Box<dyn Driver>>,
+}
+
+impl Backend {
+    /// The entry of `D`.
+    pub const fn of<D: Device>() -> Self {
+        Self {
+            kind: kind_of::<D>(),
+            type_name: std::any::type_name::<D>,
+            count: D::count,
+            open: |index| Ok(Box::new(D::open(index)?)),
+        }
+    }
+
+    fn named(kind: DeviceKind) -> Result<&'static Self> {
+        let name = kind.as_str();
+        let mut found = BACKENDS.iter().filter(|backend| backend.kind == kind);
+        match (found.next(), found.next()) {
+            (Some(only), None) => Ok(only),
+            (Some(first), Some(second)) => Err(Error::unsupported(format!(
+                "two back ends are named `{name}`: {} and {}",
+                (first.type_name)(),
+                (second.type_name)()
+            ))),
+            (None, _) => {
+                let mut known: Vec<_> = BACKENDS.iter().map(|other| other.kind.as_str()).collect();
+                known.sort_unstable();
+                Err(Error::unsupported(format!(
+                    "there is no back end for `{name}`, only for cpu, {}; \
+                     link a crate that has one with `use that_crate as _`",
+                    known.join(", ")
+                )))
+            }
+        }
+    }
+}
+
+/// Makes a [`Device`] known to the program, under its `KIND`.
+#[macro_export]
+macro_rules! register_device {
+    ($device:ty) => {
+        const _: () = {
+            #[$crate::generated::linkme::distributed_slice($crate::device::BACKENDS)]
+            #[linkme(crate = $crate::generated::linkme)]
+            static BACKEND: $crate::device::Backend = $crate::device::Backend::of::<$device>();
+        };
+    };
+}
+
+const fn kind_of<D: Device>() -> DeviceKind {
+    const {
+        DeviceKind::new(D::KIND).expect(
+            "a device's `KIND` is 1 to 13 lower-case letters, digits and underscores, \
+             and none of `cpu`, `pinned` and `plugin`",
+        )
+    }
+}
+
+/// The place of device `index` of the back end `D`.
+pub const fn place_of<D: Device>(index: u16) -> Place {
+    Place::Device(kind_of::<D>(), index)
+}
+
+/// Device `index` of the back end `D`, which is opened if it is not yet.
+pub fn get<D: Device>(index: u16) -> Result<&'static D> {
+    Context::of(place_of::<D>(index))?.typed()
+}
+
+/// Each device that is present, in order of name and index.
+pub fn present() -> Vec<Place> {
+    let mut backends: Vec<_> = BACKENDS.iter().collect();
+    backends.sort_unstable_by_key(|backend| backend.kind.as_str());
+    let places = |&Backend { kind, count, .. }| (0..count()).map(move |at| Place::Device(kind, at));
+    backends.into_iter().flat_map(places).collect()
+}
+
+/// Blocks until all work that is queued on a device, on any stream, is done. The host has none.
+pub fn synchronize(place: impl IntoPlace) -> Result<()> {
+    let place = place.into_place()?;
+    if place.is_host() {
+        return Ok(());
+    }
+    let queues = Context::of(place)?.queues.lock().all.clone();
+    queues.into_iter().try_for_each(Queue::synchronize)
+}
+
+/// An open device.
+pub(crate) struct Context {
+    pub(crate) place: Place,
+    pub(crate) driver: Box<dyn Driver>,
+    default_queue: OnceLock<&'static Queue>,
+    queues: Mutex<Queues>,
+}
+
+/// Tensors remember the queues that used them, so a queue is recycled and never destroyed.
+#[derive(Default)]
+struct Queues {
+    all: Vec<&'static Queue>,
+    unused: Vec<&'static Queue>,
+}
+
+impl Context {
+    pub(crate) fn of(place: Place) -> Result<&'static Self> {
+        static OPEN: LazyLock<RwLock<HashMap<Place, &Context>>> = LazyLock::new(RwLock::default);
+        // Apart from `OPEN`, since opening is slow and other devices must go on meanwhile.
+        // It is reentrant, for a back end that is built on another.
+        static OPENING: ReentrantMutex<()> = ReentrantMutex::new(());
+
+        let Place::Device(kind, index) = place else {
+            return Err(Error::invalid(format!("{place} is not a device")));
+        };
+        let find = || OPEN.read().get(&place).copied();
+        if let Some(context) = find() {
+            return Ok(context);
+        }
+        let _opening = OPENING.lock();
+        if let Some(context) = find() {
+            return Ok(context);
+        }
+        let driver = (Backend::named(kind)?.open)(index)?;
+        let native = driver.create_stream()?;
+        let context: &Self = Box::leak(Box::new(Self {
+            place,
+            driver,
+            default_queue: OnceLock::new(),
+            queues: Mutex::default(),
+        }));
+        context.default_queue.get_or_init(|| context.add_queue(native));
+        OPEN.write().insert(place, context);
+        Ok(context)
+    }
+
+    pub(crate) fn typed<D: Device>(&self) -> Result<&D> {
+        (&*self.driver as &dyn Any).downcast_ref().ok_or_else(|| {
+            Error::faulty(format!("{} is not a {}", self.place, std::any::type_name::<D>()))
+        })
+    }
+
+    /// Whether its streams can use the memory and the events of `other`.
+    pub(crate) fn reaches(&self, other: &Self) -> bool {
+        self == other || self.driver.reaches(&*other.driver)
+    }
+
+    pub(super) fn default_queue(&self) -> &'static Queue {
+        self.default_queue.wait()
+    }
+
+    /// A queue that no one else has, and that has no work left to hold up its new owner.
+    pub(super) fn take_queue(&'static self) -> Result<&'static Queue> {
+        let mut queues = self.queues.lock();
+        if let Some(index) = queues.unused.iter().position(|queue| queue.end().is_reached()) {
+            return Ok(queues.unused.swap_remove(index));
+        }
+        drop(queues);
+        Ok(self.add_queue(self.driver.create_stream()?))
+    }
+
+    pub(super) fn give_back(&self, queue: &'static Queue) {
+        self.queues.lock().unused.push(queue);
+    }
+
+    fn add_queue(&'static self, native: Box<super::Native>) -> &'static Queue {
+        let mut queues = self.queues.lock();
+        let queue = Box::leak(Box::new(Queue::new(self, queues.all.len(), native)));
+        queues.all.push(queue);
+        queue
+    }
+}
+
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self, other)
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.place)
+    }
+}

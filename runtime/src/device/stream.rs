@@ -1,0 +1,120 @@
+//! Streams, and the thread's current one.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Context, Device, Queue};
+use crate::error::Result;
+use crate::place::{IntoPlace, Place};
+
+/// A queue of one device. Work on different streams may run at the same time.
+///
+/// Each device has a default stream, which all threads share. [`Stream::scope`] puts another in its
+/// place. Tensors may be used on any stream: the runtime adds the waits that this takes.
+///
+/// ```
+/// # use opwright_runtime::{Tensor, device::Stream};
+/// let copies = Stream::new("sim:0")?;
+/// let x = copies.scope(|| Tensor::from_vec(vec![1, 2], &[2])?.to("sim:0"))?;
+/// assert_eq!(x.flip(0)?.to_vec::<i32>()?, [2, 1]);
+/// # Ok::<(), opwright_runtime::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Stream {
+    queue: &'static Queue,
+    _owner: Option<Arc<Owner>>,
+}
+
+/// Gives a queue back when the last handle to it is dropped.
+struct Owner(&'static Queue);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.device.give_back(self.0);
+    }
+}
+
+thread_local! {
+    /// The streams of the open scopes, the innermost last.
+    static SCOPES: RefCell<Vec<Stream>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Stream {
+    /// A further stream of the device at `place`. Dropping it does not cancel its work.
+    pub fn new(place: impl IntoPlace) -> Result<Self> {
+        let queue = Context::of(place.into_place()?)?.take_queue()?;
+        Ok(Self { queue, _owner: Some(Arc::new(Owner(queue))) })
+    }
+
+    /// The stream that this thread's work on the device at `place` is queued on.
+    pub fn current(place: impl IntoPlace) -> Result<Self> {
+        let device = Context::of(place.into_place()?)?;
+        Ok(innermost(device, Self::clone)
+            .unwrap_or_else(|| Self { queue: device.default_queue(), _owner: None }))
+    }
+
+    /// Runs `body` with this as the thread's current stream for its device.
+    pub fn scope<R>(&self, body: impl FnOnce() -> R) -> R {
+        struct Leave;
+
+        impl Drop for Leave {
+            fn drop(&mut self) {
+                SCOPES.with_borrow_mut(Vec::pop);
+            }
+        }
+
+        SCOPES.with_borrow_mut(|scopes| scopes.push(self.clone()));
+        let _leave = Leave;
+        body()
+    }
+
+    /// Its device.
+    pub fn place(&self) -> Place {
+        self.queue.device.place
+    }
+
+    /// Whether every op and copy that is queued on it is done.
+    pub fn is_idle(&self) -> bool {
+        self.queue.end().is_reached()
+    }
+
+    /// Blocks until all that is queued on it is done. Reading a tensor needs no such call.
+    pub fn synchronize(&self) -> Result<()> {
+        self.queue.synchronize()
+    }
+
+    /// The back end's own stream, if the device is a `D`.
+    pub fn native<D: Device>(&self) -> Option<&D::Stream> {
+        self.queue.device.typed::<D>().ok().and(self.queue.native.downcast_ref())
+    }
+}
+
+impl Context {
+    /// The queue of the thread's current stream.
+    pub(crate) fn current_queue(&self) -> &'static Queue {
+        innermost(self, |stream| stream.queue).unwrap_or_else(|| self.default_queue())
+    }
+}
+
+fn innermost<R>(device: &Context, pick: impl FnOnce(&Stream) -> R) -> Option<R> {
+    // While the thread is ending, it has no scopes.
+    let found = SCOPES.try_with(|scopes| {
+        scopes.borrow().iter().rfind(|stream| stream.queue.device == device).map(pick)
+    });
+    found.ok().flatten()
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        self.queue == other.queue
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.queue.fmt(f)
+    }
+}

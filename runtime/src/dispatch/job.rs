@@ -1,0 +1,177 @@
+//! Queues a reference kernel on a device that runs host code, such as `sim`.
+
+use std::borrow::Cow;
+use std::iter::zip;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
+
+use super::run::Operands;
+use crate::device::{Job, Native, Span};
+use crate::error::{Error, Result, panic_message};
+use crate::kernel::erased::{Attr, Group, Groups, Kernel, Slot, Unallocated};
+use crate::memory::Work;
+use crate::meta::Meta;
+use crate::shape::Strides;
+use crate::tensor::{Parts, Source, Tensor};
+use crate::transform::{View, ViewMut};
+
+/// A kernel's call without its bytes, which it gets when the stream comes to it.
+struct Deferred {
+    kernel: &'static Kernel,
+    inputs: Groups<Parts<Input>>,
+    attrs: Vec<Attr<'static>>,
+    outputs: Groups<Output>,
+}
+
+enum Input {
+    MetaOnly(Meta),
+    Read(Geometry),
+}
+
+enum Output {
+    Alias,
+    Written(Geometry),
+    /// The kernel makes it on the host, from where it is delivered.
+    Unsized(Unallocated),
+}
+
+/// How a tensor lies in its span.
+struct Geometry {
+    meta: Meta,
+    strides: Strides,
+    origin: usize,
+}
+
+/// Waits for the kernel only if it decides the size of an output.
+pub(super) fn queue(
+    work: Work,
+    op: &'static str,
+    kernel: &'static Kernel,
+    operands: &mut Operands<'_>,
+    attrs: &[&Attr<'_>],
+) -> Result<()> {
+    let waits = unsized_slots(operands).next().is_some();
+    if waits {
+        for source in operands.sources() {
+            if let Source::Tracked(tensor) = source {
+                tensor.block().await_contents()?;
+            }
+        }
+    }
+    let (mut reads, mut writes) = (Vec::new(), Vec::new());
+    let mut deferred = Deferred {
+        kernel,
+        inputs: defer_inputs(operands, &mut reads)?,
+        attrs: attrs.iter().map(|attr| attr.to_static()).collect(),
+        outputs: defer_outputs(operands, &mut writes),
+    };
+    let (reporter, (sender, receiver)) = (work.reporter(), mpsc::channel());
+    let code = Box::new(move |reads: &[&[u8]], writes: &mut [&mut [u8]]| {
+        let outcome = deferred.run(reads, writes).inspect_err(|error| reporter.fail(error.clone()));
+        let _ = sender.send(outcome.map(|()| deferred.outputs));
+    });
+    work.submit(|work| {
+        work.device().driver.launch(work.stream(), Job { op, reads, writes, code })
+    })?;
+    if !waits {
+        return Ok(());
+    }
+
+    let outputs = receiver.recv().map_err(|_| Error::faulty("the device dropped the kernel"))??;
+    let results = outputs.into_iter().flat_map(Group::into_items);
+    let results =
+        results.filter_map(|it| if let Output::Unsized(it) = it { Some(it) } else { None });
+    zip(unsized_slots(operands), results).for_each(|(slot, result)| *slot = result);
+    Ok(())
+}
+
+fn unsized_slots<'s>(operands: &'s mut Operands<'_>) -> impl Iterator<Item = &'s mut Unallocated> {
+    let slots = operands.outputs.iter_mut().flat_map(Group::items_mut);
+    slots.filter_map(
+        |slot| if let Slot::Unsized(output) = slot { Some(&mut **output) } else { None },
+    )
+}
+
+fn defer_inputs<'v>(
+    operands: &Operands<'v>,
+    reads: &mut Vec<Span<'v, Native>>,
+) -> Result<Groups<Parts<Input>>> {
+    let mut defer = |source: &Source<'v>| match source {
+        Source::Cpu(view) => Ok(Input::MetaOnly(view.meta().clone())),
+        Source::Tracked(tensor) => Ok(Input::Read(Geometry::of(tensor, reads))),
+    };
+    operands
+        .inputs
+        .iter()
+        .map(|group| group.as_ref().try_map(|it| it.try_map(&mut defer)))
+        .collect()
+}
+
+fn defer_outputs<'v>(
+    operands: &Operands<'v>,
+    writes: &mut Vec<Span<'v, Native>>,
+) -> Groups<Output> {
+    let mut defer = |slot: &Slot<'v>| match slot {
+        Slot::Alias => Output::Alias,
+        Slot::Device(tensor) => Output::Written(Geometry::of(tensor, writes)),
+        Slot::Unsized(output) => Output::Unsized(output.on_cpu()),
+        Slot::Memory(_) => unreachable!("a kernel on a device has its outputs there"),
+    };
+    operands.outputs.iter().map(|group| group.as_ref().map(&mut defer)).collect()
+}
+
+impl Geometry {
+    fn of<'v>(tensor: &'v Tensor, spans: &mut Vec<Span<'v, Native>>) -> Self {
+        let elements = tensor.elements();
+        spans.push(elements.span);
+        Self {
+            meta: tensor.meta().clone(),
+            strides: elements.strides.into(),
+            origin: elements.origin,
+        }
+    }
+}
+
+impl Deferred {
+    /// The bytes come in the order in which the spans were listed.
+    fn run(&mut self, reads: &[&[u8]], writes: &mut [&mut [u8]]) -> Result<()> {
+        const LISTED: &str = "the device gives bytes for each span";
+        let (mut reads, mut writes) = (reads.iter(), writes.iter_mut());
+        let inputs = self.inputs.iter_mut().map(|group| {
+            group.as_mut().map(|parts| {
+                parts.map_mut(|input| match input {
+                    Input::MetaOnly(meta) => Source::Cpu(View::of_meta(Cow::Borrowed(meta))),
+                    Input::Read(Geometry { meta, strides, origin }) => {
+                        let bytes = reads.next().expect(LISTED);
+                        Source::Cpu(View {
+                            meta: Cow::Borrowed(meta),
+                            strides,
+                            bytes,
+                            origin: *origin,
+                        })
+                    }
+                })
+            })
+        });
+        let outputs = self.outputs.iter_mut().map(|group| {
+            group.as_mut().map(|output| match output {
+                Output::Alias => Slot::Alias,
+                Output::Unsized(output) => Slot::Unsized(output),
+                Output::Written(Geometry { meta, strides, origin }) => Slot::Memory(ViewMut {
+                    meta: Cow::Borrowed(meta),
+                    strides: Cow::Borrowed(strides),
+                    bytes: writes.next().expect(LISTED),
+                    origin: *origin,
+                }),
+            })
+        });
+        let mut operands = Operands { inputs: inputs.collect(), outputs: outputs.collect() };
+        let attrs: Vec<_> = self.attrs.iter().collect();
+        // There is no caller to unwind into.
+        let call = AssertUnwindSafe(|| operands.call(self.kernel.body, None, &attrs));
+        catch_unwind(call).unwrap_or_else(|payload| {
+            let (origin, message) = (self.kernel.origin, panic_message(&*payload));
+            Err(Error::faulty(format!("the kernel {origin} panicked: {message}")))
+        })
+    }
+}

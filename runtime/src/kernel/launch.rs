@@ -1,0 +1,163 @@
+//! What a kernel for a device queues its work with.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use super::placed::{DeviceTensor, OnDevice, ToAllocate};
+use crate::device::{Device, Elements, Reporter, Span};
+use crate::dtype::{Element, Scalar, Value};
+use crate::error::{Error, Result};
+use crate::memory::{Use, Work};
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::shape::Layout;
+use crate::tensor::{Fresh, Source, Target, Tensor, transfer};
+use crate::transform::View;
+
+/// The first parameter of a kernel for a device. The stream is already ordered after whatever else
+/// uses the call's tensors, and they stay allocated until the work that the kernel queues is done.
+///
+/// `Launch<D>` gives the back end's own stream and memory. A plain `Launch` has what every device
+/// can do, and is what a kernel for `place = plugin` takes.
+pub struct Launch<'a, D = AnyDevice> {
+    work: &'a Work,
+    device: &'a D,
+}
+
+/// Stands for whichever device a call is on.
+#[derive(Debug)]
+pub struct AnyDevice(());
+
+/// A form of [`Launch`].
+pub trait LaunchParam<'a>: Sized {
+    /// The kind of device that it is for, or `None` for any.
+    const KIND: Option<&'static str>;
+
+    /// The launch of `work`.
+    fn from_work(work: &'a Work) -> Result<Self>;
+}
+
+/// Whether a kernel that is registered for `place` may take a `P`.
+pub const fn suits<'a, P: LaunchParam<'a>>(place: &str) -> bool {
+    match P::KIND {
+        Some(kind) => kind.eq_ignore_ascii_case(place),
+        None => true,
+    }
+}
+
+impl<'a> LaunchParam<'a> for Launch<'a> {
+    const KIND: Option<&'static str> = None;
+
+    fn from_work(work: &'a Work) -> Result<Self> {
+        Ok(Self { work, device: &AnyDevice(()) })
+    }
+}
+
+impl<'a, D: Device> LaunchParam<'a> for Launch<'a, D> {
+    const KIND: Option<&'static str> = Some(D::KIND);
+
+    fn from_work(work: &'a Work) -> Result<Self> {
+        Ok(Self { work, device: work.device().typed()? })
+    }
+}
+
+impl<'a, D: Device> Launch<'a, D> {
+    /// The device.
+    pub fn device(&self) -> &'a D {
+        self.device
+    }
+
+    /// The stream to queue on.
+    pub fn stream(&self) -> &'a D::Stream {
+        self.work.stream().downcast_ref().expect("the device made its stream")
+    }
+
+    /// The bytes of `tensor`, from its lowest element to its highest.
+    pub fn span<'t, P>(&self, tensor: &'t OnDevice<'_, P>) -> Span<'t, D::Memory> {
+        self.elements(tensor).span
+    }
+
+    /// The span of `tensor`, with its dtype and strides.
+    pub fn elements<'t, P>(&self, tensor: &'t OnDevice<'_, P>) -> Elements<'t, D::Memory> {
+        tensor.tensor.elements().typed()
+    }
+}
+
+impl<'a, D> Launch<'a, D> {
+    /// The device's place.
+    pub fn place(&self) -> Place {
+        self.work.device().place
+    }
+
+    /// For queued work that can fail. An error that the kernel sees at once, it simply returns.
+    pub fn reporter(&self) -> Reporter {
+        self.work.reporter()
+    }
+
+    /// Contiguous memory for the length of the call. Its elements are initialised, but arbitrary.
+    pub fn scratch(&self, meta: Meta) -> Result<OnDevice<'a>> {
+        let strides = Layout::RowMajor.strides(meta.dims());
+        let tensor = Fresh::new(self.place(), meta, strides)?.into_tensor();
+        self.adopt(Cow::Owned(tensor))
+    }
+
+    /// Gives `output` its unknown dim, or its number of entries. The result is its memory: first any
+    /// indices, as int64, and last the values.
+    pub fn allocate<'t, P>(
+        &self,
+        output: ToAllocate<'t, P>,
+        len: usize,
+    ) -> Result<Vec<OnDevice<'t>>> {
+        let parts = output.output.allocate(len, output.sparse_rank)?.iter_mut();
+        let adopt = |part: &'t mut Fresh| match part.target() {
+            Target::Tracked(tensor) => self.adopt(Cow::Borrowed(tensor)),
+            Target::Cpu(_) => unreachable!("a device's kernel has its outputs on the device"),
+        };
+        parts.map(adopt).collect()
+    }
+
+    /// Queues a copy, broadcast and cast, between two different tensors.
+    pub fn copy(&self, from: &DeviceTensor<'_>, to: &DeviceTensor<'_>) -> Result<()> {
+        if from.tensor.is_shared_with(&to.tensor) {
+            return Err(Error::faulty("the kernel copies within one tensor"));
+        }
+        self.write(&Source::Tracked(&from.tensor), to)
+    }
+
+    /// Queues a copy of `values`, which are all the elements of `to` in row-major order.
+    pub fn upload<T: Element>(&self, values: &[T], to: &DeviceTensor<'_>) -> Result<()> {
+        View::of_slice(values, to.dims(), |view| self.write(&Source::Cpu(view.clone()), to))
+    }
+
+    /// Queues setting every element of `to`.
+    pub fn fill(&self, value: impl Into<Scalar>, to: &DeviceTensor<'_>) -> Result<()> {
+        View::of_scalar(value.into(), to.meta().dtype(), |view| {
+            self.write(&Source::Cpu(view.clone()), to)
+        })
+    }
+
+    /// Waits for what is queued so far, and gives the elements in row-major order, cast to `T`.
+    pub fn read<T: Value>(&self, from: &DeviceTensor<'_>) -> Result<Vec<T>> {
+        let (source, strides) =
+            (Source::Tracked(&from.tensor), Layout::RowMajor.strides(from.dims()));
+        Fresh::copy_of(&source, Place::Cpu, T::Element::DTYPE, strides)?.into_tensor().to_vec()
+    }
+
+    fn write(&self, from: &Source<'_>, to: &DeviceTensor<'_>) -> Result<()> {
+        if !to.is_writable {
+            return Err(Error::faulty("the kernel writes to an input"));
+        }
+        transfer(from, Target::Tracked(&to.tensor))
+    }
+
+    fn adopt<'t>(&self, tensor: Cow<'t, Tensor>) -> Result<OnDevice<'t>> {
+        self.work.uses(tensor.known_holder(), Use::Update)?;
+        Ok(OnDevice::writable(tensor))
+    }
+}
+
+impl<D> fmt::Debug for Launch<'_, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Launch({})", self.place())
+    }
+}

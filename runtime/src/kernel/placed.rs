@@ -1,0 +1,203 @@
+//! The parameters of a kernel for a device. Each wraps the type that a CPU kernel would take, which
+//! says all but the place.
+
+use std::borrow::Cow;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use super::inputs::{Argument, InputParam, MEETS_NEED};
+use super::need::{Form, Need, Site};
+use super::outputs::{OutputParam, Slot};
+use super::unallocated::Unallocated;
+use crate::error::Result;
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::tensor::{Parts, Source, Sparse, Tensor};
+
+/// Elements on some device, for the methods of [`Launch`](super::Launch). A sparse input stands for
+/// its values.
+#[derive(Clone, Debug)]
+pub struct DeviceTensor<'a> {
+    pub(super) tensor: Cow<'a, Tensor>,
+    pub(super) is_writable: bool,
+    /// The sparse tensor that they are the values of.
+    whole: Option<&'a (Meta, Sparse<Source<'a>>)>,
+}
+
+impl<'a> DeviceTensor<'a> {
+    fn of_part(part: &Source<'a>) -> Self {
+        let Source::Tracked(tensor) = *part else { unreachable!("{MEETS_NEED}") };
+        Self { tensor: Cow::Borrowed(tensor), is_writable: false, whole: None }
+    }
+
+    fn of(argument: &'a Argument<'a>) -> Self {
+        match argument {
+            Parts::Dense(part) => Self::of_part(part),
+            Parts::Sparse(whole) => Self { whole: Some(whole), ..Self::of_part(whole.1.values()) },
+        }
+    }
+
+    /// The dims, dtype and LoD.
+    pub fn meta(&self) -> &Meta {
+        self.tensor.meta()
+    }
+
+    /// The size of each axis.
+    pub fn dims(&self) -> &[usize] {
+        self.tensor.dims()
+    }
+
+    /// How many elements apart the neighbours along each axis are.
+    pub fn strides(&self) -> &[isize] {
+        self.tensor.strides()
+    }
+
+    /// Its device.
+    pub fn place(&self) -> Place {
+        self.tensor.known_holder().place()
+    }
+
+    /// The `len` indices from `start` on axis `axis`.
+    pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
+        Ok(Self { tensor: Cow::Owned(self.tensor.narrow(axis, start, len)?), whole: None, ..*self })
+    }
+
+    /// The meta of the dense tensor that a sparse input stands for, or else its own.
+    pub fn complete_meta(&self) -> &Meta {
+        self.whole.map_or(self.meta(), |(meta, _)| meta)
+    }
+
+    /// The contiguous indices of a sparse input: its rows, its coordinates, or `crows` and `cols`.
+    pub fn indices(&self) -> Vec<Self> {
+        self.whole.iter().flat_map(|(_, sparse)| sparse.indices()).map(Self::of_part).collect()
+    }
+
+    /// Whether it is known to hold no entry twice, and all in order.
+    pub fn is_coalesced(&self) -> bool {
+        self.whole.is_none_or(|(_, sparse)| sparse.is_coalesced)
+    }
+}
+
+/// An input or output on the kernel's device, that is otherwise as `P` asks: `OnDevice<In<f32>>` is
+/// contiguous float32.
+#[derive(Debug)]
+pub struct OnDevice<'a, P = ()> {
+    elements: DeviceTensor<'a>,
+    need: PhantomData<P>,
+}
+
+impl<'a, P> OnDevice<'a, P> {
+    fn new(elements: DeviceTensor<'a>) -> Self {
+        Self { elements, need: PhantomData }
+    }
+
+    pub(super) fn writable(tensor: Cow<'a, Tensor>) -> Self {
+        Self::new(DeviceTensor { tensor, is_writable: true, whole: None })
+    }
+
+    /// As [`DeviceTensor::indices`]. They are on this device too.
+    pub fn indices(&self) -> Vec<OnDevice<'a>> {
+        self.elements.indices().into_iter().map(OnDevice::new).collect()
+    }
+}
+
+impl<'a, P> Deref for OnDevice<'a, P> {
+    type Target = DeviceTensor<'a>;
+
+    fn deref(&self) -> &DeviceTensor<'a> {
+        &self.elements
+    }
+}
+
+impl<'a, P: InputParam<'a>> InputParam<'a> for OnDevice<'a, P> {
+    const NEED: Need = P::NEED;
+
+    fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
+        Self::new(DeviceTensor::of(argument))
+    }
+}
+
+impl<'a, P: OutputParam<'a>> OutputParam<'a> for OnDevice<'a, P> {
+    const NEED: Need = P::NEED;
+
+    fn from_slot(slot: Slot<'a>) -> Self {
+        let Slot::Device(tensor) = slot else { unreachable!("{MEETS_NEED}") };
+        Self::writable(Cow::Borrowed(tensor))
+    }
+}
+
+/// An input that the kernel reads on the host. If it is on a device, the call waits for it.
+#[derive(Clone, Copy, Debug)]
+pub struct OnHost<P>(pub P);
+
+impl<P> Deref for OnHost<P> {
+    type Target = P;
+
+    fn deref(&self) -> &P {
+        &self.0
+    }
+}
+
+impl<'a, P: InputParam<'a>> InputParam<'a> for OnHost<P> {
+    const NEED: Need = Need { site: Site::Host, ..P::NEED };
+
+    fn from_argument(argument: &'a Argument<'a>, device: Option<Place>) -> Self {
+        Self(P::from_argument(argument, device))
+    }
+}
+
+/// An input that stays where it is. Only pinned memory is uploaded, where it may be.
+#[derive(Debug)]
+pub enum Anywhere<'a, P> {
+    /// On the host.
+    Host(P),
+    /// On the kernel's device.
+    Device(OnDevice<'a, P>),
+    /// On another device.
+    OtherDevice(DeviceTensor<'a>),
+}
+
+impl<'a, P: InputParam<'a>> InputParam<'a> for Anywhere<'a, P> {
+    const NEED: Need = Need { site: Site::Any, ..P::NEED };
+
+    fn from_argument(argument: &'a Argument<'a>, device: Option<Place>) -> Self {
+        match &argument.all()[0] {
+            Source::Cpu(_) => Self::Host(P::from_argument(argument, device)),
+            Source::Tracked(tensor) if tensor.location() == device => {
+                Self::Device(OnDevice::from_argument(argument, device))
+            }
+            Source::Tracked(_) => Self::OtherDevice(DeviceTensor::of(argument)),
+        }
+    }
+}
+
+/// An output on the kernel's device whose size the kernel decides: `P` is `Unsized<T>`, or the type
+/// of a sparse output. The kernel must pass it to [`Launch::allocate`](super::Launch::allocate).
+#[derive(Debug)]
+pub struct ToAllocate<'a, P> {
+    pub(super) output: &'a mut Unallocated,
+    pub(super) sparse_rank: usize,
+    need: PhantomData<P>,
+}
+
+impl<P> ToAllocate<'_, P> {
+    /// The dims that the shape rule gave.
+    pub fn dims(&self) -> &[usize] {
+        self.output.meta.dims()
+    }
+
+    /// For COO: how many leading axes the coordinates are on. Without it, all.
+    #[must_use]
+    pub fn sparse_rank(self, sparse_rank: usize) -> Self {
+        Self { sparse_rank, ..self }
+    }
+}
+
+impl<'a, P: OutputParam<'a>> OutputParam<'a> for ToAllocate<'a, P> {
+    const NEED: Need = Need { form: Form::Unsized, ..P::NEED };
+
+    fn from_slot(slot: Slot<'a>) -> Self {
+        let Slot::Unsized(output) = slot else { unreachable!("{MEETS_NEED}") };
+        Self { sparse_rank: output.meta.rank(), output, need: PhantomData }
+    }
+}

@@ -1,0 +1,97 @@
+//! An output whose size the kernel decides.
+
+use std::fmt;
+
+use super::inputs::MEETS_NEED;
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::shape::Layout;
+use crate::tensor::{Fresh, Kind, Tensor};
+
+/// A sparse output or one with an unknown dim, and its memory once the kernel has asked for some.
+pub struct Unallocated {
+    pub(crate) meta: Meta,
+    kind: Kind,
+    place: Place,
+    /// What a generated test fills new memory with.
+    poison: Option<u8>,
+    parts: Vec<Fresh>,
+}
+
+impl Unallocated {
+    pub(crate) fn new(meta: Meta, kind: Kind, place: Place, poison: Option<u8>) -> Self {
+        Self { meta, kind, place, poison, parts: Vec::new() }
+    }
+
+    /// The same output, for host code to allocate.
+    pub(crate) fn on_cpu(&self) -> Self {
+        Self::new(self.meta.clone(), self.kind, Place::Cpu, self.poison)
+    }
+
+    /// The parts, for an unknown dim or a number of entries of `len`. Only COO reads `sparse_rank`.
+    pub(super) fn allocate(&mut self, len: usize, sparse_rank: usize) -> Result<&mut [Fresh]> {
+        let fresh = |meta: Meta| {
+            let strides = Layout::RowMajor.strides(meta.dims());
+            Fresh::new(self.place, meta, strides)?.poisoned(self.poison)
+        };
+        self.parts = self.metas(len, sparse_rank)?.into_iter().map(fresh).collect::<Result<_>>()?;
+        Ok(&mut self.parts)
+    }
+
+    /// The output as the kernel from `origin` left it. Its indices are checked like a user's.
+    pub(crate) fn finish(self, origin: &str) -> Result<Tensor> {
+        let mut parts: Vec<_> = self.parts.into_iter().map(Fresh::into_tensor).collect();
+        if parts.is_empty() {
+            let output = if self.kind == Kind::Dense { "an `Unsized`" } else { "a sparse" };
+            return Err(Error::faulty(format!(
+                "the kernel {origin} did not allocate {output} output"
+            )));
+        }
+        if self.kind == Kind::Dense {
+            return Ok(parts.remove(0));
+        }
+        // So that a failure of the kernel or the device is not taken for bad indices.
+        parts[0].known_holder().tracked().map_or(Ok(()), |block| block.await_contents())?;
+        Tensor::checked_sparse(self.kind, self.meta, parts).map_err(|error| {
+            match error.argument() {
+                Some(part) => Error::faulty(format!(
+                    "the kernel {origin} wrote bad `{part}`: {}",
+                    error.cause()
+                )),
+                None => error,
+            }
+        })
+    }
+
+    fn metas(&self, len: usize, sparse_rank: usize) -> Result<Vec<Meta>> {
+        let Self { meta, kind, .. } = self;
+        let indices = |dims: &[usize]| Meta::new(dims, DType::I64);
+        let values = |axes: usize| meta.with_dims(&[&[len], &meta.dims()[axes..]].concat());
+        let parts = match (kind, meta.dims()) {
+            (Kind::Dense, _) => vec![meta.with_dim(meta.unknown_axis().expect(MEETS_NEED), len)],
+            (Kind::SelectedRows, [_, ..]) => vec![indices(&[len]), values(1)],
+            (Kind::SparseCoo, dims) if (1..=dims.len()).contains(&sparse_rank) => {
+                vec![indices(&[sparse_rank, len]), values(sparse_rank)]
+            }
+            (Kind::SparseCsr, [batch @ .., rows, _]) if batch.len() <= 1 => {
+                let offsets = batch.iter().product::<usize>() * (rows + 1);
+                vec![indices(&[offsets]), indices(&[len]), values(meta.rank())]
+            }
+            (Kind::SparseCoo, dims) => {
+                return Err(Error::invalid(format!(
+                    "shape {dims:?} cannot have {sparse_rank} sparse axes"
+                )));
+            }
+            (_, dims) => return Err(Error::invalid(format!("shape {dims:?} cannot be {kind}"))),
+        };
+        parts.into_iter().collect()
+    }
+}
+
+impl fmt::Debug for Unallocated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.kind, self.meta)
+    }
+}

@@ -1,0 +1,98 @@
+//! Freed blocks, kept for the next request of their size class. On a large tensor fresh pages cost
+//! more than filling them, and a device's allocation costs more than most kernels.
+
+use std::collections::{HashMap, VecDeque};
+
+/// What an [`Allocator`](super::Allocator) holds and has done. CPU tensors of up to 64 bytes are
+/// stored inside their holder, and are not counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Bytes in use, after rounding each block up to its size class.
+    pub live_bytes: usize,
+    /// The most that `live_bytes` has been.
+    pub peak_bytes: usize,
+    /// Bytes in freed blocks that wait to be reused.
+    pub cached_bytes: usize,
+    /// Requests that the cache served.
+    pub cache_hits: u64,
+    /// Requests that went to the system or the device.
+    pub system_allocations: u64,
+}
+
+/// Rounds up to a multiple of `unit`, and to one of eight sizes per doubling, so that little is wasted.
+pub(super) fn size_class(bytes: usize, unit: usize) -> Option<usize> {
+    let step = (bytes.checked_next_power_of_two()? / 16).max(unit);
+    Some(bytes.max(1).next_multiple_of(step))
+}
+
+pub(super) struct Cache<B> {
+    /// For each size class, its free blocks with the time of their release, oldest first.
+    free: HashMap<usize, VecDeque<(u64, B)>>,
+    releases: u64,
+    pub(super) limit: usize,
+    pub(super) statistics: Statistics,
+}
+
+impl<B> Cache<B> {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { free: HashMap::new(), releases: 0, limit, statistics: Statistics::default() }
+    }
+
+    /// The newest block of `size` that `suits`, which is the likeliest to be in a processor's cache.
+    pub(super) fn take(&mut self, size: usize, suits: impl Fn(&B) -> bool) -> Option<B> {
+        let blocks = self.free.get_mut(&size)?;
+        let (_, block) = blocks.remove(blocks.iter().rposition(|(_, block)| suits(block))?)?;
+        self.statistics.cache_hits += 1;
+        self.statistics.cached_bytes -= size;
+        self.count_live(size);
+        Some(block)
+    }
+
+    /// Counts a block that did not come from here.
+    pub(super) fn count_fresh(&mut self, size: usize) {
+        self.statistics.system_allocations += 1;
+        self.count_live(size);
+    }
+
+    /// Keeps `block`, within the limit as far as blocks that are `idle` can be dropped.
+    pub(super) fn release(&mut self, size: usize, block: B, idle: impl Fn(&B) -> bool) {
+        self.statistics.live_bytes -= size;
+        if size > self.limit && idle(&block) {
+            return;
+        }
+        self.shrink_to(self.limit.saturating_sub(size), idle);
+        self.releases += 1;
+        self.statistics.cached_bytes += size;
+        self.free.entry(size).or_default().push_back((self.releases, block));
+    }
+
+    pub(super) fn set_limit(&mut self, bytes: usize, idle: impl Fn(&B) -> bool) {
+        self.limit = bytes;
+        self.shrink_to(bytes, idle);
+    }
+
+    /// Drops `idle` blocks, those unused for longest first.
+    fn shrink_to(&mut self, bytes: usize, idle: impl Fn(&B) -> bool) {
+        while self.statistics.cached_bytes > bytes {
+            let classes = (self.free.iter_mut())
+                .filter(|(_, blocks)| blocks.front().is_some_and(|(_, block)| idle(block)));
+            let Some((size, blocks)) = classes.min_by_key(|(_, blocks)| blocks[0].0) else {
+                return;
+            };
+            blocks.pop_front();
+            self.statistics.cached_bytes -= size;
+        }
+    }
+
+    /// Takes every block out.
+    pub(super) fn drain(&mut self) -> Vec<B> {
+        self.statistics.cached_bytes = 0;
+        self.free.drain().flat_map(|(_, blocks)| blocks).map(|(_, block)| block).collect()
+    }
+
+    fn count_live(&mut self, size: usize) {
+        self.statistics.live_bytes += size;
+        self.statistics.peak_bytes = self.statistics.peak_bytes.max(self.statistics.live_bytes);
+    }
+}

@@ -1,0 +1,173 @@
+//! Memory that streams use: a device's, or pinned. Each block records the uses that a new one must
+//! come after.
+//!
+//! Every method that starts a use expects the lock of the block's holder, or a holder that nothing
+//! shares yet.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use memmap2::MmapMut;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use smallvec::SmallVec;
+
+use crate::device::{Context, HostSpan, Native, Pages, Point, Queue, Span, Verdict};
+use crate::error::Result;
+
+/// What is done to a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Use {
+    Read,
+    /// A write that keeps or reads some of the old contents.
+    Update,
+    /// A write after which nothing of the old contents is left, not even their failure.
+    Replace,
+}
+
+/// The bytes of a pinned block, which no stream is writing.
+pub(crate) type PinnedBytes<'a> = RwLockReadGuard<'a, MmapMut>;
+
+pub(crate) struct Tracked {
+    memory: Memory,
+    history: Mutex<History>,
+}
+
+enum Memory {
+    Device(&'static Context, Box<Native>),
+    /// With the device that pinned the pages, for each kind that has.
+    Pinned(Pages, Mutex<Vec<&'static Context>>),
+}
+
+#[derive(Default)]
+struct History {
+    write: Option<Point>,
+    /// Since that write, the last on each queue.
+    reads: SmallVec<[Point; 2]>,
+    /// On the contents.
+    verdict: Option<Arc<Verdict>>,
+}
+
+impl Tracked {
+    /// Memory of `device`, or else pinned. `None` if there is no room.
+    pub(super) fn new(device: Option<&'static Context>, size: usize) -> Result<Option<Self>> {
+        let memory = match device {
+            Some(device) => device.driver.allocate(size)?.map(|it| Memory::Device(device, it)),
+            None => (MmapMut::map_anon(size).ok())
+                .map(|pages| Memory::Pinned(Arc::new(RwLock::new(pages)), Mutex::default())),
+        };
+        Ok(memory.map(|memory| Self { memory, history: Mutex::default() }))
+    }
+
+    /// `None` for pinned memory.
+    pub(crate) fn device(&self) -> Option<&'static Context> {
+        if let Memory::Device(device, _) = self.memory { Some(device) } else { None }
+    }
+
+    /// Some bytes of a device's block.
+    pub(crate) fn span(&self, range: Range<usize>) -> Span<'_, Native> {
+        let Memory::Device(_, memory) = &self.memory else { unreachable!("it is on a device") };
+        Span { memory: &**memory, range }
+    }
+
+    /// Some bytes of a pinned block, for `device` to copy.
+    pub(crate) fn host_span(
+        &self,
+        device: &'static Context,
+        range: Range<usize>,
+    ) -> Result<HostSpan> {
+        let Memory::Pinned(pages, pinners) = &self.memory else { unreachable!("it is pinned") };
+        let mut pinners = pinners.lock();
+        if pinners.iter().all(|other| other.place.kind() != device.place.kind()) {
+            device.driver.pin(&pages.read_recursive())?;
+            pinners.push(device);
+        }
+        Ok(HostSpan { pages: Arc::clone(pages), range })
+    }
+
+    /// Waits for the last write. An error if that failed, or was computed from something that did.
+    pub(crate) fn await_contents(&self) -> Result<()> {
+        self.block_before(Use::Read)?;
+        let verdict = self.history.lock().verdict.clone();
+        verdict.map_or(Ok(()), |verdict| verdict.settle())
+    }
+
+    /// Lets the host read a pinned block.
+    pub(crate) fn read_pinned(&self) -> Result<PinnedBytes<'_>> {
+        self.await_contents()?;
+        Ok(self.pages().read_recursive())
+    }
+
+    /// Lets the host write a pinned block.
+    pub(crate) fn write_pinned(&self, kind: Use) -> Result<RwLockWriteGuard<'_, MmapMut>> {
+        self.block_before(kind)?;
+        if kind == Use::Replace {
+            self.forget_failure();
+        }
+        Ok(self.pages().write())
+    }
+
+    /// Orders later work on `queue` after the uses that conflict with it, and makes its `verdict`
+    /// depend on what it reads.
+    pub(super) fn admit(&self, kind: Use, queue: &Queue, verdict: &Verdict) -> Result<()> {
+        self.conflicts(kind).into_iter().try_for_each(|point| queue.follow(point))?;
+        if let Some(source) = self.history.lock().verdict.as_ref().filter(|_| kind != Use::Replace)
+        {
+            verdict.depend_on(source);
+        }
+        Ok(())
+    }
+
+    /// Records admitted work that ends at `point`. Without a verdict, the contents keep theirs.
+    pub(super) fn record(&self, kind: Use, point: Point, verdict: Option<&Arc<Verdict>>) {
+        let mut history = self.history.lock();
+        if kind != Use::Read {
+            let verdict = verdict.cloned().or(history.verdict.take());
+            *history = History { write: Some(point), reads: SmallVec::new(), verdict };
+        } else if let Some(read) = history.reads.iter_mut().find(|read| read.queue == point.queue) {
+            *read = read.or_later(point);
+        } else {
+            history.reads.push(point);
+        }
+    }
+
+    /// Whether `queue`, or else the host, could write it without waiting.
+    pub(super) fn is_ready_for(&self, queue: Option<&Queue>) -> bool {
+        let is_past = |point| queue.is_some_and(|queue| queue.follows(point)) || point.is_reached();
+        self.conflicts(Use::Replace).into_iter().all(is_past)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_ready_for(None)
+    }
+
+    pub(super) fn block_until_unused(&self) -> Result<()> {
+        self.block_before(Use::Replace)
+    }
+
+    pub(super) fn forget_failure(&self) {
+        self.history.lock().verdict = None;
+    }
+
+    fn block_before(&self, kind: Use) -> Result<()> {
+        self.conflicts(kind).into_iter().try_for_each(Point::block)
+    }
+
+    fn conflicts(&self, kind: Use) -> SmallVec<[Point; 3]> {
+        let history = self.history.lock();
+        let reads = if kind == Use::Read { &[] } else { &history.reads[..] };
+        history.write.iter().chain(reads).copied().collect()
+    }
+
+    fn pages(&self) -> &Pages {
+        let Memory::Pinned(pages, _) = &self.memory else { unreachable!("it is pinned") };
+        pages
+    }
+}
+
+impl Drop for Tracked {
+    fn drop(&mut self) {
+        if let Memory::Pinned(pages, pinners) = &mut self.memory {
+            pinners.get_mut().iter().for_each(|device| device.driver.unpin(&pages.read()));
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The cache of a device's memory, or of pinned memory.
+//!
+//! A freed block keeps the record of its uses. So its next user is ordered after them as any user
+//! is, and the cache can tell which blocks would cost no wait.
+
+use std::collections::HashMap;
+use std::mem::ManuallyDrop;
+use std::sync::LazyLock;
+
+use parking_lot::{Mutex, RwLock};
+
+use super::allocator::Allocator;
+use super::cache::{Cache, size_class};
+use super::tracked::Tracked;
+use crate::device::Context;
+use crate::error::{Cause, Result};
+use crate::place::Place;
+
+const DEVICE_UNIT: usize = 256;
+
+/// Memory is pinned by the page.
+const PAGE: usize = 4096;
+
+pub(super) struct TrackedPool {
+    pub(super) place: Place,
+    /// `None` for pinned memory.
+    device: Option<&'static Context>,
+    pub(super) cache: Mutex<Cache<Tracked>>,
+    /// Held while the cache is emptied, so that no one reports a full device in the meantime.
+    emptying: Mutex<()>,
+}
+
+impl TrackedPool {
+    pub(super) fn of(place: Place) -> Result<&'static Self> {
+        static POOLS: LazyLock<RwLock<HashMap<Place, &TrackedPool>>> =
+            LazyLock::new(RwLock::default);
+
+        if let Some(pool) = POOLS.read().get(&place) {
+            return Ok(pool);
+        }
+        let device = (place != Place::Pinned).then(|| Context::of(place)).transpose()?;
+        let limit = if device.is_some() { usize::MAX } else { Allocator::DEFAULT_CACHE_LIMIT };
+        let cache = Mutex::new(Cache::new(limit));
+        let new = || &*Box::leak(Box::new(Self { place, device, cache, emptying: Mutex::new(()) }));
+        Ok(POOLS.write().entry(place).or_insert_with(new))
+    }
+
+    /// A block of at least `bytes`.
+    pub(super) fn lease(&'static self, bytes: usize) -> Result<TrackedLease> {
+        let full = || Cause::OutOfMemory { place: self.place, bytes };
+        let unit = if self.device.is_some() { DEVICE_UNIT } else { PAGE };
+        let size = size_class(bytes, unit).ok_or_else(full)?;
+        let block = match self.recycled(size) {
+            Some(block) => block,
+            None => self.fresh(size)?.ok_or_else(full)?,
+        };
+        Ok(TrackedLease { block: Some(block), size, pool: self })
+    }
+
+    /// Waits for the streams that still use a cached block, and frees all of those.
+    pub(super) fn empty_cache(&self) {
+        let _emptying = self.emptying.lock();
+        let blocks = self.cache.lock().drain();
+        for block in blocks.into_iter().map(ManuallyDrop::new) {
+            // A device that cannot say that it is done may still write the block, which stays.
+            if block.block_until_unused().is_ok() {
+                drop(ManuallyDrop::into_inner(block));
+            }
+        }
+    }
+
+    fn recycled(&self, size: usize) -> Option<Tracked> {
+        let queue = self.device.map(Context::current_queue);
+        let mut cache = self.cache.lock();
+        // Over the limit, the host is far ahead of the streams, and had better wait than grow.
+        let may_wait = cache.statistics.cached_bytes > cache.limit;
+        let block = cache.take(size, |block| may_wait || block.is_ready_for(queue))?;
+        block.forget_failure();
+        Some(block)
+    }
+
+    fn fresh(&self, size: usize) -> Result<Option<Tracked>> {
+        let mut block = Tracked::new(self.device, size)?;
+        // More than once, since other threads may free blocks while this one waits.
+        for _ in 0..3 {
+            if block.is_none() {
+                self.empty_cache();
+                block = Tracked::new(self.device, size)?;
+            }
+        }
+        Ok(block.inspect(|_| self.cache.lock().count_fresh(size)))
+    }
+}
+
+/// A block that goes back to its pool when dropped.
+pub(super) struct TrackedLease {
+    block: Option<Tracked>,
+    size: usize,
+    pub(super) pool: &'static TrackedPool,
+}
+
+impl TrackedLease {
+    pub(super) fn block(&self) -> &Tracked {
+        self.block.as_ref().expect("it is taken only when the lease is dropped")
+    }
+}
+
+impl Drop for TrackedLease {
+    fn drop(&mut self) {
+        if let Some(block) = self.block.take() {
+            self.pool.cache.lock().release(self.size, block, Tracked::is_idle);
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Conversions and fallbacks as `tracing` events.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use parking_lot::Mutex;
+use tracing::subscriber::NoSubscriber;
+use tracing::{Dispatch, dispatcher};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::{Conversion, Fallback};
+use crate::place::Place;
+
+/// Never installed globally, so the program stays free to install its own subscriber.
+static OWN_LOGGER: LazyLock<Option<Dispatch>> = LazyLock::new(|| {
+    let filter: Targets = std::env::var("RUST_LOG").ok()?.parse().ok()?;
+    let printer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    Some(tracing_subscriber::registry().with(printer.with_filter(filter)).into())
+});
+
+pub(super) fn conversion(conversion: impl Fn() -> Conversion) {
+    emit(|| tracing::debug!(target: "opwright", "{}", conversion()));
+}
+
+/// Only the first of each op on each device.
+pub(super) fn fallback(fallback: Fallback) {
+    static LOGGED: LazyLock<Mutex<HashSet<(&str, Place)>>> = LazyLock::new(Mutex::default);
+    if LOGGED.lock().insert((fallback.op, fallback.place)) {
+        emit(|| tracing::warn!(target: "opwright", "{fallback}"));
+    }
+}
+
+fn emit(event: impl FnOnce()) {
+    match &*OWN_LOGGER {
+        Some(logger) if dispatcher::get_default(Dispatch::is::<NoSubscriber>) => {
+            dispatcher::with_default(logger, event)
+        }
+        _ => event(),
+    }
+}

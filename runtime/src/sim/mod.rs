@@ -1,0 +1,160 @@
+//! `sim`: an asynchronous device that is built from threads, to test device code on any machine.
+//!
+//! Its memory is out of the host's reach, each stream is a thread, and it runs the reference kernels.
+//! It checks every access against the order that streams and events give, so it finds a race even
+//! where the timing hid it.
+//!
+//! ```
+//! # use opwright_runtime::{Tensor, sim::Sim};
+//! let sim = Sim::fresh()?;
+//! let x = Tensor::from_vec(vec![1.0f32, 2.0], &[2])?.to(sim.place())?;
+//! assert_eq!(x.to_vec::<f32>()?, [1.0, 2.0]);
+//! assert_eq!((sim.traffic().uploaded_bytes, sim.traffic().downloaded_bytes), (8, 8));
+//! # Ok::<(), opwright_runtime::Error>(())
+//! ```
+
+mod backend;
+mod faults;
+mod memory;
+mod races;
+mod stream;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU16, AtomicUsize};
+use std::time::Duration;
+
+pub use faults::Step;
+pub use memory::SimMemory;
+use parking_lot::Mutex;
+pub use races::Race;
+pub use stream::{SimEvent, SimStream, Stall};
+
+use crate::device::{self, Stream};
+use crate::error::{Error, Result};
+use crate::place::Place;
+
+/// One simulated device, and its controls. `sim:0` counts as present, and any other index opens on
+/// first use. A setting applies to the work that is queued after it.
+#[derive(Debug)]
+pub struct Sim {
+    place: Place,
+    index: u16,
+    /// How many it has made.
+    streams: AtomicUsize,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    delay: Duration,
+    /// The most, and the seed of the next.
+    jitter: (Duration, u64),
+    link_speed: Option<u64>,
+    memory_size: Option<usize>,
+    memory_used: usize,
+    lacking: Vec<String>,
+    faults: faults::Faults,
+    traffic: Traffic,
+    races: Vec<Race>,
+}
+
+/// What has been queued on a [`Sim`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// From the host.
+    pub uploaded_bytes: usize,
+    /// To the host.
+    pub downloaded_bytes: usize,
+    /// From other devices.
+    pub peer_bytes: usize,
+    /// Copies within the device, strided or not.
+    pub local_copies: usize,
+    /// Kernels.
+    pub launches: usize,
+    /// Waits of a stream for an event.
+    pub waits: usize,
+}
+
+impl Sim {
+    /// Device `sim:index`.
+    pub fn at(index: u16) -> Result<&'static Self> {
+        device::get(index)
+    }
+
+    /// A device from `sim:1000` up that this call gives to no one else, so that tests which run at
+    /// the same time do not share settings or counts.
+    pub fn fresh() -> Result<&'static Self> {
+        static NEXT: AtomicU16 = AtomicU16::new(1000);
+        let index = NEXT.try_update(Relaxed, Relaxed, |index| index.checked_add(1));
+        Self::at(index.map_err(|_| Error::unsupported("there is no fresh sim device left"))?)
+    }
+
+    /// Its place.
+    pub fn place(&self) -> Place {
+        self.place
+    }
+
+    /// Makes each kernel and copy take `delay` longer.
+    pub fn set_delay(&self, delay: Duration) {
+        self.state.lock().delay = delay;
+    }
+
+    /// Makes each take longer by a further time up to `most`, drawn from `seed`.
+    pub fn set_random_delay(&self, most: Duration, seed: u64) {
+        self.state.lock().jitter = (most, seed);
+    }
+
+    /// Bounds the speed of copies from and to other places. 0 lifts the bound.
+    pub fn set_link_speed(&self, bytes_per_second: u64) {
+        self.state.lock().link_speed = Some(bytes_per_second).filter(|&speed| speed > 0);
+    }
+
+    /// Bounds its memory, which is otherwise as large as the host's.
+    pub fn set_memory_size(&self, bytes: usize) {
+        self.state.lock().memory_size = Some(bytes);
+    }
+
+    /// Makes it lack the kernels with these names under `kernel.func`, and have all others.
+    pub fn set_lacking(&self, kernels: &[&str]) {
+        self.state.lock().lacking = kernels.iter().map(|&name| name.to_owned()).collect();
+    }
+
+    /// Makes one `step` go wrong: the one after the next `skipped` of its kind.
+    pub fn fail(&self, step: Step, skipped: usize) {
+        self.state.lock().faults.plan(step, skipped);
+    }
+
+    /// Calls off the failures that have not happened yet, and says whether there were any.
+    pub fn cancel_failures(&self) -> bool {
+        self.state.lock().faults.cancel()
+    }
+
+    /// Holds up the work that is queued on `stream` from now on, until the result is dropped.
+    pub fn stall(&self, stream: &Stream) -> Result<Stall> {
+        let foreign = || Error::invalid(format!("{stream:?} is not a stream of {}", self.place));
+        let native = stream.native::<Self>().filter(|_| stream.place() == self.place);
+        Ok(native.ok_or_else(foreign)?.stall())
+    }
+
+    /// The counts since it was opened, or since [`Sim::take_traffic`].
+    pub fn traffic(&self) -> Traffic {
+        self.state.lock().traffic
+    }
+
+    /// As [`Sim::traffic`], and starts the counts again.
+    pub fn take_traffic(&self) -> Traffic {
+        std::mem::take(&mut self.state.lock().traffic)
+    }
+
+    /// The bytes that are allocated, those in the allocator's cache included.
+    pub fn memory_used(&self) -> usize {
+        self.state.lock().memory_used
+    }
+
+    /// The races on its memory so far. The call that queues the second access also gets an error.
+    pub fn races(&self) -> Vec<Race> {
+        self.state.lock().races.clone()
+    }
+}

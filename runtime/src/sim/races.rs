@@ -1,0 +1,108 @@
+//! The race detector. It judges work as it is queued, by vector clocks, so timing plays no part.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+
+use parking_lot::Mutex;
+
+use crate::place::Place;
+
+/// What the host has seen done. Whatever it queues from then on comes after that, on any device.
+pub(super) static SEEN_BY_HOST: Mutex<Clock> = Mutex::new(Clock(BTreeMap::new()));
+
+/// A stream, by its device's index and its own.
+pub(super) type StreamId = (u16, usize);
+
+/// For each stream, how much of its work comes before some moment.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Clock(BTreeMap<StreamId, u64>);
+
+impl Clock {
+    /// Counts one more piece of work on `stream`, and gives its number.
+    pub(super) fn tick(&mut self, stream: StreamId) -> u64 {
+        let count = self.0.entry(stream).or_default();
+        *count += 1;
+        *count
+    }
+
+    pub(super) fn join(&mut self, other: &Self) {
+        for (&stream, &count) in &other.0 {
+            let own = self.0.entry(stream).or_default();
+            *own = count.max(*own);
+        }
+    }
+
+    fn covers(&self, access: &Access) -> bool {
+        self.0.get(&access.stream).is_some_and(|&count| count >= access.number)
+    }
+}
+
+/// One piece of work's use of some bytes.
+#[derive(Clone, Debug)]
+pub(super) struct Access {
+    pub(super) what: &'static str,
+    pub(super) stream: StreamId,
+    pub(super) number: u64,
+    pub(super) range: Range<usize>,
+    pub(super) writes: bool,
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { what, stream: (device, stream), range, .. } = self;
+        let verb = if self.writes { "writes" } else { "reads" };
+        write!(f, "`{what}` on sim:{device} stream {stream} {verb} bytes {range:?}")
+    }
+}
+
+/// Two uses of the same memory, one of them a write, that nothing puts in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Race {
+    /// Where the memory is.
+    pub place: Place,
+    /// The use that was queued first.
+    pub first: String,
+    /// The other.
+    pub second: String,
+}
+
+impl fmt::Display for Race {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a race on memory of {}: {}, and {}", self.place, self.first, self.second)
+    }
+}
+
+/// The accesses to one allocation that a later one could still race with.
+#[derive(Debug, Default)]
+pub(super) struct Shadow(Vec<Access>);
+
+impl Shadow {
+    /// Adds `new`, which comes after all that `clock` covers. Gives an access that it races with.
+    pub(super) fn add(&mut self, new: Access, clock: &Clock) -> Option<Access> {
+        self.forget_finished();
+        let overlaps =
+            |old: &Access| old.range.start < new.range.end && new.range.start < old.range.end;
+        let conflicts = |old: &&Access| (old.writes || new.writes) && overlaps(old);
+        let rival = self.0.iter().filter(conflicts).find(|old| !clock.covers(old)).cloned();
+        // What races with such an older access races with the new one too.
+        self.0.retain(|old| {
+            let is_inside = new.range.start <= old.range.start && old.range.end <= new.range.end;
+            !(is_inside && new.writes >= old.writes && clock.covers(old))
+        });
+        self.0.push(new);
+        rival
+    }
+
+    /// An access that the host has not seen done.
+    pub(super) fn unfinished(&mut self) -> Option<&Access> {
+        self.forget_finished();
+        self.0.first()
+    }
+
+    fn forget_finished(&mut self) {
+        let seen = SEEN_BY_HOST.lock();
+        self.0.retain(|access| !seen.covers(access));
+    }
+}

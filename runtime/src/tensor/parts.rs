@@ -1,0 +1,110 @@
+//! The kinds of tensor, and the dense parts that each is made of.
+
+use std::{fmt, slice};
+
+use crate::error::Result;
+use crate::meta::Meta;
+
+/// How a tensor is stored. It prints as a spec names it under `kernel.func`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// Every element.
+    #[default]
+    Dense,
+    /// Some rows of dim 0, by their numbers. Repeats add up.
+    SelectedRows,
+    /// Some elements or blocks, by their coordinates. Repeats add up.
+    SparseCoo,
+    /// Some elements of a matrix or a batch of them, by row and then by column.
+    SparseCsr,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Dense => "dense",
+            Self::SelectedRows => "selected_rows",
+            Self::SparseCoo => "sparse_coo",
+            Self::SparseCsr => "sparse_csr",
+        })
+    }
+}
+
+/// The parts of a sparse tensor, each as a `P`.
+#[derive(Clone, Debug)]
+pub struct Sparse<P> {
+    pub(crate) kind: Kind,
+    /// Whether its entries are known to be in order, with no repeats.
+    pub(crate) is_coalesced: bool,
+    /// Its indices, which for CSR are `crows` and `cols`, and last its values.
+    pub(crate) parts: Vec<P>,
+}
+
+impl<P> Sparse<P> {
+    pub(crate) fn values(&self) -> &P {
+        &self.parts[self.parts.len() - 1]
+    }
+
+    pub(crate) fn indices(&self) -> &[P] {
+        &self.parts[..self.parts.len() - 1]
+    }
+
+    pub(crate) fn with_parts<Q>(&self, parts: Vec<Q>) -> Sparse<Q> {
+        Sparse { kind: self.kind, is_coalesced: self.is_coalesced, parts }
+    }
+}
+
+/// A tensor of any kind, with each of its dense parts as a `P`.
+#[derive(Clone, Debug)]
+pub enum Parts<P> {
+    /// It is its only part.
+    Dense(P),
+    /// With the meta of the whole.
+    Sparse(Box<(Meta, Sparse<P>)>),
+}
+
+impl<P> Parts<P> {
+    #[inline]
+    pub(crate) fn all(&self) -> &[P] {
+        match self {
+            Self::Dense(part) => slice::from_ref(part),
+            Self::Sparse(whole) => &whole.1.parts,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn all_mut(&mut self) -> &mut [P] {
+        match self {
+            Self::Dense(part) => slice::from_mut(part),
+            Self::Sparse(whole) => &mut whole.1.parts,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn try_map<'a, Q>(
+        &'a self,
+        mut change: impl FnMut(&'a P) -> Result<Q>,
+    ) -> Result<Parts<Q>> {
+        Ok(match self {
+            Self::Dense(part) => Parts::Dense(change(part)?),
+            Self::Sparse(whole) => {
+                let (meta, sparse) = &**whole;
+                let parts = sparse.parts.iter().map(change).collect::<Result<_>>()?;
+                Parts::Sparse(Box::new((meta.clone(), sparse.with_parts(parts))))
+            }
+        })
+    }
+
+    #[inline]
+    pub(crate) fn map_mut<'a, Q>(&'a mut self, mut change: impl FnMut(&'a mut P) -> Q) -> Parts<Q> {
+        match self {
+            Self::Dense(part) => Parts::Dense(change(part)),
+            Self::Sparse(whole) => {
+                let (meta, Sparse { kind, is_coalesced, parts }) = &mut **whole;
+                let parts = parts.iter_mut().map(change).collect();
+                let sparse = Sparse { kind: *kind, is_coalesced: *is_coalesced, parts };
+                Parts::Sparse(Box::new((meta.clone(), sparse)))
+            }
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! What every back end must do, apart from its kernels.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Failure;
+use super::compare::{Rule, difference};
+use super::runner::Fault;
+use super::staging::{all_bytes, relocated};
+use super::storage::Storage;
+use crate::device::{self, Context, Stream};
+use crate::dtype::DType;
+use crate::error::{Cause, panic_message};
+use crate::memory::Allocator;
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::tensor::Tensor;
+
+/// A check that takes longer counts as hung.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Elements enough to keep a stream busy while the host queues more.
+const LARGE: usize = 1 << 20;
+
+/// For what depends on timing.
+const ROUNDS: i32 = 8;
+
+type Outcome = Result<(), Fault>;
+type DeviceCheck = fn(Place) -> Outcome;
+
+const CHECKS: [(&str, DeviceCheck); 11] = [
+    ("bytes survive an upload and a download", round_trips),
+    ("fresh memory is zeroed", zeroes),
+    ("a request that is too large is refused", runs_out),
+    ("copies keep to their spans", copies_spans),
+    ("strided copies give the host's result", copies_strided),
+    ("a stream runs in order", keeps_order),
+    ("a stream waits for another's event", waits),
+    ("an event is reached only after the work before it", reports_events),
+    ("events tell the time", tells_time),
+    ("threads can share the device", serves_threads),
+    ("tensors move to and from each other device", reaches_others),
+];
+
+/// Tests the memory, copies, streams and events of the device at `place`, up to the first failure.
+/// It needs about 64 MiB there.
+pub fn check_device(place: Place) -> Result<(), Failure> {
+    Context::of(place).map_err(|error| Failure(error.to_string()))?;
+    for (claim, check) in CHECKS {
+        let (sender, receiver) = mpsc::channel();
+        let worker = thread::spawn(move || sender.send(check(place)));
+        let fault = match receiver.recv_timeout(PATIENCE) {
+            Ok(Ok(())) => continue,
+            Ok(Err(Fault(fault))) => fault,
+            Err(RecvTimeoutError::Timeout) => format!("it has not finished after {PATIENCE:?}"),
+            Err(RecvTimeoutError::Disconnected) => {
+                let payload = worker.join().err();
+                format!("it panicked: {}", payload.as_deref().map_or("", panic_message))
+            }
+        };
+        return Err(Failure(format!("{place} fails the check that {claim}: {fault}")));
+    }
+    Ok(())
+}
+
+fn counting(dims: &[usize], first: i32) -> crate::Result<Tensor> {
+    Tensor::from_vec((first..).take(dims.iter().product()).collect(), dims)
+}
+
+fn expect(found: &Tensor, expected: &Tensor) -> Outcome {
+    difference(&found.to(Place::Cpu)?, expected, Rule::EXACT)?.map_or(Ok(()), |it| Err(Fault(it)))
+}
+
+fn require(holds: bool, otherwise: &str) -> Outcome {
+    if holds { Ok(()) } else { Err(Fault(otherwise.to_owned())) }
+}
+
+fn round_trips(place: Place) -> Outcome {
+    for len in [0, 1, 3, 255, 256, 4097, LARGE + 1] {
+        let bytes = counting(&[len], 7)?.to_dtype(DType::U8)?;
+        expect(&bytes.to(place)?, &bytes)?;
+        expect(&bytes.to(Place::Pinned)?.to(place)?.to(Place::Pinned)?, &bytes)?;
+    }
+    Ok(())
+}
+
+fn zeroes(place: Place) -> Outcome {
+    let (allocator, len) = (Allocator::of(place)?, 777_777);
+    drop(counting(&[len], 1)?.to(place)?);
+    allocator.empty_cache();
+    let before = allocator.statistics().cache_hits;
+    let fresh = Tensor::new_in(&allocator, Meta::new(&[len], DType::I32)?)?;
+    // Another thread may have left a block of this size since.
+    if allocator.statistics().cache_hits > before {
+        return Ok(());
+    }
+    expect(&fresh, &Tensor::zeros(&[len], DType::I32)?)
+}
+
+fn runs_out(place: Place) -> Outcome {
+    match Tensor::new_in(&Allocator::of(place)?, Meta::new(&[1 << 60], DType::U8)?) {
+        Err(error) if matches!(error.cause(), Cause::OutOfMemory { .. }) => round_trips(place),
+        Err(error) => Err(Fault(format!("expected `Ok(None)` from `allocate`, found: {error}"))),
+        Ok(_) => Err(Fault("it claims to have allocated an exbibyte".to_owned())),
+    }
+}
+
+fn copies_spans(place: Place) -> Outcome {
+    let source = counting(&[1000], 1)?;
+    for (from, to) in [(Place::Pinned, place), (place, place), (place, Place::Pinned)] {
+        let expected = counting(&[500], -500)?;
+        let target = expected.to(to)?;
+        target.narrow(0, 33, 101)?.copy_from(&source.to(from)?.narrow(0, 707, 101)?)?;
+        expected.narrow(0, 33, 101)?.copy_from(&source.narrow(0, 707, 101)?)?;
+        expect(&target, &expected)?;
+    }
+    Ok(())
+}
+
+fn copies_strided(place: Place) -> Outcome {
+    let values = (0..210).map(|index| f64::from(index - 60) * 1.75).collect();
+    let values = Tensor::from_vec(values, &[2, 3, 5, 7])?;
+    let mut sources = Storage::WRITABLE.into_iter().chain(Storage::BROADCAST).cycle();
+    // The two lists differ in length, so the pairs of dtypes meet many pairs of storages.
+    let mut targets = Storage::WRITABLE.into_iter().skip(1).cycle();
+    for (from, to) in DType::ALL.into_iter().flat_map(|from| DType::ALL.map(|to| (from, to))) {
+        let (source, target) = sources.next().zip(targets.next()).expect("both lists go round");
+        let name = format!("from {from}, {}, to {to}, {}", source.name(), target.name());
+        let source = source.store(&values.to_dtype(from)?)?;
+        let expected = target.store(&Tensor::ones(values.dims(), to)?)?;
+        let found = relocated(&expected, place)?;
+        found.copy_from(&relocated(&source, place)?)?;
+        expected.copy_from(&source)?;
+        // The gaps must be as they were, too.
+        expect(&found, &expected)
+            .and_then(|()| expect(&all_bytes(&found)?, &all_bytes(&expected)?))
+            .map_err(|Fault(difference)| Fault(format!("{name}: {difference}")))?;
+    }
+    Ok(())
+}
+
+/// A copy of `tensor` that is the last of a long chain on the current stream.
+fn slowly_copied(tensor: &Tensor) -> crate::Result<Tensor> {
+    (0..8).try_fold(tensor.clone(), |tensor, _| tensor.copy())
+}
+
+fn keeps_order(place: Place) -> Outcome {
+    (0..ROUNDS).try_for_each(|round| {
+        let values = counting(&[LARGE], round)?;
+        expect(&slowly_copied(&values.to(place)?)?, &values)
+    })
+}
+
+fn waits(place: Place) -> Outcome {
+    let (producer, consumer) = (Stream::new(place)?, Stream::new(place)?);
+    (0..ROUNDS).try_for_each(|round| {
+        let values = counting(&[LARGE], 100 + round)?;
+        let made = producer.scope(|| slowly_copied(&values.to(place)?))?;
+        consumer.scope(|| expect(&made, &values))
+    })
+}
+
+fn reports_events(place: Place) -> Outcome {
+    let stream = Stream::new(place)?;
+    (0..ROUNDS).try_for_each(|round| {
+        let values = counting(&[LARGE], 200 + round)?;
+        let fetched = stream.scope(|| slowly_copied(&values.to(place)?)?.to(Place::Pinned))?;
+        // Once polling says that it is done, reading waits no further.
+        while !stream.is_idle() {
+            thread::yield_now();
+        }
+        expect(&fetched, &values)
+    })
+}
+
+fn tells_time(place: Place) -> Outcome {
+    let (queue, tensor) = (Context::of(place)?.current_queue(), counting(&[LARGE], 0)?.to(place)?);
+    let (driver, began) = (&queue.device.driver, Instant::now());
+    let start = driver.record(&*queue.native)?;
+    slowly_copied(&tensor)?;
+    let end = driver.record(&*queue.native)?;
+    driver.synchronize(&*end)?;
+    require(
+        driver.is_reached(&*start)? && driver.is_reached(&*end)?,
+        "an awaited event is not reached",
+    )?;
+    let (elapsed, most) = (driver.elapsed(&*start, &*end)?, began.elapsed());
+    let plausible = elapsed > Duration::ZERO && elapsed <= most + Duration::from_millis(1);
+    require(plausible, &format!("copies that took at most {most:?} are said to take {elapsed:?}"))
+}
+
+fn serves_threads(place: Place) -> Outcome {
+    let values = counting(&[4096], 0)?;
+    let shared = values.to(place)?;
+    let work = |stream: Stream| {
+        stream
+            .scope(|| (0..50).try_for_each(|_| expect(&shared.flip(0)?.copy()?.flip(0)?, &values)))
+    };
+    let streams = [
+        Stream::current(place)?,
+        Stream::current(place)?,
+        Stream::new(place)?,
+        Stream::new(place)?,
+    ];
+    thread::scope(|scope| {
+        let workers = streams.map(|stream| scope.spawn(|| work(stream)));
+        let join = |worker: thread::ScopedJoinHandle<'_, Outcome>| {
+            worker.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload))
+        };
+        workers.into_iter().try_for_each(join)
+    })
+}
+
+fn reaches_others(place: Place) -> Outcome {
+    let values = counting(&[LARGE], 300)?;
+    device::present().into_iter().filter(|&other| other != place).try_for_each(|other| {
+        let there = slowly_copied(&values.to(place)?)?.to(other)?;
+        expect(&slowly_copied(&there)?.to(place)?, &values)
+    })
+}

@@ -1,0 +1,15 @@
+//! The conformance suite for back ends.
+
+use crate::Place;
+use crate::ops;
+use crate::testing::{Failure, check_device};
+
+crate::__private::op_subjects!();
+
+/// Tests the device at `place`, up to the first failure: its memory, copies, streams and events, and
+/// then every standard op on it against the CPU's reference kernel. That covers each kernel that is
+/// registered for the device, and the fallback of the other ops.
+pub fn conformance(place: Place) -> Result<(), Failure> {
+    check_device(place)?;
+    op_tests::__SUBJECTS.iter().try_for_each(|subject| subject().test_on(place))
+}

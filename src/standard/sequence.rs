@@ -1,0 +1,102 @@
+//! Ops over the sequences of a LoD.
+
+use std::iter::zip;
+
+use opwright::Lod;
+use opwright::cpu::parallel;
+use opwright::prelude::*;
+
+#[derive(Clone, Copy)]
+enum Pooling {
+    Sum,
+    Mean,
+    Sqrt,
+    Max,
+    Min,
+    First,
+    Last,
+}
+
+impl Pooling {
+    fn named(mode: &str) -> Result<Self> {
+        Ok(match mode {
+            "sum" => Self::Sum,
+            "mean" => Self::Mean,
+            "sqrt" => Self::Sqrt,
+            "max" => Self::Max,
+            "min" => Self::Min,
+            "first" => Self::First,
+            "last" => Self::Last,
+            _ => {
+                let cause =
+                    format!("expected sum, mean, sqrt, max, min, first or last, found `{mode}`");
+                return Err(Error::invalid_argument("mode", cause));
+            }
+        })
+    }
+
+    fn combine(self, total: f64, next: f64) -> f64 {
+        match self {
+            Self::Sum | Self::Mean | Self::Sqrt => total + next,
+            Self::Max => Real::max(total, next),
+            Self::Min => Real::min(total, next),
+            Self::First => total,
+            Self::Last => next,
+        }
+    }
+
+    fn divisor(self, len: usize) -> f64 {
+        match self {
+            Self::Mean => len as f64,
+            Self::Sqrt => (len as f64).sqrt(),
+            _ => 1.0,
+        }
+    }
+}
+
+#[infer_meta]
+fn sequence_pool_meta(x: &Meta, mode: &str) -> Result<Meta> {
+    Pooling::named(mode)?;
+    let Some((offsets, outer)) = x.lod().levels().split_last() else {
+        return Err(Error::invalid_argument(
+            "x",
+            "expected a tensor with a LoD; give it one with `set_lod`",
+        ));
+    };
+    let mut out = x.with_dim(0, offsets.len() - 1)?;
+    out.set_lod(Lod::new(outer.to_vec())?)?;
+    Ok(out)
+}
+
+#[kernel(dtypes = [floats])]
+fn sequence_pool<T: FloatElement>(
+    x: In<T>,
+    mode: &str,
+    pad_value: f64,
+    mut out: Out<T>,
+) -> Result<()> {
+    let pooling = Pooling::named(mode)?;
+    let offsets = x.meta().lod().levels().last().expect("the shape rule found a level");
+    let (width, sequences) = (x.dims()[1..].iter().product(), offsets.len() - 1);
+    parallel::for_each_rows(&mut out, width, x.len() / sequences, |first, out| {
+        let mut totals = Vec::new();
+        for (out, &[start, end]) in
+            zip(out.chunks_exact_mut(width), offsets[first..].array_windows())
+        {
+            let mut rows = x[start * width..end * width].chunks_exact(width);
+            let Some(first_row) = rows.next() else {
+                out.fill(pad_value.cast());
+                continue;
+            };
+            totals.clear();
+            totals.extend(first_row.iter().map(|value| value.cast::<f64>()));
+            for row in rows {
+                zip(&mut totals, row)
+                    .for_each(|(total, next)| *total = pooling.combine(*total, next.cast()));
+            }
+            zip(out, &totals)
+                .for_each(|(out, total)| *out = (total / pooling.divisor(end - start)).cast());
+        }
+    });
+    Ok(())
+}

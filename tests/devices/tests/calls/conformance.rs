@@ -1,0 +1,112 @@
+//! The checks of a back end pass a sound one, and catch each fault that is planted in one.
+
+use std::time::Duration;
+
+use opwright::device::{self, Device, HostSpan, Span, place_of};
+use opwright::prelude::*;
+use opwright::sim::{Sim, SimEvent, SimMemory, SimStream};
+use opwright::testing::{Failure, check_device};
+
+use crate::support::*;
+
+const WAITS_FOR_NOTHING: u16 = 0;
+const IS_ALWAYS_DONE: u16 = 1;
+const IGNORES_OFFSETS: u16 = 2;
+const HAS_NO_CLOCK: u16 = 3;
+const IS_SOUND: u16 = 4;
+
+/// A `sim` behind a driver that has the fault which its index names.
+struct Flawed {
+    sim: &'static Sim,
+    fault: u16,
+}
+
+opwright::register_device!(Flawed);
+
+impl Device for Flawed {
+    const KIND: &'static str = "flawed";
+
+    type Memory = SimMemory;
+    type Stream = SimStream;
+    type Event = SimEvent;
+
+    fn count() -> u16 {
+        0
+    }
+
+    fn open(fault: u16) -> Result<Self> {
+        Ok(Self { sim: Sim::fresh()?, fault })
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<SimMemory>> {
+        self.sim.allocate(bytes)
+    }
+
+    fn create_stream(&self) -> Result<SimStream> {
+        self.sim.create_stream()
+    }
+
+    fn upload(&self, stream: &SimStream, from: HostSpan, to: Span<SimMemory>) -> Result<()> {
+        self.sim.upload(stream, from, to)
+    }
+
+    fn download(&self, stream: &SimStream, from: Span<SimMemory>, to: HostSpan) -> Result<()> {
+        self.sim.download(stream, from, to)
+    }
+
+    fn copy(
+        &self,
+        stream: &SimStream,
+        mut from: Span<SimMemory>,
+        to: Span<SimMemory>,
+    ) -> Result<()> {
+        if self.fault == IGNORES_OFFSETS {
+            from.range = 0..from.range.len();
+        }
+        self.sim.copy(stream, from, to)
+    }
+
+    fn record(&self, stream: &SimStream) -> Result<SimEvent> {
+        self.sim.record(stream)
+    }
+
+    fn wait(&self, stream: &SimStream, event: &SimEvent) -> Result<()> {
+        if self.fault == WAITS_FOR_NOTHING { Ok(()) } else { self.sim.wait(stream, event) }
+    }
+
+    fn is_reached(&self, event: &SimEvent) -> Result<bool> {
+        Ok(self.fault == IS_ALWAYS_DONE || self.sim.is_reached(event)?)
+    }
+
+    fn synchronize(&self, event: &SimEvent) -> Result<()> {
+        self.sim.synchronize(event)
+    }
+
+    fn elapsed(&self, start: &SimEvent, end: &SimEvent) -> Result<Duration> {
+        if self.fault == HAS_NO_CLOCK { Ok(Duration::ZERO) } else { self.sim.elapsed(start, end) }
+    }
+}
+
+#[test]
+fn sim_conforms() -> Result<(), Failure> {
+    check_device(fresh().1)
+}
+
+#[test]
+fn only_what_is_counted_is_present() {
+    assert_eq!(device::present(), [NPU, place_of::<Sim>(0)]);
+}
+
+#[test]
+fn each_planted_fault_is_caught() -> Result<(), Failure> {
+    for (fault, words) in [
+        (WAITS_FOR_NOTHING, "a stream waits for another's event"),
+        (IS_ALWAYS_DONE, "flawed:1 fails"),
+        (IGNORES_OFFSETS, "copies keep to their spans"),
+        (HAS_NO_CLOCK, "events tell the time"),
+    ] {
+        let failure = check_device(place_of::<Flawed>(fault)).unwrap_err().to_string();
+        assert!(failure.contains(words), "{failure}");
+    }
+    check_device(place_of::<Flawed>(IS_SOUND))
+}
