@@ -73,7 +73,8 @@ fn models(criterion: &mut Criterion) {
     };
     for id in ["resnet18", "resnet50"] {
         let model = || {
-            resnet::ResNet::load(&weights(&format!("timm/{id}.a1_in1k"))).expect("the weights load")
+            resnet::ResNet::load(&weights(&format!("timm/{id}.a1_in1k")), opwright::Place::Cpu)
+                .expect("the weights load")
         };
         time(
             criterion,

@@ -6,10 +6,14 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const PAGES: [&str; 6] = [
+const PAGES: [&str; 10] = [
     "README.md",
+    "docs/adding-a-device.md",
     "docs/adding-an-op.md",
+    "docs/devices.md",
     "docs/input-preparation.md",
+    "docs/profiling.md",
+    "docs/sparse.md",
     "docs/standard-ops.md",
     "docs/tensors.md",
     "docs/testing.md",

@@ -168,6 +168,7 @@ fn shared_names() {
         (&["op: «mix_»", "inplace: (x -> out)"], "the in-place form of `mix`"),
         (&["infer_meta: {func: «a_B»}"], "one name in Rust"),
         (&["kernel: {func: «mix», param: [x]}"], "op `blend`: kernel `mix` is shared with op `mix`, so it must have 3 arguments, not 1"),
+        (&["kernel: {func: '«mix» {dense, sparse_coo -> dense}'}"], "its kinds must be all dense, but they are `{dense, sparse_coo -> dense}`"),
         (&["kernel: {func: «mix», param: [x, weight, y]}"], "argument 2 must be `Tensor`, but it is `float`"),
         (&["kernel: {func: «mix», param: [x, y, true]}"], "argument 3 must be `float`, but it is a bool"),
         (&["output: Tensor[](out){1}", "infer_meta: {func: «a::B»}"], "output 1 must be `Tensor`"),

@@ -16,9 +16,9 @@ use crate::standard::reduce::Summand;
 
 #[kernel(dtypes = [integers, floats, complex])]
 fn matmul_csr<T: Element>(x: Csr<T>, y: In<T>, mut out: Out<T>) -> Result<()> {
-    let rows: Vec<_> = x.rows().collect();
+    let (rows, cols, values) = (x.rows().collect::<Vec<_>>(), x.cols(), x.values());
     multiply(x.dims(), &rows, y, &mut out, |entries, y, out| {
-        plain_row(entries.map(|entry| (x.cols().at(entry), x.values()[entry])), y, out);
+        plain_row(entries.map(|entry| (cols.at(entry), values[entry])), y, out);
     })
 }
 
@@ -28,9 +28,9 @@ fn matmul_csr_tuned<T: Element<Compute = T> + Number>(
     y: In<T>,
     mut out: Out<T>,
 ) -> Result<()> {
-    let rows: Vec<_> = x.rows().collect();
+    let (rows, cols, values) = (x.rows().collect::<Vec<_>>(), x.cols(), x.values());
     multiply(x.dims(), &rows, y, &mut out, |entries, y, out| {
-        let terms = entries.map(|entry| (x.cols().at(entry), x.values()[entry]));
+        let terms = entries.map(|entry| (cols.at(entry), values[entry]));
         vectorize(
             #[inline(always)]
             || {

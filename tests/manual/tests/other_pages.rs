@@ -1,5 +1,13 @@
 //! The pages that only call the standard ops.
 
+mod devices {
+    include!(concat!(env!("OUT_DIR"), "/devices.rs"));
+}
+
+mod profiling {
+    include!(concat!(env!("OUT_DIR"), "/profiling.rs"));
+}
+
 mod input_preparation {
     include!(concat!(env!("OUT_DIR"), "/input_preparation.rs"));
 }
