@@ -3,7 +3,7 @@
 use std::iter::zip;
 
 use opwright::cpu::parallel;
-use opwright::cpu::simd::vectorize;
+use opwright::cpu::simd::{vectorize, vectorize_or};
 use opwright::kernel::{Matrix, narrow_with, widen};
 use opwright::prelude::*;
 
@@ -90,23 +90,35 @@ fn by_rows<T: FloatElement>(
 /// Writes the shifted exponentials, and gives the largest element and their sum.
 #[inline(never)]
 fn exponentials<C: Float + Element>(x: &[C], out: &mut [C]) -> (C, f64) {
-    vectorize(
+    vectorize_or(
+        out,
         #[inline(always)]
-        || {
-            let largest = fold(x, C::constant(f64::NEG_INFINITY), |value| value, C::max);
-            map_fetching_next(
+        |out| {
+            exponentials_by(
+                #[inline(always)]
+                |x: C| x.exp_fused(),
                 x,
                 out,
-                #[inline(always)]
-                |_, x, out| {
-                    for (&x, out) in zip(x, out) {
-                        *out = (x - largest).exp();
-                    }
-                },
-            );
-            (largest, sum_of(out, |value| value))
+            )
         },
+        |out| exponentials_by(C::exp, x, out),
     )
+}
+
+#[inline(always)]
+fn exponentials_by<C: Float + Element>(exp: impl Fn(C) -> C, x: &[C], out: &mut [C]) -> (C, f64) {
+    let largest = fold(x, C::constant(f64::NEG_INFINITY), |value| value, C::max);
+    map_fetching_next(
+        x,
+        out,
+        #[inline(always)]
+        |_, x, out| {
+            for (&x, out) in zip(x, out) {
+                *out = exp(x - largest);
+            }
+        },
+    );
+    (largest, sum_of(out, |value| value))
 }
 
 /// Also gives the largest element.

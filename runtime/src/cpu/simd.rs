@@ -48,12 +48,9 @@ pub fn vectorize<R>(body: impl FnOnce() -> R) -> R {
 }
 
 /// Runs `wide` compiled for AVX2 or AVX-512, which have fused multiply-add, or else `portable`.
+/// Either gets `state`.
 #[inline(always)]
-pub(crate) fn vectorize_or<S, R>(
-    state: S,
-    wide: impl FnOnce(S) -> R,
-    portable: impl FnOnce(S) -> R,
-) -> R {
+pub fn vectorize_or<S, R>(state: S, wide: impl FnOnce(S) -> R, portable: impl FnOnce(S) -> R) -> R {
     match level() {
         #[cfg(target_arch = "x86_64")]
         Level::Avx512(simd) => simd.vectorize(

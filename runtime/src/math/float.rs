@@ -56,6 +56,11 @@ macro_rules! float {
                 mul_add(factor: Self, addend: Self) -> Self
             );
             inherit!(is_finite() is_infinite() is_sign_negative() is_sign_positive() -> bool);
+
+            #[inline(always)]
+            fn exp_fused(self) -> Self {
+                BranchFree::exp::<true>(self)
+            }
         }
     };
 }

@@ -139,6 +139,15 @@ pub trait Float: Real + Analytic + Rem<Output = Self> {
 
     /// The error function.
     fn erf(self) -> Self;
+
+    /// `exp` by fused multiply-adds, for the wide branch of [`vectorize_or`]. It is faster there, and
+    /// much slower elsewhere. An element-wise kernel gets this without asking.
+    ///
+    /// [`vectorize_or`]: crate::cpu::simd::vectorize_or
+    #[inline(always)]
+    fn exp_fused(self) -> Self {
+        self.exp()
+    }
 }
 
 /// Implements methods by calling the inherent ones of the same name.
