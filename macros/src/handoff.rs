@@ -49,7 +49,8 @@ impl Target {
     }
 
     /// Lets a refused function count as present, if it is one that the spec requires.
-    fn rejected(&self, spec: &str, is_required: bool) -> TokenStream {
+    fn rejected(&self, spec: &str, options: TokenStream) -> TokenStream {
+        let is_required = self.role != Role::Kernel || kernel::may_be_reference(options);
         (is_required && self.is_local())
             .then(|| self.claim(spec, &rejected_claim()))
             .into_token_stream()
@@ -94,12 +95,12 @@ pub(crate) fn first_stage(
         (target.module(), LitStr::new(&target.name.unraw().to_string(), target.name.span()));
     let Target { ops, name: ident, .. } = &target;
     let role = role.module();
-    let rest = accepted.is_ok().then(|| quote!({ #options } #signature));
+    let signature = accepted.is_ok().then_some(&signature);
     let error = accepted.err().map(syn::Error::into_compile_error);
     Ok(quote! {
         #function
         #error
-        #module::__check! { #name #role { #ops } #ident #rest }
+        #module::__check! { #name #role { #ops } #ident { #options } #signature }
     })
 }
 
@@ -140,18 +141,16 @@ pub(crate) fn second_stage(input: TokenStream) -> syn::Result<TokenStream> {
         let (ops, options);
         braced!(ops in input);
         let target = Target { role, ops: ops.parse()?, name: input.parse()? };
-        if input.is_empty() {
-            return Ok((answer, target, None));
-        }
         braced!(options in input);
-        Ok((answer, target, Some((options.parse::<TokenStream>()?, input.parse::<Signature>()?))))
+        let signature = (!input.is_empty()).then(|| input.parse::<Signature>()).transpose()?;
+        Ok((answer, target, options.parse::<TokenStream>()?, signature))
     };
-    let (answer, target, function) = parser.parse2(input)?;
+    let (answer, target, options, signature) = parser.parse2(input)?;
     let (spec, line) = match answer {
         Answer::Declared { spec, line } => (spec.value(), line),
         Answer::Unknown { declared } => return Err(unknown_name(&target, &declared)),
     };
-    let Some((options, signature)) = function else { return Ok(target.rejected(&spec, true)) };
+    let Some(signature) = signature else { return Ok(target.rejected(&spec, options)) };
 
     let declaration = Declaration::parse(target.role, target.name.unraw().to_string(), &line)?;
     let registered = check_qualifiers(&signature).and_then(|()| match target.role {
@@ -172,8 +171,7 @@ pub(crate) fn second_stage(input: TokenStream) -> syn::Result<TokenStream> {
             }
         }
         Err(error) => {
-            let is_required = target.role != Role::Kernel || kernel::is_reference(options);
-            [error.into_compile_error(), target.rejected(&spec, is_required)].into_iter().collect()
+            [error.into_compile_error(), target.rejected(&spec, options)].into_iter().collect()
         }
     })
 }

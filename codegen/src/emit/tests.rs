@@ -171,7 +171,7 @@ fn tensor(tensor: &SampleTensor) -> TokenStream {
             quote!(Data::Values(&[#(#values),*]))
         }
     };
-    let kind = types::variant("Kind", &tensor.kind);
+    let kind = types::variant("Kind", tensor.kind);
     let lod = tensor.lod.iter().map(|level| {
         let offsets = level.iter().copied().map(index);
         quote!(&[#(#offsets),*])

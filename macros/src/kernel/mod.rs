@@ -37,6 +37,9 @@ pub(crate) fn prepare(
     let element = type_parameter(&function.sig)?.map(|parameter| parameter.ident.clone());
     let refuse = |message| Err(syn::Error::new_spanned(&function.sig.ident, message));
     match element {
+        _ if options.elementwise && options.place() != "cpu" => {
+            refuse("an element-wise kernel is code for the CPU; for a device, write a general one")
+        }
         Some(element) if options.elementwise => {
             // Also after an error, so that the body's literals give no errors of their own.
             let rewritten = body::rewrite(function, &element, options.first_integer());
@@ -186,8 +189,10 @@ fn claim(tier: &str, layout: Option<&str>, dtype: Option<&str>, place: &str) -> 
     format_ident!("{tier}_{layout}kernel_for_{}_on_{place}", dtype.unwrap_or("any_dtype"))
 }
 
-pub(crate) fn is_reference(options: TokenStream) -> bool {
-    Options::parse(options, &mut None).is_ok_and(|options| options.tier() == "reference")
+/// Options that cannot be read may have meant the reference kernel.
+pub(crate) fn may_be_reference(options: TokenStream) -> bool {
+    let options = Options::parse(options, &mut None).ok();
+    options.is_none_or(|options| options.tier() == "reference" && options.place() == "cpu")
 }
 
 /// The claims of which a kernel name in a complete spec needs one.

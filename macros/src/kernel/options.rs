@@ -64,13 +64,6 @@ impl Options {
             Ok(())
         });
         parser.parse2(tokens)?;
-        if let Some(place) =
-            options.place.as_ref().filter(|place| options.elementwise && *place != "cpu")
-        {
-            let message =
-                "an element-wise kernel is code for the CPU; for a device, write a general one";
-            return Err(syn::Error::new(place.span(), message));
-        }
         Ok(options)
     }
 
