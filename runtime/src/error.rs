@@ -170,6 +170,16 @@ pub(crate) fn in_op<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Re
     body().map_err(|error| error.in_op(op))
 }
 
+/// For code that has no caller to unwind into. `what` names it in the error.
+pub(crate) fn catching_panics<T>(
+    what: impl fmt::Display,
+    body: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or_else(|payload| {
+        Err(Error::faulty(format!("{what} panicked: {}", panic_message(&*payload))))
+    })
+}
+
 /// What a caught panic said.
 pub(crate) fn panic_message(payload: &(dyn std::any::Any + Send)) -> &str {
     let owned = payload.downcast_ref::<String>().map(String::as_str);

@@ -153,12 +153,11 @@ fn indices_stay_valid_and_values_are_shared() -> Result<()> {
 #[test]
 fn what_needs_another_kind_says_so() -> Result<()> {
     let (x, matrix) = (coo(&[2, 2], &[0, 1], &[1.0])?, csr(&[2, 2], &[0, 0, 1], &[1])?);
-    for result in
-        [x.t(), x.reshape(&[4]), x.narrow(0, 0, 1), x.expand(&[3, 2, 2]), x.to_dtype(DType::F64)]
-    {
+    for result in [x.t(), x.reshape(&[4]), x.narrow(0, 0, 1), x.expand(&[3, 2, 2])] {
         assert_refused(result, &["expected a dense tensor, found sparse_coo", "`to_dense`"]);
     }
     assert_refused(x.to_vec::<f32>(), &["to_vec", "found sparse_coo"]);
+    assert_refused(x.to_dtype(DType::F64), &["`with_values`"]);
     assert_refused(x.fill(0), &["found sparse_coo"]);
     assert_refused(x.clone().resize(&[4]), &["found sparse_coo"]);
     assert_refused(x.crows(), &["expected sparse_csr, found sparse_coo"]);

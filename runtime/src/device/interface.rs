@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::HostSpan;
+use super::{HostSpan, Reporter};
 use crate::dtype::DType;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, catching_panics};
 
 /// A back end: memory, copies, streams, events and launches.
 ///
@@ -39,7 +39,8 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Zeroed memory, aligned for every dtype. `None` if there is no room.
     fn allocate(&self, bytes: usize) -> Result<Option<Self::Memory>>;
 
-    /// Locks whole pages of host memory, before a device of this kind first copies from or to them.
+    /// Locks whole pages of host memory, before a device of this kind first copies from or to them. It
+    /// is called once for the kind, so it must serve all of its devices.
     fn pin(&self, pages: &[u8]) -> Result<()> {
         Ok(())
     }
@@ -142,10 +143,11 @@ pub struct Elements<'a, M: ?Sized> {
     pub origin: usize,
 }
 
-/// A function of the bytes that a [`Job`] reads and of those that it writes.
+/// A function of the bytes that a [`Job`] reads and of those that it writes. It does not panic.
 pub type HostCode = Box<dyn FnOnce(&[&[u8]], &mut [&mut [u8]]) + Send>;
 
 /// Host code, and the memory to run it on. An allocation that is written stands in it only once.
+#[non_exhaustive]
 pub struct Job<'a, M: ?Sized> {
     /// The op that it belongs to.
     pub op: &'static str,
@@ -155,4 +157,21 @@ pub struct Job<'a, M: ?Sized> {
     pub writes: Vec<Span<'a, M>>,
     /// What runs.
     pub code: HostCode,
+}
+
+impl<'a, M: ?Sized> Job<'a, M> {
+    /// An error or a panic of `code` goes to `reporter`.
+    pub fn new(
+        reporter: Reporter,
+        reads: Vec<Span<'a, M>>,
+        writes: Vec<Span<'a, M>>,
+        code: impl FnOnce(&[&[u8]], &mut [&mut [u8]]) -> Result<()> + Send + 'static,
+    ) -> Self {
+        let op = reporter.op;
+        let code: HostCode = Box::new(move |reads, writes| {
+            catching_panics("the kernel", || code(reads, writes))
+                .unwrap_or_else(|error| reporter.fail(error));
+        });
+        Self { op, reads, writes, code }
+    }
 }

@@ -4,15 +4,15 @@
 //! so one is recorded only when something asks about a number that no event covers yet.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, OnceLock};
 use std::{fmt, ptr};
 
 use parking_lot::Mutex;
 
 use super::{Context, Native, Verdict};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// An event at least this often lets the records of finished work be dropped.
 const WORK_PER_EVENT: u64 = 64;
@@ -28,6 +28,8 @@ pub(crate) struct Queue {
     /// The work up to this number is known to be done.
     done: AtomicU64,
     state: Mutex<State>,
+    /// Why the device could not say how far the stream has come. It then takes no more work.
+    pub(crate) lost: OnceLock<Error>,
 }
 
 #[derive(Default)]
@@ -50,7 +52,14 @@ pub(crate) struct Point {
 
 impl Queue {
     pub(super) fn new(device: &'static Context, index: usize, native: Box<Native>) -> Self {
-        Self { device, index, native, done: AtomicU64::new(0), state: Mutex::default() }
+        Self {
+            device,
+            index,
+            native,
+            done: AtomicU64::new(0),
+            state: Mutex::default(),
+            lost: OnceLock::new(),
+        }
     }
 
     /// Numbers work that has just been handed to the device.
@@ -60,10 +69,11 @@ impl Queue {
         state.verdicts.push_back(verdict);
         let point = Point { queue: self, number: state.queued };
         drop(state);
-        if point.number.is_multiple_of(WORK_PER_EVENT) {
-            point.is_reached();
-            // A device that fails here fails again for whoever reads.
-            let _ = Point { number: point.number.saturating_sub(MOST_IN_FLIGHT), ..point }.block();
+        let oldest = Point { number: point.number.saturating_sub(MOST_IN_FLIGHT), ..point };
+        if point.number.is_multiple_of(WORK_PER_EVENT)
+            && let Err(error) = point.is_reached().and_then(|_| oldest.block())
+        {
+            self.lost.get_or_init(|| error);
         }
         point
     }
@@ -119,18 +129,17 @@ impl Queue {
 
 impl Point {
     /// Whether the work is done. It asks the device, but does not wait.
-    pub(crate) fn is_reached(self) -> bool {
-        if self.is_known_reached() {
-            return true;
+    pub(crate) fn is_reached(self) -> Result<bool> {
+        if self.is_known_reached() || self.event()?.is_none() {
+            return Ok(true);
         }
-        self.mark();
         let oldest = || self.queue.state.lock().events.front().cloned();
         while let Some((covered, event)) = oldest()
-            && self.queue.device.driver.is_reached(&*event).unwrap_or(false)
+            && self.queue.device.driver.is_reached(&*event)?
         {
             self.queue.retire(covered);
         }
-        self.is_known_reached()
+        Ok(self.is_known_reached())
     }
 
     /// Blocks the host until the work is done.

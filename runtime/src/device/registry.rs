@@ -100,6 +100,7 @@ pub fn present() -> Vec<Place> {
 }
 
 /// Blocks until all work that is queued on a device, on any stream, is done. The host has none.
+/// The failure of a kernel goes to the readers of its result, and not here.
 pub fn synchronize(place: impl IntoPlace) -> Result<()> {
     let place = place.into_place()?;
     if place.is_host() {
@@ -173,7 +174,9 @@ impl Context {
     /// A queue that no one else has, and that has no work left to hold up its new owner.
     pub(super) fn take_queue(&'static self) -> Result<&'static Queue> {
         let mut queues = self.queues.lock();
-        if let Some(index) = queues.unused.iter().position(|queue| queue.end().is_reached()) {
+        if let Some(index) =
+            queues.unused.iter().position(|queue| queue.end().is_reached().unwrap_or(false))
+        {
             return Ok(queues.unused.swap_remove(index));
         }
         drop(queues);

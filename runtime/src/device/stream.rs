@@ -75,11 +75,12 @@ impl Stream {
     }
 
     /// Whether every op and copy that is queued on it is done.
-    pub fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> Result<bool> {
         self.queue.end().is_reached()
     }
 
-    /// Blocks until all that is queued on it is done. Reading a tensor needs no such call.
+    /// Blocks until all that is queued on it is done. Reading a tensor needs no such call, and is
+    /// what gives the error of a kernel that failed.
     pub fn synchronize(&self) -> Result<()> {
         self.queue.synchronize()
     }

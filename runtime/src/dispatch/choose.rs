@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::kernel::erased::{FromAttr, Kernel, KernelName};
 use crate::kernel::{Tier, not_supplied};
 use crate::place::Place;
-use crate::profile::{self, Fallback};
+
 use crate::tensor::Kind;
 
 /// A kernel, and where it runs.
@@ -78,9 +78,7 @@ pub(super) fn choose(call: &Call<'_>, policy: Policy, only: Option<&Kernel>) -> 
         let reason = "the policy forbids falling back to the CPU";
         return Err(Error::unsupported(format!("{}; {reason}", missing())));
     }
-    let choice = best_on(None)?.ok_or_else(|| Error::unsupported(missing()))?;
-    profile::note_fallback(Fallback { op: call.op.name, place: home, dtype });
-    Ok(choice)
+    best_on(None)?.ok_or_else(|| Error::unsupported(missing()))
 }
 
 /// `choices` come with the highest tier first. An error if there are some, and the flags allow none.

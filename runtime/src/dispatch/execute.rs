@@ -1,7 +1,7 @@
 //! The steps of a call, in order.
 
 use super::call::Call;
-use super::choose::{Choice, choose};
+use super::choose::{Choice, choose, dtype};
 use super::destination::{Destination, destinations};
 use super::infer::infer;
 use super::inputs::{Inputs, Prepared, convert_inputs, each, plan_inputs};
@@ -12,7 +12,7 @@ use super::trial::Trial;
 use crate::error::Result;
 use crate::kernel::erased::{Body, Group, Groups};
 use crate::memory::{Access, Holder, Locks};
-use crate::profile;
+use crate::profile::{self, Fallback};
 use crate::tensor::Tensor;
 
 pub(super) fn execute(call: &Call<'_>) -> Result<Groups<Tensor>> {
@@ -21,14 +21,20 @@ pub(super) fn execute(call: &Call<'_>) -> Result<Groups<Tensor>> {
     let choice = choose(call, Policy::current(), trial.map(|trial| trial.kernel))?;
     let destinations = destinations(call, &choice, infer(call, choice.kernel)?)?;
     let mut inputs = plan_inputs(call, &choice)?;
+    if choice.falls_back() {
+        profile::note_fallback(Fallback {
+            op: call.op.name,
+            place: choice.home,
+            dtype: dtype(call),
+        });
+    }
 
     let mut locks = Locks::acquire(claims(&inputs, &destinations));
     convert_inputs(call, &mut inputs, &locks)?;
     let poison = trial.map(|trial| trial.poison);
     let mut outputs = allocate(call, &choice, &mut inputs, &destinations, &locks, poison)?;
-    if has_work(&choice, &destinations, &outputs) {
-        run(call, &choice, &mut inputs, &mut outputs, locks.lend())?;
-    }
+    let has_work = has_work(&choice, &destinations, &outputs);
+    run(call, &choice, has_work, &mut inputs, &mut outputs, locks.lend())?;
     // An output may go to a pinned input, which the host must have let go of by then.
     drop(inputs);
     let outputs = deliver(call, &choice, outputs, &mut locks)?;

@@ -5,6 +5,7 @@ use std::iter::zip;
 use super::call::Call;
 use super::op::Rule;
 use crate::dtype::DType;
+use crate::ensure;
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Arguments, Body, Form, Group, Groups, Kernel};
 use crate::meta::Meta;
@@ -69,6 +70,17 @@ fn broadcast_all(
             merged = merged.with_rows_of(source);
         }
         result = merged;
+    }
+    for &index in indices {
+        for tensor in call.tensors(index).iter().filter(|tensor| tensor.kind() != Kind::Dense) {
+            let (argument, dims) = (call.op.input_name(index), tensor.dims());
+            ensure!(
+                dims == result.dims(),
+                argument,
+                "a sparse tensor does not broadcast from {dims:?} to {:?}",
+                result.dims()
+            );
+        }
     }
     Ok(Group::One(result))
 }

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 use std::iter::zip;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use std::sync::mpsc;
 
 use super::run::Operands;
 use crate::device::{Job, Native, Span};
-use crate::error::{Error, Result, panic_message};
+use crate::error::{Error, Result, catching_panics};
 use crate::kernel::erased::{Attr, Group, Groups, Kernel, Slot, Unallocated};
 use crate::memory::Work;
 use crate::meta::Meta;
@@ -45,7 +45,7 @@ struct Geometry {
 /// Waits for the kernel only if it decides the size of an output.
 pub(super) fn queue(
     work: Work,
-    op: &'static str,
+
     kernel: &'static Kernel,
     operands: &mut Operands<'_>,
     attrs: &[&Attr<'_>],
@@ -65,14 +65,13 @@ pub(super) fn queue(
         attrs: attrs.iter().map(|attr| attr.to_static()).collect(),
         outputs: defer_outputs(operands, &mut writes),
     };
-    let (reporter, (sender, receiver)) = (work.reporter(), mpsc::channel());
-    let code = Box::new(move |reads: &[&[u8]], writes: &mut [&mut [u8]]| {
-        let outcome = deferred.run(reads, writes).inspect_err(|error| reporter.fail(error.clone()));
-        let _ = sender.send(outcome.map(|()| deferred.outputs));
+    let (sender, receiver) = mpsc::channel();
+    let job = Job::new(work.reporter(), reads, writes, move |reads, writes| {
+        let outcome = deferred.run(reads, writes);
+        let _ = sender.send(outcome.clone().map(|()| deferred.outputs));
+        outcome
     });
-    work.submit(|work| {
-        work.device().driver.launch(work.stream(), Job { op, reads, writes, code })
-    })?;
+    work.submit(|work| work.device().driver.launch(work.stream(), job))?;
     if !waits {
         return Ok(());
     }
@@ -167,11 +166,7 @@ impl Deferred {
         });
         let mut operands = Operands { inputs: inputs.collect(), outputs: outputs.collect() };
         let attrs: Vec<_> = self.attrs.iter().collect();
-        // There is no caller to unwind into.
-        let call = AssertUnwindSafe(|| operands.call(self.kernel.body, None, &attrs));
-        catch_unwind(call).unwrap_or_else(|payload| {
-            let (origin, message) = (self.kernel.origin, panic_message(&*payload));
-            Err(Error::faulty(format!("the kernel {origin} panicked: {message}")))
-        })
+        let (body, origin) = (self.kernel.body, self.kernel.origin);
+        catching_panics(format_args!("the kernel {origin}"), || operands.call(body, None, &attrs))
     }
 }

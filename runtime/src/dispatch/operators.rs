@@ -53,7 +53,12 @@ fn with_number(
     }
     // In a 16-bit float the number itself could round or overflow, before the op does.
     let is_half = matches!(dtype, DType::F16 | DType::BF16);
-    let result = op(&Tensor::filled(&[], number, if is_half { DType::F32 } else { dtype })?)?;
+    let number = Tensor::filled(&[], number, if is_half { DType::F32 } else { dtype })?;
+    // The caller has no tensor to move, so no policy may ask for that.
+    let result = match tensor.location().filter(|place| !place.is_host()) {
+        Some(device) => op(&number.moved(device)?),
+        None => op(&number),
+    }?;
     if is_half { result.to_dtype(dtype) } else { Ok(result) }
 }
 

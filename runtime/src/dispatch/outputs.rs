@@ -78,7 +78,15 @@ pub(super) fn allocate<'a>(
         if let Some(start) = &destination.start {
             let input = call.op.reused_input(index).expect("only such an output has a start");
             let places = (start.known_holder().place(), place);
-            note_move(call, choice, (call.op.input_name(input), false), meta, places);
+            let is_through_host = start.lacks_strided_copy() && !fresh.lies_like(start);
+            note_move(
+                call,
+                choice,
+                (call.op.input_name(input), false),
+                meta,
+                places,
+                is_through_host && places.0 == place,
+            );
             transfer(&start.source_in(locks), fresh.target()).map_err(call.blame(input))?;
         }
         Ok(Output::Sized(fresh, destination.target()))
@@ -145,20 +153,28 @@ pub(super) fn deliver(
 ) -> Result<Groups<Tensor>> {
     let mut writes = Vec::new();
     let mut deliver = |index: usize, output| {
-        let note = |meta: &Meta, target: Option<&Tensor>| {
-            let to = target.and_then(Tensor::location).unwrap_or(choice.home);
+        let note = |meta: &Meta, target: Option<&Tensor>, is_through_host: bool| {
+            let places =
+                (choice.workplace(), target.and_then(Tensor::location).unwrap_or(choice.home));
             note_move(
                 call,
                 choice,
                 (call.op.output_name(index), true),
                 meta,
-                (choice.workplace(), to),
+                places,
+                is_through_host,
             );
         };
         match output {
             Output::Direct(tensor) | Output::Alias(tensor) => Ok(tensor.clone()),
             Output::Sized(fresh, target) => {
-                note(fresh.geometry().0, target);
+                let is_reordered =
+                    |target: &Tensor| target.lacks_strided_copy() && !fresh.lies_like(target);
+                note(
+                    fresh.geometry().0,
+                    target,
+                    choice.device.is_some() && target.is_some_and(is_reordered),
+                );
                 let Some(target) = target else {
                     return fresh.moved(choice.home).map(Fresh::into_tensor);
                 };
@@ -167,7 +183,7 @@ pub(super) fn deliver(
             }
             Output::Unsized(output, target) => {
                 let result = output.finish(choice.kernel.origin)?;
-                result.parts().all().iter().for_each(|part| note(part.meta(), target));
+                result.parts().all().iter().for_each(|part| note(part.meta(), target, false));
                 let Some(target) = target else { return result.moved(choice.home) };
                 let input = call.op.reused_input(index).expect("only such an output has a target");
                 writes.push((
@@ -188,7 +204,7 @@ pub(super) fn deliver(
 fn values_for(target: &Tensor, result: &Tensor) -> Result<Fresh> {
     if !result.has_indices_of(target)? {
         return Err(Error::invalid(
-            "the result has other indices, so it cannot be written in place; use the op's plain form",
+            "the result has other indices, so it cannot be written in place; `coalesce` the tensor first, or use the op's plain form",
         ));
     }
     let values = result.value_part();
@@ -205,14 +221,16 @@ fn note_move(
     (argument, is_output): (&'static str, bool),
     meta: &Meta,
     (from, to): (Place, Place),
+    is_through_host: bool,
 ) {
-    if !is_same_side(from, to) {
+    if !is_same_side(from, to) || is_through_host {
         profile::note(|| Conversion {
             op: call.op.name,
             argument,
             dims: meta.dims().to_vec(),
             bytes: meta.byte_size(),
-            place: Some((from, to)),
+            place: (!is_same_side(from, to)).then_some((from, to)),
+            is_through_host,
             dtype: None,
             layout: None,
             made_contiguous: false,

@@ -78,6 +78,7 @@ impl Change {
             dtype: (self.dtype != tensor.dtype()).then_some((tensor.dtype(), self.dtype)),
             layout: layout.map(|to| (tensor.layout(), to)),
             made_contiguous: repacks_to.is_some() && !tensor.is_contiguous_in(tensor.layout()),
+            is_through_host: found == self.place && tensor.lacks_strided_copy(),
             is_output: false,
             for_fallback: choice.falls_back(),
         }

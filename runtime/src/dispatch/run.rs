@@ -22,14 +22,19 @@ pub(super) struct Operands<'v> {
     pub(super) outputs: Groups<Slot<'v>>,
 }
 
+/// Without work, the kernel is not called. On a device its outputs still inherit any failure.
 pub(super) fn run<'v>(
     call: &Call<'_>,
     choice: &Choice,
+    has_work: bool,
     inputs: &'v mut Inputs<'_>,
     outputs: &'v mut [Group<Output<'_>>],
     mut loans: Loans<'v>,
 ) -> Result<()> {
-    let generator = call.op.is_random.then(|| Attr::Generator(random::draw()));
+    if !has_work && choice.device.is_none() {
+        return Ok(());
+    }
+    let generator = (call.op.is_random && has_work).then(|| Attr::Generator(random::draw()));
     let mut attrs = call.op.kernel_params.attrs(call.attrs);
     attrs.extend(&generator);
     let outputs =
@@ -51,8 +56,10 @@ pub(super) fn run<'v>(
     };
     let work = Work::new(device, Label::Kernel(call.op.name));
     operands.declare_uses(&work)?;
-    if choice.is_host_code() {
-        job::queue(work, call.op.name, choice.kernel, &mut operands, &attrs)
+    if !has_work {
+        work.submit(|_| Ok(()))
+    } else if choice.is_host_code() {
+        job::queue(work, choice.kernel, &mut operands, &attrs)
     } else {
         work.submit(|work| operands.call(choice.kernel.body, Some(work), &attrs))
     }

@@ -39,10 +39,17 @@ impl<B> Cache<B> {
         Self { free: HashMap::new(), releases: 0, limit, statistics: Statistics::default() }
     }
 
-    /// The newest block of `size` that `suits`, which is the likeliest to be in a processor's cache.
+    /// A block of `size` that `suits`. The newest are the likeliest to be in a processor's cache, and
+    /// the oldest to be free of their streams. Asking all would take long behind a busy stream.
     pub(super) fn take(&mut self, size: usize, suits: impl Fn(&B) -> bool) -> Option<B> {
+        const TRIES: usize = 4;
         let blocks = self.free.get_mut(&size)?;
-        let (_, block) = blocks.remove(blocks.iter().rposition(|(_, block)| suits(block))?)?;
+        let newest = blocks.len().saturating_sub(TRIES);
+        let index = (newest..blocks.len())
+            .rev()
+            .chain(0..newest.min(TRIES))
+            .find(|&index| suits(&blocks[index].1))?;
+        let (_, block) = blocks.remove(index)?;
         self.statistics.cache_hits += 1;
         self.statistics.cached_bytes -= size;
         self.count_live(size);
@@ -73,7 +80,7 @@ impl<B> Cache<B> {
     }
 
     /// Drops `idle` blocks, those unused for longest first.
-    fn shrink_to(&mut self, bytes: usize, idle: impl Fn(&B) -> bool) {
+    pub(super) fn shrink_to(&mut self, bytes: usize, idle: impl Fn(&B) -> bool) {
         while self.statistics.cached_bytes > bytes {
             let classes = (self.free.iter_mut())
                 .filter(|(_, blocks)| blocks.front().is_some_and(|(_, block)| idle(block)));

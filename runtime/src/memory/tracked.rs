@@ -35,7 +35,7 @@ pub(crate) struct Tracked {
 enum Memory {
     Device(&'static Context, Box<Native>),
     /// With the device that pinned the pages, for each kind that has.
-    Pinned(Pages, Mutex<Vec<&'static Context>>),
+    Pinned(Arc<Pages>, Mutex<Vec<&'static Context>>),
 }
 
 #[derive(Default)]
@@ -53,7 +53,7 @@ impl Tracked {
         let memory = match device {
             Some(device) => device.driver.allocate(size)?.map(|it| Memory::Device(device, it)),
             None => (MmapMut::map_anon(size).ok())
-                .map(|pages| Memory::Pinned(Arc::new(RwLock::new(pages)), Mutex::default())),
+                .map(|pages| Memory::Pinned(Arc::new(Pages::new(pages)), Mutex::default())),
         };
         Ok(memory.map(|memory| Self { memory, history: Mutex::default() }))
     }
@@ -78,7 +78,7 @@ impl Tracked {
         let Memory::Pinned(pages, pinners) = &self.memory else { unreachable!("it is pinned") };
         let mut pinners = pinners.lock();
         if pinners.iter().all(|other| other.place.kind() != device.place.kind()) {
-            device.driver.pin(&pages.read_recursive())?;
+            device.driver.pin(&pages.bytes.read_recursive())?;
             pinners.push(device);
         }
         Ok(HostSpan { pages: Arc::clone(pages), range })
@@ -132,7 +132,9 @@ impl Tracked {
 
     /// Whether `queue`, or else the host, could write it without waiting.
     pub(super) fn is_ready_for(&self, queue: Option<&Queue>) -> bool {
-        let is_past = |point| queue.is_some_and(|queue| queue.follows(point)) || point.is_reached();
+        let is_past = |point| {
+            queue.is_some_and(|queue| queue.follows(point)) || point.is_reached().unwrap_or(false)
+        };
         self.conflicts(Use::Replace).into_iter().all(is_past)
     }
 
@@ -158,16 +160,16 @@ impl Tracked {
         history.write.iter().chain(reads).copied().collect()
     }
 
-    fn pages(&self) -> &Pages {
+    fn pages(&self) -> &RwLock<MmapMut> {
         let Memory::Pinned(pages, _) = &self.memory else { unreachable!("it is pinned") };
-        pages
+        &pages.bytes
     }
 }
 
 impl Drop for Tracked {
     fn drop(&mut self) {
         if let Memory::Pinned(pages, pinners) = &mut self.memory {
-            pinners.get_mut().iter().for_each(|device| device.driver.unpin(&pages.read()));
+            pinners.get_mut().iter().for_each(|device| device.driver.unpin(&pages.bytes.read()));
         }
     }
 }

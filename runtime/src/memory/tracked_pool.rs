@@ -50,9 +50,9 @@ impl TrackedPool {
         let full = || Cause::OutOfMemory { place: self.place, bytes };
         let unit = if self.device.is_some() { DEVICE_UNIT } else { PAGE };
         let size = size_class(bytes, unit).ok_or_else(full)?;
-        let block = match self.recycled(size) {
-            Some(block) => block,
-            None => self.fresh(size)?.ok_or_else(full)?,
+        let (block, size) = match self.recycled(size) {
+            Some(block) => (block, size),
+            None => self.fresh(size, bytes.max(1).next_multiple_of(unit))?.ok_or_else(full)?,
         };
         Ok(TrackedLease { block: Some(block), size, pool: self })
     }
@@ -79,16 +79,23 @@ impl TrackedPool {
         Some(block)
     }
 
-    fn fresh(&self, size: usize) -> Result<Option<Tracked>> {
-        let mut block = Tracked::new(self.device, size)?;
-        // More than once, since other threads may free blocks while this one waits.
-        for _ in 0..3 {
-            if block.is_none() {
-                self.empty_cache();
-                block = Tracked::new(self.device, size)?;
+    /// A block of `size` with its size, or if there is no room for that, one of `least`.
+    fn fresh(&self, size: usize, least: usize) -> Result<Option<(Tracked, usize)>> {
+        // Emptying comes twice, since other threads may free blocks while this one waits.
+        let steps: [(&dyn Fn(), usize); 4] = [
+            (&|| {}, size),
+            (&|| self.cache.lock().shrink_to(0, Tracked::is_idle), size),
+            (&|| self.empty_cache(), size),
+            (&|| self.empty_cache(), least),
+        ];
+        for (make_room, size) in steps {
+            make_room();
+            if let Some(block) = Tracked::new(self.device, size)? {
+                self.cache.lock().count_fresh(size);
+                return Ok(Some((block, size)));
             }
         }
-        Ok(block.inspect(|_| self.cache.lock().count_fresh(size)))
+        Ok(None)
     }
 }
 

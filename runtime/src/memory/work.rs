@@ -54,6 +54,7 @@ impl Work {
 
     /// `enqueue` hands the work to the device.
     pub(crate) fn submit(self, enqueue: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        self.queue.lost.get().cloned().map_or(Ok(()), Err)?;
         timeline::timed(self.queue, self.label, || enqueue(&self))?;
         self.is_queued.set(true);
         Ok(())

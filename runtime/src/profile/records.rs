@@ -44,6 +44,8 @@ pub struct Conversion {
     pub layout: Option<(Layout, Layout)>,
     /// Whether it was a view whose strides the kernel does not take.
     pub made_contiguous: bool,
+    /// Whether it went to the host and back, on a device that has no strided copy.
+    pub is_through_host: bool,
     /// Whether it is an output.
     pub is_output: bool,
     /// Whether the call fell back to the CPU.
@@ -65,6 +67,8 @@ impl Conversion {
                 .map(|(from, to)| format!("reordered from {from}, as the kernel takes {to}")),
             self.made_contiguous
                 .then(|| "made contiguous, as the kernel takes no strides".to_owned()),
+            self.is_through_host
+                .then(|| "copied through the host, as the device has no strided copy".to_owned()),
         ];
         reasons.into_iter().flatten().collect::<Vec<_>>().join("; ")
     }

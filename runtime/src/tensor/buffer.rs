@@ -134,6 +134,14 @@ impl Fresh {
         }
     }
 
+    /// Whether its bytes are those of `tensor`, which has its dims, element for element.
+    pub(crate) fn lies_like(&self, tensor: &Tensor) -> bool {
+        let (meta, strides) = self.geometry();
+        let is_alike =
+            |axis: usize| meta.dims()[axis] == 1 || strides[axis] == tensor.strides[axis];
+        meta.dtype() == tensor.dtype() && (0..meta.rank()).all(is_alike)
+    }
+
     #[inline]
     pub(crate) fn source(&mut self) -> Source<'_> {
         match self {

@@ -1,6 +1,6 @@
 //! Moving elements into, out of and between tensors. Each is one strided copy.
 
-use super::{Buffer, Fresh, Source, Tensor, transfer, write_all};
+use super::{Buffer, Fresh, Kind, Source, Tensor, transfer, write_all};
 use crate::dtype::{DType, Element, Scalar, Value};
 use crate::ensure;
 use crate::error::{Error, Result, in_op};
@@ -54,8 +54,8 @@ impl Tensor {
 
     /// This tensor if it is in `place`, else a copy there whose axes lie in the same order.
     ///
-    /// Only a move from a device to `cpu` waits for the device. Any other is queued, and later
-    /// writes to this tensor do not show in the copy.
+    /// A move to a device, or from one to `pinned`, is only queued. Later writes to this tensor do
+    /// not show in the copy.
     #[doc(alias = "to_device")]
     pub fn to(&self, place: impl IntoPlace) -> Result<Self> {
         in_op("to", || self.moved(place.into_place()?))
@@ -77,7 +77,12 @@ impl Tensor {
         if dtype == self.dtype() {
             return Ok(self.clone());
         }
-        in_op("to_dtype", || self.copied_here(dtype, self.strides_without_gaps()))
+        in_op("to_dtype", || match self.kind() {
+            Kind::Dense => self.copied_here(dtype, self.strides_without_gaps()),
+            kind => Err(Error::invalid(format!(
+                "{kind} is cast by giving it other values with `with_values`"
+            ))),
+        })
     }
 
     /// [`Tensor::to_dtype`] and [`Tensor::to_layout`] in one pass.
@@ -144,6 +149,13 @@ impl Tensor {
     }
 
     pub(super) fn copied(&self, place: Place, dtype: DType, strides: Strides) -> Result<Self> {
+        if place == Place::Cpu {
+            // `read` holds no lock while it waits for a device.
+            return self.read(|view| {
+                Fresh::copy_of(&Source::Cpu(view.clone()), place, dtype, strides)
+                    .map(Fresh::into_tensor)
+            });
+        }
         let locks = Locks::acquire([(self.readable()?, Access::Read)]);
         Fresh::copy_of(&self.source_in(&locks), place, dtype, strides).map(Fresh::into_tensor)
     }

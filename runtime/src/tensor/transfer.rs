@@ -29,23 +29,16 @@ fn transfer_with_device(source: &Source<'_>, target: Target<'_>) -> Result<()> {
     let ((meta, strides), dims) = (source.geometry(), target.geometry().0.dims());
     let strides = broadcast_strides(meta.dims(), strides, dims)?;
     if dims.contains(&0) {
-        // Nothing is copied, but the failure of a kernel with an empty result is not lost.
-        return if let Source::Tracked(from) = source {
-            from.block().await_contents()
-        } else {
-            Ok(())
-        };
+        return pass_on_failure(source, &target);
     }
-    let lacks_strided_copy =
-        |tensor: &Tensor| tensor.block().device().is_some_and(|it| !it.driver.has_strided_copy());
     match (source, &target) {
         (Source::Tracked(from), Target::Tracked(to)) if is_plain_copy(from, &strides, to) => {
             copy_bytes(from, to)
         }
-        (Source::Tracked(from), _) if lacks_strided_copy(from) => {
+        (Source::Tracked(from), _) if from.lacks_strided_copy() => {
             transfer(&Source::Tracked(&mirror(from, Place::Pinned)?), target)
         }
-        (_, Target::Tracked(to)) if lacks_strided_copy(to) => {
+        (_, Target::Tracked(to)) if to.lacks_strided_copy() => {
             let staged =
                 if has_gaps(to) { mirror(to, Place::Pinned) } else { blank(to, Place::Pinned) }?;
             transfer(source, Target::Tracked(&staged))?;
@@ -55,6 +48,20 @@ fn transfer_with_device(source: &Source<'_>, target: Target<'_>) -> Result<()> {
             copy_strided(from, &strides, to)
         }
         _ => cross_link(source, &strides, target),
+    }
+}
+
+/// With no element to copy, the failure of a kernel whose result is empty must not be lost.
+fn pass_on_failure(source: &Source<'_>, target: &Target<'_>) -> Result<()> {
+    match (source, target, target.device().or(source.device())) {
+        (Source::Tracked(from), Target::Tracked(to), Some(device)) => {
+            let work = Work::new(device, Label::Copy("copy", 0));
+            work.uses(from.known_holder(), Use::Read)?;
+            work.uses(to.known_holder(), Use::Update)?;
+            work.submit(|_| Ok(()))
+        }
+        (Source::Tracked(from), ..) => from.block().await_contents(),
+        (Source::Cpu(_), ..) => Ok(()),
     }
 }
 
@@ -191,6 +198,12 @@ fn copy_strided(from: &Tensor, strides: &[isize], to: &Tensor) -> Result<()> {
 }
 
 impl Tensor {
+    /// Whether it is on a device that can only copy plain bytes.
+    pub(crate) fn lacks_strided_copy(&self) -> bool {
+        let device = self.holder().and_then(Holder::tracked).and_then(|block| block.device());
+        device.is_some_and(|device| !device.driver.has_strided_copy())
+    }
+
     /// Where the elements of a tensor on a device are.
     pub(crate) fn elements(&self) -> Elements<'_, Native> {
         let (extent, origin) = self.window();

@@ -4,6 +4,7 @@ use super::inputs::Case;
 use super::runner::{Fault, Runner};
 use super::storage::Storage;
 use super::subject::{Candidate, Subject};
+use crate::tensor::Kind;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Check {
@@ -15,6 +16,8 @@ pub(super) enum Check {
     /// One input, or all of them, stored in another way.
     Stored(Option<usize>, Storage),
     InPlace(Storage),
+    /// On a device, while its default stream is busy.
+    OtherStream,
 }
 
 /// Why the op does not take the case in the candidate's dtype, if it does not.
@@ -49,7 +52,7 @@ impl Check {
         let stored =
             choices.flat_map(|input| storages().map(move |storage| Self::Stored(input, storage)));
         let in_place = Storage::WRITABLE.map(Self::InPlace);
-        [Self::Runs, Self::Expected, Self::Reference, Self::Float64]
+        [Self::Runs, Self::Expected, Self::Reference, Self::Float64, Self::OtherStream]
             .into_iter()
             .chain(stored)
             .chain(in_place)
@@ -57,8 +60,19 @@ impl Check {
     }
 
     /// What it means that the check failed.
-    pub(super) fn describe(self, subject: &Subject) -> String {
+    pub(super) fn describe(self, subject: &Subject, case: &Case) -> String {
         match self {
+            _ if let Some(input) =
+                (0..case.inputs.len()).find(|&input| self.splits_entries(case, input)) =>
+            {
+                format!(
+                    "the result changes when `{}` is stored otherwise: repeated entries must be added up first, and may be out of order",
+                    subject.inputs[input]
+                )
+            }
+            Self::OtherStream => {
+                "the kernel does not queue all of its work on the stream of its launch".to_owned()
+            }
             Self::Runs => "a plain call goes wrong".to_owned(),
             Self::Reference => "a kernel disagrees with the reference kernel".to_owned(),
             Self::Float64 => {
@@ -77,6 +91,12 @@ impl Check {
         }
     }
 
+    /// Whether it gives the op input `input` as an awkward sparse tensor.
+    pub(super) fn splits_entries(self, case: &Case, input: usize) -> bool {
+        matches!(self, Self::Stored(chosen, _) if chosen.is_none_or(|chosen| chosen == input))
+            && case.inputs[input].items().iter().any(|it| it.sample.kind != Kind::Dense)
+    }
+
     pub(super) fn run(
         self,
         subject: &Subject,
@@ -89,6 +109,7 @@ impl Check {
             Self::Reference => runner.agrees_with_reference(case),
             Self::Float64 => runner.agrees_with_float64(case),
             Self::Expected => runner.gives_expected(case),
+            Self::OtherStream => runner.keeps_to_its_stream(case),
             Self::Stored(input, storage) => runner.reads_storage(case, input, storage),
             Self::InPlace(_) if subject.call_in_place.is_none() => Ok(()),
             Self::InPlace(storage) => runner.works_in_place(case, storage),

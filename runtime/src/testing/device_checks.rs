@@ -140,6 +140,12 @@ fn copies_strided(place: Place) -> Outcome {
     Ok(())
 }
 
+/// Gives the thread's current stream of a device some work.
+pub(super) fn keep_busy(place: Place) -> crate::Result<()> {
+    slowly_copied(&Tensor::new_in(&Allocator::of(place)?, Meta::new(&[LARGE / 4], DType::I32)?)?)
+        .map(drop)
+}
+
 /// A copy of `tensor` that is the last of a long chain on the current stream.
 fn slowly_copied(tensor: &Tensor) -> crate::Result<Tensor> {
     (0..8).try_fold(tensor.clone(), |tensor, _| tensor.copy())
@@ -167,7 +173,7 @@ fn reports_events(place: Place) -> Outcome {
         let values = counting(&[LARGE], 200 + round)?;
         let fetched = stream.scope(|| slowly_copied(&values.to(place)?)?.to(Place::Pinned))?;
         // Once polling says that it is done, reading waits no further.
-        while !stream.is_idle() {
+        while !stream.is_idle()? {
             thread::yield_now();
         }
         expect(&fetched, &values)

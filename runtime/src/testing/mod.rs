@@ -28,6 +28,7 @@ pub use subject::{Subject, TypedCall};
 use crate::device;
 use crate::kernel::erased::Group;
 use crate::place::Place;
+use crate::tensor::Kind;
 use check::Check;
 use inputs::Case;
 use runner::Fault;
@@ -152,17 +153,29 @@ impl Subject {
         check: Check,
         fault: &Fault,
     ) -> String {
-        let mut text = format!("op `{}`: {}\n{}\n\n", self.name, check.describe(self), fault.0);
+        let mut text =
+            format!("op `{}`: {}\n{}\n\n", self.name, check.describe(self, case), fault.0);
         let _ = writeln!(text, "in {candidate}, on this input, cut down from sample {number}:");
         let indent = |value: &dyn fmt::Display| value.to_string().replace('\n', "\n    ");
-        for (name, group) in self.inputs.iter().zip(&case.inputs) {
+        for (number, (name, group)) in self.inputs.iter().zip(&case.inputs).enumerate() {
             for (index, input) in group.items().iter().enumerate() {
                 let position = if matches!(group, Group::List(_)) {
                     format!("[{index}]")
                 } else {
                     String::new()
                 };
-                let _ = writeln!(text, "  {name}{position} =\n    {}", indent(&input.tensor));
+                let stored = match input.sample.kind {
+                    Kind::Dense => None,
+                    kind => {
+                        sparse::to_sparse(&input.tensor, kind, check.splits_entries(case, number))
+                            .ok()
+                    }
+                };
+                let _ = writeln!(
+                    text,
+                    "  {name}{position} =\n    {}",
+                    indent(stored.as_ref().unwrap_or(&input.tensor))
+                );
             }
         }
         for (name, value) in self.attrs.iter().zip(&case.attrs) {

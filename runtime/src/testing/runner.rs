@@ -3,9 +3,11 @@
 use std::iter::zip;
 
 use super::compare::{Rule, are_identical, difference, nearer, numbers, tolerance};
+use super::device_checks::keep_busy;
 use super::inputs::{Case, Data};
 use super::storage::Storage;
 use super::subject::{Candidate, Run, Stop, Subject};
+use crate::device::Stream;
 use crate::dtype::{DType, Family};
 use crate::error::Error;
 use crate::kernel::erased::{Body, Group, Groups};
@@ -112,6 +114,17 @@ impl Runner<'_> {
             &Self { candidate: reference, ..self }.plain(case)?,
             Rule::within,
         )
+    }
+
+    /// A kernel that goes to the default stream is then late, and its outputs are read without it.
+    pub(super) fn keeps_to_its_stream(self, case: &Case) -> Result<(), Fault> {
+        let place = self.candidate.place;
+        if place.is_host() {
+            return Ok(());
+        }
+        let (expected, stream) = (self.plain(case)?, Stream::new(place)?);
+        keep_busy(place)?;
+        self.compare(&stream.scope(|| self.plain(case))?, &expected, Rule::within)
     }
 
     /// `complex64` is held to `complex128`, and that, on real values, to `float64`.

@@ -54,7 +54,7 @@ pub(super) struct Candidate {
     name: Option<&'static KernelName>,
     pub(super) kernel: Option<&'static Kernel>,
     pub(super) dtype: DType,
-    place: Place,
+    pub(super) place: Place,
 }
 
 impl Candidate {

@@ -17,20 +17,16 @@ macro_rules! arithmetic {
 
         #[kernel(dtypes = [all])]
         fn $add<T: Summand>(x: $kind<T>, y: $kind<T>, out: $out<T>) -> Result<()> {
-            check_whole("x", x.dims(), out.dims())?;
-            check_whole("y", y.dims(), out.dims())?;
             Entries::from(x).plus(y.into())?.$write(out)
         }
 
         #[kernel(dtypes = [all])]
         fn $add_left<T: Summand>(x: $kind<T>, y: Strided<T>, out: Out<T>) -> Result<()> {
-            check_whole("x", x.dims(), out.dims())?;
             add_to_dense(y, &x.into(), out)
         }
 
         #[kernel(dtypes = [all])]
         fn $add_right<T: Summand>(x: Strided<T>, y: $kind<T>, out: Out<T>) -> Result<()> {
-            check_whole("y", y.dims(), out.dims())?;
             add_to_dense(x, &y.into(), out)
         }
     };
@@ -48,14 +44,5 @@ fn add_to_dense<T: Summand>(dense: Strided<T>, sparse: &Entries<T>, mut out: Out
         zip(&mut out[start..], block)
             .for_each(|(sum, term)| *sum = T::narrow(sum.widen() + term.widen()));
     }
-    Ok(())
-}
-
-fn check_whole(argument: &'static str, dims: &[usize], result: &[usize]) -> Result<()> {
-    ensure!(
-        dims == result,
-        argument,
-        "a sparse tensor does not broadcast from {dims:?} to {result:?}"
-    );
     Ok(())
 }

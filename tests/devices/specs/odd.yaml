@@ -30,3 +30,22 @@
   infer_meta: {func: unchanged, param: [x]}
   kernel:
     func: bad_rows {dense -> selected_rows}
+
+- op: square_coo
+  doc: Its kernel forgets that repeated entries add up.
+  args: (Tensor x)
+  output: Tensor(out)
+  infer_meta: {func: unchanged}
+  kernel:
+    func: square_coo {sparse_coo -> sparse_coo}
+  samples:
+    - {x: {values: [0, 3], kind: sparse_coo}}
+
+- op: stray
+  doc: A copy of `x`. Its kernel for sim ignores the stream of its launch.
+  args: (Tensor x)
+  output: Tensor(out)
+  infer_meta: {func: unchanged}
+  kernel: {func: stray}
+  samples:
+    - {x: [3]}

@@ -119,6 +119,7 @@ fn strict_mode_allows_no_move_no_change_of_layout_and_no_fallback() {
             &["neg: no kernel for float32 on sim:", "forbids falling back"],
         );
         assert!(ops::softmax(&device.t().unwrap()).is_ok(), "contiguity is always provided");
+        assert!((&device + 1.0).is_ok(), "a plain number is no tensor to move");
         let elsewhere =
             std::thread::scope(|scope| scope.spawn(|| ops::neg(&device)).join().unwrap());
         assert!(elsewhere.is_ok(), "the scope is this thread's alone");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use opwright::device::{self, Device, HostSpan, Span, place_of};
+use opwright::device::{self, Device, HostSpan, Span, Stream, place_of};
 use opwright::prelude::*;
 use opwright::sim::{Sim, SimEvent, SimMemory, SimStream};
 use opwright::testing::{Failure, check_device};
@@ -14,6 +14,7 @@ const IS_ALWAYS_DONE: u16 = 1;
 const IGNORES_OFFSETS: u16 = 2;
 const HAS_NO_CLOCK: u16 = 3;
 const IS_SOUND: u16 = 4;
+const IS_LOST: u16 = 5;
 
 /// A `sim` behind a driver that has the fault which its index names.
 struct Flawed {
@@ -75,6 +76,9 @@ impl Device for Flawed {
     }
 
     fn is_reached(&self, event: &SimEvent) -> Result<bool> {
+        if self.fault == IS_LOST {
+            return Err(Error::device(place_of::<Self>(IS_LOST), "it fell off the bus"));
+        }
         Ok(self.fault == IS_ALWAYS_DONE || self.sim.is_reached(event)?)
     }
 
@@ -109,4 +113,31 @@ fn each_planted_fault_is_caught() -> Result<(), Failure> {
         assert!(failure.contains(words), "{failure}");
     }
     check_device(place_of::<Flawed>(IS_SOUND))
+}
+
+#[test]
+fn a_lost_device_is_an_error_and_takes_no_more_work() -> Result<()> {
+    let x = counting(&[2]).to(place_of::<Flawed>(IS_LOST))?;
+    assert_refused(Stream::current(x.place()?)?.is_idle(), &["fell off the bus"]);
+    assert_refused((0..100).try_for_each(|_| x.copy().map(drop)), &["fell off the bus"]);
+    Ok(())
+}
+
+#[test]
+fn a_generated_test_catches_a_kernel_on_the_wrong_stream() -> Result<()> {
+    let stream = Stream::current(fresh().1)?;
+    crate::odd::DEFAULT_STREAM.with(|default| default.set(stream.clone())).unwrap();
+    let failure =
+        crate::op_tests::stray::subject().test_on(stream.place()).unwrap_err().to_string();
+    assert!(failure.contains("on the stream of its launch"), "{failure}");
+    Ok(())
+}
+
+#[test]
+fn a_generated_test_shows_the_repeats_that_a_kernel_forgets() {
+    let failure = crate::op_tests::square_coo::subject().test().unwrap_err().to_string();
+    assert!(
+        failure.contains("repeated entries must be added up") && failure.contains("[6.0, -3.0]"),
+        "{failure}"
+    );
 }

@@ -71,7 +71,12 @@ fn a_failure_ends_when_all_of_the_tensor_is_overwritten_or_freed() -> Result<()>
 #[test]
 fn so_does_the_failure_of_a_kernel_with_an_empty_result() -> Result<()> {
     let x = Tensor::zeros(&[3, 0], DType::F32)?.to(fresh().1)?;
-    assert_refused(ops::index_select(&x, &vector(&[3i64]))?.to_vec::<f32>(), &["index 3"]);
+    let failed = ops::index_select(&x, &vector(&[3i64]))?;
+    for reader in
+        [failed.clone(), ops::sum(&ops::neg(&failed)?)?, ops::sum(&failed.to(fresh().1)?)?]
+    {
+        assert_refused(reader.to_vec::<f32>(), &["index 3"]);
+    }
     Ok(())
 }
 
@@ -92,6 +97,10 @@ fn a_devices_own_kernel_reports_a_failure_and_cannot_write_an_input() -> Result<
         misbehave(&x, "fail later")?.to_vec::<f64>(),
         &["misbehave: argument `x`: as asked"],
     );
+    assert_refused(
+        misbehave(&x, "panic later")?.to_vec::<f64>(),
+        &["misbehave: the kernel panicked: as asked"],
+    );
     assert_refused(misbehave(&x, "write the input"), &["misbehave: the kernel writes to an input"]);
     assert_holds(&misbehave(&x, "nothing")?, &[1.0]);
     Ok(())
@@ -105,5 +114,16 @@ fn the_indices_that_a_kernel_writes_are_checked() -> Result<()> {
         assert_refused(bad_rows(&x, 3), &["bad_rows: the kernel", "bad `rows`: index 3"]);
         assert_refused(bad_rows(&x, -2), &["did not allocate a sparse output"]);
     }
+    Ok(())
+}
+
+#[test]
+fn a_sparse_operand_of_the_wrong_shape_is_refused_at_once() -> Result<()> {
+    let x = counting(&[2, 3]).to(fresh().1)?;
+    assert_refused(
+        ops::add_(&x, &ops::to_sparse_coo(&counting(&[1, 3]))?),
+        &["`y`", "does not broadcast"],
+    );
+    assert_holds(&x, &[0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
     Ok(())
 }

@@ -14,3 +14,5 @@ mod support;
 mod transfers;
 
 use odd::ops;
+
+opwright::__private::op_subjects!("odd");

@@ -109,3 +109,18 @@ fn pinned_memory_is_not_reused_while_an_upload_reads_it() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn all_of_a_devices_memory_can_be_used_and_idle_blocks_go_first() -> Result<()> {
+    without_hanging(|| {
+        let (sim, place) = fresh();
+        sim.set_memory_size(1_000_000);
+        let bytes = |count: usize| Tensor::zeros(&[count], DType::U8)?.to(place);
+        drop(bytes(990_000)?);
+        device::synchronize(place)?;
+
+        let _stall = stall(sim);
+        drop(bytes(100)?);
+        bytes(500_000).map(drop)
+    })
+}

@@ -1,6 +1,8 @@
 //! The kernels of `specs/odd.yaml`.
 
-use opwright::device::{Device, Job};
+use std::cell::OnceCell;
+
+use opwright::device::{Device, Job, Stream};
 use opwright::prelude::*;
 use opwright::sim::Sim;
 use plugin_device::Npu;
@@ -49,17 +51,17 @@ fn misbehave_on_sim(
 ) -> Result<()> {
     match how {
         "write the input" => launch.copy(&out, &x),
-        "fail later" => {
-            let reporter = launch.reporter();
-            let code = Box::new(move |_: &[&[u8]], _: &mut [&mut [u8]]| {
-                reporter.fail(Error::invalid_argument("x", "as asked"));
-            });
-            let job = Job {
-                op: "misbehave",
-                reads: vec![launch.span(&x)],
-                writes: vec![launch.span(&out)],
-                code,
-            };
+        "fail later" | "panic later" => {
+            let panics = how == "panic later";
+            let job = Job::new(
+                launch.reporter(),
+                vec![launch.span(&x)],
+                vec![launch.span(&out)],
+                move |_, _| {
+                    assert!(!panics, "as asked");
+                    Err(Error::invalid_argument("x", "as asked"))
+                },
+            );
             launch.device().launch(launch.stream(), job)
         }
         _ => launch.copy(&x, &out),
@@ -72,4 +74,32 @@ fn bad_rows(_x: &Meta, row: i64, out: OutSelectedRows<f32>) -> Result<()> {
         out.allocate(1)?.0[0] = row;
     }
     Ok(())
+}
+
+#[kernel(dtypes = [f32])]
+fn square_coo(x: Coo<f32>, out: OutCoo<f32>) -> Result<()> {
+    let (indices, values) = out.allocate(1, x.nnz())?;
+    for entry in 0..x.nnz() {
+        (indices[entry], values[entry]) =
+            (x.indices(0).at(entry) as i64, x.values()[entry].powi(2));
+    }
+    Ok(())
+}
+
+#[kernel]
+fn stray(x: View, mut out: ViewMut) -> Result<()> {
+    out.copy_from(&x)
+}
+
+thread_local! {
+    pub static DEFAULT_STREAM: OnceCell<Stream> = const { OnceCell::new() };
+}
+
+#[kernel(implements = stray, place = sim, dtypes = [f32])]
+fn stray_on_sim(launch: Launch<Sim>, x: OnDevice<In<f32>>, out: OnDevice<Out<f32>>) -> Result<()> {
+    let stream = DEFAULT_STREAM.with(|stream| stream.get().cloned()).expect("the test sets it");
+    if x.meta().numel() == 0 {
+        return Ok(());
+    }
+    launch.device().copy(stream.native::<Sim>().unwrap(), launch.span(&x), launch.span(&out))
 }

@@ -106,3 +106,26 @@ fn scopes_nest_and_outlast_a_panic() {
     assert_eq!((inner.ops().len(), outer.ops().len()), (1, 2));
     assert_eq!(profile::record(|| ()).1.to_string(), "no op was called");
 }
+
+#[test]
+fn it_shows_a_way_through_the_host_and_no_fallback_of_a_refused_call() -> Result<()> {
+    let x = counting(&[4, 4]).to(NPU)?;
+    let (_, profile) = profile::record(|| {
+        ops::relu_(&x.slice_axis(1, .., 2).unwrap()).unwrap();
+        ops::conv2d(
+            &x.t().unwrap().reshape(&[1, 1, 4, 4]).unwrap().flip(3).unwrap(),
+            &counting(&[1, 1, 1, 1]),
+            None,
+        )
+        .unwrap();
+        ops::softmax::with().axis(2).call(&x).unwrap_err();
+    });
+    let through_host =
+        profile.conversions().iter().filter(|it| it.reason().contains("through the host"));
+    assert_eq!(
+        through_host.map(|it| (it.op, it.argument)).collect::<Vec<_>>(),
+        [("relu", "out"), ("conv2d", "x")]
+    );
+    assert_eq!(profile.fallbacks(), []);
+    Ok(())
+}

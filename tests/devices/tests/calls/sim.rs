@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use opwright::device::{Device, Job, Span};
+use opwright::device::{Device, Span};
 use opwright::prelude::*;
 use opwright::sim::{Sim, SimMemory, SimStream, Step};
 use opwright::{device::Stream, ops};
@@ -13,6 +13,7 @@ use crate::support::*;
 const READ: bool = false;
 const WRITE: bool = true;
 
+/// A copy between `memory` and an allocation that only this call uses.
 fn access(
     sim: &Sim,
     stream: &SimStream,
@@ -20,10 +21,10 @@ fn access(
     range: Range<usize>,
     writes: bool,
 ) -> Result<()> {
-    let mut job =
-        Job { op: "probe", reads: Vec::new(), writes: Vec::new(), code: Box::new(|_, _| {}) };
-    if writes { &mut job.writes } else { &mut job.reads }.push(Span { memory, range });
-    sim.launch(stream, job)
+    let spare =
+        Span { memory: &*Box::leak(Box::new(sim.allocate(16)?.unwrap())), range: 0..range.len() };
+    let span = Span { memory, range };
+    if writes { sim.copy(stream, spare, span) } else { sim.copy(stream, span, spare) }
 }
 
 #[test]
@@ -68,10 +69,7 @@ fn two_accesses_race_if_they_overlap_one_writes_and_nothing_orders_them() -> Res
 fn freeing_memory_that_a_stream_may_use_is_a_race() -> Result<()> {
     let (sim, _) = fresh();
     let (stream, memory) = (sim.create_stream()?, sim.allocate(16)?.unwrap());
-    assert_refused(
-        access(sim, &stream, &memory, 8..17, READ),
-        &["`probe` goes outside its memory"],
-    );
+    assert_refused(access(sim, &stream, &memory, 8..17, READ), &["`copy` goes outside its memory"]);
     access(sim, &stream, &memory, 0..8, READ)?;
     drop(memory);
     assert!(sim.races()[0].to_string().ends_with("reads bytes 0..8, and the host frees them"));

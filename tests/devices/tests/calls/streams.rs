@@ -16,11 +16,12 @@ fn ops_and_copies_return_before_the_device_has_run_them() -> Result<()> {
         let x = ops::add(&counting(&[2, 2]).to(place)?.t()?, &vector(&[1f64]).to("pinned")?)?;
         x.select(0, 0)?.fill(7)?;
         let results = [ops::matmul(&x, &x)?.to(other)?, ops::matmul(&x, &x)?.to("pinned")?];
-        assert!(!stream.is_idle());
+        x.narrow(0, 0, 0)?.to("pinned")?;
+        assert!(!stream.is_idle()?);
         drop(stall);
         results.iter().for_each(|result| assert_holds(result, &[63.0, 77.0, 22.0, 30.0]));
         device::synchronize(place)?;
-        assert!(stream.is_idle());
+        assert!(stream.is_idle()?);
         Ok(())
     })
 }
@@ -146,4 +147,22 @@ fn a_long_chain_on_two_streams_neither_overflows_nor_loses_a_step() -> Result<()
     }
     assert_eq!(total.to_scalar::<i32>()?, 20_000);
     Ok(())
+}
+
+#[test]
+fn a_thread_that_waits_to_read_does_not_hold_up_a_writer() -> Result<()> {
+    without_hanging(|| {
+        let (sim, place) = fresh();
+        let (x, stall) = (vector(&[1]).to(place)?, stall(sim));
+        thread::scope(|scope| {
+            let reader = scope.spawn(|| x.to("cpu"));
+            while sim.traffic().downloaded_bytes == 0 {
+                thread::yield_now();
+            }
+            ops::add_(&x, &x)?;
+            drop(stall);
+            assert_holds(&ops::concat(&[reader.join().unwrap()?, x.clone()])?, &[1.0, 2.0]);
+            Ok(())
+        })
+    })
 }
