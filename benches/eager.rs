@@ -73,7 +73,7 @@ fn models(criterion: &mut Criterion) {
     };
     for id in ["resnet18", "resnet50"] {
         let model = || {
-            resnet::ResNet::load(&weights(&format!("timm/{id}.a1_in1k")), opwright::Place::Cpu)
+            resnet::ResNet::load(&weights(&format!("timm/{id}.a1_in1k")), Place::Cpu)
                 .expect("the weights load")
         };
         time(
@@ -85,7 +85,8 @@ fn models(criterion: &mut Criterion) {
     }
 
     let sentence = || {
-        let model = minilm::Encoder::load(&weights("sentence-transformers/all-MiniLM-L6-v2"))?;
+        let model =
+            minilm::Encoder::load(&weights("sentence-transformers/all-MiniLM-L6-v2"), Place::Cpu)?;
         let ids =
             ops::uniform::with().low(1000.0).high(30000.0).call(&[1, 128])?.to_dtype(DType::I64)?;
         Ok::<_, Error>((model, ids, Tensor::ones(&[1, 128], DType::I64)?))

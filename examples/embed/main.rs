@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Parser;
-use opwright::{Tensor, ops};
+use opwright::{Place, Tensor, ops};
 use tokenizers::{Encoding, PaddingParams, Tokenizer, TruncationParams};
 
 use model::Encoder;
@@ -32,12 +32,15 @@ struct Arguments {
     /// Read model.safetensors and tokenizer.json from this folder, and download nothing.
     #[arg(long, value_name = "FOLDER")]
     weights: Option<PathBuf>,
+    /// Where to run it, such as `cuda:0`.
+    #[arg(long, value_name = "PLACE", default_value = "cpu")]
+    device: Place,
 }
 
 fn main() -> Result<()> {
-    let Arguments { query, sentences, weights } = Arguments::parse();
+    let Arguments { query, sentences, weights, device } = Arguments::parse();
     let file = |name| hub::find(weights.as_deref(), REPOSITORY, name);
-    let encoder = Encoder::load(&file("model.safetensors")?)?;
+    let encoder = Encoder::load(&file("model.safetensors")?, device)?;
     let path = file("tokenizer.json")?;
     let mut tokenizer = Tokenizer::from_file(&path)
         .map_err(|error| anyhow!(error))

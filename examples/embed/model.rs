@@ -33,9 +33,9 @@ struct Layer {
 struct Affine(Tensor, Tensor);
 
 impl Encoder {
-    /// Reads a `model.safetensors`.
-    pub fn load(path: &Path) -> Result<Self> {
-        let mut weights = Weights::load(path, Place::Cpu)?;
+    /// Reads a `model.safetensors`. The model runs where its weights are, which is `place`.
+    pub fn load(path: &Path, place: Place) -> Result<Self> {
+        let mut weights = Weights::load(path, place)?;
         let token_type = weights.take("embeddings.token_type_embeddings.weight")?.select(0, 0)?;
         let mut layers = Vec::new();
         while weights.has(&format!("encoder.layer.{}.output.dense.weight", layers.len())) {
@@ -58,7 +58,8 @@ impl Encoder {
             &ops::embedding(ids, &self.words)?,
             &self.positions.narrow(0, 0, ids.dim(1)?)?,
         )?;
-        let visible = mask.to_dtype(DType::Bool)?.unsqueeze(1)?.unsqueeze(1)?;
+        let visible =
+            mask.to_dtype(DType::Bool)?.to(embedded.place()?)?.unsqueeze(1)?.unsqueeze(1)?;
         self.layers
             .iter()
             .try_fold(self.norm.normalize(&embedded)?, |x, layer| layer.forward(&x, &visible))

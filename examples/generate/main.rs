@@ -14,6 +14,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
+use opwright::Place;
 use tokenizers::Tokenizer;
 
 use model::{Config, Decoder};
@@ -37,10 +38,13 @@ struct Arguments {
     /// Read model.safetensors, config.json and tokenizer.json from this folder, and download nothing.
     #[arg(long, value_name = "FOLDER")]
     weights: Option<PathBuf>,
+    /// Where to run it, such as `cuda:0`.
+    #[arg(long, value_name = "PLACE", default_value = "cpu")]
+    device: Place,
 }
 
 fn main() -> Result<()> {
-    let Arguments { prompt, tokens, weights } = Arguments::parse();
+    let Arguments { prompt, tokens, weights, device } = Arguments::parse();
     let file = |name| hub::find(weights.as_deref(), REPOSITORY, name);
     let config = read(&file("config.json")?, |bytes| Ok(serde_json::from_slice::<Config>(bytes)?))?;
     let tokenizer = read(&file("tokenizer.json")?, |bytes| {
@@ -55,7 +59,7 @@ fn main() -> Result<()> {
         "the prompt's {} tokens and {tokens} more exceed the model's {most}",
         prompt.len()
     );
-    let mut decoder = Decoder::load(&file("model.safetensors")?, config, total)?;
+    let mut decoder = Decoder::load(&file("model.safetensors")?, device, config, total)?;
 
     let start = Instant::now();
     let (mut continuation, mut printed) = (Vec::new(), 0);

@@ -1,6 +1,6 @@
 //! A Llama decoder, as SmolLM2 is.
 //!
-//! The weights stay in bf16. Activations are `f32`, and `linear` widens each weight as it reads it.
+//! Activations are `f32`. On the CPU the weights stay in bf16, and `linear` widens each as it reads it.
 
 use std::path::Path;
 
@@ -50,18 +50,22 @@ struct Layer {
 
 impl Decoder {
     /// Reads a `model.safetensors`, and makes room for `capacity` tokens.
-    pub fn load(path: &Path, config: Config, capacity: usize) -> Result<Self> {
-        let mut weights = Weights::load(path, Place::Cpu)?;
+    pub fn load(path: &Path, place: Place, config: Config, capacity: usize) -> Result<Self> {
+        let mut weights = Weights::load(path, place)?;
         let cache_dims = [config.num_key_value_heads, capacity, config.head_width()];
         let mut layers = Vec::new();
         while weights.has(&format!("model.layers.{}.mlp.up_proj.weight", layers.len())) {
-            layers.push(Layer::load(&mut weights, layers.len(), &cache_dims)?);
+            layers.push(Layer::load(
+                &mut weights,
+                layers.len(),
+                &Tensor::zeros(&cache_dims, DType::F32)?.to(place)?,
+            )?);
         }
         Ok(Self {
             config,
-            embeddings: weights.take("model.embed_tokens.weight")?,
+            embeddings: take(&mut weights, "model.embed_tokens")?,
             layers,
-            norm: weights.take("model.norm.weight")?,
+            norm: take(&mut weights, "model.norm")?,
             seen: 0,
         })
     }
@@ -73,7 +77,7 @@ impl Decoder {
             &[tokens.len()],
         )?;
         let x = ops::cast(&ops::embedding(&ids, &self.embeddings)?, DType::F32)?;
-        let step = Step::new(self.config, self.seen, tokens.len())?;
+        let step = Step::new(self.config, x.place()?, self.seen, tokens.len())?;
         for layer in &self.layers {
             ops::add_(&x, &layer.attend(&step.normalize(&x, &layer.attention_norm)?, &step)?)?;
             ops::add_(&x, &layer.transform(&step.normalize(&x, &layer.mlp_norm)?)?)?;
@@ -85,6 +89,12 @@ impl Decoder {
     }
 }
 
+/// A device's `linear` would cast a narrow weight on every call.
+fn take(weights: &mut Weights, layer: &str) -> Result<Tensor> {
+    let weight = weights.take(&format!("{layer}.weight"))?;
+    if weight.place()?.is_host() { Ok(weight) } else { weight.to_dtype(DType::F32) }
+}
+
 impl Config {
     fn head_width(&self) -> usize {
         self.hidden_size / self.num_attention_heads
@@ -94,22 +104,16 @@ impl Config {
 /// What every layer needs to know about the tokens that are being read.
 struct Step {
     config: Config,
-    first: usize,
     positions: Tensor,
     /// Which of all the tokens so far each of them may look at: those up to itself.
     visible: Tensor,
 }
 
 impl Step {
-    fn new(config: Config, first: usize, count: usize) -> Result<Self> {
-        let all = ops::arange(0, (first + count) as i64)?;
+    fn new(config: Config, place: Place, first: usize, count: usize) -> Result<Self> {
+        let all = ops::arange::with().place(place).call(0, (first + count) as i64)?;
         let positions = all.narrow(0, first, count)?;
-        Ok(Self {
-            config,
-            first,
-            visible: ops::less_equal(&all, &positions.unsqueeze(1)?)?,
-            positions,
-        })
+        Ok(Self { config, visible: ops::less_equal(&all, &positions.unsqueeze(1)?)?, positions })
     }
 
     fn normalize(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
@@ -125,9 +129,7 @@ impl Step {
     }
 
     fn turned_heads(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        rotary::with()
-            .theta(self.config.rope_theta)
-            .call(&self.heads(x, weight)?, self.first as i64)
+        rotary::with().theta(self.config.rope_theta).call(&self.heads(x, weight)?, &self.positions)
     }
 
     /// Writes the new tokens' entries into `cache`, and gives the part of it that is filled.
@@ -141,8 +143,8 @@ impl Step {
 }
 
 impl Layer {
-    fn load(weights: &mut Weights, index: usize, cache_dims: &[usize]) -> Result<Self> {
-        let mut part = |name: &str| weights.take(&format!("model.layers.{index}.{name}.weight"));
+    fn load(weights: &mut Weights, index: usize, empty_cache: &Tensor) -> Result<Self> {
+        let mut part = |name: &str| take(weights, &format!("model.layers.{index}.{name}"));
         Ok(Self {
             attention_norm: part("input_layernorm")?,
             query: part("self_attn.q_proj")?,
@@ -153,8 +155,8 @@ impl Layer {
             gate: part("mlp.gate_proj")?,
             up: part("mlp.up_proj")?,
             down: part("mlp.down_proj")?,
-            keys: Tensor::zeros(cache_dims, DType::F32)?,
-            values: Tensor::zeros(cache_dims, DType::F32)?,
+            keys: empty_cache.copy()?,
+            values: empty_cache.copy()?,
         })
     }
 

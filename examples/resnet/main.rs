@@ -30,7 +30,7 @@ struct Arguments {
     /// Read model.safetensors, of a ResNet of any depth, from this folder.
     #[arg(long, value_name = "FOLDER", conflicts_with = "resnet50")]
     weights: Option<PathBuf>,
-    /// Where to run it, such as `sim:0`.
+    /// Where to run it, such as `cuda:0`.
     #[arg(long, value_name = "PLACE", default_value = "cpu")]
     device: Place,
 }

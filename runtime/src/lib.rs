@@ -2,12 +2,13 @@
 //! `opwright` crate, which re-exports it.
 //!
 //! Dependencies point one way. From the bottom: dtypes and shapes; `cpu` and `device`; `memory`;
-//! `transform`; `tensor`; `kernel`; `dispatch`; `sim` and `testing`.
+//! `transform`; `tensor`; `kernel`; `dispatch`; `cuda`, `sim` and `testing`.
 
 #[cfg(target_endian = "big")]
 compile_error!("opwright supports only little-endian targets");
 
 pub mod cpu;
+pub mod cuda;
 pub mod device;
 pub mod dispatch;
 mod dtype;

@@ -61,6 +61,11 @@ impl Generator {
         Self { seed, call: 0 }
     }
 
+    /// The seed and the call's number, which are Philox's key and the high half of its counter.
+    pub fn words(self) -> [u64; 2] {
+        [self.seed, self.call]
+    }
+
     /// 128 random bits for `index`.
     #[inline(always)]
     pub fn bits(self, index: usize) -> [u64; 2] {

@@ -17,19 +17,19 @@ const BLOCK_SCORES: usize = 32 << 10;
 const BLOCK_ROWS: std::ops::RangeInclusive<usize> = 12..=66;
 
 /// The checked sizes. A *group* is one index of all the leading axes of `k`.
-struct Shape {
+pub(super) struct Shape {
     /// Those of the scores: the dims of `q`, with `keys` as the last.
-    score_dims: Dims,
+    pub(super) score_dims: Dims,
     /// The queries of all the heads that one group serves.
-    group_rows: usize,
-    queries: usize,
-    keys: usize,
-    depth: usize,
-    width: usize,
+    pub(super) group_rows: usize,
+    pub(super) queries: usize,
+    pub(super) keys: usize,
+    pub(super) depth: usize,
+    pub(super) width: usize,
 }
 
 impl Shape {
-    fn new(q: &[usize], k: &[usize], v: &[usize]) -> Result<Self> {
+    pub(super) fn new(q: &[usize], k: &[usize], v: &[usize]) -> Result<Self> {
         let rank = q.len();
         ensure!(rank >= 2, "q", "expected shape [..., L, D], found {q:?}");
         let batch = rank.saturating_sub(3);
@@ -59,7 +59,7 @@ impl Shape {
         })
     }
 
-    fn scale(&self, given: f64) -> f64 {
+    pub(super) fn scale(&self, given: f64) -> f64 {
         if given == 0.0 { (self.depth.max(1) as f64).sqrt().recip() } else { given }
     }
 

@@ -124,12 +124,17 @@ fn checked_indices(
     size: usize,
 ) -> Result<Vec<usize>> {
     let checked = |index: i64| {
-        ensure!(
-            (0..size as i64).contains(&index),
-            argument,
-            "index {index} is out of range for axis {axis} of size {size}"
-        );
-        Ok(index as usize)
+        usize::try_from(index)
+            .ok()
+            .filter(|&index| index < size)
+            .ok_or_else(|| out_of_range(argument, index, axis, size))
     };
     indices.cast_to_vec()?.into_iter().map(checked).collect()
+}
+
+pub(super) fn out_of_range(argument: &'static str, index: i64, axis: usize, size: usize) -> Error {
+    Error::invalid_argument(
+        argument,
+        format!("index {index} is out of range for axis {axis} of size {size}"),
+    )
 }

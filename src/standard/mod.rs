@@ -7,6 +7,7 @@ mod batch_norm;
 mod compare;
 mod conv;
 mod create;
+mod cuda;
 mod filter;
 mod gemm;
 mod index;

@@ -105,7 +105,7 @@ fn filled_image(dims: &[usize]) -> Result<[usize; 4]> {
     Ok(image)
 }
 
-fn windows(
+pub(super) fn windows(
     dims: &[usize],
     kernel_size: &[i32],
     strides: &[i32],

@@ -39,15 +39,19 @@ fn uniform_meta(shape: &[i64], low: f64, high: f64, dtype: DType) -> Result<Meta
 
 #[kernel(dtypes = [floats])]
 fn uniform<T: FloatElement>(low: f64, high: f64, generator: Generator, mut out: Out<T>) {
+    let most = most_below::<T>(low, high);
+    fill(&mut out, |index| (low + generator.uniform(index) * (high - low)).min(most).cast());
+}
+
+/// Rounding could reach `high` itself, so a draw stops at a value that rounds to just below it.
+pub(super) fn most_below<T: FloatElement>(low: f64, high: f64) -> f64 {
     let rounded = |value: f64| value.cast::<T>().cast::<f64>();
-    // Rounding could reach `high` itself, so stop at a value that rounds to just below it.
     let steps = std::iter::successors(Some(high.abs().max(high - low) * f64::EPSILON), |step| {
         Some(2.0 * step)
     });
     let below =
         steps.take(64).map(|step| high - step).find(|&value| rounded(value) < rounded(high));
-    let most = below.unwrap_or(low).max(low);
-    fill(&mut out, |index| (low + generator.uniform(index) * (high - low)).min(most).cast());
+    below.unwrap_or(low).max(low)
 }
 
 #[infer_meta]

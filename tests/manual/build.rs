@@ -6,10 +6,11 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const PAGES: [&str; 10] = [
+const PAGES: [&str; 11] = [
     "README.md",
     "docs/adding-a-device.md",
     "docs/adding-an-op.md",
+    "docs/cuda.md",
     "docs/devices.md",
     "docs/input-preparation.md",
     "docs/profiling.md",

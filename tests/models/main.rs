@@ -56,7 +56,8 @@ fn resnets_give_pytorchs_logits() -> Result<()> {
 fn minilm_gives_pytorchs_hidden_states_and_embeddings() -> Result<()> {
     let expected = safetensors::load(reference("minilm.safetensors"))?;
     let (ids, mask) = (&expected["input_ids"], &expected["attention_mask"]);
-    let model = minilm::Encoder::load(&weights_of("sentence-transformers/all-MiniLM-L6-v2"))?;
+    let model =
+        minilm::Encoder::load(&weights_of("sentence-transformers/all-MiniLM-L6-v2"), Place::Cpu)?;
 
     let unpadded = |hidden: &Tensor| ops::multiply(hidden, &mask.unsqueeze(-1)?);
     assert_close(

@@ -45,7 +45,7 @@ fn errors_name_the_op_the_argument_and_the_cause() {
         ),
         (
             ops::full::with().place("tpu:0".parse::<Place>().unwrap()).call(&[1], 0),
-            "full: there is no back end for `tpu`, only for cpu, sim; \
+            "full: there is no back end for `tpu`, only for cpu, cuda, sim; \
              link a crate that has one with `use that_crate as _`",
         ),
         (matrix.narrow(1, 2, 2), "narrow: 2 indices from 2 do not fit axis 1 of size 3"),

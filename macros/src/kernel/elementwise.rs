@@ -1,4 +1,4 @@
-//! The element-wise form: a scalar function, and the loop that it is inlined into.
+//! The element-wise form: a scalar function, the loop that it is inlined into, and its call on symbols.
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
@@ -95,7 +95,8 @@ pub(super) fn erase(
         outputs.push(lane.need(element));
     }
 
-    let (mut inputs, mut slices, mut arguments) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut inputs, mut slices, mut arguments, mut symbols) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (index, (slot, ty)) in
         pair(declaration, declaration.slots(false), signature, expected)?.into_iter().enumerate()
     {
@@ -104,12 +105,14 @@ pub(super) fn erase(
             if spelling(ty) != expected(slot) {
                 return Err(wrong_type(declaration, slot, ty, &format!("`{}`", expected(slot))));
             }
-            bindings.push(if arrives_as_element(declared) {
+            if arrives_as_element(declared) {
                 let declared_name = slot.name.unraw().to_string();
-                quote!(let #name = __strip.number::<#element>(#declared_name)?;)
+                bindings.push(quote!(let #name = __strip.number::<#element>(#declared_name)?;));
+                symbols.push(quote!(__tracer.number(#declared_name)?));
             } else {
-                quote!(let #name: #ty = __strip.attr()?;)
-            });
+                bindings.push(quote!(let #name: #ty = __strip.attr()?;));
+                symbols.push(quote!(__tracer.attr()?));
+            }
             arguments.push(quote!(#name));
             continue;
         }
@@ -120,12 +123,17 @@ pub(super) fn erase(
             Lane::Number => quote!(#name[__index]),
             Lane::Mask => quote!(#name[__index] != 0),
         });
+        symbols.push(match lane {
+            Lane::Number => quote!(__tracer.input()),
+            Lane::Mask => quote!(__tracer.mask()),
+        });
         inputs.push(lane.need(element));
         slices.push(name);
     }
 
     let (targets, values): (Vec<_>, Vec<_>) = stores.into_iter().unzip();
     let call = quote_spanned!(function.span()=> #function::<#element>(#(#arguments),*));
+    let symbol = quote_spanned!(element.span()=> ::opwright::kernel::erased::Symbol);
     let bounds = signature.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
     let run = quote! {
         enum __Loop {}
@@ -152,6 +160,13 @@ pub(super) fn erase(
                 }
                 ::core::result::Result::Ok(())
             }
+        }
+
+        #[allow(unused_parens, unused_mut, clippy::all)]
+        fn __trace(mut __tracer: ::opwright::kernel::erased::Tracer<'_>) -> ::opwright::Result<()> {
+            let (#(#results),*) = #function::<#symbol>(#(#symbols),*);
+            #(::opwright::kernel::erased::Traced::output(#results);)*
+            ::core::result::Result::Ok(())
         }
     };
     Ok(Erased { run, inputs, outputs, layout: None })

@@ -16,7 +16,7 @@ use options::{DTYPES, DType, Options};
 
 /// What a form makes of a function.
 struct Erased {
-    /// Defines the generic function `__run`, or for an element-wise kernel the type `__Loop`.
+    /// Defines the generic function `__run`, or for an element-wise kernel `__Loop` and `__trace`.
     run: TokenStream,
     /// Expressions of type `Need`, for each input and each output.
     inputs: Vec<TokenStream>,
@@ -165,7 +165,7 @@ fn instance(dtype: Option<&DType>, is_generic: bool, is_elementwise: bool) -> To
         let compute = quote_spanned!(dtype.span=> <#element as ::opwright::Element>::Compute);
         let run =
             quote_spanned!(dtype.span=> ::opwright::kernel::erased::run_strip::<__Loop, #compute>);
-        quote!(__kernel::<#element>(#key, #body::Elementwise(#run)))
+        quote!(__kernel::<#element>(#key, #body::Elementwise(#run, __trace)))
     } else {
         quote!(__kernel::<#element>(#key, #body::General(__run::<#element>)))
     }

@@ -3,8 +3,14 @@
 use std::any::Any;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::{Device, Elements, HostSpan, Job, Span};
 use crate::error::Result;
+use crate::math::Formula;
+
+/// The operands of a formula.
+pub(crate) type Operands<'a> = SmallVec<[Elements<'a, Native>; 4]>;
 
 /// A back end's memory, stream or event.
 pub(crate) type Native = dyn Any + Send + Sync;
@@ -12,6 +18,7 @@ pub(crate) type Native = dyn Any + Send + Sync;
 /// Each method is that of [`Device`].
 pub(crate) trait Driver: Any + Send + Sync {
     fn has_strided_copy(&self) -> bool;
+    fn runs_formulas(&self) -> bool;
     fn allocate(&self, bytes: usize) -> Result<Option<Box<Native>>>;
     fn pin(&self, pages: &[u8]) -> Result<()>;
     fn unpin(&self, pages: &[u8]);
@@ -32,6 +39,13 @@ pub(crate) trait Driver: Any + Send + Sync {
     fn is_reached(&self, event: &Native) -> Result<bool>;
     fn synchronize(&self, event: &Native) -> Result<()>;
     fn elapsed(&self, start: &Native, end: &Native) -> Result<Duration>;
+    fn launch_formula(
+        &self,
+        stream: &Native,
+        formula: &Formula,
+        dims: &[usize],
+        operands: Operands<'_>,
+    ) -> Result<()>;
     fn runs_reference(&self, kernel: &str) -> bool;
     fn launch(&self, stream: &Native, job: Job<'_, Native>) -> Result<()>;
 }
@@ -57,6 +71,10 @@ impl<'a> Elements<'a, Native> {
 impl<D: Device> Driver for D {
     fn has_strided_copy(&self) -> bool {
         D::HAS_STRIDED_COPY
+    }
+
+    fn runs_formulas(&self) -> bool {
+        D::RUNS_FORMULAS
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Box<Native>>> {
@@ -119,6 +137,17 @@ impl<D: Device> Driver for D {
 
     fn elapsed(&self, start: &Native, end: &Native) -> Result<Duration> {
         D::elapsed(self, own(start), own(end))
+    }
+
+    fn launch_formula(
+        &self,
+        stream: &Native,
+        formula: &Formula,
+        dims: &[usize],
+        operands: Operands<'_>,
+    ) -> Result<()> {
+        let operands: SmallVec<[_; 4]> = operands.into_iter().map(Elements::typed).collect();
+        D::launch_formula(self, own(stream), formula, dims, &operands)
     }
 
     fn runs_reference(&self, kernel: &str) -> bool {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{HostSpan, Reporter};
 use crate::dtype::DType;
 use crate::error::{Error, Result, catching_panics};
+use crate::math::Formula;
 
 /// A back end: memory, copies, streams, events and launches.
 ///
@@ -20,6 +21,9 @@ pub trait Device: Sized + Send + Sync + 'static {
 
     /// Whether it implements [`Device::copy_strided`]. If not, such copies go through the host.
     const HAS_STRIDED_COPY: bool = false;
+
+    /// Whether it implements [`Device::launch_formula`], and so runs every element-wise kernel.
+    const RUNS_FORMULAS: bool = false;
 
     /// One allocation. Dropping it frees it.
     type Memory: Send + Sync + 'static;
@@ -107,6 +111,18 @@ pub trait Device: Sized + Send + Sync + 'static {
 
     /// The time from one event to a later one of the same stream. Both have been reached.
     fn elapsed(&self, start: &Self::Event, end: &Self::Event) -> Result<Duration>;
+
+    /// Queues `formula` for each element of shape `dims`, which is not empty. `operands` are its inputs
+    /// and then its outputs, with strides for `dims`. An input may be the very elements of an output.
+    fn launch_formula(
+        &self,
+        stream: &Self::Stream,
+        formula: &Formula,
+        dims: &[usize],
+        operands: &[Elements<'_, Self::Memory>],
+    ) -> Result<()> {
+        Err(Error::unsupported(format!("{} does not implement `launch_formula`", Self::KIND)))
+    }
 
     /// Whether it runs the reference kernel of this name, through [`Device::launch`]. That suits a
     /// device whose memory its own threads can address. Kernels written for the device need neither

@@ -11,10 +11,14 @@ use crate::error::{Error, Result};
 #[derive(Default)]
 pub(crate) struct Verdict {
     failure: OnceLock<Error>,
+    /// What finds out, once the work is done, whether it failed.
+    checks: Mutex<Vec<Check>>,
     /// The verdicts on its inputs, until it is settled.
     sources: Mutex<SmallVec<[Arc<Verdict>; 2]>>,
     settled: OnceLock<Result<()>>,
 }
+
+type Check = Box<dyn FnOnce() -> Result<()> + Send>;
 
 impl Verdict {
     /// Makes it fail if `source` does.
@@ -45,6 +49,9 @@ impl Verdict {
         if let Some(open) = sources.iter().find(|source| source.settled.get().is_none()) {
             return Some(Arc::clone(open));
         }
+        for error in self.checks.lock().drain(..).filter_map(|check| check().err()) {
+            self.failure.get_or_init(|| error);
+        }
         // A failure on a false input is only a symptom, so the input's comes first.
         self.settled.get_or_init(|| {
             sources.iter().try_for_each(|source| source.settled.wait().clone())?;
@@ -67,5 +74,12 @@ impl Reporter {
     /// is computed from one. Call it before the stream moves on. Of several errors, the first counts.
     pub fn fail(&self, error: Error) {
         self.verdict.failure.get_or_init(|| error.in_op(self.op));
+    }
+
+    /// Calls `check` once the work is done, and treats its error as [`Reporter::fail`] does. It suits
+    /// hardware that leaves a status in memory. `check` must not use a tensor or a stream.
+    pub fn check_when_done(&self, check: impl FnOnce() -> Result<()> + Send + 'static) {
+        let op = self.op;
+        self.verdict.checks.lock().push(Box::new(move || check().map_err(|error| error.in_op(op))));
     }
 }

@@ -45,12 +45,18 @@ impl Choice {
         self.kernel.place == "cpu"
     }
 
+    /// Whether the device compiles the CPU's kernel for itself.
+    pub(super) fn runs_as_formula(&self) -> bool {
+        self.kernel.is_elementwise()
+            && self.device.is_some_and(|device| device.driver.runs_formulas())
+    }
+
     /// Whether the kernel may take the call at its place at all.
     fn serves(&self, name: &KernelName) -> bool {
         let Some(device) = self.device else { return self.is_host_code() };
         if self.is_host_code() {
             return self.kernel.tier == Tier::Reference
-                && device.driver.runs_reference(name.as_str());
+                && (self.runs_as_formula() || device.driver.runs_reference(name.as_str()));
         }
         self.kernel.is_written_for(device.place)
     }

@@ -6,7 +6,7 @@ use super::op::Rule;
 use super::prepare::place_for;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Body, Form, Group, Groups, Site};
+use crate::kernel::erased::{Form, Group, Groups, Site};
 use crate::meta::Meta;
 use crate::tensor::{Kind, Tensor};
 
@@ -50,8 +50,7 @@ pub(super) fn destinations(
             form: kernel.outputs[output].form,
             kind: kernel.outputs[output].kind,
             lands: call.op.view_source(output).is_some() || call.in_place,
-            keeps_meta: !matches!(call.op.rule, Rule::Custom(_))
-                || matches!(kernel.body, Body::Elementwise(_)),
+            keeps_meta: !matches!(call.op.rule, Rule::Custom(_)) || kernel.is_elementwise(),
             prepared_dtype: call.op.needed_dtype(kernel, input),
         };
         let destinations =

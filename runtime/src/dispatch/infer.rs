@@ -7,7 +7,7 @@ use super::op::Rule;
 use crate::dtype::DType;
 use crate::ensure;
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Arguments, Body, Form, Group, Groups, Kernel};
+use crate::kernel::erased::{Arguments, Form, Group, Groups, Kernel};
 use crate::meta::Meta;
 use crate::shape::broadcast;
 use crate::tensor::Kind;
@@ -36,7 +36,7 @@ pub(super) fn infer(call: &Call<'_>, kernel: &Kernel) -> Result<Groups<Meta>> {
         }
     };
     check_outputs(call, kernel, &outputs)?;
-    if let Body::Elementwise(_) = kernel.body {
+    if kernel.is_elementwise() {
         check_elementwise(call, &outputs)?;
     }
     Ok(outputs)

@@ -13,6 +13,7 @@ mod choose;
 mod destination;
 mod execute;
 mod expression;
+mod formula;
 mod function;
 mod infer;
 mod inputs;

@@ -23,6 +23,7 @@ pub struct Policy {
     pub(super) change_layout: bool,
     pub(super) fall_back: bool,
     pub(super) highest_tier: Tier,
+    allows_tf32: bool,
 }
 
 static DEFAULT: RwLock<Policy> = RwLock::new(Policy::PERMISSIVE);
@@ -32,12 +33,13 @@ thread_local! {
 }
 
 impl Policy {
-    /// Allows everything. It is the default until [`Policy::make_default`] sets another.
+    /// Allows all that leaves a result as it is. It is the default until [`Policy::make_default`] sets another.
     pub const PERMISSIVE: Self = Self {
         change_place: true,
         change_layout: true,
         fall_back: true,
         highest_tier: Tier::Vendor,
+        allows_tf32: false,
     };
 
     /// Allows no change of place or layout, and no fallback.
@@ -67,6 +69,16 @@ impl Policy {
     /// Ignores kernels above `tier`. [`Tier::Reference`] gives the results to test others against.
     pub const fn highest_tier(self, tier: Tier) -> Self {
         Self { highest_tier: tier, ..self }
+    }
+
+    /// Whether a GPU may round the factors of a float32 product to 10 bits of fraction, for speed.
+    pub const fn allow_tf32(self, allowed: bool) -> Self {
+        Self { allows_tf32: allowed, ..self }
+    }
+
+    /// What [`Policy::allow_tf32`] has set, for a kernel to ask.
+    pub const fn allows_tf32(self) -> bool {
+        self.allows_tf32
     }
 
     /// Makes this the policy of every thread, outside any scope.

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 use super::call::Call;
 use super::choose::Choice;
 use super::inputs::Inputs;
-use super::job;
 use super::outputs::Output;
+use super::{formula, job};
 use crate::device::timeline::Label;
 use crate::error::Result;
 use crate::kernel::elementwise::{self, Operand};
@@ -58,6 +58,8 @@ pub(super) fn run<'v>(
     operands.declare_uses(&work)?;
     if !has_work {
         work.submit(|_| Ok(()))
+    } else if choice.runs_as_formula() {
+        work.submit(|work| formula::queue(work, choice.kernel, &operands, &attrs))
     } else if choice.is_host_code() {
         job::queue(work, choice.kernel, &mut operands, &attrs)
     } else {
@@ -77,7 +79,7 @@ impl Operands<'_> {
             Body::General(body) => {
                 body(Frame::new(work, Arguments::new(&self.inputs, attrs), &mut self.outputs))
             }
-            Body::Elementwise(body) => {
+            Body::Elementwise(body, _) => {
                 let inputs: SmallVec<[_; 3]> = self.inputs.iter().map(operand).collect();
                 let outputs = self.outputs.iter_mut().flat_map(Group::items_mut);
                 let mut outputs: SmallVec<[_; 2]> = outputs.filter_map(Slot::memory).collect();

@@ -77,7 +77,7 @@ fn plan<'a, const N: usize>(call: &Call<'a>) -> Option<Plan<'a, N>> {
     let key = if votes_alike { Some(dtype) } else { choose::dtype(call) };
     // Only a lone reference kernel is chosen under every policy.
     let &[kernel] = op.kernel?.cpu_kernels(key?)? else { return None };
-    let (Body::Elementwise(body), Tier::Reference, [output]) =
+    let (Body::Elementwise(body, _), Tier::Reference, [output]) =
         (kernel.body, kernel.tier, kernel.outputs)
     else {
         return None;

@@ -10,7 +10,9 @@ use super::group::{FromGroup, Group};
 use super::inputs::{Argument, InputParam};
 use super::launch::LaunchParam;
 use super::outputs::{OutputParam, Slot};
+use crate::dtype::Scalar;
 use crate::error::{Error, Result};
+use crate::math::Number;
 use crate::memory::Work;
 
 /// The arguments of a shape rule, whose tensors are metas, or of a hand-written function.
@@ -81,8 +83,28 @@ pub(super) fn read_attr<'a, P: FromAttr<'a>>(attr: &'a Attr<'_>) -> Result<P> {
     P::from_attr(attr).ok_or_else(|| wrong_type(std::any::type_name::<P>(), attr))
 }
 
+/// The attribute `name`, a `float`, `double` or `Scalar`, as a `T`.
+#[inline]
+pub(super) fn read_number<T: Number>(name: &'static str, attr: &Attr<'_>) -> Result<T> {
+    let value = match *attr {
+        Attr::F32(value) => value.into(),
+        Attr::F64(value) => value.into(),
+        Attr::Scalar(value) => value,
+        _ => return Err(wrong_type("float, double or Scalar", attr)),
+    };
+    T::checked(value).ok_or_else(|| unfit(name, value))
+}
+
 #[cold]
-pub(super) fn wrong_type(expected: &str, found: &Attr<'_>) -> Error {
+fn unfit(name: &'static str, value: Scalar) -> Error {
+    Error::invalid_argument(
+        name,
+        format!("expected a whole number that fits the tensor's integer dtype, found {value}"),
+    )
+}
+
+#[cold]
+fn wrong_type(expected: &str, found: &Attr<'_>) -> Error {
     Error::invalid(format!("expected an attribute of type {expected}, found {found:?}"))
 }
 

@@ -79,7 +79,7 @@ impl<'a, D: Device> Launch<'a, D> {
 
     /// The span of `tensor`, with its dtype and strides.
     pub fn elements<'t, P>(&self, tensor: &'t OnDevice<'_, P>) -> Elements<'t, D::Memory> {
-        tensor.tensor.elements().typed()
+        tensor.elements().typed()
     }
 }
 
@@ -144,7 +144,7 @@ impl<'a, D> Launch<'a, D> {
     }
 
     fn write(&self, from: &Source<'_>, to: &DeviceTensor<'_>) -> Result<()> {
-        if !to.is_writable {
+        if !to.is_writable() {
             return Err(Error::faulty("the kernel writes to an input"));
         }
         transfer(from, Target::Tracked(&to.tensor))

@@ -34,6 +34,7 @@ mod placed;
 mod registry;
 mod sparse;
 mod strip;
+mod tracer;
 mod unallocated;
 
 pub use inputs::{ChannelsLast, In, Strided, Widened};
@@ -62,5 +63,7 @@ pub mod erased {
         RuleName,
     };
     pub use super::strip::{Lane, Strip, StripLoop, run_strip};
+    pub use super::tracer::Tracer;
     pub use super::unallocated::Unallocated;
+    pub use crate::math::symbol::{Condition, Symbol, Traced};
 }

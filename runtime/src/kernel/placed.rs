@@ -9,7 +9,8 @@ use super::inputs::{Argument, InputParam, MEETS_NEED};
 use super::need::{Form, Need, Site};
 use super::outputs::{OutputParam, Slot};
 use super::unallocated::Unallocated;
-use crate::error::Result;
+use crate::device::{Elements, Native};
+use crate::error::{Error, Result};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::tensor::{Parts, Source, Sparse, Tensor};
@@ -19,7 +20,7 @@ use crate::tensor::{Parts, Source, Sparse, Tensor};
 #[derive(Clone, Debug)]
 pub struct DeviceTensor<'a> {
     pub(super) tensor: Cow<'a, Tensor>,
-    pub(super) is_writable: bool,
+    is_writable: bool,
     /// The sparse tensor that they are the values of.
     whole: Option<&'a (Meta, Sparse<Source<'a>>)>,
 }
@@ -59,7 +60,43 @@ impl<'a> DeviceTensor<'a> {
 
     /// The `len` indices from `start` on axis `axis`.
     pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
-        Ok(Self { tensor: Cow::Owned(self.tensor.narrow(axis, start, len)?), whole: None, ..*self })
+        self.tensor.narrow(axis, start, len).map(|view| self.seen_as(view))
+    }
+
+    /// The elements at `index` on axis `axis`, without that axis.
+    pub fn select(&self, axis: usize, index: usize) -> Result<Self> {
+        self.tensor.select(axis, index).map(|view| self.seen_as(view))
+    }
+
+    /// Axis `i` of the result is axis `axes[i]` of this tensor.
+    pub fn permute(&self, axes: &[usize]) -> Result<Self> {
+        self.tensor.permute(axes).map(|view| self.seen_as(view))
+    }
+
+    /// The same elements with other dims. An error unless the strides allow that without a copy.
+    pub fn reshape(&self, dims: &[usize]) -> Result<Self> {
+        let misfit = || {
+            Error::faulty(format!("strides {:?} allow no view of shape {dims:?}", self.strides()))
+        };
+        self.tensor.reshaped_view(dims)?.map(|view| self.seen_as(view)).ok_or_else(misfit)
+    }
+
+    /// The same elements as an input, such as scratch memory that earlier work has written.
+    pub fn read_only(&self) -> Self {
+        Self { is_writable: false, ..self.clone() }
+    }
+
+    /// Whether it is an output or scratch memory.
+    pub fn is_writable(&self) -> bool {
+        self.is_writable
+    }
+
+    pub(crate) fn elements(&self) -> Elements<'_, Native> {
+        self.tensor.elements()
+    }
+
+    fn seen_as(&self, view: Tensor) -> Self {
+        Self { tensor: Cow::Owned(view), whole: None, ..*self }
     }
 
     /// The meta of the dense tensor that a sparse input stands for, or else its own.

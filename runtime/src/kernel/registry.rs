@@ -13,6 +13,7 @@ use super::arguments::{Arguments, Frame};
 use super::group::Groups;
 use super::need::Need;
 use super::strip::Strip;
+use super::tracer::Tracer;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::meta::Meta;
@@ -81,11 +82,16 @@ pub struct Kernel {
 pub enum Body {
     /// Sees whole tensors.
     General(fn(Frame<'_, '_>) -> Result<()>),
-    /// Sees a strip of each operand at a time.
-    Elementwise(fn(Strip<'_, '_>) -> Result<()>),
+    /// Sees a strip of each operand at a time, or else symbols, of which it makes its formula.
+    Elementwise(fn(Strip<'_, '_>) -> Result<()>, fn(Tracer<'_>) -> Result<()>),
 }
 
 impl Kernel {
+    #[inline]
+    pub(crate) fn is_elementwise(&self) -> bool {
+        matches!(self.body, Body::Elementwise(..))
+    }
+
     pub(crate) fn is_written_for(&self, place: Place) -> bool {
         self.place == place.kind()
             || self.place == "plugin"

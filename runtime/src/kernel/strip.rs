@@ -7,12 +7,11 @@ use std::slice;
 
 use bytemuck::Pod;
 
-use super::arguments::{read_attr, too_few, wrong_type};
+use super::arguments::{read_attr, read_number, too_few};
 use super::attr::{Attr, FromAttr};
 use crate::cpu::simd::vectorize_or;
 use crate::cpu::{PREFETCH_BYTES, prefetch};
-use crate::dtype::Scalar;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::math::{Complex, Fused, Int, Number};
 
 /// Requests to memory are spread over the loop, this many elements at a time.
@@ -117,13 +116,7 @@ impl<'a, 'out> Strip<'a, 'out> {
     /// The next attribute, `name`, a `float`, `double` or `Scalar`, as a `T`.
     #[inline]
     pub fn number<T: Number>(&mut self, name: &'static str) -> Result<T> {
-        let value = match *self.attrs.next().ok_or_else(too_few)? {
-            &Attr::F32(value) => value.into(),
-            &Attr::F64(value) => value.into(),
-            &Attr::Scalar(value) => value,
-            other => return Err(wrong_type("float, double or Scalar", other)),
-        };
-        T::checked(value).ok_or_else(|| unfit(name, value))
+        read_number(name, self.attrs.next().ok_or_else(too_few)?)
     }
 
     /// The next output.
@@ -131,12 +124,4 @@ impl<'a, 'out> Strip<'a, 'out> {
     pub fn output<T: Pod>(&mut self) -> Result<&'a mut [T]> {
         Ok(bytemuck::cast_slice_mut(self.outputs.next().ok_or_else(too_few)?))
     }
-}
-
-#[cold]
-fn unfit(name: &'static str, value: Scalar) -> Error {
-    Error::invalid_argument(
-        name,
-        format!("expected a whole number that fits the tensor's integer dtype, found {value}"),
-    )
 }

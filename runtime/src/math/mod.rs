@@ -19,6 +19,7 @@ mod float;
 mod fused;
 mod integer;
 mod polynomial;
+pub(crate) mod symbol;
 
 use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Rem, Sub, SubAssign};
 
@@ -26,6 +27,7 @@ pub use complex::Complex;
 pub use condition::{Equality, Mask, Order, Select, both, either};
 pub(crate) use fused::Fused;
 pub use integer::Int;
+pub use symbol::{Formula, Step};
 
 use crate::dtype::Scalar;
 

@@ -6,10 +6,14 @@
 use std::borrow::Cow;
 use std::iter::zip;
 
+use smallvec::smallvec;
+
 use super::{Fresh, Source, Target, Tensor};
 use crate::device::timeline::Label;
 use crate::device::{Context, Elements, Native};
+use crate::dtype::Scalar;
 use crate::error::Result;
+use crate::math::Formula;
 use crate::memory::{Allocator, Holder, Locks, Use, Work};
 use crate::meta::Meta;
 use crate::place::Place;
@@ -34,6 +38,12 @@ fn transfer_with_device(source: &Source<'_>, target: Target<'_>) -> Result<()> {
     match (source, &target) {
         (Source::Tracked(from), Target::Tracked(to)) if is_plain_copy(from, &strides, to) => {
             copy_bytes(from, to)
+        }
+        (Source::Cpu(from), Target::Tracked(to))
+            if from.meta().numel() == 1
+                && target.device().is_some_and(|it| it.driver.runs_formulas()) =>
+        {
+            fill(from.first(), to)
         }
         (Source::Tracked(from), _) if from.lacks_strided_copy() => {
             transfer(&Source::Tracked(&mirror(from, Place::Pinned)?), target)
@@ -195,6 +205,17 @@ fn copy_strided(from: &Tensor, strides: &[isize], to: &Tensor) -> Result<()> {
     work.uses(to.known_holder(), to.overwrite())?;
     let from = Elements { strides, ..from.elements() };
     work.submit(|work| device.driver.copy_strided(work.stream(), to.dims(), from, to.elements()))
+}
+
+/// One number travels in the launch itself, and needs no pinned memory or upload.
+fn fill(value: Scalar, to: &Tensor) -> Result<()> {
+    let device = to.block().device().expect("it is on a device");
+    let work = Work::new(device, Label::Copy("fill", to.meta.byte_size()));
+    work.uses(to.known_holder(), to.overwrite())?;
+    let formula = Formula::constant(value, to.dtype());
+    work.submit(|work| {
+        device.driver.launch_formula(work.stream(), &formula, to.dims(), smallvec![to.elements()])
+    })
 }
 
 impl Tensor {

@@ -10,7 +10,7 @@ use super::subject::{Candidate, Run, Stop, Subject};
 use crate::device::Stream;
 use crate::dtype::{DType, Family};
 use crate::error::Error;
-use crate::kernel::erased::{Body, Group, Groups};
+use crate::kernel::erased::{Group, Groups, Kernel};
 use crate::tensor::{Kind, Tensor};
 
 /// As floats, the first is NaN and the second is finite. As anything, they differ.
@@ -132,8 +132,7 @@ impl Runner<'_> {
         let (subject, Candidate { kernel, dtype, .. }) = (self.subject, self.candidate);
         let wide_dtype = if dtype == DType::C64 { DType::C128 } else { DType::F64 };
         // One body that wraps and truncates on integers is right to differ from itself on floats.
-        let wraps = dtype.family() < Family::Float
-            && kernel.is_some_and(|kernel| matches!(kernel.body, Body::Elementwise(_)));
+        let wraps = dtype.family() < Family::Float && kernel.is_some_and(Kernel::is_elementwise);
         let Some(wide) =
             subject.reference(self.candidate, wide_dtype).filter(|_| dtype != wide_dtype && !wraps)
         else {

@@ -8,6 +8,7 @@ use std::ptr;
 use super::inputs::{Case, Sample};
 use super::staging::{fetch, stage, write_back};
 use crate::cpu::parallel;
+use crate::device::Context;
 use crate::dispatch::{Op, PlaceSelector, Trial};
 use crate::dtype::{DType, Family};
 use crate::error::{Cause, Error, Result, panic_message};
@@ -58,9 +59,13 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    /// False where a device borrows the CPU's kernel.
+    /// False where a device borrows the CPU's code.
     pub(super) fn is_own_kernel(&self) -> bool {
-        self.kernel.map_or(self.place == Place::Cpu, |kernel| kernel.is_written_for(self.place))
+        let runs_formulas =
+            || Context::of(self.place).is_ok_and(|device| device.driver.runs_formulas());
+        self.kernel.map_or(self.place == Place::Cpu, |kernel| {
+            kernel.is_written_for(self.place) || kernel.is_elementwise() && runs_formulas()
+        })
     }
 
     pub(super) fn has_kernel_of(&self, other: &Self) -> bool {

@@ -97,6 +97,11 @@ impl<'a> View<'a> {
         Ok(elements.into_iter().map(T::from_element).collect())
     }
 
+    /// The first element of a view that has one.
+    pub(crate) fn first(&self) -> Scalar {
+        with_element!(self.meta.dtype(), T => bytemuck::cast_slice::<_, T>(self.bytes)[self.origin].to_scalar())
+    }
+
     /// For a parameter that takes no elements.
     pub(crate) fn of_meta(meta: Cow<'a, Meta>) -> Self {
         Self { meta, strides: &[], bytes: &[], origin: 0 }

@@ -86,14 +86,14 @@ fn reduced_axes(rank: usize, axes: &[i32]) -> Result<Dims> {
 
 /// Some of a tensor's axes.
 #[derive(Default)]
-struct Axes {
-    dims: Dims,
-    strides: Strides,
+pub(super) struct Axes {
+    pub(super) dims: Dims,
+    pub(super) strides: Strides,
 }
 
 impl Axes {
     /// The axes that stay, and those that are reduced.
-    fn split(dims: &[usize], strides: &[isize], axes: &[i32]) -> Result<[Self; 2]> {
+    pub(super) fn split(dims: &[usize], strides: &[isize], axes: &[i32]) -> Result<[Self; 2]> {
         let reduced = reduced_axes(dims.len(), axes)?;
         let mut parts = [Self::default(), Self::default()];
         for (axis, (&dim, &stride)) in dims.iter().zip(strides).enumerate() {
@@ -104,7 +104,7 @@ impl Axes {
         Ok(parts)
     }
 
-    fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.dims.iter().product()
     }
 

@@ -92,7 +92,7 @@ fn a_kernel_for_any_plug_in_runs_on_the_device_of_the_call() -> Result<()> {
 fn without_any_kernel_the_error_lists_those_that_exist() {
     assert_refused(
         ops::conv2d(&image(DType::Bool, NPU), &image(DType::Bool, NPU), None),
-        &["conv2d: no kernel for bool on npu:0", "float32, float64", " on cpu; float32 on npu"],
+        &["conv2d: no kernel for bool on npu:0", "float32, float64", " on cuda; float32 on npu"],
     );
 }
 

@@ -1,0 +1,191 @@
+//! A GPU as a [`Device`].
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::blas::Blas;
+use super::dnn::Dnn;
+use super::driver::{self, Context, Stream};
+use super::failure::Slots;
+use super::launch::Functions;
+use super::library::Library;
+use super::{CudaEvent, CudaMemory, copy, elementwise};
+use crate::device::{Device, Elements, HostSpan, Span, place_of};
+use crate::error::{Error, Result};
+use crate::math::Formula;
+use crate::place::Place;
+
+#[expect(unsafe_code, reason = "it flags the linker section, but only in the macro's own crate")]
+mod registration {
+    crate::register_device!(super::Cuda);
+}
+
+/// One GPU.
+pub struct Cuda {
+    /// For clearing fresh memory, which must not wait behind kernels.
+    chores: Stream,
+    pub(super) functions: Functions,
+    pub(super) slots: Arc<Slots>,
+    /// The GPUs that it has copied from.
+    peers: Mutex<HashSet<Place>>,
+}
+
+/// A stream of a GPU.
+#[derive(Debug)]
+pub struct CudaStream {
+    // With a handle for each stream, the libraries give the same bits however streams overlap.
+    pub(super) blas: Mutex<Option<Blas>>,
+    pub(super) dnn: Mutex<Option<Dnn>>,
+    pub(super) raw: Stream,
+}
+
+impl Cuda {
+    /// Its compute capability: 90 for `sm_90`.
+    pub fn architecture(&self) -> u32 {
+        self.chores.context.architecture
+    }
+}
+
+impl CudaStream {
+    /// The `CUstream`, for a library of your own. It is of the GPU's primary context, which this
+    /// makes current on the calling thread.
+    pub fn handle(&self) -> Result<*mut std::ffi::c_void> {
+        self.raw.context.bind().map(|()| self.raw.raw.0.cast())
+    }
+}
+
+impl Device for Cuda {
+    const KIND: &'static str = "cuda";
+    const HAS_STRIDED_COPY: bool = true;
+    const RUNS_FORMULAS: bool = true;
+
+    type Memory = CudaMemory;
+    type Stream = CudaStream;
+    type Event = CudaEvent;
+
+    /// A GPU counts once all of the libraries are there, so that every op works on it.
+    fn count() -> u16 {
+        let is_complete = Library::ALL.into_iter().all(Library::is_present);
+        if is_complete { driver::count(place_of::<Self>(0)).unwrap_or(0) } else { 0 }
+    }
+
+    fn open(index: u16) -> Result<Self> {
+        let place = place_of::<Self>(index);
+        let count = driver::count(place)?;
+        if index >= count {
+            let gpus = if count == 1 { "1 GPU".to_owned() } else { format!("{count} GPUs") };
+            return Err(Error::device(place, format!("the driver shows {gpus}")));
+        }
+        Library::Nvrtc.require()?;
+        let chores = Context::open(place, index)?.create_stream()?;
+        Ok(Self {
+            chores,
+            functions: Functions::default(),
+            slots: Arc::default(),
+            peers: Mutex::default(),
+        })
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<CudaMemory>> {
+        let Some(memory) = self.chores.context.allocate(bytes)? else { return Ok(None) };
+        self.chores.clear(&memory)?;
+        self.chores.record()?.synchronize().map(|()| Some(memory))
+    }
+
+    fn pin(&self, pages: &[u8]) -> Result<()> {
+        self.chores.context.pin(pages)
+    }
+
+    fn unpin(&self, pages: &[u8]) {
+        self.chores.context.unpin(pages);
+    }
+
+    fn create_stream(&self) -> Result<CudaStream> {
+        Ok(CudaStream {
+            raw: self.chores.context.create_stream()?,
+            blas: Mutex::default(),
+            dnn: Mutex::default(),
+        })
+    }
+
+    fn upload(&self, stream: &CudaStream, from: HostSpan, to: Span<'_, CudaMemory>) -> Result<()> {
+        stream.raw.upload(&from, &to)
+    }
+
+    fn download(
+        &self,
+        stream: &CudaStream,
+        from: Span<'_, CudaMemory>,
+        to: HostSpan,
+    ) -> Result<()> {
+        stream.raw.download(&from, &to)
+    }
+
+    fn copy(
+        &self,
+        stream: &CudaStream,
+        from: Span<'_, CudaMemory>,
+        to: Span<'_, CudaMemory>,
+    ) -> Result<()> {
+        let (here, there) = (self.chores.context, from.memory.context);
+        if there.place != here.place && self.peers.lock().insert(there.place) {
+            here.try_direct_access(there);
+            there.try_direct_access(here);
+        }
+        stream.raw.copy(&from, &to)
+    }
+
+    fn copy_strided(
+        &self,
+        stream: &CudaStream,
+        dims: &[usize],
+        from: Elements<'_, CudaMemory>,
+        to: Elements<'_, CudaMemory>,
+    ) -> Result<()> {
+        copy::launch(&self.functions, &stream.raw, dims, from, to)
+    }
+
+    fn reaches(&self, _: &Self) -> bool {
+        true
+    }
+
+    fn record(&self, stream: &CudaStream) -> Result<CudaEvent> {
+        stream.raw.record()
+    }
+
+    fn wait(&self, stream: &CudaStream, event: &CudaEvent) -> Result<()> {
+        stream.raw.wait(event)
+    }
+
+    fn is_reached(&self, event: &CudaEvent) -> Result<bool> {
+        event.is_reached()
+    }
+
+    fn synchronize(&self, event: &CudaEvent) -> Result<()> {
+        event.synchronize()
+    }
+
+    fn elapsed(&self, start: &CudaEvent, end: &CudaEvent) -> Result<Duration> {
+        start.until(end)
+    }
+
+    fn launch_formula(
+        &self,
+        stream: &CudaStream,
+        formula: &Formula,
+        dims: &[usize],
+        operands: &[Elements<'_, CudaMemory>],
+    ) -> Result<()> {
+        elementwise::launch(&self.functions, &stream.raw, formula, dims, operands)
+    }
+}
+
+impl fmt::Debug for Cuda {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Cuda({}, sm_{})", self.chores.context.place, self.architecture())
+    }
+}

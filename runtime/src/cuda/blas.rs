@@ -1,0 +1,214 @@
+//! Matrix products on cuBLAS.
+#![expect(unsafe_code, reason = "cuBLAS is a C library")]
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use cudarc::cublas::sys::{
+    self, cublasComputeType_t as Compute, cublasOperation_t as Operation, cudaDataType_t as Type,
+};
+
+use super::Cuda;
+use super::arguments::{Parameter, address, elements_of};
+use super::driver::{Context, Handle, Stream};
+use super::library::status;
+use super::product::Gemm;
+use crate::dispatch::Policy;
+use crate::dtype::{DType, Scalar};
+use crate::error::{Error, Result};
+use crate::kernel::{DeviceTensor, Launch};
+use crate::shape::broadcast_strides;
+
+macro_rules! call {
+    ($context:expr, $function:ident $arguments:tt) => {
+        $context.bind().and_then(|()| status!(Blas, $function $arguments)).and_then(|status| match status {
+            sys::cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),
+            status => Err(Error::device($context.place, format!("{} failed with {status:?}", stringify!($function)))),
+        })
+    };
+}
+
+/// A handle that queues on one stream.
+#[derive(Debug)]
+pub(super) struct Blas {
+    context: &'static Context,
+    raw: Handle<sys::cublasContext>,
+}
+
+impl Blas {
+    fn new(stream: &Stream) -> Result<Self> {
+        let mut raw = null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(stream.context, cublasCreate_v2(&mut raw)) }?;
+        let blas = Self { context: stream.context, raw: Handle(raw) };
+        // Without this, partial sums of 16-bit floats may be rounded to 16 bits.
+        let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+        // SAFETY: the stream outlives the handle, which is dropped before it.
+        unsafe {
+            call!(blas.context, cublasSetStream_v2(raw, stream.raw.0.cast()))?;
+            call!(blas.context, cublasSetMathMode(raw, mode))?;
+        }
+        Ok(blas)
+    }
+
+    /// `operands` are the address and the dtype of `A`, `B` and `C`.
+    fn run(&mut self, gemm: &Gemm, operands: [(u64, DType); 3], adds: bool) -> Result<()> {
+        let dtype = operands[0].1;
+        let compute = match dtype {
+            DType::F64 | DType::C128 => Compute::CUBLAS_COMPUTE_64F,
+            DType::F32 if Policy::current().allows_tf32() => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
+            _ => Compute::CUBLAS_COMPUTE_32F,
+        };
+        let [a_type, b_type, c_type] =
+            [data_type(dtype)?, data_type(operands[1].1)?, data_type(operands[2].1)?];
+        let [alpha, beta] = [1, adds.into()].map(|value| Aligned::of(value, dtype.compute()));
+        let [a_op, b_op, _] = gemm.operands.map(|it| {
+            if it.is_transposed { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N }
+        });
+        let [(lda, a_stride), (ldb, b_stride), (ldc, c_stride)] =
+            gemm.operands.map(|it| (it.ld as i64, it.stride as i64));
+        let [m, n, k, batch] = [gemm.m, gemm.n, gemm.k, gemm.batch].map(|size| size as i64);
+        for offsets in gemm.calls() {
+            let [a, b, c] = std::array::from_fn(|index| {
+                let (address, dtype) = operands[index];
+                address.wrapping_add_signed((offsets[index] * dtype.size() as isize) as i64)
+                    as *mut c_void
+            });
+            // SAFETY: the two factors are on the host, in the compute type, and are read before the call
+            // returns. The matrices are on the GPU.
+            unsafe {
+                call!(
+                    self.context,
+                    cublasGemmStridedBatchedEx_64(
+                        self.raw.0,
+                        a_op,
+                        b_op,
+                        m,
+                        n,
+                        k,
+                        alpha.as_ptr(),
+                        a,
+                        a_type,
+                        lda,
+                        a_stride,
+                        b,
+                        b_type,
+                        ldb,
+                        b_stride,
+                        beta.as_ptr(),
+                        c,
+                        c_type,
+                        ldc,
+                        c_stride,
+                        batch,
+                        compute,
+                        sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT
+                    )
+                )
+            }?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Blas {
+    fn drop(&mut self) {
+        // SAFETY: it is destroyed once.
+        let _ = unsafe { call!(self.context, cublasDestroy_v2(self.raw.0)) };
+    }
+}
+
+/// A number on the host. cuBLAS reads a complex double as one aligned vector.
+#[repr(C, align(16))]
+struct Aligned([i64; 2]);
+
+impl Aligned {
+    fn of(value: i64, dtype: DType) -> Self {
+        let words = Parameter::number(Scalar::Int(value), dtype).words;
+        Self([words[0], words[1]])
+    }
+
+    fn as_ptr(&self) -> *const c_void {
+        self.0.as_ptr().cast()
+    }
+}
+
+fn data_type(dtype: DType) -> Result<Type> {
+    Ok(match dtype {
+        DType::F16 => Type::CUDA_R_16F,
+        DType::BF16 => Type::CUDA_R_16BF,
+        DType::F32 => Type::CUDA_R_32F,
+        DType::F64 => Type::CUDA_R_64F,
+        DType::C64 => Type::CUDA_C_32F,
+        DType::C128 => Type::CUDA_C_64F,
+        other => return Err(Error::faulty(format!("cuBLAS does not multiply {other}"))),
+    })
+}
+
+impl Launch<'_, Cuda> {
+    /// Queues `out = x · y` on cuBLAS, or with `adds`, `out += x · y`.
+    ///
+    /// All three have at least two axes, and the leading ones of `x` and `y` broadcast. Those two may
+    /// have any strides, and are packed first if they must be. They have one float or complex dtype, and
+    /// `out` has it or its compute type. The rows of `out` are contiguous.
+    pub fn multiply(
+        &self,
+        x: &DeviceTensor<'_>,
+        y: &DeviceTensor<'_>,
+        out: &DeviceTensor<'_>,
+        adds: bool,
+    ) -> Result<()> {
+        let misfit = || {
+            Error::faulty(format!(
+                "cuBLAS cannot multiply {:?} and {:?} into {:?}",
+                x.meta(),
+                y.meta(),
+                out.meta()
+            ))
+        };
+        let (&[.., rows, depth], &[.., y_depth, columns], [batch @ .., _, _]) =
+            (x.dims(), y.dims(), out.dims())
+        else {
+            return Err(misfit());
+        };
+        let dtype = x.meta().dtype();
+        let fits = depth == y_depth
+            && out.dims().ends_with(&[rows, columns])
+            && out.is_writable()
+            && y.meta().dtype() == dtype
+            && [dtype, dtype.compute()].contains(&out.meta().dtype());
+        match (fits, out.meta().numel(), depth) {
+            (false, ..) => return Err(misfit()),
+            (_, 0, _) => return Ok(()),
+            (_, _, 0) => return if adds { Ok(()) } else { self.fill(0, out) },
+            _ => {}
+        }
+
+        let strides = |it: &DeviceTensor<'_>, matrix: [usize; 2]| {
+            broadcast_strides(it.dims(), it.strides(), &[batch, &matrix].concat())
+        };
+        let gemm = match Gemm::plan(
+            out.dims(),
+            depth,
+            [&strides(x, [rows, depth])?, &strides(y, [depth, columns])?, out.strides()],
+        ) {
+            Ok(gemm) => gemm,
+            Err(0) => return self.multiply(&self.packed(x)?, y, out, adds),
+            Err(1) => return self.multiply(x, &self.packed(y)?, out, adds),
+            Err(_) => return Err(misfit()),
+        };
+        let place = |it| elements_of(it).map(|it| (address(&it), it.dtype));
+        let mut blas = self.stream().blas.lock();
+        let blas = if let Some(blas) = &mut *blas {
+            blas
+        } else {
+            blas.insert(Blas::new(&self.stream().raw)?)
+        };
+        blas.run(&gemm, [place(y)?, place(x)?, place(out)?], adds)
+    }
+
+    fn packed<'a>(&'a self, tensor: &DeviceTensor<'_>) -> Result<DeviceTensor<'a>> {
+        let copy = self.scratch(tensor.meta().clone())?;
+        self.copy(tensor, &copy).map(|()| copy.read_only())
+    }
+}

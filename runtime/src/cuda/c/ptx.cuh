@@ -1,0 +1,20 @@
+// All that only a GPU's compiler understands. A build for the host replaces this file.
+#pragma once
+
+inline float half_bits_to_float(unsigned short bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+inline unsigned short float_to_half_bits(float value) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
+// The block's `shared_bytes`.
+template <class T> T* dynamic_shared() {
+    extern __shared__ __align__(16) unsigned char opwright_shared[];
+    return reinterpret_cast<T*>(opwright_shared);
+}

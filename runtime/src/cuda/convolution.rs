@@ -1,0 +1,158 @@
+//! The arguments that make cuDNN compute a convolution. All of it is arithmetic.
+
+use crate::error::{Error, Result};
+
+/// The most elements that cuDNN takes in one tensor.
+const MOST_ELEMENTS: usize = i32::MAX as usize;
+
+/// How the filters of a convolution slide. Each pair is for H and for W.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Convolution {
+    /// The distance between two positions.
+    pub strides: [usize; 2],
+    /// The zeros on each side.
+    pub padding: [usize; 2],
+    /// The distance between two taps.
+    pub dilations: [usize; 2],
+    /// Into how many parts the channels and the filters divide.
+    pub groups: usize,
+}
+
+/// The descriptors of one call. Dims are N, C, H, W, though the format is NHWC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Descriptors {
+    pub(super) x: [i32; 4],
+    pub(super) weight: [i32; 4],
+    pub(super) out: [i32; 4],
+    /// Padding, strides and dilations, in the order that cuDNN takes them.
+    pub(super) window: [i32; 6],
+    pub(super) groups: i32,
+    /// How many elements into `x` and into `out` its images start.
+    pub(super) starts: [usize; 2],
+}
+
+impl Convolution {
+    /// One call, or several if the batch is too large for cuDNN. No dim is 0.
+    pub(super) fn calls(
+        self,
+        x: [usize; 4],
+        weight: [usize; 4],
+        out: [usize; 4],
+    ) -> Result<Vec<Descriptors>> {
+        self.calls_within(MOST_ELEMENTS, x, weight, out)
+    }
+
+    fn calls_within(
+        self,
+        most: usize,
+        x: [usize; 4],
+        weight: [usize; 4],
+        out: [usize; 4],
+    ) -> Result<Vec<Descriptors>> {
+        let Self { strides, padding, dilations, groups } = self;
+        let image_lens = [x, out].map(|dims| dims[1..].iter().product::<usize>());
+        let images = most / image_lens[0].max(image_lens[1]);
+        let is_padded_within = (0..2).all(|axis| x[2 + axis] + 2 * padding[axis] <= MOST_ELEMENTS);
+        let window = [padding, strides, dilations].concat();
+        let are_small = window.iter().chain([&groups]).all(|&value| value <= MOST_ELEMENTS);
+        if images == 0 || weight.iter().product::<usize>() > most || !is_padded_within || !are_small
+        {
+            return Err(Error::invalid(format!(
+                "cuDNN takes at most {most} elements in an image or in the weight"
+            )));
+        }
+        let call = |first: usize| {
+            let part = |[count, c, h, w]: [usize; 4]| {
+                [images.min(count - first), c, h, w].map(|dim| dim as i32)
+            };
+            Descriptors {
+                x: part(x),
+                weight: weight.map(|dim| dim as i32),
+                out: part(out),
+                window: std::array::from_fn(|index| window[index] as i32),
+                groups: groups as i32,
+                starts: image_lens.map(|len| first * len),
+            }
+        };
+        Ok((0..x[0]).step_by(images).map(call).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shape::{Layout, Offsets};
+
+    fn element(operand: i64, offset: usize) -> i64 {
+        (offset as i64 * 7919 + operand * 31) % 101
+    }
+
+    /// A cross-correlation in NHWC, as `cudnnConvolutionForward` is documented.
+    fn documented(call: &Descriptors, out: &mut [i64]) {
+        let ([_, c, h, w], [k, group_c, r, s], [n, _, p, q]) = (call.x, call.weight, call.out);
+        let [pad_h, pad_w, u, v, dilation_h, dilation_w] = call.window;
+        assert_eq!(p, 1 + (h + 2 * pad_h - ((r - 1) * dilation_h + 1)) / u);
+        assert_eq!(q, 1 + (w + 2 * pad_w - ((s - 1) * dilation_w + 1)) / v);
+        assert_eq!((c, call.x[0], call.out[1]), (group_c * call.groups, n, k));
+        for at in 0..n * p * q * k {
+            let (image, row, column, filter) =
+                (at / (p * q * k), at / (q * k) % p, at / k % q, at % k);
+            for tap in 0..r * s * group_c {
+                let (y, x) = (
+                    row * u - pad_h + tap / (s * group_c) * dilation_h,
+                    column * v - pad_w + tap / group_c % s * dilation_w,
+                );
+                if (0..h).contains(&y) && (0..w).contains(&x) {
+                    let source = ((image * h + y) * w + x) * c
+                        + filter / (k / call.groups) * group_c
+                        + tap % group_c;
+                    out[call.starts[1] + at as usize] +=
+                        element(0, call.starts[0] + source as usize)
+                            * element(1, (filter * r * s * group_c + tap) as usize);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_calls_give_the_convolution_however_the_batch_is_cut() {
+        let convolution =
+            Convolution { strides: [2, 1], padding: [1, 2], dilations: [1, 3], groups: 2 };
+        let (x, weight, out) = ([5, 4, 6, 7], [6, 2, 3, 2], [5, 6, 3, 8]);
+        let offset = |dims: [usize; 4], index: [usize; 4]| {
+            std::iter::zip(Layout::ChannelsLast.strides(&dims), index)
+                .map(|(by, at)| by as usize * at)
+                .sum::<usize>()
+        };
+        let indices = |dims: [usize; 4]| {
+            let all = Offsets::new(&dims, &Layout::RowMajor.strides(&dims), 0).collect::<Vec<_>>();
+            all.into_iter().map(move |at| {
+                [
+                    at / (dims[1] * dims[2] * dims[3]),
+                    at / (dims[2] * dims[3]) % dims[1],
+                    at / dims[3] % dims[2],
+                    at % dims[3],
+                ]
+            })
+        };
+        let mut expected = vec![0; out.iter().product()];
+        for index @ [image, filter, row, column] in indices(out) {
+            for [_, channel, down, right] in indices([1, 2, 3, 2]) {
+                let (y, z) =
+                    ((2 * row + down).wrapping_sub(1), (column + 3 * right).wrapping_sub(2));
+                if y < 6 && z < 7 {
+                    expected[offset(out, index)] +=
+                        element(0, offset(x, [image, filter / 3 * 2 + channel, y, z]))
+                            * element(1, offset(weight, [filter, channel, down, right]));
+                }
+            }
+        }
+        for (most, count) in [(MOST_ELEMENTS, 1), (400, 3), (168, 5)] {
+            let (calls, mut found) =
+                (convolution.calls_within(most, x, weight, out).unwrap(), vec![0; expected.len()]);
+            calls.iter().for_each(|call| documented(call, &mut found));
+            assert_eq!((calls.len(), &found), (count, &expected));
+        }
+        assert!(convolution.calls_within(167, x, weight, out).is_err());
+    }
+}

@@ -1,0 +1,82 @@
+//! The strided copy: contiguity, layout and cast in one launch.
+
+use smallvec::smallvec;
+
+use super::arguments::{Argument, Axes, Parameter};
+use super::driver::Stream;
+use super::launch::{Code, Functions};
+use super::{CudaMemory, Grid, Source, elementwise};
+use crate::device::Elements;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::math::{Formula, Step};
+use crate::shape::{Strides, memory_order};
+use crate::transform::merge_axes;
+
+static TILES: Source = Source::new("tiles.cu", include_str!("c/tiles.cu"));
+
+/// Along a shorter axis, most of a tile would be empty.
+const LEAST_TILED: usize = 12;
+
+pub(super) fn launch(
+    functions: &Functions,
+    stream: &Stream,
+    dims: &[usize],
+    mut from: Elements<'_, CudaMemory>,
+    mut to: Elements<'_, CudaMemory>,
+) -> Result<()> {
+    if from.dtype == to.dtype {
+        from.dtype = as_bits(to.dtype);
+        to.dtype = from.dtype;
+    }
+    let mut strides = [from.strides, to.strides].map(Strides::from_slice);
+    let mut merged = merge_axes(dims, &memory_order(to.strides), &mut strides);
+    let Some(axes @ [row_axis, column_axis]) = tiled_axes(&merged, &strides[0]) else {
+        let identity = Formula {
+            steps: smallvec![Step::Input(0)],
+            outputs: smallvec![0],
+            ..Formula::default()
+        };
+        return elementwise::launch(functions, stream, &identity, dims, &[from, to]);
+    };
+
+    let sizes = axes.map(|axis| std::mem::replace(&mut merged[axis], 1));
+    let side = if to.dtype.size() <= 4 { 64 } else { 32 };
+    let tiles = sizes.map(|size| size.div_ceil(side)).iter().chain(&merged).product();
+    let mut parameters =
+        vec![Parameter::pointer(&from, true), Parameter::pointer(&to, false), sizes.parameter()?];
+    for strides in &strides {
+        parameters.extend([
+            Axes::new(&merged, strides).parameter()?,
+            [strides[row_axis], strides[column_axis]].parameter()?,
+        ]);
+    }
+    functions.launch(
+        stream,
+        &Code::Function(&TILES, "copy_tiles"),
+        Grid::new(tiles, Grid::THREADS),
+        &mut parameters,
+    )
+}
+
+/// An integer of the same size and alignment keeps every bit, and spares a compilation.
+fn as_bits(dtype: DType) -> DType {
+    match dtype {
+        DType::Bool | DType::I8 => DType::U8,
+        DType::F16 | DType::BF16 => DType::I16,
+        DType::F32 => DType::I32,
+        DType::F64 => DType::I64,
+        other => other,
+    }
+}
+
+/// The axes along which the source and the target are densest, if those differ. The target's is the last.
+fn tiled_axes(dims: &[usize], source: &[isize]) -> Option<[usize; 2]> {
+    let (last, step) = (dims.len() - 1, |axis: usize| source[axis].unsigned_abs());
+    let denser = (0..last)
+        .filter(|&axis| dims[axis] >= LEAST_TILED && (1..step(last)).contains(&step(axis)));
+    denser
+        .min_by_key(|&axis| step(axis))
+        .filter(|_| dims[last] >= LEAST_TILED)
+        .map(|axis| [axis, last])
+}

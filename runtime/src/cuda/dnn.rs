@@ -1,0 +1,246 @@
+//! Convolutions on cuDNN.
+#![expect(unsafe_code, reason = "cuDNN is a C library")]
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use cudarc::cudnn::sys::{
+    self, cudnnConvolutionFwdAlgo_t as Algorithm, cudnnDataType_t as Type, cudnnMathType_t as Math,
+};
+
+use super::arguments::{address, elements_of};
+use super::convolution::Descriptors;
+use super::driver::{Context, Handle, Stream};
+use super::library::status;
+use super::{Convolution, Cuda};
+use crate::dispatch::Policy;
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::kernel::{DeviceTensor, Launch};
+use crate::meta::Meta;
+use crate::shape::Layout;
+
+/// cuDNN's fast kernels load whole vectors.
+const ALIGNMENT: u64 = 16;
+
+/// The faster first. Unlike Winograd and FFT, both only add up products, and do so in a fixed order.
+const ALGORITHMS: [Algorithm; 2] = [
+    Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
+    Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
+];
+
+macro_rules! call {
+    ($context:expr, $function:ident $arguments:tt) => {
+        $context.bind().and_then(|()| status!(Dnn, $function $arguments)).and_then(|status| match status {
+            sys::cudnnStatus_t::CUDNN_STATUS_SUCCESS => Ok(()),
+            status => Err(Error::device($context.place, format!("{} failed with {status:?}", stringify!($function)))),
+        })
+    };
+}
+
+/// A handle that queues on one stream, and descriptors that each call sets anew. All are null until
+/// they are made.
+#[derive(Debug)]
+pub(super) struct Dnn {
+    context: &'static Context,
+    raw: Handle<sys::cudnnContext>,
+    x: Handle<sys::cudnnTensorStruct>,
+    out: Handle<sys::cudnnTensorStruct>,
+    weight: Handle<sys::cudnnFilterStruct>,
+    window: Handle<sys::cudnnConvolutionStruct>,
+}
+
+impl Dnn {
+    fn new(stream: &Stream) -> Result<Self> {
+        let (context, mut raw) = (stream.context, null_mut());
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(context, cudnnCreate(&mut raw)) }?;
+        let (x, out, weight, window) =
+            (Handle(null_mut()), Handle(null_mut()), Handle(null_mut()), Handle(null_mut()));
+        let mut dnn = Self { context, raw: Handle(raw), x, out, weight, window };
+        // SAFETY: the pointers are to fields. The stream outlives the handle, which is dropped before it.
+        unsafe {
+            call!(context, cudnnSetStream(raw, stream.raw.0.cast()))?;
+            call!(context, cudnnCreateTensorDescriptor(&mut dnn.x.0))?;
+            call!(context, cudnnCreateTensorDescriptor(&mut dnn.out.0))?;
+            call!(context, cudnnCreateFilterDescriptor(&mut dnn.weight.0))?;
+            call!(context, cudnnCreateConvolutionDescriptor(&mut dnn.window.0))?;
+        }
+        Ok(dnn)
+    }
+
+    fn describe(&mut self, call: &Descriptors, dtype: DType) -> Result<()> {
+        let (ty, math) = match dtype {
+            DType::F16 => (Type::CUDNN_DATA_HALF, Math::CUDNN_TENSOR_OP_MATH),
+            DType::BF16 => (Type::CUDNN_DATA_BFLOAT16, Math::CUDNN_TENSOR_OP_MATH),
+            // cuDNN's default allows TF32.
+            DType::F32 if Policy::current().allows_tf32() => {
+                (Type::CUDNN_DATA_FLOAT, Math::CUDNN_DEFAULT_MATH)
+            }
+            DType::F32 => (Type::CUDNN_DATA_FLOAT, Math::CUDNN_FMA_MATH),
+            other => return Err(Error::faulty(format!("cuDNN does not convolve {other} here"))),
+        };
+        let (format, mode) = (
+            sys::cudnnTensorFormat_t::CUDNN_TENSOR_NHWC,
+            sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION,
+        );
+        let ([k, c, r, s], [pad_h, pad_w, u, v, dilation_h, dilation_w]) =
+            (call.weight, call.window);
+        let (context, window) = (self.context, self.window.0);
+        // SAFETY: the descriptors are alive, and cuDNN checks the numbers.
+        unsafe {
+            for (tensor, [n, c, h, w]) in [(self.x.0, call.x), (self.out.0, call.out)] {
+                call!(context, cudnnSetTensor4dDescriptor(tensor, format, ty, n, c, h, w))?;
+            }
+            call!(context, cudnnSetFilter4dDescriptor(self.weight.0, ty, format, k, c, r, s))?;
+            call!(
+                context,
+                cudnnSetConvolution2dDescriptor(
+                    window,
+                    pad_h,
+                    pad_w,
+                    u,
+                    v,
+                    dilation_h,
+                    dilation_w,
+                    mode,
+                    Type::CUDNN_DATA_FLOAT
+                )
+            )?;
+            call!(context, cudnnSetConvolutionGroupCount(window, call.groups))?;
+            call!(context, cudnnSetConvolutionMathType(window, math))
+        }
+    }
+
+    /// An error if `algorithm` does not support what is described.
+    fn workspace_bytes(&mut self, algorithm: Algorithm) -> Result<usize> {
+        let (mut bytes, Self { raw, x, out, weight, window, .. }) = (0, &*self);
+        // SAFETY: the descriptors are alive, and the pointer is to a local.
+        unsafe {
+            call!(
+                self.context,
+                cudnnGetConvolutionForwardWorkspaceSize(
+                    raw.0, x.0, weight.0, window.0, out.0, algorithm, &mut bytes
+                )
+            )
+        }?;
+        Ok(bytes)
+    }
+
+    /// `addresses` are those of `x`, the weight, `out` and the workspace.
+    fn forward(
+        &mut self,
+        algorithm: Algorithm,
+        addresses: [u64; 4],
+        workspace_bytes: usize,
+        adds: bool,
+    ) -> Result<()> {
+        let [x, weight, out, workspace] = addresses.map(|address| address as *mut c_void);
+        let factors = [1.0, f32::from(adds)];
+        let [alpha, beta] = factors.each_ref().map(|factor| std::ptr::from_ref(factor).cast());
+        // SAFETY: the two factors are on the host, are floats as they must be for these dtypes, and are
+        // read before the call returns. The rest is on the GPU.
+        unsafe {
+            call!(
+                self.context,
+                cudnnConvolutionForward(
+                    self.raw.0,
+                    alpha,
+                    self.x.0,
+                    x,
+                    self.weight.0,
+                    weight,
+                    self.window.0,
+                    algorithm,
+                    workspace,
+                    workspace_bytes,
+                    beta,
+                    self.out.0,
+                    out
+                )
+            )
+        }
+    }
+}
+
+impl Drop for Dnn {
+    fn drop(&mut self) {
+        // SAFETY: each is destroyed once, and destroying a null descriptor does nothing.
+        let _ = unsafe {
+            [
+                call!(self.context, cudnnDestroyTensorDescriptor(self.x.0)),
+                call!(self.context, cudnnDestroyTensorDescriptor(self.out.0)),
+                call!(self.context, cudnnDestroyFilterDescriptor(self.weight.0)),
+                call!(self.context, cudnnDestroyConvolutionDescriptor(self.window.0)),
+                call!(self.context, cudnnDestroy(self.raw.0)),
+            ]
+        };
+    }
+}
+
+impl Launch<'_, Cuda> {
+    /// Queues the cross-correlation of `x` with `weight` on cuDNN, into `out`, or with `adds` onto it.
+    /// All three are channels-last, in one of float16, bfloat16 and float32.
+    pub fn convolve(
+        &self,
+        x: &DeviceTensor<'_>,
+        weight: &DeviceTensor<'_>,
+        convolution: Convolution,
+        out: &DeviceTensor<'_>,
+        adds: bool,
+    ) -> Result<()> {
+        let dtype = out.meta().dtype();
+        let dims = |it: &DeviceTensor<'_>| {
+            let fits = it.meta().dtype() == dtype
+                && Layout::ChannelsLast.packs(it.dims(), it.strides())
+                && out.is_writable();
+            let misfit = || {
+                Error::faulty(format!(
+                    "cuDNN needs channels-last images of {dtype}, found {:?}",
+                    it.meta()
+                ))
+            };
+            <[usize; 4]>::try_from(it.dims()).ok().filter(|_| fits).ok_or_else(misfit)
+        };
+        let (x_dims, weight_dims, out_dims) = (dims(x)?, dims(weight)?, dims(out)?);
+        if [x_dims, weight_dims, out_dims].as_flattened().contains(&0) {
+            return if adds { Ok(()) } else { self.fill(0, out) };
+        }
+        let (x, weight) = (self.aligned(x)?, self.aligned(weight)?);
+        let start = |it, skipped: usize| {
+            elements_of(it).map(|it| address(&it) + (skipped * dtype.size()) as u64)
+        };
+
+        let mut dnn = self.stream().dnn.lock();
+        let dnn =
+            if let Some(dnn) = &mut *dnn { dnn } else { dnn.insert(Dnn::new(&self.stream().raw)?) };
+        for call in convolution.calls(x_dims, weight_dims, out_dims)? {
+            dnn.describe(&call, dtype)?;
+            let mut attempt = |algorithm| {
+                let bytes = dnn.workspace_bytes(algorithm)?;
+                let workspace = self.scratch(Meta::new(&[bytes], DType::U8)?)?;
+                let workspace = elements_of(&workspace).map(|it| address(&it))?;
+                let addresses = [
+                    start(&x, call.starts[0])?,
+                    start(&weight, 0)?,
+                    start(out, call.starts[1])?,
+                    workspace,
+                ];
+                dnn.forward(algorithm, addresses, bytes, adds)
+            };
+            // cuDNN refuses an algorithm before it has written anything.
+            attempt(ALGORITHMS[0]).or_else(|_| attempt(ALGORITHMS[1]))?;
+        }
+        Ok(())
+    }
+
+    /// A channels-last view may start anywhere in its holder.
+    fn aligned<'a>(&'a self, images: &DeviceTensor<'a>) -> Result<DeviceTensor<'a>> {
+        if address(&elements_of(images)?).is_multiple_of(ALIGNMENT) {
+            return Ok(images.clone());
+        }
+        let stored = images.permute(&[0, 2, 3, 1])?;
+        let copy = self.scratch(stored.meta().clone())?;
+        self.copy(&stored, &copy).and_then(|()| copy.permute(&[0, 3, 1, 2]))
+    }
+}

@@ -1,0 +1,71 @@
+//! How a running kernel says that its input is bad, with no wait and no harm to the GPU.
+
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use parking_lot::Mutex;
+use smallvec::smallvec;
+
+use super::Cuda;
+use super::arguments::{Argument, CType, Parameter};
+use super::driver::Context;
+use crate::error::{Error, Result};
+use crate::kernel::Launch;
+
+/// An [`Argument`] whose `report(value)` in C fails the call's results. See [`Launch::failure`].
+#[derive(Debug)]
+pub struct Failure {
+    address: u64,
+}
+
+impl Argument for Failure {
+    fn parameter(&self) -> Result<Parameter> {
+        Ok(Parameter { ty: CType::Named("Failure"), words: smallvec![self.address as i64] })
+    }
+}
+
+/// Host memory that the GPU can write: whether it failed, and the value.
+struct Slot {
+    words: &'static [AtomicI64; 2],
+    address: u64,
+}
+
+/// The slots that no queued kernel has.
+#[derive(Default)]
+pub(super) struct Slots(Mutex<Vec<Slot>>);
+
+impl Slots {
+    fn take(&self, context: &Context) -> Result<Slot> {
+        let mut free = self.0.lock();
+        if free.is_empty() {
+            let (words, start) = context.mapped_words(512)?;
+            let addresses = (start..).step_by(size_of::<[AtomicI64; 2]>());
+            free.extend(
+                words
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .zip(addresses)
+                    .map(|(words, address)| Slot { words, address }),
+            );
+        }
+        Ok(free.pop().expect("there are some now"))
+    }
+}
+
+impl Launch<'_, Cuda> {
+    /// For a kernel that checks its input. If a thread reports a value, whoever reads a result of
+    /// this call gets the error that `describe` makes of it. Of several values, any one counts.
+    pub fn failure(&self, describe: impl FnOnce(i64) -> Error + Send + 'static) -> Result<Failure> {
+        let slots = self.device().slots.clone();
+        let slot = slots.take(self.stream().raw.context)?;
+        let failure = Failure { address: slot.address };
+        self.reporter().check_when_done(move || {
+            let [failed, value] = slot.words.each_ref().map(|word| word.load(Acquire));
+            slot.words[0].store(0, Release);
+            slots.0.lock().push(slot);
+            if failed == 0 { Ok(()) } else { Err(describe(value)) }
+        });
+        Ok(failure)
+    }
+}

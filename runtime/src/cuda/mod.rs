@@ -1,0 +1,30 @@
+//! The back end for NVIDIA GPUs: `cuda:0` and so on.
+//!
+//! It loads the driver, NVRTC, cuBLAS and cuDNN when it first needs each, so nothing of CUDA is needed
+//! to build. Every element-wise kernel runs on it as it is written. Any other kernel takes a
+//! `Launch<Cuda>`, and [runs](crate::kernel::Launch::run) a function of a [`Source`] in CUDA C.
+
+mod arguments;
+mod backend;
+mod blas;
+mod cache;
+mod convolution;
+mod copy;
+mod dnn;
+mod driver;
+mod elementwise;
+mod failure;
+mod launch;
+mod library;
+mod nvrtc;
+mod product;
+mod source;
+
+pub use arguments::{Argument, Axes, Null, Parameter};
+pub use backend::{Cuda, CudaStream};
+pub use convolution::Convolution;
+pub use driver::{CudaEvent, CudaMemory};
+pub use failure::Failure;
+pub use launch::Grid;
+pub use nvrtc::compile;
+pub use source::Source;

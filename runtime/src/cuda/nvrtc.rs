@@ -1,0 +1,121 @@
+//! From CUDA C to machine code. NVRTC needs no GPU, and any thread may compile a program of its own.
+#![expect(unsafe_code, reason = "NVRTC is a C library")]
+
+use std::ffi::{CStr, CString};
+use std::ptr::null_mut;
+
+use cudarc::nvrtc::sys::{self, nvrtcResult};
+
+use super::library::status;
+use crate::error::{Error, Result};
+
+/// The names that a source can include, each with its text.
+pub(super) const HEADERS: [(&str, &str); 3] = [
+    ("opwright/ptx.cuh", include_str!("c/ptx.cuh")),
+    ("opwright/prelude.cuh", include_str!("c/prelude.cuh")),
+    ("opwright/elementwise.cuh", include_str!("c/elementwise.cuh")),
+];
+
+/// Without `fmad`, a product is rounded before it is added, as on the CPU.
+pub(super) const OPTIONS: [&str; 3] =
+    ["--std=c++17", "--device-as-default-execution-space", "--fmad=false"];
+
+macro_rules! call {
+    ($function:ident $arguments:tt) => {
+        status!(Nvrtc, $function $arguments).and_then(|status| match status {
+            nvrtcResult::NVRTC_SUCCESS => Ok(()),
+            status => Err(Error::unsupported(format!("{} failed with {status:?}", stringify!($function)))),
+        })
+    };
+}
+
+pub(super) fn version() -> Result<[i32; 2]> {
+    let [mut major, mut minor] = [0; 2];
+    // SAFETY: the pointers are to locals.
+    unsafe { call!(nvrtcVersion(&mut major, &mut minor)) }.map(|()| [major, minor])
+}
+
+/// Compiles a whole source, such as one from the kernel cache, to a cubin for `sm_{architecture}`.
+/// It needs NVRTC, but no GPU or driver.
+pub fn compile(source: &str, architecture: u32) -> Result<Vec<u8>> {
+    let program = Program::new(source)?;
+    let target = format!("--gpu-architecture=sm_{architecture}");
+    let options = c_strings(OPTIONS.into_iter().chain([target.as_str()]))?;
+    let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+    // SAFETY: the options are that many C strings, which outlive the call.
+    match unsafe {
+        status!(Nvrtc, nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr()))
+    }? {
+        nvrtcResult::NVRTC_SUCCESS => program.cubin(),
+        nvrtcResult::NVRTC_ERROR_COMPILATION => {
+            Err(Error::faulty(format!("the CUDA C does not compile:\n{}", program.log()?)))
+        }
+        nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE => Err(Error::unsupported(format!(
+            "NVRTC needs libnvrtc-builtins, so put its folder on LD_LIBRARY_PATH: {}",
+            program.log()?
+        ))),
+        status => Err(Error::unsupported(format!(
+            "NVRTC cannot compile for sm_{architecture}: {status:?}: {}",
+            program.log()?
+        ))),
+    }
+}
+
+fn c_strings<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Vec<CString>> {
+    let convert =
+        |text| CString::new(text).map_err(|_| Error::faulty("the CUDA C holds a NUL byte"));
+    texts.into_iter().map(convert).collect()
+}
+
+struct Program(sys::nvrtcProgram);
+
+impl Program {
+    fn new(source: &str) -> Result<Self> {
+        let source = &c_strings([source])?[0];
+        let (names, texts) =
+            (c_strings(HEADERS.map(|it| it.0))?, c_strings(HEADERS.map(|it| it.1))?);
+        let [names, texts] =
+            [&names, &texts].map(|all| all.iter().map(|it| it.as_ptr()).collect::<Vec<_>>());
+        let (mut raw, name, count) = (null_mut(), c"kernel.cu".as_ptr(), HEADERS.len() as i32);
+        // SAFETY: both lists hold `count` C strings, which NVRTC copies.
+        unsafe {
+            call!(nvrtcCreateProgram(
+                &mut raw,
+                source.as_ptr(),
+                name,
+                count,
+                texts.as_ptr(),
+                names.as_ptr()
+            ))
+        }?;
+        Ok(Self(raw))
+    }
+
+    fn cubin(&self) -> Result<Vec<u8>> {
+        let mut size = 0;
+        // SAFETY: the buffer has the size that NVRTC has asked for.
+        unsafe {
+            call!(nvrtcGetCUBINSize(self.0, &mut size))?;
+            let mut cubin = vec![0u8; size];
+            call!(nvrtcGetCUBIN(self.0, cubin.as_mut_ptr().cast())).map(|()| cubin)
+        }
+    }
+
+    fn log(&self) -> Result<String> {
+        let mut size = 0;
+        // SAFETY: as above.
+        let log = unsafe {
+            call!(nvrtcGetProgramLogSize(self.0, &mut size))?;
+            let mut log = vec![0u8; size];
+            call!(nvrtcGetProgramLog(self.0, log.as_mut_ptr().cast())).map(|()| log)
+        }?;
+        Ok(CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().trim().to_owned())
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: it is destroyed once.
+        let _ = unsafe { call!(nvrtcDestroyProgram(&mut self.0)) };
+    }
+}

@@ -1,0 +1,57 @@
+//! CUDA C, and the entry point that is written around a function of it.
+
+use std::fmt::Write;
+
+use super::arguments::CType;
+
+/// A file of CUDA C, with functions for [`Launch::run`](crate::kernel::Launch::run).
+///
+/// A function is `__device__`, or has no such mark, and returns `void`. It may be a template. The
+/// runtime writes its `__global__` entry point from the arguments' types, so one that declares other
+/// types does not compile. The prelude is included already: no header of the toolkit is there.
+#[derive(Debug)]
+pub struct Source {
+    name: &'static str,
+    text: &'static str,
+}
+
+impl Source {
+    /// `name` is for the compiler's messages.
+    pub const fn new(name: &'static str, text: &'static str) -> Self {
+        Self { name, text }
+    }
+
+    pub(super) fn with_entry(&self, function: &str, types: &[CType]) -> String {
+        let name: String =
+            self.name.chars().filter(|c| !c.is_control() && !matches!(c, '"' | '\\')).collect();
+        let text = self.text.trim_start_matches('\u{feff}');
+        format!(
+            "#include \"opwright/prelude.cuh\"\n#line 1 \"{name}\"\n{text}\n\n{}",
+            entry(function, types)
+        )
+    }
+}
+
+/// What the profilers show.
+pub(super) fn entry_name(function: &str) -> String {
+    let words =
+        function.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    ["opwright"].into_iter().chain(words).collect::<Vec<_>>().join("_")
+}
+
+/// The cast picks the function with exactly these types, where a call would convert them.
+pub(super) fn entry(function: &str, types: &[CType]) -> String {
+    let list = |item: &dyn Fn(usize, &CType) -> String| {
+        types.iter().enumerate().map(|(index, ty)| item(index, ty)).collect::<Vec<_>>().join(", ")
+    };
+    let mut text = "#line 1 \"the arguments from Rust\"\n".to_owned();
+    let _ = writeln!(
+        text,
+        "extern \"C\" __global__ void {}({}) {{\n    static_cast<void (*)({})>(&::{function})({});\n}}",
+        entry_name(function),
+        list(&|index, ty| format!("{ty} a{index}")),
+        list(&|_, ty| ty.to_string()),
+        list(&|index, _| format!("a{index}")),
+    );
+    text
+}

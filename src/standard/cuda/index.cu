@@ -1,0 +1,54 @@
+inline bool is_inside(i64 index, i64 size) { return 0 <= index && index < size; }
+
+// This thread's element of the picked slices: which index it belongs to, and where it is in the whole.
+// `sizes` are the number of indices, the size of their axis, the elements inside it, and all picked.
+struct Pick {
+    i64 position, index, offset;
+    bool exists;
+
+    template <class Index, class IndexAxes>
+    Pick(const Index* indices, const IndexAxes& axes, const Array<4>& sizes, Failure failure) {
+        const i64 at = thread_index(), count = sizes[0], len = sizes[1], inner = sizes[2];
+        // Each index is checked once, even if its slice is empty.
+        if (at < count && !is_inside(indices[axes.offset(at)], len)) failure.report(indices[axes.offset(at)]);
+        exists = at < sizes[3];
+        if (!exists) return;
+        const i64 row = at / inner, outer = row / count;
+        position = row - outer * count;
+        index = indices[axes.offset(position)];
+        exists = is_inside(index, len);
+        offset = exists ? (outer * len + index) * inner + (at - row * inner) : 0;
+    }
+};
+
+template <class T, class Index, class IndexAxes>
+void take(const T* x, const Index* indices, IndexAxes axes, Array<4> sizes, Failure failure, T* out) {
+    const Pick pick(indices, axes, sizes, failure);
+    if (pick.exists) out[thread_index()] = x[pick.offset];
+}
+
+template <class T, class Index, class IndexAxes>
+void put(const T* source, const Index* indices, IndexAxes axes, Array<4> sizes, const i64* winners, Failure failure, T* out) {
+    const Pick pick(indices, axes, sizes, failure);
+    if (pick.exists && (!winners || winners[pick.index] == pick.position)) out[pick.offset] = source[thread_index()];
+}
+
+// Run twice, it leaves in `winners` the last position of each index. It touches no other entry.
+template <class Index, class IndexAxes>
+void elect(const Index* indices, IndexAxes axes, i64 count, i64 len, bool votes, i64* winners) {
+    const i64 at = thread_index();
+    if (at >= count) return;
+    const i64 index = indices[axes.offset(at)];
+    if (!is_inside(index, len)) return;
+    if (votes) atomicMax(&winners[index], at);
+    else winners[index] = 0;
+}
+
+template <class T, class Starts, class Index, class IndexAxes>
+void gather(const T* x, Starts starts, i64 size, i64 step, const Index* indices, IndexAxes axes, i64 len, Failure failure, T* out) {
+    const i64 at = thread_index();
+    if (at >= len) return;
+    const i64 index = indices[axes.offset(at)];
+    if (is_inside(index, size)) out[at] = x[starts.offset(at) + index * step];
+    else failure.report(index);
+}

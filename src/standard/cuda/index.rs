@@ -1,0 +1,119 @@
+//! Picking slices by a tensor of indices. The GPU checks those, and the host does not wait for it.
+
+use opwright::cuda::{Axes, Cuda, Failure, Grid, Null, Source};
+use opwright::kernel::DeviceTensor;
+use opwright::prelude::*;
+
+use crate::standard::index::out_of_range;
+use crate::standard::lanes::Lanes;
+
+static INDEX: Source = Source::new("index.cu", include_str!("index.cu"));
+
+#[kernel(place = cuda, dtypes = [all], runs_when_empty)]
+fn index_select<T: Element>(
+    launch: Launch<Cuda>,
+    x: OnDevice<In<T>>,
+    index: OnDevice<View>,
+    axis: i32,
+    out: OnDevice<Out<T>>,
+) -> Result<()> {
+    take(&launch, &x, ("index", &index), axis, &out)
+}
+
+#[kernel(place = cuda, dtypes = [all], runs_when_empty)]
+fn embedding<T: Element>(
+    launch: Launch<Cuda>,
+    ids: OnDevice<View>,
+    weight: OnDevice<In<T>>,
+    out: OnDevice<Out<T>>,
+) -> Result<()> {
+    take(&launch, &weight, ("ids", &ids), 0, &out)
+}
+
+#[kernel(place = cuda, dtypes = [all])]
+fn gather<T: Element>(
+    launch: Launch<Cuda>,
+    x: OnDevice<Strided<T>>,
+    index: OnDevice<View>,
+    axis: i32,
+    out: OnDevice<Out<T>>,
+) -> Result<()> {
+    let (axis, len) = (axis.resolve(x.dims().len())?, out.meta().numel());
+    let mut strides = x.strides().to_vec();
+    let (size, step) = (x.dims()[axis], std::mem::take(&mut strides[axis]));
+    let (starts, failure) =
+        (Axes::new(out.dims(), &strides), failure(&launch, "index", axis, size)?);
+    launch.run(
+        &INDEX,
+        "gather",
+        Grid::per_element(len),
+        &[&x, &starts, &size, &step, &index, &axes(&index), &len, &failure, &out],
+    )
+}
+
+#[kernel(place = cuda, dtypes = [all], runs_when_empty)]
+fn index_copy<T: Element>(
+    launch: Launch<Cuda>,
+    index: OnDevice<View>,
+    source: OnDevice<In<T>>,
+    axis: i32,
+    out: OnDevice<InOut<T>>,
+) -> Result<()> {
+    let Lanes { len, inner } = Lanes::along(out.dims(), axis)?;
+    let (count, numel, axes) = (index.meta().numel(), source.meta().numel(), axes(&index));
+    let failure = failure(&launch, "index", axis.resolve(out.dims().len())?, len)?;
+    let put = |winners: &dyn opwright::cuda::Argument| {
+        let grid = Grid::per_element(numel.max(count));
+        launch.run(
+            &INDEX,
+            "put",
+            grid,
+            &[&source, &index, &axes, &[count, len, inner, numel], winners, &failure, &out],
+        )
+    };
+    if count <= 1 || numel == 0 {
+        return put(&Null::Input(DType::I64));
+    }
+    // Of repeated indices the last wins, which takes a vote before anything is copied.
+    let winners = launch.scratch(Meta::new(&[len], DType::I64)?)?;
+    for votes in [false, true] {
+        launch.run(
+            &INDEX,
+            "elect",
+            Grid::per_element(count),
+            &[&index, &axes, &count, &len, &votes, &winners],
+        )?;
+    }
+    put(&winners.read_only())
+}
+
+fn take(
+    launch: &Launch<Cuda>,
+    x: &DeviceTensor,
+    (argument, index): (&'static str, &DeviceTensor),
+    axis: i32,
+    out: &DeviceTensor,
+) -> Result<()> {
+    let Lanes { len, inner } = Lanes::along(x.dims(), axis)?;
+    let (count, numel) = (index.meta().numel(), out.meta().numel());
+    let failure = failure(launch, argument, axis.resolve(x.dims().len())?, len)?;
+    launch.run(
+        &INDEX,
+        "take",
+        Grid::per_element(numel.max(count)),
+        &[x, index, &axes(index), &[count, len, inner, numel], &failure, out],
+    )
+}
+
+fn axes(tensor: &DeviceTensor) -> Axes {
+    Axes::new(tensor.dims(), tensor.strides())
+}
+
+fn failure(
+    launch: &Launch<Cuda>,
+    argument: &'static str,
+    axis: usize,
+    size: usize,
+) -> Result<Failure> {
+    launch.failure(move |index| out_of_range(argument, index, axis, size))
+}

@@ -1,0 +1,355 @@
+// A stand-in for libcuda, with STAND_IN_GPUS devices: two by default.
+//
+// It refuses what the driver's documentation forbids. Work runs as late as the host's waits allow, so a
+// missing wait gives a wrong result. Each allocation ends at a page that faults, and faults once freed.
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "stand_in.h"
+
+namespace {
+
+constexpr size_t PAGE = 4096, ALIGNMENT = 256, CAPACITY = size_t(4) << 30;
+constexpr int ARCHITECTURE = 90;
+
+struct Context {
+    size_t used = 0;
+    // After a kernel has crashed, every call fails.
+    Status crash = OK;
+    std::set<Context*> peers;
+};
+
+struct Stream {
+    Context* context;
+    std::deque<std::function<Status()>> work;
+    uint64_t done = 0;
+
+    uint64_t end() const { return done + work.size(); }
+
+    void run_to(uint64_t position) {
+        while (done < position) {
+            if (context->crash == OK) context->crash = work.front()();
+            work.pop_front(), ++done;
+        }
+    }
+};
+
+using Time = std::chrono::steady_clock::time_point;
+
+struct Event {
+    Context* context;
+    Stream* stream = nullptr;
+    uint64_t position = 0;
+    std::shared_ptr<Time> time;
+};
+
+struct Function {
+    Context* context;
+    const Kernel* kernel;
+};
+
+// Of an allocation, or without a context, of pinned memory.
+struct Range {
+    size_t size;
+    Context* context;
+    // Queued work that uses it.
+    std::shared_ptr<int> users = std::make_shared<int>();
+};
+
+using Ranges = std::map<uintptr_t, Range>;
+
+std::recursive_mutex lock;
+bool is_initialised;
+std::array<Context, 8> contexts;
+thread_local Context* current;
+std::set<Stream*> streams;
+std::set<Event*> events;
+Ranges allocations, pinned;
+
+int device_count() {
+    const char* count = std::getenv("STAND_IN_GPUS");
+    return count ? std::atoi(count) : 2;
+}
+
+size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+const Range* find(const Ranges& ranges, uintptr_t start, size_t bytes) {
+    auto after = ranges.upper_bound(start);
+    if (after == ranges.begin()) return nullptr;
+    const auto& [base, range] = *--after;
+    return bytes <= range.size && start - base <= range.size - bytes ? &range : nullptr;
+}
+
+bool is_own(Stream* stream) { return streams.count(stream) && stream->context == current; }
+
+// Each side is the range that it lies in, if there is one of the right kind.
+Status copy(Stream* stream, uintptr_t to, const Range* target, uintptr_t from, const Range* source, size_t bytes) {
+    if (!is_own(stream)) return INVALID_HANDLE;
+    if (!target || !source) return INVALID_VALUE;
+    stream->work.push_back([=, users = std::array{target->users, source->users}] {
+        return std::memmove(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), bytes), OK;
+    });
+    return OK;
+}
+
+const Range* on_device(Context* context, uintptr_t start, size_t bytes) {
+    const Range* range = find(allocations, start, bytes);
+    return range && range->context == context ? range : nullptr;
+}
+
+// Freeing what queued work may use would be silent on a GPU.
+void check_unused(const Range& range) {
+    if (range.users.use_count() > 1) std::fputs("the stand-in for libcuda: memory is freed while queued work uses it\n", stderr), std::abort();
+}
+
+}  // namespace
+
+#define INITIALISED \
+    const std::lock_guard guard(lock); \
+    if (!is_initialised) return NOT_INITIALIZED
+
+#define IN_CONTEXT \
+    INITIALISED; \
+    if (!current) return INVALID_CONTEXT; \
+    if (current->crash != OK) return current->crash
+
+void* current_context() { return current; }
+
+bool is_allocated(const void* start, size_t bytes) {
+    const std::lock_guard guard(lock);
+    return on_device(current, uintptr_t(start), bytes);
+}
+
+bool enqueue(void* handle, std::function<void()> work) {
+    const std::lock_guard guard(lock);
+    Stream* const stream = static_cast<Stream*>(handle);
+    return is_own(stream) && (stream->work.push_back([work] { return work(), OK; }), true);
+}
+
+extern "C" {
+
+Status cuInit(unsigned flags) {
+    const std::lock_guard guard(lock);
+    if (flags != 0) return INVALID_VALUE;
+    is_initialised = device_count() > 0;
+    return is_initialised ? OK : NO_DEVICE;
+}
+
+Status cuDeviceGetCount(int* count) { INITIALISED; return *count = device_count(), OK; }
+Status cuDeviceGet(int* device, int index) { INITIALISED; return *device = index, index < device_count() ? OK : INVALID_DEVICE; }
+Status cuDevicePrimaryCtxRetain(Context** context, int device) { INITIALISED; return *context = &contexts.at(device), OK; }
+Status cuCtxSetCurrent(Context* context) { INITIALISED; return current = context, OK; }
+
+Status cuDeviceGetAttribute(int* value, int attribute, int) {
+    INITIALISED;
+    constexpr int MAJOR = 75, MINOR = 76;
+    *value = attribute == MAJOR ? ARCHITECTURE / 10 : ARCHITECTURE % 10;
+    return attribute == MAJOR || attribute == MINOR ? OK : INVALID_VALUE;
+}
+
+Status cuCtxEnablePeerAccess(Context* peer, unsigned flags) {
+    IN_CONTEXT;
+    if (peer == current || flags != 0) return flags ? INVALID_VALUE : INVALID_CONTEXT;
+    return current->peers.insert(peer).second ? OK : PEER_ACCESS_ALREADY_ENABLED;
+}
+
+Status cuMemAlloc_v2(uintptr_t* address, size_t bytes) {
+    IN_CONTEXT;
+    if (bytes == 0) return INVALID_VALUE;
+    if (bytes > CAPACITY - current->used) return OUT_OF_MEMORY;
+    const size_t pages = round_up(bytes, PAGE);
+    char* const start = static_cast<char*>(mmap(nullptr, pages + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    if (start == MAP_FAILED || mprotect(start + PAGE, pages, PROT_READ | PROT_WRITE) != 0) return OUT_OF_MEMORY;
+    *address = uintptr_t(start + PAGE + pages - round_up(bytes, ALIGNMENT));
+    // It is not cleared.
+    std::memset(reinterpret_cast<void*>(*address), 0xa5, std::min(bytes, PAGE));
+    allocations[*address] = {bytes, current};
+    return current->used += bytes, OK;
+}
+
+Status cuMemFree_v2(uintptr_t address) {
+    IN_CONTEXT;
+    const auto found = allocations.find(address);
+    if (found == allocations.end()) return INVALID_VALUE;
+    check_unused(found->second);
+    // The addresses stay taken, so that a later use faults.
+    mmap(reinterpret_cast<void*>(address / PAGE * PAGE), round_up(found->second.size, PAGE), PROT_NONE,
+         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    found->second.context->used -= found->second.size;
+    return allocations.erase(found), OK;
+}
+
+Status cuMemHostAlloc(void** host, size_t bytes, unsigned) {
+    IN_CONTEXT;
+    *host = std::memset(std::aligned_alloc(PAGE, round_up(bytes, PAGE)), 0xa5, bytes);
+    return pinned[uintptr_t(*host)] = {bytes, nullptr}, OK;
+}
+
+Status cuMemHostGetDevicePointer_v2(uintptr_t* device, void* host, unsigned flags) {
+    IN_CONTEXT;
+    *device = uintptr_t(host);
+    return flags == 0 && find(pinned, *device, 1) ? OK : INVALID_VALUE;
+}
+
+Status cuMemHostRegister_v2(void* host, size_t bytes, unsigned) {
+    IN_CONTEXT;
+    const uintptr_t start = uintptr_t(host);
+    if (bytes == 0) return INVALID_VALUE;
+    if (find(pinned, start, 1) || pinned.lower_bound(start) != pinned.lower_bound(start + bytes)) return HOST_MEMORY_ALREADY_REGISTERED;
+    return pinned[start] = {bytes, nullptr}, OK;
+}
+
+Status cuMemHostUnregister(void* host) {
+    INITIALISED;
+    if (!current) return INVALID_CONTEXT;
+    const auto found = pinned.find(uintptr_t(host));
+    if (found == pinned.end()) return HOST_MEMORY_NOT_REGISTERED;
+    return check_unused(found->second), pinned.erase(found), OK;
+}
+
+Status cuStreamCreate(Stream** stream, unsigned flags) {
+    IN_CONTEXT;
+    if (flags > 1) return INVALID_VALUE;
+    return streams.insert(*stream = new Stream{current, {}}), OK;
+}
+
+// Events may still refer to it.
+Status cuStreamDestroy_v2(Stream* stream) {
+    IN_CONTEXT;
+    return streams.erase(stream) ? (stream->run_to(stream->end()), OK) : INVALID_HANDLE;
+}
+
+Status cuMemsetD8Async(uintptr_t to, unsigned char value, size_t bytes, Stream* stream) {
+    IN_CONTEXT;
+    const Range* const range = on_device(current, to, bytes);
+    if (!is_own(stream) || !range) return range ? INVALID_HANDLE : INVALID_VALUE;
+    stream->work.push_back([=, users = range->users] { return std::memset(reinterpret_cast<void*>(to), value, bytes), OK; });
+    return OK;
+}
+
+// With pageable memory these two would block the host, so that is refused.
+Status cuMemcpyHtoDAsync_v2(uintptr_t to, uintptr_t from, size_t bytes, Stream* stream) {
+    IN_CONTEXT;
+    return copy(stream, to, on_device(current, to, bytes), from, find(pinned, from, bytes), bytes);
+}
+
+Status cuMemcpyDtoHAsync_v2(uintptr_t to, uintptr_t from, size_t bytes, Stream* stream) {
+    IN_CONTEXT;
+    return copy(stream, to, find(pinned, to, bytes), from, on_device(current, from, bytes), bytes);
+}
+
+Status cuMemcpyPeerAsync(uintptr_t to, Context* there, uintptr_t from, Context* here, size_t bytes, Stream* stream) {
+    IN_CONTEXT;
+    return copy(stream, to, on_device(there, to, bytes), from, on_device(here, from, bytes), bytes);
+}
+
+Status cuMemcpyDtoDAsync_v2(uintptr_t to, uintptr_t from, size_t bytes, Stream* stream) {
+    return cuMemcpyPeerAsync(to, current, from, current, bytes, stream);
+}
+
+Status cuEventCreate(Event** event, unsigned) { IN_CONTEXT; return events.insert(*event = new Event{current, nullptr, 0, {}}), OK; }
+Status cuEventDestroy_v2(Event* event) { IN_CONTEXT; return events.erase(event) ? (delete event, OK) : INVALID_HANDLE; }
+
+Status cuEventRecord(Event* event, Stream* stream) {
+    IN_CONTEXT;
+    if (!events.count(event) || !is_own(stream) || event->context != stream->context) return INVALID_HANDLE;
+    const auto time = std::make_shared<Time>();
+    stream->work.push_back([time] { return *time = std::chrono::steady_clock::now(), OK; });
+    return *event = {current, stream, stream->end(), time}, OK;
+}
+
+Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
+    IN_CONTEXT;
+    if (!events.count(event) || !is_own(stream)) return INVALID_HANDLE;
+    if (event->stream) stream->work.push_back([awaited = *event] { return awaited.stream->run_to(awaited.position), OK; });
+    return OK;
+}
+
+// Each question moves the stream on by one step.
+Status cuEventQuery(Event* event) {
+    IN_CONTEXT;
+    if (!events.count(event)) return INVALID_HANDLE;
+    if (!event->stream || event->stream->done >= event->position) return event->context->crash;
+    return event->stream->run_to(event->stream->done + 1), NOT_READY;
+}
+
+Status cuEventSynchronize(Event* event) {
+    IN_CONTEXT;
+    if (!events.count(event)) return INVALID_HANDLE;
+    if (event->stream) event->stream->run_to(event->position);
+    return event->context->crash;
+}
+
+Status cuEventElapsedTime_v2(float* milliseconds, Event* start, Event* end) {
+    IN_CONTEXT;
+    for (Event* event : {start, end}) {
+        if (!events.count(event) || !event->stream) return INVALID_HANDLE;
+        if (event->stream->done < event->position) return NOT_READY;
+    }
+    return *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count(), OK;
+}
+
+Status cuModuleLoadData(void** module, const Image* image) {
+    IN_CONTEXT;
+    if (std::strcmp(image->magic, Image().magic) != 0) return INVALID_IMAGE;
+    if (image->architecture != ARCHITECTURE) return NO_BINARY_FOR_GPU;
+    // A kernel finds `threadIdx` and the like here. The loader knows libraries by path, so each is new.
+    Dl_info self;
+    dladdr(&lock, &self);
+    dlopen(self.dli_fname, RTLD_NOW | RTLD_GLOBAL);
+    static int loaded;
+    std::string path = std::string(P_tmpdir) + "/stand-in-" + std::to_string(++loaded) + "-XXXXXX";
+    const int file = mkstemp(path.data());
+    *module = write(file, image + 1, image->size) == ssize_t(image->size) ? dlopen(path.c_str(), RTLD_NOW) : nullptr;
+    close(file), unlink(path.c_str());
+    if (!*module) return INVALID_IMAGE;
+    return *module = new std::pair(current, *module), OK;
+}
+
+Status cuModuleGetFunction(Function** function, std::pair<Context*, void*>* module, const char* name) {
+    IN_CONTEXT;
+    const void* const kernel = dlsym(module->second, (std::string("stand_in_") + name).c_str());
+    return kernel ? (*function = new Function{module->first, static_cast<const Kernel*>(kernel)}, OK) : NOT_FOUND;
+}
+
+Status cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height, unsigned depth,
+                      unsigned shared_bytes, Stream* stream, void** parameters, void** extra) {
+    IN_CONTEXT;
+    if (!is_own(stream) || function->context != current) return INVALID_HANDLE;
+    const auto within = [](unsigned size, unsigned most) { return 1 <= size && size <= most; };
+    const Kernel* const kernel = function->kernel;
+    std::vector<std::vector<max_align_t>> values;
+    std::vector<std::shared_ptr<int>> users;
+    size_t bytes = 0;
+    for (int at = 0; at < kernel->count; bytes += kernel->sizes[at++]) {
+        std::memcpy(values.emplace_back(kernel->sizes[at] / sizeof(max_align_t) + 1).data(), parameters[at], kernel->sizes[at]);
+        const Range* const pointee = kernel->sizes[at] == 8 ? find(allocations, *static_cast<uintptr_t*>(parameters[at]), 1) : nullptr;
+        if (pointee && pointee->context != current && !current->peers.count(pointee->context)) return INVALID_VALUE;
+        if (pointee) users.push_back(pointee->users);
+    }
+    if (!within(x, 0x7fffffff) || !within(y, 65535) || !within(z, 65535) || !within(width, 1024) || !within(height, 1024) ||
+        !within(depth, 64) || width * height * depth > 1024 || shared_bytes > 48 << 10 || bytes > 4096 || extra) {
+        return INVALID_VALUE;
+    }
+    stream->work.push_back([=, users = users]() mutable {
+        std::vector<void*> pointers;
+        for (auto& value : values) pointers.push_back(value.data());
+        return run_grid(*kernel, {x, y, z}, {width, height, depth}, pointers.data());
+    });
+    return OK;
+}
+}

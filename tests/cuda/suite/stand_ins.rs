@@ -1,0 +1,106 @@
+//! Machines that lack something, and kernels that crash. Each case is a process of its own.
+
+use std::process::Command;
+use std::{env, fs};
+
+use opwright::prelude::*;
+use opwright::{device, ops};
+
+use crate::support::{assert_holds, assert_refused, counting};
+use crate::variable;
+
+const LIBRARIES: [&str; 4] = ["cuda", "nvrtc", "cublas", "cudnn"];
+
+/// Runs the calling test again for each of `cases`, as `prepare` sets it up. Only there does it give
+/// the case.
+fn in_children(cases: &[&str], prepare: impl Fn(&str, &mut Command)) -> Option<String> {
+    variable("OPWRIGHT_STAND_INS");
+    if let Ok(case) = env::var("CASE") {
+        return Some(case);
+    }
+    for case in cases {
+        let mut child = Command::new(env::current_exe().unwrap());
+        child
+            .args(["--ignored", "--exact", std::thread::current().name().unwrap()])
+            .env("CASE", case);
+        prepare(case, &mut child);
+        let report = String::from_utf8(child.output().unwrap().stdout).unwrap();
+        assert!(report.contains("1 passed"), "{case}: {report}");
+    }
+    None
+}
+
+fn has_gpus() -> bool {
+    device::present().iter().any(|place| place.kind() == "cuda")
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_STAND_INS"]
+fn without_a_library_the_cpu_works_and_the_error_says_what_to_install() -> Result<()> {
+    let without = |missing: &str, child: &mut Command| {
+        // The stand-ins for cuBLAS and cuDNN would bring that of the driver along.
+        let kept = LIBRARIES.iter().filter(|&&name| name != missing && missing != "cuda");
+        let folders = kept.map(|name| format!("{}/{name}", variable("OPWRIGHT_STAND_INS")));
+        child.env("LD_LIBRARY_PATH", env::join_paths(folders).unwrap());
+    };
+    let Some(missing) = in_children(&LIBRARIES, without) else { return Ok(()) };
+    let x = counting(&[1, 1, 1, 2]);
+    let uses_all = || {
+        let x = x.to("cuda:0")?;
+        ops::conv2d(&ops::matmul(&x.t()?, &x)?, &x, None)
+    };
+    assert_refused(uses_all(), &[&format!("lib{missing} was not found: install ")]);
+    assert!(!has_gpus());
+    assert_holds(&ops::exp(&x)?.select(3, 0)?, &[1.0]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_STAND_INS"]
+fn a_gpu_that_is_not_there_is_an_error() {
+    let Some(count) =
+        in_children(&["0", "1"], |count, child| _ = child.env("STAND_IN_GPUS", count))
+    else {
+        return;
+    };
+    assert_refused(
+        counting(&[2]).to("cuda:1"),
+        &["cuda:1", &format!("the driver shows {count} GPU")],
+    );
+    assert_eq!(has_gpus(), count == "1");
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_STAND_INS"]
+fn a_kernel_that_crashes_gives_errors_and_leaves_the_other_gpu_working() -> Result<()> {
+    let Some(function) = in_children(&["overruns", "misaligns", "deserts"], |_, _| {}) else {
+        return Ok(());
+    };
+    let x = counting(&[2]).to("cuda:0")?;
+    let queued = crate::ops::misbehave::with().threads(2).call(&x, &function)?;
+    assert_refused(queued.to_vec::<f32>(), &["cuda:0", "a kernel has crashed"]);
+    assert_refused(ops::neg(&x), &["cuda:0", "a kernel has crashed"]);
+    assert_holds(&ops::neg(&counting(&[2]).to("cuda:1")?)?, &[0.0, -1.0]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_STAND_INS"]
+fn a_later_process_compiles_nothing_unless_the_cache_is_damaged() -> Result<()> {
+    let cache = tempfile::tempdir().unwrap();
+    let prepare = |case: &str, child: &mut Command| {
+        child.env("OPWRIGHT_KERNEL_CACHE", cache.path());
+        match case {
+            // The stand-in for NVRTC then finds no compiler.
+            "cached" => _ = child.env("PATH", ""),
+            "damaged" => fs::read_dir(&cache)
+                .unwrap()
+                .for_each(|it| fs::write(it.unwrap().path(), [7; 99]).unwrap()),
+            _ => {}
+        }
+    };
+    if in_children(&["first", "cached", "damaged", "cached"], prepare).is_some() {
+        assert_holds(&ops::square(&counting(&[3]).to("cuda:0")?)?, &[0.0, 1.0, 4.0]);
+    }
+    Ok(())
+}
