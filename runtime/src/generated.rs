@@ -10,8 +10,8 @@ pub use crate::dispatch::{
 };
 pub use crate::kernel::erased::{Attr, Group};
 pub use crate::{
-    __attrs as attrs, __inputs as inputs, __names as names, __options as options,
-    __params as params, DType, Kind, Layout, Place, Result, Scalar, Tensor,
+    __attrs as attrs, __blanks as blanks, __inputs as inputs, __names as names,
+    __options as options, __params as params, DType, Kind, Layout, Place, Result, Scalar, Tensor,
 };
 
 // The list macros also keep the formatter from giving each item a line of its own.
@@ -38,6 +38,41 @@ macro_rules! __names {
 #[macro_export]
 macro_rules! __attrs {
     ($($value:expr),*) => { &[$($crate::generated::Attr::from($value)),*] };
+}
+
+/// A function that gives an op's attributes. One that has no default is written as its type alone.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __blanks {
+    ($($name:ident $(: $type:ty)?),*) => {
+        || ::std::vec![$($crate::__blanks!(@one $name $(: $type)?)),*]
+    };
+    (@one $name:ident) => { $crate::generated::Attr::from(with().$name) };
+    (@one $name:ident: $type:ty) => { $crate::generated::Attr::from(<$type as $crate::generated::Blank>::BLANK) };
+}
+
+/// Some value of an attribute's type.
+pub trait Blank {
+    const BLANK: Self;
+}
+
+macro_rules! blank {
+    ($($type:ty = $value:expr),*) => {$(
+        impl Blank for $type {
+            const BLANK: Self = $value;
+        }
+    )*};
+}
+
+blank!(bool = false, i32 = 0, i64 = 0, f32 = 0.0, f64 = 0.0, &str = "", Scalar = Scalar::Int(0));
+blank!(DType = DType::F32, Layout = Layout::RowMajor, Place = Place::Cpu);
+
+impl<T> Blank for Option<T> {
+    const BLANK: Self = None;
+}
+
+impl<T> Blank for &[T] {
+    const BLANK: Self = &[];
 }
 
 /// Defines `With`, which holds an op's attributes that have defaults, and `with()`. After `=>`

@@ -2,7 +2,7 @@
 //! `opwright` crate, which re-exports it.
 //!
 //! Dependencies point one way. From the bottom: dtypes and shapes; `cpu` and `device`; `memory`;
-//! `transform`; `tensor`; `kernel`; `dispatch`; `cuda`, `sim` and `testing`.
+//! `transform`; `tensor`; `kernel`; `dispatch`; `distributed`, `cuda` and `sim`; `graph`; `testing`.
 
 #[cfg(target_endian = "big")]
 compile_error!("opwright supports only little-endian targets");
@@ -11,10 +11,12 @@ pub mod cpu;
 pub mod cuda;
 pub mod device;
 pub mod dispatch;
+pub mod distributed;
 mod dtype;
 mod error;
 #[doc(hidden)]
 pub mod generated;
+pub mod graph;
 pub mod kernel;
 mod lod;
 pub mod math;

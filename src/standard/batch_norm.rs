@@ -5,8 +5,10 @@ use std::iter::zip;
 
 use opwright::cpu::parallel;
 use opwright::cpu::simd::vectorize;
+use opwright::graph::{Rewrite, Site, is_constant};
 use opwright::kernel::{narrow_with, widen};
 use opwright::prelude::*;
+use opwright::{Family, ops};
 
 use super::norm::{check_vector, item_or, or_all};
 
@@ -146,4 +148,36 @@ impl<'a, C: Float + Element> Channels<'a, C> {
             },
         );
     }
+}
+
+opwright::register_rewrite!(Rewrite::before_fusion(&ops::batch_norm::OP, fold_into_convolution));
+
+/// Scales the filters of the convolution before it, and shifts that one's bias.
+fn fold_into_convolution(norm: Site<'_>) -> Result<Option<Tensor>> {
+    let Some(conv) = norm.producer(0, &ops::conv2d::OP) else { return Ok(None) };
+    let (x, filters, result) = (conv.input(0)?, conv.input(1)?, norm.input(0)?);
+    let [mean, variance, weight, bias] = [1, 2, 3, 4].map(|index| norm.optional_input(index));
+    let parameters = [Some(filters), conv.optional_input(2), mean, variance, weight, bias];
+    // Scaled filters in 16 bits would be rounded a second time.
+    let is_wide =
+        result.dtype().family() == Family::Float && result.dtype() == result.dtype().compute();
+    if !is_wide || !parameters.into_iter().flatten().all(is_constant) {
+        return Ok(None);
+    }
+
+    let prepared = |parameter: Option<&Tensor>, absent: f64| match parameter {
+        Some(parameter) => parameter.to(result.place()?)?.to_dtype(result.dtype()),
+        None => Tensor::scalar(absent)?.to_dtype(result.dtype())?.to(result.place()?),
+    };
+    let scale =
+        (prepared(weight, 1.0)? / ops::sqrt(&(prepared(variance, 1.0)? + norm.attr::<f64>(0)?)?)?)?;
+    let shift = (((prepared(conv.optional_input(2), 0.0)? - prepared(mean, 0.0)?)? * &scale)?
+        + prepared(bias, 0.0)?)?;
+    let filters = (prepared(Some(filters), 1.0)? * scale.reshape(&[scale.numel(), 1, 1, 1])?)?;
+    let call = ops::conv2d::with()
+        .strides(conv.attr(0)?)
+        .padding(conv.attr(1)?)
+        .dilations(conv.attr(2)?)
+        .groups(conv.attr(3)?);
+    call.call(x, &filters, Some(&shift)).map(Some)
 }

@@ -16,6 +16,7 @@ mod matmul;
 mod norm;
 mod optimizer;
 mod order;
+mod packed;
 mod pad;
 mod pool;
 mod random;

@@ -94,6 +94,12 @@ fn stack(xs: Vec<View>, axis: i32, mut out: ViewMut) -> Result<()> {
     xs.iter().enumerate().try_for_each(|(index, x)| out.select(axis, index)?.copy_from(x))
 }
 
+// As a plain copy, a graph can merge it with the conversions around it.
+opwright::register_rewrite!(opwright::graph::Rewrite::before_fusion(
+    &opwright::ops::cast::OP,
+    |site| { site.input(0)?.to_dtype(site.attr(0)?).map(Some) }
+));
+
 #[function]
 fn copy_into(x: &Tensor, source: &Tensor) -> Result<Tensor> {
     x.copy_from(source).map_err(|error| error.in_argument("x"))?;

@@ -1,7 +1,7 @@
 //! Checks the pattern of calls that a fused op replaces.
 
 use super::expr::Evaluator;
-use super::header::Header;
+use super::header::{Header, Symbol};
 use super::invoke::check_arity;
 use super::operand::Operand;
 use super::ops::Ops;
@@ -10,7 +10,26 @@ use crate::model::{self, Callee, Pattern, TensorType, Type};
 use crate::syntax::{Call, Expr, ExprKind};
 
 pub(super) fn check(op: &Header, ops: &Ops) -> Checked<Option<Pattern>> {
-    peek(&op.entry.fuses)?.as_ref().map(|root| call(op, ops, root)).transpose()
+    let Some(root) = peek(&op.entry.fuses)? else { return Ok(None) };
+    let pattern = call(op, ops, root)?;
+    let refuse = |why: String| Err(op.report.error(root.name.span, why));
+    if op.name().ends_with('_') {
+        return refuse("an op that works only in place cannot fuse others".into());
+    }
+    let is_named = |argument| match argument {
+        Symbol::Output(_) => true,
+        Symbol::Input(id) => pattern.holds(&Pattern::Input(id)),
+        Symbol::Attr(id) => pattern.holds(&Pattern::Attr(id)),
+    };
+    match op
+        .arguments()
+        .find(|&it| !is_named(it) && op.default_of(it).is_none() && !op.type_of(it).is_optional())
+    {
+        Some(missing) => {
+            refuse(format!("the pattern gives no value to argument `{}`", op.name_of(missing)))
+        }
+        None => Ok(Some(pattern)),
+    }
 }
 
 fn call(op: &Header, ops: &Ops, call: &Call) -> Checked<Pattern> {
@@ -26,6 +45,12 @@ fn call(op: &Header, ops: &Ops, call: &Call) -> Checked<Pattern> {
     };
     if target.id == op.id {
         return Err(op.report.error(name.span, "an op cannot fuse itself"));
+    }
+    if matches!(target.entry.kernel, Ok(None)) {
+        return Err(op.report.error(
+            name.span,
+            format!("`{name}` has no kernel, so a graph holds the calls that it makes; name those"),
+        ));
     }
     check_arity(op, call, target)?;
     let args = call.args.iter().zip(target.arguments()).map(|(arg, param)| {

@@ -4,11 +4,11 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use super::declarations::is_random;
-use super::names::ident;
+use super::names::{ident, setter};
 use super::types::{self, index};
 use crate::model::{
     DTypeSelector, Expr, ExprKind, InputId, KernelCall, KernelEntry, Namespace, Op, Output,
-    PlaceSelector, Rule, Value,
+    PlaceSelector, Rule, Traits, Value,
 };
 
 pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenStream {
@@ -33,10 +33,23 @@ pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenSt
     let inplace = list(&quote!(inplace), pairs(op, |output| output.inplace_of));
     let view = list(&quote!(view), pairs(op, |output| output.view_of));
 
+    let Traits { collective, fixed_address, side_effect, .. } = op.traits;
+    let traits = [
+        (collective, quote!(.collective())),
+        (fixed_address, quote!(.fixed_address())),
+        (side_effect, quote!(.side_effect())),
+    ];
+    let traits = traits.into_iter().filter_map(|(has, call)| has.then_some(call));
+    let blanks = op.attrs.iter().map(|attr| {
+        let (name, ty) = (setter(&attr.name), types::attr(attr.ty, &quote!()));
+        if attr.default.is_some() { quote!(#name) } else { quote!(#name: #ty) }
+    });
+    let attrs = (!op.attrs.is_empty()).then(|| quote!(.attrs(blanks![#(#blanks),*])));
+
     quote! {
         /// What the spec says, as the runtime reads it.
         pub static OP: Op = Op::new(#name, names![#(#inputs),*], names![#(#outputs),*])
-            .infer_meta(#rule) #rule_params #kernels #data_type #backend #inplace #view;
+            .infer_meta(#rule) #rule_params #kernels #data_type #backend #inplace #view #(#traits)* #attrs;
     }
 }
 

@@ -5,7 +5,7 @@ use quote::{format_ident, quote};
 
 use super::body::Function;
 use super::names::{ident, setter};
-use super::{descriptor, docs, types};
+use super::{descriptor, docs, fusion, types};
 use crate::model::{Attr, Body, Namespace, Op};
 
 /// A way to call an op: out of place or in place.
@@ -61,7 +61,8 @@ pub(super) fn items(namespace: &Namespace, op: &Op) -> TokenStream {
         let options = optional.iter().map(|attr| option(attr));
         quote!(options! { 'a; #(#options),* } impl With<'_> { #methods })
     });
-    if descriptor.is_none() && with.is_none() {
+    let fusion = op.fuses.as_ref().map(|pattern| fusion::emit(namespace, op, pattern));
+    if descriptor.is_none() && with.is_none() && fusion.is_none() {
         return functions;
     }
     let doc = docs::lines([format!("More about the op `{}`.", op.name)]);
@@ -72,6 +73,7 @@ pub(super) fn items(namespace: &Namespace, op: &Op) -> TokenStream {
             use ::opwright::generated::*;
             #descriptor
             #with
+            #fusion
         }
     }
 }

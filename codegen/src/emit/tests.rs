@@ -1,14 +1,13 @@
 //! What `test_ops!` includes: for each op, the `Subject` that the runtime's harness takes.
 
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote};
+use quote::quote;
 
-use super::names::{ident, setter};
-use super::op::{Form, forms};
+use super::erased::typed_call;
+use super::names::ident;
+use super::op::forms;
 use super::types::{self, index};
-use crate::model::{
-    AttrType, Body, Element, InputFlag, Namespace, Op, Sample, SampleData, SampleTensor, Value,
-};
+use crate::model::{Body, InputFlag, Namespace, Op, Sample, SampleData, SampleTensor, Value};
 
 pub(super) fn items(namespace: &Namespace) -> impl Iterator<Item = TokenStream> {
     let module = namespace.module.as_deref().map(ident);
@@ -42,9 +41,17 @@ fn test(op: &Op) -> TokenStream {
     let attr_names = op.attrs.iter().map(|attr| &attr.name);
     let output_names = outputs.iter().map(|output| &output.name);
     let descriptor = if has_kernel { quote!(Some(&__ops::#function::OP)) } else { quote!(None) };
+    let fusion =
+        if op.fuses.is_some() { quote!(Some(&__ops::#function::FUSION)) } else { quote!(None) };
     let [call, call_in_place] = [false, true].map(|in_place| {
         let form = forms(op).into_iter().find(|form| form.in_place == in_place);
-        form.map_or_else(|| quote!(None), |form| typed_call(op, &form))
+        form.map_or_else(
+            || quote!(None),
+            |form| {
+                let call = typed_call(op, &form, &quote!(__ops), |_| true);
+                quote!(Some(#call))
+            },
+        )
     });
     let inplace = outputs.iter().enumerate().filter_map(|(position, output)| {
         let (input, output) = (index(output.inplace_of?.index()), index(position));
@@ -62,7 +69,6 @@ fn test(op: &Op) -> TokenStream {
         pub mod #function {
             use super::__ops;
             use ::opwright::generated::*;
-            use ::opwright::kernel::erased::IntoGroup;
             use ::opwright::testing::{Data, Sample, SampleTensor, Subject};
 
             pub fn subject() -> Subject {
@@ -72,6 +78,7 @@ fn test(op: &Op) -> TokenStream {
                     attrs: &[#(#attr_names),*],
                     outputs: &[#(#output_names),*],
                     op: #descriptor,
+                    fusion: #fusion,
                     call: #call,
                     call_in_place: #call_in_place,
                     inplace: &[#(#inplace),*],
@@ -82,50 +89,6 @@ fn test(op: &Op) -> TokenStream {
             }
         }
     }
-}
-
-/// A closure that takes the erased arguments apart, and calls the op as a user would.
-fn typed_call(op: &Op, form: &Form) -> TokenStream {
-    let (mut bindings, mut arguments, mut setters) = (Vec::new(), Vec::new(), Vec::new());
-    for (position, input) in op.inputs.iter().enumerate() {
-        let name = format_ident!("input_{position}");
-        let (ty, argument) = match (input.ty.list, input.ty.optional) {
-            (false, _) => (types::input(input.ty), quote!(#name)),
-            (true, false) => (quote!(Vec<&Tensor>), quote!(&#name)),
-            (true, true) => (quote!(Option<Vec<&Tensor>>), quote!(#name.as_deref())),
-        };
-        bindings.push(quote!(let #name: #ty = arguments.tensor()?;));
-        arguments.push(argument);
-    }
-    for (position, attr) in op.attrs.iter().enumerate() {
-        let (name, setter) = (format_ident!("attr_{position}"), setter(&attr.name));
-        let (ty, value) = match attr.ty {
-            AttrType::List(Element::Str) => (quote!(Vec<&str>), quote!(&#name)),
-            other => (types::attr(other, &quote!()), quote!(#name)),
-        };
-        bindings.push(quote!(let #name: #ty = arguments.attr()?;));
-        if attr.default.is_some() {
-            setters.push(quote!(.#setter(#value)))
-        } else {
-            arguments.push(value)
-        }
-    }
-
-    let (module, Form { function, method, .. }) = (ident(&op.name), form);
-    let callee = if setters.is_empty() {
-        quote!(__ops::#function)
-    } else {
-        quote!(__ops::#module::with() #(#setters)* .#method)
-    };
-    let results: Vec<_> = (0..op.visible_outputs().count())
-        .map(|position| format_ident!("output_{position}"))
-        .collect();
-    let pattern = types::one_or_tuple(&results);
-    quote!(Some(|mut arguments| {
-        #(#bindings)*
-        let #pattern = #callee(#(#arguments),*)?;
-        Ok([#(IntoGroup::<Tensor>::into_group(#results)),*].into_iter().collect())
-    }))
 }
 
 fn sample(op: &Op, sample: &Sample, has_kernel: bool) -> TokenStream {

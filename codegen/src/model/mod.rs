@@ -104,6 +104,7 @@ pub fn rust_name(name: &str) -> Cow<'_, str> {
         "DType",
         "Err",
         "Expression",
+        "FUSION",
         "Flag",
         "Group",
         "Input",

@@ -187,3 +187,11 @@ pub enum Pattern {
     /// Only this value: of the parameter's type if the callee is known, else as written.
     Literal(Value),
 }
+
+impl Pattern {
+    /// Whether `leaf` stands anywhere in it.
+    pub fn holds(&self, leaf: &Self) -> bool {
+        self == leaf
+            || matches!(self, Self::Call(_, arguments) if arguments.iter().any(|it| it.holds(leaf)))
+    }
+}

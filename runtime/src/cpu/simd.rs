@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 pub use fearless_simd::prelude::*;
-pub use fearless_simd::{Level, dispatch};
+pub use fearless_simd::{Level, dispatch, f32x16};
 
 static LEVEL: LazyLock<Level> = LazyLock::new(|| {
     let best = Level::new();

@@ -4,6 +4,7 @@ use std::fmt;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::recording::note_escape;
 use super::{Cuda, CudaMemory};
 use crate::device::{Device, Elements};
 use crate::dtype::{DType, Element, Scalar, with_element};
@@ -33,7 +34,7 @@ pub trait Argument {
 }
 
 /// An [`Argument`] as the driver takes it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Parameter {
     pub(super) ty: CType,
     /// At least as large as the type.
@@ -44,6 +45,7 @@ pub struct Parameter {
 pub(super) enum CType {
     Element(DType),
     Pointer { dtype: DType, is_const: bool },
+    Failure,
     Named(&'static str),
     Sized(&'static str, usize),
     Walk { is_wide: bool, operands: usize, axes: usize },
@@ -58,6 +60,7 @@ impl fmt::Display for CType {
             Self::Pointer { dtype, is_const } => {
                 write!(f, "{}{}*", if is_const { "const " } else { "" }, Self::Element(dtype))
             }
+            Self::Failure => f.write_str("Failure"),
             Self::Named(name) => f.write_str(name),
             Self::Sized(name, size) => write!(f, "{name}<{size}>"),
             Self::Walk { is_wide, operands, axes } => {
@@ -75,6 +78,11 @@ impl Parameter {
         }
     }
 
+    /// As the driver takes a kernel's parameters.
+    pub(super) fn pointers(all: &mut [Self]) -> SmallVec<[*mut std::ffi::c_void; 16]> {
+        all.iter_mut().map(|parameter| parameter.words.as_mut_ptr().cast()).collect()
+    }
+
     pub(super) fn number(value: Scalar, dtype: DType) -> Self {
         with_element!(dtype, T => Self::element(value.to::<T>()))
     }
@@ -89,11 +97,16 @@ impl Parameter {
 
 /// Of the first element.
 pub(super) fn address(elements: &Elements<'_, CudaMemory>) -> u64 {
-    elements.span.memory.address()
+    elements.span.memory.start
         + (elements.span.range.start + elements.origin * elements.dtype.size()) as u64
 }
 
-pub(super) fn elements_of<'a>(tensor: &'a DeviceTensor<'_>) -> Result<Elements<'a, CudaMemory>> {
+/// The address of the first element, for a library.
+pub(super) fn address_for_library(tensor: &DeviceTensor<'_>) -> Result<u64> {
+    elements_of(tensor).map(|elements| address(&elements)).inspect(|&address| note_escape(address))
+}
+
+fn elements_of<'a>(tensor: &'a DeviceTensor<'_>) -> Result<Elements<'a, CudaMemory>> {
     match tensor.place() {
         place if place.kind() == Cuda::KIND => Ok(tensor.elements().typed()),
         place => Err(Error::faulty(format!("the kernel hands CUDA a tensor on {place}"))),

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::blas::Blas;
 use super::dnn::Dnn;
@@ -13,8 +13,8 @@ use super::driver::{self, Context, Stream};
 use super::failure::Slots;
 use super::launch::Functions;
 use super::library::Library;
-use super::{CudaEvent, CudaMemory, copy, elementwise};
-use crate::device::{Device, Elements, HostSpan, Span, place_of};
+use super::{CudaEvent, CudaMemory, copy, elementwise, recording};
+use crate::device::{Device, Elements, HostSpan, Recording, Span, place_of};
 use crate::error::{Error, Result};
 use crate::math::Formula;
 use crate::place::Place;
@@ -38,8 +38,8 @@ pub struct Cuda {
 #[derive(Debug)]
 pub struct CudaStream {
     // With a handle for each stream, the libraries give the same bits however streams overlap.
-    pub(super) blas: Mutex<Option<Blas>>,
-    pub(super) dnn: Mutex<Option<Dnn>>,
+    blas: Mutex<Option<Blas>>,
+    dnn: Mutex<Option<Dnn>>,
     pub(super) raw: Stream,
 }
 
@@ -56,12 +56,30 @@ impl CudaStream {
     pub fn handle(&self) -> Result<*mut std::ffi::c_void> {
         self.raw.context.bind().map(|()| self.raw.raw.0.cast())
     }
+
+    pub(super) fn blas(&self) -> Result<MappedMutexGuard<'_, Blas>> {
+        made_on_first_use(&self.blas, || Blas::new(&self.raw))
+    }
+
+    pub(super) fn dnn(&self) -> Result<MappedMutexGuard<'_, Dnn>> {
+        made_on_first_use(&self.dnn, || Dnn::new(&self.raw))
+    }
+}
+
+fn made_on_first_use<T>(
+    slot: &Mutex<Option<T>>,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<MappedMutexGuard<'_, T>> {
+    let mut slot = slot.lock();
+    let value = slot.take().map_or_else(make, Ok)?;
+    Ok(MutexGuard::map(slot, |slot| slot.insert(value)))
 }
 
 impl Device for Cuda {
     const KIND: &'static str = "cuda";
     const HAS_STRIDED_COPY: bool = true;
     const RUNS_FORMULAS: bool = true;
+    const RECORDS_WORK: bool = true;
 
     type Memory = CudaMemory;
     type Stream = CudaStream;
@@ -136,7 +154,8 @@ impl Device for Cuda {
             here.try_direct_access(there);
             there.try_direct_access(here);
         }
-        stream.raw.copy(&from, &to)
+        recording::copy_through_table(self, &stream.raw, &from, &to)
+            .unwrap_or_else(|| stream.raw.copy(&from, &to))
     }
 
     fn copy_strided(
@@ -181,6 +200,16 @@ impl Device for Cuda {
         operands: &[Elements<'_, CudaMemory>],
     ) -> Result<()> {
         elementwise::launch(&self.functions, &stream.raw, formula, dims, operands)
+    }
+
+    fn record_work(
+        &self,
+        streams: &[&CudaStream],
+        moving: &[Span<'_, CudaMemory>],
+        has_vendor_kernels: bool,
+        issue: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Box<dyn Recording<Self>>> {
+        recording::record(streams, moving, has_vendor_kernels, issue)
     }
 }
 

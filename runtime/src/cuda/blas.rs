@@ -9,7 +9,7 @@ use cudarc::cublas::sys::{
 };
 
 use super::Cuda;
-use super::arguments::{Parameter, address, elements_of};
+use super::arguments::{Parameter, address_for_library};
 use super::driver::{Context, Handle, Stream};
 use super::library::status;
 use super::product::Gemm;
@@ -36,7 +36,7 @@ pub(super) struct Blas {
 }
 
 impl Blas {
-    fn new(stream: &Stream) -> Result<Self> {
+    pub(super) fn new(stream: &Stream) -> Result<Self> {
         let mut raw = null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { call!(stream.context, cublasCreate_v2(&mut raw)) }?;
@@ -52,7 +52,7 @@ impl Blas {
     }
 
     /// `operands` are the address and the dtype of `A`, `B` and `C`.
-    fn run(&mut self, gemm: &Gemm, operands: [(u64, DType); 3], adds: bool) -> Result<()> {
+    fn run(&mut self, gemm: &Gemm, operands: [(u64, DType); 3], factors: [f64; 2]) -> Result<()> {
         let dtype = operands[0].1;
         let compute = match dtype {
             DType::F64 | DType::C128 => Compute::CUBLAS_COMPUTE_64F,
@@ -61,7 +61,7 @@ impl Blas {
         };
         let [a_type, b_type, c_type] =
             [data_type(dtype)?, data_type(operands[1].1)?, data_type(operands[2].1)?];
-        let [alpha, beta] = [1, adds.into()].map(|value| Aligned::of(value, dtype.compute()));
+        let [alpha, beta] = factors.map(|value| Aligned::of(value, dtype.compute()));
         let [a_op, b_op, _] = gemm.operands.map(|it| {
             if it.is_transposed { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N }
         });
@@ -123,8 +123,8 @@ impl Drop for Blas {
 struct Aligned([i64; 2]);
 
 impl Aligned {
-    fn of(value: i64, dtype: DType) -> Self {
-        let words = Parameter::number(Scalar::Int(value), dtype).words;
+    fn of(value: f64, dtype: DType) -> Self {
+        let words = Parameter::number(Scalar::Float(value), dtype).words;
         Self([words[0], words[1]])
     }
 
@@ -146,7 +146,7 @@ fn data_type(dtype: DType) -> Result<Type> {
 }
 
 impl Launch<'_, Cuda> {
-    /// Queues `out = x · y` on cuBLAS, or with `adds`, `out += x · y`.
+    /// Queues `out = scale · x · y` on cuBLAS, or with `adds`, `out += scale · x · y`.
     ///
     /// All three have at least two axes, and the leading ones of `x` and `y` broadcast. Those two may
     /// have any strides, and are packed first if they must be. They have one float or complex dtype, and
@@ -155,6 +155,7 @@ impl Launch<'_, Cuda> {
         &self,
         x: &DeviceTensor<'_>,
         y: &DeviceTensor<'_>,
+        scale: f64,
         out: &DeviceTensor<'_>,
         adds: bool,
     ) -> Result<()> {
@@ -193,18 +194,12 @@ impl Launch<'_, Cuda> {
             [&strides(x, [rows, depth])?, &strides(y, [depth, columns])?, out.strides()],
         ) {
             Ok(gemm) => gemm,
-            Err(0) => return self.multiply(&self.packed(x)?, y, out, adds),
-            Err(1) => return self.multiply(x, &self.packed(y)?, out, adds),
+            Err(0) => return self.multiply(&self.packed(x)?, y, scale, out, adds),
+            Err(1) => return self.multiply(x, &self.packed(y)?, scale, out, adds),
             Err(_) => return Err(misfit()),
         };
-        let place = |it| elements_of(it).map(|it| (address(&it), it.dtype));
-        let mut blas = self.stream().blas.lock();
-        let blas = if let Some(blas) = &mut *blas {
-            blas
-        } else {
-            blas.insert(Blas::new(&self.stream().raw)?)
-        };
-        blas.run(&gemm, [place(y)?, place(x)?, place(out)?], adds)
+        let place = |it| address_for_library(it).map(|address| (address, it.meta().dtype()));
+        self.stream().blas()?.run(&gemm, [place(y)?, place(x)?, place(out)?], [scale, adds.into()])
     }
 
     fn packed<'a>(&'a self, tensor: &DeviceTensor<'_>) -> Result<DeviceTensor<'a>> {

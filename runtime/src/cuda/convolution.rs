@@ -51,7 +51,10 @@ impl Convolution {
     ) -> Result<Vec<Descriptors>> {
         let Self { strides, padding, dilations, groups } = self;
         let image_lens = [x, out].map(|dims| dims[1..].iter().product::<usize>());
-        let images = most / image_lens[0].max(image_lens[1]);
+        let fitting = most / image_lens[0].max(image_lens[1]);
+        // Each call must start at a whole vector, of up to 8 elements.
+        let unit = 8 >> (image_lens[0] | image_lens[1] | 8).trailing_zeros();
+        let images = if fitting >= x[0] { fitting } else { fitting / unit * unit };
         let is_padded_within = (0..2).all(|axis| x[2 + axis] + 2 * padding[axis] <= MOST_ELEMENTS);
         let window = [padding, strides, dilations].concat();
         let are_small = window.iter().chain([&groups]).all(|&value| value <= MOST_ELEMENTS);
@@ -154,5 +157,8 @@ mod tests {
             assert_eq!((calls.len(), &found), (count, &expected));
         }
         assert!(convolution.calls_within(167, x, weight, out).is_err());
+
+        let odd = convolution.calls_within(10 * 15, [20, 1, 3, 5], [1; 4], [20, 1, 3, 5]).unwrap();
+        assert_eq!(odd.iter().map(|call| call.starts[0]).collect::<Vec<_>>(), [0, 8 * 15, 16 * 15]);
     }
 }

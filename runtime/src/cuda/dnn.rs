@@ -8,7 +8,7 @@ use cudarc::cudnn::sys::{
     self, cudnnConvolutionFwdAlgo_t as Algorithm, cudnnDataType_t as Type, cudnnMathType_t as Math,
 };
 
-use super::arguments::{address, elements_of};
+use super::arguments::address_for_library;
 use super::convolution::Descriptors;
 use super::driver::{Context, Handle, Stream};
 use super::library::status;
@@ -51,7 +51,7 @@ pub(super) struct Dnn {
 }
 
 impl Dnn {
-    fn new(stream: &Stream) -> Result<Self> {
+    pub(super) fn new(stream: &Stream) -> Result<Self> {
         let (context, mut raw) = (stream.context, null_mut());
         // SAFETY: the pointer is to a local.
         unsafe { call!(context, cudnnCreate(&mut raw)) }?;
@@ -208,18 +208,21 @@ impl Launch<'_, Cuda> {
         }
         let (x, weight) = (self.aligned(x)?, self.aligned(weight)?);
         let start = |it, skipped: usize| {
-            elements_of(it).map(|it| address(&it) + (skipped * dtype.size()) as u64)
+            address_for_library(it).map(|address| address + (skipped * dtype.size()) as u64)
         };
+        if !start(out, 0)?.is_multiple_of(ALIGNMENT) {
+            return Err(Error::faulty(format!(
+                "cuDNN needs its output aligned to {ALIGNMENT} bytes"
+            )));
+        }
 
-        let mut dnn = self.stream().dnn.lock();
-        let dnn =
-            if let Some(dnn) = &mut *dnn { dnn } else { dnn.insert(Dnn::new(&self.stream().raw)?) };
+        let mut dnn = self.stream().dnn()?;
         for call in convolution.calls(x_dims, weight_dims, out_dims)? {
             dnn.describe(&call, dtype)?;
             let mut attempt = |algorithm| {
                 let bytes = dnn.workspace_bytes(algorithm)?;
                 let workspace = self.scratch(Meta::new(&[bytes], DType::U8)?)?;
-                let workspace = elements_of(&workspace).map(|it| address(&it))?;
+                let workspace = address_for_library(&workspace)?;
                 let addresses = [
                     start(&x, call.starts[0])?,
                     start(&weight, 0)?,
@@ -229,14 +232,14 @@ impl Launch<'_, Cuda> {
                 dnn.forward(algorithm, addresses, bytes, adds)
             };
             // cuDNN refuses an algorithm before it has written anything.
-            attempt(ALGORITHMS[0]).or_else(|_| attempt(ALGORITHMS[1]))?;
+            attempt(ALGORITHMS[0]).or_else(|first| attempt(ALGORITHMS[1]).map_err(|_| first))?;
         }
         Ok(())
     }
 
     /// A channels-last view may start anywhere in its holder.
     fn aligned<'a>(&'a self, images: &DeviceTensor<'a>) -> Result<DeviceTensor<'a>> {
-        if address(&elements_of(images)?).is_multiple_of(ALIGNMENT) {
+        if address_for_library(images)?.is_multiple_of(ALIGNMENT) {
             return Ok(images.clone());
         }
         let stored = images.permute(&[0, 2, 3, 1])?;

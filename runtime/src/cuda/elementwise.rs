@@ -112,6 +112,9 @@ pub(super) fn source(steps: &[Step], outputs: &[usize], types: &[CType]) -> Stri
         let value = match step {
             Step::Input(index) => format!("widen(in{index}.at[lane])"),
             Step::Constant(index) => format!("k{index}"),
+            Step::Stored(dtype, step) => {
+                format!("widen(cast<{}>(v{step}))", CType::Element(*dtype))
+            }
             Step::Apply(function, arguments) => {
                 let arguments: Vec<_> = arguments.iter().map(|step| format!("v{step}")).collect();
                 // The underscore keeps names such as `max` clear of CUDA's own.

@@ -1,5 +1,6 @@
 //! How a running kernel says that its input is bad, with no wait and no harm to the GPU.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -9,18 +10,21 @@ use smallvec::smallvec;
 use super::Cuda;
 use super::arguments::{Argument, CType, Parameter};
 use super::driver::Context;
+use super::recording::note_check;
+use crate::device::Reporter;
 use crate::error::{Error, Result};
 use crate::kernel::Launch;
 
 /// An [`Argument`] whose `report(value)` in C fails the call's results. See [`Launch::failure`].
 #[derive(Debug)]
 pub struct Failure {
+    /// Of its slot. While it is recorded, the number of its check.
     address: u64,
 }
 
 impl Argument for Failure {
     fn parameter(&self) -> Result<Parameter> {
-        Ok(Parameter { ty: CType::Named("Failure"), words: smallvec![self.address as i64] })
+        Ok(Parameter { ty: CType::Failure, words: smallvec![self.address as i64] })
     }
 }
 
@@ -53,19 +57,42 @@ impl Slots {
     }
 }
 
-impl Launch<'_, Cuda> {
-    /// For a kernel that checks its input. If a thread reports a value, whoever reads a result of
-    /// this call gets the error that `describe` makes of it. Of several values, any one counts.
-    pub fn failure(&self, describe: impl FnOnce(i64) -> Error + Send + 'static) -> Result<Failure> {
-        let slots = self.device().slots.clone();
-        let slot = slots.take(self.stream().raw.context)?;
-        let failure = Failure { address: slot.address };
-        self.reporter().check_when_done(move || {
+/// What a reported value means.
+#[derive(Clone)]
+pub(super) struct Check {
+    op: &'static str,
+    describe: Arc<dyn Fn(i64) -> Error + Send + Sync>,
+}
+
+impl Check {
+    /// The address of a slot that is looked at once the work of `reporter` is done.
+    pub(super) fn arm(&self, device: &Cuda, context: &Context, reporter: &Reporter) -> Result<u64> {
+        let (slots, describe) = (Arc::clone(&device.slots), Arc::clone(&self.describe));
+        let slot = slots.take(context)?;
+        let address = slot.address;
+        Reporter { op: self.op, ..reporter.clone() }.check_when_done(move || {
             let [failed, value] = slot.words.each_ref().map(|word| word.load(Acquire));
             slot.words[0].store(0, Release);
             slots.0.lock().push(slot);
             if failed == 0 { Ok(()) } else { Err(describe(value)) }
         });
-        Ok(failure)
+        Ok(address)
+    }
+}
+
+impl Launch<'_, Cuda> {
+    /// For a kernel that checks its input. If a thread reports a value, whoever reads a result of
+    /// this call gets the error that `describe` makes of it. Of several values, any one counts.
+    pub fn failure(
+        &self,
+        describe: impl Fn(i64) -> Error + Send + Sync + 'static,
+    ) -> Result<Failure> {
+        let reporter = self.work().reporter();
+        let check = Check { op: reporter.op, describe: Arc::new(describe) };
+        let address = match note_check(&check) {
+            Some(number) => number as u64,
+            None => check.arm(self.device(), self.stream().raw.context, &reporter)?,
+        };
+        Ok(Failure { address })
     }
 }

@@ -8,7 +8,8 @@ use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use super::arguments::{Argument, CType, Parameter};
-use super::driver::{Function, Stream};
+use super::driver::{Function, Shape, Stream};
+use super::recording::note_launch;
 use super::source::{entry, entry_name};
 use super::{Cuda, Source, cache, elementwise};
 use crate::error::{Error, Result};
@@ -22,7 +23,8 @@ pub struct Grid {
     pub blocks: [usize; 3],
     /// `blockDim`.
     pub threads: [usize; 3],
-    /// The size of what `dynamic_shared<T>()` gives each block: up to 48 KiB.
+    /// The size of what `dynamic_shared<T>()` gives each block. With the kernel's own `__shared__` arrays,
+    /// at most 48 KiB.
     pub shared_bytes: usize,
 }
 
@@ -41,7 +43,7 @@ impl Grid {
     }
 
     /// The limits are those of every GPU that CUDA 13 supports.
-    fn checked(self) -> Result<[[u32; 3]; 2]> {
+    fn checked(self) -> Result<Shape> {
         let is_within = |sizes: [usize; 3], most: [usize; 3]| {
             (0..3).all(|axis| (1..=most[axis]).contains(&sizes[axis]))
         };
@@ -52,7 +54,9 @@ impl Grid {
         if !is_valid {
             return Err(Error::invalid(format!("a GPU cannot launch {self:?}")));
         }
-        Ok([self.blocks, self.threads].map(|sizes| sizes.map(|size| size as u32)))
+        let [blocks, threads] =
+            [self.blocks, self.threads].map(|sizes| sizes.map(|size| size as u32));
+        Ok(Shape { blocks, threads, shared_bytes: self.shared_bytes as u32 })
     }
 }
 
@@ -73,6 +77,14 @@ enum Key {
 
 type Types = SmallVec<[CType; 16]>;
 
+/// All that a launch was made with.
+#[derive(Clone)]
+pub(super) struct Launched {
+    pub(super) function: &'static Function,
+    pub(super) shape: Shape,
+    pub(super) parameters: Vec<Parameter>,
+}
+
 /// What one GPU has loaded.
 #[derive(Default)]
 pub(super) struct Functions(RwLock<HashMap<(Key, Types), &'static Function>>);
@@ -91,10 +103,13 @@ impl Functions {
         let shape = grid.checked()?;
         let function =
             self.function(stream, code, parameters.iter().map(|parameter| parameter.ty).collect())?;
-        let mut pointers: SmallVec<[_; 16]> =
-            parameters.iter_mut().map(|it| it.words.as_mut_ptr().cast()).collect();
         // SAFETY: the entry point was written from the types of these parameters.
-        unsafe { stream.launch(function, shape, grid.shared_bytes as u32, &mut pointers) }
+        unsafe { stream.launch(function, shape, &mut Parameter::pointers(parameters)) }?;
+        note_launch(
+            stream,
+            || Launched { function, shape, parameters: parameters.to_vec() },
+            parameters,
+        )
     }
 
     fn function(
@@ -131,8 +146,8 @@ impl Launch<'_, Cuda> {
     /// Queues `function` of `source` on the threads of `grid`.
     ///
     /// It is compiled on its first run with arguments of these types, from which a template's
-    /// parameters are deduced. Those that cannot be are part of its name: `"reduce<Sum>"`. Nothing checks
-    /// that it keeps inside its tensors.
+    /// parameters are deduced. Those that cannot be are part of its name: `"reduce<Sum>"`. The C code is
+    /// trusted, as a build script is: nothing checks that it keeps inside its tensors.
     pub fn run(
         &self,
         source: &'static Source,

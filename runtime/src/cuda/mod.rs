@@ -18,6 +18,7 @@ mod launch;
 mod library;
 mod nvrtc;
 mod product;
+mod recording;
 mod source;
 
 pub use arguments::{Argument, Axes, Null, Parameter};

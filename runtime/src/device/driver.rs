@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{Device, Elements, HostSpan, Job, Span};
+use super::{Device, Elements, HostSpan, Job, Reporter, Span};
 use crate::error::Result;
 use crate::math::Formula;
 
@@ -15,10 +15,15 @@ pub(crate) type Operands<'a> = SmallVec<[Elements<'a, Native>; 4]>;
 /// A back end's memory, stream or event.
 pub(crate) type Native = dyn Any + Send + Sync;
 
+/// A [`Recording`](super::Recording), as a function of its device, a stream and the moving spans.
+pub(crate) type Recorded =
+    Box<dyn FnMut(&dyn Driver, &Native, Vec<Span<'_, Native>>, &Reporter) -> Result<()> + Send>;
+
 /// Each method is that of [`Device`].
 pub(crate) trait Driver: Any + Send + Sync {
     fn has_strided_copy(&self) -> bool;
     fn runs_formulas(&self) -> bool;
+    fn records_work(&self) -> bool;
     fn allocate(&self, bytes: usize) -> Result<Option<Box<Native>>>;
     fn pin(&self, pages: &[u8]) -> Result<()>;
     fn unpin(&self, pages: &[u8]);
@@ -48,10 +53,21 @@ pub(crate) trait Driver: Any + Send + Sync {
     ) -> Result<()>;
     fn runs_reference(&self, kernel: &str) -> bool;
     fn launch(&self, stream: &Native, job: Job<'_, Native>) -> Result<()>;
+    fn record_work(
+        &self,
+        streams: &[&Native],
+        moving: Vec<Span<'_, Native>>,
+        has_vendor_kernels: bool,
+        issue: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Recorded>;
 }
 
 fn own<T: Any>(native: &Native) -> &T {
     native.downcast_ref().expect("a back end is handed only what one of its kind made")
+}
+
+fn typed<M: Any>(spans: Vec<Span<'_, Native>>) -> Vec<Span<'_, M>> {
+    spans.into_iter().map(Span::typed).collect()
 }
 
 impl<'a> Span<'a, Native> {
@@ -75,6 +91,10 @@ impl<D: Device> Driver for D {
 
     fn runs_formulas(&self) -> bool {
         D::RUNS_FORMULAS
+    }
+
+    fn records_work(&self) -> bool {
+        D::RECORDS_WORK
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Box<Native>>> {
@@ -159,8 +179,21 @@ impl<D: Device> Driver for D {
         stream: &Native,
         Job { op, reads, writes, code }: Job<'_, Native>,
     ) -> Result<()> {
-        let [reads, writes] =
-            [reads, writes].map(|spans| spans.into_iter().map(Span::typed).collect());
-        D::launch(self, own(stream), Job { op, reads, writes, code })
+        D::launch(self, own(stream), Job { op, reads: typed(reads), writes: typed(writes), code })
+    }
+
+    fn record_work(
+        &self,
+        streams: &[&Native],
+        moving: Vec<Span<'_, Native>>,
+        has_vendor_kernels: bool,
+        issue: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Recorded> {
+        let streams: Vec<_> = streams.iter().map(|&stream| own(stream)).collect();
+        let mut recording =
+            D::record_work(self, &streams, &typed(moving), has_vendor_kernels, issue)?;
+        Ok(Box::new(move |device, stream, moving, reporter| {
+            recording.launch(own(device), own(stream), &typed(moving), reporter)
+        }))
     }
 }

@@ -13,7 +13,7 @@ use crate::math::Formula;
 /// A method that takes a stream only queues its work, behind all that the stream has already. The
 /// runtime does the rest. It caches memory, waits for events where streams share a tensor, and
 /// drops no memory that queued work may touch. It calls from any thread. A copy is never empty, and
-/// its two sides are never in one allocation.
+/// its two sides never overlap, though in a graph they may be in one allocation.
 #[expect(unused_variables, reason = "the names document the methods that have defaults")]
 pub trait Device: Sized + Send + Sync + 'static {
     /// The name in its places: `"npu"` gives `npu:0`.
@@ -24,6 +24,9 @@ pub trait Device: Sized + Send + Sync + 'static {
 
     /// Whether it implements [`Device::launch_formula`], and so runs every element-wise kernel.
     const RUNS_FORMULAS: bool = false;
+
+    /// Whether it implements [`Device::record_work`]. If not, a graph queues its steps on every run.
+    const RECORDS_WORK: bool = false;
 
     /// One allocation. Dropping it frees it.
     type Memory: Send + Sync + 'static;
@@ -135,6 +138,32 @@ pub trait Device: Sized + Send + Sync + 'static {
     fn launch(&self, stream: &Self::Stream, job: Job<'_, Self::Memory>) -> Result<()> {
         Err(Error::unsupported(format!("{} does not implement `launch`", Self::KIND)))
     }
+
+    /// Records the kernels, copies and waits that `issue` queues on `streams`, and runs none of them. The
+    /// work starts and ends on the first stream. `moving` stands for memory that each run has elsewhere,
+    /// which no kernel of `tier = vendor` is given. If `has_vendor_kernels`, there are such kernels.
+    fn record_work(
+        &self,
+        streams: &[&Self::Stream],
+        moving: &[Span<'_, Self::Memory>],
+        has_vendor_kernels: bool,
+        issue: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Box<dyn Recording<Self>>> {
+        Err(Error::unsupported(format!("{} does not implement `record_work`", Self::KIND)))
+    }
+}
+
+/// What [`Device::record_work`] gives. It is dropped only once its runs are done.
+pub trait Recording<D: Device>: Send {
+    /// Queues the work with `moving` in place of the spans that it was recorded with. Each starts at a
+    /// multiple of 16 bytes. The runtime orders the runs, but an earlier one may still be queued.
+    fn launch(
+        &mut self,
+        device: &D,
+        stream: &D::Stream,
+        moving: &[Span<'_, D::Memory>],
+        reporter: &Reporter,
+    ) -> Result<()>;
 }
 
 /// Some bytes of one allocation.
@@ -162,7 +191,7 @@ pub struct Elements<'a, M: ?Sized> {
 /// A function of the bytes that a [`Job`] reads and of those that it writes. It does not panic.
 pub type HostCode = Box<dyn FnOnce(&[&[u8]], &mut [&mut [u8]]) + Send>;
 
-/// Host code, and the memory to run it on. An allocation that is written stands in it only once.
+/// Host code, and the memory to run it on. No span that is written overlaps another span.
 #[non_exhaustive]
 pub struct Job<'a, M: ?Sized> {
     /// The op that it belongs to.

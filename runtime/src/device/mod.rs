@@ -15,10 +15,10 @@ mod stream;
 pub(crate) mod timeline;
 mod verdict;
 
-pub(crate) use driver::Native;
+pub(crate) use driver::{Native, Recorded};
 pub use host_span::HostSpan;
 pub(crate) use host_span::Pages;
-pub use interface::{Device, Elements, HostCode, Job, Span};
+pub use interface::{Device, Elements, HostCode, Job, Recording, Span};
 pub(crate) use queue::{Point, Queue};
 pub(crate) use registry::Context;
 #[doc(hidden)]

@@ -104,6 +104,20 @@ impl Queue {
         Ok(())
     }
 
+    /// An event after all that the device has on this stream, for a plan that does its own ordering.
+    pub(crate) fn event_now(&self) -> Result<Box<Native>> {
+        self.device.driver.record(&*self.native)
+    }
+
+    /// Orders all later work after such an event of `other`.
+    pub(crate) fn await_event(&self, other: &Self, event: &Native) -> Result<()> {
+        if self.device.reaches(other.device) {
+            self.device.driver.wait(&*self.native, event)
+        } else {
+            other.device.driver.synchronize(event)
+        }
+    }
+
     /// The end of all that is queued now.
     pub(crate) fn end(&'static self) -> Point {
         Point { queue: self, number: self.state.lock().queued }
@@ -112,7 +126,7 @@ impl Queue {
     /// Waits also for what a back end's user queued on the stream behind the runtime's back.
     pub(crate) fn synchronize(&'static self) -> Result<()> {
         let end = self.end();
-        self.device.driver.synchronize(&*self.device.driver.record(&*self.native)?)?;
+        self.device.driver.synchronize(&*self.event_now()?)?;
         self.retire(end.number);
         Ok(())
     }

@@ -85,6 +85,10 @@ impl Stream {
         self.queue.synchronize()
     }
 
+    pub(crate) fn queue(&self) -> &'static Queue {
+        self.queue
+    }
+
     /// The back end's own stream, if the device is a `D`.
     pub fn native<D: Device>(&self) -> Option<&D::Stream> {
         self.queue.device.typed::<D>().ok().and(self.queue.native.downcast_ref())

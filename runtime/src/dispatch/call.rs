@@ -61,6 +61,12 @@ impl<'a, T: TensorArgument<'a>> TensorArgument<'a> for Option<T> {
     }
 }
 
+impl<'a> TensorArgument<'a> for Group<&'a Tensor> {
+    fn into_tensors(self) -> Self {
+        self
+    }
+}
+
 /// An op with its arguments. Every typed function makes one and runs it.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -173,6 +179,10 @@ pub struct Outputs {
 }
 
 impl Outputs {
+    pub(crate) fn into_groups(self) -> Groups<Tensor> {
+        self.tensors
+    }
+
     /// Moves output `index` out, as a tensor, an option or a list.
     pub fn take<T: FromGroup<Tensor>>(&mut self, index: usize) -> Result<T> {
         let group = self.tensors.get_mut(index).map(mem::take).unwrap_or_default();

@@ -13,29 +13,28 @@ use crate::error::{Error, Result};
 use crate::kernel::erased::{FromAttr, Kernel, KernelName};
 use crate::kernel::{Tier, not_supplied};
 use crate::place::Place;
-
 use crate::tensor::Kind;
 
 /// A kernel, and where it runs.
 #[derive(Clone, Copy)]
-pub(super) struct Choice {
-    pub(super) kernel: &'static Kernel,
+pub(crate) struct Choice {
+    pub(crate) kernel: &'static Kernel,
     /// `None` if it runs on the host.
-    pub(super) device: Option<&'static Context>,
+    pub(crate) device: Option<&'static Context>,
     /// The place of the call, which is that of its new outputs.
-    pub(super) home: Place,
-    pub(super) policy: Policy,
+    pub(crate) home: Place,
+    pub(crate) policy: Policy,
 }
 
 impl Choice {
     /// Where the memory is that the kernel writes.
     #[inline]
-    pub(super) fn workplace(&self) -> Place {
+    pub(crate) fn workplace(&self) -> Place {
         self.device.map_or(Place::Cpu, |device| device.place)
     }
 
     #[inline]
-    pub(super) fn falls_back(&self) -> bool {
+    pub(crate) fn falls_back(&self) -> bool {
         self.device.is_none() && !self.home.is_host()
     }
 

@@ -5,15 +5,17 @@ use super::choose::{Choice, choose, dtype};
 use super::destination::{Destination, destinations};
 use super::infer::infer;
 use super::inputs::{Inputs, Prepared, convert_inputs, each, plan_inputs};
-use super::outputs::{Output, allocate, deliver};
+use super::outputs::{allocate, deliver};
 use super::policy::Policy;
+use super::recording::record;
 use super::run::run;
 use super::trial::Trial;
 use crate::error::Result;
-use crate::kernel::erased::{Body, Group, Groups};
+use crate::kernel::erased::{Form, Group, Groups, Need};
 use crate::memory::{Access, Holder, Locks};
 use crate::profile::{self, Fallback};
 use crate::tensor::Tensor;
+use crate::tensor::recording::Recorder;
 
 pub(super) fn execute(call: &Call<'_>) -> Result<Groups<Tensor>> {
     let started = profile::start_call();
@@ -29,11 +31,18 @@ pub(super) fn execute(call: &Call<'_>) -> Result<Groups<Tensor>> {
         });
     }
 
+    if let Some(recorder) = Recorder::current() {
+        let has_work = has_work(&choice, &destinations);
+        let outputs = record(recorder, call, &choice, has_work, &inputs, &destinations)?;
+        trial.inspect(|trial| trial.observe(&outputs));
+        return Ok(outputs);
+    }
+
     let mut locks = Locks::acquire(claims(&inputs, &destinations));
     convert_inputs(call, &mut inputs, &locks)?;
     let poison = trial.map(|trial| trial.poison);
     let mut outputs = allocate(call, &choice, &mut inputs, &destinations, &locks, poison)?;
-    let has_work = has_work(&choice, &destinations, &outputs);
+    let has_work = has_work(&choice, &destinations);
     run(call, &choice, has_work, &mut inputs, &mut outputs, locks.lend())?;
     // An output may go to a pinned input, which the host must have let go of by then.
     drop(inputs);
@@ -59,13 +68,11 @@ fn claims<'a>(
     reads.chain(reuses)
 }
 
-fn has_work(
-    choice: &Choice,
-    destinations: &[Group<Destination>],
-    outputs: &[Group<Output<'_>>],
-) -> bool {
+fn has_work(choice: &Choice, destinations: &[Group<Destination>]) -> bool {
     let kernel = choice.kernel;
-    kernel.runs_when_empty && matches!(kernel.body, Body::General(_))
-        || destinations.iter().flat_map(Group::items).any(|it| it.meta.numel() > 0)
-        || outputs.iter().flat_map(Group::items).any(|it| matches!(it, Output::Unsized(..)))
+    let has_some = |(need, group): (&Need, &Group<Destination>)| {
+        group.items().iter().any(|it| need.form == Form::Unsized || it.meta.numel() > 0)
+    };
+    kernel.runs_when_empty && !kernel.is_elementwise()
+        || kernel.outputs.iter().zip(destinations).any(has_some)
 }

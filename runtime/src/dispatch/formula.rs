@@ -6,9 +6,8 @@ use smallvec::SmallVec;
 
 use super::run::Operands;
 use crate::device::Elements;
-use crate::dtype::DType;
 use crate::error::Result;
-use crate::kernel::erased::{Attr, Body, Group, Kernel, Slot, Tracer};
+use crate::kernel::erased::{Group, Slot};
 use crate::math::Formula;
 use crate::memory::Work;
 use crate::shape::broadcast_strides;
@@ -16,19 +15,7 @@ use crate::tensor::{Parts, Source, Tensor};
 
 type Few<T> = SmallVec<[T; 4]>;
 
-pub(super) fn queue(
-    work: &Work,
-    kernel: &Kernel,
-    operands: &Operands<'_>,
-    attrs: &[&Attr<'_>],
-) -> Result<()> {
-    let Body::Elementwise(_, trace) = kernel.body else {
-        unreachable!("the kernel is element-wise")
-    };
-    let formula = Formula::trace(kernel.dtype.map_or(DType::F32, DType::compute), || {
-        trace(Tracer::new(attrs))
-    })?;
-
+pub(super) fn queue(work: &Work, formula: &Formula, operands: &Operands<'_>) -> Result<()> {
     let outputs = operands.outputs.iter().flat_map(Group::items).map(|slot| match *slot {
         Slot::Device(tensor) => tensor,
         _ => unreachable!("a kernel on a device has its outputs there"),
@@ -45,5 +32,5 @@ pub(super) fn queue(
     let strides = strides.collect::<Result<Few<_>>>()?;
     let elements =
         zip(tensors, &strides).map(|(tensor, strides)| Elements { strides, ..tensor.elements() });
-    work.device().driver.launch_formula(work.stream(), &formula, dims, elements.collect())
+    work.device().driver.launch_formula(work.stream(), formula, dims, elements.collect())
 }

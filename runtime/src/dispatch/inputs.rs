@@ -126,12 +126,16 @@ impl<'a> Prepared<'a> {
         matches!(self, Self::Borrowed(tensor) if tensor.has_elements_of(other))
     }
 
-    pub(super) fn geometry(&self) -> Option<(&Meta, &[isize])> {
+    /// The dims and strides that the kernel gets.
+    pub(super) fn geometry(&self) -> Option<(&[usize], Cow<'_, [isize]>)> {
         match self {
             Self::Borrowed(tensor) | Self::Pinned(tensor, _) => {
-                Some((tensor.meta(), tensor.strides()))
+                Some((tensor.dims(), tensor.strides().into()))
             }
-            Self::Converted(copy) => Some(copy.geometry()),
+            Self::ToConvert(tensor, change) => {
+                Some((tensor.dims(), change.strides(tensor).to_vec().into()))
+            }
+            Self::Converted(copy) => Some((copy.geometry().0.dims(), copy.geometry().1.into())),
             _ => None,
         }
     }

@@ -2,24 +2,25 @@
 
 use std::borrow::Cow;
 use std::iter::zip;
-
 use std::sync::mpsc;
 
 use super::run::Operands;
 use crate::device::{Job, Native, Span};
-use crate::error::{Error, Result, catching_panics};
-use crate::kernel::erased::{Attr, Group, Groups, Kernel, Slot, Unallocated};
+use crate::error::{Error, Result};
+use crate::kernel::erased::{Group, Groups, Slot, Unallocated};
 use crate::memory::Work;
 use crate::meta::Meta;
 use crate::shape::Strides;
 use crate::tensor::{Parts, Source, Tensor};
 use crate::transform::{View, ViewMut};
 
+/// A kernel with its attributes.
+pub(super) type Detached = Box<dyn Fn(&mut Operands<'_>) -> Result<()> + Send>;
+
 /// A kernel's call without its bytes, which it gets when the stream comes to it.
 struct Deferred {
-    kernel: &'static Kernel,
+    code: Detached,
     inputs: Groups<Parts<Input>>,
-    attrs: Vec<Attr<'static>>,
     outputs: Groups<Output>,
 }
 
@@ -43,13 +44,7 @@ struct Geometry {
 }
 
 /// Waits for the kernel only if it decides the size of an output.
-pub(super) fn queue(
-    work: Work,
-
-    kernel: &'static Kernel,
-    operands: &mut Operands<'_>,
-    attrs: &[&Attr<'_>],
-) -> Result<()> {
+pub(super) fn queue(work: Work, operands: &mut Operands<'_>, code: Detached) -> Result<()> {
     let waits = unsized_slots(operands).next().is_some();
     if waits {
         for source in operands.sources() {
@@ -60,9 +55,8 @@ pub(super) fn queue(
     }
     let (mut reads, mut writes) = (Vec::new(), Vec::new());
     let mut deferred = Deferred {
-        kernel,
+        code,
         inputs: defer_inputs(operands, &mut reads)?,
-        attrs: attrs.iter().map(|attr| attr.to_static()).collect(),
         outputs: defer_outputs(operands, &mut writes),
     };
     let (sender, receiver) = mpsc::channel();
@@ -164,9 +158,6 @@ impl Deferred {
                 }),
             })
         });
-        let mut operands = Operands { inputs: inputs.collect(), outputs: outputs.collect() };
-        let attrs: Vec<_> = self.attrs.iter().collect();
-        let (body, origin) = (self.kernel.body, self.kernel.origin);
-        catching_panics(format_args!("the kernel {origin}"), || operands.call(body, None, &attrs))
+        (self.code)(&mut Operands { inputs: inputs.collect(), outputs: outputs.collect() })
     }
 }

@@ -8,6 +8,7 @@
 //! Everything that can refuse a call comes before the first write, so a refused call changes
 //! nothing. The runtime knows no op: a generated [`Op`] tells it all that it needs.
 
+mod accumulate;
 mod call;
 mod choose;
 mod destination;
@@ -23,14 +24,20 @@ mod operators;
 mod outputs;
 mod policy;
 mod prepare;
+mod recording;
 mod run;
 mod shortcut;
 mod trial;
 
+pub(crate) use accumulate::accumulate;
 pub use call::{Call, Flag, Input, Outputs, OwnedCall, TensorArgument};
+pub(crate) use choose::Choice;
 pub use expression::Expression;
 pub use function::WriteBack;
 pub use op::{DTypeSelector, Entry, Op, Param, PlaceSelector, Rule};
 pub use operators::{BinaryOp, OPERATORS, Operators};
 pub use policy::Policy;
+pub(crate) use prepare::Change;
+pub(crate) use recording::{Chosen, with_recorder};
+pub(crate) use run::{Code, Operands};
 pub(crate) use trial::Trial;

@@ -19,7 +19,12 @@ pub struct Op {
     pub(super) kernel_params: Params,
     pub(super) data_type: &'static [DTypeSelector],
     pub(super) backend: &'static [PlaceSelector],
-    pub(super) is_random: bool,
+    pub(crate) is_random: bool,
+    pub(crate) is_collective: bool,
+    pub(crate) has_fixed_addresses: bool,
+    pub(crate) has_side_effect: bool,
+    /// Each attribute's default, or else some value of its type.
+    pub(crate) blank_attrs: fn() -> Vec<Attr<'static>>,
     inplace: &'static [(usize, usize)],
     view: &'static [(usize, usize)],
 }
@@ -131,6 +136,10 @@ impl Op {
             data_type: &[],
             backend: &[],
             is_random: false,
+            is_collective: false,
+            has_fixed_addresses: false,
+            has_side_effect: false,
+            blank_attrs: Vec::new,
             inplace: &[],
             view: &[],
         }
@@ -176,6 +185,26 @@ impl Op {
         Self { is_random: true, ..self }
     }
 
+    /// The trait `collective`: every rank makes the call, so a graph keeps such calls in order.
+    pub const fn collective(self) -> Self {
+        Self { is_collective: true, ..self }
+    }
+
+    /// The trait `fixed_address`: a graph gives it tensors that are in the same place in every run.
+    pub const fn fixed_address(self) -> Self {
+        Self { has_fixed_addresses: true, ..self }
+    }
+
+    /// `pir::SideEffectTrait`: a graph neither folds, merges nor drops a call.
+    pub const fn side_effect(self) -> Self {
+        Self { has_side_effect: true, ..self }
+    }
+
+    /// For each attribute under `args`, its default, or else any value of its type.
+    pub const fn attrs(self, blank_attrs: fn() -> Vec<Attr<'static>>) -> Self {
+        Self { blank_attrs, ..self }
+    }
+
     /// `inplace`, as pairs of an input and an output.
     pub const fn inplace(self, inplace: &'static [(usize, usize)]) -> Self {
         Self { inplace, ..self }
@@ -189,6 +218,10 @@ impl Op {
     /// The op's name in the spec.
     pub fn name(&self) -> &'static str {
         self.name
+    }
+
+    pub(crate) fn input_count(&self) -> usize {
+        self.inputs.len()
     }
 
     pub(crate) fn kernel_names(&self) -> impl Iterator<Item = &'static KernelName> {
@@ -222,12 +255,17 @@ impl Op {
 
     /// What `kernel` asks of input `index`, if it takes it.
     pub(crate) fn need(&self, kernel: &Kernel, index: usize) -> Option<Need> {
-        let position = self
-            .kernel_params
-            .inputs(self.inputs.len())
-            .iter()
-            .position(|&param| param == index)?;
-        kernel.inputs.get(position).copied()
+        kernel.inputs.get(self.kernel_inputs().iter().position(|&param| param == index)?).copied()
+    }
+
+    /// The inputs that the kernel takes, in its order.
+    pub(crate) fn kernel_inputs(&self) -> SmallVec<[usize; 4]> {
+        self.kernel_params.inputs(self.inputs.len())
+    }
+
+    /// Likewise of `attrs`, with the constants under `param`.
+    pub(crate) fn kernel_attrs(&self, attrs: &[Attr<'_>]) -> Vec<Attr<'static>> {
+        self.kernel_params.attrs(attrs).into_iter().map(Attr::to_static).collect()
     }
 
     pub(super) fn input_name(&self, index: usize) -> &'static str {

@@ -70,10 +70,7 @@ pub(super) fn allocate<'a>(
             }
             _ => {}
         }
-        let strides = need.layout().map_or_else(
-            || strides_like(inputs, meta.dims()),
-            |layout| layout.strides(meta.dims()),
-        );
+        let strides = strides_for(need, inputs, meta.dims());
         let mut fresh = Fresh::new(place, meta.clone(), strides)?.poisoned(poison)?;
         if let Some(start) = &destination.start {
             let input = call.op.reused_input(index).expect("only such an output has a start");
@@ -119,18 +116,22 @@ fn can_write_directly(
         && is_packed(target.dims(), target.strides(), memory_order(target.strides()))
 }
 
-/// Strides for an output that may have any: those of an input, so that a layout carries through.
-fn strides_like(inputs: &Inputs<'_>, dims: &[usize]) -> Strides {
-    let geometries = each(inputs).filter_map(Prepared::geometry);
-    let mut peers = geometries
-        .map(|(meta, strides)| (meta.dims(), strides))
-        .filter(|peer| peer.0.len() == dims.len());
-    if let Some((_, strides)) =
-        peers.clone().find(|&(peer_dims, strides)| peer_dims == dims && !is_expanded(dims, strides))
-    {
-        return strides_without_gaps(dims, strides);
+/// An output that may have any strides gets those of an input, so that a layout carries through.
+pub(super) fn strides_for(need: Need, inputs: &Inputs<'_>, dims: &[usize]) -> Strides {
+    if let Some(layout) = need.layout() {
+        return layout.strides(dims);
     }
-    peers.next().map_or(Layout::RowMajor, |(dims, strides)| Layout::of(dims, strides)).strides(dims)
+    let mut peers =
+        each(inputs).filter_map(Prepared::geometry).filter(|peer| peer.0.len() == dims.len());
+    if let Some((_, strides)) =
+        peers.clone().find(|(peer_dims, strides)| *peer_dims == dims && !is_expanded(dims, strides))
+    {
+        return strides_without_gaps(dims, &strides);
+    }
+    peers
+        .next()
+        .map_or(Layout::RowMajor, |(dims, strides)| Layout::of(dims, &strides))
+        .strides(dims)
 }
 
 impl Output<'_> {

@@ -7,14 +7,14 @@ use crate::error::{Error, Result};
 use crate::kernel::erased::{Form, Need, Site};
 use crate::place::Place;
 use crate::profile::Conversion;
-use crate::shape::Layout;
+use crate::shape::{Layout, Strides};
 use crate::tensor::{Fresh, Kind, Parts, Source, Tensor};
 
 /// The form that an input, or one part of it, is copied to.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Change {
-    place: Place,
-    dtype: DType,
+pub(crate) struct Change {
+    pub(crate) place: Place,
+    pub(crate) dtype: DType,
     /// `None` if the kernel takes any strides.
     layout: Option<Layout>,
 }
@@ -23,7 +23,7 @@ impl Change {
     /// Each dense part of `tensor`, with its change unless it meets `need` already. An error if it
     /// may not be made to.
     #[inline]
-    pub(super) fn of_parts<'a>(
+    pub(crate) fn of_parts<'a>(
         tensor: &'a Tensor,
         need: Need,
         flag: Flag,
@@ -53,10 +53,13 @@ impl Change {
 
     /// Copies `tensor`, whose locked elements are `source`.
     pub(super) fn apply(self, tensor: &Tensor, source: &Source<'_>) -> Result<Fresh> {
-        let strides = self
-            .layout
-            .map_or_else(|| tensor.strides_without_gaps(), |layout| layout.strides(tensor.dims()));
-        Fresh::copy_of(source, self.place, self.dtype, strides)
+        Fresh::copy_of(source, self.place, self.dtype, self.strides(tensor))
+    }
+
+    /// Those of the copy of `tensor`.
+    pub(crate) fn strides(self, tensor: &Tensor) -> Strides {
+        self.layout
+            .map_or_else(|| tensor.strides_without_gaps(), |layout| layout.strides(tensor.dims()))
     }
 
     pub(super) fn describe(

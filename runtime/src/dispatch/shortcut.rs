@@ -17,6 +17,7 @@ use crate::memory::{Region, UniqueHolder, read_few};
 use crate::profile;
 use crate::shape::INLINE_RANK;
 use crate::tensor::Tensor;
+use crate::tensor::recording::Recorder;
 
 /// Runs a call whose only output is one tensor.
 #[inline]
@@ -57,7 +58,8 @@ fn plan<'a, const N: usize>(call: &Call<'a>) -> Option<Plan<'a, N>> {
         && op.backend.is_empty()
         && !op.has_views()
         && !call.in_place
-        && !profile::is_recording();
+        && !profile::is_recording()
+        && Recorder::current().is_none();
     let Group::One(first) = inputs[0].tensors else { return None };
     let dtype = first.dtype();
     let is_small = (1..=STRIP).contains(&first.numel()) && first.rank() <= INLINE_RANK;

@@ -95,6 +95,40 @@ attrs! {
     borrowed { Str: str, Bools: [bool], I32s: [i32], I64s: [i64], F32s: [f32], F64s: [f64], Scalars: [Scalar] }
 }
 
+impl Attr<'_> {
+    /// A literal of a spec in the type of `model`, if it can have that. An empty list also stands for unset.
+    pub(crate) fn in_type_of(self, model: &Attr<'_>) -> Option<Self> {
+        fn whole<T: TryFrom<i64>>(number: Scalar) -> Option<T> {
+            if let Scalar::Int(number) = number { number.try_into().ok() } else { None }
+        }
+        fn each<T: Clone>(
+            items: &[Scalar],
+            convert: impl Fn(Scalar) -> Option<T>,
+        ) -> Option<Cow<'static, [T]>> {
+            items.iter().copied().map(convert).collect::<Option<Vec<_>>>().map(Cow::Owned)
+        }
+        Some(match (&self, model) {
+            _ if std::mem::discriminant(&self) == std::mem::discriminant(model) => self,
+            (&Self::Scalar(Scalar::Bool(value)), Attr::Bool(_)) => Self::Bool(value),
+            (&Self::Scalar(number), Attr::I32(_)) => Self::I32(whole(number)?),
+            (&Self::Scalar(number), Attr::I64(_)) => Self::I64(whole(number)?),
+            (&Self::Scalar(number), Attr::F32(_)) => Self::F32(number.to()),
+            (&Self::Scalar(number), Attr::F64(_)) => Self::F64(number.to()),
+            (Self::Scalars(items), Attr::Bools(_)) => Self::Bools(each(items, |it| Some(it.to()))?),
+            (Self::Scalars(items), Attr::I32s(_)) => Self::I32s(each(items, whole)?),
+            (Self::Scalars(items), Attr::I64s(_)) => Self::I64s(each(items, whole)?),
+            (Self::Scalars(items), Attr::F32s(_)) => Self::F32s(each(items, |it| Some(it.to()))?),
+            (Self::Scalars(items), Attr::F64s(_)) => Self::F64s(each(items, |it| Some(it.to()))?),
+            (Self::Scalars(items), _) if !items.is_empty() => return None,
+            (Self::Scalars(_), Attr::Strs(_)) => Self::Strs(Vec::new()),
+            (Self::Scalars(_), Attr::DType(_)) => Self::DType(None),
+            (Self::Scalars(_), Attr::Layout(_)) => Self::Layout(None),
+            (Self::Scalars(_), Attr::Place(_)) => Self::Place(None),
+            _ => return None,
+        })
+    }
+}
+
 impl<'a> From<&[&'a str]> for Attr<'a> {
     fn from(items: &[&'a str]) -> Self {
         Self::Strs(items.iter().copied().map(Cow::Borrowed).collect())

@@ -9,8 +9,6 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::attr::Attr;
-use super::strip::Strip;
 use crate::cpu::{STREAMING_BYTES, Stream, parallel};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -26,7 +24,7 @@ const STREAMED_PIECE: usize = 1024;
 
 type Few<T> = SmallVec<[T; 4]>;
 
-/// The kernel with its attributes, as a function of the strips of its inputs and outputs.
+/// A kernel with its attributes, as a function of the strips of its inputs and outputs.
 trait Body: Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()> {}
 impl<F: Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()>> Body for F {}
 
@@ -38,11 +36,13 @@ pub(crate) enum Operand<'a> {
     Output,
 }
 
+/// A [`Body`] that also hears whether its inputs come from memory, and not from the cache.
+pub(crate) type StripBody<'a> = dyn Fn(&[&[u8]], &mut [&mut [u8]], bool) -> Result<()> + Sync + 'a;
+
 /// The outputs have the same dims and strides, which are positive and without gaps.
 pub(crate) fn run(
-    body: fn(Strip<'_, '_>) -> Result<()>,
+    body: &StripBody<'_>,
     inputs: &[Operand<'_>],
-    attrs: &[&Attr<'_>],
     outputs: &mut [&mut ViewMut<'_>],
 ) -> Result<()> {
     let streams = matches!(outputs, [only] if only.meta().byte_size() >= STREAMING_BYTES && only.dtype().compute() == only.dtype())
@@ -61,9 +61,7 @@ pub(crate) fn run(
         (task * rows_per_task, chunks.iter_mut().flat_map(Iterator::next).collect::<Few<_>>())
     });
 
-    let body = |inputs: &[&[u8]], outputs: &mut [&mut [u8]]| {
-        body(Strip::new(inputs, attrs, outputs).fetching_ahead(streams))
-    };
+    let body = |inputs: &[&[u8]], outputs: &mut [&mut [u8]]| body(inputs, outputs, streams);
     parallel::try_for_each(tasks, numel, |stages: &mut Stages, (first_row, mut outputs)| {
         stages.inputs.resize_with(inputs.len(), Stage::default);
         stages.outputs.resize_with(outputs.len(), Stage::default);

@@ -7,7 +7,7 @@ use super::placed::{DeviceTensor, OnDevice, ToAllocate};
 use crate::device::{Device, Elements, Reporter, Span};
 use crate::dtype::{Element, Scalar, Value};
 use crate::error::{Error, Result};
-use crate::memory::{Use, Work};
+use crate::memory::{Use, Work, enclosure};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::Layout;
@@ -91,13 +91,22 @@ impl<'a, D> Launch<'a, D> {
 
     /// For queued work that can fail. An error that the kernel sees at once, it simply returns.
     pub fn reporter(&self) -> Reporter {
+        // A recording would run the work again without the kernel, and so with no reporter.
+        enclosure::spoil_recording();
         self.work.reporter()
+    }
+
+    pub(crate) fn work(&self) -> &'a Work {
+        self.work
     }
 
     /// Contiguous memory for the length of the call. Its elements are initialised, but arbitrary.
     pub fn scratch(&self, meta: Meta) -> Result<OnDevice<'a>> {
         let strides = Layout::RowMajor.strides(meta.dims());
-        let tensor = Fresh::new(self.place(), meta, strides)?.into_tensor();
+        let tensor = match self.work.spare(meta.byte_size()) {
+            Some(holder) => Tensor::packed_in(holder, meta, strides),
+            None => Fresh::new(self.place(), meta, strides)?.into_tensor(),
+        };
         self.adopt(Cow::Owned(tensor))
     }
 
@@ -116,9 +125,9 @@ impl<'a, D> Launch<'a, D> {
         parts.map(adopt).collect()
     }
 
-    /// Queues a copy, broadcast and cast, between two different tensors.
+    /// Queues a copy, broadcast and cast, between two tensors that do not overlap.
     pub fn copy(&self, from: &DeviceTensor<'_>, to: &DeviceTensor<'_>) -> Result<()> {
-        if from.tensor.is_shared_with(&to.tensor) {
+        if from.tensor.overlaps(&to.tensor) {
             return Err(Error::faulty("the kernel copies within one tensor"));
         }
         self.write(&Source::Tracked(&from.tensor), to)

@@ -24,6 +24,7 @@
 
 mod arguments;
 mod attr;
+pub(crate) mod chain;
 pub(crate) mod elementwise;
 mod group;
 mod inputs;

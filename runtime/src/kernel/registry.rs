@@ -10,12 +10,14 @@ use std::{array, fmt, ptr};
 use linkme::distributed_slice;
 
 use super::arguments::{Arguments, Frame};
+use super::attr::Attr;
 use super::group::Groups;
 use super::need::Need;
 use super::strip::Strip;
 use super::tracer::Tracer;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::math::Formula;
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::Layout;
@@ -90,6 +92,14 @@ impl Kernel {
     #[inline]
     pub(crate) fn is_elementwise(&self) -> bool {
         matches!(self.body, Body::Elementwise(..))
+    }
+
+    /// What an element-wise kernel computes with these attributes.
+    pub(crate) fn formula(&self, attrs: &[&Attr<'_>]) -> Result<Formula> {
+        let Body::Elementwise(_, trace) = self.body else {
+            unreachable!("the kernel is element-wise")
+        };
+        Formula::trace(self.dtype.map_or(DType::F32, DType::compute), || trace(Tracer::new(attrs)))
     }
 
     pub(crate) fn is_written_for(&self, place: Place) -> bool {

@@ -34,6 +34,8 @@ pub enum Step {
     Input(usize),
     /// This constant.
     Constant(usize),
+    /// What an earlier step gives, stored in this dtype and read again.
+    Stored(DType, usize),
     /// A function of earlier steps. Its name is that of the method of [`Float`] or of one of its
     /// supertraits, or `select`, `is_true`, `always` or `never`.
     Apply(&'static str, SmallVec<[u32; 4]>),

@@ -24,18 +24,24 @@ pub struct Holder(Arc<Shared>);
 struct Shared {
     /// Its lock makes each call on the holder act as a whole, wherever the memory is.
     storage: RwLock<Storage>,
-    /// The memory, unless it is on the CPU. The storage is then unused.
-    tracked: Option<Box<TrackedLease>>,
+    /// Unless the memory is on the CPU. The storage is then unused.
+    away: Option<Box<Away>>,
     size: usize,
     version: AtomicU64,
     read_only: AtomicBool,
 }
 
+enum Away {
+    Tracked(TrackedLease),
+    /// There is no memory: it stands for the buffer of this number in a graph.
+    Placeholder(Place, usize),
+}
+
 impl Shared {
     #[inline]
-    fn new(storage: Storage, tracked: Option<Box<TrackedLease>>, size: usize) -> Self {
+    fn new(storage: Storage, away: Option<Box<Away>>, size: usize) -> Self {
         let (version, read_only) = (AtomicU64::new(0), AtomicBool::new(false));
-        Self { storage: RwLock::new(storage), tracked, size, version, read_only }
+        Self { storage: RwLock::new(storage), away, size, version, read_only }
     }
 }
 
@@ -68,12 +74,17 @@ impl Holder {
     pub fn new(allocator: &Allocator, size: usize) -> Result<Self> {
         match &allocator.0 {
             Pool::Host(pool) => Ok(UniqueHolder::from_pool(|| pool, size)?.share()),
-            Pool::Tracked(pool) => {
-                let tracked = Some(Box::new(pool.lease(size)?));
-                let storage = Storage::Inline(Default::default());
-                Ok(Self(Arc::new(Shared::new(storage, tracked, size))))
-            }
+            Pool::Tracked(pool) => Ok(Self::away(Away::Tracked(pool.lease(size)?), size)),
         }
+    }
+
+    /// Stands for buffer `number` of a graph.
+    pub(crate) fn placeholder(place: Place, size: usize, number: usize) -> Self {
+        Self::away(Away::Placeholder(place, number), size)
+    }
+
+    fn away(away: Away, size: usize) -> Self {
+        Self(Arc::new(Shared::new(Storage::Inline(Default::default()), Some(Box::new(away)), size)))
     }
 
     /// The size in bytes.
@@ -85,7 +96,11 @@ impl Holder {
     /// Where the memory is.
     #[inline]
     pub fn place(&self) -> Place {
-        self.0.tracked.as_ref().map_or(Place::Cpu, |lease| lease.pool.place)
+        match self.0.away.as_deref() {
+            None => Place::Cpu,
+            Some(Away::Tracked(lease)) => lease.pool.place,
+            Some(&Away::Placeholder(place, _)) => place,
+        }
     }
 
     /// A counter that rises with every write through any tensor.
@@ -112,20 +127,38 @@ impl Holder {
     /// The block, unless the memory is on the CPU.
     #[inline]
     pub(crate) fn tracked(&self) -> Option<&Tracked> {
-        self.0.tracked.as_deref().map(TrackedLease::block)
+        if let Some(Away::Tracked(lease)) = self.0.away.as_deref() {
+            Some(lease.block())
+        } else {
+            None
+        }
+    }
+
+    /// The number of the buffer, if it is a placeholder.
+    #[inline]
+    pub(crate) fn stands_for(&self) -> Option<usize> {
+        if let Some(&Away::Placeholder(_, number)) = self.0.away.as_deref() {
+            Some(number)
+        } else {
+            None
+        }
+    }
+
+    /// Whether this is the only handle to it.
+    pub(crate) fn is_unique(&self) -> bool {
+        self.0.is_unique()
     }
 
     #[inline]
     pub(crate) fn is_on_cpu(&self) -> bool {
-        self.0.tracked.is_none()
+        self.0.away.is_none()
     }
 
     /// The allocator that a larger replacement should come from.
-    pub(crate) fn allocator(&self) -> Allocator {
-        match (&self.0.tracked, &*self.read()) {
-            (Some(lease), _) => Allocator(Pool::Tracked(lease.pool)),
-            (None, Storage::Inline(_)) => Allocator::host().clone(),
-            (None, Storage::Leased(lease)) => Allocator(Pool::Host(lease.pool.clone())),
+    pub(crate) fn allocator(&self) -> Result<Allocator> {
+        match &*self.read() {
+            Storage::Leased(lease) => Ok(Allocator(Pool::Host(lease.pool.clone()))),
+            Storage::Inline(_) => Allocator::of(self.place()),
         }
     }
 

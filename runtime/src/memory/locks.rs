@@ -127,7 +127,7 @@ pub(crate) fn read_few<const N: usize, R>(
 /// The bytes of locked holders. Each can be lent to one writer, or to any number of readers.
 pub(crate) struct Loans<'a>(SmallVec<[(usize, Loan<'a>); 4]>);
 
-enum Loan<'a> {
+pub(crate) enum Loan<'a> {
     Shared(&'a [u8]),
     Exclusive(&'a mut [u8]),
     Lent,
@@ -151,6 +151,11 @@ impl<'a> Loans<'a> {
         };
         holder.count_write();
         &mut bytes[..holder.size()]
+    }
+
+    /// For a caller that lends several parts of one holder. Each goes by its holder's id.
+    pub(crate) fn all_mut(&mut self) -> &mut [(usize, Loan<'a>)] {
+        &mut self.0
     }
 
     fn find(&mut self, holder: &Holder) -> &mut Loan<'a> {

@@ -1,5 +1,6 @@
 //! Temporary memory for kernels.
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
@@ -10,19 +11,63 @@ use super::host_pool::Lease;
 use crate::error::{Cause, Result};
 use crate::place::Place;
 
-/// A slice from the caching allocator, aligned to a cache line. Unlike a `Vec`, it costs no fresh
-/// pages on each call, and running out of memory is an error.
+/// What each thread keeps of the blocks that it has dropped, so that a kernel which runs again and
+/// again asks the allocator for nothing.
+const KEPT_BLOCKS: usize = 16;
+const KEPT_BYTES: usize = 16 << 20;
+
+thread_local! {
+    /// From the smallest to the largest.
+    static KEPT: RefCell<Vec<Lease>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A slice that is aligned to a cache line. Unlike a `Vec`, it costs no fresh pages on each call, and
+/// running out of memory is an error.
 pub struct Scratch<T> {
-    lease: Lease,
+    /// Until it is dropped.
+    lease: Option<Lease>,
     len: usize,
     element: PhantomData<T>,
+}
+
+fn size(lease: &Lease) -> usize {
+    lease.block.bytes().len()
 }
 
 impl<T: Pod> Scratch<T> {
     /// `len` elements, which are initialised but otherwise arbitrary.
     pub fn new(len: usize) -> Result<Self> {
-        let lease = HOST.lease(len.saturating_mul(size_of::<T>()))?;
-        Ok(Self { lease, len, element: PhantomData })
+        let bytes = len.saturating_mul(size_of::<T>());
+        let kept = KEPT.try_with(|kept| {
+            let mut kept = kept.borrow_mut();
+            kept.iter().position(|lease| size(lease) >= bytes).map(|index| kept.remove(index))
+        });
+        let lease = kept.ok().flatten().map_or_else(|| HOST.lease(bytes), Ok)?;
+        Ok(Self { lease: Some(lease), len, element: PhantomData })
+    }
+
+    /// The items of `values`.
+    pub fn collect(values: impl ExactSizeIterator<Item = T>) -> Result<Self> {
+        let mut scratch = Self::new(values.len())?;
+        scratch.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
+        Ok(scratch)
+    }
+}
+
+impl<T> Drop for Scratch<T> {
+    fn drop(&mut self) {
+        let Some(lease) = self.lease.take().filter(|lease| size(lease) <= KEPT_BYTES) else {
+            return;
+        };
+        // While the thread is ending, it goes back to the allocator.
+        let _ = KEPT.try_with(|kept| {
+            let mut kept = kept.borrow_mut();
+            let index = kept.partition_point(|other| size(other) < size(&lease));
+            kept.insert(index, lease);
+            while kept.len() > KEPT_BLOCKS || kept.iter().map(size).sum::<usize>() > KEPT_BYTES {
+                kept.remove(0);
+            }
+        });
     }
 }
 
@@ -31,14 +76,19 @@ impl<T: Pod> Deref for Scratch<T> {
 
     #[inline]
     fn deref(&self) -> &[T] {
-        bytemuck::cast_slice(&self.lease.block.bytes()[..self.len * size_of::<T>()])
+        self.lease.as_ref().map_or(&[], |lease| {
+            bytemuck::cast_slice(&lease.block.bytes()[..self.len * size_of::<T>()])
+        })
     }
 }
 
 impl<T: Pod> DerefMut for Scratch<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(&mut self.lease.block.bytes_mut()[..self.len * size_of::<T>()])
+        let bytes = self.len * size_of::<T>();
+        self.lease.as_mut().map_or(&mut [], |lease| {
+            bytemuck::cast_slice_mut(&mut lease.block.bytes_mut()[..bytes])
+        })
     }
 }
 

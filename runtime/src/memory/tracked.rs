@@ -142,7 +142,7 @@ impl Tracked {
         self.is_ready_for(None)
     }
 
-    pub(super) fn block_until_unused(&self) -> Result<()> {
+    pub(crate) fn block_until_unused(&self) -> Result<()> {
         self.block_before(Use::Replace)
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::enclosure::inside;
 use super::{Holder, Tracked, Use};
 use crate::device::timeline::{self, Label};
 use crate::device::{Context, Native, Queue, Reporter, Verdict};
@@ -33,9 +34,47 @@ impl Work {
 
     /// Orders it after what else uses `holder`, which is locked until the work is dropped.
     pub(crate) fn uses(&self, holder: &Holder, kind: Use) -> Result<()> {
-        block_of(holder).admit(kind, self.queue, &self.verdict)?;
-        self.uses.borrow_mut().push((holder.clone(), kind));
+        match inside(|inside| (inside.encloses(holder), inside.recording.is_some())) {
+            Some((true, _)) => Ok(()),
+            Some((false, true)) => self.keep(holder),
+            _ => self
+                .admit(holder, kind)
+                .map(|()| self.uses.borrow_mut().push((holder.clone(), kind))),
+        }
+    }
+
+    pub(super) fn admit(&self, holder: &Holder, kind: Use) -> Result<()> {
+        block_of(holder).admit(kind, self.queue, &self.verdict)
+    }
+
+    /// Notes `uses`, which were admitted before.
+    pub(super) fn finish_with(mut self, uses: Vec<(Holder, Use)>) {
+        *self.uses.get_mut() = uses.into();
+        self.is_queued.set(true);
+    }
+
+    /// Makes `holder` a part of the recording.
+    fn keep(&self, holder: &Holder) -> Result<()> {
+        block_of(holder).block_until_unused()?;
+        inside(|inside| {
+            let kept = &mut inside.recording.as_mut()?.kept;
+            kept.iter().all(|it| it.1 != *holder).then(|| kept.push((self.queue, holder.clone())))
+        });
         Ok(())
+    }
+
+    /// Scratch memory of at least `bytes` that earlier recorded work on this stream is done with.
+    pub(crate) fn spare(&self, bytes: usize) -> Option<Holder> {
+        let is_spare = |(queue, holder): &&(&Queue, Holder)| {
+            *queue == self.queue
+                && holder.place() == queue.device.place
+                && holder.size() >= bytes
+                && holder.is_unique()
+        };
+        inside(|inside| {
+            let spares = inside.recording.as_ref()?.kept.iter().filter(is_spare);
+            spares.map(|it| &it.1).min_by_key(|holder| holder.size()).cloned()
+        })?
     }
 
     pub(crate) fn device(&self) -> &'static Context {
@@ -55,7 +94,16 @@ impl Work {
     /// `enqueue` hands the work to the device.
     pub(crate) fn submit(self, enqueue: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         self.queue.lost.get().cloned().map_or(Ok(()), Err)?;
-        timeline::timed(self.queue, self.label, || enqueue(&self))?;
+        match inside(|inside| (inside.queue, inside.recording.is_some())) {
+            Some((_, true)) => enqueue(&self)?,
+            // A copy between two devices may take a step on the one that the plan has no stream for.
+            Some((planned, _)) if planned != self.queue => {
+                self.queue.await_event(planned, &*planned.event_now()?)?;
+                timeline::timed(self.queue, self.label, || enqueue(&self))?;
+                planned.await_event(self.queue, &*self.queue.event_now()?)?;
+            }
+            _ => timeline::timed(self.queue, self.label, || enqueue(&self))?,
+        }
         self.is_queued.set(true);
         Ok(())
     }
@@ -63,6 +111,16 @@ impl Work {
 
 impl Drop for Work {
     fn drop(&mut self) {
+        let is_recorded = inside(|inside| {
+            if inside.recording.is_none() {
+                self.verdict
+                    .depend_on(&std::mem::replace(&mut inside.latest, Arc::clone(&self.verdict)));
+            }
+            inside.recording.is_some()
+        });
+        if is_recorded == Some(true) {
+            return;
+        }
         let point = self.queue.enter(Arc::clone(&self.verdict));
         let verdict = self.is_queued.get().then_some(&self.verdict);
         let mut crosses = false;

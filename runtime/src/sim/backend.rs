@@ -161,7 +161,7 @@ impl Sim {
     ) -> Result<()> {
         self.attempt(step)?;
         let operands = Operands::new(&reads, &writes).ok_or_else(|| {
-            Error::faulty(format!("`{op}` goes outside its memory, or uses twice what it writes"))
+            Error::faulty(format!("`{op}` goes outside its memory, or what it writes overlaps"))
         })?;
         let judge = |stream, number, clock: &Clock| {
             let uses = reads

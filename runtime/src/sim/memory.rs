@@ -4,16 +4,16 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
 use super::races::{Access, Clock, Race, Shadow};
 use super::{Sim, State};
 use crate::device::{HostCode, Span};
-use crate::memory::CacheLine;
+use crate::memory::{CacheLine, Loan, Parcels};
 use crate::place::Place;
 
 /// The lock keeps a race in the simulated program from being one in this process.
-type Bytes = Arc<RwLock<Box<[CacheLine]>>>;
+type Bytes = Arc<Mutex<Box<[CacheLine]>>>;
 
 /// One allocation of a [`Sim`].
 pub struct SimMemory {
@@ -36,7 +36,7 @@ impl SimMemory {
         state.memory_used = used;
         Some(Self {
             place: device.place,
-            bytes: Arc::new(RwLock::new(lines)),
+            bytes: Arc::new(Mutex::new(lines)),
             size,
             shadow: Mutex::default(),
             device: Arc::clone(&device.state),
@@ -78,7 +78,7 @@ pub(super) struct Operands {
 }
 
 impl Operands {
-    /// `None` if a span is out of bounds, or an allocation that is written stands twice.
+    /// `None` if a span is out of bounds, or one that is written overlaps another.
     pub(super) fn new(
         reads: &[Span<'_, SimMemory>],
         writes: &[Span<'_, SimMemory>],
@@ -88,7 +88,12 @@ impl Operands {
             range.start <= range.end && range.end <= memory.size
         };
         let is_alone = |span: &Span<'_, SimMemory>| {
-            all().filter(|other| std::ptr::eq(other.memory, span.memory)).count() == 1
+            let overlaps = |other: &&Span<'_, SimMemory>| {
+                std::ptr::eq(other.memory, span.memory)
+                    && other.range.start < span.range.end
+                    && span.range.start < other.range.end
+            };
+            all().filter(overlaps).count() <= 1
         };
         let own = |spans: &[Span<'_, SimMemory>]| {
             spans.iter().map(|span| (Arc::clone(&span.memory.bytes), span.range.clone())).collect()
@@ -98,22 +103,21 @@ impl Operands {
     }
 
     pub(super) fn run(self, code: HostCode) {
-        // Racing work must not deadlock, so it takes all of its locks or none.
-        let (reads, mut writes) = loop {
-            let reads = self.reads.iter().map(|(bytes, range)| Some((bytes.try_read()?, range)));
-            let writes = self.writes.iter().map(|(bytes, range)| Some((bytes.try_write()?, range)));
-            match reads.collect::<Option<Vec<_>>>().zip(writes.collect::<Option<Vec<_>>>()) {
-                Some(guards) => break guards,
-                None => std::thread::yield_now(),
-            }
-        };
-        let reads: Vec<&[u8]> = reads
-            .iter()
-            .map(|(lines, range)| &bytemuck::cast_slice(lines)[(*range).clone()])
-            .collect();
-        let mut writes: Vec<&mut [u8]> = (writes.iter_mut())
-            .map(|(lines, range)| &mut bytemuck::cast_slice_mut(lines)[(*range).clone()])
-            .collect();
-        code(&reads, &mut writes);
+        let id = |bytes: &Bytes| Arc::as_ptr(bytes).addr();
+        let mut all: Vec<_> = self.reads.iter().chain(&self.writes).map(|span| &span.0).collect();
+        all.sort_unstable_by_key(|bytes| id(bytes));
+        all.dedup_by_key(|bytes| id(bytes));
+        // In that order, even racing work cannot deadlock.
+        let mut guards: Vec<_> = all.into_iter().map(|bytes| (id(bytes), bytes.lock())).collect();
+        let loans = guards
+            .iter_mut()
+            .map(|(id, lines)| (*id, Loan::Exclusive(bytemuck::cast_slice_mut(lines))));
+        let mut loans: Vec<_> = loans.collect();
+
+        let [reads, writes] = [&self.reads, &self.writes]
+            .map(|spans| spans.iter().map(|(bytes, range)| (id(bytes), range.clone())));
+        let mut parcels = Parcels::new(&mut loans, writes.clone());
+        let reads: Vec<_> = reads.map(|(id, range)| parcels.read(id, range)).collect();
+        code(&reads, &mut writes.map(|(id, range)| parcels.write(id, range)).collect::<Vec<_>>());
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use super::recording::{self, Recorder};
 use super::{Source, Tensor};
 use crate::error::{Error, Result};
 use crate::memory::{Access, Holder, Locks, Region};
@@ -19,6 +20,9 @@ impl Tensor {
     /// The holder, if every element lies inside it. `resize` can leave it too small.
     pub(crate) fn readable(&self) -> Result<&Holder> {
         let holder = self.data_holder()?;
+        if holder.stands_for().is_some() && Recorder::current().is_none() {
+            return Err(recording::escaped());
+        }
         let (offset, size) = (self.offset, holder.size());
         if self.extent().is_none_or(|bytes| bytes.end > size) {
             return Err(Error::invalid(format!(
@@ -107,27 +111,44 @@ impl Tensor {
     /// Reads the locked bytes of the holder as this tensor, which is readable.
     pub(crate) fn view_of<'a>(&'a self, holder_bytes: &'a [u8]) -> View<'a> {
         let (extent, origin) = self.window();
-        View {
-            meta: Cow::Borrowed(&self.meta),
-            strides: &self.strides,
-            bytes: &holder_bytes[extent],
-            origin,
-        }
+        self.view_of_window(&holder_bytes[extent], origin)
+    }
+
+    /// `bytes` and `origin` are those of its [window](Tensor::window).
+    #[inline]
+    pub(crate) fn view_of_window<'a>(&'a self, bytes: &'a [u8], origin: usize) -> View<'a> {
+        View { meta: Cow::Borrowed(&self.meta), strides: &self.strides, bytes, origin }
     }
 
     /// As `view_of`, for a tensor that is writable.
     pub(crate) fn view_mut_of<'a>(&'a self, holder_bytes: &'a mut [u8]) -> ViewMut<'a> {
         let (extent, origin) = self.window();
+        self.view_mut_of_window(&mut holder_bytes[extent], origin)
+    }
+
+    #[inline]
+    pub(crate) fn view_mut_of_window<'a>(
+        &'a self,
+        bytes: &'a mut [u8],
+        origin: usize,
+    ) -> ViewMut<'a> {
         ViewMut {
             meta: Cow::Borrowed(&self.meta),
             strides: Cow::Borrowed(&self.strides),
-            bytes: &mut holder_bytes[extent],
+            bytes,
             origin,
         }
     }
 
+    /// Whether a byte could belong to both.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let (own, others) = (self.window().0, other.window().0);
+        self.is_shared_with(other) && own.start < others.end && others.start < own.end
+    }
+
     /// Calls `body` on the elements, once they are on the host. It must not touch another tensor.
     pub(crate) fn read<R>(&self, body: impl FnOnce(&View<'_>) -> Result<R>) -> Result<R> {
+        recording::check_not_recording()?;
         let locks = Locks::acquire([(self.readable()?, Access::Read)]);
         let source = self.source_in(&locks);
         if source.device().is_none() {

@@ -55,13 +55,7 @@ impl Buffer {
 
     #[inline]
     pub(crate) fn into_tensor(self) -> Tensor {
-        Tensor {
-            meta: self.meta,
-            strides: self.strides,
-            offset: 0,
-            holder: Some(self.holder.share()),
-            sparse: None,
-        }
+        Tensor::packed_in(self.holder.share(), self.meta, self.strides)
     }
 }
 
@@ -137,9 +131,7 @@ impl Fresh {
     /// Whether its bytes are those of `tensor`, which has its dims, element for element.
     pub(crate) fn lies_like(&self, tensor: &Tensor) -> bool {
         let (meta, strides) = self.geometry();
-        let is_alike =
-            |axis: usize| meta.dims()[axis] == 1 || strides[axis] == tensor.strides[axis];
-        meta.dtype() == tensor.dtype() && (0..meta.rank()).all(is_alike)
+        meta.dtype() == tensor.dtype() && tensor.has_strides(strides)
     }
 
     #[inline]
@@ -170,7 +162,6 @@ impl Fresh {
 impl Tensor {
     /// New memory without gaps, pinned or on a device.
     pub(super) fn tracked(place: Place, meta: Meta, strides: Strides) -> Result<Self> {
-        let holder = Some(Holder::new(&Allocator::of(place)?, meta.byte_size())?);
-        Ok(Self { meta, strides, offset: 0, holder, sparse: None })
+        Ok(Self::packed_in(Holder::new(&Allocator::of(place)?, meta.byte_size())?, meta, strides))
     }
 }

@@ -1,5 +1,6 @@
 //! Moving elements into, out of and between tensors. Each is one strided copy.
 
+use super::recording::Recorder;
 use super::{Buffer, Fresh, Kind, Source, Tensor, transfer, write_all};
 use crate::dtype::{DType, Element, Scalar, Value};
 use crate::ensure;
@@ -110,7 +111,11 @@ impl Tensor {
     pub fn fill(&self, value: impl Into<Scalar>) -> Result<()> {
         let value = value.into();
         in_op("fill", || {
-            let mut locks = Locks::acquire([(self.writable()?, Access::Write)]);
+            let holder = self.writable()?;
+            if Recorder::current().is_some() {
+                return Self::copy_all(&[(&Self::filled(&[], value, self.dtype())?, self)]);
+            }
+            let mut locks = Locks::acquire([(holder, Access::Write)]);
             let write = |value: &View<'_>| {
                 transfer(&Source::Cpu(value.clone()), self.target_in(&mut locks))
             };
@@ -120,6 +125,9 @@ impl Tensor {
 
     /// Copies each readable source into its writable target, as if all sources were copied first.
     pub(crate) fn copy_all(pairs: &[(&Self, &Self)]) -> Result<()> {
+        if let Some(recorder) = Recorder::current() {
+            return (recorder.copy)(pairs);
+        }
         let claims = pairs.iter().flat_map(|(source, target)| {
             [(source.known_holder(), Access::Read), (target.known_holder(), Access::Write)]
         });
@@ -141,14 +149,24 @@ impl Tensor {
     pub(crate) fn filled(dims: &[usize], value: Scalar, dtype: DType) -> Result<Self> {
         let mut buffer = Buffer::new(Meta::new(dims, dtype)?, Layout::RowMajor)?;
         buffer.view_mut().fill(value)?;
-        Ok(buffer.into_tensor())
+        Ok(buffer.into_tensor().literal())
+    }
+
+    fn literal(self) -> Self {
+        Recorder::current().inspect(|recorder| (recorder.literal)(&self));
+        self
     }
 
     pub(crate) fn strides_without_gaps(&self) -> Strides {
         strides_without_gaps(self.dims(), &self.strides)
     }
 
-    pub(super) fn copied(&self, place: Place, dtype: DType, strides: Strides) -> Result<Self> {
+    pub(crate) fn copied(&self, place: Place, dtype: DType, strides: Strides) -> Result<Self> {
+        if let Some(recorder) = Recorder::current() {
+            self.readable()?;
+            let copy = (recorder.placeholder)(place, self.meta.with_dtype(dtype)?, strides);
+            return (recorder.copy)(&[(self, &copy)]).map(|()| copy);
+        }
         if place == Place::Cpu {
             // `read` holds no lock while it waits for a device.
             return self.read(|view| {
@@ -186,7 +204,7 @@ impl Tensor {
         let mut buffer = Buffer::new(meta, Layout::RowMajor)?;
         let elements: &mut [T::Element] = bytemuck::cast_slice_mut(buffer.bytes_mut());
         elements.iter_mut().zip(values).for_each(|(element, value)| *element = value.to_element());
-        Ok(buffer.into_tensor())
+        Ok(buffer.into_tensor().literal())
     }
 
     fn elements_as<T: Value>(&self) -> Result<Vec<T>> {

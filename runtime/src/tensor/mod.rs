@@ -6,6 +6,7 @@ mod data;
 mod display;
 mod endpoint;
 mod parts;
+pub(crate) mod recording;
 mod sparse;
 mod sparse_check;
 mod storage;
@@ -112,6 +113,13 @@ impl Tensor {
     #[inline]
     pub fn is_contiguous_in(&self, layout: Layout) -> bool {
         layout.packs(self.dims(), &self.strides)
+    }
+
+    /// Whether `strides` are its own, but for axes on which no step is taken.
+    pub(crate) fn has_strides(&self, strides: &[isize]) -> bool {
+        self.numel() == 0
+            || (0..self.rank())
+                .all(|axis| self.dims()[axis] == 1 || strides[axis] == self.strides[axis])
     }
 
     /// The layout that the strides show: row-major unless only channels-last fits them.

@@ -130,6 +130,12 @@ impl Tensor {
         )))
     }
 
+    /// Its parts, or if it is dense, itself.
+    #[inline]
+    pub(crate) fn dense_parts(&self) -> &[Self] {
+        self.sparse.as_ref().map_or(std::slice::from_ref(self), |sparse| &sparse.parts)
+    }
+
     /// The tensor with each dense part changed in a way that keeps its elements.
     pub(crate) fn map_parts(&self, mut change: impl FnMut(&Self) -> Result<Self>) -> Result<Self> {
         let Some(sparse) = &self.sparse else { return change(self) };
@@ -154,7 +160,7 @@ impl Tensor {
             && read(self)? == read(other)?)
     }
 
-    pub(super) fn check_dense(&self) -> Result<()> {
+    pub(crate) fn check_dense(&self) -> Result<()> {
         match self.kind() {
             Kind::Dense => Ok(()),
             kind => Err(Error::invalid(format!(

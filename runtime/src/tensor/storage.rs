@@ -49,6 +49,19 @@ impl Tensor {
         })
     }
 
+    /// `strides` are those of some order of the axes, without gaps, and `holder` has room for them.
+    pub(crate) fn packed_in(holder: Holder, meta: Meta, strides: Strides) -> Self {
+        Self { meta, strides, offset: 0, holder: Some(holder), sparse: None }
+    }
+
+    /// The same dims and strides on `holder`, with the first element `shift` bytes further on.
+    pub(crate) fn rebased(&self, holder: &Holder, shift: isize) -> Self {
+        let mut rebased = self.clone();
+        (rebased.holder, rebased.offset) =
+            (Some(holder.clone()), self.offset.wrapping_add_signed(shift));
+        rebased
+    }
+
     /// The memory of a dense tensor, if there is any.
     #[inline]
     pub fn holder(&self) -> Option<&Holder> {
@@ -85,7 +98,7 @@ impl Tensor {
             if let Some(holder) = &self.holder
                 && resized.readable().is_err()
             {
-                resized = Self::new_in(&holder.allocator(), resized.meta.clone())?;
+                resized = Self::new_in(&holder.allocator()?, resized.meta.clone())?;
             }
             *self = resized;
             Ok(())

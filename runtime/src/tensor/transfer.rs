@@ -14,13 +14,13 @@ use crate::device::{Context, Elements, Native};
 use crate::dtype::Scalar;
 use crate::error::Result;
 use crate::math::Formula;
-use crate::memory::{Allocator, Holder, Locks, Use, Work};
+use crate::memory::{Allocator, Holder, Locks, Use, Work, enclosure};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::{Dims, Strides, broadcast_strides, is_nested, strides_without_gaps};
 use crate::transform::View;
 
-/// Copies `source` into `target`, broadcast and cast. The two have different holders.
+/// Copies `source` into `target`, broadcast and cast. The two do not overlap.
 #[inline]
 pub(crate) fn transfer(source: &Source<'_>, mut target: Target<'_>) -> Result<()> {
     match (source.device(), target.device()) {
@@ -183,6 +183,9 @@ fn copy_bytes(from: &Tensor, to: &Tensor) -> Result<()> {
         (Some(device), None) => ("download", device),
         (_, device) => ("copy", device.expect("the host copies for itself")),
     };
+    if to.block().device().is_none() {
+        enclosure::spoil_recording();
+    }
     let work = Work::new(device, Label::Copy(direction, source.len()));
     work.uses(from.known_holder(), Use::Read)?;
     let replaces = target.len() == to.capacity();

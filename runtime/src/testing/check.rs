@@ -3,7 +3,7 @@
 use super::inputs::Case;
 use super::runner::{Fault, Runner};
 use super::storage::Storage;
-use super::subject::{Candidate, Subject};
+use super::subject::{Candidate, Form, Subject};
 use crate::tensor::Kind;
 
 #[derive(Clone, Copy, Debug)]
@@ -18,11 +18,17 @@ pub(super) enum Check {
     InPlace(Storage),
     /// On a device, while its default stream is busy.
     OtherStream,
+    /// In a graph with at most this many inputs.
+    Compiled(usize),
+    CompiledInPlace,
+    /// As the calls that it fuses, and also in such a graph.
+    Unfused(Option<usize>),
 }
 
 /// Why the op does not take the case in the candidate's dtype, if it does not.
 pub(super) fn refusal(subject: &Subject, candidate: Candidate, case: &Case) -> Option<String> {
-    let refusal_of = |candidate| Runner { subject, candidate }.plain(case).ok()?.err();
+    let refusal_of =
+        |candidate| Runner { subject, candidate, form: Form::default() }.plain(case).ok()?.err();
     let reference =
         subject.reference(candidate, candidate.dtype).filter(|_| !candidate.is_reference());
     // What only another kernel refuses is that kernel's fault.
@@ -31,16 +37,23 @@ pub(super) fn refusal(subject: &Subject, candidate: Candidate, case: &Case) -> O
 
 impl Check {
     /// The checks that other values and sizes can fail.
-    pub(super) const OF_VALUES: [Self; 4] =
-        [Self::Runs, Self::Reference, Self::Float64, Self::InPlace(Storage::Contiguous)];
+    pub(super) const OF_VALUES: [Self; 5] = [
+        Self::Runs,
+        Self::Reference,
+        Self::Float64,
+        Self::InPlace(Storage::Contiguous),
+        Self::Compiled(1),
+    ];
 
     /// For a kernel that the CPU has tested already, and that a device borrows.
-    pub(super) const OF_TRANSFERS: [Self; 5] = [
+    pub(super) const OF_TRANSFERS: [Self; 7] = [
         Self::Runs,
         Self::Reference,
         Self::Stored(None, Storage::Stepped),
         Self::InPlace(Storage::Contiguous),
         Self::InPlace(Storage::Stepped),
+        Self::Compiled(usize::MAX),
+        Self::CompiledInPlace,
     ];
 
     pub(super) fn all(case: &Case) -> Vec<Self> {
@@ -56,6 +69,8 @@ impl Check {
             .into_iter()
             .chain(stored)
             .chain(in_place)
+            .chain([Self::Compiled(usize::MAX), Self::Compiled(1), Self::CompiledInPlace])
+            .chain([None, Some(1)].map(Self::Unfused))
             .collect()
     }
 
@@ -73,6 +88,9 @@ impl Check {
             Self::OtherStream => {
                 "the kernel does not queue all of its work on the stream of its launch".to_owned()
             }
+            Self::Compiled(_) => "the op gives another result in a graph".to_owned(),
+            Self::CompiledInPlace => "the in-place form gives another result in a graph".to_owned(),
+            Self::Unfused(_) => "the op disagrees with the calls under its `fuses`".to_owned(),
             Self::Runs => "a plain call goes wrong".to_owned(),
             Self::Reference => "a kernel disagrees with the reference kernel".to_owned(),
             Self::Float64 => {
@@ -103,7 +121,8 @@ impl Check {
         candidate: Candidate,
         case: &Case,
     ) -> Result<(), Fault> {
-        let runner = Runner { subject, candidate };
+        let runner = Runner { subject, candidate, form: Form::default() };
+        let compiled = |given| Form { compiled: Some(given), is_unfused: false };
         match self {
             Self::Runs => runner.runs(case),
             Self::Reference => runner.agrees_with_reference(case),
@@ -111,7 +130,13 @@ impl Check {
             Self::Expected => runner.gives_expected(case),
             Self::OtherStream => runner.keeps_to_its_stream(case),
             Self::Stored(input, storage) => runner.reads_storage(case, input, storage),
-            Self::InPlace(_) if subject.call_in_place.is_none() => Ok(()),
+            Self::InPlace(_) | Self::CompiledInPlace if subject.call_in_place.is_none() => Ok(()),
+            Self::Unfused(_) if subject.fusion.is_none() => Ok(()),
+            Self::Compiled(given) => runner.agrees_in_form(case, compiled(given), false),
+            Self::CompiledInPlace => runner.agrees_in_form(case, compiled(usize::MAX), true),
+            Self::Unfused(compiled) => {
+                runner.agrees_in_form(case, Form { compiled, is_unfused: true }, false)
+            }
             Self::InPlace(storage) => runner.works_in_place(case, storage),
         }
     }

@@ -10,6 +10,7 @@
 mod check;
 mod compare;
 mod device_checks;
+mod graphs;
 mod inputs;
 mod runner;
 mod shrink;
@@ -54,9 +55,15 @@ impl std::error::Error for Failure {}
 
 impl Subject {
     /// Runs every check on every sample, kernel and dtype, up to the first failure: on the CPU, and
-    /// then on each device that is [present](device::present).
+    /// then on each device that is [present](device::present), and on any that `OPWRIGHT_GPU` names.
     pub fn test(&self) -> Result<(), Failure> {
-        [Place::Cpu].into_iter().chain(device::present()).try_for_each(|place| self.test_on(place))
+        let mut places = [vec![Place::Cpu], device::present()].concat();
+        if let Ok(name) = std::env::var("OPWRIGHT_GPU") {
+            let named = name.parse().and_then(|place| device::synchronize(place).map(|()| place));
+            let named: Place = named.map_err(|error| Failure(format!("OPWRIGHT_GPU: {error}")))?;
+            places.extend((!places.contains(&named)).then_some(named));
+        }
+        places.into_iter().try_for_each(|place| self.test_on(place))
     }
 
     /// The checks of one place. A device is held to the CPU's reference kernel, whether it has a

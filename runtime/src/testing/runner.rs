@@ -6,7 +6,7 @@ use super::compare::{Rule, are_identical, difference, nearer, numbers, tolerance
 use super::device_checks::keep_busy;
 use super::inputs::{Case, Data};
 use super::storage::Storage;
-use super::subject::{Candidate, Run, Stop, Subject};
+use super::subject::{Candidate, Form, Run, Stop, Subject};
 use crate::device::Stream;
 use crate::dtype::{DType, Family};
 use crate::error::Error;
@@ -32,6 +32,7 @@ type Outcome = Result<Groups<Tensor>, String>;
 pub(super) struct Runner<'a> {
     pub(super) subject: &'a Subject,
     pub(super) candidate: Candidate,
+    pub(super) form: Form,
 }
 
 impl Runner<'_> {
@@ -48,7 +49,9 @@ impl Runner<'_> {
         let Subject { call, call_in_place, .. } = *self.subject;
         let call = if in_place { call_in_place } else { call.or(call_in_place) }
             .expect("an op has a form to call");
-        let outcome = self.subject.run(Run { candidate: self.candidate, call, poison }, &stored);
+        let outcome = self
+            .subject
+            .run(Run { candidate: self.candidate, call, poison, form: self.form }, &stored);
         let inputs =
             stored.inputs.into_iter().map(|group| group.map(|input| input.tensor)).collect();
         match outcome {
@@ -114,6 +117,30 @@ impl Runner<'_> {
             &Self { candidate: reference, ..self }.plain(case)?,
             Rule::within,
         )
+    }
+
+    /// Both the results, and what becomes of the inputs. An op that a graph cannot capture says so.
+    pub(super) fn agrees_in_form(
+        self,
+        case: &Case,
+        form: Form,
+        in_place: bool,
+    ) -> Result<(), Fault> {
+        let [expected, found] = [self, Self { form, ..self }]
+            .map(|it| it.run(case, in_place, POISONS[0], |_| Storage::Contiguous));
+        let ((expected, after), (found, found_after)) = (expected?, found?);
+        // A fused op may take more than its pattern does, and a graph uses it only where it does not take less.
+        if found.as_ref().is_err_and(|error| error.contains("captur"))
+            || form.is_unfused && (found.is_err() || expected.is_err())
+        {
+            return Ok(());
+        }
+        self.compare(&found, &expected, Rule::within)?;
+        let mut inputs =
+            zip(self.subject.inputs, zip(&found_after, &after)).filter(|_| found.is_ok());
+        inputs.try_for_each(|(name, (found, expected))| {
+            compare_output(name, found, expected, Rule::within)
+        })
     }
 
     /// A kernel that goes to the default stream is then late, and its outputs are read without it.

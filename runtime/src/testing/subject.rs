@@ -5,6 +5,7 @@ use std::iter::zip;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
+use super::graphs;
 use super::inputs::{Case, Sample};
 use super::staging::{fetch, stage, write_back};
 use crate::cpu::parallel;
@@ -12,6 +13,7 @@ use crate::device::Context;
 use crate::dispatch::{Op, PlaceSelector, Trial};
 use crate::dtype::{DType, Family};
 use crate::error::{Cause, Error, Result, panic_message};
+use crate::graph::Fusion;
 use crate::kernel::Tier;
 use crate::kernel::erased::{Arguments, Attr, Group, Groups, Kernel, KernelName, Need, Site};
 use crate::place::Place;
@@ -34,6 +36,8 @@ pub struct Subject {
     pub outputs: &'static [&'static str],
     /// Its descriptor, if it has a kernel.
     pub op: Option<&'static Op>,
+    /// What it `fuses`, if anything.
+    pub fusion: Option<&'static Fusion>,
     /// The plain call, unless the op works only in place.
     pub call: Option<TypedCall>,
     /// The in-place call, if there is one.
@@ -100,6 +104,16 @@ pub(super) struct Run {
     pub(super) candidate: Candidate,
     pub(super) call: TypedCall,
     pub(super) poison: u8,
+    pub(super) form: Form,
+}
+
+/// How the op is run.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Form {
+    /// In a graph with at most this many inputs. It takes the other tensors for constants.
+    pub(super) compiled: Option<usize>,
+    /// As the calls that it fuses.
+    pub(super) is_unfused: bool,
 }
 
 impl Subject {
@@ -179,15 +193,26 @@ impl Subject {
         });
         let staged = staged.collect::<Result<Vec<_>>>()?;
 
-        let outputs = self.call(run, &staged, &case.attrs).and_then(|outputs| {
-            let mut places = outputs.iter().flat_map(Group::items).filter_map(Tensor::location);
-            if let Some(found) =
-                places.find(|&found| self.op.is_some() && !place.is_host() && found != place)
-            {
-                return Err(Error::faulty(format!("an output is on {found}, not on {place}")));
-            }
-            outputs.into_iter().map(|group| group.try_map(|output| fetch(&output))).collect()
-        });
+        let call = |inputs: &[Group<Tensor>]| match self.fusion.filter(|_| run.form.is_unfused) {
+            Some(fusion) => graphs::evaluate(&fusion.pattern, inputs, &case.attrs),
+            None => self.call(run, inputs, &case.attrs),
+        };
+        let in_its_form = || {
+            run.form
+                .compiled
+                .map_or_else(|| call(&staged), |given| graphs::compiled(&staged, given, call))
+        };
+        // Every run draws the same random numbers.
+        let outputs =
+            random::with_seed(0, || parallel::with_tiny_tasks(in_its_form)).and_then(|outputs| {
+                let mut places = outputs.iter().flat_map(Group::items).filter_map(Tensor::location);
+                if let Some(found) =
+                    places.find(|&found| self.op.is_some() && !place.is_host() && found != place)
+                {
+                    return Err(Error::faulty(format!("an output is on {found}, not on {place}")));
+                }
+                outputs.into_iter().map(|group| group.try_map(|output| fetch(&output))).collect()
+            });
         for (staged, input) in zip(staged.iter().flat_map(Group::items), case.all_inputs()) {
             // On a device, a tensor that a failed kernel was to write can no longer be read.
             write_back(staged, &input.tensor)
@@ -204,7 +229,6 @@ impl Subject {
             || present.any(|index| !self.skipped.contains(&index))
     }
 
-    /// Every call draws the same random numbers.
     fn call(
         &self,
         run: Run,
@@ -226,11 +250,7 @@ impl Subject {
             }
         }
 
-        let call = || {
-            random::with_seed(0, || {
-                parallel::with_tiny_tasks(|| (run.call)(Arguments::new(inputs, &attrs)))
-            })
-        };
+        let call = || (run.call)(Arguments::new(inputs, &attrs));
         let Some((op, kernel)) = self.op.zip(kernel) else { return call() };
         let (visible, all) = Trial { op, kernel, poison: run.poison }.run(call);
         visible.map(|visible| all.unwrap_or(visible))

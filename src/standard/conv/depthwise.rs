@@ -24,7 +24,7 @@ impl Convolution {
         let channels = self.channels;
         let mut taps = Scratch::<C>::new(self.filter_len() * channels)?;
         filters.copy_to(&mut taps, channels);
-        let (starts, offsets): (_, Vec<_>) = (self.window_starts(), self.tap_offsets().collect());
+        let (starts, offsets): (_, Vec<_>) = (self.window_starts()?, self.tap_offsets().collect());
 
         parallel::for_each_rows(out, channels, taps.len(), |first, pixels| {
             vectorize(

@@ -11,17 +11,17 @@ use super::window::{Window, four_dims, image_dims};
 
 /// The checked sizes of a convolution.
 #[derive(Clone, Copy, Debug)]
-struct Convolution {
-    images: usize,
-    channels: usize,
-    filters: usize,
+pub(super) struct Convolution {
+    pub(super) images: usize,
+    pub(super) channels: usize,
+    pub(super) filters: usize,
     groups: usize,
-    rows: Window,
-    columns: Window,
+    pub(super) rows: Window,
+    pub(super) columns: Window,
 }
 
 impl Convolution {
-    fn new(
+    pub(super) fn new(
         x: &[usize],
         weight: &[usize],
         strides: &[i32],
@@ -54,8 +54,12 @@ impl Convolution {
         self.channels / self.groups
     }
 
+    pub(super) fn out_dims(&self) -> [usize; 4] {
+        [self.images, self.filters, self.rows.output(), self.columns.output()]
+    }
+
     /// The weights of one filter.
-    fn filter_len(&self) -> usize {
+    pub(super) fn filter_len(&self) -> usize {
         self.group_channels() * self.rows.taps * self.columns.taps
     }
 }
@@ -72,8 +76,7 @@ fn conv2d_meta(
 ) -> Result<Meta> {
     let conv = Convolution::new(x.dims(), weight.dims(), strides, padding, dilations, groups)?;
     check_vector("bias", bias, conv.filters)?;
-    Ok(x.with_dims(&[conv.images, conv.filters, conv.rows.output(), conv.columns.output()])?
-        .with_rows_of(x))
+    Ok(x.with_dims(&conv.out_dims())?.with_rows_of(x))
 }
 
 #[kernel(dtypes = [integers, floats, complex])]
@@ -109,7 +112,7 @@ impl Convolution {
                 (0..4).map(|axis| index[axis] * strides[axis] as usize).sum::<usize>()
             }
         };
-        let out_dims = [images, filters, rows.output(), columns.output()];
+        let out_dims = self.out_dims();
         let filter_dims = [self.group_channels(), rows.taps, columns.taps];
         let in_x = offsets([images, channels, rows.input, columns.input]);
         let in_weight = offsets([filters, filter_dims[0], filter_dims[1], filter_dims[2]]);
@@ -130,7 +133,7 @@ impl Convolution {
 }
 
 /// Every index into `dims`, in row-major order.
-fn indices<const N: usize>(dims: [usize; N]) -> impl Iterator<Item = [usize; N]> {
+pub(super) fn indices<const N: usize>(dims: [usize; N]) -> impl Iterator<Item = [usize; N]> {
     (0..dims.iter().product()).map(move |mut flat: usize| {
         let mut index = [0; N];
         for axis in (0..N).rev() {

@@ -43,7 +43,7 @@ fn conv2d<T: GemmElement>(
         if conv.groups == conv.channels && conv.groups == conv.filters {
             return conv.depthwise(padded, filters, bias, out);
         }
-        let (row_starts, runs) = (conv.window_starts(), conv.window_runs());
+        let (row_starts, runs) = (conv.window_starts()?, conv.window_runs());
         let (groups, group_offset) = (conv.groups, conv.group_channels());
         Product {
             left: padded,
@@ -61,7 +61,7 @@ fn conv2d<T: GemmElement>(
 impl Convolution {
     /// Whether huge strides or dilations skip nearly all of a huge padding, which is then not worth
     /// storing.
-    fn is_mostly_padding(&self) -> bool {
+    pub(crate) fn is_mostly_padding(&self) -> bool {
         let useful = |window: super::Window| {
             window.input.saturating_add(window.output().saturating_mul(window.taps))
         };
@@ -73,7 +73,7 @@ impl Convolution {
     }
 
     /// The images with their padding, in the compute type.
-    fn pad<T: Element, C: Factor>(&self, x: &[T]) -> Result<Scratch<C>> {
+    pub(crate) fn pad<T: Element, C: Factor>(&self, x: &[T]) -> Result<Scratch<C>> {
         let (row_len, source_len) = (self.padded_row_len(), self.columns.input * self.channels);
         let mut padded =
             Scratch::new(self.images.saturating_mul(self.rows.padded()).saturating_mul(row_len))?;
@@ -101,7 +101,7 @@ impl Convolution {
     }
 
     /// Where in the padded images each output pixel's window starts.
-    pub(super) fn window_starts(&self) -> Vec<usize> {
+    pub(crate) fn window_starts(&self) -> Result<Scratch<usize>> {
         let dims = [self.images, self.rows.output(), self.columns.output()];
         let steps = [
             (self.rows.padded(), self.padded_row_len()),
@@ -109,8 +109,11 @@ impl Convolution {
             (self.columns.stride, self.channels),
         ];
         // A step that is never taken may be huge.
-        Offsets::new(&dims, &steps.map(|(count, len)| count.wrapping_mul(len) as isize), 0)
-            .collect()
+        Scratch::collect(Offsets::new(
+            &dims,
+            &steps.map(|(count, len)| count.wrapping_mul(len) as isize),
+            0,
+        ))
     }
 
     /// Where each tap is, from the start of its window.
@@ -122,7 +125,7 @@ impl Convolution {
     }
 
     /// A window's elements for the first group, with neighbouring taps joined.
-    fn window_runs(&self) -> Vec<Run> {
+    pub(crate) fn window_runs(&self) -> Vec<Run> {
         let mut runs: Vec<Run> = Vec::new();
         for offset in self.tap_offsets() {
             match runs.last_mut() {

@@ -38,6 +38,8 @@ fn attention<T: FloatElement>(
     let (mask_rows, mask_step) =
         (Axes::new(&shape.score_dims[..=axis], &mask_strides[..=axis]), mask_strides[axis + 1]);
 
+    // The small weights of a long row would vanish in float16, so they are stored larger.
+    let boost: f64 = if T::DTYPE == DType::F16 { 32768.0 } else { 1.0 };
     let groups: usize = k.dims()[..axis].iter().product();
     let most_rows = (MOST_SCORES / (groups * keys.max(1))).clamp(1, group_rows);
     let room = |dtype| launch.scratch(Meta::new(&[groups * most_rows * keys], dtype)?);
@@ -48,7 +50,7 @@ fn attention<T: FloatElement>(
             .map(|room| room.narrow(0, 0, groups * rows * keys)?.reshape(&by_group(rows, keys)));
         let (scores, weights, sizes) =
             (scores?, weights?, [rows, first, group_rows, queries, keys]);
-        launch.multiply(&q.narrow(axis, first, rows)?, &k_transposed, &scores, false)?;
+        launch.multiply(&q.narrow(axis, first, rows)?, &k_transposed, 1.0, &scores, false)?;
         launch.run(
             &ATTENTION,
             "weigh",
@@ -61,10 +63,11 @@ fn attention<T: FloatElement>(
                 &sizes,
                 &causal,
                 &shape.scale(scale),
+                &boost,
                 &weights,
             ],
         )?;
-        launch.multiply(&weights, &v, &out.narrow(axis, first, rows)?, false)?;
+        launch.multiply(&weights, &v, boost.recip(), &out.narrow(axis, first, rows)?, false)?;
         if causal {
             let (v_groups, len) =
                 (Axes::new(&v.dims()[..axis], &v.strides()[..axis]), groups * rows * width);
@@ -73,7 +76,17 @@ fn attention<T: FloatElement>(
                 &ATTENTION,
                 "mend",
                 Grid::per_element(len),
-                &[&weights.read_only(), &v, &v_groups, &v_strides, &sizes, &width, &len, &out],
+                &[
+                    &weights.read_only(),
+                    &v,
+                    &v_groups,
+                    &v_strides,
+                    &sizes,
+                    &width,
+                    &len,
+                    &boost,
+                    &out,
+                ],
             )?;
         }
     }

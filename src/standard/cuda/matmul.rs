@@ -15,7 +15,7 @@ fn matmul<T: Element>(
 ) -> Result<()> {
     let Shape { batch, rows, columns, .. } = Shape::new(x.dims(), y.dims())?;
     let out = out.reshape(&[&batch[..], &[rows, columns]].concat())?;
-    launch.multiply(&as_matrix(&x, 0)?, &as_matrix(&y, 1)?, &out, false)
+    launch.multiply(&as_matrix(&x, 0)?, &as_matrix(&y, 1)?, 1.0, &out, false)
 }
 
 #[kernel(place = cuda, tier = vendor, dtypes = [floats, complex])]
@@ -31,6 +31,7 @@ fn linear<T: Element>(
     launch.multiply(
         &as_matrix(&x, 0)?,
         &weight.permute(&[1, 0])?,
+        1.0,
         &as_matrix(&out, 0)?,
         bias.is_some(),
     )

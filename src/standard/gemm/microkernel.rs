@@ -9,7 +9,7 @@ use opwright::cpu::simd::{Simd, SimdBase, SimdFloat};
 use super::{Factor, Run};
 
 /// With four vectors a row this fills 24 of AVX-512's 32 registers, and with two, 12 of AVX2's 16.
-pub(super) const MAX_ROWS: usize = 6;
+pub(crate) const MAX_ROWS: usize = 6;
 
 #[inline(always)]
 fn lanes<S: Simd, C: Factor>() -> usize {

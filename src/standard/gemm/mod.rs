@@ -20,7 +20,8 @@ use opwright::kernel::{Matrix, cast_slice, same_type_mut};
 use opwright::memory::Scratch;
 use opwright::prelude::*;
 
-use microkernel::{MAX_ROWS, Panel};
+pub(super) use microkernel::MAX_ROWS;
+use microkernel::Panel;
 pub(super) use rows::Rows;
 
 /// The columns that one task computes.
@@ -168,7 +169,7 @@ pub(super) fn work(rows: usize, depth: usize, columns: usize) -> usize {
 
 /// Cuts `range` into parts of at most `most`, whose lengths differ by at most one.
 #[inline(always)]
-fn even_parts(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn even_parts(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
     let count = range.len().div_ceil(most);
     let (len, longer) = (range.len() / count, range.len() % count);
     let bound = move |part: usize| range.start + part * len + part.min(longer);

@@ -7,16 +7,19 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <fstream>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "stand_in.h"
@@ -33,10 +36,39 @@ struct Context {
     std::set<Context*> peers;
 };
 
+using Work = std::function<Status()>;
+
+struct Node {
+    Work work;
+    std::vector<Node*> after;
+    size_t position;
+};
+
+struct Graph {
+    Context* context;
+    std::deque<Node> nodes;
+    // While it is captured. The first has begun that.
+    std::vector<struct Stream*> streams;
+    bool is_spoiled = false;
+};
+
+struct Executable {
+    Graph* graph;
+    std::vector<Work> work;
+};
+
 struct Stream {
     Context* context;
-    std::deque<std::function<Status()>> work;
+    std::deque<Work> work;
     uint64_t done = 0;
+    // While it is captured: where its work goes, and what the next comes after.
+    Graph* graph = nullptr;
+    std::vector<Node*> tail = {};
+
+    void push(Work next) {
+        if (!graph) return work.push_back(next);
+        tail = {&graph->nodes.emplace_back(Node{next, tail, graph->nodes.size()})};
+    }
 
     uint64_t end() const { return done + work.size(); }
 
@@ -55,6 +87,9 @@ struct Event {
     Stream* stream = nullptr;
     uint64_t position = 0;
     std::shared_ptr<Time> time;
+    // If it was recorded in a capture.
+    Graph* graph = nullptr;
+    std::vector<Node*> tail = {};
 };
 
 struct Function {
@@ -80,6 +115,13 @@ std::set<Stream*> streams;
 std::set<Event*> events;
 Ranges allocations, pinned;
 
+// Of kernels and of graphs. They are written to the file STAND_IN_LAUNCHES when the process ends.
+struct Launches : std::array<int, 2> {
+    ~Launches() {
+        if (const char* path = std::getenv("STAND_IN_LAUNCHES")) std::ofstream(path) << at(0) << " kernels, " << at(1) << " graphs";
+    }
+} launches;
+
 int device_count() {
     const char* count = std::getenv("STAND_IN_GPUS");
     return count ? std::atoi(count) : 2;
@@ -100,7 +142,7 @@ bool is_own(Stream* stream) { return streams.count(stream) && stream->context ==
 Status copy(Stream* stream, uintptr_t to, const Range* target, uintptr_t from, const Range* source, size_t bytes) {
     if (!is_own(stream)) return INVALID_HANDLE;
     if (!target || !source) return INVALID_VALUE;
-    stream->work.push_back([=, users = std::array{target->users, source->users}] {
+    stream->push([=, users = std::array{target->users, source->users}] {
         return std::memmove(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), bytes), OK;
     });
     return OK;
@@ -114,6 +156,62 @@ const Range* on_device(Context* context, uintptr_t start, size_t bytes) {
 // Freeing what queued work may use would be silent on a GPU.
 void check_unused(const Range& range) {
     if (range.users.use_count() > 1) std::fputs("the stand-in for libcuda: memory is freed while queued work uses it\n", stderr), std::abort();
+}
+
+// A stream that waits for a captured event joins that capture. No wait leads into a capture or out of one.
+Status join_capture(Stream* stream, Event* event) {
+    if (!event->graph || event->graph->streams.empty() || (stream->graph && stream->graph != event->graph)) {
+        if (stream->graph) stream->graph->is_spoiled = true;
+        return STREAM_CAPTURE_ISOLATION;
+    }
+    if (!stream->graph) (stream->graph = event->graph)->streams.push_back(stream), stream->tail.clear();
+    return stream->tail.insert(stream->tail.end(), event->tail.begin(), event->tail.end()), OK;
+}
+
+// Shows `visit` each node before `node` and then `node`. The latest come first where the edges allow it, so
+// that a missing edge gives a wrong result.
+void in_order(const Node* node, std::vector<bool>& is_seen, const std::function<void(size_t)>& visit) {
+    if (is_seen[node->position]) return;
+    is_seen[node->position] = true;
+    for (auto earlier = node->after.rbegin(); earlier != node->after.rend(); ++earlier) in_order(*earlier, is_seen, visit);
+    visit(node->position);
+}
+
+struct Launch {
+    Function* function;
+    Dim blocks, threads;
+    unsigned shared_bytes;
+    void **parameters, **extra;
+};
+
+// Checks a launch, and copies its parameters.
+Status prepare(const Launch& launch, Work& work) {
+    if (launch.function->context != current) return INVALID_HANDLE;
+    const auto within = [](Dim size, Dim most) { return size.x - 1 < most.x && size.y - 1 < most.y && size.z - 1 < most.z; };
+    const Kernel* const kernel = launch.function->kernel;
+    const Dim blocks = launch.blocks, threads = launch.threads;
+    std::vector<std::vector<max_align_t>> values;
+    std::vector<std::weak_ptr<int>> pointees;
+    size_t bytes = 0;
+    for (int at = 0; at < kernel->count; bytes += kernel->sizes[at++]) {
+        void* const parameter = launch.parameters[at];
+        std::memcpy(values.emplace_back(kernel->sizes[at] / sizeof(max_align_t) + 1).data(), parameter, kernel->sizes[at]);
+        const Range* const pointee = kernel->sizes[at] == 8 ? find(allocations, *static_cast<uintptr_t*>(parameter), 1) : nullptr;
+        if (pointee && pointee->context != current && !current->peers.count(pointee->context)) return INVALID_VALUE;
+        if (pointee) pointees.push_back(pointee->users);
+    }
+    if (!within(blocks, {0x7fffffff, 65535, 65535}) || !within(threads, {1024, 1024, 64}) || threads.x * threads.y * threads.z > 1024 ||
+        launch.shared_bytes > 48 << 10 || bytes > 4096 || launch.extra) {
+        return INVALID_VALUE;
+    }
+    work = [=]() mutable {
+        const auto is_freed = [](const std::weak_ptr<int>& pointee) { return pointee.expired(); };
+        if (std::any_of(pointees.begin(), pointees.end(), is_freed)) return ILLEGAL_ADDRESS;
+        std::vector<void*> pointers;
+        for (auto& value : values) pointers.push_back(value.data());
+        return run_grid(*kernel, blocks, threads, pointers.data());
+    };
+    return OK;
 }
 
 }  // namespace
@@ -137,7 +235,7 @@ bool is_allocated(const void* start, size_t bytes) {
 bool enqueue(void* handle, std::function<void()> work) {
     const std::lock_guard guard(lock);
     Stream* const stream = static_cast<Stream*>(handle);
-    return is_own(stream) && (stream->work.push_back([work] { return work(), OK; }), true);
+    return is_own(stream) && (stream->push([work] { return work(), OK; }), true);
 }
 
 extern "C" {
@@ -237,7 +335,7 @@ Status cuMemsetD8Async(uintptr_t to, unsigned char value, size_t bytes, Stream* 
     IN_CONTEXT;
     const Range* const range = on_device(current, to, bytes);
     if (!is_own(stream) || !range) return range ? INVALID_HANDLE : INVALID_VALUE;
-    stream->work.push_back([=, users = range->users] { return std::memset(reinterpret_cast<void*>(to), value, bytes), OK; });
+    stream->push([=, users = range->users] { return std::memset(reinterpret_cast<void*>(to), value, bytes), OK; });
     return OK;
 }
 
@@ -267,6 +365,7 @@ Status cuEventDestroy_v2(Event* event) { IN_CONTEXT; return events.erase(event) 
 Status cuEventRecord(Event* event, Stream* stream) {
     IN_CONTEXT;
     if (!events.count(event) || !is_own(stream) || event->context != stream->context) return INVALID_HANDLE;
+    if (stream->graph) return *event = {current, nullptr, 0, {}, stream->graph, stream->tail}, OK;
     const auto time = std::make_shared<Time>();
     stream->work.push_back([time] { return *time = std::chrono::steady_clock::now(), OK; });
     return *event = {current, stream, stream->end(), time}, OK;
@@ -275,6 +374,7 @@ Status cuEventRecord(Event* event, Stream* stream) {
 Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
     IN_CONTEXT;
     if (!events.count(event) || !is_own(stream)) return INVALID_HANDLE;
+    if (event->graph || stream->graph) return join_capture(stream, event);
     if (event->stream) stream->work.push_back([awaited = *event] { return awaited.stream->run_to(awaited.position), OK; });
     return OK;
 }
@@ -283,6 +383,7 @@ Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
 Status cuEventQuery(Event* event) {
     IN_CONTEXT;
     if (!events.count(event)) return INVALID_HANDLE;
+    if (event->graph) return CAPTURED_EVENT;
     if (!event->stream || event->stream->done >= event->position) return event->context->crash;
     return event->stream->run_to(event->stream->done + 1), NOT_READY;
 }
@@ -290,6 +391,7 @@ Status cuEventQuery(Event* event) {
 Status cuEventSynchronize(Event* event) {
     IN_CONTEXT;
     if (!events.count(event)) return INVALID_HANDLE;
+    if (event->graph) return CAPTURED_EVENT;
     if (event->stream) event->stream->run_to(event->position);
     return event->context->crash;
 }
@@ -329,27 +431,59 @@ Status cuModuleGetFunction(Function** function, std::pair<Context*, void*>* modu
 Status cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height, unsigned depth,
                       unsigned shared_bytes, Stream* stream, void** parameters, void** extra) {
     IN_CONTEXT;
-    if (!is_own(stream) || function->context != current) return INVALID_HANDLE;
-    const auto within = [](unsigned size, unsigned most) { return 1 <= size && size <= most; };
-    const Kernel* const kernel = function->kernel;
-    std::vector<std::vector<max_align_t>> values;
-    std::vector<std::shared_ptr<int>> users;
-    size_t bytes = 0;
-    for (int at = 0; at < kernel->count; bytes += kernel->sizes[at++]) {
-        std::memcpy(values.emplace_back(kernel->sizes[at] / sizeof(max_align_t) + 1).data(), parameters[at], kernel->sizes[at]);
-        const Range* const pointee = kernel->sizes[at] == 8 ? find(allocations, *static_cast<uintptr_t*>(parameters[at]), 1) : nullptr;
-        if (pointee && pointee->context != current && !current->peers.count(pointee->context)) return INVALID_VALUE;
-        if (pointee) users.push_back(pointee->users);
-    }
-    if (!within(x, 0x7fffffff) || !within(y, 65535) || !within(z, 65535) || !within(width, 1024) || !within(height, 1024) ||
-        !within(depth, 64) || width * height * depth > 1024 || shared_bytes > 48 << 10 || bytes > 4096 || extra) {
-        return INVALID_VALUE;
-    }
-    stream->work.push_back([=, users = users]() mutable {
-        std::vector<void*> pointers;
-        for (auto& value : values) pointers.push_back(value.data());
-        return run_grid(*kernel, {x, y, z}, {width, height, depth}, pointers.data());
-    });
+    if (!is_own(stream)) return INVALID_HANDLE;
+    Work work;
+    const Status status = prepare({function, {x, y, z}, {width, height, depth}, shared_bytes, parameters, extra}, work);
+    return status == OK ? (stream->push(work), ++launches[0], OK) : status;
+}
+
+Status cuStreamBeginCapture_v2(Stream* stream, int) {
+    IN_CONTEXT;
+    if (!is_own(stream) || stream->graph) return INVALID_VALUE;
+    return stream->graph = new Graph{current, {}, {stream}}, stream->tail.clear(), OK;
+}
+
+Status cuStreamGetCaptureInfo_v3(Stream* stream, int* is_active, void*, void*, Node*** nodes, void**, size_t* count) {
+    IN_CONTEXT;
+    if (!is_own(stream)) return INVALID_HANDLE;
+    return *is_active = stream->graph != nullptr, *nodes = stream->tail.data(), *count = stream->tail.size(), OK;
+}
+
+Status cuStreamEndCapture(Stream* stream, Graph** result) {
+    IN_CONTEXT;
+    Graph* const graph = is_own(stream) ? stream->graph : nullptr;
+    if (!graph || graph->streams[0] != stream) return INVALID_VALUE;
+    std::vector<bool> is_joined(graph->nodes.size());
+    for (Node* node : stream->tail) in_order(node, is_joined, [](size_t) {});
+    for (Stream* member : std::exchange(graph->streams, {})) member->graph = nullptr;
+    if (graph->is_spoiled) return STREAM_CAPTURE_INVALIDATED;
+    return std::count(is_joined.begin(), is_joined.end(), false) > 0 ? STREAM_CAPTURE_UNJOINED : (*result = graph, OK);
+}
+
+Status cuGraphInstantiateWithFlags(Executable** executable, Graph* graph, unsigned long long) {
+    IN_CONTEXT;
+    *executable = new Executable{graph, {}};
+    for (const Node& node : graph->nodes) (*executable)->work.push_back(node.work);
     return OK;
 }
+
+Status cuGraphExecKernelNodeSetParams_v2(Executable* executable, Node* node, const Launch* launch) {
+    IN_CONTEXT;
+    const bool is_its = node->position < executable->work.size() && node == &executable->graph->nodes[node->position];
+    return is_its ? prepare(*launch, executable->work[node->position]) : INVALID_VALUE;
+}
+
+Status cuGraphLaunch(Executable* executable, Stream* stream) {
+    IN_CONTEXT;
+    if (!is_own(stream) || stream->graph || executable->graph->context != current) return INVALID_VALUE;
+    const std::deque<Node>& nodes = executable->graph->nodes;
+    std::vector<bool> is_seen(nodes.size());
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+        in_order(&*node, is_seen, [&](size_t position) { stream->push(executable->work[position]); });
+    }
+    return ++launches[1], OK;
+}
+
+Status cuGraphExecDestroy(Executable* executable) { IN_CONTEXT; return delete executable, OK; }
+Status cuGraphDestroy(Graph* graph) { IN_CONTEXT; return delete graph, OK; }
 }

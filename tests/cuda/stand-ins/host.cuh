@@ -59,6 +59,17 @@ STAND_IN_1(floor) STAND_IN_1(ceil) STAND_IN_1(trunc) STAND_IN_1(round) STAND_IN_
 STAND_IN_2(pow) STAND_IN_2(fmod) STAND_IN_2(hypot) STAND_IN_2(atan2) STAND_IN_2(copysign)
 STAND_IN_MATH(fma, (float a, float b, float c), (double, double, double), a, b, c)
 
+using size_t = decltype(sizeof 0);
+STAND_IN_2(fmax) STAND_IN_2(fmin)
+template <class T> T max(T a, T b) { return a > b || b != b ? a : b; }
+template <class T> T min(T a, T b) { return a < b || b != b ? a : b; }
+inline float rsqrtf(float a) { return 1 / sqrtf(a); }
+inline double rsqrt(double a) { return 1 / sqrt(a); }
+inline float __expf(float a) { return expf(a); }
+inline float __logf(float a) { return logf(a); }
+inline float __fdividef(float a, float b) { return a / b; }
+template <class T> T __ldg(const T* at) { return *at; }
+
 // A kernel as the driver sees it: the size of each parameter, and a way to call it.
 struct StandInKernel {
     int count;

@@ -62,7 +62,7 @@ fn row_spread_on_gpu<T: Element>(
     x: OnDevice<In<T>>,
     out: OnDevice<Out<T>>,
 ) -> Result<()> {
-    let grid = Grid { shared_bytes: 64 * size_of::<f64>(), ..Grid::new(x.dims()[0], 64) };
+    let grid = Grid { shared_bytes: 50 * size_of::<f64>(), ..Grid::new(x.dims()[0], 50) };
     launch.run(&SPREAD, "spread", grid, &[&x, &x.dims()[1], &out])
 }
 

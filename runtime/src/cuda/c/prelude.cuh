@@ -161,17 +161,23 @@ struct Generator {
 };
 
 // Combines a float from each thread of a block, always in the same order, and gives all of them the
-// result. Every thread must call it. The block has whole warps, on its first axis alone.
+// result. Every thread must call it.
 template <class F, class Combine> F block_reduce(F value, Combine combine) {
     __shared__ F of_warps[32];
-    for (int apart = 16; apart > 0; apart /= 2) value = combine(value, __shfl_xor_sync(0xffffffff, value, apart));
-    if (blockDim.x == 32) return value;
+    const u32 threads = blockDim.x * blockDim.y * blockDim.z;
+    const u32 thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z), lane = thread % 32;
+    const u32 lanes = smaller(32u, threads - thread + lane), mask = ~0u >> (32 - lanes);
+    for (u32 apart = 16; apart > 0; apart /= 2) {
+        const F other = __shfl_down_sync(mask, value, apart);
+        if (lane + apart < lanes) value = combine(value, other);
+    }
+    if (threads <= 32) return __shfl_sync(mask, value, 0);
     // The last call's readers must be done.
     __syncthreads();
-    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = value;
+    if (lane == 0) of_warps[thread / 32] = value;
     __syncthreads();
     value = of_warps[0];
-    for (u32 warp = 1; warp < blockDim.x / 32; ++warp) value = combine(value, of_warps[warp]);
+    for (u32 warp = 1; 32 * warp < threads; ++warp) value = combine(value, of_warps[warp]);
     return value;
 }
 

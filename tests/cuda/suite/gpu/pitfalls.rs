@@ -171,6 +171,15 @@ on_gpu! {
         let products = || Ok::<_, Error>([ops::linear(&rows, &weight.flatten(1, 3)?, None)?, ops::conv2d(&x, &weight, None)?]);
         products()?.iter().for_each(|exact| assert_holds(exact, &vec![64.0 + bit(-10); 65536]));
         let allowed = Policy::current().allow_tf32(true).scope(products)?;
-        allowed.iter().for_each(|rounded| assert_holds(rounded, &vec![64.0; 65536]));
+        // A GPU is only allowed to round, where the stand-ins always do.
+        let room = if std::env::var_os("OPWRIGHT_STAND_INS").is_some() { 0.0 } else { bit(-10) };
+        allowed.iter().for_each(|rounded| assert_close(rounded, &vec![64.0; 65536], room));
+    }
+
+    fn attention_keeps_the_small_weights_of_a_long_row() {
+        let half = |values: Vec<f32>| tensor(&values, &[values.len(), 1]).to_dtype(DType::F16);
+        let column = |first: f32, others: f32| half([vec![first], vec![others; 4095]].concat());
+        let attended = ops::attention(&half(vec![1.0])?, &column(17.5, 0.0)?, &column(0.0, 1.0)?, None)?;
+        assert_close(&attended, &[4095.0 / (4095.0 + 17.5f64.exp())], 2e-7);
     }
 }

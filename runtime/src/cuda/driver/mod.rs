@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
+pub(super) use self::graph::{Executable, GraphNode};
 use super::library::status;
 use crate::device::HostSpan;
 use crate::error::{Error, Result};
@@ -36,6 +37,8 @@ macro_rules! call {
     };
 }
 
+mod graph;
+
 fn check(place: Place, function: &str, status: CUresult) -> Result<()> {
     if status == CUresult::CUDA_SUCCESS {
         return Ok(());
@@ -43,6 +46,9 @@ fn check(place: Place, function: &str, status: CUresult) -> Result<()> {
     let advice = match status {
         CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
         | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
+        | CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
+        | CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR
+        | CUresult::CUDA_ERROR_ASSERT
         | CUresult::CUDA_ERROR_LAUNCH_FAILED => {
             "; a kernel has crashed, and this process can no longer use the GPU"
         }
@@ -128,7 +134,7 @@ impl Context {
         match unsafe { status!(Driver, cuMemAlloc_v2(&mut address, bytes.max(1))) }? {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => Ok(None),
             status => check(self.place, "cuMemAlloc", status)
-                .map(|()| Some(CudaMemory { context: self, address, bytes })),
+                .map(|()| Some(CudaMemory { context: self, start: address, bytes })),
         }
     }
 
@@ -184,20 +190,21 @@ impl Context {
 #[derive(Debug)]
 pub struct CudaMemory {
     pub(super) context: &'static Context,
-    address: u64,
+    pub(super) start: u64,
     bytes: usize,
 }
 
 impl CudaMemory {
     /// The `CUdeviceptr` of its first byte.
     pub fn address(&self) -> u64 {
-        self.address
+        super::recording::note_escape(self.start);
+        self.start
     }
 
     /// The address of `range`, if that is inside and `len` bytes long.
     fn address_of(&self, range: &Range<usize>, len: usize) -> Result<u64> {
         if range.end <= self.bytes && range.len() == len && len > 0 {
-            return Ok(self.address + range.start as u64);
+            return Ok(self.start + range.start as u64);
         }
         Err(Error::faulty(format!(
             "{len} bytes cannot be copied at {range:?} of {} bytes",
@@ -209,12 +216,20 @@ impl CudaMemory {
 impl Drop for CudaMemory {
     fn drop(&mut self) {
         // SAFETY: the address is freed once. It fails only once the GPU is lost.
-        let _ = unsafe { call!(self.context, cuMemFree_v2(self.address)) };
+        let _ = unsafe { call!(self.context, cuMemFree_v2(self.start)) };
     }
 }
 
 #[derive(Debug)]
 pub(super) struct Function(Handle<sys::CUfunc_st>);
+
+/// A [`Grid`](super::Grid) that is within the limits.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) blocks: [u32; 3],
+    pub(super) threads: [u32; 3],
+    pub(super) shared_bytes: u32,
+}
 
 #[derive(Debug)]
 pub(super) struct Stream {
@@ -227,7 +242,7 @@ type Span<'a> = crate::device::Span<'a, CudaMemory>;
 impl Stream {
     pub(super) fn clear(&self, memory: &CudaMemory) -> Result<()> {
         // SAFETY: it writes only the GPU's memory.
-        unsafe { call!(self.context, cuMemsetD8Async(memory.address, 0, memory.bytes, self.raw.0)) }
+        unsafe { call!(self.context, cuMemsetD8Async(memory.start, 0, memory.bytes, self.raw.0)) }
     }
 
     pub(super) fn upload(&self, from: &HostSpan, to: &Span<'_>) -> Result<()> {
@@ -272,8 +287,7 @@ impl Stream {
     pub(super) unsafe fn launch(
         &self,
         function: &Function,
-        [[x, y, z], [width, height, depth]]: [[u32; 3]; 2],
-        shared_bytes: u32,
+        Shape { blocks: [x, y, z], threads: [width, height, depth], shared_bytes }: Shape,
         parameters: &mut [*mut c_void],
     ) -> Result<()> {
         let (function, stream, parameters) = (function.0.0, self.raw.0, parameters.as_mut_ptr());

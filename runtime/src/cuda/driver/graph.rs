@@ -1,0 +1,133 @@
+//! Stream capture, and the graphs that it gives.
+
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::ptr::{null, null_mut};
+
+use cudarc::driver::sys;
+
+use super::{Context, Function, Handle, Shape, Stream, check, status};
+use crate::error::{Error, Result};
+
+/// A node of a graph that is alive.
+pub(in crate::cuda) struct GraphNode(Handle<sys::CUgraphNode_st>);
+
+/// A graph that is ready to launch.
+pub(in crate::cuda) struct Executable {
+    context: &'static Context,
+    /// Its nodes are how those of `raw` are named, so it is kept.
+    graph: Handle<sys::CUgraph_st>,
+    /// Null until it is instantiated.
+    raw: Handle<sys::CUgraphExec_st>,
+}
+
+impl Stream {
+    /// What `issue` queues here, and on the streams that wait for this one meanwhile.
+    pub(in crate::cuda) fn capture(
+        &self,
+        issue: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Executable> {
+        // Kernels are compiled and memory is allocated on the way, which only this mode allows.
+        let (context, mode) =
+            (self.context, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
+        // SAFETY: the stream is alive.
+        unsafe { call!(context, cuStreamBeginCapture_v2(self.raw.0, mode)) }?;
+        let issued = catch_unwind(AssertUnwindSafe(issue));
+        let mut executable =
+            Executable { context, graph: Handle(null_mut()), raw: Handle(null_mut()) };
+        // SAFETY: the pointer is to a field. The capture ends here whatever has happened.
+        let ended =
+            unsafe { call!(context, cuStreamEndCapture(self.raw.0, &mut executable.graph.0)) };
+        issued.unwrap_or_else(|payload| resume_unwind(payload)).and(ended)?;
+        // cuBLAS may have recorded allocations of its own.
+        let flags =
+            sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH.0.into();
+        // SAFETY: the graph is alive, and the pointer is to a field.
+        unsafe {
+            call!(
+                context,
+                cuGraphInstantiateWithFlags(&mut executable.raw.0, executable.graph.0, flags)
+            )
+        }?;
+        Ok(executable)
+    }
+
+    /// The node of the launch that has just been captured here.
+    pub(in crate::cuda) fn last_captured(&self) -> Result<GraphNode> {
+        let (mut state, mut nodes, mut edges, mut count) =
+            (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, null(), null(), 0);
+        // SAFETY: the pointers are to locals or may be null. While the capture is active, `nodes` has
+        // `count` items until the next call on the stream.
+        unsafe {
+            call!(
+                self.context,
+                cuStreamGetCaptureInfo_v3(
+                    self.raw.0,
+                    &mut state,
+                    null_mut(),
+                    null_mut(),
+                    &mut nodes,
+                    &mut edges,
+                    &mut count
+                )
+            )?;
+            match (state, count) {
+                (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE, 1) => {
+                    Ok(GraphNode(Handle(*nodes)))
+                }
+                _ => Err(Error::device(self.context.place, "a launch was not captured")),
+            }
+        }
+    }
+}
+
+impl Executable {
+    /// Changes a kernel's parameters for later launches. Those that are queued keep theirs.
+    ///
+    /// # Safety
+    /// `node` is of this graph. Each of `parameters` points to a value of the type that `function` declares.
+    pub(in crate::cuda) unsafe fn patch(
+        &mut self,
+        node: &GraphNode,
+        function: &Function,
+        shape: Shape,
+        parameters: &mut [*mut c_void],
+    ) -> Result<()> {
+        let Shape { blocks, threads, shared_bytes } = shape;
+        let launch = sys::CUDA_KERNEL_NODE_PARAMS {
+            func: function.0.0,
+            gridDimX: blocks[0],
+            gridDimY: blocks[1],
+            gridDimZ: blocks[2],
+            blockDimX: threads[0],
+            blockDimY: threads[1],
+            blockDimZ: threads[2],
+            sharedMemBytes: shared_bytes,
+            kernelParams: parameters.as_mut_ptr(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        };
+        // SAFETY: the driver copies the parameters before it returns.
+        unsafe {
+            call!(self.context, cuGraphExecKernelNodeSetParams_v2(self.raw.0, node.0.0, &launch))
+        }
+    }
+
+    pub(in crate::cuda) fn launch(&mut self, stream: &Stream) -> Result<()> {
+        // SAFETY: both are alive, and `&mut self` keeps other threads from the graph, as the driver asks.
+        unsafe { call!(self.context, cuGraphLaunch(self.raw.0, stream.raw.0)) }
+    }
+}
+
+impl Drop for Executable {
+    fn drop(&mut self) {
+        // SAFETY: each is destroyed once, and only if it was made.
+        unsafe {
+            let _ = (!self.raw.0.is_null())
+                .then(|| call!(self.context, cuGraphExecDestroy(self.raw.0)));
+            let _ = (!self.graph.0.is_null())
+                .then(|| call!(self.context, cuGraphDestroy(self.graph.0)));
+        }
+    }
+}

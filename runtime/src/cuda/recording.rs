@@ -1,0 +1,261 @@
+//! Recorded work as a CUDA graph, whose kernels are pointed at the caller's memory before each launch.
+//!
+//! An argument of our own kernels is patched. A plain copy becomes a kernel that looks its ends up in a table
+//! on the GPU, which another kernel sets in stream order. Either way a launch that is still queued keeps its
+//! own addresses.
+#![expect(unsafe_code, reason = "the driver takes a kernel's parameters untyped")]
+
+use std::cell::RefCell;
+use std::iter::zip;
+use std::ops::Range;
+
+use smallvec::smallvec;
+
+use super::arguments::{Argument, CType, Parameter};
+use super::driver::{Executable, GraphNode, Stream};
+use super::failure::Check;
+use super::launch::{Code, Launched};
+use super::library::Library;
+use super::{Cuda, CudaMemory, CudaStream, Grid, Source};
+use crate::device::{Device, Recording, Reporter, Span};
+use crate::dtype::DType;
+use crate::error::{Cause, Result};
+use crate::memory::enclosure::spoil_recording;
+
+static ADDRESSES: Source = Source::new("addresses.cu", include_str!("c/addresses.cu"));
+
+/// The entries that one launch of `set_addresses` sets.
+const ENTRIES: usize = 32;
+
+/// What is noted while this thread records.
+#[derive(Default)]
+struct Notes {
+    /// The addresses that stand for the caller's memory.
+    moving: Vec<Range<u64>>,
+    table: Option<CudaMemory>,
+    nodes: Vec<Patched>,
+    checks: Vec<Check>,
+}
+
+/// A kernel with arguments that change from run to run.
+struct Patched {
+    node: GraphNode,
+    launch: Launched,
+    /// By the argument's position.
+    patches: Vec<(usize, Patch)>,
+}
+
+enum Patch {
+    /// So many bytes into this one of the caller's spans.
+    Address(usize, u64),
+    /// The slot of this check.
+    Failure(usize),
+}
+
+struct Graph {
+    executable: Executable,
+    notes: Notes,
+    /// What the table holds.
+    addresses: Vec<u64>,
+}
+
+thread_local! {
+    static NOTES: RefCell<Option<Notes>> = const { RefCell::new(None) };
+}
+
+fn noting<R>(body: impl FnOnce(&mut Notes) -> Option<R>) -> Option<R> {
+    NOTES.try_with(|notes| body(notes.borrow_mut().as_mut()?)).ok().flatten()
+}
+
+impl Notes {
+    /// Which span holds `address`, and how far in.
+    fn find(&self, address: u64) -> Option<(usize, u64)> {
+        self.moving
+            .iter()
+            .position(|span| span.contains(&address))
+            .map(|index| (index, address - self.moving[index].start))
+    }
+}
+
+fn addresses(span: &Span<'_, CudaMemory>) -> Range<u64> {
+    span.memory.start + span.range.start as u64..span.memory.start + span.range.end as u64
+}
+
+pub(super) fn record(
+    streams: &[&CudaStream],
+    moving: &[Span<'_, CudaMemory>],
+    has_vendor_kernels: bool,
+    issue: &mut dyn FnMut() -> Result<()>,
+) -> Result<Box<dyn Recording<Cuda>>> {
+    /// Also after a panic, the thread must stop taking notes.
+    struct Stop;
+
+    impl Drop for Stop {
+        fn drop(&mut self) {
+            NOTES.take();
+        }
+    }
+
+    // A library may wait for the whole GPU while it makes a handle, which a capture does not allow.
+    for stream in streams.iter().filter(|_| has_vendor_kernels) {
+        Library::Blas.is_present().then(|| stream.blas().map(drop)).transpose()?;
+        Library::Dnn.is_present().then(|| stream.dnn().map(drop)).transpose()?;
+    }
+    let _stop = Stop;
+    NOTES.set(Some(Notes { moving: moving.iter().map(addresses).collect(), ..Notes::default() }));
+    let executable = streams[0].raw.capture(issue)?;
+    Ok(Box::new(Graph {
+        executable,
+        notes: NOTES.take().unwrap_or_default(),
+        addresses: Vec::new(),
+    }))
+}
+
+/// Notes the launch that `stream` has just been given, if it is recorded and needs patching.
+pub(super) fn note_launch(
+    stream: &Stream,
+    launch: impl FnOnce() -> Launched,
+    parameters: &[Parameter],
+) -> Result<()> {
+    let patches = noting(|notes| {
+        let patch = |(position, parameter): (usize, &Parameter)| match parameter.ty {
+            CType::Pointer { .. } => notes
+                .find(parameter.words[0] as u64)
+                .map(|(span, offset)| (position, Patch::Address(span, offset))),
+            CType::Failure => Some((position, Patch::Failure(parameter.words[0] as usize))),
+            _ => None,
+        };
+        Some(parameters.iter().enumerate().filter_map(patch).collect::<Vec<_>>())
+    });
+    if let Some(patches) = patches.filter(|patches| !patches.is_empty()) {
+        let patched = Patched { node: stream.last_captured()?, launch: launch(), patches };
+        noting(|notes| Some(notes.nodes.push_mut(patched)).map(drop));
+    }
+    Ok(())
+}
+
+/// While recording, it keeps `check` for each run to make, and gives its number.
+pub(super) fn note_check(check: &Check) -> Option<usize> {
+    noting(|notes| {
+        notes.checks.push(check.clone());
+        Some(notes.checks.len() - 1)
+    })
+}
+
+/// `address` goes to code whose use of it cannot be patched.
+pub(super) fn note_escape(address: u64) {
+    noting(|notes| notes.find(address)).inspect(|_| spoil_recording());
+}
+
+/// Queues the copy through the table, if it is being recorded and has the caller's memory at one end.
+pub(super) fn copy_through_table(
+    device: &Cuda,
+    stream: &Stream,
+    from: &Span<'_, CudaMemory>,
+    to: &Span<'_, CudaMemory>,
+) -> Option<Result<()>> {
+    let (source, target, entries) = noting(|notes| {
+        let [source, target] = [from, to].map(|span| {
+            let address = addresses(span).start;
+            notes
+                .find(address)
+                .map_or([-1, address as isize], |(entry, offset)| [entry as isize, offset as isize])
+        });
+        (source[0] >= 0 || target[0] >= 0).then_some((source, target, notes.moving.len()))
+    })?;
+    let launch = || {
+        let table = match noting(|notes| notes.table.as_ref().map(|table| table.start)) {
+            Some(table) => table,
+            None => {
+                let bytes = entries.next_multiple_of(ENTRIES) * size_of::<u64>();
+                let table = device
+                    .allocate(bytes)?
+                    .ok_or(Cause::OutOfMemory { place: stream.context.place, bytes })?;
+                noting(|notes| Some(notes.table.insert(table).start)).unwrap_or_default()
+            }
+        };
+        let (bytes, code) = (to.range.len(), Code::Function(&ADDRESSES, "address_copy"));
+        let mut parameters =
+            [table_at(table, true), source.parameter()?, target.parameter()?, bytes.parameter()?];
+        device.functions.launch(
+            stream,
+            &code,
+            Grid::per_element(bytes.div_ceil(16)),
+            &mut parameters,
+        )
+    };
+    Some(launch())
+}
+
+fn table_at(address: u64, is_const: bool) -> Parameter {
+    Parameter {
+        ty: CType::Pointer { dtype: DType::I64, is_const },
+        words: smallvec![address as i64],
+    }
+}
+
+impl Recording<Cuda> for Graph {
+    fn launch(
+        &mut self,
+        device: &Cuda,
+        stream: &CudaStream,
+        moving: &[Span<'_, CudaMemory>],
+        reporter: &Reporter,
+    ) -> Result<()> {
+        let starts: Vec<_> = moving.iter().map(|span| addresses(span).start).collect();
+        let slots =
+            self.notes.checks.iter().map(|check| check.arm(device, stream.raw.context, reporter));
+        let slots = slots.collect::<Result<Vec<_>>>()?;
+        self.set_table(device, &stream.raw, &starts)?;
+        for Patched { node, launch, patches } in &mut self.notes.nodes {
+            let value = |patch: &Patch| match *patch {
+                Patch::Address(span, offset) => (starts[span] + offset) as i64,
+                Patch::Failure(check) => slots[check] as i64,
+            };
+            if patches
+                .iter()
+                .any(|(position, patch)| launch.parameters[*position].words[0] != value(patch))
+            {
+                let mut patched = launch.clone();
+                patches.iter().for_each(|(position, patch)| {
+                    patched.parameters[*position].words[0] = value(patch)
+                });
+                // SAFETY: the parameters have the types that the node was launched with.
+                unsafe {
+                    self.executable.patch(
+                        node,
+                        patched.function,
+                        patched.shape,
+                        &mut Parameter::pointers(&mut patched.parameters),
+                    )
+                }?;
+                *launch = patched;
+            }
+        }
+        self.executable.launch(&stream.raw)
+    }
+}
+
+impl Graph {
+    fn set_table(&mut self, device: &Cuda, stream: &Stream, starts: &[u64]) -> Result<()> {
+        let Some(table) = self.notes.table.as_ref().filter(|_| self.addresses != starts) else {
+            return Ok(());
+        };
+        self.addresses.clear();
+        for (first, chunk) in
+            zip((table.start..).step_by(ENTRIES * size_of::<u64>()), starts.chunks(ENTRIES))
+        {
+            let entries: [usize; ENTRIES] =
+                std::array::from_fn(|index| chunk.get(index).map_or(0, |&it| it as usize));
+            let code = Code::Function(&ADDRESSES, "set_addresses");
+            device.functions.launch(
+                stream,
+                &code,
+                Grid::new(1, chunk.len()),
+                &mut [table_at(first, false), entries.parameter()?],
+            )?;
+        }
+        self.addresses.extend(starts);
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The one element-wise op of the runtime's own: the sum that collectives need.
+
+use super::call::{Flag, Input};
+use super::op::{Op, Rule};
+use crate::dtype::{Bool, Element, c64, c128};
+use crate::error::Result;
+use crate::kernel::Tier;
+use crate::kernel::erased::{
+    Body, Form, Kernel, KernelName, Lane, Need, Strip, StripLoop, Traced, Tracer, run_strip,
+};
+use crate::tensor::Tensor;
+use crate::{bf16, f16};
+
+static NAME: KernelName = KernelName::new("accumulate");
+static OP: Op =
+    Op::new("accumulate", &["total", "term"], &["out"]).infer_meta(Rule::Broadcast).kernel(&NAME);
+
+#[expect(unsafe_code, reason = "linkme flags its linker section")]
+mod registration {
+    use crate::kernel::erased::{REGISTRY, Registration};
+
+    #[linkme::distributed_slice(REGISTRY)]
+    static KERNELS: Registration = Registration::Kernels(&super::NAME, &super::KERNELS);
+}
+
+static KERNELS: [Kernel; 12] = [
+    kernel::<Bool>(),
+    kernel::<u8>(),
+    kernel::<i8>(),
+    kernel::<i16>(),
+    kernel::<i32>(),
+    kernel::<i64>(),
+    kernel::<f16>(),
+    kernel::<bf16>(),
+    kernel::<f32>(),
+    kernel::<f64>(),
+    kernel::<c64>(),
+    kernel::<c128>(),
+];
+
+/// The sum of two tensors of one shape and dtype.
+pub(crate) fn accumulate(total: &Tensor, term: &Tensor) -> Result<Tensor> {
+    OP.call(&[total, term].map(|tensor| Input::prepare(tensor, Flag::Default)), &[]).run_single()
+}
+
+const fn kernel<T: Element<Compute: Lane>>() -> Kernel {
+    Kernel {
+        place: "cpu",
+        dtype: Some(T::DTYPE),
+        tier: Tier::Reference,
+        layout: None,
+        inputs: const { &[Need::of(T::DTYPE, Form::Strided); 2] },
+        outputs: const { &[Need::of(T::DTYPE, Form::Strided)] },
+        body: Body::Elementwise(run_strip::<Sum, T::Compute>, trace),
+        runs_when_empty: false,
+        origin: "`accumulate` of the runtime",
+    }
+}
+
+enum Sum {}
+
+impl<T: Lane> StripLoop<T> for Sum {
+    #[inline(always)]
+    fn run(mut strip: Strip<'_, '_>) -> Result<()> {
+        let terms = strip.input::<T>()?.iter().zip(strip.input::<T>()?);
+        strip
+            .output()?
+            .iter_mut()
+            .zip(terms)
+            .for_each(|(out, (&total, &term))| *out = total + term);
+        Ok(())
+    }
+}
+
+fn trace(mut tracer: Tracer<'_>) -> Result<()> {
+    (tracer.input() + tracer.input()).output();
+    Ok(())
+}

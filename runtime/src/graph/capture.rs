@@ -1,0 +1,291 @@
+//! Runs ordinary code on tensors without data, and writes down what it does.
+//!
+//! Views need no record: an operand simply has the view's dims, strides and offset. When an in-place op
+//! overwrites all of an intermediate value, that value moves to a new buffer, and every view of it follows.
+//! So most in-place code gives pure buffers. Other writes stay writes.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::iter::zip;
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::ir::{Action, Buffers, Graph, Home, Node, Operand, Origin};
+use crate::dispatch::{Chosen, with_recorder};
+use crate::error::{Error, Result};
+use crate::kernel::erased::Groups;
+use crate::memory::Holder;
+use crate::shape::Layout;
+use crate::tensor::Tensor;
+use crate::tensor::recording::{Recorder, escaped};
+
+#[derive(Default)]
+pub(super) struct Capture {
+    pub(super) buffers: Buffers,
+    pub(super) nodes: Vec<Node>,
+    /// By its id, the buffer that a holder stands for now, unless that is its own.
+    current: HashMap<usize, usize>,
+    /// The ids of the holders that were written.
+    written: HashSet<usize>,
+    /// The buffers from this one on were made in the innermost branch or loop.
+    first_local: usize,
+    /// Those of the branches and loops that have ended.
+    hidden: HashSet<usize>,
+    /// In a rewrite, which of the graph's buffers are constant.
+    constants: Arc<[bool]>,
+    /// The ids of captured holders that must not be taken for constants.
+    variables: HashSet<usize>,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Capture>> = const { RefCell::new(None) };
+}
+
+static RECORDER: Recorder = Recorder {
+    placeholder: |place, meta, strides| {
+        with(|capture| capture.buffers.operand(place, meta, strides))
+    },
+    copy: |pairs| with(|capture| capture.copy(pairs)),
+    literal: |tensor| with(|capture| capture.literal(tensor)),
+    all_reduce: |x| with(|capture| capture.all_reduce(x)),
+};
+
+/// Whether this thread's ops are being recorded, and not run.
+pub fn is_capturing() -> bool {
+    Recorder::current().is_some()
+}
+
+/// In a [`Rewrite`](super::Rewrite), or in an op that `fuses` has put in: whether `tensor` is an input of the
+/// replaced calls that is the same in every run, so that whatever is computed from it alone costs a run nothing.
+pub fn is_constant(tensor: &Tensor) -> bool {
+    let number = tensor.holder().and_then(Holder::stands_for);
+    is_capturing()
+        && number.is_some_and(|number| with(|capture| capture.constants.get(number) == Some(&true)))
+}
+
+/// This thread's capture. `body` calls no op.
+pub(super) fn with<R>(body: impl FnOnce(&mut Capture) -> R) -> R {
+    CURRENT.with_borrow_mut(|current| body(current.as_mut().expect("a graph is being captured")))
+}
+
+/// The graph of `function`, which gets placeholders like `inputs`.
+pub(super) fn graph(
+    inputs: &[&Tensor],
+    variables: HashSet<usize>,
+    function: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
+) -> Result<Graph> {
+    let mut capture = Capture { variables, ..Capture::default() };
+    let placeholder = |(index, input): (usize, &&Tensor)| {
+        let window = input.window().0;
+        input.rebased(
+            capture.buffers.add(input.site(), window.len(), Home::Input(index)),
+            -(window.start as isize),
+        )
+    };
+    let inputs: Vec<_> = inputs.iter().enumerate().map(placeholder).collect();
+    let (capture, outputs) = capture.during(|| {
+        let results = function(inputs.clone())?;
+        let resolve = |result: &Tensor| {
+            result.readable().and_then(|_| with(|capture| capture.operand(result)))
+        };
+        results.iter().map(resolve).collect::<Result<_>>()
+    });
+    let outputs = outputs?;
+    capture.check_literals()?;
+    Ok(Graph { buffers: capture.buffers, nodes: capture.nodes, inputs, outputs, baked: Vec::new() })
+}
+
+/// The nodes of `body`, which works on operands of a graph with these buffers.
+pub(super) fn addition<R>(
+    buffers: &mut Buffers,
+    constants: &Arc<[bool]>,
+    body: impl FnOnce() -> R,
+) -> (Vec<Node>, R) {
+    let (first_local, constants) = (buffers.len(), Arc::clone(constants));
+    let (capture, result) =
+        Capture { buffers: mem::take(buffers), first_local, constants, ..Capture::default() }
+            .during(body);
+    *buffers = capture.buffers;
+    (capture.nodes, result)
+}
+
+/// Runs `body` as a branch, or as the inside of a loop. What it makes cannot be used afterwards.
+pub(super) fn nested<R>(body: impl FnOnce() -> R) -> R {
+    let (outer, first) = with(|capture| {
+        (mem::replace(&mut capture.first_local, capture.buffers.len()), capture.first_local)
+    });
+    let result = body();
+    with(|capture| capture.leave(outer, first..capture.buffers.len()));
+    result
+}
+
+impl Capture {
+    fn during<R>(self, body: impl FnOnce() -> R) -> (Self, R) {
+        /// A panic must not leave the capture's tensors behind.
+        struct Clear;
+
+        impl Drop for Clear {
+            fn drop(&mut self) {
+                CURRENT.take();
+            }
+        }
+
+        let _clear = Clear;
+        CURRENT.set(Some(self));
+        let result = with_recorder(
+            &RECORDER,
+            |call, inputs, outputs| with(|capture| capture.call(call, inputs, outputs)),
+            body,
+        );
+        (with(mem::take), result)
+    }
+
+    fn leave(&mut self, outer: usize, made: Range<usize>) {
+        self.first_local = outer;
+        self.hidden
+            .extend(made.filter(|&number| matches!(self.buffers.0[number].home, Home::Arena)));
+    }
+
+    /// The view that a tensor of the function is of the buffer which holds its value now.
+    pub(super) fn operand(&mut self, tensor: &Tensor) -> Result<Tensor> {
+        if !tensor.is_initialized() {
+            return Ok(tensor.clone());
+        }
+        tensor.map_parts(|part| {
+            let number = self.number(part.known_holder())?;
+            Ok(part.rebased(&self.buffers.0[number].placeholder, 0))
+        })
+    }
+
+    fn number(&mut self, holder: &Holder) -> Result<usize> {
+        let number = match (self.current.get(&holder.id()), holder.stands_for()) {
+            (Some(&number), _) => number,
+            (None, Some(number))
+                if self.buffers.0.get(number).is_some_and(|it| it.placeholder == *holder) =>
+            {
+                number
+            }
+            (None, Some(_)) => return Err(escaped()),
+            (None, None) => {
+                let origin = if self.variables.contains(&holder.id()) {
+                    Origin::Variable
+                } else {
+                    Origin::Weight
+                };
+                self.current.insert(holder.id(), self.buffers.len());
+                self.buffers.add(
+                    holder.place(),
+                    holder.size(),
+                    Home::Captured(holder.clone(), origin),
+                );
+                self.buffers.len() - 1
+            }
+        };
+        if self.hidden.contains(&number) {
+            return Err(Error::invalid(
+                "the tensor was made inside a branch or a loop that has ended; return it from there",
+            ));
+        }
+        Ok(number)
+    }
+
+    /// As [`Capture::operand`], for a tensor whose every element is about to be replaced.
+    fn target(&mut self, tensor: &Tensor) -> Result<Tensor> {
+        let (operand, id) = (self.operand(tensor)?, tensor.known_holder().id());
+        let is_local = operand.buffer() >= self.first_local
+            && matches!(self.buffers.home(&operand), Home::Arena);
+        let is_blank = self.written.insert(id) && !self.current.contains_key(&id);
+        if is_blank || !is_local || !operand.is_whole() {
+            return Ok(operand);
+        }
+        self.current.insert(id, self.buffers.len());
+        Ok(operand.rebased(self.buffers.add(operand.site(), operand.capacity(), Home::Arena), 0))
+    }
+
+    fn copy(&mut self, pairs: &[(&Tensor, &Tensor)]) -> Result<()> {
+        let sources = pairs.iter().map(|pair| self.operand(pair.0)).collect::<Result<Vec<_>>>()?;
+        let targets = pairs.iter().map(|pair| self.target(pair.1)).collect::<Result<Vec<_>>>()?;
+        self.copy_operands(sources, targets);
+        Ok(())
+    }
+
+    /// As if all sources were copied first.
+    pub(super) fn copy_operands(&mut self, sources: Vec<Tensor>, targets: Vec<Tensor>) {
+        let mut pairs: Vec<_> = zip(sources, targets)
+            .filter(|(source, target)| target.numel() > 0 && !source.is_same(target))
+            .collect();
+        let written: HashSet<_> = pairs.iter().map(|pair| pair.1.buffer()).collect();
+        for (source, _) in pairs.iter_mut().filter(|pair| written.contains(&pair.0.buffer())) {
+            let staged = self.buffers.operand_like(source);
+            self.nodes.push(Node::copy(mem::replace(source, staged.clone()), staged));
+        }
+        self.nodes.extend(pairs.into_iter().map(|(source, target)| Node::copy(source, target)));
+    }
+
+    /// A new value that the function may overwrite, though no single node gives it.
+    pub(super) fn variable_like(&mut self, model: &Tensor) -> Tensor {
+        let variable = self.buffers.operand(
+            model.site(),
+            model.meta().clone(),
+            Layout::RowMajor.strides(model.dims()),
+        );
+        self.written.insert(variable.known_holder().id());
+        variable
+    }
+
+    fn literal(&mut self, tensor: &Tensor) {
+        let holder = tensor.known_holder();
+        let values = tensor.rebased(
+            self.buffers.add(
+                holder.place(),
+                holder.size(),
+                Home::Captured(holder.clone(), Origin::Literal),
+            ),
+            0,
+        );
+        let own = self.buffers.operand_like(&values);
+        self.current.insert(holder.id(), own.buffer());
+        self.copy_operands(vec![values], vec![own]);
+    }
+
+    fn call(
+        &mut self,
+        call: Chosen,
+        inputs: Groups<Tensor>,
+        outputs: Groups<Tensor>,
+    ) -> Result<()> {
+        self.written.extend(
+            outputs.iter().flat_map(|group| group.items()).filter_map(|it| Some(it.holder()?.id())),
+        );
+        let [inputs, outputs] = [inputs, outputs].map(|groups| {
+            groups
+                .into_iter()
+                .map(|group| group.try_map(|it| self.operand(&it)))
+                .collect::<Result<_>>()
+        });
+        self.nodes.push(Node {
+            action: Action::Call(Arc::new(call)),
+            inputs: inputs?,
+            outputs: outputs?,
+        });
+        Ok(())
+    }
+
+    fn all_reduce(&mut self, x: &Tensor) -> Result<Tensor> {
+        let (term, sum) = (self.operand(x)?, self.variable_like(x));
+        self.nodes.push(Node::between(Action::AllReduce, term, sum.clone()));
+        Ok(sum)
+    }
+
+    /// Each run starts a literal afresh, which is wrong for state that the function set up on first use.
+    fn check_literals(&self) -> Result<()> {
+        let is_state = |home: &Home| matches!(home, Home::Captured(holder, Origin::Literal) if self.written.contains(&holder.id()) && !holder.is_unique());
+        if self.buffers.0.iter().any(|buffer| is_state(&buffer.home)) {
+            return Err(Error::invalid(
+                "the function makes a tensor, writes it and keeps it; make such state before the first run",
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! A function with its cache of plans.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::capture::{self, is_capturing};
+use super::passes::Constants;
+use super::plan::{Plan, check_usable};
+use super::tensors::{Tensors, rebuilt};
+use crate::dispatch::Policy;
+use crate::error::{Result, in_op};
+use crate::memory::Holder;
+use crate::tensor::Tensor;
+use crate::tensor::recording::check_not_recording;
+
+/// With more shapes in use, the plan that has gone unused for longest is compiled again when it is needed.
+const MOST_PLANS: usize = 8;
+
+type Function<'a, I, O> = dyn Fn(&I) -> Result<O> + Send + Sync + 'a;
+
+/// What [`compile`] gives. Any number of threads may run it at once.
+pub struct Compiled<'a, I = Tensor, O = Tensor> {
+    function: Box<Function<'a, I, O>>,
+    /// The most recently used last.
+    entries: Mutex<Vec<Arc<Entry<O>>>>,
+    /// Its lock is held while a plan is compiled, and other plans go on running.
+    compiler: Mutex<Compiler>,
+}
+
+struct Entry<O> {
+    plan: Arc<Plan>,
+    policy: Policy,
+    /// The function's result, without data.
+    form: O,
+}
+
+#[derive(Default)]
+struct Compiler {
+    constants: Constants,
+    /// The captured holders that have changed after a plan folded them, by id.
+    variables: HashMap<usize, Holder>,
+    compilations: usize,
+}
+
+/// Makes `function` run as a graph.
+///
+/// For each new set of input shapes it is called once, on tensors without data. Its ops are recorded, and all
+/// else that it does happens only then. The other tensors that it uses are read, and may be written, by every
+/// run. One that the graph does not write counts as constant until it is seen to change.
+pub fn compile<'a, I: Tensors, O: Tensors>(
+    function: impl Fn(&I) -> Result<O> + Send + Sync + 'a,
+) -> Compiled<'a, I, O> {
+    Compiled { function: Box::new(function), entries: Mutex::default(), compiler: Mutex::default() }
+}
+
+impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
+    /// What the function gives, in new tensors. Inside another capture, it becomes a part of that graph.
+    pub fn run(&self, inputs: &I) -> Result<O> {
+        if is_capturing() {
+            let results = (self.function)(inputs)?;
+            return Ok(rebuilt(
+                &results,
+                results.tensors().into_iter().map(Tensor::copy).collect::<Result<_>>()?,
+            ));
+        }
+        let tensors = inputs.tensors();
+        let entry = self.entry(inputs, &tensors)?;
+        Ok(rebuilt(&entry.form, entry.plan.run(&tensors)?))
+    }
+
+    /// The plan for tensors like `inputs`, which is compiled unless the cache has it.
+    pub fn plan(&self, inputs: &I) -> Result<Arc<Plan>> {
+        in_op("graph", check_not_recording)?;
+        Ok(Arc::clone(&self.entry(inputs, &inputs.tensors())?.plan))
+    }
+
+    /// How many plans it has compiled.
+    pub fn compilations(&self) -> usize {
+        self.compiler.lock().compilations
+    }
+
+    fn entry(&self, inputs: &I, tensors: &[&Tensor]) -> Result<Arc<Entry<O>>> {
+        if let Some(entry) = self.cached(tensors) {
+            return Ok(entry);
+        }
+        let mut compiler = self.compiler.lock();
+        if let Some(entry) = self.cached(tensors) {
+            return Ok(entry);
+        }
+        let changed = self
+            .entries
+            .lock()
+            .extract_if(.., |entry| entry.plan.changed().next().is_some())
+            .collect::<Vec<_>>();
+        compiler.variables.extend(
+            changed
+                .iter()
+                .flat_map(|entry| entry.plan.changed())
+                .map(|holder| (holder.id(), holder.clone())),
+        );
+        let entry = Arc::new(self.compile(&mut compiler, inputs, tensors)?);
+
+        let mut entries = self.entries.lock();
+        let evicted = (entries.len() == MOST_PLANS).then(|| entries.remove(0));
+        entries.push(Arc::clone(&entry));
+        // Dropping a plan may wait for its device.
+        drop((entries, evicted));
+        Ok(entry)
+    }
+
+    fn cached(&self, tensors: &[&Tensor]) -> Option<Arc<Entry<O>>> {
+        let (mut entries, policy) = (self.entries.lock(), Policy::current());
+        let index = entries.iter().rposition(|it| {
+            it.policy == policy && it.plan.takes(tensors) && it.plan.changed().next().is_none()
+        })?;
+        entries[index..].rotate_left(1);
+        entries.last().cloned()
+    }
+
+    fn compile(
+        &self,
+        compiler: &mut Compiler,
+        inputs: &I,
+        tensors: &[&Tensor],
+    ) -> Result<Entry<O>> {
+        in_op("graph", || {
+            tensors.iter().enumerate().try_for_each(|(index, it)| check_usable("input", index, it))
+        })?;
+        let (variables, mut form) =
+            (compiler.variables.keys().copied().collect::<HashSet<_>>(), None);
+        let graph = capture::graph(tensors, variables, |placeholders| {
+            let results = (self.function)(&rebuilt(inputs, placeholders))?;
+            form = Some(results.map(&mut |result| Tensor::without_data(result.meta().clone())));
+            in_op("graph", || {
+                results
+                    .tensors()
+                    .into_iter()
+                    .enumerate()
+                    .map(|(index, it)| check_usable("output", index, it).map(|()| it.clone()))
+                    .collect()
+            })
+        })?;
+        let plan = Arc::new(in_op("graph", || Plan::new(graph, &mut compiler.constants))?);
+        compiler.compilations += 1;
+        Ok(Entry { plan, policy: Policy::current(), form: form.expect("the function has run") })
+    }
+}
+
+impl<I, O> fmt::Debug for Compiled<'_, I, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Compiled({} plans)", self.entries.lock().len())
+    }
+}

@@ -1,0 +1,310 @@
+//! Brings named values from all replicas to the host, without holding up their streams.
+
+use std::collections::{BTreeMap, HashMap};
+use std::iter::zip;
+use std::sync::LazyLock;
+
+use parking_lot::Mutex;
+
+use crate::device::Stream;
+use crate::error::{Error, Result, in_op};
+use crate::lod::Lod;
+use crate::memory::Allocator;
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::tensor::Tensor;
+use crate::tensor::recording::Recorder;
+
+/// A value that can be fetched.
+#[derive(Clone, Debug)]
+pub enum Item {
+    /// One dense tensor.
+    Tensor(Tensor),
+    /// A list of them.
+    List(Vec<Tensor>),
+}
+
+/// One replica's values, by name.
+#[derive(Clone, Debug, Default)]
+pub struct Named(BTreeMap<String, Item>);
+
+/// The values of every replica, in the order of their ranks. Work on them may still be queued.
+#[derive(Debug)]
+pub struct Run(Vec<Named>);
+
+/// A fetched value whose copies may still be running. Dropping it is safe.
+#[derive(Debug)]
+#[must_use]
+pub struct Pending<T> {
+    value: Result<T>,
+    copies: Vec<Tensor>,
+}
+
+impl Item {
+    /// Its tensors: one, or those of the list.
+    pub fn tensors(&self) -> &[Tensor] {
+        match self {
+            Self::Tensor(tensor) => std::slice::from_ref(tensor),
+            Self::List(tensors) => tensors,
+        }
+    }
+
+    fn with_tensors(&self, mut tensors: Vec<Tensor>) -> Self {
+        if let Self::Tensor(_) = self {
+            Self::Tensor(tensors.swap_remove(0))
+        } else {
+            Self::List(tensors)
+        }
+    }
+
+    fn describe(&self) -> String {
+        if let Self::List(tensors) = self {
+            format!("a list of length {}", tensors.len())
+        } else {
+            "a tensor".to_owned()
+        }
+    }
+}
+
+impl From<Tensor> for Item {
+    fn from(tensor: Tensor) -> Self {
+        Self::Tensor(tensor)
+    }
+}
+
+impl From<Vec<Tensor>> for Item {
+    fn from(tensors: Vec<Tensor>) -> Self {
+        Self::List(tensors)
+    }
+}
+
+impl Named {
+    /// No values yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a tensor or a list, in place of any other of this name.
+    #[must_use]
+    pub fn with(mut self, name: impl Into<String>, item: impl Into<Item>) -> Self {
+        self.0.insert(name.into(), item.into());
+        self
+    }
+
+    /// The value of this name, where it is.
+    pub fn get(&self, name: &str) -> Option<&Item> {
+        self.0.get(name)
+    }
+
+    pub(super) fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.0.values().flat_map(Item::tensors)
+    }
+
+    pub(super) fn map(&self, change: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
+        let mut changed =
+            |item: &Item| item.with_tensors(item.tensors().iter().map(&mut *change).collect());
+        Self(self.0.iter().map(|(name, item)| (name.clone(), changed(item))).collect())
+    }
+}
+
+impl<T> Pending<T> {
+    /// Waits for the copies. The error is that of the slot, or of the work that computed its value.
+    pub fn wait(self) -> Result<T> {
+        in_op("fetch", || {
+            self.copies
+                .iter()
+                .filter_map(|copy| copy.holder()?.tracked())
+                .try_for_each(|block| block.await_contents())?;
+            self.value
+        })
+    }
+}
+
+impl Run {
+    /// For values that come from elsewhere than [`Replicas::run`](super::Replicas::run).
+    pub fn new(replicas: Vec<Named>) -> Self {
+        Self(replicas)
+    }
+
+    /// The values where they are.
+    pub fn replicas(&self) -> &[Named] {
+        &self.0
+    }
+
+    /// Starts copying each named value to the host, with its replicas joined on dim 0. Those of rank 0 are
+    /// stacked, lists are joined position by position, and LoDs are merged.
+    pub fn fetch(&self, names: &[&str]) -> Result<Vec<Pending<Item>>> {
+        self.slots(names, merged, |item| item.tensors().to_vec())
+    }
+
+    /// Likewise, with a copy of each replica's value. These need not agree in anything.
+    pub fn fetch_unmerged(&self, names: &[&str]) -> Result<Vec<Pending<Vec<Item>>>> {
+        self.slots(names, unmerged, |items| items.iter().flat_map(Item::tensors).cloned().collect())
+    }
+
+    fn slots<T>(
+        &self,
+        names: &[&str],
+        start: fn(&[&Item]) -> Result<T>,
+        copies: fn(&T) -> Vec<Tensor>,
+    ) -> Result<Vec<Pending<T>>> {
+        in_op("fetch", || {
+            if Recorder::current().is_some() {
+                return Err(Error::invalid(
+                    "a graph cannot wait for a fetch, so it cannot be captured",
+                ));
+            }
+            let values =
+                names.iter().map(|name| self.replicas_of(name)).collect::<Result<Vec<_>>>()?;
+            let slot = |(slot, (name, items)): (usize, (&&str, Vec<&Item>))| {
+                let value = check_dense(&items).and_then(|()| start(&items)).map_err(|error| {
+                    match error.cause() {
+                        crate::Cause::Invalid(cause) => {
+                            Error::invalid(format!("slot {slot}, `{name}`: {cause}"))
+                        }
+                        _ => error,
+                    }
+                });
+                Pending { copies: value.as_ref().map(copies).unwrap_or_default(), value }
+            };
+            Ok(zip(names, values).enumerate().map(slot).collect())
+        })
+    }
+
+    fn replicas_of(&self, name: &str) -> Result<Vec<&Item>> {
+        crate::ensure!(!self.0.is_empty(), "names", "there is no replica to fetch from");
+        let find = |(rank, named): (usize, &'_ Named)| {
+            let known =
+                || named.0.keys().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+            named.get(name).map(drop).ok_or_else(|| {
+                Error::invalid_argument(
+                    "names",
+                    format!("replica {rank} has no value `{name}`, only {}", known()),
+                )
+            })
+        };
+        self.0.iter().enumerate().try_for_each(find)?;
+        Ok(self.0.iter().filter_map(|named| named.get(name)).collect())
+    }
+}
+
+fn check_dense(items: &[&Item]) -> Result<()> {
+    for (rank, tensor) in items
+        .iter()
+        .enumerate()
+        .flat_map(|(rank, item)| item.tensors().iter().map(move |it| (rank, it)))
+    {
+        let usable =
+            if tensor.numel() == 0 { tensor.check_dense() } else { tensor.readable().map(drop) };
+        usable.map_err(|error| Error::invalid(format!("replica {rank}: {error}")))?;
+    }
+    Ok(())
+}
+
+fn unmerged(items: &[&Item]) -> Result<Vec<Item>> {
+    let copy = |tensor: &Tensor| {
+        let copy = room(tensor.meta().clone(), &[tensor])?;
+        download(tensor, &copy).map(|()| copy)
+    };
+    items
+        .iter()
+        .map(|item| Ok(item.with_tensors(item.tensors().iter().map(copy).collect::<Result<_>>()?)))
+        .collect()
+}
+
+fn merged(items: &[&Item]) -> Result<Item> {
+    let first = items[0];
+    if let Some(rank) = items.iter().position(|item| item.describe() != first.describe()) {
+        return Err(mismatch("", (rank, items[rank].describe()), (0, first.describe())));
+    }
+    // All is checked before the first copy.
+    let columns: Vec<Vec<_>> = (0..first.tensors().len())
+        .map(|at| items.iter().map(|item| &item.tensors()[at]).collect())
+        .collect();
+    let position = |at: usize| {
+        if let Item::List(_) = first { format!("at position {at}, ") } else { String::new() }
+    };
+    let metas = columns
+        .iter()
+        .enumerate()
+        .map(|(at, column)| merged_meta(column, &position(at)))
+        .collect::<Result<Vec<_>>>()?;
+
+    let join = |(column, meta): (Vec<&Tensor>, Meta)| {
+        let (whole, mut row) = (room(meta, &column)?, 0);
+        for tensor in column {
+            let rows = tensor.dims().first().copied().unwrap_or(1);
+            download(tensor, &whole.narrow(0, row, rows)?)?;
+            row += rows;
+        }
+        Ok(whole)
+    };
+    Ok(first.with_tensors(zip(columns, metas).map(join).collect::<Result<_>>()?))
+}
+
+fn merged_meta(replicas: &[&Tensor], position: &str) -> Result<Meta> {
+    let reference = replicas.iter().position(|tensor| tensor.numel() > 0).unwrap_or(0);
+    let model = replicas[reference];
+    for (rank, tensor) in replicas.iter().enumerate() {
+        let traits = |it: &Tensor| {
+            let dims = (1..it.rank()).map(|axis| format!("size {} on dim {axis}", it.dims()[axis]));
+            let dtype = (tensor.numel() > 0).then(|| it.dtype().to_string());
+            [format!("rank {}", it.rank()), format!("{} levels of LoD", it.lod().levels().len())]
+                .into_iter()
+                .chain(dims)
+                .chain(dtype)
+                .collect::<Vec<_>>()
+        };
+        if let Some((found, expected)) =
+            zip(traits(tensor), traits(model)).find(|(found, expected)| found != expected)
+        {
+            return Err(mismatch(position, (rank, found), (reference, expected)));
+        }
+    }
+    let rows = replicas.iter().fold(0usize, |rows, tensor| {
+        rows.saturating_add(tensor.dims().first().copied().unwrap_or(1))
+    });
+    let mut meta =
+        Meta::new(&[&[rows], model.dims().get(1..).unwrap_or_default()].concat(), model.dtype())?;
+    let level = |depth: usize| {
+        replicas.iter().fold(vec![0], |mut level, tensor| {
+            let end = level[level.len() - 1];
+            level.extend(tensor.lod().levels()[depth][1..].iter().map(|entry| end + entry));
+            level
+        })
+    };
+    meta.set_lod(Lod::new((0..model.lod().levels().len()).map(level).collect())?).map(|()| meta)
+}
+
+fn mismatch(
+    position: &str,
+    (rank, found): (usize, String),
+    (reference, expected): (usize, String),
+) -> Error {
+    Error::invalid(format!(
+        "{position}replica {rank} has {found}, but replica {reference} has {expected}; use `fetch_unmerged`"
+    ))
+}
+
+/// Host memory for the elements of `sources`.
+fn room(meta: Meta, sources: &[&Tensor]) -> Result<Tensor> {
+    let is_on_device =
+        sources.iter().filter_map(|source| source.location()).any(|place| !place.is_host());
+    Tensor::new_in(&Allocator::of(if is_on_device { Place::Pinned } else { Place::Cpu })?, meta)
+}
+
+fn download(source: &Tensor, target: &Tensor) -> Result<()> {
+    static STREAMS: LazyLock<Mutex<HashMap<Place, Stream>>> = LazyLock::new(Mutex::default);
+    let Some(place) = source.location().filter(|_| source.numel() > 0) else { return Ok(()) };
+    if place.is_host() {
+        return target.copy_from(source);
+    }
+    let mut streams = STREAMS.lock();
+    let stream = match streams.get(&place) {
+        Some(stream) => stream.clone(),
+        None => streams.entry(place).or_insert(Stream::new(place)?).clone(),
+    };
+    drop(streams);
+    // Reordered on the device, it needs no pass on the host, which would have to wait for it.
+    stream.scope(|| target.copy_from(&source.contiguous()?))
+}

@@ -1,0 +1,340 @@
+//! A graph: a flat list of nodes that read and write views of numbered buffers.
+//!
+//! An *operand* is a [`Tensor`] whose holder is the placeholder of a buffer. Most buffers are *pure*: one
+//! node writes all of it, and nothing changes it after that. Passes work on those, and keep the order
+//! around the others. `if` and `while` are marks in the list, between which lie its *parts*.
+
+use std::sync::Arc;
+
+use crate::dispatch::{Choice, Chosen};
+use crate::kernel::Tier;
+use crate::kernel::chain::Chain;
+use crate::kernel::erased::{Form, Group, Groups};
+use crate::memory::Holder;
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::shape::{Strides, is_packed, memory_order};
+use crate::tensor::Tensor;
+
+#[derive(Default)]
+pub(super) struct Graph {
+    pub(super) buffers: Buffers,
+    pub(super) nodes: Vec<Node>,
+    pub(super) inputs: Vec<Tensor>,
+    pub(super) outputs: Vec<Tensor>,
+    /// The captured holders whose values were folded, with the versions that they had.
+    pub(super) baked: Vec<(Holder, u64)>,
+}
+
+#[derive(Default)]
+pub(super) struct Buffers(pub(super) Vec<Buffer>);
+
+pub(super) struct Buffer {
+    pub(super) placeholder: Holder,
+    pub(super) home: Home,
+}
+
+/// Where a buffer's bytes are while the graph runs.
+pub(super) enum Home {
+    Arena,
+    /// From the lowest element of this input to its highest.
+    Input(usize),
+    Output(usize),
+    /// All of a holder that the function used without being given it.
+    Captured(Holder, Origin),
+    /// Computed at compile time. Plans share it.
+    Folded(Arc<Holder>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// The function made it from values.
+    Literal,
+    /// It was there before, and counts as constant unless the graph writes it.
+    Weight,
+    /// It has been seen to change between runs.
+    Variable,
+}
+
+#[derive(Clone)]
+pub(super) struct Node {
+    pub(super) action: Action,
+    /// Those of a call are the op's. One without a holder only lends its meta.
+    pub(super) inputs: Groups<Tensor>,
+    pub(super) outputs: Groups<Tensor>,
+}
+
+#[derive(Clone)]
+pub(super) enum Action {
+    Call(Arc<Chosen>),
+    /// With the choice of its last link.
+    Chain(Arc<Chain>, Choice),
+    /// The strided copy, between any places.
+    Copy,
+    /// A copy of plain bytes, from or to memory that each run has elsewhere.
+    AddressCopy,
+    AllReduce,
+    Mark(Mark),
+}
+
+/// `If a Else b EndIf`, `Loop a While b Repeat`, and around a whole plan `Start` and `End`. `If` and
+/// `While` read a condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mark {
+    Start,
+    If,
+    Else,
+    EndIf,
+    Loop,
+    While,
+    Repeat,
+    End,
+}
+
+impl Buffers {
+    pub(super) fn add(&mut self, place: Place, bytes: usize, home: Home) -> &Holder {
+        let placeholder = Holder::placeholder(place, bytes, self.0.len());
+        &self.0.push_mut(Buffer { placeholder, home }).placeholder
+    }
+
+    /// All of a new buffer of the arena. `strides` leave no gaps.
+    pub(super) fn operand(&mut self, place: Place, meta: Meta, strides: Strides) -> Tensor {
+        Tensor::packed_in(self.add(place, meta.byte_size(), Home::Arena).clone(), meta, strides)
+    }
+
+    /// Likewise, for the elements of `model` in their order.
+    pub(super) fn operand_like(&mut self, model: &Tensor) -> Tensor {
+        self.operand(model.site(), model.meta().clone(), model.strides_without_gaps())
+    }
+
+    pub(super) fn home(&self, operand: &Tensor) -> &Home {
+        &self.0[operand.buffer()].home
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl Home {
+    /// Whether each run has it elsewhere.
+    pub(super) fn moves(&self) -> bool {
+        matches!(self, Self::Input(_) | Self::Output(_))
+    }
+}
+
+/// What passes ask of a dense operand.
+pub(super) trait Operand {
+    fn buffer(&self) -> usize;
+    fn site(&self) -> Place;
+    /// Whether it is all of its buffer, with the axes in some order and none reversed.
+    fn is_whole(&self) -> bool;
+    /// Whether the two have the same dims, dtype and strides.
+    fn lies_like(&self, other: &Self) -> bool;
+    /// Whether they are the same elements at the same indices.
+    fn is_same(&self, other: &Self) -> bool;
+}
+
+impl Operand for Tensor {
+    fn buffer(&self) -> usize {
+        self.known_holder().stands_for().expect("an operand has a placeholder")
+    }
+
+    fn site(&self) -> Place {
+        self.known_holder().place()
+    }
+
+    fn is_whole(&self) -> bool {
+        self.meta().byte_size() == self.capacity()
+            && is_packed(self.dims(), self.strides(), memory_order(self.strides()))
+    }
+
+    fn lies_like(&self, other: &Self) -> bool {
+        (self.dims(), self.dtype()) == (other.dims(), other.dtype())
+            && self.has_strides(other.strides())
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        self.is_shared_with(other) && self.offset() == other.offset() && self.lies_like(other)
+    }
+}
+
+impl Node {
+    /// A node with one input and one output.
+    pub(super) fn between(action: Action, source: Tensor, target: Tensor) -> Self {
+        Self {
+            action,
+            inputs: Groups::from_iter([Group::One(source)]),
+            outputs: Groups::from_iter([Group::One(target)]),
+        }
+    }
+
+    pub(super) fn copy(source: Tensor, target: Tensor) -> Self {
+        Self::between(Action::Copy, source, target)
+    }
+
+    pub(super) fn mark(mark: Mark, condition: Option<Tensor>) -> Self {
+        Self {
+            action: Action::Mark(mark),
+            inputs: condition.into_iter().map(Group::One).collect(),
+            outputs: Groups::new(),
+        }
+    }
+
+    pub(super) fn name(&self) -> &'static str {
+        match &self.action {
+            Action::Call(call) => call.op.name(),
+            Action::Chain(..) => "fused",
+            Action::Copy => "copy",
+            Action::AddressCopy => "address copy",
+            Action::AllReduce => "all_reduce",
+            Action::Mark(mark) => {
+                ["start", "if", "else", "end if", "loop", "while", "repeat", "end"][*mark as usize]
+            }
+        }
+    }
+
+    pub(super) fn call(&self) -> Option<&Chosen> {
+        if let Action::Call(call) = &self.action { Some(call) } else { None }
+    }
+
+    pub(super) fn as_mark(&self) -> Option<Mark> {
+        if let Action::Mark(mark) = self.action { Some(mark) } else { None }
+    }
+
+    /// The source and the target, if it is a strided copy.
+    pub(super) fn as_copy(&self) -> Option<(&Tensor, &Tensor)> {
+        matches!(self.action, Action::Copy).then(|| self.ends())
+    }
+
+    /// Of a node that has one input and one output.
+    pub(super) fn ends(&self) -> (&Tensor, &Tensor) {
+        (&self.inputs[0].items()[0], &self.outputs[0].items()[0])
+    }
+
+    pub(super) fn is_elementwise(&self) -> bool {
+        matches!(self.action, Action::Chain(..))
+            || self.call().is_some_and(|call| call.choice.kernel.is_elementwise())
+    }
+
+    pub(super) fn is_collective(&self) -> bool {
+        matches!(self.action, Action::AllReduce)
+            || self.call().is_some_and(|call| call.op.is_collective)
+    }
+
+    /// Whether running it does more than compute its outputs from its inputs.
+    pub(super) fn has_effects(&self) -> bool {
+        self.is_collective()
+            || self.as_mark().is_some()
+            || self.call().is_some_and(|call| call.op.is_random || call.op.has_side_effect)
+    }
+
+    pub(super) fn calls_library(&self) -> bool {
+        self.call().is_some_and(|call| call.choice.kernel.tier == Tier::Vendor)
+    }
+
+    /// Whether its operands must have the same addresses in every run.
+    pub(super) fn is_fixed(&self) -> bool {
+        self.is_collective()
+            || self.calls_library()
+            || self.as_mark().is_some()
+            || self.call().is_some_and(|call| call.op.has_fixed_addresses)
+    }
+
+    /// Whether it reads some output before it writes it.
+    pub(super) fn updates(&self) -> bool {
+        self.call().is_some_and(|call| {
+            call.choice.kernel.outputs.iter().any(|need| need.form == Form::Updated)
+        })
+    }
+
+    pub(super) fn reads(&self) -> impl Iterator<Item = &Tensor> + Clone {
+        operands(&self.inputs)
+    }
+
+    pub(super) fn writes(&self) -> impl Iterator<Item = &Tensor> + Clone {
+        operands(&self.outputs)
+    }
+
+    /// Each operand, with whether it is written.
+    pub(super) fn accesses(&self) -> impl Iterator<Item = (&Tensor, bool)> + Clone {
+        self.reads()
+            .map(|operand| (operand, false))
+            .chain(self.writes().map(|operand| (operand, true)))
+    }
+
+    /// Replaces each operand that it reads and that `change` gives another for.
+    pub(super) fn change_reads(&mut self, change: impl FnMut(&Tensor) -> Option<Tensor>) {
+        change_operands(self.inputs.iter_mut().flat_map(Group::items_mut), change);
+    }
+
+    /// Likewise for all of its operands.
+    pub(super) fn change_all(&mut self, change: impl FnMut(&Tensor) -> Option<Tensor>) {
+        change_operands(
+            self.inputs.iter_mut().chain(&mut self.outputs).flat_map(Group::items_mut),
+            change,
+        );
+    }
+}
+
+fn operands(groups: &[Group<Tensor>]) -> impl Iterator<Item = &Tensor> + Clone {
+    groups
+        .iter()
+        .flat_map(Group::items)
+        .flat_map(Tensor::dense_parts)
+        .filter(|part| part.is_initialized())
+}
+
+pub(super) fn change_operands<'a>(
+    tensors: impl Iterator<Item = &'a mut Tensor>,
+    mut change: impl FnMut(&Tensor) -> Option<Tensor>,
+) {
+    for tensor in tensors.filter(|tensor| tensor.is_initialized()) {
+        if tensor.holder().is_none() {
+            let changed = tensor.map_parts(|part| Ok(change(part).unwrap_or_else(|| part.clone())));
+            *tensor = changed.expect("no change fails");
+        } else if let Some(changed) = change(tensor) {
+            *tensor = changed;
+        }
+    }
+}
+
+/// For each buffer, the elements of another that have taken its place, if some have.
+pub(super) struct Substitutes(Vec<Option<Tensor>>);
+
+impl Substitutes {
+    pub(super) fn new(buffers: &Buffers) -> Self {
+        Self(vec![None; buffers.len()])
+    }
+
+    /// `old` is all of its buffer, and lies as `new` does.
+    pub(super) fn insert(&mut self, old: &Tensor, new: &Tensor) {
+        self.0[old.buffer()] = Some(new.clone());
+    }
+
+    /// The same view of the substitute.
+    pub(super) fn of(&self, operand: &Tensor) -> Option<Tensor> {
+        let substitute = self.0.get(operand.buffer())?.as_ref()?;
+        Some(operand.rebased(substitute.known_holder(), substitute.offset() as isize))
+    }
+}
+
+/// For each mark, where a run goes on if it does not go to the next node. For `Loop`, its `Repeat`.
+pub(super) fn jumps(nodes: &[Node]) -> Vec<usize> {
+    let (mut jumps, mut open) = (vec![0; nodes.len()], Vec::new());
+    for (index, node) in nodes.iter().enumerate() {
+        let mut close =
+            || open.pop().inspect(|&opener| jumps[opener] = index).expect("the marks are balanced");
+        match node.as_mark() {
+            Some(Mark::If | Mark::Loop | Mark::While) => open.push(index),
+            Some(Mark::Else) => {
+                close();
+                open.push(index);
+            }
+            Some(Mark::EndIf) => _ = close(),
+            Some(Mark::Repeat) => jumps[index] = [close(), close()][1],
+            Some(Mark::Start | Mark::End) | None => {}
+        }
+    }
+    jumps
+}

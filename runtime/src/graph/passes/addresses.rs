@@ -1,0 +1,131 @@
+//! Keeps the caller's memory, which moves from run to run, away from nodes that need fixed addresses.
+//!
+//! Those work in the arena, and an address copy, which looks its ends up when it runs, brings their values
+//! in and out. All other nodes use the caller's memory directly.
+
+use std::mem;
+
+use crate::dtype::DType;
+use crate::graph::ir::{Action, Graph, Home, Mark, Node, Operand};
+use crate::graph::uses::Uses;
+use crate::memory::Holder;
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::tensor::Tensor;
+
+pub(super) fn insert_copies(graph: &mut Graph) {
+    let uses = Uses::of(graph);
+    let mut has_fixed_user = vec![false; graph.buffers.len()];
+    let fixed = graph.nodes.iter().filter(|node| node.is_fixed()).flat_map(Node::accesses);
+    fixed
+        .filter(|(operand, _)| operand.numel() > 0)
+        .for_each(|(operand, _)| has_fixed_user[operand.buffer()] = true);
+
+    copy_inputs(graph, &uses, &has_fixed_user);
+    for index in 0..graph.outputs.len() {
+        place_output(graph, index, &uses, &has_fixed_user);
+    }
+    for node in &mut graph.nodes {
+        let is_plain = |(from, to): (&Tensor, &Tensor)| {
+            from.lies_like(to)
+                && to.is_whole()
+                && from.site() == to.site()
+                && [from, to].iter().any(|it| graph.buffers.home(it).moves())
+        };
+        if node.as_copy().is_some_and(is_plain) {
+            node.action = Action::AddressCopy;
+        }
+    }
+}
+
+fn copy_inputs(graph: &mut Graph, uses: &Uses, has_fixed_user: &[bool]) {
+    // The inputs are the first buffers.
+    let mut twins: Vec<Option<Holder>> = vec![None; graph.inputs.len()];
+    let (mut copies_back, mut depth) = (Vec::new(), 0);
+    // The outermost open branch or loop, whose copies go before it.
+    let mut open = Vec::new();
+    for mut node in mem::take(&mut graph.nodes) {
+        let is_fixed = node.is_fixed();
+        node.change_all(|operand| {
+            let number = operand.buffer();
+            let (twin, is_written) =
+                (twins.get_mut(number)?, !uses.buffer(number).writers.is_empty());
+            // Once there are two copies of what is written, only one can be used.
+            if !has_fixed_user[number] || !is_fixed && !is_written {
+                return None;
+            }
+            let twin = twin.get_or_insert_with(|| {
+                let own = operand.known_holder();
+                let twin = graph.buffers.add(own.place(), own.size(), Home::Arena).clone();
+                graph.nodes.push(address_copy(own, &twin));
+                copies_back.extend(is_written.then(|| address_copy(&twin, own)));
+                twin
+            });
+            Some(operand.rebased(twin, 0))
+        });
+        match node.as_mark() {
+            Some(Mark::If | Mark::Loop) => depth += 1,
+            Some(Mark::EndIf | Mark::Repeat) => depth -= 1,
+            _ => {}
+        }
+        open.push(node);
+        if depth == 0 {
+            graph.nodes.append(&mut open);
+        }
+    }
+    graph.nodes.append(&mut copies_back);
+}
+
+fn address_copy(from: &Holder, to: &Holder) -> Node {
+    let bytes = |holder: &Holder| {
+        let meta = Meta::new(&[holder.size()], DType::U8).expect("a buffer's size fits");
+        Tensor::packed_in(holder.clone(), meta, [1].into_iter().collect())
+    };
+    Node::between(Action::AddressCopy, bytes(from), bytes(to))
+}
+
+/// Has its producer write output `index` where the caller wants it, or else copies it there.
+fn place_output(graph: &mut Graph, index: usize, uses: &Uses, has_fixed_user: &[bool]) {
+    let value = graph.outputs[index].clone();
+    let home = &mut graph.buffers.0[value.buffer()].home;
+    let is_direct = matches!(home, Home::Arena)
+        && uses.users(&value).producer.is_some()
+        && !has_fixed_user[value.buffer()]
+        && value.is_whole()
+        && value.site() != Place::Pinned;
+    if is_direct || matches!(*home, Home::Output(own) if own == index) {
+        *home = Home::Output(index);
+        return;
+    }
+    let copy = graph.buffers.operand_like(&value);
+    graph.buffers.0[copy.buffer()].home = Home::Output(index);
+    graph.nodes.extend((copy.numel() > 0).then(|| Node::copy(value, copy.clone())));
+    graph.outputs[index] = copy;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::distributed::all_reduce;
+    use crate::graph::{capture, cond};
+
+    #[test]
+    fn a_second_run_adds_nothing() {
+        let (x, holds) = (Tensor::zeros(&[2], DType::F32).unwrap(), Tensor::scalar(true).unwrap());
+        let mut graph = capture::graph(&[&x, &holds], Default::default(), |inputs| {
+            inputs[0].copy_from(&cond(
+                &inputs[1],
+                || all_reduce(&inputs[0]),
+                || inputs[0].flip(0),
+            )?)?;
+            Ok(vec![inputs[0].clone(), all_reduce(&inputs[0])?])
+        })
+        .unwrap();
+        let mut copies = || {
+            insert_copies(&mut graph);
+            graph.nodes.iter().filter(|node| matches!(node.action, Action::AddressCopy)).count()
+        };
+        // Both inputs go in, the first goes back, and both outputs go out.
+        assert_eq!([copies(), copies()], [5, 5]);
+    }
+}

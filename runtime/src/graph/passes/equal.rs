@@ -1,0 +1,69 @@
+//! Merges nodes that compute the same from the same.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::iter::zip;
+use std::{mem, ptr};
+
+use crate::graph::ir::{Graph, Mark, Node, Operand, Substitutes, change_operands};
+use crate::graph::uses::Uses;
+use crate::tensor::Tensor;
+
+pub(super) fn merge(graph: &mut Graph) {
+    let (uses, mut substitutes) = (Uses::of(graph), Substitutes::new(&graph.buffers));
+    // Where each signature was first seen, in a table for each branch and loop that is open.
+    let mut seen = vec![HashMap::<String, usize>::new()];
+    for mut node in mem::take(&mut graph.nodes) {
+        node.change_reads(|operand| substitutes.of(operand));
+        if let Some(mark) = node.as_mark() {
+            seen.truncate(seen.len() - usize::from(!matches!(mark, Mark::If | Mark::Loop)));
+            seen.extend((!matches!(mark, Mark::EndIf | Mark::Repeat)).then(HashMap::new));
+        } else if uses.is_pure(&node) && node.reads().all(|operand| uses.is_stable(operand)) {
+            let signature = signature(&node, |operand| operand.buffer());
+            if let Some(&first) = seen.iter().find_map(|table| table.get(&signature)) {
+                zip(node.writes(), graph.nodes[first].writes())
+                    .for_each(|(old, new)| substitutes.insert(old, new));
+                continue;
+            }
+            seen.last_mut().expect("the marks nest").insert(signature, graph.nodes.len());
+        }
+        graph.nodes.push(node);
+    }
+    change_operands(graph.outputs.iter_mut(), |operand| substitutes.of(operand));
+}
+
+/// All that decides the outputs of a call or a copy. `identity` stands for what a buffer holds.
+pub(super) fn signature<I: std::fmt::Debug>(
+    node: &Node,
+    identity: impl Fn(&Tensor) -> I,
+) -> String {
+    let mut text = String::new();
+    if let Some(call) = node.call() {
+        let _ = write!(
+            text,
+            "{:p} {:p} {} {:?}",
+            ptr::from_ref(call.op),
+            ptr::from_ref(call.choice.kernel),
+            call.choice.policy.allows_tf32(),
+            call.attrs
+        );
+    }
+    for (index, group) in node.inputs.iter().chain(&node.outputs).enumerate() {
+        text.push(';');
+        for tensor in group.items() {
+            let _ = write!(text, "{:?} {}", tensor.meta(), tensor.kind());
+            for part in tensor.dense_parts().iter().filter(|part| part.is_initialized()) {
+                let held = (index < node.inputs.len()).then(|| identity(part));
+                let _ = write!(
+                    text,
+                    " {:?} {:?} {} {} {held:?},",
+                    part.dims(),
+                    part.strides(),
+                    part.offset(),
+                    part.site()
+                );
+            }
+        }
+    }
+    text
+}

@@ -1,0 +1,127 @@
+//! Computes at compile time what is the same in every run.
+//!
+//! A constant goes by a digest of how it is made. So a plan for another shape finds the packed weights of
+//! the first, and computes none of the steps that led to them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use sha2::{Digest, Sha256};
+
+use super::equal::signature;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::graph::ir::{Buffer, Graph, Home, Node, Operand, Origin};
+use crate::graph::replay::run_alone;
+use crate::graph::uses::Uses;
+use crate::memory::{Allocator, Holder};
+use crate::meta::Meta;
+use crate::tensor::Tensor;
+
+type Recipe = [u8; 32];
+
+/// The constants that some plan has. Such a plan keeps their sources too, so no other holder has those ids.
+#[derive(Default)]
+pub(in crate::graph) struct Constants(HashMap<Recipe, Weak<Holder>>);
+
+pub(super) fn fold(graph: &mut Graph, constants: &mut Constants) -> Result<()> {
+    let uses = Uses::of(graph);
+    let (folded, kept): (Vec<_>, Vec<_>) =
+        std::mem::take(&mut graph.nodes).into_iter().partition(|node| uses.is_constant(node));
+    graph.nodes = kept;
+    let recipes = recipes(graph, &folded)?;
+
+    let used = graph.nodes.iter().flat_map(Node::reads).chain(&graph.outputs).map(Operand::buffer);
+    let wanted: Vec<_> = used
+        .filter(|&number| uses.buffer(number).is_constant && uses.buffer(number).producer.is_some())
+        .collect();
+    constants.0.retain(|_, constant| constant.strong_count() > 0);
+    let mut values: Vec<_> = graph
+        .buffers
+        .0
+        .iter()
+        .map(|buffer| match &buffer.home {
+            Home::Captured(holder, _) => Some(Arc::new(holder.clone())),
+            _ => constants.0.get(recipes.get(&buffer.placeholder.id())?)?.upgrade(),
+        })
+        .collect();
+    compute(&folded, &wanted, &mut values)?;
+
+    for number in wanted {
+        let (buffer, value) =
+            (&mut graph.buffers.0[number], values[number].clone().expect("it was computed"));
+        constants.0.insert(recipes[&buffer.placeholder.id()], Arc::downgrade(&value));
+        buffer.home = Home::Folded(value);
+    }
+    Ok(())
+}
+
+/// For each buffer of the `folded` nodes, by the id of its placeholder. It also notes what is baked in.
+fn recipes(graph: &mut Graph, folded: &[Node]) -> Result<HashMap<usize, Recipe>> {
+    let mut recipes = HashMap::new();
+    for node in folded {
+        for operand in node.reads() {
+            if let Buffer { placeholder, home: Home::Captured(holder, origin) } =
+                &graph.buffers.0[operand.buffer()]
+                && !recipes.contains_key(&placeholder.id())
+            {
+                let version = holder.version();
+                graph.baked.push((holder.clone(), version));
+                // Each capture makes its literals anew.
+                let recipe = match origin {
+                    Origin::Literal => digest_of_bytes(holder)?,
+                    Origin::Weight | Origin::Variable => {
+                        Sha256::digest(format!("{} {version}", holder.id())).into()
+                    }
+                };
+                recipes.insert(placeholder.id(), recipe);
+            }
+        }
+        let made = Sha256::new_with_prefix(signature(node, |operand| {
+            recipes[&operand.known_holder().id()]
+        }));
+        for (index, operand) in node.writes().enumerate() {
+            recipes.insert(
+                operand.known_holder().id(),
+                made.clone().chain_update(index.to_le_bytes()).finalize().into(),
+            );
+        }
+    }
+    Ok(recipes)
+}
+
+fn digest_of_bytes(holder: &Holder) -> Result<Recipe> {
+    let bytes =
+        Tensor::from_holder(holder.clone(), Meta::new(&[holder.size()], DType::U8)?, &[1], 0)?;
+    bytes.read(|view| {
+        Ok(Sha256::new_with_prefix("literal").chain_update(view.bytes).finalize().into())
+    })
+}
+
+/// Runs those of `nodes` that the `wanted` buffers still need. Each other value goes after its last use.
+fn compute(nodes: &[Node], wanted: &[usize], values: &mut [Option<Arc<Holder>>]) -> Result<()> {
+    let mut reads_left = vec![0; values.len()];
+    wanted.iter().for_each(|&number| reads_left[number] += 1);
+    let mut needed = Vec::new();
+    for node in nodes.iter().rev() {
+        if node
+            .writes()
+            .any(|operand| reads_left[operand.buffer()] > 0 && values[operand.buffer()].is_none())
+        {
+            node.reads().for_each(|operand| reads_left[operand.buffer()] += 1);
+            needed.push(node);
+        }
+    }
+    for node in needed.into_iter().rev() {
+        for operand in node.writes() {
+            let allocator = Allocator::of(super::arena_place(operand.site()))?;
+            values[operand.buffer()] = Some(Arc::new(Holder::new(&allocator, operand.capacity())?));
+        }
+        run_alone(node, |number| values[number].as_deref().expect("it is needed"))?;
+        for operand in node.reads() {
+            reads_left[operand.buffer()] -= 1;
+            values[operand.buffer()].take_if(|_| reads_left[operand.buffer()] == 0);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! Chooses between row-major and channels-last for the whole graph.
+//!
+//! Element-wise kernels and copies can write either. Their results form regions, and each region takes the
+//! layout that its neighbours need the most bytes in. What is left to convert lies on its border.
+
+use std::iter::zip;
+
+use crate::graph::ir::{Action, Graph, Node, Operand};
+use crate::graph::uses::Uses;
+use crate::shape::Layout;
+use crate::tensor::Tensor;
+
+const LAYOUTS: [Layout; 2] = [Layout::RowMajor, Layout::ChannelsLast];
+
+pub(super) fn choose(graph: &mut Graph) {
+    let is_free = free_buffers(graph);
+    let mut regions = Regions((0..graph.buffers.len()).collect());
+    for node in graph.nodes.iter().filter(|node| is_flexible(node)) {
+        let mut free =
+            images(node).filter(|operand| is_free[operand.buffer()]).map(Operand::buffer);
+        let first = free.next();
+        free.zip(first.into_iter().cycle()).for_each(|(one, other)| regions.join(one, other));
+    }
+
+    let mut votes = vec![[0usize; 2]; graph.buffers.len()];
+    let mut vote = |operand: &Tensor, layout: Layout, weight: usize| {
+        let votes = &mut votes[regions.find(operand.buffer())][layout as usize];
+        *votes = votes.saturating_add(operand.meta().byte_size().saturating_mul(weight));
+    };
+    for node in &graph.nodes {
+        if is_flexible(node) {
+            // Reading against the grain is slow, but costs no pass of its own as a conversion does.
+            let Some(free) = images(node).find(|operand| is_free[operand.buffer()]) else {
+                continue;
+            };
+            for fixed in images(node).filter(|operand| !is_free[operand.buffer()]) {
+                LAYOUTS
+                    .into_iter()
+                    .filter(|&layout| fixed.is_contiguous_in(layout))
+                    .for_each(|layout| vote(free, layout, 1));
+            }
+        } else if let Some(call) = node.call() {
+            for (need, index) in zip(call.choice.kernel.inputs, call.op.kernel_inputs()) {
+                let free = node.inputs[index]
+                    .items()
+                    .iter()
+                    .filter(|it| it.holder().is_some() && is_free[it.buffer()]);
+                free.zip(need.layout().into_iter().cycle())
+                    .for_each(|(operand, layout)| vote(operand, layout, 2));
+            }
+        }
+    }
+
+    for node in &mut graph.nodes {
+        node.change_all(|operand| {
+            let [row_major, channels_last] = votes[regions.find(operand.buffer())];
+            let strides =
+                || LAYOUTS[usize::from(channels_last > row_major)].strides(operand.dims());
+            (is_free[operand.buffer()] && row_major != channels_last).then(|| {
+                Tensor::packed_in(operand.known_holder().clone(), operand.meta().clone(), strides())
+            })
+        });
+    }
+}
+
+/// With several outputs, all would have to change together.
+fn is_flexible(node: &Node) -> bool {
+    (node.is_elementwise() || matches!(node.action, Action::Copy)) && node.outputs.len() == 1
+}
+
+/// The operands of a flexible node that are as large as its output.
+fn images(node: &Node) -> impl Iterator<Item = &Tensor> {
+    let dims = node.outputs[0].items()[0].dims();
+    node.accesses().map(|(operand, _)| operand).filter(move |operand| operand.dims() == dims)
+}
+
+/// Those that a flexible node gives, and of which nothing takes a view or sees the strides.
+fn free_buffers(graph: &Graph) -> Vec<bool> {
+    let (uses, mut is_free) = (Uses::of(graph), vec![false; graph.buffers.len()]);
+    for node in &graph.nodes {
+        for operand in node.reads() {
+            is_free[operand.buffer()] &= uses.producer(&graph.nodes, operand).is_some();
+        }
+        for output in
+            node.writes().filter(|output| is_flexible(node) && matches!(output.rank(), 4 | 5))
+        {
+            is_free[output.buffer()] =
+                uses.users(output).producer.is_some() && !uses.users(output).is_output;
+        }
+    }
+    is_free
+}
+
+/// Sets of buffers. Each names another of its set, up to one that names itself.
+struct Regions(Vec<usize>);
+
+impl Regions {
+    fn find(&mut self, mut buffer: usize) -> usize {
+        while self.0[buffer] != buffer {
+            self.0[buffer] = self.0[self.0[buffer]];
+            buffer = self.0[buffer];
+        }
+        buffer
+    }
+
+    fn join(&mut self, one: usize, other: usize) {
+        let (one, other) = (self.find(one), self.find(other));
+        self.0[one.max(other)] = one.min(other);
+    }
+}

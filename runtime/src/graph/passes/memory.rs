@@ -1,0 +1,198 @@
+//! Gives each buffer of the arena its offset.
+//!
+//! A buffer holds its bytes from its first use until every later node, on whichever stream, is ordered after
+//! all of its uses. So reuse never needs an event. The largest buffers are placed first, each as low as it fits.
+
+use std::cmp::Reverse;
+use std::ops::{Range, RangeInclusive};
+
+use super::Schedule;
+use crate::error::{Cause, Result};
+use crate::graph::ir::{Graph, Home, Mark, Operand, jumps};
+use crate::place::Place;
+
+/// What a plan needs of one place's memory, apart from its constants and outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Arena {
+    /// Where it is.
+    pub place: Place,
+    /// Its size.
+    pub bytes: usize,
+    /// The most bytes that are alive at once, if the steps run one after another. No arena could be smaller.
+    pub most_alive: usize,
+}
+
+pub(in crate::graph) struct Offsets {
+    pub(in crate::graph) arenas: Vec<Arena>,
+    /// For each buffer that is in one: which, and where.
+    pub(in crate::graph) of_buffers: Vec<(usize, usize)>,
+}
+
+/// Only the caller sees that memory is pinned, so within a graph it need not be.
+pub(in crate::graph) fn arena_place(place: Place) -> Place {
+    if place.is_host() { Place::Cpu } else { place }
+}
+
+/// The nodes over which a buffer matters.
+#[derive(Clone, Copy)]
+struct Life {
+    first: usize,
+    last: usize,
+    /// The last node that may run beside one of its uses.
+    last_unordered: usize,
+}
+
+pub(super) fn plan(graph: &Graph, schedule: &Schedule) -> Result<Offsets> {
+    let lives = lives(graph, schedule);
+    let buffer = |number: usize| &graph.buffers.0[number].placeholder;
+    let mut numbers: Vec<_> = (0..lives.len()).filter(|&number| lives[number].is_some()).collect();
+    numbers.sort_by_key(|&number| Reverse(buffer(number).size()));
+
+    // The first device has one in any case, by which its runs are ordered.
+    let home = schedule.streams.first().map(|stream| stream.place);
+    let mut places: Vec<_> = home.into_iter().collect();
+    for place in numbers.iter().map(|&number| arena_place(buffer(number).place())) {
+        places.extend((!places.contains(&place)).then_some(place));
+    }
+    let mut offsets = Offsets { arenas: Vec::new(), of_buffers: vec![(0, 0); lives.len()] };
+    for (arena, place) in places.into_iter().enumerate() {
+        let alignment = if place.is_host() { 64 } else { 256 };
+        let (mut taken, mut bytes) = (Taken::new(graph.nodes.len()), 0usize);
+        let mut changes = vec![0i128; graph.nodes.len() + 1];
+        for &number in
+            numbers.iter().filter(|&&number| arena_place(buffer(number).place()) == place)
+        {
+            let (Some(life), size) = (lives[number], buffer(number).size()) else { continue };
+            let room = size.next_multiple_of(alignment);
+            if bytes.checked_add(room).is_none() {
+                return Err(Cause::OutOfMemory { place, bytes: usize::MAX }.into());
+            }
+            let offset = taken.take_lowest(life.first..=life.last_unordered, room);
+            offsets.of_buffers[number] = (arena, offset);
+            bytes = bytes.max(offset + room);
+            changes[life.first] += size as i128;
+            changes[life.last + 1] -= size as i128;
+        }
+        let alive = changes.into_iter().scan(0, |alive, change| {
+            *alive += change;
+            Some(*alive as usize)
+        });
+        offsets.arenas.push(Arena { place, bytes, most_alive: alive.max().unwrap_or(0) });
+    }
+    Ok(offsets)
+}
+
+fn lives(graph: &Graph, schedule: &Schedule) -> Vec<Option<Life>> {
+    let mut by_stream = vec![Vec::new(); schedule.streams.len()];
+    schedule.slots.iter().enumerate().for_each(|(index, slot)| {
+        slot.stream.into_iter().for_each(|stream| by_stream[stream].push(index))
+    });
+    let last_unordered = |index: usize| {
+        let stream = schedule.slots[index].stream?;
+        let unordered = |nodes: &Vec<usize>| {
+            nodes[..nodes.partition_point(|&other| !schedule.slots[other].follows(stream, index))]
+                .last()
+                .copied()
+        };
+        by_stream.iter().filter_map(unordered).max()
+    };
+
+    let (jumps, mut loops) = (jumps(&graph.nodes), Vec::new());
+    let mut lives: Vec<Option<Life>> = vec![None; graph.buffers.len()];
+    for (index, node) in graph.nodes.iter().enumerate() {
+        match node.as_mark() {
+            Some(Mark::Loop) => loops.push(index),
+            Some(Mark::Repeat) => _ = loops.pop(),
+            _ => {}
+        }
+        for (operand, _) in node
+            .accesses()
+            .filter(|(operand, _)| matches!(graph.buffers.home(operand), Home::Arena))
+        {
+            let life = lives[operand.buffer()].get_or_insert(Life {
+                first: index,
+                last: index,
+                last_unordered: index,
+            });
+            // What a loop takes from outside must last for all of its rounds.
+            let last = loops
+                .iter()
+                .find(|&&start| start > life.first)
+                .map_or(index, |&start| jumps[start]);
+            let unordered = last_unordered(index).filter(|_| !operand.site().is_host());
+            life.last = life.last.max(last);
+            life.last_unordered = life.last_unordered.max(life.last).max(unordered.unwrap_or(0));
+        }
+    }
+    lives
+}
+
+/// Which bytes are taken during which nodes: a segment tree, so that placing a buffer does not take a look at
+/// every other that is alive with it.
+struct Taken {
+    leaves: usize,
+    /// For each range of nodes, the bytes that are taken during all of it, and during any of it.
+    throughout: Vec<Spans>,
+    sometimes: Vec<Spans>,
+}
+
+/// In order, and not touching.
+#[derive(Clone, Default)]
+struct Spans(Vec<Range<usize>>);
+
+impl Taken {
+    fn new(nodes: usize) -> Self {
+        let leaves = nodes.next_power_of_two();
+        Self {
+            leaves,
+            throughout: vec![Spans::default(); 2 * leaves],
+            sometimes: vec![Spans::default(); 2 * leaves],
+        }
+    }
+
+    fn take_lowest(&mut self, during: RangeInclusive<usize>, bytes: usize) -> usize {
+        let met = self.ranges_that_meet(&during);
+        let spans = met.iter().flat_map(|&(at, is_inside)| {
+            &if is_inside { &self.sometimes[at] } else { &self.throughout[at] }.0
+        });
+        let mut spans: Vec<_> = spans.collect();
+        spans.sort_unstable_by_key(|span| span.start);
+        let offset = spans.into_iter().fold(0, |offset, span| {
+            if span.start < offset + bytes { span.end.max(offset) } else { offset }
+        });
+        for (at, is_inside) in met.into_iter().filter(|_| bytes > 0) {
+            self.sometimes[at].add(offset..offset + bytes);
+            if is_inside {
+                self.throughout[at].add(offset..offset + bytes);
+            }
+        }
+        offset
+    }
+
+    /// The largest ranges inside `during`, and those that hold them, each with whether it is inside.
+    fn ranges_that_meet(&self, during: &RangeInclusive<usize>) -> Vec<(usize, bool)> {
+        let (mut met, mut open) = (Vec::new(), vec![(1, 0, self.leaves)]);
+        while let Some((at, start, len)) = open.pop() {
+            if start <= *during.end() && *during.start() < start + len {
+                let is_inside = during.contains(&start) && during.contains(&(start + len - 1));
+                met.push((at, is_inside));
+                if !is_inside {
+                    open.extend([(2 * at, start, len / 2), (2 * at + 1, start + len / 2, len / 2)]);
+                }
+            }
+        }
+        met
+    }
+}
+
+impl Spans {
+    fn add(&mut self, new: Range<usize>) {
+        let met = self.0.partition_point(|span| span.end < new.start)
+            ..self.0.partition_point(|span| span.start <= new.end);
+        let joined = self.0[met.clone()]
+            .iter()
+            .fold(new, |joined, span| joined.start.min(span.start)..joined.end.max(span.end));
+        self.0.splice(met, [joined]);
+    }
+}

@@ -1,0 +1,67 @@
+//! From a captured graph to a plan. Each pass is a plain function, and is verified.
+
+mod addresses;
+mod chains;
+mod conversions;
+mod dead;
+mod equal;
+mod fold;
+mod layouts;
+mod memory;
+mod patterns;
+mod prepare;
+mod rewrites;
+mod streams;
+mod write_through;
+
+pub(super) use fold::Constants;
+pub use memory::Arena;
+pub(super) use memory::{Offsets, arena_place};
+pub use patterns::{Fusion, Pattern};
+pub use rewrites::{REWRITES, Rewrite, Site};
+pub use streams::{Role, StreamName};
+pub(super) use streams::{Schedule, is_self_contained};
+
+use super::ir::Graph;
+use super::verify::{Stage, verify};
+use crate::error::Result;
+use rewrites::Turn;
+
+pub(super) fn run(graph: &mut Graph, constants: &mut Constants) -> Result<(Schedule, Offsets)> {
+    let mut stage = Stage::Captured;
+    verify(graph, stage, "capture")?;
+    macro_rules! passes {
+        ($($name:literal: $pass:expr;)*) => {$(
+            $pass;
+            verify(graph, stage, $name)?;
+        )*};
+    }
+
+    passes! {
+        "merge conversions": conversions::merge(graph);
+        "merge equal nodes": equal::merge(graph);
+        "drop dead nodes": dead::drop(graph);
+        "rewrite before fusion": rewrites::apply(graph, Turn::BeforeFusion)?;
+        "fuse patterns": rewrites::apply(graph, Turn::Fusion)?;
+        "rewrite after fusion": rewrites::apply(graph, Turn::AfterFusion)?;
+        "choose layouts": layouts::choose(graph);
+    }
+    stage = Stage::Prepared;
+    passes! {
+        "prepare inputs": prepare::insert_conversions(graph)?;
+        "merge conversions": conversions::merge(graph);
+        "merge equal nodes": equal::merge(graph);
+        "drop dead nodes": dead::drop(graph);
+        "fold constants": fold::fold(graph, constants)?;
+        "fuse chains": chains::fuse(graph);
+        "write through": write_through::skip_copies(graph);
+    }
+    stage = Stage::Addressed;
+    passes! {
+        "copy addresses": addresses::insert_copies(graph);
+    }
+    let schedule = streams::assign(graph);
+    verify(graph, stage, "assign streams")?;
+    let offsets = memory::plan(graph, &schedule)?;
+    Ok((schedule, offsets))
+}

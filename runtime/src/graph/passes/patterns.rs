@@ -1,0 +1,166 @@
+//! Matches the patterns of `fuses`, which the generator writes down as static data.
+
+use std::cmp::Reverse;
+use std::iter::zip;
+
+use super::rewrites::Site;
+use crate::dispatch::Op;
+use crate::error::Result;
+use crate::graph::ir::Operand;
+use crate::kernel::erased::{Arguments, Attr, Group, Groups};
+use crate::math::Step;
+use crate::tensor::Tensor;
+
+/// An op with `fuses`.
+#[derive(Debug)]
+pub struct Fusion {
+    /// The op's name.
+    pub name: &'static str,
+    /// A call.
+    pub pattern: Pattern,
+    /// How many inputs and attributes the op has.
+    pub counts: (usize, usize),
+    /// Calls the op with all of its inputs, and those attributes that the pattern names.
+    pub call: fn(Arguments<'_, Tensor>) -> Result<Groups<Tensor>>,
+}
+
+/// A part of a pattern.
+#[derive(Debug)]
+pub enum Pattern {
+    /// Arguments that are left out at the end are absent, or have their defaults.
+    Call(&'static Op, &'static [Pattern]),
+    /// Any tensor, which becomes this input.
+    Input(usize),
+    /// Any value, which becomes this attribute.
+    Attr(usize),
+    /// Only this value, in whichever type.
+    Literal(fn() -> Attr<'static>),
+    /// No tensor, an unset attribute or an empty list.
+    Nothing,
+}
+
+/// What the leaves have matched.
+#[derive(Clone)]
+struct Bindings<'a> {
+    inputs: Vec<Option<&'a Group<Tensor>>>,
+    attrs: Vec<Option<&'a Attr<'static>>>,
+}
+
+impl Fusion {
+    pub(super) const fn root(&self) -> &'static Op {
+        let Pattern::Call(op, _) = self.pattern else { panic!("a pattern is a call") };
+        op
+    }
+
+    /// The largest pattern is tried first. The name breaks ties, so the linker's order never shows.
+    pub(super) fn precedence(&self) -> (Reverse<usize>, &'static str) {
+        (Reverse(self.pattern.calls()), self.name)
+    }
+
+    /// The op's results, if the pattern matches and the op takes what it has matched.
+    pub(super) fn replace(&self, site: Site<'_>) -> Option<Vec<Tensor>> {
+        let blank =
+            Bindings { inputs: vec![None; self.counts.0], attrs: vec![None; self.counts.1] };
+        self.pattern.matches(site, blank).into_iter().find_map(|Bindings { inputs, attrs }| {
+            let inputs: Vec<_> =
+                inputs.into_iter().map(|group| group.cloned().unwrap_or_default()).collect();
+            let results = (self.call)(Arguments::new(
+                &inputs,
+                &attrs.into_iter().flatten().collect::<Vec<_>>(),
+            ))
+            .ok()?;
+            Some(results.into_iter().flat_map(Group::into_items).collect())
+        })
+    }
+}
+
+impl Pattern {
+    fn calls(&self) -> usize {
+        if let Self::Call(_, arguments) = self {
+            1 + arguments.iter().map(Self::calls).sum::<usize>()
+        } else {
+            0
+        }
+    }
+
+    /// Each way in which this call matches `site`, which is of its op.
+    fn matches<'a>(&self, site: Site<'a>, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
+        let (Self::Call(op, arguments), count) = (self, site.node.inputs.len()) else {
+            return Vec::new();
+        };
+        let (tensors, attrs) = arguments.split_at(count.min(arguments.len()));
+        let Some((named, others)) = site.call.attrs.split_at_checked(attrs.len()) else {
+            return Vec::new();
+        };
+        if !(op.blank_attrs)().ends_with(others)
+            || !zip(attrs, named).all(|(pattern, attr)| pattern.binds(attr, &mut bindings))
+        {
+            return Vec::new();
+        }
+        let in_order = |is_swapped: bool| {
+            (0..count).fold(vec![bindings.clone()], |found, index| {
+                let (pattern, input) =
+                    (tensors.get(index).unwrap_or(&Self::Nothing), index ^ usize::from(is_swapped));
+                found
+                    .into_iter()
+                    .flat_map(|bindings| pattern.matches_input(site, input, bindings))
+                    .collect()
+            })
+        };
+        [false].into_iter().chain(commutes(site).then_some(true)).flat_map(in_order).collect()
+    }
+
+    fn matches_input<'a>(
+        &self,
+        site: Site<'a>,
+        index: usize,
+        mut bindings: Bindings<'a>,
+    ) -> Vec<Bindings<'a>> {
+        let group = &site.node.inputs[index];
+        let is_match = match *self {
+            Self::Call(op, _) => {
+                return site
+                    .producer(index, op)
+                    .map_or_else(Vec::new, |inner| self.matches(inner, bindings));
+            }
+            Self::Input(input) => {
+                let (earlier, items) =
+                    (bindings.inputs[input].get_or_insert(group).items(), group.items());
+                earlier.len() == items.len()
+                    && zip(earlier, items).all(|(a, b)| std::ptr::eq(a, b) || a.is_same(b))
+            }
+            Self::Nothing => group.items().is_empty(),
+            Self::Attr(_) | Self::Literal(_) => false,
+        };
+        is_match.then_some(bindings).into_iter().collect()
+    }
+
+    fn binds<'a>(&self, attr: &'a Attr<'static>, bindings: &mut Bindings<'a>) -> bool {
+        match *self {
+            Self::Attr(index) => *bindings.attrs[index].get_or_insert(attr) == attr,
+            _ => self
+                .literal()
+                .and_then(|literal| literal.in_type_of(attr))
+                .is_some_and(|it| it == *attr),
+        }
+    }
+
+    pub(crate) fn literal(&self) -> Option<Attr<'static>> {
+        match self {
+            Self::Literal(value) => Some(value()),
+            Self::Nothing => Some(Attr::Scalars(Vec::new().into())),
+            Self::Call(..) | Self::Input(_) | Self::Attr(_) => None,
+        }
+    }
+}
+
+/// Whether the call is nothing but the sum or the product of its two inputs.
+fn commutes(site: Site<'_>) -> bool {
+    let kernel = site.call.choice.kernel;
+    let is_candidate =
+        kernel.is_elementwise() && site.node.inputs.len() == 2 && site.call.attrs.is_empty();
+    is_candidate
+        && kernel.formula(&[]).is_ok_and(|formula| {
+            matches!(&formula.steps[..], [Step::Input(_), Step::Input(_), Step::Apply("add" | "mul", steps)] if steps[0] != steps[1]) && *formula.outputs == [2]
+        })
+}

@@ -1,0 +1,63 @@
+//! Makes input preparation explicit: each conversion becomes a copy that other passes can merge and fold.
+
+use std::iter::zip;
+use std::mem;
+
+use crate::dispatch::{Change, Choice, Flag, Policy};
+use crate::error::Result;
+use crate::graph::ir::{Graph, Node, Operand};
+use crate::graph::uses::Uses;
+use crate::place::Place;
+use crate::tensor::Tensor;
+
+pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
+    let uses = Uses::of(graph);
+    for mut node in mem::take(&mut graph.nodes) {
+        if let Some(call) = node.call() {
+            // The capture has held the call to its flags and its policy.
+            let choice = Choice { policy: Policy::PERMISSIVE, ..call.choice };
+            for (&need, index) in zip(choice.kernel.inputs, call.op.kernel_inputs()) {
+                for tensor in
+                    node.inputs[index].items_mut().iter_mut().filter(|it| it.is_initialized())
+                {
+                    let changes = Change::of_parts(tensor, need, Flag::SupportTransDtype, &choice)?;
+                    let mut changes = changes.all().iter().map(|part| part.1);
+                    *tensor =
+                        tensor.map_parts(|part| prepared(graph, part, changes.next().flatten()))?;
+                }
+            }
+        } else if let Some((source, target)) = node.as_copy()
+            && source.site() != target.site()
+            && uses.users(source).is_constant
+            && !uses.users(target).is_constant
+        {
+            // Then the constant crosses only once.
+            let moved = graph.buffers.operand(
+                target.site(),
+                source.meta().clone(),
+                source.strides_without_gaps(),
+            );
+            graph.nodes.push(Node::copy(source.clone(), moved.clone()));
+            node = Node::copy(moved, target.clone());
+        }
+        graph.nodes.push(node);
+    }
+    Ok(())
+}
+
+fn prepared(graph: &mut Graph, part: &Tensor, change: Option<Change>) -> Result<Tensor> {
+    let copy = match change {
+        Some(change) => graph.buffers.operand(
+            change.place,
+            part.meta().with_dtype(change.dtype)?,
+            change.strides(part),
+        ),
+        // Kernels are lent plain memory, and streams may be using this.
+        None if part.site() == Place::Pinned => {
+            graph.buffers.operand(Place::Cpu, part.meta().clone(), part.strides_without_gaps())
+        }
+        None => return Ok(part.clone()),
+    };
+    graph.nodes.push(Node::copy(part.clone(), copy.clone()));
+    Ok(copy)
+}

@@ -1,0 +1,221 @@
+//! Replaces calls by what is registered beside their ops: a function, or an op that `fuses` them.
+
+use std::collections::HashMap;
+use std::iter::zip;
+use std::sync::Arc;
+use std::{fmt, mem, ptr};
+
+use linkme::distributed_slice;
+
+use super::dead;
+use super::patterns::Fusion;
+use crate::dispatch::{Chosen, Op};
+use crate::error::{Error, Result};
+use crate::graph::capture;
+use crate::graph::ir::{Buffers, Graph, Home, Node, Operand};
+use crate::graph::uses::Uses;
+use crate::kernel::erased::{FromAttr, Group};
+use crate::tensor::Tensor;
+
+/// Every rewrite of the program.
+#[distributed_slice]
+pub static REWRITES: [Rewrite];
+
+/// Makes a [`Rewrite`](crate::graph::Rewrite) known to the program.
+#[macro_export]
+macro_rules! register_rewrite {
+    ($rewrite:expr) => {
+        const _: () = {
+            #[$crate::generated::linkme::distributed_slice($crate::graph::REWRITES)]
+            #[linkme(crate = $crate::generated::linkme)]
+            static REWRITE: $crate::graph::Rewrite = $rewrite;
+        };
+    };
+}
+
+/// What a graph may do with the calls of one op. Name it in [`register_rewrite!`](crate::register_rewrite).
+///
+/// Its function sees one call. It computes the same result with other ops, or gives `None` to leave the
+/// call. The result is not used if it has another shape, dtype or place, or would fall back to the CPU.
+#[derive(Debug)]
+pub struct Rewrite {
+    op: &'static Op,
+    turn: Turn,
+    how: How,
+}
+
+#[derive(Debug)]
+enum How {
+    Function(fn(Site<'_>) -> Result<Option<Tensor>>),
+    Fusion(&'static Fusion),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Turn {
+    BeforeFusion,
+    Fusion,
+    AfterFusion,
+}
+
+impl Rewrite {
+    /// One that simplifies, so that the patterns of `fuses` see its result.
+    pub const fn before_fusion(
+        op: &'static Op,
+        function: fn(Site<'_>) -> Result<Option<Tensor>>,
+    ) -> Self {
+        Self { op, turn: Turn::BeforeFusion, how: How::Function(function) }
+    }
+
+    /// One that specialises the calls which no pattern has taken, as by packing their weights.
+    pub const fn after_fusion(
+        op: &'static Op,
+        function: fn(Site<'_>) -> Result<Option<Tensor>>,
+    ) -> Self {
+        Self { op, turn: Turn::AfterFusion, how: How::Function(function) }
+    }
+
+    #[doc(hidden)]
+    pub const fn fusion(fusion: &'static Fusion) -> Self {
+        Self { op: fusion.root(), turn: Turn::Fusion, how: How::Fusion(fusion) }
+    }
+
+    fn attempt(&self, site: Site<'_>) -> Result<Option<Vec<Tensor>>> {
+        let results = match self.how {
+            How::Function(function) => {
+                function(site).map_err(|error| error.in_op(self.op.name()))?.map(|it| vec![it])
+            }
+            How::Fusion(fusion) => fusion.replace(site),
+        };
+        let operand = |result: &Tensor| {
+            result.readable().and_then(|_| capture::with(|capture| capture.operand(result)))
+        };
+        results.map(|results| results.iter().map(operand).collect()).transpose()
+    }
+}
+
+/// A call in a graph, as a [`Rewrite`] sees it.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    nodes: &'a [Node],
+    uses: &'a Uses,
+    /// The call that is being replaced.
+    root: usize,
+    pub(super) node: &'a Node,
+    pub(super) call: &'a Chosen,
+}
+
+impl<'a> Site<'a> {
+    /// The op's input of this number, to call other ops on. An error if it is absent or a list.
+    pub fn input(&self, index: usize) -> Result<&'a Tensor> {
+        self.optional_input(index).ok_or_else(|| {
+            Error::faulty(format!("a rewrite asks for input {index}, which is not one tensor"))
+        })
+    }
+
+    /// Likewise, for one that may be absent.
+    pub fn optional_input(&self, index: usize) -> Option<&'a Tensor> {
+        if let Group::One(tensor) = self.node.inputs.get(index)? { Some(tensor) } else { None }
+    }
+
+    /// The op's attribute of this number, in the type that a general kernel takes it in.
+    pub fn attr<T: FromAttr<'a>>(&self, index: usize) -> Result<T> {
+        let misfit = || {
+            Error::faulty(format!(
+                "a rewrite asks for attribute {index}, which is no {}",
+                std::any::type_name::<T>()
+            ))
+        };
+        self.call.attrs.get(index).and_then(T::from_attr).ok_or_else(misfit)
+    }
+
+    /// The call of `op` whose result is input `index`, if nothing else needs that call.
+    pub fn producer(&self, index: usize, op: &Op) -> Option<Self> {
+        let operand = self.optional_input(index)?;
+        let (position, node) = self.uses.producer(self.nodes, operand)?;
+        let call = node.call().filter(|call| ptr::eq(call.op, op))?;
+        let reads: usize = node.writes().map(|output| self.uses.users(output).reads()).sum();
+        let is_first = node.writes().next().is_some_and(|first| first.is_same(operand));
+        (reads == 1 && is_first && self.uses.can_move(node, position, self.root)).then_some(Self {
+            node,
+            call,
+            ..*self
+        })
+    }
+}
+
+impl fmt::Debug for Site<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?} with {:?}", self.node.name(), self.node.inputs, self.call.attrs)
+    }
+}
+
+pub(super) fn apply(graph: &mut Graph, turn: Turn) -> Result<()> {
+    let mut rewrites: HashMap<_, Vec<_>> = HashMap::new();
+    REWRITES
+        .iter()
+        .filter(|it| it.turn == turn)
+        .for_each(|it| rewrites.entry(ptr::from_ref(it.op)).or_default().push(it));
+    for rivals in rewrites.values_mut() {
+        rivals.sort_by_key(|it| {
+            if let How::Fusion(fusion) = it.how { Some(fusion.precedence()) } else { None }
+        });
+    }
+    let uses = Uses::of(graph);
+    let constants: Arc<[_]> =
+        (0..graph.buffers.len()).map(|number| uses.buffer(number).is_constant).collect();
+
+    // The calls inside a replaced pattern may be replaced too. They are dead either way.
+    let nodes = mem::take(&mut graph.nodes);
+    'nodes: for (root, node) in nodes.iter().enumerate() {
+        let call = node.call().filter(|_| uses.is_pure(node));
+        let candidates =
+            call.and_then(|call| rewrites.get(&ptr::from_ref(call.op))).into_iter().flatten();
+        for (rewrite, call) in candidates.zip(call.into_iter().cycle()) {
+            let (site, first_new) =
+                (Site { nodes: &nodes, uses: &uses, root, node, call }, graph.buffers.len());
+            let (mut added, results) = capture::addition(&mut graph.buffers, &constants, || {
+                call.choice.policy.scope(|| rewrite.attempt(site))
+            });
+            if let Some(results) = results?.filter(|results| can_stand_in(site, &added, results)) {
+                deliver(&graph.buffers, first_new, &mut added, zip(results, node.writes()));
+                graph.nodes.append(&mut added);
+                continue 'nodes;
+            }
+        }
+        graph.nodes.push(node.clone());
+    }
+    dead::drop(graph);
+    Ok(())
+}
+
+fn can_stand_in(site: Site<'_>, added: &[Node], results: &[Tensor]) -> bool {
+    let falls_back = |node: &Node| node.call().is_some_and(|call| call.choice.falls_back());
+    let outputs: Vec<_> = site.node.writes().collect();
+    let Some((replaced, others)) = outputs.split_at_checked(results.len()) else { return false };
+    zip(results, replaced).all(|(new, old)| (new.meta(), new.site()) == (old.meta(), old.site()))
+        && others.iter().all(|output| site.uses.users(output).reads() == 0)
+        && !added.iter().any(falls_back)
+}
+
+/// Has `added` leave each result where the replaced call left it.
+fn deliver<'a>(
+    buffers: &Buffers,
+    first_new: usize,
+    added: &mut Vec<Node>,
+    pairs: impl Iterator<Item = (Tensor, &'a Tensor)>,
+) {
+    let mut pairs: Vec<_> = pairs.collect();
+    while let Some((result, output)) = pairs.pop() {
+        let is_own = result.buffer() >= first_new
+            && matches!(buffers.home(&result), Home::Arena)
+            && pairs.iter().all(|other| !other.0.is_shared_with(&result));
+        if is_own && result.is_whole() && result.lies_like(output) {
+            let redirect = |operand: &Tensor| {
+                operand.is_shared_with(&result).then(|| operand.rebased(output.known_holder(), 0))
+            };
+            added.iter_mut().for_each(|node| node.change_all(redirect));
+        } else {
+            added.push(Node::copy(result, output.clone()));
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Assigns nodes to streams, and places the fewest events that keep them in order.
+//!
+//! The schedule is plain data, made without a driver. Each stream has a clock that says how far it knows
+//! every stream to have come, and a node waits only for what its clock does not cover yet. Host memory
+//! needs no event: the host runs its nodes in the order of the list.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use crate::graph::ir::{Action, Graph, Home, Mark, Node, Operand};
+use crate::kernel::erased::Site;
+use crate::place::Place;
+
+/// The streams of a device, apart from its compute stream, that independent work may take.
+const BRANCHES: u8 = 3;
+
+/// A node that touches less is over before an event would be.
+const LEAST_BRANCH_BYTES: usize = 32 << 10;
+
+/// One stream of a plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StreamName {
+    /// Its device.
+    pub place: Place,
+    /// What it is for.
+    pub role: Role,
+}
+
+/// What a stream of a plan is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Most kernels. On the plan's first device it is the caller's current stream, where a run starts and ends.
+    Compute,
+    /// Kernels that do not depend on what the other streams are doing.
+    Branch(u8),
+    /// Copies from the host, and from other devices.
+    Upload,
+    /// Copies to the host.
+    Download,
+    /// All collectives, in the order of the graph.
+    Collectives,
+}
+
+impl fmt::Display for StreamName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.role {
+            Role::Branch(number) => write!(f, "{} branch {number}", self.place),
+            role => write!(f, "{} {}", self.place, format!("{role:?}").to_lowercase()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(in crate::graph) struct Schedule {
+    /// If there is any, the first is the compute stream.
+    pub(in crate::graph) streams: Vec<StreamName>,
+    /// For each node.
+    pub(in crate::graph) slots: Vec<Slot>,
+}
+
+#[derive(Clone, Default)]
+pub(in crate::graph) struct Slot {
+    /// `None` for the host's own work.
+    pub(in crate::graph) stream: Option<usize>,
+    /// The nodes whose events it waits for.
+    pub(in crate::graph) waits: SmallVec<[usize; 2]>,
+    /// Whether an event is recorded after it.
+    pub(in crate::graph) is_awaited: bool,
+    /// For each stream, one past the last node there that is over when this one is.
+    clock: SmallVec<[usize; 4]>,
+}
+
+impl Slot {
+    /// Whether it comes after node `node` of stream `stream`, or is that node.
+    pub(in crate::graph) fn follows(&self, stream: usize, node: usize) -> bool {
+        self.clock.get(stream).is_some_and(|&reached| reached > node)
+    }
+}
+
+/// What a new access to a buffer must come after.
+#[derive(Clone, Default)]
+struct History {
+    write: Option<usize>,
+    /// Since then, the last on each stream.
+    reads: SmallVec<[usize; 2]>,
+}
+
+#[derive(Default)]
+struct Planner {
+    schedule: Schedule,
+    /// The last node of each stream.
+    tails: Vec<Option<usize>>,
+}
+
+pub(super) fn assign(graph: &mut Graph) -> Schedule {
+    graph.nodes.insert(0, Node::mark(Mark::Start, None));
+    graph.nodes.push(Node::mark(Mark::End, None));
+    let Some(home) = graph.nodes.iter().find_map(device_of) else {
+        return Schedule { streams: Vec::new(), slots: vec![Slot::default(); graph.nodes.len()] };
+    };
+    let mut planner = Planner::default();
+    let compute = planner.stream(StreamName { place: home, role: Role::Compute });
+    let (mut histories, mut last_mark) = (vec![History::default(); graph.buffers.len()], None);
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let accesses =
+            node.accesses().filter(|(operand, _)| !operand.site().is_host() && operand.numel() > 0);
+        let mut after: SmallVec<[usize; 8]> = last_mark.into_iter().collect();
+        for (operand, is_written) in accesses.clone() {
+            let History { write, reads } = &histories[operand.buffer()];
+            after.extend(write.iter().chain(reads.iter().filter(|_| is_written)).copied());
+        }
+        let stream = if node.as_mark().is_some() {
+            after.extend(planner.tails.iter().flatten().copied());
+            last_mark = Some(index);
+            Some(compute)
+        } else {
+            let source =
+                || histories[node.ends().0.buffer()].write.filter(|&it| Some(it) > last_mark);
+            let copies_out = matches!(node.action, Action::AddressCopy)
+                && matches!(graph.buffers.home(node.ends().1), Home::Output(_));
+            let of_source = copies_out
+                .then(source)
+                .flatten()
+                .and_then(|source| planner.schedule.slots[source].stream);
+            of_source.or_else(|| planner.choose(node, &after))
+        };
+        planner.add(stream, &after);
+        for (operand, is_written) in accesses {
+            let history = &mut histories[operand.buffer()];
+            if is_written {
+                *history = History { write: Some(index), reads: SmallVec::new() };
+            } else {
+                history.reads.retain(|read| planner.schedule.slots[*read].stream != stream);
+                history.reads.push(index);
+            }
+        }
+    }
+    planner.schedule
+}
+
+/// The device whose stream does the work of `node`.
+fn device_of(node: &Node) -> Option<Place> {
+    match &node.action {
+        Action::Call(call) => call.choice.device.map(|device| device.place),
+        _ => node.writes().chain(node.reads()).map(Operand::site).find(|place| !place.is_host()),
+    }
+}
+
+/// Whether the node's work is all on one device, and the same in every run.
+pub(in crate::graph) fn is_self_contained(node: &Node) -> bool {
+    let takes_host = node
+        .call()
+        .is_some_and(|call| call.choice.kernel.inputs.iter().any(|need| need.site != Site::Own));
+    let place = device_of(node);
+    place.is_some()
+        && !takes_host
+        && !node.has_effects()
+        && node.accesses().all(|(operand, _)| Some(operand.site()) == place)
+}
+
+impl Planner {
+    fn stream(&mut self, name: StreamName) -> usize {
+        self.schedule.streams.iter().position(|&other| other == name).unwrap_or_else(|| {
+            self.schedule.streams.push(name);
+            self.tails.push(None);
+            self.tails.len() - 1
+        })
+    }
+
+    fn choose(&mut self, node: &Node, after: &[usize]) -> Option<usize> {
+        let place = device_of(node)?;
+        let role = match node.as_copy() {
+            _ if node.is_collective() => Role::Collectives,
+            Some((_, target)) if target.site().is_host() => Role::Download,
+            Some((source, _)) if source.site() != place => Role::Upload,
+            _ if is_self_contained(node) => self.role_of_kernel(node, place, after),
+            _ => Role::Compute,
+        };
+        Some(self.stream(StreamName { place, role }))
+    }
+
+    /// It continues a stream that it depends on. A large one may instead take one that it would not hold up.
+    fn role_of_kernel(&self, node: &Node, place: Place, after: &[usize]) -> Role {
+        let Schedule { streams, slots } = &self.schedule;
+        let tail = |role| {
+            let stream = streams.iter().position(|&name| name == StreamName { place, role })?;
+            Some((stream, self.tails[stream]?))
+        };
+        let mut roles = [Role::Compute].into_iter().chain((1..=BRANCHES).map(Role::Branch));
+        let continued =
+            roles.clone().find(|&role| tail(role).is_some_and(|(_, tail)| after.contains(&tail)));
+        let is_free = |&role: &Role| {
+            tail(role).is_none_or(|(stream, tail)| {
+                after.iter().any(|&it| slots[it].follows(stream, tail))
+            })
+        };
+        let bytes = node
+            .accesses()
+            .fold(0usize, |bytes, (operand, _)| bytes.saturating_add(operand.meta().byte_size()));
+        continued
+            .or_else(|| roles.find(is_free).filter(|_| bytes >= LEAST_BRANCH_BYTES))
+            .unwrap_or(Role::Compute)
+    }
+
+    /// Gives the next node its slot, in which it comes after the nodes `after`.
+    fn add(&mut self, stream: Option<usize>, after: &[usize]) {
+        let slots = &mut self.schedule.slots;
+        let Some(stream) = stream else { return slots.push(Slot::default()) };
+        let previous = self.tails[stream].replace(slots.len());
+        let mut slot = Slot {
+            stream: Some(stream),
+            clock: previous.map(|it| slots[it].clock.clone()).unwrap_or_default(),
+            ..Slot::default()
+        };
+        slot.clock.resize(self.tails.len(), 0);
+
+        // The latest comes first, since it may bring the order after earlier ones with it.
+        let mut after: SmallVec<[_; 8]> = after.into();
+        after.sort_unstable();
+        for source in after.into_iter().rev() {
+            if slots[source].stream.is_some_and(|other| !slot.follows(other, source)) {
+                slot.waits.insert(0, source);
+                slots[source].is_awaited = true;
+                slot.clock
+                    .iter_mut()
+                    .zip(&slots[source].clock)
+                    .for_each(|(own, &other)| *own = other.max(*own));
+            }
+        }
+        slot.clock[stream] = slots.len() + 1;
+        slots.push(slot);
+    }
+}

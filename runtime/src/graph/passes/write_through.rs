@@ -1,0 +1,37 @@
+//! Lets an element-wise node write straight to where its result would next be copied: the target of an
+//! in-place op, the result of a branch, or what a loop carries.
+
+use std::mem;
+
+use crate::graph::ir::{Graph, Node, Operand};
+use crate::graph::uses::Uses;
+use crate::kernel::erased::Group;
+use crate::shape::{is_packed, memory_order};
+use crate::tensor::Tensor;
+
+pub(super) fn skip_copies(graph: &mut Graph) {
+    let uses = Uses::of(graph);
+    for node in mem::take(&mut graph.nodes) {
+        match (graph.nodes.last_mut(), node.as_copy()) {
+            (Some(last), Some((source, target)))
+                if uses.users(source).producer.is_some()
+                    && uses.users(source).reads() == 1
+                    && can_write(last, source, target) =>
+            {
+                last.outputs[0] = Group::One(target.clone());
+            }
+            _ => graph.nodes.push(node),
+        }
+    }
+}
+
+/// Whether `node` gives `result`, and could give it in `target`.
+fn can_write(node: &Node, result: &Tensor, target: &Tensor) -> bool {
+    node.is_elementwise()
+        && !node.is_fixed()
+        && matches!(&node.outputs[..], [Group::One(output)] if output.is_same(result))
+        && (result.dims(), result.dtype(), result.site())
+            == (target.dims(), target.dtype(), target.site())
+        && is_packed(target.dims(), target.strides(), memory_order(target.strides()))
+        && node.reads().all(|input| !input.is_shared_with(target) || input.is_same(target))
+}

@@ -1,0 +1,135 @@
+//! A plan as text, and as a drawing.
+
+use std::collections::HashMap;
+use std::fmt::{self, Write};
+
+use super::plan::Plan;
+use super::steps::{Access, Memory, Step};
+
+/// Light enough for black text. The first is the compute stream's, or the host's.
+const COLOURS: [&str; 8] =
+    ["#cfe2f3", "#fce5cd", "#d9ead3", "#f4cccc", "#d9d2e9", "#fff2cc", "#d0e0e3", "#ead1dc"];
+
+/// A line for each step, with its stream and events, and then the size of each arena.
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (steps, mut depth) = (self.steps(), 0);
+        let width = steps.iter().map(|step| stream(step).len()).max().unwrap_or(0);
+        for step in &steps {
+            depth -= usize::from(
+                step.is_mark && matches!(step.name, "else" | "end if" | "while" | "repeat"),
+            );
+            write!(f, "{:width$} | {}", stream(step), "  ".repeat(depth))?;
+            depth +=
+                usize::from(step.is_mark && matches!(step.name, "if" | "else" | "loop" | "while"));
+            step.waits.iter().try_for_each(|event| write!(f, "wait e{event}; "))?;
+            if !step.writes.is_empty() {
+                write!(
+                    f,
+                    "{} = ",
+                    list(&step.writes, |it| format!("{}: {:?}", value(it), it.meta))
+                )?;
+            }
+            f.write_str(&title(step))?;
+            if !step.reads.is_empty() {
+                write!(f, "({})", list(&step.reads, value))?;
+            }
+            step.record.iter().try_for_each(|event| write!(f, "; record e{event}"))?;
+            writeln!(f)?;
+        }
+        self.arenas()
+            .iter()
+            .try_for_each(|arena| writeln!(f, "arena on {}: {} bytes", arena.place, arena.bytes))
+    }
+}
+
+impl Plan {
+    /// The plan for Graphviz's `dot`. Each stream has a colour, an event is a red arrow, and a copy is round.
+    pub fn graphviz(&self) -> String {
+        let mut text = "digraph plan {\n  node [shape=box, style=filled, fontname=Helvetica, fontsize=11]\n  edge [fontname=Helvetica, fontsize=10]\n".to_owned();
+        let (steps, mut streams) = (self.steps(), Vec::new());
+        let (mut writers, mut recorders, mut tails) =
+            (HashMap::new(), HashMap::new(), HashMap::new());
+        for (index, step) in steps.iter().enumerate() {
+            streams.extend((!streams.contains(&step.stream)).then_some(step.stream));
+            let colour = COLOURS
+                [streams.iter().position(|&it| it == step.stream).unwrap_or(0) % COLOURS.len()];
+            let shape = if step.is_mark {
+                "hexagon"
+            } else if step.name.ends_with("copy") {
+                "ellipse"
+            } else {
+                "box"
+            };
+            let _ = writeln!(
+                text,
+                "  s{index} [label=\"{}\\n{}\", shape={shape}, fillcolor=\"{colour}\"]",
+                title(step),
+                stream(step)
+            );
+
+            let mut arrows = Vec::new();
+            for read in &step.reads {
+                if let Some(&writer) = writers.get(&read.value) {
+                    arrows.push(writer);
+                    let _ = writeln!(text, "  s{writer} -> s{index} [label=\" {:?}\"]", read.meta);
+                } else if let Memory::Input(input) = read.memory {
+                    let _ = writeln!(
+                        text,
+                        "  in{input} [shape=plain, style=\"\"]\n  in{input} -> s{index} [label=\" {:?}\"]",
+                        read.meta
+                    );
+                }
+            }
+            for write in &step.writes {
+                writers.insert(write.value, index);
+                if let Memory::Output(output) = write.memory {
+                    let _ = writeln!(
+                        text,
+                        "  out{output} [shape=plain, style=\"\"]\n  s{index} -> out{output}"
+                    );
+                }
+            }
+            for event in &step.waits {
+                let _ = writeln!(
+                    text,
+                    "  s{} -> s{index} [label=\" e{event}\", color=red, fontcolor=red, style=dashed]",
+                    recorders[event]
+                );
+            }
+            recorders.extend(step.record.map(|event| (event, index)));
+            if let Some(previous) =
+                tails.insert(step.stream, index).filter(|previous| !arrows.contains(previous))
+            {
+                let _ = writeln!(text, "  s{previous} -> s{index} [color=gray, style=dotted]");
+            }
+        }
+        text + "}\n"
+    }
+}
+
+fn stream(step: &Step) -> String {
+    step.stream.map_or_else(|| "host".to_owned(), |stream| stream.to_string())
+}
+
+fn title(step: &Step) -> String {
+    if step.links.is_empty() {
+        step.name.to_owned()
+    } else {
+        format!("{}[{}]", step.name, step.links.join(" "))
+    }
+}
+
+fn list(accesses: &[Access], item: impl Fn(&Access) -> String) -> String {
+    accesses.iter().map(item).collect::<Vec<_>>().join(", ")
+}
+
+fn value(access: &Access) -> String {
+    match access.memory {
+        Memory::Arena => format!("v{}@{}", access.value, access.bytes.start),
+        Memory::Input(index) => format!("in{index}"),
+        Memory::Output(index) => format!("out{index}"),
+        Memory::Captured => format!("captured{}", access.value),
+        Memory::Folded => format!("folded{}", access.value),
+    }
+}

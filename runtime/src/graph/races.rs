@@ -1,0 +1,180 @@
+//! Checks a plan's streams and memory. It knows nothing of how they were planned.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use super::passes::StreamName;
+use super::steps::{Access, Memory, Step};
+use crate::error::{Error, Result};
+use crate::place::Place;
+
+/// Checks that the order within each stream, and the events, put every two uses of the same bytes in order
+/// if one of them writes; that no value is overwritten while it is needed; and that all streams meet at each
+/// mark. Every plan has passed it.
+pub fn check_races(steps: &[Step]) -> Result<()> {
+    let mut checker = Checker { steps, order: Order::default(), memories: HashMap::new() };
+    (0..steps.len()).try_for_each(|index| checker.check(index)).map_err(Error::faulty)
+}
+
+struct Checker<'a> {
+    steps: &'a [Step],
+    order: Order,
+    /// The arena of each place, and each other value by its number.
+    memories: HashMap<(Place, Option<usize>), Shadow>,
+}
+
+/// For each stream, its last step that comes before some moment.
+type Clock = HashMap<StreamName, usize>;
+
+#[derive(Default)]
+struct Order {
+    clocks: HashMap<StreamName, Clock>,
+    events: HashMap<usize, Clock>,
+    last_mark: Option<usize>,
+}
+
+/// The last uses of each range of one memory, by its start.
+#[derive(Default)]
+struct Shadow(BTreeMap<usize, Cell>);
+
+#[derive(Clone)]
+struct Cell {
+    end: usize,
+    value: usize,
+    write: Option<usize>,
+    reads: Vec<usize>,
+}
+
+impl Checker<'_> {
+    fn check(&mut self, index: usize) -> Result<(), String> {
+        let (steps, step) = (self.steps, &self.steps[index]);
+        let name = |index: usize| format!("step {index}, `{}`", steps[index].name);
+        let clock = self.order.advance(index, step).map_err(|event| {
+            format!("{}, waits for event {event} before it is recorded", name(index))
+        })?;
+        // The host does its own work, and its share of a copy, in the order of the list.
+        let is_after = |earlier: usize| {
+            steps[earlier]
+                .stream
+                .is_none_or(|stream| step.stream.is_none() || clock.get(&stream) >= Some(&earlier))
+        };
+
+        for (access, is_written) in
+            step.reads.iter().map(|it| (it, false)).chain(step.writes.iter().map(|it| (it, true)))
+        {
+            let shadow = self
+                .memories
+                .entry((access.place, (access.memory != Memory::Arena).then_some(access.value)))
+                .or_default();
+            for cell in shadow.overlapping(access) {
+                let mut rivals = cell.write.iter().chain(cell.reads.iter().filter(|_| is_written));
+                if let Some(&rival) =
+                    rivals.find(|&&rival| !access.place.is_host() && !is_after(rival))
+                {
+                    return Err(format!(
+                        "a race on value {} on {}: nothing orders {}, before {}",
+                        access.value,
+                        access.place,
+                        name(rival),
+                        name(index)
+                    ));
+                }
+                if let Some(writer) =
+                    cell.write.filter(|_| !is_written && cell.value != access.value)
+                {
+                    return Err(format!(
+                        "{}, reads value {}, which {}, has overwritten",
+                        name(index),
+                        access.value,
+                        name(writer)
+                    ));
+                }
+            }
+            shadow.note(access, index, is_written, |other| steps[other].stream == step.stream);
+        }
+
+        let tails =
+            self.order.clocks.iter().filter(|_| step.is_mark).map(|(stream, clock)| clock[stream]);
+        if let Some(earlier) = self
+            .order
+            .last_mark
+            .into_iter()
+            .chain(tails)
+            .filter(|&earlier| !is_after(earlier))
+            .min()
+        {
+            return Err(format!(
+                "a race: nothing orders {}, before {}",
+                name(earlier),
+                name(index)
+            ));
+        }
+        self.order.last_mark = step.is_mark.then_some(index).or(self.order.last_mark);
+        Ok(())
+    }
+}
+
+impl Order {
+    /// The clock of step `index`. The error is an event that has not been recorded.
+    fn advance(&mut self, index: usize, step: &Step) -> Result<Clock, usize> {
+        let Some(stream) = step.stream else { return Ok(Clock::new()) };
+        let clock = self.clocks.entry(stream).or_default();
+        for event in &step.waits {
+            for (&other, &reached) in self.events.get(event).ok_or(*event)? {
+                clock.entry(other).and_modify(|own| *own = reached.max(*own)).or_insert(reached);
+            }
+        }
+        clock.insert(stream, index);
+        self.events.extend(step.record.map(|event| (event, clock.clone())));
+        Ok(clock.clone())
+    }
+}
+
+impl Shadow {
+    fn starts(&self, bytes: &Range<usize>) -> Vec<usize> {
+        self.0
+            .range(..bytes.end)
+            .rev()
+            .take_while(|(_, cell)| cell.end > bytes.start)
+            .map(|(&start, _)| start)
+            .collect()
+    }
+
+    fn overlapping(&self, access: &Access) -> impl Iterator<Item = &Cell> {
+        self.starts(&access.bytes)
+            .into_iter()
+            .filter(|_| access.meta.numel() > 0)
+            .map(|start| &self.0[&start])
+    }
+
+    /// Of the reads that `shares_stream`, only the last need be kept.
+    fn note(
+        &mut self,
+        access: &Access,
+        step: usize,
+        is_written: bool,
+        shares_stream: impl Fn(usize) -> bool,
+    ) {
+        if access.meta.numel() == 0 {
+            return;
+        }
+        let Range { start, end } = access.bytes;
+        if !is_written {
+            let cell = self.0.entry(start).or_insert(Cell {
+                end,
+                value: access.value,
+                write: None,
+                reads: Vec::new(),
+            });
+            cell.reads.retain(|&other| !shares_stream(other));
+            return cell.reads.push(step);
+        }
+        for old_start in self.starts(&access.bytes) {
+            let old = self.0.remove(&old_start).expect("it was just found");
+            self.0.extend((old.end > end).then(|| (end, old.clone())));
+            self.0.extend((old_start < start).then_some((old_start, Cell { end: start, ..old })));
+        }
+        self.0
+            .insert(start, Cell { end, value: access.value, write: Some(step), reads: Vec::new() });
+    }
+}

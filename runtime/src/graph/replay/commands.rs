@@ -1,0 +1,139 @@
+//! The command list: each node on its stream, with its events, and the jumps of branches and loops.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::instance::Recording;
+use super::segments::Segment;
+use super::{Bindings, node};
+use crate::error::Result;
+use crate::graph::ir::Mark;
+use crate::memory::Loans;
+use crate::memory::enclosure::{self, Enclosure};
+use crate::profile;
+
+pub(super) struct Commands<'a, 'e> {
+    bindings: Bindings<'a>,
+    loans: Loans<'a>,
+    /// If the plan has streams.
+    enclosure: Option<&'a mut Enclosure<'e>>,
+    /// By the node that it was last recorded after.
+    events: Vec<Option<Rc<enclosure::Mark>>>,
+}
+
+impl<'a, 'e> Commands<'a, 'e> {
+    pub(super) fn new(
+        bindings: Bindings<'a>,
+        loans: Loans<'a>,
+        enclosure: Option<&'a mut Enclosure<'e>>,
+    ) -> Self {
+        let schedule = &bindings.replayer.schedule;
+        let events = vec![None; if schedule.streams.len() > 1 { schedule.slots.len() } else { 0 }];
+        Self { bindings, loans, enclosure, events }
+    }
+
+    /// `recordings` has an item for each segment.
+    pub(super) fn run(mut self, recordings: &mut [Option<Recording>]) -> Result<()> {
+        let replayer = self.bindings.replayer;
+        let mut index = 0;
+        while index < replayer.graph.nodes.len() {
+            if let Ok(number) =
+                replayer.segments.binary_search_by_key(&index, |segment| segment.nodes.start)
+            {
+                self.run_segment(&replayer.segments[number], recordings[number].as_mut())?;
+                index = replayer.segments[number].nodes.end;
+                continue;
+            }
+            self.wait(index, replayer.schedule.slots[index].stream, 0..index)?;
+            // A jump lands past the waits of a mark, which are for the part that it has skipped.
+            let jumps = match replayer.graph.nodes[index].as_mark() {
+                Some(Mark::If | Mark::While) => !self.on_stream(index, node::condition)?,
+                Some(mark) => matches!(mark, Mark::Else | Mark::Repeat),
+                None => self.on_stream(index, node::run).map(|()| false)?,
+            };
+            index = if jumps { replayer.jumps[index] } else { index };
+            self.record(index)?;
+            index += 1;
+        }
+        Ok(())
+    }
+
+    /// To all other nodes, a segment is one piece of work on the first stream.
+    fn run_segment(&mut self, segment: &Segment, recording: Option<&mut Recording>) -> Result<()> {
+        self.wait(segment.nodes.start, Some(0), 0..segment.nodes.start)?;
+        // A profile times each step, which a recording would hide.
+        let bindings = self.bindings;
+        match recording.filter(|it| it.suits(bindings) && !profile::is_recording()) {
+            Some(recording) => self.enclosure().on(0, || recording.launch(bindings))?,
+            None => self.queue_segment(segment)?,
+        }
+        let end =
+            segment.is_awaited_outside.then(|| self.enclosure().mark(0)).transpose()?.map(Rc::new);
+        self.events.get_mut(segment.nodes.clone()).unwrap_or_default().fill(end);
+        Ok(())
+    }
+
+    /// Its other streams start from the first, and end on it.
+    pub(super) fn queue_segment(&mut self, segment: &Segment) -> Result<()> {
+        if !segment.branches.is_empty() {
+            let start = self.enclosure().mark(0)?;
+            segment
+                .branches
+                .iter()
+                .try_for_each(|&branch| self.enclosure().wait(branch, &start))?;
+        }
+        for index in segment.nodes.clone() {
+            self.wait(
+                index,
+                self.bindings.replayer.schedule.slots[index].stream,
+                segment.nodes.clone(),
+            )?;
+            self.on_stream(index, node::run)?;
+            self.record(index)?;
+        }
+        let enclosure = self.enclosure();
+        segment
+            .branches
+            .iter()
+            .try_for_each(|&branch| enclosure.mark(branch).and_then(|end| enclosure.wait(0, &end)))
+    }
+
+    fn enclosure(&mut self) -> &mut Enclosure<'e> {
+        self.enclosure.as_mut().expect("the plan has streams")
+    }
+
+    fn on_stream<R>(
+        &mut self,
+        index: usize,
+        body: fn(&crate::graph::ir::Node, &node::Locate<'_>, &mut Loans<'_>) -> R,
+    ) -> R {
+        let (bindings, loans) = (self.bindings, &mut self.loans);
+        let mut body = || {
+            body(&bindings.replayer.graph.nodes[index], &move |number| bindings.of(number), loans)
+        };
+        match (&mut self.enclosure, bindings.replayer.schedule.slots[index].stream) {
+            (Some(enclosure), Some(stream)) => enclosure.on(stream, body),
+            _ => body(),
+        }
+    }
+
+    /// Has `stream` wait for those events of node `index` that come from the nodes `among`.
+    fn wait(&mut self, index: usize, stream: Option<usize>, among: Range<usize>) -> Result<()> {
+        let sources = self.bindings.replayer.schedule.slots[index]
+            .waits
+            .iter()
+            .filter(|source| among.contains(source));
+        let (Some(enclosure), Some(stream)) = (&mut self.enclosure, stream) else { return Ok(()) };
+        sources
+            .filter_map(|&source| self.events[source].as_ref())
+            .try_for_each(|event| enclosure.wait(stream, event))
+    }
+
+    fn record(&mut self, index: usize) -> Result<()> {
+        let slot = &self.bindings.replayer.schedule.slots[index];
+        if let Some(stream) = slot.stream.filter(|_| slot.is_awaited) {
+            self.events[index] = Some(Rc::new(self.enclosure().mark(stream)?));
+        }
+        Ok(())
+    }
+}

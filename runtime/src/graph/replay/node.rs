@@ -1,0 +1,192 @@
+//! Runs one node, with the same kernels and copies as an eager call.
+
+use std::borrow::Cow;
+use std::iter::zip;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::dispatch::{Code, Operands};
+use crate::distributed::all_reduce_own;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::graph::ir::{Action, Node, Operand};
+use crate::kernel::erased::{Group, Slot};
+use crate::memory::{Access, Holder, Loans, Locks, Parcels};
+use crate::place::Place;
+use crate::profile;
+use crate::shape::Layout;
+use crate::tensor::{Fresh, Parts, Source, Target, Tensor, transfer};
+use crate::transform::View;
+
+/// For a buffer's number, its holder and where in that it starts.
+pub(super) type Locate<'a> = dyn Fn(usize) -> (&'a Holder, usize) + 'a;
+
+/// Runs `node` outside any plan. Each of its buffers is all of a holder.
+pub(in crate::graph) fn run_alone<'a>(
+    node: &Node,
+    holder: impl Fn(usize) -> &'a Holder + 'a,
+) -> Result<()> {
+    let claim = |(operand, is_written): (&Tensor, bool)| {
+        (holder(operand.buffer()), if is_written { Access::Write } else { Access::Read })
+    };
+    let mut locks = Locks::acquire(node.accesses().map(claim));
+    run(node, &move |number| (holder(number), 0), &mut locks.lend())
+}
+
+pub(super) fn run(node: &Node, locate: &Locate<'_>, loans: &mut Loans<'_>) -> Result<()> {
+    let started = profile::start_call();
+    lend(node, locate, loans, |node, mut lender| lender.run(node))
+        .map_err(|error| error.in_op(node.name()))?;
+    if let (Some(started), Some((operand, _))) = (started, node.accesses().last()) {
+        profile::finish_call(node.name(), operand.site(), started);
+    }
+    Ok(())
+}
+
+/// Reads the condition of a mark, and so waits for it.
+pub(super) fn condition(mark: &Node, locate: &Locate<'_>, loans: &mut Loans<'_>) -> Result<bool> {
+    lend(mark, locate, loans, |mark, mut lender| {
+        let condition = &mark.inputs[0].items()[0];
+        let strides = Layout::RowMajor.strides(condition.dims());
+        Fresh::copy_of(&lender.source(condition), Place::Cpu, DType::Bool, strides)?
+            .into_tensor()
+            .to_scalar()
+    })
+}
+
+fn lend<R>(
+    node: &Node,
+    locate: &Locate<'_>,
+    loans: &mut Loans<'_>,
+    body: impl for<'a> FnOnce(&'a Node, Lender<'a>) -> R,
+) -> R {
+    let bind = |(operand, _): (&Tensor, bool)| {
+        let ((holder, start), (window, origin)) = (locate(operand.buffer()), operand.window());
+        let bound = match holder.is_on_cpu() {
+            true => Bound::Cpu(holder.id(), start + window.start..start + window.end, origin),
+            false => Bound::Tracked(operand.rebased(holder, start as isize)),
+        };
+        (std::ptr::from_ref(operand), bound)
+    };
+    let operands: SmallVec<[_; 8]> = node.accesses().map(bind).collect();
+    let writes = operands[node.reads().count()..].iter().filter_map(|(_, bound)| {
+        if let Bound::Cpu(id, window, _) = bound { Some((*id, window.clone())) } else { None }
+    });
+    body(
+        node,
+        Lender { parcels: Parcels::new(loans.all_mut(), writes), operands: &operands, next: 0 },
+    )
+}
+
+/// Where an operand is.
+enum Bound {
+    /// The id of its holder, its window there, and its origin in that.
+    Cpu(usize, Range<usize>, usize),
+    Tracked(Tensor),
+}
+
+/// Gives the operands of one node their memory.
+struct Lender<'a> {
+    parcels: Parcels<'a>,
+    operands: &'a [(*const Tensor, Bound)],
+    /// They are nearly always asked for in order, so the search starts here.
+    next: usize,
+}
+
+impl<'a> Lender<'a> {
+    fn run(&mut self, node: &'a Node) -> Result<()> {
+        match &node.action {
+            Action::Call(call) => {
+                let inputs = call.op.kernel_inputs().into_iter().map(|index| &node.inputs[index]);
+                call.choice.policy.scope(|| {
+                    self.operands(node, inputs).run_op(
+                        call.op,
+                        &call.attrs,
+                        &call.choice,
+                        call.has_work,
+                    )
+                })
+            }
+            Action::Chain(chain, choice) => self.operands(node, node.inputs.iter()).run(
+                node.name(),
+                choice,
+                Some(Code::Chain(chain)),
+            ),
+            Action::Copy | Action::AddressCopy => {
+                transfer(&self.source(node.ends().0), self.target(node.ends().1))
+            }
+            Action::AllReduce => {
+                // Other ranks read the term when they come to it, so it cannot stay in the arena.
+                let (term, sum) = node.ends();
+                let own = Fresh::copy_of(
+                    &self.source(term),
+                    term.site(),
+                    term.dtype(),
+                    sum.strides().into(),
+                )?;
+                let total = all_reduce_own(own.into_tensor())?;
+                let locks = Locks::acquire([(total.known_holder(), Access::Read)]);
+                transfer(&total.source_in(&locks), self.target(sum))
+            }
+            Action::Mark(_) => Ok(()),
+        }
+    }
+
+    fn operands(
+        &mut self,
+        node: &'a Node,
+        inputs: impl Iterator<Item = &'a Group<Tensor>>,
+    ) -> Operands<'a> {
+        let is_overwritten = |input: &Tensor| {
+            node.is_elementwise() && node.writes().any(|output| output.is_shared_with(input))
+        };
+        let inputs = inputs.map(|group| match group {
+            Group::One(input) if is_overwritten(input) => Group::Absent,
+            _ => group.as_ref().map(|input| self.argument(input)),
+        });
+        let inputs = inputs.collect();
+        let mut slot = |output: &'a Tensor| {
+            if output.is_initialized() { self.target(output).into() } else { Slot::Alias }
+        };
+        Operands {
+            inputs,
+            outputs: node.outputs.iter().map(|group| group.as_ref().map(&mut slot)).collect(),
+        }
+    }
+
+    fn argument(&mut self, input: &'a Tensor) -> Parts<Source<'a>> {
+        if !input.is_initialized() {
+            return Parts::Dense(Source::Cpu(View::of_meta(Cow::Borrowed(input.meta()))));
+        }
+        input.parts().map_mut(|part| self.source(part))
+    }
+
+    fn source(&mut self, operand: &'a Tensor) -> Source<'a> {
+        match self.find(operand) {
+            Bound::Cpu(id, window, origin) => {
+                Source::Cpu(operand.view_of_window(self.parcels.read(*id, window.clone()), *origin))
+            }
+            Bound::Tracked(tensor) => Source::Tracked(tensor),
+        }
+    }
+
+    fn target(&mut self, operand: &'a Tensor) -> Target<'a> {
+        match self.find(operand) {
+            Bound::Cpu(id, window, origin) => Target::Cpu(
+                operand.view_mut_of_window(self.parcels.write(*id, window.clone()), *origin),
+            ),
+            Bound::Tracked(tensor) => Target::Tracked(tensor),
+        }
+    }
+
+    fn find(&mut self, operand: &Tensor) -> &'a Bound {
+        let (before, after) = self.operands.split_at(self.next);
+        let mut all = zip(self.next.., after).chain(zip(0.., before));
+        let (index, (_, bound)) = all
+            .find(|(_, (own, _))| std::ptr::eq(*own, operand))
+            .expect("it is an operand of the node");
+        self.next = index + 1;
+        bound
+    }
+}

@@ -1,0 +1,61 @@
+//! Finds the stretches of a plan that a device can record.
+//!
+//! What the host takes part in cannot be: marks, random ops, collectives, and copies from and to other places.
+//! A stretch also ends where one of those on another stream starts or is waited for, so that they still overlap.
+
+use std::ops::Range;
+
+use crate::device::Context;
+use crate::error::Result;
+use crate::graph::ir::Graph;
+use crate::graph::passes::{Role, Schedule, is_self_contained};
+
+pub(super) struct Segment {
+    pub(super) nodes: Range<usize>,
+    /// Its streams, apart from the first.
+    pub(super) branches: Vec<usize>,
+    /// Whether a stream that segments do not use waits for its last node.
+    pub(super) is_awaited_outside: bool,
+}
+
+pub(super) fn find(graph: &Graph, Schedule { streams, slots }: &Schedule) -> Result<Vec<Segment>> {
+    let Some(first) = streams.first() else { return Ok(Vec::new()) };
+    if !Context::of(first.place)?.driver.records_work() {
+        return Ok(Vec::new());
+    }
+    let is_inside = |index: usize| {
+        slots[index].stream.is_some_and(|it| {
+            streams[it].place == first.place
+                && matches!(streams[it].role, Role::Compute | Role::Branch(_))
+        })
+    };
+    let mut is_awaited_outside = vec![false; slots.len()];
+    (0..slots.len())
+        .filter(|&index| !is_inside(index))
+        .flat_map(|index| &slots[index].waits)
+        .for_each(|&source| is_awaited_outside[source] = true);
+
+    let mut segments: Vec<Segment> = Vec::new();
+    for index in
+        (0..slots.len()).filter(|&index| is_inside(index) && is_self_contained(&graph.nodes[index]))
+    {
+        let continues = |last: &Segment| {
+            last.nodes.end == index
+                && !last.is_awaited_outside
+                && slots[index].waits.iter().all(|&source| is_inside(source))
+        };
+        let segment = match segments.last_mut() {
+            Some(last) if continues(last) => last,
+            _ => segments.push_mut(Segment {
+                nodes: index..index,
+                branches: Vec::new(),
+                is_awaited_outside: false,
+            }),
+        };
+        (segment.nodes.end, segment.is_awaited_outside) = (index + 1, is_awaited_outside[index]);
+        segment.branches.extend(
+            slots[index].stream.filter(|stream| *stream != 0 && !segment.branches.contains(stream)),
+        );
+    }
+    Ok(segments)
+}

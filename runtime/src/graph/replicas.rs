@@ -1,0 +1,105 @@
+//! One function on several devices of one process.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::compiled::{Compiled, compile};
+use super::fetch::{Named, Run};
+use super::plan::Plan;
+use super::tensors::{Tensors, rebuilt};
+use crate::distributed::on_threads;
+use crate::ensure;
+use crate::error::{Result, in_op};
+use crate::place::Place;
+use crate::tensor::Tensor;
+
+/// Which of the [`Replicas`] a call of their function is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Replica {
+    /// Its position among them.
+    pub rank: usize,
+    /// Its device.
+    pub place: Place,
+}
+
+/// A function that is compiled for each of some places. Its copies are the ranks of
+/// [`all_reduce`](crate::distributed::all_reduce).
+pub struct Replicas<'a, I = Tensor>(Vec<(Place, Compiled<'a, I, Outputs>)>);
+
+/// Only as a result may the names be taken from the plan's own.
+struct Outputs(Named);
+
+impl Tensors for Outputs {
+    fn tensors(&self) -> Vec<&Tensor> {
+        self.0.tensors().collect()
+    }
+
+    fn map(&self, change: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
+        Self(self.0.map(change))
+    }
+}
+
+impl<'a, I: Tensors + Sync> Replicas<'a, I> {
+    /// `function` names the values that can be fetched. There must be at least one place.
+    pub fn new(
+        places: &[Place],
+        function: impl Fn(Replica, &I) -> Result<Named> + Send + Sync + 'a,
+    ) -> Result<Self> {
+        in_op("replicas", || {
+            ensure!(!places.is_empty(), "places", "expected at least one");
+            let function = Arc::new(function);
+            let replica = |(rank, &place)| {
+                let function = Arc::clone(&function);
+                (
+                    place,
+                    compile(move |inputs| function(Replica { rank, place }, inputs).map(Outputs)),
+                )
+            };
+            Ok(Self(places.iter().enumerate().map(replica).collect()))
+        })
+    }
+
+    /// Moves each replica's inputs to its place, and queues its work. It does not wait for any device.
+    pub fn run(&self, inputs: &[I]) -> Result<Run> {
+        in_op("replicas", || {
+            crate::tensor::recording::check_not_recording()?;
+            let (count, found) = (self.0.len(), inputs.len());
+            ensure!(found == count, "inputs", "expected those of {count} replicas, found {found}");
+            let values = on_threads(count, |rank| {
+                Ok(self.0[rank].1.run(&self.moved(rank, &inputs[rank])?)?.0)
+            })?;
+            Ok(Run::new(values))
+        })
+    }
+
+    /// The plan of one replica, for inputs like these.
+    pub fn plan(&self, rank: usize, inputs: &I) -> Result<Arc<Plan>> {
+        in_op("replicas", || {
+            ensure!(
+                rank < self.0.len(),
+                "rank",
+                "there are {} replicas, and none of rank {rank}",
+                self.0.len()
+            );
+            self.0[rank].1.plan(&self.moved(rank, inputs)?)
+        })
+    }
+
+    fn moved(&self, rank: usize, inputs: &I) -> Result<I> {
+        Ok(rebuilt(
+            inputs,
+            inputs
+                .tensors()
+                .into_iter()
+                .map(|input| input.to(self.0[rank].0))
+                .collect::<Result<_>>()?,
+        ))
+    }
+}
+
+impl<I> fmt::Debug for Replicas<'_, I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|replica| replica.0)).finish()
+    }
+}

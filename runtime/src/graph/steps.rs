@@ -1,0 +1,105 @@
+//! A plan as plain data: what it prints and draws from, and what the race checker reads.
+
+use std::ops::Range;
+
+use super::ir::{Action, Graph, Home, Node, Operand};
+use super::passes::{Offsets, Schedule, StreamName, arena_place};
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::tensor::Tensor;
+
+/// One step of a [`Plan`](super::Plan).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Step {
+    /// An op's name, or `fused`, `copy`, `address copy` or `all_reduce`. The marks are `start`, `end`, `if`,
+    /// `else`, `end if`, `loop`, `while` and `repeat`.
+    pub name: &'static str,
+    /// The ops of a `fused` step.
+    pub links: Vec<&'static str>,
+    /// Whether it is a mark. All streams meet at those.
+    pub is_mark: bool,
+    /// `None` for the host's own work.
+    pub stream: Option<StreamName>,
+    /// The events that it waits for.
+    pub waits: Vec<usize>,
+    /// The event that is recorded after it.
+    pub record: Option<usize>,
+    /// What it reads.
+    pub reads: Vec<Access>,
+    /// What it writes.
+    pub writes: Vec<Access>,
+}
+
+/// A step's use of a value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Access {
+    /// The value's number. A view counts as the value that it looks into.
+    pub value: usize,
+    /// What the step sees it as.
+    pub meta: Meta,
+    /// The place of its memory.
+    pub place: Place,
+    /// Whose memory that is.
+    pub memory: Memory,
+    /// All of the value's bytes in it.
+    pub bytes: Range<usize>,
+}
+
+/// Whose memory a value is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Memory {
+    /// The plan's own, which values share.
+    Arena,
+    /// The caller's input of this number.
+    Input(usize),
+    /// The output of this number.
+    Output(usize),
+    /// A tensor that the function used without being given it.
+    Captured,
+    /// A constant that was computed at compile time.
+    Folded,
+}
+
+pub(super) fn describe(graph: &Graph, schedule: &Schedule, offsets: &Offsets) -> Vec<Step> {
+    let access = |operand: &Tensor| {
+        let (memory, place, start) = match *graph.buffers.home(operand) {
+            Home::Arena => {
+                (Memory::Arena, arena_place(operand.site()), offsets.of_buffers[operand.buffer()].1)
+            }
+            Home::Input(index) => (Memory::Input(index), operand.site(), 0),
+            Home::Output(index) => (Memory::Output(index), operand.site(), 0),
+            Home::Captured(..) => (Memory::Captured, operand.site(), 0),
+            Home::Folded(_) => (Memory::Folded, operand.site(), 0),
+        };
+        Access {
+            value: operand.buffer(),
+            meta: operand.meta().clone(),
+            place,
+            memory,
+            bytes: start..start + operand.capacity(),
+        }
+    };
+    let sources: Vec<_> =
+        (0..graph.nodes.len()).filter(|&index| schedule.slots[index].is_awaited).collect();
+    let event = |source: &usize| sources.binary_search(source).ok();
+    let step = |(index, node): (usize, &Node)| {
+        let slot = &schedule.slots[index];
+        Step {
+            name: node.name(),
+            links: if let Action::Chain(chain, _) = &node.action {
+                chain.0.iter().map(|link| link.op).collect()
+            } else {
+                Vec::new()
+            },
+            is_mark: node.as_mark().is_some(),
+            stream: slot.stream.map(|stream| schedule.streams[stream]),
+            waits: slot.waits.iter().filter_map(event).collect(),
+            record: event(&index),
+            reads: node.reads().map(access).collect(),
+            writes: node.writes().map(access).collect(),
+        }
+    };
+    graph.nodes.iter().enumerate().map(step).collect()
+}

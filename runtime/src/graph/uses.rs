@@ -1,0 +1,112 @@
+//! Who reads and writes each buffer of a graph.
+
+use smallvec::SmallVec;
+
+use super::ir::{Graph, Home, Node, Operand, Origin};
+use crate::tensor::Tensor;
+
+pub(super) struct Uses {
+    buffers: Vec<Users>,
+    /// For each node, how many marks come before it.
+    parts: Vec<usize>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Users {
+    /// Nodes in order, each as often as it has an operand in the buffer.
+    pub(super) readers: SmallVec<[usize; 2]>,
+    pub(super) writers: SmallVec<[usize; 2]>,
+    pub(super) is_output: bool,
+    /// The node that gives a pure buffer.
+    pub(super) producer: Option<usize>,
+    /// Whether it is the same in every run.
+    pub(super) is_constant: bool,
+}
+
+impl Uses {
+    pub(super) fn of(graph: &Graph) -> Self {
+        let mut buffers = vec![Users::default(); graph.buffers.len()];
+        let (mut parts, mut part) = (Vec::with_capacity(graph.nodes.len()), 0);
+        for (index, node) in graph.nodes.iter().enumerate() {
+            parts.push(part);
+            part += usize::from(node.as_mark().is_some());
+            node.reads().for_each(|operand| buffers[operand.buffer()].readers.push(index));
+            for operand in node.writes() {
+                let users = &mut buffers[operand.buffer()];
+                let is_pure = users.writers.is_empty()
+                    && !node.updates()
+                    && operand.is_whole()
+                    && matches!(graph.buffers.home(operand), Home::Arena);
+                users.producer = is_pure.then_some(index);
+                users.writers.push(index);
+            }
+        }
+        graph.outputs.iter().for_each(|operand| buffers[operand.buffer()].is_output = true);
+        for (users, buffer) in buffers.iter_mut().zip(&graph.buffers.0) {
+            let may_be = matches!(
+                buffer.home,
+                Home::Folded(_) | Home::Captured(_, Origin::Literal | Origin::Weight)
+            );
+            users.is_constant = may_be && users.writers.is_empty();
+        }
+        let mut uses = Self { buffers, parts };
+        for node in &graph.nodes {
+            let is_constant = uses.is_constant(node);
+            node.writes()
+                .for_each(|operand| uses.buffers[operand.buffer()].is_constant = is_constant);
+        }
+        uses
+    }
+
+    pub(super) fn buffer(&self, number: usize) -> &Users {
+        &self.buffers[number]
+    }
+
+    pub(super) fn users(&self, operand: &Tensor) -> &Users {
+        self.buffer(operand.buffer())
+    }
+
+    /// Whether `node` does nothing but give pure buffers.
+    pub(super) fn is_pure(&self, node: &Node) -> bool {
+        !node.has_effects() && node.writes().all(|operand| self.users(operand).producer.is_some())
+    }
+
+    /// Whether `node` gives the same in every run.
+    pub(super) fn is_constant(&self, node: &Node) -> bool {
+        self.is_pure(node) && node.reads().all(|operand| self.users(operand).is_constant)
+    }
+
+    /// Whether all who read the buffer of `operand` find the same in it.
+    pub(super) fn is_stable(&self, operand: &Tensor) -> bool {
+        let users = self.users(operand);
+        users.writers.is_empty() || users.producer.is_some()
+    }
+
+    /// Whether node number `from`, which is `node`, would give the same if it ran just before node `to`.
+    pub(super) fn can_move(&self, node: &Node, from: usize, to: usize) -> bool {
+        let stays = |operand| {
+            let writers = &self.users(operand).writers;
+            writers
+                .get(writers.partition_point(|&writer| writer < from))
+                .is_none_or(|&writer| writer >= to)
+        };
+        self.parts[from] == self.parts[to] && self.is_pure(node) && node.reads().all(stays)
+    }
+
+    /// The node that gives `operand` just as it is, if there is one.
+    pub(super) fn producer<'a>(
+        &self,
+        nodes: &'a [Node],
+        operand: &Tensor,
+    ) -> Option<(usize, &'a Node)> {
+        let index = self.buffers.get(operand.holder()?.stands_for()?)?.producer?;
+        nodes[index].writes().any(|output| output.is_same(operand)).then(|| (index, &nodes[index]))
+    }
+}
+
+impl Users {
+    /// How many operands and outputs read it.
+    pub(super) fn reads(&self) -> usize {
+        self.readers.len() + usize::from(self.is_output)
+    }
+}

@@ -1,0 +1,123 @@
+//! What must hold of a graph after each pass. It shares no logic with the passes.
+
+use std::iter::zip;
+
+use super::ir::{Graph, Home, Mark, Node, Operand};
+use crate::error::{Error, Result};
+use crate::kernel::erased::{Form, Need, Site};
+use crate::tensor::Tensor;
+
+/// How far the passes have come. Each stage keeps the promises of those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    Captured,
+    /// Each input is what its kernel needs.
+    Prepared,
+    /// Nothing that needs fixed addresses is given the caller's memory.
+    Addressed,
+}
+
+type Verdict = Result<(), String>;
+
+pub(super) fn verify(graph: &Graph, stage: Stage, pass: &str) -> Result<()> {
+    let nodes = || {
+        graph.nodes.iter().enumerate().try_for_each(|(index, node)| {
+            check_node(graph, node, stage)
+                .map_err(|fault| format!("node {index}, `{}`, {fault}", node.name()))
+        })
+    };
+    let verdict =
+        nodes().and_then(|()| marks_nest(graph)).and_then(|()| written_before_read(graph));
+    verdict.map_err(|fault| {
+        Error::faulty(format!("the graph is broken after the pass `{pass}`: {fault}"))
+    })
+}
+
+fn require(holds: bool, fault: &str) -> Verdict {
+    if holds { Ok(()) } else { Err(fault.to_owned()) }
+}
+
+fn check_node(graph: &Graph, node: &Node, stage: Stage) -> Verdict {
+    for (operand, is_written) in node.accesses() {
+        let buffer =
+            operand.known_holder().stands_for().and_then(|number| graph.buffers.0.get(number));
+        let buffer = buffer
+            .filter(|buffer| buffer.placeholder == *operand.known_holder())
+            .ok_or("uses a buffer of another graph")?;
+        require(operand.window().0.end <= operand.capacity(), "goes outside a buffer")?;
+        require(!is_written || !matches!(buffer.home, Home::Folded(_)), "writes a constant")?;
+        let may_move = stage < Stage::Addressed || !node.is_fixed() || operand.numel() == 0;
+        require(
+            may_move || !buffer.home.moves(),
+            "needs fixed addresses, but has the caller's memory",
+        )?;
+    }
+    for output in node.writes().filter(|output| output.numel() > 0) {
+        let is_safe = |input: &Tensor| {
+            !input.is_shared_with(output) || node.is_elementwise() && input.is_same(output)
+        };
+        require(node.reads().all(is_safe), "reads the buffer that it writes")?;
+    }
+    let Some(call) = node.call() else { return Ok(()) };
+    let meets = |need: &Need, tensor: &Tensor| {
+        let is_there = |part: &Tensor| {
+            need.site != Site::Own
+                || part.site() == call.choice.workplace()
+                || call.choice.device.is_none() && part.site().is_host()
+        };
+        let lies_right =
+            |part: &Tensor| need.layout().is_none_or(|layout| part.is_contiguous_in(layout));
+        let has_dtype =
+            need.form == Form::Widened || need.dtype.is_none_or(|dtype| dtype == tensor.dtype());
+        need.form == Form::NoData
+            || has_dtype
+                && tensor.dense_parts().iter().all(|part| is_there(part) && lies_right(part))
+    };
+    let mut outputs = zip(call.choice.kernel.outputs, &node.outputs);
+    require(
+        outputs.all(|(need, group)| group.items().iter().all(|it| meets(need, it))),
+        "has an output that its kernel cannot write",
+    )?;
+    let mut inputs = zip(call.choice.kernel.inputs, call.op.kernel_inputs());
+    let are_met = stage < Stage::Prepared
+        || inputs.all(|(need, index)| node.inputs[index].items().iter().all(|it| meets(need, it)));
+    require(are_met, "has an input that is not prepared")
+}
+
+fn marks_nest(graph: &Graph) -> Verdict {
+    let mut open = Vec::new();
+    for mark in graph.nodes.iter().filter_map(Node::as_mark) {
+        let (closes, opens) = match mark {
+            Mark::Start | Mark::If | Mark::Loop => (None, true),
+            Mark::Else => (Some(Mark::If), true),
+            Mark::While => (Some(Mark::Loop), true),
+            Mark::EndIf => (Some(Mark::Else), false),
+            Mark::Repeat => (Some(Mark::While), false),
+            Mark::End => (Some(Mark::Start), false),
+        };
+        require(closes.is_none() || open.pop() == closes, "its branches and loops do not nest")?;
+        open.extend(opens.then_some(mark));
+    }
+    require(open.is_empty(), "a branch or a loop does not end")
+}
+
+fn written_before_read(graph: &Graph) -> Verdict {
+    let mut has_value: Vec<_> = graph
+        .buffers
+        .0
+        .iter()
+        .map(|it| !matches!(it.home, Home::Arena | Home::Output(_)))
+        .collect();
+    let is_defined =
+        |has_value: &[bool], operand: &Tensor| operand.numel() == 0 || has_value[operand.buffer()];
+    for (index, node) in graph.nodes.iter().enumerate() {
+        if !node.reads().all(|operand| is_defined(&has_value, operand)) {
+            return Err(format!("node {index}, `{}`, reads what nothing has written", node.name()));
+        }
+        node.writes().for_each(|operand| has_value[operand.buffer()] = true);
+    }
+    require(
+        graph.outputs.iter().all(|operand| is_defined(&has_value, operand)),
+        "nothing writes an output",
+    )
+}

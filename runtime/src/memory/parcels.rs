@@ -1,0 +1,83 @@
+//! Lends parts of some memories at once: a few to write, and any of the rest to read.
+
+use std::mem;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::{CacheLine, Loan};
+
+/// Memories go by ids, and are sorted by them.
+type Memories<'a> = [(usize, Loan<'a>)];
+
+pub(crate) struct Parcels<'m> {
+    /// Each with its memory and its start.
+    writes: SmallVec<[(usize, usize, &'m mut [u8]); 4]>,
+    /// What lies between them.
+    gaps: SmallVec<[(usize, usize, &'m [u8]); 6]>,
+    /// The memories of which nothing is written.
+    untouched: SmallVec<[&'m Memories<'m>; 4]>,
+}
+
+impl<'m> Parcels<'m> {
+    /// `writes` do not overlap, and are in memories that are lent exclusively.
+    pub(crate) fn new(
+        mut memories: &'m mut Memories<'_>,
+        writes: impl Iterator<Item = (usize, Range<usize>)>,
+    ) -> Self {
+        let mut writes: SmallVec<[_; 4]> = writes.filter(|(_, range)| !range.is_empty()).collect();
+        writes.sort_unstable_by_key(|(id, range)| (*id, range.start));
+        let mut parcels =
+            Self { writes: SmallVec::new(), gaps: SmallVec::new(), untouched: SmallVec::new() };
+        for writes in writes.chunk_by(|a, b| a.0 == b.0) {
+            let id = writes[0].0;
+            let (before, rest) = memories.split_at_mut(memories.partition_point(|it| it.0 < id));
+            let [(_, Loan::Exclusive(bytes)), after @ ..] = rest else {
+                unreachable!("what is written is lent exclusively")
+            };
+            parcels.untouched.push(before);
+            memories = after;
+
+            let (mut bytes, mut start) = (&mut **bytes, 0);
+            for (_, range) in writes {
+                let (gap, rest) = bytes.split_at_mut(range.start - start);
+                let (parcel, rest) = rest.split_at_mut(range.len());
+                parcels.gaps.push((id, start, gap));
+                parcels.writes.push((id, range.start, parcel));
+                (bytes, start) = (rest, range.end);
+            }
+            parcels.gaps.push((id, start, bytes));
+        }
+        parcels.untouched.push(memories);
+        parcels
+    }
+
+    /// Bytes that no write overlaps.
+    pub(crate) fn read(&self, id: usize, range: Range<usize>) -> &'m [u8] {
+        if range.is_empty() {
+            return bytemuck::cast_slice::<CacheLine, _>(&[]);
+        }
+        if let Some((_, start, gap)) =
+            self.gaps.iter().rfind(|gap| gap.0 == id && gap.1 <= range.start)
+        {
+            return &gap[range.start - start..range.end - start];
+        }
+        let find = |memories: &&'m Memories<'m>| {
+            Some(&memories[memories.binary_search_by_key(&id, |it| it.0).ok()?].1)
+        };
+        match self.untouched.iter().find_map(find) {
+            Some(Loan::Shared(bytes)) => &bytes[range],
+            Some(Loan::Exclusive(bytes)) => &bytes[range],
+            Some(Loan::Lent) | None => unreachable!("what is read is lent"),
+        }
+    }
+
+    /// One of the writes, once.
+    pub(crate) fn write(&mut self, id: usize, range: Range<usize>) -> &'m mut [u8] {
+        if range.is_empty() {
+            return bytemuck::cast_slice_mut::<CacheLine, _>(&mut []);
+        }
+        let found = self.writes.binary_search_by_key(&(id, range.start), |it| (it.0, it.1));
+        mem::take(&mut self.writes[found.expect("it is one of the writes")].2)
+    }
+}
