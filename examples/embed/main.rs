@@ -3,6 +3,8 @@
 #[path = "../support/hub.rs"]
 mod hub;
 mod model;
+#[path = "../support/runner.rs"]
+mod runner;
 #[path = "../support/weights.rs"]
 mod weights;
 
@@ -35,10 +37,13 @@ struct Arguments {
     /// Where to run it, such as `cuda:0`.
     #[arg(long, value_name = "PLACE", default_value = "cpu")]
     device: Place,
+    /// Run op by op, and compile no graph.
+    #[arg(long)]
+    eager: bool,
 }
 
 fn main() -> Result<()> {
-    let Arguments { query, sentences, weights, device } = Arguments::parse();
+    let Arguments { query, sentences, weights, device, eager } = Arguments::parse();
     let file = |name| hub::find(weights.as_deref(), REPOSITORY, name);
     let encoder = Encoder::load(&file("model.safetensors")?, device)?;
     let path = file("tokenizer.json")?;
@@ -52,10 +57,9 @@ fn main() -> Result<()> {
         .map_err(|error| anyhow!(error))?;
 
     let texts: Vec<&str> = iter::once(&query).chain(&sentences).map(String::as_str).collect();
-    let batches = texts
-        .chunks(BATCH)
-        .map(|texts| embed(&encoder, &tokenizer, texts))
-        .collect::<Result<Vec<_>>>()?;
+    let embed = runner::runner(eager, |[ids, mask]: &[Tensor; 2]| encoder.embed(ids, mask));
+    let batches = texts.chunks(BATCH).map(|texts| Ok(embed(&tokenize(&tokenizer, texts)?)?));
+    let batches = batches.collect::<Result<Vec<_>>>()?;
     let vectors = ops::concat(&batches)?;
     let similarities =
         ops::matmul(&vectors.narrow(0, 1, sentences.len())?, &vectors.select(0, 0)?)?;
@@ -68,11 +72,12 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn embed(encoder: &Encoder, tokenizer: &Tokenizer, texts: &[&str]) -> Result<Tensor> {
+/// The ids and the mask.
+fn tokenize(tokenizer: &Tokenizer, texts: &[&str]) -> Result<[Tensor; 2]> {
     let encodings = tokenizer.encode_batch(texts.to_vec(), true).map_err(|error| anyhow!(error))?;
     let matrix = |row: fn(&Encoding) -> &[u32]| {
         let values = encodings.iter().flat_map(row).map(|&value| i64::from(value)).collect();
         Tensor::from_vec(values, &[texts.len(), encodings[0].len()])
     };
-    Ok(encoder.embed(&matrix(Encoding::get_ids)?, &matrix(Encoding::get_attention_mask)?)?)
+    Ok([matrix(Encoding::get_ids)?, matrix(Encoding::get_attention_mask)?])
 }

@@ -4,6 +4,8 @@
 mod hub;
 mod model;
 mod rotary;
+#[path = "../support/runner.rs"]
+mod runner;
 #[path = "../support/weights.rs"]
 mod weights;
 
@@ -41,10 +43,13 @@ struct Arguments {
     /// Where to run it, such as `cuda:0`.
     #[arg(long, value_name = "PLACE", default_value = "cpu")]
     device: Place,
+    /// Run op by op, and compile no graph.
+    #[arg(long)]
+    eager: bool,
 }
 
 fn main() -> Result<()> {
-    let Arguments { prompt, tokens, weights, device } = Arguments::parse();
+    let Arguments { prompt, tokens, weights, device, eager } = Arguments::parse();
     let file = |name| hub::find(weights.as_deref(), REPOSITORY, name);
     let config = read(&file("config.json")?, |bytes| Ok(serde_json::from_slice::<Config>(bytes)?))?;
     let tokenizer = read(&file("tokenizer.json")?, |bytes| {
@@ -59,13 +64,19 @@ fn main() -> Result<()> {
         "the prompt's {} tokens and {tokens} more exceed the model's {most}",
         prompt.len()
     );
-    let mut decoder = Decoder::load(&file("model.safetensors")?, device, config, total)?;
+    let decoder = Decoder::load(&file("model.safetensors")?, device, config, total)?;
+    let (step, mut seen) = (runner::runner(eager, |tokens| decoder.step(tokens)), 0);
+    let mut next_token = |tokens: &[u32]| {
+        let tokens_at = model::tokens_at(seen, tokens)?;
+        seen += tokens.len();
+        step(&tokens_at)?.to_scalar::<i64>()
+    };
 
     let start = Instant::now();
     let (mut continuation, mut printed) = (Vec::new(), 0);
     while continuation.len() < tokens && continuation.last() != Some(&config.eos_token_id) {
         let unread = continuation.last().map_or(&prompt[..], std::slice::from_ref);
-        let token = unread.chunks(PROMPT_PART).try_fold(0, |_, part| decoder.next_token(part))?;
+        let token = unread.chunks(PROMPT_PART).try_fold(0, |_, part| next_token(part))? as u32;
         continuation.push(token);
 
         // A token may end in the middle of a character, which the next one completes.

@@ -30,7 +30,7 @@ pub struct Decoder {
     embeddings: Tensor,
     layers: Vec<Layer>,
     norm: Tensor,
-    seen: usize,
+    capacity: usize,
 }
 
 struct Layer {
@@ -66,27 +66,30 @@ impl Decoder {
             embeddings: take(&mut weights, "model.embed_tokens")?,
             layers,
             norm: take(&mut weights, "model.norm")?,
-            seen: 0,
+            capacity,
         })
     }
 
-    /// Reads `tokens`, and gives the likeliest next one.
-    pub fn next_token(&mut self, tokens: &[u32]) -> Result<u32> {
-        let ids = Tensor::from_vec(
-            tokens.iter().map(|&token| i64::from(token)).collect(),
-            &[tokens.len()],
-        )?;
-        let x = ops::cast(&ops::embedding(&ids, &self.embeddings)?, DType::F32)?;
-        let step = Step::new(self.config, x.place()?, self.seen, tokens.len())?;
+    /// Reads some [tokens](tokens_at), and gives the likeliest next one. Their positions are a tensor, and
+    /// no shape depends on them, so one compiled graph serves every step.
+    pub fn step(&self, [ids, positions]: &[Tensor; 2]) -> Result<Tensor> {
+        let x = ops::cast(&ops::embedding(ids, &self.embeddings)?, DType::F32)?;
+        let step = Step::new(self.config, positions.to(x.place()?)?, self.capacity)?;
         for layer in &self.layers {
             ops::add_(&x, &layer.attend(&step.normalize(&x, &layer.attention_norm)?, &step)?)?;
             ops::add_(&x, &layer.transform(&step.normalize(&x, &layer.mlp_norm)?)?)?;
         }
-        self.seen += tokens.len();
 
         let last = step.normalize(&x.flip(0)?.select(0, 0)?, &self.norm)?;
-        Ok(ops::argmax(&ops::linear(&last, &self.embeddings, None)?)?.to_scalar::<i64>()? as u32)
+        ops::argmax(&ops::linear(&last, &self.embeddings, None)?)
     }
+}
+
+/// The ids and the positions of `tokens`, of which the first is at `first`.
+pub fn tokens_at(first: usize, tokens: &[u32]) -> Result<[Tensor; 2]> {
+    let ids =
+        Tensor::from_vec(tokens.iter().map(|&token| i64::from(token)).collect(), &[tokens.len()])?;
+    Ok([ids, ops::arange(first as i64, (first + tokens.len()) as i64)?])
 }
 
 /// A device's `linear` would cast a narrow weight on every call.
@@ -105,14 +108,13 @@ impl Config {
 struct Step {
     config: Config,
     positions: Tensor,
-    /// Which of all the tokens so far each of them may look at: those up to itself.
+    /// Which places of the cache each of them may look at: those up to itself.
     visible: Tensor,
 }
 
 impl Step {
-    fn new(config: Config, place: Place, first: usize, count: usize) -> Result<Self> {
-        let all = ops::arange::with().place(place).call(0, (first + count) as i64)?;
-        let positions = all.narrow(0, first, count)?;
+    fn new(config: Config, positions: Tensor, capacity: usize) -> Result<Self> {
+        let all = ops::arange::with().place(positions.place()?).call(0, capacity as i64)?;
         Ok(Self { config, visible: ops::less_equal(&all, &positions.unsqueeze(1)?)?, positions })
     }
 
@@ -132,13 +134,9 @@ impl Step {
         rotary::with().theta(self.config.rope_theta).call(&self.heads(x, weight)?, &self.positions)
     }
 
-    /// Writes the new tokens' entries into `cache`, and gives the part of it that is filled.
+    /// Writes the new tokens' entries into `cache`, and gives that.
     fn remember(&self, cache: &Tensor, entries: &Tensor) -> Result<Tensor> {
-        ops::index_copy_::with().axis(1).call(cache, &self.positions, entries)?.narrow(
-            1,
-            0,
-            self.visible.dim(1)?,
-        )
+        ops::index_copy_::with().axis(1).call(cache, &self.positions, entries)
     }
 }
 

@@ -4,6 +4,8 @@
 mod hub;
 mod model;
 mod photo;
+#[path = "../support/runner.rs"]
+mod runner;
 #[path = "../support/weights.rs"]
 mod weights;
 
@@ -33,16 +35,20 @@ struct Arguments {
     /// Where to run it, such as `cuda:0`.
     #[arg(long, value_name = "PLACE", default_value = "cpu")]
     device: Place,
+    /// Run op by op, and compile no graph.
+    #[arg(long)]
+    eager: bool,
 }
 
 fn main() -> Result<()> {
-    let Arguments { photo, resnet50, weights, device } = Arguments::parse();
+    let Arguments { photo, resnet50, weights, device, eager } = Arguments::parse();
     let image = photo::load(&photo)
         .with_context(|| format!("cannot read the photo {}", photo.display()))?;
     let repository = if resnet50 { "timm/resnet50.a1_in1k" } else { "timm/resnet18.a1_in1k" };
     let weights = hub::find(weights.as_deref(), repository, "model.safetensors")?;
 
-    let logits = ResNet::load(&weights, device)?.forward(&image)?;
+    let model = ResNet::load(&weights, device)?;
+    let logits = runner::runner(eager, |image| model.forward(image))(&image)?;
     let (probabilities, classes) = ops::topk(&ops::softmax(&logits)?, 5)?;
 
     // Weights from a folder should be enough, also with no network.

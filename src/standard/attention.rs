@@ -103,29 +103,40 @@ impl<'a> Masking<'a> {
     }
 
     /// `scores` are the first of row `row`.
-    fn apply<C: Factor>(&self, row: usize, scores: &mut [C], buffer: &mut Vec<C>) -> Result<()> {
-        let last = self.dims.len() - 1;
-        let origin = Offsets::new(&self.dims[..last], &self.strides[..last], self.mask.origin())
+    fn apply<C: Factor>(&self, row: usize, scores: &mut [C], last: &mut MaskRow<C>) -> Result<()> {
+        let axis = self.dims.len() - 1;
+        let origin = Offsets::new(&self.dims[..axis], &self.strides[..axis], self.mask.origin())
             .nth(row)
             .expect("the row exists");
-        try_resize(buffer, scores.len())?;
-        self.mask
-            .matrix(origin, [1, scores.len()], [0, self.strides[last]])
-            .copy_to(buffer, scores.len());
-
-        let (is_bool, hidden) =
-            (self.mask.meta().dtype() == DType::Bool, C::constant(f64::NEG_INFINITY));
-        for (score, &mask) in zip(scores, buffer.iter()) {
-            *score = if !is_bool {
-                *score + mask
-            } else if mask == C::default() {
-                hidden
-            } else {
-                *score
-            };
+        let is_bool = self.mask.meta().dtype() == DType::Bool;
+        if last.origin.replace(origin) != Some(origin) || last.values.len() != scores.len() {
+            try_resize(&mut last.values, scores.len())?;
+            self.mask
+                .matrix(origin, [1, scores.len()], [0, self.strides[axis]])
+                .copy_to(&mut last.values, scores.len());
+            last.hides_nothing = is_bool && !last.values.contains(&C::default());
+        }
+        if last.hides_nothing {
+            return Ok(());
+        }
+        let (pairs, hidden) = (zip(scores, &last.values), C::constant(f64::NEG_INFINITY));
+        if is_bool {
+            pairs.for_each(|(score, &mask)| {
+                *score = if mask == C::default() { hidden } else { *score }
+            });
+        } else {
+            pairs.for_each(|(score, &mask)| *score += mask);
         }
         Ok(())
     }
+}
+
+/// The row of the mask that was read last. A mask for padding is the same for all queries.
+#[derive(Default)]
+struct MaskRow<C> {
+    origin: Option<usize>,
+    values: Vec<C>,
+    hides_nothing: bool,
 }
 
 #[kernel(dtypes = [floats])]
@@ -149,7 +160,9 @@ fn attention<T: FloatElement>(
         let mut scores = Vec::new();
         try_resize(&mut scores, shape.visible(row, causal))?;
         zip(0.., &mut scores).for_each(|(key, slot)| *slot = score(key));
-        masking.iter().try_for_each(|masking| masking.apply(row, &mut scores, &mut Vec::new()))?;
+        masking
+            .iter()
+            .try_for_each(|masking| masking.apply(row, &mut scores, &mut MaskRow::default()))?;
 
         let largest = scores.iter().copied().fold(f64::NEG_INFINITY, Real::max);
         let total: f64 = scores.iter().map(|score| (score - largest).exp()).sum();
@@ -210,7 +223,7 @@ struct Blocks<'a, C> {
 struct Buffers<C> {
     scores: Vec<C>,
     weights: Vec<C>,
-    mask: Vec<C>,
+    mask: MaskRow<C>,
 }
 
 impl<C: Factor> Blocks<'_, C> {

@@ -1,5 +1,8 @@
 //! The examples' models against PyTorch's and transformers' results, in `f32`.
 
+#[path = "../../examples/generate/model.rs"]
+#[expect(dead_code, reason = "the end of a text does not matter here")]
+mod decoder;
 #[path = "../../examples/support/hub.rs"]
 mod hub;
 #[path = "../../examples/embed/model.rs"]
@@ -7,6 +10,10 @@ mod minilm;
 mod programs;
 #[path = "../../examples/resnet/model.rs"]
 mod resnet;
+#[path = "../../examples/generate/rotary.rs"]
+mod rotary;
+#[path = "../../examples/support/runner.rs"]
+mod runner;
 #[path = "../support/tensors.rs"]
 mod support;
 #[path = "../../examples/support/weights.rs"]
@@ -16,9 +23,12 @@ use std::env;
 use std::path::PathBuf;
 
 use opwright::prelude::*;
-use opwright::{ops, safetensors};
+use opwright::{graph, safetensors};
 
+use runner::runner;
 use support::*;
+
+opwright::include_ops!("generate");
 
 fn reference(file: &str) -> PathBuf {
     PathBuf::from(
@@ -42,11 +52,11 @@ fn resnets_give_pytorchs_logits() -> Result<()> {
     let expected = safetensors::load(reference("resnet.safetensors"))?;
     for name in ["resnet18", "resnet50"] {
         let model = resnet::ResNet::load(&weights_of(&format!("timm/{name}.a1_in1k")), Place::Cpu)?;
-        assert_close(
-            &model.forward(&expected["input"])?,
-            &numbers(&expected[&format!("{name}.logits")]),
-            1e-3,
-        );
+        for is_eager in [true, false] {
+            let logits = runner(is_eager, |images| model.forward(images))(&expected["input"])?;
+            assert_close(&logits, &numbers(&expected[&format!("{name}.logits")]), 1e-3);
+        }
+        assert_tight(&*graph::compile(|images| model.forward(images)).plan(&expected["input"])?);
     }
     Ok(())
 }
@@ -59,12 +69,58 @@ fn minilm_gives_pytorchs_hidden_states_and_embeddings() -> Result<()> {
     let model =
         minilm::Encoder::load(&weights_of("sentence-transformers/all-MiniLM-L6-v2"), Place::Cpu)?;
 
-    let unpadded = |hidden: &Tensor| ops::multiply(hidden, &mask.unsqueeze(-1)?);
-    assert_close(
-        &unpadded(&model.forward(ids, mask)?)?,
-        &numbers(&unpadded(&expected["last_hidden_state"])?),
-        1e-3,
+    let (inputs, unpadded) =
+        ([ids.clone(), mask.clone()], |hidden: &Tensor| hidden * mask.unsqueeze(-1)?);
+    let forward = |[ids, mask]: &[Tensor; 2]| model.forward(ids, mask);
+    for is_eager in [true, false] {
+        let hidden = runner(is_eager, forward)(&inputs)?;
+        assert_close(
+            &unpadded(&hidden)?,
+            &numbers(&unpadded(&expected["last_hidden_state"])?),
+            1e-3,
+        );
+        let embeddings =
+            runner(is_eager, |[ids, mask]: &[Tensor; 2]| model.embed(ids, mask))(&inputs)?;
+        assert_close(&embeddings, &numbers(&expected["embeddings"]), 1e-3);
+    }
+    assert_tight(&*graph::compile(forward).plan(&inputs)?);
+    Ok(())
+}
+
+#[track_caller]
+fn assert_tight(plan: &graph::Plan) {
+    let [arena] = plan.arenas() else { panic!("{:?}", plan.arenas()) };
+    assert!(arena.bytes as f64 <= 1.2 * arena.most_alive as f64, "{arena:?}");
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_MODELS"]
+fn the_decoding_step_compiles_once_and_gives_the_eager_tokens() -> Result<()> {
+    let repository = "HuggingFaceTB/SmolLM2-135M-Instruct";
+    let path = weights_of(repository);
+    let config = std::fs::read(hub::find(None, repository, "config.json").unwrap()).unwrap();
+    let load =
+        || decoder::Decoder::load(&path, Place::Cpu, serde_json::from_slice(&config).unwrap(), 69);
+    let continuation = |model: &decoder::Decoder, step: &dyn Fn(&[Tensor; 2]) -> Result<Tensor>| {
+        // "The capital of France is"
+        let mut tokens = vec![
+            model.step(&decoder::tokens_at(0, &[504, 3575, 282, 4649, 314])?)?.to_scalar::<i64>()?
+                as u32,
+        ];
+        for position in 5..69 {
+            tokens.push(
+                step(&decoder::tokens_at(position, &tokens[position - 5..])?)?.to_scalar::<i64>()?
+                    as u32,
+            );
+        }
+        Ok::<_, Error>(tokens)
+    };
+    let (eager, model) = (load()?, load()?);
+    let compiled = graph::compile(|tokens| model.step(tokens));
+    assert_eq!(
+        continuation(&model, &|tokens| compiled.run(tokens))?,
+        continuation(&eager, &|tokens| eager.step(tokens))?
     );
-    assert_close(&model.embed(ids, mask)?, &numbers(&expected["embeddings"]), 1e-3);
+    assert_eq!(compiled.compilations(), 1);
     Ok(())
 }

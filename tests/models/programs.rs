@@ -39,7 +39,8 @@ fn run(example: &str, arguments: &[&str]) -> (String, f64) {
 fn resnet_names_the_cat() {
     let photo = reference("cat.png");
     // Another resizer gives other pixels, so the probabilities are only near PyTorch's.
-    for (flags, likeliest) in [(&[][..], 0.9614), (&["--resnet50"], 0.6498)] {
+    for (flags, likeliest) in [(&[][..], 0.9614), (&["--eager"], 0.9614), (&["--resnet50"], 0.6498)]
+    {
         let (printed, _) = run("resnet", &[flags, &[photo.to_str().unwrap()]].concat());
         let lines: Vec<Vec<_>> =
             printed.lines().map(|line| line.splitn(3, ' ').collect()).collect();

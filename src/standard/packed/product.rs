@@ -29,6 +29,10 @@ pub(super) struct Product<'a> {
 
 /// Where the sums go.
 pub(super) trait Sink {
+    /// Comes while those sums are computed, so that what `put` needs can be fetched.
+    #[inline(always)]
+    fn expect(&mut self, _row: usize, _panel: usize) {}
+
     fn put<S: Simd>(&mut self, row: usize, panel: usize, sums: f32x16<S>);
 }
 
@@ -136,6 +140,9 @@ impl Product<'_> {
         for (row, slot) in starts.iter_mut().enumerate() {
             *slot = start((group.start + row).min(group.end - 1));
         }
+        group
+            .clone()
+            .for_each(|row| (first..first + PANELS).for_each(|panel| sink.expect(row, panel)));
         let floats = &self.panels.as_flattened()[..1];
         for &Run { offset, len } in self.runs {
             let (mut rows, mut lines) = ([&self.left[..0]; ROWS], [&self.panels[..0]; PANELS]);
@@ -161,9 +168,16 @@ impl Product<'_> {
             }
             done += len;
         }
-        for (row, sums) in sums.into_iter().enumerate().filter(|(row, _)| *row < group.len()) {
-            for (panel, sums) in sums.into_iter().enumerate() {
-                sink.put(group.start + row, first + panel, sums);
+        // The sums stay in registers only if every index into them is a constant.
+        let mut stored = [[[0.0; PANEL]; PANELS]; ROWS];
+        for row in 0..ROWS {
+            for panel in 0..PANELS {
+                sums[row][panel].store_array(&mut stored[row][panel]);
+            }
+        }
+        for (row, lines) in group.zip(&stored) {
+            for (panel, line) in (first..).zip(lines) {
+                sink.put(row, panel, f32x16::load_array_ref(simd, line));
             }
         }
     }
@@ -184,6 +198,15 @@ pub(super) struct Stored<'a> {
 }
 
 impl Sink for Stored<'_> {
+    #[inline(always)]
+    fn expect(&mut self, row: usize, panel: usize) {
+        let skipped = panel * PANEL - self.tile.columns().start;
+        prefetch(&self.tile.row_mut(row)[..1], skipped);
+        if let Some(residual) = self.epilogue.residual {
+            prefetch(&residual[..1], row * self.columns + panel * PANEL);
+        }
+    }
+
     #[inline(always)]
     fn put<S: Simd>(&mut self, row: usize, panel: usize, mut sums: f32x16<S>) {
         let (column, simd) = (panel * PANEL, sums.simd);

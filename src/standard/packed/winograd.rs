@@ -180,19 +180,19 @@ impl<'a, const SIDE: usize> Tiling<'a, SIDE> {
             }
             for channel in (0..channels).step_by(PANEL) {
                 let mut by_row = [[zero; SIDE]; SIDE];
-                for (row, y) in ys.into_iter().enumerate() {
-                    let (Some(y), mut values) = (y, [zero; SIDE]) else { continue };
-                    for (value, at) in values.iter_mut().zip(xs) {
+                for (row, y) in ys.iter().enumerate() {
+                    let (&Some(y), mut values) = (y, [zero; SIDE]) else { continue };
+                    for (value, at) in values.iter_mut().zip(&xs) {
                         if let Some(at) = at {
                             *value = f32x16::from_slice(simd, &x[y + at + channel..][..PANEL]);
                         }
                     }
-                    for (point, value) in at_points(values).into_iter().enumerate() {
-                        by_row[point][row] = value;
-                    }
+                    to_points(&mut values);
+                    by_row.iter_mut().zip(&values).for_each(|(line, &value)| line[row] = value);
                 }
-                for (column, values) in by_row.into_iter().enumerate() {
-                    for (row, value) in at_points(values).into_iter().enumerate() {
+                for (column, values) in by_row.iter_mut().enumerate() {
+                    to_points(values);
+                    for (row, value) in values.iter().enumerate() {
                         value.store_slice(
                             &mut part.row_mut(row * SIDE + column)
                                 [tile * channels + channel - first..][..PANEL],
@@ -213,8 +213,8 @@ impl<'a, const SIDE: usize> Tiling<'a, SIDE> {
         products: &mut [Line],
         sink: &mut Stored<'_>,
     ) -> bool {
-        let Convolution { channels, rows, columns, .. } = *self.conv;
-        let (band, per_point) = (Self::STEP * columns.output(), filters.len() / (SIDE * SIDE));
+        let (channels, [.., height, width]) = (self.conv.channels, self.conv.out_dims());
+        let (band, per_point) = (Self::STEP * width, filters.len() / (SIDE * SIDE));
         let tiles = sink.tile.rows().start / band * self.across
             ..sink.tile.rows().end.div_ceil(band) * self.across;
         let panels = sink.tile.columns().start / PANEL..sink.tile.columns().end / PANEL;
@@ -250,16 +250,18 @@ impl<'a, const SIDE: usize> Tiling<'a, SIDE> {
                 for (value, line) in values.iter_mut().zip(lines) {
                     *value = f32x16::load_array_ref(simd, line);
                 }
-                for (column, value) in interpolated(values).into_iter().take(Self::STEP).enumerate()
-                {
-                    by_row[column][row] = value;
-                }
+                interpolate(&mut values);
+                by_row
+                    .iter_mut()
+                    .zip(&values[..Self::STEP])
+                    .for_each(|(line, &value)| line[row] = value);
             }
             let (top, left) = (tile / self.across * Self::STEP, tile % self.across * Self::STEP);
-            for (x, values) in (left..columns.output()).zip(by_row).take(Self::STEP) {
-                for (y, value) in (top..rows.output()).zip(interpolated(values)).take(Self::STEP) {
+            for (x, values) in (left..width).zip(&mut by_row[..Self::STEP]) {
+                interpolate(values);
+                for (y, &value) in (top..height).zip(&values[..Self::STEP]) {
                     residue = value.mul_add(zero, residue);
-                    sink.put(y * columns.output() + x, panels.start + panel, value);
+                    sink.put(y * width + x, panels.start + panel, value);
                 }
             }
         }
@@ -288,7 +290,7 @@ impl Sink for Kept<'_> {
 
 /// One line of a tile, at the points.
 #[inline(always)]
-fn at_points<S: Simd, const SIDE: usize>(mut d: [f32x16<S>; SIDE]) -> [f32x16<S>; SIDE] {
+fn to_points<S: Simd, const SIDE: usize>(d: &mut [f32x16<S>; SIDE]) {
     match &mut d[..] {
         [d0, d1, d2, d3] => (*d0, *d1, *d2, *d3) = (*d2 - *d0, *d2 + *d1, *d2 - *d1, *d3 - *d1),
         [d0, d1, d2, d3, d4, d5] => {
@@ -301,12 +303,11 @@ fn at_points<S: Simd, const SIDE: usize>(mut d: [f32x16<S>; SIDE]) -> [f32x16<S>
         }
         _ => unreachable!("a tile has 4 or 6 on a side"),
     }
-    d
 }
 
 /// From the points to the results of one line, which are all but the last two.
 #[inline(always)]
-fn interpolated<S: Simd, const SIDE: usize>(mut m: [f32x16<S>; SIDE]) -> [f32x16<S>; SIDE] {
+fn interpolate<S: Simd, const SIDE: usize>(m: &mut [f32x16<S>; SIDE]) {
     match &mut m[..] {
         [m0, m1, m2, m3] => (*m0, *m1) = (*m0 + *m1 + *m2, *m1 - *m2 + *m3),
         [m0, m1, m2, m3, m4, m5] => {
@@ -318,5 +319,4 @@ fn interpolated<S: Simd, const SIDE: usize>(mut m: [f32x16<S>; SIDE]) -> [f32x16
         }
         _ => unreachable!("a tile has 4 or 6 on a side"),
     }
-    m
 }

@@ -10,6 +10,8 @@ mod encoder;
 mod resnet;
 #[path = "../../../examples/generate/rotary.rs"]
 mod rotary;
+#[path = "../../../examples/support/runner.rs"]
+mod runner;
 #[path = "../../support/tensors.rs"]
 mod support;
 #[path = "../../../examples/support/weights.rs"]

@@ -1,5 +1,20 @@
 //! What holds on a GPU and on the stand-ins alike.
 
+/// Defines tests of graphs, each of which gets two devices. With one GPU, both are that.
+macro_rules! on_devices {
+    ($(fn $name:ident($places:pat) $body:block)*) => {$(
+        #[test]
+        #[ignore = "needs OPWRIGHT_GPU"]
+        fn $name() -> Result<()> {
+            let $places = crate::gpu::two_gpus();
+            $body
+            Ok(())
+        }
+    )*};
+}
+
+#[path = "../../../graphs/anywhere/mod.rs"]
+mod graphs;
 mod large;
 mod models;
 mod own_kernels;
@@ -17,6 +32,16 @@ pub fn gpu() -> Place {
     assert!(opwright::device::present().contains(&place), "cuBLAS or cuDNN is missing");
     place
 }
+
+fn two_gpus() -> [Place; 2] {
+    let others = opwright::device::present()
+        .into_iter()
+        .filter(|&place| place.kind() == "cuda" && place != gpu());
+    [gpu(), others.chain([gpu()]).next().unwrap()]
+}
+
+/// Each compiles kernels of its own, which takes a while.
+const RANDOM_GRAPHS: u64 = 40;
 
 pub fn tensor<T: Value>(values: &[T], dims: &[usize]) -> Tensor {
     support::tensor(values, dims).to(gpu()).unwrap()

@@ -7,9 +7,10 @@ use opwright::{ops, random, safetensors};
 use serde_json::json;
 
 use super::{assert_near, gpu, without_fallback};
-use crate::decoder::Decoder;
+use crate::decoder::{Decoder, tokens_at};
 use crate::encoder::Encoder;
 use crate::resnet::ResNet;
+use crate::runner::runner;
 use crate::support::tensor;
 
 /// The names and shapes of a model's weights.
@@ -31,8 +32,12 @@ impl Shapes {
         self.add(norm, &["weight", "bias", "running_mean", "running_var"], &dims[..1]);
     }
 
-    /// What `run` gives on the GPU, and on the CPU.
-    fn on_both<R>(&self, dtype: DType, run: impl Fn(&Path, Place) -> Result<R>) -> Result<(R, R)> {
+    /// What `run` gives on the GPU, eager and compiled, and eager on the CPU.
+    fn on_both<R>(
+        &self,
+        dtype: DType,
+        run: impl Fn(&Path, Place, bool) -> Result<R>,
+    ) -> Result<([R; 2], R)> {
         let draw = |(name, dims): &(String, Vec<i64>)| {
             let low = if name.ends_with("running_var") { 0.5 } else { -1.0 };
             ops::uniform::with().low(low).dtype(dtype).call(dims)
@@ -41,7 +46,8 @@ impl Shapes {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("model.safetensors");
         safetensors::save(&path, self.0.iter().map(|(name, _)| name.as_str()).zip(&tensors))?;
-        Ok((without_fallback(|| run(&path, gpu()))?, run(&path, Place::Cpu)?))
+        let on_gpu = |is_eager| without_fallback(|| run(&path, gpu(), is_eager));
+        Ok(([on_gpu(true)?, on_gpu(false)?], run(&path, Place::Cpu, true)?))
     }
 }
 
@@ -63,9 +69,11 @@ fn resnet_runs_on_cuda_kernels_alone() -> Result<()> {
         }
     }
     let images = random::with_seed(1, || ops::normal(&[2, 3, 40, 40]))?;
-    let (found, expected) =
-        shapes.on_both(DType::F32, |path, place| ResNet::load(path, place)?.forward(&images))?;
-    assert_near(&found, &expected, 1e-4);
+    let (found, expected) = shapes.on_both(DType::F32, |path, place, is_eager| {
+        let model = ResNet::load(path, place)?;
+        runner(is_eager, |images| model.forward(images))(&images)
+    })?;
+    found.iter().for_each(|found| assert_near(found, &expected, 1e-4));
     Ok(())
 }
 
@@ -92,9 +100,14 @@ fn embed_runs_on_cuda_kernels_alone() -> Result<()> {
     }
     let (ids, mask) =
         (tensor(&[1i64, 8, 3, 4, 5, 0], &[2, 3]), tensor(&[1i64, 1, 1, 1, 1, 0], &[2, 3]));
-    let (found, expected) =
-        shapes.on_both(DType::F32, |path, place| Encoder::load(path, place)?.embed(&ids, &mask))?;
-    assert_near(&found, &expected, 1e-4);
+    let (found, expected) = shapes.on_both(DType::F32, |path, place, is_eager| {
+        let model = Encoder::load(path, place)?;
+        runner(is_eager, |[ids, mask]: &[Tensor; 2]| model.embed(ids, mask))(&[
+            ids.clone(),
+            mask.clone(),
+        ])
+    })?;
+    found.iter().for_each(|found| assert_near(found, &expected, 1e-4));
     Ok(())
 }
 
@@ -124,13 +137,14 @@ fn generate_runs_on_cuda_kernels_alone() -> Result<()> {
         "rope_theta": 100.0, "max_position_embeddings": 20, "eos_token_id": 0,
     });
     let config = serde_json::from_value(config).unwrap();
-    let (found, expected) = shapes.on_both(DType::BF16, |path, place| {
-        let mut decoder = Decoder::load(path, place, config, 20)?;
+    let (found, expected) = shapes.on_both(DType::BF16, |path, place, is_eager| {
+        let decoder = Decoder::load(path, place, config, 20)?;
+        let step = runner(is_eager, |tokens| decoder.step(tokens));
         (0..8)
-            .map(|step| decoder.next_token(&[7 * step, step + 1][..2 - step as usize % 2]))
+            .map(|at| step(&tokens_at(2 * at as usize, &[7 * at, at + 1])?)?.to_scalar::<i64>())
             .collect::<Result<Vec<_>>>()
     })?;
     assert!(expected.iter().any(|&token| token != expected[0]), "{expected:?} shows too little");
-    assert_eq!(found, expected);
+    assert_eq!(found, [expected.clone(), expected]);
     Ok(())
 }
