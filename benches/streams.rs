@@ -32,7 +32,8 @@ fn main() -> Result<()> {
     };
 
     let compute = seconds(true, false)?;
-    let bytes = (LAYERS * x.meta().byte_size()) as f64;
+    // An all-reduce crosses the link twice: to the host, and back.
+    let bytes = (2 * LAYERS * x.meta().byte_size()) as f64;
     sims.iter().for_each(|sim| sim.set_link_speed((bytes / compute) as u64));
     let (reduce, both) = (seconds(false, true)?, seconds(true, true)?);
     println!(

@@ -10,7 +10,7 @@ mod resnet;
 mod weights;
 
 use opwright::memory::Allocator;
-use opwright::ops;
+use opwright::{graph, ops};
 
 #[test]
 #[ignore = "needs OPWRIGHT_MODELS"]
@@ -27,8 +27,19 @@ fn a_thousand_runs_of_resnet18_ask_the_system_for_nothing() -> anyhow::Result<()
     };
     assert_eq!(system_allocations_after(2)?, system_allocations_after(998)?);
 
-    let peak = memory::peak_megabytes("self").expect("Linux reports the peak");
-    println!("peak: {peak:.0} MB");
-    assert!(peak < 250.0);
+    let peak = || memory::peak_megabytes("self").expect("Linux reports the peak");
+    println!("peak: {:.0} MB", peak());
+    assert!(peak() < 250.0);
+
+    let compiled = graph::compile(|image| model.forward(image));
+    let blocks_after = |runs| {
+        (0..runs).try_for_each(|_| compiled.run(&image).map(drop))?;
+        let statistics = Allocator::host().statistics();
+        anyhow::Ok(statistics.cache_hits + statistics.system_allocations)
+    };
+    let before = blocks_after(2)?;
+    assert_eq!(blocks_after(100)? - before, 100, "each replay takes one block, for its output");
+
+    println!("peak with the graph: {:.0} MB", peak());
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Ops that only move or cast elements. Each part is one strided copy, whatever its dtype.
 
+use opwright::graph::{Rewrite, Site};
 use opwright::prelude::*;
 
 use super::create::sizes;
@@ -94,11 +95,12 @@ fn stack(xs: Vec<View>, axis: i32, mut out: ViewMut) -> Result<()> {
     xs.iter().enumerate().try_for_each(|(index, x)| out.select(axis, index)?.copy_from(x))
 }
 
-// As a plain copy, a graph can merge it with the conversions around it.
-opwright::register_rewrite!(opwright::graph::Rewrite::before_fusion(
-    &opwright::ops::cast::OP,
-    |site| { site.input(0)?.to_dtype(site.attr(0)?).map(Some) }
-));
+opwright::register_rewrite!(Rewrite::before_fusion(&opwright::ops::cast::OP, cast_as_copy));
+
+/// As a plain copy, a graph can merge it with the conversions around it.
+fn cast_as_copy(site: Site<'_>) -> Result<Option<Tensor>> {
+    site.input(0)?.to_dtype(site.attr(0)?).map(Some)
+}
 
 #[function]
 fn copy_into(x: &Tensor, source: &Tensor) -> Result<Tensor> {

@@ -6,12 +6,13 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const PAGES: [&str; 11] = [
+const PAGES: [&str; 12] = [
     "README.md",
     "docs/adding-a-device.md",
     "docs/adding-an-op.md",
     "docs/cuda.md",
     "docs/devices.md",
+    "docs/graphs.md",
     "docs/input-preparation.md",
     "docs/profiling.md",
     "docs/sparse.md",

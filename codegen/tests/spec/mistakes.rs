@@ -229,6 +229,7 @@ fn fuses_and_samples() {
         (&["fuses: mixer(x, y, «relu(x)»)"], "but it is a call"),
         (&["fuses: relu(«weight * 2»)"], "only calls, arguments and literals"),
         (&["fuses: «blend»(x, y)"], "cannot fuse itself"),
+        (&["fuses: «relu»(x)"], "gives no value to argument `y`"),
         (&["samples: [{«x»: [1]}]"], "lacks argument `y`"),
         (&["samples: [{x: [1], «yy»: [1]}]"], "did you mean `y`?"),
         (&["samples: [{x: [1], y: [1], «y»: [2]}]"], "repeated"),
@@ -240,6 +241,10 @@ fn fuses_and_samples() {
         (&["samples: [{x: [1], y: {shape: [1], range: [«2», 1]}}]"], "the lower one first"),
         (&["samples: [{x: [1], y: {values: 1, range: [«0», 1]}}]"], "has no `shape` or `range`"),
         (&["samples: [{x: [1], y: [1], out: [«1»]}]"], "{values: [...]}"),
+    ]);
+    assert_entries_refused("- {op: mixer, args: '(Tensor x, Tensor y)', output: Tensor, invoke: 'mix(x, y)'}\n", &[
+        (&["fuses: «mixer»(x, y)"], "`mixer` has no kernel"),
+        (&["op: blend_", "inplace: (x -> out)", "fuses: «add»(x, y)"], "only in place"),
     ]);
 }
 

@@ -20,17 +20,31 @@ pub(super) enum Stage {
 type Verdict = Result<(), String>;
 
 pub(super) fn verify(graph: &Graph, stage: Stage, pass: &str) -> Result<()> {
-    let nodes = || {
-        graph.nodes.iter().enumerate().try_for_each(|(index, node)| {
-            check_node(graph, node, stage)
-                .map_err(|fault| format!("node {index}, `{}`, {fault}", node.name()))
-        })
-    };
-    let verdict =
-        nodes().and_then(|()| marks_nest(graph)).and_then(|()| written_before_read(graph));
-    verdict.map_err(|fault| {
+    check(graph, stage).map_err(|fault| {
         Error::faulty(format!("the graph is broken after the pass `{pass}`: {fault}"))
     })
+}
+
+/// In one walk, since a large graph does not stay in the cache from one to the next.
+fn check(graph: &Graph, stage: Stage) -> Verdict {
+    let starts_with_value = |home: &Home| !matches!(home, Home::Arena | Home::Output(_));
+    let mut has_value: Vec<_> = graph.buffers.0.iter().map(|it| starts_with_value(&it.home)).collect();
+    let is_defined =
+        |has_value: &[bool], operand: &Tensor| operand.numel() == 0 || has_value[operand.buffer()];
+    let mut marks = Vec::new();
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let reads_values = || node.reads().all(|operand| is_defined(&has_value, operand));
+        check_node(graph, node, stage)
+            .and_then(|()| require(reads_values(), "reads what nothing has written"))
+            .map_err(|fault| format!("node {index}, `{}`, {fault}", node.name()))?;
+        node.writes().for_each(|operand| has_value[operand.buffer()] = true);
+        marks.extend(node.as_mark());
+    }
+    marks_nest(marks)?;
+    require(
+        graph.outputs.iter().all(|operand| is_defined(&has_value, operand)),
+        "nothing writes an output",
+    )
 }
 
 fn require(holds: bool, fault: &str) -> Verdict {
@@ -84,9 +98,9 @@ fn check_node(graph: &Graph, node: &Node, stage: Stage) -> Verdict {
     require(are_met, "has an input that is not prepared")
 }
 
-fn marks_nest(graph: &Graph) -> Verdict {
+fn marks_nest(marks: Vec<Mark>) -> Verdict {
     let mut open = Vec::new();
-    for mark in graph.nodes.iter().filter_map(Node::as_mark) {
+    for mark in marks {
         let (closes, opens) = match mark {
             Mark::Start | Mark::If | Mark::Loop => (None, true),
             Mark::Else => (Some(Mark::If), true),
@@ -101,23 +115,3 @@ fn marks_nest(graph: &Graph) -> Verdict {
     require(open.is_empty(), "a branch or a loop does not end")
 }
 
-fn written_before_read(graph: &Graph) -> Verdict {
-    let mut has_value: Vec<_> = graph
-        .buffers
-        .0
-        .iter()
-        .map(|it| !matches!(it.home, Home::Arena | Home::Output(_)))
-        .collect();
-    let is_defined =
-        |has_value: &[bool], operand: &Tensor| operand.numel() == 0 || has_value[operand.buffer()];
-    for (index, node) in graph.nodes.iter().enumerate() {
-        if !node.reads().all(|operand| is_defined(&has_value, operand)) {
-            return Err(format!("node {index}, `{}`, reads what nothing has written", node.name()));
-        }
-        node.writes().for_each(|operand| has_value[operand.buffer()] = true);
-    }
-    require(
-        graph.outputs.iter().all(|operand| is_defined(&has_value, operand)),
-        "nothing writes an output",
-    )
-}

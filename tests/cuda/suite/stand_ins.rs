@@ -120,7 +120,7 @@ fn a_graph_is_recorded_once_and_each_run_is_one_launch() -> Result<()> {
         opwright::graph::compile(|x| ops::softmax(&ops::relu(&ops::neg(&ops::matmul(x, x)?)?)?));
     let inputs = (0..10).map(|_| counting(&[2, 2]).to("cuda:0")).collect::<Result<Vec<_>>>()?;
     for x in &inputs {
-        assert_holds(&model.run(x)?, &[0.5; 4]);
+        assert_eq!(model.run(x)?.to_vec::<f32>()?, [0.5; 4]);
     }
     Ok(())
 }

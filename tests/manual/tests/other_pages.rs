@@ -4,6 +4,10 @@ mod devices {
     include!(concat!(env!("OUT_DIR"), "/devices.rs"));
 }
 
+mod graphs {
+    include!(concat!(env!("OUT_DIR"), "/graphs.rs"));
+}
+
 mod profiling {
     include!(concat!(env!("OUT_DIR"), "/profiling.rs"));
 }

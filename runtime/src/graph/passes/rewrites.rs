@@ -165,24 +165,32 @@ pub(super) fn apply(graph: &mut Graph, turn: Turn) -> Result<()> {
         (0..graph.buffers.len()).map(|number| uses.buffer(number).is_constant).collect();
 
     // The calls inside a replaced pattern may be replaced too. They are dead either way.
-    let nodes = mem::take(&mut graph.nodes);
-    'nodes: for (root, node) in nodes.iter().enumerate() {
-        let call = node.call().filter(|_| uses.is_pure(node));
-        let candidates =
-            call.and_then(|call| rewrites.get(&ptr::from_ref(call.op))).into_iter().flatten();
-        for (rewrite, call) in candidates.zip(call.into_iter().cycle()) {
+    let (nodes, mut replacements) = (&graph.nodes, HashMap::new());
+    for (root, node) in nodes.iter().enumerate() {
+        let Some(call) = node.call() else { continue };
+        let candidates = rewrites.get(&ptr::from_ref(call.op)).filter(|_| uses.is_pure(node));
+        for rewrite in candidates.into_iter().flatten() {
             let (site, first_new) =
-                (Site { nodes: &nodes, uses: &uses, root, node, call }, graph.buffers.len());
+                (Site { nodes, uses: &uses, root, node, call }, graph.buffers.len());
             let (mut added, results) = capture::addition(&mut graph.buffers, &constants, || {
                 call.choice.policy.scope(|| rewrite.attempt(site))
             });
             if let Some(results) = results?.filter(|results| can_stand_in(site, &added, results)) {
                 deliver(&graph.buffers, first_new, &mut added, zip(results, node.writes()));
-                graph.nodes.append(&mut added);
-                continue 'nodes;
+                replacements.insert(root, added);
+                break;
             }
         }
-        graph.nodes.push(node.clone());
+    }
+    if replacements.is_empty() {
+        return Ok(());
+    }
+    let room = Vec::with_capacity(nodes.len() + replacements.values().map(Vec::len).sum::<usize>());
+    for (index, node) in mem::replace(&mut graph.nodes, room).into_iter().enumerate() {
+        match replacements.remove(&index) {
+            Some(added) => graph.nodes.extend(added),
+            None => graph.nodes.push(node),
+        }
     }
     dead::drop(graph);
     Ok(())
