@@ -28,7 +28,8 @@ pub(super) fn verify(graph: &Graph, stage: Stage, pass: &str) -> Result<()> {
 /// In one walk, since a large graph does not stay in the cache from one to the next.
 fn check(graph: &Graph, stage: Stage) -> Verdict {
     let starts_with_value = |home: &Home| !matches!(home, Home::Arena | Home::Output(_));
-    let mut has_value: Vec<_> = graph.buffers.0.iter().map(|it| starts_with_value(&it.home)).collect();
+    let mut has_value: Vec<_> =
+        graph.buffers.0.iter().map(|it| starts_with_value(&it.home)).collect();
     let is_defined =
         |has_value: &[bool], operand: &Tensor| operand.numel() == 0 || has_value[operand.buffer()];
     let mut marks = Vec::new();
@@ -114,4 +115,3 @@ fn marks_nest(marks: Vec<Mark>) -> Verdict {
     }
     require(open.is_empty(), "a branch or a loop does not end")
 }
-
