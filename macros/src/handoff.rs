@@ -84,6 +84,8 @@ pub(crate) fn first_stage(
 ) -> syn::Result<TokenStream> {
     let mut function: ItemFn = syn::parse2(item)?;
     let signature = function.sig.clone();
+    // The op decides how many parameters there are.
+    function.attrs.push(parse_quote!(#[allow(clippy::too_many_arguments)]));
     let mut implements = None;
     let accepted = match role {
         Role::Kernel => kernel::prepare(options.clone(), &mut implements, &mut function),

@@ -32,8 +32,6 @@ pub(crate) fn prepare(
     function: &mut ItemFn,
 ) -> syn::Result<()> {
     let options = Options::parse(options, implements)?;
-    // The op decides how many parameters there are.
-    function.attrs.push(syn::parse_quote!(#[allow(clippy::too_many_arguments)]));
     let element = type_parameter(&function.sig)?.map(|parameter| parameter.ident.clone());
     let refuse = |message| Err(syn::Error::new_spanned(&function.sig.ident, message));
     match element {

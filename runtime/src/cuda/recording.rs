@@ -129,7 +129,10 @@ pub(super) fn note_launch(
     });
     if let Some(patches) = patches.filter(|patches| !patches.is_empty()) {
         let patched = Patched { node: stream.last_captured()?, launch: launch(), patches };
-        noting(|notes| Some(notes.nodes.push_mut(patched)).map(drop));
+        noting(|notes| {
+            notes.nodes.push(patched);
+            Some(())
+        });
     }
     Ok(())
 }
