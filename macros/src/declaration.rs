@@ -3,7 +3,7 @@
 //! The generator writes it as one line:
 //!
 //! ```text
-//! [any_names] (x: Tensor, bias: Option<Tensor>, axis: i32) -> ([view|inplace] out: Tensor) @ ops.yaml:7:11
+//! [any_names] [derive] (x: Tensor, bias: Option<Tensor>, axis: i32) -> ([view|inplace] out: Tensor) @ ops.yaml:7:11
 //! ```
 //!
 //! A tensor that is not dense has its kind, as in `Tensor<sparse_coo>`.
@@ -52,6 +52,7 @@ impl Role {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Declaration {
     pub(crate) role: Role,
     pub(crate) name: String,
@@ -59,11 +60,14 @@ pub(crate) struct Declaration {
     pub(crate) location: String,
     /// False where the ops that share it name its parameters differently.
     pub(crate) has_fixed_names: bool,
+    /// Whether an op takes its gradient from the kernel.
+    pub(crate) derives: bool,
     pub(crate) params: Vec<Slot>,
     pub(crate) outputs: Vec<Slot>,
 }
 
 /// A parameter or an output.
+#[derive(Clone)]
 pub(crate) struct Slot {
     /// It may be raw.
     pub(crate) name: Ident,
@@ -72,6 +76,7 @@ pub(crate) struct Slot {
     pub(crate) sparse: Option<String>,
 }
 
+#[derive(Clone)]
 pub(crate) enum SlotKind {
     /// What a kernel for a device takes before the declared parameters.
     Launch,
@@ -97,14 +102,16 @@ impl Declaration {
             .split_once(" @ ")
             .ok_or_else(|| syn::Error::new(Span::call_site(), "no location"))?;
         let parser = |input: ParseStream<'_>| {
-            let has_fixed_names = input.parse::<Option<Ident>>()?.is_none();
+            let flags: Vec<Ident> = std::iter::from_fn(|| input.parse().ok().flatten()).collect();
+            let has = |flag: &str| flags.iter().any(|it| it == flag);
             let params = slots(input, param)?;
             input.parse::<Token![->]>()?;
             Ok(Self {
                 role,
                 name,
                 location: location.to_owned(),
-                has_fixed_names,
+                has_fixed_names: !has("any_names"),
+                derives: has("derive"),
                 params,
                 outputs: slots(input, output)?,
             })

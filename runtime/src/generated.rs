@@ -5,13 +5,14 @@ pub use std::borrow::{Borrow, Cow};
 pub use linkme;
 
 pub use crate::dispatch::{
-    DTypeSelector, Entry, Expression, Flag, Input, Op, Param, PlaceSelector, Rule, TensorArgument,
-    WriteBack,
+    Backward, DTypeSelector, Entry, Expression, Flag, Input, Op, Param, PlaceSelector, Rule, Taken,
+    TensorArgument, WriteBack,
 };
 pub use crate::kernel::erased::{Attr, Group};
 pub use crate::{
-    __attrs as attrs, __blanks as blanks, __inputs as inputs, __names as names,
-    __options as options, __params as params, DType, Kind, Layout, Place, Result, Scalar, Tensor,
+    __around as around, __attrs as attrs, __backward as backward, __blanks as blanks,
+    __groups as groups, __inputs as inputs, __names as names, __op as op, __options as options,
+    __params as params, DType, Kind, Layout, Place, Result, Scalar, Tensor,
 };
 
 // The list macros also keep the formatter from giving each item a line of its own.
@@ -38,6 +39,74 @@ macro_rules! __names {
 #[macro_export]
 macro_rules! __attrs {
     ($($value:expr),*) => { &[$($crate::generated::Attr::from($value)),*] };
+}
+
+/// The results of a typed call as groups. `$name`s stand for them.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __groups {
+    ($($name:ident),* = $call:expr) => {{
+        #[allow(unused_parens)]
+        let ($($name),*) = $call?;
+        let groups = [$($crate::kernel::erased::IntoGroup::<$crate::Tensor>::into_group($name)),*];
+        $crate::Result::Ok(groups.into_iter().collect::<$crate::kernel::erased::Groups<_>>())
+    }};
+}
+
+/// An op's name, with those of its inputs and outputs.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __op {
+    ($name:literal: $($input:ident),* => $($output:ident),*) => {
+        $crate::generated::Op::new($name, $crate::__names![$($input),*], $crate::__names![$($output),*])
+    };
+}
+
+/// The call of a backward op, for the forward op's module. Attributes with defaults are in braces. After `=>`,
+/// each result has the number of the input that it is for.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __backward {
+    ($op:ident $({$($setter:ident: $attr:ident($number:literal) $(as $type:ident)?),*})?
+     ($($source:ident($index:literal) $(as $form:ident)?),*) => $($result:ident: $input:literal),*) => {
+        &$crate::generated::Backward::Op {
+            takes: &[$($crate::generated::Taken::$source($index)),*],
+            gives: &[$($input),*],
+            call: |_saved| $crate::__groups!($($result),* = $crate::__backward!(@call $op
+                [$($($setter($crate::__backward!(@read _saved, $attr($number) $($type)?)))*)?]
+                ($($crate::__backward!(@read _saved, $source($index) $($form)?)),*))),
+        }
+    };
+    (@call $op:ident [] $arguments:tt) => { super::$op $arguments };
+    (@call $op:ident [$($setter:ident $value:tt)*] $arguments:tt) => { super::$op::with() $(.$setter $value)* .call $arguments };
+    (@read $saved:ident, Attr($index:literal)) => { $saved.attr($index)? };
+    (@read $saved:ident, Attr($index:literal) Scalar) => { $saved.number($index)? };
+    (@read $saved:ident, Attr($index:literal) Number) => { $saved.number($index)?.to() };
+    (@read $saved:ident, Attr($index:literal) List) => { &$saved.attr::<::std::vec::Vec<&str>>($index)? };
+    (@read $saved:ident, Attr($index:literal) $unsettable:ident) => { $saved.attr::<::core::option::Option<$crate::$unsettable>>($index)? };
+    (@read $saved:ident, $source:ident($index:literal)) => { $saved.tensor($crate::generated::Taken::$source($index))? };
+    (@read $saved:ident, $source:ident($index:literal) List) => {
+        &$saved.tensor::<::std::vec::Vec<&$crate::Tensor>>($crate::generated::Taken::$source($index))?
+    };
+    (@read $saved:ident, $source:ident($index:literal) OptionalList) => {
+        $saved.tensor::<::core::option::Option<::std::vec::Vec<&$crate::Tensor>>>($crate::generated::Taken::$source($index))?.as_deref()
+    };
+}
+
+/// Runs the body of an op that has a `backward` and no kernel.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __around {
+    ($backward:expr, $op:literal, [$($input:ident),*], [$($attr:expr),*], $written:tt, $($body:tt)*) => {
+        $backward.around(
+            $op,
+            $crate::__names![$($input),*],
+            &[$($crate::generated::TensorArgument::into_tensors($input)),*],
+            $crate::__attrs![$($attr),*],
+            &$written,
+            || $crate::__groups!($($body)*),
+        )
+    };
 }
 
 /// A function that gives an op's attributes. One that has no default is written as its type alone.

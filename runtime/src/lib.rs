@@ -2,11 +2,13 @@
 //! `opwright` crate, which re-exports it.
 //!
 //! Dependencies point one way. From the bottom: dtypes and shapes; `cpu` and `device`; `memory`;
-//! `transform`; `tensor`; `kernel`; `dispatch`; `distributed`, `cuda` and `sim`; `graph`; `testing`.
+//! `transform`; `tensor`; `kernel`; `dispatch`; `distributed`, `cuda` and `sim`; `graph`; `autograd`;
+//! `testing`.
 
 #[cfg(target_endian = "big")]
 compile_error!("opwright supports only little-endian targets");
 
+pub mod autograd;
 pub mod cpu;
 pub mod cuda;
 pub mod device;
@@ -25,6 +27,7 @@ mod meta;
 mod place;
 pub mod profile;
 pub mod random;
+mod ranks;
 pub mod safetensors;
 mod scope;
 pub mod shape;

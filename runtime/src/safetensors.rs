@@ -116,10 +116,14 @@ fn write<'a>(path: &Path, tensors: impl Iterator<Item = (String, &'a Tensor)>) -
         }
         entries.insert(name, entry);
     }
-    safetensors::serialize_to_file(entries, None, path).map_err(|error| match error {
+    // The library does not wait for the disk, so a power cut could leave the name on a file without its data.
+    let staged = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?.into_temp_path();
+    safetensors::serialize_to_file(entries, None, &staged).map_err(|error| match error {
         safetensors::SafeTensorError::IoError(error) => error,
         other => io::Error::other(other),
-    })
+    })?;
+    File::open(&staged)?.sync_all()?;
+    Ok(staged.persist(path)?)
 }
 
 /// A contiguous, readable tensor on the CPU, of a dtype that the format has.

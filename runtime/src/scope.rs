@@ -9,6 +9,15 @@ pub(crate) fn with<T: Copy + 'static, R>(
     value: T,
     body: impl FnOnce() -> R,
 ) -> R {
+    replacing(slot, Some(value), body)
+}
+
+/// Likewise, with a value that may be none.
+pub(crate) fn replacing<T: Copy + 'static, R>(
+    slot: &'static LocalKey<Cell<Option<T>>>,
+    value: Option<T>,
+    body: impl FnOnce() -> R,
+) -> R {
     struct Restore<T: Copy + 'static>(&'static LocalKey<Cell<Option<T>>>, Option<T>);
 
     impl<T: Copy> Drop for Restore<T> {
@@ -17,6 +26,6 @@ pub(crate) fn with<T: Copy + 'static, R>(
         }
     }
 
-    let _restore = Restore(slot, slot.replace(Some(value)));
+    let _restore = Restore(slot, slot.replace(value));
     body()
 }

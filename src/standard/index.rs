@@ -93,6 +93,48 @@ fn index_copy<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<
     Ok(())
 }
 
+#[kernel(dtypes = [integers, floats, complex], runs_when_empty)]
+fn index_add<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T>) -> Result<()> {
+    let lanes = Lanes::along(out.dims(), axis)?;
+    let indices = checked_indices("index", &index, axis.resolve(out.dims().len())?, lanes.len)?;
+    for (row, values) in source.chunks(lanes.inner.max(1)).enumerate() {
+        zip(&mut out[slice_start(lanes, &indices, row)..], values)
+            .for_each(|(out, &value)| add_to(out, value));
+    }
+    Ok(())
+}
+
+#[infer_meta]
+fn scatter_add_meta(x: &Meta, index: &Meta, source: &Meta, axis: i32) -> Result<Meta> {
+    let (expected, found) = (gather_meta(x, index, axis)?, source.dims());
+    ensure!(
+        found == expected.dims(),
+        "source",
+        "expected shape {:?}, found {found:?}",
+        expected.dims()
+    );
+    Ok(x.clone())
+}
+
+#[kernel(dtypes = [integers, floats, complex], runs_when_empty)]
+fn scatter_add<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T>) -> Result<()> {
+    let axis = axis.resolve(out.dims().len())?;
+    let indices = checked_indices("index", &index, axis, out.dims()[axis])?;
+    let mut strides = Layout::RowMajor.strides(out.dims());
+    let step = std::mem::take(&mut strides[axis]) as usize;
+    for (start, (index, &value)) in
+        zip(Offsets::new(source.dims(), &strides, 0), zip(indices, source.iter()))
+    {
+        add_to(&mut out[start + index * step], value);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn add_to<T: Element>(total: &mut T, term: T) {
+    *total = T::narrow(total.widen() + term.widen());
+}
+
 /// Where the `row`th of the slices that `indices` pick starts.
 fn slice_start(lanes: Lanes, indices: &[usize], row: usize) -> usize {
     row / indices.len() * lanes.block_len() + indices[row % indices.len()] * lanes.inner

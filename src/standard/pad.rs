@@ -17,7 +17,7 @@ enum Mode {
 
 /// The padding of one axis.
 #[derive(Clone, Copy)]
-struct Border {
+pub(super) struct Border {
     mode: Mode,
     size: i64,
     before: i64,
@@ -26,7 +26,7 @@ struct Border {
 
 impl Border {
     /// One for each axis.
-    fn all(dims: &[usize], padding: &[i32], mode_name: &str) -> Result<Vec<Self>> {
+    pub(super) fn all(dims: &[usize], padding: &[i32], mode_name: &str) -> Result<Vec<Self>> {
         let mode = match mode_name {
             "constant" => Mode::Constant,
             "reflect" => Mode::Reflect,
@@ -72,11 +72,11 @@ impl Border {
         dims.iter().enumerate().map(border).collect()
     }
 
-    fn padded(self) -> usize {
+    pub(super) fn padded(self) -> usize {
         self.size.saturating_add(self.before + self.after) as usize
     }
 
-    fn source(self, index: usize) -> Option<usize> {
+    pub(super) fn source(self, index: usize) -> Option<usize> {
         let (index, last) = (index as i64 - self.before, self.size - 1);
         let source = match self.mode {
             _ if (0..self.size).contains(&index) => index,

@@ -125,14 +125,19 @@ pub(super) fn windows(
 
 /// How the windows lie on one axis.
 #[derive(Clone, Copy)]
-enum Windows {
+pub(super) enum Windows {
     Sliding(Window),
     Adaptive { input: usize, output: usize },
 }
 
 impl Windows {
+    /// The size of a window with its padding, if all have the same.
+    pub(super) fn taps(self) -> Option<usize> {
+        if let Self::Sliding(window) = self { Some(window.taps) } else { None }
+    }
+
     /// The sizes of the image and of the output.
-    fn sizes(self) -> (usize, usize) {
+    pub(super) fn sizes(self) -> (usize, usize) {
         match self {
             Self::Sliding(window) => (window.input, window.output()),
             Self::Adaptive { input, output } => (input, output),
@@ -141,7 +146,7 @@ impl Windows {
 
     /// What the window at `position` covers of the image.
     #[inline(always)]
-    fn at(self, position: usize) -> Range<usize> {
+    pub(super) fn at(self, position: usize) -> Range<usize> {
         match self {
             Self::Sliding(Window { input, taps, stride, padding, .. }) => {
                 let clip = |index: usize| index.saturating_sub(padding).min(input);
@@ -154,15 +159,15 @@ impl Windows {
     }
 }
 
-struct Grid {
-    rows: Windows,
-    columns: Windows,
+pub(super) struct Grid {
+    pub(super) rows: Windows,
+    pub(super) columns: Windows,
     /// The divisor of a mean, where it is not the number of elements covered.
-    fixed_count: Option<usize>,
+    pub(super) fixed_count: Option<usize>,
 }
 
 impl Grid {
-    fn sliding(
+    pub(super) fn sliding(
         dims: &[usize],
         kernel_size: &[i32],
         strides: &[i32],
@@ -174,7 +179,7 @@ impl Grid {
         Ok(Self { rows: Windows::Sliding(rows), columns: Windows::Sliding(columns), fixed_count })
     }
 
-    fn adaptive(dims: &[usize], output_dims: &[usize]) -> Self {
+    pub(super) fn adaptive(dims: &[usize], output_dims: &[usize]) -> Self {
         let [rows, columns] =
             [2, 3].map(|axis| Windows::Adaptive { input: dims[axis], output: output_dims[axis] });
         Self { rows, columns, fixed_count: None }

@@ -7,7 +7,7 @@ use opwright::cpu::parallel;
 use opwright::prelude::*;
 
 #[derive(Clone, Copy)]
-enum Pooling {
+pub(super) enum Pooling {
     Sum,
     Mean,
     Sqrt,
@@ -18,7 +18,7 @@ enum Pooling {
 }
 
 impl Pooling {
-    fn named(mode: &str) -> Result<Self> {
+    pub(super) fn named(mode: &str) -> Result<Self> {
         Ok(match mode {
             "sum" => Self::Sum,
             "mean" => Self::Mean,
@@ -45,7 +45,7 @@ impl Pooling {
         }
     }
 
-    fn divisor(self, len: usize) -> f64 {
+    pub(super) fn divisor(self, len: usize) -> f64 {
         match self {
             Self::Mean => len as f64,
             Self::Sqrt => (len as f64).sqrt(),
@@ -57,15 +57,16 @@ impl Pooling {
 #[infer_meta]
 fn sequence_pool_meta(x: &Meta, mode: &str) -> Result<Meta> {
     Pooling::named(mode)?;
-    let Some((offsets, outer)) = x.lod().levels().split_last() else {
-        return Err(Error::invalid_argument(
-            "x",
-            "expected a tensor with a LoD; give it one with `set_lod`",
-        ));
-    };
-    let mut out = x.with_dim(0, offsets.len() - 1)?;
-    out.set_lod(Lod::new(outer.to_vec())?)?;
+    let (mut out, levels) = (x.with_dim(0, sequences(x)?.len() - 1)?, x.lod().levels());
+    out.set_lod(Lod::new(levels[..levels.len() - 1].to_vec())?)?;
     Ok(out)
+}
+
+/// The row at which each sequence starts, and the end of the last.
+pub(super) fn sequences(x: &Meta) -> Result<&[usize]> {
+    let missing =
+        || Error::invalid_argument("x", "expected a tensor with a LoD; give it one with `set_lod`");
+    x.lod().levels().last().map(Vec::as_slice).ok_or_else(missing)
 }
 
 #[kernel(dtypes = [floats])]
@@ -76,7 +77,7 @@ fn sequence_pool<T: FloatElement>(
     mut out: Out<T>,
 ) -> Result<()> {
     let pooling = Pooling::named(mode)?;
-    let offsets = x.meta().lod().levels().last().expect("the shape rule found a level");
+    let offsets = sequences(x.meta())?;
     let (width, sequences) = (x.dims()[1..].iter().product(), offsets.len() - 1);
     parallel::for_each_rows(&mut out, width, x.len() / sequences, |first, out| {
         let mut totals = Vec::new();

@@ -2,6 +2,11 @@
 
 fn main() {
     opwright_codegen::Builder::new()
-        .files(["ops.yaml", "../../examples/generate/ops.yaml", "../graphs/anywhere/ops.yaml"])
+        .files([
+            "ops.yaml",
+            "../../examples/generate/ops.yaml",
+            "../../examples/train/ops.yaml",
+            "../graphs/anywhere/ops.yaml",
+        ])
         .build();
 }

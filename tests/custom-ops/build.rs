@@ -4,6 +4,7 @@ use opwright_codegen::Builder;
 
 fn main() {
     Builder::new().file("specs/ops.yaml").module("extra", ["specs/extra.yaml"]).build();
+    Builder::new().name("derived").file("specs/derived.yaml").build();
     Builder::new().name("faults").file("specs/faults.yaml").build();
     Builder::new().name("complete").file("specs/blend.yaml").build();
     Builder::new().name("interface").file("specs/blend.yaml").interface().build();

@@ -6,12 +6,13 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const PAGES: [&str; 12] = [
+const PAGES: [&str; 14] = [
     "README.md",
     "docs/adding-a-device.md",
     "docs/adding-an-op.md",
     "docs/cuda.md",
     "docs/devices.md",
+    "docs/distributed.md",
     "docs/graphs.md",
     "docs/input-preparation.md",
     "docs/profiling.md",
@@ -19,6 +20,7 @@ const PAGES: [&str; 12] = [
     "docs/standard-ops.md",
     "docs/tensors.md",
     "docs/testing.md",
+    "docs/training.md",
 ];
 
 fn main() -> std::io::Result<()> {

@@ -1,29 +1,23 @@
 //! The examples, run as a user runs them.
 
+#[path = "../support/examples.rs"]
+mod examples;
 #[path = "../support/memory.rs"]
 mod memory;
 
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use crate::{reference, require_model_cache};
 
-static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let mut build = Command::new(env!("CARGO"));
-    build
-        .args(["build", "--quiet", "-p", "opwright", "--examples"])
-        .args((!cfg!(debug_assertions)).then_some("--release"));
-    assert!(build.status().unwrap().success());
-    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples")
-});
-
 /// What an example prints on standard output, and its peak memory in MB.
 fn run(example: &str, arguments: &[&str]) -> (String, f64) {
     require_model_cache();
-    let mut child =
-        Command::new(FOLDER.join(example)).args(arguments).stdout(Stdio::piped()).spawn().unwrap();
+    let mut child = Command::new(examples::FOLDER.join(example))
+        .args(arguments)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut peak = f64::NAN;
     while child.try_wait().unwrap().is_none() {
         peak = memory::peak_megabytes(&child.id().to_string()).unwrap_or(peak);

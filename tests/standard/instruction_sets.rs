@@ -13,15 +13,25 @@ use crate::support::numbers;
 /// What the tests that match `filters` print, on standard output and then on standard error.
 fn rerun(settings: &[(&str, &str)], filters: &[&str]) -> String {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    let output =
-        command.envs(settings.iter().copied()).arg("--nocapture").args(filters).output().unwrap();
+    let output = command
+        .envs(settings.iter().copied())
+        .args(["--nocapture", "--include-ignored"])
+        .args(filters)
+        .output()
+        .unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success(), "with {settings:?}:\n{printed}");
     printed
 }
 
 const KERNEL_TESTS: [&str; 5] =
-    ["op_tests::", "strided_copy::", "large::", "pitfalls_numerics::", "::reports"];
+    ["::every_op_on_the_cpu", "strided_copy::", "large::", "pitfalls_numerics::", "::reports"];
+
+#[test]
+#[ignore = "the two tests below run it"]
+fn every_op_on_the_cpu() {
+    crate::op_tests::__SUBJECTS.iter().for_each(|subject| subject().test_on(Place::Cpu).unwrap());
+}
 
 #[test]
 fn the_portable_path_passes_the_tests_of_the_kernels() {

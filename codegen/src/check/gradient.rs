@@ -50,6 +50,10 @@ pub(super) fn forward(op: &Header, ops: &Ops) -> Checked<Option<Forward>> {
         Some(target) => {
             compare(op, forward.name, &args, &outputs, target)?;
             check_names(op, &args, &outputs)?;
+            // Paddle's C++ converts, so its specs are not exact here.
+            if !op.report.is_interface() {
+                check_types(op, &args, &outputs, target)?;
+            }
             Callee::Op(target.id)
         }
         None => Callee::Named(forward.name.text.into()),
@@ -114,15 +118,61 @@ fn compare(
 
 fn expect_type(op: &Header, stated: &Declared, real: Type, target: Name) -> Checked<()> {
     let (Declared { name, ty }, real) = (stated, real.with_optional(false));
-    // Paddle writes `Scalar` for `Scalar(int)`, which is an `int` here.
+    if are_alike(*ty, real) {
+        return Ok(());
+    }
+    Err(op.report.error(name.span, format!("`{name}` is `{ty}` here, but `{real}` in `{target}`")))
+}
+
+/// Paddle writes `Scalar` for `Scalar(int)`, which is an `int` here.
+fn are_alike(a: Type, b: Type) -> bool {
     let holds = |scalar: Type, number: Type| {
         scalar == Element::Scalar.into()
             && matches!(number, Type::Attr(AttrType::One(element)) if element != Element::Str)
     };
-    if *ty == real || holds(*ty, real) || holds(real, *ty) {
-        return Ok(());
-    }
-    Err(op.report.error(name.span, format!("`{name}` is `{ty}` here, but `{real}` in `{target}`")))
+    a == b || holds(a, b) || holds(b, a)
+}
+
+/// Checks that a backward op takes each value in the form that the forward call has it in, and that it gives a
+/// list for a list.
+fn check_types(
+    op: &Header,
+    args: &[Declared],
+    outputs: &[Declared],
+    target: &Header,
+) -> Checked<()> {
+    let real_args = args.iter().zip(target.arguments().map(|symbol| target.type_of(symbol)));
+    let real_outputs =
+        outputs.iter().zip(target.outputs.iter().map(|output| Type::Tensor(output.ty)));
+    let known: Vec<_> = real_args.chain(real_outputs).collect();
+    let find =
+        |name: &str| known.iter().find(|(declared, _)| declared.name.text == name).map(|it| it.1);
+    let of_gradient = |name: Name| find(name.text.strip_suffix("_grad")?);
+    let check = |name: Name, ty: Type, real: Option<Type>| match real {
+        Some(real)
+            if !are_alike(ty.with_optional(false), real.with_optional(false))
+                || real.is_optional() && !ty.is_optional() =>
+        {
+            Err(op.report.error(
+                name.span,
+                format!("`{name}` is `{ty}` here, but `{}` makes it `{real}`", target.name()),
+            ))
+        }
+        _ => Ok(()),
+    };
+    let taken = peek(&op.entry.args)?.iter().zip(op.arguments());
+    let taken = taken.map(|(arg, symbol)| {
+        check(arg.name, op.type_of(symbol), find(arg.name.text).or_else(|| of_gradient(arg.name)))
+    });
+    let given = peek(&op.entry.outputs)?.iter().zip(&op.outputs);
+    let given = given.map(|(it, output)| {
+        check(
+            it.name,
+            Type::Tensor(output.ty),
+            of_gradient(it.name).map(|ty| ty.with_optional(false)),
+        )
+    });
+    all(taken.chain(given)).map(drop)
 }
 
 /// Checks that a backward op takes only what the forward call can give it,

@@ -9,7 +9,7 @@ use super::header::Header;
 use super::ops::Ops;
 use super::signatures::Tables;
 use super::{flags, fuses, gradient, invoke, samples};
-use crate::diagnostics::{Checked, all, peek};
+use crate::diagnostics::{Checked, Problem, all, peek};
 use crate::model::{Namespace, Op, Output};
 use crate::syntax::Entry;
 
@@ -41,8 +41,7 @@ fn finish(op: &Header, draft: Draft, ops: &Ops, tables: &Tables) -> Checked<Op> 
     let forward = gradient::forward(op, ops);
     let fuses = fuses::check(op, ops);
     let samples = samples::check(op);
-    let infer_meta = peek(&entry.infer_meta)?.as_ref();
-    let spmd_rule = infer_meta.map_or(Ok(None), |infer_meta| infer_meta.spmd_rule)?;
+    let spmd_rule = spmd_rule(op)?;
 
     op.sound?;
     let name = entry.name?;
@@ -61,6 +60,21 @@ fn finish(op: &Header, draft: Draft, ops: &Ops, tables: &Tables) -> Checked<Op> 
         composite: draft.composite?,
         fuses: fuses?,
         samples: samples?,
-        spmd_rule: spmd_rule.map(|rule| rule.text.into()),
+        spmd_rule,
     })
+}
+
+/// A name in upper case is that of a rule in Paddle's C++, and has no effect.
+fn spmd_rule(op: &Header) -> Checked<Option<String>> {
+    let infer_meta = peek(&op.entry.infer_meta)?.as_ref();
+    let Some(name) = infer_meta.map_or(Ok(None), |it| it.spmd_rule)? else { return Ok(None) };
+    if name.text.starts_with(char::is_lowercase) && !name.text.contains("::") {
+        let problem = Problem::new(
+            name.span,
+            format!("`{name}` is no path, so this `spmd_rule` has no effect"),
+        );
+        op.report
+            .warn(problem.help(format!("name a function of your crate, as in `crate::{name}`")));
+    }
+    Ok(Some(name.text.into()))
 }

@@ -121,6 +121,10 @@ impl<'a> Reporter<'a> {
         self.push(Severity::Warning, problem);
     }
 
+    pub fn is_interface(self) -> bool {
+        self.diagnostics.mode == Mode::Interface
+    }
+
     /// Reports a name that an interface may leave undefined.
     pub fn undefined(self, problem: Problem) -> Checked<()> {
         if self.diagnostics.mode == Mode::Complete {

@@ -3,9 +3,9 @@
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
-use super::expr;
 use super::names::{ident, setter};
 use super::types::{self, index, one_or_tuple};
+use super::{erased, expr, gradient};
 use crate::model::{Body, Expr, ExprKind, FunctionId, Input, InputFlag, Namespace, Op, OpId, Type};
 
 /// One of an op's typed functions.
@@ -27,10 +27,33 @@ impl Function<'_> {
         });
         let rest = match &self.op.body {
             Body::Kernel(_) => self.run_kernel(),
-            Body::Invoke { op, args } => self.invoke(*op, args),
-            Body::Function { function, args } => self.call_function(*function, args),
+            Body::Invoke { op, args } => self.with_backward(self.invoke(*op, args)),
+            Body::Function { function, args } => {
+                self.with_backward(self.call_function(*function, args))
+            }
         };
         quote!(#(#conversions)* #rest)
+    }
+
+    /// Without a `backward`, a tape follows the calls in `body`.
+    fn with_backward(self, body: TokenStream) -> TokenStream {
+        let op = self.op;
+        if gradient::emit(self.namespace, op).is_none() {
+            return body;
+        }
+        let (name, module, ty) = (&op.name, ident(&op.name), super::op::result_type(op));
+        let backward = if self.is_method { quote!(BACKWARD) } else { quote!(#module::BACKWARD) };
+        let inputs: Vec<_> = op.inputs.iter().map(|input| ident(&input.name)).collect();
+        let (attrs, results) = (op.attrs.iter().map(expr::attr), erased::results(op));
+        let written = op
+            .outputs
+            .iter()
+            .filter_map(|output| Some(index(output.inplace_of.filter(|_| self.in_place)?.index())));
+        let call = quote!(
+            around!(#backward, #name, [#(#inputs),*], [#(#attrs),*], [#(#written),*], #(#results),* = __body())?
+        );
+        let outputs = take(&call, 0..results.len());
+        quote!(let __body = || -> #ty { #body }; #outputs)
     }
 
     /// The path of the namespace, from inside the function.

@@ -7,7 +7,7 @@ use quote::{format_ident, quote};
 
 use super::names::ident;
 use super::types;
-use crate::model::{AttrType, Element, Kind, Mode, Namespace, Signature, Type};
+use crate::model::{AttrType, Backward, Element, Kind, Mode, Namespace, Signature, Type};
 
 pub(super) fn modules(namespace: &Namespace, id: &str, mode: Mode) -> [TokenStream; 3] {
     let mode = match mode {
@@ -59,7 +59,11 @@ fn line(namespace: &Namespace, signature: &Signature, is_kernel: bool) -> String
     });
     let (params, outputs) = (params.join(", "), outputs.collect::<Vec<_>>().join(", "));
     let names = if signature.names_agree { "" } else { "any_names " };
-    format!("{names}({params}) -> ({outputs}) @ {}", signature.location)
+    let derives = is_kernel
+        && signature.kinds.is_none()
+        && signature.ops.iter().any(|&op| namespace[op].backward == Some(Backward::Derive));
+    let derive = if derives { "derive " } else { "" };
+    format!("{names}{derive}({params}) -> ({outputs}) @ {}", signature.location)
 }
 
 /// A kernel takes a generator if any op that shares it is `random`.

@@ -4,6 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use super::declarations::is_random;
+use super::gradient;
 use super::names::{ident, setter};
 use super::types::{self, index};
 use crate::model::{
@@ -45,11 +46,17 @@ pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenSt
         if attr.default.is_some() { quote!(#name) } else { quote!(#name: #ty) }
     });
     let attrs = (!op.attrs.is_empty()).then(|| quote!(.attrs(blanks![#(#blanks),*])));
+    let spmd_rule =
+        op.spmd_rule.as_ref().and_then(|rule| rule.strip_prefix("crate::")).map(|path| {
+            let path = path.split("::").map(ident);
+            quote!(.spmd_rule(crate #(::#path)*))
+        });
+    let backward = gradient::emit(namespace, op).map(|backward| quote!(.backward(#backward)));
 
     quote! {
         /// What the spec says, as the runtime reads it.
-        pub static OP: Op = Op::new(#name, names![#(#inputs),*], names![#(#outputs),*])
-            .infer_meta(#rule) #rule_params #kernels #data_type #backend #inplace #view #(#traits)* #attrs;
+        pub static OP: Op = op![#name: #(#inputs),* => #(#outputs),*]
+            .infer_meta(#rule) #rule_params #kernels #data_type #backend #inplace #view #(#traits)* #attrs #spmd_rule #backward;
     }
 }
 

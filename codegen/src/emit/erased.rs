@@ -1,6 +1,6 @@
 //! From an erased call to the typed one.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 
 use super::names::{ident, setter};
@@ -47,13 +47,14 @@ pub(super) fn typed_call(
     } else {
         quote!(#ops::#module::with() #(#setters)* .#method)
     };
-    let results: Vec<_> = (0..op.visible_outputs().count())
-        .map(|position| format_ident!("output_{position}"))
-        .collect();
-    let pattern = types::one_or_tuple(&results);
+    let results = results(op);
     quote!(|mut arguments| {
         #(#bindings)*
-        let #pattern = #callee(#(#arguments),*)?;
-        Ok([#(::opwright::kernel::erased::IntoGroup::<Tensor>::into_group(#results)),*].into_iter().collect())
+        groups!(#(#results),* = #callee(#(#arguments),*))
     })
+}
+
+/// A name for each visible output.
+pub(super) fn results(op: &Op) -> Vec<Ident> {
+    (0..op.visible_outputs().count()).map(|position| format_ident!("__result_{position}")).collect()
 }

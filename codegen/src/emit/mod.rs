@@ -11,6 +11,7 @@ mod docs;
 mod erased;
 mod expr;
 mod fusion;
+mod gradient;
 mod names;
 mod op;
 mod tests;

@@ -5,7 +5,7 @@ use quote::{format_ident, quote};
 
 use super::body::Function;
 use super::names::{ident, setter};
-use super::{descriptor, docs, fusion, types};
+use super::{descriptor, docs, fusion, gradient, types};
 use crate::model::{Attr, Body, Namespace, Op};
 
 /// A way to call an op: out of place or in place.
@@ -55,7 +55,8 @@ pub(super) fn items(namespace: &Namespace, op: &Op) -> TokenStream {
     let descriptor = if let Body::Kernel(call) = &op.body {
         Some(descriptor::emit(namespace, op, call))
     } else {
-        None
+        gradient::emit(namespace, op)
+            .map(|backward| quote!(pub(super) static BACKWARD: &Backward = #backward;))
     };
     let with = (!optional.is_empty()).then(|| {
         let options = optional.iter().map(|attr| option(attr));

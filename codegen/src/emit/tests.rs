@@ -4,6 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use super::erased::typed_call;
+use super::gradient;
 use super::names::ident;
 use super::op::forms;
 use super::types::{self, index};
@@ -13,14 +14,17 @@ pub(super) fn items(namespace: &Namespace) -> impl Iterator<Item = TokenStream> 
     let module = namespace.module.as_deref().map(ident);
     let ops =
         module.map_or_else(|| quote!(super::ops), |module| quote!(super::super::ops::#module));
-    let names = namespace.ops.iter().map(|op| ident(&op.name));
+    // A backward op is tested as its forward op's gradient.
+    let tested =
+        || namespace.ops.iter().filter(|op| op.forward.is_none() || !op.samples.is_empty());
+    let names = tested().map(|op| ident(&op.name));
     let all = quote! {
         pub const __SUBJECTS: &[fn() -> ::opwright::testing::Subject] = &[#(#names::subject),*];
     };
-    [quote!(use #ops as __ops;), all].into_iter().chain(namespace.ops.iter().map(test))
+    [quote!(use #ops as __ops;), all].into_iter().chain(tested().map(|op| test(namespace, op)))
 }
 
-fn test(op: &Op) -> TokenStream {
+fn test(namespace: &Namespace, op: &Op) -> TokenStream {
     let (name, function) = (&op.name, ident(&op.name));
     if op.samples.is_empty() {
         return quote! {
@@ -61,6 +65,8 @@ fn test(op: &Op) -> TokenStream {
     let skipped = (0..op.inputs.len())
         .filter(|&position| op.inputs[position].flag == InputFlag::SkipTransform)
         .map(index);
+    let (has_backward, [constant_inputs, constant_outputs]) =
+        (op.backward.is_some(), gradient::constants(namespace, op));
     let samples = op.samples.iter().map(|entry| sample(op, entry, has_kernel));
 
     quote! {
@@ -79,6 +85,9 @@ fn test(op: &Op) -> TokenStream {
                     outputs: &[#(#output_names),*],
                     op: #descriptor,
                     fusion: #fusion,
+                    has_backward: #has_backward,
+                    constant_inputs: &[#(#constant_inputs),*],
+                    constant_outputs: &[#(#constant_outputs),*],
                     call: #call,
                     call_in_place: #call_in_place,
                     inplace: &[#(#inplace),*],

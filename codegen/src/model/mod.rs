@@ -100,6 +100,7 @@ pub fn rust_name(name: &str) -> Cow<'_, str> {
         "super",
         "crate",
         "_",
+        "BACKWARD",
         "Borrow",
         "DType",
         "Err",

@@ -34,7 +34,7 @@ pub struct Op {
     pub fuses: Option<Pattern>,
     /// Inputs for generated tests.
     pub samples: Vec<Sample>,
-    /// The name of the sharding rule.
+    /// The name of the sharding rule. Only a path from `crate` is a Rust function.
     pub spmd_rule: Option<String>,
 }
 

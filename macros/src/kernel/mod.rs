@@ -1,6 +1,7 @@
 //! `#[kernel]`: what its general and element-wise forms share.
 
 mod body;
+mod derivative;
 mod elementwise;
 mod general;
 mod options;
@@ -85,14 +86,46 @@ pub(crate) fn register(
 ) -> syn::Result<Registered> {
     let options = Options::parse(options, &mut None)?;
     let parameter = type_parameter(signature)?;
-    let Erased { run, inputs, outputs, layout } = match parameter {
+    let erased = match parameter {
         Some(parameter) if options.elementwise => {
             elementwise::erase(declaration, signature, parameter)?
         }
         _ => general::erase(declaration, signature, parameter, &options.place())?,
     };
 
-    let (place, tier, origin) = (options.place(), options.tier_variant(), origin(&signature.ident));
+    let claims = dtypes(&options).into_iter().map(|dtype| {
+        let mut claim =
+            claim(&options.tier(), erased.layout, dtype.map(|dtype| dtype.name), &options.place());
+        claim.set_span(dtype.map_or(signature.ident.span(), |dtype| dtype.span));
+        claim
+    });
+    let (claims, path) = (claims.collect(), target.path());
+    let mut items = items(erased, &options, signature, parameter, &origin(&signature.ident));
+    items.extend(derivative::register(
+        declaration,
+        target,
+        options,
+        signature,
+        parameter.map(|it| &it.ident),
+    )?);
+    let registration = quote!(::opwright::kernel::erased::Registration::Kernels(&#path, __KERNELS));
+    Ok(Registered { items, registration, claims })
+}
+
+/// `None` stands for any.
+fn dtypes(options: &Options) -> Vec<Option<&DType>> {
+    if options.dtypes.is_empty() { vec![None] } else { options.dtypes.iter().map(Some).collect() }
+}
+
+/// Defines `__KERNELS`, which has a `Kernel` for each dtype.
+fn items(
+    Erased { run, inputs, outputs, layout }: Erased,
+    options: &Options,
+    signature: &Signature,
+    parameter: Option<&TypeParam>,
+    origin: &TokenStream,
+) -> TokenStream {
+    let (place, tier) = (options.place(), options.tier_variant());
     let layout_value = optional(
         layout
             .map(|variant| format_ident!("{variant}"))
@@ -109,14 +142,10 @@ pub(crate) fn register(
     };
     let bounds = signature.generics.where_clause.as_ref().filter(|_| !options.elementwise);
 
-    let dtypes: Vec<_> = if options.dtypes.is_empty() {
-        vec![None]
-    } else {
-        options.dtypes.iter().map(Some).collect()
-    };
-    let kernels =
-        dtypes.iter().map(|&dtype| instance(dtype, parameter.is_some(), options.elementwise));
-    let items = quote! {
+    let kernels = dtypes(options)
+        .into_iter()
+        .map(|dtype| instance(dtype, parameter.is_some(), options.elementwise));
+    quote! {
         #run
 
         const fn __kernel #generics(
@@ -137,16 +166,7 @@ pub(crate) fn register(
         }
 
         const __KERNELS: &[::opwright::kernel::erased::Kernel] = &[#(#kernels),*];
-    };
-
-    let path = target.path();
-    let claims = dtypes.iter().map(|dtype| {
-        let mut claim = claim(&options.tier(), layout, dtype.map(|dtype| dtype.name), &place);
-        claim.set_span(dtype.map_or(signature.ident.span(), |dtype| dtype.span));
-        claim
-    });
-    let registration = quote!(::opwright::kernel::erased::Registration::Kernels(&#path, __KERNELS));
-    Ok(Registered { items, registration, claims: claims.collect() })
+    }
 }
 
 /// The `Kernel` for one dtype, or for any. A dtype that misses the bound is reported at its name.
@@ -190,7 +210,7 @@ fn claim(tier: &str, layout: Option<&str>, dtype: Option<&str>, place: &str) -> 
 /// Options that cannot be read may have meant the reference kernel.
 pub(crate) fn may_be_reference(options: TokenStream) -> bool {
     let options = Options::parse(options, &mut None).ok();
-    options.is_none_or(|options| options.tier() == "reference" && options.place() == "cpu")
+    options.is_none_or(|options| options.is_reference())
 }
 
 /// The claims of which a kernel name in a complete spec needs one.

@@ -38,6 +38,11 @@ impl DType {
 }
 
 impl Options {
+    /// Whether it is the kernel that defines the op.
+    pub(super) fn is_reference(&self) -> bool {
+        self.tier() == "reference" && self.place() == "cpu"
+    }
+
     /// `implements` is set as soon as it is read, so that it is known even after an error.
     pub(super) fn parse(tokens: TokenStream, implements: &mut Option<Path>) -> syn::Result<Self> {
         let mut options = Self::default();

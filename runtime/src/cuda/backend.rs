@@ -87,7 +87,7 @@ impl Device for Cuda {
 
     /// A GPU counts once all of the libraries are there, so that every op works on it.
     fn count() -> u16 {
-        let is_complete = Library::ALL.into_iter().all(Library::is_present);
+        let is_complete = Library::FOR_OPS.into_iter().all(Library::is_present);
         if is_complete { driver::count(place_of::<Self>(0)).unwrap_or(0) } else { 0 }
     }
 

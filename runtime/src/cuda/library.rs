@@ -3,7 +3,7 @@
 
 use std::sync::OnceLock;
 
-use cudarc::{cublas, cudnn, driver, nvrtc};
+use cudarc::{cublas, cudnn, driver, nccl, nvrtc};
 
 use crate::error::{Error, Result};
 
@@ -13,13 +13,15 @@ pub(super) enum Library {
     Nvrtc,
     Blas,
     Dnn,
+    Nccl,
 }
 
 impl Library {
-    pub(super) const ALL: [Self; 4] = [Self::Driver, Self::Nvrtc, Self::Blas, Self::Dnn];
+    /// Those that ops need.
+    pub(super) const FOR_OPS: [Self; 4] = [Self::Driver, Self::Nvrtc, Self::Blas, Self::Dnn];
 
     pub(super) fn is_present(self) -> bool {
-        static PRESENT: [OnceLock<bool>; 4] = [const { OnceLock::new() }; 4];
+        static PRESENT: [OnceLock<bool>; 5] = [const { OnceLock::new() }; 5];
         // SAFETY: the libraries of these names are NVIDIA's, whose initialisers are sound.
         *PRESENT[self as usize].get_or_init(|| unsafe {
             match self {
@@ -27,6 +29,7 @@ impl Library {
                 Self::Nvrtc => nvrtc::sys::is_culib_present(),
                 Self::Blas => cublas::sys::is_culib_present(),
                 Self::Dnn => cudnn::sys::is_culib_present(),
+                Self::Nccl => nccl::sys::is_culib_present(),
             }
         })
     }
@@ -40,6 +43,7 @@ impl Library {
                     Self::Nvrtc => nvrtc::sys::culib(),
                     Self::Blas => cublas::sys::culib(),
                     Self::Dnn => cudnn::sys::culib(),
+                    Self::Nccl => nccl::sys::culib(),
                 };
                 library.get::<*const ()>(function.as_bytes()).is_ok()
             }
@@ -57,6 +61,7 @@ impl Library {
             Self::Nvrtc => ("libnvrtc", "NVRTC 13, as `pip install nvidia-cuda-nvrtc` does"),
             Self::Blas => ("libcublas", "cuBLAS 13, as `pip install nvidia-cublas` does"),
             Self::Dnn => ("libcudnn", "cuDNN 9, as `pip install nvidia-cudnn-cu13` does"),
+            Self::Nccl => ("libnccl", "NCCL 2, as `pip install nvidia-nccl-cu13` does"),
         };
         let fault = if self.is_present() {
             format!("is too old to have `{function}`")

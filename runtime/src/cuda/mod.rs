@@ -1,6 +1,6 @@
 //! The back end for NVIDIA GPUs: `cuda:0` and so on.
 //!
-//! It loads the driver, NVRTC, cuBLAS and cuDNN when it first needs each, so nothing of CUDA is needed
+//! It loads the driver, NVRTC, cuBLAS, cuDNN and NCCL when it first needs each, so nothing of CUDA is needed
 //! to build. Every element-wise kernel runs on it as it is written. Any other kernel takes a
 //! `Launch<Cuda>`, and [runs](crate::kernel::Launch::run) a function of a [`Source`] in CUDA C.
 
@@ -16,6 +16,7 @@ mod elementwise;
 mod failure;
 mod launch;
 mod library;
+mod nccl;
 mod nvrtc;
 mod product;
 mod recording;
@@ -27,5 +28,6 @@ pub use convolution::Convolution;
 pub use driver::{CudaEvent, CudaMemory};
 pub use failure::Failure;
 pub use launch::Grid;
+pub use nccl::Nccl;
 pub use nvrtc::compile;
 pub use source::Source;

@@ -1,19 +1,27 @@
-//! The one element-wise op of the runtime's own: the sum that collectives need.
+//! The one element-wise op of the runtime's own: the sum that gradients and collectives need.
 
+use super::Policy;
+use super::backward::{Backward, Saved, Taken};
 use super::call::{Flag, Input};
 use super::op::{Op, Rule};
 use crate::dtype::{Bool, Element, c64, c128};
 use crate::error::Result;
 use crate::kernel::Tier;
 use crate::kernel::erased::{
-    Body, Form, Kernel, KernelName, Lane, Need, Strip, StripLoop, Traced, Tracer, run_strip,
+    Body, Form, Groups, Kernel, KernelName, Lane, Need, Strip, StripLoop, Traced, Tracer, run_strip,
 };
 use crate::tensor::Tensor;
 use crate::{bf16, f16};
 
 static NAME: KernelName = KernelName::new("accumulate");
-static OP: Op =
-    Op::new("accumulate", &["total", "term"], &["out"]).infer_meta(Rule::Broadcast).kernel(&NAME);
+static OP: Op = Op::new("accumulate", &["total", "term"], &["out"])
+    .infer_meta(Rule::Broadcast)
+    .kernel(&NAME)
+    .backward(&Backward::Op { takes: &[Taken::Gradient(0)], gives: &[0, 1], call: pass_on });
+
+fn pass_on(saved: &Saved) -> Result<Groups<Tensor>> {
+    Ok([&saved.gradients[0]; 2].into_iter().cloned().collect())
+}
 
 #[expect(unsafe_code, reason = "linkme flags its linker section")]
 mod registration {
@@ -38,9 +46,11 @@ static KERNELS: [Kernel; 12] = [
     kernel::<c128>(),
 ];
 
-/// The sum of two tensors of one shape and dtype.
+/// The sum of two tensors of one shape, dtype and place. The caller has no say in how it is computed, so
+/// no policy applies.
 pub(crate) fn accumulate(total: &Tensor, term: &Tensor) -> Result<Tensor> {
-    OP.call(&[total, term].map(|tensor| Input::prepare(tensor, Flag::Default)), &[]).run_single()
+    let inputs = [total, term].map(|tensor| Input::prepare(tensor, Flag::Default));
+    Policy::PERMISSIVE.scope(|| OP.call(&inputs, &[]).run_single())
 }
 
 const fn kernel<T: Element<Compute: Lane>>() -> Kernel {

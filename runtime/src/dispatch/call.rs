@@ -4,10 +4,11 @@ use std::borrow::Borrow;
 use std::mem;
 
 use super::op::Op;
-use super::{execute, shortcut};
+use super::{Policy, choose, hooks, infer, shortcut};
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Attr, FromGroup, Group, Groups};
-use crate::tensor::Tensor;
+use crate::meta::Meta;
+use crate::tensor::{Kind, Tensor};
 
 /// What `data_transform` allows for an input. Contiguity is provided under every flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,9 +72,9 @@ impl<'a> TensorArgument<'a> for Group<&'a Tensor> {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Call<'a> {
-    pub(super) op: &'static Op,
+    pub(crate) op: &'static Op,
     pub(super) inputs: &'a [Input<'a>],
-    pub(super) attrs: &'a [Attr<'a>],
+    pub(crate) attrs: &'a [Attr<'a>],
     pub(super) lengths: &'a [(usize, i64)],
     pub(super) in_place: bool,
 }
@@ -108,7 +109,7 @@ impl<'a> Call<'a> {
                 Error::invalid(format!("expected {expected} inputs, found {found}")).in_op(name)
             );
         }
-        let tensors = execute::execute(self).map_err(|error| error.in_op(name))?;
+        let tensors = hooks::run(self).map_err(|error| error.in_op(name))?;
         Ok(Outputs { op: name, tensors })
     }
 
@@ -130,13 +131,48 @@ impl<'a> Call<'a> {
         }
     }
 
+    pub(crate) fn groups(&self) -> Groups<&'a Tensor> {
+        self.inputs.iter().map(|input| input.tensors.clone()).collect()
+    }
+
+    /// The inputs that it writes in place, each with the output that goes there.
+    pub(crate) fn overwrites(&self) -> &'static [(usize, usize)] {
+        if self.in_place { self.op.inplace } else { &[] }
+    }
+
+    /// Gives `body` the same call on other tensors, and not in place.
+    pub(crate) fn with_inputs<R>(
+        &self,
+        tensors: &[Group<Tensor>],
+        body: impl FnOnce(&Call<'_>) -> R,
+    ) -> R {
+        let inputs = tensors.iter().zip(self.inputs);
+        let inputs: Vec<_> =
+            inputs.map(|(group, input)| Input::prepare(group.as_ref(), input.flag)).collect();
+        body(&Call { inputs: &inputs, in_place: false, ..*self })
+    }
+
+    /// The metas of the outputs, and whether the kernel is element-wise. A distributed input counts as a
+    /// dense one.
+    pub(crate) fn infer(&self) -> Result<(Groups<Meta>, bool)> {
+        let stand_in = |tensor: &Tensor| match tensor.kind() {
+            Kind::Distributed => Tensor::without_data(tensor.meta().clone()),
+            _ => tensor.clone(),
+        };
+        let tensors: Vec<_> = self.groups().into_iter().map(|group| group.map(stand_in)).collect();
+        self.with_inputs(&tensors, |call| {
+            let kernel = choose::choose(call, Policy::current(), None)?.kernel;
+            Ok((infer::infer(call, kernel)?, kernel.is_elementwise()))
+        })
+    }
+
     /// The tensors of input `index`.
     pub(super) fn tensors(&self, index: usize) -> &'a [&'a Tensor] {
         self.inputs[index].tensors.items()
     }
 
     /// Blames input `index` for an error.
-    pub(super) fn blame(&self, index: usize) -> impl Fn(Error) -> Error + use<> {
+    pub(crate) fn blame(&self, index: usize) -> impl Fn(Error) -> Error + use<> {
         let name = self.op.input_name(index);
         move |error| error.in_argument(name)
     }

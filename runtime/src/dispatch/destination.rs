@@ -179,7 +179,7 @@ pub(super) fn check_target(target: &Tensor, result: &Meta) -> Result<()> {
     target.writable().map(drop)
 }
 
-fn check_fits(target: &Tensor, result: &Meta) -> Result<()> {
+pub(crate) fn check_fits(target: &Tensor, result: &Meta) -> Result<()> {
     let (dims, dtype) = (target.dims(), target.dtype());
     if dims != result.dims() {
         return Err(Error::invalid(format!(

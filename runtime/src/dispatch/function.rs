@@ -2,8 +2,10 @@
 
 use smallvec::SmallVec;
 
+use super::backward::as_function;
 use super::call::Outputs;
 use super::destination::check_target;
+use super::hooks::spreader_for;
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Arguments, Attr, FunctionName, Group, Groups};
 use crate::tensor::Tensor;
@@ -19,7 +21,13 @@ impl FunctionName {
         let tensors: Groups<_> =
             tensors.iter().map(|group| group.clone().map(Tensor::clone)).collect();
         let attrs: SmallVec<[_; 4]> = attrs.iter().collect();
-        let outputs = self.body().and_then(|body| body(Arguments::new(&tensors, &attrs)));
+        let body = |tensors: &[Group<Tensor>]| {
+            as_function(|| self.body()?(Arguments::new(tensors, &attrs)))
+        };
+        let outputs = match spreader_for(tensors.iter().flat_map(Group::items)) {
+            Some(spreader) => (spreader.function)(&tensors, &body),
+            None => body(&tensors),
+        };
         Ok(Outputs { op, tensors: outputs.map_err(|error| error.in_op(op))? })
     }
 }
@@ -76,7 +84,7 @@ impl<'a> WriteBack<'a> {
             ))));
         }
         for (result, &target) in results.iter_mut().zip(targets.items()) {
-            result.readable().and_then(|_| check_target(target, result.meta())).map_err(blame)?;
+            check_target(target, result.meta()).and_then(|()| result.readable()).map_err(blame)?;
             self.pairs.push((result, target));
         }
         Ok(self)

@@ -9,6 +9,7 @@
 //! nothing. The runtime knows no op: a generated [`Op`] tells it all that it needs.
 
 mod accumulate;
+mod backward;
 mod call;
 mod choose;
 mod destination;
@@ -16,6 +17,7 @@ mod execute;
 mod expression;
 mod formula;
 mod function;
+pub(crate) mod hooks;
 mod infer;
 mod inputs;
 mod job;
@@ -26,12 +28,16 @@ mod policy;
 mod prepare;
 mod recording;
 mod run;
+mod sharding;
 mod shortcut;
 mod trial;
 
 pub(crate) use accumulate::accumulate;
+pub(crate) use backward::wanting;
+pub use backward::{Backward, DERIVATIVES, Derivative, Saved, Taken, if_wanted};
 pub use call::{Call, Flag, Input, Outputs, OwnedCall, TensorArgument};
 pub(crate) use choose::Choice;
+pub(crate) use destination::check_fits;
 pub use expression::Expression;
 pub use function::WriteBack;
 pub use op::{DTypeSelector, Entry, Op, Param, PlaceSelector, Rule};
@@ -40,4 +46,5 @@ pub use policy::Policy;
 pub(crate) use prepare::Change;
 pub(crate) use recording::{Chosen, with_recorder};
 pub(crate) use run::{Code, Operands};
+pub use sharding::{Sharding, SpmdRule};
 pub(crate) use trial::Trial;

@@ -2,6 +2,8 @@
 
 use smallvec::SmallVec;
 
+use super::backward::Backward;
+use super::sharding::SpmdRule;
 use crate::dtype::{DType, Family};
 use crate::kernel::erased::{Attr, Kernel, KernelName, Need, RuleName};
 use crate::tensor::Kind;
@@ -14,7 +16,9 @@ pub struct Op {
     outputs: &'static [&'static str],
     pub(super) rule: Rule,
     pub(super) rule_params: Params,
-    pub(super) kernel: Option<&'static KernelName>,
+    pub(crate) spmd_rule: Option<SpmdRule>,
+    pub(crate) backward: Option<&'static Backward>,
+    pub(crate) kernel: Option<&'static KernelName>,
     pub(super) sparse_kernels: &'static [Entry],
     pub(super) kernel_params: Params,
     pub(super) data_type: &'static [DTypeSelector],
@@ -25,7 +29,7 @@ pub struct Op {
     pub(crate) has_side_effect: bool,
     /// Each attribute's default, or else some value of its type.
     pub(crate) blank_attrs: fn() -> Vec<Attr<'static>>,
-    inplace: &'static [(usize, usize)],
+    pub(super) inplace: &'static [(usize, usize)],
     view: &'static [(usize, usize)],
 }
 
@@ -130,6 +134,8 @@ impl Op {
             outputs,
             rule: Rule::Unchanged,
             rule_params: Params::All,
+            spmd_rule: None,
+            backward: None,
             kernel: None,
             sparse_kernels: &[],
             kernel_params: Params::All,
@@ -153,6 +159,16 @@ impl Op {
     /// `infer_meta.param`.
     pub const fn infer_meta_param(self, params: &'static [Param]) -> Self {
         Self { rule_params: Params::Listed(params), ..self }
+    }
+
+    /// `infer_meta.spmd_rule`.
+    pub const fn spmd_rule(self, rule: SpmdRule) -> Self {
+        Self { spmd_rule: Some(rule), ..self }
+    }
+
+    /// `backward`.
+    pub const fn backward(self, backward: &'static Backward) -> Self {
+        Self { backward: Some(backward), ..self }
     }
 
     /// The entry of `kernel.func` that takes and gives dense tensors.

@@ -18,6 +18,7 @@ use crate::profile;
 use crate::shape::INLINE_RANK;
 use crate::tensor::Tensor;
 use crate::tensor::recording::Recorder;
+use crate::tensor::watcher::is_watched;
 
 /// Runs a call whose only output is one tensor.
 #[inline]
@@ -59,7 +60,8 @@ fn plan<'a, const N: usize>(call: &Call<'a>) -> Option<Plan<'a, N>> {
         && !op.has_views()
         && !call.in_place
         && !profile::is_recording()
-        && Recorder::current().is_none();
+        && Recorder::current().is_none()
+        && !is_watched();
     let Group::One(first) = inputs[0].tensors else { return None };
     let dtype = first.dtype();
     let is_small = (1..=STRIP).contains(&first.numel()) && first.rank() <= INLINE_RANK;

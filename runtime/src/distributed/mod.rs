@@ -1,47 +1,25 @@
-//! Collectives: calls that every rank of a group makes, in the same order.
+//! Many ranks that run one program: collectives, and tensors that are spread over the ranks.
 //!
-//! Inside [`Replicas`](crate::graph::Replicas) each replica is a rank. Elsewhere there is only one.
+//! Ranks are the threads of [`on_threads`], the replicas of [`Replicas`](crate::graph::Replicas), or the
+//! processes of `mpirun`, inside [`run`]. Elsewhere there is only one. All ranks of a [`Group`] make its
+//! collectives in the same order.
 
+mod collectives;
+mod communicator;
+#[cfg(feature = "mpi")]
+mod mpi;
+mod processes;
+mod reshard;
+mod spmd;
+mod tensor;
 mod threads;
 
-use std::cell::RefCell;
-use std::sync::Arc;
+pub use collectives::all_reduce;
+pub use communicator::{Communicator, Pending, current, rank, ranks, with_communicator};
+pub(crate) use communicator::{disagreement, signature, start};
+pub use processes::run;
+pub use threads::on_threads;
 
-pub(crate) use threads::on_threads;
-
-use crate::error::{Result, in_op};
-use crate::tensor::Tensor;
-use crate::tensor::recording::Recorder;
-
-/// One rank's part in a group.
-pub(crate) trait Communicator {
-    /// `term` is contiguous, and nothing else will write it.
-    fn all_reduce(&self, term: Tensor) -> Result<Tensor>;
-}
-
-thread_local! {
-    static CURRENT: RefCell<Option<Arc<dyn Communicator>>> = const { RefCell::new(None) };
-}
-
-/// The sum of `x` over all ranks, which give it the same shape and dtype. Each gets the same bits.
-pub fn all_reduce(x: &Tensor) -> Result<Tensor> {
-    in_op("all_reduce", || {
-        let place = x.readable().map_err(|error| error.in_argument("x"))?.place();
-        match Recorder::current() {
-            Some(recorder) => (recorder.all_reduce)(x),
-            None => all_reduce_own(x.copied(
-                place,
-                x.dtype(),
-                crate::Layout::RowMajor.strides(x.dims()),
-            )?),
-        }
-    })
-}
-
-/// As [`Communicator::all_reduce`].
-pub(crate) fn all_reduce_own(term: Tensor) -> Result<Tensor> {
-    match CURRENT.with_borrow(Clone::clone) {
-        Some(communicator) => communicator.all_reduce(term),
-        None => Ok(term),
-    }
-}
+pub use crate::dispatch::{Sharding, SpmdRule};
+pub use crate::kernel::erased::Arguments;
+pub use crate::ranks::{Collective, Group, Mesh, Placement, shard};

@@ -16,6 +16,7 @@ use crate::dispatch::{Chosen, with_recorder};
 use crate::error::{Error, Result};
 use crate::kernel::erased::Groups;
 use crate::memory::Holder;
+use crate::ranks::{Collective, Group};
 use crate::shape::Layout;
 use crate::tensor::Tensor;
 use crate::tensor::recording::{Recorder, escaped};
@@ -48,7 +49,7 @@ static RECORDER: Recorder = Recorder {
     },
     copy: |pairs| with(|capture| capture.copy(pairs)),
     literal: |tensor| with(|capture| capture.literal(tensor)),
-    all_reduce: |x| with(|capture| capture.all_reduce(x)),
+    collective: |collective, group, x| with(|capture| capture.collective(collective, group, x)),
 };
 
 /// Whether this thread's ops are being recorded, and not run.
@@ -195,12 +196,18 @@ impl Capture {
         let (operand, id) = (self.operand(tensor)?, tensor.known_holder().id());
         let is_local = operand.buffer() >= self.first_local
             && matches!(self.buffers.home(&operand), Home::Arena);
-        let is_blank = self.written.insert(id) && !self.current.contains_key(&id);
+        let is_blank = self.note_write(tensor.known_holder()) && !self.current.contains_key(&id);
         if is_blank || !is_local || !operand.is_whole() {
             return Ok(operand);
         }
         self.current.insert(id, self.buffers.len());
         Ok(operand.rebased(self.buffers.add(operand.site(), operand.capacity(), Home::Arena), 0))
+    }
+
+    /// Whether it is the holder's first. By its version, a tape sees that what it has kept is gone.
+    fn note_write(&mut self, holder: &Holder) -> bool {
+        holder.count_captured_write();
+        self.written.insert(holder.id())
     }
 
     fn copy(&mut self, pairs: &[(&Tensor, &Tensor)]) -> Result<()> {
@@ -255,9 +262,9 @@ impl Capture {
         inputs: Groups<Tensor>,
         outputs: Groups<Tensor>,
     ) -> Result<()> {
-        self.written.extend(
-            outputs.iter().flat_map(|group| group.items()).filter_map(|it| Some(it.holder()?.id())),
-        );
+        for holder in outputs.iter().flat_map(|group| group.items()).filter_map(Tensor::holder) {
+            self.note_write(holder);
+        }
         let [inputs, outputs] = [inputs, outputs].map(|groups| {
             groups
                 .into_iter()
@@ -272,10 +279,17 @@ impl Capture {
         Ok(())
     }
 
-    fn all_reduce(&mut self, x: &Tensor) -> Result<Tensor> {
-        let (term, sum) = (self.operand(x)?, self.variable_like(x));
-        self.nodes.push(Node::between(Action::AllReduce, term, sum.clone()));
-        Ok(sum)
+    fn collective(&mut self, collective: Collective, group: &Group, x: &Tensor) -> Result<Tensor> {
+        let (own, meta) = (self.operand(x)?, collective.result(x.meta(), group.size())?);
+        let strides = Layout::RowMajor.strides(meta.dims());
+        let result = self.buffers.operand(x.site(), meta, strides);
+        self.note_write(result.known_holder());
+        self.nodes.push(Node::between(
+            Action::Collective(collective, group.clone()),
+            own,
+            result.clone(),
+        ));
+        Ok(result)
     }
 
     /// Each run starts a literal afresh, which is wrong for state that the function set up on first use.

@@ -11,10 +11,12 @@ use super::passes::Constants;
 use super::plan::{Plan, check_usable};
 use super::tensors::{Tensors, rebuilt};
 use crate::dispatch::Policy;
+use crate::distributed;
 use crate::error::{Result, in_op};
 use crate::memory::Holder;
 use crate::tensor::Tensor;
 use crate::tensor::recording::check_not_recording;
+use crate::tensor::watcher::{is_watched, unwatched};
 
 /// With more shapes in use, the plan that has gone unused for longest is compiled again when it is needed.
 const MOST_PLANS: usize = 8;
@@ -32,9 +34,16 @@ pub struct Compiled<'a, I = Tensor, O = Tensor> {
 
 struct Entry<O> {
     plan: Arc<Plan>,
-    policy: Policy,
+    setting: Setting,
     /// The function's result, without data.
     form: O,
+}
+
+/// All that a capture depends on, apart from its inputs: the policy, the rank, and how many there are.
+type Setting = (Policy, usize, usize);
+
+fn setting() -> Setting {
+    (Policy::current(), distributed::rank(), distributed::ranks())
 }
 
 #[derive(Default)]
@@ -58,8 +67,9 @@ pub fn compile<'a, I: Tensors, O: Tensors>(
 
 impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
     /// What the function gives, in new tensors. Inside another capture, it becomes a part of that graph.
+    /// While a tape records, the function itself runs, so that the tape sees its ops.
     pub fn run(&self, inputs: &I) -> Result<O> {
-        if is_capturing() {
+        if is_capturing() || is_watched() {
             let results = (self.function)(inputs)?;
             return Ok(rebuilt(
                 &results,
@@ -101,7 +111,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
                 .flat_map(|entry| entry.plan.changed())
                 .map(|holder| (holder.id(), holder.clone())),
         );
-        let entry = Arc::new(self.compile(&mut compiler, inputs, tensors)?);
+        let entry = Arc::new(unwatched(|| self.compile(&mut compiler, inputs, tensors))?);
 
         let mut entries = self.entries.lock();
         let evicted = (entries.len() == MOST_PLANS).then(|| entries.remove(0));
@@ -112,9 +122,9 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
     }
 
     fn cached(&self, tensors: &[&Tensor]) -> Option<Arc<Entry<O>>> {
-        let (mut entries, policy) = (self.entries.lock(), Policy::current());
+        let (mut entries, setting) = (self.entries.lock(), setting());
         let index = entries.iter().rposition(|it| {
-            it.policy == policy && it.plan.takes(tensors) && it.plan.changed().next().is_none()
+            it.setting == setting && it.plan.takes(tensors) && it.plan.changed().next().is_none()
         })?;
         entries[index..].rotate_left(1);
         entries.last().cloned()
@@ -145,7 +155,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         })?;
         let plan = Arc::new(in_op("graph", || Plan::new(graph, &mut compiler.constants))?);
         compiler.compilations += 1;
-        Ok(Entry { plan, policy: Policy::current(), form: form.expect("the function has run") })
+        Ok(Entry { plan, setting: setting(), form: form.expect("the function has run") })
     }
 }
 

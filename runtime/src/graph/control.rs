@@ -8,8 +8,8 @@ use super::tensors::{Tensors, rebuilt};
 use crate::dtype::DType;
 use crate::ensure;
 use crate::error::{Error, Result, in_op};
-use crate::shape::Layout;
 use crate::tensor::Tensor;
+use crate::tensor::watcher::is_watched;
 
 /// Copies of the results of `then` if `condition`, which is one bool, holds, and else of `otherwise`.
 ///
@@ -109,14 +109,19 @@ fn check_alike(
 }
 
 fn copies<T: Tensors>(values: &T) -> Result<T> {
-    let copy = |it: &Tensor| {
-        it.copied(it.readable()?.place(), it.dtype(), Layout::RowMajor.strides(it.dims()))
-    };
-    Ok(rebuilt(values, values.tensors().into_iter().map(copy).collect::<Result<_>>()?))
+    Ok(rebuilt(
+        values,
+        values.tensors().into_iter().map(Tensor::row_major_copy).collect::<Result<_>>()?,
+    ))
 }
 
 /// A function may go on after an error, and must then not be left inside a branch.
 fn all_or_nothing<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
+    if is_watched() {
+        return Err(Error::unsupported(
+            "in a graph, no gradient passes through a branch or a loop; choose with `where`, or make it `untracked`",
+        ));
+    }
     let before = capture::with(|capture| capture.nodes.len());
     body().inspect_err(|_| capture::with(|capture| capture.nodes.truncate(before)))
 }

@@ -13,7 +13,8 @@ use crate::kernel::erased::{Form, Group, Groups};
 use crate::memory::Holder;
 use crate::meta::Meta;
 use crate::place::Place;
-use crate::shape::{Strides, is_packed, memory_order};
+use crate::ranks::{self, Collective};
+use crate::shape::Strides;
 use crate::tensor::Tensor;
 
 #[derive(Default)]
@@ -73,7 +74,7 @@ pub(super) enum Action {
     Copy,
     /// A copy of plain bytes, from or to memory that each run has elsewhere.
     AddressCopy,
-    AllReduce,
+    Collective(Collective, ranks::Group),
     Mark(Mark),
 }
 
@@ -127,8 +128,6 @@ impl Home {
 pub(super) trait Operand {
     fn buffer(&self) -> usize;
     fn site(&self) -> Place;
-    /// Whether it is all of its buffer, with the axes in some order and none reversed.
-    fn is_whole(&self) -> bool;
     /// Whether the two have the same dims, dtype and strides.
     fn lies_like(&self, other: &Self) -> bool;
     /// Whether they are the same elements at the same indices.
@@ -142,11 +141,6 @@ impl Operand for Tensor {
 
     fn site(&self) -> Place {
         self.known_holder().place()
-    }
-
-    fn is_whole(&self) -> bool {
-        self.meta().byte_size() == self.capacity()
-            && is_packed(self.dims(), self.strides(), memory_order(self.strides()))
     }
 
     fn lies_like(&self, other: &Self) -> bool {
@@ -187,7 +181,7 @@ impl Node {
             Action::Chain(..) => "fused",
             Action::Copy => "copy",
             Action::AddressCopy => "address copy",
-            Action::AllReduce => "all_reduce",
+            Action::Collective(collective, _) => collective.name(),
             Action::Mark(mark) => {
                 ["start", "if", "else", "end if", "loop", "while", "repeat", "end"][*mark as usize]
             }
@@ -218,7 +212,7 @@ impl Node {
     }
 
     pub(super) fn is_collective(&self) -> bool {
-        matches!(self.action, Action::AllReduce)
+        matches!(self.action, Action::Collective(..))
             || self.call().is_some_and(|call| call.op.is_collective)
     }
 

@@ -35,3 +35,4 @@ pub use races::check_races;
 pub use replicas::{Replica, Replicas};
 pub use steps::{Access, Memory, Step};
 pub use tensors::Tensors;
+pub(crate) use tensors::rebuilt;

@@ -12,6 +12,7 @@ use crate::error::{Error, Result, in_op};
 use crate::memory::{Allocator, Holder};
 use crate::tensor::Tensor;
 use crate::tensor::recording::check_not_recording;
+use crate::tensor::watcher::is_watched;
 
 /// A graph for inputs of given shapes, dtypes, strides and places. It prints as text. Any number of
 /// threads may run it at once.
@@ -74,7 +75,7 @@ impl Plan {
     }
 
     fn check_call(&self, inputs: &[&Tensor]) -> Result<()> {
-        check_not_recording()?;
+        check_can_replay()?;
         check_forms("input", inputs.iter().copied(), &self.0.graph.inputs)?;
         match self.changed().next() {
             Some(_) => Err(Error::invalid(
@@ -124,6 +125,16 @@ impl Plan {
         }
         self.0.captured().filter(|it| it.1).try_for_each(|(holder, _)| holder.check_writable())
     }
+}
+
+/// Neither a capture nor a tape would see the steps of a replay.
+pub(super) fn check_can_replay() -> Result<()> {
+    if is_watched() {
+        return Err(Error::invalid(
+            "no gradient passes through a replay; run it before the tape, or `untracked`",
+        ));
+    }
+    check_not_recording()
 }
 
 fn name(home: &Home) -> String {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::compiled::{Compiled, compile};
 use super::fetch::{Named, Run};
-use super::plan::Plan;
+use super::plan::{Plan, check_can_replay};
 use super::tensors::{Tensors, rebuilt};
 use crate::distributed::on_threads;
 use crate::ensure;
@@ -24,7 +24,7 @@ pub struct Replica {
 }
 
 /// A function that is compiled for each of some places. Its copies are the ranks of
-/// [`all_reduce`](crate::distributed::all_reduce).
+/// the [collectives](crate::distributed).
 pub struct Replicas<'a, I = Tensor>(Vec<(Place, Compiled<'a, I, Outputs>)>);
 
 /// Only as a result may the names be taken from the plan's own.
@@ -63,7 +63,7 @@ impl<'a, I: Tensors + Sync> Replicas<'a, I> {
     /// Moves each replica's inputs to its place, and queues its work. It does not wait for any device.
     pub fn run(&self, inputs: &[I]) -> Result<Run> {
         in_op("replicas", || {
-            crate::tensor::recording::check_not_recording()?;
+            check_can_replay()?;
             let (count, found) = (self.0.len(), inputs.len());
             ensure!(found == count, "inputs", "expected those of {count} replicas, found {found}");
             let values = on_threads(count, |rank| {
@@ -82,7 +82,10 @@ impl<'a, I: Tensors + Sync> Replicas<'a, I> {
                 "there are {} replicas, and none of rank {rank}",
                 self.0.len()
             );
-            self.0[rank].1.plan(&self.moved(rank, inputs)?)
+            crate::tensor::recording::check_not_recording()?;
+            let plan = || self.0[rank].1.plan(&self.moved(rank, inputs)?);
+            let mut plans = on_threads(self.0.len(), |own| (own == rank).then(plan).transpose())?;
+            Ok(plans.swap_remove(rank).expect("that rank has compiled it"))
         })
     }
 

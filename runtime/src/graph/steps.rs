@@ -12,7 +12,7 @@ use crate::tensor::Tensor;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Step {
-    /// An op's name, or `fused`, `copy`, `address copy` or `all_reduce`. The marks are `start`, `end`, `if`,
+    /// An op's name, or `fused`, `copy`, `address copy` or a collective's. The marks are `start`, `end`, `if`,
     /// `else`, `end if`, `loop`, `while` and `repeat`.
     pub name: &'static str,
     /// The ops of a `fused` step.

@@ -42,7 +42,7 @@ impl Tensors for Vec<Tensor> {
 }
 
 /// The form of `model`, with `tensors` in place of its own.
-pub(super) fn rebuilt<T: Tensors>(model: &T, tensors: Vec<Tensor>) -> T {
+pub(crate) fn rebuilt<T: Tensors>(model: &T, tensors: Vec<Tensor>) -> T {
     let mut tensors = tensors.into_iter();
     model.map(&mut |own| tensors.next().unwrap_or_else(|| own.clone()))
 }

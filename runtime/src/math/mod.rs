@@ -15,6 +15,7 @@
 
 mod complex;
 mod condition;
+mod dual;
 mod float;
 mod fused;
 mod integer;
@@ -25,6 +26,8 @@ use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Rem, Sub, Su
 
 pub use complex::Complex;
 pub use condition::{Equality, Mask, Order, Select, both, either};
+#[doc(hidden)]
+pub use dual::{Dual, Primal};
 pub(crate) use fused::Fused;
 pub use integer::Int;
 pub use symbol::{Formula, Step};

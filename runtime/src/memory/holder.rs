@@ -29,6 +29,8 @@ struct Shared {
     size: usize,
     version: AtomicU64,
     read_only: AtomicBool,
+    /// 0 until it is asked for.
+    serial: AtomicU64,
 }
 
 enum Away {
@@ -41,7 +43,7 @@ impl Shared {
     #[inline]
     fn new(storage: Storage, away: Option<Box<Away>>, size: usize) -> Self {
         let (version, read_only) = (AtomicU64::new(0), AtomicBool::new(false));
-        Self { storage: RwLock::new(storage), away, size, version, read_only }
+        Self { storage: RwLock::new(storage), away, size, version, read_only, serial: 0.into() }
     }
 }
 
@@ -124,6 +126,16 @@ impl Holder {
         Arc::as_ptr(&self.0).addr()
     }
 
+    /// Tells it from every other holder, even from those that are gone.
+    pub(crate) fn serial(&self) -> u64 {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        if self.0.serial.load(Relaxed) == 0 {
+            let _ =
+                self.0.serial.compare_exchange(0, LAST.fetch_add(1, Relaxed) + 1, Relaxed, Relaxed);
+        }
+        self.0.serial.load(Relaxed)
+    }
+
     /// The block, unless the memory is on the CPU.
     #[inline]
     pub(crate) fn tracked(&self) -> Option<&Tracked> {
@@ -174,6 +186,11 @@ impl Holder {
     /// Admits one write. The caller holds the write lock.
     pub(crate) fn count_write(&self) {
         self.0.version.store(self.version() + 1, Relaxed);
+    }
+
+    /// Counts a write that is only captured, and so holds no lock.
+    pub(crate) fn count_captured_write(&self) {
+        self.0.version.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
@@ -231,6 +248,7 @@ impl UniqueHolder {
             && let Ok(Some(mut spare)) = SPARE.try_with(Cell::take)
         {
             (spare.size, spare.version, spare.read_only) = (size, 0.into(), false.into());
+            spare.serial = 0.into();
             return Ok(Self(spare));
         }
         let storage = if size <= INLINE_BYTES {

@@ -1,7 +1,7 @@
 //! Moving elements into, out of and between tensors. Each is one strided copy.
 
 use super::recording::Recorder;
-use super::{Buffer, Fresh, Kind, Source, Tensor, transfer, write_all};
+use super::{Buffer, Fresh, Kind, Source, Tensor, transfer, watcher, write_all};
 use crate::dtype::{DType, Element, Scalar, Value};
 use crate::ensure;
 use crate::error::{Error, Result, in_op};
@@ -80,6 +80,7 @@ impl Tensor {
         }
         in_op("to_dtype", || match self.kind() {
             Kind::Dense => self.copied_here(dtype, self.strides_without_gaps()),
+            Kind::Distributed => self.with_local(self.value_part().to_dtype(dtype)?),
             kind => Err(Error::invalid(format!(
                 "{kind} is cast by giving it other values with `with_values`"
             ))),
@@ -119,12 +120,18 @@ impl Tensor {
             let write = |value: &View<'_>| {
                 transfer(&Source::Cpu(value.clone()), self.target_in(&mut locks))
             };
-            View::of_scalar(value, self.dtype(), write)
+            View::of_scalar(value, self.dtype(), write).map(|()| watcher::report([(None, self)]))
         })
     }
 
     /// Copies each readable source into its writable target, as if all sources were copied first.
     pub(crate) fn copy_all(pairs: &[(&Self, &Self)]) -> Result<()> {
+        Self::write_pairs(pairs)?;
+        watcher::report(pairs.iter().map(|&(source, target)| (Some(source), target)));
+        Ok(())
+    }
+
+    fn write_pairs(pairs: &[(&Self, &Self)]) -> Result<()> {
         if let Some(recorder) = Recorder::current() {
             return (recorder.copy)(pairs);
         }
@@ -152,6 +159,28 @@ impl Tensor {
         Ok(buffer.into_tensor().literal())
     }
 
+    /// A contiguous tensor whose every element the caller is about to write.
+    pub(crate) fn blank(place: Place, meta: Meta) -> Result<Self> {
+        let strides = Layout::RowMajor.strides(meta.dims());
+        match Recorder::current() {
+            Some(recorder) => Ok((recorder.placeholder)(place, meta, strides)),
+            None => Fresh::new(place, meta, strides).map(Fresh::into_tensor),
+        }
+    }
+
+    /// One element in `place`, broadcast to the dims of `meta`.
+    pub(crate) fn uniform(place: Place, meta: &Meta, value: i64) -> Result<Self> {
+        Self::filled(&[], value.into(), meta.dtype())?.moved(place)?.expand(meta.dims())
+    }
+
+    pub(crate) fn zeros_in(place: Place, meta: &Meta) -> Result<Self> {
+        Self::uniform(place, meta, 0)?.row_major_copy()
+    }
+
+    pub(crate) fn row_major_copy(&self) -> Result<Self> {
+        self.copied_here(self.dtype(), Layout::RowMajor.strides(self.dims()))
+    }
+
     fn literal(self) -> Self {
         Recorder::current().inspect(|recorder| (recorder.literal)(&self));
         self
@@ -162,6 +191,10 @@ impl Tensor {
     }
 
     pub(crate) fn copied(&self, place: Place, dtype: DType, strides: Strides) -> Result<Self> {
+        self.new_copy(place, dtype, strides).inspect(|copy| watcher::report([(Some(self), copy)]))
+    }
+
+    fn new_copy(&self, place: Place, dtype: DType, strides: Strides) -> Result<Self> {
         if let Some(recorder) = Recorder::current() {
             self.readable()?;
             let copy = (recorder.placeholder)(place, self.meta.with_dtype(dtype)?, strides);

@@ -17,7 +17,9 @@ impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(sparse) = &self.sparse {
             write!(f, "{} {:?}", sparse.kind, self.meta)?;
+            sparse.distribution.iter().try_for_each(|it| write!(f, " as {it}"))?;
             let names: &[_] = match sparse.kind {
+                Kind::Distributed => &["local"],
                 Kind::SelectedRows => &["rows", "values"],
                 Kind::SparseCsr => &["crows", "cols", "values"],
                 Kind::SparseCoo | Kind::Dense => &["indices", "values"],

@@ -9,9 +9,11 @@ mod parts;
 pub(crate) mod recording;
 mod sparse;
 mod sparse_check;
+mod spread;
 mod storage;
 mod transfer;
 mod views;
+pub(crate) mod watcher;
 
 use std::sync::Arc;
 
@@ -27,7 +29,7 @@ use crate::lod::Lod;
 use crate::memory::Holder;
 use crate::meta::Meta;
 use crate::place::Place;
-use crate::shape::{Axis, Layout, Strides, copy_of};
+use crate::shape::{Axis, Layout, Strides, copy_of, is_packed, memory_order};
 
 /// A cheap handle to strided elements.
 ///
@@ -36,7 +38,8 @@ use crate::shape::{Axis, Layout, Strides, copy_of};
 /// that it touches, and so acts as a whole.
 ///
 /// A tensor of a sparse [`Kind`] has the dims and dtype of the dense one that it stands for. Its
-/// memory is in its parts, such as [`Tensor::values`], and it has no views.
+/// memory is in its parts, such as [`Tensor::values`], and it has no views. So it is with a
+/// [distributed](crate::distributed) one, whose part is [`Tensor::local`].
 ///
 /// ```
 /// # use opwright_runtime::Tensor;
@@ -120,6 +123,12 @@ impl Tensor {
         self.numel() == 0
             || (0..self.rank())
                 .all(|axis| self.dims()[axis] == 1 || strides[axis] == self.strides[axis])
+    }
+
+    /// Whether it is all of its holder, with the axes in some order and none reversed.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.meta.byte_size() == self.capacity()
+            && is_packed(self.dims(), &self.strides, memory_order(&self.strides))
     }
 
     /// The layout that the strides show: row-major unless only channels-last fits them.

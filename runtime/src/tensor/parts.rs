@@ -1,9 +1,11 @@
 //! The kinds of tensor, and the dense parts that each is made of.
 
+use std::sync::Arc;
 use std::{fmt, slice};
 
 use crate::error::Result;
 use crate::meta::Meta;
+use crate::ranks::Distribution;
 
 /// How a tensor is stored. It prints as a spec names it under `kernel.func`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -17,6 +19,8 @@ pub enum Kind {
     SparseCoo,
     /// Some elements of a matrix or a batch of them, by row and then by column.
     SparseCsr,
+    /// Spread over a [`Mesh`](crate::distributed::Mesh) of ranks. No kernel takes this kind.
+    Distributed,
 }
 
 impl fmt::Display for Kind {
@@ -26,11 +30,12 @@ impl fmt::Display for Kind {
             Self::SelectedRows => "selected_rows",
             Self::SparseCoo => "sparse_coo",
             Self::SparseCsr => "sparse_csr",
+            Self::Distributed => "distributed",
         })
     }
 }
 
-/// The parts of a sparse tensor, each as a `P`.
+/// The parts of a tensor that is not dense, each as a `P`.
 #[derive(Clone, Debug)]
 pub struct Sparse<P> {
     pub(crate) kind: Kind,
@@ -38,6 +43,8 @@ pub struct Sparse<P> {
     pub(crate) is_coalesced: bool,
     /// Its indices, which for CSR are `crows` and `cols`, and last its values.
     pub(crate) parts: Vec<P>,
+    /// With this, its one part is what this rank holds.
+    pub(crate) distribution: Option<Arc<Distribution>>,
 }
 
 impl<P> Sparse<P> {
@@ -50,7 +57,8 @@ impl<P> Sparse<P> {
     }
 
     pub(crate) fn with_parts<Q>(&self, parts: Vec<Q>) -> Sparse<Q> {
-        Sparse { kind: self.kind, is_coalesced: self.is_coalesced, parts }
+        let distribution = self.distribution.clone();
+        Sparse { kind: self.kind, is_coalesced: self.is_coalesced, parts, distribution }
     }
 }
 
@@ -100,9 +108,11 @@ impl<P> Parts<P> {
         match self {
             Self::Dense(part) => Parts::Dense(change(part)),
             Self::Sparse(whole) => {
-                let (meta, Sparse { kind, is_coalesced, parts }) = &mut **whole;
+                let (meta, Sparse { kind, is_coalesced, parts, distribution }) = &mut **whole;
                 let parts = parts.iter_mut().map(change).collect();
-                let sparse = Sparse { kind: *kind, is_coalesced: *is_coalesced, parts };
+                let distribution = distribution.clone();
+                let sparse =
+                    Sparse { kind: *kind, is_coalesced: *is_coalesced, parts, distribution };
                 Parts::Sparse(Box::new((meta.clone(), sparse)))
             }
         }

@@ -7,6 +7,7 @@ use super::Tensor;
 use crate::error::{Error, Result};
 use crate::meta::Meta;
 use crate::place::Place;
+use crate::ranks::{Collective, Group};
 use crate::shape::Strides;
 
 pub(crate) struct Recorder {
@@ -16,7 +17,7 @@ pub(crate) struct Recorder {
     pub(crate) copy: fn(&[(&Tensor, &Tensor)]) -> Result<()>,
     /// The tensor has just been made from values, so each run starts with those.
     pub(crate) literal: fn(&Tensor),
-    pub(crate) all_reduce: fn(&Tensor) -> Result<Tensor>,
+    pub(crate) collective: fn(Collective, &Group, &Tensor) -> Result<Tensor>,
 }
 
 thread_local! {

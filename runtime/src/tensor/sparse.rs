@@ -145,7 +145,7 @@ impl Tensor {
 
     /// Checks parts whose indices nothing else shares, and finds out whether they are coalesced.
     pub(crate) fn checked_sparse(kind: Kind, meta: Meta, parts: Vec<Self>) -> Result<Self> {
-        let mut sparse = Sparse { kind, is_coalesced: false, parts };
+        let mut sparse = Sparse { kind, is_coalesced: false, parts, distribution: None };
         sparse.is_coalesced = check(&meta, &sparse)?.is_none();
         Ok(Self::of_parts(meta, sparse))
     }
@@ -163,6 +163,9 @@ impl Tensor {
     pub(crate) fn check_dense(&self) -> Result<()> {
         match self.kind() {
             Kind::Dense => Ok(()),
+            Kind::Distributed => Err(Error::invalid(
+                "expected a dense tensor, found a distributed one; call `gathered`, or take its `local` part",
+            )),
             kind => Err(Error::invalid(format!(
                 "expected a dense tensor, found {kind}; convert it with `to_dense`, or take its `values`"
             ))),
@@ -185,7 +188,7 @@ impl Tensor {
         }
         parts.push(values.clone());
         let meta = Meta::new(dims, values.dtype()).map_err(|error| error.in_argument("dims"))?;
-        let sparse = Sparse { kind, is_coalesced, parts };
+        let sparse = Sparse { kind, is_coalesced, parts, distribution: None };
         if let Some(entry) = check(&meta, &sparse)?.filter(|_| is_coalesced) {
             let cause = format!("entry {entry} does not come after the one before it");
             return Err(Error::invalid_argument("indices", cause));
@@ -193,7 +196,7 @@ impl Tensor {
         Ok(Self::of_parts(meta, sparse))
     }
 
-    fn of_parts(meta: Meta, sparse: Sparse<Self>) -> Self {
+    pub(super) fn of_parts(meta: Meta, sparse: Sparse<Self>) -> Self {
         sparse.indices().iter().filter_map(Self::holder).for_each(|it| it.make_read_only());
         let mut tensor = Self::without_data(meta);
         tensor.sparse = Some(Arc::new(sparse));
@@ -201,8 +204,9 @@ impl Tensor {
     }
 
     fn as_sparse(&self) -> Result<&Sparse<Self>> {
-        let dense = || Error::invalid("expected a sparse tensor, found a dense one");
-        self.sparse.as_deref().ok_or_else(dense)
+        let other =
+            || Error::invalid(format!("expected a sparse tensor, found a {} one", self.kind()));
+        self.sparse.as_deref().filter(|it| it.kind != Kind::Distributed).ok_or_else(other)
     }
 
     fn index_part(&self, kind: Kind, position: usize) -> Result<Self> {

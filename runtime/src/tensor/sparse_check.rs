@@ -21,7 +21,7 @@ pub(super) fn check(meta: &Meta, sparse: &Sparse<Tensor>) -> Result<Option<usize
             check_coordinates("indices", dims, &indices[0], shape[0], values)
         }
         Kind::SparseCsr => check_compressed(dims, &indices[0], &indices[1], values).map(|()| None),
-        Kind::Dense => unreachable!("a dense tensor has no parts"),
+        Kind::Dense | Kind::Distributed => unreachable!("it has no indices"),
     }
 }
 

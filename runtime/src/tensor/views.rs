@@ -55,7 +55,7 @@ impl Tensor {
         in_op("transpose", || {
             let mut axes: Dims = (0..self.rank()).collect();
             axes.swap(a.resolve_as("a", self.rank())?, b.resolve_as("b", self.rank())?);
-            self.with_axes(&axes)
+            self.permuted(&axes)
         })
     }
 
@@ -70,7 +70,7 @@ impl Tensor {
             let rank = self.rank();
             let is_permutation = axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis));
             ensure!(is_permutation, "axes", "{axes:?} is not an order of the {rank} axes");
-            self.with_axes(axes)
+            self.permuted(axes)
         })
     }
 
@@ -141,9 +141,7 @@ impl Tensor {
     pub(crate) fn reshape_to(&self, dims: &[usize]) -> Result<Self> {
         match self.reshaped_view(dims)? {
             Some(view) => Ok(view),
-            None => self
-                .copied_here(self.dtype(), Layout::RowMajor.strides(self.dims()))?
-                .reshape_to(dims),
+            None => self.row_major_copy()?.reshape_to(dims),
         }
     }
 
@@ -155,6 +153,14 @@ impl Tensor {
     /// Other elements from the same first one. The caller knows that they are in the holder.
     pub(super) fn restrided(&self, meta: Meta, strides: Strides) -> Self {
         Self { meta, strides, offset: self.offset, holder: self.holder.clone(), sparse: None }
+    }
+
+    fn permuted(&self, axes: &[usize]) -> Result<Self> {
+        if self.distribution().is_some() {
+            self.permuted_everywhere(axes)
+        } else {
+            self.with_axes(axes)
+        }
     }
 
     fn with_axes(&self, axes: &[usize]) -> Result<Self> {

@@ -5,11 +5,12 @@
 //! and on the CPU, and `staging` gives them their kind and place for one call. `shrink` cuts a
 //! failing case down before it is reported.
 //!
-//! [`check_device`] tests a back end itself.
+//! `gradients` compares an op's gradients with finite differences. [`check_device`] tests a back end itself.
 
 mod check;
 mod compare;
 mod device_checks;
+mod gradients;
 mod graphs;
 mod inputs;
 mod runner;
@@ -113,7 +114,7 @@ impl Subject {
             Some((untested, Some(reason))) => {
                 refuse(format!("no sample reaches {untested}: {reason}"))
             }
-            _ => Ok(()),
+            _ => gradients::check(self, &candidates).or_else(|Fault(fault)| refuse(fault)),
         }
     }
 

@@ -83,7 +83,7 @@ pub(super) fn to_dense(tensor: &Tensor) -> Result<Tensor> {
     let read = |part: Result<Tensor>| part?.read(|view| view.cast_to_vec::<i64>());
     let (dims, strides) = (tensor.dims(), Layout::RowMajor.strides(tensor.dims()));
     let starts: Vec<i64> = match tensor.kind() {
-        Kind::Dense => return Ok(tensor.clone()),
+        Kind::Dense | Kind::Distributed => return Ok(tensor.clone()),
         Kind::SelectedRows => {
             read(tensor.rows())?.iter().map(|row| row * strides[0] as i64).collect()
         }

@@ -38,6 +38,12 @@ pub struct Subject {
     pub op: Option<&'static Op>,
     /// What it `fuses`, if anything.
     pub fusion: Option<&'static Fusion>,
+    /// Whether it has the key `backward`.
+    pub has_backward: bool,
+    /// The inputs that its backward op gives no gradient for.
+    pub constant_inputs: &'static [usize],
+    /// The outputs, among the visible ones, whose gradients that op does not take.
+    pub constant_outputs: &'static [usize],
     /// The plain call, unless the op works only in place.
     pub call: Option<TypedCall>,
     /// The in-place call, if there is one.

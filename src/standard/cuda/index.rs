@@ -87,6 +87,72 @@ fn index_copy<T: Element>(
     put(&winners.read_only())
 }
 
+#[kernel(place = cuda, dtypes = [floats], runs_when_empty)]
+fn index_add<T: Element>(
+    launch: Launch<Cuda>,
+    index: OnDevice<View>,
+    source: OnDevice<In<T>>,
+    axis: i32,
+    out: OnDevice<InOut<T>>,
+) -> Result<()> {
+    let axis = axis.resolve(out.dims().len())?;
+    let mut strides = vec![0; out.dims().len()];
+    strides[axis] = index.strides().first().copied().unwrap_or(0);
+    add_along(&launch, (&index, strides), &source, axis, &out)
+}
+
+#[kernel(place = cuda, dtypes = [floats], runs_when_empty)]
+fn scatter_add<T: Element>(
+    launch: Launch<Cuda>,
+    index: OnDevice<View>,
+    source: OnDevice<In<T>>,
+    axis: i32,
+    out: OnDevice<InOut<T>>,
+) -> Result<()> {
+    add_along(
+        &launch,
+        (&index, index.strides().to_vec()),
+        &source,
+        axis.resolve(out.dims().len())?,
+        &out,
+    )
+}
+
+/// `strides` read the indices at the dims of `source`. A thread adds one lane in order, so the bits are the
+/// same in every run.
+fn add_along(
+    launch: &Launch<Cuda>,
+    (index, strides): (&DeviceTensor, Vec<isize>),
+    source: &DeviceTensor,
+    axis: usize,
+    out: &DeviceTensor,
+) -> Result<()> {
+    let mut dims = source.dims().to_vec();
+    let (count, size) = (std::mem::replace(&mut dims[axis], 1), out.dims()[axis]);
+    let (lanes, indices) = (dims.iter().product::<usize>(), index.meta().numel());
+    let [by_index, by_source, by_out] =
+        [&strides[..], source.strides(), out.strides()].map(|it| (Axes::new(&dims, it), it[axis]));
+    launch.run(
+        &INDEX,
+        "add_along",
+        Grid::per_element(lanes.max(indices)),
+        &[
+            index,
+            &axes(index),
+            &by_index.0,
+            &by_index.1,
+            source,
+            &by_source.0,
+            &by_source.1,
+            &by_out.0,
+            &by_out.1,
+            &[indices, lanes, count, size],
+            &failure(launch, "index", axis, size)?,
+            out,
+        ],
+    )
+}
+
 fn take(
     launch: &Launch<Cuda>,
     x: &DeviceTensor,

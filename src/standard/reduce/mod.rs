@@ -74,7 +74,7 @@ fn reduce<T: Element, R: Reducer<T>>(
 }
 
 /// No axes means all. At rank 0, axis 0 or -1 may be named, and reduces nothing.
-fn reduced_axes(rank: usize, axes: &[i32]) -> Result<Dims> {
+pub(super) fn reduced_axes(rank: usize, axes: &[i32]) -> Result<Dims> {
     let mut resolved = Dims::new();
     for axis in axes {
         let index = axis.resolve_as("axes", rank.max(1))?;

@@ -6,12 +6,19 @@
 mod decoder;
 #[path = "../../../examples/embed/model.rs"]
 mod encoder;
+#[path = "../../../examples/train/model.rs"]
+mod model;
 #[path = "../../../examples/resnet/model.rs"]
 mod resnet;
 #[path = "../../../examples/generate/rotary.rs"]
 mod rotary;
 #[path = "../../../examples/support/runner.rs"]
 mod runner;
+#[path = "../../training/scenarios.rs"]
+mod scenarios;
+#[path = "../../../examples/train/state.rs"]
+#[expect(dead_code, reason = "nothing is saved")]
+mod state;
 #[path = "../../support/tensors.rs"]
 mod support;
 #[path = "../../../examples/support/weights.rs"]

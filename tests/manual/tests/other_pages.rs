@@ -4,6 +4,11 @@ mod devices {
     include!(concat!(env!("OUT_DIR"), "/devices.rs"));
 }
 
+#[expect(dead_code, reason = "no op here has the sharding rule")]
+mod distributed {
+    include!(concat!(env!("OUT_DIR"), "/distributed.rs"));
+}
+
 mod graphs {
     include!(concat!(env!("OUT_DIR"), "/graphs.rs"));
 }

@@ -6,11 +6,13 @@ use std::rc::Rc;
 use super::instance::Recording;
 use super::segments::Segment;
 use super::{Bindings, node};
+use crate::distributed::Pending;
 use crate::error::Result;
-use crate::graph::ir::Mark;
+use crate::graph::ir::{Action, Home, Mark, Node, Operand};
 use crate::memory::Loans;
 use crate::memory::enclosure::{self, Enclosure};
 use crate::profile;
+use crate::tensor::Tensor;
 
 pub(super) struct Commands<'a, 'e> {
     bindings: Bindings<'a>,
@@ -19,6 +21,8 @@ pub(super) struct Commands<'a, 'e> {
     enclosure: Option<&'a mut Enclosure<'e>>,
     /// By the node that it was last recorded after.
     events: Vec<Option<Rc<enclosure::Mark>>>,
+    /// The host's collectives that go on beside its other work, until a node needs their results.
+    in_flight: Vec<(&'a Node, Pending)>,
 }
 
 impl<'a, 'e> Commands<'a, 'e> {
@@ -29,7 +33,7 @@ impl<'a, 'e> Commands<'a, 'e> {
     ) -> Self {
         let schedule = &bindings.replayer.schedule;
         let events = vec![None; if schedule.streams.len() > 1 { schedule.slots.len() } else { 0 }];
-        Self { bindings, loans, enclosure, events }
+        Self { bindings, loans, enclosure, events, in_flight: Vec::new() }
     }
 
     /// `recordings` has an item for each segment.
@@ -45,17 +49,42 @@ impl<'a, 'e> Commands<'a, 'e> {
                 continue;
             }
             self.wait(index, replayer.schedule.slots[index].stream, 0..index)?;
+            let node = &replayer.graph.nodes[index];
+            self.finish_collectives(|result| {
+                node.accesses().any(|(it, _)| it.is_shared_with(result))
+            })?;
             // A jump lands past the waits of a mark, which are for the part that it has skipped.
-            let jumps = match replayer.graph.nodes[index].as_mark() {
+            let jumps = match node.as_mark() {
                 Some(Mark::If | Mark::While) => !self.on_stream(index, node::condition)?,
                 Some(mark) => matches!(mark, Mark::Else | Mark::Repeat),
+                None if matches!(node.action, Action::Collective(..))
+                    && node.ends().1.site().is_host() =>
+                {
+                    let pending = self.on_stream(index, node::start)?;
+                    self.in_flight.push((node, pending));
+                    false
+                }
                 None => self.on_stream(index, node::run).map(|()| false)?,
             };
             index = if jumps { replayer.jumps[index] } else { index };
             self.record(index)?;
             index += 1;
         }
-        Ok(())
+        // The arena's bytes for a result that nothing has read may be another value's by now.
+        self.finish_collectives(|result| {
+            !matches!(replayer.graph.buffers.home(result), Home::Arena)
+        })?;
+        self.in_flight.into_iter().try_for_each(|(node, pending)| {
+            pending.wait().map(drop).map_err(|error| error.in_op(node.name()))
+        })
+    }
+
+    fn finish_collectives(&mut self, is_due: impl Fn(&Tensor) -> bool) -> Result<()> {
+        let (bindings, loans) = (self.bindings, &mut self.loans);
+        let mut due = self.in_flight.extract_if(.., |(node, _)| is_due(node.ends().1));
+        due.try_for_each(|(node, pending)| {
+            node::finish(node, pending, &move |number| bindings.of(number), loans)
+        })
     }
 
     /// To all other nodes, a segment is one piece of work on the first stream.
@@ -105,7 +134,7 @@ impl<'a, 'e> Commands<'a, 'e> {
     fn on_stream<R>(
         &mut self,
         index: usize,
-        body: fn(&crate::graph::ir::Node, &node::Locate<'_>, &mut Loans<'_>) -> R,
+        body: fn(&Node, &node::Locate<'_>, &mut Loans<'_>) -> R,
     ) -> R {
         let (bindings, loans) = (self.bindings, &mut self.loans);
         let mut body = || {

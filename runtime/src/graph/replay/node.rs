@@ -7,7 +7,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::dispatch::{Code, Operands};
-use crate::distributed::all_reduce_own;
+use crate::distributed::{self, Pending};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::ir::{Action, Node, Operand};
@@ -35,9 +35,44 @@ pub(in crate::graph) fn run_alone<'a>(
 }
 
 pub(super) fn run(node: &Node, locate: &Locate<'_>, loans: &mut Loans<'_>) -> Result<()> {
+    if let Action::Collective(..) = node.action {
+        return finish(node, start(node, locate, loans)?, locate, loans);
+    }
+    timed(node, || lend(node, locate, loans, |node, mut lender| lender.run(node)))
+}
+
+/// Starts a collective. Other ranks read its input when they come to it, so that cannot stay in the arena.
+pub(super) fn start(node: &Node, locate: &Locate<'_>, loans: &mut Loans<'_>) -> Result<Pending> {
+    let Action::Collective(collective, group) = &node.action else {
+        unreachable!("it is a collective")
+    };
+    let own = lend(node, locate, loans, |node, mut lender| {
+        let x = node.ends().0;
+        Fresh::copy_of(&lender.source(x), x.site(), x.dtype(), Layout::RowMajor.strides(x.dims()))
+    });
+    own.and_then(|own| distributed::start(*collective, group, own.into_tensor()))
+        .map_err(|error| error.in_op(node.name()))
+}
+
+/// Waits for a collective, and writes its result.
+pub(super) fn finish(
+    node: &Node,
+    pending: Pending,
+    locate: &Locate<'_>,
+    loans: &mut Loans<'_>,
+) -> Result<()> {
+    timed(node, || {
+        let result = pending.wait()?;
+        let locks = Locks::acquire([(result.known_holder(), Access::Read)]);
+        lend(node, locate, loans, |node, mut lender| {
+            transfer(&result.source_in(&locks), lender.target(node.ends().1))
+        })
+    })
+}
+
+fn timed(node: &Node, body: impl FnOnce() -> Result<()>) -> Result<()> {
     let started = profile::start_call();
-    lend(node, locate, loans, |node, mut lender| lender.run(node))
-        .map_err(|error| error.in_op(node.name()))?;
+    body().map_err(|error| error.in_op(node.name()))?;
     if let (Some(started), Some((operand, _))) = (started, node.accesses().last()) {
         profile::finish_call(node.name(), operand.site(), started);
     }
@@ -116,20 +151,7 @@ impl<'a> Lender<'a> {
             Action::Copy | Action::AddressCopy => {
                 transfer(&self.source(node.ends().0), self.target(node.ends().1))
             }
-            Action::AllReduce => {
-                // Other ranks read the term when they come to it, so it cannot stay in the arena.
-                let (term, sum) = node.ends();
-                let own = Fresh::copy_of(
-                    &self.source(term),
-                    term.site(),
-                    term.dtype(),
-                    sum.strides().into(),
-                )?;
-                let total = all_reduce_own(own.into_tensor())?;
-                let locks = Locks::acquire([(total.known_holder(), Access::Read)]);
-                transfer(&total.source_in(&locks), self.target(sum))
-            }
-            Action::Mark(_) => Ok(()),
+            Action::Collective(..) | Action::Mark(_) => unreachable!("it has no kernel"),
         }
     }
 

@@ -19,6 +19,7 @@ mod large;
 mod models;
 mod own_kernels;
 mod pitfalls;
+mod training;
 
 use opwright::prelude::*;
 use opwright::{Policy, Value};

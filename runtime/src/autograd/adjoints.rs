@@ -1,0 +1,141 @@
+//! The gradients of a backward pass: one for each holder, which mirrors its memory.
+//!
+//! Most tensors are all of their holder, and their gradient is then kept as it came. Only a slice makes it a
+//! flat vector, in which each view finds its own elements.
+
+use std::collections::HashMap;
+
+use super::spot::Spot;
+use crate::dispatch::accumulate;
+use crate::error::{Error, Result};
+use crate::shape::broadcast_strides;
+use crate::tensor::{Kind, Tensor};
+
+#[derive(Default)]
+pub(super) struct Adjoints(HashMap<u64, Adjoint>);
+
+pub(super) struct Adjoint {
+    /// It is whole.
+    spot: Spot,
+    value: Tensor,
+    /// Whether the value is flat, contiguous, and shared with nothing.
+    is_own: bool,
+}
+
+impl Adjoints {
+    /// Adds a gradient of any dtype and place, whose shape the spot's broadcasts to.
+    pub(super) fn add(&mut self, spot: &Spot, gradient: &Tensor) -> Result<()> {
+        if broadcast_strides(spot.dims(), &vec![0; spot.dims().len()], gradient.dims()).is_err() {
+            return Err(Error::faulty(format!(
+                "it has shape {:?}, but its gradient has {:?}",
+                spot.dims(),
+                gradient.dims()
+            )));
+        }
+        if gradient.numel() == 0 {
+            return Ok(());
+        }
+        let spot = spot.distinct()?;
+        let gradient = fitted(gradient, &spot)?;
+        if !spot.is_whole {
+            let part = spot.within(self.own(&spot)?)?;
+            return part.copy_from(&accumulate(&part, &dense(&gradient)?)?);
+        }
+        let value =
+            match self.0.remove(&spot.holder).map(|adjoint| adjoint.read(&spot)).transpose()? {
+                None => gradient,
+                Some(total) if (total.kind(), gradient.kind()) == (Kind::Dense, Kind::Dense) => {
+                    accumulate(&total, &gradient)?
+                }
+                Some(total) => (total + gradient)?,
+            };
+        self.0.insert(spot.holder, Adjoint { spot, value, is_own: false });
+        Ok(())
+    }
+
+    /// The gradient of elements that were written here. What they held before has none so far.
+    pub(super) fn take(&mut self, spot: &Spot) -> Result<Option<Tensor>> {
+        if spot.meta.numel() == 0 || !self.0.contains_key(&spot.holder) {
+            return Ok(None);
+        }
+        if spot.is_whole {
+            return self.remove(spot.holder).map(|adjoint| dense(&adjoint.read(spot)?)).transpose();
+        }
+        let part = spot.within(self.own(spot)?)?;
+        let taken = part.copy()?;
+        part.fill(0).map(|()| Some(taken))
+    }
+
+    pub(super) fn remove(&mut self, holder: u64) -> Option<Adjoint> {
+        self.0.remove(&holder)
+    }
+
+    /// The flat gradient of the holder, to write.
+    fn own(&mut self, spot: &Spot) -> Result<&Tensor> {
+        let flat = spot.flat()?;
+        let value = match self.0.remove(&spot.holder) {
+            Some(adjoint) if adjoint.is_own => adjoint.check_dtype(spot).map(|()| adjoint.value)?,
+            Some(adjoint) => dense(&adjoint.read(&flat)?)?.row_major_copy()?,
+            None => Tensor::zeros_in(spot.place, &flat.meta)?,
+        };
+        Ok(&self.0.entry(spot.holder).or_insert(Adjoint { spot: flat, value, is_own: true }).value)
+    }
+}
+
+impl Adjoint {
+    /// It may be a view of the value, and stays sparse only if it is all of that.
+    pub(super) fn read(&self, spot: &Spot) -> Result<Tensor> {
+        self.check_dtype(spot)?;
+        match spot.is_whole {
+            true if self.spot.lies_like(spot) => Ok(self.value.clone()),
+            true => self.spot.reindexed(&dense(&self.value)?, spot),
+            false => {
+                spot.within(&self.read(&spot.flat()?).and_then(|flat| dense(&flat))?.contiguous()?)
+            }
+        }
+    }
+
+    fn check_dtype(&self, spot: &Spot) -> Result<()> {
+        let (own, other) = (self.spot.meta.dtype(), spot.meta.dtype());
+        if own == other {
+            return Ok(());
+        }
+        Err(Error::unsupported(format!(
+            "no gradient passes through memory that is read both as {own} and as {other}"
+        )))
+    }
+}
+
+pub(super) fn dense(gradient: &Tensor) -> Result<Tensor> {
+    match gradient.kind() {
+        Kind::Dense => Ok(gradient.clone()),
+        _ => Tensor::uniform(gradient.place()?, gradient.meta(), 0)? + gradient,
+    }
+}
+
+/// Undoes broadcasting and input preparation.
+fn fitted(gradient: &Tensor, spot: &Spot) -> Result<Tensor> {
+    let (dims, dtype) = (spot.dims(), spot.meta.dtype());
+    gradient.value_part().readable()?;
+    if (gradient.dims(), gradient.dtype()) == (dims, dtype) {
+        return gradient.moved(spot.place);
+    }
+    let (mut total, added) = (dense(gradient)?, gradient.rank() - dims.len());
+    for axis in (0..gradient.rank())
+        .filter(|&axis| axis < added || dims[axis - added] != gradient.dims()[axis])
+    {
+        total = sum_along(total.to_dtype(total.dtype().compute())?, axis)?;
+    }
+    total.reshape(dims)?.to_dtype(dtype)?.moved(spot.place)
+}
+
+/// The runtime knows no `sum`, so it adds one half to the other until one slice is left.
+fn sum_along(mut terms: Tensor, axis: usize) -> Result<Tensor> {
+    let mut odd_ones = Vec::new();
+    while let len @ 2.. = terms.dims()[axis] {
+        let half = len / 2;
+        odd_ones.extend((len % 2 == 1).then(|| terms.narrow(axis, len - 1, 1)).transpose()?);
+        terms = accumulate(&terms.narrow(axis, 0, half)?, &terms.narrow(axis, half, half)?)?;
+    }
+    odd_ones.iter().try_fold(terms, |total, term| accumulate(&total, term))
+}

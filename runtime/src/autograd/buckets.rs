@@ -1,0 +1,104 @@
+//! Sums gradients over the ranks, many at a time, while the backward pass goes on.
+//!
+//! The buckets and their order depend on the parameters alone. So ranks agree on them, whichever gradients
+//! each has, and in whichever order those are complete.
+
+use std::ops::Range;
+
+use super::adjoints::dense;
+use crate::distributed::{Group, Pending};
+use crate::error::Result;
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::tensor::Tensor;
+
+/// The first is small, so that the link has work early.
+const FIRST_BYTES: usize = 1 << 20;
+const BYTES: usize = 25 << 20;
+
+pub(super) struct Buckets {
+    group: Group,
+    parameters: Vec<(Place, Meta)>,
+    /// The parameters of each bucket. The last ones come first.
+    buckets: Vec<Range<usize>>,
+    complete: Vec<Option<Tensor>>,
+    started: Vec<Pending>,
+}
+
+impl Buckets {
+    pub(super) fn new(parameters: &[&Tensor]) -> Result<Self> {
+        let form = |it: &&Tensor| {
+            Ok((
+                it.readable().map_err(|error| error.in_argument("parameters"))?.place(),
+                it.meta().clone(),
+            ))
+        };
+        let parameters = parameters.iter().map(form).collect::<Result<Vec<_>>>()?;
+        let (mut buckets, mut bytes) = (Vec::<Range<usize>>::new(), 0);
+        for (index, (place, meta)) in parameters.iter().enumerate().rev() {
+            let has_room = bytes < if buckets.len() == 1 { FIRST_BYTES } else { BYTES };
+            let is_alike = parameters
+                .get(index + 1)
+                .is_some_and(|next| (next.0, next.1.dtype()) == (*place, meta.dtype()));
+            match buckets.last_mut().filter(|_| has_room && is_alike) {
+                Some(bucket) => (bucket.start, bytes) = (index, bytes + meta.byte_size()),
+                None => {
+                    buckets.push(index..index + 1);
+                    bytes = meta.byte_size();
+                }
+            }
+        }
+        Ok(Self {
+            group: Group::all(),
+            complete: vec![None; parameters.len()],
+            parameters,
+            buckets,
+            started: Vec::new(),
+        })
+    }
+
+    pub(super) fn insert(&mut self, index: usize, gradient: Tensor) -> Result<()> {
+        self.complete[index] = Some(gradient);
+        // The first parameter of a bucket tends to be complete last, so a miss is found at once.
+        while let Some(bucket) = self.buckets.get(self.started.len()).cloned()
+            && self.complete[bucket.clone()].iter().all(Option::is_some)
+        {
+            let (place, first) = &self.parameters[bucket.start];
+            let len = self.parameters[bucket.clone()].iter().map(|it| it.1.numel()).sum();
+            let flat = Tensor::blank(*place, Meta::new(&[len], first.dtype())?)?;
+            for (part, gradient) in
+                self.parts(bucket.clone(), &flat)?.iter().zip(&mut self.complete[bucket])
+            {
+                gradient.take().map_or(Ok(()), |gradient| part.copy_from(&dense(&gradient)?))?;
+            }
+            self.started.push(self.group.start_all_reduce(flat)?);
+        }
+        Ok(())
+    }
+
+    /// The sums, in the order of the parameters. Those of one bucket are views of one tensor.
+    pub(super) fn finish(mut self) -> Result<Vec<Tensor>> {
+        let sums = self
+            .started
+            .drain(..)
+            .map(Pending::wait)
+            .collect::<Result<Vec<_>>>()
+            .map_err(|error| error.in_op("all_reduce"))?;
+        let parts = self
+            .buckets
+            .iter()
+            .zip(&sums)
+            .rev()
+            .map(|(bucket, sum)| self.parts(bucket.clone(), sum));
+        Ok(parts.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn parts(&self, bucket: Range<usize>, flat: &Tensor) -> Result<Vec<Tensor>> {
+        let mut end = 0;
+        let part = |(_, meta): &(Place, Meta)| {
+            end += meta.numel();
+            flat.slice(end - meta.numel(), end)?.reshape(meta.dims())
+        };
+        self.parameters[bucket].iter().map(part).collect()
+    }
+}

@@ -1,0 +1,290 @@
+//! One step on a tape, and its part of the backward pass.
+
+use std::iter::zip;
+use std::ptr;
+use std::sync::Arc;
+
+use super::adjoints::Adjoints;
+use super::spot::Spot;
+use crate::dispatch::{Backward, DERIVATIVES, Flag, Input, Op, Saved, Taken, wanting};
+use crate::dtype::{DType, Family};
+use crate::error::{Error, Result};
+use crate::kernel::erased::{Attr, Group, Groups, KernelName};
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::tensor::{Kind, Tensor};
+
+pub(super) enum Entry {
+    /// Each target, after its source if the tape follows that.
+    Copies(Vec<(Option<Spot>, Spot)>),
+    /// With whether the tape follows each tensor of the inputs, in order.
+    Call(Arc<Called>, Vec<bool>),
+}
+
+pub(super) struct Called {
+    pub(super) name: &'static str,
+    pub(super) input_names: &'static [&'static str],
+    pub(super) backward: Option<&'static Backward>,
+    pub(super) op: Option<&'static Op>,
+    pub(super) is_collective: bool,
+    pub(super) attrs: Vec<Attr<'static>>,
+    pub(super) inputs: Groups<Operand>,
+    pub(super) outputs: Groups<Operand>,
+}
+
+/// A tensor of a call.
+pub(super) struct Operand {
+    pub(super) spot: Option<Spot>,
+    meta: Meta,
+    kind: Kind,
+    place: Place,
+    /// The one that the kernel had it in.
+    dtype: DType,
+    /// If the backward op reads it: itself, and the version that its holder had.
+    kept: Option<(Tensor, u64)>,
+}
+
+impl Operand {
+    pub(super) fn new(tensor: &Tensor, prepared: Option<DType>, kept: Option<Tensor>) -> Self {
+        Self {
+            spot: Spot::of(tensor),
+            meta: tensor.meta().clone(),
+            kind: tensor.kind(),
+            place: tensor.location().unwrap_or_default(),
+            dtype: prepared.unwrap_or(tensor.dtype()),
+            kept: kept.filter(Tensor::is_initialized).map(|it| (it.clone(), version(&it))),
+        }
+    }
+
+    fn has_changed(&self) -> bool {
+        self.kept.as_ref().is_some_and(|(tensor, then)| version(tensor) != *then)
+    }
+
+    /// One that has changed comes without data, which matters only if the backward op does read it.
+    fn restored(&self) -> Result<Tensor> {
+        match &self.kept {
+            Some((tensor, _)) if !self.has_changed() => tensor.to_dtype(self.dtype),
+            _ => Ok(Tensor::without_data(self.meta.with_dtype(self.dtype)?)),
+        }
+    }
+
+    fn check_supported(&self) -> Result<()> {
+        check_real(self.meta.dtype())?;
+        match self.kind {
+            Kind::Dense => Ok(()),
+            kind => Err(Error::unsupported(format!("no gradient passes through a {kind} tensor"))),
+        }
+    }
+}
+
+fn version(tensor: &Tensor) -> u64 {
+    tensor.value_part().known_holder().version()
+}
+
+fn check_real(dtype: DType) -> Result<()> {
+    match dtype.family() {
+        Family::Complex => Err(Error::unsupported("no gradient passes through complex numbers")),
+        _ => Ok(()),
+    }
+}
+
+/// A tensor of the inputs whose gradient is wanted.
+struct Wanted<'a> {
+    input: usize,
+    /// Its position, if that is a list.
+    item: usize,
+    operand: &'a Operand,
+}
+
+impl Entry {
+    /// The followed holders that it reads or writes, and maybe others.
+    pub(super) fn holders(&self) -> Vec<u64> {
+        let spots: Vec<_> = match self {
+            Self::Copies(copies) => {
+                copies.iter().flat_map(|(source, target)| source.iter().chain([target])).collect()
+            }
+            Self::Call(call, _) => {
+                call.inputs.iter().flat_map(Group::items).flat_map(|it| &it.spot).collect()
+            }
+        };
+        spots.into_iter().map(|spot| spot.holder).collect()
+    }
+
+    pub(super) fn reverse(&self, adjoints: &mut Adjoints) -> Result<()> {
+        match self {
+            Self::Copies(copies) => {
+                reverse_copies(copies, adjoints).map_err(|error| error.in_op("copy"))
+            }
+            Self::Call(call, wanted) => {
+                call.reverse(wanted, adjoints).map_err(|error| error.in_op(call.name))
+            }
+        }
+    }
+}
+
+fn reverse_copies(copies: &[(Option<Spot>, Spot)], adjoints: &mut Adjoints) -> Result<()> {
+    let gradients =
+        copies.iter().rev().map(|(_, target)| adjoints.take(target)).collect::<Result<Vec<_>>>()?;
+    for ((source, _), gradient) in zip(copies.iter().rev(), gradients) {
+        if let Some((source, gradient)) = source.as_ref().zip(gradient) {
+            check_real(source.meta.dtype())?;
+            adjoints.add(source, &gradient)?;
+        }
+    }
+    Ok(())
+}
+
+impl Called {
+    fn reverse(&self, is_wanted: &[bool], adjoints: &mut Adjoints) -> Result<()> {
+        let Some(gradients) = self.output_gradients(adjoints)? else { return Ok(()) };
+        let all = self.inputs.iter().enumerate().flat_map(|(input, group)| {
+            group.items().iter().enumerate().map(move |(item, operand)| Wanted {
+                input,
+                item,
+                operand,
+            })
+        });
+        let wanted: Vec<_> =
+            zip(all, is_wanted).filter(|(_, is_wanted)| **is_wanted).map(|it| it.0).collect();
+        wanted
+            .iter()
+            .try_for_each(|it| it.operand.check_supported().map_err(self.blame(it.input)))?;
+        let Some(backward) = self.backward else {
+            let cause = "it needs a gradient, but the op has no `backward`; add one to the spec, or `detach` the tensor";
+            return Err(self.blame(wanted[0].input)(Error::unsupported(cause)));
+        };
+
+        let restored = |groups: &[Group<Operand>]| {
+            groups.iter().map(|it| it.as_ref().try_map(Operand::restored)).collect::<Result<_>>()
+        };
+        let saved = Saved {
+            inputs: restored(&self.inputs)?,
+            outputs: restored(&self.outputs)?,
+            gradients,
+            attrs: self.attrs.clone(),
+        };
+        let mut add_all = || {
+            let gradients = self.input_gradients(backward, &saved, &wanted)?;
+            zip(&wanted, gradients).try_for_each(|(it, gradient)| {
+                let spot = it.operand.spot.as_ref().expect("the tape follows it");
+                gradient
+                    .map_or(Ok(()), |gradient| adjoints.add(spot, &gradient))
+                    .map_err(self.blame(it.input))
+            })
+        };
+        add_all().map_err(|error| self.changed().unwrap_or(error))
+    }
+
+    /// With zeros for those that have none. `None` if none has, unless other ranks may wait for this one.
+    fn output_gradients(&self, adjoints: &mut Adjoints) -> Result<Option<Groups<Tensor>>> {
+        let mut taken = Vec::new();
+        for (index, output) in (0..)
+            .zip(&self.outputs)
+            .flat_map(|(index, group)| group.items().iter().map(move |it| (index, it)))
+        {
+            let gradient =
+                output.spot.as_ref().map(|spot| adjoints.take(spot)).transpose()?.flatten();
+            let fitted = |gradient: Tensor| {
+                output.check_supported()?;
+                self.check_takes_gradient(index)?;
+                gradient.to_dtype(output.dtype)
+            };
+            taken.push(gradient.map(fitted).transpose()?);
+        }
+        if !self.is_collective && taken.iter().all(Option::is_none) {
+            return Ok(None);
+        }
+        let mut taken = taken.into_iter();
+        let mut or_zeros = |output: &Operand| match taken.next().flatten() {
+            Some(gradient) => Ok(gradient),
+            None => Tensor::uniform(output.place, &output.meta.with_dtype(output.dtype)?, 0),
+        };
+        self.outputs
+            .iter()
+            .map(|group| group.as_ref().try_map(&mut or_zeros))
+            .collect::<Result<_>>()
+            .map(Some)
+    }
+
+    fn check_takes_gradient(&self, output: usize) -> Result<()> {
+        match self.backward {
+            Some(Backward::Op { takes, .. }) if !takes.contains(&Taken::Gradient(output)) => {
+                Err(Error::unsupported(format!(
+                    "a gradient reaches its output {output}, but the backward op takes none for that"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// One for each of `wanted`, or `None` for zeros.
+    fn input_gradients(
+        &self,
+        backward: &Backward,
+        saved: &Saved,
+        wanted: &[Wanted<'_>],
+    ) -> Result<Vec<Option<Tensor>>> {
+        let Backward::Op { gives, call, .. } = backward else {
+            return wanted.iter().map(|it| self.derived(saved, it.input)).collect();
+        };
+        let is_wanted = gives.iter().map(|&input| wanted.iter().any(|it| it.input == input));
+        let results = wanting(is_wanted, || call(saved))?;
+        let gradient = |it: &Wanted<'_>| {
+            let group = zip(*gives, &results).find(|(input, _)| **input == it.input);
+            let missing = || {
+                Error::unsupported("the backward op gives no gradient for it; `detach` the tensor")
+            };
+            group
+                .and_then(|(_, group)| group.items().get(it.item))
+                .cloned()
+                .map(Some)
+                .ok_or_else(missing)
+                .map_err(self.blame(it.input))
+        };
+        wanted.iter().map(gradient).collect()
+    }
+
+    /// `None` for an input that the kernel does not take.
+    fn derived(&self, saved: &Saved, input: usize) -> Result<Option<Tensor>> {
+        let op = self.op.expect("only an op with a kernel has `derive`");
+        let (taken, dtype) = (op.kernel_inputs(), self.inputs[input].items()[0].dtype);
+        if !taken.contains(&input) {
+            return Ok(None);
+        }
+        let serves = |name: &KernelName| name.kernels(Some(dtype)).is_ok_and(|it| !it.is_empty());
+        let derivative = DERIVATIVES.iter().find(|it| {
+            op.kernel.is_some_and(|name| ptr::eq(name, it.of)) && it.op.kernel.is_some_and(serves)
+        });
+        let missing = || {
+            Error::unsupported(format!(
+                "`derive` needs an element-wise reference kernel for {dtype}"
+            ))
+        };
+
+        let tensors = taken.iter().map(|&index| &saved.inputs[index]).chain(&saved.gradients);
+        let tensors: Vec<_> =
+            tensors.map(|group| Input::prepare(group.as_ref(), Flag::SupportTransDtype)).collect();
+        let mut attrs = op.kernel_attrs(&saved.attrs);
+        attrs.extend(taken.iter().map(|&index| Attr::F64(f64::from(u8::from(index == input)))));
+        derivative.ok_or_else(missing)?.op.call(&tensors, &attrs).run_single().map(Some)
+    }
+
+    /// The error for a tensor that was kept and has changed, if there is one.
+    fn changed(&self) -> Option<Error> {
+        let has_changed = |group: &Group<Operand>| group.items().iter().any(Operand::has_changed);
+        let advice = "was written in place after the call, but the gradient needs it as it was; write to a copy";
+        match self.inputs.iter().position(has_changed) {
+            Some(input) => Some(self.blame(input)(Error::invalid(format!("it {advice}")))),
+            None => self
+                .outputs
+                .iter()
+                .any(has_changed)
+                .then(|| Error::invalid(format!("its result {advice}"))),
+        }
+    }
+
+    fn blame(&self, input: usize) -> impl Fn(Error) -> Error + use<> {
+        let name = self.input_names[input].trim_start_matches("r#");
+        move |error| error.in_argument(name)
+    }
+}

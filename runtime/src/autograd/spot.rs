@@ -1,0 +1,81 @@
+//! Which elements of which holder a tensor is, without keeping that holder alive.
+
+use crate::dtype::Family;
+use crate::error::Result;
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::shape::{Dims, Strides, memory_order};
+use crate::tensor::Tensor;
+
+#[derive(Clone, Debug)]
+pub(super) struct Spot {
+    /// Its serial number.
+    pub(super) holder: u64,
+    pub(super) place: Place,
+    pub(super) meta: Meta,
+    strides: Strides,
+    /// Both in bytes.
+    offset: usize,
+    capacity: usize,
+    pub(super) is_whole: bool,
+}
+
+impl Spot {
+    /// That of the values. `None` for a tensor that has no gradient: one of integers, or without data.
+    pub(super) fn of(tensor: &Tensor) -> Option<Self> {
+        let values = tensor.value_part();
+        let holder = values.holder().filter(|_| values.dtype().family() >= Family::Float)?;
+        Some(Self {
+            holder: holder.serial(),
+            place: holder.place(),
+            meta: values.meta().clone(),
+            strides: values.strides().into(),
+            offset: values.offset(),
+            capacity: holder.size(),
+            is_whole: values.is_whole(),
+        })
+    }
+
+    pub(super) fn dims(&self) -> &[usize] {
+        self.meta.dims()
+    }
+
+    /// Each element once, where it is broadcast.
+    pub(super) fn distinct(&self) -> Result<Self> {
+        let size = |(&dim, &stride): (&usize, &isize)| if stride == 0 { dim.min(1) } else { dim };
+        let dims: Dims = self.dims().iter().zip(&self.strides).map(size).collect();
+        Ok(Self { meta: self.meta.with_dims(&dims)?, ..self.clone() })
+    }
+
+    /// All of the holder, as a vector.
+    pub(super) fn flat(&self) -> Result<Self> {
+        let meta = Meta::new(&[self.capacity / self.meta.dtype().size()], self.meta.dtype())?;
+        Ok(Self { meta, strides: [1].into_iter().collect(), offset: 0, is_whole: true, ..*self })
+    }
+
+    /// `value` is indexed as this spot, and the result as `other`. Both are whole.
+    pub(super) fn reindexed(&self, value: &Tensor, other: &Self) -> Result<Tensor> {
+        if self.lies_like(other) {
+            return Ok(value.clone());
+        }
+        let order = memory_order(&other.strides);
+        let dims: Dims = order.iter().map(|&axis| other.dims()[axis]).collect();
+        let mut inverse = order.clone();
+        order.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
+        value.permute(&memory_order(&self.strides))?.reshape(&dims)?.permute(&inverse)
+    }
+
+    pub(super) fn lies_like(&self, other: &Self) -> bool {
+        (self.dims(), &self.strides) == (other.dims(), &other.strides)
+    }
+
+    /// The same elements of `flat`, which is contiguous and stands for the holder.
+    pub(super) fn within(&self, flat: &Tensor) -> Result<Tensor> {
+        Tensor::from_holder(
+            flat.known_holder().clone(),
+            self.meta.clone(),
+            &self.strides,
+            flat.offset() + self.offset,
+        )
+    }
+}

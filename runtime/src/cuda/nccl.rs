@@ -1,0 +1,202 @@
+//! Collectives between GPUs, on NCCL. They are queued on the current stream, as kernels are.
+#![expect(unsafe_code, reason = "NCCL is a C library")]
+
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::fmt;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::nccl::sys::{self, ncclDataType_t as Type};
+use parking_lot::Mutex;
+
+use super::driver::{Context, Handle, Stream};
+use super::library::{Library, status};
+use super::{Cuda, CudaMemory, CudaStream};
+use crate::device::timeline::Label;
+use crate::device::{self, Device, Elements};
+use crate::distributed::{Collective, Communicator, Group, Pending, disagreement, signature};
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::memory::{Access, Locks, Use, Work};
+use crate::place::Place;
+use crate::tensor::Tensor;
+
+macro_rules! call {
+    ($context:expr, $function:ident $arguments:tt) => {
+        $context.bind().and_then(|()| status!(Nccl, $function $arguments)).and_then(|status| match status {
+            sys::ncclResult_t::ncclSuccess => Ok(()),
+            status => Err(Error::device($context.place, format!("{} failed with {status:?}; NCCL_DEBUG=WARN shows why", stringify!($function)))),
+        })
+    };
+}
+
+/// A [`Communicator`] that takes tensors on GPUs. Each rank of a group has a GPU of its own.
+pub struct Nccl {
+    host: Arc<dyn Communicator>,
+    /// They are never destroyed, since queued work may use them.
+    communicators: Mutex<HashMap<(Group, Place), Handle<sys::ncclComm>>>,
+}
+
+impl Nccl {
+    /// `host` takes all other tensors. The ranks also use it to meet, and to check that their calls agree.
+    pub fn beside(host: Arc<dyn Communicator>) -> Self {
+        Self { host, communicators: Mutex::default() }
+    }
+
+    fn check_agreement(&self, collective: Collective, group: &Group, x: &Tensor) -> Result<()> {
+        let own = signature(collective, x.meta());
+        let all = self
+            .host
+            .start(Collective::AllGather, group, Tensor::scalar(own)?)?
+            .wait()?
+            .to_vec::<i64>()?;
+        if all.iter().all(|&other| other == own) {
+            Ok(())
+        } else {
+            Err(disagreement(collective, x.meta()))
+        }
+    }
+
+    fn connect(&self, group: &Group, context: &Context) -> Result<Handle<sys::ncclComm>> {
+        let position = group.position(self.rank()).expect("the group has this rank");
+        let (mut id, mut raw) = (sys::ncclUniqueId { internal: [0; 128] }, null_mut());
+        if position == 0 {
+            // SAFETY: the pointer is to a local.
+            unsafe { call!(context, ncclGetUniqueId(&mut id)) }?;
+        }
+        let own =
+            Tensor::from_slice::<u8>(bytemuck::cast_slice(&id.internal), &[id.internal.len()])?;
+        let first =
+            self.host.start(Collective::Broadcast(0), group, own)?.wait()?.to_vec::<u8>()?;
+        id.internal.copy_from_slice(bytemuck::cast_slice(&first));
+        // SAFETY: likewise. All ranks make this call with that id, each on its current context's GPU.
+        unsafe {
+            call!(context, ncclCommInitRank(&mut raw, group.size() as i32, id, position as i32))
+        }?;
+        Ok(Handle(raw))
+    }
+
+    fn queue(
+        &self,
+        collective: Collective,
+        group: &Group,
+        x: &Tensor,
+        result: &Tensor,
+    ) -> Result<()> {
+        let place = x.known_holder().place();
+        let work = Work::new(device::Context::of(place)?, Label::Kernel(collective.name()));
+        let stream =
+            &work.stream().downcast_ref::<CudaStream>().expect("the GPU made its stream").raw;
+        let (mut communicators, key) = (self.communicators.lock(), (group.clone(), place));
+        if !communicators.contains_key(&key) {
+            communicators.insert(key.clone(), self.connect(group, stream.context)?);
+        }
+        let _locks = Locks::acquire([
+            (x.known_holder(), Access::Read),
+            (result.known_holder(), Access::Write),
+        ]);
+        work.uses(x.known_holder(), Use::Read)?;
+        work.uses(result.known_holder(), Use::Replace)?;
+        work.submit(|_| enqueue(collective, &communicators[&key], group.size(), stream, x, result))
+    }
+}
+
+impl Communicator for Nccl {
+    fn rank(&self) -> usize {
+        self.host.rank()
+    }
+
+    fn ranks(&self) -> usize {
+        self.host.ranks()
+    }
+
+    fn start(&self, collective: Collective, group: &Group, x: Tensor) -> Result<Pending> {
+        let (place, dtype) = (x.known_holder().place(), x.dtype());
+        if place.kind() != Cuda::KIND {
+            return self.host.start(collective, group, x);
+        }
+        Library::Nccl.require()?;
+        self.check_agreement(collective, group, &x)?;
+        let x = if collective.sums() && matches!(dtype, DType::Bool | DType::I16) {
+            x.to_dtype(DType::I32)?
+        } else {
+            x
+        };
+        let result = Tensor::blank(place, collective.result(x.meta(), group.size())?)?;
+        if x.numel() > 0 {
+            self.queue(collective, group, &x, &result)?;
+        }
+        result.to_dtype(dtype).map(Pending::ready)
+    }
+}
+
+impl fmt::Debug for Nccl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Nccl(rank {} of {})", self.rank(), self.ranks())
+    }
+}
+
+/// What NCCL takes the elements for, and the size of one of those.
+fn wire_type(dtype: DType) -> (Type, usize) {
+    match dtype {
+        DType::Bool | DType::U8 | DType::I16 => (Type::ncclUint8, 1),
+        DType::I8 => (Type::ncclInt8, 1),
+        DType::I32 => (Type::ncclInt32, 4),
+        DType::I64 => (Type::ncclInt64, 8),
+        DType::F16 => (Type::ncclFloat16, 2),
+        DType::BF16 => (Type::ncclBfloat16, 2),
+        DType::F32 | DType::C64 => (Type::ncclFloat32, 4),
+        DType::F64 | DType::C128 => (Type::ncclFloat64, 8),
+    }
+}
+
+/// Both tensors are contiguous, on the stream's GPU, and not empty.
+fn enqueue(
+    collective: Collective,
+    communicator: &Handle<sys::ncclComm>,
+    ranks: usize,
+    stream: &Stream,
+    x: &Tensor,
+    result: &Tensor,
+) -> Result<()> {
+    let address = |tensor: &Tensor| {
+        let Elements::<CudaMemory> { span, .. } = tensor.elements().typed();
+        (span.memory.start + span.range.start as u64) as *mut c_void
+    };
+    let ((ty, size), sum) = (wire_type(x.dtype()), sys::ncclRedOp_t::ncclSum);
+    let (from, to, count) = (address(x), address(result), x.meta().byte_size() / size);
+    let (context, raw, stream, slice) =
+        (stream.context, communicator.0, stream.raw.0.cast(), count / ranks);
+    // SAFETY: the result has the size that the collective gives, and all ranks have agreed on the call. The
+    // runtime keeps both tensors allocated until the stream is past it, and the caller's lock makes this the only
+    // thread that uses the communicator.
+    unsafe {
+        match collective {
+            Collective::AllReduce => {
+                call!(context, ncclAllReduce(from, to, count, ty, sum, raw, stream))
+            }
+            Collective::AllGather => {
+                call!(context, ncclAllGather(from, to, count, ty, raw, stream))
+            }
+            Collective::ReduceScatter => {
+                call!(context, ncclReduceScatter(from, to, slice, ty, sum, raw, stream))
+            }
+            Collective::Broadcast(root) => {
+                call!(context, ncclBroadcast(from, to, count, ty, root as i32, raw, stream))
+            }
+            Collective::AllToAll => {
+                call!(context, ncclGroupStart())?;
+                let queued = (0..ranks).try_for_each(|peer| {
+                    let (from, to) = (
+                        from.wrapping_byte_add(peer * slice * size),
+                        to.wrapping_byte_add(peer * slice * size),
+                    );
+                    call!(context, ncclSend(from, slice, ty, peer as i32, raw, stream))?;
+                    call!(context, ncclRecv(to, slice, ty, peer as i32, raw, stream))
+                });
+                queued.and(call!(context, ncclGroupEnd()))
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The collectives as calls, which graphs capture and tapes record.
+
+use super::{Collective, Group, Pending, rank, start};
+use crate::dispatch::hooks::Invocation;
+use crate::dispatch::{Backward, Saved, Taken};
+use crate::error::{Error, Result, in_op};
+use crate::kernel::erased::{self, Attr, Groups};
+use crate::tensor::Tensor;
+use crate::tensor::recording::Recorder;
+use crate::tensor::watcher::is_watched;
+
+/// [`Group::all_reduce`] over all ranks.
+pub fn all_reduce(x: &Tensor) -> Result<Tensor> {
+    Group::all().all_reduce(x)
+}
+
+/// Each rank gives the same shape and dtype, and gets a new tensor in the place of its own.
+impl Group {
+    /// The sum of `x` over the ranks. Each gets the same bits.
+    pub fn all_reduce(&self, x: &Tensor) -> Result<Tensor> {
+        self.run(Collective::AllReduce, x)
+    }
+
+    /// The `x` of every rank, stacked on a new dim 0.
+    pub fn all_gather(&self, x: &Tensor) -> Result<Tensor> {
+        self.run(Collective::AllGather, x)
+    }
+
+    /// `x` has a slice on dim 0 for each rank. This is the sum of the slices for this one.
+    pub fn reduce_scatter(&self, x: &Tensor) -> Result<Tensor> {
+        self.run(Collective::ReduceScatter, x)
+    }
+
+    /// `x` has a slice on dim 0 for each rank. These are the slices for this one, stacked.
+    pub fn all_to_all(&self, x: &Tensor) -> Result<Tensor> {
+        self.run(Collective::AllToAll, x)
+    }
+
+    /// The `x` of rank `root`.
+    pub fn broadcast(&self, x: &Tensor, root: usize) -> Result<Tensor> {
+        let outside = || {
+            Error::invalid_argument("root", format!("rank {root} is not among {:?}", self.ranks()))
+        };
+        self.run(
+            Collective::Broadcast(self.position(root).ok_or_else(|| outside().in_op("broadcast"))?),
+            x,
+        )
+    }
+
+    fn run(&self, collective: Collective, x: &Tensor) -> Result<Tensor> {
+        let root = if let Collective::Broadcast(position) = collective { position } else { 0 };
+        self.call(collective.name(), adjoint(collective), root, x, &|| {
+            x.readable().map_err(|error| error.in_argument("x"))?;
+            match Recorder::current() {
+                Some(recorder) => {
+                    self.own_position().and_then(|_| (recorder.collective)(collective, self, x))
+                }
+                None => start(collective, self, x.row_major_copy()?)?.wait(),
+            }
+        })
+    }
+
+    /// Starts to sum `x`, which is contiguous and the caller's own.
+    pub(crate) fn start_all_reduce(&self, x: Tensor) -> Result<Pending> {
+        if is_watched() || Recorder::current().is_some() {
+            return self.all_reduce(&x).map(Pending::ready);
+        }
+        in_op("all_reduce", || start(Collective::AllReduce, self, x))
+    }
+
+    /// `x`, which every rank has whole, as the start of work that the ranks share. Each then has a term of
+    /// its gradient.
+    pub(super) fn enter(&self, x: &Tensor) -> Result<Tensor> {
+        self.call("distribute", adjoint(Collective::AllReduce), 0, x, &|| Ok(x.clone()))
+    }
+
+    /// The reverse. Every rank has the whole gradient of the result, which must count once.
+    pub(super) fn leave(&self, x: &Tensor) -> Result<Tensor> {
+        static BACKWARD: Backward =
+            backward_of!(|group, _, gradient| kept_by(group.ranks()[0], gradient));
+        self.call("gathered", &BACKWARD, 0, x, &|| Ok(x.clone()))
+    }
+
+    fn call(
+        &self,
+        name: &'static str,
+        backward: &'static Backward,
+        root: usize,
+        x: &Tensor,
+        body: &dyn Fn() -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let ranks = self.ranks().iter().map(|&rank| rank as i64).collect();
+        let invocation = Invocation {
+            name,
+            input_names: &["x"],
+            inputs: &[erased::Group::One(x)],
+            attrs: &[Attr::I64s(ranks), Attr::I64(root as i64)],
+            written: &[],
+            backward: Some(backward),
+            is_collective: true,
+            kernel: None,
+        };
+        in_op(name, || {
+            erased::FromGroup::from_group(invocation.run(&|| body().map(one))?.swap_remove(0))
+        })
+    }
+}
+
+/// A copy of `x` on rank `keeper`, and zeros on the others. Those are a copy too, so that all ranks' tapes
+/// follow the same tensors.
+pub(super) fn kept_by(keeper: usize, x: &Tensor) -> Result<Tensor> {
+    let copy = x.copy()?;
+    if rank() == keeper { Ok(copy) } else { copy.fill(0).map(|()| copy) }
+}
+
+/// The gradient is that of the sum of the ranks' losses.
+fn adjoint(collective: Collective) -> &'static Backward {
+    match collective {
+        Collective::AllReduce => &backward_of!(|group, _, gradient| group.all_reduce(gradient)),
+        Collective::AllGather => &backward_of!(|group, _, gradient| group.reduce_scatter(gradient)),
+        Collective::ReduceScatter => &backward_of!(|group, _, gradient| group.all_gather(gradient)),
+        Collective::AllToAll => &backward_of!(|group, _, gradient| group.all_to_all(gradient)),
+        Collective::Broadcast(_) => &backward_of!(|group, root, gradient| kept_by(
+            group.ranks()[root],
+            &group.all_reduce(gradient)?
+        )),
+    }
+}
+
+macro_rules! backward_of {
+    ($gradient:expr) => {
+        Backward::Op {
+            takes: &[Taken::Gradient(0)],
+            gives: &[0],
+            call: |saved| unpack(saved, $gradient),
+        }
+    };
+}
+use backward_of;
+
+fn unpack(
+    saved: &Saved,
+    gradient: fn(&Group, usize, &Tensor) -> Result<Tensor>,
+) -> Result<Groups<Tensor>> {
+    let group = Group::of_distinct(saved.attr::<&[i64]>(0)?.iter().map(|&rank| rank as usize));
+    gradient(&group, saved.attr::<i64>(1)? as usize, saved.tensor(Taken::Gradient(0))?).map(one)
+}
+
+fn one(tensor: Tensor) -> Groups<Tensor> {
+    Groups::from_iter([erased::Group::One(tensor)])
+}

@@ -1,0 +1,129 @@
+//! What carries collectives between ranks.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::{Collective, Group};
+use crate::ensure;
+use crate::error::{Error, Result};
+use crate::meta::Meta;
+use crate::tensor::Tensor;
+
+/// One rank's end of a transport.
+pub trait Communicator: Send + Sync {
+    /// This rank.
+    fn rank(&self) -> usize;
+
+    /// How many there are.
+    fn ranks(&self) -> usize;
+
+    /// Starts this rank's part in a collective. `group` has it and others. `x` is contiguous, suits the
+    /// collective, and nothing else uses it. The result is a new tensor in the same place.
+    ///
+    /// If the ranks differ in the collective, the shape or the dtype, or one has ended, each gets an error.
+    fn start(&self, collective: Collective, group: &Group, x: Tensor) -> Result<Pending>;
+}
+
+/// The result of a collective that may still be going on.
+#[must_use]
+pub struct Pending(Box<dyn FnOnce() -> Result<Tensor>>);
+
+impl Pending {
+    /// `wait` blocks until the result is there. Work on a device may still be queued then.
+    pub fn new(wait: impl FnOnce() -> Result<Tensor> + 'static) -> Self {
+        Self(Box::new(wait))
+    }
+
+    /// One that is there.
+    pub fn ready(result: Tensor) -> Self {
+        Self::new(|| Ok(result))
+    }
+
+    /// The result.
+    pub fn wait(self) -> Result<Tensor> {
+        self.0()
+    }
+}
+
+impl fmt::Debug for Pending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Pending")
+    }
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Arc<dyn Communicator>>> = const { RefCell::new(None) };
+}
+
+/// Runs `body` with this thread as the rank of `communicator`.
+pub fn with_communicator<R>(communicator: Arc<dyn Communicator>, body: impl FnOnce() -> R) -> R {
+    struct Restore(Option<Arc<dyn Communicator>>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CURRENT.set(self.0.take());
+        }
+    }
+
+    let _restore = Restore(CURRENT.replace(Some(communicator)));
+    body()
+}
+
+/// This thread's communicator, if it has one.
+pub fn current() -> Option<Arc<dyn Communicator>> {
+    CURRENT.with_borrow(Clone::clone)
+}
+
+/// This thread's rank, counted from 0.
+pub fn rank() -> usize {
+    CURRENT.with_borrow(|current| current.as_ref().map_or(0, |it| it.rank()))
+}
+
+/// How many ranks there are.
+pub fn ranks() -> usize {
+    CURRENT.with_borrow(|current| current.as_ref().map_or(1, |it| it.ranks()))
+}
+
+impl Group {
+    /// All ranks.
+    pub fn all() -> Self {
+        Self::of_distinct(0..ranks())
+    }
+
+    /// Where this rank is in it.
+    pub(super) fn own_position(&self) -> Result<usize> {
+        let (own, count, members) = (rank(), ranks(), self.ranks());
+        let exist = members.iter().all(|&member| member < count);
+        ensure!(exist, "ranks", "there are {count} ranks, so not all of {members:?}");
+        let outside =
+            || Error::invalid_argument("ranks", format!("rank {own} is not among {members:?}"));
+        self.position(own).ok_or_else(outside)
+    }
+}
+
+/// As [`Communicator::start`], for a group of any size.
+pub(crate) fn start(collective: Collective, group: &Group, x: Tensor) -> Result<Pending> {
+    group.own_position()?;
+    let result = collective.result(x.meta(), group.size())?;
+    match current().filter(|_| group.size() > 1) {
+        Some(communicator) => communicator.start(collective, group, x),
+        None => x.reshape(result.dims()).map(Pending::ready),
+    }
+}
+
+/// All that the ranks of a collective must agree on, as a number for them to compare. It is positive.
+pub(crate) fn signature(collective: Collective, x: &Meta) -> i64 {
+    let digest = Sha256::digest(format!("{collective:?} {:?} {}", x.dims(), x.dtype()));
+    digest.iter().take(7).fold(1, |number, &byte| number << 8 | i64::from(byte))
+}
+
+/// The error for signatures that differ.
+pub(crate) fn disagreement(collective: Collective, x: &Meta) -> Error {
+    Error::invalid(format!(
+        "rank {} makes {collective:?} on {x:?}, but another rank makes another call, or has ended",
+        rank()
+    ))
+}

@@ -1,0 +1,229 @@
+//! Collectives on MPI.
+//!
+//! One thread makes all of MPI's calls, in the order that they were started in, so they go on while the rank
+//! computes. MPI hangs or aborts if ranks disagree, so they first compare their signatures.
+
+use std::collections::HashMap;
+use std::mem::ManuallyDrop;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+
+use bytemuck::Pod;
+use mpi::collective::{CommunicatorCollectives, Root, SystemOperation};
+use mpi::datatype::Equivalence;
+use mpi::topology::{Communicator as _, Group as _, SimpleCommunicator};
+
+use super::{Collective, Communicator, Group, Pending, disagreement, signature};
+use crate::dtype::DType;
+use crate::ensure;
+use crate::error::{Error, Result};
+use crate::place::Place;
+use crate::shape::Layout;
+use crate::tensor::watcher::unwatched;
+use crate::tensor::{Buffer, Tensor};
+
+/// The signature of a rank that makes no more collectives.
+const FAREWELL: i64 = 0;
+
+pub(super) struct Mpi {
+    rank: usize,
+    ranks: usize,
+    jobs: Sender<Job>,
+}
+
+enum Job {
+    /// The reply is `None` if the ranks disagree.
+    Exchange {
+        collective: Collective,
+        group: Group,
+        signature: i64,
+        x: Tensor,
+        reply: Sender<Result<Option<Tensor>>>,
+    },
+    /// The reply is whether all other ranks have finished too.
+    Finish(Sender<bool>),
+}
+
+impl Mpi {
+    pub(super) fn start() -> Result<Self> {
+        let ((jobs, queue), (reply, started)) = (mpsc::channel(), mpsc::channel());
+        let thread =
+            thread::Builder::new().name("opwright-mpi".into()).spawn(move || serve(&reply, &queue));
+        thread.map_err(|error| Error::unsupported(format!("cannot start a thread: {error}")))?;
+        let (rank, ranks) = started
+            .recv()
+            .map_err(|_| Error::unsupported("MPI has been started before in this process"))?;
+        Ok(Self { rank, ranks, jobs })
+    }
+
+    pub(super) fn finish(&self) -> Result<()> {
+        let (reply, finished) = mpsc::channel();
+        self.jobs.send(Job::Finish(reply)).map_err(|_| out_of_step())?;
+        match finished.recv() {
+            Ok(true) => Ok(()),
+            _ => Err(Error::invalid(format!(
+                "rank {} has ended, but another makes a collective",
+                self.rank
+            ))),
+        }
+    }
+}
+
+fn out_of_step() -> Error {
+    Error::invalid("the ranks are out of step since an earlier collective failed")
+}
+
+impl Communicator for Mpi {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    fn start(&self, collective: Collective, group: &Group, x: Tensor) -> Result<Pending> {
+        let (place, meta) = (x.known_holder().place(), x.meta().clone());
+        let words = meta.numel().max(collective.result(&meta, group.size())?.numel())
+            * meta.dtype().size()
+            / meta.dtype().alignment();
+        ensure!(
+            i32::try_from(words).is_ok(),
+            "x",
+            "MPI takes at most {} numbers at a time, found {words}",
+            i32::MAX
+        );
+        // MPI cannot add these.
+        let wire = match meta.dtype() {
+            DType::F16 | DType::BF16 if collective.sums() => DType::F32,
+            DType::Bool if collective.sums() => DType::I32,
+            dtype => dtype,
+        };
+        let (x, (reply, result)) = (x.moved(Place::Cpu)?.to_dtype(wire)?, mpsc::channel());
+        let job = Job::Exchange {
+            collective,
+            group: group.clone(),
+            signature: signature(collective, &meta),
+            x,
+            reply,
+        };
+        self.jobs.send(job).map_err(|_| out_of_step())?;
+        Ok(Pending::new(move || {
+            let result = result
+                .recv()
+                .map_err(|_| out_of_step())??
+                .ok_or_else(|| disagreement(collective, &meta))?;
+            unwatched(|| result.to_dtype(meta.dtype())?.moved(place))
+        }))
+    }
+}
+
+/// Finalising waits for all ranks. So after any failure it is left out, and the launcher ends the job.
+fn serve(started: &Sender<(usize, usize)>, jobs: &Receiver<Job>) {
+    let Some((universe, _)) = mpi::initialize_with_threading(mpi::Threading::Funneled) else {
+        return;
+    };
+    let (world, universe) = (universe.world(), ManuallyDrop::new(universe));
+    let all = Group::of_distinct(0..world.size() as usize);
+    let _ = started.send((world.rank() as usize, all.size()));
+    let mut communicators = ManuallyDrop::new(HashMap::from([(all, universe.world())]));
+
+    for job in jobs {
+        match job {
+            Job::Exchange { collective, group, signature, x, reply } => {
+                let communicator = communicators.entry(group).or_insert_with_key(|group| {
+                    let ranks: Vec<_> = group.ranks().iter().map(|&rank| rank as i32).collect();
+                    world
+                        .split_by_subgroup(&world.group().include(&ranks))
+                        .expect("this rank is a member")
+                });
+                let result = all_agree([&*communicator], signature)
+                    .then(|| exchange(communicator, collective, &x))
+                    .transpose();
+                let has_failed = result.is_err();
+                let _ = reply.send(result);
+                if has_failed {
+                    return;
+                }
+            }
+            Job::Finish(reply) => {
+                let have_finished = all_agree(communicators.values(), FAREWELL);
+                if have_finished {
+                    drop((
+                        ManuallyDrop::into_inner(communicators),
+                        ManuallyDrop::into_inner(universe),
+                    ));
+                }
+                let _ = reply.send(have_finished);
+                return;
+            }
+        }
+    }
+}
+
+/// Whether the ranks of each communicator all have `signature`. None waits for another's turn.
+fn all_agree<'a>(
+    communicators: impl IntoIterator<Item = &'a SimpleCommunicator>,
+    signature: i64,
+) -> bool {
+    let own = [signature, -signature];
+    let mut largest: Vec<_> = communicators.into_iter().map(|it| (it, [0i64; 2])).collect();
+    mpi::request::multiple_scope(largest.len(), |scope, requests| {
+        for (communicator, largest) in &mut largest {
+            requests.add(communicator.immediate_all_reduce_into(
+                scope,
+                &own[..],
+                &mut largest[..],
+                SystemOperation::max(),
+            ));
+        }
+        requests.wait_all(&mut Vec::new());
+    });
+    largest.iter().all(|it| it.1 == own)
+}
+
+fn exchange(
+    communicator: &SimpleCommunicator,
+    collective: Collective,
+    x: &Tensor,
+) -> Result<Tensor> {
+    let mut result =
+        Buffer::new(collective.result(x.meta(), communicator.size() as usize)?, Layout::RowMajor)?;
+    let typed = match x.dtype() {
+        DType::Bool | DType::U8 => exchange_as::<u8>,
+        DType::I8 => exchange_as::<i8>,
+        DType::I16 | DType::F16 | DType::BF16 => exchange_as::<i16>,
+        DType::I32 => exchange_as::<i32>,
+        DType::I64 => exchange_as::<i64>,
+        DType::F32 | DType::C64 => exchange_as::<f32>,
+        DType::F64 | DType::C128 => exchange_as::<f64>,
+    };
+    if x.numel() > 0 {
+        x.read(|x| {
+            typed(communicator, collective, x.bytes, result.bytes_mut());
+            Ok(())
+        })?;
+    }
+    Ok(result.into_tensor())
+}
+
+fn exchange_as<T: Equivalence + Pod>(
+    communicator: &SimpleCommunicator,
+    collective: Collective,
+    x: &[u8],
+    result: &mut [u8],
+) {
+    let (x, result): (&[T], &mut [T]) = (bytemuck::cast_slice(x), bytemuck::cast_slice_mut(result));
+    match collective {
+        Collective::AllReduce => communicator.all_reduce_into(x, result, SystemOperation::sum()),
+        Collective::AllGather => communicator.all_gather_into(x, result),
+        Collective::ReduceScatter => {
+            communicator.reduce_scatter_block_into(x, result, SystemOperation::sum())
+        }
+        Collective::AllToAll => communicator.all_to_all_into(x, result),
+        Collective::Broadcast(root) => {
+            result.copy_from_slice(x);
+            communicator.process_at_rank(root as i32).broadcast_into(result);
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! Runs an op on distributed tensors: it reshards them as the op's rule asks, and calls it on the local parts.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::iter::zip;
+
+use super::{Mesh, Placement, Sharding};
+use crate::dispatch::hooks::{Function, Spreader};
+use crate::dispatch::{Call, check_fits};
+use crate::error::{Error, Result};
+use crate::kernel::erased::{Arguments, Group, Groups};
+use crate::meta::Meta;
+use crate::shape::broadcast;
+use crate::tensor::watcher::is_watched;
+use crate::tensor::{Kind, Tensor};
+
+pub(super) const SPREADER: Spreader = Spreader { call, function };
+
+fn call(call: &Call<'_>) -> Result<Groups<Tensor>> {
+    let given = call.groups();
+    let tensors: Vec<_> = given.iter().flat_map(Group::items).copied().collect();
+    let mesh = common_mesh(tensors.iter().copied())?;
+    // With the global shapes, all ranks refuse a call or none does.
+    let (metas, is_elementwise) = call.infer()?;
+    let outputs: Vec<_> = metas.iter().flat_map(Group::items).collect();
+    let can_split = !call.op.is_random && tensors.iter().all(|tensor| can_spread(tensor));
+    let sharding = match call.op.spmd_rule {
+        _ if !can_split => None,
+        Some(rule) => {
+            let inputs: Vec<_> =
+                given.iter().map(|group| group.as_ref().map(|it| it.meta().clone())).collect();
+            Some(rule(Arguments::new(&inputs, &call.attrs.iter().collect::<Vec<_>>()))?)
+        }
+        None => is_elementwise.then(|| elementwise(&tensors, outputs[0])).flatten(),
+    };
+    let split = Split::choose(mesh, sharding, &tensors, &outputs)?;
+
+    let mut position = 0..;
+    let locals = given.iter().enumerate().map(|(index, group)| {
+        let local = |tensor: &&Tensor| {
+            let local = local_part(tensor, mesh, &split.of_input(position.next().unwrap_or(0)))?;
+            // A tape may keep it, and then needs it as it was.
+            let mut targets = call.overwrites().iter().flat_map(|pair| given[pair.0].items());
+            let is_lost = is_watched() && targets.any(|it| it.value_part().is_shared_with(&local));
+            if is_lost { local.copy() } else { Ok(local) }
+        };
+        group.as_ref().try_map(local).map_err(call.blame(index))
+    });
+    let locals = locals.collect::<Result<Vec<_>>>()?;
+    let results = call.with_inputs(&locals, |local| local.run())?.into_groups();
+
+    let (share, mut metas) = (split.share_of_mean(&tensors, &locals), outputs.iter());
+    let mut spread =
+        |local: Tensor| match metas.next().filter(|_| split.labels.iter().any(Option::is_some)) {
+            Some(meta) => {
+                Tensor::of_local(weighted(local, share)?, meta.dims(), mesh, &split.of_outputs())
+            }
+            None => replicated(local, mesh, call.op.is_random),
+        };
+    let results = results.into_iter().map(|group| group.try_map(&mut spread));
+    write_back(call, &given, results.collect::<Result<_>>()?)
+}
+
+/// A function has no rule. It gets copies, since it may write them, and it may draw random numbers.
+fn function(inputs: &Groups<Tensor>, body: Function<'_>) -> Result<Groups<Tensor>> {
+    let mesh = common_mesh(inputs.iter().flat_map(Group::items))?;
+    let whole = |tensor: &Tensor| {
+        let local = local_part(tensor, mesh, &mesh.replicated())?;
+        if local.is_shared_with(tensor.value_part()) { local.copy() } else { Ok(local) }
+    };
+    let results = body(
+        &inputs.iter().map(|group| group.as_ref().try_map(whole)).collect::<Result<Vec<_>>>()?,
+    )?;
+    results.into_iter().map(|group| group.try_map(|local| replicated(local, mesh, true))).collect()
+}
+
+fn common_mesh<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Result<&'a Mesh> {
+    let mut meshes = tensors.filter_map(Tensor::mesh);
+    let mesh = meshes.next().expect("some tensor is distributed");
+    match meshes.find(|&other| other != mesh) {
+        Some(other) => {
+            Err(Error::invalid(format!("its inputs are on two meshes: {mesh:?} and {other:?}")))
+        }
+        None => Ok(mesh),
+    }
+}
+
+fn can_spread(tensor: &Tensor) -> bool {
+    tensor.is_initialized() && matches!(tensor.kind(), Kind::Dense | Kind::Distributed)
+}
+
+/// A tensor that is not distributed counts as replicated.
+fn local_part(tensor: &Tensor, mesh: &Mesh, placements: &[Placement]) -> Result<Tensor> {
+    match tensor.kind() {
+        Kind::Distributed => tensor.resharded(placements)?.local(),
+        _ if can_spread(tensor) => tensor.distribute(mesh, placements)?.local(),
+        _ => Ok(tensor.clone()),
+    }
+}
+
+/// Where the ranks may have drawn different numbers, the first one's count.
+fn replicated(local: Tensor, mesh: &Mesh, may_differ: bool) -> Result<Tensor> {
+    if !can_spread(&local) {
+        return Ok(local);
+    }
+    let agreed =
+        if may_differ { mesh.all.broadcast(&local, mesh.ranks()[0])? } else { local.clone() };
+    Tensor::of_local(agreed, local.dims(), mesh, &mesh.replicated())
+}
+
+/// `None` if the shape rule makes the outputs larger than the inputs broadcast to.
+fn elementwise(inputs: &[&Tensor], output: &Meta) -> Option<Sharding> {
+    let dims = inputs.iter().try_fold(Default::default(), |dims: crate::shape::Dims, it| {
+        broadcast(&dims, it.dims()).ok()
+    })?;
+    let (rank, add) = (dims.len(), |sharding: Sharding, it: &&Tensor| {
+        sharding.input(dims.len() - it.rank()..dims.len())
+    });
+    (*dims == *output.dims()).then(|| inputs.iter().fold(Sharding::new(0..rank), add))
+}
+
+/// The label that each axis of the mesh splits, if any.
+struct Split {
+    sharding: Sharding,
+    labels: Vec<Option<usize>>,
+}
+
+impl Split {
+    /// Each axis goes on splitting what it splits of the largest input, which then need not move.
+    fn choose(
+        mesh: &Mesh,
+        sharding: Option<Sharding>,
+        inputs: &[&Tensor],
+        outputs: &[&Meta],
+    ) -> Result<Self> {
+        let sharding = sharding
+            .map(|it| without_broadcasts(it, inputs, outputs))
+            .transpose()?
+            .unwrap_or_default();
+        let label = |axis: usize| {
+            let candidates = zip(inputs, &sharding.inputs).filter_map(|(input, (labels, _))| {
+                let Placement::Shard(dim) = input.placements()?[axis] else { return None };
+                Some((labels[dim].filter(|_| input.dims()[dim] > 0)?, input.numel()))
+            });
+            candidates.min_by_key(|it| Reverse(it.1)).map(|it| it.0)
+        };
+        Ok(Self { labels: (0..mesh.dims().len()).map(label).collect(), sharding })
+    }
+
+    fn of_input(&self, position: usize) -> Vec<Placement> {
+        let placement = |label: &Option<usize>| match self.sharding.inputs.get(position) {
+            Some((labels, _)) if let Some(dim) = dim_of(labels, *label) => Placement::Shard(dim),
+            Some((_, true)) if self.is_summed(*label) => Placement::Partial,
+            _ => Placement::Replicate,
+        };
+        self.labels.iter().map(placement).collect()
+    }
+
+    fn of_outputs(&self) -> Vec<Placement> {
+        let whole =
+            |label| if self.is_summed(label) { Placement::Partial } else { Placement::Replicate };
+        self.labels
+            .iter()
+            .map(|&label| {
+                dim_of(&self.sharding.output, label).map_or(whole(label), Placement::Shard)
+            })
+            .collect()
+    }
+
+    fn is_summed(&self, label: Option<usize>) -> bool {
+        label.is_some() && !self.sharding.output.contains(&label)
+    }
+
+    /// How much of the elements that a mean is over this rank holds. It is 1 for any other op.
+    fn share_of_mean(&self, inputs: &[&Tensor], locals: &[Group<Tensor>]) -> f64 {
+        let (mut shares, locals) = (HashMap::new(), locals.iter().flat_map(Group::items));
+        for ((labels, _), (input, local)) in zip(&self.sharding.inputs, zip(inputs, locals)) {
+            for (dim, label) in labels.iter().enumerate() {
+                if self.sharding.is_mean && self.is_summed(*label) && self.labels.contains(label) {
+                    shares.insert(label, local.dims()[dim] as f64 / input.dims()[dim] as f64);
+                }
+            }
+        }
+        let mut shares: Vec<_> = shares.into_iter().collect();
+        shares.sort_by_key(|it| it.0);
+        shares.into_iter().map(|it| it.1).product()
+    }
+}
+
+fn dim_of(labels: &[Option<usize>], label: Option<usize>) -> Option<usize> {
+    label.and_then(|_| labels.iter().position(|&own| own == label))
+}
+
+/// Checks what a rule has said, and takes the labels from the dims that are broadcast.
+fn without_broadcasts(
+    mut sharding: Sharding,
+    inputs: &[&Tensor],
+    outputs: &[&Meta],
+) -> Result<Sharding> {
+    let fits = inputs.len() == sharding.inputs.len()
+        && zip(inputs, &sharding.inputs).all(|(input, (labels, _))| input.rank() == labels.len())
+        && outputs.iter().all(|output| output.rank() == sharding.output.len());
+    if !fits {
+        return Err(Error::faulty(format!(
+            "its `spmd_rule` does not label each dim of each tensor: {sharding:?}"
+        )));
+    }
+    for (input, (labels, _)) in zip(inputs, &mut sharding.inputs) {
+        for (&size, label) in zip(input.dims(), labels) {
+            let is_larger = |dim: usize| outputs.iter().any(|output| output.dims()[dim] != 1);
+            label.take_if(|label| {
+                size == 1 && dim_of(&sharding.output, Some(*label)).is_some_and(is_larger)
+            });
+        }
+    }
+    Ok(sharding)
+}
+
+/// The mean of nothing is NaN, and must count as nothing.
+fn weighted(mean: Tensor, share: f64) -> Result<Tensor> {
+    match share {
+        1.0 => Ok(mean),
+        0.0 => mean.fill(0).map(|()| mean),
+        _ => mean * share,
+    }
+}
+
+/// A target keeps its placements.
+fn write_back(
+    call: &Call<'_>,
+    inputs: &[Group<&Tensor>],
+    mut results: Groups<Tensor>,
+) -> Result<Groups<Tensor>> {
+    let mut writes = Vec::new();
+    for &(input, output) in call.overwrites() {
+        for (&target, result) in zip(inputs[input].items(), results[output].items_mut()) {
+            let local = target.value_part();
+            check_fits(target, result.meta())
+                .and_then(|()| local.writable())
+                .map_err(call.blame(input))?;
+            let source = match target.placements() {
+                Some(placements) => result.resharded(placements)?.local()?,
+                None => result.gathered()?,
+            };
+            writes.push((source, local));
+            *result = target.clone();
+        }
+    }
+    Tensor::copy_all(&writes.iter().map(|(source, target)| (source, *target)).collect::<Vec<_>>())?;
+    Ok(results)
+}

@@ -1,0 +1,121 @@
+//! Making distributed tensors, and getting dense ones back.
+
+use super::reshard::{Position, reshard};
+use super::{Group, Mesh, Placement, spmd};
+use crate::dispatch::hooks::SPREADER;
+use crate::ensure;
+use crate::error::{Result, in_op};
+use crate::ranks::Distribution;
+use crate::shape::Axis;
+use crate::tensor::Tensor;
+
+impl Mesh {
+    /// All ranks, on one axis.
+    pub fn all() -> Self {
+        let all = Group::all();
+        Self::new(&[all.size()], 0..all.size()).expect("there is a rank")
+    }
+
+    /// This rank, and those that differ from it only on `axis`.
+    pub fn group(&self, axis: impl Axis) -> Result<Group> {
+        in_op("group", || {
+            Ok(self.line(self.all.own_position()?, axis.resolve(self.dims().len())?).0)
+        })
+    }
+
+    pub(super) fn replicated(&self) -> Vec<Placement> {
+        vec![Placement::Replicate; self.dims().len()]
+    }
+}
+
+/// Every rank of the mesh makes these calls.
+impl Tensor {
+    /// This dense tensor, of which every rank has the same, spread over `mesh`. No rank sends anything.
+    pub fn distribute(&self, mesh: &Mesh, placements: &[Placement]) -> Result<Self> {
+        in_op("distribute", || {
+            self.readable()?;
+            let whole =
+                Self::of_local(mesh.all.enter(self)?, self.dims(), mesh, &mesh.replicated())?;
+            whole.resharded(placements)
+        })
+    }
+
+    /// The distributed tensor of shape `dims` of which this rank holds `local`. The two share their memory.
+    pub fn from_local(
+        local: &Self,
+        dims: &[usize],
+        mesh: &Mesh,
+        placements: &[Placement],
+    ) -> Result<Self> {
+        in_op("from_local", || {
+            local.readable().map_err(|error| error.in_argument("local"))?;
+            Self::of_local(local.clone(), dims, mesh, placements)
+        })
+    }
+
+    /// The same value with other placements. If they are its own, it is this tensor.
+    pub fn reshard(&self, placements: &[Placement]) -> Result<Self> {
+        in_op("reshard", || self.resharded(placements))
+    }
+
+    /// The whole value, as a dense tensor on every rank. A tensor that is not distributed stays as it is.
+    pub fn gathered(&self) -> Result<Self> {
+        let Some(mesh) = self.mesh() else { return Ok(self.clone()) };
+        in_op("gathered", || mesh.all.leave(self.resharded(&mesh.replicated())?.value_part()))
+    }
+
+    pub(super) fn of_local(
+        local: Self,
+        dims: &[usize],
+        mesh: &Mesh,
+        placements: &[Placement],
+    ) -> Result<Self> {
+        check_placements(mesh, placements, dims.len())?;
+        let (expected, found) = (Position::own(mesh)?.local_dims(dims, placements), local.dims());
+        ensure!(
+            *expected == *found,
+            "local",
+            "this rank holds shape {expected:?} of {dims:?}, found {found:?}"
+        );
+        SPREADER.get_or_init(|| spmd::SPREADER);
+        Self::spread(
+            local,
+            dims,
+            Distribution { mesh: mesh.clone(), placements: placements.to_vec() },
+        )
+    }
+
+    pub(super) fn resharded(&self, placements: &[Placement]) -> Result<Self> {
+        let Distribution { mesh, placements: own } = self.as_distributed()?;
+        check_placements(mesh, placements, self.rank())?;
+        let local = reshard(Position::own(mesh)?, self.value_part(), self.dims(), own, placements)?;
+        Self::of_local(local, self.dims(), mesh, placements)
+    }
+
+    /// The gradient of this distributed tensor, from that of its local part. Replicas each have a term of it,
+    /// and terms each have all of it.
+    pub(crate) fn gradient_from_local(&self, gradient: Self) -> Result<Self> {
+        let Distribution { mesh, placements } = self.as_distributed()?;
+        let dual = |&placement| match placement {
+            Placement::Replicate => Placement::Partial,
+            Placement::Partial => Placement::Replicate,
+            shard @ Placement::Shard(_) => shard,
+        };
+        let duals: Vec<_> = placements.iter().map(dual).collect();
+        Self::of_local(gradient, self.dims(), mesh, &duals)?.resharded(placements)
+    }
+}
+
+fn check_placements(mesh: &Mesh, placements: &[Placement], rank: usize) -> Result<()> {
+    let (axes, found) = (mesh.dims().len(), placements.len());
+    ensure!(
+        found == axes,
+        "placements",
+        "expected one for each of the mesh's {axes} axes, found {found}"
+    );
+    let fit = placements
+        .iter()
+        .all(|placement| !matches!(*placement, Placement::Shard(dim) if dim >= rank));
+    ensure!(fit, "placements", "{placements:?} names a dim that a tensor of rank {rank} lacks");
+    Ok(())
+}

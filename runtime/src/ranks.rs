@@ -1,0 +1,167 @@
+//! Ranks, and how a tensor is spread over them, as plain data. `distributed` acts on it.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::ensure;
+use crate::error::{Result, in_op};
+use crate::meta::Meta;
+use crate::shape::Dims;
+
+/// The ranks that make a collective together, in the order of their parts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Group(Arc<[usize]>);
+
+impl Group {
+    /// `ranks` are distinct, and there is at least one.
+    pub fn new(ranks: impl IntoIterator<Item = usize>) -> Result<Self> {
+        let ranks: Arc<[_]> = ranks.into_iter().collect();
+        let mut sorted = ranks.to_vec();
+        sorted.sort_unstable();
+        sorted.dedup();
+        in_op("group", || {
+            let are_distinct = !ranks.is_empty() && sorted.len() == ranks.len();
+            ensure!(are_distinct, "ranks", "expected one or more distinct ranks, found {ranks:?}");
+            Ok(Self(ranks))
+        })
+    }
+
+    pub(crate) fn of_distinct(ranks: impl Iterator<Item = usize>) -> Self {
+        Self(ranks.collect())
+    }
+
+    /// The ranks.
+    pub fn ranks(&self) -> &[usize] {
+        &self.0
+    }
+
+    /// How many there are.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Where `rank` is among them.
+    pub fn position(&self, rank: usize) -> Option<usize> {
+        self.0.iter().position(|&member| member == rank)
+    }
+}
+
+/// What the ranks of a [`Group`] do with one tensor from each. All have the same shape and dtype.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Collective {
+    /// Each gets their sum, with the same bits.
+    AllReduce,
+    /// Each gets them stacked, on a new dim 0.
+    AllGather,
+    /// Dim 0 has a slice for each rank, which gets the sum of those.
+    ReduceScatter,
+    /// Dim 0 has a slice for each rank, which gets those stacked.
+    AllToAll,
+    /// Each gets that of the rank at this position in the group.
+    Broadcast(usize),
+}
+
+impl Collective {
+    /// The name of the method of [`Group`].
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AllReduce => "all_reduce",
+            Self::AllGather => "all_gather",
+            Self::ReduceScatter => "reduce_scatter",
+            Self::AllToAll => "all_to_all",
+            Self::Broadcast(_) => "broadcast",
+        }
+    }
+
+    /// Whether it adds elements, and does not only move them.
+    pub fn sums(self) -> bool {
+        matches!(self, Self::AllReduce | Self::ReduceScatter)
+    }
+
+    /// What each of `ranks` gets when each gives `x`.
+    pub fn result(self, x: &Meta, ranks: usize) -> Result<Meta> {
+        let dims = x.dims();
+        if matches!(self, Self::ReduceScatter | Self::AllToAll) {
+            ensure!(
+                dims.first() == Some(&ranks),
+                "x",
+                "expected a slice on dim 0 for each of {ranks} ranks, found shape {dims:?}"
+            );
+        }
+        match self {
+            Self::AllGather => Meta::new(&[&[ranks], dims].concat(), x.dtype()),
+            Self::ReduceScatter => Meta::new(&dims[1..], x.dtype()),
+            Self::AllReduce | Self::AllToAll | Self::Broadcast(_) => Meta::new(dims, x.dtype()),
+        }
+    }
+}
+
+/// An array of distinct ranks, with any number of axes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mesh {
+    dims: Dims,
+    pub(crate) all: Group,
+}
+
+impl Mesh {
+    /// `ranks` are in row-major order.
+    pub fn new(dims: &[usize], ranks: impl IntoIterator<Item = usize>) -> Result<Self> {
+        in_op("mesh", || {
+            let all = Group::new(ranks)?;
+            let count = dims.iter().try_fold(1usize, |count, &dim| count.checked_mul(dim));
+            let found = all.size();
+            ensure!(count == Some(found), "ranks", "{found} ranks do not fill shape {dims:?}");
+            Ok(Self { dims: dims.into(), all })
+        })
+    }
+
+    /// The size of each axis.
+    pub fn dims(&self) -> &[usize] {
+        &self.dims
+    }
+
+    /// The ranks, in row-major order.
+    pub fn ranks(&self) -> &[usize] {
+        self.all.ranks()
+    }
+
+    /// The ranks that differ only on `axis` from the one at `position`, and where that is among them.
+    pub(crate) fn line(&self, position: usize, axis: usize) -> (Group, usize) {
+        let step: usize = self.dims[axis + 1..].iter().product();
+        let index = position / step % self.dims[axis];
+        let rank = |other: usize| self.ranks()[position - index * step + other * step];
+        (Group::of_distinct((0..self.dims[axis]).map(rank)), index)
+    }
+}
+
+/// What the ranks along one axis of a [`Mesh`] hold of a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// Each has all of it.
+    Replicate,
+    /// Each has a slice of this dim, as [`shard`] says.
+    Shard(usize),
+    /// Each has a term of full size, and the value is their sum.
+    Partial,
+}
+
+/// What part `index` of `parts` holds of `len` indices. The last parts may be shorter, or empty.
+pub fn shard(len: usize, parts: usize, index: usize) -> Range<usize> {
+    let most = len.div_ceil(parts.max(1));
+    let bound = |index: usize| index.saturating_mul(most).min(len);
+    bound(index)..bound(index.saturating_add(1))
+}
+
+/// One placement for each axis of a mesh.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Distribution {
+    pub(crate) mesh: Mesh,
+    pub(crate) placements: Vec<Placement>,
+}
+
+impl fmt::Display for Distribution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} on a mesh of {:?}", self.placements, self.mesh.dims)
+    }
+}

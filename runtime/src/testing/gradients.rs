@@ -1,0 +1,382 @@
+//! An op's gradients: against finite differences in its widest dtype, and in every other form against those.
+
+use std::iter::zip;
+
+use super::compare::{Rule, difference, tolerance};
+use super::inputs::{Case, Data};
+use super::runner::Fault;
+use super::staging::{fetch, stage};
+use super::storage::Storage;
+use super::subject::{Candidate, Subject, TypedCall};
+use crate::autograd::Tape;
+use crate::dtype::{DType, Family};
+use crate::error::{Cause, Error, Result, catching_panics};
+use crate::graph::compile;
+use crate::kernel::erased::{Arguments, Attr, Group};
+use crate::place::Place;
+use crate::random;
+use crate::tensor::{Kind, Tensor};
+
+/// Of a larger input, so many elements are moved, evenly spread.
+const MOST_PROBES: usize = 128;
+
+/// `candidates` are those of one place.
+pub(super) fn check(subject: &Subject, candidates: &[Candidate]) -> Result<(), Fault> {
+    let mut floats: Vec<_> =
+        candidates.iter().filter(|it| it.dtype.family() == Family::Float).collect();
+    floats.sort_by_key(|it| (std::cmp::Reverse(it.dtype.size()), it.dtype));
+    // A device's kernels have been tested in each dtype, and may take long to compile.
+    if let Some(&single) = floats.iter().find(|it| it.place != Place::Cpu && it.dtype == DType::F32)
+    {
+        floats = vec![single];
+    }
+    if floats.is_empty() || subject.op.is_some() && !subject.has_backward {
+        return Ok(());
+    }
+    let mut is_confirmed = false;
+    for (number, sample) in (1..).zip(&subject.samples) {
+        let cases =
+            floats.iter().filter_map(|&&it| Some((it, Case::of(subject, sample, it).ok()?)));
+        let mut cases: Vec<_> = cases
+            .filter(|(_, case)| case.all_inputs().all(|it| it.sample.kind == Kind::Dense))
+            .collect();
+        cases.dedup_by_key(|it| it.0.dtype);
+        let Some(&(widest, _)) = cases.first() else { continue };
+        for (candidate, case) in &cases {
+            let blame = |Fault(fault)| {
+                Fault(format!(
+                    "its gradient goes wrong in {} on {}, for sample {number}\n{fault}",
+                    candidate.dtype, candidate.place
+                ))
+            };
+            let function = Function::of(subject, case)?;
+            is_confirmed |= check_case(function, *candidate, widest.dtype).map_err(blame)?;
+        }
+    }
+    match floats[0].place == Place::Cpu && floats[0].dtype.size() >= 4 && subject.has_backward && !is_confirmed {
+        true => Err(Fault("no sample has a point at which its gradient can be checked; add one where it is smooth".into())),
+        false => Ok(()),
+    }
+}
+
+/// Whether finite differences have confirmed anything.
+fn check_case(
+    function: Function<'_>,
+    Candidate { dtype, place, .. }: Candidate,
+    widest: DType,
+) -> Result<bool, Fault> {
+    let point = function.point();
+    if point.is_empty() || function.run(&point).is_err() {
+        return Ok(false);
+    }
+    let gradients = match function.gradients(&point) {
+        Err(error) if !function.subject.has_backward && is_unsupported(&error) => return Ok(false),
+        gradients => gradients?,
+    };
+    let agree = |how: &str, found: Result<Vec<Tensor>>, expected: &[Tensor]| {
+        function.compare(how, &found?, expected, dtype)
+    };
+    if place != Place::Cpu {
+        let there = Function { place, ..function.clone() };
+        return agree(
+            "on the device",
+            there.gradients(&each(&point, |it| it.moved(place))?),
+            &gradients,
+        )
+        .map(|()| false);
+    }
+    if dtype != widest {
+        let wide = function.gradients(&each(&point, |it| it.to_dtype(widest))?)?;
+        // Values that tie only once they are rounded to 16 bits share their gradient, so those just have to run.
+        let is_comparable = dtype == dtype.compute();
+        return if is_comparable {
+            agree("than in the widest dtype", Ok(gradients), &wide).map(|()| false)
+        } else {
+            Ok(false)
+        };
+    }
+    if dtype != dtype.compute() {
+        return Ok(false);
+    }
+
+    let is_confirmed =
+        function.check_slopes("", &point, &gradients, |point| function.run(point))?;
+    for storage in Storage::WRITABLE {
+        let how = format!("when each input is {}", storage.name());
+        match function.gradients(&each(&point, |it| storage.store(it))?) {
+            Err(_) if !function.subject.skipped.is_empty() => {}
+            found => agree(&how, found, &gradients)?,
+        }
+    }
+    function.check_broadcasts(&point)?;
+    if let Some(call) = function.subject.call.and(function.subject.call_in_place) {
+        let in_place = Function { call, writes: true, ..function.clone() };
+        let keeps_forms = |outputs: Vec<Tensor>| {
+            function
+                .run(&point)
+                .is_ok_and(|own| zip(&own, &outputs).all(|(a, b)| a.meta() == b.meta()))
+        };
+        if in_place.run(&point).is_ok_and(keeps_forms) {
+            agree("in place", in_place.gradients(&point), &gradients)?;
+        }
+    }
+    let captured = |point: &Vec<Tensor>| function.differentiate(point, |point| function.run(point));
+    match random::with_seed(0, || compile(captured).run(&point)) {
+        Err(error) if error.to_string().contains("captur") => {}
+        found => agree("in a graph", found, &gradients)?,
+    }
+
+    let first = |point: &[Tensor]| function.gradients(point);
+    match function.differentiate(&point, first) {
+        Err(error) if is_unsupported(&error) => {}
+        seconds => _ = function.check_slopes("second ", &point, &seconds?, first)?,
+    }
+    Ok(is_confirmed)
+}
+
+fn is_unsupported(error: &Error) -> bool {
+    matches!(error.cause(), Cause::Unsupported(_))
+}
+
+fn each(tensors: &[Tensor], change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
+    tensors.iter().map(change).collect()
+}
+
+fn is_float(tensor: &Tensor) -> bool {
+    tensor.dtype().family() == Family::Float
+}
+
+fn values(tensor: &Tensor) -> Result<Vec<f64>> {
+    fetch(tensor)?.to_dtype(DType::F64)?.to_vec()
+}
+
+/// The op as a function of the inputs that have gradients, which are the *point*.
+#[derive(Clone)]
+struct Function<'a> {
+    subject: &'a Subject,
+    case: &'a Case,
+    inputs: Vec<Group<Tensor>>,
+    call: TypedCall,
+    writes: bool,
+    place: Place,
+}
+
+impl<'a> Function<'a> {
+    fn of(subject: &'a Subject, case: &'a Case) -> Result<Self> {
+        let inputs = case
+            .inputs
+            .iter()
+            .map(|group| group.as_ref().try_map(|it| stage(it, Place::Cpu)))
+            .collect::<Result<_>>()?;
+        let call = subject.call.or(subject.call_in_place).expect("an op has a form to call");
+        Ok(Self {
+            subject,
+            case,
+            inputs,
+            call,
+            writes: subject.call.is_none() || !subject.viewed.is_empty(),
+            place: Place::Cpu,
+        })
+    }
+
+    fn varies(&self, index: usize, tensor: &Tensor) -> bool {
+        is_float(tensor) && !self.subject.constant_inputs.contains(&index)
+    }
+
+    /// Each tensor of the point, with the number of its input.
+    fn variables(&self) -> impl Iterator<Item = (usize, &Tensor)> {
+        let all = self
+            .inputs
+            .iter()
+            .enumerate()
+            .flat_map(|(index, group)| group.items().iter().map(move |it| (index, it)));
+        all.filter(|&(index, tensor)| self.varies(index, tensor))
+    }
+
+    fn point(&self) -> Vec<Tensor> {
+        self.variables().map(|it| it.1.clone()).collect()
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.variables().map(|it| self.subject.inputs[it.0])
+    }
+
+    /// The outputs that have gradients.
+    fn run(&self, point: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut point = point.iter();
+        let mut argument = |index: usize, own: &Tensor| {
+            let mut tensor = if self.varies(index, own) {
+                point.next().expect("it is of this case").clone()
+            } else {
+                own.moved(self.place)?
+            };
+            tensor.set_lod(own.lod().clone())?;
+            if self.writes { tensor.copy() } else { Ok(tensor) }
+        };
+        let inputs = self
+            .inputs
+            .iter()
+            .enumerate()
+            .map(|(index, group)| group.as_ref().try_map(|own| argument(index, own)))
+            .collect::<Result<Vec<_>>>()?;
+        let attrs: Vec<&Attr<'_>> = self.case.attrs.iter().collect();
+        let outputs = random::with_seed(0, || {
+            catching_panics("it", || (self.call)(Arguments::new(&inputs, &attrs)))
+        })?;
+        let outputs =
+            (0..).zip(outputs).filter(|(index, _)| !self.subject.constant_outputs.contains(index));
+        Ok(outputs
+            .flat_map(|(_, group)| group.into_items())
+            .filter(|it| is_float(it) && it.kind() == Kind::Dense)
+            .collect())
+    }
+
+    fn gradients(&self, point: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.differentiate(point, |point| self.run(point))
+    }
+
+    /// The gradients of the sum of the outputs of `function`, each element with its [`weight`].
+    fn differentiate(
+        &self,
+        point: &[Tensor],
+        function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        let (outputs, tape) = Tape::record(&point.to_vec(), || function(point))?;
+        let outputs: Vec<_> = outputs.into_iter().filter(|it| it.kind() == Kind::Dense).collect();
+        let seed = |(number, output): (usize, &Tensor)| {
+            Tensor::from_vec(
+                (0..output.numel()).map(|index| weight(number, index)).collect(),
+                output.dims(),
+            )
+        };
+        let seeds = outputs.iter().enumerate().map(seed).collect::<Result<Vec<_>>>()?;
+        catching_panics("its backward op", || {
+            tape.backward(&zip(&outputs, &seeds).collect::<Vec<_>>())
+        })
+    }
+
+    fn compare(
+        &self,
+        how: &str,
+        found: &[Tensor],
+        expected: &[Tensor],
+        dtype: DType,
+    ) -> Result<(), Fault> {
+        // A gradient passes through several kernels, and its terms often cancel.
+        let slack = 100.0 * tolerance(dtype).min(1e-3);
+        for (name, (found, expected)) in zip(self.names(), zip(found, expected)) {
+            if let Some(difference) = difference(
+                &fetch(found)?,
+                &fetch(expected)?,
+                Rule { relative: slack, absolute: slack, is_wider: true },
+            )? {
+                return Err(Fault(format!("that of `{name}` is another {how}: {difference}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// With each input a view that repeats its first slice.
+    fn check_broadcasts(&self, point: &[Tensor]) -> Result<(), Fault> {
+        let is_given = self.case.all_inputs().any(|it| matches!(it.sample.data, Data::Values(_)));
+        if is_given || point.iter().any(|it| it.rank() == 0 || it.numel() == 0) {
+            return Ok(());
+        }
+        let slices = each(point, |it| it.narrow(0, 0, 1)?.copy())?;
+        let expanded = |slices: &[Tensor]| {
+            self.run(
+                &zip(slices, point)
+                    .map(|(it, whole)| it.expand(whole.dims()))
+                    .collect::<Result<Vec<_>>>()?,
+            )
+        };
+        if expanded(&slices).is_ok() {
+            self.check_slopes(
+                "broadcast ",
+                &slices,
+                &self.differentiate(&slices, expanded)?,
+                expanded,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Moves elements up and down in turn. Where the two slopes agree, the gradient must too.
+    fn check_slopes(
+        &self,
+        kind: &str,
+        point: &[Tensor],
+        gradients: &[Tensor],
+        function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+    ) -> Result<bool, Fault> {
+        let evaluate = |point: &[Tensor]| {
+            function(point)?
+                .iter()
+                .filter(|it| it.kind() == Kind::Dense)
+                .map(values)
+                .collect::<Result<Vec<_>>>()
+        };
+        let (middle, mut is_confirmed) = (evaluate(point)?, false);
+        let is_finite = middle.iter().flatten().all(|value| value.is_finite());
+        let size = point.iter().chain(&function(point)?).map(|it| it.dtype().size()).min();
+        let (step, slack) = match size {
+            Some(8) => (1e-6, 1e-4),
+            Some(4) => (4e-3, 3e-2),
+            _ => return Ok(false),
+        };
+        for (position, (name, (input, gradient))) in
+            zip(self.names(), zip(point, gradients)).enumerate()
+        {
+            let (elements, found) = (values(input)?, values(gradient)?);
+            let slope = |index: usize, step: f64| {
+                let (mut moved, mut elements) = (point.to_vec(), elements.clone());
+                elements[index] += step;
+                moved[position] =
+                    Tensor::from_vec(elements, input.dims())?.to_dtype(input.dtype())?;
+                evaluate(&moved).map(|outputs| weighted_change(&middle, &outputs) / step)
+            };
+            for index in (0..elements.len()).step_by((elements.len() / MOST_PROBES) | 1) {
+                let (Ok(up), Ok(down)) = (slope(index, step), slope(index, -step)) else {
+                    continue;
+                };
+                let (expected, margin) = ((up + down) / 2.0, slack * up.abs().max(1.0));
+                let is_smooth = (up - down).abs() <= margin
+                    && margin.is_finite()
+                    && elements[index].is_finite();
+                // It may feed only results that are not finite.
+                if !is_smooth || !is_finite && (expected == 0.0 || found[index].is_nan()) {
+                    continue;
+                }
+                if (found[index] - expected).abs() > margin || found[index].is_nan() {
+                    // Across a jump, the slope depends on the step.
+                    if slope(index, 2.0 * step).is_ok_and(|wider| (wider - up).abs() > 2.0 * margin)
+                    {
+                        continue;
+                    }
+                    let (value, found) = (elements[index], found[index]);
+                    return Err(Fault(format!(
+                        "the {kind}gradient of `{name}` at its element {index}, {value}, is {found}; finite differences give {expected}"
+                    )));
+                }
+                is_confirmed = true;
+            }
+        }
+        Ok(is_confirmed)
+    }
+}
+
+/// From -1 to 1, with no pattern that a wrong index would keep.
+fn weight(output: usize, index: usize) -> f64 {
+    (1.0 + 0.7 * output as f64 + 0.37 * (index * index % 1009 + index) as f64).sin()
+}
+
+/// An element that is not finite either way counts as unchanged.
+fn weighted_change(before: &[Vec<f64>], after: &[Vec<f64>]) -> f64 {
+    let of_output = |(output, (before, after)): (usize, (&Vec<f64>, &Vec<f64>))| {
+        let changes =
+            zip(before, after).enumerate().filter(|(_, (a, b))| a.is_finite() || b.is_finite());
+        let change: f64 = changes.map(|(index, (a, b))| weight(output, index) * (b - a)).sum();
+        if before.len() == after.len() { change } else { f64::NAN }
+    };
+    zip(before, after).enumerate().map(of_output).sum()
+}

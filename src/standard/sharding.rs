@@ -1,0 +1,47 @@
+//! The rules under `spmd_rule`. An element-wise op needs none.
+
+use opwright::distributed::{Arguments, Sharding};
+use opwright::prelude::*;
+
+use super::reduce::reduced_axes;
+
+pub(crate) fn sum(arguments: Arguments<'_, Meta>) -> Result<Sharding> {
+    reduction(arguments, true)
+}
+
+pub(crate) fn mean(arguments: Arguments<'_, Meta>) -> Result<Sharding> {
+    sum(arguments).map(Sharding::averaged)
+}
+
+/// The largest elements of some shards do not add up to anything, so the axes that it reduces are gathered.
+pub(crate) fn extreme(arguments: Arguments<'_, Meta>) -> Result<Sharding> {
+    reduction(arguments, false)
+}
+
+fn reduction(mut arguments: Arguments<'_, Meta>, adds_up: bool) -> Result<Sharding> {
+    let rank = arguments.tensor::<&Meta>()?.rank();
+    let (reduced, keepdim) = (reduced_axes(rank, arguments.attr()?)?, arguments.attr::<bool>()?);
+    let kept = |axis| (!reduced.contains(&axis)).then_some(axis);
+    let output = (0..rank).map(kept).filter(|label| keepdim || label.is_some());
+    Ok(Sharding::new(output).input((0..rank).map(|axis| kept(axis).or(adds_up.then_some(axis)))))
+}
+
+pub(crate) fn matmul(mut arguments: Arguments<'_, Meta>) -> Result<Sharding> {
+    let [x, y] = [arguments.tensor::<&Meta>()?.rank(), arguments.tensor::<&Meta>()?.rank()];
+    let batch = x.max(y).saturating_sub(2);
+    let (rows, columns, depth) =
+        ((x > 1).then_some(batch), (y > 1).then_some(batch + 1), batch + 2);
+    let leading = |rank: usize| batch - rank.saturating_sub(2)..batch;
+    Ok(Sharding::new((0..batch).chain(rows).chain(columns))
+        .input(leading(x).chain(rows).chain([depth]))
+        .input(leading(y).chain([depth]).chain(columns)))
+}
+
+pub(crate) fn linear(mut arguments: Arguments<'_, Meta>) -> Result<Sharding> {
+    let rank = arguments.tensor::<&Meta>()?.rank();
+    let (_, bias): (&Meta, Option<&Meta>) = (arguments.tensor()?, arguments.tensor()?);
+    let (outputs, inputs) = (rank - 1, rank);
+    let product =
+        Sharding::new(0..rank).input((0..outputs).chain([inputs])).input([outputs, inputs]);
+    Ok(if bias.is_some() { product.addend([outputs]) } else { product })
+}

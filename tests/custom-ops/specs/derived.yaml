@@ -1,0 +1,6 @@
+- op: double
+  args: (Tensor x)
+  output: Tensor(out)
+  infer_meta: {func: unchanged}
+  kernel: {func: double}
+  backward: derive

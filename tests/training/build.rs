@@ -1,0 +1,5 @@
+//! Generates the ops of the tests.
+
+fn main() {
+    opwright_codegen::build("ops.yaml");
+}

@@ -1,0 +1,12 @@
+//! Gradients and ranks. The tests of MPI and of NCCL run `scenarios` too.
+
+mod kernels;
+mod scenarios;
+#[path = "../support/tensors.rs"]
+mod support;
+mod tape;
+mod threads;
+mod wiring;
+
+opwright::include_ops!();
+opwright::__private::op_subjects!();
