@@ -27,6 +27,7 @@ pub struct Builder {
     name: Option<String>,
     files: Vec<(PathBuf, Option<String>)>,
     mode: Mode,
+    has_python: bool,
 }
 
 /// The result of [`Builder::generate`].
@@ -37,6 +38,8 @@ pub struct Generated {
     pub code: String,
     /// Those of the module that `test_ops!` defines.
     pub tests: String,
+    /// With [`Builder::python`], the files of the Python package, each with its path in `OUT_DIR`.
+    pub python: Vec<(String, String)>,
     /// What deserves a look in the spec.
     pub warnings: Report,
 }
@@ -73,6 +76,11 @@ impl Builder {
         Self { name: Some(name.to_owned()), ..self }
     }
 
+    /// Also generates Python functions and their type stubs, for `opwright_python::package!`.
+    pub fn python(self) -> Self {
+        Self { has_python: true, ..self }
+    }
+
     /// Checks the spec and gives its code, with no effect on a build.
     pub fn generate(&self) -> Result<Generated, Report> {
         if let Some(fault) = syntax::name_fault(self.spec_name()) {
@@ -84,7 +92,12 @@ impl Builder {
         };
         let spec = check(&self.files.iter().map(source).collect::<Vec<_>>(), self.mode)?;
         let (code, tests) = (emit::ops(&spec, self.spec_name()), emit::tests(&spec));
-        Ok(Generated { code, tests, warnings: spec.warnings })
+        let mut python = Vec::new();
+        if self.has_python {
+            python.push((self.rust_file("python.rs"), emit::python::table(&spec)));
+            python.extend(emit::python::stubs(&spec));
+        }
+        Ok(Generated { code, tests, python, warnings: spec.warnings })
     }
 
     /// Writes the code where `include_ops!` finds it, and has Cargo watch the files.
@@ -101,18 +114,18 @@ impl Builder {
         for (path, _) in &self.files {
             println!("cargo::rerun-if-changed={}", path.display());
         }
-        let Generated { code, tests, warnings } = self.generate()?;
+        let Generated { code, tests, python, warnings } = self.generate()?;
         for line in warnings.to_string().lines().filter(|line| !line.is_empty()) {
             println!("cargo::warning={}", line.strip_prefix("warning: ").unwrap_or(line));
         }
 
         let not_a_build_script =
             || Report::error("OUT_DIR is not set: call this from build.rs".to_owned());
-        let folder =
-            Path::new(&env::var_os("OUT_DIR").ok_or_else(not_a_build_script)?).join("opwright");
-        [("rs", code), ("tests.rs", tests)].into_iter().try_for_each(|(extension, code)| {
-            let file = folder.join(self.spec_name()).with_extension(extension);
-            write_if_changed(&folder, &file, &code).map_err(|error| {
+        let folder = PathBuf::from(env::var_os("OUT_DIR").ok_or_else(not_a_build_script)?);
+        let rust = [(self.rust_file("rs"), code), (self.rust_file("tests.rs"), tests)];
+        rust.into_iter().chain(python).try_for_each(|(name, code)| {
+            let file = folder.join(name);
+            write_if_changed(&file, &code).map_err(|error| {
                 Report::error(format!("cannot write `{}`: {error}", file.display()))
             })
         })
@@ -125,15 +138,19 @@ impl Builder {
         self
     }
 
+    fn rust_file(&self, extension: &str) -> String {
+        format!("opwright/{}.{extension}", self.spec_name())
+    }
+
     fn spec_name(&self) -> &str {
         self.name.as_deref().unwrap_or("ops")
     }
 }
 
-fn write_if_changed(folder: &Path, file: &Path, code: &str) -> io::Result<()> {
+fn write_if_changed(file: &Path, code: &str) -> io::Result<()> {
     if fs::read(file).is_ok_and(|old| old == code.as_bytes()) {
         return Ok(());
     }
-    fs::create_dir_all(folder)?;
+    file.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::write(file, code)
 }

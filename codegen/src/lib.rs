@@ -19,6 +19,10 @@ mod yaml;
 
 pub use builder::{Builder, Generated, build};
 pub use check::check;
+pub use emit::explain;
 pub use model::{Mode, Spec};
 pub use report::{Diagnostic, Report, Severity};
 pub use source::Source;
+
+/// A JSON Schema of a spec, with which editors complete and check its keys.
+pub const SCHEMA: &str = include_str!("ops.schema.json");

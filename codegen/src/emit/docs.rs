@@ -39,7 +39,7 @@ pub(super) fn of_in_place_form(op: &Op) -> TokenStream {
     lines([format!("[`{0}`](fn@{0}) in place: it writes to {1}.", ident(&op.name), targets(op))])
 }
 
-fn targets(op: &Op) -> String {
+pub(super) fn targets(op: &Op) -> String {
     code_list(op.outputs.iter().filter_map(|output| Some(op[output.inplace_of?].name.clone())))
         .unwrap_or_default()
 }

@@ -9,11 +9,13 @@ mod declarations;
 mod descriptor;
 mod docs;
 mod erased;
+mod explain;
 mod expr;
 mod fusion;
 mod gradient;
 mod names;
 mod op;
+pub(crate) mod python;
 mod tests;
 mod types;
 
@@ -21,6 +23,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use crate::model::{Namespace, Spec};
+pub use explain::explain;
 
 /// The contents of `pub mod ops`. `name` tells it from the package's other specs.
 pub(crate) fn ops(spec: &Spec, name: &str) -> String {

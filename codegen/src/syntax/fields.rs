@@ -126,3 +126,24 @@ pub(crate) fn repeated_key(again: &Text, first: &Text) -> Problem {
     Problem::new(again.span(), format!("the key `{}` is repeated", again.value))
         .related(first.span(), "it is first given here")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_json_schema_has_the_same_keys() {
+        let json: serde_yaml::Value = serde_yaml::from_str(crate::SCHEMA).unwrap();
+        for (name, schema) in ["entry", "infer_meta", "kernel", "data_transform", "sample_tensor"]
+            .into_iter()
+            .zip(SCHEMAS)
+        {
+            let keys = json["definitions"][name]["properties"].as_mapping().unwrap().keys();
+            assert_eq!(
+                keys.map(|key| key.as_str().unwrap()).collect::<Vec<_>>(),
+                schema.keys,
+                "{name}"
+            );
+        }
+    }
+}

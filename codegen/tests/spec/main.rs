@@ -5,7 +5,6 @@ mod limits;
 mod manual;
 mod mistakes;
 mod model;
-mod mutations;
 mod paddle;
 mod saved_forms;
 mod support;

@@ -10,9 +10,9 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{LazyLock, Once};
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
-use std::{hint, thread};
+use std::{hint, process, thread};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -28,16 +28,12 @@ pub(super) static THREADS: LazyLock<usize> = LazyLock::new(|| {
         .unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from))
 });
 
-static POOL: Pool = Pool {
-    taken: AtomicBool::new(false),
-    job: Mutex::new(None),
-    offers: AtomicU64::new(0),
-    offered: Condvar::new(),
-    working: AtomicUsize::new(0),
-    panic: Mutex::new(None),
-};
-
+#[derive(Default)]
 struct Pool {
+    /// The id of the process that has its workers.
+    process: u32,
+    /// That of a forked child, which has none of these workers, and may find these locks held for good.
+    successor: OnceLock<&'static Pool>,
     /// Whether some caller has the workers.
     taken: AtomicBool,
     job: Mutex<Option<Job<'static>>>,
@@ -51,31 +47,45 @@ struct Pool {
 
 /// Runs `job` on this thread and, at the same time, on any number of workers.
 pub(super) fn share(job: Job<'_>) {
-    static START: Once = Once::new();
-    START.call_once(|| {
-        for index in 1..*THREADS {
-            // A worker that the system refuses only leaves more for the others.
-            let _ = thread::Builder::new().name(format!("opwright-{index}")).spawn(|| POOL.work());
-        }
-    });
-    if POOL.taken.swap(true, Acquire) {
+    let pool = Pool::own();
+    if pool.taken.swap(true, Acquire) {
         return job();
     }
 
     // SAFETY: only the lifetime changes. Nothing between here and the end of `withdraw` can unwind,
     // and after it no worker holds the reference or can get it.
-    POOL.offer(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) });
-    POOL.run(job);
-    POOL.withdraw();
+    pool.offer(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) });
+    pool.run(job);
+    pool.withdraw();
 
-    let panic = POOL.panic.lock().take();
-    POOL.taken.store(false, Release);
+    let panic = pool.panic.lock().take();
+    pool.taken.store(false, Release);
     if let Some(payload) = panic {
         resume_unwind(payload);
     }
 }
 
 impl Pool {
+    fn own() -> &'static Self {
+        static FIRST: OnceLock<&Pool> = OnceLock::new();
+        let (process, mut slot) = (process::id(), &FIRST);
+        loop {
+            match *slot.get_or_init(|| Self::start(process)) {
+                pool if pool.process == process => return pool,
+                pool => slot = &pool.successor,
+            }
+        }
+    }
+
+    fn start(process: u32) -> &'static Self {
+        let pool: &Self = Box::leak(Box::new(Self { process, ..Self::default() }));
+        for index in 1..*THREADS {
+            // A worker that the system refuses only leaves more for the others.
+            let _ = thread::Builder::new().name(format!("opwright-{index}")).spawn(|| pool.work());
+        }
+        pool
+    }
+
     fn offer(&self, job: Job<'static>) {
         let mut slot = self.job.lock();
         *slot = Some(job);

@@ -13,6 +13,7 @@ use crate::kernel::erased::InputParam;
 use crate::kernel::{DeviceTensor, OnDevice};
 use crate::random::Generator;
 use crate::shape::{MAX_RANK, Strides, memory_order};
+use crate::tensor::Tensor;
 use crate::transform::merge_axes;
 
 /// A value that a function in CUDA C can take.
@@ -104,6 +105,14 @@ pub(super) fn address(elements: &Elements<'_, CudaMemory>) -> u64 {
 /// The address of the first element, for a library.
 pub(super) fn address_for_library(tensor: &DeviceTensor<'_>) -> Result<u64> {
     elements_of(tensor).map(|elements| address(&elements)).inspect(|&address| note_escape(address))
+}
+
+/// Likewise, of a readable tensor.
+pub(super) fn address_of(tensor: &Tensor) -> Result<u64> {
+    match tensor.known_holder().place() {
+        place if place.kind() == Cuda::KIND => Ok(address(&tensor.elements().typed())),
+        place => Err(Error::invalid(format!("expected a tensor on a GPU, found one on {place}"))),
+    }
 }
 
 fn elements_of<'a>(tensor: &'a DeviceTensor<'_>) -> Result<Elements<'a, CudaMemory>> {

@@ -46,11 +46,19 @@ pub struct CudaStream {
 impl Cuda {
     /// Its compute capability: 90 for `sm_90`.
     pub fn architecture(&self) -> u32 {
-        self.chores.context.architecture
+        self.context().architecture
+    }
+
+    pub(super) fn context(&self) -> &'static Context {
+        self.chores.context
     }
 }
 
 impl CudaStream {
+    pub(super) fn new(raw: Stream) -> Self {
+        Self { raw, blas: Mutex::default(), dnn: Mutex::default() }
+    }
+
     /// The `CUstream`, for a library of your own. It is of the GPU's primary context, which this
     /// makes current on the calling thread.
     pub fn handle(&self) -> Result<*mut std::ffi::c_void> {
@@ -123,11 +131,7 @@ impl Device for Cuda {
     }
 
     fn create_stream(&self) -> Result<CudaStream> {
-        Ok(CudaStream {
-            raw: self.chores.context.create_stream()?,
-            blas: Mutex::default(),
-            dnn: Mutex::default(),
-        })
+        self.context().create_stream().map(CudaStream::new)
     }
 
     fn upload(&self, stream: &CudaStream, from: HostSpan, to: Span<'_, CudaMemory>) -> Result<()> {

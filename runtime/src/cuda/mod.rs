@@ -7,6 +7,7 @@
 mod arguments;
 mod backend;
 mod blas;
+mod borrowed;
 mod cache;
 mod convolution;
 mod copy;

@@ -10,11 +10,12 @@ use std::sync::Arc;
 use cudarc::nccl::sys::{self, ncclDataType_t as Type};
 use parking_lot::Mutex;
 
+use super::arguments::address_of;
 use super::driver::{Context, Handle, Stream};
 use super::library::{Library, status};
-use super::{Cuda, CudaMemory, CudaStream};
+use super::{Cuda, CudaStream};
 use crate::device::timeline::Label;
-use crate::device::{self, Device, Elements};
+use crate::device::{self, Device};
 use crate::distributed::{Collective, Communicator, Group, Pending, disagreement, signature};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -160,12 +161,9 @@ fn enqueue(
     x: &Tensor,
     result: &Tensor,
 ) -> Result<()> {
-    let address = |tensor: &Tensor| {
-        let Elements::<CudaMemory> { span, .. } = tensor.elements().typed();
-        (span.memory.start + span.range.start as u64) as *mut c_void
-    };
+    let address = |tensor| address_of(tensor).map(|address| address as *mut c_void);
     let ((ty, size), sum) = (wire_type(x.dtype()), sys::ncclRedOp_t::ncclSum);
-    let (from, to, count) = (address(x), address(result), x.meta().byte_size() / size);
+    let (from, to, count) = (address(x)?, address(result)?, x.meta().byte_size() / size);
     let (context, raw, stream, slice) =
         (stream.context, communicator.0, stream.raw.0.cast(), count / ranks);
     // SAFETY: the result has the size that the collective gives, and all ranks have agreed on the call. The

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{LazyLock, OnceLock};
-use std::{fmt, ptr};
+use std::{fmt, process, ptr};
 
 use linkme::distributed_slice;
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
@@ -114,6 +114,8 @@ pub fn synchronize(place: impl IntoPlace) -> Result<()> {
 pub(crate) struct Context {
     pub(crate) place: Place,
     pub(crate) driver: Box<dyn Driver>,
+    /// The id of the one that opened it.
+    process: u32,
     default_queue: OnceLock<&'static Queue>,
     queues: Mutex<Queues>,
 }
@@ -123,6 +125,8 @@ pub(crate) struct Context {
 struct Queues {
     all: Vec<&'static Queue>,
     unused: Vec<&'static Queue>,
+    /// Those of other libraries' streams, each with its handle.
+    borrowed: Vec<(usize, &'static Queue)>,
 }
 
 impl Context {
@@ -148,6 +152,7 @@ impl Context {
         let context: &Self = Box::leak(Box::new(Self {
             place,
             driver,
+            process: process::id(),
             default_queue: OnceLock::new(),
             queues: Mutex::default(),
         }));
@@ -181,6 +186,35 @@ impl Context {
         }
         drop(queues);
         Ok(self.add_queue(self.driver.create_stream()?))
+    }
+
+    /// The queue for another library's stream. `native` wraps that on first use.
+    pub(super) fn borrow_queue(
+        &'static self,
+        handle: usize,
+        native: impl FnOnce() -> Box<super::Native>,
+    ) -> &'static Queue {
+        let known = self.queues.lock().borrowed.iter().find(|it| it.0 == handle).map(|it| it.1);
+        known.unwrap_or_else(|| {
+            let queue = self.add_queue(native());
+            self.queues.lock().borrowed.push((handle, queue));
+            queue
+        })
+    }
+
+    pub(crate) fn has_borrowed(&self, queue: &Queue) -> bool {
+        self.queues.lock().borrowed.iter().any(|it| it.1 == queue)
+    }
+
+    /// The threads that serve a device stay with the parent, so a child's work would never be done.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.process == process::id() {
+            return Ok(());
+        }
+        Err(Error::device(
+            self.place,
+            "it was opened before this process was forked, and only the parent can use it",
+        ))
     }
 
     pub(super) fn give_back(&self, queue: &'static Queue) {

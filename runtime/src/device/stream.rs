@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Context, Device, Queue};
+use super::{Context, Device, Native, Queue};
 use crate::error::Result;
 use crate::place::{IntoPlace, Place};
 
@@ -45,6 +45,15 @@ impl Stream {
     pub fn new(place: impl IntoPlace) -> Result<Self> {
         let queue = Context::of(place.into_place()?)?.take_queue()?;
         Ok(Self { queue, _owner: Some(Arc::new(Owner(queue))) })
+    }
+
+    /// Another library's stream, which goes by `handle`.
+    pub(crate) fn borrowed(
+        device: &'static Context,
+        handle: usize,
+        native: impl FnOnce() -> Box<Native>,
+    ) -> Self {
+        Self { queue: device.borrow_queue(handle, native), _owner: None }
     }
 
     /// The stream that this thread's work on the device at `place` is queued on.

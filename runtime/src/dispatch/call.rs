@@ -5,7 +5,7 @@ use std::mem;
 
 use super::op::Op;
 use super::{Policy, choose, hooks, infer, shortcut};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, in_op};
 use crate::kernel::erased::{Attr, FromGroup, Group, Groups};
 use crate::meta::Meta;
 use crate::tensor::{Kind, Tensor};
@@ -103,13 +103,7 @@ impl<'a> Call<'a> {
     /// Runs the call.
     pub fn run(&self) -> Result<Outputs> {
         let name = self.op.name;
-        let (expected, found) = (self.op.inputs.len(), self.inputs.len());
-        if expected != found {
-            return Err(
-                Error::invalid(format!("expected {expected} inputs, found {found}")).in_op(name)
-            );
-        }
-        let tensors = hooks::run(self).map_err(|error| error.in_op(name))?;
+        let tensors = in_op(name, || self.check_count().and_then(|()| hooks::run(self)))?;
         Ok(Outputs { op: name, tensors })
     }
 
@@ -150,6 +144,21 @@ impl<'a> Call<'a> {
         let inputs: Vec<_> =
             inputs.map(|(group, input)| Input::prepare(group.as_ref(), input.flag)).collect();
         body(&Call { inputs: &inputs, in_place: false, ..*self })
+    }
+
+    /// The metas of the outputs, without running it. Its tensors need no data. A dim that depends on the data is
+    /// [unknown](Meta::unknown_axis).
+    pub fn output_metas(&self) -> Result<Groups<Meta>> {
+        in_op(self.op.name, || self.check_count().and_then(|()| Ok(self.infer()?.0)))
+    }
+
+    fn check_count(&self) -> Result<()> {
+        let (expected, found) = (self.op.inputs.len(), self.inputs.len());
+        if expected == found {
+            Ok(())
+        } else {
+            Err(Error::invalid(format!("expected {expected} inputs, found {found}")))
+        }
     }
 
     /// The metas of the outputs, and whether the kernel is element-wise. A distributed input counts as a

@@ -17,7 +17,8 @@ use crate::profile::{self, Fallback};
 use crate::tensor::Tensor;
 use crate::tensor::recording::Recorder;
 
-pub(super) fn execute(call: &Call<'_>) -> Result<Groups<Tensor>> {
+/// Unless `wants_values`, an output may hold anything.
+pub(super) fn execute(call: &Call<'_>, wants_values: bool) -> Result<Groups<Tensor>> {
     let started = profile::start_call();
     let trial = Trial::of(call.op);
     let choice = choose(call, Policy::current(), trial.map(|trial| trial.kernel))?;
@@ -42,7 +43,8 @@ pub(super) fn execute(call: &Call<'_>) -> Result<Groups<Tensor>> {
     convert_inputs(call, &mut inputs, &locks)?;
     let poison = trial.map(|trial| trial.poison);
     let mut outputs = allocate(call, &choice, &mut inputs, &destinations, &locks, poison)?;
-    let has_work = has_work(&choice, &destinations);
+    let sizes_outputs = || choice.kernel.outputs.iter().any(|need| need.form == Form::Unsized);
+    let has_work = (wants_values || sizes_outputs()) && has_work(&choice, &destinations);
     run(call, &choice, has_work, &mut inputs, &mut outputs, locks.lend())?;
     // An output may go to a pinned input, which the host must have let go of by then.
     drop(inputs);

@@ -1,11 +1,12 @@
 //! The hooks through which a tape sees calls, and through which calls on distributed tensors run.
 
 use std::cell::Cell;
+use std::ptr;
 use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
-use super::backward::Backward;
+use super::backward::{Backward, Taken};
 use super::call::{Call, Outputs};
 use super::choose::choose;
 use super::execute::execute;
@@ -38,6 +39,15 @@ type CallWatcher = fn(Invocation<'_>, Body<'_>) -> Result<Groups<Tensor>>;
 
 thread_local! {
     static CALL_WATCHER: Cell<Option<CallWatcher>> = const { Cell::new(None) };
+    static SKIPPED: Cell<Option<&'static Op>> = const { Cell::new(None) };
+}
+
+impl Op {
+    /// Runs `body`, in which a tape records a call of this op for the sake of its gradient alone. The kernel runs
+    /// only if the backward op needs that, so the results may hold anything.
+    pub fn only_for_gradients<R>(&'static self, body: impl FnOnce() -> R) -> R {
+        crate::scope::with(&SKIPPED, self, body)
+    }
 }
 
 /// Runs `body` with its copies told to `copies`, and its calls made through `calls`.
@@ -105,7 +115,7 @@ pub(super) fn run(call: &Call<'_>) -> Result<Groups<Tensor>> {
     match spreader_for(tensors) {
         Some(spreader) => (spreader.call)(call),
         None if is_watched() => run_watched(call),
-        None => execute(call),
+        None => execute(call, true),
     }
 }
 
@@ -124,5 +134,8 @@ fn run_watched(call: &Call<'_>) -> Result<Groups<Tensor>> {
         is_collective: op.is_collective,
         kernel: Some((op, choice.kernel)),
     };
-    invocation.run(&|| execute(call))
+    let reads_outputs = matches!(op.backward, Some(Backward::Op { takes, .. }) if takes.iter().any(|it| matches!(it, Taken::Output(_))));
+    let is_skipped =
+        !reads_outputs && !call.in_place && SKIPPED.get().is_some_and(|it| ptr::eq(it, op));
+    invocation.run(&|| execute(call, !is_skipped))
 }

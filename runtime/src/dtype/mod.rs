@@ -93,7 +93,7 @@ impl DType {
 
     /// What the address of an element must be a multiple of.
     #[inline]
-    pub(crate) const fn alignment(self) -> usize {
+    pub const fn alignment(self) -> usize {
         if matches!(self.family(), Family::Complex) { self.size() / 2 } else { self.size() }
     }
 

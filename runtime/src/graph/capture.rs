@@ -16,10 +16,13 @@ use crate::dispatch::{Chosen, with_recorder};
 use crate::error::{Error, Result};
 use crate::kernel::erased::Groups;
 use crate::memory::Holder;
+use crate::meta::Meta;
+use crate::place::Place;
 use crate::ranks::{Collective, Group};
 use crate::shape::Layout;
 use crate::tensor::Tensor;
-use crate::tensor::recording::{Recorder, escaped};
+use crate::tensor::recording::{Recorder, check_not_recording, escaped};
+use crate::tensor::watcher::unwatched;
 
 #[derive(Default)]
 pub(super) struct Capture {
@@ -95,6 +98,15 @@ pub(super) fn graph(
     let outputs = outputs?;
     capture.check_literals()?;
     Ok(Graph { buffers: capture.buffers, nodes: capture.nodes, inputs, outputs, baked: Vec::new() })
+}
+
+/// Calls `function` on tensors of these metas that have no data, and runs none of its ops. Those still check their
+/// arguments, and give results with the metas and places that they would have.
+pub fn dry_run<R>(inputs: &[Meta], function: impl FnOnce(Vec<Tensor>) -> Result<R>) -> Result<R> {
+    check_not_recording()?;
+    let blanks =
+        || inputs.iter().map(|meta| Tensor::blank(Place::Cpu, meta.clone())).collect::<Result<_>>();
+    unwatched(|| Capture::default().during(|| function(blanks()?)).1)
 }
 
 /// The nodes of `body`, which works on operands of a graph with these buffers.

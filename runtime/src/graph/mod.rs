@@ -23,7 +23,7 @@ mod tensors;
 mod uses;
 mod verify;
 
-pub use capture::{is_capturing, is_constant};
+pub use capture::{dry_run, is_capturing, is_constant};
 pub use compiled::{Compiled, compile};
 pub use control::{cond, while_loop};
 pub use fetch::{Item, Named, Pending, Run};

@@ -23,7 +23,8 @@ pub struct Arguments<'a, T> {
 }
 
 impl<'a, T> Arguments<'a, T> {
-    pub(crate) fn new(tensors: &'a [Group<T>], attrs: &'a [&'a Attr<'a>]) -> Self {
+    /// All of the tensors, and all of the attributes, each in order.
+    pub fn new(tensors: &'a [Group<T>], attrs: &'a [&'a Attr<'a>]) -> Self {
         Self { tensors: tensors.iter(), attrs: attrs.iter() }
     }
 

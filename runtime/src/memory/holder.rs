@@ -9,9 +9,11 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use triomphe::{Arc, UniqueArc};
 
 use super::allocator::{Allocator, HOST, Pool};
+use super::foreign::Foreign;
 use super::host_pool::{HostPool, Lease};
 use super::tracked::Tracked;
-use super::tracked_pool::TrackedLease;
+use super::tracked_pool::{TrackedLease, TrackedPool};
+use crate::device::Native;
 use crate::error::{Error, Result};
 use crate::place::Place;
 
@@ -51,6 +53,7 @@ pub(super) enum Storage {
     /// Spares the smallest tensors a second allocation, and the allocator's lock.
     Inline([u64; INLINE_BYTES / 8]),
     Leased(Lease),
+    Foreign(Box<Foreign>),
 }
 
 impl Storage {
@@ -59,6 +62,7 @@ impl Storage {
         match self {
             Self::Inline(words) => bytemuck::cast_slice(words),
             Self::Leased(lease) => lease.block.bytes(),
+            Self::Foreign(foreign) => foreign.bytes(),
         }
     }
 
@@ -67,6 +71,7 @@ impl Storage {
         match self {
             Self::Inline(words) => bytemuck::cast_slice_mut(words),
             Self::Leased(lease) => lease.block.bytes_mut(),
+            Self::Foreign(foreign) => foreign.bytes_mut(),
         }
     }
 }
@@ -78,6 +83,24 @@ impl Holder {
             Pool::Host(pool) => Ok(UniqueHolder::from_pool(|| pool, size)?.share()),
             Pool::Tracked(pool) => Ok(Self::away(Away::Tracked(pool.lease(size)?), size)),
         }
+    }
+
+    pub(super) fn foreign(foreign: Foreign, size: usize) -> Self {
+        Self(Arc::new(Shared::new(Storage::Foreign(Box::new(foreign)), None, size)))
+    }
+
+    /// `memory` is of the device at `place`, and goes into no cache.
+    pub(crate) fn borrowed(place: Place, memory: Box<Native>, size: usize) -> Result<Self> {
+        Ok(Self::away(Away::Tracked(TrackedPool::of(place)?.borrow(memory)), size))
+    }
+
+    /// Where memory on the CPU starts, for another library. It stays there for as long as the holder lives.
+    /// Writes through it take no lock, and do not raise the [version](Holder::version).
+    pub fn as_ptr(&self) -> Option<*mut u8> {
+        self.is_on_cpu().then(|| match &mut *self.write() {
+            Storage::Foreign(foreign) => foreign.start(),
+            own => own.bytes_mut().as_mut_ptr(),
+        })
     }
 
     /// Stands for buffer `number` of a graph.
@@ -170,7 +193,7 @@ impl Holder {
     pub(crate) fn allocator(&self) -> Result<Allocator> {
         match &*self.read() {
             Storage::Leased(lease) => Ok(Allocator(Pool::Host(lease.pool.clone()))),
-            Storage::Inline(_) => Allocator::of(self.place()),
+            Storage::Inline(_) | Storage::Foreign(_) => Allocator::of(self.place()),
         }
     }
 
@@ -228,7 +251,8 @@ impl Holder {
     pub(crate) fn recycle(self) {
         if self.size() <= INLINE_BYTES
             && self.is_on_cpu()
-            && let Ok(unique) = Arc::try_unique(self.0)
+            && let Ok(mut unique) = Arc::try_unique(self.0)
+            && matches!(unique.storage.get_mut(), Storage::Inline(_))
         {
             // While the thread is ending there is no spare, and the holder is simply dropped.
             let _ = SPARE.try_with(|spare| spare.set(Some(unique)));

@@ -58,6 +58,17 @@ impl Tracked {
         Ok(memory.map(|memory| Self { memory, history: Mutex::default() }))
     }
 
+    pub(super) fn borrowed(device: &'static Context, memory: Box<Native>) -> Self {
+        Self { memory: Memory::Device(device, memory), history: Mutex::default() }
+    }
+
+    /// Waits for its uses on the runtime's own streams. Whoever has lent a stream keeps the order on that.
+    pub(super) fn block_until_returnable(&self) -> Result<()> {
+        let uses = self.conflicts(Use::Replace).into_iter();
+        uses.filter(|point| !point.queue.device.has_borrowed(point.queue))
+            .try_for_each(Point::block)
+    }
+
     /// `None` for pinned memory.
     pub(crate) fn device(&self) -> Option<&'static Context> {
         if let Memory::Device(device, _) = self.memory { Some(device) } else { None }

@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use super::allocator::Allocator;
 use super::cache::{Cache, size_class};
 use super::tracked::Tracked;
-use crate::device::Context;
+use crate::device::{Context, Native};
 use crate::error::{Cause, Result};
 use crate::place::Place;
 
@@ -54,7 +54,13 @@ impl TrackedPool {
             Some(block) => (block, size),
             None => self.fresh(size, bytes.max(1).next_multiple_of(unit))?.ok_or_else(full)?,
         };
-        Ok(TrackedLease { block: Some(block), size, pool: self })
+        Ok(TrackedLease { block: Some(block), size: Some(size), pool: self })
+    }
+
+    /// A lease of a device's memory that is not the pool's.
+    pub(super) fn borrow(&'static self, memory: Box<Native>) -> TrackedLease {
+        let block = Tracked::borrowed(self.device.expect("it is a device's pool"), memory);
+        TrackedLease { block: Some(block), size: None, pool: self }
     }
 
     /// Waits for the streams that still use a cached block, and frees all of those.
@@ -102,7 +108,8 @@ impl TrackedPool {
 /// A block that goes back to its pool when dropped.
 pub(super) struct TrackedLease {
     block: Option<Tracked>,
-    size: usize,
+    /// `None` if it is borrowed.
+    size: Option<usize>,
     pub(super) pool: &'static TrackedPool,
 }
 
@@ -114,8 +121,13 @@ impl TrackedLease {
 
 impl Drop for TrackedLease {
     fn drop(&mut self) {
-        if let Some(block) = self.block.take() {
-            self.pool.cache.lock().release(self.size, block, Tracked::is_idle);
+        match (self.block.take(), self.size) {
+            (Some(block), Some(size)) => {
+                self.pool.cache.lock().release(size, block, Tracked::is_idle)
+            }
+            // A device that cannot say that it is done is lost, and runs nothing more.
+            (Some(block), None) => _ = block.block_until_returnable(),
+            (None, _) => {}
         }
     }
 }

@@ -93,6 +93,7 @@ impl Work {
 
     /// `enqueue` hands the work to the device.
     pub(crate) fn submit(self, enqueue: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        self.queue.device.check_process()?;
         self.queue.lost.get().cloned().map_or(Ok(()), Err)?;
         match inside(|inside| (inside.queue, inside.recording.is_some())) {
             Some((_, true)) => enqueue(&self)?,

@@ -5,6 +5,7 @@ mod buffer;
 mod data;
 mod display;
 mod endpoint;
+mod outside;
 mod parts;
 pub(crate) mod recording;
 mod sparse;

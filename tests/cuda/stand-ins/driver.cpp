@@ -388,6 +388,14 @@ Status cuEventQuery(Event* event) {
     return event->stream->run_to(event->stream->done + 1), NOT_READY;
 }
 
+Status cuCtxSynchronize() {
+    IN_CONTEXT;
+    for (Stream* stream : streams) {
+        if (stream->context == current) stream->run_to(stream->end());
+    }
+    return current->crash;
+}
+
 Status cuEventSynchronize(Event* event) {
     IN_CONTEXT;
     if (!events.count(event)) return INVALID_HANDLE;

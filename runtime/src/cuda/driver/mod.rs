@@ -5,6 +5,7 @@
 #![expect(unsafe_code, reason = "the driver is a C library")]
 
 use std::ffi::{CStr, c_void};
+use std::fmt;
 use std::ops::Range;
 use std::ptr::{self, null_mut};
 use std::sync::atomic::AtomicI64;
@@ -16,6 +17,7 @@ pub(super) use self::graph::{Executable, GraphNode};
 use super::library::status;
 use crate::device::HostSpan;
 use crate::error::{Error, Result};
+use crate::memory::Owner;
 use crate::place::Place;
 
 /// A handle of one of NVIDIA's libraries. Rust never reads through it.
@@ -134,8 +136,13 @@ impl Context {
         match unsafe { status!(Driver, cuMemAlloc_v2(&mut address, bytes.max(1))) }? {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => Ok(None),
             status => check(self.place, "cuMemAlloc", status)
-                .map(|()| Some(CudaMemory { context: self, start: address, bytes })),
+                .map(|()| Some(CudaMemory { context: self, start: address, bytes, owner: None })),
         }
+    }
+
+    pub(super) fn synchronize(&self) -> Result<()> {
+        // SAFETY: it has no arguments.
+        unsafe { call!(self, cuCtxSynchronize()) }
     }
 
     /// For every context.
@@ -187,14 +194,30 @@ impl Context {
 }
 
 /// One allocation on a GPU.
-#[derive(Debug)]
 pub struct CudaMemory {
     pub(super) context: &'static Context,
     pub(super) start: u64,
     bytes: usize,
+    /// If it is another library's to free.
+    owner: Option<Owner>,
+}
+
+impl fmt::Debug for CudaMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CudaMemory({} bytes at {:#x} on {})", self.bytes, self.start, self.context.place)
+    }
 }
 
 impl CudaMemory {
+    pub(super) fn borrowed(
+        context: &'static Context,
+        start: u64,
+        bytes: usize,
+        owner: Owner,
+    ) -> Self {
+        Self { context, start, bytes, owner: Some(owner) }
+    }
+
     /// The `CUdeviceptr` of its first byte.
     pub fn address(&self) -> u64 {
         super::recording::note_escape(self.start);
@@ -215,8 +238,10 @@ impl CudaMemory {
 
 impl Drop for CudaMemory {
     fn drop(&mut self) {
-        // SAFETY: the address is freed once. It fails only once the GPU is lost.
-        let _ = unsafe { call!(self.context, cuMemFree_v2(self.start)) };
+        if self.owner.is_none() {
+            // SAFETY: the address is freed once. It fails only once the GPU is lost.
+            let _ = unsafe { call!(self.context, cuMemFree_v2(self.start)) };
+        }
     }
 }
 

@@ -1,0 +1,120 @@
+//! The head of a Python function.
+
+use super::{Function, literals};
+use crate::model::{AttrType, Element, TensorType};
+
+const KEYWORDS: &[&str] = &[
+    "False", "None", "True", "and", "as", "assert", "async", "await", "break", "class", "continue",
+    "def", "del", "elif", "else", "except", "finally", "for", "from", "global", "if", "import",
+    "in", "is", "lambda", "nonlocal", "not", "or", "pass", "raise", "return", "try", "while",
+    "with", "yield",
+];
+
+/// A keyword, or a name that the module uses, gains an underscore. So does such a name that has some already, which
+/// keeps the two apart.
+pub(super) fn identifier(name: &str) -> String {
+    let stem = name.trim_end_matches('_');
+    let is_taken =
+        KEYWORDS.contains(&stem) || ["Tensor", "_functions", "_torch_specs"].contains(&stem);
+    name.to_owned() + if is_taken { "_" } else { "" }
+}
+
+pub(super) struct Signature<'a> {
+    function: &'a Function<'a>,
+    pub(super) names: Vec<String>,
+}
+
+impl<'a> Signature<'a> {
+    pub(super) fn of(function: &'a Function<'a>) -> Self {
+        let op = function.op;
+        let names = op.inputs.iter().map(|it| &it.name).chain(op.attrs.iter().map(|it| &it.name));
+        Self { function, names: names.map(|name| identifier(name)).collect() }
+    }
+
+    /// The line with `def`, and the docstring.
+    pub(super) fn head(&self) -> String {
+        let Function { op, name, .. } = self.function;
+        let outputs: Vec<_> = op
+            .visible_outputs()
+            .map(|(_, output)| tensor_type(output.ty, "Tensor", "list"))
+            .collect();
+        let result = if let [one] = &outputs[..] {
+            one.clone()
+        } else {
+            format!("tuple[{}]", outputs.join(", "))
+        };
+        format!(
+            "def {}({}) -> {result}:\n    {}",
+            identifier(name),
+            self.parameters().join(", "),
+            literals::text(&self.doc())
+        )
+    }
+
+    fn parameters(&self) -> Vec<String> {
+        let op = self.function.op;
+        let first_default = first_with_default(self.function);
+        let inputs = op.inputs.iter().enumerate().map(|(position, it)| {
+            (
+                tensor_type(it.ty, "_Array", "Sequence"),
+                (position >= first_default).then(|| "None".to_owned()),
+            )
+        });
+        let attrs =
+            op.attrs.iter().map(|it| (attr_type(it.ty), it.default.as_ref().map(literals::value)));
+        let (mut parameters, mut has_default, mut needs_names) = (Vec::new(), false, false);
+        for (name, (ty, default)) in self.names.iter().zip(inputs.chain(attrs)) {
+            // Python takes a required parameter after an optional one only by name.
+            if has_default && default.is_none() && !needs_names {
+                parameters.push("*".to_owned());
+                needs_names = true;
+            }
+            has_default |= default.is_some();
+            parameters.push(format!(
+                "{name}: {ty}{}",
+                default.map(|it| format!(" = {it}")).unwrap_or_default()
+            ));
+        }
+        parameters
+    }
+
+    fn doc(&self) -> String {
+        let Function { op, form, .. } = self.function;
+        let written = op.doc.clone().unwrap_or_else(|| format!("The op `{}`.", op.name));
+        if form.in_place {
+            format!("{written}\n\nIt writes to {}.", super::super::docs::targets(op))
+        } else {
+            written
+        }
+    }
+}
+
+/// The first argument from which on all can be left out.
+pub(super) fn first_with_default(Function { op, .. }: &Function<'_>) -> usize {
+    let can_be_left_out = op
+        .inputs
+        .iter()
+        .map(|it| it.ty.optional)
+        .chain(op.attrs.iter().map(|it| it.default.is_some()));
+    can_be_left_out.enumerate().filter(|it| !it.1).last().map_or(0, |it| it.0 + 1)
+}
+
+fn tensor_type(ty: TensorType, one: &str, list: &str) -> String {
+    (if ty.list { format!("{list}[{one}]") } else { one.to_owned() })
+        + if ty.optional { " | None" } else { "" }
+}
+
+fn attr_type(ty: AttrType) -> String {
+    let element = |element| match element {
+        Element::Bool => "bool",
+        Element::I32 | Element::I64 => "int",
+        Element::F32 | Element::F64 => "float",
+        Element::Str => "str",
+        Element::Scalar => "complex",
+    };
+    match ty {
+        AttrType::One(one) => element(one).to_owned(),
+        AttrType::List(item) => format!("Sequence[{0}] | {0}", element(item)),
+        _ => (if ty.is_unsettable() { "str | None" } else { "str" }).to_owned(),
+    }
+}

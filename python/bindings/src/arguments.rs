@@ -1,0 +1,159 @@
+//! From Python's values to an op's arguments.
+
+use opwright_runtime::kernel::erased::{Attr, Group};
+use opwright_runtime::{DType, Layout, Place, Scalar, c128};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyComplex, PyList, PyTuple};
+
+use crate::error::{Failure, Result};
+
+/// A tensor argument.
+#[derive(Debug)]
+pub struct Parameter {
+    /// Its name in the spec.
+    pub name: &'static str,
+    /// Whether it takes a list of tensors.
+    pub is_list: bool,
+    /// Whether it takes None.
+    pub is_optional: bool,
+    /// Whether the call may write it.
+    pub is_written: bool,
+}
+
+impl Parameter {
+    pub(crate) fn read<T>(
+        &self,
+        value: &Bound<'_, PyAny>,
+        item: impl Fn(&Bound<'_, PyAny>) -> Result<T>,
+    ) -> Result<Group<T>> {
+        let group = match () {
+            () if self.is_optional && value.is_none() => Ok(Group::Absent),
+            () if self.is_list => each(value, item).map(Group::List),
+            () => item(value).map(Group::One),
+        };
+        group.map_err(|failure| failure.in_argument(self.name))
+    }
+}
+
+/// Any other argument.
+#[derive(Debug)]
+pub struct Attribute {
+    name: &'static str,
+    read: fn(&Bound<'_, PyAny>) -> Result<Attr<'static>>,
+}
+
+impl Attribute {
+    pub(crate) fn read(&self, value: &Bound<'_, PyAny>) -> Result<Attr<'static>> {
+        (self.read)(value).map_err(|failure| failure.in_argument(self.name))
+    }
+}
+
+/// An attribute that Rust takes as a `T`.
+#[expect(private_bounds, reason = "only generated code names the types")]
+pub const fn attribute<T: ToAttr>(name: &'static str) -> Attribute {
+    Attribute { name, read: T::read }
+}
+
+/// A list or a tuple. Any other sequence could be a tensor or a string, or have no end.
+pub(crate) fn each<T>(
+    value: &Bound<'_, PyAny>,
+    item: impl Fn(&Bound<'_, PyAny>) -> Result<T>,
+) -> Result<Vec<T>> {
+    let items = match value.cast::<PyList>() {
+        Ok(list) => list.to_tuple(),
+        Err(_) => value
+            .cast::<PyTuple>()
+            .map_err(|error| Failure::expected("a list", value, error.into()))?
+            .clone(),
+    };
+    items.iter().map(|it| item(&it)).collect()
+}
+
+/// What one Python value stands for.
+pub(crate) trait Value: Sized {
+    fn of(value: &Bound<'_, PyAny>) -> Result<Self>;
+}
+
+macro_rules! plain {
+    ($($type:ty: $what:literal),*) => {$(
+        impl Value for $type {
+            fn of(value: &Bound<'_, PyAny>) -> Result<Self> {
+                value.extract::<$type>().map_err(|error| Failure::expected($what, value, error.into()))
+            }
+        }
+    )*};
+}
+
+plain!(bool: "a bool", i32: "an int of 32 bits", i64: "an int of 64 bits", u64: "an int of at least 0", usize: "an int of at least 0");
+plain!(f32: "a float", f64: "a float", String: "a str");
+
+impl Value for Scalar {
+    fn of(value: &Bound<'_, PyAny>) -> Result<Self> {
+        if let Ok(complex) = value.cast::<PyComplex>() {
+            return Ok(Self::Complex(c128::new(complex.real(), complex.imag())));
+        }
+        if value.is_instance_of::<PyBool>() {
+            return bool::of(value).map(Self::Bool);
+        }
+        value.extract().map(Self::Int).or_else(|_: PyErr| f64::of(value).map(Self::Float))
+    }
+}
+
+impl Value for DType {
+    fn of(value: &Bound<'_, PyAny>) -> Result<Self> {
+        Ok(String::of(value)?.parse()?)
+    }
+}
+
+impl Value for Place {
+    fn of(value: &Bound<'_, PyAny>) -> Result<Self> {
+        Ok(String::of(value)?.parse()?)
+    }
+}
+
+impl Value for Layout {
+    fn of(value: &Bound<'_, PyAny>) -> Result<Self> {
+        match String::of(value)?.as_str() {
+            "NCHW" | "NCDHW" => Ok(Self::RowMajor),
+            "NHWC" | "NDHWC" => Ok(Self::ChannelsLast),
+            other => Err(Failure::invalid(format!("expected NCHW or NHWC, found `{other}`"))),
+        }
+    }
+}
+
+impl<T: Value> Value for Option<T> {
+    fn of(value: &Bound<'_, PyAny>) -> Result<Self> {
+        (!value.is_none()).then(|| T::of(value)).transpose()
+    }
+}
+
+/// One number stands for a list of it, as in `axes=0`.
+impl<T: Value> Value for Vec<T> {
+    fn of(value: &Bound<'_, PyAny>) -> Result<Self> {
+        let is_list = value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>();
+        if is_list { each(value, T::of) } else { T::of(value).map(|one| vec![one]) }
+    }
+}
+
+trait ToAttr {
+    fn read(value: &Bound<'_, PyAny>) -> Result<Attr<'static>>;
+}
+
+macro_rules! attrs {
+    ($($type:ty: |$value:ident: $held:ty| $attr:expr;)*) => {$(
+        impl ToAttr for $type {
+            fn read(value: &Bound<'_, PyAny>) -> Result<Attr<'static>> {
+                <$held>::of(value).map(|$value| $attr)
+            }
+        }
+    )*};
+    (one: $($type:ty),*) => { attrs!($($type: |value: $type| value.into();)*); };
+    (list: $($type:ty),*) => { attrs!($(&[$type]: |items: Vec<$type>| Attr::from(&items[..]).to_static();)*); };
+}
+
+attrs!(one: bool, i32, i64, f32, f64, Scalar, DType, Layout, Place, Option<DType>, Option<Layout>, Option<Place>);
+attrs!(list: bool, i32, i64, f32, f64, Scalar);
+attrs! {
+    &str: |text: String| Attr::Str(text.into());
+    &[&str]: |texts: Vec<String>| Attr::Strs(texts.into_iter().map(Into::into).collect());
+}

@@ -1,0 +1,93 @@
+//! Sharing memory with other libraries.
+
+mod export;
+mod import;
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ops::Range;
+
+use dlpark::ffi::{DLDataType, DLDataTypeCode as Code, DLDevice};
+use opwright_runtime::cuda::Cuda;
+use opwright_runtime::device::{self, Device, Stream};
+use opwright_runtime::{DType, Family, Place, Tensor};
+use pyo3::prelude::*;
+
+pub(crate) use export::export;
+pub(crate) use import::import;
+
+use crate::error::{Failure, Result};
+
+/// What DLPack calls CUDA's default stream, which the driver takes too.
+const DEFAULT_STREAM: usize = 1;
+
+thread_local! {
+    /// Whether the current stream is another library's, and so never destroyed.
+    static IS_ON_BORROWED_STREAM: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Calls `body` with PyTorch's stream `handle` as the current one of GPU `index`.
+#[pyfunction]
+#[expect(unsafe_code, reason = "PyTorch gives a stream as a number")]
+pub(crate) fn on_cuda_stream<'py>(
+    index: u16,
+    handle: usize,
+    body: &Bound<'py, PyAny>,
+) -> Result<Bound<'py, PyAny>> {
+    // SAFETY: only `register_torch` can reach this function, and PyTorch keeps its streams for good.
+    let stream = unsafe {
+        device::get::<Cuda>(index)?.borrow_stream(handle.max(DEFAULT_STREAM) as *mut c_void)
+    }?;
+    let outer = IS_ON_BORROWED_STREAM.replace(true);
+    let result = stream.scope(|| body.call0());
+    IS_ON_BORROWED_STREAM.set(outer);
+    Ok(result?)
+}
+
+/// The `CUstream` that ops on GPU `index` are queued on.
+fn current_cuda_stream(index: u16) -> Result<(Stream, *mut c_void)> {
+    let stream = Stream::current(device::place_of::<Cuda>(index))?;
+    let handle = stream.native::<Cuda>().expect("it is a GPU's").handle()?;
+    Ok((stream, handle))
+}
+
+/// `None` for the CPU.
+fn gpu_of(tensor: &Tensor) -> Result<Option<u16>> {
+    match tensor.place()? {
+        Place::Cpu => Ok(None),
+        place @ Place::Device(_, index) if place.kind() == Cuda::KIND => Ok(Some(index)),
+        place => Err(Failure::invalid(format!(
+            "no other library can use memory on {place}; move the tensor with `to(\"cpu\")`"
+        ))),
+    }
+}
+
+pub(crate) fn device_of(tensor: &Tensor) -> Result<DLDevice> {
+    Ok(gpu_of(tensor)?.map_or(DLDevice::CPU, |index| DLDevice::cuda(index.into())))
+}
+
+fn data_type(dtype: DType) -> DLDataType {
+    let code = match (dtype, dtype.family()) {
+        (DType::U8, _) => Code::UINT,
+        (DType::BF16, _) => Code::BFLOAT,
+        (_, Family::Bool) => Code::BOOL,
+        (_, Family::Integer) => Code::INT,
+        (_, Family::Float) => Code::FLOAT,
+        (_, Family::Complex) => Code::COMPLEX,
+    };
+    DLDataType::scalar(code, 8 * dtype.size() as u8)
+}
+
+/// Where the first element of a dense tensor is.
+fn address(tensor: &Tensor) -> Result<*mut u8> {
+    match (gpu_of(tensor)?, tensor.holder().and_then(|holder| holder.as_ptr())) {
+        (None, Some(start)) => Ok(start.wrapping_add(tensor.offset())),
+        _ => Ok(Cuda::address(tensor)? as *mut u8),
+    }
+}
+
+/// The addresses of all of its holder, if another library could have them too. CUDA's never coincide with the host's.
+pub(crate) fn address_range(tensor: &Tensor) -> Option<Range<usize>> {
+    let start = address(tensor).ok()?.addr().wrapping_sub(tensor.offset());
+    Some(start..start + tensor.capacity())
+}

@@ -1,0 +1,61 @@
+//! Lets other Python threads run beside a long kernel.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::thread;
+use std::time::Duration;
+
+use opwright_runtime::{Place, Tensor};
+use pyo3::prelude::*;
+
+/// Even an outer product of no more elements is over before another thread would have started.
+const QUICK_ELEMENTS: usize = 1 << 14;
+
+static RUNNING: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether a call that has nothing but these tensors is quick.
+pub(crate) fn are_small<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> bool {
+    let size = |tensor: &Tensor| match tensor.holder() {
+        Some(holder) if holder.place() == Place::Cpu => {
+            tensor.dims().iter().fold(1, |size: usize, &dim| size.saturating_mul(dim.max(1)))
+        }
+        _ => usize::MAX,
+    };
+    tensors
+        .into_iter()
+        .map(size)
+        .reduce(usize::saturating_mul)
+        .is_some_and(|size| size <= QUICK_ELEMENTS)
+}
+
+#[inline]
+pub(crate) fn release_unless<T: Send>(
+    is_quick: bool,
+    py: Python<'_>,
+    body: impl FnOnce() -> T + Send,
+) -> T {
+    struct Running;
+
+    impl Drop for Running {
+        fn drop(&mut self) {
+            RUNNING.fetch_sub(1, Release);
+        }
+    }
+
+    if is_quick {
+        return body();
+    }
+    RUNNING.fetch_add(1, Relaxed);
+    py.detach(|| {
+        let _running = Running;
+        body()
+    })
+}
+
+/// A child would find the locks of another thread's call held for good. With the GIL held, no new call starts.
+#[pyfunction]
+pub(crate) fn finish_calls_before_fork() {
+    while RUNNING.load(Acquire) > 0 {
+        thread::sleep(Duration::from_micros(100));
+    }
+}

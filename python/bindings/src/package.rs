@@ -1,0 +1,103 @@
+//! Puts a package together. Its Python code is in the library, so a crate of ops needs no Python files.
+
+use std::ffi::CString;
+
+use opwright_runtime::random;
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict};
+
+use crate::arguments::Value;
+use crate::error::{Error, Result, in_op};
+use crate::function::{Function, PyFunction};
+use crate::tensor::{PyTensor, from_dlpack};
+use crate::{dlpack, gil, gradients};
+
+/// The ops of the spec's root, or of one submodule.
+#[derive(Debug)]
+pub struct Namespace {
+    /// `None` for the root.
+    pub module: Option<&'static str>,
+    /// Python that defines a function for each item of `_functions`.
+    pub source: &'static str,
+    /// Each form of each op.
+    pub functions: &'static [Function],
+}
+
+/// Makes `native` the package `name`. The root comes first among `namespaces`.
+pub fn fill(
+    native: &Bound<'_, PyModule>,
+    name: &str,
+    namespaces: &'static [Namespace],
+) -> PyResult<()> {
+    let py = native.py();
+    native.add_class::<PyTensor>()?;
+    native.add("Error", py.get_type::<Error>())?;
+    native.add_function(wrap_pyfunction!(from_dlpack, native)?)?;
+    native.add_function(wrap_pyfunction!(gradients::gradients, native)?)?;
+    native.add_function(wrap_pyfunction!(set_seed, native)?)?;
+
+    let mut modules = Vec::new();
+    for Namespace { module, source, functions } in namespaces {
+        let path =
+            module.map_or_else(|| format!("{name}.ops"), |module| format!("{name}.ops.{module}"));
+        let functions = functions.iter().map(PyFunction).collect::<Vec<_>>().into_pyobject(py)?;
+        let ops = submodule(
+            py,
+            &path,
+            source,
+            [("_functions", functions), ("Tensor", native.getattr("Tensor")?)],
+        )?;
+        match module {
+            Some(module) => modules
+                .iter()
+                .take(1)
+                .try_for_each(|root: &Bound<'_, PyModule>| root.setattr(module, &ops))?,
+            None => native.add("ops", &ops)?,
+        }
+        modules.push(ops);
+    }
+
+    let given = [
+        ("_package", name.into_pyobject(py)?.into_any()),
+        ("_modules", modules.into_pyobject(py)?),
+        ("_native", native.clone().into_any()),
+        ("_with_seed", wrap_pyfunction!(with_seed, native)?.into_any()),
+        ("_on_cuda_stream", wrap_pyfunction!(dlpack::on_cuda_stream, native)?.into_any()),
+    ];
+    let torch = submodule(py, &format!("{name}._torch"), include_str!("torch_ops.py"), given)?;
+    native.add("register_torch", torch.getattr("register_torch")?)?;
+
+    if let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? {
+        register.call(
+            (),
+            Some(
+                &[("before", wrap_pyfunction!(gil::finish_calls_before_fork, native)?)]
+                    .into_py_dict(py)?,
+            ),
+        )?;
+    }
+    Ok(())
+}
+
+fn submodule<'py>(
+    py: Python<'py>,
+    name: &str,
+    source: &str,
+    given: impl IntoIterator<Item = (&'static str, Bound<'py, PyAny>)>,
+) -> PyResult<Bound<'py, PyModule>> {
+    let module = PyModule::new(py, name)?;
+    given.into_iter().try_for_each(|(name, value)| module.setattr(name, value))?;
+    py.import("sys")?.getattr("modules")?.cast_into::<PyDict>()?.set_item(name, &module)?;
+    py.run(&CString::new(source)?, Some(&module.dict()), None).map(|()| module)
+}
+
+/// Restarts the random numbers of the package's ops.
+#[pyfunction]
+fn set_seed(seed: &Bound<'_, PyAny>) -> Result<()> {
+    in_op("set_seed", || u64::of(seed).map(random::set_seed))
+}
+
+#[pyfunction]
+fn with_seed<'py>(seed: u64, body: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    random::with_seed(seed, || body.call0())
+}

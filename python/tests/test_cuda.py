@@ -1,0 +1,73 @@
+"""Another library's GPU memory and streams. `OPWRIGHT_GPU` vouches for a driver, or its stand-in."""
+
+import ctypes
+import os
+import sys
+from ctypes import byref, c_size_t, c_uint64, c_void_p
+
+import numpy as np
+import pytest
+from capsules import Lender
+
+import opwright
+from opwright import ops
+
+
+@pytest.fixture
+def driver():
+    """Calls the driver as another library would, in the context that all share."""
+    assert os.environ["OPWRIGHT_GPU"] == "cuda:0"
+    library, context = ctypes.CDLL("libcuda.so.1" if "OPWRIGHT_STAND_INS" not in os.environ else "libcuda.so"), c_void_p()
+
+    def call(name, *arguments):
+        assert getattr(library, name)(*arguments) == 0, name
+
+    call("cuInit", 0)
+    call("cuDevicePrimaryCtxRetain", byref(context), 0)
+    call("cuCtxSetCurrent", context)
+    return call
+
+
+@pytest.mark.driver
+def test_a_result_passes_to_another_library_and_back(driver):
+    class Other:
+        def __init__(self, tensor):
+            self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+    tensor = ops.square(opwright.from_dlpack(np.arange(3.0)).to("cuda:0"))
+    assert tensor.__dlpack_device__() == (2, 0)
+    again = opwright.from_dlpack(Other(tensor))
+    assert np.asarray(ops.add_(again, again).to("cpu")).tolist() == [0, 2, 8]
+    assert np.asarray(tensor.to("cpu")).tolist() == [0, 2, 8]
+
+
+@pytest.mark.driver
+def test_an_op_runs_in_the_order_of_another_librarys_stream(driver):
+    host, stream, event, memory, size = c_void_p(), c_void_p(), c_void_p(), c_uint64(), c_size_t(32)
+    driver("cuMemHostAlloc", byref(host), size, 0)
+    values = np.frombuffer((ctypes.c_int64 * 4).from_address(host.value), "int64")
+    values[:] = range(4)
+    driver("cuStreamCreate", byref(stream), 1)
+    driver("cuEventCreate", byref(event), 0)
+    driver("cuMemAlloc_v2", byref(memory), size)
+    tensor = opwright.from_dlpack(Lender(memory.value, [4], device=(2, 0)))
+
+    driver("cuMemcpyHtoDAsync_v2", memory, host, size, stream)
+    sys.modules["opwright._torch"]._on_cuda_stream(0, stream.value, lambda: ops.square_(tensor))
+    driver("cuMemcpyDtoHAsync_v2", host, memory, size, stream)
+    driver("cuEventRecord", event, stream)
+    driver("cuEventSynchronize", event)
+    assert values.tolist() == [0, 1, 4, 9]
+
+
+@pytest.mark.gpu
+def test_an_op_and_its_gradient_run_on_pytorchs_stream():
+    import torch
+
+    swiglu, place = opwright.register_torch().swiglu, os.environ["OPWRIGHT_GPU"]
+    with torch.cuda.stream(torch.cuda.Stream(place)):
+        seed = torch.randn(4096, 4096, device=place, requires_grad=True)
+        x = seed @ seed / 64
+        found, wanted = swiglu(x, x), torch.nn.functional.silu(x) * x
+        torch.testing.assert_close(found, wanted)
+        torch.testing.assert_close(*(torch.autograd.grad(it.sum(), x) for it in (found, wanted)))

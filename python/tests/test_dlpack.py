@@ -1,0 +1,120 @@
+"""Memory that passes between libraries."""
+
+import ctypes
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from capsules import Lender
+
+import opwright
+from opwright import ops
+
+DTYPES = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128".split()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_memory_is_shared_both_ways(dtype):
+    array = np.zeros([2, 3], dtype)
+    tensor = opwright.from_dlpack(array)
+    assert (tensor.shape, tensor.dtype, tensor.place) == ((2, 3), dtype, "cpu")
+    assert np.from_dlpack(tensor).ctypes.data == array.ctypes.data
+    torch.from_dlpack(tensor)[1, 2] = 1
+    assert array.ravel().tolist() == [0, 0, 0, 0, 0, 1]
+
+
+def test_negative_strides_hold_both_ways():
+    tensor = opwright.from_dlpack(np.arange(4)[::-1])
+    assert np.from_dlpack(ops.abs(tensor)).tolist() == [3, 2, 1, 0]
+    assert np.from_dlpack(tensor).tolist() == [3, 2, 1, 0]
+
+
+def test_a_byte_offset_is_applied():
+    values = np.arange(4)
+    tensor = opwright.from_dlpack(Lender(values.ctypes.data, [2], byte_offset=8))
+    assert np.from_dlpack(tensor).tolist() == [1, 2]
+
+
+def test_read_only_memory_is_read_and_never_written():
+    array = np.array([1, 2])
+    array.flags.writeable = False
+    tensor = opwright.from_dlpack(array)
+    assert np.from_dlpack(ops.add(tensor, tensor)).tolist() == [2, 4]
+    for target in (array, tensor, tensor.reshape([2, 1])):
+        with pytest.raises(opwright.Error, match="add: argument `x`.*read-only"):
+            ops.add_(target, np.array(1))
+    assert not np.from_dlpack(tensor).flags.writeable
+
+
+def test_an_import_outlives_its_source():
+    array = np.array([1, 2])
+    source, tensor = weakref.ref(array), opwright.from_dlpack(array)
+    del array
+    gc.collect()
+    assert np.from_dlpack(tensor.copy()).tolist() == [1, 2]
+    del tensor
+    assert source() is None
+
+
+def test_the_deleter_runs_once_when_the_last_view_goes():
+    values = np.arange(2)
+    lender = Lender(values.ctypes.data, [2])
+    tensor = opwright.from_dlpack(lender)
+    view = np.from_dlpack(tensor.reshape([1, 2]))
+    del tensor
+    assert lender.deletions == 0
+    del view
+    assert lender.deletions == 1
+
+
+def test_two_imports_of_the_same_bytes_count_as_overlapping():
+    array = np.arange(100_000.0)
+    ops.add_(array[1:], array[:-1])
+    np.testing.assert_array_equal(array[1:], np.arange(1, 199_999, 2))
+
+
+def test_a_tensor_on_sim_stays_there_until_it_is_moved():
+    tensor = ops.relu(opwright.from_dlpack(np.array([-1.0, 2.0])).to("sim:0"))
+    assert tensor.place == "sim:0"
+    with pytest.raises(opwright.Error, match="sim:0"):
+        np.from_dlpack(tensor)
+    assert np.from_dlpack(tensor.to("cpu")).tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"data": 0},
+        {"shape": [-1]},
+        {"shape": [2**62, 2**62]},
+        {"shape": [1] * 99},
+        {"strides": [2**62]},
+        {"strides": [-(2**63)]},
+        {"byte_offset": 3},
+        {"byte_offset": 2**63},
+        {"bits": 7},
+        {"device": (4, 0)},
+    ],
+    ids=str,
+)
+def test_a_faulty_capsule_is_refused(fault):
+    values = (ctypes.c_int64 * 4)()
+    lender = Lender(**{"data": ctypes.addressof(values), "shape": [2], **fault})
+    with pytest.raises(opwright.Error, match="from_dlpack: (?!expected a tensor.*Lender$)"):
+        opwright.from_dlpack(lender)
+    assert lender.deletions <= 1
+
+
+@pytest.mark.parametrize(
+    ("source", "remedy"),
+    [
+        (torch.ones(2, requires_grad=True), "detach"),
+        (torch.ones(2, dtype=torch.complex64).conj(), "resolve_conj"),
+        (torch.ones(2, dtype=torch.complex64).conj().imag, "resolve_neg"),
+    ],
+)
+def test_what_dlpack_cannot_say_is_refused(source, remedy):
+    with pytest.raises(opwright.Error, match=remedy):
+        ops.exp(source)

@@ -1,0 +1,48 @@
+//! Host memory that another library owns.
+#![expect(unsafe_code, reason = "only its address is known")]
+
+use std::ptr::NonNull;
+
+use super::Holder;
+
+/// What keeps another library's memory alive.
+pub type Owner = Box<dyn Send + Sync>;
+
+pub(super) struct Foreign {
+    bytes: NonNull<[u8]>,
+    _owner: Owner,
+}
+
+// SAFETY: the bytes may be used from any thread, as `Holder::from_raw_parts` requires.
+unsafe impl Send for Foreign {}
+// SAFETY: as above.
+unsafe impl Sync for Foreign {}
+
+impl Foreign {
+    pub(super) fn start(&self) -> *mut u8 {
+        self.bytes.as_ptr().cast()
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        // SAFETY: the owner keeps them alive, and the holder's lock is held.
+        unsafe { self.bytes.as_ref() }
+    }
+
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: likewise. A read-only holder is never written.
+        unsafe { self.bytes.as_mut() }
+    }
+}
+
+impl Holder {
+    /// A holder of memory on the CPU that `owner` keeps alive. That is dropped with the last tensor.
+    ///
+    /// # Safety
+    /// Until then the bytes must be readable from any thread, and writable unless the holder is
+    /// [made read-only](Holder::make_read_only). They must be aligned for each dtype that they are read as. While a
+    /// call uses the holder, nothing else may write them, and while one writes it, nothing else may use them: not even
+    /// that call, through another holder.
+    pub unsafe fn from_raw_parts(bytes: NonNull<[u8]>, owner: Owner) -> Self {
+        Self::foreign(Foreign { bytes, _owner: owner }, bytes.len())
+    }
+}

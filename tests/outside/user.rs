@@ -1,0 +1,80 @@
+//! The README's program, in a crate that depends on opwright by git URL.
+
+use crate::scratch::{Scratch, blocks, variable};
+
+fn readme_block(language: &str) -> &'static str {
+    blocks(include_str!("../../README.md")).find(|block| block.0 == language).unwrap().1
+}
+
+fn write_package(project: &Scratch, folder: &str, name: &str, rest: &str) {
+    let url = variable("OPWRIGHT_GIT_URL");
+    let manifest = format!(
+        "[package]\nname = '{name}'\nedition = '2024'\n\
+         [build-dependencies]\nopwright-codegen = {{ git = '{url}' }}\n\
+         [dependencies]\nopwright = {{ git = '{url}', default-features = false }}\n{rest}\n"
+    );
+    project.write(&format!("{folder}Cargo.toml"), &manifest);
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_GIT_URL, and builds for minutes"]
+fn a_users_crate_builds_regenerates_and_keeps_its_kernels() {
+    let project = Scratch::new();
+    write_package(&project, "", "user", "");
+    project.write("ops.yaml", readme_block("yaml"));
+    project.write("build.rs", r#"fn main() { opwright_codegen::build("ops.yaml"); }"#);
+    project.write("src/main.rs", readme_block("rust"));
+    project.succeed("cargo run");
+    assert!(
+        !project.succeed("cargo build").contains("Compiling"),
+        "a build with no change did something"
+    );
+
+    project.replace("ops.yaml", "0.25", "0.5");
+    let (succeeded, printed) = project.run("cargo run");
+    assert!(
+        !succeeded && printed.contains("left: [2.0, 3.0, -2.0, -2.0]"),
+        "the new default was not used:\n{printed}"
+    );
+
+    project.replace("ops.yaml", "0.5", "0.25");
+    project.replace("ops.yaml", "dtype: [x, gate]", "dtype: [x, gait]");
+    let (succeeded, printed) = project.run("cargo build");
+    let is_the_readmes = readme_block("text").lines().all(|line| printed.contains(line));
+    assert!(!succeeded && is_the_readmes && !printed.contains("panicked"), "{printed}");
+    project.replace("ops.yaml", "gait", "gate");
+
+    move_the_kernel_to_a_back_end(&project);
+    project.succeed(
+        "cargo run; cargo run --release; cargo run --release --config profile.release.lto=true",
+    );
+}
+
+/// The spec goes to one dependency, and the kernel to a module of another that nothing refers to.
+fn move_the_kernel_to_a_back_end(project: &Scratch) {
+    let program = project.read("src/main.rs");
+    let (kernel, main) =
+        program.split_once("include_ops!();").unwrap().1.split_once("fn main").unwrap();
+
+    write_package(project, "spec/", "spec", "");
+    project.write("spec/build.rs", r#"fn main() { opwright_codegen::Builder::new().file("../ops.yaml").interface().build(); }"#);
+    project.write("spec/src/lib.rs", "#![forbid(unsafe_code)]\nopwright::include_ops!();");
+
+    write_package(project, "backend/", "backend", "spec = { path = '../spec' }");
+    let kernel = kernel.replace("elementwise,", "elementwise, implements = spec::ops::leaky_gate,");
+    project.write(
+        "backend/src/lib.rs",
+        &format!("#![forbid(unsafe_code)]\nmod unused {{ use opwright::prelude::*; {kernel} }}"),
+    );
+
+    write_package(
+        project,
+        "",
+        "user",
+        "spec = { path = 'spec' }\nbackend = { path = 'backend' }\n[workspace]",
+    );
+    project.write(
+        "src/main.rs",
+        &format!("use backend as _;\nuse opwright::prelude::*;\nuse spec::ops;\nfn main{main}"),
+    );
+}
