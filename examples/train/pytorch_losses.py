@@ -33,7 +33,8 @@ def loss(weights: dict[str, torch.Tensor], windows: torch.Tensor) -> torch.Tenso
     x = weights["bytes"][windows[:, :-1]] + weights["positions"]
     for layer in (f"layer{index}." for index in range(LAYERS)):
         heads = project(x, layer + "attention_norm", layer + "qkv").unflatten(-1, (3, HEADS, -1))
-        attended = F.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4), is_causal=True)
+        q, k, v = heads.permute(2, 0, 3, 1, 4)
+        attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + F.linear(attended.transpose(1, 2).flatten(2), weights[layer + "mix"])
         hidden = F.relu(project(x, layer + "mlp_norm", layer + "up")).square()
         x = x + F.linear(hidden, weights[layer + "down"])
@@ -41,7 +42,9 @@ def loss(weights: dict[str, torch.Tensor], windows: torch.Tensor) -> torch.Tenso
 
 
 def main(text: bytes, saved: dict[str, torch.Tensor], rows: int) -> None:
-    weights = {name: it.requires_grad_() for name, it in saved.items() if f"{name}.moment1" in saved}
+    weights = {
+        name: it.requires_grad_() for name, it in saved.items() if f"{name}.moment1" in saved
+    }
     adam = torch.optim.Adam(weights.values(), lr=2e-3)
     for step in range(1, STEPS + 1):
         adam.zero_grad()

@@ -13,7 +13,9 @@ def compare(name: str, ours: Callable[[], object], theirs: Callable[[], object])
     timers = [timeit.Timer(ours), timeit.Timer(theirs)]
     counts = [timer.autorange()[0] for timer in timers]
     # In turns, so that a busy moment slows both.
-    rounds = [[timer.timeit(count) / count for timer, count in zip(timers, counts)] for _ in range(7)]
+    rounds = [
+        [timer.timeit(count) / count for timer, count in zip(timers, counts)] for _ in range(7)
+    ]
     own, peer = (min(times) * 1e6 for times in zip(*rounds))
     print(f"{name:<34}{own:>10.2f} us{peer:>10.2f} us{own / peer:>7.2f}")
 

@@ -35,7 +35,17 @@ class Lender:
         self.device, self.deletions = device, 0
         shape, strides = (it and (c_int64 * len(it))(*it) for it in (shape, strides))
         self.managed = ManagedTensor(
-            data, device, len(shape), 0, bits, 1, shape, strides, byte_offset, None, Deleter(self.delete)
+            data,
+            device,
+            len(shape),
+            0,
+            bits,
+            1,
+            shape,
+            strides,
+            byte_offset,
+            None,
+            Deleter(self.delete),
         )
 
     def delete(self, _):

@@ -79,7 +79,9 @@ def reduction(reference, dtypes):
         x = draw.tensor(draw.shape(least_rank=1))
         return x, draw.sample(range(-x.ndim, 0), draw.randint(0, x.ndim)), draw.flag()
 
-    return Case(arguments, lambda x, axes, keep: reference(x, axes or [*range(x.ndim)], keep), dtypes)
+    return Case(
+        arguments, lambda x, axes, keep: reference(x, axes or [*range(x.ndim)], keep), dtypes
+    )
 
 
 def several(draw):
@@ -183,7 +185,9 @@ def adam(draw):
 
 
 def adam_step(param, grad, first, second, step, rate, beta1, beta2, epsilon, decay):
-    param, first, second = (it.clone(memory_format=torch.contiguous_format) for it in (param, first, second))
+    param, first, second = (
+        it.clone(memory_format=torch.contiguous_format) for it in (param, first, second)
+    )
     optimiser = torch.optim.AdamW([param], rate.item(), (beta1, beta2), epsilon, decay)
     optimiser.state[param] = {"step": step.float() - 1, "exp_avg": first, "exp_avg_sq": second}
     param.grad = grad
@@ -211,7 +215,9 @@ CASES = {
     "less_equal": binary(torch.le, REALS),
     "greater_than": binary(torch.gt, REALS),
     "greater_equal": binary(torch.ge, REALS),
-    **{op: binary(getattr(torch, op), REALS) for op in ["logical_and", "logical_or", "logical_xor"]},
+    **{
+        op: binary(getattr(torch, op), REALS) for op in ["logical_and", "logical_or", "logical_xor"]
+    },
     **{
         op: unary(getattr(torch, op), REALS)
         for op in ["logical_not", "isnan", "isfinite", "sign", "floor", "ceil", "round", "trunc"]

@@ -6,10 +6,9 @@ import sys
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 import numpy as np
+import opwright
 import pytest
 from capsules import Lender
-
-import opwright
 from opwright import ops
 
 
@@ -17,7 +16,10 @@ from opwright import ops
 def driver():
     """Calls the driver as another library would, in the context that all share."""
     assert os.environ["OPWRIGHT_GPU"] == "cuda:0"
-    library, context = ctypes.CDLL("libcuda.so.1" if "OPWRIGHT_STAND_INS" not in os.environ else "libcuda.so"), c_void_p()
+    library, context = (
+        ctypes.CDLL("libcuda.so.1" if "OPWRIGHT_STAND_INS" not in os.environ else "libcuda.so"),
+        c_void_p(),
+    )
 
     def call(name, *arguments):
         assert getattr(library, name)(*arguments) == 0, name

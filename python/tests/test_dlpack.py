@@ -5,14 +5,25 @@ import gc
 import weakref
 
 import numpy as np
+import opwright
 import pytest
 import torch
 from capsules import Lender
-
-import opwright
 from opwright import ops
 
-DTYPES = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128".split()
+DTYPES = [
+    "bool",
+    "uint8",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -9,13 +9,12 @@ import threading
 from importlib.metadata import distribution
 
 import numpy as np
+import opwright
 import pytest
 import torch
 from cases import CASES, Draw, name
-from torch.utils._pytree import tree_map_only
-
-import opwright
 from opwright import ops
+from torch.utils._pytree import tree_map_only
 
 X = np.arange(6.0).reshape(2, 3)
 
@@ -54,7 +53,12 @@ def test_no_argument_causes_a_crash_or_a_panic():
     numbers = [0, -1, 1, 2**31 - 1, -(2**31), 2**63 - 1, -(2**63), 2**64, 1e308, float("nan"), 1j]
     arrays = [np.empty(shape) for shape in [0, (0, 3), (3, 0), (0, 0, 0, 0), (1,) * 8, (1,) * 40]]
     arrays += [np.ones(3, dtype) for dtype in ["bool", "int8", "uint16", "complex64", "O", ">f4"]]
-    arrays += [np.array(-1), np.array([2**62]), np.broadcast_to(1.0, (3, 4)), np.ones(9, "u1")[1:].view("f4")]
+    arrays += [
+        np.array(-1),
+        np.array([2**62]),
+        np.broadcast_to(1.0, (3, 4)),
+        np.ones(9, "u1")[1:].view("f4"),
+    ]
     arrays += [ops.to_sparse_csr(X), torch.ones(2, device="meta"), torch.eye(2).to_sparse()]
     odd = [None, "", "\0", "cuda:99", b"x", {}, [], [[]], [None], object(), range(10**18), True]
     debris = [*numbers, *arrays, *odd, *([it] * 2 for it in [*numbers, *arrays])]
@@ -62,9 +66,13 @@ def test_no_argument_causes_a_crash_or_a_panic():
     choices, refused = random.Random(1), 0
     for op, case in CASES.items():
         for seed in range(150):
-            arguments = list(tree_map_only(torch.dtype, name, case.arguments(Draw(seed, torch.float32))))
+            arguments = list(
+                tree_map_only(torch.dtype, name, case.arguments(Draw(seed, torch.float32)))
+            )
             arguments[choices.randrange(len(arguments))] = choices.choice(debris)
-            if op in ("full", "arange", "pad", "adaptive_avg_pool2d") and "2147483647" in repr(arguments):
+            if op in ("full", "arange", "pad", "adaptive_avg_pool2d") and "2147483647" in repr(
+                arguments
+            ):
                 continue  # It is a fair request for gigabytes.
             try:
                 getattr(ops, op)(*arguments)

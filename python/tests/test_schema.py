@@ -10,7 +10,9 @@ import yaml
 ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads((ROOT / "codegen/src/ops.schema.json").read_text())
 SPECS = [ROOT / "ops.yaml", ROOT / "codegen/tests/spec/tour.yaml"]
-SPECS += [spec for folder in ("examples", "src", "tests") for spec in (ROOT / folder).rglob("*.yaml")]
+SPECS += [
+    spec for folder in ("examples", "src", "tests") for spec in (ROOT / folder).rglob("*.yaml")
+]
 ENTRY = {"op": "relu", "args": "(Tensor x)", "output": "Tensor", "kernel": {"func": "relu"}}
 
 

@@ -3,17 +3,21 @@
 import math
 
 import numpy as np
+import opwright
 import pytest
 import torch
 from cases import CASES, HALVES, Draw, name
-from torch.utils._pytree import tree_map, tree_map_only
-
-import opwright
 from opwright import ops
+from torch.utils._pytree import tree_map, tree_map_only
 
 RANDOM = ["uniform", "normal", "dropout"]
 SPARSE = ["to_sparse_coo", "to_sparse_csr", "to_selected_rows"]
-TOLERANCES = {torch.float16: 3e-3, torch.bfloat16: 2e-2, torch.float64: 1e-10, torch.complex128: 1e-10}
+TOLERANCES = {
+    torch.float16: 3e-3,
+    torch.bfloat16: 2e-2,
+    torch.float64: 1e-10,
+    torch.complex128: 1e-10,
+}
 
 
 def call(op, arguments):

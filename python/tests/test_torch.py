@@ -1,11 +1,10 @@
 """The standard ops as ops of PyTorch."""
 
+import opwright
 import pytest
 import torch
 from cases import CASES, Case, Draw
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
-
-import opwright
 
 ops = opwright.register_torch()
 
@@ -17,7 +16,11 @@ DIFFERENTIABLE.remove("sequence_pool")
 
 def arguments_of(op, seed, requires_grad):
     arguments = WITH_DROPOUT[op].arguments(Draw(seed, torch.float64))
-    return tree_map_only(torch.Tensor, lambda it: it.requires_grad_(requires_grad and it.is_floating_point()), arguments)
+    return tree_map_only(
+        torch.Tensor,
+        lambda it: it.requires_grad_(requires_grad and it.is_floating_point()),
+        arguments,
+    )
 
 
 @pytest.mark.parametrize("op", WITH_DROPOUT)

@@ -6,10 +6,11 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const PAGES: [&str; 14] = [
+const PAGES: [&str; 15] = [
     "README.md",
     "docs/adding-a-device.md",
     "docs/adding-an-op.md",
+    "docs/coming-from.md",
     "docs/cuda.md",
     "docs/devices.md",
     "docs/distributed.md",

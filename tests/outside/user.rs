@@ -16,14 +16,19 @@ fn write_package(project: &Scratch, folder: &str, name: &str, rest: &str) {
     project.write(&format!("{folder}Cargo.toml"), &manifest);
 }
 
-#[test]
-#[ignore = "needs OPWRIGHT_GIT_URL, and builds for minutes"]
-fn a_users_crate_builds_regenerates_and_keeps_its_kernels() {
+fn readme_project() -> Scratch {
     let project = Scratch::new();
     write_package(&project, "", "user", "");
     project.write("ops.yaml", readme_block("yaml"));
     project.write("build.rs", r#"fn main() { opwright_codegen::build("ops.yaml"); }"#);
     project.write("src/main.rs", readme_block("rust"));
+    project
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_GIT_URL, and builds for minutes"]
+fn a_users_crate_builds_and_follows_its_spec() {
+    let project = readme_project();
     project.succeed("cargo run");
     assert!(
         !project.succeed("cargo build").contains("Compiling"),
@@ -42,12 +47,35 @@ fn a_users_crate_builds_regenerates_and_keeps_its_kernels() {
     let (succeeded, printed) = project.run("cargo build");
     let is_the_readmes = readme_block("text").lines().all(|line| printed.contains(line));
     assert!(!succeeded && is_the_readmes && !printed.contains("panicked"), "{printed}");
-    project.replace("ops.yaml", "gait", "gate");
+}
 
+#[test]
+#[ignore = "needs OPWRIGHT_GIT_URL and OPWRIGHT_PYTHON_PATH, and builds for minutes"]
+fn the_linker_keeps_a_kernel_that_nothing_refers_to() {
+    let project = readme_project();
     move_the_kernel_to_a_back_end(&project);
     project.succeed(
         "cargo run; cargo run --release; cargo run --release --config profile.release.lto=true",
     );
+
+    let bindings = format!(
+        "opwright-python.git = '{}'\n[lib]\ncrate-type = ['cdylib']\n[workspace]",
+        variable("OPWRIGHT_GIT_URL")
+    );
+    project.replace("Cargo.toml", "[workspace]", &bindings);
+    project.write(
+        "build.rs",
+        r#"fn main() { opwright_codegen::Builder::new().file("ops.yaml").python().build(); }"#,
+    );
+    project
+        .write("src/lib.rs", "use backend as _;\nuse spec::ops;\nopwright_python::package!(user);");
+    let printed = project.succeed(&format!(
+        r#"PYO3_BUILD_EXTENSION_MODULE=1 cargo build --release --lib
+        cp "$CARGO_TARGET_DIR/release/libuser.so" user.so
+        PYTHONPATH={:?} python3 -c 'import numpy, user; print(numpy.asarray(user.ops.leaky_gate(numpy.array([-8.0]), numpy.ones(1))))'"#,
+        variable("OPWRIGHT_PYTHON_PATH")
+    ));
+    assert!(printed.ends_with("[-2.]\n"), "{printed}");
 }
 
 /// The spec goes to one dependency, and the kernel to a module of another that nothing refers to.

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 # The package sets these first.
-_package: str
-_modules: list[Any]
-_native: Any
-_with_seed: Callable[[int, Callable[[], Any]], Any]
-_on_cuda_stream: Callable[[int, int, Callable[[], Any]], Any]
+_package: str = globals()["_package"]
+_modules: list[Any] = globals()["_modules"]
+_native: Any = globals()["_native"]
+_with_seed: Callable[[int, Callable[[], Any]], Any] = globals()["_with_seed"]
+_on_cuda_stream: Callable[[int, int, Callable[[], Any]], Any] = globals()["_on_cuda_stream"]
 
 
 @functools.cache
@@ -27,7 +27,7 @@ def register_torch() -> Any:
     ops = {spec["name"]: _Op(torch, spec, functions[spec["index"]]) for spec, functions in specs}
 
     # A backward pass must be an op too, for `torch.compile` to trace it.
-    def gradients(name: str, *arguments: Any) -> list[Any]:
+    def gradients(name: str, *arguments: Any) -> Any:
         return ops[name].gradients(*arguments)
 
     def fake_gradients(_: str, tensors: list[Any], wanted: list[bool], *__: Any) -> list[Any]:
@@ -146,7 +146,9 @@ class _Op:
         torch, (tensors, attrs) = self.torch, self.split(arguments)
         inputs, models = tensors[self.first_input :], self.spec["broadcasts"]
         # A built-in shape rule holds for any sizes. One in Rust takes numbers, which fixes them.
-        shape = models and torch.broadcast_shapes(*(it.shape for it in _flat([inputs[i] for i in models])))
+        shape = models and torch.broadcast_shapes(
+            *(it.shape for it in _flat([inputs[i] for i in models]))
+        )
         devices = sorted((it.device for it in _flat(inputs)), key=lambda it: it.type == "cpu")
 
         def describe(tensor: Any) -> Any:
@@ -161,7 +163,9 @@ class _Op:
             dims, dtype, place = result
             dims = [torch.library.get_ctx().new_dynamic_size() if it is None else it for it in dims]
             device = devices[0] if devices else place
-            return torch.empty(shape if models else dims, dtype=getattr(torch, dtype), device=device)
+            return torch.empty(
+                shape if models else dims, dtype=getattr(torch, dtype), device=device
+            )
 
         return empty(self.function.infer(*_map(describe, inputs), *attrs))
 
@@ -177,7 +181,9 @@ class _Op:
         given = [seed if is_float else None for seed, is_float in zip(given, context.has_seed)]
         tensors, wanted = list(context.saved_tensors), iter(context.wanted)
         found = iter(gradients(self.spec["name"], tensors, context.wanted, given, context.form))
-        by_input = _map(lambda _: next(found) if next(wanted) else None, json.loads(context.form)[0])
+        by_input = _map(
+            lambda _: next(found) if next(wanted) else None, json.loads(context.form)[0]
+        )
         return (*by_input, *[None] * len(self.spec["defaults"]))[: len(context.needs_input_grad)]
 
     def gradients(self, tensors: list[Any], wanted: list[bool], seeds: list[Any], form: str) -> Any:

@@ -1,5 +1,9 @@
 //! The pages that only call the standard ops.
 
+mod coming_from {
+    include!(concat!(env!("OUT_DIR"), "/coming_from.rs"));
+}
+
 mod devices {
     include!(concat!(env!("OUT_DIR"), "/devices.rs"));
 }
