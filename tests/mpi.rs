@@ -116,7 +116,7 @@ fn a_rank_that_fails_ends_the_job() {
 }
 
 fn train(ranks: usize) -> Command {
-    let program = examples::FOLDER.join("train");
+    let program = examples::program("train");
     let mut command = if ranks == 1 { Command::new(program) } else { mpirun(ranks, &program) };
     command.args(["--seed", "3", "--print-every", "1"]);
     command

@@ -13,7 +13,7 @@ use crate::{reference, require_model_cache};
 /// What an example prints on standard output, and its peak memory in MB.
 fn run(example: &str, arguments: &[&str]) -> (String, f64) {
     require_model_cache();
-    let mut child = Command::new(examples::FOLDER.join(example))
+    let mut child = Command::new(examples::program(example))
         .args(arguments)
         .stdout(Stdio::piped())
         .spawn()

@@ -36,7 +36,7 @@ fn unpacked(name: &str) -> PathBuf {
 /// The packaged crates stand in for those of the registry. The two that nothing depends on are in the folder itself.
 pub fn scratch() -> Scratch {
     let scratch = Scratch::new();
-    let mut config = scratch.read(".cargo/config.toml");
+    let mut config = String::new();
     for name in CRATES {
         if matches!(name, "opwright-cli" | "opwright-standard-python") {
             scratch.succeed(&format!("cp -r {:?} {name}", unpacked(name)));

@@ -4,9 +4,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-/// Only the user's own crates are optimised, which saves minutes and changes nothing that these tests look at.
-const CARGO_CONFIG: &str = "profile.dev.debug = false\nprofile.release.package.'*'.opt-level = 0\n";
-
 pub fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("{name} is not set: see docs/testing.md"))
 }
@@ -22,9 +19,7 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new() -> Self {
-        let scratch = Self { folder: tempfile::tempdir().unwrap() };
-        scratch.write(".cargo/config.toml", CARGO_CONFIG);
-        scratch
+        Self { folder: tempfile::tempdir().unwrap() }
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
@@ -54,6 +49,8 @@ impl Scratch {
         bash.env("CHECKOUT", Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
         bash.env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("outside"));
         bash.env("CARGO_INSTALL_ROOT", self.folder.path()).env("CARGO_TERM_COLOR", "never");
+        // This saves minutes. A script that looks at what the optimiser does turns it back on.
+        bash.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0").env("CARGO_PROFILE_DEV_DEBUG", "false");
         let output = bash.output().unwrap();
         (output.status.success(), String::from_utf8_lossy(&output.stdout).into_owned())
     }

@@ -54,6 +54,9 @@ fn a_users_crate_builds_and_follows_its_spec() {
 fn the_linker_keeps_a_kernel_that_nothing_refers_to() {
     let project = readme_project();
     move_the_kernel_to_a_back_end(&project);
+    // Optimised, each of the user's crates may lose what it takes for unused.
+    let optimised = |name| format!("profile.release.package.{name}.opt-level = 3\n");
+    project.write(".cargo/config.toml", &["user", "spec", "backend"].map(optimised).concat());
     project.succeed(
         "cargo run; cargo run --release; cargo run --release --config profile.release.lto=true",
     );

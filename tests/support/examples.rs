@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::LazyLock;
 
-pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+pub fn program(name: &str) -> PathBuf {
+    let test = std::env::current_exe().unwrap();
+    let profile = test.ancestors().nth(2).unwrap();
     let mut build = Command::new(env!("CARGO"));
-    build.args(["build", "--quiet", "-p", "opwright", "--examples"]);
+    // With the whole workspace selected, the features are those of `cargo test --workspace`, whose build serves.
     build
-        .args((!cfg!(debug_assertions)).then_some("--release"))
+        .args(["build", "--quiet", "--workspace", "--example", name])
+        .args(profile.ends_with("release").then_some("--release"))
         .args(cfg!(feature = "mpi").then_some("--features=mpi"));
     assert!(build.status().unwrap().success());
-    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples")
-});
+    profile.join("examples").join(name)
+}
