@@ -234,7 +234,8 @@ CASES = {
     **{op: unary(getattr(torch, op), REALS, -0.9, 0.9) for op in ["asin", "acos", "tan", "log1p"]},
     "tanh": unary(torch.tanh, REALS),
     "sigmoid": unary(torch.sigmoid, REALS),
-    "gelu": unary(F.gelu, FLOATS),
+    # On AVX-512, PyTorch's float32 kernel gives NaN for infinity.
+    "gelu": unary(lambda x: F.gelu(x.double()).to(x.dtype), FLOATS),
     "silu": unary(F.silu, FLOATS),
     "clip": Case(lambda draw: (draw.any(), -1.0, 2.0), torch.clip),
     "where": Case(lambda draw: (draw.mask([2, 1, 1, 1]), *draw.pair()), torch.where, ANALYTIC),

@@ -111,7 +111,9 @@ fn same_coo_by_copies(
     out: ToAllocate<OutCoo<f32>>,
 ) -> Result<()> {
     let indices = &x.indices()[0];
-    let parts = launch.allocate(out.sparse_rank(indices.dims()[0]), x.dims()[0])?;
+    let sparse_rank = indices.dims()[0];
+    assert_eq!(x.complete_meta().dims()[sparse_rank..], x.dims()[1..]);
+    let parts = launch.allocate(out.sparse_rank(sparse_rank), x.dims()[0])?;
     launch.copy(indices, &parts[0])?;
     launch.copy(&x, &parts[1])
 }
