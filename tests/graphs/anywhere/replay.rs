@@ -66,6 +66,9 @@ on_devices! {
         assert_refused(bad.to_vec::<f32>(), &["index_select", "index 3 ", "size 3"]);
         assert_holds(&before, &[-6.0]);
 
+        let nothing = graph::compile(|index: &Tensor| ops::index_select(&table, index)?.slice(0, 0));
+        assert_refused(nothing.run(&on(place, &[3i64], &[1])).unwrap().to_vec::<f32>(), &["index_select"]);
+
         // The condition is garbage, and must not be looped on.
         let endless = graph::compile(|index: &Tensor| {
             graph::while_loop(index, |index| ops::logical_not(&ops::isnan(&ops::index_select(&table, index)?)?), |index| index + 1)

@@ -29,7 +29,7 @@ pub(super) struct Replayer {
     pub(super) offsets: Offsets,
     jumps: Vec<usize>,
     segments: Vec<Segment>,
-    /// The buffers outside the arenas that some node uses, in order, each with whether one writes it.
+    /// The buffers outside the arenas that a run uses, in order, each with whether one writes it.
     outside: Vec<(usize, bool)>,
     /// Those that no thread has at present.
     instances: Mutex<Vec<Instance>>,
@@ -49,8 +49,13 @@ impl Replayer {
         let accesses = graph.nodes.iter().flat_map(|node| node.accesses());
         let outside =
             accesses.filter(|(operand, _)| !matches!(graph.buffers.home(operand), Home::Arena));
-        let mut outside: Vec<_> =
-            outside.map(|(operand, is_written)| (operand.buffer(), is_written)).collect();
+        // No node need write an empty output, but it too must show that the run has failed.
+        let outputs = (0..graph.buffers.len())
+            .filter(|&number| matches!(graph.buffers.0[number].home, Home::Output(_)));
+        let mut outside: Vec<_> = outside
+            .map(|(operand, is_written)| (operand.buffer(), is_written))
+            .chain(outputs.map(|number| (number, true)))
+            .collect();
         outside.sort_unstable_by_key(|&(number, is_written)| (number, !is_written));
         outside.dedup_by_key(|it| it.0);
         let (jumps, segments) = (jumps(&graph.nodes), segments::find(&graph, &schedule)?);
