@@ -36,7 +36,7 @@ impl Lanes {
 }
 
 /// Folds `values` in many independent accumulators, which the compiler keeps in vectors. Their
-/// number is fixed, so the result does not depend on the instruction set.
+/// number is fixed, so the result does not depend on the instruction set. Meanwhile it fetches the values that follow.
 #[inline(always)]
 pub(super) fn fold<T: Copy, A: Copy>(
     values: &[T],
@@ -50,6 +50,7 @@ pub(super) fn fold<T: Copy, A: Copy>(
     if !chunks.is_empty() {
         let mut partials = [identity; WIDTH];
         for chunk in chunks {
+            prefetch(chunk, values.len());
             for index in 0..WIDTH {
                 partials[index] = combine(partials[index], lift(chunk[index]));
             }
