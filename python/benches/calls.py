@@ -1,5 +1,6 @@
 """Times calls from Python beside PyTorch's. It takes the package that has `swiglu`, by default opwright."""
 
+import ctypes
 import importlib
 import os
 import sys
@@ -8,9 +9,13 @@ from collections.abc import Callable
 
 import torch
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
 
 def compare(name: str, ours: Callable[[], object], theirs: Callable[[], object]) -> None:
     timers = [timeit.Timer(ours), timeit.Timer(theirs)]
+    for timer in timers:
+        timer.timeit(1)  # The first call of a registered op imports much of PyTorch.
     counts = [timer.autorange()[0] for timer in timers]
     # In turns, so that a busy moment slows both.
     rounds = [
@@ -21,6 +26,9 @@ def compare(name: str, ours: Callable[[], object], theirs: Callable[[], object])
 
 
 def main(name: str) -> None:
+    # Or glibc gives PyTorch fresh pages in each call, and its time is mostly their faults.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
+    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 1 << 30)
     threads = os.environ.setdefault("OPWRIGHT_THREADS", "1")
     torch.set_num_threads(int(threads))
     package = importlib.import_module(name)

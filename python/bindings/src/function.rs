@@ -38,15 +38,16 @@ impl PyFunction {
     #[pyo3(signature = (*arguments))]
     fn __call__(&self, arguments: &Bound<'_, PyTuple>) -> Result<Py<PyAny>> {
         let (function, py) = (self.0, arguments.py());
-        let results = in_op(function.name, || {
-            let (mut inputs, attrs) = function.read(arguments, tensor)?;
+        in_op(function.name, || {
+            let mut inputs = Groups::new();
+            let attrs = function.read(arguments, tensor, &mut inputs)?;
             let is_quick = attrs.is_empty() && gil::are_small(inputs.iter().flat_map(Group::items));
-            gil::release_unless(is_quick, py, || {
+            let mut results = gil::release_unless(is_quick, py, || {
                 function.separate(&mut inputs)?;
-                Ok(function.run(&inputs, &attrs)?)
-            })
-        })?;
-        Ok(to_python(py, results.into_iter().map(|group| group.map(PyTensor)))?)
+                function.run(&inputs, &attrs).map_err(Failure::from)
+            })?;
+            Ok(to_python(py, results.drain(..), PyTensor)?)
+        })
     }
 
     /// Takes `(shape, dtype)` for each tensor, and gives `(shape, dtype, place)`. A dim that depends on the data is None.
@@ -56,7 +57,8 @@ impl PyFunction {
             Ok(Meta::new(&Vec::of(&pair.get_item(0)?)?, Value::of(&pair.get_item(1)?)?)?)
         };
         let results = in_op(self.0.name, || {
-            let (inputs, attrs) = self.0.read(arguments, meta)?;
+            let mut inputs = Groups::new();
+            let attrs = self.0.read(arguments, meta, &mut inputs)?;
             Ok(self.0.infer(&inputs, &attrs)?)
         })?;
         let describe = |(meta, place): (Meta, Place)| {
@@ -65,7 +67,7 @@ impl PyFunction {
                 .map(|(axis, &dim)| (Some(axis) != meta.unknown_axis()).then_some(dim));
             (dims.collect::<Vec<_>>(), meta.dtype().name(), place.to_string())
         };
-        Ok(to_python(arguments.py(), results.into_iter().map(|group| group.map(describe)))?)
+        Ok(to_python(arguments.py(), results.into_iter(), describe)?)
     }
 
     /// Calls `body`, in which a call of this op is recorded for its gradient alone.
@@ -76,25 +78,22 @@ impl PyFunction {
 }
 
 impl Function {
+    /// Gives the attributes. The inputs are not returned with them, since moving those costs a small call much of its time.
     fn read<T>(
         &self,
         arguments: &Bound<'_, PyTuple>,
         item: fn(&Bound<'_, PyAny>) -> Result<T>,
-    ) -> Result<(Groups<T>, Vec<Attr<'static>>)> {
+        inputs: &mut Groups<T>,
+    ) -> Result<Vec<Attr<'static>>> {
         let (expected, found) = (self.inputs.len() + self.attrs.len(), arguments.len());
         if expected != found {
             return Err(Failure::invalid(format!("expected {expected} arguments, found {found}")));
         }
         let mut values = arguments.iter_borrowed();
-        let inputs = zip(self.inputs, &mut values)
-            .map(|(input, value)| input.read(&value, item))
-            .collect::<Result<_>>()?;
-        Ok((
-            inputs,
-            zip(self.attrs, values)
-                .map(|(attr, value)| attr.read(&value))
-                .collect::<Result<_>>()?,
-        ))
+        for (input, value) in zip(self.inputs, &mut values) {
+            inputs.push(input.read(&value, item)?);
+        }
+        zip(self.attrs, values).map(|(attr, value)| attr.read(&value)).collect()
     }
 
     fn run(
@@ -108,14 +107,14 @@ impl Function {
     /// The runtime takes two holders for different memory, but two imports may cover the same bytes. So an input
     /// that a write would reach that way is copied first.
     fn separate(&self, inputs: &mut [Group<Tensor>]) -> Result<()> {
+        if !self.inputs.iter().any(|input| input.is_written) {
+            return Ok(());
+        }
         let written = zip(self.inputs, &*inputs).filter(|(input, _)| input.is_written);
         let written: Vec<_> = written
             .flat_map(|(_, group)| group.items())
             .filter_map(|it| Some((it.clone(), address_range(it)?)))
             .collect();
-        if written.is_empty() {
-            return Ok(());
-        }
         for (input, tensor) in zip(self.inputs, inputs)
             .flat_map(|(input, group)| group.items_mut().iter_mut().map(move |it| (input, it)))
         {
@@ -171,14 +170,15 @@ impl Function {
 }
 
 /// One output as itself, and several as a tuple.
-fn to_python<'py, T: IntoPyObject<'py>>(
+fn to_python<'py, T, P: IntoPyObject<'py>>(
     py: Python<'py>,
     mut groups: impl ExactSizeIterator<Item = Group<T>>,
+    wrap: impl Fn(T) -> P,
 ) -> PyResult<Py<PyAny>> {
     let convert = |group| match group {
         Group::Absent => Ok(py.None()),
-        Group::One(item) => T::into_py_any(item, py),
-        Group::List(items) => items.into_py_any(py),
+        Group::One(item) => wrap(item).into_py_any(py),
+        Group::List(items) => items.into_iter().map(&wrap).collect::<Vec<_>>().into_py_any(py),
     };
     match groups.len() {
         1 => convert(groups.next().expect("there is one")),
