@@ -23,6 +23,7 @@ pub fn run_all(place: Place) -> Result<()> {
         ops_on_any_placements(mesh, place)?;
     }
     tensor_parallel_mlp(place)?;
+    square.iter().try_for_each(|mesh| data_and_tensor_parallel(mesh, place))?;
     data_parallel_step(place)
 }
 
@@ -309,6 +310,18 @@ fn tensor_parallel_mlp(place: Place) -> Result<()> {
     for (found, expected) in gradients_of(&split)?.iter().zip(&gradients_of(&plain)?) {
         assert_close(&found.gathered()?, &numbers(expected), 1e-4);
     }
+    Ok(())
+}
+
+fn data_and_tensor_parallel(mesh: &Mesh, place: Place) -> Result<()> {
+    let values = |dims: &[usize]| ops::sin(&counting(dims))?.to(place);
+    let gradient = |x: &Tensor, weight: &Tensor| {
+        gradients(weight, || ops::mean(&ops::square(&ops::linear(x, weight, None)?)?))?.1.gathered()
+    };
+    let (x, weight) = (values(&[3, 4])?, values(&[5, 4])?);
+    let rows = x.distribute(mesh, &[Shard(0), Replicate])?;
+    let found = gradient(&rows, &weight.distribute(mesh, &[Replicate, Shard(0)])?)?;
+    assert_close(&found, &numbers(&gradient(&x, &weight)?), 1e-4);
     Ok(())
 }
 

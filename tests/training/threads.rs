@@ -30,6 +30,23 @@ fn every_scenario_holds_on_devices_with_delays() -> Result<()> {
 }
 
 #[test]
+fn distribute_and_gathered_share_no_memory() -> Result<()> {
+    let source = vector(&[1.0f32, 2.0]);
+    for placement in [Replicate, Shard(0), Partial] {
+        on_threads(2, |_| {
+            let spread = source.distribute(&Mesh::all(), &[placement])?;
+            let before = spread.gathered()?;
+            ops::add_(&spread, &source)?;
+            assert_holds(&spread.gathered()?, &[2.0, 4.0]);
+            assert_holds(&before, &[1.0, 2.0]);
+            Ok(())
+        })?;
+        assert_holds(&source, &[1.0, 2.0]);
+    }
+    Ok(())
+}
+
+#[test]
 fn ranks_that_disagree_get_errors() {
     let x = vector(&[1.0f32, 2.0]);
     assert_refused(

@@ -93,7 +93,7 @@ fn can_spread(tensor: &Tensor) -> bool {
 fn local_part(tensor: &Tensor, mesh: &Mesh, placements: &[Placement]) -> Result<Tensor> {
     match tensor.kind() {
         Kind::Distributed => tensor.resharded(placements)?.local(),
-        _ if can_spread(tensor) => tensor.distribute(mesh, placements)?.local(),
+        _ if can_spread(tensor) => tensor.spread_over(mesh, placements)?.local(),
         _ => Ok(tensor.clone()),
     }
 }

@@ -30,14 +30,23 @@ impl Mesh {
 
 /// Every rank of the mesh makes these calls.
 impl Tensor {
-    /// This dense tensor, of which every rank has the same, spread over `mesh`. No rank sends anything.
+    /// A copy of this dense tensor, of which every rank has the same, spread over `mesh`. No rank sends anything.
     pub fn distribute(&self, mesh: &Mesh, placements: &[Placement]) -> Result<Self> {
         in_op("distribute", || {
-            self.readable()?;
-            let whole =
-                Self::of_local(mesh.all.enter(self)?, self.dims(), mesh, &mesh.replicated())?;
-            whole.resharded(placements)
+            let spread = self.spread_over(mesh, placements)?;
+            spread.with_local(spread.value_part().clone().apart_from(self)?)
         })
+    }
+
+    /// As [`Tensor::distribute`], but a replica may be this tensor itself.
+    pub(super) fn spread_over(&self, mesh: &Mesh, placements: &[Placement]) -> Result<Self> {
+        self.readable()?;
+        Self::of_local(mesh.all.enter(self)?, self.dims(), mesh, &mesh.replicated())?
+            .resharded(placements)
+    }
+
+    fn apart_from(self, source: &Self) -> Result<Self> {
+        if self.is_shared_with(source) { self.copy() } else { Ok(self) }
     }
 
     /// The distributed tensor of shape `dims` of which this rank holds `local`. The two share their memory.
@@ -58,10 +67,13 @@ impl Tensor {
         in_op("reshard", || self.resharded(placements))
     }
 
-    /// The whole value, as a dense tensor on every rank. A tensor that is not distributed stays as it is.
+    /// The whole value, as a new dense tensor on every rank. A tensor that is not distributed stays as it is.
     pub fn gathered(&self) -> Result<Self> {
         let Some(mesh) = self.mesh() else { return Ok(self.clone()) };
-        in_op("gathered", || mesh.all.leave(self.resharded(&mesh.replicated())?.value_part()))
+        in_op("gathered", || {
+            let whole = mesh.all.leave(self.resharded(&mesh.replicated())?.value_part())?;
+            whole.apart_from(self.value_part())
+        })
     }
 
     pub(super) fn of_local(
