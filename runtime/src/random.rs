@@ -16,6 +16,8 @@ use std::sync::LazyLock;
 
 use parking_lot::Mutex;
 
+use crate::scope;
+
 /// What the kernel of a `random` op draws from. Each call of the op gets another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Generator {
@@ -39,24 +41,44 @@ pub fn set_seed(seed: u64) {
 /// Runs `body` with random numbers of its own, as if after [`set_seed`]. Other threads neither
 /// affect them nor are affected.
 pub fn with_seed<R>(seed: u64, body: impl FnOnce() -> R) -> R {
-    crate::scope::with(&SCOPED_NEXT, Generator::new(seed), body)
+    starting_at(Generator::new(seed), body)
+}
+
+/// What `body` gives, or `None` if it has called a random op outside a [`with_seed`] of its own.
+pub fn unless_drawn<R>(body: impl FnOnce() -> R) -> Option<R> {
+    let first = Generator::new(0);
+    starting_at(first, || Some(body()).filter(|_| SCOPED_NEXT.get() == Some(first)))
+}
+
+pub(crate) fn starting_at<R>(first: Generator, body: impl FnOnce() -> R) -> R {
+    scope::with(&SCOPED_NEXT, first, body)
+}
+
+/// Runs `body` outside any [`with_seed`] that is open.
+pub(crate) fn unscoped<R>(body: impl FnOnce() -> R) -> R {
+    scope::replacing(&SCOPED_NEXT, None, body)
 }
 
 /// The generator for one call.
 pub(crate) fn draw() -> Generator {
-    let advanced =
-        |generator: Generator| Generator { call: generator.call.wrapping_add(1), ..generator };
-    if let Some(generator) = SCOPED_NEXT.get() {
-        SCOPED_NEXT.set(Some(advanced(generator)));
-        return generator;
-    }
-    let mut next = NEXT.lock();
-    let generator = *next;
-    *next = advanced(generator);
-    generator
+    draw_scoped().unwrap_or_else(|| {
+        let mut next = NEXT.lock();
+        let generator = *next;
+        *next = generator.advanced();
+        generator
+    })
+}
+
+/// The same, inside a [`with_seed`].
+pub(crate) fn draw_scoped() -> Option<Generator> {
+    SCOPED_NEXT.replace(SCOPED_NEXT.get().map(Generator::advanced))
 }
 
 impl Generator {
+    fn advanced(self) -> Self {
+        Self { call: self.call.wrapping_add(1), ..self }
+    }
+
     fn new(seed: u64) -> Self {
         Self { seed, call: 0 }
     }

@@ -1,7 +1,8 @@
 //! A plan for each shape, and the constants that they share.
 
+use opwright::graph::{Named, Tensors};
 use opwright::prelude::*;
-use opwright::{Policy, graph, ops, profile};
+use opwright::{Policy, distributed, graph, ops, profile};
 
 use crate::support::*;
 
@@ -23,6 +24,36 @@ fn the_plan_that_has_gone_unused_for_longest_is_dropped() -> Result<()> {
         [8, 9, 10]
     );
     Policy::STRICT.scope(|| assert_eq!(compilations_after(&[2]), 11));
+    Ok(())
+}
+
+#[test]
+fn each_rank_keeps_its_plan() -> Result<()> {
+    let model = graph::compile(ops::sum);
+    for _ in 0..2 {
+        distributed::on_threads(9, |_| model.run(&counting(&[2])))?;
+    }
+    assert_eq!(model.compilations(), 9);
+    Ok(())
+}
+
+#[test]
+fn each_form_of_the_inputs_has_its_own_plan() -> Result<()> {
+    let named = |name| Named::new().with(name, vector(&[3f32]));
+    let model = graph::compile(|inputs: &Named| match inputs.get("a") {
+        Some(a) => ops::neg(&a.tensors()[0]),
+        None => ops::square(inputs.tensors()[0]),
+    });
+    assert_holds(&model.run(&named("a"))?, &[-3.0]);
+    assert_holds(&model.run(&named("b"))?, &[9.0]);
+
+    let holds = vector(&[false]);
+    let branches = graph::compile(|holds| graph::cond(holds, || Ok(named("a")), || Ok(named("b"))));
+    assert_refused(branches.run(&holds), &["cond", "`otherwise`", "another form"]);
+    let repeat =
+        |holds: &Tensor| graph::while_loop(&named("a"), |_| Ok(holds.clone()), |_| Ok(named("b")));
+    assert_refused(repeat(&vector(&[true])), &["while_loop", "`body`", "another form"]);
+    assert_refused(graph::compile(repeat).run(&holds), &["while_loop", "`body`", "another form"]);
     Ok(())
 }
 

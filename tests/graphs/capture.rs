@@ -4,8 +4,8 @@ use std::sync::Mutex;
 
 use opwright::distributed::all_reduce;
 use opwright::graph::{self, Named, Replicas};
-use opwright::ops;
 use opwright::prelude::*;
+use opwright::{ops, random};
 
 use crate::support::*;
 
@@ -155,5 +155,22 @@ fn ranks_that_disagree_get_an_error_and_do_not_hang() -> Result<()> {
     );
     assert_refused(run(|rank, x| all_reduce(&x.slice(0, 3 + rank / 2)?)), &["slice", "4 indices"]);
     assert_refused(Replicas::new(&[], |_, _: &Tensor| Ok(Named::new())), &["`places`"]);
+    Ok(())
+}
+
+#[test]
+fn a_seed_that_the_function_sets_holds_in_every_run() -> Result<()> {
+    let noisy = |x: &Tensor| x + ops::uniform(&[2])?;
+    let function = |x: &Tensor| noisy(&random::with_seed(7, || noisy(&noisy(x)?))?);
+    let (model, x) = (graph::compile(function), counting(&[2]));
+    for seed in [1, 2] {
+        let expected = random::with_seed(seed, || function(&x))?;
+        assert_holds(&random::with_seed(seed, || model.run(&x))?, &numbers(&expected));
+    }
+    let repeat = |x: &Tensor| graph::while_loop(x, |x| ops::isnan(&ops::sum(x)?), noisy);
+    assert_refused(
+        compiled(|x| random::with_seed(7, || repeat(x))),
+        &["uniform", "around the run"],
+    );
     Ok(())
 }

@@ -14,6 +14,7 @@ use super::op::Op;
 use super::outputs::strides_for;
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Attr, Form, Group, Groups, Need};
+use crate::random::{self, Generator};
 use crate::tensor::recording::Recorder;
 use crate::tensor::{Kind, Tensor};
 
@@ -24,6 +25,8 @@ pub(crate) struct Chosen {
     pub(crate) attrs: Vec<Attr<'static>>,
     pub(crate) choice: Choice,
     pub(crate) has_work: bool,
+    /// What it draws in every run, if the function itself has set a seed.
+    pub(crate) generator: Option<Generator>,
 }
 
 /// It gets the op's inputs, unprepared, and what the kernel writes. Of a tensor whose elements the
@@ -98,7 +101,12 @@ pub(super) fn record(
     });
     let attrs = call.attrs.iter().map(Attr::to_static).collect();
     let hook = HOOK.get().expect("it is set along with the recorder");
-    hook(Chosen { op: call.op, attrs, choice: *choice, has_work }, taken.collect(), slots.clone())?;
+    let generator = (call.op.is_random && has_work).then(random::draw_scoped).flatten();
+    hook(
+        Chosen { op: call.op, attrs, choice: *choice, has_work, generator },
+        taken.collect(),
+        slots.clone(),
+    )?;
     deliver(recorder, choice, slots, destinations)
 }
 

@@ -18,6 +18,7 @@ use crate::kernel::erased::Groups;
 use crate::memory::Holder;
 use crate::meta::Meta;
 use crate::place::Place;
+use crate::random;
 use crate::ranks::{Collective, Group};
 use crate::shape::Layout;
 use crate::tensor::Tensor;
@@ -149,7 +150,8 @@ impl Capture {
         let result = with_recorder(
             &RECORDER,
             |call, inputs, outputs| with(|capture| capture.call(call, inputs, outputs)),
-            body,
+            // A seed from outside is that of one run.
+            || random::unscoped(body),
         );
         (with(mem::take), result)
     }
@@ -274,6 +276,11 @@ impl Capture {
         inputs: Groups<Tensor>,
         outputs: Groups<Tensor>,
     ) -> Result<()> {
+        if call.generator.is_some() && self.first_local > 0 {
+            return Err(Error::unsupported(
+                "in a graph, no branch or loop can draw from a seed that the function sets; put `with_seed` around the run",
+            ));
+        }
         for holder in outputs.iter().flat_map(|group| group.items()).filter_map(Tensor::holder) {
             self.note_write(holder);
         }

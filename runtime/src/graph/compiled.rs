@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::capture::{self, is_capturing};
 use super::passes::Constants;
 use super::plan::{Plan, check_usable};
-use super::tensors::{Tensors, rebuilt};
+use super::tensors::{Tensors, form_of, rebuilt};
 use crate::dispatch::Policy;
 use crate::distributed;
 use crate::error::{Result, in_op};
@@ -18,7 +18,7 @@ use crate::tensor::Tensor;
 use crate::tensor::recording::check_not_recording;
 use crate::tensor::watcher::{is_watched, unwatched};
 
-/// With more shapes in use, the plan that has gone unused for longest is compiled again when it is needed.
+/// For each rank. With more shapes in use, the plan that has gone unused for longest is compiled again when it is needed.
 const MOST_PLANS: usize = 8;
 
 type Function<'a, I, O> = dyn Fn(&I) -> Result<O> + Send + Sync + 'a;
@@ -27,23 +27,31 @@ type Function<'a, I, O> = dyn Fn(&I) -> Result<O> + Send + Sync + 'a;
 pub struct Compiled<'a, I = Tensor, O = Tensor> {
     function: Box<Function<'a, I, O>>,
     /// The most recently used last.
-    entries: Mutex<Vec<Arc<Entry<O>>>>,
+    entries: Mutex<Vec<Arc<Entry<I, O>>>>,
     /// Its lock is held while a plan is compiled, and other plans go on running.
     compiler: Mutex<Compiler>,
 }
 
-struct Entry<O> {
+struct Entry<I, O> {
     plan: Arc<Plan>,
     setting: Setting,
-    /// The function's result, without data.
-    form: O,
+    /// The function's argument and result, without data.
+    inputs: I,
+    outputs: O,
 }
 
-/// All that a capture depends on, apart from its inputs: the policy, the rank, and how many there are.
-type Setting = (Policy, usize, usize);
+/// All that a capture depends on, apart from its inputs.
+#[derive(PartialEq)]
+struct Setting {
+    policy: Policy,
+    rank: usize,
+    ranks: usize,
+}
 
-fn setting() -> Setting {
-    (Policy::current(), distributed::rank(), distributed::ranks())
+impl Setting {
+    fn current() -> Self {
+        Self { policy: Policy::current(), rank: distributed::rank(), ranks: distributed::ranks() }
+    }
 }
 
 #[derive(Default)]
@@ -78,7 +86,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         }
         let tensors = inputs.tensors();
         let entry = self.entry(inputs, &tensors)?;
-        Ok(rebuilt(&entry.form, entry.plan.run(&tensors)?))
+        Ok(rebuilt(&entry.outputs, entry.plan.run(&tensors)?))
     }
 
     /// The plan for tensors like `inputs`, which is compiled unless the cache has it.
@@ -92,12 +100,12 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         self.compiler.lock().compilations
     }
 
-    fn entry(&self, inputs: &I, tensors: &[&Tensor]) -> Result<Arc<Entry<O>>> {
-        if let Some(entry) = self.cached(tensors) {
+    fn entry(&self, inputs: &I, tensors: &[&Tensor]) -> Result<Arc<Entry<I, O>>> {
+        if let Some(entry) = self.cached(inputs, tensors) {
             return Ok(entry);
         }
         let mut compiler = self.compiler.lock();
-        if let Some(entry) = self.cached(tensors) {
+        if let Some(entry) = self.cached(inputs, tensors) {
             return Ok(entry);
         }
         let changed = self
@@ -114,17 +122,21 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         let entry = Arc::new(unwatched(|| self.compile(&mut compiler, inputs, tensors))?);
 
         let mut entries = self.entries.lock();
-        let evicted = (entries.len() == MOST_PLANS).then(|| entries.remove(0));
+        let own = (0..entries.len()).filter(|&it| entries[it].setting.rank == entry.setting.rank);
+        let evicted = own.rev().nth(MOST_PLANS - 1).map(|oldest| entries.remove(oldest));
         entries.push(Arc::clone(&entry));
         // Dropping a plan may wait for its device.
         drop((entries, evicted));
         Ok(entry)
     }
 
-    fn cached(&self, tensors: &[&Tensor]) -> Option<Arc<Entry<O>>> {
-        let (mut entries, setting) = (self.entries.lock(), setting());
+    fn cached(&self, inputs: &I, tensors: &[&Tensor]) -> Option<Arc<Entry<I, O>>> {
+        let (mut entries, setting) = (self.entries.lock(), Setting::current());
         let index = entries.iter().rposition(|it| {
-            it.setting == setting && it.plan.takes(tensors) && it.plan.changed().next().is_none()
+            it.setting == setting
+                && it.inputs.has_form_of(inputs)
+                && it.plan.takes(tensors)
+                && it.plan.changed().next().is_none()
         })?;
         entries[index..].rotate_left(1);
         entries.last().cloned()
@@ -135,7 +147,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         compiler: &mut Compiler,
         inputs: &I,
         tensors: &[&Tensor],
-    ) -> Result<Entry<O>> {
+    ) -> Result<Entry<I, O>> {
         in_op("graph", || {
             tensors.iter().enumerate().try_for_each(|(index, it)| check_usable("input", index, it))
         })?;
@@ -143,7 +155,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
             (compiler.variables.keys().copied().collect::<HashSet<_>>(), None);
         let graph = capture::graph(tensors, variables, |placeholders| {
             let results = (self.function)(&rebuilt(inputs, placeholders))?;
-            form = Some(results.map(&mut |result| Tensor::without_data(result.meta().clone())));
+            form = Some(form_of(&results));
             in_op("graph", || {
                 results
                     .tensors()
@@ -155,7 +167,8 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         })?;
         let plan = Arc::new(in_op("graph", || Plan::new(graph, &mut compiler.constants))?);
         compiler.compilations += 1;
-        Ok(Entry { plan, setting: setting(), form: form.expect("the function has run") })
+        let (inputs, outputs) = (form_of(inputs), form.expect("the function has run"));
+        Ok(Entry { plan, setting: Setting::current(), inputs, outputs })
     }
 }
 

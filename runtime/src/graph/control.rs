@@ -29,8 +29,9 @@ pub fn cond<T: Tensors>(
             let (form, firsts) = capture::nested(|| then().and_then(with_operands))?;
             let results = new_variables(firsts);
             mark(Mark::Else, None)?;
-            let (_, seconds) = capture::nested(|| otherwise().and_then(with_operands))?;
+            let (other_form, seconds) = capture::nested(|| otherwise().and_then(with_operands))?;
             check_alike("otherwise", &seconds, "`then` gives", &results)?;
+            check_form("otherwise", &other_form, "`then` gives", &form)?;
             capture::with(|capture| capture.copy_operands(seconds, results.clone()));
             mark(Mark::EndIf, None)?;
             Ok(rebuilt(&form, results))
@@ -54,6 +55,7 @@ pub fn while_loop<T: Tensors>(
             while condition(&values)?.to_scalar()? {
                 let next = copies(&body(&values)?)?;
                 check_alike("body", &owned(&next), "the loop starts with", &owned(&values))?;
+                check_form("body", &next, "the loop starts with", &values)?;
                 values = next;
             }
             return Ok(values);
@@ -63,8 +65,9 @@ pub fn while_loop<T: Tensors>(
             let values = rebuilt(initial, carried.clone());
             mark(Mark::Loop, None)?;
             capture::nested(|| mark(Mark::While, Some(&condition(&values)?)))?;
-            let next = capture::nested(|| operands(&body(&values)?))?;
+            let (form, next) = capture::nested(|| body(&values).and_then(with_operands))?;
             check_alike("body", &next, "the loop starts with", &carried)?;
+            check_form("body", &form, "the loop starts with", &values)?;
             capture::with(|capture| capture.copy_operands(next, carried));
             mark(Mark::Repeat, None).map(|()| values)
         })
@@ -79,6 +82,16 @@ fn check_condition(condition: &Tensor) -> Result<()> {
         "expected one bool, found {:?}",
         condition.meta()
     );
+    Ok(())
+}
+
+fn check_form<T: Tensors>(
+    argument: &'static str,
+    found: &T,
+    source: &str,
+    expected: &T,
+) -> Result<()> {
+    ensure!(found.has_form_of(expected), argument, "it gives another form than {source}");
     Ok(())
 }
 

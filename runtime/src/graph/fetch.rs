@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use parking_lot::Mutex;
 
+use super::tensors::Tensors;
 use crate::device::Stream;
 use crate::error::{Error, Result, in_op};
 use crate::lod::Lod;
@@ -24,7 +25,7 @@ pub enum Item {
     List(Vec<Tensor>),
 }
 
-/// One replica's values, by name.
+/// Values by name, such as those of one replica.
 #[derive(Clone, Debug, Default)]
 pub struct Named(BTreeMap<String, Item>);
 
@@ -95,15 +96,22 @@ impl Named {
     pub fn get(&self, name: &str) -> Option<&Item> {
         self.0.get(name)
     }
+}
 
-    pub(super) fn tensors(&self) -> impl Iterator<Item = &Tensor> {
-        self.0.values().flat_map(Item::tensors)
+impl Tensors for Named {
+    fn tensors(&self) -> Vec<&Tensor> {
+        self.0.values().flat_map(Item::tensors).collect()
     }
 
-    pub(super) fn map(&self, change: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
+    fn map(&self, change: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
         let mut changed =
             |item: &Item| item.with_tensors(item.tensors().iter().map(&mut *change).collect());
         Self(self.0.iter().map(|(name, item)| (name.clone(), changed(item))).collect())
+    }
+
+    fn has_form_of(&self, other: &Self) -> bool {
+        let form = |item: &Item| (matches!(item, Item::List(_)), item.tensors().len());
+        self.0.keys().eq(other.0.keys()) && self.0.values().map(form).eq(other.0.values().map(form))
     }
 }
 

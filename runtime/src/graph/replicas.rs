@@ -25,22 +25,9 @@ pub struct Replica {
 
 /// A function that is compiled for each of some places. Its copies are the ranks of
 /// the [collectives](crate::distributed).
-pub struct Replicas<'a, I = Tensor>(Vec<(Place, Compiled<'a, I, Outputs>)>);
+pub struct Replicas<'a, I = Tensor>(Vec<(Place, Compiled<'a, I, Named>)>);
 
-/// Only as a result may the names be taken from the plan's own.
-struct Outputs(Named);
-
-impl Tensors for Outputs {
-    fn tensors(&self) -> Vec<&Tensor> {
-        self.0.tensors().collect()
-    }
-
-    fn map(&self, change: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
-        Self(self.0.map(change))
-    }
-}
-
-impl<'a, I: Tensors + Sync> Replicas<'a, I> {
+impl<'a, I: Tensors + Send + Sync> Replicas<'a, I> {
     /// `function` names the values that can be fetched. There must be at least one place.
     pub fn new(
         places: &[Place],
@@ -51,10 +38,7 @@ impl<'a, I: Tensors + Sync> Replicas<'a, I> {
             let function = Arc::new(function);
             let replica = |(rank, &place)| {
                 let function = Arc::clone(&function);
-                (
-                    place,
-                    compile(move |inputs| function(Replica { rank, place }, inputs).map(Outputs)),
-                )
+                (place, compile(move |inputs| function(Replica { rank, place }, inputs)))
             };
             Ok(Self(places.iter().enumerate().map(replica).collect()))
         })
@@ -66,9 +50,8 @@ impl<'a, I: Tensors + Sync> Replicas<'a, I> {
             check_can_replay()?;
             let (count, found) = (self.0.len(), inputs.len());
             ensure!(found == count, "inputs", "expected those of {count} replicas, found {found}");
-            let values = on_threads(count, |rank| {
-                Ok(self.0[rank].1.run(&self.moved(rank, &inputs[rank])?)?.0)
-            })?;
+            let values =
+                on_threads(count, |rank| self.0[rank].1.run(&self.moved(rank, &inputs[rank])?))?;
             Ok(Run::new(values))
         })
     }

@@ -9,6 +9,10 @@ pub trait Tensors: Sized {
 
     /// The same form, with `change` applied to each tensor in that order.
     fn map(&self, change: &mut dyn FnMut(&Tensor) -> Tensor) -> Self;
+
+    /// Whether the two are equal in all but their tensors: in lengths, names and any other field. A graph is
+    /// compiled for each form.
+    fn has_form_of(&self, other: &Self) -> bool;
 }
 
 impl Tensors for Tensor {
@@ -18,6 +22,10 @@ impl Tensors for Tensor {
 
     fn map(&self, change: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
         change(self)
+    }
+
+    fn has_form_of(&self, _: &Self) -> bool {
+        true
     }
 }
 
@@ -29,6 +37,10 @@ impl<const N: usize> Tensors for [Tensor; N] {
     fn map(&self, change: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
         self.each_ref().map(change)
     }
+
+    fn has_form_of(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Tensors for Vec<Tensor> {
@@ -39,6 +51,15 @@ impl Tensors for Vec<Tensor> {
     fn map(&self, change: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
         self.iter().map(change).collect()
     }
+
+    fn has_form_of(&self, other: &Self) -> bool {
+        self.len() == other.len()
+    }
+}
+
+/// It keeps no memory alive.
+pub(super) fn form_of<T: Tensors>(values: &T) -> T {
+    values.map(&mut |tensor| Tensor::without_data(tensor.meta().clone()))
 }
 
 /// The form of `model`, with `tensors` in place of its own.

@@ -14,10 +14,10 @@ use crate::graph::ir::{Action, Node, Operand};
 use crate::kernel::erased::{Group, Slot};
 use crate::memory::{Access, Holder, Loans, Locks, Parcels};
 use crate::place::Place;
-use crate::profile;
 use crate::shape::Layout;
 use crate::tensor::{Fresh, Parts, Source, Target, Tensor, transfer};
 use crate::transform::View;
+use crate::{profile, random};
 
 /// For a buffer's number, its holder and where in that it starts.
 pub(super) type Locate<'a> = dyn Fn(usize) -> (&'a Holder, usize) + 'a;
@@ -134,13 +134,11 @@ impl<'a> Lender<'a> {
         match &node.action {
             Action::Call(call) => {
                 let inputs = call.op.kernel_inputs().into_iter().map(|index| &node.inputs[index]);
-                call.choice.policy.scope(|| {
-                    self.operands(node, inputs).run_op(
-                        call.op,
-                        &call.attrs,
-                        &call.choice,
-                        call.has_work,
-                    )
+                let mut operands = self.operands(node, inputs);
+                let mut run = || operands.run_op(call.op, &call.attrs, &call.choice, call.has_work);
+                call.choice.policy.scope(|| match call.generator {
+                    Some(generator) => random::starting_at(generator, run),
+                    None => run(),
                 })
             }
             Action::Chain(chain, choice) => self.operands(node, node.inputs.iter()).run(
