@@ -102,6 +102,10 @@ fn as_url(git: &str) -> Result<String, String> {
     let folder = fs::canonicalize(git).map_err(|error| {
         format!("`{git}` is neither a URL such as `ssh://git@host/opwright` nor a folder: {error}")
     })?;
+    // A bare repository has its `HEAD` at the top.
+    if ![".git", "HEAD"].iter().any(|name| folder.join(name).exists()) {
+        return Err(format!("`{git}` is not the root of a git repository"));
+    }
     Ok(format!("file://{}", folder.display())
         .replace('%', "%25")
         .replace('#', "%23")

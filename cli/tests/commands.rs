@@ -112,6 +112,7 @@ fn explain_gives_the_signature_the_inputs_and_the_code() {
 #[test]
 fn a_new_crate_has_a_valid_spec_and_python_only_if_asked() {
     let folder = tempfile::tempdir().unwrap();
+    assert_eq!(opwright(folder.path(), &["new", "--git", ".", "no-clone"]).0, 1);
     let url = "ssh://git@example.com/a\"b\\{name}";
     assert_eq!(opwright(folder.path(), &["new", "in/Plain-Ops"]).0, 0);
     assert_eq!(opwright(folder.path(), &["new", "--python", "--git", url, "both"]).0, 0);

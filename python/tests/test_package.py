@@ -88,6 +88,23 @@ def test_gradients_of_a_function():
     np.testing.assert_array_equal(for_x, 4 * X)
 
 
+def test_a_gradient_is_not_lost_to_another_library():
+    _, [gradient] = opwright.gradients(lambda w: ops.sum(X * w), [X])
+    np.testing.assert_array_equal(gradient, X)
+    for leave in (np.exp, torch.from_dlpack):
+        with pytest.raises(opwright.Error, match="cannot be followed outside this package"):
+            opwright.gradients(lambda w, leave=leave: ops.sum(leave(w * 2)), [X])
+    _, [gradient] = opwright.gradients(lambda w: ops.sum(w * np.square(w.detach())), [X])
+    np.testing.assert_array_equal(gradient, X * X)
+
+
+def test_one_element_is_a_number_or_a_truth():
+    half = opwright.from_dlpack(np.array([0.5], "float32"))
+    assert (float(half), int(half * 5), bool(half), bool(half * 0)) == (0.5, 2, True, False)
+    with pytest.raises(opwright.Error, match="expected one element"):
+        bool(opwright.from_dlpack(X))
+
+
 def test_a_long_kernel_lets_other_threads_run():
     x, calls, limit = np.ones(1 << 20), 0, 200
     has_run = threading.Event()

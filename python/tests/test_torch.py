@@ -1,5 +1,7 @@
 """The standard ops as ops of PyTorch."""
 
+import sys
+
 import opwright
 import pytest
 import torch
@@ -84,3 +86,31 @@ def test_a_second_derivative_is_refused_and_not_zero():
     (gradient,) = torch.autograd.grad(ops.exp(x).sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match="_gradients"):
         gradient.sum().backward()
+
+
+def test_an_in_place_op_refuses_to_lose_a_gradient():
+    x = torch.ones(2, requires_grad=True)
+    for target, other in [(x * 1, torch.ones(2)), (torch.ones(2), x)]:
+        with pytest.raises(opwright.Error, match="multiply_: an input requires a gradient"):
+            ops.multiply_(target, other)
+    with torch.no_grad():
+        ops.add_(x, x)
+    assert x.tolist() == [2, 2]
+
+
+def test_forward_mode_is_refused_and_not_zero():
+    x, forward_ad = torch.ones(2), torch.autograd.forward_ad
+    with pytest.raises(opwright.Error, match="exp: it has no derivative in forward mode"):
+        torch.func.jacfwd(ops.exp)(x)
+    with forward_ad.dual_level(), pytest.raises(opwright.Error, match="forward mode"):
+        ops.exp(forward_ad.make_dual(x, x))
+
+
+def test_a_draw_that_the_spec_does_not_declare_is_refused():
+    functions = opwright.ops._functions
+    spec = next(it for it in opwright.ops._torch_specs if it["name"] == "dropout")
+    undeclared = sys.modules["opwright._torch"]._Op(
+        torch, spec | {"is_random": False}, functions[spec["index"]]
+    )
+    with pytest.raises(opwright.Error, match="dropout: .* needs `traits: random`"):
+        undeclared.run([torch.ones(2)])

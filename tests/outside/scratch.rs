@@ -58,10 +58,8 @@ impl Scratch {
     #[track_caller]
     pub fn succeed(&self, script: &str) -> String {
         let (succeeded, printed) = self.run(script);
-        assert!(
-            succeeded && !printed.contains("generated 1 warning") && !printed.contains(" warnings"),
-            "{printed}"
-        );
+        // As in "`fused` (lib) generated 2 warnings".
+        assert!(succeeded && !printed.contains(") generated "), "{printed}");
         printed
     }
 }

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
 use crate::arguments::Value;
-use crate::error::{Error, Result, in_op};
+use crate::error::{Error, Failure, Result, in_op};
 use crate::function::{Function, PyFunction};
 use crate::tensor::{PyTensor, from_dlpack};
 use crate::{dlpack, gil, gradients};
@@ -62,6 +62,7 @@ pub fn fill(
         ("_modules", modules.into_pyobject(py)?),
         ("_native", native.clone().into_any()),
         ("_with_seed", wrap_pyfunction!(with_seed, native)?.into_any()),
+        ("_without_seed", wrap_pyfunction!(without_seed, native)?.into_any()),
         ("_on_cuda_stream", wrap_pyfunction!(dlpack::on_cuda_stream, native)?.into_any()),
     ];
     let torch = submodule(py, &format!("{name}._torch"), include_str!("torch_ops.py"), given)?;
@@ -100,4 +101,13 @@ fn set_seed(seed: &Bound<'_, PyAny>) -> Result<()> {
 #[pyfunction]
 fn with_seed<'py>(seed: u64, body: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     random::with_seed(seed, || body.call0())
+}
+
+/// PyTorch may merge or repeat the calls of an op that it gives no seed, and so does the backward pass.
+#[pyfunction]
+fn without_seed<'py>(op: &str, body: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
+    let undeclared = || {
+        Failure::invalid(format!("{op}: it calls a random op, so it needs `traits: random` too"))
+    };
+    Ok(random::unless_drawn(|| body.call0()).ok_or_else(undeclared)??)
 }

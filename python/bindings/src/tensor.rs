@@ -1,11 +1,11 @@
 //! The class `Tensor`.
 
-use opwright_runtime::{Lod, Scalar, Tensor};
+use opwright_runtime::{DType, Lod, Scalar, Tensor, autograd};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyInt, PyTuple};
 
 use crate::arguments::Value;
-use crate::error::{Result, in_op};
+use crate::error::{Failure, Result, in_op};
 use crate::{dlpack, gil};
 
 /// Strided elements, on the CPU or on a device. `from_dlpack` makes one.
@@ -70,10 +70,24 @@ impl PyTensor {
     ) -> Result<Self> {
         Ok(Self(gil::release_unless(false, py, || change(&self.0))?))
     }
+
+    fn only_element<T: Send>(
+        &self,
+        py: Python<'_>,
+        dtype: DType,
+        read: impl FnOnce(&Tensor) -> opwright_runtime::Result<T> + Send,
+    ) -> Result<T> {
+        Ok(gil::release_unless(false, py, || read(&self.0.to_dtype(dtype)?))?)
+    }
 }
 
 #[pymethods]
 impl PyTensor {
+    /// So `array * tensor` is this package's op, as `tensor * array` is.
+    #[classattr]
+    #[pyo3(name = "__array_priority__")]
+    const ARRAY_PRIORITY: f64 = 1000.0;
+
     /// The size of each axis.
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
@@ -108,6 +122,11 @@ impl PyTensor {
                 if tensor.is_contiguous() { tensor.copy() } else { tensor.contiguous() }
             })
         })
+    }
+
+    /// A copy through which no gradient passes.
+    fn detach(&self, py: Python<'_>) -> Result<Self> {
+        in_op("detach", || self.changed(py, Tensor::detach))
     }
 
     /// The same elements in another shape: a view where the strides allow one.
@@ -151,6 +170,11 @@ impl PyTensor {
         copy: Option<bool>,
     ) -> Result<Py<PyAny>> {
         in_op("__dlpack__", || {
+            if autograd::is_followed(&self.0) {
+                return Err(Failure::invalid(
+                    "its gradient cannot be followed outside this package; `detach` it, or use PyTorch's autograd",
+                ));
+            }
             let copied = copy.filter(|&copy| copy).map(|_| self.copy(py)).transpose()?;
             let request =
                 dlpark::python::ExportRequest::parse(stream, max_version, dl_device, None)?;
@@ -175,6 +199,18 @@ impl PyTensor {
             (numpy.call_method1("from_dlpack", (this,))?, dtype),
             Some(&options),
         )
+    }
+
+    fn __bool__(&self, py: Python<'_>) -> Result<bool> {
+        in_op("bool", || self.only_element(py, DType::Bool, Tensor::to_scalar))
+    }
+
+    fn __int__(&self, py: Python<'_>) -> Result<i64> {
+        in_op("int", || self.only_element(py, DType::I64, Tensor::to_scalar))
+    }
+
+    fn __float__(&self, py: Python<'_>) -> Result<f64> {
+        in_op("float", || self.only_element(py, DType::F64, Tensor::to_scalar))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

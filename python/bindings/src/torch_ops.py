@@ -12,6 +12,7 @@ _package: str = globals()["_package"]
 _modules: list[Any] = globals()["_modules"]
 _native: Any = globals()["_native"]
 _with_seed: Callable[[int, Callable[[], Any]], Any] = globals()["_with_seed"]
+_without_seed: Callable[[str, Callable[[], Any]], Any] = globals()["_without_seed"]
 _on_cuda_stream: Callable[[int, int, Callable[[], Any]], Any] = globals()["_on_cuda_stream"]
 
 
@@ -86,6 +87,7 @@ class _Op:
                 lambda context, *seeds: self.backward(backward, context, seeds),
                 setup_context=self.save,
             )
+        self.guard(inner_name)
         if spec["is_random"]:
             # So `torch.manual_seed` decides, and the backward pass can draw the same numbers.
             def seeded(*arguments: Any) -> Any:
@@ -93,6 +95,27 @@ class _Op:
 
             library.define(name, schema(parameters))
             library.impl(name, "CompositeImplicitAutograd", seeded)
+
+    def guard(self, name: str) -> None:
+        """Refuses, before autograd sees the call, what PyTorch would silently get wrong."""
+        library = self.torch.library
+        self.guards = library.Library(_package, "FRAGMENT")
+        for key in ("AutogradCPU", "AutogradCUDA"):
+            guarded = functools.partial(self.checked, library.get_kernel(name, key))
+            self.guards.impl(name, guarded, key, with_keyset=True)
+
+    def checked(self, kernel: Any, keys: Any, *arguments: Any) -> Any:
+        torch, name = self.torch, self.spec["name"]
+        tensors = list(_flat(arguments[self.first_input : self.first_attr]))
+        if any(torch.autograd.forward_ad.unpack_dual(it).tangent is not None for it in tensors):
+            raise _native.Error(f"{name}: it has no derivative in forward mode")
+        is_lost = self.spec["written"] and torch.is_grad_enabled()
+        if is_lost and any(tensor.requires_grad for tensor in tensors):
+            raise _native.Error(
+                f"{name}: an input requires a gradient, but an in-place op has none; "
+                "use the form that is not in place, or `torch.no_grad`"
+            )
+        return kernel.call_boxed(keys, *arguments)
 
     def split(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """The tensors, and the attributes as the package takes them."""
@@ -112,6 +135,8 @@ class _Op:
         """Calls `body` with the call's seed, and on PyTorch's stream."""
         if self.spec["is_random"]:
             body = functools.partial(_with_seed, int(tensors[0]), body)
+        else:
+            body = functools.partial(_without_seed, self.spec["name"], body)
         for device in {tensor.device for tensor in _flat(tensors) if tensor.is_cuda}:
             stream = self.torch.cuda.current_stream(device).cuda_stream
             body = functools.partial(_on_cuda_stream, device.index, stream, body)

@@ -19,6 +19,7 @@ mod recording;
 mod spot;
 mod tape;
 
+pub use recording::is_followed;
 pub use tape::Tape;
 
 pub use crate::dispatch::if_wanted;

@@ -55,6 +55,12 @@ fn with_active<R>(body: impl FnOnce(&mut [Recording]) -> R) -> R {
     OPEN.with_borrow_mut(|open| body(&mut open[FIRST_ACTIVE.get().unwrap_or(0)..]))
 }
 
+/// Whether a tape that is recording on this thread follows `tensor`, since that depends on a parameter.
+pub fn is_followed(tensor: &Tensor) -> bool {
+    let is_on_a_tape = |spot| with_active(|active| active.iter().any(|it| it.follows(&spot)));
+    is_watched() && Spot::of(tensor).is_some_and(is_on_a_tape)
+}
+
 impl Recording {
     fn follows(&self, spot: &Spot) -> bool {
         self.followed.contains(&spot.holder)

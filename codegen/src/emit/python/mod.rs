@@ -95,7 +95,7 @@ fn source(namespace: &Namespace, functions: &[Function<'_>]) -> String {
         let signature = Signature::of(function);
         text += &format!(
             "__{index} = _functions[{index}]\n{}\n    return __{index}({})\n",
-            signature.head(),
+            signature.head(""),
             signature.names.join(", ")
         );
     }
@@ -128,10 +128,11 @@ pub(crate) fn stubs(spec: &Spec) -> Vec<(String, String)> {
             .filter_map(|it| it.module.as_deref().map(identifier));
         let submodules: String =
             submodules.map(|name| format!("from . import {name} as {name}\n")).collect();
+        // An op may have the name of a type, as Paddle's `complex` does.
         let definitions: String =
-            functions.iter().map(|function| Signature::of(function).head() + "\n").collect();
+            functions.iter().map(|it| Signature::of(it).head("_builtins.") + "\n").collect();
         let text = format!(
-            "from collections.abc import Sequence\n\nfrom .. import Tensor, _Array\n{submodules}\n{}\n\n{definitions}",
+            "import builtins as _builtins\nfrom collections.abc import Sequence\n\nfrom .. import Tensor, _Array\n{submodules}\n{}\n\n{definitions}",
             exports(&functions)
         );
         (

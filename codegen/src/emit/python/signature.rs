@@ -10,12 +10,14 @@ const KEYWORDS: &[&str] = &[
     "with", "yield",
 ];
 
+const MODULE_NAMES: &[&str] =
+    &["Sequence", "Tensor", "_Array", "_builtins", "_functions", "_torch_specs"];
+
 /// A keyword, or a name that the module uses, gains an underscore. So does such a name that has some already, which
 /// keeps the two apart.
 pub(super) fn identifier(name: &str) -> String {
     let stem = name.trim_end_matches('_');
-    let is_taken =
-        KEYWORDS.contains(&stem) || ["Tensor", "_functions", "_torch_specs"].contains(&stem);
+    let is_taken = KEYWORDS.contains(&stem) || MODULE_NAMES.contains(&stem);
     name.to_owned() + if is_taken { "_" } else { "" }
 }
 
@@ -31,27 +33,27 @@ impl<'a> Signature<'a> {
         Self { function, names: names.map(|name| identifier(name)).collect() }
     }
 
-    /// The line with `def`, and the docstring.
-    pub(super) fn head(&self) -> String {
+    /// The line with `def`, and the docstring. `builtins` goes before the name of each built-in type.
+    pub(super) fn head(&self, builtins: &str) -> String {
         let Function { op, name, .. } = self.function;
         let outputs: Vec<_> = op
             .visible_outputs()
-            .map(|(_, output)| tensor_type(output.ty, "Tensor", "list"))
+            .map(|(_, output)| tensor_type(output.ty, "Tensor", &format!("{builtins}list")))
             .collect();
         let result = if let [one] = &outputs[..] {
             one.clone()
         } else {
-            format!("tuple[{}]", outputs.join(", "))
+            format!("{builtins}tuple[{}]", outputs.join(", "))
         };
         format!(
             "def {}({}) -> {result}:\n    {}",
             identifier(name),
-            self.parameters().join(", "),
+            self.parameters(builtins).join(", "),
             literals::text(&self.doc())
         )
     }
 
-    fn parameters(&self) -> Vec<String> {
+    fn parameters(&self, builtins: &str) -> Vec<String> {
         let op = self.function.op;
         let first_default = first_with_default(self.function);
         let inputs = op.inputs.iter().enumerate().map(|(position, it)| {
@@ -60,8 +62,10 @@ impl<'a> Signature<'a> {
                 (position >= first_default).then(|| "None".to_owned()),
             )
         });
-        let attrs =
-            op.attrs.iter().map(|it| (attr_type(it.ty), it.default.as_ref().map(literals::value)));
+        let attrs = op
+            .attrs
+            .iter()
+            .map(|it| (attr_type(it.ty, builtins), it.default.as_ref().map(literals::value)));
         let (mut parameters, mut has_default, mut needs_names) = (Vec::new(), false, false);
         for (name, (ty, default)) in self.names.iter().zip(inputs.chain(attrs)) {
             // Python takes a required parameter after an optional one only by name.
@@ -104,7 +108,7 @@ fn tensor_type(ty: TensorType, one: &str, list: &str) -> String {
         + if ty.optional { " | None" } else { "" }
 }
 
-fn attr_type(ty: AttrType) -> String {
+fn attr_type(ty: AttrType, builtins: &str) -> String {
     let element = |element| match element {
         Element::Bool => "bool",
         Element::I32 | Element::I64 => "int",
@@ -113,8 +117,8 @@ fn attr_type(ty: AttrType) -> String {
         Element::Scalar => "complex",
     };
     match ty {
-        AttrType::One(one) => element(one).to_owned(),
-        AttrType::List(item) => format!("Sequence[{0}] | {0}", element(item)),
-        _ => (if ty.is_unsettable() { "str | None" } else { "str" }).to_owned(),
+        AttrType::One(one) => format!("{builtins}{}", element(one)),
+        AttrType::List(item) => format!("Sequence[{builtins}{0}] | {builtins}{0}", element(item)),
+        _ => format!("{builtins}str{}", if ty.is_unsettable() { " | None" } else { "" }),
     }
 }

@@ -41,7 +41,7 @@ pub(super) fn spec(namespace: &Namespace, index: usize, function: &Function<'_>)
 
     let prefix = namespace.module.as_ref().map(|module| format!("{module}__")).unwrap_or_default();
     let fields = [
-        ("name", literals::text(&identifier(&(prefix + name)))),
+        ("name", literals::text(&torch_name(&(prefix + name)))),
         ("index", index.to_string()),
         ("inputs", op.inputs.len().to_string()),
         ("parameters", list(parameters)),
@@ -66,6 +66,11 @@ pub(super) fn spec(namespace: &Namespace, index: usize, function: &Function<'_>)
         "    {{{}}},\n",
         fields.map(|(key, value)| format!("\"{key}\": {value}")).join(", ")
     ))
+}
+
+/// A namespace of `torch.ops` has two attributes of its own.
+fn torch_name(name: &str) -> String {
+    identifier(name) + if ["name", "_dir"].contains(&name.trim_end_matches('_')) { "_" } else { "" }
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {
