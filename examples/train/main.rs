@@ -75,7 +75,7 @@ fn train(arguments: &Arguments) -> Result<()> {
     let rows = distributed::shard(batch, distributed::ranks(), distributed::rank());
     let windows = |step| batches.windows(step, rows.clone())?.to(place);
     let (mut out, mut notes): (Box<dyn Write>, Box<dyn Write>) = match distributed::rank() {
-        0 => (Box::new(io::stdout()), Box::new(io::stderr())),
+        0 => (Box::new(io::stdout()), Box::new(io::LineWriter::new(io::stderr()))),
         _ => (Box::new(io::sink()), Box::new(io::sink())),
     };
 
