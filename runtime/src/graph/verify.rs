@@ -33,7 +33,7 @@ fn check(graph: &Graph, stage: Stage) -> Verdict {
     let is_defined =
         |has_value: &[bool], operand: &Tensor| operand.numel() == 0 || has_value[operand.buffer()];
     let mut marks = Vec::new();
-    for (index, node) in graph.nodes.iter().enumerate() {
+    for (index, node) in graph.walk().enumerate() {
         let reads_values = || node.reads().all(|operand| is_defined(&has_value, operand));
         check_node(graph, node, stage)
             .and_then(|()| require(reads_values(), "reads what nothing has written"))

@@ -13,6 +13,7 @@ use super::foreign::Foreign;
 use super::host_pool::{HostPool, Lease};
 use super::tracked::Tracked;
 use super::tracked_pool::{TrackedLease, TrackedPool};
+use crate::cpu::prefetch;
 use crate::device::Native;
 use crate::error::{Error, Result};
 use crate::place::Place;
@@ -176,6 +177,15 @@ impl Holder {
             Some(number)
         } else {
             None
+        }
+    }
+
+    /// Asks the cache for what [`Holder::stands_for`] reads: its first step, or with that at hand its second.
+    #[inline]
+    pub(crate) fn fetch(&self, is_second_step: bool) {
+        match is_second_step {
+            false => prefetch(std::slice::from_ref(&self.0.away), 0),
+            true => self.0.away.iter().for_each(|away| prefetch(std::slice::from_ref(&**away), 0)),
         }
     }
 

@@ -1,7 +1,5 @@
 //! Merges a copy of a copy into one, and cancels a copy that changes nothing.
 
-use std::mem;
-
 use crate::dtype::DType;
 use crate::graph::ir::{Graph, Node, Operand, Substitutes, change_operands};
 use crate::graph::uses::Uses;
@@ -11,7 +9,7 @@ pub(super) fn merge(graph: &mut Graph) {
     let (uses, mut substitutes) = (Uses::of(graph), Substitutes::new(&graph.buffers));
     // For each pure buffer that a copy gives, the source and the target of that copy.
     let mut copied: Vec<Option<(Tensor, Tensor)>> = vec![None; graph.buffers.len()];
-    for mut node in mem::take(&mut graph.nodes) {
+    for mut node in graph.take_nodes() {
         node.change_reads(|operand| substitutes.of(operand));
         if let Some((source, target)) = node.as_copy() {
             let earlier = copied[source.buffer()].as_ref().filter(|(first, middle)| {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::iter::zip;
-use std::{mem, ptr};
+use std::ptr;
 
 use crate::graph::ir::{Graph, Mark, Node, Operand, Substitutes, change_operands};
 use crate::graph::uses::Uses;
@@ -13,7 +13,7 @@ pub(super) fn merge(graph: &mut Graph) {
     let (uses, mut substitutes) = (Uses::of(graph), Substitutes::new(&graph.buffers));
     // Where each signature was first seen, in a table for each branch and loop that is open.
     let mut seen = vec![HashMap::<String, usize>::new()];
-    for mut node in mem::take(&mut graph.nodes) {
+    for mut node in graph.take_nodes() {
         node.change_reads(|operand| substitutes.of(operand));
         if let Some(mark) = node.as_mark() {
             seen.truncate(seen.len() - usize::from(!matches!(mark, Mark::If | Mark::Loop)));

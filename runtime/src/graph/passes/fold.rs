@@ -27,11 +27,11 @@ pub(in crate::graph) struct Constants(HashMap<Recipe, Weak<Holder>>);
 pub(super) fn fold(graph: &mut Graph, constants: &mut Constants) -> Result<()> {
     let uses = Uses::of(graph);
     let (folded, kept): (Vec<_>, Vec<_>) =
-        std::mem::take(&mut graph.nodes).into_iter().partition(|node| uses.is_constant(node));
+        graph.take_nodes().partition(|node| uses.is_constant(node));
     graph.nodes = kept;
     let recipes = recipes(graph, &folded)?;
 
-    let used = graph.nodes.iter().flat_map(Node::reads).chain(&graph.outputs).map(Operand::buffer);
+    let used = graph.walk().flat_map(Node::reads).chain(&graph.outputs).map(Operand::buffer);
     let wanted: Vec<_> = used
         .filter(|&number| uses.buffer(number).is_constant && uses.buffer(number).producer.is_some())
         .collect();

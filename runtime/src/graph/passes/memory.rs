@@ -100,7 +100,7 @@ fn lives(graph: &Graph, schedule: &Schedule) -> Vec<Option<Life>> {
 
     let (jumps, mut loops) = (jumps(&graph.nodes), Vec::new());
     let mut lives: Vec<Option<Life>> = vec![None; graph.buffers.len()];
-    for (index, node) in graph.nodes.iter().enumerate() {
+    for (index, node) in graph.walk().enumerate() {
         match node.as_mark() {
             Some(Mark::Loop) => loops.push(index),
             Some(Mark::Repeat) => _ = loops.pop(),

@@ -1,7 +1,6 @@
 //! Makes input preparation explicit: each conversion becomes a copy that other passes can merge and fold.
 
 use std::iter::zip;
-use std::mem;
 
 use crate::dispatch::{Change, Choice, Flag, Policy};
 use crate::error::Result;
@@ -12,7 +11,7 @@ use crate::tensor::Tensor;
 
 pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
     let uses = Uses::of(graph);
-    for mut node in mem::take(&mut graph.nodes) {
+    for mut node in graph.take_nodes() {
         if let Some(call) = node.call() {
             // The capture has held the call to its flags and its policy.
             let choice = Choice { policy: Policy::PERMISSIVE, ..call.choice };

@@ -96,13 +96,13 @@ struct Planner {
 pub(super) fn assign(graph: &mut Graph) -> Schedule {
     graph.nodes.insert(0, Node::mark(Mark::Start, None));
     graph.nodes.push(Node::mark(Mark::End, None));
-    let Some(home) = graph.nodes.iter().find_map(device_of) else {
+    let Some(home) = graph.walk().find_map(device_of) else {
         return Schedule { streams: Vec::new(), slots: vec![Slot::default(); graph.nodes.len()] };
     };
     let mut planner = Planner::default();
     let compute = planner.stream(StreamName { place: home, role: Role::Compute });
     let (mut histories, mut last_mark) = (vec![History::default(); graph.buffers.len()], None);
-    for (index, node) in graph.nodes.iter().enumerate() {
+    for (index, node) in graph.walk().enumerate() {
         let accesses =
             node.accesses().filter(|(operand, _)| !operand.site().is_host() && operand.numel() > 0);
         let mut after: SmallVec<[usize; 8]> = last_mark.into_iter().collect();

@@ -1,8 +1,6 @@
 //! Lets an element-wise node write straight to where its result would next be copied: the target of an
 //! in-place op, the result of a branch, or what a loop carries.
 
-use std::mem;
-
 use crate::graph::ir::{Graph, Node, Operand};
 use crate::graph::uses::Uses;
 use crate::kernel::erased::Group;
@@ -11,7 +9,7 @@ use crate::tensor::Tensor;
 
 pub(super) fn skip_copies(graph: &mut Graph) {
     let uses = Uses::of(graph);
-    for node in mem::take(&mut graph.nodes) {
+    for node in graph.take_nodes() {
         match (graph.nodes.last_mut(), node.as_copy()) {
             (Some(last), Some((source, target)))
                 if uses.users(source).producer.is_some()
