@@ -1,4 +1,8 @@
 //! Picking slices by a tensor of indices.
+//!
+//! On a device, later kernels run on these outputs before anyone has seen an error. So a kernel
+//! that reads by index writes all of its output before it fails, with zeros for a bad index. One
+//! that writes by index fails before its first write, since its output may be the caller's memory.
 
 use std::iter::zip;
 
@@ -18,10 +22,7 @@ fn index_select_meta(x: &Meta, index: &Meta, axis: i32) -> Result<Meta> {
 
 #[kernel(dtypes = [all], runs_when_empty)]
 fn index_select<T: Element>(x: In<T>, index: View, axis: i32, mut out: Out<T>) -> Result<()> {
-    let lanes = Lanes::along(x.dims(), axis)?;
-    let indices = checked_indices("index", &index, axis.resolve(x.dims().len())?, lanes.len)?;
-    take(&x, lanes, &indices, &mut out);
-    Ok(())
+    take(x, &Indices::new("index", &index, x.dims(), axis)?, &mut out)
 }
 
 #[infer_meta]
@@ -33,9 +34,7 @@ fn embedding_meta(ids: &Meta, weight: &Meta) -> Result<Meta> {
 
 #[kernel(dtypes = [all], runs_when_empty)]
 fn embedding<T: Element>(ids: View, weight: In<T>, mut out: Out<T>) -> Result<()> {
-    let lanes = Lanes::along(weight.dims(), 0)?;
-    take(&weight, lanes, &checked_indices("ids", &ids, 0, lanes.len)?, &mut out);
-    Ok(())
+    take(weight, &Indices::new("ids", &ids, weight.dims(), 0)?, &mut out)
 }
 
 #[infer_meta]
@@ -57,17 +56,19 @@ fn gather_meta(x: &Meta, index: &Meta, axis: i32) -> Result<Meta> {
 
 #[kernel(dtypes = [all], runs_when_empty)]
 fn gather<T: Element>(x: Strided<T>, index: View, axis: i32, mut out: Out<T>) -> Result<()> {
-    let (axis, dims) = (axis.resolve(x.dims().len())?, out.dims());
-    let indices = checked_indices("index", &index, axis, x.dims()[axis])?;
+    let (indices, dims) = (Indices::new("index", &index, x.dims(), axis)?, out.dims());
     let mut strides = x.strides().to_vec();
-    let step = std::mem::take(&mut strides[axis]);
+    let step = std::mem::take(&mut strides[indices.axis]);
     parallel::for_each_rows(&mut out, 1, 4, |first, out| {
         let starts = Offsets::new(dims, &strides, x.origin()).skip(first);
-        for (out, (start, &index)) in zip(out, zip(starts, &indices[first..])) {
-            *out = x.memory()[start.wrapping_add_signed(index as isize * step)];
+        for (out, (start, &index)) in zip(out, zip(starts, &indices.values[first..])) {
+            *out = match indices.is_in_range(index) {
+                true => x.memory()[start.wrapping_add_signed(index as isize * step)],
+                false => T::default(),
+            };
         }
     });
-    Ok(())
+    indices.check()
 }
 
 #[infer_meta]
@@ -85,20 +86,20 @@ fn index_copy_meta(x: &Meta, index: &Meta, source: &Meta, axis: i32) -> Result<M
 
 #[kernel(dtypes = [all], runs_when_empty)]
 fn index_copy<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T>) -> Result<()> {
-    let lanes = Lanes::along(out.dims(), axis)?;
-    let indices = checked_indices("index", &index, axis.resolve(out.dims().len())?, lanes.len)?;
-    for (row, values) in source.chunks(lanes.inner.max(1)).enumerate() {
-        out[slice_start(lanes, &indices, row)..][..lanes.inner].copy_from_slice(values);
+    let indices = Indices::new("index", &index, out.dims(), axis)?;
+    indices.check()?;
+    for (row, values) in source.chunks(indices.lanes.inner.max(1)).enumerate() {
+        out[indices.slice_start(row)..][..values.len()].copy_from_slice(values);
     }
     Ok(())
 }
 
 #[kernel(dtypes = [integers, floats, complex], runs_when_empty)]
 fn index_add<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T>) -> Result<()> {
-    let lanes = Lanes::along(out.dims(), axis)?;
-    let indices = checked_indices("index", &index, axis.resolve(out.dims().len())?, lanes.len)?;
-    for (row, values) in source.chunks(lanes.inner.max(1)).enumerate() {
-        zip(&mut out[slice_start(lanes, &indices, row)..], values)
+    let indices = Indices::new("index", &index, out.dims(), axis)?;
+    indices.check()?;
+    for (row, values) in source.chunks(indices.lanes.inner.max(1)).enumerate() {
+        zip(&mut out[indices.slice_start(row)..], values)
             .for_each(|(out, &value)| add_to(out, value));
     }
     Ok(())
@@ -118,14 +119,14 @@ fn scatter_add_meta(x: &Meta, index: &Meta, source: &Meta, axis: i32) -> Result<
 
 #[kernel(dtypes = [integers, floats, complex], runs_when_empty)]
 fn scatter_add<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T>) -> Result<()> {
-    let axis = axis.resolve(out.dims().len())?;
-    let indices = checked_indices("index", &index, axis, out.dims()[axis])?;
+    let indices = Indices::new("index", &index, out.dims(), axis)?;
+    indices.check()?;
     let mut strides = Layout::RowMajor.strides(out.dims());
-    let step = std::mem::take(&mut strides[axis]) as usize;
-    for (start, (index, &value)) in
-        zip(Offsets::new(source.dims(), &strides, 0), zip(indices, source.iter()))
+    let step = std::mem::take(&mut strides[indices.axis]) as usize;
+    for (start, (&index, &value)) in
+        zip(Offsets::new(source.dims(), &strides, 0), zip(&indices.values, source.iter()))
     {
-        add_to(&mut out[start + index * step], value);
+        add_to(&mut out[start + index as usize * step], value);
     }
     Ok(())
 }
@@ -135,17 +136,17 @@ fn add_to<T: Element>(total: &mut T, term: T) {
     *total = T::narrow(total.widen() + term.widen());
 }
 
-/// Where the `row`th of the slices that `indices` pick starts.
-fn slice_start(lanes: Lanes, indices: &[usize], row: usize) -> usize {
-    row / indices.len() * lanes.block_len() + indices[row % indices.len()] * lanes.inner
-}
-
-fn take<T: Element>(x: &[T], lanes: Lanes, indices: &[usize], out: &mut [T]) {
-    parallel::for_each_rows(out, lanes.inner, lanes.inner, |first, rows| {
-        for (row, out) in (first..).zip(rows.chunks_exact_mut(lanes.inner)) {
-            out.copy_from_slice(&x[slice_start(lanes, indices, row)..][..lanes.inner]);
+fn take<T: Element>(x: In<T>, indices: &Indices, out: &mut [T]) -> Result<()> {
+    let len = indices.lanes.inner;
+    parallel::for_each_rows(out, len, len, |first, rows| {
+        for (row, out) in (first..).zip(rows.chunks_exact_mut(len)) {
+            match indices.is_in_range(indices.of_slice(row)) {
+                true => out.copy_from_slice(&x[indices.slice_start(row)..][..len]),
+                false => out.fill(T::default()),
+            }
         }
     });
+    indices.check()
 }
 
 fn check_integers(argument: &'static str, indices: &Meta) -> Result<()> {
@@ -158,20 +159,46 @@ fn check_integers(argument: &'static str, indices: &Meta) -> Result<()> {
     Ok(())
 }
 
-/// The indices in row-major order, each below `size`.
-fn checked_indices(
+/// Indices into one axis of a tensor. They may be out of range.
+struct Indices {
     argument: &'static str,
-    indices: &View,
+    /// The indices, in row-major order.
+    values: Vec<i64>,
     axis: usize,
-    size: usize,
-) -> Result<Vec<usize>> {
-    let checked = |index: i64| {
-        usize::try_from(index)
-            .ok()
-            .filter(|&index| index < size)
-            .ok_or_else(|| out_of_range(argument, index, axis, size))
-    };
-    indices.cast_to_vec()?.into_iter().map(checked).collect()
+    lanes: Lanes,
+}
+
+impl Indices {
+    fn new(argument: &'static str, indices: &View, dims: &[usize], axis: i32) -> Result<Self> {
+        let (axis, lanes) = (axis.resolve(dims.len())?, Lanes::along(dims, axis)?);
+        Ok(Self { argument, values: indices.cast_to_vec()?, axis, lanes })
+    }
+
+    #[inline]
+    fn is_in_range(&self, index: i64) -> bool {
+        (0..self.lanes.len as i64).contains(&index)
+    }
+
+    /// Fails with the first index that is out of range.
+    fn check(&self) -> Result<()> {
+        match self.values.iter().find(|&&index| !self.is_in_range(index)) {
+            Some(&index) => Err(out_of_range(self.argument, index, self.axis, self.lanes.len)),
+            None => Ok(()),
+        }
+    }
+
+    /// The index of the `row`th picked slice. The indices repeat for each index of the outer axes.
+    #[inline]
+    fn of_slice(&self, row: usize) -> i64 {
+        self.values[row % self.values.len()]
+    }
+
+    /// Where that slice starts in a row-major tensor. Its index must be in range.
+    #[inline]
+    fn slice_start(&self, row: usize) -> usize {
+        let outer = row / self.values.len();
+        outer * self.lanes.block_len() + self.of_slice(row) as usize * self.lanes.inner
+    }
 }
 
 pub(super) fn out_of_range(argument: &'static str, index: i64, axis: usize, size: usize) -> Error {

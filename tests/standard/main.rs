@@ -1,6 +1,8 @@
 //! The runtime and the standard ops, through the public API.
 
+mod bad_indices;
 mod dense_tensor;
+mod failures;
 mod files;
 mod instruction_sets;
 mod large;

@@ -1,3 +1,6 @@
+// Later kernels run on these outputs before the host has seen a failure. So a bad index reads zeros,
+// and writes nothing.
+
 inline bool is_inside(i64 index, i64 size) { return 0 <= index && index < size; }
 
 // This thread's element of the picked slices: which index it belongs to, and where it is in the whole.
@@ -24,7 +27,7 @@ struct Pick {
 template <class T, class Index, class IndexAxes>
 void take(const T* x, const Index* indices, IndexAxes axes, Array<4> sizes, Failure failure, T* out) {
     const Pick pick(indices, axes, sizes, failure);
-    if (pick.exists) out[thread_index()] = x[pick.offset];
+    if (thread_index() < sizes[3]) out[thread_index()] = pick.exists ? x[pick.offset] : T{};
 }
 
 template <class T, class Index, class IndexAxes>
@@ -49,8 +52,8 @@ void gather(const T* x, Starts starts, i64 size, i64 step, const Index* indices,
     const i64 at = thread_index();
     if (at >= len) return;
     const i64 index = indices[axes.offset(at)];
-    if (is_inside(index, size)) out[at] = x[starts.offset(at) + index * step];
-    else failure.report(index);
+    if (!is_inside(index, size)) failure.report(index);
+    out[at] = is_inside(index, size) ? x[starts.offset(at) + index * step] : T{};
 }
 
 // `sizes` are the number of indices, the lanes, the length of one in the source, and that in `out`.
