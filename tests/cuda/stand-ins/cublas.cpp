@@ -7,7 +7,7 @@
 
 namespace {
 
-enum { SUCCESS = 0, NO_CONTEXT = 1, BAD_VALUE = 7, EXECUTION_FAILED = 13, NOT_SUPPORTED = 15 };
+enum { SUCCESS = 0, NO_CONTEXT = 1, ALLOC_FAILED = 3, BAD_VALUE = 7, EXECUTION_FAILED = 13, NOT_SUPPORTED = 15 };
 enum { R_32F = 0, R_64F = 1, R_16F = 2, C_32F = 4, C_64F = 5, R_16BF = 14 };
 enum { COMPUTE_32F = 68, COMPUTE_64F = 70, COMPUTE_32F_FAST_TF32 = 77 };
 
@@ -57,7 +57,14 @@ bool is_supported(int a, int b, int c, int compute) {
 
 extern "C" {
 
-int cublasCreate_v2(Handle** handle) { return current_context() ? (*handle = new Handle{current_context()}, SUCCESS) : NO_CONTEXT; }
+int cublasGetProperty(int part, int* value) { return *value = stand_in_version(part), SUCCESS; }
+const char* cublasGetStatusName(int status) { return status == ALLOC_FAILED ? "CUBLAS_STATUS_ALLOC_FAILED" : "a status of the stand-in"; }
+
+int cublasCreate_v2(Handle** handle) {
+    if (cuCtxSynchronize() != OK) return NO_CONTEXT;
+    return reserve(HANDLE_BYTES) ? (*handle = new Handle{current_context()}, SUCCESS) : ALLOC_FAILED;
+}
+
 int cublasDestroy_v2(Handle* handle) { return delete handle, SUCCESS; }
 int cublasSetStream_v2(Handle* handle, void* stream) { return handle->stream = stream, SUCCESS; }
 int cublasSetMathMode(Handle*, int mode) { return (mode & ~16) <= 4 ? SUCCESS : BAD_VALUE; }

@@ -1,10 +1,17 @@
 // A stand-in for libcudnn: the forward convolution in NHWC, plainly, as it is documented.
+//
+// As in cuDNN 9, some parts are files of their own. One that is missing aborts the process.
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <string>
 
 #include "stand_in.h"
 
 namespace {
 
-enum { SUCCESS = 0, NO_CONTEXT = 1001, BAD_PARAM = 2000, NOT_SUPPORTED = 3000, EXECUTION_FAILED = 5000 };
+enum { SUCCESS = 0, NO_CONTEXT = 1001, MISMATCH = 1002, BAD_PARAM = 2000, NOT_SUPPORTED = 3000, INTERNAL_ERROR = 4000, EXECUTION_FAILED = 5000 };
 enum { FLOAT = 0, HALF = 2, BFLOAT16 = 9 };
 enum { NHWC = 1, CROSS_CORRELATION = 1, FMA_MATH = 3, IMPLICIT_GEMM = 0, IMPLICIT_PRECOMP_GEMM = 1 };
 
@@ -27,6 +34,12 @@ struct Window {
     int pad_h, pad_w, u, v, dilation_h, dilation_w;
     int groups = 1, math = 0;
 };
+
+int check_part(const std::string& name) {
+    void* const part = dlopen(("libcudnn_" + name + ".so.9").c_str(), RTLD_NOW);
+    if (!part) std::abort();
+    return reinterpret_cast<int (*)(int)>(dlsym(part, "stand_in_version"))(1) == stand_in_version(1) ? SUCCESS : MISMATCH;
+}
 
 int describe(Tensor* tensor, int format, Tensor given) {
     if (given.n < 1 || given.c < 1 || given.h < 1 || given.w < 1) return BAD_PARAM;
@@ -56,7 +69,19 @@ double correlate(const Tensor& x, const void* images, const Tensor& weight, cons
 
 extern "C" {
 
-int cudnnCreate(Handle** handle) { return current_context() ? (*handle = new Handle{current_context()}, SUCCESS) : NO_CONTEXT; }
+int cudnnGetProperty(int part, int* value) { return check_part("graph"), *value = stand_in_version(part), SUCCESS; }
+size_t cudnnGetCudartVersion() { return 12080; }
+int cudnnGraphVersionCheck() { return check_part("graph"); }
+int cudnnOpsVersionCheck() { return check_part("ops"); }
+int cudnnCnnVersionCheck() { return check_part("cnn"); }
+const char* cudnnGetErrorString(int status) { return status == MISMATCH ? "CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH" : "a status of the stand-in"; }
+
+int cudnnCreate(Handle** handle) {
+    if (cudnnGraphVersionCheck() || cudnnOpsVersionCheck() || cudnnCnnVersionCheck()) return MISMATCH;
+    if (cuCtxSynchronize() != OK) return NO_CONTEXT;
+    return reserve(HANDLE_BYTES) ? (*handle = new Handle{current_context()}, SUCCESS) : INTERNAL_ERROR;
+}
+
 int cudnnDestroy(Handle* handle) { return delete handle, SUCCESS; }
 int cudnnSetStream(Handle* handle, void* stream) { return handle->stream = stream, SUCCESS; }
 int cudnnCreateTensorDescriptor(Tensor** tensor) { return *tensor = new Tensor{}, SUCCESS; }

@@ -1,7 +1,8 @@
-// A stand-in for libcuda, with STAND_IN_GPUS devices: two by default.
+// A stand-in for libcuda. It has STAND_IN_GPUS devices of STAND_IN_MEBIBYTES each, and the version STAND_IN_DRIVER.
 //
 // It refuses what the driver's documentation forbids. Work runs as late as the host's waits allow, so a
 // missing wait gives a wrong result. Each allocation ends at a page that faults, and faults once freed.
+// The rules of stream capture hold across threads: whoever breaks one spoils the capture.
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -19,6 +20,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -26,14 +28,26 @@
 
 namespace {
 
-constexpr size_t PAGE = 4096, ALIGNMENT = 256, CAPACITY = size_t(4) << 30;
+constexpr size_t PAGE = 4096, ALIGNMENT = 256;
 constexpr int ARCHITECTURE = 90;
+
+int setting(const char* name, int otherwise) {
+    const char* value = std::getenv(name);
+    return value ? std::atoi(value) : otherwise;
+}
+
+const int GPUS = setting("STAND_IN_GPUS", 2), DRIVER = setting("STAND_IN_DRIVER", 13000);
+const size_t CAPACITY = size_t(setting("STAND_IN_MEBIBYTES", 4096)) << 20;
+
+enum CaptureMode { GLOBAL, THREAD_LOCAL, RELAXED };
 
 struct Context {
     size_t used = 0;
     // After a kernel has crashed, every call fails.
     Status crash = OK;
     std::set<Context*> peers;
+    // The legacy default stream, once it has been used.
+    struct Stream* legacy = nullptr;
 };
 
 using Work = std::function<Status()>;
@@ -49,6 +63,8 @@ struct Graph {
     std::deque<Node> nodes;
     // While it is captured. The first has begun that.
     std::vector<struct Stream*> streams;
+    int mode;
+    std::thread::id thread = std::this_thread::get_id();
     bool is_spoiled = false;
 };
 
@@ -59,15 +75,18 @@ struct Executable {
 
 struct Stream {
     Context* context;
-    std::deque<Work> work;
+    // Whether it keeps order with the legacy default stream.
+    bool is_blocking;
+    std::deque<Work> work = {};
     uint64_t done = 0;
     // While it is captured: where its work goes, and what the next comes after.
     Graph* graph = nullptr;
     std::vector<Node*> tail = {};
 
-    void push(Work next) {
-        if (!graph) return work.push_back(next);
-        tail = {&graph->nodes.emplace_back(Node{next, tail, graph->nodes.size()})};
+    Status push(Work next);
+
+    void wait_for(Stream* other) {
+        if (other->done < other->end()) work.push_back([other, end = other->end()] { return other->run_to(end), OK; });
     }
 
     uint64_t end() const { return done + work.size(); }
@@ -122,9 +141,40 @@ struct Launches : std::array<int, 2> {
     }
 } launches;
 
-int device_count() {
-    const char* count = std::getenv("STAND_IN_GPUS");
-    return count ? std::atoi(count) : 2;
+Status spoil(Graph* graph, Status status) { return graph->is_spoiled = true, status; }
+
+// Spoils each capture that is going on and that `forbids` a call.
+Status check_captures(Status refusal, const std::function<bool(Stream*)>& forbids) {
+    Status status = OK;
+    for (Stream* stream : streams) {
+        if (stream->graph && forbids(stream)) status = spoil(stream->graph, refusal);
+    }
+    return status;
+}
+
+// Allocating, freeing and asking about events are "potentially unsafe" calls, which only the relaxed mode allows.
+Status check_capture_modes() {
+    return check_captures(STREAM_CAPTURE_UNSUPPORTED, [](Stream* stream) {
+        return stream->graph->mode == GLOBAL || (stream->graph->mode == THREAD_LOCAL && stream->graph->thread == std::this_thread::get_id());
+    });
+}
+
+// The legacy default stream waits for each blocking stream of its context, and each of those waits for it.
+Status Stream::push(Work next) {
+    if (graph) {
+        if (graph->is_spoiled) return STREAM_CAPTURE_INVALIDATED;
+        return tail = {&graph->nodes.emplace_back(Node{next, tail, graph->nodes.size()})}, OK;
+    }
+    if (this == context->legacy) {
+        const auto is_tied = [&](Stream* other) { return other->context == context && other->is_blocking; };
+        if (const Status status = check_captures(STREAM_CAPTURE_IMPLICIT, is_tied)) return status;
+        for (Stream* other : streams) {
+            if (is_tied(other)) wait_for(other);
+        }
+    } else if (is_blocking && context->legacy) {
+        wait_for(context->legacy);
+    }
+    return work.push_back(next), OK;
 }
 
 size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
@@ -136,16 +186,22 @@ const Range* find(const Ranges& ranges, uintptr_t start, size_t bytes) {
     return bytes <= range.size && start - base <= range.size - bytes ? &range : nullptr;
 }
 
-bool is_own(Stream* stream) { return streams.count(stream) && stream->context == current; }
+// Whether the handle is of the current context. It replaces null and CU_STREAM_LEGACY by the legacy default stream.
+bool is_own(Stream*& stream) {
+    if (current && uintptr_t(stream) <= 1) {
+        if (!current->legacy) streams.insert(current->legacy = new Stream{current, false});
+        stream = current->legacy;
+    }
+    return streams.count(stream) && stream->context == current;
+}
 
 // Each side is the range that it lies in, if there is one of the right kind.
 Status copy(Stream* stream, uintptr_t to, const Range* target, uintptr_t from, const Range* source, size_t bytes) {
     if (!is_own(stream)) return INVALID_HANDLE;
     if (!target || !source) return INVALID_VALUE;
-    stream->push([=, users = std::array{target->users, source->users}] {
+    return stream->push([=, users = std::array{target->users, source->users}] {
         return std::memmove(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), bytes), OK;
     });
-    return OK;
 }
 
 const Range* on_device(Context* context, uintptr_t start, size_t bytes) {
@@ -161,9 +217,9 @@ void check_unused(const Range& range) {
 // A stream that waits for a captured event joins that capture. No wait leads into a capture or out of one.
 Status join_capture(Stream* stream, Event* event) {
     if (!event->graph || event->graph->streams.empty() || (stream->graph && stream->graph != event->graph)) {
-        if (stream->graph) stream->graph->is_spoiled = true;
-        return STREAM_CAPTURE_ISOLATION;
+        return stream->graph ? spoil(stream->graph, STREAM_CAPTURE_ISOLATION) : CAPTURED_EVENT;
     }
+    if (stream == current->legacy) return spoil(event->graph, STREAM_CAPTURE_IMPLICIT);
     if (!stream->graph) (stream->graph = event->graph)->streams.push_back(stream), stream->tail.clear();
     return stream->tail.insert(stream->tail.end(), event->tail.begin(), event->tail.end()), OK;
 }
@@ -234,8 +290,13 @@ bool is_allocated(const void* start, size_t bytes) {
 
 bool enqueue(void* handle, std::function<void()> work) {
     const std::lock_guard guard(lock);
-    Stream* const stream = static_cast<Stream*>(handle);
-    return is_own(stream) && (stream->push([work] { return work(), OK; }), true);
+    Stream* stream = static_cast<Stream*>(handle);
+    return is_own(stream) && stream->push([work] { return work(), OK; }) == OK;
+}
+
+bool reserve(size_t bytes) {
+    const std::lock_guard guard(lock);
+    return bytes <= CAPACITY - current->used && (current->used += bytes, true);
 }
 
 extern "C" {
@@ -243,12 +304,24 @@ extern "C" {
 Status cuInit(unsigned flags) {
     const std::lock_guard guard(lock);
     if (flags != 0) return INVALID_VALUE;
-    is_initialised = device_count() > 0;
+    is_initialised = GPUS > 0;
     return is_initialised ? OK : NO_DEVICE;
 }
 
-Status cuDeviceGetCount(int* count) { INITIALISED; return *count = device_count(), OK; }
-Status cuDeviceGet(int* device, int index) { INITIALISED; return *device = index, index < device_count() ? OK : INVALID_DEVICE; }
+Status cuDriverGetVersion(int* version) { return *version = DRIVER, OK; }
+
+Status cuGetErrorName(int status, const char** name) {
+    switch (status) {
+#define CASE(known, code) case code: return *name = "CUDA_ERROR_" #known, OK;
+        FAILURES(CASE)
+    }
+    return *name = nullptr, INVALID_VALUE;
+}
+
+Status cuDeviceGetName(char* name, int size, int) { INITIALISED; return std::snprintf(name, size, "Stand-in"), OK; }
+Status cuDeviceTotalMem_v2(size_t* bytes, int) { INITIALISED; return *bytes = CAPACITY, OK; }
+Status cuDeviceGetCount(int* count) { INITIALISED; return *count = GPUS, OK; }
+Status cuDeviceGet(int* device, int index) { INITIALISED; return *device = index, index < GPUS ? OK : INVALID_DEVICE; }
 Status cuDevicePrimaryCtxRetain(Context** context, int device) { INITIALISED; return *context = &contexts.at(device), OK; }
 Status cuCtxSetCurrent(Context* context) { INITIALISED; return current = context, OK; }
 
@@ -268,6 +341,7 @@ Status cuCtxEnablePeerAccess(Context* peer, unsigned flags) {
 Status cuMemAlloc_v2(uintptr_t* address, size_t bytes) {
     IN_CONTEXT;
     if (bytes == 0) return INVALID_VALUE;
+    if (const Status status = check_capture_modes()) return status;
     if (bytes > CAPACITY - current->used) return OUT_OF_MEMORY;
     const size_t pages = round_up(bytes, PAGE);
     char* const start = static_cast<char*>(mmap(nullptr, pages + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -283,6 +357,7 @@ Status cuMemFree_v2(uintptr_t address) {
     IN_CONTEXT;
     const auto found = allocations.find(address);
     if (found == allocations.end()) return INVALID_VALUE;
+    if (const Status status = check_capture_modes()) return status;
     check_unused(found->second);
     // The addresses stay taken, so that a later use faults.
     mmap(reinterpret_cast<void*>(address / PAGE * PAGE), round_up(found->second.size, PAGE), PROT_NONE,
@@ -322,7 +397,7 @@ Status cuMemHostUnregister(void* host) {
 Status cuStreamCreate(Stream** stream, unsigned flags) {
     IN_CONTEXT;
     if (flags > 1) return INVALID_VALUE;
-    return streams.insert(*stream = new Stream{current, {}}), OK;
+    return streams.insert(*stream = new Stream{current, flags == 0}), OK;
 }
 
 // Events may still refer to it.
@@ -335,8 +410,7 @@ Status cuMemsetD8Async(uintptr_t to, unsigned char value, size_t bytes, Stream* 
     IN_CONTEXT;
     const Range* const range = on_device(current, to, bytes);
     if (!is_own(stream) || !range) return range ? INVALID_HANDLE : INVALID_VALUE;
-    stream->push([=, users = range->users] { return std::memset(reinterpret_cast<void*>(to), value, bytes), OK; });
-    return OK;
+    return stream->push([=, users = range->users] { return std::memset(reinterpret_cast<void*>(to), value, bytes), OK; });
 }
 
 // With pageable memory these two would block the host, so that is refused.
@@ -365,9 +439,10 @@ Status cuEventDestroy_v2(Event* event) { IN_CONTEXT; return events.erase(event) 
 Status cuEventRecord(Event* event, Stream* stream) {
     IN_CONTEXT;
     if (!events.count(event) || !is_own(stream) || event->context != stream->context) return INVALID_HANDLE;
+    if (stream->graph && stream->graph->is_spoiled) return STREAM_CAPTURE_INVALIDATED;
     if (stream->graph) return *event = {current, nullptr, 0, {}, stream->graph, stream->tail}, OK;
     const auto time = std::make_shared<Time>();
-    stream->work.push_back([time] { return *time = std::chrono::steady_clock::now(), OK; });
+    if (const Status status = stream->push([time] { return *time = std::chrono::steady_clock::now(), OK; })) return status;
     return *event = {current, stream, stream->end(), time}, OK;
 }
 
@@ -375,21 +450,23 @@ Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
     IN_CONTEXT;
     if (!events.count(event) || !is_own(stream)) return INVALID_HANDLE;
     if (event->graph || stream->graph) return join_capture(stream, event);
-    if (event->stream) stream->work.push_back([awaited = *event] { return awaited.stream->run_to(awaited.position), OK; });
-    return OK;
+    return event->stream ? stream->push([awaited = *event] { return awaited.stream->run_to(awaited.position), OK; }) : OK;
 }
 
 // Each question moves the stream on by one step.
 Status cuEventQuery(Event* event) {
     IN_CONTEXT;
     if (!events.count(event)) return INVALID_HANDLE;
-    if (event->graph) return CAPTURED_EVENT;
+    if (event->graph) return spoil(event->graph, CAPTURED_EVENT);
+    if (const Status status = check_capture_modes()) return status;
     if (!event->stream || event->stream->done >= event->position) return event->context->crash;
     return event->stream->run_to(event->stream->done + 1), NOT_READY;
 }
 
+// No mode of capture allows a wait for the whole GPU.
 Status cuCtxSynchronize() {
     IN_CONTEXT;
+    if (const Status status = check_captures(STREAM_CAPTURE_UNSUPPORTED, [](Stream* it) { return it->context == current; })) return status;
     for (Stream* stream : streams) {
         if (stream->context == current) stream->run_to(stream->end());
     }
@@ -399,7 +476,8 @@ Status cuCtxSynchronize() {
 Status cuEventSynchronize(Event* event) {
     IN_CONTEXT;
     if (!events.count(event)) return INVALID_HANDLE;
-    if (event->graph) return CAPTURED_EVENT;
+    if (event->graph) return spoil(event->graph, CAPTURED_EVENT);
+    if (const Status status = check_capture_modes()) return status;
     if (event->stream) event->stream->run_to(event->position);
     return event->context->crash;
 }
@@ -407,6 +485,7 @@ Status cuEventSynchronize(Event* event) {
 Status cuEventElapsedTime_v2(float* milliseconds, Event* start, Event* end) {
     IN_CONTEXT;
     for (Event* event : {start, end}) {
+        if (events.count(event) && event->graph) return spoil(event->graph, CAPTURED_EVENT);
         if (!events.count(event) || !event->stream) return INVALID_HANDLE;
         if (event->stream->done < event->position) return NOT_READY;
     }
@@ -415,7 +494,8 @@ Status cuEventElapsedTime_v2(float* milliseconds, Event* start, Event* end) {
 
 Status cuModuleLoadData(void** module, const Image* image) {
     IN_CONTEXT;
-    if (std::strcmp(image->magic, Image().magic) != 0) return INVALID_IMAGE;
+    if (std::strcmp(image->magic, Image().magic) != 0 || image->major > DRIVER / 1000) return INVALID_IMAGE;
+    if (!reserve(PAGE)) return OUT_OF_MEMORY;
     if (image->architecture != ARCHITECTURE) return NO_BINARY_FOR_GPU;
     // A kernel finds `threadIdx` and the like here. The loader knows libraries by path, so each is new.
     Dl_info self;
@@ -442,19 +522,20 @@ Status cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, un
     if (!is_own(stream)) return INVALID_HANDLE;
     Work work;
     const Status status = prepare({function, {x, y, z}, {width, height, depth}, shared_bytes, parameters, extra}, work);
-    return status == OK ? (stream->push(work), ++launches[0], OK) : status;
+    return status == OK ? (++launches[0], stream->push(work)) : status;
 }
 
-Status cuStreamBeginCapture_v2(Stream* stream, int) {
+Status cuStreamBeginCapture_v2(Stream* stream, int mode) {
     IN_CONTEXT;
     if (!is_own(stream) || stream->graph) return INVALID_VALUE;
-    return stream->graph = new Graph{current, {}, {stream}}, stream->tail.clear(), OK;
+    if (stream == current->legacy) return STREAM_CAPTURE_UNSUPPORTED;
+    return stream->graph = new Graph{current, {}, {stream}, mode}, stream->tail.clear(), OK;
 }
 
-Status cuStreamGetCaptureInfo_v3(Stream* stream, int* is_active, void*, void*, Node*** nodes, void**, size_t* count) {
+Status cuStreamGetCaptureInfo_v3(Stream* stream, int* state, void*, void*, Node*** nodes, void**, size_t* count) {
     IN_CONTEXT;
     if (!is_own(stream)) return INVALID_HANDLE;
-    return *is_active = stream->graph != nullptr, *nodes = stream->tail.data(), *count = stream->tail.size(), OK;
+    return *state = stream->graph ? 1 + stream->graph->is_spoiled : 0, *nodes = stream->tail.data(), *count = stream->tail.size(), OK;
 }
 
 Status cuStreamEndCapture(Stream* stream, Graph** result) {
@@ -470,6 +551,7 @@ Status cuStreamEndCapture(Stream* stream, Graph** result) {
 
 Status cuGraphInstantiateWithFlags(Executable** executable, Graph* graph, unsigned long long) {
     IN_CONTEXT;
+    if (!reserve(PAGE)) return OUT_OF_MEMORY;
     *executable = new Executable{graph, {}};
     for (const Node& node : graph->nodes) (*executable)->work.push_back(node.work);
     return OK;
@@ -486,12 +568,15 @@ Status cuGraphLaunch(Executable* executable, Stream* stream) {
     if (!is_own(stream) || stream->graph || executable->graph->context != current) return INVALID_VALUE;
     const std::deque<Node>& nodes = executable->graph->nodes;
     std::vector<bool> is_seen(nodes.size());
+    Status status = OK;
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-        in_order(&*node, is_seen, [&](size_t position) { stream->push(executable->work[position]); });
+        in_order(&*node, is_seen, [&](size_t position) { status = status ? status : stream->push(executable->work[position]); });
     }
-    return ++launches[1], OK;
+    return ++launches[1], status;
 }
 
-Status cuGraphExecDestroy(Executable* executable) { IN_CONTEXT; return delete executable, OK; }
-Status cuGraphDestroy(Graph* graph) { IN_CONTEXT; return delete graph, OK; }
+Status cuGraphExecDestroy(Executable* executable) { IN_CONTEXT; return current->used -= PAGE, delete executable, OK; }
+
+// Events may still refer to it.
+Status cuGraphDestroy(Graph* graph) { IN_CONTEXT; return graph->nodes.clear(), OK; }
 }

@@ -13,7 +13,7 @@ extern "C" Status cuEventCreate(void**, unsigned), cuEventRecord(void*, void*), 
 
 namespace {
 
-enum { SUCCESS = 0, BAD_ARGUMENT = 4, BAD_USAGE = 5 };
+enum { SUCCESS = 0, CUDA_ERROR = 1, BAD_ARGUMENT = 4, BAD_USAGE = 5 };
 enum { INT8 = 0, UINT8 = 1, INT32 = 2, INT64 = 4, FLOAT16 = 6, FLOAT32 = 7, FLOAT64 = 8, BFLOAT16 = 9 };
 
 using Bytes = std::vector<char>;
@@ -101,6 +101,9 @@ int reduce(const char* from, char* to, size_t count, int type, int op, int own_s
 
 extern "C" {
 
+int ncclGetVersion(int* version) { return *version = 10000 * stand_in_version(0) + 100 * stand_in_version(1), SUCCESS; }
+const char* ncclGetErrorString(int status) { return status == CUDA_ERROR ? "unhandled cuda error" : "a status of the stand-in"; }
+
 int ncclGetUniqueId(Id* id) {
     const std::lock_guard guard(lock);
     static int last;
@@ -110,6 +113,7 @@ int ncclGetUniqueId(Id* id) {
 
 int ncclCommInitRank(Communicator** communicator, int ranks, Id id, int rank) {
     if (!current_context() || rank < 0 || rank >= ranks) return BAD_ARGUMENT;
+    if (!reserve(HANDLE_BYTES)) return CUDA_ERROR;
     std::unique_lock guard(lock);
     Communicator* own = *communicator = new Communicator{&cliques[Bytes(id.bytes, id.bytes + 128)], rank, ranks, current_context()};
     guard.unlock();

@@ -65,8 +65,8 @@ static bool compile(const fs::path& folder) {
 
 extern "C" {
 
-// No real version, so that no cache mistakes its output for a real cubin.
-int nvrtcVersion(int* major, int* minor) { return *major = 0, *minor = 0, SUCCESS; }
+int nvrtcVersion(int* major, int* minor) { return *major = stand_in_version(0), *minor = stand_in_version(1), SUCCESS; }
+const char* nvrtcGetErrorString(int) { return "a status of the stand-in"; }
 
 int nvrtcCreateProgram(Program** program, const char* source, const char*, int count, const char** headers, const char** names) {
     if (!program || !source || count < 0) return INVALID_INPUT;
@@ -77,6 +77,7 @@ int nvrtcCreateProgram(Program** program, const char* source, const char*, int c
 
 int nvrtcCompileProgram(Program* program, int count, const char** options) {
     Image image{};
+    image.major = stand_in_version(0);
     for (int at = 0; at < count; ++at) std::sscanf(options[at], "--gpu-architecture=sm_%d", &image.architecture);
     if (image.architecture == 0) return INVALID_OPTION;
 

@@ -8,7 +8,7 @@
 // The start of a "cubin".
 struct Image {
     char magic[8] = "standin";
-    int architecture = 0;
+    int architecture = 0, major = 0;
     size_t size = 0;
 };
 
@@ -21,13 +21,18 @@ struct Kernel {
 };
 
 // The driver's statuses.
-enum Status {
-    OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101,
-    INVALID_IMAGE = 200, INVALID_CONTEXT = 201, NO_BINARY_FOR_GPU = 209, INVALID_HANDLE = 400, NOT_FOUND = 500,
-    NOT_READY = 600, ILLEGAL_ADDRESS = 700, PEER_ACCESS_ALREADY_ENABLED = 704, HOST_MEMORY_ALREADY_REGISTERED = 712,
-    HOST_MEMORY_NOT_REGISTERED = 713, MISALIGNED_ADDRESS = 716, LAUNCH_FAILED = 719, STREAM_CAPTURE_INVALIDATED = 901,
-    STREAM_CAPTURE_UNJOINED = 904, STREAM_CAPTURE_ISOLATION = 905, CAPTURED_EVENT = 907,
-};
+#define FAILURES(X) \
+    X(INVALID_VALUE, 1) X(OUT_OF_MEMORY, 2) X(NOT_INITIALIZED, 3) X(NO_DEVICE, 100) X(INVALID_DEVICE, 101) \
+    X(INVALID_IMAGE, 200) X(INVALID_CONTEXT, 201) X(NO_BINARY_FOR_GPU, 209) X(INVALID_HANDLE, 400) X(NOT_FOUND, 500) \
+    X(NOT_READY, 600) X(ILLEGAL_ADDRESS, 700) X(PEER_ACCESS_ALREADY_ENABLED, 704) X(HOST_MEMORY_ALREADY_REGISTERED, 712) \
+    X(HOST_MEMORY_NOT_REGISTERED, 713) X(MISALIGNED_ADDRESS, 716) X(LAUNCH_FAILED, 719) X(STREAM_CAPTURE_UNSUPPORTED, 900) \
+    X(STREAM_CAPTURE_INVALIDATED, 901) X(STREAM_CAPTURE_UNJOINED, 904) X(STREAM_CAPTURE_ISOLATION, 905) \
+    X(STREAM_CAPTURE_IMPLICIT, 906) X(CAPTURED_EVENT, 907)
+#define ENUMERATOR(name, code) name = code,
+enum Status { OK = 0, FAILURES(ENUMERATOR) };
+
+// Each file of a library is linked with `version.cpp`. This gives its major, minor and patch version, by their number.
+extern "C" int stand_in_version(int part);
 
 // Runs a whole grid on this thread. Only one may run at a time.
 Status run_grid(const Kernel& kernel, Dim blocks, Dim threads, void** parameters);
@@ -37,6 +42,13 @@ Status run_grid(const Kernel& kernel, Dim blocks, Dim threads, void** parameters
 void* current_context();
 bool is_allocated(const void* start, size_t bytes);
 bool enqueue(void* stream, std::function<void()> work);
+
+// Takes memory of the thread's GPU for good, if there is room.
+bool reserve(size_t bytes);
+
+// Making a handle of cuBLAS or cuDNN takes this much, and waits for the whole GPU.
+constexpr size_t HANDLE_BYTES = 1 << 20;
+extern "C" Status cuCtxSynchronize();
 
 // An element of one of the types that the libraries take. A product of two is exact in a double.
 enum class Type { F16, BF16, F32, F64 };
