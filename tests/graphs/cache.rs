@@ -1,5 +1,9 @@
 //! A plan for each shape, and the constants that they share.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
 use opwright::graph::{Named, Tensors};
 use opwright::prelude::*;
 use opwright::{Policy, distributed, graph, ops, profile};
@@ -84,4 +88,23 @@ fn a_folded_tensor_that_changes_is_folded_no_more() -> Result<()> {
     assert_eq!(model.compilations(), 2);
     assert_refused(first.run(&[&x]), &["has been written since"]);
     Ok(())
+}
+
+#[test]
+fn a_run_beside_a_writer_compiles_again_and_sees_one_value_of_the_weight() {
+    let (weight, x) = (vector(&[0f32]), vector(&[1f32]));
+    let is_done = AtomicBool::new(false);
+    let results: Vec<_> = thread::scope(|scope| {
+        scope.spawn(|| {
+            for value in (0..100).cycle().take_while(|_| !is_done.load(Relaxed)) {
+                weight.fill(value).unwrap();
+            }
+        });
+        // The first term is folded, and the second is read in each run.
+        let model = || graph::compile(|x| (x * ops::neg(&weight)?)? + (x * &weight)?);
+        let results = (0..200).map(|_| model().run(&x)).collect();
+        is_done.store(true, Relaxed);
+        results
+    });
+    results.into_iter().for_each(|result| assert_holds(&result.unwrap(), &[0.0]));
 }

@@ -42,11 +42,30 @@ fn an_op_whose_size_depends_on_the_data_is_refused_by_name() -> Result<()> {
 }
 
 #[test]
+fn state_that_the_function_replaces_is_an_error_at_the_first_run() {
+    let updates: [fn(&Tensor, &Tensor) -> Result<Tensor>; 4] = [
+        |state, x| state + x,
+        |_, x| Ok(x.clone()),
+        |state, x| (state + x)?.flip(0),
+        |state, x| graph::cond(&Tensor::scalar(true)?, || state + x, || state - x),
+    ];
+    for update in updates {
+        let state = Mutex::new(vector(&[1f32, 2.0]));
+        let step = |x: &Tensor| {
+            let mut state = state.lock().unwrap();
+            *state = update(&state, x)?;
+            ops::sum(&state)
+        };
+        assert_refused(compiled(step), &["a tensor of the capture outlived it", "copy_from"]);
+    }
+}
+
+#[test]
 fn a_tensor_that_leaves_its_capture_or_its_branch_is_an_error() -> Result<()> {
     let kept = Mutex::new(None);
     let keep = |x: &Tensor| ops::neg(x).inspect(|it| *kept.lock().unwrap() = Some(it.clone()));
     let stray = || kept.lock().unwrap().clone().unwrap();
-    compiled(keep)?;
+    assert_refused(compiled(keep), &["a tensor of the capture outlived it", "float32 [2]"]);
     assert_refused(ops::relu(&stray()), &["relu", "no data outside that capture"]);
     assert_refused(compiled(|x| x + stray()), &["add", "no data outside that capture"]);
     assert_refused(

@@ -84,6 +84,38 @@ fn the_device_sees_the_race_when_a_planned_wait_is_left_out() -> Result<()> {
 }
 
 #[test]
+fn idle_plans_give_their_memory_up() -> Result<()> {
+    let sim = Sim::fresh()?;
+    sim.set_memory_size(16 << 20);
+    let model = graph::compile(|x| ops::sum(&ops::softmax(x)?));
+    for rows in 1000..1024 {
+        let x = ops::full::with().place(sim.place()).call(&[rows, 1024], 1.0)?;
+        assert_holds(&model.run(&x)?, &[rows as f64]);
+    }
+    ops::full::with().place(sim.place()).call(&[15, 1 << 18], 1.0)?;
+    assert_eq!(sim.races(), []);
+    Ok(())
+}
+
+#[test]
+fn a_run_does_not_wait_for_a_failure_and_its_results_then_report_it() -> Result<()> {
+    let sim = Sim::fresh()?;
+    let [table, total] = [vector(&[5f32]).to(sim.place())?, vector(&[0f32]).to(sim.place())?];
+    let step = graph::compile(|index| ops::add_(&total, &ops::index_select(&table, index)?));
+    let [bad, good] = [vector(&[1i64]).to(sim.place())?, vector(&[0i64]).to(sim.place())?];
+    step.plan(&good)?;
+
+    let stall = sim.stall(&Stream::current(sim.place())?)?;
+    step.run(&bad)?;
+    let later = step.run(&good)?;
+    drop(stall);
+    assert_refused(later.to_vec::<f32>(), &["index_select", "index 1 "]);
+    assert_holds(&later, &[5.0]);
+    assert_holds(&step.run(&good)?, &[10.0]);
+    Ok(())
+}
+
+#[test]
 fn a_plug_in_replays_with_no_code_for_it() -> Result<()> {
     let weight = counting(&[2, 2, 1, 1]);
     let function = |x: &Tensor| {

@@ -17,6 +17,7 @@ macro_rules! on_devices {
 mod anywhere;
 mod cache;
 mod capture;
+mod growth;
 mod kernels;
 mod packed;
 mod passes;

@@ -135,7 +135,8 @@ fn plant(adjoints: &mut Adjoints, output: &Tensor, seed: &Tensor) -> Result<()> 
         output.meta(),
         seed.meta()
     );
-    adjoints.add(&Spot::of(output).expect("it has floats"), seed)
+    // The backward pass meets the same bad index as the forward pass did, which is not a second failure.
+    adjoints.add(&Spot::of(output).expect("it has floats"), &seed.failing_with(output)?)
 }
 
 /// `gradient`, sharing with nothing and lying as `parameter` does.

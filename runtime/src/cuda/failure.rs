@@ -61,6 +61,8 @@ impl Slots {
 #[derive(Clone)]
 pub(super) struct Check {
     op: &'static str,
+    /// Whether its kernel is upstream of the state of the graph that it is in.
+    raises_alarm: bool,
     describe: Arc<dyn Fn(i64) -> Error + Send + Sync>,
 }
 
@@ -70,7 +72,8 @@ impl Check {
         let (slots, describe) = (Arc::clone(&device.slots), Arc::clone(&self.describe));
         let slot = slots.take(context)?;
         let address = slot.address;
-        Reporter { op: self.op, ..reporter.clone() }.check_when_done(move || {
+        let alarm = reporter.alarm.clone().filter(|_| self.raises_alarm);
+        Reporter { op: self.op, alarm, ..reporter.clone() }.check_when_done(move || {
             let [failed, value] = slot.words.each_ref().map(|word| word.load(Acquire));
             slot.words[0].store(0, Release);
             slots.0.lock().push(slot);
@@ -88,7 +91,11 @@ impl Launch<'_, Cuda> {
         describe: impl Fn(i64) -> Error + Send + Sync + 'static,
     ) -> Result<Failure> {
         let reporter = self.work().reporter();
-        let check = Check { op: reporter.op, describe: Arc::new(describe) };
+        let check = Check {
+            op: reporter.op,
+            raises_alarm: reporter.alarm.is_some(),
+            describe: Arc::new(describe),
+        };
         let address = match note_check(&check) {
             Some(number) => number as u64,
             None => check.arm(self.device(), self.stream().raw.context, &reporter)?,

@@ -21,8 +21,10 @@ use crate::device::{Device, Recording, Reporter, Span};
 use crate::dtype::DType;
 use crate::error::{Cause, Result};
 use crate::memory::enclosure::spoil_recording;
+use crate::memory::make_room;
 
-static ADDRESSES: Source = Source::new("addresses.cu", include_str!("c/addresses.cu"));
+// SAFETY: the table has an entry for each span, and a copy keeps within the bytes of the two spans that it is given.
+static ADDRESSES: Source = unsafe { Source::new("addresses.cu", include_str!("c/addresses.cu")) };
 
 /// The entries that one launch of `set_addresses` sets.
 const ENTRIES: usize = 32;
@@ -30,8 +32,8 @@ const ENTRIES: usize = 32;
 /// What is noted while this thread records.
 #[derive(Default)]
 struct Notes {
-    /// The addresses that stand for the caller's memory.
-    moving: Vec<Range<u64>>,
+    /// The addresses that stand for the caller's memory, in their order, each with the number of its span.
+    moving: Vec<(Range<u64>, usize)>,
     table: Option<CudaMemory>,
     nodes: Vec<Patched>,
     checks: Vec<Check>,
@@ -70,10 +72,9 @@ fn noting<R>(body: impl FnOnce(&mut Notes) -> Option<R>) -> Option<R> {
 impl Notes {
     /// Which span holds `address`, and how far in.
     fn find(&self, address: u64) -> Option<(usize, u64)> {
-        self.moving
-            .iter()
-            .position(|span| span.contains(&address))
-            .map(|index| (index, address - self.moving[index].start))
+        let (span, number) =
+            self.moving.get(self.moving.partition_point(|it| it.0.end <= address))?;
+        span.contains(&address).then(|| (*number, address - span.start))
     }
 }
 
@@ -102,7 +103,9 @@ pub(super) fn record(
         Library::Dnn.is_present().then(|| stream.dnn().map(drop)).transpose()?;
     }
     let _stop = Stop;
-    NOTES.set(Some(Notes { moving: moving.iter().map(addresses).collect(), ..Notes::default() }));
+    let mut moving: Vec<_> = moving.iter().map(addresses).zip(0..).collect();
+    moving.sort_unstable_by_key(|it| it.0.start);
+    NOTES.set(Some(Notes { moving, ..Notes::default() }));
     let executable = streams[0].raw.capture(issue)?;
     Ok(Box::new(Graph {
         executable,
@@ -147,7 +150,11 @@ pub(super) fn note_check(check: &Check) -> Option<usize> {
 
 /// `address` goes to code whose use of it cannot be patched.
 pub(super) fn note_escape(address: u64) {
-    noting(|notes| notes.find(address)).inspect(|_| spoil_recording());
+    noting(|notes| notes.find(address)).inspect(|_| {
+        spoil_recording(
+            "a kernel without `tier = vendor` takes the address of an input or an output",
+        );
+    });
 }
 
 /// Queues the copy through the table, if it is being recorded and has the caller's memory at one end.
@@ -171,9 +178,13 @@ pub(super) fn copy_through_table(
             Some(table) => table,
             None => {
                 let bytes = entries.next_multiple_of(ENTRIES) * size_of::<u64>();
-                let table = device
-                    .allocate(bytes)?
-                    .ok_or(Cause::OutOfMemory { place: stream.context.place, bytes })?;
+                let place = stream.context.place;
+                let again = || {
+                    make_room(place);
+                    device.allocate(bytes).transpose()
+                };
+                let table = device.allocate(bytes).transpose().or_else(again);
+                let table = table.ok_or(Cause::OutOfMemory { place, bytes })??;
                 noting(|notes| Some(notes.table.insert(table).start)).unwrap_or_default()
             }
         };

@@ -142,6 +142,8 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Records the kernels, copies and waits that `issue` queues on `streams`, and runs none of them. The
     /// work starts and ends on the first stream. `moving` stands for memory that each run has elsewhere,
     /// which no kernel of `tier = vendor` is given. If `has_vendor_kernels`, there are such kernels.
+    ///
+    /// The runtime uses these streams for nothing else. After an error it queues the steps one by one.
     fn record_work(
         &self,
         streams: &[&Self::Stream],

@@ -7,6 +7,7 @@
 //! A back end implements [`Device`], and names it in [`register_device!`](crate::register_device).
 
 mod driver;
+mod failures;
 mod host_span;
 mod interface;
 mod queue;
@@ -16,6 +17,7 @@ pub(crate) mod timeline;
 mod verdict;
 
 pub(crate) use driver::{Native, Recorded};
+pub(crate) use failures::report_failed_writes;
 pub use host_span::HostSpan;
 pub(crate) use host_span::Pages;
 pub use interface::{Device, Elements, HostCode, Job, Recording, Span};
@@ -26,4 +28,4 @@ pub use registry::{BACKENDS, Backend};
 pub use registry::{get, place_of, present, synchronize};
 pub use stream::Stream;
 pub use verdict::Reporter;
-pub(crate) use verdict::Verdict;
+pub(crate) use verdict::{Alarm, Verdict};

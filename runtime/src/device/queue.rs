@@ -131,11 +131,22 @@ impl Queue {
         Ok(())
     }
 
+    /// Asks the device which of the recorded events it has reached. It does not wait.
+    pub(crate) fn poll(&self) -> Result<()> {
+        let oldest = || self.state.lock().events.front().cloned();
+        while let Some((covered, event)) = oldest()
+            && self.device.driver.is_reached(&*event)?
+        {
+            self.retire(covered);
+        }
+        Ok(())
+    }
+
     /// Notes that the work up to `number` is done.
     fn retire(&self, number: u64) {
         let mut state = self.state.lock();
         let Some(count) = number.checked_sub(self.done.load(Acquire)) else { return };
-        state.verdicts.drain(..count as usize).for_each(|verdict| _ = verdict.settle());
+        state.verdicts.drain(..count as usize).for_each(|verdict| verdict.settle());
         state.events.retain(|&(covered, _)| covered > number);
         self.done.store(number, Release);
     }
@@ -147,13 +158,7 @@ impl Point {
         if self.is_known_reached() || self.event()?.is_none() {
             return Ok(true);
         }
-        let oldest = || self.queue.state.lock().events.front().cloned();
-        while let Some((covered, event)) = oldest()
-            && self.queue.device.driver.is_reached(&*event)?
-        {
-            self.queue.retire(covered);
-        }
-        Ok(self.is_known_reached())
+        self.queue.poll().map(|()| self.is_known_reached())
     }
 
     /// Blocks the host until the work is done.

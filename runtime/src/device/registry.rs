@@ -9,8 +9,8 @@ use linkme::distributed_slice;
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 
 use super::driver::Driver;
-use super::{Device, Queue};
-use crate::error::{Error, Result};
+use super::{Device, Queue, report_failed_writes};
+use crate::error::{Error, Result, in_op};
 use crate::place::{DeviceKind, IntoPlace, Place};
 
 /// Every back end of the program.
@@ -100,14 +100,17 @@ pub fn present() -> Vec<Place> {
 }
 
 /// Blocks until all work that is queued on a device, on any stream, is done. The host has none.
-/// The failure of a kernel goes to the readers of its result, and not here.
+///
+/// It reports a failure that has reached a tensor which this thread wrote in place, unless a read has
+/// done so. The failure of any other kernel goes only to the readers of its result.
 pub fn synchronize(place: impl IntoPlace) -> Result<()> {
     let place = place.into_place()?;
     if place.is_host() {
         return Ok(());
     }
     let queues = Context::of(place)?.queues.lock().all.clone();
-    queues.into_iter().try_for_each(Queue::synchronize)
+    queues.into_iter().try_for_each(Queue::synchronize)?;
+    in_op("synchronize", || report_failed_writes(place))
 }
 
 /// An open device.
@@ -125,6 +128,8 @@ pub(crate) struct Context {
 struct Queues {
     all: Vec<&'static Queue>,
     unused: Vec<&'static Queue>,
+    /// The unused ones among those that only record. No such queue is in `all`.
+    unused_for_recording: Vec<&'static Queue>,
     /// Those of other libraries' streams, each with its handle.
     borrowed: Vec<(usize, &'static Queue)>,
 }
@@ -188,6 +193,14 @@ impl Context {
         Ok(self.add_queue(self.driver.create_stream()?))
     }
 
+    /// A queue that no one else has, and that never runs work. A device may forbid any other use of a stream while
+    /// it records, so no block and no other thread must know of it.
+    pub(super) fn take_recording_queue(&'static self) -> Result<&'static Queue> {
+        let unused = self.queues.lock().unused_for_recording.pop();
+        let new = || Ok(&*Box::leak(Box::new(Queue::new(self, 0, self.driver.create_stream()?))));
+        unused.map_or_else(new, Ok)
+    }
+
     /// The queue for another library's stream. `native` wraps that on first use.
     pub(super) fn borrow_queue(
         &'static self,
@@ -219,6 +232,10 @@ impl Context {
 
     pub(super) fn give_back(&self, queue: &'static Queue) {
         self.queues.lock().unused.push(queue);
+    }
+
+    pub(super) fn give_back_recording_queue(&self, queue: &'static Queue) {
+        self.queues.lock().unused_for_recording.push(queue);
     }
 
     fn add_queue(&'static self, native: Box<super::Native>) -> &'static Queue {

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Context, Device, Native, Queue};
-use crate::error::Result;
+use super::{Context, Device, Native, Queue, report_failed_writes};
+use crate::error::{Result, in_op};
 use crate::place::{IntoPlace, Place};
 
 /// A queue of one device. Work on different streams may run at the same time.
@@ -27,11 +27,14 @@ pub struct Stream {
 }
 
 /// Gives a queue back when the last handle to it is dropped.
-struct Owner(&'static Queue);
+struct Owner {
+    queue: &'static Queue,
+    give_back: fn(&Context, &'static Queue),
+}
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.device.give_back(self.0);
+        (self.give_back)(self.queue.device, self.queue);
     }
 }
 
@@ -44,7 +47,17 @@ impl Stream {
     /// A further stream of the device at `place`. Dropping it does not cancel its work.
     pub fn new(place: impl IntoPlace) -> Result<Self> {
         let queue = Context::of(place.into_place()?)?.take_queue()?;
-        Ok(Self { queue, _owner: Some(Arc::new(Owner(queue))) })
+        Ok(Self::owning(queue, Context::give_back))
+    }
+
+    /// A stream on which the device only records work.
+    pub(crate) fn for_recording(place: Place) -> Result<Self> {
+        let queue = Context::of(place)?.take_recording_queue()?;
+        Ok(Self::owning(queue, Context::give_back_recording_queue))
+    }
+
+    fn owning(queue: &'static Queue, give_back: fn(&Context, &'static Queue)) -> Self {
+        Self { queue, _owner: Some(Arc::new(Owner { queue, give_back })) }
     }
 
     /// Another library's stream, which goes by `handle`.
@@ -88,10 +101,11 @@ impl Stream {
         self.queue.end().is_reached()
     }
 
-    /// Blocks until all that is queued on it is done. Reading a tensor needs no such call, and is
-    /// what gives the error of a kernel that failed.
+    /// Blocks until all that is queued on it is done. Reading a tensor needs no such call.
+    /// It reports failures as [`synchronize`](super::synchronize) does.
     pub fn synchronize(&self) -> Result<()> {
-        self.queue.synchronize()
+        self.queue.synchronize()?;
+        in_op("synchronize", || report_failed_writes(self.place()))
     }
 
     pub(crate) fn queue(&self) -> &'static Queue {

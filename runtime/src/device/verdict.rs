@@ -1,64 +1,121 @@
-//! How the failure of queued work reaches those who read its result, or anything made from that.
+//! How the failure of queued work passes to its results, and to anything that is made from those.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
+use super::failures::{Failures, Thread};
 use crate::error::{Error, Result};
+use crate::place::Place;
 
-/// Whether one piece of queued work gave a true result. It is known once the work is done.
+/// Whether a value that is queued is true. That is known once the work which computes it is done.
+///
+/// The default only joins the verdicts that it is made to depend on.
 #[derive(Default)]
 pub(crate) struct Verdict {
-    failure: OnceLock<Error>,
+    subject: Subject,
+    error: OnceLock<Error>,
     /// What finds out, once the work is done, whether it failed.
     checks: Mutex<Vec<Check>>,
     /// The verdicts on its inputs, until it is settled.
-    sources: Mutex<SmallVec<[Arc<Verdict>; 2]>>,
-    settled: OnceLock<Result<()>>,
+    sources: Mutex<Verdicts>,
+    settled: OnceLock<Failures>,
 }
 
 type Check = Box<dyn FnOnce() -> Result<()> + Send>;
+type Verdicts = SmallVec<[Arc<Verdict>; 2]>;
+
+#[derive(Default)]
+enum Subject {
+    #[default]
+    Sources,
+    /// Its sources count only if the alarm has been raised.
+    SourcesIf(Alarm),
+    /// The results of work that this thread has queued.
+    Results(Thread),
+    /// The tensors that this thread writes in place, with work on this device.
+    Targets(Thread, Place),
+}
+
+/// It is raised when any of some kernels fails.
+#[derive(Clone, Default)]
+pub(crate) struct Alarm(Arc<AtomicBool>);
 
 impl Verdict {
+    /// For the results of work that this thread queues.
+    pub(crate) fn on_results() -> Arc<Self> {
+        Self::on(Subject::Results(Thread::current()))
+    }
+
+    /// For the tensors into which this thread writes the values of `source`, with work on `place`.
+    pub(crate) fn on_targets(place: Place, source: &Arc<Self>) -> Arc<Self> {
+        let verdict = Self::on(Subject::Targets(Thread::current(), place));
+        verdict.depend_on(source);
+        verdict
+    }
+
+    /// It is `source` if that work raises `alarm`, and otherwise clear.
+    pub(crate) fn if_raised(alarm: Alarm, source: &Arc<Self>) -> Arc<Self> {
+        let verdict = Self::on(Subject::SourcesIf(alarm));
+        verdict.depend_on(source);
+        verdict
+    }
+
+    fn on(subject: Subject) -> Arc<Self> {
+        Arc::new(Self { subject, ..Self::default() })
+    }
+
     /// Makes it fail if `source` does.
     pub(crate) fn depend_on(&self, source: &Arc<Self>) {
-        if !matches!(source.settled.get(), Some(Ok(()))) {
+        if !source.settled.get().is_some_and(Failures::is_empty) {
             self.sources.lock().push(Arc::clone(source));
         }
     }
 
+    /// Gives the error that a read of the value on this thread is due. The work must be done.
+    pub(crate) fn report(self: &Arc<Self>) -> Result<()> {
+        self.settle();
+        self.settled.wait().report()
+    }
+
     /// The work must be done, and so is all that it depends on.
-    pub(crate) fn settle(self: &Arc<Self>) -> Result<()> {
+    pub(super) fn settle(self: &Arc<Self>) {
         // A chain of sources can be thousands long, which rules out recursion.
-        let mut waiting = SmallVec::<[Arc<Self>; 2]>::new();
-        let mut current = Arc::clone(self);
-        loop {
-            if let Some(source) = current.settle_or_find_open_source() {
-                waiting.push(std::mem::replace(&mut current, source));
-            } else if let Some(next) = waiting.pop() {
-                current = next;
-            } else {
-                return self.settled.wait().clone();
+        let mut waiting: Verdicts = smallvec![Arc::clone(self)];
+        while let Some(verdict) = waiting.pop() {
+            let open = verdict.settle_or_list_open_sources();
+            if !open.is_empty() {
+                waiting.push(verdict);
+                waiting.extend(open);
             }
         }
     }
 
-    fn settle_or_find_open_source(&self) -> Option<Arc<Self>> {
+    fn settle_or_list_open_sources(&self) -> Verdicts {
         let mut sources = self.sources.lock();
-        if let Some(open) = sources.iter().find(|source| source.settled.get().is_none()) {
-            return Some(Arc::clone(open));
+        let open: Verdicts =
+            sources.iter().filter(|source| source.settled.get().is_none()).cloned().collect();
+        if open.is_empty() {
+            self.settled.get_or_init(|| self.failures(&sources));
+            sources.clear();
         }
+        open
+    }
+
+    fn failures(&self, sources: &Verdicts) -> Failures {
         for error in self.checks.lock().drain(..).filter_map(|check| check().err()) {
-            self.failure.get_or_init(|| error);
+            self.error.get_or_init(|| error);
         }
-        // A failure on a false input is only a symptom, so the input's comes first.
-        self.settled.get_or_init(|| {
-            sources.iter().try_for_each(|source| source.settled.wait().clone())?;
-            self.failure.get().cloned().map_or(Ok(()), Err)
-        });
-        sources.clear();
-        None
+        let inherited = Failures::union(sources.iter().map(|source| source.settled.wait()));
+        match &self.subject {
+            Subject::SourcesIf(alarm) if !alarm.0.load(Acquire) => Failures::default(),
+            Subject::Sources | Subject::SourcesIf(_) => inherited,
+            Subject::Results(thread) => inherited.passed_to_result(thread, self.error.get()),
+            Subject::Targets(thread, place) => inherited.passed_to_target(thread, *place),
+        }
     }
 }
 
@@ -67,19 +124,29 @@ impl Verdict {
 pub struct Reporter {
     pub(crate) op: &'static str,
     pub(crate) verdict: Arc<Verdict>,
+    /// It is there if the work is a step of a graph, and its results go into a tensor that is written in place.
+    pub(crate) alarm: Option<Alarm>,
 }
 
 impl Reporter {
     /// Gives `error`, with the op's name, to whoever reads a result of the work, or anything that
     /// is computed from one. Call it before the stream moves on. Of several errors, the first counts.
     pub fn fail(&self, error: Error) {
-        self.verdict.failure.get_or_init(|| error.in_op(self.op));
+        self.verdict.error.get_or_init(|| error.in_op(self.op));
+        self.alarm.iter().for_each(Alarm::raise);
     }
 
     /// Calls `check` once the work is done, and treats its error as [`Reporter::fail`] does. It suits
     /// hardware that leaves a status in memory. `check` must not use a tensor or a stream.
     pub fn check_when_done(&self, check: impl FnOnce() -> Result<()> + Send + 'static) {
-        let op = self.op;
+        let (op, alarm) = (self.op, self.alarm.clone());
+        let check = move || check().inspect_err(|_| alarm.iter().for_each(Alarm::raise));
         self.verdict.checks.lock().push(Box::new(move || check().map_err(|error| error.in_op(op))));
+    }
+}
+
+impl Alarm {
+    fn raise(&self) {
+        self.0.store(true, Release);
     }
 }

@@ -98,7 +98,32 @@ pub(super) fn graph(
     });
     let outputs = outputs?;
     capture.check_literals()?;
-    Ok(Graph { buffers: capture.buffers, nodes: capture.nodes, inputs, outputs, baked: Vec::new() })
+    let Capture { buffers, nodes, .. } = capture;
+    let graph = Graph { buffers, nodes, inputs, outputs, baked: Vec::new() };
+    check_nothing_is_kept(&graph).map(|()| graph)
+}
+
+/// A function that keeps a tensor of its capture means to carry state, which no run would update. Such a tensor
+/// shows as a handle to a placeholder that is not the graph's own.
+fn check_nothing_is_kept(graph: &Graph) -> Result<()> {
+    let operands = || {
+        let of_nodes = graph.nodes.iter().flat_map(Node::accesses).map(|(operand, _)| operand);
+        of_nodes.chain(&graph.inputs).chain(&graph.outputs)
+    };
+    let mut own = vec![1; graph.buffers.len()];
+    operands().for_each(|operand| own[operand.buffer()] += 1);
+    let Some(kept) =
+        zip(&graph.buffers.0, own).position(|(it, own)| it.placeholder.handles() > own)
+    else {
+        return Ok(());
+    };
+    let meta = operands().find(|operand| operand.buffer() == kept).map(Tensor::meta);
+    let meta = meta.map(|meta| format!(" ({meta:?})")).unwrap_or_default();
+    Err(Error::invalid(format!(
+        "a tensor of the capture outlived it{meta}, and has no data. Return it from the function, or keep \
+         state in a tensor from outside, and write that with `copy_from` or an in-place op"
+    ))
+    .in_op("graph"))
 }
 
 /// Calls `function` on tensors of these metas that have no data, and runs none of its ops. Those still check their

@@ -85,8 +85,13 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
             ));
         }
         let tensors = inputs.tensors();
-        let entry = self.entry(inputs, &tensors)?;
-        Ok(rebuilt(&entry.outputs, entry.plan.run(&tensors)?))
+        // Another thread may write a folded tensor at any moment. The next plan then reads that in each run.
+        loop {
+            let entry = self.entry(inputs, &tensors)?;
+            if let Some(outputs) = entry.plan.run_if_current(&tensors)? {
+                return Ok(rebuilt(&entry.outputs, outputs));
+            }
+        }
     }
 
     /// The plan for tensors like `inputs`, which is compiled unless the cache has it.

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::iter::zip;
 
-use super::ir::{Graph, Home, Operand};
+use super::ir::{Graph, Operand};
+use super::overlaps;
 use super::passes::{self, Arena, Constants};
 use super::races::check_races;
-use super::replay::Replayer;
+use super::replay::{Launches, Replayer, allocated_like};
 use super::steps::{Step, describe};
 use crate::error::{Error, Result, in_op};
-use crate::memory::{Allocator, Holder};
+use crate::memory::Holder;
 use crate::tensor::Tensor;
 use crate::tensor::recording::check_not_recording;
 use crate::tensor::watcher::is_watched;
@@ -27,25 +28,40 @@ impl Plan {
 
     /// Runs it, and gives new tensors. On a device that only queues the work, unless the host has a step.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        in_op("graph", || {
-            self.check_call(inputs)?;
-            let allocate = |model: &Tensor| {
-                Ok(model.rebased(&Holder::new(&Allocator::of(model.site())?, model.capacity())?, 0))
-            };
-            let outputs = self.0.graph.outputs.iter().map(allocate).collect::<Result<Vec<_>>>()?;
-            self.check_overlaps(inputs, &[])?;
-            self.0.run(inputs, &outputs).map(|()| outputs)
-        })
+        self.run_if_current(inputs)?.ok_or_else(outdated)
     }
 
     /// As [`Plan::run`], into tensors like those that it would give.
     pub fn run_into(&self, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<()> {
-        in_op("graph", || {
+        let has_run = in_op("graph", || {
             self.check_call(inputs)?;
             check_forms("output", outputs.iter(), &self.0.graph.outputs)?;
-            self.check_overlaps(inputs, outputs)?;
+            overlaps::check(&self.0, inputs, outputs)?;
             self.0.run(inputs, outputs)
+        })?;
+        has_run.then_some(()).ok_or_else(outdated)
+    }
+
+    /// `None` if it has not run, since a tensor that it has folded has changed.
+    pub(super) fn run_if_current(&self, inputs: &[&Tensor]) -> Result<Option<Vec<Tensor>>> {
+        in_op("graph", || {
+            self.check_call(inputs)?;
+            let outputs = self.0.graph.outputs.iter().map(allocated_like);
+            let outputs = outputs.collect::<Result<Vec<_>>>()?;
+            overlaps::check(&self.0, inputs, &[])?;
+            Ok(self.0.run(inputs, &outputs)?.then_some(outputs))
         })
+    }
+
+    /// What its runs have handed to devices so far.
+    pub fn launches(&self) -> Launches {
+        self.0.launches()
+    }
+
+    /// Why a device that records plans has failed to record this one, whose steps are then queued one by one.
+    /// Recording is a part of the first run.
+    pub fn recording_failure(&self) -> Option<&Error> {
+        self.0.recording_failure.get()
     }
 
     /// What it does, in order.
@@ -66,65 +82,18 @@ impl Plan {
 
     /// The captured holders that have been written since their values were folded.
     pub(super) fn changed(&self) -> impl Iterator<Item = &Holder> {
-        self.0
-            .graph
-            .baked
-            .iter()
-            .filter(|(holder, version)| holder.version() != *version)
-            .map(|it| &it.0)
+        self.0.changed()
     }
 
     fn check_call(&self, inputs: &[&Tensor]) -> Result<()> {
         check_can_replay()?;
-        check_forms("input", inputs.iter().copied(), &self.0.graph.inputs)?;
-        match self.changed().next() {
-            Some(_) => Err(Error::invalid(
-                "a tensor that the plan has folded into a constant has been written since; compile it again",
-            )),
-            None => Ok(()),
-        }
+        check_forms("input", inputs.iter().copied(), &self.0.graph.inputs)
     }
+}
 
-    /// The passes take different buffers for different memory, which matters once one of them is written.
-    fn check_overlaps(&self, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<()> {
-        let given = || {
-            inputs
-                .iter()
-                .copied()
-                .zip((0..).map(Home::Input))
-                .chain(outputs.iter().zip((0..).map(Home::Output)))
-        };
-        let is_written =
-            |home: &Home| !matches!(*home, Home::Input(index) if !self.0.writes(index));
-        for (position, (tensor, home)) in given().enumerate() {
-            let blame = |error: Error| Error::invalid(format!("{}: {error}", name(&home)));
-            if is_written(&home) {
-                tensor.known_holder().check_writable().map_err(blame)?;
-            }
-            let clashes = |(other, other_home): &(&Tensor, Home)| {
-                tensor.overlaps(other) && (is_written(&home) || is_written(other_home))
-            };
-            let captured = || {
-                let mut captured =
-                    self.0.captured().chain(self.0.graph.baked.iter().map(|it| (&it.0, false)));
-                captured
-                    .any(|(holder, is_changed)| {
-                        holder == tensor.known_holder() && (is_changed || is_written(&home))
-                    })
-                    .then_some(Home::Arena)
-            };
-            if let Some(other) =
-                given().take(position).find(clashes).map(|it| it.1).or_else(captured)
-            {
-                return Err(Error::invalid(format!(
-                    "{} overlaps {}, and the graph writes one of them",
-                    name(&home),
-                    name(&other)
-                )));
-            }
-        }
-        self.0.captured().filter(|it| it.1).try_for_each(|(holder, _)| holder.check_writable())
-    }
+fn outdated() -> Error {
+    let message = "a tensor that the plan has folded into a constant has been written since; compile it again";
+    Error::invalid(message).in_op("graph")
 }
 
 /// Neither a capture nor a tape would see the steps of a replay.
@@ -135,14 +104,6 @@ pub(super) fn check_can_replay() -> Result<()> {
         ));
     }
     check_not_recording()
-}
-
-fn name(home: &Home) -> String {
-    match home {
-        Home::Input(index) => format!("input {index}"),
-        Home::Output(index) => format!("output {index}"),
-        _ => "a tensor that the function has captured".to_owned(),
-    }
 }
 
 /// Checks that a tensor can be an input or an output at all.

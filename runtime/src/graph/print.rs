@@ -10,7 +10,8 @@ use super::steps::{Access, Memory, Step};
 const COLOURS: [&str; 8] =
     ["#cfe2f3", "#fce5cd", "#d9ead3", "#f4cccc", "#d9d2e9", "#fff2cc", "#d0e0e3", "#ead1dc"];
 
-/// A line for each step, with its stream and events, and then the size of each arena.
+/// A line for each step, with its stream and events, then the size of each arena, and why it is not
+/// recorded if a device has failed to do that.
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (steps, mut depth) = (self.steps(), 0);
@@ -39,7 +40,8 @@ impl fmt::Display for Plan {
         }
         self.arenas()
             .iter()
-            .try_for_each(|arena| writeln!(f, "arena on {}: {} bytes", arena.place, arena.bytes))
+            .try_for_each(|arena| writeln!(f, "arena on {}: {} bytes", arena.place, arena.bytes))?;
+        self.recording_failure().map_or(Ok(()), |cause| writeln!(f, "not recorded: {cause}"))
     }
 }
 

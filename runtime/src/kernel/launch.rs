@@ -92,7 +92,7 @@ impl<'a, D> Launch<'a, D> {
     /// For queued work that can fail. An error that the kernel sees at once, it simply returns.
     pub fn reporter(&self) -> Reporter {
         // A recording would run the work again without the kernel, and so with no reporter.
-        enclosure::spoil_recording();
+        enclosure::spoil_recording("a kernel takes `launch.reporter()`");
         self.work.reporter()
     }
 

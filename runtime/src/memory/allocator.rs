@@ -13,7 +13,8 @@ use crate::place::{IntoPlace, Place};
 /// A source of tensor memory that recycles freed blocks. Clones share one cache.
 ///
 /// A block is not reused or freed while a stream may still touch it. When there is no room, the
-/// allocator waits for such blocks and empties its cache, and only then gives an error.
+/// allocator waits for such blocks, empties its cache, and takes back the memory of idle plans. Only
+/// then does it give an error.
 #[derive(Clone)]
 pub struct Allocator(pub(super) Pool);
 

@@ -2,16 +2,18 @@
 //!
 //! To the rest of the program, a replay is one piece of work on the thread's current stream. Inside it,
 //! the plan's events order the uses of the *enclosed* holders. Other memory, such as a kernel's scratch,
-//! is tracked as ever. Each piece of work inherits the failures of all that is ordered before it.
+//! is tracked as ever. Each piece of work inherits the failures of all that is ordered before it, and the outputs
+//! those of all the work. The *state*, which is what the run writes in place, inherits only those upstream of it.
 
 use std::cell::RefCell;
 use std::mem;
 use std::sync::Arc;
 
+use super::work::{Usage, block_of};
 use super::{Holder, Use, Work};
 use crate::device::timeline::Label;
-use crate::device::{Native, Queue, Stream, Verdict};
-use crate::error::Result;
+use crate::device::{Alarm, Native, Queue, Stream, Verdict};
+use crate::error::{Error, Result};
 
 const LABEL: Label = Label::Kernel("graph");
 
@@ -23,6 +25,8 @@ pub(super) struct Inside {
     pub(super) queue: &'static Queue,
     /// Of the last work there.
     pub(super) latest: Arc<Verdict>,
+    /// It is there while the present step is upstream of the state.
+    pub(super) alarm: Option<Alarm>,
     /// While a device records the work, and runs none of it.
     pub(super) recording: Option<Leftovers>,
 }
@@ -32,7 +36,17 @@ pub(super) struct Inside {
 pub(crate) struct Leftovers {
     /// The other memory that it uses, each with its stream.
     pub(super) kept: Vec<(&'static Queue, Holder)>,
-    is_spoiled: bool,
+    /// What a kernel has done that the recording could not repeat.
+    obstacle: Option<&'static str>,
+}
+
+/// A holder on a device that a run uses, and has locked.
+pub(crate) struct Enclosed {
+    pub(crate) holder: Holder,
+    pub(crate) kind: Use,
+    pub(crate) is_output: bool,
+    /// Whether it is state, or the state is computed from it.
+    pub(crate) is_upstream: bool,
 }
 
 thread_local! {
@@ -50,8 +64,8 @@ impl Inside {
 }
 
 /// Says that the present work does what cannot be repeated from a recording, if one is being made.
-pub(crate) fn spoil_recording() {
-    inside(|inside| inside.recording.as_mut().map(|leftovers| leftovers.is_spoiled = true));
+pub(crate) fn spoil_recording(obstacle: &'static str) {
+    inside(|inside| inside.recording.as_mut().map(|it| it.obstacle = Some(obstacle)));
 }
 
 /// The first stream is the one that it starts and ends on. Dropping it ends it.
@@ -60,7 +74,9 @@ pub(crate) struct Enclosure<'a> {
     /// Of the last work on each.
     latest: Vec<Arc<Verdict>>,
     /// What is noted on the enclosed holders at its end. A recording notes nothing.
-    uses: Option<Vec<(Holder, Use)>>,
+    uses: Option<Vec<Enclosed>>,
+    /// The steps upstream of the state raise it when they fail.
+    alarm: Alarm,
     outer: Option<Inside>,
     is_complete: bool,
 }
@@ -73,13 +89,13 @@ pub(crate) struct Mark {
 }
 
 impl<'a> Enclosure<'a> {
-    /// Orders the first stream after what else uses the holders, which are locked and on devices.
-    pub(crate) fn open(streams: &'a [Stream], uses: Vec<(Holder, Use)>) -> Result<Self> {
+    /// Orders the first stream after what else uses the holders.
+    pub(crate) fn open(streams: &'a [Stream], uses: Vec<Enclosed>) -> Result<Self> {
         let opening = Work::new(streams[0].queue().device, LABEL);
-        uses.iter().try_for_each(|(holder, kind)| opening.admit(holder, *kind))?;
+        uses.iter().try_for_each(|it| opening.admit(&it.holder, it.kind))?;
         let latest = opening.reporter().verdict;
         opening.submit(|_| Ok(()))?;
-        let mut enclosure = Self::enter(streams, uses.iter().map(|it| &it.0), latest, None);
+        let mut enclosure = Self::enter(streams, uses.iter().map(|it| &it.holder), latest, None);
         enclosure.uses = Some(uses);
         Ok(enclosure)
     }
@@ -100,16 +116,25 @@ impl<'a> Enclosure<'a> {
     ) -> Self {
         let mut holders: Vec<_> = holders.map(Holder::id).collect();
         holders.sort_unstable();
-        let inside =
-            Inside { holders, queue: streams[0].queue(), latest: Arc::clone(&latest), recording };
+        let queue = streams[0].queue();
+        let inside = Inside { holders, queue, latest: Arc::clone(&latest), alarm: None, recording };
         let outer = CURRENT.replace(Some(inside));
-        Self { streams, latest: vec![latest; streams.len()], uses: None, outer, is_complete: false }
+        let (latest, alarm) = (vec![latest; streams.len()], Alarm::default());
+        Self { streams, latest, uses: None, alarm, outer, is_complete: false }
     }
 
-    /// Has the work that `body` queues go to stream `stream`.
-    pub(crate) fn on<R>(&mut self, stream: usize, body: impl FnOnce() -> R) -> R {
+    /// Has the work that `body` queues go to stream `stream`. If it `is_upstream`, its failure reaches the state.
+    pub(crate) fn on<R>(
+        &mut self,
+        stream: usize,
+        is_upstream: bool,
+        body: impl FnOnce() -> R,
+    ) -> R {
         let (stream, latest) = (&self.streams[stream], &mut self.latest[stream]);
-        inside(|inside| (inside.queue, inside.latest) = (stream.queue(), Arc::clone(latest)));
+        inside(|inside| {
+            (inside.queue, inside.latest) = (stream.queue(), Arc::clone(latest));
+            inside.alarm = is_upstream.then(|| self.alarm.clone());
+        });
         let result = stream.scope(body);
         inside(|inside| *latest = Arc::clone(&inside.latest));
         result
@@ -133,10 +158,47 @@ impl<'a> Enclosure<'a> {
         self.is_complete = true;
     }
 
-    /// The memory that the recording needs kept. `None` if it cannot be used.
-    pub(crate) fn into_kept(self) -> Option<Vec<Holder>> {
-        let leftovers = inside(|inside| inside.recording.take())??;
-        (!leftovers.is_spoiled).then(|| leftovers.kept.into_iter().map(|it| it.1).collect())
+    /// The memory that the recording needs kept. It is an error if the recording cannot be used.
+    pub(crate) fn into_kept(self) -> Result<Vec<Holder>> {
+        match inside(|inside| inside.recording.take()).flatten().unwrap_or_default() {
+            Leftovers { obstacle: Some(obstacle), .. } => Err(Error::unsupported(obstacle)),
+            Leftovers { kept, .. } => Ok(kept.into_iter().map(|it| it.1).collect()),
+        }
+    }
+
+    /// Notes the run on the enclosed holders, as one piece of work.
+    fn close(&mut self, uses: Vec<Enclosed>) {
+        let (device, run) = (self.streams[0].queue().device, mem::take(&mut self.latest[0]));
+        let closing = Work::new(device, LABEL);
+        let all = closing.reporter().verdict;
+        all.depend_on(&run);
+        let updates =
+            |is_output| uses.iter().any(|it| it.kind == Use::Update && it.is_output == is_output);
+        let on_targets = |source: &Arc<Verdict>| {
+            let targets = Verdict::on_targets(device.place, source);
+            all.depend_on(&targets);
+            targets
+        };
+
+        let state = updates(false).then(|| {
+            let upstream = Arc::<Verdict>::default();
+            upstream.depend_on(&Verdict::if_raised(self.alarm.clone(), &run));
+            for source in uses.iter().filter(|it| it.is_upstream) {
+                block_of(&source.holder).pass_failures_to(&upstream);
+            }
+            on_targets(&upstream)
+        });
+        // An output that is only a part of its holder must not make the rest unreadable for good.
+        let partial_outputs = updates(true).then(|| on_targets(&run));
+        let usage = |Enclosed { holder, kind, is_output, .. }| {
+            let verdict = match (kind, is_output) {
+                (Use::Update, false) => state.clone(),
+                (Use::Update, true) => partial_outputs.clone(),
+                (Use::Read | Use::Replace, _) => Some(Arc::clone(&run)),
+            };
+            Usage { holder, kind, verdict }
+        };
+        closing.finish_with(uses.into_iter().map(usage), state.is_some());
     }
 }
 
@@ -150,8 +212,6 @@ impl Drop for Enclosure<'_> {
                 let _ = self.mark(stream).and_then(|mark| self.wait(0, &mark));
             }
         }
-        let closing = Work::new(self.streams[0].queue().device, LABEL);
-        closing.reporter().verdict.depend_on(&mem::take(&mut self.latest[0]));
-        closing.finish_with(uses);
+        self.close(uses);
     }
 }

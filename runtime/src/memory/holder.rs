@@ -189,6 +189,11 @@ impl Holder {
         }
     }
 
+    /// How many handles to it there are.
+    pub(crate) fn handles(&self) -> usize {
+        Arc::count(&self.0)
+    }
+
     /// Whether this is the only handle to it.
     pub(crate) fn is_unique(&self) -> bool {
         self.0.is_unique()

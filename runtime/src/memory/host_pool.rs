@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::block::{Block, CacheLine};
 use super::cache::{Cache, size_class};
+use super::reclaim::reclaim;
 use crate::error::{Cause, Result};
 use crate::place::Place;
 
@@ -28,6 +29,7 @@ impl HostPool {
         let mut cache = self.0.lock();
         cache.take(size, |_| true).or_else(|| {
             let block = Block::new(size).or_else(|| {
+                MutexGuard::unlocked(&mut cache, || reclaim(Place::Cpu));
                 cache.drain();
                 Block::new(size)
             });

@@ -95,11 +95,11 @@ impl Tracked {
         Ok(HostSpan { pages: Arc::clone(pages), range })
     }
 
-    /// Waits for the last write. An error if that failed, or was computed from something that did.
+    /// Waits for the last write. An error if that comes from a failure which this thread is to be told of.
     pub(crate) fn await_contents(&self) -> Result<()> {
         self.block_before(Use::Read)?;
         let verdict = self.history.lock().verdict.clone();
-        verdict.map_or(Ok(()), |verdict| verdict.settle())
+        verdict.map_or(Ok(()), |verdict| verdict.report())
     }
 
     /// Lets the host read a pinned block.
@@ -121,11 +121,15 @@ impl Tracked {
     /// depend on what it reads.
     pub(super) fn admit(&self, kind: Use, queue: &Queue, verdict: &Verdict) -> Result<()> {
         self.conflicts(kind).into_iter().try_for_each(|point| queue.follow(point))?;
-        if let Some(source) = self.history.lock().verdict.as_ref().filter(|_| kind != Use::Replace)
-        {
-            verdict.depend_on(source);
+        if kind != Use::Replace {
+            self.pass_failures_to(verdict);
         }
         Ok(())
+    }
+
+    /// Makes `verdict` depend on that of the present contents.
+    pub(super) fn pass_failures_to(&self, verdict: &Verdict) {
+        self.history.lock().verdict.iter().for_each(|source| verdict.depend_on(source));
     }
 
     /// Records admitted work that ends at `point`. Without a verdict, the contents keep theirs.

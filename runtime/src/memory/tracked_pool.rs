@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::allocator::Allocator;
 use super::cache::{Cache, size_class};
+use super::reclaim::reclaim;
 use super::tracked::Tracked;
 use crate::device::{Context, Native};
 use crate::error::{Cause, Result};
@@ -30,11 +31,16 @@ pub(super) struct TrackedPool {
     emptying: Mutex<()>,
 }
 
+static POOLS: LazyLock<RwLock<HashMap<Place, &TrackedPool>>> = LazyLock::new(RwLock::default);
+
+/// Frees all memory of the device at `place` that nothing needs, for a driver or a library that has run out of it.
+pub(crate) fn make_room(place: Place) {
+    let pool = POOLS.read().get(&place).copied();
+    pool.into_iter().for_each(TrackedPool::make_room);
+}
+
 impl TrackedPool {
     pub(super) fn of(place: Place) -> Result<&'static Self> {
-        static POOLS: LazyLock<RwLock<HashMap<Place, &TrackedPool>>> =
-            LazyLock::new(RwLock::default);
-
         if let Some(pool) = POOLS.read().get(&place) {
             return Ok(pool);
         }
@@ -75,6 +81,14 @@ impl TrackedPool {
         }
     }
 
+    /// Also takes back the memory of idle plans, which costs more to set up again than a cached block does.
+    fn make_room(&self) {
+        let emptying = self.emptying.lock();
+        reclaim(self.place);
+        drop(emptying);
+        self.empty_cache();
+    }
+
     fn recycled(&self, size: usize) -> Option<Tracked> {
         let queue = self.device.map(Context::current_queue);
         let mut cache = self.cache.lock();
@@ -87,12 +101,13 @@ impl TrackedPool {
 
     /// A block of `size` with its size, or if there is no room for that, one of `least`.
     fn fresh(&self, size: usize, least: usize) -> Result<Option<(Tracked, usize)>> {
-        // Emptying comes twice, since other threads may free blocks while this one waits.
-        let steps: [(&dyn Fn(), usize); 4] = [
+        // The last step empties again, since other threads may free blocks while this one waits.
+        let steps: [(&dyn Fn(), usize); 5] = [
             (&|| {}, size),
             (&|| self.cache.lock().shrink_to(0, Tracked::is_idle), size),
             (&|| self.empty_cache(), size),
-            (&|| self.empty_cache(), least),
+            (&|| self.make_room(), size),
+            (&|| self.make_room(), least),
         ];
         for (make_room, size) in steps {
             make_room();

@@ -1,6 +1,6 @@
 //! One piece of work on its way into a stream.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -16,8 +16,20 @@ pub struct Work {
     queue: &'static Queue,
     label: Label,
     verdict: Arc<Verdict>,
-    uses: RefCell<SmallVec<[(Holder, Use); 4]>>,
+    /// The verdict on the tensors that it writes in place, if there are any. It depends on the other.
+    targets: OnceCell<Arc<Verdict>>,
+    uses: RefCell<SmallVec<[Usage; 4]>>,
     is_queued: Cell<bool>,
+    /// Whether its end gets an event of its own.
+    is_marked: bool,
+}
+
+/// What work does to one holder.
+pub(super) struct Usage {
+    pub(super) holder: Holder,
+    pub(super) kind: Use,
+    /// The verdict on what it writes there, unless that is the work's own.
+    pub(super) verdict: Option<Arc<Verdict>>,
 }
 
 impl Work {
@@ -26,9 +38,11 @@ impl Work {
         Self {
             queue: device.current_queue(),
             label,
-            verdict: Arc::default(),
+            verdict: Verdict::on_results(),
+            targets: OnceCell::new(),
             uses: RefCell::default(),
             is_queued: Cell::new(false),
+            is_marked: false,
         }
     }
 
@@ -37,9 +51,15 @@ impl Work {
         match inside(|inside| (inside.encloses(holder), inside.recording.is_some())) {
             Some((true, _)) => Ok(()),
             Some((false, true)) => self.keep(holder),
-            _ => self
-                .admit(holder, kind)
-                .map(|()| self.uses.borrow_mut().push((holder.clone(), kind))),
+            _ => {
+                self.admit(holder, kind)?;
+                // Only a write through a tensor that the caller already has raises the version.
+                let is_in_place = kind != Use::Read && holder.version() > 0;
+                let new = || Verdict::on_targets(self.queue.device.place, &self.verdict);
+                let verdict = is_in_place.then(|| Arc::clone(self.targets.get_or_init(new)));
+                self.uses.borrow_mut().push(Usage { holder: holder.clone(), kind, verdict });
+                Ok(())
+            }
         }
     }
 
@@ -47,9 +67,9 @@ impl Work {
         block_of(holder).admit(kind, self.queue, &self.verdict)
     }
 
-    /// Notes `uses`, which were admitted before.
-    pub(super) fn finish_with(mut self, uses: Vec<(Holder, Use)>) {
-        *self.uses.get_mut() = uses.into();
+    /// Notes `uses`, which were admitted before. If `is_marked`, a poll can see that they are done.
+    pub(super) fn finish_with(mut self, uses: impl Iterator<Item = Usage>, is_marked: bool) {
+        (*self.uses.get_mut(), self.is_marked) = (uses.collect(), is_marked);
         self.is_queued.set(true);
     }
 
@@ -88,7 +108,8 @@ impl Work {
 
     pub(crate) fn reporter(&self) -> Reporter {
         let (Label::Kernel(op) | Label::Copy(op, _)) = self.label;
-        Reporter { op, verdict: Arc::clone(&self.verdict) }
+        let alarm = inside(|inside| inside.alarm.clone()).flatten();
+        Reporter { op, verdict: Arc::clone(&self.verdict), alarm }
     }
 
     /// `enqueue` hands the work to the device.
@@ -122,20 +143,22 @@ impl Drop for Work {
         if is_recorded == Some(true) {
             return;
         }
-        let point = self.queue.enter(Arc::clone(&self.verdict));
-        let verdict = self.is_queued.get().then_some(&self.verdict);
-        let mut crosses = false;
-        for (holder, kind) in self.uses.get_mut() {
+        let is_queued = self.is_queued.get();
+        // Settling that of the targets settles both.
+        let last = self.targets.get().filter(|_| is_queued).unwrap_or(&self.verdict);
+        let point = self.queue.enter(Arc::clone(last));
+        for Usage { holder, kind, verdict } in self.uses.get_mut() {
+            let verdict = is_queued.then(|| verdict.as_ref().unwrap_or(&self.verdict));
             block_of(holder).record(*kind, point, verdict);
-            crosses |= holder.place() != self.queue.device.place;
+            // What crosses a link is usually awaited elsewhere, while this stream goes on.
+            self.is_marked |= holder.place() != self.queue.device.place;
         }
-        // What crosses a link is usually awaited elsewhere, while this stream goes on.
-        if crosses {
+        if self.is_marked {
             point.mark();
         }
     }
 }
 
-fn block_of(holder: &Holder) -> &Tracked {
+pub(super) fn block_of(holder: &Holder) -> &Tracked {
     holder.tracked().expect("streams use only pinned memory and that of devices")
 }

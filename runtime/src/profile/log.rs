@@ -1,4 +1,4 @@
-//! Conversions and fallbacks as `tracing` events.
+//! Conversions, fallbacks and failed recordings as `tracing` events.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -10,6 +10,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::{Conversion, Fallback};
+use crate::error::Error;
 use crate::place::Place;
 
 /// Never installed globally, so the program stays free to install its own subscriber.
@@ -29,6 +30,11 @@ pub(super) fn fallback(fallback: Fallback) {
     if LOGGED.lock().insert((fallback.op, fallback.place)) {
         emit(|| tracing::warn!(target: "opwright", "{fallback}"));
     }
+}
+
+/// A plan whose steps are queued one by one, since its device could not record them.
+pub(crate) fn unrecorded(place: Place, cause: &Error) {
+    emit(|| tracing::warn!(target: "opwright", "a plan is not recorded on {place}: {cause}"));
 }
 
 fn emit(event: impl FnOnce()) {

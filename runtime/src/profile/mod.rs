@@ -6,7 +6,7 @@
 //! device is one at `warn`. A program without a subscriber of its own sees them on standard error
 //! with `RUST_LOG=debug`.
 
-mod log;
+pub(crate) mod log;
 mod records;
 mod table;
 mod trace;

@@ -1,6 +1,7 @@
-//! Keeping order with another library that uses a tensor's memory.
+//! Order and failures that no op carries, such as those of another library which uses a tensor's memory.
 
 use super::Tensor;
+use super::recording::Recorder;
 use crate::device::timeline::Label;
 use crate::error::{Result, in_op};
 use crate::memory::{Access, Locks, Use, Work};
@@ -11,6 +12,20 @@ impl Tensor {
         in_op("wait", || {
             self.value_part().readable()?.tracked().map_or(Ok(()), |block| block.await_contents())
         })
+    }
+
+    /// The same values, which fail if `source` does. Only on a device does that take a copy.
+    pub(crate) fn failing_with(&self, source: &Self) -> Result<Self> {
+        let holder = source.readable()?;
+        // A graph's outputs all fail together, so a capture needs nothing of this.
+        let block = holder.tracked().filter(|_| Recorder::current().is_none());
+        let Some(device) = block.and_then(|block| block.device()) else { return Ok(self.clone()) };
+        let copy = self.copied(device.place, self.dtype(), self.strides_without_gaps())?;
+        let _locks = Locks::acquire([(holder, Access::Read)]);
+        let work = Work::new(device, Label::Copy("copy", 0));
+        work.uses(holder, Use::Read)?;
+        work.uses(copy.known_holder(), Use::Update)?;
+        work.submit(|_| Ok(())).map(|()| copy)
     }
 
     /// Counts as a write on the current stream of its device. So what another library queues there next comes after

@@ -184,7 +184,7 @@ fn copy_bytes(from: &Tensor, to: &Tensor) -> Result<()> {
         (_, device) => ("copy", device.expect("the host copies for itself")),
     };
     if to.block().device().is_none() {
-        enclosure::spoil_recording();
+        enclosure::spoil_recording("a kernel reads memory of the device on the host");
     }
     let work = Work::new(device, Label::Copy(direction, source.len()));
     work.uses(from.known_holder(), Use::Read)?;

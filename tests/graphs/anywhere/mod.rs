@@ -1,6 +1,7 @@
 //! What holds on every device.
 
 mod addresses;
+mod failures;
 mod fetch;
 mod random_graphs;
 mod replay;

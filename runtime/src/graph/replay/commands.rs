@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::instance::Recording;
 use super::segments::Segment;
-use super::{Bindings, node};
+use super::{Bindings, Launches, node};
 use crate::distributed::Pending;
 use crate::error::Result;
 use crate::graph::ir::{Action, Home, Mark, Node, Operand};
@@ -23,6 +23,7 @@ pub(super) struct Commands<'a, 'e> {
     events: Vec<Option<Rc<enclosure::Mark>>>,
     /// The host's collectives that go on beside its other work, until a node needs their results.
     in_flight: Vec<(&'a Node, Pending)>,
+    launches: Launches,
 }
 
 impl<'a, 'e> Commands<'a, 'e> {
@@ -33,11 +34,18 @@ impl<'a, 'e> Commands<'a, 'e> {
     ) -> Self {
         let schedule = &bindings.replayer.schedule;
         let events = vec![None; if schedule.streams.len() > 1 { schedule.slots.len() } else { 0 }];
-        Self { bindings, loans, enclosure, events, in_flight: Vec::new() }
+        Self {
+            bindings,
+            loans,
+            enclosure,
+            events,
+            in_flight: Vec::new(),
+            launches: Launches::default(),
+        }
     }
 
     /// `recordings` has an item for each segment.
-    pub(super) fn run(mut self, recordings: &mut [Option<Recording>]) -> Result<()> {
+    pub(super) fn run(mut self, recordings: &mut [Option<Recording>]) -> Result<Launches> {
         let replayer = self.bindings.replayer;
         let mut index = 0;
         while index < replayer.graph.nodes.len() {
@@ -76,7 +84,8 @@ impl<'a, 'e> Commands<'a, 'e> {
         })?;
         self.in_flight.into_iter().try_for_each(|(node, pending)| {
             pending.wait().map(drop).map_err(|error| error.in_op(node.name()))
-        })
+        })?;
+        Ok(self.launches)
     }
 
     fn finish_collectives(&mut self, is_due: impl Fn(&Tensor) -> bool) -> Result<()> {
@@ -93,7 +102,11 @@ impl<'a, 'e> Commands<'a, 'e> {
         // A profile times each step, which a recording would hide.
         let bindings = self.bindings;
         match recording.filter(|it| it.suits(bindings) && !profile::is_recording()) {
-            Some(recording) => self.enclosure().on(0, || recording.launch(bindings))?,
+            Some(recording) => {
+                // The recording knows which of its own steps are upstream of the state.
+                self.enclosure().on(0, true, || recording.launch(bindings))?;
+                self.launches.graphs += 1;
+            }
             None => self.queue_segment(segment)?,
         }
         let end =
@@ -141,7 +154,10 @@ impl<'a, 'e> Commands<'a, 'e> {
             body(&bindings.replayer.graph.nodes[index], &move |number| bindings.of(number), loans)
         };
         match (&mut self.enclosure, bindings.replayer.schedule.slots[index].stream) {
-            (Some(enclosure), Some(stream)) => enclosure.on(stream, body),
+            (Some(enclosure), Some(stream)) => {
+                self.launches.steps += 1;
+                enclosure.on(stream, bindings.replayer.upstream.nodes[index], body)
+            }
             _ => body(),
         }
     }

@@ -1,16 +1,21 @@
 //! What one thread needs to run a plan: arenas, streams, and the device's recordings.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::commands::Commands;
 use super::segments::Segment;
 use super::{Bindings, Replayer};
 use crate::device::timeline::Label;
 use crate::device::{Context, Native, Recorded, Span, Stream};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::ir::Operand;
 use crate::memory::enclosure::Enclosure;
-use crate::memory::{Allocator, Holder, Locks, Work};
+use crate::memory::{Allocator, Holder, Locks, Reclaimable, Work, make_reclaimable};
+use crate::place::Place;
+use crate::profile::log;
 use crate::tensor::Tensor;
 
 /// Kernels are recorded with the vector loads that memory at such a boundary allows.
@@ -18,12 +23,15 @@ const MOVING_ALIGNMENT: usize = 16;
 
 pub(super) struct Instance {
     pub(super) arenas: Vec<Holder>,
-    /// One for each stream of the plan. The first only serves to record on: a run has the caller's.
-    pub(super) streams: Vec<Stream>,
+    /// One for each stream of the plan but the first, for which a run has the caller's.
+    pub(super) branches: Vec<Stream>,
     /// For each segment, unless it has to be queued step by step.
     pub(super) recordings: Vec<Option<Recording>>,
     /// The scratch memory of the recordings.
     pub(super) kept: Vec<Holder>,
+    /// The streams that those were made on. A library's workspace belongs to its stream, so a recording that
+    /// another instance made there could not run at the same time.
+    recorded_on: Vec<Stream>,
 }
 
 pub(super) struct Recording {
@@ -33,73 +41,114 @@ pub(super) struct Recording {
     moving: Vec<usize>,
 }
 
+/// The instances of a plan that no thread has at present.
+pub(super) struct IdleInstances(Mutex<Vec<Instance>>);
+
+impl IdleInstances {
+    pub(super) fn new() -> Arc<Self> {
+        let idle = Arc::new(Self(Mutex::default()));
+        make_reclaimable(&idle);
+        idle
+    }
+
+    pub(super) fn take(&self) -> Option<Instance> {
+        self.0.lock().pop()
+    }
+
+    pub(super) fn put(&self, instance: Instance) {
+        self.0.lock().push(instance);
+    }
+}
+
+impl Reclaimable for IdleInstances {
+    fn release(&self, place: Place) {
+        let is_there = |it: &mut Instance| it.memory().any(|holder| holder.place() == place);
+        let released: Vec<_> = self.0.lock().extract_if(.., is_there).collect();
+        // Dropping one may wait for its device, so the lock is not held meanwhile.
+        drop(released);
+    }
+}
+
+/// New memory in which a tensor lies as `model` does in its buffer.
+pub(in crate::graph) fn allocated_like(model: &Tensor) -> Result<Tensor> {
+    Ok(model.rebased(&Holder::new(&Allocator::of(model.site())?, model.capacity())?, 0))
+}
+
 impl Instance {
     pub(super) fn new(replayer: &Replayer) -> Result<Self> {
-        let arenas = replayer
-            .offsets
-            .arenas
-            .iter()
-            .map(|arena| Holder::new(&Allocator::of(arena.place)?, arena.bytes));
-        let stream = |(index, name): (usize, &crate::graph::StreamName)| {
-            if index == 0 && replayer.segments.is_empty() {
-                Stream::current(name.place)
-            } else {
-                Stream::new(name.place)
-            }
-        };
-        let streams =
-            replayer.schedule.streams.iter().enumerate().map(stream).collect::<Result<_>>()?;
+        let arenas = replayer.offsets.arenas.iter();
+        let arenas = arenas.map(|arena| Holder::new(&Allocator::of(arena.place)?, arena.bytes));
+        let branches = replayer.schedule.streams.iter().skip(1).map(|it| Stream::new(it.place));
         let mut instance = Self {
             arenas: arenas.collect::<Result<_>>()?,
-            streams,
-            recordings: Vec::new(),
+            branches: branches.collect::<Result<_>>()?,
+            recordings: replayer.segments.iter().map(|_| None).collect(),
             kept: Vec::new(),
+            recorded_on: Vec::new(),
         };
-        if replayer.segments.is_empty() {
-            return Ok(instance);
+        if !replayer.segments.is_empty() {
+            instance.record(replayer).unwrap_or_else(|cause| replayer.note_unrecorded(cause));
         }
+        Ok(instance)
+    }
+
+    fn memory(&self) -> impl Iterator<Item = &Holder> {
+        self.arenas.iter().chain(&self.kept)
+    }
+
+    /// What a kernel fails with here, it fails with again when it is queued. So no error ends the run.
+    fn record(&mut self, replayer: &Replayer) -> Result<()> {
+        let streams = replayer.schedule.streams.iter().map(|it| Stream::for_recording(it.place));
+        self.recorded_on = streams.collect::<Result<_>>()?;
 
         // The caller's tensors could overlap, and the device could then not tell which is which.
-        let stand_in = |model: &Tensor| {
-            Ok(model.rebased(&Holder::new(&Allocator::of(model.site())?, model.capacity())?, 0))
-        };
         let [inputs, outputs] = [&replayer.graph.inputs, &replayer.graph.outputs]
-            .map(|all| all.iter().map(stand_in).collect::<Result<Vec<_>>>());
+            .map(|all| all.iter().map(allocated_like).collect::<Result<Vec<_>>>());
         let (inputs, outputs) = (inputs?, outputs?);
         let bindings = Bindings {
             replayer,
-            arenas: &instance.arenas,
+            arenas: &self.arenas,
             inputs: &inputs.iter().collect::<Vec<_>>(),
             outputs: &outputs,
         };
-        for segment in &replayer.segments {
-            // What a kernel fails with here, it fails with again when it is queued.
-            let (recording, kept) =
-                record(bindings, &instance.streams, segment).ok().flatten().unzip();
-            instance.recordings.push(recording);
-            instance.kept.extend(kept.into_iter().flatten());
+        for (segment, slot) in replayer.segments.iter().zip(&mut self.recordings) {
+            match record(bindings, &self.recorded_on, segment) {
+                Ok((recording, kept)) => {
+                    *slot = Some(recording);
+                    self.kept.extend(kept);
+                }
+                Err(cause) => replayer.note_unrecorded(cause),
+            }
         }
-        Ok(instance)
+        Ok(())
+    }
+}
+
+impl Replayer {
+    fn note_unrecorded(&self, cause: Error) {
+        log::unrecorded(self.schedule.streams[0].place, &cause);
+        self.recording_failure.get_or_init(|| cause);
     }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        if let Some(arena) =
-            self.arenas.first().and_then(Holder::tracked).filter(|_| !self.recordings.is_empty())
-        {
+        if self.recordings.iter().any(Option::is_some) {
             // A device that cannot say that it is done is lost, and runs nothing more.
-            let _ = arena.block_until_unused();
+            let _ = self
+                .memory()
+                .filter_map(Holder::tracked)
+                .try_for_each(|it| it.block_until_unused());
         }
     }
 }
 
-/// `None` if a kernel does what cannot be repeated without it.
+/// Also gives the scratch memory that the recording needs.
 fn record(
     bindings: Bindings<'_>,
     streams: &[Stream],
     segment: &Segment,
-) -> Result<Option<(Recording, Vec<Holder>)>> {
+) -> Result<(Recording, Vec<Holder>)> {
     let (graph, device) = (&bindings.replayer.graph, streams[0].queue().device);
     let nodes = &graph.nodes[segment.nodes.clone()];
     let operands = nodes.iter().flat_map(|node| node.accesses()).map(|(operand, _)| operand);
@@ -109,12 +158,13 @@ fn record(
         .collect();
     let moving: Vec<_> = moving.into_iter().collect();
 
-    let mut kept = None;
+    let mut kept = Vec::new();
     let mut issue = || {
-        let mut enclosure = Enclosure::recording(streams, bindings.uses().map(|it| it.0));
+        let holders = bindings.arenas.iter().chain(bindings.outside().map(|it| it.0));
+        let mut enclosure = Enclosure::recording(streams, holders);
         Commands::new(bindings, Locks::acquire([]).lend(), Some(&mut enclosure))
             .queue_segment(segment)?;
-        kept = enclosure.into_kept();
+        kept = enclosure.into_kept()?;
         Ok(())
     };
     let natives: Vec<_> = [&0]
@@ -129,7 +179,7 @@ fn record(
         has_vendor_kernels,
         &mut issue,
     )?;
-    Ok(kept.map(|kept| (Recording { device, recorded, moving }, kept)))
+    Ok((Recording { device, recorded, moving }, kept))
 }
 
 fn spans<'a>(bindings: Bindings<'a>, buffers: &[usize]) -> Vec<Span<'a, Native>> {

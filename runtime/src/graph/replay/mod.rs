@@ -7,19 +7,24 @@ mod commands;
 mod instance;
 mod node;
 mod segments;
+mod state;
 
-use parking_lot::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use commands::Commands;
-use instance::Instance;
+pub(super) use instance::allocated_like;
+use instance::{IdleInstances, Instance};
 pub(super) use node::run_alone;
 use segments::Segment;
+use state::Upstream;
 
 use super::ir::{Graph, Home, Operand, jumps};
 use super::passes::{Offsets, Schedule};
-use crate::device::Stream;
-use crate::error::Result;
-use crate::memory::enclosure::Enclosure;
+use crate::device::{Context, Stream, report_failed_writes};
+use crate::error::{Error, Result};
+use crate::memory::enclosure::{Enclosed, Enclosure};
 use crate::memory::{Access, Holder, Locks, Use};
 use crate::tensor::Tensor;
 
@@ -31,8 +36,21 @@ pub(super) struct Replayer {
     segments: Vec<Segment>,
     /// The buffers outside the arenas that a run uses, in order, each with whether one writes it.
     outside: Vec<(usize, bool)>,
-    /// Those that no thread has at present.
-    instances: Mutex<Vec<Instance>>,
+    upstream: Upstream,
+    idle: Arc<IdleInstances>,
+    /// The fields of [`Launches`].
+    launches: [AtomicU64; 2],
+    pub(super) recording_failure: OnceLock<Error>,
+}
+
+/// What the runs of a [`Plan`](super::Plan) have handed to devices.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Launches {
+    /// The recordings of many steps, such as CUDA graphs.
+    pub graphs: u64,
+    /// The steps that were queued one by one.
+    pub steps: u64,
 }
 
 /// Where each buffer is in one run.
@@ -60,13 +78,16 @@ impl Replayer {
         outside.dedup_by_key(|it| it.0);
         let (jumps, segments) = (jumps(&graph.nodes), segments::find(&graph, &schedule)?);
         let mut replayer = Self {
+            upstream: Upstream::of(&graph),
             graph,
             schedule,
             offsets,
             jumps,
             segments,
             outside,
-            instances: Mutex::default(),
+            idle: IdleInstances::new(),
+            launches: Default::default(),
+            recording_failure: OnceLock::new(),
         };
         replayer.forget_unused();
         Ok(replayer)
@@ -98,13 +119,32 @@ impl Replayer {
         })
     }
 
-    /// The tensors have the forms of the plan, and none that is written overlaps another.
-    pub(super) fn run(&self, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<()> {
-        let spare = self.instances.lock().pop();
-        let mut instance = spare.map_or_else(|| Instance::new(self), Ok)?;
+    /// The captured holders that have been written since their values were folded.
+    pub(super) fn changed(&self) -> impl Iterator<Item = &Holder> {
+        let baked = self.graph.baked.iter();
+        baked.filter(|(holder, version)| holder.version() != *version).map(|it| &it.0)
+    }
+
+    pub(super) fn launches(&self) -> Launches {
+        let [graphs, steps] = self.launches.each_ref().map(|count| count.load(Relaxed));
+        Launches { graphs, steps }
+    }
+
+    /// Whether it has run, which it does not if something has [changed](Replayer::changed). The tensors have the
+    /// forms of the plan, and none that is written overlaps another.
+    pub(super) fn run(&self, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<bool> {
+        self.report_earlier_failures()?;
+        let mut instance = self.idle.take().map_or_else(|| Instance::new(self), Ok)?;
         let result = self.run_on(&mut instance, inputs, outputs);
-        self.instances.lock().push(instance);
+        self.idle.put(instance);
         result
+    }
+
+    /// A loop of runs may read nothing. A run must not wait, so it reports only what its devices have come to.
+    fn report_earlier_failures(&self) -> Result<()> {
+        let Some(first) = self.schedule.streams.first() else { return Ok(()) };
+        Context::of(first.place)?.current_queue().poll()?;
+        self.schedule.streams.iter().try_for_each(|stream| report_failed_writes(stream.place))
     }
 
     fn run_on(
@@ -112,28 +152,40 @@ impl Replayer {
         instance: &mut Instance,
         inputs: &[&Tensor],
         outputs: &[Tensor],
-    ) -> Result<()> {
-        let Instance { arenas, streams, recordings, kept } = instance;
+    ) -> Result<bool> {
+        let Instance { arenas, branches, recordings, kept, .. } = instance;
         let bindings = Bindings { replayer: self, arenas, inputs, outputs };
-        let uses = || bindings.uses().chain(kept.iter().map(|holder| (holder, Use::Replace)));
-        let mut locks = Locks::acquire(uses().map(|(holder, kind)| {
+        let own = || arenas.iter().chain(&*kept).map(|holder| (holder, Use::Replace, None));
+        let uses = || own().chain(bindings.outside().map(|(it, kind, at)| (it, kind, Some(at))));
+        let mut locks = Locks::acquire(uses().map(|(holder, kind, _)| {
             (holder, if kind == Use::Read { Access::Read } else { Access::Write })
         }));
-        uses().filter(|it| it.1 != Use::Read).for_each(|(holder, _)| holder.count_write());
+        // Under the locks, a tensor that is both folded and read cannot show two values in one run.
+        if self.changed().next().is_some() {
+            return Ok(false);
+        }
+        uses().filter(|it| it.1 != Use::Read).for_each(|(holder, ..)| holder.count_write());
         let Some(first) = self.schedule.streams.first() else {
-            return Commands::new(bindings, locks.lend(), None).run(recordings);
+            return Commands::new(bindings, locks.lend(), None).run(recordings).map(|_| true);
         };
-        let streams: Vec<_> = [Stream::current(first.place)?]
-            .into_iter()
-            .chain(streams[1..].iter().cloned())
-            .collect();
-        let on_devices = uses()
-            .filter(|(holder, _)| !holder.place().is_host())
-            .map(|(holder, kind)| (holder.clone(), kind));
+
+        let streams: Vec<_> =
+            [Stream::current(first.place)?].into_iter().chain(branches.iter().cloned()).collect();
+        let enclosed = |(holder, kind, buffer): (&Holder, Use, Option<usize>)| Enclosed {
+            holder: holder.clone(),
+            kind,
+            is_output: buffer
+                .is_some_and(|at| matches!(self.graph.buffers.0[at].home, Home::Output(_))),
+            is_upstream: buffer.is_some_and(|at| self.upstream.buffers[at]),
+        };
+        let on_devices = uses().filter(|(holder, ..)| !holder.place().is_host()).map(enclosed);
         let mut enclosure = Enclosure::open(&streams, on_devices.collect())?;
-        Commands::new(bindings, locks.lend(), Some(&mut enclosure)).run(recordings)?;
+        let Launches { graphs, steps } =
+            Commands::new(bindings, locks.lend(), Some(&mut enclosure)).run(recordings)?;
         enclosure.complete();
-        Ok(())
+        self.launches[0].fetch_add(graphs, Relaxed);
+        self.launches[1].fetch_add(steps, Relaxed);
+        Ok(true)
     }
 }
 
@@ -153,15 +205,15 @@ impl<'a> Bindings<'a> {
         }
     }
 
-    fn uses(self) -> impl Iterator<Item = (&'a Holder, Use)> {
-        let outside = self.replayer.outside.iter().map(move |&(number, is_written)| {
+    /// The holders outside the arenas, each with what the run does to it and the number of its buffer.
+    fn outside(self) -> impl Iterator<Item = (&'a Holder, Use, usize)> {
+        self.replayer.outside.iter().map(move |&(number, is_written)| {
             let kind = match self.replayer.graph.buffers.0[number].home {
                 Home::Output(index) => self.outputs[index].overwrite(),
                 _ if is_written => Use::Update,
                 _ => Use::Read,
             };
-            (self.of(number).0, kind)
-        });
-        self.arenas.iter().map(|arena| (arena, Use::Replace)).chain(outside)
+            (self.of(number).0, kind, number)
+        })
     }
 }

@@ -37,7 +37,7 @@ fn a_failure_reaches_every_reader_of_the_result_and_no_one_else() -> Result<()> 
     let (pinned, updated) = (failed.to("pinned")?, ops::add_(&after.copy()?, &failed)?);
     drop(stall);
 
-    for tensor in [&failed, &failed, &derived, &pinned, &updated] {
+    for tensor in [&updated, &failed, &failed, &derived, &pinned] {
         assert_refused(
             tensor.to_vec::<i32>(),
             &["to_vec: index_select: argument `index`: index 3"],
@@ -48,7 +48,7 @@ fn a_failure_reaches_every_reader_of_the_result_and_no_one_else() -> Result<()> 
     assert_refused(ops::nonzero(&derived), &["nonzero: index_select"]);
     assert_refused(failed.to(NPU).and_then(|moved| moved.to_vec::<i32>()), &["index_select"]);
     assert!(failed.to_string().contains("index 3 is out of range"));
-    assert_holds(&ops::add(&before, &after)?, &[11.0]);
+    assert_holds(&ops::add(&before, &updated)?, &[11.0]);
     Ok(())
 }
 
