@@ -37,7 +37,9 @@ fn rotary<T: FloatElement>(x: In<T>, positions: In<i64>, theta: f64, mut out: Ou
     }
 }
 
-static ROTARY: Source = Source::new("rotary.cu", include_str!("rotary.cu"));
+#[expect(unsafe_code, reason = "nothing checks CUDA C")]
+// SAFETY: a thread past the last element returns, and the shape rule has checked the sizes that the others index by.
+static ROTARY: Source = unsafe { Source::new("rotary.cu", include_str!("rotary.cu")) };
 
 #[kernel(implements = rotary, place = cuda, dtypes = [floats])]
 fn rotary_on_gpu<T: Element>(

@@ -33,6 +33,17 @@ pub fn level() -> Level {
     *LEVEL
 }
 
+/// The name of [`level`], as `OPWRIGHT_SIMD` spells it.
+pub fn name() -> &'static str {
+    match level() {
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(_) => "avx512",
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(_) => "avx2",
+        _ => "portable",
+    }
+}
+
 /// Runs `body` compiled for [`level`], so that its loops use the widest vectors.
 ///
 /// Only code that inlines is affected: mark the closure `#[inline(always)]`.

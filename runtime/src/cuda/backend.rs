@@ -66,21 +66,24 @@ impl CudaStream {
     }
 
     pub(super) fn blas(&self) -> Result<MappedMutexGuard<'_, Blas>> {
-        made_on_first_use(&self.blas, || Blas::new(&self.raw))
+        self.handle_in(&self.blas, Blas::new)
     }
 
     pub(super) fn dnn(&self) -> Result<MappedMutexGuard<'_, Dnn>> {
-        made_on_first_use(&self.dnn, || Dnn::new(&self.raw))
+        self.handle_in(&self.dnn, Dnn::new)
     }
-}
 
-fn made_on_first_use<T>(
-    slot: &Mutex<Option<T>>,
-    make: impl FnOnce() -> Result<T>,
-) -> Result<MappedMutexGuard<'_, T>> {
-    let mut slot = slot.lock();
-    let value = slot.take().map_or_else(make, Ok)?;
-    Ok(MutexGuard::map(slot, |slot| slot.insert(value)))
+    /// Makes a library's handle on first use. The library may wait for the whole GPU while it does that.
+    fn handle_in<'a, T>(
+        &self,
+        slot: &'a Mutex<Option<T>>,
+        make: fn(&Stream) -> Result<T>,
+    ) -> Result<MappedMutexGuard<'a, T>> {
+        let mut slot = slot.lock();
+        let made = || self.raw.context.between_captures(|| make(&self.raw));
+        let handle = slot.take().map_or_else(made, Ok)?;
+        Ok(MutexGuard::map(slot, |slot| slot.insert(handle)))
+    }
 }
 
 impl Device for Cuda {
@@ -106,8 +109,8 @@ impl Device for Cuda {
             let gpus = if count == 1 { "1 GPU".to_owned() } else { format!("{count} GPUs") };
             return Err(Error::device(place, format!("the driver shows {gpus}")));
         }
-        Library::Nvrtc.require()?;
-        let chores = Context::open(place, index)?.create_stream()?;
+        Library::Nvrtc.load()?;
+        let chores = Context::open(index)?.create_stream()?;
         Ok(Self {
             chores,
             functions: Functions::default(),

@@ -11,7 +11,7 @@ use cudarc::cublas::sys::{
 use super::Cuda;
 use super::arguments::{Parameter, address_for_library};
 use super::driver::{Context, Handle, Stream};
-use super::library::status;
+use super::library::{Library, allocating, call};
 use super::product::Gemm;
 use crate::dispatch::Policy;
 use crate::dtype::{DType, Scalar};
@@ -19,14 +19,7 @@ use crate::error::{Error, Result};
 use crate::kernel::{DeviceTensor, Launch};
 use crate::shape::broadcast_strides;
 
-macro_rules! call {
-    ($context:expr, $function:ident $arguments:tt) => {
-        $context.bind().and_then(|()| status!(Blas, $function $arguments)).and_then(|status| match status {
-            sys::cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),
-            status => Err(Error::device($context.place, format!("{} failed with {status:?}", stringify!($function)))),
-        })
-    };
-}
+const LIBRARY: Library = Library::Blas;
 
 /// A handle that queues on one stream.
 #[derive(Debug)]
@@ -39,7 +32,7 @@ impl Blas {
     pub(super) fn new(stream: &Stream) -> Result<Self> {
         let mut raw = null_mut();
         // SAFETY: the pointer is to a local.
-        unsafe { call!(stream.context, cublasCreate_v2(&mut raw)) }?;
+        unsafe { allocating!(stream.context, cublasCreate_v2(&mut raw)) }?;
         let blas = Self { context: stream.context, raw: Handle(raw) };
         // Without this, partial sums of 16-bit floats may be rounded to 16 bits.
         let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
@@ -77,7 +70,7 @@ impl Blas {
             // SAFETY: the two factors are on the host, in the compute type, and are read before the call
             // returns. The matrices are on the GPU.
             unsafe {
-                call!(
+                allocating!(
                     self.context,
                     cublasGemmStridedBatchedEx_64(
                         self.raw.0,

@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
+use super::library::{Library, Version};
 use super::nvrtc::{self, HEADERS, OPTIONS};
 use crate::error::Result;
 
@@ -15,7 +16,7 @@ use crate::error::Result;
 pub(super) fn cubin(source: &str, architecture: u32) -> Result<Vec<u8>> {
     let compile = || nvrtc::compile(source, architecture);
     let Some(folder) = folder() else { return compile() };
-    cached(&folder, &key(source, architecture, nvrtc::version()?), source, compile)
+    cached(&folder, &key(source, architecture, Library::Nvrtc.load()?.1), source, compile)
 }
 
 fn folder() -> Option<PathBuf> {
@@ -25,7 +26,7 @@ fn folder() -> Option<PathBuf> {
 }
 
 /// A digest of all that decides the cubin.
-fn key(source: &str, architecture: u32, version: [i32; 2]) -> String {
+fn key(source: &str, architecture: u32, version: Version) -> String {
     let digest = Sha256::digest(format!("{:?}", (source, architecture, version, OPTIONS, HEADERS)));
     digest[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -71,6 +72,9 @@ mod tests {
 
     #[test]
     fn the_source_the_architecture_and_the_compiler_each_change_the_key() {
+        let key = |source, architecture, [major, minor]: [u32; 2]| {
+            key(source, architecture, Version { major, minor })
+        };
         let keys = [
             key("a", 90, [13, 0]),
             key("b", 90, [13, 0]),

@@ -13,7 +13,9 @@ use crate::math::{Formula, Step};
 use crate::shape::{Strides, memory_order};
 use crate::transform::merge_axes;
 
-static TILES: Source = Source::new("tiles.cu", include_str!("c/tiles.cu"));
+#[expect(unsafe_code, reason = "it is C")]
+// SAFETY: a thread touches only the elements that `sizes` and the strides reach, which are those of the two sides.
+static TILES: Source = unsafe { Source::new("tiles.cu", include_str!("c/tiles.cu")) };
 
 /// Along a shorter axis, most of a tile would be empty.
 const LEAST_TILED: usize = 12;

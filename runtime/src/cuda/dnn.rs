@@ -11,7 +11,7 @@ use cudarc::cudnn::sys::{
 use super::arguments::address_for_library;
 use super::convolution::Descriptors;
 use super::driver::{Context, Handle, Stream};
-use super::library::status;
+use super::library::{Library, allocating, call};
 use super::{Convolution, Cuda};
 use crate::dispatch::Policy;
 use crate::dtype::DType;
@@ -29,14 +29,7 @@ const ALGORITHMS: [Algorithm; 2] = [
     Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
 ];
 
-macro_rules! call {
-    ($context:expr, $function:ident $arguments:tt) => {
-        $context.bind().and_then(|()| status!(Dnn, $function $arguments)).and_then(|status| match status {
-            sys::cudnnStatus_t::CUDNN_STATUS_SUCCESS => Ok(()),
-            status => Err(Error::device($context.place, format!("{} failed with {status:?}", stringify!($function)))),
-        })
-    };
-}
+const LIBRARY: Library = Library::Dnn;
 
 /// A handle that queues on one stream, and descriptors that each call sets anew. All are null until
 /// they are made.
@@ -54,7 +47,7 @@ impl Dnn {
     pub(super) fn new(stream: &Stream) -> Result<Self> {
         let (context, mut raw) = (stream.context, null_mut());
         // SAFETY: the pointer is to a local.
-        unsafe { call!(context, cudnnCreate(&mut raw)) }?;
+        unsafe { allocating!(context, cudnnCreate(&mut raw)) }?;
         let (x, out, weight, window) =
             (Handle(null_mut()), Handle(null_mut()), Handle(null_mut()), Handle(null_mut()));
         let mut dnn = Self { context, raw: Handle(raw), x, out, weight, window };
@@ -141,7 +134,7 @@ impl Dnn {
         // SAFETY: the two factors are on the host, are floats as they must be for these dtypes, and are
         // read before the call returns. The rest is on the GPU.
         unsafe {
-            call!(
+            allocating!(
                 self.context,
                 cudnnConvolutionForward(
                     self.raw.0,

@@ -146,8 +146,8 @@ impl Launch<'_, Cuda> {
     /// Queues `function` of `source` on the threads of `grid`.
     ///
     /// It is compiled on its first run with arguments of these types, from which a template's
-    /// parameters are deduced. Those that cannot be are part of its name: `"reduce<Sum>"`. The C code is
-    /// trusted, as a build script is: nothing checks that it keeps inside its tensors.
+    /// parameters are deduced. Those that cannot be are part of its name: `"reduce<Sum>"`. Whoever has
+    /// [made the source](Source::new) vouches that it keeps inside its tensors.
     pub fn run(
         &self,
         source: &'static Source,

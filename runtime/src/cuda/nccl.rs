@@ -12,25 +12,18 @@ use parking_lot::Mutex;
 
 use super::arguments::address_of;
 use super::driver::{Context, Handle, Stream};
-use super::library::{Library, status};
+use super::library::{Library, call};
 use super::{Cuda, CudaStream};
 use crate::device::timeline::Label;
 use crate::device::{self, Device};
 use crate::distributed::{Collective, Communicator, Group, Pending, disagreement, signature};
 use crate::dtype::DType;
-use crate::error::{Error, Result};
-use crate::memory::{Access, Locks, Use, Work};
+use crate::error::Result;
+use crate::memory::{Access, Locks, Use, Work, make_room};
 use crate::place::Place;
 use crate::tensor::Tensor;
 
-macro_rules! call {
-    ($context:expr, $function:ident $arguments:tt) => {
-        $context.bind().and_then(|()| status!(Nccl, $function $arguments)).and_then(|status| match status {
-            sys::ncclResult_t::ncclSuccess => Ok(()),
-            status => Err(Error::device($context.place, format!("{} failed with {status:?}; NCCL_DEBUG=WARN shows why", stringify!($function)))),
-        })
-    };
-}
+const LIBRARY: Library = Library::Nccl;
 
 /// A [`Communicator`] that takes tensors on GPUs. Each rank of a group has a GPU of its own.
 pub struct Nccl {
@@ -71,10 +64,12 @@ impl Nccl {
         let first =
             self.host.start(Collective::Broadcast(0), group, own)?.wait()?.to_vec::<u8>()?;
         id.internal.copy_from_slice(bytemuck::cast_slice(&first));
+        // NCCL takes memory for its buffers, and one rank alone could not try again.
+        make_room(context.place);
         // SAFETY: likewise. All ranks make this call with that id, each on its current context's GPU.
-        unsafe {
+        context.between_captures(|| unsafe {
             call!(context, ncclCommInitRank(&mut raw, group.size() as i32, id, position as i32))
-        }?;
+        })?;
         Ok(Handle(raw))
     }
 
@@ -117,7 +112,7 @@ impl Communicator for Nccl {
         if place.kind() != Cuda::KIND {
             return self.host.start(collective, group, x);
         }
-        Library::Nccl.require()?;
+        LIBRARY.load()?;
         self.check_agreement(collective, group, &x)?;
         let x = if collective.sums() && matches!(dtype, DType::Bool | DType::I16) {
             x.to_dtype(DType::I32)?

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use cudarc::nvrtc::sys::{self, nvrtcResult};
 
-use super::library::status;
+use super::library::{Library, status};
 use crate::error::{Error, Result};
 
 /// The names that a source can include, each with its text.
@@ -20,19 +20,16 @@ pub(super) const HEADERS: [(&str, &str); 3] = [
 pub(super) const OPTIONS: [&str; 3] =
     ["--std=c++17", "--device-as-default-execution-space", "--fmad=false"];
 
+const LIBRARY: Library = Library::Nvrtc;
+
+/// Calls NVRTC, which has no context and no place.
 macro_rules! call {
     ($function:ident $arguments:tt) => {
-        status!(Nvrtc, $function $arguments).and_then(|status| match status {
-            nvrtcResult::NVRTC_SUCCESS => Ok(()),
-            status => Err(Error::unsupported(format!("{} failed with {status:?}", stringify!($function)))),
+        status!($function $arguments).and_then(|status| match status.is_success() {
+            true => Ok(()),
+            false => Err(Error::unsupported(status.to_string())),
         })
     };
-}
-
-pub(super) fn version() -> Result<[i32; 2]> {
-    let [mut major, mut minor] = [0; 2];
-    // SAFETY: the pointers are to locals.
-    unsafe { call!(nvrtcVersion(&mut major, &mut minor)) }.map(|()| [major, minor])
 }
 
 /// Compiles a whole source, such as one from the kernel cache, to a cubin for `sm_{architecture}`.
@@ -44,18 +41,20 @@ pub fn compile(source: &str, architecture: u32) -> Result<Vec<u8>> {
     let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
     // SAFETY: the options are that many C strings, which outlive the call.
     match unsafe {
-        status!(Nvrtc, nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr()))
+        status!(nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr()))
     }? {
-        nvrtcResult::NVRTC_SUCCESS => program.cubin(),
-        nvrtcResult::NVRTC_ERROR_COMPILATION => {
+        status if status.is_success() => program.cubin(),
+        status if status.is(nvrtcResult::NVRTC_ERROR_COMPILATION as _) => {
             Err(Error::faulty(format!("the CUDA C does not compile:\n{}", program.log()?)))
         }
-        nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE => Err(Error::unsupported(format!(
-            "NVRTC needs libnvrtc-builtins, so put its folder on LD_LIBRARY_PATH: {}",
-            program.log()?
-        ))),
+        status if status.is(nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE as _) => {
+            Err(Error::unsupported(format!(
+                "NVRTC needs libnvrtc-builtins, beside it or on LD_LIBRARY_PATH: {}",
+                program.log()?
+            )))
+        }
         status => Err(Error::unsupported(format!(
-            "NVRTC cannot compile for sm_{architecture}: {status:?}: {}",
+            "NVRTC cannot compile for sm_{architecture}: {status}: {}",
             program.log()?
         ))),
     }

@@ -1,4 +1,5 @@
 //! CUDA C, and the entry point that is written around a function of it.
+#![expect(unsafe_code, reason = "nothing checks the C of a source")]
 
 use std::fmt::Write;
 
@@ -17,7 +18,12 @@ pub struct Source {
 
 impl Source {
     /// `name` is for the compiler's messages.
-    pub const fn new(name: &'static str, text: &'static str) -> Self {
+    ///
+    /// # Safety
+    /// With the grids and the arguments that it is run with, each function must touch only the memory of those
+    /// arguments, whatever the tensors hold, and write only what it is given as writable. A GPU can reach every other
+    /// tensor, and the host's pinned memory too.
+    pub const unsafe fn new(name: &'static str, text: &'static str) -> Self {
         Self { name, text }
     }
 

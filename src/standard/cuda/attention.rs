@@ -1,13 +1,12 @@
 //! `attention`: two products on cuBLAS, and between them a softmax that masks.
 
-use opwright::cuda::{Axes, Cuda, Grid, Source};
+use opwright::cuda::{Axes, Cuda, Grid};
 use opwright::prelude::*;
 use opwright::shape::{Dims, broadcast_strides};
 
 use super::per_row;
+use super::sources::ATTENTION;
 use crate::standard::attention::Shape;
-
-static ATTENTION: Source = Source::new("attention.cu", include_str!("attention.cu"));
 
 /// The scores that are held at a time, unless one row of each group is already more.
 const MOST_SCORES: usize = 32 << 20;

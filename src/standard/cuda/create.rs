@@ -1,12 +1,11 @@
 //! Tensors made from attributes, and random numbers.
 
 use opwright::Family;
-use opwright::cuda::{Cuda, Grid, Source};
+use opwright::cuda::{Cuda, Grid};
 use opwright::prelude::*;
 
+use super::sources::CREATE;
 use crate::standard::random::most_below;
-
-static CREATE: Source = Source::new("create.cu", include_str!("create.cu"));
 
 #[kernel(place = cuda)]
 fn full(launch: Launch<Cuda>, value: Scalar, out: OnDevice<ViewMut>) -> Result<()> {

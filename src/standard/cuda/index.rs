@@ -1,13 +1,12 @@
 //! Picking slices by a tensor of indices. The GPU checks those, and the host does not wait for it.
 
-use opwright::cuda::{Axes, Cuda, Failure, Grid, Null, Source};
+use opwright::cuda::{Axes, Cuda, Failure, Grid, Null};
 use opwright::kernel::DeviceTensor;
 use opwright::prelude::*;
 
+use super::sources::INDEX;
 use crate::standard::index::out_of_range;
 use crate::standard::lanes::Lanes;
-
-static INDEX: Source = Source::new("index.cu", include_str!("index.cu"));
 
 #[kernel(place = cuda, dtypes = [all], runs_when_empty)]
 fn index_select<T: Element>(

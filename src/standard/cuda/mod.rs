@@ -10,6 +10,7 @@ mod pool;
 mod rearrange;
 mod reduce;
 mod softmax;
+mod sources;
 
 use opwright::cuda::Grid;
 

@@ -1,11 +1,10 @@
 //! Layer, RMS and batch normalisation.
 
-use opwright::cuda::{Axes, Cuda, Grid, Source};
+use opwright::cuda::{Axes, Cuda, Grid};
 use opwright::prelude::*;
 
 use super::per_row;
-
-static NORM: Source = Source::new("norm.cu", include_str!("norm.cu"));
+use super::sources::NORM;
 
 #[kernel(place = cuda, dtypes = [floats])]
 fn layer_norm<T: FloatElement>(

@@ -1,13 +1,12 @@
 //! Pooling. The output takes the layout of `x`, and the threads follow it.
 
-use opwright::cuda::{Cuda, Grid, Source};
+use opwright::cuda::{Cuda, Grid};
 use opwright::kernel::DeviceTensor;
 use opwright::prelude::*;
 
+use super::sources::POOL;
 use crate::standard::pool::windows;
 use crate::standard::window::Window;
-
-static POOL: Source = Source::new("pool.cu", include_str!("pool.cu"));
 
 /// Taps of 0 ask for adaptive windows.
 const ADAPTIVE: [[usize; 3]; 2] = [[0; 3]; 2];

@@ -3,13 +3,12 @@
 //! How the work is cut depends on the shape and the strides alone, and no atomic takes part, so a
 //! result has the same bits on every run.
 
-use opwright::cuda::{Axes, Cuda, Grid, Null, Source};
+use opwright::cuda::{Axes, Cuda, Grid, Null};
 use opwright::kernel::DeviceTensor;
 use opwright::prelude::*;
 
+use super::sources::REDUCE;
 use crate::standard::reduce::{self, Summand};
-
-static REDUCE: Source = Source::new("reduce.cu", include_str!("reduce.cu"));
 
 /// Blocks enough to fill a GPU. With fewer, each result is shared among several.
 const BLOCKS: usize = 1024;

@@ -1,13 +1,12 @@
 //! Softmax and its logarithm.
 
-use opwright::cuda::{Cuda, Grid, Source};
+use opwright::cuda::{Cuda, Grid};
 use opwright::kernel::DeviceTensor;
 use opwright::prelude::*;
 
 use super::per_row;
+use super::sources::SOFTMAX;
 use crate::standard::lanes::Lanes;
-
-static SOFTMAX: Source = Source::new("softmax.cu", include_str!("softmax.cu"));
 
 #[kernel(place = cuda, dtypes = [floats])]
 fn softmax<T: Element>(

@@ -1,4 +1,7 @@
 //! Kernels as a user writes them.
+#![expect(unsafe_code, reason = "nothing checks CUDA C")]
+
+use std::cell::Cell;
 
 use opwright::cuda::{Cuda, Grid, Source};
 use opwright::prelude::*;
@@ -39,9 +42,11 @@ fn row_spread<T: FloatElement>(x: In<T>, mut out: Out<T>) {
     }
 }
 
-static SPREAD: Source = Source::new(
-    "spread.cu",
-    "template <class T> void spread(const T* x, i64 len, T* out) {
+// SAFETY: each block reads its own row and writes its own element, with a shared number for each thread.
+static SPREAD: Source = unsafe {
+    Source::new(
+        "spread.cu",
+        "template <class T> void spread(const T* x, i64 len, T* out) {
         f64* const sums = dynamic_shared<f64>();
         f64 sum = 0, largest = lowest<f64>();
         for (i64 at = threadIdx.x; at < len; at += blockDim.x) {
@@ -54,7 +59,8 @@ static SPREAD: Source = Source::new(
         for (u32 other = 1; other < blockDim.x; ++other) sum += sums[other];
         out[blockIdx.x] = cast<T>(largest - sum / f64(len));
     }",
-);
+    )
+};
 
 #[kernel(implements = row_spread, place = cuda, dtypes = [floats])]
 fn row_spread_on_gpu<T: Element>(
@@ -71,7 +77,9 @@ fn misbehave(x: In<f32>, _function: &str, _threads: i32, mut out: Out<f32>) {
     out.copy_from_slice(&x);
 }
 
-static MISBEHAVE: Source = Source::new(
+// SAFETY: the functions that break the rules run only on the stand-ins, whose guard pages stop them.
+static MISBEHAVE: Source = unsafe {
+    Source::new(
     "misbehave.cu",
     "void copy(const f32* x, f32* out) { *out = *x; }
     void takes_doubles(const f64* x, f64* out) { *out = *x; }
@@ -79,7 +87,15 @@ static MISBEHAVE: Source = Source::new(
     void overruns(const f32* x, f32* out) { out[1 << 10] = *x; }
     void misaligns(const f32* x, f32* out) { *out = *reinterpret_cast<const f32*>(reinterpret_cast<const u8*>(x) + 1); }
     void deserts(const f32*, f32*) { if (threadIdx.x > 0) __syncthreads(); }",
-);
+)
+};
+
+type Interlude = Box<dyn FnOnce() -> Result<()>>;
+
+thread_local! {
+    /// What the thread's next call of `misbehave` does first. In a graph, that is in the midst of its capture.
+    pub static INTERLUDE: Cell<Option<Interlude>> = const { Cell::new(None) };
+}
 
 #[kernel(implements = misbehave, place = cuda, dtypes = [f32])]
 fn misbehave_on_gpu(
@@ -89,5 +105,6 @@ fn misbehave_on_gpu(
     threads: i32,
     out: OnDevice<Out<f32>>,
 ) -> Result<()> {
+    INTERLUDE.take().map_or(Ok(()), |interlude| interlude())?;
     launch.run(&MISBEHAVE, function.to_owned().leak(), Grid::new(1, threads as usize), &[&x, &out])
 }

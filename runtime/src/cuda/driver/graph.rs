@@ -6,7 +6,8 @@ use std::ptr::{null, null_mut};
 
 use cudarc::driver::sys;
 
-use super::{Context, Function, Handle, Shape, Stream, check, status};
+use super::{Context, Function, Handle, LIBRARY, Shape, Stream};
+use crate::cuda::library::{allocating, call};
 use crate::error::{Error, Result};
 
 /// A node of a graph that is alive.
@@ -30,6 +31,7 @@ impl Stream {
         // Kernels are compiled and memory is allocated on the way, which only this mode allows.
         let (context, mode) =
             (self.context, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
+        let _captures = context.captures.lock();
         // SAFETY: the stream is alive.
         unsafe { call!(context, cuStreamBeginCapture_v2(self.raw.0, mode)) }?;
         let issued = catch_unwind(AssertUnwindSafe(issue));
@@ -44,7 +46,7 @@ impl Stream {
             sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH.0.into();
         // SAFETY: the graph is alive, and the pointer is to a field.
         unsafe {
-            call!(
+            allocating!(
                 context,
                 cuGraphInstantiateWithFlags(&mut executable.raw.0, executable.graph.0, flags)
             )
@@ -116,7 +118,7 @@ impl Executable {
 
     pub(in crate::cuda) fn launch(&mut self, stream: &Stream) -> Result<()> {
         // SAFETY: both are alive, and `&mut self` keeps other threads from the graph, as the driver asks.
-        unsafe { call!(self.context, cuGraphLaunch(self.raw.0, stream.raw.0)) }
+        unsafe { allocating!(self.context, cuGraphLaunch(self.raw.0, stream.raw.0)) }
     }
 }
 

@@ -4,6 +4,9 @@
 //! each call here makes its own context current first. Contexts and modules are never released.
 #![expect(unsafe_code, reason = "the driver is a C library")]
 
+mod gpus;
+mod graph;
+
 use std::ffi::{CStr, c_void};
 use std::fmt;
 use std::ops::Range;
@@ -11,14 +14,19 @@ use std::ptr::{self, null_mut};
 use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::sys::{self, CUresult};
+use parking_lot::ReentrantMutex;
 
+pub(super) use self::gpus::count;
+pub use self::gpus::{Gpu, gpus};
 pub(super) use self::graph::{Executable, GraphNode};
-use super::library::status;
+use super::library::{Library, Status, allocating, call, status};
 use crate::device::HostSpan;
 use crate::error::{Error, Result};
-use crate::memory::Owner;
+use crate::memory::{Owner, make_room};
 use crate::place::Place;
+
+const LIBRARY: Library = Library::Driver;
 
 /// A handle of one of NVIDIA's libraries. Rust never reads through it.
 #[derive(Debug)]
@@ -30,52 +38,6 @@ unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}
 
-/// Calls the driver in `$context`, and turns its status into a `Result`.
-macro_rules! call {
-    ($context:expr, $function:ident $arguments:tt) => {
-        $context.bind().and_then(|()| status!(Driver, $function $arguments)).and_then(|status| {
-            check($context.place, stringify!($function), status)
-        })
-    };
-}
-
-mod graph;
-
-fn check(place: Place, function: &str, status: CUresult) -> Result<()> {
-    if status == CUresult::CUDA_SUCCESS {
-        return Ok(());
-    }
-    let advice = match status {
-        CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
-        | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
-        | CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
-        | CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR
-        | CUresult::CUDA_ERROR_ASSERT
-        | CUresult::CUDA_ERROR_LAUNCH_FAILED => {
-            "; a kernel has crashed, and this process can no longer use the GPU"
-        }
-        CUresult::CUDA_ERROR_INVALID_IMAGE | CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => {
-            "; the driver may be older than NVRTC"
-        }
-        _ => "",
-    };
-    Err(Error::device(place, format!("{function} failed with {status:?}{advice}")))
-}
-
-/// How many GPUs there are. `place` is for errors.
-pub(super) fn count(place: Place) -> Result<u16> {
-    let mut count = 0;
-    // SAFETY: the flags must be 0, and the pointer is to a local.
-    unsafe {
-        match status!(Driver, cuInit(0))? {
-            CUresult::CUDA_ERROR_NO_DEVICE => return Ok(0),
-            status => check(place, "cuInit", status)?,
-        }
-        check(place, "cuDeviceGetCount", status!(Driver, cuDeviceGetCount(&mut count))?)?;
-    }
-    Ok(count as u16)
-}
-
 /// The primary context of one GPU, which other libraries in the process share.
 #[derive(Debug)]
 pub(super) struct Context {
@@ -83,43 +45,41 @@ pub(super) struct Context {
     /// The compute capability, as in `sm_90`.
     pub(super) architecture: u32,
     raw: Handle<sys::CUctx_st>,
+    /// It is held during a capture, and by whatever may wait for the whole GPU.
+    captures: ReentrantMutex<()>,
 }
 
 impl Context {
     /// `index` is below [`count`].
-    pub(super) fn open(place: Place, index: u16) -> Result<&'static Self> {
-        let (mut device, mut raw, mut major, mut minor) = (0, null_mut(), 0, 0);
-        // SAFETY: the driver is initialised, and the pointers are to locals.
-        unsafe {
-            check(place, "cuDeviceGet", status!(Driver, cuDeviceGet(&mut device, index.into()))?)?;
-            for (value, attribute) in [
-                (&mut major, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                (&mut minor, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-            ] {
-                check(
-                    place,
-                    "cuDeviceGetAttribute",
-                    status!(Driver, cuDeviceGetAttribute(value, attribute, device))?,
-                )?;
-            }
-            check(
-                place,
-                "cuDevicePrimaryCtxRetain",
-                status!(Driver, cuDevicePrimaryCtxRetain(&mut raw, device))?,
-            )?;
+    pub(super) fn open(index: u16) -> Result<&'static Self> {
+        let (Gpu { place, architecture, handle, .. }, mut raw) = (Gpu::at(index)?, null_mut());
+        // SAFETY: the driver is initialised, and the pointer is to a local.
+        unsafe { status!(cuDevicePrimaryCtxRetain(&mut raw, handle)) }?.check(place)?;
+        let captures = ReentrantMutex::new(());
+        Ok(Box::leak(Box::new(Self { place, architecture, raw: Handle(raw), captures })))
+    }
+
+    /// Runs `body`, which may wait for the whole GPU. Such a wait fails while any thread captures, and spoils
+    /// that capture too.
+    pub(super) fn between_captures<R>(&self, body: impl FnOnce() -> R) -> R {
+        let _captures = self.captures.lock();
+        body()
+    }
+
+    /// Makes `call`, and makes it once more if it has failed for want of memory that the runtime can free.
+    pub(super) fn with_room(&self, mut call: impl FnMut() -> Result<Status>) -> Result<()> {
+        let mut attempt = || self.bind().and_then(|()| call());
+        let mut status = attempt()?;
+        if status.may_lack_memory() {
+            make_room(self.place);
+            status = attempt()?;
         }
-        Ok(Box::leak(Box::new(Self {
-            place,
-            architecture: (10 * major + minor) as u32,
-            raw: Handle(raw),
-        })))
+        status.check(self.place)
     }
 
     pub(super) fn bind(&self) -> Result<()> {
         // SAFETY: the context is retained for good.
-        check(self.place, "cuCtxSetCurrent", unsafe {
-            status!(Driver, cuCtxSetCurrent(self.raw.0))
-        }?)
+        unsafe { status!(cuCtxSetCurrent(self.raw.0)) }?.check(self.place)
     }
 
     /// Lets copies from `peer` skip the host, where the hardware can. They work either way.
@@ -133,16 +93,17 @@ impl Context {
         let mut address = 0;
         self.bind()?;
         // SAFETY: the pointer is to a local.
-        match unsafe { status!(Driver, cuMemAlloc_v2(&mut address, bytes.max(1))) }? {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Ok(None),
-            status => check(self.place, "cuMemAlloc", status)
+        match unsafe { status!(cuMemAlloc_v2(&mut address, bytes.max(1))) }? {
+            status if status.may_lack_memory() => Ok(None),
+            status => status
+                .check(self.place)
                 .map(|()| Some(CudaMemory { context: self, start: address, bytes, owner: None })),
         }
     }
 
     pub(super) fn synchronize(&self) -> Result<()> {
         // SAFETY: it has no arguments.
-        unsafe { call!(self, cuCtxSynchronize()) }
+        self.between_captures(|| unsafe { call!(self, cuCtxSynchronize()) })
     }
 
     /// For every context.
@@ -174,7 +135,7 @@ impl Context {
     pub(super) fn create_stream(&'static self) -> Result<Stream> {
         let (mut raw, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: the pointer is to a local.
-        unsafe { call!(self, cuStreamCreate(&mut raw, flags)) }?;
+        unsafe { allocating!(self, cuStreamCreate(&mut raw, flags)) }?;
         Ok(Stream { context: self, raw: Handle(raw) })
     }
 
@@ -183,11 +144,11 @@ impl Context {
         // The image is an ELF file, which is read in place and so must be aligned.
         let mut image = vec![0u64; cubin.len().div_ceil(8) + 1];
         bytemuck::cast_slice_mut(&mut image)[..cubin.len()].copy_from_slice(cubin);
-        let (mut module, mut function) = (null_mut(), null_mut());
+        let (image, mut module, mut function) = (image.leak().as_ptr(), null_mut(), null_mut());
         // SAFETY: the image states its own length. The driver may load its code lazily, so it is kept.
         unsafe {
-            call!(self, cuModuleLoadData(&mut module, image.leak().as_ptr().cast()))?;
-            call!(self, cuModuleGetFunction(&mut function, module, entry.as_ptr()))?;
+            allocating!(self, cuModuleLoadData(&mut module, image.cast()))?;
+            allocating!(self, cuModuleGetFunction(&mut function, module, entry.as_ptr()))?;
         }
         Ok(Function(Handle(function)))
     }
@@ -318,7 +279,7 @@ impl Stream {
         let (function, stream, parameters) = (function.0.0, self.raw.0, parameters.as_mut_ptr());
         // SAFETY: the driver copies the parameters before it returns, and checks the shape.
         unsafe {
-            call!(
+            allocating!(
                 self.context,
                 cuLaunchKernel(
                     function,
@@ -370,9 +331,9 @@ impl CudaEvent {
     pub(super) fn is_reached(&self) -> Result<bool> {
         self.context.bind()?;
         // SAFETY: the event is alive.
-        match unsafe { status!(Driver, cuEventQuery(self.raw.0)) }? {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            status => check(self.context.place, "cuEventQuery", status).map(|()| true),
+        match unsafe { status!(cuEventQuery(self.raw.0)) }? {
+            status if status.is(CUresult::CUDA_ERROR_NOT_READY as _) => Ok(false),
+            status => status.check(self.context.place).map(|()| true),
         }
     }
 

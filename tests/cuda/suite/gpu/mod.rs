@@ -13,6 +13,7 @@ macro_rules! on_devices {
     )*};
 }
 
+mod captures;
 #[path = "../../../graphs/anywhere/mod.rs"]
 mod graphs;
 mod large;

@@ -7,6 +7,8 @@ mod rules;
 use std::process::Command;
 use std::{env, fs};
 
+use opwright::cuda::Nccl;
+use opwright::distributed::{self, Collective, Communicator, Group};
 use opwright::prelude::*;
 use opwright::{device, ops};
 
@@ -30,6 +32,15 @@ fn in_children(cases: &[&str], prepare: impl Fn(&str, &mut Command)) -> Option<S
         assert!(report.contains("1 passed"), "{case}: {report}");
     }
     None
+}
+
+/// `x` after an all-reduce of one rank. A group of one would not call its communicator.
+fn through_nccl(x: &Tensor) -> Result<Tensor> {
+    let rank = |_| {
+        let nccl = Nccl::beside(distributed::current().unwrap());
+        nccl.start(Collective::AllReduce, &Group::all(), x.contiguous()?)?.wait()
+    };
+    Ok(distributed::on_threads(1, rank)?.remove(0))
 }
 
 fn has_gpus() -> bool {

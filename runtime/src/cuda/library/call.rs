@@ -1,0 +1,188 @@
+//! Calls of a library's functions, and their statuses.
+//!
+//! A module that uses these macros has `sys`, which is cudarc's module for the library, and the constant `LIBRARY`.
+#![expect(unsafe_code, reason = "the functions are C's, and known only by their addresses")]
+
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::OnceLock;
+use std::{fmt, mem, ptr};
+
+use cudarc::cublas::sys::cublasStatus_t as BlasStatus;
+use cudarc::cudnn::sys::cudnnStatus_t as DnnStatus;
+use cudarc::driver::sys::CUresult as DriverStatus;
+
+use super::{Address, Library};
+use crate::error::{Error, Result};
+use crate::place::Place;
+
+/// Calls a function, and gives its [`Status`]. It is an error if the library or the function is missing.
+macro_rules! status {
+    ($function:ident($($argument:expr),* $(,)?)) => {{
+        use $crate::cuda::library::{Address, Status, with_prototype_of};
+        static ADDRESS: std::sync::OnceLock<Address> = std::sync::OnceLock::new();
+        let prototype: unsafe fn($($crate::cuda::library::inferred!($argument)),*) -> _ = sys::$function;
+        LIBRARY.address(stringify!($function), &ADDRESS).map(|address| {
+            let code = with_prototype_of(prototype, address)($($argument),*);
+            Status::new(LIBRARY, stringify!($function), code)
+        })
+    }};
+}
+
+/// Calls a function in a GPU's context, and turns its status into a `Result`.
+macro_rules! call {
+    ($context:expr, $function:ident $arguments:tt) => {
+        $context
+            .bind()
+            .and_then(|()| $crate::cuda::library::status!($function $arguments))
+            .and_then(|status| status.check($context.place))
+    };
+}
+
+/// As [`call`], for a function that takes memory of the GPU. If it finds none, it is called again once room has
+/// been made. That may wait for streams, so no lock of a queue or of the allocator may be held.
+macro_rules! allocating {
+    ($context:expr, $function:ident $arguments:tt) => {
+        $context.with_room(|| $crate::cuda::library::status!($function $arguments))
+    };
+}
+
+/// A type for each argument, which the compiler fills in.
+macro_rules! inferred {
+    ($argument:expr) => {
+        _
+    };
+}
+
+pub(in crate::cuda) use {allocating, call, inferred, status};
+
+/// The type of one of cudarc's bindings.
+pub(in crate::cuda) trait Prototype {
+    /// It returns an `int` in place of the enum, since a newer library has statuses that the enum lacks.
+    type InC: Copy;
+}
+
+macro_rules! prototypes {
+    ($($first:ident $($rest:ident)*)?) => {
+        impl<Output, $($first, $($rest),*)?> Prototype for unsafe fn($($first, $($rest),*)?) -> Output {
+            type InC = unsafe extern "C" fn($($first, $($rest),*)?) -> c_int;
+        }
+        $(prototypes!($($rest)*);)?
+    };
+}
+
+prototypes!(A B C D E F G H I J K L M N O P Q R S T U V W);
+
+/// # Safety
+/// `address` is that of the function which `prototype` binds, in a file that stays open while it is called.
+pub(in crate::cuda) unsafe fn with_prototype_of<P: Prototype>(
+    _prototype: P,
+    address: Address,
+) -> P::InC {
+    // SAFETY: both are pointers to functions.
+    unsafe { mem::transmute_copy(&address) }
+}
+
+/// What a function has returned. It prints as a sentence about the failure.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub(in crate::cuda) struct Status {
+    library: Library,
+    function: &'static str,
+    code: c_int,
+}
+
+impl Status {
+    pub(in crate::cuda) fn new(library: Library, function: &'static str, code: c_int) -> Self {
+        Self { library, function, code }
+    }
+
+    /// `code` is a member of the library's enum, such as `CUDA_ERROR_NOT_READY`.
+    pub(in crate::cuda) fn is(self, code: c_int) -> bool {
+        self.code == code
+    }
+
+    #[inline]
+    pub(in crate::cuda) fn is_success(self) -> bool {
+        self.code == 0
+    }
+
+    #[inline]
+    pub(in crate::cuda) fn check(self, place: Place) -> Result<()> {
+        if self.is_success() { Ok(()) } else { Err(Error::device(place, self.to_string())) }
+    }
+
+    /// Whether it may be for want of the GPU's memory. Making a handle reports that in several ways.
+    pub(in crate::cuda) fn may_lack_memory(self) -> bool {
+        let codes: &[c_int] = match self.library {
+            Library::Driver => &[DriverStatus::CUDA_ERROR_OUT_OF_MEMORY as _],
+            Library::Blas => &[
+                BlasStatus::CUBLAS_STATUS_ALLOC_FAILED as _,
+                BlasStatus::CUBLAS_STATUS_NOT_INITIALIZED as _,
+            ],
+            Library::Dnn => &[
+                DnnStatus::CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED as _,
+                DnnStatus::CUDNN_STATUS_INTERNAL_ERROR as _,
+                DnnStatus::CUDNN_STATUS_NOT_INITIALIZED as _,
+            ],
+            Library::Nvrtc | Library::Nccl => &[],
+        };
+        codes.contains(&self.code)
+    }
+
+    /// The library's own name for it.
+    fn name(self) -> Option<String> {
+        let function = match self.library {
+            Library::Driver => "cuGetErrorName",
+            Library::Nvrtc => "nvrtcGetErrorString",
+            Library::Blas => "cublasGetStatusName",
+            Library::Dnn => "cudnnGetErrorString",
+            Library::Nccl => "ncclGetErrorString",
+        };
+        let (address, mut name) =
+            (self.library.address(function, &OnceLock::new()).ok()?, ptr::null());
+        type Writes = unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int;
+        type Returns = unsafe extern "C" fn(c_int) -> *const c_char;
+        // SAFETY: those are the functions' types. They take any number, and give a static C string or null.
+        unsafe {
+            match self.library {
+                Library::Driver => {
+                    _ = mem::transmute::<Address, Writes>(address)(self.code, &mut name)
+                }
+                _ => name = mem::transmute::<Address, Returns>(address)(self.code),
+            }
+            (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
+        }
+    }
+
+    fn advice(self) -> &'static str {
+        use DriverStatus::*;
+        const CRASHES: [DriverStatus; 6] = [
+            CUDA_ERROR_ILLEGAL_ADDRESS,
+            CUDA_ERROR_MISALIGNED_ADDRESS,
+            CUDA_ERROR_ILLEGAL_INSTRUCTION,
+            CUDA_ERROR_HARDWARE_STACK_ERROR,
+            CUDA_ERROR_ASSERT,
+            CUDA_ERROR_LAUNCH_FAILED,
+        ];
+        let is_among = |codes: &[DriverStatus]| codes.iter().any(|&code| self.is(code as _));
+        match self.library {
+            Library::Driver if is_among(&CRASHES) => {
+                "; a kernel has crashed, and this process can no longer use the GPU"
+            }
+            Library::Driver
+                if is_among(&[CUDA_ERROR_INVALID_IMAGE, CUDA_ERROR_NO_BINARY_FOR_GPU]) =>
+            {
+                "; NVRTC may be newer than the driver, as `opwright doctor` would show"
+            }
+            Library::Nccl => "; NCCL_DEBUG=WARN shows why",
+            _ => "",
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.name().unwrap_or_else(|| format!("status {}", self.code));
+        write!(f, "{} failed with {name}{}", self.function, self.advice())
+    }
+}
