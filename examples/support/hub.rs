@@ -6,7 +6,7 @@ use std::{env, fs, io};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use tempfile::NamedTempFile;
+use opwright::atomic_file;
 use ureq::tls::{RootCerts, TlsConfig};
 
 /// The path of `file`: in `local` if that is given, else in the cache, to which it is downloaded
@@ -56,9 +56,8 @@ fn download(url: &str, folder: &Path, path: &Path) -> Result<()> {
     bar.set_message(path.file_name().unwrap_or_default().display().to_string());
 
     fs::create_dir_all(folder)?;
-    let mut partial = NamedTempFile::new_in(folder)?;
-    io::copy(&mut bar.wrap_read(body.into_reader()), &mut partial)?;
+    let mut body = bar.wrap_read(body.into_reader());
+    atomic_file::write(path, |file| io::copy(&mut body, file).map(drop))?;
     bar.finish_and_clear();
-    partial.persist(path)?;
     Ok(())
 }

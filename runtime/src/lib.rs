@@ -8,6 +8,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("opwright supports only little-endian targets");
 
+pub mod atomic_file;
 pub mod autograd;
 pub mod cpu;
 pub mod cuda;

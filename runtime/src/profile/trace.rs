@@ -1,12 +1,13 @@
 //! A profile in Chrome's trace event format.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::Profile;
+use crate::atomic_file;
 use crate::device::timeline::Label;
 use crate::error::{Cause, Result};
 
@@ -16,7 +17,7 @@ impl Profile {
     pub fn save_chrome_trace(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let trace = json!({ "displayTimeUnit": "ms", "traceEvents": self.trace_events() });
-        replace(path, trace.to_string().as_bytes())
+        atomic_file::write(path, |file| file.write_all(trace.to_string().as_bytes()))
             .map_err(|source| Cause::File { path: path.to_owned(), source }.into())
     }
 
@@ -61,10 +62,4 @@ impl Profile {
             [start - self.start, duration].map(|time| time.as_nanos() as f64 / 1e3);
         json!({ "ph": "X", "name": name, "pid": 1, "tid": row + 1, "ts": start, "dur": duration, "args": args })
     }
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    file.write_all(bytes)?;
-    file.persist(path).map(drop).map_err(|refusal| refusal.error)
 }
