@@ -54,9 +54,7 @@ fn cached(
 
 fn replace(folder: &Path, path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    parts.iter().try_for_each(|part| file.write_all(part))?;
-    file.persist(path).map(drop).map_err(|refusal| refusal.error)
+    crate::atomic_file::write(path, |file| parts.iter().try_for_each(|part| file.write_all(part)))
 }
 
 #[cfg(test)]
