@@ -31,7 +31,7 @@ struct Arguments {
     query: String,
     #[arg(required = true)]
     sentences: Vec<String>,
-    /// Read model.safetensors and tokenizer.json from this folder, and download nothing.
+    /// Read model.safetensors or its shards, and tokenizer.json from this folder, and download nothing.
     #[arg(long, value_name = "FOLDER")]
     weights: Option<PathBuf>,
     /// Where to run it, such as `cuda:0`.

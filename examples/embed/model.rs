@@ -35,11 +35,11 @@ struct Affine(Tensor, Tensor);
 impl Encoder {
     /// Reads a `model.safetensors`. The model runs where its weights are, which is `place`.
     pub fn load(path: &Path, place: Place) -> Result<Self> {
-        let mut weights = Weights::load(path, place)?;
+        let weights = Weights::load(path, place)?;
         let token_type = weights.take("embeddings.token_type_embeddings.weight")?.select(0, 0)?;
         let mut layers = Vec::new();
         while weights.has(&format!("encoder.layer.{}.output.dense.weight", layers.len())) {
-            layers.push(Layer::load(&mut weights, layers.len())?);
+            layers.push(Layer::load(&weights, layers.len())?);
         }
         Ok(Self {
             words: weights.take("embeddings.word_embeddings.weight")?,
@@ -47,7 +47,7 @@ impl Encoder {
                 &weights.take("embeddings.position_embeddings.weight")?,
                 &token_type,
             )?,
-            norm: Affine::load(&mut weights, "embeddings.LayerNorm")?,
+            norm: Affine::load(&weights, "embeddings.LayerNorm")?,
             layers,
         })
     }
@@ -76,8 +76,8 @@ impl Encoder {
 }
 
 impl Layer {
-    fn load(weights: &mut Weights, index: usize) -> Result<Self> {
-        let mut part = |name: &str| Affine::load(weights, &format!("encoder.layer.{index}.{name}"));
+    fn load(weights: &Weights, index: usize) -> Result<Self> {
+        let part = |name: &str| Affine::load(weights, &format!("encoder.layer.{index}.{name}"));
         Ok(Self {
             query: part("attention.self.query")?,
             key: part("attention.self.key")?,
@@ -108,7 +108,7 @@ impl Layer {
 }
 
 impl Affine {
-    fn load(weights: &mut Weights, name: &str) -> Result<Self> {
+    fn load(weights: &Weights, name: &str) -> Result<Self> {
         Ok(Self(weights.take(&format!("{name}.weight"))?, weights.take(&format!("{name}.bias"))?))
     }
 

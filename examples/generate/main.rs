@@ -37,7 +37,7 @@ struct Arguments {
     /// How many tokens to add, unless the model ends the text sooner.
     #[arg(long, value_name = "N", default_value_t = 64)]
     tokens: usize,
-    /// Read model.safetensors, config.json and tokenizer.json from this folder, and download nothing.
+    /// Read model.safetensors or its shards, config.json and tokenizer.json from this folder, and download nothing.
     #[arg(long, value_name = "FOLDER")]
     weights: Option<PathBuf>,
     /// Where to run it, such as `cuda:0`.

@@ -51,21 +51,21 @@ struct Layer {
 impl Decoder {
     /// Reads a `model.safetensors`, and makes room for `capacity` tokens.
     pub fn load(path: &Path, place: Place, config: Config, capacity: usize) -> Result<Self> {
-        let mut weights = Weights::load(path, place)?;
+        let weights = Weights::load(path, place)?;
         let cache_dims = [config.num_key_value_heads, capacity, config.head_width()];
         let mut layers = Vec::new();
         while weights.has(&format!("model.layers.{}.mlp.up_proj.weight", layers.len())) {
             layers.push(Layer::load(
-                &mut weights,
+                &weights,
                 layers.len(),
                 &Tensor::zeros(&cache_dims, DType::F32)?.to(place)?,
             )?);
         }
         Ok(Self {
             config,
-            embeddings: take(&mut weights, "model.embed_tokens")?,
+            embeddings: take(&weights, "model.embed_tokens")?,
             layers,
-            norm: take(&mut weights, "model.norm")?,
+            norm: take(&weights, "model.norm")?,
             capacity,
         })
     }
@@ -93,7 +93,7 @@ pub fn tokens_at(first: usize, tokens: &[u32]) -> Result<[Tensor; 2]> {
 }
 
 /// A device's `linear` would cast a narrow weight on every call.
-fn take(weights: &mut Weights, layer: &str) -> Result<Tensor> {
+fn take(weights: &Weights, layer: &str) -> Result<Tensor> {
     let weight = weights.take(&format!("{layer}.weight"))?;
     if weight.place()?.is_host() { Ok(weight) } else { weight.to_dtype(DType::F32) }
 }
@@ -141,8 +141,8 @@ impl Step {
 }
 
 impl Layer {
-    fn load(weights: &mut Weights, index: usize, empty_cache: &Tensor) -> Result<Self> {
-        let mut part = |name: &str| take(weights, &format!("model.layers.{index}.{name}"));
+    fn load(weights: &Weights, index: usize, empty_cache: &Tensor) -> Result<Self> {
+        let part = |name: &str| take(weights, &format!("model.layers.{index}.{name}"));
         Ok(Self {
             attention_norm: part("input_layernorm")?,
             query: part("self_attn.q_proj")?,

@@ -29,7 +29,7 @@ struct Arguments {
     /// Download ResNet-50 in place of ResNet-18.
     #[arg(long)]
     resnet50: bool,
-    /// Read model.safetensors, of a ResNet of any depth, from this folder.
+    /// Read model.safetensors or its shards, of a ResNet of any depth, from this folder.
     #[arg(long, value_name = "FOLDER", conflicts_with = "resnet50")]
     weights: Option<PathBuf>,
     /// Where to run it, such as `cuda:0`.

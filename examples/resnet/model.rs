@@ -34,7 +34,7 @@ struct ConvNorm {
 impl ResNet {
     /// Reads a `model.safetensors`. The network runs where its weights are, which is `place`.
     pub fn load(path: &Path, place: Place) -> Result<Self> {
-        let mut weights = Weights::load(path, place)?;
+        let weights = Weights::load(path, place)?;
         let mut blocks = Vec::new();
         for stage in 1..=4 {
             for position in 0.. {
@@ -43,14 +43,14 @@ impl ResNet {
                     break;
                 }
                 blocks.push(Block::load(
-                    &mut weights,
+                    &weights,
                     &name,
                     if stage > 1 && position == 0 { 2 } else { 1 },
                 )?);
             }
         }
         Ok(Self {
-            stem: ConvNorm::load(&mut weights, "conv1", "bn1", 2)?,
+            stem: ConvNorm::load(&weights, "conv1", "bn1", 2)?,
             blocks,
             classifier_weight: weights.take("fc.weight")?,
             classifier_bias: weights.take("fc.bias")?,
@@ -68,7 +68,7 @@ impl ResNet {
 }
 
 impl Block {
-    fn load(weights: &mut Weights, name: &str, stride: i32) -> Result<Self> {
+    fn load(weights: &Weights, name: &str, stride: i32) -> Result<Self> {
         // The stride is on the first 3x3 convolution.
         let strides = if weights.has(&format!("{name}.conv3.weight")) {
             vec![1, stride, 1]
@@ -102,7 +102,7 @@ impl Block {
 }
 
 impl ConvNorm {
-    fn load(weights: &mut Weights, conv: &str, norm: &str, stride: i32) -> Result<Self> {
+    fn load(weights: &Weights, conv: &str, norm: &str, stride: i32) -> Result<Self> {
         Ok(Self {
             // `conv2d` would convert the filters on every call.
             filters: weights.take(&format!("{conv}.weight"))?.to_layout(Layout::ChannelsLast)?,

@@ -23,7 +23,7 @@ use plugin_device as _;
 struct Arguments {
     /// A JPEG, PNG or WebP file.
     photo: PathBuf,
-    /// Read model.safetensors from this folder, in place of a download.
+    /// Read model.safetensors or its shards from this folder, in place of a download.
     #[arg(long, value_name = "FOLDER")]
     weights: Option<PathBuf>,
     /// Also save the profile here, for Perfetto.

@@ -39,6 +39,17 @@ fn a_missing_index_and_a_full_device_are_errors() {
     assert_holds(&full.call(&[2], 7).unwrap(), &[7.0, 7.0]);
 }
 
+#[test]
+fn large_views_are_saved_from_a_device_without_a_strided_copy() -> Result<()> {
+    const COLUMNS: usize = 400_001;
+    let folder = tempfile::tempdir().unwrap();
+    let (path, matrix) = (folder.path().join("x.safetensors"), counting(&[3, COLUMNS]).to(NPU)?);
+    safetensors::save(&path, [("x", &matrix.flip(0)?.t()?)])?;
+    let at = |index: usize| ((2 - index % 3) * COLUMNS + index / 3) as f64;
+    assert_holds(&safetensors::load(&path)?["x"], &(0..3 * COLUMNS).map(at).collect::<Vec<_>>());
+    Ok(())
+}
+
 /// The logits of `images`, with a check that exactly the three kernels ran on the device.
 fn logits_on_the_device(weights: &Path, images: &Tensor) -> Result<Tensor> {
     let network = ResNet::load(weights, NPU)?;
@@ -98,6 +109,26 @@ fn a_narrow_resnet_gives_the_cpus_logits() -> Result<()> {
     let largest = expected.iter().fold(0.0f64, |most, value| most.max(value.abs()));
     assert!(largest.is_normal());
     assert_close(&logits_on_the_device(&path, &images)?, &expected, 1e-4 * largest);
+    Ok(())
+}
+
+#[test]
+fn the_examples_take_a_sharded_model_as_they_take_a_whole_one() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, weights) =
+        (folder.path().join("model.safetensors"), random::with_seed(1, random_weights)?);
+    let mut weight_map = Vec::new();
+    for (name, tensor) in &weights {
+        safetensors::save(folder.path().join(name), [(name, tensor)])?;
+        weight_map.push(format!("{name:?}: {name:?}"));
+    }
+    let index = format!(r#"{{"weight_map": {{{}}}}}"#, weight_map.join(", "));
+    std::fs::write(folder.path().join("model.safetensors.index.json"), index).unwrap();
+
+    let images = random::with_seed(2, || ops::normal(&[1, 3, 32, 32]))?;
+    let sharded = ResNet::load(&path, Place::Cpu)?.forward(&images)?;
+    safetensors::save(&path, &weights)?;
+    assert_holds(&sharded, &numbers(&ResNet::load(&path, Place::Cpu)?.forward(&images)?));
     Ok(())
 }
 

@@ -1,5 +1,9 @@
 //! Reading and writing safetensors.
 
+mod reading;
+#[cfg(target_os = "linux")]
+mod saving;
+
 use std::fs;
 
 use opwright::prelude::*;
@@ -32,6 +36,25 @@ fn views_of_every_dtype_come_back_as_they_went() -> Result<()> {
             "{name}"
         );
     }
+    Ok(())
+}
+
+#[test]
+fn a_file_lies_as_the_format_says_with_every_tensor_aligned() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("x.safetensors");
+    let columns = tensor(&[1i16, 2, 3, 4], &[2, 2]).t()?;
+    save(&path, [("a", &vector(&[9u8])), ("b", &columns)])?;
+
+    let bytes = fs::read(&path).unwrap();
+    let (len, rest) = bytes.split_first_chunk().unwrap();
+    let (header, data) = rest.split_at(u64::from_le_bytes(*len) as usize);
+    let expected = serde_json::json!({
+        "b": { "dtype": "I16", "shape": [2, 2], "data_offsets": [0, 8] },
+        "a": { "dtype": "U8", "shape": [1], "data_offsets": [8, 9] },
+    });
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(header).unwrap(), expected);
+    assert_eq!((header.len() % 8, data), (0, &[1, 0, 3, 0, 2, 0, 4, 0, 9][..]));
     Ok(())
 }
 

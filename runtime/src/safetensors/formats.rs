@@ -1,0 +1,31 @@
+//! Tells what a file is that was mistaken for safetensors.
+
+/// The first bytes of each format, and what to say of it.
+const SIGNATURES: [(&[u8], &str); 8] = [
+    (
+        b"version https://git-lfs",
+        "a Git LFS pointer, which stands for a file that was not fetched; run `git lfs pull`",
+    ),
+    (
+        b"PK\x03\x04",
+        "a zip archive, as `torch.save` and `numpy.savez` write; save its tensors again with Python's `safetensors`",
+    ),
+    (
+        b"\x80\x02",
+        "a pickle, as `torch.save` wrote before PyTorch 1.6; save its tensors again with Python's `safetensors`",
+    ),
+    (b"GGUF", "a GGUF file, the format of llama.cpp; get the model's safetensors instead"),
+    (b"\x93NUMPY", "a NumPy array; save it again with Python's `safetensors`"),
+    (b"\x89HDF", "an HDF5 file; save its tensors again with Python's `safetensors`"),
+    (b"<", "a web page; download the file itself, not the page about it"),
+    (b"{", "JSON, which is read as an index of shards only under a name that ends in `.json`"),
+];
+
+/// What a file with this `start` is, in words that follow "it is".
+pub(super) fn describe(start: &[u8]) -> Option<&'static str> {
+    if start.is_empty() {
+        return Some("empty");
+    }
+    let start = start.trim_ascii_start();
+    SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature)).map(|it| it.1)
+}

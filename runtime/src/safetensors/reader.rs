@@ -1,0 +1,92 @@
+//! The tensors of a file or of a sharded model, by name.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::shard::Shard;
+use super::{in_file, index, invalid, invalid_tensor};
+use crate::error::Result;
+use crate::tensor::Tensor;
+
+/// An open `.safetensors` file, or the shards of an index. It reads a tensor only when it is asked for it, so
+/// one of a dtype that opwright lacks, such as fp8, does not keep the others from being read.
+pub struct Reader {
+    path: PathBuf,
+    shards: Vec<Shard>,
+    /// For each tensor, the position of the shard that holds it.
+    shard_of: BTreeMap<String, usize>,
+    metadata: BTreeMap<String, String>,
+}
+
+impl Reader {
+    /// Reads the header of a file. A name that ends in `.json` is taken for an index such as
+    /// `model.safetensors.index.json`, whose `weight_map` lists the tensors and their files in its folder.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let mut reader = Self {
+            path: path.to_owned(),
+            shards: Vec::new(),
+            shard_of: BTreeMap::new(),
+            metadata: BTreeMap::new(),
+        };
+        if index::is_index(path) {
+            for (file, names) in index::read(path).map_err(in_file(path))? {
+                reader.add(names, Shard::open(&file)?)?;
+            }
+        } else {
+            let shard = Shard::open(path)?;
+            reader.add(shard.header.offset_keys(), shard)?;
+        }
+        Ok(reader)
+    }
+
+    /// The names of the tensors, in sorted order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.shard_of.keys().map(String::as_str)
+    }
+
+    /// Whether there is a tensor of this name.
+    pub fn contains(&self, name: &str) -> bool {
+        self.shard_of.contains_key(name)
+    }
+
+    /// The file's `__metadata__`. That of shards is merged, and where they differ the first by name counts.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+
+    /// Reads one tensor into new memory on the CPU.
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        match self.shard_of.get(name) {
+            Some(&shard) => self.shards[shard].tensor(name),
+            None => Err(in_file(&self.path)(invalid(format!("it has no tensor `{name}`")))),
+        }
+    }
+
+    /// Reads all of them. One of a dtype that opwright lacks is an error before any is read.
+    pub fn tensors(&self) -> Result<BTreeMap<String, Tensor>> {
+        let all = || self.shard_of.iter().map(|(name, &shard)| (name, &self.shards[shard]));
+        all().try_for_each(|(name, shard)| shard.dtype(name).map(drop))?;
+        all().map(|(name, shard)| Ok((name.clone(), shard.tensor(name)?))).collect()
+    }
+
+    fn add(&mut self, names: Vec<String>, shard: Shard) -> Result<()> {
+        if let Some(name) = names.iter().find(|name| shard.header.info(name).is_none()) {
+            let cause = format!("its shard {} does not hold it", shard.path.display());
+            return Err(in_file(&self.path)(invalid_tensor(name, cause)));
+        }
+        for (key, value) in shard.header.metadata().iter().flatten() {
+            self.metadata.entry(key.clone()).or_insert_with(|| value.clone());
+        }
+        self.shard_of.extend(names.into_iter().map(|name| (name, self.shards.len())));
+        self.shards.push(shard);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Reader({} tensors of {})", self.shard_of.len(), self.path.display())
+    }
+}

@@ -1,0 +1,115 @@
+//! One open file: its header, and the bytes of each tensor.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use safetensors::tensor::{Metadata as Header, TensorInfo};
+
+use super::{DTYPES, MAX_HEADER_BYTES, formats, in_file, invalid, invalid_tensor};
+use crate::atomic_file::not_a_file;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::meta::Meta;
+use crate::shape::Layout;
+use crate::tensor::{Buffer, Tensor};
+
+/// The header follows its length, which has this many bytes.
+const LENGTH_BYTES: usize = size_of::<u64>();
+/// This much of a file's start is enough to tell its format.
+const SIGNATURE_BYTES: u64 = 64;
+
+pub(super) struct Shard {
+    pub(super) path: PathBuf,
+    pub(super) header: Header,
+    /// It stays open, so that all tensors are of one file even if another takes its name.
+    file: Mutex<File>,
+    data_start: u64,
+}
+
+impl Shard {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            let file = open_regular(path)?;
+            let (header, data_start) = read_header(&file)?;
+            Ok(Self { path: path.to_owned(), header, file: Mutex::new(file), data_start })
+        };
+        open().map_err(in_file(path))
+    }
+
+    /// An error for a dtype that the format has and opwright lacks. The header has `name`.
+    pub(super) fn dtype(&self, name: &str) -> Result<DType> {
+        let stored = self.info(name).dtype;
+        DTYPES.iter().find(|it| it.1 == stored).map(|it| it.0).ok_or_else(|| {
+            let cause = format!(
+                "dtype {stored} is not supported; `safetensors::Reader` reads the other tensors by name"
+            );
+            in_file(&self.path)(invalid_tensor(name, cause))
+        })
+    }
+
+    /// The header has `name`.
+    pub(super) fn tensor(&self, name: &str) -> Result<Tensor> {
+        let (info, dtype) = (self.info(name), self.dtype(name)?);
+        let read = || {
+            let mut buffer = Meta::new(&info.shape, dtype)
+                .and_then(|meta| Buffer::new(meta, Layout::RowMajor))
+                .map_err(|error| invalid_tensor(name, error))?;
+            let mut file = self.file.lock();
+            file.seek(SeekFrom::Start(self.data_start + info.data_offsets.0 as u64))?;
+            file.read_exact(buffer.bytes_mut())?;
+            Ok(buffer.into_tensor())
+        };
+        read().map_err(in_file(&self.path))
+    }
+
+    fn info(&self, name: &str) -> &TensorInfo {
+        self.header.info(name).expect("the header has the name")
+    }
+}
+
+/// It looks before it opens, since opening a pipe waits for a writer.
+pub(super) fn open_regular(path: &Path) -> io::Result<File> {
+    if fs::metadata(path)?.is_file() { File::open(path) } else { Err(not_a_file()) }
+}
+
+/// Also gives where the data starts. The header is checked against the file's length, so that a damaged one
+/// cannot claim much memory.
+fn read_header(mut file: &File) -> io::Result<(Header, u64)> {
+    let (file_len, header_len) = (file.metadata()?.len(), read_header_len(file)?);
+    let data_start = LENGTH_BYTES as u64 + header_len;
+    let found = file_len.checked_sub(data_start).ok_or_else(|| {
+        invalid(format!("the file is cut short: it ends in its header, after {file_len} bytes"))
+    })?;
+    file.seek(SeekFrom::Start(LENGTH_BYTES as u64))?;
+    let header: Header = serde_json::from_reader(BufReader::new(file.take(header_len)))
+        .map_err(|error| invalid(format!("bad safetensors header: {error}")))?;
+    let expected = header.data_len() as u64;
+    if found != expected {
+        let fault = if found < expected { "cut short" } else { "too long" };
+        return Err(invalid(format!(
+            "the file is {fault}: its header describes {expected} bytes of data, but it has {found}"
+        )));
+    }
+    Ok((header, data_start))
+}
+
+/// The format has no signature, but a file starts with a modest length and then an object of JSON.
+fn read_header_len(file: &File) -> io::Result<u64> {
+    let mut start = Vec::new();
+    file.take(SIGNATURE_BYTES).read_to_end(&mut start)?;
+    if let Some((&len, header)) = start.split_first_chunk::<LENGTH_BYTES>()
+        && let len @ 1..=MAX_HEADER_BYTES = u64::from_le_bytes(len)
+        && matches!(header.trim_ascii_start(), [] | [b'{', ..])
+    {
+        return Ok(len);
+    }
+    Err(invalid(match formats::describe(&start) {
+        Some(format) => format!("not a safetensors file: it is {format}"),
+        None => {
+            let first = start[..start.len().min(16)].escape_ascii();
+            format!("not a safetensors file: it starts with `{first}`")
+        }
+    }))
+}
