@@ -160,6 +160,12 @@ impl Holder {
         self.0.serial.load(Relaxed)
     }
 
+    /// Whether anything has asked for its [serial number](Holder::serial).
+    #[inline]
+    pub(crate) fn has_serial(&self) -> bool {
+        self.0.serial.load(Relaxed) != 0
+    }
+
     /// The block, unless the memory is on the CPU.
     #[inline]
     pub(crate) fn tracked(&self) -> Option<&Tracked> {
