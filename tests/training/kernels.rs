@@ -64,6 +64,29 @@ fn product(weight: &Tensor, out_grad: &Tensor) -> Result<Tensor> {
     weight * out_grad
 }
 
+#[kernel(elementwise, dtypes = [f32, f64])]
+fn masked<T: Float>(a: T, mask: T) -> T {
+    a * mask
+}
+
+#[infer_meta]
+fn gain_meta(x: &Meta, factor: &Meta) -> Result<Meta> {
+    ensure!(x.dims() == factor.dims(), "factor", "expected shape {:?}", x.dims());
+    Ok(x.clone())
+}
+
+#[kernel(dtypes = [f32, f64])]
+fn gain<T: FloatElement>(x: In<T>, factor: In<f32>, mut out: Out<T>) {
+    for (out, (x, factor)) in zip(out.iter_mut(), zip(x.iter(), factor.iter())) {
+        *out = T::narrow(x.widen() * factor.cast::<T>().widen());
+    }
+}
+
+#[function]
+fn gain_grad(x: &Tensor, factor: &Tensor, out_grad: &Tensor) -> Result<(Tensor, Tensor)> {
+    Ok(((factor * out_grad)?, (x * out_grad)?))
+}
+
 #[function]
 fn identity(x: &Tensor) -> Result<Tensor> {
     Ok(x.clone())

@@ -76,6 +76,53 @@
   output: Tensor(x_grad)
   composite: product(weight, out_grad)
 
+- op: masked
+  doc: The float input `mask` has no gradient, and may not be cast.
+  args: (Tensor a, Tensor mask)
+  output: Tensor(out)
+  infer_meta: {func: broadcast}
+  kernel: {func: masked}
+  backward: masked_grad
+  samples:
+    - {a: [5], mask: [5]}
+
+- backward_op: masked_grad
+  forward: masked (Tensor a, Tensor mask) -> Tensor(out)
+  args: (Tensor mask, Tensor out_grad)
+  output: Tensor(a_grad)
+  composite: product(mask, out_grad)
+
+- op: gain
+  doc: Each of its kernels takes `factor` as float32.
+  args: (Tensor x, Tensor factor)
+  output: Tensor(out)
+  infer_meta: {func: gain_meta}
+  kernel: {func: gain, data_type: x}
+  backward: gain_grad
+  samples:
+    - {x: [5], factor: [5]}
+
+- backward_op: gain_grad
+  forward: gain (Tensor x, Tensor factor) -> Tensor(out)
+  args: (Tensor x, Tensor factor, Tensor out_grad)
+  output: Tensor(x_grad), Tensor(factor_grad)
+  composite: gain_grad(x, factor, out_grad)
+
+- op: single_only
+  doc: It has no kernel of its own, and the op that it calls has none for float64.
+  args: (Tensor x, Tensor weight)
+  output: Tensor(out), Tensor(both)
+  invoke: weigh(x, weight)
+  backward: single_only_grad
+  samples:
+    - {x: [5], weight: [5]}
+
+- backward_op: single_only_grad
+  forward: single_only (Tensor x, Tensor weight) -> Tensor(out), Tensor(both)
+  args: (Tensor weight, Tensor out_grad)
+  output: Tensor(x_grad)
+  composite: product(weight, out_grad)
+
 - op: opaque
   args: (Tensor x)
   output: Tensor(out)

@@ -38,6 +38,14 @@ fn the_generated_tests_confirm_right_gradients() {
 }
 
 #[test]
+fn the_generated_tests_give_each_input_the_dtype_that_its_kernel_takes() {
+    let subjects =
+        [op_tests::masked::subject, op_tests::gain::subject, op_tests::single_only::subject];
+    let failures: Vec<_> = subjects.iter().filter_map(|it| it().test().err()).collect();
+    assert!(failures.is_empty(), "{failures:?}");
+}
+
+#[test]
 fn a_gradient_that_the_backward_op_would_lose_is_an_error() {
     let (x, one) = (vector(&[2.0f32]), vector(&[1.0f32]));
     assert_refused(

@@ -41,7 +41,7 @@ pub(super) fn check(subject: &Subject, candidates: &[Candidate]) -> Result<(), F
             .filter(|(_, case)| case.all_inputs().all(|it| it.sample.kind == Kind::Dense))
             .collect();
         cases.dedup_by_key(|it| it.0.dtype);
-        let Some(&(widest, _)) = cases.first() else { continue };
+        let mut widest = None;
         for (candidate, case) in &cases {
             let blame = |Fault(fault)| {
                 Fault(format!(
@@ -50,7 +50,12 @@ pub(super) fn check(subject: &Subject, candidates: &[Candidate]) -> Result<(), F
                 ))
             };
             let function = Function::of(subject, case)?;
-            is_confirmed |= check_case(function, *candidate, widest.dtype).map_err(blame)?;
+            let point = function.point();
+            if !point.is_empty() && function.run(&point).is_ok() {
+                is_confirmed |=
+                    check_case(&function, *candidate, widest.as_ref()).map_err(blame)?;
+                widest.get_or_insert(function);
+            }
         }
     }
     match floats[0].place == Place::Cpu && floats[0].dtype.size() >= 4 && subject.has_backward && !is_confirmed {
@@ -59,16 +64,14 @@ pub(super) fn check(subject: &Subject, candidates: &[Candidate]) -> Result<(), F
     }
 }
 
-/// Whether finite differences have confirmed anything.
+/// Whether finite differences have confirmed anything. `widest` is the same sample in the widest dtype that the op
+/// takes it in, unless this is that.
 fn check_case(
-    function: Function<'_>,
+    function: &Function<'_>,
     Candidate { dtype, place, .. }: Candidate,
-    widest: DType,
+    widest: Option<&Function<'_>>,
 ) -> Result<bool, Fault> {
     let point = function.point();
-    if point.is_empty() || function.run(&point).is_err() {
-        return Ok(false);
-    }
     let gradients = match function.gradients(&point) {
         Err(error) if !function.subject.has_backward && is_unsupported(&error) => return Ok(false),
         gradients => gradients?,
@@ -85,8 +88,9 @@ fn check_case(
         )
         .map(|()| false);
     }
-    if dtype != widest {
-        let wide = function.gradients(&each(&point, |it| it.to_dtype(widest))?)?;
+    if let Some(widest) = widest {
+        let widened = function.in_dtypes_of(widest)?;
+        let wide = widened.gradients(&widened.point())?;
         // Values that tie only once they are rounded to 16 bits share their gradient, so those just have to run.
         let is_comparable = dtype == dtype.compute();
         return if is_comparable {
@@ -177,6 +181,17 @@ impl<'a> Function<'a> {
             writes: subject.call.is_none() || !subject.viewed.is_empty(),
             place: Place::Cpu,
         })
+    }
+
+    /// The same values, with each input in the dtype that it has in `model`. That goes for those without a
+    /// gradient too, and an input that the kernels all take in one dtype keeps it.
+    fn in_dtypes_of(&self, model: &Self) -> Result<Self> {
+        let mut cast = self.clone();
+        let inputs = cast.inputs.iter_mut().flat_map(Group::items_mut);
+        for (input, model) in zip(inputs, model.inputs.iter().flat_map(Group::items)) {
+            *input = input.to_dtype(model.dtype())?;
+        }
+        Ok(cast)
     }
 
     fn varies(&self, index: usize, tensor: &Tensor) -> bool {
