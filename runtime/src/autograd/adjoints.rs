@@ -55,7 +55,7 @@ impl Adjoints {
 
     /// The gradient of elements that were written here. What they held before has none so far.
     pub(super) fn take(&mut self, spot: &Spot) -> Result<Option<Tensor>> {
-        if spot.meta.numel() == 0 || !self.0.contains_key(&spot.holder) {
+        if spot.meta.numel() == 0 || !self.contains(spot.holder) {
             return Ok(None);
         }
         if spot.is_whole {
@@ -64,6 +64,10 @@ impl Adjoints {
         let part = spot.within(self.own(spot)?)?;
         let taken = part.copy()?;
         part.fill(0).map(|()| Some(taken))
+    }
+
+    pub(super) fn contains(&self, holder: u64) -> bool {
+        self.0.contains_key(&holder)
     }
 
     pub(super) fn remove(&mut self, holder: u64) -> Option<Adjoint> {

@@ -6,12 +6,15 @@ use std::sync::Arc;
 
 use super::adjoints::Adjoints;
 use super::spot::Spot;
+use crate::dispatch::hooks::Exchange;
 use crate::dispatch::{Backward, DERIVATIVES, Flag, Input, Op, Saved, Taken, wanting};
 use crate::dtype::{DType, Family};
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Attr, Group, Groups, KernelName};
 use crate::meta::Meta;
 use crate::place::Place;
+use crate::ranks;
+use crate::tensor::watcher::followed::ForeignWrite;
 use crate::tensor::{Kind, Tensor};
 
 pub(super) enum Entry {
@@ -19,6 +22,10 @@ pub(super) enum Entry {
     Copies(Vec<(Option<Spot>, Spot)>),
     /// With whether the tape follows each tensor of the inputs, in order.
     Call(Arc<Called>, Vec<bool>),
+    /// This holder is used as one of the replicas that the group holds of a distributed tensor.
+    Replica(u64, ranks::Group),
+    /// The tape does not know how these values came about, so no gradient may reach them.
+    Foreign(ForeignWrite),
 }
 
 pub(super) struct Called {
@@ -26,7 +33,7 @@ pub(super) struct Called {
     pub(super) input_names: &'static [&'static str],
     pub(super) backward: Option<&'static Backward>,
     pub(super) op: Option<&'static Op>,
-    pub(super) is_collective: bool,
+    pub(super) exchange: Option<Exchange>,
     pub(super) attrs: Vec<Attr<'static>>,
     pub(super) inputs: Groups<Operand>,
     pub(super) outputs: Groups<Operand>,
@@ -54,6 +61,10 @@ impl Operand {
             dtype: prepared.unwrap_or(tensor.dtype()),
             kept: kept.filter(Tensor::is_initialized).map(|it| (it.clone(), version(&it))),
         }
+    }
+
+    fn holder(&self) -> Option<u64> {
+        self.spot.as_ref().map(|spot| spot.holder)
     }
 
     fn has_changed(&self) -> bool {
@@ -106,8 +117,21 @@ impl Entry {
             Self::Call(call, _) => {
                 call.inputs.iter().flat_map(Group::items).flat_map(|it| &it.spot).collect()
             }
+            Self::Replica(..) => Vec::new(),
+            Self::Foreign(write) => return write.holders.clone(),
         };
         spots.into_iter().map(|spot| spot.holder).collect()
+    }
+
+    /// Whether it is a step of work on distributed tensors that has to do with replicas.
+    pub(super) fn involves_replicas(&self) -> bool {
+        match self {
+            Self::Replica(..) => true,
+            Self::Call(call, _) => {
+                matches!(call.exchange, Some(Exchange::Enter(_) | Exchange::Leave(_)))
+            }
+            Self::Copies(_) | Self::Foreign(_) => false,
+        }
     }
 
     pub(super) fn reverse(&self, adjoints: &mut Adjoints) -> Result<()> {
@@ -118,6 +142,11 @@ impl Entry {
             Self::Call(call, wanted) => {
                 call.reverse(wanted, adjoints).map_err(|error| error.in_op(call.name))
             }
+            Self::Foreign(write) if write.holders.iter().any(|&it| adjoints.contains(it)) => {
+                let cause = "a gradient reaches its result, but another thread made the call, and a tape records only its own; make the call on the tape's thread, or `detach` the result";
+                Err(Error::invalid(cause).in_op(write.op))
+            }
+            Self::Replica(..) | Self::Foreign(_) => Ok(()),
         }
     }
 }
@@ -135,6 +164,17 @@ fn reverse_copies(copies: &[(Option<Spot>, Spot)], adjoints: &mut Adjoints) -> R
 }
 
 impl Called {
+    /// The holders of the outputs that can have gradients.
+    pub(super) fn written_holders(&self) -> impl Iterator<Item = u64> {
+        self.outputs.iter().flat_map(Group::items).filter_map(Operand::holder)
+    }
+
+    /// The holders of the inputs that the tape follows.
+    pub(super) fn wanted_holders(&self, is_wanted: &[bool]) -> impl Iterator<Item = u64> {
+        let inputs = zip(self.inputs.iter().flat_map(Group::items), is_wanted);
+        inputs.filter(|it| *it.1).filter_map(|it| it.0.holder())
+    }
+
     fn reverse(&self, is_wanted: &[bool], adjoints: &mut Adjoints) -> Result<()> {
         let Some(gradients) = self.output_gradients(adjoints)? else { return Ok(()) };
         let all = self.inputs.iter().enumerate().flat_map(|(input, group)| {
@@ -191,7 +231,7 @@ impl Called {
             };
             taken.push(gradient.map(fitted).transpose()?);
         }
-        if !self.is_collective && taken.iter().all(Option::is_none) {
+        if self.exchange.is_none() && taken.iter().all(Option::is_none) {
             return Ok(None);
         }
         let mut taken = taken.into_iter();

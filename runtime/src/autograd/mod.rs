@@ -16,6 +16,7 @@ mod adjoints;
 mod buckets;
 mod entry;
 mod recording;
+mod replicas;
 mod spot;
 mod tape;
 
@@ -31,6 +32,7 @@ use crate::graph::{Tensors, rebuilt};
 use crate::tensor::Tensor;
 use crate::tensor::watcher::unwatched;
 use buckets::Buckets;
+use replicas::Reduction;
 
 /// What `loss` gives, which is one float, and its gradient for each of `parameters`.
 ///
@@ -46,7 +48,7 @@ pub fn gradients<P: Tensors>(
 }
 
 /// As [`gradients`], but each is summed over all [ranks](crate::distributed), which have the same parameters.
-/// The loss is this rank's.
+/// The loss is this rank's. Distributed tensors sum their gradients themselves, so with those use [`gradients`].
 ///
 /// Gradients are grouped in buckets, from the last parameter to the first, and each bucket's all-reduce starts
 /// once the backward pass is done with it. So list the parameters in the order that the model uses them in.
@@ -59,7 +61,9 @@ pub fn summed_gradients<P: Tensors>(
     }
     let mut buckets = in_op("summed_gradients", || Buckets::new(&parameters.tensors()))?;
     let (loss, one, tape) = record_loss(parameters, loss)?;
-    tape.sweep(&[(&loss, &one)], |index, gradient| buckets.insert(index, gradient))?;
+    tape.sweep(&[(&loss, &one)], Reduction::Sum, |index, gradient| {
+        buckets.insert(index, gradient)
+    })?;
     Ok((loss, rebuilt(parameters, buckets.finish()?)))
 }
 
@@ -77,7 +81,10 @@ fn record_loss(
     Ok((loss, one, tape))
 }
 
-/// Runs `body` out of the sight of every tape. What it makes counts as constant.
+/// Runs `body` out of the sight of every tape, of any thread. What it makes counts as constant.
+///
+/// That holds for the ranks of [`on_threads`](distributed::on_threads) in it. Any other thread that it starts
+/// calls this itself.
 pub fn untracked<R>(body: impl FnOnce() -> R) -> R {
     unwatched(body)
 }

@@ -1,23 +1,24 @@
 //! Writes down what a thread does with the tensors that its tapes follow.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::entry::{Called, Entry, Operand};
 use super::spot::Spot;
-use crate::dispatch::hooks::{Body, Invocation, with_watchers};
+use crate::dispatch::hooks::{Body, Invocation, Versions, Watchers};
 use crate::dispatch::{Backward, Taken};
 use crate::error::Result;
 use crate::kernel::erased::{Attr, Group, Groups};
-use crate::scope;
 use crate::tensor::Tensor;
+use crate::tensor::watcher::followed::Followed;
 use crate::tensor::watcher::{is_watched, unwatched};
+use crate::{ranks, scope};
 
-#[derive(Default)]
+static WATCHERS: Watchers =
+    Watchers { copies: note_copies, calls: note_call, replicas: note_replica };
+
 struct Recording {
-    /// The holders that depend on a parameter, or have done so.
-    followed: HashSet<u64>,
+    followed: Followed,
     entries: Vec<Entry>,
 }
 
@@ -44,11 +45,13 @@ pub(super) fn record<R>(
 
     let close = Close(OPEN.with_borrow(Vec::len));
     OPEN.with_borrow_mut(|open| {
-        open.push(Recording { followed: holders.collect(), entries: Vec::new() })
+        open.push(Recording { followed: Followed::open(holders), entries: Vec::new() })
     });
     let first = FIRST_ACTIVE.get().filter(|_| is_watched()).unwrap_or(close.0);
-    let result = scope::with(&FIRST_ACTIVE, first, || with_watchers(note_copies, note_call, body));
-    (result, OPEN.with_borrow_mut(Vec::pop).unwrap_or_default().entries)
+    let result = scope::with(&FIRST_ACTIVE, first, || WATCHERS.scope(body));
+    let mut recording = OPEN.with_borrow_mut(Vec::pop).expect("it was opened above");
+    recording.catch_up();
+    (result, recording.entries)
 }
 
 fn with_active<R>(body: impl FnOnce(&mut [Recording]) -> R) -> R {
@@ -63,7 +66,17 @@ pub fn is_followed(tensor: &Tensor) -> bool {
 
 impl Recording {
     fn follows(&self, spot: &Spot) -> bool {
-        self.followed.contains(&spot.holder)
+        self.followed.contains(spot.holder)
+    }
+
+    /// Adds the writes of other threads, which thus come before any call of this one that reads them.
+    fn catch_up(&mut self) {
+        self.entries.extend(self.followed.take_foreign_writes().into_iter().map(Entry::Foreign));
+    }
+
+    fn push(&mut self, entry: Entry) {
+        self.catch_up();
+        self.entries.push(entry);
     }
 }
 
@@ -80,8 +93,19 @@ fn note_copies(writes: &[(Option<&Tensor>, &Tensor)]) {
             let copies: Vec<_> = copies
                 .filter(|(source, target)| source.is_some() || recording.follows(target))
                 .collect();
-            recording.followed.extend(copies.iter().map(|(_, target)| target.holder));
-            recording.entries.extend((!copies.is_empty()).then_some(Entry::Copies(copies)));
+            if !copies.is_empty() {
+                recording.followed.extend(copies.iter().map(|(_, target)| target.holder));
+                recording.push(Entry::Copies(copies));
+            }
+        }
+    });
+}
+
+fn note_replica(local: &Tensor, group: &ranks::Group) {
+    let Some(spot) = Spot::of(local) else { return };
+    with_active(|active| {
+        for recording in active.iter_mut().filter(|it| it.follows(&spot)) {
+            recording.push(Entry::Replica(spot.holder, group.clone()));
         }
     });
 }
@@ -97,31 +121,28 @@ fn note_call(call: Invocation<'_>, body: Body<'_>) -> Result<Groups<Tensor>> {
         return body();
     }
 
-    let (inputs, sources) = (inputs(call)?, Sources::of(call));
+    let (inputs, versions) = (inputs(call)?, Versions::of(call));
     let mut results = body()?;
     let outputs = results
         .iter_mut()
         .enumerate()
-        .map(|(index, group)| group.as_mut().try_map(|it| output(call, &sources, index, it)));
+        .map(|(index, group)| group.as_mut().try_map(|it| output(call, &versions, index, it)));
     let called = Arc::new(Called {
         name: call.name,
         input_names: call.input_names,
         backward: call.backward,
         op: call.kernel.map(|(op, _)| op),
-        is_collective: call.is_collective,
+        exchange: call.exchange.cloned(),
         attrs: call.attrs.iter().map(Attr::to_static).collect(),
         inputs,
         outputs: outputs.collect::<Result<_>>()?,
     });
 
-    let written = || {
-        called.outputs.iter().flat_map(Group::items).filter_map(|it| Some(it.spot.as_ref()?.holder))
-    };
     with_active(|active| {
         for (recording, wanted) in active.iter_mut().zip(wanted) {
-            if wanted.contains(&true) && written().next().is_some() {
-                recording.followed.extend(written());
-                recording.entries.push(Entry::Call(Arc::clone(&called), wanted));
+            if wanted.contains(&true) && called.written_holders().next().is_some() {
+                recording.followed.extend(called.written_holders());
+                recording.push(Entry::Call(Arc::clone(&called), wanted));
             }
         }
     });
@@ -160,23 +181,9 @@ fn inputs(call: Invocation<'_>) -> Result<Groups<Operand>> {
         .collect()
 }
 
-/// The holders of the inputs, with their versions before the call.
-struct Sources(Vec<(usize, u64)>);
-
-impl Sources {
-    fn of(call: Invocation<'_>) -> Self {
-        let holders = call.inputs.iter().flat_map(Group::items).filter_map(|input| input.holder());
-        Self(holders.map(|holder| (holder.id(), holder.version())).collect())
-    }
-
-    fn is_viewed_by(&self, output: &Tensor) -> bool {
-        output.holder().is_some_and(|holder| self.0.contains(&(holder.id(), holder.version())))
-    }
-}
-
 fn output(
     call: Invocation<'_>,
-    sources: &Sources,
+    versions: &Versions,
     index: usize,
     result: &mut Tensor,
 ) -> Result<Operand> {
@@ -188,6 +195,6 @@ fn output(
     let dtype = call.kernel.and_then(|(_, kernel)| kernel.outputs[index].dtype);
     let mut operand =
         Operand::new(result, dtype, keeps(call, Taken::Output(index)).then(|| result.clone()));
-    operand.spot.take_if(|_| sources.is_viewed_by(result));
+    operand.spot.take_if(|_| versions.is_only_viewed_by(result));
     Ok(operand)
 }

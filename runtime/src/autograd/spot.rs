@@ -1,6 +1,5 @@
 //! Which elements of which holder a tensor is, without keeping that holder alive.
 
-use crate::dtype::Family;
 use crate::error::Result;
 use crate::meta::Meta;
 use crate::place::Place;
@@ -23,8 +22,7 @@ pub(super) struct Spot {
 impl Spot {
     /// That of the values. `None` for a tensor that has no gradient: one of integers, or without data.
     pub(super) fn of(tensor: &Tensor) -> Option<Self> {
-        let values = tensor.value_part();
-        let holder = values.holder().filter(|_| values.dtype().family() >= Family::Float)?;
+        let (values, holder) = (tensor.value_part(), tensor.differentiable_holder()?);
         Some(Self {
             holder: holder.serial(),
             place: holder.place(),

@@ -6,6 +6,7 @@ use std::fmt;
 use super::adjoints::Adjoints;
 use super::entry::Entry;
 use super::recording::record;
+use super::replicas::{self, Reduction};
 use super::spot::Spot;
 use crate::dtype::Family;
 use crate::ensure;
@@ -22,6 +23,8 @@ pub struct Tape {
 
 impl Tape {
     /// Runs `body`, and records its calls on this thread. `parameters` are floats, dense or distributed.
+    ///
+    /// Other threads may use them meanwhile, but a gradient that reaches what those compute from them is an error.
     pub fn record<R>(
         parameters: &impl Tensors,
         body: impl FnOnce() -> Result<R>,
@@ -41,7 +44,7 @@ impl Tape {
     pub fn backward(self, seeds: &[(&Tensor, &Tensor)]) -> Result<Vec<Tensor>> {
         let parameters: Vec<_> = self.parameters.iter().map(|it| it.0.clone()).collect();
         let mut gradients = vec![None; parameters.len()];
-        self.sweep(seeds, |index, gradient| {
+        self.sweep(seeds, Reduction::None, |index, gradient| {
             gradients[index] = Some(owned(gradient, parameters[index].value_part())?);
             Ok(())
         })?;
@@ -56,11 +59,16 @@ impl Tape {
     pub(super) fn sweep(
         mut self,
         seeds: &[(&Tensor, &Tensor)],
+        reduction: Reduction,
         mut finished: impl FnMut(usize, Tensor) -> Result<()>,
     ) -> Result<()> {
         let mut adjoints = Adjoints::default();
         in_op("backward", || {
             seeds.iter().try_for_each(|&(output, seed)| plant(&mut adjoints, output, seed))
+        })?;
+        let outputs = seeds.iter().filter_map(|(output, _)| Some(Spot::of(output)?.holder));
+        in_op(reduction.function(), || {
+            replicas::check(&self.entries, &self.parameters, outputs, reduction)
         })?;
 
         let mut members = HashMap::<_, Vec<_>>::new();

@@ -15,6 +15,8 @@ use super::policy::Policy;
 use super::trial::Trial;
 use crate::error::Result;
 use crate::kernel::erased::{Attr, Group, Groups, Kernel};
+use crate::ranks;
+use crate::tensor::watcher::followed::{self, may_be_followed};
 use crate::tensor::watcher::{Watcher, is_watched, unwatched, watched};
 use crate::tensor::{Kind, Tensor};
 
@@ -28,17 +30,35 @@ pub(crate) struct Invocation<'a> {
     /// The inputs that it overwrites.
     pub(crate) written: &'a [usize],
     pub(crate) backward: Option<&'static Backward>,
-    pub(crate) is_collective: bool,
+    pub(crate) exchange: Option<&'a Exchange>,
     pub(crate) kernel: Option<(&'static Op, &'static Kernel)>,
+}
+
+/// How a call involves other ranks.
+#[derive(Clone, Debug)]
+pub(crate) enum Exchange {
+    /// A collective. The group is not known for an op with the trait `collective`.
+    Collective(Option<ranks::Group>),
+    /// A dense tensor that the ranks have in common becomes their replicas.
+    Enter(ranks::Group),
+    /// Their replicas become a dense tensor that they have in common.
+    Leave(ranks::Group),
 }
 
 /// Runs a call, out of the watcher's sight.
 pub(crate) type Body<'a> = &'a dyn Fn() -> Result<Groups<Tensor>>;
 
-type CallWatcher = fn(Invocation<'_>, Body<'_>) -> Result<Groups<Tensor>>;
+/// The hooks of the tapes of one thread.
+pub(crate) struct Watchers {
+    pub(crate) copies: Watcher,
+    /// It makes the call.
+    pub(crate) calls: fn(Invocation<'_>, Body<'_>) -> Result<Groups<Tensor>>,
+    /// It is told of a local part that is about to be used as one of the replicas which a group holds.
+    pub(crate) replicas: fn(&Tensor, &ranks::Group),
+}
 
 thread_local! {
-    static CALL_WATCHER: Cell<Option<CallWatcher>> = const { Cell::new(None) };
+    static WATCHERS: Cell<Option<&'static Watchers>> = const { Cell::new(None) };
     static SKIPPED: Cell<Option<&'static Op>> = const { Cell::new(None) };
 }
 
@@ -50,17 +70,62 @@ impl Op {
     }
 }
 
-/// Runs `body` with its copies told to `copies`, and its calls made through `calls`.
-pub(crate) fn with_watchers<R>(copies: Watcher, calls: CallWatcher, body: impl FnOnce() -> R) -> R {
-    watched(copies, || crate::scope::with(&CALL_WATCHER, calls, body))
+impl Watchers {
+    /// Those of this thread, if a tape is recording on it.
+    pub(crate) fn current() -> Option<&'static Self> {
+        WATCHERS.get().filter(|_| is_watched())
+    }
+
+    pub(crate) fn scope<R>(&'static self, body: impl FnOnce() -> R) -> R {
+        watched(self.copies, || crate::scope::with(&WATCHERS, self, body))
+    }
 }
 
-impl Invocation<'_> {
+impl<'a> Invocation<'a> {
+    /// Runs it in the sight of this thread's tapes, and tells those of other threads what it has written.
     pub(crate) fn run(self, body: Body<'_>) -> Result<Groups<Tensor>> {
-        match CALL_WATCHER.get().filter(|_| is_watched()) {
-            Some(watcher) => watcher(self, &|| unwatched(body)),
+        let versions = may_concern_a_tape(self.tensors()).then(|| Versions::of(self));
+        let results = match Watchers::current() {
+            Some(watchers) => (watchers.calls)(self, &|| unwatched(body)),
             None => body(),
+        }?;
+        if let Some(versions) = versions {
+            let outputs = results.iter().flat_map(Group::items);
+            let written = outputs.filter(|output| !versions.is_only_viewed_by(output));
+            followed::report(
+                self.name,
+                self.tensors().filter_map(Tensor::differentiable_holder),
+                written.filter_map(Tensor::differentiable_holder),
+            );
         }
+        Ok(results)
+    }
+
+    fn tensors(self) -> impl Iterator<Item = &'a Tensor> {
+        self.inputs.iter().flat_map(Group::items).copied()
+    }
+}
+
+#[inline]
+fn may_concern_a_tape<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> bool {
+    tensors.filter_map(|tensor| tensor.value_part().holder()).any(may_be_followed)
+}
+
+/// The ids of the holders of a call's inputs, with their versions before the call.
+pub(crate) struct Versions(SmallVec<[(usize, u64); 4]>);
+
+impl Versions {
+    pub(crate) fn of(call: Invocation<'_>) -> Self {
+        Self(call.tensors().filter_map(Self::of_tensor).collect())
+    }
+
+    /// Whether `output` is a view of an input that the call has not written.
+    pub(crate) fn is_only_viewed_by(&self, output: &Tensor) -> bool {
+        Self::of_tensor(output).is_some_and(|it| self.0.contains(&it))
+    }
+
+    fn of_tensor(tensor: &Tensor) -> Option<(usize, u64)> {
+        tensor.value_part().holder().map(|holder| (holder.id(), holder.version()))
     }
 }
 
@@ -83,7 +148,7 @@ impl Backward {
             attrs,
             written,
             backward,
-            is_collective: false,
+            exchange: None,
             kernel: None,
         };
         Ok(Outputs { op: name, tensors: call.run(&body).map_err(|error| error.in_op(name))? })
@@ -112,9 +177,9 @@ pub(super) fn spreader_for<'a>(
 #[inline]
 pub(super) fn run(call: &Call<'_>) -> Result<Groups<Tensor>> {
     let tensors = call.inputs.iter().flat_map(|input| input.tensors.items()).copied();
-    match spreader_for(tensors) {
+    match spreader_for(tensors.clone()) {
         Some(spreader) => (spreader.call)(call),
-        None if is_watched() => run_watched(call),
+        None if is_watched() || may_concern_a_tape(tensors) => run_watched(call),
         None => execute(call, true),
     }
 }
@@ -131,7 +196,7 @@ fn run_watched(call: &Call<'_>) -> Result<Groups<Tensor>> {
         attrs: call.attrs,
         written: &written,
         backward: op.backward,
-        is_collective: op.is_collective,
+        exchange: op.is_collective.then_some(&Exchange::Collective(None)),
         kernel: Some((op, choice.kernel)),
     };
     let reads_outputs = matches!(op.backward, Some(Backward::Op { takes, .. }) if takes.iter().any(|it| matches!(it, Taken::Output(_))));

@@ -18,6 +18,7 @@ use crate::profile;
 use crate::shape::INLINE_RANK;
 use crate::tensor::Tensor;
 use crate::tensor::recording::Recorder;
+use crate::tensor::watcher::followed::may_be_followed;
 use crate::tensor::watcher::is_watched;
 
 /// Runs a call whose only output is one tensor.
@@ -75,6 +76,9 @@ fn plan<'a, const N: usize>(call: &Call<'a>) -> Option<Plan<'a, N>> {
             return None;
         }
         regions[index] = tensor.contiguous_region()?;
+    }
+    if regions.iter().any(|region| may_be_followed(region.holder)) {
+        return None;
     }
 
     let votes_alike = op.data_type.is_empty() && inputs[0].flag != super::Flag::SkipTransform;

@@ -1,7 +1,7 @@
 //! The collectives as calls, which graphs capture and tapes record.
 
 use super::{Collective, Group, Pending, rank, start};
-use crate::dispatch::hooks::Invocation;
+use crate::dispatch::hooks::{Exchange, Invocation};
 use crate::dispatch::{Backward, Saved, Taken};
 use crate::error::{Error, Result, in_op};
 use crate::kernel::erased::{self, Attr, Groups};
@@ -49,7 +49,8 @@ impl Group {
 
     fn run(&self, collective: Collective, x: &Tensor) -> Result<Tensor> {
         let root = if let Collective::Broadcast(position) = collective { position } else { 0 };
-        self.call(collective.name(), adjoint(collective), root, x, &|| {
+        let exchange = Exchange::Collective(Some(self.clone()));
+        self.call(collective.name(), &exchange, adjoint(collective), root, x, &|| {
             x.readable().map_err(|error| error.in_argument("x"))?;
             match Recorder::current() {
                 Some(recorder) => {
@@ -71,19 +72,22 @@ impl Group {
     /// `x`, which every rank has whole, as the start of work that the ranks share. Each then has a term of
     /// its gradient.
     pub(super) fn enter(&self, x: &Tensor) -> Result<Tensor> {
-        self.call("distribute", adjoint(Collective::AllReduce), 0, x, &|| Ok(x.clone()))
+        static BACKWARD: Backward =
+            backward_of!(|group, _, gradient| group.leave(&group.all_reduce(gradient)?));
+        self.call("distribute", &Exchange::Enter(self.clone()), &BACKWARD, 0, x, &|| Ok(x.clone()))
     }
 
     /// The reverse. Every rank has the whole gradient of the result, which must count once.
     pub(super) fn leave(&self, x: &Tensor) -> Result<Tensor> {
         static BACKWARD: Backward =
-            backward_of!(|group, _, gradient| kept_by(group.ranks()[0], gradient));
-        self.call("gathered", &BACKWARD, 0, x, &|| Ok(x.clone()))
+            backward_of!(|group, _, gradient| kept_by(group.ranks()[0], &group.enter(gradient)?));
+        self.call("gathered", &Exchange::Leave(self.clone()), &BACKWARD, 0, x, &|| Ok(x.clone()))
     }
 
     fn call(
         &self,
         name: &'static str,
+        exchange: &Exchange,
         backward: &'static Backward,
         root: usize,
         x: &Tensor,
@@ -97,7 +101,7 @@ impl Group {
             attrs: &[Attr::I64s(ranks), Attr::I64(root as i64)],
             written: &[],
             backward: Some(backward),
-            is_collective: true,
+            exchange: Some(exchange),
             kernel: None,
         };
         in_op(name, || {

@@ -2,7 +2,7 @@
 
 use super::reshard::{Position, reshard};
 use super::{Group, Mesh, Placement, spmd};
-use crate::dispatch::hooks::SPREADER;
+use crate::dispatch::hooks::{SPREADER, Watchers};
 use crate::ensure;
 use crate::error::{Result, in_op};
 use crate::ranks::Distribution;
@@ -50,6 +50,9 @@ impl Tensor {
     }
 
     /// The distributed tensor of shape `dims` of which this rank holds `local`. The two share their memory.
+    ///
+    /// Each replica gets only a term of the gradient, so it is an error if that would be all that a dense parameter
+    /// gets. [`Tensor::distribute`] sums the terms.
     pub fn from_local(
         local: &Self,
         dims: &[usize],
@@ -100,8 +103,22 @@ impl Tensor {
     pub(super) fn resharded(&self, placements: &[Placement]) -> Result<Self> {
         let Distribution { mesh, placements: own } = self.as_distributed()?;
         check_placements(mesh, placements, self.rank())?;
+        self.report_replicas()?;
         let local = reshard(Position::own(mesh)?, self.value_part(), self.dims(), own, placements)?;
         Self::of_local(local, self.dims(), mesh, placements)
+    }
+
+    /// Tells this thread's tapes which ranks each get only a term of the local part's gradient. Every op reshards
+    /// its inputs, if only to their own placements, so that is where they learn it.
+    fn report_replicas(&self) -> Result<()> {
+        let Some(watchers) = Watchers::current() else { return Ok(()) };
+        let Distribution { mesh, placements } = self.as_distributed()?;
+        for (axis, &placement) in placements.iter().enumerate() {
+            if placement == Placement::Replicate && mesh.dims()[axis] > 1 {
+                (watchers.replicas)(self.value_part(), &mesh.group(axis)?);
+            }
+        }
+        Ok(())
     }
 
     /// The gradient of this distributed tensor, from that of its local part. Replicas each have a term of it,

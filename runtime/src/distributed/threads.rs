@@ -13,6 +13,7 @@ use super::{Collective, Communicator, Group, Pending, with_communicator};
 use crate::dispatch::{Policy, accumulate};
 use crate::error::{Error, Result};
 use crate::tensor::Tensor;
+use crate::tensor::watcher::{followed, unwatched};
 use crate::{ensure, random};
 
 struct Meeting {
@@ -52,6 +53,9 @@ pub fn on_threads<R: Send>(
     let meeting = Arc::new(Meeting { ranks, state: Mutex::default(), changed: Condvar::new() });
     // Each rank draws from a seed of its own, so that timing does not decide who gets which numbers.
     let (policy, seeds) = (Policy::current(), random::draw());
+    // Ranks that are started inside `untracked` are a part of it.
+    let is_untracked = followed::is_unreported();
+    let body = |rank| if is_untracked { unwatched(|| body(rank)) } else { body(rank) };
     let results: Vec<_> = thread::scope(|scope| {
         let start = |rank: usize| {
             let (member, body) = (Arc::new(Rank(rank, Arc::clone(&meeting))), &body);

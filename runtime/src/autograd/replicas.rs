@@ -1,0 +1,201 @@
+//! Checks that a backward pass counts each replica once.
+//!
+//! The ranks that hold replicas of a distributed tensor each get a term of its gradient, while those that have a
+//! dense tensor in common each get all of it. `distribute` and `gathered` convert between the two. `from_local`
+//! and `local` do not, since they serve code that works on the parts. A program that goes in by one pair and out by
+//! the other would get a fraction or a multiple of its gradient, so this walks the tape backwards first and
+//! refuses that. It needs no values, and all ranks come to the same answer.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::entry::{Called, Entry};
+use super::spot::Spot;
+use crate::dispatch::hooks::Exchange;
+use crate::distributed::{self, Group};
+use crate::ensure;
+use crate::error::{Error, Result};
+use crate::tensor::Tensor;
+
+/// What becomes of the gradients that the ranks get for their parameters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reduction {
+    /// Each rank keeps its own.
+    None,
+    /// They are summed over all ranks.
+    Sum,
+}
+
+impl Reduction {
+    /// The name of the function that gives such gradients.
+    pub(super) fn function(self) -> &'static str {
+        match self {
+            Self::None => "gradients",
+            Self::Sum => "summed_gradients",
+        }
+    }
+}
+
+/// What is known of one contribution to a holder's gradient.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Share {
+    /// It comes from this rank's loss, and not through `gathered`.
+    Own,
+    /// It is a term, which has yet to be summed over these ranks.
+    Term(Group),
+    /// It has been summed over these ranks, so each of them has all of it.
+    Whole(Group),
+}
+
+type Shares = BTreeSet<Share>;
+
+#[derive(Default)]
+struct Walk {
+    /// For each holder that a gradient reaches, by its serial number.
+    shares: HashMap<u64, Shares>,
+    /// Whether some gradient has passed through `gathered`, and so counts once for all ranks.
+    has_left: bool,
+}
+
+/// `seeds` are the holders at which the backward pass starts.
+pub(super) fn check(
+    entries: &[Entry],
+    parameters: &[(Tensor, Spot)],
+    seeds: impl Iterator<Item = u64>,
+    reduction: Reduction,
+) -> Result<()> {
+    if !entries.iter().any(Entry::involves_replicas) {
+        return Ok(());
+    }
+    let mut walk = Walk::default();
+    seeds.for_each(|holder| walk.add(holder, [Share::Own]));
+    entries.iter().rev().try_for_each(|entry| walk.reverse(entry))?;
+    parameters.iter().enumerate().try_for_each(|(index, (parameter, spot))| {
+        let mut shares = walk.shares.get(&spot.holder).into_iter().flatten();
+        shares.try_for_each(|share| walk.check_parameter(index, parameter, share, reduction))
+    })
+}
+
+impl Walk {
+    fn add(&mut self, holder: u64, shares: impl IntoIterator<Item = Share>) {
+        self.shares.entry(holder).or_default().extend(shares);
+    }
+
+    fn reverse(&mut self, entry: &Entry) -> Result<()> {
+        match entry {
+            Entry::Copies(copies) => {
+                for (source, target) in copies {
+                    if let (Some(source), Some(shares)) = (source, self.shares.get(&target.holder))
+                    {
+                        self.add(source.holder, shares.clone());
+                    }
+                }
+            }
+            Entry::Call(call, wanted) => {
+                if let Some(shares) = self.of_inputs(call).map_err(|it| it.in_op(call.name))? {
+                    call.wanted_holders(wanted).for_each(|it| self.add(it, shares.clone()));
+                }
+            }
+            Entry::Replica(holder, group) => {
+                self.shares
+                    .entry(*holder)
+                    .and_modify(|it| _ = it.insert(Share::Term(group.clone())));
+            }
+            Entry::Foreign(_) => {}
+        }
+        Ok(())
+    }
+
+    /// `None` if no gradient reaches the call.
+    fn of_inputs(&mut self, call: &Called) -> Result<Option<Shares>> {
+        let reached = call.written_holders().filter_map(|holder| self.shares.get(&holder));
+        let Some(mut shares) = reached.cloned().reduce(|all, more| &all | &more) else {
+            return Ok(None);
+        };
+        match &call.exchange {
+            None => {}
+            Some(Exchange::Collective(group)) => {
+                sum_over(&group.clone().unwrap_or_else(Group::all), &mut shares)?;
+            }
+            Some(Exchange::Enter(group)) => {
+                sum_over(group, &mut shares)?;
+                shares.insert(Share::Whole(group.clone()));
+            }
+            Some(Exchange::Leave(group)) => {
+                if shares.iter().any(|it| matches!(it, Share::Term(over) if overlap(over, group))) {
+                    return Err(Error::invalid(
+                        "the result of `gathered` becomes a replica by `from_local`, and so gets only a term of its gradient; use `distribute`",
+                    ));
+                }
+                shares.retain(|it| matches!(it, Share::Term(_)));
+                self.has_left |= group.size() > 1;
+            }
+        }
+        Ok(Some(shares))
+    }
+
+    fn check_parameter(
+        &self,
+        index: usize,
+        parameter: &Tensor,
+        share: &Share,
+        reduction: Reduction,
+    ) -> Result<()> {
+        let mesh = parameter.mesh().map(|mesh| &mesh.all);
+        match (share, reduction) {
+            (Share::Own, Reduction::None) | (Share::Term(_), Reduction::Sum) => {}
+            (Share::Own, Reduction::Sum) => {
+                ensure!(
+                    !self.has_left,
+                    "parameters",
+                    "a part of the loss comes from `gathered` and counts once, but the gradient of number {index} would count once for each rank; use `gradients`"
+                );
+            }
+            (Share::Term(over), Reduction::None) => {
+                ensure!(
+                    mesh.is_some_and(|mesh| includes(mesh, over)),
+                    "parameters",
+                    "number {index} becomes a replica by `from_local`, so rank {} would get only a term of its gradient; use `distribute`, or make the distributed tensor the parameter",
+                    distributed::rank()
+                );
+            }
+            (Share::Whole(over), Reduction::Sum) => {
+                ensure!(
+                    over.size() == 1,
+                    "parameters",
+                    "number {index} meets distributed tensors, which already sum its gradient over ranks {:?}; use `gradients`",
+                    over.ranks()
+                );
+            }
+            (Share::Whole(over), Reduction::None) => {
+                if mesh.is_some_and(|mesh| overlap(over, mesh)) {
+                    return Err(summed_twice());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The gradient of a collective takes each rank's as a term.
+fn sum_over(group: &Group, shares: &mut Shares) -> Result<()> {
+    if shares.iter().any(|it| matches!(it, Share::Whole(over) if overlap(over, group))) {
+        return Err(summed_twice());
+    }
+    shares.retain(|it| !matches!(it, Share::Term(over) if includes(group, over)));
+    Ok(())
+}
+
+fn summed_twice() -> Error {
+    Error::invalid(
+        "a tensor from `local` or from a collective is distributed, or is a dense input beside distributed ones, so its gradient would be summed over the ranks twice; make it a replica with `from_local`",
+    )
+}
+
+/// Whether they have more in common than this rank.
+fn overlap(a: &Group, b: &Group) -> bool {
+    a.ranks().iter().filter(|&&rank| b.position(rank).is_some()).count() > 1
+}
+
+fn includes(outer: &Group, inner: &Group) -> bool {
+    inner.ranks().iter().all(|&rank| outer.position(rank).is_some())
+}
