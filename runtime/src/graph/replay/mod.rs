@@ -27,6 +27,7 @@ use crate::error::{Error, Result};
 use crate::memory::enclosure::{Enclosed, Enclosure};
 use crate::memory::{Access, Holder, Locks, Use};
 use crate::tensor::Tensor;
+use crate::tensor::watcher::followed;
 
 pub(super) struct Replayer {
     pub(super) graph: Graph,
@@ -137,6 +138,7 @@ impl Replayer {
         let mut instance = self.idle.take().map_or_else(|| Instance::new(self), Ok)?;
         let result = self.run_on(&mut instance, inputs, outputs);
         self.idle.put(instance);
+        self.report_to_tapes(inputs, outputs);
         result
     }
 
@@ -145,6 +147,21 @@ impl Replayer {
         let Some(first) = self.schedule.streams.first() else { return Ok(()) };
         Context::of(first.place)?.current_queue().poll()?;
         self.schedule.streams.iter().try_for_each(|stream| report_failed_writes(stream.place))
+    }
+
+    /// To the tapes of other threads, all that a run writes depends on all that it reads.
+    fn report_to_tapes(&self, inputs: &[&Tensor], outputs: &[Tensor]) {
+        let reads = inputs.iter().filter_map(|input| input.differentiable_holder());
+        let captured = self.captured().map(|it| it.0);
+        let folded = self.graph.baked.iter().map(|it| &it.0);
+        let written_inputs = (0..inputs.len()).filter(|&it| self.writes(it)).map(|it| inputs[it]);
+        let writes = written_inputs.chain(outputs).filter_map(Tensor::differentiable_holder);
+        let written_captures = self.captured().filter(|it| it.1).map(|it| it.0);
+        followed::report(
+            "graph",
+            reads.chain(captured).chain(folded),
+            writes.chain(written_captures),
+        );
     }
 
     fn run_on(
