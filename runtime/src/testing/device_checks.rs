@@ -43,23 +43,36 @@ const CHECKS: [(&str, DeviceCheck); 11] = [
     ("tensors move to and from each other device", reaches_others),
 ];
 
-/// Tests the memory, copies, streams and events of the device at `place`, up to the first failure.
+/// Tests the memory, copies, streams and events of the device at `place`, and reports every check that fails.
 /// It needs about 64 MiB there.
 pub fn check_device(place: Place) -> Result<(), Failure> {
+    let mut failures = Vec::new();
+    let fatal = run_checks(place, &mut failures).err();
+    failures.extend(fatal);
+    Failure::unless_none(failures)
+}
+
+/// Adds to `failures`. The error is a failure after which nothing more can be tried.
+pub(super) fn run_checks(place: Place, failures: &mut Vec<Failure>) -> Result<(), Failure> {
     Context::of(place).map_err(|error| Failure(error.to_string()))?;
     for (claim, check) in CHECKS {
+        let failure = |fault| Failure(format!("{place} fails the check that {claim}: {fault}"));
         let (sender, receiver) = mpsc::channel();
         let worker = thread::spawn(move || sender.send(check(place)));
         let fault = match receiver.recv_timeout(PATIENCE) {
             Ok(Ok(())) => continue,
             Ok(Err(Fault(fault))) => fault,
-            Err(RecvTimeoutError::Timeout) => format!("it has not finished after {PATIENCE:?}"),
+            Err(RecvTimeoutError::Timeout) => {
+                return Err(failure(format!(
+                    "it has not finished after {PATIENCE:?}, so nothing more was tried"
+                )));
+            }
             Err(RecvTimeoutError::Disconnected) => {
                 let payload = worker.join().err();
                 format!("it panicked: {}", payload.as_deref().map_or("", panic_message))
             }
         };
-        return Err(Failure(format!("{place} fails the check that {claim}: {fault}")));
+        failures.push(failure(fault));
     }
     Ok(())
 }

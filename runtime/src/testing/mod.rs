@@ -5,7 +5,8 @@
 //! and on the CPU, and `staging` gives them their kind and place for one call. `shrink` cuts a
 //! failing case down before it is reported.
 //!
-//! `gradients` compares an op's gradients with finite differences. [`check_device`] tests a back end itself.
+//! `gradients` compares an op's gradients with finite differences. [`check_device`] tests a back end itself,
+//! and [`check_device_and_ops`] its kernels too.
 
 mod check;
 mod compare;
@@ -13,19 +14,23 @@ mod device_checks;
 mod gradients;
 mod graphs;
 mod inputs;
+mod padding;
 mod runner;
 mod shrink;
 mod sparse;
 mod staging;
 mod storage;
 mod subject;
+mod suite;
 
 use std::fmt::{self, Write};
+use std::iter::zip;
 
 pub use compare::tolerance;
 pub use device_checks::check_device;
 pub use inputs::{Data, Sample, SampleTensor};
 pub use subject::{Subject, TypedCall};
+pub use suite::check_device_and_ops;
 
 use crate::device;
 use crate::kernel::erased::Group;
@@ -36,8 +41,22 @@ use inputs::Case;
 use runner::Fault;
 use subject::Candidate;
 
-/// What a generated test found, with the smallest input that shows it.
+/// What the tests found: each failure, with the smallest input that shows it.
 pub struct Failure(String);
+
+impl Failure {
+    /// One report of all `failures`, if there are any.
+    fn unless_none(mut failures: Vec<Self>) -> Result<(), Self> {
+        let count = failures.len();
+        if count <= 1 {
+            return failures.pop().map_or(Ok(()), Err);
+        }
+        let numbered = (1..).zip(failures).map(|(number, Self(text))| {
+            format!("--- failure {number} of {count} ---\n{}\n", text.trim_end())
+        });
+        Err(Self(format!("{count} failures\n\n{}", numbered.collect::<Vec<_>>().join("\n"))))
+    }
+}
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -53,6 +72,15 @@ impl fmt::Debug for Failure {
 }
 
 impl std::error::Error for Failure {}
+
+/// How a candidate has fared on the samples so far.
+#[derive(Clone, PartialEq, Eq)]
+enum Progress {
+    /// None has reached it, and this is why the last did not.
+    Unreached(String),
+    Passed,
+    Failed,
+}
 
 impl Subject {
     /// Runs every check on every sample, kernel and dtype, up to the first failure: on the CPU, and
@@ -70,26 +98,40 @@ impl Subject {
     /// The checks of one place. A device is held to the CPU's reference kernel, whether it has a
     /// kernel of its own or falls back.
     pub fn test_on(&self, place: Place) -> Result<(), Failure> {
-        let refuse = |reason: String| Err(Failure(format!("op `{}`: {reason}", self.name)));
-        if self.samples.is_empty() {
-            return refuse("it has no `samples` in the spec".to_owned());
-        }
-        let candidates = match self.candidates(place) {
-            Ok(candidates) => candidates,
-            Err(error) => return refuse(error.to_string()),
-        };
+        self.check_on(place, &mut Err)
+    }
 
-        // For each candidate, why the last sample did not reach it, until one does.
-        let mut unreached = vec![Some(String::new()); candidates.len()];
+    /// Gives `report` the first failure of each kernel in each dtype, and goes on unless that returns an error. The
+    /// error is otherwise a failure of the op as a whole.
+    fn check_on(
+        &self,
+        place: Place,
+        report: &mut dyn FnMut(Failure) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        if self.samples.is_empty() {
+            return Err(self.failure("it has no `samples` in the spec"));
+        }
+        let candidates = self.candidates(place).map_err(|error| self.failure(error))?;
+
+        let mut progress = vec![Progress::Unreached(String::new()); candidates.len()];
         for (number, sample) in (1..).zip(&self.samples) {
             let mut refusals = Vec::new();
-            for (&candidate, unreached) in candidates.iter().zip(&mut unreached) {
-                match self.test_sample(number, sample, candidate)? {
-                    Some(refusal) => {
-                        unreached.iter_mut().for_each(|reason| reason.clone_from(&refusal));
+            for (&candidate, progress) in zip(&candidates, &mut progress) {
+                if *progress == Progress::Failed {
+                    continue;
+                }
+                match self.test_sample(number, sample, candidate) {
+                    Ok(None) => *progress = Progress::Passed,
+                    Ok(Some(refusal)) => {
+                        if let Progress::Unreached(reason) = progress {
+                            reason.clone_from(&refusal);
+                        }
                         refusals.push((candidate.dtype, refusal));
                     }
-                    None => *unreached = None,
+                    Err(failure) => {
+                        *progress = Progress::Failed;
+                        report(failure)?;
+                    }
                 }
             }
             if place == Place::Cpu && refusals.len() == candidates.len() {
@@ -98,24 +140,30 @@ impl Subject {
                     .iter()
                     .find(|(dtype, _)| *dtype == crate::DType::F32)
                     .or(refusals.last());
-                return refuse(format!(
+                return Err(self.failure(format!(
                     "no kernel takes sample {number}: {}",
                     telling.map_or("there is none", |refusal| &refusal.1)
-                ));
+                )));
             }
         }
 
         // A kernel for any dtype is reached if one dtype reaches it.
-        let outcomes = || candidates.iter().zip(&unreached);
-        let is_tested = |candidate| {
-            outcomes().any(|(other, reason)| reason.is_none() && other.has_kernel_of(candidate))
+        let outcomes = || zip(&candidates, &progress);
+        let is_reached = |candidate| {
+            outcomes().any(|(other, progress)| {
+                !matches!(progress, Progress::Unreached(_)) && other.has_kernel_of(candidate)
+            })
         };
-        match outcomes().find(|(candidate, _)| candidate.is_own_kernel() && !is_tested(candidate)) {
-            Some((untested, Some(reason))) => {
-                refuse(format!("no sample reaches {untested}: {reason}"))
-            }
-            _ => gradients::check(self, &candidates).or_else(|Fault(fault)| refuse(fault)),
+        if let Some((candidate, Progress::Unreached(reason))) =
+            outcomes().find(|(candidate, _)| candidate.is_own_kernel() && !is_reached(candidate))
+        {
+            report(self.failure(format!("no sample reaches {candidate}: {reason}")))?;
         }
+        gradients::check(self, &candidates).map_err(|Fault(fault)| self.failure(fault))
+    }
+
+    fn failure(&self, reason: impl fmt::Display) -> Failure {
+        Failure(format!("op `{}`: {reason}", self.name))
     }
 
     /// Gives the reason if the sample does not apply to the candidate.

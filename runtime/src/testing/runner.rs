@@ -5,6 +5,7 @@ use std::iter::zip;
 use super::compare::{Rule, are_identical, difference, nearer, numbers, tolerance};
 use super::device_checks::keep_busy;
 use super::inputs::{Case, Data};
+use super::padding::Unspecified;
 use super::storage::Storage;
 use super::subject::{Candidate, Form, Run, Stop, Subject};
 use crate::device::Stream;
@@ -112,11 +113,23 @@ impl Runner<'_> {
         else {
             return Ok(());
         };
-        self.compare(
-            &self.plain(case)?,
-            &Self { candidate: reference, ..self }.plain(case)?,
-            Rule::within,
-        )
+        let expected = Self { candidate: reference, ..self }.plain(case)?;
+        self.compare_kernels(case, &self.plain(case)?, &expected)
+    }
+
+    /// Compares the results of what may be two kernels, which need not agree where the op leaves them a choice.
+    fn compare_kernels(
+        self,
+        case: &Case,
+        found: &Outcome,
+        expected: &Outcome,
+    ) -> Result<(), Fault> {
+        let verdict = self.compare(found, expected, Rule::within);
+        let (Err(_), Ok(found), Ok(expected)) = (&verdict, found, expected) else { return verdict };
+        let reference = self.subject.reference(self.candidate, self.candidate.dtype);
+        let reference = Self { candidate: reference.unwrap_or(self.candidate), ..self };
+        let expected = Unspecified::find(reference, case)?.excuse(found, expected)?;
+        self.compare_all(found, &expected, Rule::within)
     }
 
     /// Both the results, and what becomes of the inputs. An op that a graph cannot capture says so.
@@ -135,7 +148,7 @@ impl Runner<'_> {
         {
             return Ok(());
         }
-        self.compare(&found, &expected, Rule::within)?;
+        self.compare_kernels(case, &found, &expected)?;
         let mut inputs =
             zip(self.subject.inputs, zip(&found_after, &after)).filter(|_| found.is_ok());
         inputs.try_for_each(|(name, (found, expected))| {
@@ -196,6 +209,7 @@ impl Runner<'_> {
                 }
             }
         }
+        let expected = Unspecified::find(wide, &widened)?.excuse(&found, &expected)?;
         compare(&expected).map_err(|Fault(difference)| Fault(difference + note))
     }
 

@@ -51,12 +51,15 @@ double correlate(const Tensor& x, const void* images, const Tensor& weight, cons
                  int image, int filter, int row, int column) {
     const auto operand = [&](double value) { return x.type == FLOAT && window.math != FMA_MATH ? as_tf32(value) : value; };
     const int first_channel = filter / (weight.n / window.groups) * weight.c;
+    // The real depthwise kernels leave the padding out, so a weight that is not finite makes no NaN of it.
+    const bool skips_padding = window.groups > 1 && weight.c == 1;
     double sum = 0;
     for (int r = 0; r < weight.h; ++r)
         for (int s = 0; s < weight.w; ++s) {
             const int down = row * window.u - window.pad_h + r * window.dilation_h;
             const int across = column * window.v - window.pad_w + s * window.dilation_w;
             const bool is_inside = 0 <= down && down < x.h && 0 <= across && across < x.w;
+            if (skips_padding && !is_inside) continue;
             for (int c = 0; c < weight.c; ++c) {
                 const double value = is_inside ? load(images, x.element(), x.index(image, first_channel + c, down, across)) : 0;
                 sum += operand(value) * operand(load(filters, weight.element(), weight.index(filter, c, r, s)));

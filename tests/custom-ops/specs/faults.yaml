@@ -130,3 +130,14 @@
   infer_meta: {func: unknown_length}
   kernel: {func: never_allocates}
   samples: [{x: [9]}]
+
+- op: correlate
+  doc: The sum of `weight[tap] * x[index + tap - 1]`, with zeros around `x`. `fault` is that of the tuned kernel.
+  args: (Tensor x, Tensor weight, str fault)
+  output: Tensor
+  infer_meta: {func: unchanged, param: [x]}
+  kernel: {func: correlate}
+  samples:
+    - {x: [6], weight: [3], fault: none}
+    - {x: [6], weight: [3], fault: drops}
+    - {x: [6], weight: [3], fault: spreads}

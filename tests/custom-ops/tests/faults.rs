@@ -286,3 +286,43 @@ fn never_allocates(x: In<f32>, out: Unsized<f32>) -> Result<()> {
 fn an_empty_result_that_is_never_allocated() {
     assert_caught(op_tests::never_allocates::subject(), &["did not allocate"]);
 }
+
+/// The element of `x` under `tap`, unless that is over the padding.
+fn under(x: &[f32], index: usize, tap: usize) -> Option<f32> {
+    x.get((index + tap).checked_sub(1)?).copied()
+}
+
+#[kernel(dtypes = [f32])]
+fn correlate(x: In<f32>, weight: In<f32>, _fault: &str, mut out: Out<f32>) {
+    for (index, out) in out.iter_mut().enumerate() {
+        let term = |tap| under(&x, index, tap).unwrap_or(0.0) * weight[tap];
+        *out = (0..weight.len()).map(term).sum();
+    }
+}
+
+#[kernel(implements = correlate, tier = tuned, dtypes = [f32])]
+fn skips_padding(x: In<f32>, weight: In<f32>, fault: &str, mut out: Out<f32>) {
+    for (index, out) in out.iter_mut().enumerate() {
+        let terms = (0..weight.len()).filter_map(|tap| Some(under(&x, index, tap)? * weight[tap]));
+        *out = terms.filter(|term| fault != "drops" || !term.is_nan()).sum();
+    }
+    if fault == "spreads" && x.iter().any(|it| it.is_nan()) {
+        out.fill(f32::NAN);
+    }
+}
+
+fn correlate_on_sample(index: usize) -> Subject {
+    let subject = op_tests::correlate::subject();
+    Subject { samples: vec![subject.samples[index].clone()], ..subject }
+}
+
+#[test]
+fn a_kernel_may_skip_the_padding_that_a_nan_or_an_infinity_meets() {
+    correlate_on_sample(0).test().unwrap();
+}
+
+#[test]
+fn a_nan_that_is_dropped_or_spread_elsewhere() {
+    assert_caught(correlate_on_sample(1), &["reference kernel", "expected NaN"]);
+    assert_caught(correlate_on_sample(2), &["reference kernel", "found NaN"]);
+}

@@ -1,11 +1,12 @@
 //! The checks of a back end pass a sound one, and catch each fault that is planted in one.
 
+use std::iter::zip;
 use std::time::Duration;
 
 use opwright::device::{self, Device, HostSpan, Span, Stream, place_of};
 use opwright::prelude::*;
 use opwright::sim::{Sim, SimEvent, SimMemory, SimStream};
-use opwright::testing::{Failure, check_device};
+use opwright::testing::{Failure, check_device, check_device_and_ops};
 
 use crate::support::*;
 
@@ -15,6 +16,7 @@ const IGNORES_OFFSETS: u16 = 2;
 const HAS_NO_CLOCK: u16 = 3;
 const IS_SOUND: u16 = 4;
 const IS_LOST: u16 = 5;
+const IGNORES_OFFSETS_AND_HAS_NO_CLOCK: u16 = 6;
 
 /// A `sim` behind a driver that has the fault which its index names.
 struct Flawed {
@@ -61,7 +63,7 @@ impl Device for Flawed {
         mut from: Span<SimMemory>,
         to: Span<SimMemory>,
     ) -> Result<()> {
-        if self.fault == IGNORES_OFFSETS {
+        if matches!(self.fault, IGNORES_OFFSETS | IGNORES_OFFSETS_AND_HAS_NO_CLOCK) {
             from.range = 0..from.range.len();
         }
         self.sim.copy(stream, from, to)
@@ -87,7 +89,10 @@ impl Device for Flawed {
     }
 
     fn elapsed(&self, start: &SimEvent, end: &SimEvent) -> Result<Duration> {
-        if self.fault == HAS_NO_CLOCK { Ok(Duration::ZERO) } else { self.sim.elapsed(start, end) }
+        match self.fault {
+            HAS_NO_CLOCK | IGNORES_OFFSETS_AND_HAS_NO_CLOCK => Ok(Duration::ZERO),
+            _ => self.sim.elapsed(start, end),
+        }
     }
 }
 
@@ -113,6 +118,35 @@ fn each_planted_fault_is_caught() -> Result<(), Failure> {
         assert!(failure.contains(words), "{failure}");
     }
     check_device(place_of::<Flawed>(IS_SOUND))
+}
+
+#[test]
+fn every_check_that_a_device_fails_is_reported() {
+    let place = place_of::<Flawed>(IGNORES_OFFSETS_AND_HAS_NO_CLOCK);
+    let report = check_device(place).unwrap_err().to_string();
+    for words in ["copies keep to their spans", "events tell the time"] {
+        assert!(report.contains(words), "this lacks {words:?}:\n{report}");
+    }
+}
+
+#[kernel(implements = crate::ops::stray, place = flawed, dtypes = [f32, f64])]
+fn copies_nothing<T: Element>(
+    launch: Launch<Flawed>,
+    _x: OnDevice<In<T>>,
+    out: OnDevice<Out<T>>,
+) -> Result<()> {
+    launch.fill(0, &out)
+}
+
+#[test]
+fn the_suite_goes_on_to_every_op_and_dtype_after_a_failure() {
+    let subjects = [crate::op_tests::stray::subject, crate::op_tests::square_coo::subject];
+    let place = place_of::<Flawed>(HAS_NO_CLOCK);
+    let report = check_device_and_ops(place, &subjects).unwrap_err().to_string();
+    let failures: Vec<_> = report.split("--- failure").skip(1).collect();
+    let expected = ["events tell the time", "float64 kernel", "float32 kernel", "op `square_coo`"];
+    let is_each_found = zip(&failures, expected).all(|(failure, words)| failure.contains(words));
+    assert!(failures.len() == expected.len() && is_each_found, "{report}");
 }
 
 #[test]

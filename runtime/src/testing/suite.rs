@@ -1,0 +1,59 @@
+//! Runs all tests of one device, and gathers their failures.
+
+use std::num::NonZero;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
+use parking_lot::Mutex;
+
+use super::device_checks::run_checks;
+use super::{Failure, Subject};
+use crate::error::catching_panics;
+use crate::place::Place;
+
+/// Runs [`check_device`](super::check_device), and then the generated test of each of `subjects` at `place`.
+///
+/// It reports every check that fails, and of each op every kernel and dtype that does. Only a device that cannot
+/// be opened, or that hangs in a check, ends it early.
+pub fn check_device_and_ops(place: Place, subjects: &[fn() -> Subject]) -> Result<(), Failure> {
+    let mut failures = Vec::new();
+    match run_checks(place, &mut failures) {
+        Ok(()) => failures.extend(failures_of_ops(place, subjects)),
+        Err(fatal) => failures.push(fatal),
+    }
+    Failure::unless_none(failures)
+}
+
+/// The ops are shared among threads, since a device that compiles its kernels spends most of the time on that.
+fn failures_of_ops(place: Place, subjects: &[fn() -> Subject]) -> impl Iterator<Item = Failure> {
+    let (next, found) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let work = || {
+        while let index = next.fetch_add(1, Relaxed)
+            && let Some(subject) = subjects.get(index)
+        {
+            let failures = failures_of(&subject(), place);
+            found.lock().push((index, failures));
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
+            scope.spawn(work);
+        }
+    });
+    let mut found = found.into_inner();
+    found.sort_by_key(|&(index, _)| index);
+    found.into_iter().flat_map(|(_, failures)| failures)
+}
+
+fn failures_of(subject: &Subject, place: Place) -> Vec<Failure> {
+    let mut failures = Vec::new();
+    let mut keep = |failure| {
+        failures.push(failure);
+        Ok(())
+    };
+    let last = catching_panics("its test", || Ok(subject.check_on(place, &mut keep)))
+        .unwrap_or_else(|error| Err(subject.failure(error)));
+    failures.extend(last.err());
+    failures
+}
