@@ -39,17 +39,37 @@ fn printed(output: &Output) -> String {
     String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
 }
 
-/// Runs the calling test again under `mpirun`, where this runs `body` and ends the process.
-fn job(ranks: usize, body: impl FnOnce() -> Result<()>) -> Output {
-    if env::var_os("OMPI_COMM_WORLD_RANK").is_some() {
+/// Runs the calling test again through `command`, where this runs `body` and ends the process.
+fn rerun(command: impl FnOnce(&Path) -> Command, body: impl FnOnce() -> Result<()>) -> Output {
+    if env::var_os("IS_RERUN").is_some() {
         let result = distributed::run(body).inspect_err(|error| eprintln!("{error}"));
         std::process::exit(result.is_err().into());
     }
     let test = std::thread::current().name().unwrap().to_owned();
-    mpirun(ranks, &env::current_exe().unwrap())
-        .args(["--exact", &test, "--ignored", "--nocapture"])
+    command(&env::current_exe().unwrap())
+        .args(["--exact", &test, "--include-ignored", "--nocapture"])
+        .env("IS_RERUN", "1")
         .output()
         .unwrap()
+}
+
+fn job(ranks: usize, body: impl FnOnce() -> Result<()>) -> Output {
+    rerun(|program| mpirun(ranks, program), body)
+}
+
+/// One process, with the variables that some launcher sets. It prints its rank.
+fn launched_with(variables: &str) -> Output {
+    let command = |program: &Path| {
+        let mut command = Command::new(program);
+        command.envs(variables.split(' ').map(|it| it.split_once('=').unwrap()));
+        // A process that starts Open MPI by itself then needs no daemon and no network.
+        command.envs([("OMPI_MCA_ess_singleton_isolated", "1"), ("OMPI_MCA_btl", "self")]);
+        command
+    };
+    rerun(command, || {
+        println!("rank {} of {}", rank(), distributed::ranks());
+        Ok(())
+    })
 }
 
 #[track_caller]
@@ -59,6 +79,30 @@ fn assert_fails(output: &Output, words: &str) {
         "{}",
         printed(output)
     );
+}
+
+#[test]
+fn a_process_that_cannot_join_the_others_of_its_job_does_not_run_alone() {
+    for (variables, words) in [
+        ("PMI_RANK=0 PMI_SIZE=2", "MPICH"),
+        ("PMI_RANK=1 PMI_SIZE=2", "MPICH"),
+        ("PMI_ID=1", "MPICH"),
+        ("SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_STEP_NUM_TASKS=2", "srun --mpi=pmix"),
+    ] {
+        assert_fails(&launched_with(variables), words);
+    }
+}
+
+#[test]
+fn the_only_process_of_a_job_needs_no_mpi() {
+    for (why, variables) in [
+        ("mpiexec -n 1", "PMI_RANK=0 PMI_SIZE=1"),
+        ("srun -n 1", "SLURM_PROCID=0 SLURM_NTASKS=1 SLURM_STEP_NUM_TASKS=1"),
+        ("the script of sbatch -n 4", "SLURM_PROCID=0 SLURM_NTASKS=4"),
+    ] {
+        let output = launched_with(variables);
+        assert!(printed(&output).contains("rank 0 of 1"), "{why}: {}", printed(&output));
+    }
 }
 
 #[test]
@@ -72,6 +116,23 @@ fn every_scenario_holds_on_one_to_four_ranks() {
         let done = printed(&output).matches(&format!("one of {ranks} is done")).count();
         assert!(output.status.success() && done == ranks, "{}", printed(&output));
     }
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_MPIRUN and the feature `mpi`"]
+fn the_local_rank_comes_from_mpi() {
+    // No other launcher sets this variable.
+    let without_variable = |program: &Path| {
+        let mut command = mpirun(3, Path::new("env"));
+        command.args(["-u", "OMPI_COMM_WORLD_LOCAL_RANK"]).arg(program);
+        command
+    };
+    let output = rerun(without_variable, || {
+        let own = Tensor::scalar(distributed::local_rank() as i64)?;
+        assert_eq!(Group::all().all_gather(&own)?.to_vec::<i64>()?, [0, 1, 2]);
+        Ok(())
+    });
+    assert!(output.status.success(), "{}", printed(&output));
 }
 
 #[test]

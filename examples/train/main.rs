@@ -8,15 +8,15 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+use std::fs;
 use std::io::{self, Write};
 use std::num::{NonZeroU16, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Instant;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use opwright::{Place, distributed};
+use opwright::{Place, device, distributed};
 
 use batches::Batches;
 use state::State;
@@ -48,7 +48,8 @@ struct Arguments {
     /// Print the loss of every so many steps.
     #[arg(long, value_name = "N", default_value = "10")]
     print_every: NonZeroU64,
-    /// Where to run it, such as `cuda:0`. The further ranks of a machine take the devices that follow.
+    /// Where to run it, such as `cuda:0`. The further ranks of a machine take the devices that follow, unless each
+    /// sees only one.
     #[arg(long, value_name = "PLACE", default_value = "cpu")]
     device: Place,
     /// Run op by op, and compile no graph.
@@ -110,12 +111,14 @@ fn train(arguments: &Arguments) -> Result<()> {
     Ok(writeln!(out, "loss {loss:.6}")?)
 }
 
+/// A launcher may show each rank only its own GPU, as `srun --gpus-per-task=1` does. That is then number 0 for all.
 fn own_device(first: Place) -> Place {
-    let neighbours = env::var("OMPI_COMM_WORLD_LOCAL_RANK").ok().and_then(|rank| rank.parse().ok());
+    let visible = || device::present().iter().filter(|it| it.kind() == first.kind()).count();
     match first {
-        Place::Device(kind, index) => {
-            Place::Device(kind, index.saturating_add(neighbours.unwrap_or(0)))
+        Place::Device(kind, index) if visible() > 1 => {
+            let local_rank = u16::try_from(distributed::local_rank()).unwrap_or(u16::MAX);
+            Place::Device(kind, index.saturating_add(local_rank))
         }
-        host => host,
+        only => only,
     }
 }

@@ -20,6 +20,11 @@ pub trait Communicator: Send + Sync {
     /// How many there are.
     fn ranks(&self) -> usize;
 
+    /// This rank's number among those on its machine. By default all ranks are on one.
+    fn local_rank(&self) -> usize {
+        self.rank()
+    }
+
     /// Starts this rank's part in a collective. `group` has it and others. `x` is contiguous, suits the
     /// collective, and nothing else uses it. The result is a new tensor in the same place.
     ///
@@ -80,6 +85,11 @@ pub fn current() -> Option<Arc<dyn Communicator>> {
 /// This thread's rank, counted from 0.
 pub fn rank() -> usize {
     CURRENT.with_borrow(|current| current.as_ref().map_or(0, |it| it.rank()))
+}
+
+/// This thread's number among the ranks on its machine, counted from 0. It tells a rank which GPU is its own.
+pub fn local_rank() -> usize {
+    CURRENT.with_borrow(|current| current.as_ref().map_or(0, |it| it.local_rank()))
 }
 
 /// How many ranks there are.

@@ -6,6 +6,7 @@
 
 mod collectives;
 mod communicator;
+mod launcher;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod processes;
@@ -15,7 +16,9 @@ mod tensor;
 mod threads;
 
 pub use collectives::all_reduce;
-pub use communicator::{Communicator, Pending, current, rank, ranks, with_communicator};
+pub use communicator::{
+    Communicator, Pending, current, local_rank, rank, ranks, with_communicator,
+};
 pub(crate) use communicator::{disagreement, signature, start};
 pub use processes::run;
 pub use threads::on_threads;

@@ -26,9 +26,15 @@ use crate::tensor::{Buffer, Tensor};
 const FAREWELL: i64 = 0;
 
 pub(super) struct Mpi {
+    position: Position,
+    jobs: Sender<Job>,
+}
+
+/// Where this process is in its job.
+struct Position {
     rank: usize,
     ranks: usize,
-    jobs: Sender<Job>,
+    local_rank: usize,
 }
 
 enum Job {
@@ -50,10 +56,10 @@ impl Mpi {
         let thread =
             thread::Builder::new().name("opwright-mpi".into()).spawn(move || serve(&reply, &queue));
         thread.map_err(|error| Error::unsupported(format!("cannot start a thread: {error}")))?;
-        let (rank, ranks) = started
+        let position = started
             .recv()
             .map_err(|_| Error::unsupported("MPI has been started before in this process"))?;
-        Ok(Self { rank, ranks, jobs })
+        Ok(Self { position, jobs })
     }
 
     pub(super) fn finish(&self) -> Result<()> {
@@ -63,7 +69,7 @@ impl Mpi {
             Ok(true) => Ok(()),
             _ => Err(Error::invalid(format!(
                 "rank {} has ended, but another makes a collective",
-                self.rank
+                self.rank()
             ))),
         }
     }
@@ -75,11 +81,15 @@ fn out_of_step() -> Error {
 
 impl Communicator for Mpi {
     fn rank(&self) -> usize {
-        self.rank
+        self.position.rank
     }
 
     fn ranks(&self) -> usize {
-        self.ranks
+        self.position.ranks
+    }
+
+    fn local_rank(&self) -> usize {
+        self.position.local_rank
     }
 
     fn start(&self, collective: Collective, group: &Group, x: Tensor) -> Result<Pending> {
@@ -119,13 +129,14 @@ impl Communicator for Mpi {
 }
 
 /// Finalising waits for all ranks. So after any failure it is left out, and the launcher ends the job.
-fn serve(started: &Sender<(usize, usize)>, jobs: &Receiver<Job>) {
+fn serve(started: &Sender<Position>, jobs: &Receiver<Job>) {
     let Some((universe, _)) = mpi::initialize_with_threading(mpi::Threading::Funneled) else {
         return;
     };
     let (world, universe) = (universe.world(), ManuallyDrop::new(universe));
     let all = Group::of_distinct(0..world.size() as usize);
-    let _ = started.send((world.rank() as usize, all.size()));
+    let local_rank = world.split_shared(world.rank()).rank() as usize;
+    let _ = started.send(Position { rank: world.rank() as usize, ranks: all.size(), local_rank });
     let mut communicators = ManuallyDrop::new(HashMap::from([(all, universe.world())]));
 
     for job in jobs {

@@ -1,34 +1,39 @@
 //! Ranks that are processes.
 
-use std::env;
-
+use super::launcher::Launch;
 use crate::error::Error;
 
-/// Runs `body` as one rank of the job that `mpirun` has started, or if it has started none as the only rank.
-/// Call it once, around all that `main` does.
+/// Runs `body` as one rank of the job that `mpirun`, `mpiexec` or `srun` has started, or if none has as the only
+/// rank. Call it once, around all that `main` does.
 ///
 /// Collectives go over MPI, and those of tensors on a GPU over NCCL. If `body` fails, let the process end: the
-/// launcher then ends the other ranks, as it does when one is killed. A job needs the feature `mpi`.
+/// launcher then ends the other ranks, as it does when one is killed. A job of several processes needs the
+/// feature `mpi`, and it is an error if MPI cannot join them.
 pub fn run<R, E: From<Error>>(body: impl FnOnce() -> Result<R, E>) -> Result<R, E> {
-    let is_launched =
-        ["OMPI_COMM_WORLD_RANK", "PMIX_RANK"].iter().any(|name| env::var_os(name).is_some());
-    if is_launched { as_rank(body) } else { body() }
+    match Launch::from_environment()? {
+        Some(launch) => as_rank(&launch, body),
+        None => body(),
+    }
 }
 
 #[cfg(feature = "mpi")]
-fn as_rank<R, E: From<Error>>(body: impl FnOnce() -> Result<R, E>) -> Result<R, E> {
+fn as_rank<R, E: From<Error>>(
+    launch: &Launch,
+    body: impl FnOnce() -> Result<R, E>,
+) -> Result<R, E> {
     use std::sync::Arc;
 
+    use super::Communicator;
+
     let mpi = Arc::new(super::mpi::Mpi::start()?);
+    launch.check_joined(mpi.ranks())?;
     let result = super::with_communicator(Arc::new(crate::cuda::Nccl::beside(mpi.clone())), body)?;
     mpi.finish()?;
     Ok(result)
 }
 
 #[cfg(not(feature = "mpi"))]
-fn as_rank<R, E: From<Error>>(_: impl FnOnce() -> Result<R, E>) -> Result<R, E> {
-    Err(Error::unsupported(
-        "this program was started as a job of MPI, but built without the feature `mpi` of opwright",
-    )
-    .into())
+fn as_rank<R, E: From<Error>>(launch: &Launch, _: impl FnOnce() -> Result<R, E>) -> Result<R, E> {
+    let message = format!("{launch}, but it was built without the feature `mpi` of opwright");
+    Err(Error::unsupported(message).into())
 }
