@@ -107,6 +107,10 @@ impl Communicator for Nccl {
         self.host.ranks()
     }
 
+    fn local_rank(&self) -> usize {
+        self.host.local_rank()
+    }
+
     fn start(&self, collective: Collective, group: &Group, x: Tensor) -> Result<Pending> {
         let (place, dtype) = (x.known_holder().place(), x.dtype());
         if place.kind() != Cuda::KIND {
