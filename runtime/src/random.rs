@@ -12,7 +12,8 @@
 use std::cell::Cell;
 use std::f64::consts::TAU;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
+use std::time::SystemTime;
+use std::{mem, process};
 
 use parking_lot::Mutex;
 
@@ -25,17 +26,29 @@ pub struct Generator {
     call: u64,
 }
 
-/// Without [`set_seed`], each run of a program draws other numbers.
-static NEXT: LazyLock<Mutex<Generator>> =
-    LazyLock::new(|| Mutex::new(Generator::new(RandomState::new().hash_one(()))));
+/// Where the process's next generator comes from.
+enum Source {
+    Unused,
+    /// The user has set a seed, which holds in a forked child too.
+    Seeded(Generator),
+    /// This process has chosen the seed, so a forked child must choose another.
+    Unseeded {
+        next: Generator,
+        process: u32,
+    },
+}
+
+static SOURCE: Mutex<Source> = Mutex::new(Source::Unused);
 
 thread_local! {
     static SCOPED_NEXT: Cell<Option<Generator>> = const { Cell::new(None) };
 }
 
 /// Restarts the process's random numbers. Threads share them, in the order of their calls.
+///
+/// A forked child goes on with its parent's numbers. Without a seed, each process has its own.
 pub fn set_seed(seed: u64) {
-    *NEXT.lock() = Generator::new(seed);
+    *SOURCE.lock() = Source::Seeded(Generator::new(seed));
 }
 
 /// Runs `body` with random numbers of its own, as if after [`set_seed`]. Other threads neither
@@ -61,17 +74,31 @@ pub(crate) fn unscoped<R>(body: impl FnOnce() -> R) -> R {
 
 /// The generator for one call.
 pub(crate) fn draw() -> Generator {
-    draw_scoped().unwrap_or_else(|| {
-        let mut next = NEXT.lock();
-        let generator = *next;
-        *next = generator.advanced();
-        generator
-    })
+    draw_scoped().unwrap_or_else(|| SOURCE.lock().draw())
 }
 
 /// The same, inside a [`with_seed`].
 pub(crate) fn draw_scoped() -> Option<Generator> {
     SCOPED_NEXT.replace(SCOPED_NEXT.get().map(Generator::advanced))
+}
+
+impl Source {
+    fn draw(&mut self) -> Generator {
+        match self {
+            Self::Seeded(next) => mem::replace(next, next.advanced()),
+            Self::Unseeded { next, process } if *process == process::id() => {
+                mem::replace(next, next.advanced())
+            }
+            Self::Unused | Self::Unseeded { .. } => {
+                let process = process::id();
+                // A child inherits the keys of `RandomState`, and may have the id of an earlier child.
+                let seed = RandomState::new().hash_one((process, SystemTime::now()));
+                let first = Generator::new(seed);
+                *self = Self::Unseeded { next: first.advanced(), process };
+                first
+            }
+        }
+    }
 }
 
 impl Generator {
