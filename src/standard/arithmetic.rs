@@ -8,8 +8,27 @@ use opwright::prelude::*;
 
 #[linkme::distributed_slice(OPERATORS)]
 #[linkme(crate = linkme)]
-static STANDARD: Operators =
-    Operators { add: ops::add, sub: ops::subtract, mul: ops::multiply, div: ops::divide };
+static STANDARD: Operators = Operators {
+    neg: ops::neg,
+    abs: ops::abs,
+    add: ops::add,
+    sub: ops::subtract,
+    mul: ops::multiply,
+    div: ops::divide,
+    pow: ops::pow,
+    matmul: ops::matmul,
+    eq: ops::equal,
+    ne: ops::not_equal,
+    lt: ops::less_than,
+    le: ops::less_equal,
+    gt: ops::greater_than,
+    ge: ops::greater_equal,
+    add_assign: ops::add_,
+    sub_assign: ops::subtract_,
+    mul_assign: ops::multiply_,
+    div_assign: ops::divide_,
+    pow_assign: ops::pow_,
+};
 
 #[kernel(elementwise, dtypes = [all])]
 fn add<T: Number>(x: T, y: T) -> T {

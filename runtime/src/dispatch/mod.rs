@@ -41,7 +41,7 @@ pub(crate) use destination::check_fits;
 pub use expression::Expression;
 pub use function::WriteBack;
 pub use op::{DTypeSelector, Entry, Op, Param, PlaceSelector, Rule};
-pub use operators::{BinaryOp, OPERATORS, Operators};
+pub use operators::{BinaryOp, OPERATORS, Operand, Operator, Operators, UnaryOp, number_as_input};
 pub use policy::Policy;
 pub(crate) use prepare::Change;
 pub(crate) use recording::{Chosen, with_recorder};

@@ -1,13 +1,17 @@
-//! `+ - * /` on tensors. Rust's orphan rule puts them here, but the runtime knows no op, so they
-//! call the functions that the standard ops register.
+//! Operators on tensors: Rust's `+ - * /`, and the further ones that Python has. The orphan rule
+//! puts them here, but the runtime knows no op, so they call the functions that the standard ops register.
 
 use std::ops::{Add, Div, Mul, Sub};
 
 use linkme::distributed_slice;
 
-use crate::dtype::{DType, Family, Scalar};
+use crate::dtype::{DType, Element, Family, Scalar, c128, with_element};
 use crate::error::{Error, Result};
+use crate::place::Place;
 use crate::tensor::Tensor;
+
+/// An op of one tensor.
+pub type UnaryOp = fn(&Tensor) -> Result<Tensor>;
 
 /// An op of two tensors.
 pub type BinaryOp = fn(&Tensor, &Tensor) -> Result<Tensor>;
@@ -15,6 +19,10 @@ pub type BinaryOp = fn(&Tensor, &Tensor) -> Result<Tensor>;
 /// The ops behind the operators.
 #[derive(Clone, Copy, Debug)]
 pub struct Operators {
+    /// `-x`.
+    pub neg: UnaryOp,
+    /// `abs(x)`.
+    pub abs: UnaryOp,
     /// `+`.
     pub add: BinaryOp,
     /// `-`.
@@ -23,55 +31,226 @@ pub struct Operators {
     pub mul: BinaryOp,
     /// `/`.
     pub div: BinaryOp,
+    /// `**`.
+    pub pow: BinaryOp,
+    /// `@`.
+    pub matmul: BinaryOp,
+    /// `==`.
+    pub eq: BinaryOp,
+    /// `!=`.
+    pub ne: BinaryOp,
+    /// `<`.
+    pub lt: BinaryOp,
+    /// `<=`.
+    pub le: BinaryOp,
+    /// `>`.
+    pub gt: BinaryOp,
+    /// `>=`.
+    pub ge: BinaryOp,
+    /// `+=`.
+    pub add_assign: BinaryOp,
+    /// `-=`.
+    pub sub_assign: BinaryOp,
+    /// `*=`.
+    pub mul_assign: BinaryOp,
+    /// `/=`.
+    pub div_assign: BinaryOp,
+    /// `**=`.
+    pub pow_assign: BinaryOp,
 }
 
 /// Exactly one entry makes the operators work.
 #[distributed_slice]
 pub static OPERATORS: [Operators];
 
-#[inline]
-fn operators() -> Result<&'static Operators> {
-    match &*OPERATORS {
-        [operators] => Ok(operators),
-        [] => Err(Error::unsupported(
-            "operators on tensors need the feature `standard-ops` of opwright",
-        )),
-        _ => Err(Error::unsupported("the operators on tensors are registered more than once")),
+impl Operators {
+    /// The one entry of [`OPERATORS`].
+    #[inline]
+    pub fn get() -> Result<&'static Self> {
+        match &*OPERATORS {
+            [operators] => Ok(operators),
+            [] => Err(Error::unsupported(
+                "operators on tensors need the feature `standard-ops` of opwright",
+            )),
+            _ => Err(Error::unsupported("the operators on tensors are registered more than once")),
+        }
     }
 }
 
-/// Applies `op` to a tensor and a number, which never widens a tensor of its own family.
-fn with_number(
-    tensor: &Tensor,
-    number: Scalar,
-    divides: bool,
-    op: impl FnOnce(&Tensor) -> Result<Tensor>,
-) -> Result<Tensor> {
-    let mut dtype = number.promote(tensor.dtype());
-    if divides && dtype.family() < Family::Float {
-        dtype = DType::F32;
+/// An operator with two operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    /// `+`.
+    Add,
+    /// `-`.
+    Sub,
+    /// `*`.
+    Mul,
+    /// `/`.
+    Div,
+    /// `**`.
+    Pow,
+    /// `@`.
+    MatMul,
+    /// `==`.
+    Eq,
+    /// `!=`.
+    Ne,
+    /// `<`.
+    Lt,
+    /// `<=`.
+    Le,
+    /// `>`.
+    Gt,
+    /// `>=`.
+    Ge,
+}
+
+/// What an [`Operator`] combines a tensor with.
+#[derive(Clone, Copy, Debug)]
+pub enum Operand<'a> {
+    /// Another tensor.
+    Tensor(&'a Tensor),
+    /// A number, which never widens a tensor of its own family.
+    Number(Scalar),
+}
+
+impl Operator {
+    /// Its result, with `tensor` on the left.
+    #[inline]
+    pub fn apply(self, tensor: &Tensor, right: Operand<'_>) -> Result<Tensor> {
+        let op = self.op(Operators::get()?);
+        self.with_operand(tensor, right, |right| op(tensor, right))
     }
-    // In a 16-bit float the number itself could round or overflow, before the op does.
-    let is_half = matches!(dtype, DType::F16 | DType::BF16);
-    let number = Tensor::filled(&[], number, if is_half { DType::F32 } else { dtype })?;
+
+    /// Its result, with `tensor` on the right.
+    #[inline]
+    pub fn apply_reflected(self, tensor: &Tensor, left: Operand<'_>) -> Result<Tensor> {
+        let op = self.op(Operators::get()?);
+        self.with_operand(tensor, left, |left| op(left, tensor))
+    }
+
+    /// Writes its result into `target`, which is its left operand.
+    pub fn assign(self, target: &Tensor, right: Operand<'_>) -> Result<()> {
+        let op = self.in_place_op(Operators::get()?);
+        let op = op.ok_or_else(|| Error::unsupported("it has no in-place form"))?;
+        self.with_operand(target, right, |right| op(target, right)).map(drop)
+    }
+
+    /// Whether [`Operator::assign`] has an op to call.
+    pub fn can_assign(self) -> bool {
+        Operators::get().is_ok_and(|operators| self.in_place_op(operators).is_some())
+    }
+
+    #[inline]
+    fn op(self, operators: &Operators) -> BinaryOp {
+        match self {
+            Self::Add => operators.add,
+            Self::Sub => operators.sub,
+            Self::Mul => operators.mul,
+            Self::Div => operators.div,
+            Self::Pow => operators.pow,
+            Self::MatMul => operators.matmul,
+            Self::Eq => operators.eq,
+            Self::Ne => operators.ne,
+            Self::Lt => operators.lt,
+            Self::Le => operators.le,
+            Self::Gt => operators.gt,
+            Self::Ge => operators.ge,
+        }
+    }
+
+    fn in_place_op(self, operators: &Operators) -> Option<BinaryOp> {
+        match self {
+            Self::Add => Some(operators.add_assign),
+            Self::Sub => Some(operators.sub_assign),
+            Self::Mul => Some(operators.mul_assign),
+            Self::Div => Some(operators.div_assign),
+            Self::Pow => Some(operators.pow_assign),
+            Self::MatMul | Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge => None,
+        }
+    }
+
+    /// Whether it gives bools.
+    pub fn is_comparison(self) -> bool {
+        matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge)
+    }
+
+    #[inline]
+    fn with_operand(
+        self,
+        tensor: &Tensor,
+        operand: Operand<'_>,
+        op: impl FnOnce(&Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let number = match operand {
+            Operand::Tensor(other) => return op(other),
+            Operand::Number(number) => number,
+        };
+        let dtype = self.operand_dtype(number, tensor.dtype())?;
+        // In a 16-bit float the number itself could round or overflow, before the op does.
+        let is_widened = matches!(dtype, DType::F16 | DType::BF16) && !self.is_comparison();
+        let place = tensor.location().unwrap_or_default();
+        let result = op(&scalar_in(place, number, if is_widened { DType::F32 } else { dtype })?)?;
+        if is_widened { result.to_dtype(dtype) } else { Ok(result) }
+    }
+
+    /// The dtype in which `number` meets a tensor. An integer may wrap where the result would wrap to the same value.
+    fn operand_dtype(self, number: Scalar, tensor: DType) -> Result<DType> {
+        let dtype = number.promote(tensor);
+        let is_whole = dtype.family() < Family::Float;
+        match self {
+            Self::Div if is_whole => Ok(DType::F32),
+            Self::Pow if is_whole => check_in_range(number, dtype).map(|()| dtype),
+            _ if self.is_comparison() && !is_in_range(number, dtype) => {
+                Ok(dtype.promote(if is_whole { DType::I64 } else { DType::F64 }))
+            }
+            _ => Ok(dtype),
+        }
+    }
+}
+
+/// `number` as the input of any op, beside others that promote to `dtype` and are in `place`.
+///
+/// It never widens them within its own family, so it is an error if it is out of their range.
+pub fn number_as_input(number: Scalar, dtype: DType, place: Place) -> Result<Tensor> {
+    let dtype = number.promote(dtype);
+    check_in_range(number, dtype)?;
+    scalar_in(place, number, dtype)
+}
+
+fn scalar_in(place: Place, number: Scalar, dtype: DType) -> Result<Tensor> {
+    let scalar = Tensor::filled(&[], number, dtype)?;
     // The caller has no tensor to move, so no policy may ask for that.
-    let result = match tensor.location().filter(|place| !place.is_host()) {
-        Some(device) => op(&number.moved(device)?),
-        None => op(&number),
-    }?;
-    if is_half { result.to_dtype(dtype) } else { Ok(result) }
+    if place.is_host() { Ok(scalar) } else { scalar.moved(place) }
+}
+
+/// Whether `dtype` holds `number` without wrapping it, or rounding it to zero or to infinity.
+fn is_in_range(number: Scalar, dtype: DType) -> bool {
+    let class = |it: Scalar| (it.to::<bool>(), it.to::<c128>().is_finite());
+    match with_element!(dtype, T => T::from_scalar(number).to_scalar()) {
+        Scalar::Int(held) => held == number.to::<i64>(),
+        held => class(held) == class(number),
+    }
+}
+
+fn check_in_range(number: Scalar, dtype: DType) -> Result<()> {
+    if is_in_range(number, dtype) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{number} is out of range for {dtype}; cast the tensor")))
 }
 
 macro_rules! operator {
-    ($trait:ident::$method:ident, divides: $divides:literal) => {
+    ($trait:ident::$method:ident) => {
         operator!(@tensors $trait::$method: &Tensor, &Tensor);
         operator!(@tensors $trait::$method: &Tensor, Tensor);
         operator!(@tensors $trait::$method: Tensor, &Tensor);
         operator!(@tensors $trait::$method: Tensor, Tensor);
-        operator!(@number $trait::$method, $divides: &Tensor, f64);
-        operator!(@number $trait::$method, $divides: &Tensor, i64);
-        operator!(@number $trait::$method, $divides: Tensor, f64);
-        operator!(@number $trait::$method, $divides: Tensor, i64);
+        operator!(@number $trait::$method: &Tensor, f64);
+        operator!(@number $trait::$method: &Tensor, i64);
+        operator!(@number $trait::$method: Tensor, f64);
+        operator!(@number $trait::$method: Tensor, i64);
     };
     (@tensors $trait:ident::$method:ident: $left:ty, $right:ty) => {
         impl $trait<$right> for $left {
@@ -79,16 +258,16 @@ macro_rules! operator {
 
             #[inline]
             fn $method(self, other: $right) -> Result<Tensor> {
-                (operators()?.$method)(&self, &other)
+                (Operators::get()?.$method)(&self, &other)
             }
         }
     };
-    (@number $trait:ident::$method:ident, $divides:literal: $tensor:ty, $number:ty) => {
+    (@number $trait:ident::$method:ident: $tensor:ty, $number:ty) => {
         impl $trait<$number> for $tensor {
             type Output = Result<Tensor>;
 
             fn $method(self, number: $number) -> Result<Tensor> {
-                with_number(&self, number.into(), $divides, |number| (&self).$method(number))
+                Operator::$trait.apply(&self, Operand::Number(number.into()))
             }
         }
 
@@ -96,13 +275,13 @@ macro_rules! operator {
             type Output = Result<Tensor>;
 
             fn $method(self, tensor: $tensor) -> Result<Tensor> {
-                with_number(&tensor, self.into(), $divides, |number| number.$method(&tensor as &Tensor))
+                Operator::$trait.apply_reflected(&tensor, Operand::Number(self.into()))
             }
         }
     };
 }
 
-operator!(Add::add, divides: false);
-operator!(Sub::sub, divides: false);
-operator!(Mul::mul, divides: false);
-operator!(Div::div, divides: true);
+operator!(Add::add);
+operator!(Sub::sub);
+operator!(Mul::mul);
+operator!(Div::div);
