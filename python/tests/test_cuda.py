@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import pickle
 import sys
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
@@ -60,6 +61,23 @@ def test_an_op_runs_in_the_order_of_another_librarys_stream(driver):
     driver("cuEventRecord", event, stream)
     driver("cuEventSynchronize", event)
     assert values.tolist() == [0, 1, 4, 9]
+
+
+@pytest.mark.driver
+def test_operators_and_copies_work_on_the_gpu(driver):
+    tensor = target = opwright.from_dlpack(np.arange(3.0)).to("cuda:0")
+    target -= ops.pow(tensor, 2) * (tensor == 2)
+    for it in (tensor, pickle.loads(pickle.dumps(tensor))):
+        assert it.place == "cuda:0"
+        assert np.from_dlpack(it, device="cpu").tolist() == [0, 1, -2]
+
+
+@pytest.mark.driver
+def test_a_parameter_on_the_gpu_is_known_by_its_bytes(driver):
+    parameter = opwright.from_dlpack(np.array([1.0, 3.0])).to("cuda:0")
+    alias = opwright.from_dlpack(parameter.__dlpack__())
+    _, [gradient] = opwright.gradients(lambda _: ops.sum(alias * alias), [parameter])
+    assert np.asarray(gradient.to("cpu")).tolist() == [2, 6]
 
 
 @pytest.mark.gpu

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import operator
 import weakref
 
 import numpy as np
@@ -129,3 +130,96 @@ def test_a_faulty_capsule_is_refused(fault):
 def test_what_dlpack_cannot_say_is_refused(source, remedy):
     with pytest.raises(opwright.Error, match=remedy):
         ops.exp(source)
+
+
+def test_a_masked_array_is_refused():
+    masked, tensor = np.ma.array([1.0, 99.0], mask=[0, 1]), opwright.from_dlpack(np.ones(2))
+    for use in (ops.mean, opwright.from_dlpack, lambda it: tensor + it):
+        with pytest.raises(opwright.Error, match="mask"):
+            use(masked)
+    assert (masked + tensor).tolist() == [2, None]
+
+
+class Producer:
+    """Exports whatever `export` makes of the consumer's request."""
+
+    def __init__(self, export):
+        self.__dlpack__ = export
+
+    def __dlpack_device__(self):
+        return (1, 0)
+
+
+def test_a_write_to_an_exported_copy_is_refused():
+    array = np.ones(2)
+    flagged = Producer(lambda **request: array.__dlpack__(**request | {"copy": True}))
+    silent = Producer(lambda **request: array.copy().__dlpack__(**request))
+    legacy = Producer(lambda: array.copy().__dlpack__())
+    for producer in (flagged, silent, legacy):
+        assert np.asarray(ops.neg(producer)).tolist() == [-1, -1]
+        with pytest.raises(opwright.Error, match="neg: argument `x`: .*a copy"):
+            ops.neg_(producer)
+    with pytest.raises(opwright.Error, match="read-only"):
+        ops.neg_(opwright.from_dlpack(flagged))
+    ops.neg_(Producer(array.__dlpack__))
+    assert array.tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        ops.neg_,
+        lambda it: ops.neg_(it[1:]),
+        lambda it: ops.neg_(opwright.from_dlpack(it).reshape([2, 1])),
+        lambda it: operator.imul(opwright.from_dlpack(it), -1),
+        lambda it: operator.imul(it, opwright.from_dlpack(-np.ones(1))),
+        lambda it: opwright.gradients(lambda w: ops.sum(ops.neg_(w)), [it]),
+        lambda it: ops.adam_(torch.ones(2), torch.ones(2), it, torch.ones(2), *torch.ones(2)),
+    ],
+)
+def test_a_write_to_pytorchs_tensor_raises_its_version(write):
+    weights, factors = torch.ones(2, requires_grad=True), torch.tensor([1.0, 3.0])
+    product = (weights * factors).sum()
+    write(factors)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.backward()
+
+
+def test_a_read_or_a_refused_write_leaves_pytorchs_version_alone():
+    source = torch.ones(2)
+    ops.add_(np.ones(2), source)
+    with pytest.raises(opwright.Error):
+        ops.add_(source, np.ones(3))
+    assert source._version == 0
+    alive = weakref.ref(source)
+    ops.neg_(source)
+    del source
+    assert alive() is None
+
+
+def flags_of(capsule):
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    # They follow the version, the context and the deleter.
+    return ctypes.c_uint64.from_address(pointer(capsule, b"dltensor_versioned") + 24).value
+
+
+def test_an_export_says_whether_it_is_a_copy():
+    read_only, is_copied = 1, 2
+    tensor = opwright.from_dlpack(np.broadcast_to(1.0, [2]))
+    for source, request, flags in [
+        (tensor, {}, read_only),
+        (tensor, {"dl_device": (1, 0)}, read_only),
+        (tensor, {"copy": True}, is_copied),
+        (tensor.to("sim:0"), {"dl_device": (1, 0)}, is_copied),
+    ]:
+        assert flags_of(source.__dlpack__(max_version=(1, 0), **request)) == flags
+    assert torch.from_dlpack(tensor.__dlpack__(copy=True)).tolist() == [1, 1]
+
+
+def test_numpy_can_ask_for_a_devices_tensor_on_the_cpu():
+    tensor = opwright.from_dlpack(np.arange(3)).to("sim:0")
+    assert np.from_dlpack(tensor, device="cpu").tolist() == [0, 1, 2]
+    with pytest.raises(BufferError, match="copy"):
+        np.from_dlpack(tensor, device="cpu", copy=False)

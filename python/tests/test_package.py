@@ -89,7 +89,7 @@ def test_gradients_of_a_function():
 
 
 def test_a_gradient_is_not_lost_to_another_library():
-    _, [gradient] = opwright.gradients(lambda w: ops.sum(X * w), [X])
+    _, [gradient] = opwright.gradients(lambda w: ops.sum(X * w), [X.copy()])
     np.testing.assert_array_equal(gradient, X)
     for leave in (np.exp, torch.from_dlpack):
         with pytest.raises(opwright.Error, match="cannot be followed outside this package"):
@@ -160,9 +160,10 @@ def test_the_stubs_catch_a_wrong_call(tmp_path):
         "import opwright\n"
         "x = opwright.ops.full([2], 1.0)\n"
         "shape: tuple[int, ...] = opwright.ops.sort(x + 1, descending=True)[0].shape\n"
+        "x -= opwright.ops.pow(-x, 2) ** 2 @ abs(x) * (x == 1) * (0 < x)\n"
         "opwright.ops.sum(x, keepdims=True)\n"
     )
     command = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", "user.py"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     errors = [line for line in printed.stdout.splitlines() if "error" in line]
-    assert len(errors) == 1 and errors[0].startswith("user.py:4") and "keepdims" in errors[0]
+    assert len(errors) == 1 and errors[0].startswith("user.py:5") and "keepdims" in errors[0]

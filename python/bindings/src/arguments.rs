@@ -3,9 +3,11 @@
 use opwright_runtime::kernel::erased::{Attr, Group};
 use opwright_runtime::{DType, Layout, Place, Scalar, c128};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyComplex, PyList, PyTuple};
+use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyTuple};
 
+use crate::classes::{NUMPY_BOOL, NUMPY_COMPLEX, NUMPY_SCALAR};
 use crate::error::{Failure, Result};
+use crate::tensor::PyTensor;
 
 /// A tensor argument.
 #[derive(Debug)]
@@ -18,6 +20,8 @@ pub struct Parameter {
     pub is_optional: bool,
     /// Whether the call may write it.
     pub is_written: bool,
+    /// Whether it is broadcast against others and promoted with them. Unless it is written, it then takes a number.
+    pub is_operand: bool,
 }
 
 impl Parameter {
@@ -87,13 +91,31 @@ macro_rules! plain {
 plain!(bool: "a bool", i32: "an int of 32 bits", i64: "an int of 64 bits", u64: "an int of at least 0", usize: "an int of at least 0");
 plain!(f32: "a float", f64: "a float", String: "a str");
 
+/// Its value, if it is a number of Python's or NumPy's.
+#[inline]
+pub(crate) fn number(value: &Bound<'_, PyAny>) -> Result<Option<Scalar>> {
+    let is_number = !value.is_exact_instance_of::<PyTensor>()
+        && (value.is_instance_of::<PyInt>()
+            || value.is_instance_of::<PyFloat>()
+            || value.is_instance_of::<PyComplex>()
+            || NUMPY_SCALAR.has_instance(value)?);
+    is_number.then(|| Scalar::of(value)).transpose()
+}
+
 impl Value for Scalar {
     fn of(value: &Bound<'_, PyAny>) -> Result<Self> {
-        if let Ok(complex) = value.cast::<PyComplex>() {
-            return Ok(Self::Complex(c128::new(complex.real(), complex.imag())));
+        if let Ok(float) = value.cast::<PyFloat>() {
+            return Ok(Self::Float(float.value()));
         }
-        if value.is_instance_of::<PyBool>() {
-            return bool::of(value).map(Self::Bool);
+        // NumPy's bools and complex numbers are not Python's, and would pass for floats.
+        if !value.is_exact_instance_of::<PyInt>() {
+            if value.is_instance_of::<PyBool>() || NUMPY_BOOL.has_instance(value)? {
+                return Ok(Self::Bool(value.is_truthy()?));
+            }
+            if value.is_instance_of::<PyComplex>() || NUMPY_COMPLEX.has_instance(value)? {
+                let part = |name| f64::of(&value.getattr(name)?);
+                return Ok(Self::Complex(c128::new(part("real")?, part("imag")?)));
+            }
         }
         value.extract().map(Self::Int).or_else(|_: PyErr| f64::of(value).map(Self::Float))
     }

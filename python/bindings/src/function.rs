@@ -2,15 +2,16 @@
 
 use std::iter::zip;
 
-use opwright_runtime::dispatch::{Flag, Input, Op};
+use opwright_runtime::dispatch::{Flag, Input, Op, number_as_input};
 use opwright_runtime::kernel::erased::{Arguments, Attr, FunctionBody, Group, Groups};
-use opwright_runtime::{Cause, Meta, Place, Tensor, graph};
+use opwright_runtime::{Cause, DType, Meta, Place, Scalar, Tensor, graph};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::arguments::{Attribute, Parameter, Value};
-use crate::dlpack::address_range;
+use crate::arguments::{Attribute, Parameter, Value, number};
+use crate::call::call;
+use crate::dlpack::Intent;
 use crate::error::{Failure, Result, in_op};
 use crate::gil;
 use crate::tensor::{PyTensor, tensor};
@@ -39,12 +40,16 @@ impl PyFunction {
     fn __call__(&self, arguments: &Bound<'_, PyTuple>) -> Result<Py<PyAny>> {
         let (function, py) = (self.0, arguments.py());
         in_op(function.name, || {
-            let mut inputs = Groups::new();
-            let attrs = function.read(arguments, tensor, &mut inputs)?;
+            let (mut inputs, mut numbers) = (Groups::new(), Vec::new());
+            let attrs = function.read(arguments, &mut inputs, |position, value| {
+                function.read_tensors(position, value, &mut numbers)
+            })?;
+            if !numbers.is_empty() {
+                function.insert_numbers(&numbers, &mut inputs)?;
+            }
             let is_quick = attrs.is_empty() && gil::are_small(inputs.iter().flat_map(Group::items));
-            let mut results = gil::release_unless(is_quick, py, || {
-                function.separate(&mut inputs)?;
-                function.run(&inputs, &attrs).map_err(Failure::from)
+            let mut results = call(py, function.inputs, &mut inputs, is_quick, |inputs| {
+                function.run(inputs, &attrs)
             })?;
             Ok(to_python(py, results.drain(..), PyTensor)?)
         })
@@ -58,7 +63,9 @@ impl PyFunction {
         };
         let results = in_op(self.0.name, || {
             let mut inputs = Groups::new();
-            let attrs = self.0.read(arguments, meta, &mut inputs)?;
+            let attrs = self.0.read(arguments, &mut inputs, |position, value| {
+                self.0.inputs[position].read(value, meta)
+            })?;
             Ok(self.0.infer(&inputs, &attrs)?)
         })?;
         let describe = |(meta, place): (Meta, Place)| {
@@ -82,18 +89,61 @@ impl Function {
     fn read<T>(
         &self,
         arguments: &Bound<'_, PyTuple>,
-        item: fn(&Bound<'_, PyAny>) -> Result<T>,
         inputs: &mut Groups<T>,
+        mut input: impl FnMut(usize, &Bound<'_, PyAny>) -> Result<Group<T>>,
     ) -> Result<Vec<Attr<'static>>> {
         let (expected, found) = (self.inputs.len() + self.attrs.len(), arguments.len());
         if expected != found {
             return Err(Failure::invalid(format!("expected {expected} arguments, found {found}")));
         }
         let mut values = arguments.iter_borrowed();
-        for (input, value) in zip(self.inputs, &mut values) {
-            inputs.push(input.read(&value, item)?);
+        for (position, value) in zip(0..self.inputs.len(), &mut values) {
+            inputs.push(input(position, &value)?);
         }
         zip(self.attrs, values).map(|(attr, value)| attr.read(&value)).collect()
+    }
+
+    /// A number goes into `numbers` and leaves its input absent, since its dtype depends on the other inputs.
+    #[inline]
+    fn read_tensors(
+        &self,
+        position: usize,
+        value: &Bound<'_, PyAny>,
+        numbers: &mut Vec<(usize, Scalar)>,
+    ) -> Result<Group<Tensor>> {
+        let parameter = &self.inputs[position];
+        if parameter.is_operand
+            && !parameter.is_written
+            && let Some(number) = number(value).map_err(|it| it.in_argument(parameter.name))?
+        {
+            numbers.push((position, number));
+            return Ok(Group::Absent);
+        }
+        let intent = match (parameter.is_written, self.op) {
+            (true, _) => Intent::Write,
+            // An op without a kernel may give a view of its input.
+            (false, None) => Intent::Keep,
+            (false, Some(_)) => Intent::Read,
+        };
+        parameter.read(value, |item| tensor(item, intent))
+    }
+
+    fn insert_numbers(
+        &self,
+        numbers: &[(usize, Scalar)],
+        inputs: &mut [Group<Tensor>],
+    ) -> Result<()> {
+        let operands = zip(self.inputs, &*inputs).filter(|(parameter, _)| parameter.is_operand);
+        let dtypes = operands.flat_map(|(_, group)| group.items()).map(Tensor::dtype);
+        let dtype = dtypes.fold(DType::Bool, DType::promote);
+        let mut places = inputs.iter().flat_map(Group::items).flat_map(Tensor::place);
+        let place = places.find(|place| !place.is_host()).unwrap_or_default();
+        for &(position, number) in numbers {
+            let scalar = number_as_input(number, dtype, place);
+            inputs[position] =
+                Group::One(scalar.map_err(|it| it.in_argument(self.inputs[position].name))?);
+        }
+        Ok(())
     }
 
     fn run(
@@ -102,35 +152,6 @@ impl Function {
         attrs: &[Attr<'_>],
     ) -> opwright_runtime::Result<Groups<Tensor>> {
         (self.call)(Arguments::new(inputs, &attrs.iter().collect::<Vec<_>>()))
-    }
-
-    /// The runtime takes two holders for different memory, but two imports may cover the same bytes. So an input
-    /// that a write would reach that way is copied first.
-    fn separate(&self, inputs: &mut [Group<Tensor>]) -> Result<()> {
-        if !self.inputs.iter().any(|input| input.is_written) {
-            return Ok(());
-        }
-        let written = zip(self.inputs, &*inputs).filter(|(input, _)| input.is_written);
-        let written: Vec<_> = written
-            .flat_map(|(_, group)| group.items())
-            .filter_map(|it| Some((it.clone(), address_range(it)?)))
-            .collect();
-        for (input, tensor) in zip(self.inputs, inputs)
-            .flat_map(|(input, group)| group.items_mut().iter_mut().map(move |it| (input, it)))
-        {
-            let Some(own) = address_range(tensor) else { continue };
-            if !written.iter().any(|(target, range)| {
-                !target.is_shared_with(tensor) && range.start < own.end && own.start < range.end
-            }) {
-                continue;
-            }
-            if input.is_written {
-                return Err(Failure::invalid("it may overlap another tensor that the call writes")
-                    .in_argument(input.name));
-            }
-            *tensor = tensor.copy()?;
-        }
-        Ok(())
     }
 
     fn infer(

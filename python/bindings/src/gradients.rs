@@ -6,9 +6,10 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
 use crate::arguments::each;
-use crate::error::{Result, in_op};
-use crate::gil;
+use crate::dlpack::Intent;
+use crate::error::{Failure, Result, in_op};
 use crate::tensor::{PyTensor, tensor};
+use crate::{aliases, gil};
 
 /// Calls `function(*parameters)`, and gives its result with the gradient for each parameter.
 ///
@@ -20,18 +21,33 @@ pub(crate) fn gradients<'py>(
     parameters: &Bound<'py, PyAny>,
     seeds: Option<&Bound<'py, PyAny>>,
 ) -> Result<(Bound<'py, PyAny>, Vec<PyTensor>)> {
+    aliases::scope(|| gradients_by_holder(function, parameters, seeds))
+}
+
+/// As `gradients`, but another import of a parameter's memory is a constant, as PyTorch's `detach` makes it.
+#[pyfunction]
+pub(crate) fn gradients_by_holder<'py>(
+    function: &Bound<'py, PyAny>,
+    parameters: &Bound<'py, PyAny>,
+    seeds: Option<&Bound<'py, PyAny>>,
+) -> Result<(Bound<'py, PyAny>, Vec<PyTensor>)> {
     in_op("gradients", || {
         let py = function.py();
-        let parameters =
-            each(parameters, tensor).map_err(|failure| failure.in_argument("parameters"))?;
-        let seeds = seeds
-            .map(|seeds| each(seeds, |seed| (!seed.is_none()).then(|| tensor(seed)).transpose()));
+        let parameters = each(parameters, |it| tensor(it, Intent::Keep))
+            .map_err(|failure| failure.in_argument("parameters"))?;
+        let seeds = seeds.map(|seeds| {
+            each(seeds, |seed| (!seed.is_none()).then(|| tensor(seed, Intent::Read)).transpose())
+        });
         let seeds = seeds.transpose().map_err(|failure| failure.in_argument("seeds"))?;
 
         let arguments = PyTuple::new(py, parameters.iter().cloned().map(PyTensor))?;
-        let (result, tape) = Tape::record(&parameters, || Ok(function.call1(arguments)))?;
-        let result = result?;
-        let outputs = tensors_in(&result, 2)?;
+        let call = || -> Result<_> {
+            let result = function.call1(arguments)?;
+            Ok((tensors_in(&result, 2)?, result))
+        };
+        aliases::note_parameters(&parameters);
+        let (called, tape) = Tape::record(&parameters, || Ok(call()))?;
+        let (outputs, result) = called?;
         Ok((
             result,
             gil::release_unless(false, py, || backward(tape, &outputs, seeds))?
@@ -52,13 +68,10 @@ fn tensors_in(result: &Bound<'_, PyAny>, depth: usize) -> Result<Vec<Tensor>> {
     }
     // Any other library's tensor was made out of the tape's sight.
     let own = result.cast::<PyTensor>().map_err(|error| {
-        crate::error::Failure::expected(
-            "this package's `Tensor` as its result",
-            result,
-            error.into(),
-        )
+        Failure::expected("this package's `Tensor` as its result", result, error.into())
     });
-    Ok(vec![own.map_err(|failure| failure.in_argument("function"))?.get().0.clone()])
+    let output = own.and_then(|own| aliases::resolve(&own.get().0));
+    Ok(vec![output.map_err(|failure| failure.in_argument("function"))?.into_owned()])
 }
 
 fn backward(

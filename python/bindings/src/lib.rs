@@ -3,9 +3,13 @@
 //! In `build.rs`, ask the generator for `python()`. Beside `include_ops!`, name the package in [`package!`]. It then
 //! has each op as a function, a `Tensor` that is shared by DLPack, gradients, and `register_torch`.
 
+mod aliases;
 mod arguments;
+mod call;
+mod classes;
 mod dlpack;
 mod error;
+mod footprint;
 mod function;
 mod gil;
 mod gradients;

@@ -32,6 +32,10 @@ pub fn fill(
     let py = native.py();
     native.add_class::<PyTensor>()?;
     native.add("Error", py.get_type::<Error>())?;
+    // A pickle finds a class by its module, and each package has classes of its own.
+    for class in [py.get_type::<PyTensor>(), py.get_type::<Error>()] {
+        class.setattr("__module__", name)?;
+    }
     native.add_function(wrap_pyfunction!(from_dlpack, native)?)?;
     native.add_function(wrap_pyfunction!(gradients::gradients, native)?)?;
     native.add_function(wrap_pyfunction!(set_seed, native)?)?;
@@ -61,6 +65,7 @@ pub fn fill(
         ("_package", name.into_pyobject(py)?.into_any()),
         ("_modules", modules.into_pyobject(py)?),
         ("_native", native.clone().into_any()),
+        ("_gradients", wrap_pyfunction!(gradients::gradients_by_holder, native)?.into_any()),
         ("_with_seed", wrap_pyfunction!(with_seed, native)?.into_any()),
         ("_without_seed", wrap_pyfunction!(without_seed, native)?.into_any()),
         ("_on_cuda_stream", wrap_pyfunction!(dlpack::on_cuda_stream, native)?.into_any()),

@@ -11,6 +11,7 @@ from typing import Any
 _package: str = globals()["_package"]
 _modules: list[Any] = globals()["_modules"]
 _native: Any = globals()["_native"]
+_gradients: Callable[[Callable[..., Any], Any, Any], Any] = globals()["_gradients"]
 _with_seed: Callable[[int, Callable[[], Any]], Any] = globals()["_with_seed"]
 _without_seed: Callable[[str, Callable[[], Any]], Any] = globals()["_without_seed"]
 _on_cuda_stream: Callable[[int, int, Callable[[], Any]], Any] = globals()["_on_cuda_stream"]
@@ -224,6 +225,6 @@ class _Op:
                 return self.function.only_for_gradients(lambda: self.function(*nested, *attrs))
 
             parameters = [it for it, is_wanted in zip(inputs, wanted) if is_wanted]
-            return self.lent(_native.gradients(call, parameters, given)[1], [inputs, given])
+            return self.lent(_gradients(call, parameters, given)[1], [inputs, given])
 
         return self.in_setting(tensors, body)

@@ -1,4 +1,4 @@
-//! Host memory that another library owns.
+//! Memory that another library owns, or can reach.
 #![expect(unsafe_code, reason = "only its address is known")]
 
 use std::ptr::NonNull;
@@ -44,5 +44,16 @@ impl Holder {
     /// that call, through another holder.
     pub unsafe fn from_raw_parts(bytes: NonNull<[u8]>, owner: Owner) -> Self {
         Self::foreign(Foreign { bytes, _owner: owner }, bytes.len())
+    }
+
+    /// The address of [`Holder::as_ptr`], to compare with others. It does not wait for readers, as that does.
+    pub fn address(&self) -> Option<usize> {
+        self.is_on_cpu().then(|| self.read().bytes().as_ptr().addr())
+    }
+
+    /// Raises the [version](Holder::version), for a write that has reached its bytes by another way.
+    pub fn count_outside_write(&self) {
+        let _lock = self.write();
+        self.count_write();
     }
 }

@@ -11,7 +11,7 @@ use super::erased::typed_call;
 use super::names::ident;
 use super::op::{Form, forms};
 use super::{format, types};
-use crate::model::{Body, Namespace, Op, Spec};
+use crate::model::{Body, Expr, ExprKind, InputFlag, Namespace, Op, Rule, Spec};
 use signature::{Signature, identifier};
 
 /// One form of an op. A backward op has no function.
@@ -29,6 +29,36 @@ impl Function<'_> {
             .outputs
             .iter()
             .any(|it| self.form.in_place && is_source(it.inplace_of) || is_source(it.view_of))
+    }
+
+    /// Whether the input is broadcast against others and promoted with them, as an operator's operand is.
+    fn is_operand(&self, input: usize) -> bool {
+        let broadcasts =
+            matches!(&self.op.body, Body::Kernel(call) if call.rule == Rule::Broadcast);
+        let declared = &self.op.inputs[input];
+        broadcasts
+            && broadcast_inputs(self.op).contains(&input)
+            && declared.flag == InputFlag::SupportTransDtype
+            && !declared.ty.list
+    }
+}
+
+/// The inputs whose broadcast shape each output has, if a built-in rule says so.
+fn broadcast_inputs(op: &Op) -> Vec<usize> {
+    fn input(argument: &Expr) -> Option<usize> {
+        match &argument.kind {
+            ExprKind::Input(id) => Some(id.index()),
+            ExprKind::Present(inner) => input(inner),
+            _ => None,
+        }
+    }
+    match &op.body {
+        Body::Kernel(call)
+            if !matches!(call.rule, Rule::Custom(_)) && op.outputs.iter().all(|it| !it.ty.list) =>
+        {
+            call.rule_args.iter().filter_map(input).collect()
+        }
+        _ => Vec::new(),
     }
 }
 
@@ -72,7 +102,8 @@ fn entry(function: &Function<'_>, ops: &TokenStream) -> TokenStream {
     };
     let inputs = op.inputs.iter().enumerate().map(|(position, input)| {
         let (name, is_list, is_optional, is_written) = (&input.name, input.ty.list, input.ty.optional, function.writes(position));
-        quote!(Parameter { name: #name, is_list: #is_list, is_optional: #is_optional, is_written: #is_written })
+        let is_operand = function.is_operand(position);
+        quote!(Parameter { name: #name, is_list: #is_list, is_optional: #is_optional, is_written: #is_written, is_operand: #is_operand })
     });
     let attrs = op.attrs.iter().map(|attr| {
         let (name, ty) = (&attr.name, types::attr(attr.ty, &quote!()));
@@ -132,7 +163,7 @@ pub(crate) fn stubs(spec: &Spec) -> Vec<(String, String)> {
         let definitions: String =
             functions.iter().map(|it| Signature::of(it).head("_builtins.") + "\n").collect();
         let text = format!(
-            "import builtins as _builtins\nfrom collections.abc import Sequence\n\nfrom .. import Tensor, _Array\n{submodules}\n{}\n\n{definitions}",
+            "import builtins as _builtins\nfrom collections.abc import Sequence\n\nfrom .. import Tensor, _Array, _Operand\n{submodules}\n{}\n\n{definitions}",
             exports(&functions)
         );
         (

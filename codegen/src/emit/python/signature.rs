@@ -11,7 +11,7 @@ const KEYWORDS: &[&str] = &[
 ];
 
 const MODULE_NAMES: &[&str] =
-    &["Sequence", "Tensor", "_Array", "_builtins", "_functions", "_torch_specs"];
+    &["Sequence", "Tensor", "_Array", "_Operand", "_builtins", "_functions", "_torch_specs"];
 
 /// A keyword, or a name that the module uses, gains an underscore. So does such a name that has some already, which
 /// keeps the two apart.
@@ -57,8 +57,10 @@ impl<'a> Signature<'a> {
         let op = self.function.op;
         let first_default = first_with_default(self.function);
         let inputs = op.inputs.iter().enumerate().map(|(position, it)| {
+            let takes_number =
+                self.function.is_operand(position) && !self.function.writes(position);
             (
-                tensor_type(it.ty, "_Array", "Sequence"),
+                tensor_type(it.ty, if takes_number { "_Operand" } else { "_Array" }, "Sequence"),
                 (position >= first_default).then(|| "None".to_owned()),
             )
         });

@@ -1,10 +1,8 @@
 //! What `register_torch` needs to know of a function.
 
 use super::signature::{Signature, first_with_default, identifier};
-use super::{Function, literals};
-use crate::model::{
-    Attr, AttrType, Body, Element, Expr, ExprKind, Namespace, Number, Op, Rule, TensorType, Value,
-};
+use super::{Function, broadcast_inputs, literals};
+use crate::model::{Attr, AttrType, Body, Element, Namespace, Number, TensorType, Value};
 
 /// A Python dict, as an item of a list. `None` for an op with views, which PyTorch cannot take.
 pub(super) fn spec(namespace: &Namespace, index: usize, function: &Function<'_>) -> Option<String> {
@@ -75,25 +73,6 @@ fn torch_name(name: &str) -> String {
 
 fn list(items: impl Iterator<Item = String>) -> String {
     format!("[{}]", items.collect::<Vec<_>>().join(", "))
-}
-
-/// The inputs whose broadcast shape each output has, if a built-in rule says so.
-fn broadcast_inputs(op: &Op) -> Vec<usize> {
-    fn input(argument: &Expr) -> Option<usize> {
-        match &argument.kind {
-            ExprKind::Input(id) => Some(id.index()),
-            ExprKind::Present(inner) => input(inner),
-            _ => None,
-        }
-    }
-    match &op.body {
-        Body::Kernel(call)
-            if !matches!(call.rule, Rule::Custom(_)) && op.outputs.iter().all(|it| !it.ty.list) =>
-        {
-            call.rule_args.iter().filter_map(input).collect()
-        }
-        _ => Vec::new(),
-    }
 }
 
 fn tensor_type(ty: TensorType, alias: &str) -> String {

@@ -6,11 +6,12 @@ use dlpark::{DlpackFlags, Managed, ManagedTensorBase};
 use opwright_runtime::Tensor;
 use opwright_runtime::cuda::Cuda;
 use opwright_runtime::device::{self, Stream};
+use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 
 use super::{
     DEFAULT_STREAM, IS_ON_BORROWED_STREAM, address, current_cuda_stream, data_type, device_of,
-    gpu_of,
+    gpu_of, place_of,
 };
 use crate::error::{Failure, Result};
 use crate::gil;
@@ -36,21 +37,38 @@ impl Drop for Loan {
     }
 }
 
+/// Answers a call of `__dlpack__` with these arguments.
 pub(crate) fn export(
     py: Python<'_>,
     tensor: &Tensor,
-    request: &ExportRequest<'_>,
+    stream: Option<&Bound<'_, PyAny>>,
+    max_version: Option<(u32, u32)>,
+    dl_device: Option<(u32, i32)>,
+    copy: Option<bool>,
 ) -> Result<Py<PyAny>> {
-    let (device, is_read_only) =
-        (device_of(tensor)?, tensor.holder().is_some_and(|it| it.is_read_only()));
-    let flags = if is_read_only { DlpackFlags::READ_ONLY } else { DlpackFlags::empty() };
-    let legacy = || Ok(lend(py, tensor, request)?.described(flags)?);
-    let versioned = || Ok(lend(py, tensor, request)?.described(flags)?);
-    Ok(request.export_zero_copy(py, device, flags, legacy, versioned)?)
+    let request = ExportRequest::parse(stream, max_version, dl_device, None)?;
+    let place = tensor.place()?;
+    let wanted = request.device().map_or(Ok(place), place_of)?;
+    let copied = match (wanted == place, copy) {
+        (true, None | Some(false)) => None,
+        (true, Some(true)) => Some(gil::release_unless(false, py, || tensor.copy())?),
+        (false, None | Some(true)) => Some(gil::release_unless(false, py, || tensor.to(wanted))?),
+        (false, Some(false)) => {
+            let message = format!("a tensor on {place} cannot reach {wanted} without a copy");
+            return Err(PyBufferError::new_err(message).into());
+        }
+    };
+    let tensor = copied.as_ref().unwrap_or(tensor);
+    let mut access = DlpackFlags::empty();
+    access.set(DlpackFlags::READ_ONLY, tensor.holder().is_some_and(|it| it.is_read_only()));
+    let flags = if copied.is_some() { DlpackFlags::IS_COPIED } else { access };
+    let legacy = || Ok(lend(py, tensor, &request)?.described(flags)?);
+    let versioned = || Ok(lend(py, tensor, &request)?.described(flags)?);
+    Ok(request.export_zero_copy(py, device_of(tensor)?, access, legacy, versioned)?)
 }
 
 fn lend(py: Python<'_>, tensor: &Tensor, request: &ExportRequest<'_>) -> Result<Loan> {
-    let Some(index) = gpu_of(tensor)? else { return Ok(Loan::Host(tensor.clone())) };
+    let Some(index) = gpu_of(tensor.place()?)? else { return Ok(Loan::Host(tensor.clone())) };
     let (stream, handle) = current_cuda_stream(index)?;
     let consumer = match request.cuda_stream()? {
         CudaStreamRequest::Omitted | CudaStreamRequest::LegacyDefault => Some(DEFAULT_STREAM),
@@ -76,7 +94,9 @@ impl Loan {
             .map_err(|error| Failure::invalid(error.to_string()))?
             .initialize(Box::new(self));
         described.set_data(data.cast()).set_device(device).set_dtype(dtype);
-        described.set_flags(flags).map_err(|error| Failure::invalid(error.to_string()))?;
+        // SAFETY: `export` claims `IS_COPIED` only for a copy that it has made and then drops, and leaves
+        // out `READ_ONLY` only for a holder that may be written.
+        unsafe { described.set_flags_unchecked(flags) };
         // SAFETY: it describes the tensor's elements, whose holder the loan keeps alive until the deleter runs.
         Ok(unsafe { described.finish() })
     }

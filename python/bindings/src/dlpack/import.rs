@@ -4,18 +4,21 @@
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-use dlpark::ffi::{DLDevice, DLDeviceType};
+use dlpark::ffi::DLDevice;
 use dlpark::python::consumer::stream::cuda;
 use dlpark::python::{DlpackStream, ImportRequest, ImportedDlpack, StreamArg, from_dlpack};
 use dlpark::{DlpackFlags, TensorRef};
 use opwright_runtime::cuda::Cuda;
 use opwright_runtime::memory::{Allocator, Holder};
-use opwright_runtime::{DType, Meta, Place, Tensor, device};
+use opwright_runtime::{DType, Family, Meta, Tensor, device};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyString};
 
-use super::{DEFAULT_STREAM, current_cuda_stream, data_type};
+use super::versions::Registration;
+use super::{DEFAULT_STREAM, current_cuda_stream, data_type, gpu_of, place_of};
+use crate::classes::{MASKED_ARRAY, NUMPY_ARRAY, TORCH_TENSOR};
 use crate::error::{Failure, Result};
 
 struct CudaStream(*mut c_void);
@@ -31,93 +34,157 @@ unsafe impl DlpackStream for CudaStream {
     }
 }
 
-pub(crate) fn import(source: &Bound<'_, PyAny>) -> Result<Tensor> {
-    let refusal =
-        |error| Failure::expected("a tensor, or an array with `__dlpack__`", source, error);
-    check_plain(source).map_err(refusal)??;
-    let request = ImportRequest::new(source.as_borrowed()).map_err(refusal)?;
-    let gpu = request.device().ok().map(gpu_of).transpose()?.flatten();
-    let stream = gpu.map(current_cuda_stream).transpose()?.map(|(_, handle)| CudaStream(handle));
-    match request.import(stream.as_ref().map(|it| it as _), None) {
-        // Before DLPack 1.0, as in NumPy 1, a producer took no `max_version`.
-        Err(error) if error.is_instance_of::<PyTypeError>(source.py()) => {
-            let capsule = source.call_method0("__dlpack__").map_err(refusal)?;
-            borrow(from_dlpack(capsule.as_borrowed(), None, None).map_err(refusal)?, false)
-        }
-        imported => borrow(imported.map_err(refusal)?, stream.is_some()),
-    }
+/// What may happen to an import.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Intent {
+    /// One call reads it.
+    Read,
+    /// It may outlive the call, and a later one may write it.
+    Keep,
+    /// The call writes it, for the caller to find the result in its source.
+    Write,
 }
 
-/// DLPack cannot say what these of PyTorch's flags do, and PyTorch does not always refuse them.
+pub(crate) fn import(source: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor> {
+    let refusal = |error| refusal(source, error);
+    let is_array = NUMPY_ARRAY.is_type_of(source)?;
+    if !is_array {
+        check_plain(source).map_err(refusal)??;
+    }
+    let exported = Exported::by(source)?;
+    let is_torch = !is_array && intent != Intent::Read && TORCH_TENSOR.has_instance(source)?;
+    if intent == Intent::Write && !is_array && !is_torch {
+        exported.check_shared_with(source)?;
+    }
+    let tensor = exported.borrow(is_torch.then_some(source))?;
+    // Only a complex tensor can be conjugated, so the others are spared the question.
+    if !is_array && tensor.dtype().family() == Family::Complex {
+        check_resolved(source, intern!(source.py(), "is_conj"), "resolve_conj")
+            .map_err(refusal)??;
+    }
+    Ok(tensor)
+}
+
+fn refusal(source: &Bound<'_, PyAny>, error: PyErr) -> Failure {
+    Failure::expected("a tensor, or an array with `__dlpack__`", source, error)
+}
+
+/// DLPack cannot carry a mask or these of PyTorch's flags, and their producers do not always refuse them.
 fn check_plain(source: &Bound<'_, PyAny>) -> PyResult<Result<()>> {
     let py = source.py();
-    let Some(requires_grad) = source.getattr_opt(intern!(py, "requires_grad"))? else {
-        return Ok(Ok(()));
-    };
-    if requires_grad.is_truthy()? {
-        return Ok(Err(Failure::invalid(
-            "it requires a gradient, which would be lost; `detach` it, or call the op through `register_torch`",
-        )));
-    }
-    for (flag, remedy) in
-        [(intern!(py, "is_conj"), "resolve_conj"), (intern!(py, "is_neg"), "resolve_neg")]
-    {
-        if source.getattr_opt(flag)?.map_or(Ok(false), |flag| flag.call0()?.is_truthy())? {
-            return Ok(Err(Failure::invalid(format!(
-                "its memory does not hold its values; call its `{remedy}`"
-            ))));
+    let cause = match source.getattr_opt(intern!(py, "requires_grad"))? {
+        Some(requires_grad) if requires_grad.is_truthy()? => {
+            "it requires a gradient, which would be lost; `detach` it, or call the op through `register_torch`"
         }
+        Some(_) => return check_resolved(source, intern!(py, "is_neg"), "resolve_neg"),
+        None if MASKED_ARRAY.has_instance(source)? => {
+            "it has a mask, which would be lost; call its `filled` or `compressed`"
+        }
+        None => return Ok(Ok(())),
+    };
+    Ok(Err(Failure::invalid(cause)))
+}
+
+/// Refuses a view of PyTorch's whose method `flag` says that a sign is still to be applied.
+fn check_resolved(
+    source: &Bound<'_, PyAny>,
+    flag: &Bound<'_, PyString>,
+    remedy: &str,
+) -> PyResult<Result<()>> {
+    if source.getattr_opt(flag)?.map_or(Ok(false), |flag| flag.call0()?.is_truthy())? {
+        return Ok(Err(Failure::invalid(format!(
+            "its memory does not hold its values; call its `{remedy}`"
+        ))));
     }
     Ok(Ok(()))
 }
 
-/// `None` for the host.
-fn gpu_of(DLDevice { device_type, device_id }: DLDevice) -> Result<Option<u16>> {
-    match (device_type, u16::try_from(device_id)) {
-        (DLDeviceType::CPU | DLDeviceType::CUDAHOST, _) => Ok(None),
-        (DLDeviceType::CUDA, Ok(index)) => Ok(Some(index)),
-        _ => Err(Failure::invalid(format!(
-            "expected memory of the CPU or of CUDA, found DLPack's device {device_id} of type {}",
-            device_type.0
-        ))),
-    }
+/// What a producer has handed over.
+struct Exported {
+    managed: ImportedDlpack,
+    /// Whether the producer has been told of our stream.
+    is_ordered: bool,
+    /// Whether the source is a bare capsule, which is used up and has no memory of its own to show a write.
+    is_capsule: bool,
 }
 
-/// Unless it `is_ordered`, the producer has not been told of our stream.
-fn borrow(imported: ImportedDlpack, is_ordered: bool) -> Result<Tensor> {
-    let described = imported
-        .validate()
-        .map_err(|error| Failure::invalid(format!("its DLPack description is faulty: {error}")))?;
-    let (gpu, is_read_only) =
-        (gpu_of(described.device())?, imported.flags().contains(DlpackFlags::READ_ONLY));
-    let (meta, strides) = geometry(&described)?;
-    if meta.numel() == 0 {
-        return Ok(Tensor::new_in(
-            &Allocator::of(gpu.map_or(Place::Cpu, device::place_of::<Cuda>))?,
-            meta,
-        )?);
+impl Exported {
+    fn by(source: &Bound<'_, PyAny>) -> Result<Self> {
+        let refusal = |error| refusal(source, error);
+        let request = ImportRequest::new(source.as_borrowed()).map_err(refusal)?;
+        let gpu = request.device().map_or(Ok(None), |device| gpu_of(place_of(device)?))?;
+        let stream =
+            gpu.map(current_cuda_stream).transpose()?.map(|(_, handle)| CudaStream(handle));
+        let (managed, is_ordered) = match request.import(stream.as_ref().map(|it| it as _), None) {
+            // Before DLPack 1.0, as in NumPy 1, a producer took no `max_version`.
+            Err(error) if error.is_instance_of::<PyTypeError>(source.py()) => {
+                let capsule = source.call_method0("__dlpack__").map_err(refusal)?;
+                (from_dlpack(capsule.as_borrowed(), None, None).map_err(refusal)?, false)
+            }
+            managed => (managed.map_err(refusal)?, stream.is_some()),
+        };
+        Ok(Self { managed, is_ordered, is_capsule: source.is_exact_instance_of::<PyCapsule>() })
     }
-    let (start, offset, len) = window(&described, &meta, &strides)?;
-    let owner = Box::new(imported.into_deleter());
-    // SAFETY: the producer vouches for the bytes until the deleter runs, and `window` has checked their alignment.
-    // `Function::separate` keeps a call from writing them while it reaches them through another holder. Other threads
-    // are the program's to keep apart, as they are with any array in Python.
-    let holder = unsafe {
-        match gpu.map(device::get::<Cuda>).transpose()? {
-            None => Holder::from_raw_parts(NonNull::slice_from_raw_parts(start, len), owner),
-            Some(gpu) if is_ordered => gpu.borrow_memory(start.addr().get() as u64, len, owner)?,
-            Some(gpu) => gpu
-                .synchronize_all()
-                .and_then(|()| gpu.borrow_memory(start.addr().get() as u64, len, owner))?,
+
+    fn described(&self) -> Result<TensorRef<'_>> {
+        let faulty = |error| Failure::invalid(format!("its DLPack description is faulty: {error}"));
+        self.managed.validate().map_err(faulty)
+    }
+
+    /// Whether the producer says that a write would miss its own memory.
+    fn is_copy(&self) -> bool {
+        !self.is_capsule && self.managed.flags().contains(DlpackFlags::IS_COPIED)
+    }
+
+    /// Not every producer says that it has made a copy. But if it has, a second export lies elsewhere.
+    fn check_shared_with(&self, source: &Bound<'_, PyAny>) -> Result<()> {
+        let address = |exported: &Self| {
+            let described = exported.described()?;
+            let first = described.data_ptr().wrapping_byte_add(described.byte_offset() as usize);
+            Ok::<_, Failure>((!described.shape().contains(&0)).then_some(first))
+        };
+        if self.is_copy() || !self.is_capsule && address(self)? != address(&Self::by(source)?)? {
+            return Err(Failure::invalid(
+                "it exports a copy of its memory, so a write would be lost",
+            ));
         }
-    };
-    if is_read_only {
-        holder.make_read_only();
+        Ok(())
     }
-    let tensor = Tensor::from_holder(holder, meta, &strides, offset)?;
-    // Another stream must wait for what the producer has had this one wait for.
-    tensor.join_current_stream()?;
-    Ok(tensor)
+
+    /// Writes to the result raise the version of `torch_source`.
+    fn borrow(self, torch_source: Option<&Bound<'_, PyAny>>) -> Result<Tensor> {
+        let described = self.described()?;
+        let place = place_of(described.device())?;
+        let is_read_only = self.managed.flags().contains(DlpackFlags::READ_ONLY) || self.is_copy();
+        let (meta, strides) = geometry(&described)?;
+        if meta.numel() == 0 {
+            return Ok(Tensor::new_in(&Allocator::of(place)?, meta)?);
+        }
+        let (start, offset, len) = window(&described, &meta, &strides)?;
+        let (address, gpu) =
+            (start.addr().get(), gpu_of(place)?.map(device::get::<Cuda>).transpose()?);
+        if let Some(gpu) = gpu.filter(|_| !self.is_ordered) {
+            gpu.synchronize_all()?;
+        }
+        let registration = torch_source.map(|source| Registration::new(address, source));
+        let owner = Box::new((registration, self.managed.into_deleter()));
+        // SAFETY: the producer vouches for the bytes until the deleter runs, and `window` has checked their alignment.
+        // `call::separate` keeps a call from writing them while it reaches them through another holder. Other threads
+        // are the program's to keep apart, as they are with any array in Python.
+        let holder = unsafe {
+            match gpu {
+                None => Holder::from_raw_parts(NonNull::slice_from_raw_parts(start, len), owner),
+                Some(gpu) => gpu.borrow_memory(address as u64, len, owner)?,
+            }
+        };
+        if is_read_only {
+            holder.make_read_only();
+        }
+        let tensor = Tensor::from_holder(holder, meta, &strides, offset)?;
+        // Another stream must wait for what the producer has had this one wait for.
+        tensor.join_current_stream()?;
+        Ok(tensor)
+    }
 }
 
 fn geometry(described: &TensorRef<'_>) -> Result<(Meta, Vec<isize>)> {

@@ -2,19 +2,21 @@
 
 mod export;
 mod import;
+mod versions;
 
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ops::Range;
 
-use dlpark::ffi::{DLDataType, DLDataTypeCode as Code, DLDevice};
+use dlpark::ffi::{DLDataType, DLDataTypeCode as Code, DLDevice, DLDeviceType};
 use opwright_runtime::cuda::Cuda;
 use opwright_runtime::device::{self, Device, Stream};
 use opwright_runtime::{DType, Family, Place, Tensor};
 use pyo3::prelude::*;
 
 pub(crate) use export::export;
-pub(crate) use import::import;
+pub(crate) use import::{Intent, import};
+pub(crate) use versions::raise_version;
 
 use crate::error::{Failure, Result};
 
@@ -52,18 +54,30 @@ fn current_cuda_stream(index: u16) -> Result<(Stream, *mut c_void)> {
 }
 
 /// `None` for the CPU.
-fn gpu_of(tensor: &Tensor) -> Result<Option<u16>> {
-    match tensor.place()? {
+fn gpu_of(place: Place) -> Result<Option<u16>> {
+    match place {
         Place::Cpu => Ok(None),
-        place @ Place::Device(_, index) if place.kind() == Cuda::KIND => Ok(Some(index)),
-        place => Err(Failure::invalid(format!(
+        Place::Device(_, index) if place.kind() == Cuda::KIND => Ok(Some(index)),
+        _ => Err(Failure::invalid(format!(
             "no other library can use memory on {place}; move the tensor with `to(\"cpu\")`"
         ))),
     }
 }
 
 pub(crate) fn device_of(tensor: &Tensor) -> Result<DLDevice> {
-    Ok(gpu_of(tensor)?.map_or(DLDevice::CPU, |index| DLDevice::cuda(index.into())))
+    Ok(gpu_of(tensor.place()?)?.map_or(DLDevice::CPU, |index| DLDevice::cuda(index.into())))
+}
+
+/// The place that is DLPack's `device`.
+fn place_of(DLDevice { device_type, device_id }: DLDevice) -> Result<Place> {
+    match (device_type, u16::try_from(device_id)) {
+        (DLDeviceType::CPU | DLDeviceType::CUDAHOST, _) => Ok(Place::Cpu),
+        (DLDeviceType::CUDA, Ok(index)) => Ok(device::place_of::<Cuda>(index)),
+        _ => Err(Failure::invalid(format!(
+            "expected memory of the CPU or of CUDA, found DLPack's device {device_id} of type {}",
+            device_type.0
+        ))),
+    }
 }
 
 fn data_type(dtype: DType) -> DLDataType {
@@ -80,7 +94,7 @@ fn data_type(dtype: DType) -> DLDataType {
 
 /// Where the first element of a dense tensor is.
 fn address(tensor: &Tensor) -> Result<*mut u8> {
-    match (gpu_of(tensor)?, tensor.holder().and_then(|holder| holder.as_ptr())) {
+    match (gpu_of(tensor.place()?)?, tensor.holder().and_then(|holder| holder.as_ptr())) {
         (None, Some(start)) => Ok(start.wrapping_add(tensor.offset())),
         _ => Ok(Cuda::address(tensor)? as *mut u8),
     }
@@ -88,6 +102,10 @@ fn address(tensor: &Tensor) -> Result<*mut u8> {
 
 /// The addresses of all of its holder, if another library could have them too. CUDA's never coincide with the host's.
 pub(crate) fn address_range(tensor: &Tensor) -> Option<Range<usize>> {
-    let start = address(tensor).ok()?.addr().wrapping_sub(tensor.offset());
+    let on_gpu = || {
+        gpu_of(tensor.place().ok()?).ok()??;
+        Some((Cuda::address(tensor).ok()? as usize).wrapping_sub(tensor.offset()))
+    };
+    let start = tensor.holder()?.address().or_else(on_gpu)?;
     Some(start..start + tensor.capacity())
 }

@@ -1,0 +1,91 @@
+//! What every call of an op or of an in-place operator does about memory that other holders and libraries reach too.
+
+use std::iter::zip;
+
+use opwright_runtime::Tensor;
+use opwright_runtime::kernel::erased::Group;
+use opwright_runtime::memory::Holder;
+use pyo3::prelude::*;
+
+use crate::arguments::Parameter;
+use crate::dlpack::{address_range, raise_version};
+use crate::error::{Failure, Result};
+use crate::footprint::Footprint;
+use crate::{aliases, gil};
+
+/// Runs `body` on the inputs, without the GIL unless it `is_quick`.
+#[inline]
+pub(crate) fn call<R: Send>(
+    py: Python<'_>,
+    parameters: &[Parameter],
+    inputs: &mut [Group<Tensor>],
+    is_quick: bool,
+    body: impl FnOnce(&[Group<Tensor>]) -> opwright_runtime::Result<R> + Send,
+) -> Result<R> {
+    aliases::note_call(tensors(parameters, inputs))?;
+    if !parameters.iter().any(|parameter| parameter.is_written) {
+        return gil::release_unless(is_quick, py, || body(inputs).map_err(Failure::from));
+    }
+    let (result, targets) = gil::release_unless(is_quick, py, || {
+        let written = tensors(parameters, inputs).filter(|&(_, is_written)| is_written);
+        let targets: Vec<_> = written.filter_map(|(tensor, _)| Target::of(tensor)).collect();
+        let result = separate(parameters, inputs, &targets).and_then(|()| Ok(body(inputs)?));
+        (result, targets)
+    });
+    for Target { footprint, .. } in targets.iter().filter(|target| target.has_changed()) {
+        aliases::note_write(footprint);
+        raise_version(py, footprint.range.start)?;
+    }
+    result
+}
+
+/// Each tensor of the inputs, with whether the call may write it.
+fn tensors<'a>(
+    parameters: &'a [Parameter],
+    inputs: &'a [Group<Tensor>],
+) -> impl Iterator<Item = (&'a Tensor, bool)> + Clone {
+    zip(parameters, inputs)
+        .flat_map(|(parameter, group)| group.items().iter().map(|it| (it, parameter.is_written)))
+}
+
+/// A tensor that the call may write. An op with a view, or one that is refused, does not.
+struct Target {
+    footprint: Footprint,
+    version: Option<u64>,
+}
+
+impl Target {
+    fn of(tensor: &Tensor) -> Option<Self> {
+        Some(Self {
+            footprint: Footprint::of(tensor)?,
+            version: tensor.holder().map(Holder::version),
+        })
+    }
+
+    fn has_changed(&self) -> bool {
+        self.footprint.tensor.holder().map(Holder::version) != self.version
+    }
+}
+
+/// Copies each input that a write would reach through another holder, which the runtime takes for other memory.
+fn separate(
+    parameters: &[Parameter],
+    inputs: &mut [Group<Tensor>],
+    targets: &[Target],
+) -> Result<()> {
+    for (parameter, group) in zip(parameters, inputs) {
+        for tensor in group.items_mut() {
+            let Some(range) = address_range(tensor) else { continue };
+            if !targets.iter().any(|target| target.footprint.may_alias(tensor, &range)) {
+                continue;
+            }
+            if parameter.is_written {
+                let overlap =
+                    Failure::invalid("it may overlap another tensor that the call writes");
+                return Err(overlap.in_argument(parameter.name));
+            }
+            *tensor = tensor.copy()?;
+        }
+    }
+    Ok(())
+}

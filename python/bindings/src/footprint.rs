@@ -1,0 +1,116 @@
+//! Which bytes a tensor's elements are, whatever its holder.
+//!
+//! The runtime takes two holders for different memory, but two imports may cover the same bytes.
+
+use std::iter::zip;
+use std::ops::Range;
+
+use opwright_runtime::Tensor;
+use opwright_runtime::shape::Offsets;
+
+use crate::dlpack::address_range;
+
+pub(crate) struct Footprint {
+    pub(crate) tensor: Tensor,
+    /// The addresses of all of its holder.
+    pub(crate) range: Range<usize>,
+}
+
+/// How many of one tensor's elements are another's too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Overlap {
+    None,
+    /// Some are, or they share bytes as different dtypes.
+    Partial,
+    Whole,
+}
+
+impl Footprint {
+    /// `None` for a tensor that no other holder can share an element with.
+    pub(crate) fn of(tensor: &Tensor) -> Option<Self> {
+        let range = address_range(tensor).filter(|_| tensor.numel() > 0)?;
+        Some(Self { tensor: tensor.clone(), range })
+    }
+
+    /// Whether `tensor`, whose holder covers `range`, has another holder with some of the same bytes.
+    pub(crate) fn may_alias(&self, tensor: &Tensor, range: &Range<usize>) -> bool {
+        self.range.start < range.end
+            && range.start < self.range.end
+            && !self.tensor.is_shared_with(tensor)
+    }
+
+    /// How many of its elements `other` reaches through another holder.
+    pub(crate) fn overlap_with(&self, other: &Self) -> Overlap {
+        if !other.may_alias(&self.tensor, &self.range) {
+            return Overlap::None;
+        }
+        let (size, other_size) = (self.tensor.dtype().size(), other.tensor.dtype().size());
+        let is_alike = self.tensor.dtype() == other.tensor.dtype()
+            && self.first().abs_diff(other.first()).is_multiple_of(size);
+        let whole = if is_alike { Overlap::Whole } else { Overlap::Partial };
+        if other.is_gapless()
+            && other.range.start <= self.range.start
+            && self.range.end <= other.range.end
+        {
+            return whole;
+        }
+
+        // The columns of one array interleave, so only their elements can tell.
+        let (addresses, mut sorted) = (other.addresses(), Vec::new());
+        if sorted.try_reserve_exact(addresses.len()).is_err() {
+            return Overlap::Partial;
+        }
+        sorted.extend(addresses.iter());
+        sorted.sort_unstable();
+        let is_shared = |start: &usize| {
+            let next = sorted.partition_point(|&it| it + other_size <= *start);
+            sorted.get(next).is_some_and(|&it| it < start + size)
+        };
+        let own = self.addresses();
+        match own.iter().filter(is_shared).count() {
+            0 => Overlap::None,
+            count if count == own.len() => whole,
+            _ => Overlap::Partial,
+        }
+    }
+
+    /// The same elements as a view of `other`, which has them all.
+    pub(crate) fn as_view_of(&self, other: &Self) -> opwright_runtime::Result<Tensor> {
+        let holder = other.tensor.holder().expect("a tensor with a footprint has a holder");
+        let (meta, offset) = (self.tensor.meta().clone(), self.first() - other.range.start);
+        Tensor::from_holder(holder.clone(), meta, self.tensor.strides(), offset)
+    }
+
+    fn first(&self) -> usize {
+        self.range.start + self.tensor.offset()
+    }
+
+    fn is_gapless(&self) -> bool {
+        self.addresses().len() * self.tensor.dtype().size() == self.range.len()
+    }
+
+    fn addresses(&self) -> Addresses<'_> {
+        let distinct = |(&dim, &stride): (&usize, &isize)| if stride == 0 { 1 } else { dim };
+        let dims = zip(self.tensor.dims(), self.tensor.strides()).map(distinct).collect();
+        Addresses { of: self, dims }
+    }
+}
+
+/// Where each element starts. One that is broadcast counts once.
+struct Addresses<'a> {
+    of: &'a Footprint,
+    dims: Vec<usize>,
+}
+
+impl Addresses<'_> {
+    fn len(&self) -> usize {
+        self.dims.iter().product()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = usize> {
+        let (first, size) = (self.of.first(), self.of.tensor.dtype().size());
+        // An offset below the first element has wrapped.
+        Offsets::new(&self.dims, self.of.tensor.strides(), 0)
+            .map(move |offset| first.wrapping_add(offset.wrapping_mul(size)))
+    }
+}
