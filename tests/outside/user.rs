@@ -79,6 +79,12 @@ fn the_linker_keeps_a_kernel_that_nothing_refers_to() {
         variable("OPWRIGHT_PYTHON_PATH")
     ));
     assert!(printed.ends_with("[-2.]\n"), "{printed}");
+
+    project.write("check.py", include_str!("../../python/tests/without_standard_ops.py"));
+    project.succeed(&format!(
+        "PYTHONPATH={:?} python3 check.py user",
+        variable("OPWRIGHT_PYTHON_PATH")
+    ));
 }
 
 /// The spec goes to one dependency, and the kernel to a module of another that nothing refers to.
