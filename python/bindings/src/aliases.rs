@@ -6,6 +6,8 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use opwright_runtime::Tensor;
 use opwright_runtime::autograd::is_followed;
@@ -27,9 +29,12 @@ thread_local! {
     static KNOWN: RefCell<Option<Known>> = const { RefCell::new(None) };
 }
 
+/// How many threads are in a [`scope`]. A small call reads it faster than a shared library's thread-local.
+static OPEN_SCOPES: AtomicUsize = AtomicUsize::new(0);
+
 #[inline]
-fn is_in_scope() -> bool {
-    KNOWN.with_borrow(Option::is_some)
+pub(crate) fn is_in_scope() -> bool {
+    OPEN_SCOPES.load(Relaxed) > 0 && KNOWN.with_borrow(Option::is_some)
 }
 
 fn with_known<R>(body: impl FnOnce(&mut Known) -> R) -> Option<R> {
@@ -42,6 +47,7 @@ pub(crate) fn scope<R>(body: impl FnOnce() -> R) -> R {
 
     impl Drop for Close {
         fn drop(&mut self) {
+            OPEN_SCOPES.fetch_sub(1, Relaxed);
             KNOWN.take();
         }
     }
@@ -50,6 +56,7 @@ pub(crate) fn scope<R>(body: impl FnOnce() -> R) -> R {
         return body();
     }
     KNOWN.set(Some(Known::default()));
+    OPEN_SCOPES.fetch_add(1, Relaxed);
     let _close = Close;
     body()
 }
@@ -61,9 +68,15 @@ pub(crate) fn note_parameters(parameters: &[Tensor]) {
 /// `tensor`, or the same elements as a view of the followed tensor that has them.
 #[inline]
 pub(crate) fn resolve(tensor: &Tensor) -> Result<Cow<'_, Tensor>> {
-    if !is_in_scope() || is_followed(tensor) {
-        return Ok(Cow::Borrowed(tensor));
+    if is_in_scope() && !is_followed(tensor) {
+        as_followed(tensor)
+    } else {
+        Ok(Cow::Borrowed(tensor))
     }
+}
+
+#[cold]
+fn as_followed(tensor: &Tensor) -> Result<Cow<'_, Tensor>> {
     let view = Footprint::of(tensor).and_then(|own| with_known(|known| known.view_for(&own)));
     Ok(view.transpose()?.flatten().map_or(Cow::Borrowed(tensor), Cow::Owned))
 }

@@ -26,24 +26,29 @@ pub(crate) struct PyTensor(pub(crate) Tensor);
 /// A tensor of this package, or whatever can lend its memory.
 #[inline]
 pub(crate) fn tensor(value: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor> {
-    borrowed(value, intent).map(Cow::into_owned)
-}
-
-/// As [`tensor`], without cloning one of this package.
-#[inline]
-fn borrowed<'a>(value: &'a Bound<'_, PyAny>, intent: Intent) -> Result<Cow<'a, Tensor>> {
-    let tensor = match value.cast::<PyTensor>() {
-        Ok(own) => Cow::Borrowed(&own.get().0),
-        Err(_) => Cow::Owned(dlpack::import(value, intent)?),
+    let read = || {
+        value
+            .cast::<PyTensor>()
+            .map_or_else(|_| dlpack::import(value, intent), |own| Ok(own.get().0.clone()))
     };
+    if !aliases::is_in_scope() {
+        return read();
+    }
+    let tensor = read()?;
     // The call must refuse a read-only target, which a view of another holder would not be.
     if intent == Intent::Write && tensor.holder().is_some_and(|holder| holder.is_read_only()) {
         return Ok(tensor);
     }
-    if let Cow::Owned(view) = aliases::resolve(&tensor)? {
-        return Ok(Cow::Owned(view));
+    aliases::resolve(&tensor).map(Cow::into_owned)
+}
+
+/// As [`tensor`] for one that is only read, without cloning one of this package.
+#[inline]
+fn borrowed<'a>(value: &'a Bound<'_, PyAny>) -> Result<Cow<'a, Tensor>> {
+    match value.cast::<PyTensor>() {
+        Ok(own) => aliases::resolve(&own.get().0),
+        Err(_) => tensor(value, Intent::Read).map(Cow::Owned),
     }
-    Ok(tensor)
 }
 
 /// A tensor that shares the memory of `source`: a NumPy array, a PyTorch tensor, or anything else with `__dlpack__`.

@@ -68,7 +68,7 @@ pub(super) fn binary(
         let (operand, other) = match number(other)? {
             Some(number) => (Operand::Number(number), None),
             None => {
-                held = borrowed(other, Intent::Read)?;
+                held = borrowed(other)?;
                 (Operand::Tensor(&held), Some(&*held))
             }
         };
