@@ -3,8 +3,11 @@
 import ctypes
 import os
 import pickle
+import shutil
+import subprocess
 import sys
 from ctypes import byref, c_size_t, c_uint64, c_void_p
+from pathlib import Path
 
 import numpy as np
 import opwright
@@ -17,10 +20,7 @@ from opwright import ops
 def driver():
     """Calls the driver as another library would, in the context that all share."""
     assert os.environ["OPWRIGHT_GPU"] == "cuda:0"
-    library, context = (
-        ctypes.CDLL("libcuda.so.1" if "OPWRIGHT_STAND_INS" not in os.environ else "libcuda.so"),
-        c_void_p(),
-    )
+    library, context = ctypes.CDLL("libcuda.so.1"), c_void_p()
 
     def call(name, *arguments):
         assert getattr(library, name)(*arguments) == 0, name
@@ -91,3 +91,20 @@ def test_an_op_and_its_gradient_run_on_pytorchs_stream():
         found, wanted = swiglu(x, x), torch.nn.functional.silu(x) * x
         torch.testing.assert_close(found, wanted)
         torch.testing.assert_close(*(torch.autograd.grad(it.sum(), x) for it in (found, wanted)))
+
+
+@pytest.mark.stand_ins
+def test_a_wheel_comes_before_the_library_path(tmp_path):
+    wheel = tmp_path / "nvidia/cudnn/lib"
+    shutil.copytree(Path(os.environ["OPWRIGHT_STAND_INS"], "cudnn"), wheel)
+    script = f"""
+import sys
+sys.path.insert(0, {str(tmp_path)!r})
+import numpy as np, opwright
+x = opwright.from_dlpack(np.full((1, 1, 1, 1), 3, np.float32)).to("cuda:0")
+assert float(opwright.ops.conv2d(x, x)) == 9
+print(*{{line.split()[-1] for line in open("/proc/self/maps") if "libcudnn.so" in line}})
+"""
+    variables = {name: value for name, value in os.environ.items() if name != "OPWRIGHT_LIBCUDNN"}
+    loaded = subprocess.check_output([sys.executable, "-c", script], env=variables, text=True)
+    assert loaded.split() == [str(wheel / "libcudnn.so.9")]

@@ -60,6 +60,6 @@ fn the_wheel_of_the_standard_ops_passes_the_python_tests() {
         export PYTHONPATH={libraries:?}
         cd "$CHECKOUT"
         python -m pytest --quiet
-        tests/cuda/stand-ins/run python -m pytest --quiet python/tests/test_cuda.py -m driver"#
+        tests/cuda/stand-ins/run python -m pytest --quiet python/tests/test_cuda.py -m 'driver or stand_ins'"#
     ));
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use opwright_runtime::random;
+use opwright_runtime::{cuda, random};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
@@ -39,6 +39,10 @@ pub fn fill(
     native.add_function(wrap_pyfunction!(from_dlpack, native)?)?;
     native.add_function(wrap_pyfunction!(gradients::gradients, native)?)?;
     native.add_function(wrap_pyfunction!(set_seed, native)?)?;
+
+    // Python skips an entry that is no path too.
+    let folders = py.import("sys")?.getattr("path")?.try_iter()?;
+    cuda::search_wheels(folders.filter_map(|folder| folder.ok()?.extract().ok()));
 
     let mut modules = Vec::new();
     for Namespace { module, source, functions } in namespaces {
