@@ -8,6 +8,7 @@ use std::iter::zip;
 
 use opwright::Family;
 use opwright::cpu::parallel;
+use opwright::memory::Scratch;
 use opwright::prelude::*;
 use opwright::shape::Offsets;
 
@@ -98,11 +99,8 @@ fn index_copy<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<
 fn index_add<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T>) -> Result<()> {
     let indices = Indices::new("index", &index, out.dims(), axis)?;
     indices.check()?;
-    for (row, values) in source.chunks(indices.lanes.inner.max(1)).enumerate() {
-        zip(&mut out[indices.slice_start(row)..], values)
-            .for_each(|(out, &value)| add_to(out, value));
-    }
-    Ok(())
+    let slices = source.chunks(indices.lanes.inner.max(1)).enumerate();
+    add_slices(slices.map(|(row, terms)| (indices.slice_start(row), terms)), &mut out)
 }
 
 #[infer_meta]
@@ -123,17 +121,33 @@ fn scatter_add<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut
     indices.check()?;
     let mut strides = Layout::RowMajor.strides(out.dims());
     let step = std::mem::take(&mut strides[indices.axis]) as usize;
-    for (start, (&index, &value)) in
-        zip(Offsets::new(source.dims(), &strides, 0), zip(&indices.values, source.iter()))
-    {
-        add_to(&mut out[start + index as usize * step], value);
-    }
-    Ok(())
+    let starts = zip(Offsets::new(source.dims(), &strides, 0), &indices.values)
+        .map(|(start, &index)| start + index as usize * step);
+    add_slices(zip(starts, source.iter().map(std::slice::from_ref)), &mut out)
 }
 
+/// Adds each slice of terms to `out` from its start on. A 16-bit float is rounded only once.
 #[inline(always)]
-fn add_to<T: Element>(total: &mut T, term: T) {
-    *total = T::narrow(total.widen() + term.widen());
+fn add_slices<'a, T: Element>(
+    slices: impl Iterator<Item = (usize, &'a [T])> + Clone,
+    out: &mut [T],
+) -> Result<()> {
+    if T::DTYPE == T::DTYPE.compute() {
+        for (start, terms) in slices {
+            zip(&mut out[start..][..terms.len()], terms)
+                .for_each(|(total, term)| *total = T::narrow(total.widen() + term.widen()));
+        }
+        return Ok(());
+    }
+    // Only the totals that get a term are touched, so a few rows of a large table take little time.
+    let totals = &mut *Scratch::<T::Compute>::new(out.len())?;
+    let offsets = slices.clone().flat_map(|(start, terms)| start..start + terms.len());
+    offsets.clone().for_each(|at| totals[at] = out[at].widen());
+    for (start, terms) in slices {
+        zip(&mut totals[start..], terms).for_each(|(total, term)| *total += term.widen());
+    }
+    offsets.for_each(|at| out[at] = T::narrow(totals[at]));
+    Ok(())
 }
 
 fn take<T: Element>(x: In<T>, indices: &Indices, out: &mut [T]) -> Result<()> {

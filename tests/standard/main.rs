@@ -1,5 +1,6 @@
 //! The runtime and the standard ops, through the public API.
 
+mod accumulation;
 mod bad_indices;
 mod dense_tensor;
 mod failures;

@@ -57,17 +57,23 @@ void gather(const T* x, Starts starts, i64 size, i64 step, const Index* indices,
 }
 
 // `sizes` are the number of indices, the lanes, the length of one in the source, and that in `out`.
+// `totals`, if there are any, lie as `out` does. In them a 16-bit float adds up before it is rounded.
 template <class Index, class IndexAxes, class IndexStarts, class T, class SourceStarts, class OutStarts>
 void add_along(const Index* indices, IndexAxes axes, IndexStarts index_starts, i64 index_step, const T* source,
-               SourceStarts source_starts, i64 source_step, OutStarts out_starts, i64 out_step, Array<4> sizes, Failure failure, T* out) {
+               SourceStarts source_starts, i64 source_step, OutStarts out_starts, i64 out_step, Array<4> sizes, Failure failure,
+               Compute<T>* totals, T* out) {
     const i64 lane = thread_index(), size = sizes[3];
     if (lane < sizes[0] && !is_inside(indices[axes.offset(lane)], size)) failure.report(indices[axes.offset(lane)]);
     if (lane >= sizes[1]) return;
     const i64 first_index = index_starts.offset(lane), first_term = source_starts.offset(lane), first_total = out_starts.offset(lane);
-    for (i64 at = 0; at < sizes[2]; at++) {
-        const i64 index = indices[first_index + at * index_step];
-        if (!is_inside(index, size)) continue;
-        T& total = out[first_total + index * out_step];
-        total = cast<T>(widen(total) + widen(source[first_term + at * source_step]));
-    }
+    const auto each_term = [&](auto visit) {
+        for (i64 at = 0; at < sizes[2]; at++) {
+            const i64 index = indices[first_index + at * index_step];
+            if (is_inside(index, size)) visit(first_total + index * out_step, widen(source[first_term + at * source_step]));
+        }
+    };
+    if (!totals) return each_term([&](i64 at, Compute<T> term) { out[at] = cast<T>(widen(out[at]) + term); });
+    each_term([&](i64 at, Compute<T>) { totals[at] = widen(out[at]); });
+    each_term([&](i64 at, Compute<T> term) { totals[at] += term; });
+    each_term([&](i64 at, Compute<T>) { out[at] = cast<T>(totals[at]); });
 }

@@ -1,6 +1,6 @@
 //! Picking slices by a tensor of indices. The GPU checks those, and the host does not wait for it.
 
-use opwright::cuda::{Axes, Cuda, Failure, Grid, Null};
+use opwright::cuda::{Argument, Axes, Cuda, Failure, Grid, Null};
 use opwright::kernel::DeviceTensor;
 use opwright::prelude::*;
 
@@ -61,7 +61,7 @@ fn index_copy<T: Element>(
     let Lanes { len, inner } = Lanes::along(out.dims(), axis)?;
     let (count, numel, axes) = (index.meta().numel(), source.meta().numel(), axes(&index));
     let failure = failure(&launch, "index", axis.resolve(out.dims().len())?, len)?;
-    let put = |winners: &dyn opwright::cuda::Argument| {
+    let put = |winners: &dyn Argument| {
         let grid = Grid::per_element(numel.max(count));
         launch.run(
             &INDEX,
@@ -131,6 +131,11 @@ fn add_along(
     let (lanes, indices) = (dims.iter().product::<usize>(), index.meta().numel());
     let [by_index, by_source, by_out] =
         [&strides[..], source.strides(), out.strides()].map(|it| (Axes::new(&dims, it), it[axis]));
+    let wide = out.meta().dtype().compute();
+    let totals = (wide != out.meta().dtype() && count > 1)
+        .then(|| launch.scratch(out.meta().with_dtype(wide)?))
+        .transpose()?;
+    let no_totals = Null::Output(wide);
     launch.run(
         &INDEX,
         "add_along",
@@ -147,6 +152,7 @@ fn add_along(
             &by_out.1,
             &[indices, lanes, count, size],
             &failure(launch, "index", axis, size)?,
+            totals.as_ref().map_or(&no_totals as &dyn Argument, |totals| totals),
             out,
         ],
     )
