@@ -28,7 +28,7 @@ pub(crate) use holder::UniqueHolder;
 pub(crate) use locks::{Access, Loan, Loans, Locks, Region, read_few};
 pub(crate) use parcels::Parcels;
 pub(crate) use reclaim::{Reclaimable, make_reclaimable};
-pub use scratch::{Scratch, try_resize};
+pub use scratch::{Scratch, try_collect, try_extend, try_resize};
 pub(crate) use tracked::{PinnedBytes, Tracked, Use};
 pub(crate) use tracked_pool::make_room;
 pub(crate) use work::Work;

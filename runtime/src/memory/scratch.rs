@@ -1,4 +1,5 @@
-//! Temporary memory for kernels.
+//! Temporary memory for kernels. A `Vec` that cannot grow aborts the process, so whatever is sized by
+//! an input is a [`Scratch`], or grows by the functions here.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -94,9 +95,33 @@ impl<T: Pod> DerefMut for Scratch<T> {
 
 /// As `Vec::resize` with zeros, but running out of memory is an error.
 pub fn try_resize<T: Clone + Default>(values: &mut Vec<T>, len: usize) -> Result<()> {
-    let refusal =
-        |_| Cause::OutOfMemory { place: Place::Cpu, bytes: len.saturating_mul(size_of::<T>()) };
-    values.try_reserve(len.saturating_sub(values.len())).map_err(refusal)?;
+    try_reserve(values, len.saturating_sub(values.len()))?;
     values.resize(len, T::default());
     Ok(())
+}
+
+/// As `Vec::extend`, but running out of memory is an error.
+#[inline]
+pub fn try_extend<T>(values: &mut Vec<T>, items: impl IntoIterator<Item = T>) -> Result<()> {
+    let mut items = items.into_iter();
+    match items.size_hint() {
+        (least, Some(most)) if least == most => {
+            try_reserve(values, most).map(|()| values.extend(items))
+        }
+        _ => items.try_for_each(|item| try_reserve(values, 1).map(|()| values.push(item))),
+    }
+}
+
+/// As `Iterator::collect`, but running out of memory is an error.
+pub fn try_collect<T>(items: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    try_extend(&mut values, items).map(|()| values)
+}
+
+#[inline]
+fn try_reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    values.try_reserve(more).map_err(|_| {
+        let bytes = values.len().saturating_add(more).saturating_mul(size_of::<T>());
+        Cause::OutOfMemory { place: Place::Cpu, bytes }.into()
+    })
 }
