@@ -196,7 +196,7 @@ fn attention_tuned<T: GemmElement>(
     }
     let (queries, masking) = (Rows::new(&q)?, Masking::new(mask, &shape)?);
     let blocks = Blocks {
-        row_starts: queries.starts(),
+        row_starts: queries.starts()?,
         queries,
         k: &k,
         v: &v,
@@ -268,7 +268,7 @@ impl<C: Factor> Blocks<'_, C> {
         }
 
         let weights = Rows::of_slice(weights, [rows.len(), keys]);
-        let starts = weights.starts();
+        let starts = weights.starts()?;
         weights.times(&starts, first_rows(self.v, group, keys), None, out)?;
         for ((row, start), out) in zip(zip(rows, starts), out.chunks_mut(width)) {
             // A later value that is not finite spoils this row, even with a weight of zero.

@@ -1,12 +1,14 @@
 //! Batch normalisation at inference. Its statistics arrive in the compute type, so a 16-bit input
 //! can have `f32` ones.
 
+use std::borrow::Cow;
 use std::iter::zip;
 
 use opwright::cpu::parallel;
 use opwright::cpu::simd::vectorize;
 use opwright::graph::{Rewrite, Site, is_constant};
 use opwright::kernel::{narrow_with, widen};
+use opwright::memory::try_collect;
 use opwright::prelude::*;
 use opwright::{Family, ops};
 
@@ -57,12 +59,12 @@ fn batch_norm_row_major<T: FloatElement>(
     bias: Option<In<T::Compute>>,
     epsilon: f64,
     mut out: Out<T>,
-) {
-    Channels::new(&mean, &variance, weight, bias, epsilon).apply(
+) -> Result<()> {
+    Channels::new(&mean, &variance, weight.as_deref(), bias.as_deref(), epsilon)?.apply(
         &x,
         x.dims()[2..].iter().product(),
         &mut out,
-    );
+    )
 }
 
 #[kernel(implements = batch_norm, tier = tuned, dtypes = [floats])]
@@ -74,48 +76,56 @@ fn batch_norm_channels_last<T: FloatElement>(
     bias: Option<In<T::Compute>>,
     epsilon: f64,
     mut out: OutChannelsLast<T>,
-) {
+) -> Result<()> {
     let plane_len = Layout::ChannelsLast.strides(x.dims())[1] as usize;
-    Channels::new(&mean, &variance, weight, bias, epsilon).apply(&x, plane_len, &mut out);
+    Channels::new(&mean, &variance, weight.as_deref(), bias.as_deref(), epsilon)?
+        .apply(&x, plane_len, &mut out)
 }
 
 /// `(x - mean) * scale + shift` for each channel.
-struct Channels<'a, C> {
+struct Channels<'a, C: Clone> {
     mean: &'a [C],
     scale: Vec<C>,
-    shift: Vec<C>,
+    shift: Cow<'a, [C]>,
 }
 
 impl<'a, C: Float + Element> Channels<'a, C> {
     fn new(
         mean: &'a [C],
         variance: &[C],
-        weight: Option<In<C>>,
-        bias: Option<In<C>>,
+        weight: Option<&[C]>,
+        bias: Option<&'a [C]>,
         epsilon: f64,
-    ) -> Self {
-        let mut scale = or_all(weight.as_deref(), mean.len(), 1.0).into_owned();
-        zip(&mut scale, variance)
-            .for_each(|(scale, &variance)| *scale /= (variance + C::constant(epsilon)).sqrt());
-        Self { mean, scale, shift: or_all(bias.as_deref(), mean.len(), 0.0).into_owned() }
+    ) -> Result<Self> {
+        let scale = try_collect(variance.iter().enumerate().map(|(channel, &variance)| {
+            let weight = weight.map_or(C::constant(1.0), |weight| weight[channel]);
+            weight / (variance + C::constant(epsilon)).sqrt()
+        }))?;
+        Ok(Self { mean, scale, shift: or_all(bias, mean.len(), 0.0)? })
     }
 
     /// In memory, the channel changes every `plane_len` elements.
-    fn apply<T: Element<Compute = C>>(&self, x: &[T], plane_len: usize, out: &mut [T]) {
+    fn apply<T: Element<Compute = C>>(
+        &self,
+        x: &[T],
+        plane_len: usize,
+        out: &mut [T],
+    ) -> Result<()> {
         let row_len = if plane_len == 1 { self.mean.len() } else { plane_len };
         let rows_at_once = (4096 / row_len).max(1);
-        parallel::for_each_rows(out, row_len, row_len, |first, out| {
+        parallel::try_for_each_rows(out, row_len, row_len, |first, out| {
             let (mut inputs, mut results) = (Vec::new(), Vec::new());
             for (first, out) in
                 zip((first..).step_by(rows_at_once), out.chunks_mut(rows_at_once * row_len))
             {
-                let x = widen(&x[first * row_len..][..out.len()], &mut inputs);
+                let x = widen(&x[first * row_len..][..out.len()], &mut inputs)?;
                 narrow_with(out, &mut results, |out| match plane_len {
                     1 => self.apply_to_pixels(x, out),
                     _ => self.apply_to_planes(x, first, plane_len, out),
-                });
+                })?;
             }
-        });
+            Ok(())
+        })
     }
 
     fn apply_to_pixels(&self, x: &[C], out: &mut [C]) {
@@ -124,7 +134,7 @@ impl<'a, C: Float + Element> Channels<'a, C> {
             || {
                 for (x, out) in zip(x.chunks(self.mean.len()), out.chunks_mut(self.mean.len())) {
                     for ((&x, out), (&mean, (&scale, &shift))) in
-                        zip(zip(x, out), zip(self.mean, zip(&self.scale, &self.shift)))
+                        zip(zip(x, out), zip(self.mean, zip(&self.scale, &*self.shift)))
                     {
                         *out = (x - mean) * scale + shift;
                     }

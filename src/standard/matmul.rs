@@ -6,6 +6,7 @@
 use std::iter::zip;
 
 use opwright::cpu::parallel;
+use opwright::memory::try_collect;
 use opwright::prelude::*;
 use opwright::shape::{Dims, Offsets, Strides, broadcast, broadcast_strides};
 
@@ -57,7 +58,7 @@ fn multiply<C: Factor>(x: &View, y: &View, out: &mut [C]) -> Result<()> {
     let left = shape.left(x.dims(), &rows.strides)?;
     let (row_dims, row_strides) =
         ([&shape.batch[..], &[shape.rows]].concat(), [&left.batch[..], &left.matrix[..1]].concat());
-    let row_starts: Vec<_> = Offsets::new(&row_dims, &row_strides, rows.origin).collect();
+    let row_starts = try_collect(Offsets::new(&row_dims, &row_strides, rows.origin))?;
 
     // With one right matrix for the whole batch, all of the rows make one product.
     if zip(&shape.batch, &right.batch).all(|(&dim, &stride)| dim == 1 || stride == 0) {
@@ -117,7 +118,7 @@ fn linear_tuned<T: GemmElement>(
         [weight.strides()[1], weight.strides()[0]],
     );
     let bias = bias.map(|bias| bias.cast_to_vec()).transpose()?;
-    in_compute_type(&mut out, |out| rows.times(&rows.starts(), right, bias.as_deref(), out))
+    in_compute_type(&mut out, |out| rows.times(&rows.starts()?, right, bias.as_deref(), out))
 }
 
 /// The sum of the products of `pairs`, in the compute type.

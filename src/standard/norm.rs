@@ -2,11 +2,12 @@
 //! can have `f32` ones.
 
 use std::borrow::Cow;
-use std::iter::zip;
+use std::iter::{repeat_n, zip};
 
 use opwright::cpu::parallel;
 use opwright::cpu::simd::vectorize;
 use opwright::kernel::{narrow_with, widen};
+use opwright::memory::try_collect;
 use opwright::prelude::*;
 
 use super::lanes::{map_fetching_next, sum_of};
@@ -62,10 +63,10 @@ fn layer_norm_tuned<T: FloatElement>(
     bias: Option<In<T::Compute>>,
     epsilon: f64,
     mut out: Out<T>,
-) {
+) -> Result<()> {
     let (weight, bias) =
-        (or_all(weight.as_deref(), width(x), 1.0), or_all(bias.as_deref(), width(x), 0.0));
-    map_rows(x, &mut out, |x, out| layer_norm_row(x, &weight, &bias, epsilon, out));
+        (or_all(weight.as_deref(), width(x), 1.0)?, or_all(bias.as_deref(), width(x), 0.0)?);
+    map_rows(x, &mut out, |x, out| layer_norm_row(x, &weight, &bias, epsilon, out))
 }
 
 #[inline(never)]
@@ -132,9 +133,9 @@ fn rms_norm_tuned<T: FloatElement>(
     weight: Option<In<T::Compute>>,
     epsilon: f64,
     mut out: Out<T>,
-) {
-    let weight = or_all(weight.as_deref(), width(x), 1.0);
-    map_rows(x, &mut out, |x, out| rms_norm_row(x, &weight, epsilon, out));
+) -> Result<()> {
+    let weight = or_all(weight.as_deref(), width(x), 1.0)?;
+    map_rows(x, &mut out, |x, out| rms_norm_row(x, &weight, epsilon, out))
 }
 
 #[inline(never)]
@@ -163,8 +164,15 @@ fn width<T>(x: In<T>) -> usize {
 }
 
 /// `vector`, or `len` times `value` if it is absent.
-pub(super) fn or_all<C: Element>(vector: Option<&[C]>, len: usize, value: f64) -> Cow<'_, [C]> {
-    vector.map_or_else(|| vec![value.cast(); len].into(), Cow::Borrowed)
+pub(super) fn or_all<C: Element>(
+    vector: Option<&[C]>,
+    len: usize,
+    value: f64,
+) -> Result<Cow<'_, [C]>> {
+    match vector {
+        Some(vector) => Ok(Cow::Borrowed(vector)),
+        None => try_collect(repeat_n(value.cast(), len)).map(Cow::Owned),
+    }
 }
 
 /// Applies `row` to each row of the last axis, in the compute type.
@@ -172,12 +180,14 @@ fn map_rows<T: Element>(
     x: In<T>,
     out: &mut [T],
     row: impl Fn(&[T::Compute], &mut [T::Compute]) + Sync,
-) {
+) -> Result<()> {
     let width = width(x);
-    parallel::for_each_rows(out, width, width, |first, out| {
+    parallel::try_for_each_rows(out, width, width, |first, out| {
         let (mut inputs, mut results) = (Vec::new(), Vec::new());
         for (x, out) in zip(x[first * width..].chunks(width), out.chunks_mut(width)) {
-            narrow_with(out, &mut results, |out| row(widen(x, &mut inputs), out));
+            let x = widen(x, &mut inputs)?;
+            narrow_with(out, &mut results, |out| row(x, out))?;
         }
-    });
+        Ok(())
+    })
 }

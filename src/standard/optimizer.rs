@@ -25,13 +25,14 @@ fn sgd_rows<T: FloatElement + Summand>(
     grad: SelectedRows<T>,
     learning_rate: f64,
     mut out: InOut<T>,
-) {
+) -> Result<()> {
     let learning_rate = Number::constant(learning_rate);
-    for (start, row) in Entries::from(grad).blocks() {
+    for (start, row) in Entries::try_from(grad)?.blocks() {
         for (param, grad) in zip(&mut out[start..], row) {
             *param = T::narrow(sgd(param.widen(), grad.widen(), learning_rate));
         }
     }
+    Ok(())
 }
 
 #[infer_meta]

@@ -1,10 +1,11 @@
 //! Pooling. Each kind is a reducer and a set of windows, and one loop serves both layouts.
 
-use std::iter::zip;
+use std::iter::{repeat_n, zip};
 use std::ops::Range;
 
 use opwright::cpu::parallel;
 use opwright::cpu::simd::vectorize;
+use opwright::memory::try_collect;
 use opwright::prelude::*;
 
 use super::reduce::{Max, Mean, Reducer, Summand};
@@ -31,8 +32,7 @@ fn max_pool2d<T: RealElement>(
     padding: &[i32],
     mut out: Out<T>,
 ) -> Result<()> {
-    Grid::sliding(x.dims(), kernel_size, strides, padding, false)?.pool::<T, Max>(&x, 1, &mut out);
-    Ok(())
+    Grid::sliding(x.dims(), kernel_size, strides, padding, false)?.pool::<T, Max>(&x, 1, &mut out)
 }
 
 #[kernel(implements = max_pool2d, tier = tuned, dtypes = [floats])]
@@ -47,8 +47,7 @@ fn max_pool2d_channels_last<T: RealElement>(
         &x,
         x.dims()[1],
         &mut out,
-    );
-    Ok(())
+    )
 }
 
 #[kernel(dtypes = [floats])]
@@ -61,8 +60,7 @@ fn avg_pool2d<T: Summand<Sum = T>>(
     mut out: Out<T>,
 ) -> Result<()> {
     Grid::sliding(x.dims(), kernel_size, strides, padding, count_include_pad)?
-        .pool::<T, Mean>(&x, 1, &mut out);
-    Ok(())
+        .pool::<T, Mean>(&x, 1, &mut out)
 }
 
 #[kernel(implements = avg_pool2d, tier = tuned, dtypes = [floats])]
@@ -78,21 +76,20 @@ fn avg_pool2d_channels_last<T: Summand<Sum = T>>(
         &x,
         x.dims()[1],
         &mut out,
-    );
-    Ok(())
+    )
 }
 
 #[kernel(dtypes = [floats])]
-fn adaptive_avg_pool2d<T: Summand<Sum = T>>(x: In<T>, mut out: Out<T>) {
-    Grid::adaptive(x.dims(), out.dims()).pool::<T, Mean>(&x, 1, &mut out);
+fn adaptive_avg_pool2d<T: Summand<Sum = T>>(x: In<T>, mut out: Out<T>) -> Result<()> {
+    Grid::adaptive(x.dims(), out.dims()).pool::<T, Mean>(&x, 1, &mut out)
 }
 
 #[kernel(implements = adaptive_avg_pool2d, tier = tuned, dtypes = [floats])]
 fn adaptive_avg_pool2d_channels_last<T: Summand<Sum = T>>(
     x: ChannelsLast<T>,
     mut out: OutChannelsLast<T>,
-) {
-    Grid::adaptive(x.dims(), out.dims()).pool::<T, Mean>(&x, x.dims()[1], &mut out);
+) -> Result<()> {
+    Grid::adaptive(x.dims(), out.dims()).pool::<T, Mean>(&x, x.dims()[1], &mut out)
 }
 
 fn filled_image(dims: &[usize]) -> Result<[usize; 4]> {
@@ -186,13 +183,18 @@ impl Grid {
     }
 
     /// `x` is a stack of images whose pixels have `depth` elements: 1 if row-major, else C.
-    fn pool<T: Element, R: Reducer<T, Output = T>>(&self, x: &[T], depth: usize, out: &mut [T]) {
+    fn pool<T: Element, R: Reducer<T, Output = T>>(
+        &self,
+        x: &[T],
+        depth: usize,
+        out: &mut [T],
+    ) -> Result<()> {
         let ((height, output_rows), (width, output_columns)) =
             (self.rows.sizes(), self.columns.sizes());
         let (row_len, image_len) = (output_columns * depth, height * width * depth);
         let row_cost = row_len * self.rows.at(0).len() * self.columns.at(0).len();
-        parallel::for_each_rows(out, row_len, row_cost, |first, out| {
-            let mut totals = vec![R::identity(); depth];
+        parallel::try_for_each_rows(out, row_len, row_cost, |first, out| {
+            let mut totals = try_collect(repeat_n(R::identity(), depth))?;
             for (row, out) in zip(first.., out.chunks_mut(row_len)) {
                 let (image, rows) =
                     (&x[row / output_rows * image_len..], &self.rows.at(row % output_rows));
@@ -201,7 +203,8 @@ impl Grid {
                     || self.pool_row::<T, R>(image, rows, &mut totals, out),
                 );
             }
-        });
+            Ok(())
+        })
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ use std::iter::zip;
 
 use opwright::Lod;
 use opwright::cpu::parallel;
+use opwright::memory::{try_collect, try_extend};
 use opwright::prelude::*;
 
 #[derive(Clone, Copy)]
@@ -58,7 +59,8 @@ impl Pooling {
 fn sequence_pool_meta(x: &Meta, mode: &str) -> Result<Meta> {
     Pooling::named(mode)?;
     let (mut out, levels) = (x.with_dim(0, sequences(x)?.len() - 1)?, x.lod().levels());
-    out.set_lod(Lod::new(levels[..levels.len() - 1].to_vec())?)?;
+    let outer = levels[..levels.len() - 1].iter().map(|level| try_collect(level.iter().copied()));
+    out.set_lod(Lod::new(outer.collect::<Result<_>>()?)?)?;
     Ok(out)
 }
 
@@ -79,7 +81,7 @@ fn sequence_pool<T: FloatElement>(
     let pooling = Pooling::named(mode)?;
     let offsets = sequences(x.meta())?;
     let (width, sequences) = (x.dims()[1..].iter().product(), offsets.len() - 1);
-    parallel::for_each_rows(&mut out, width, x.len() / sequences, |first, out| {
+    parallel::try_for_each_rows(&mut out, width, x.len() / sequences, |first, out| {
         let mut totals = Vec::new();
         for (out, &[start, end]) in
             zip(out.chunks_exact_mut(width), offsets[first..].array_windows())
@@ -90,7 +92,7 @@ fn sequence_pool<T: FloatElement>(
                 continue;
             };
             totals.clear();
-            totals.extend(first_row.iter().map(|value| value.cast::<f64>()));
+            try_extend(&mut totals, first_row.iter().map(|value| value.cast::<f64>()))?;
             for row in rows {
                 zip(&mut totals, row)
                     .for_each(|(total, next)| *total = pooling.combine(*total, next.cast()));
@@ -98,6 +100,6 @@ fn sequence_pool<T: FloatElement>(
             zip(out, &totals)
                 .for_each(|(out, total)| *out = (total / pooling.divisor(end - start)).cast());
         }
-    });
-    Ok(())
+        Ok(())
+    })
 }

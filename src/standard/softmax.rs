@@ -5,6 +5,7 @@ use std::iter::zip;
 use opwright::cpu::parallel;
 use opwright::cpu::simd::{vectorize, vectorize_or};
 use opwright::kernel::{Matrix, narrow_with, widen};
+use opwright::memory::try_resize;
 use opwright::prelude::*;
 
 use super::lanes::{Lanes, fold, map_fetching_next, sum_of};
@@ -62,29 +63,30 @@ fn by_rows<T: FloatElement>(
 ) -> Result<()> {
     const COLUMNS: usize = 64;
     let lanes @ Lanes { len, inner } = Lanes::along(x.dims(), axis)?;
-    parallel::for_each_rows(out, lanes.block_len(), lanes.block_len(), |first, out| {
+    parallel::try_for_each_rows(out, lanes.block_len(), lanes.block_len(), |first, out| {
         let (mut inputs, mut results) = (Vec::new(), Vec::new());
         for (x, out) in zip(
             x[first * lanes.block_len()..].chunks(lanes.block_len()),
             out.chunks_mut(lanes.block_len()),
         ) {
             if inner == 1 {
-                narrow_with(out, &mut results, |out| row(widen(x, &mut inputs), out));
+                let x = widen(x, &mut inputs)?;
+                narrow_with(out, &mut results, |out| row(x, out))?;
                 continue;
             }
             // A few columns at a time turn into rows, and back.
             for left in (0..inner).step_by(COLUMNS) {
                 let columns = COLUMNS.min(inner - left);
-                inputs.resize(columns * len, Default::default());
-                results.resize(columns * len, Default::default());
+                try_resize(&mut inputs, columns * len)?;
+                try_resize(&mut results, columns * len)?;
                 Matrix::new(x, left, [columns, len], [1, inner as isize]).copy_to(&mut inputs, len);
                 zip(inputs.chunks(len), results.chunks_mut(len)).for_each(|(x, out)| row(x, out));
                 Matrix::new(&results, 0, [len, columns], [1, len as isize])
                     .copy_to(&mut out[left..], inner);
             }
         }
-    });
-    Ok(())
+        Ok(())
+    })
 }
 
 /// Writes the shifted exponentials, and gives the largest element and their sum.

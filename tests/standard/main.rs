@@ -7,6 +7,7 @@ mod failures;
 mod files;
 mod instruction_sets;
 mod large;
+mod memory_limit;
 mod operators;
 mod pitfalls_numerics;
 mod pitfalls_shapes;

@@ -84,11 +84,25 @@ pub fn for_each_rows<T: Send>(
     row_cost: usize,
     task: impl Fn(usize, &mut [T]) + Sync,
 ) {
+    let Ok(()) = try_for_each_rows(values, row_len, row_cost, |first, rows| {
+        task(first, rows);
+        Ok::<(), Infallible>(())
+    });
+}
+
+/// As [`for_each_rows`], for tasks that can fail. After an error no further run is started.
+pub fn try_for_each_rows<T: Send, E: Send>(
+    values: &mut [T],
+    row_len: usize,
+    row_cost: usize,
+    task: impl Fn(usize, &mut [T]) -> Result<(), E> + Sync,
+) -> Result<(), E> {
     if values.is_empty() {
-        return;
+        return Ok(());
     }
     let rows = items_per_task(values.len() / row_len, row_cost);
-    for_each(values.chunks_mut(rows * row_len).enumerate(), |(index, run)| task(index * rows, run));
+    let runs = values.chunks_mut(rows * row_len).enumerate();
+    try_for_each(runs, usize::MAX, |(): &mut (), (index, run)| task(index * rows, run))
 }
 
 #[cfg(test)]

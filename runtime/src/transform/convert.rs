@@ -7,6 +7,8 @@ use bytemuck::{cast_slice as reinterpret, cast_slice_mut as reinterpret_mut};
 use super::float16;
 use crate::cpu::simd::vectorize;
 use crate::dtype::{DType, Element, with_element};
+use crate::error::Result;
+use crate::memory::try_resize;
 
 /// Casts each element of `from` into `to`, which has as many.
 pub(crate) fn convert(from: &[u8], from_dtype: DType, to: &mut [u8], to_dtype: DType) {
@@ -47,13 +49,16 @@ pub fn same_type_mut<From: Element, To: Element>(values: &mut [From]) -> Option<
 
 /// `values` in their compute type: themselves where that is the same, else a copy in `buffer`.
 #[inline]
-pub fn widen<'a, T: Element>(values: &'a [T], buffer: &'a mut Vec<T::Compute>) -> &'a [T::Compute] {
+pub fn widen<'a, T: Element>(
+    values: &'a [T],
+    buffer: &'a mut Vec<T::Compute>,
+) -> Result<&'a [T::Compute]> {
     if T::DTYPE == T::DTYPE.compute() {
-        return reinterpret(values);
+        return Ok(reinterpret(values));
     }
-    buffer.resize(values.len(), bytemuck::Zeroable::zeroed());
+    try_resize(buffer, values.len())?;
     convert(reinterpret(values), T::DTYPE, reinterpret_mut(buffer), T::DTYPE.compute());
-    buffer
+    Ok(buffer)
 }
 
 /// Has `fill` compute all of `out` in the compute type: in place where that is the same, else in
@@ -63,13 +68,15 @@ pub fn narrow_with<T: Element>(
     out: &mut [T],
     buffer: &mut Vec<T::Compute>,
     fill: impl FnOnce(&mut [T::Compute]),
-) {
+) -> Result<()> {
     if T::DTYPE == T::DTYPE.compute() {
-        return fill(reinterpret_mut(out));
+        fill(reinterpret_mut(out));
+        return Ok(());
     }
-    buffer.resize(out.len(), bytemuck::Zeroable::zeroed());
+    try_resize(buffer, out.len())?;
     fill(buffer);
     convert(reinterpret(buffer), T::DTYPE.compute(), reinterpret_mut(out), T::DTYPE);
+    Ok(())
 }
 
 #[inline(never)]

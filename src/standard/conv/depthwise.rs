@@ -6,7 +6,7 @@ use std::iter::zip;
 use opwright::cpu::parallel;
 use opwright::cpu::simd::vectorize;
 use opwright::kernel::Matrix;
-use opwright::memory::Scratch;
+use opwright::memory::{Scratch, try_collect};
 use opwright::prelude::*;
 
 use super::Convolution;
@@ -24,7 +24,7 @@ impl Convolution {
         let channels = self.channels;
         let mut taps = Scratch::<C>::new(self.filter_len() * channels)?;
         filters.copy_to(&mut taps, channels);
-        let (starts, offsets): (_, Vec<_>) = (self.window_starts()?, self.tap_offsets().collect());
+        let (starts, offsets) = (self.window_starts()?, try_collect(self.tap_offsets())?);
 
         parallel::for_each_rows(out, channels, taps.len(), |first, pixels| {
             vectorize(

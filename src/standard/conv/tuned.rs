@@ -7,7 +7,7 @@ use std::iter::zip;
 
 use opwright::cpu::parallel;
 use opwright::kernel::{Matrix, cast_slice, same_type, widen};
-use opwright::memory::Scratch;
+use opwright::memory::{Scratch, try_extend};
 use opwright::prelude::*;
 use opwright::shape::Offsets;
 
@@ -37,13 +37,13 @@ fn conv2d<T: GemmElement>(
     let filters =
         Matrix::new(&weight, 0, [conv.filter_len(), conv.filters], [1, conv.filter_len() as isize]);
     let mut wide_bias = Vec::new();
-    let bias = bias.as_deref().map(|bias| widen(bias, &mut wide_bias));
+    let bias = bias.as_deref().map(|bias| widen(bias, &mut wide_bias)).transpose()?;
 
     in_compute_type(&mut out, |out| {
         if conv.groups == conv.channels && conv.groups == conv.filters {
             return conv.depthwise(padded, filters, bias, out);
         }
-        let (row_starts, runs) = (conv.window_starts()?, conv.window_runs());
+        let (row_starts, runs) = (conv.window_starts()?, conv.window_runs()?);
         let (groups, group_offset) = (conv.groups, conv.group_channels());
         Product {
             left: padded,
@@ -125,14 +125,14 @@ impl Convolution {
     }
 
     /// A window's elements for the first group, with neighbouring taps joined.
-    pub(crate) fn window_runs(&self) -> Vec<Run> {
+    pub(crate) fn window_runs(&self) -> Result<Vec<Run>> {
         let mut runs: Vec<Run> = Vec::new();
         for offset in self.tap_offsets() {
             match runs.last_mut() {
                 Some(last) if last.offset + last.len == offset => last.len += self.group_channels(),
-                _ => runs.push(Run { offset, len: self.group_channels() }),
+                _ => try_extend(&mut runs, [Run { offset, len: self.group_channels() }])?,
             }
         }
-        runs
+        Ok(runs)
     }
 }

@@ -17,7 +17,7 @@ use std::ops::Range;
 use opwright::cpu::parallel::{self, Tile};
 use opwright::cpu::simd::{Simd, SimdFloatElement, dispatch, level};
 use opwright::kernel::{Matrix, cast_slice, same_type_mut};
-use opwright::memory::Scratch;
+use opwright::memory::{Scratch, try_extend};
 use opwright::prelude::*;
 
 pub(super) use microkernel::MAX_ROWS;
@@ -75,7 +75,7 @@ impl<C: Factor> Product<'_, C> {
         if let Some(result) = self.compute_few_rows(out) {
             return result;
         }
-        let (blocks, [depth, columns]) = (self.blocks(), self.right.dims());
+        let (blocks, [depth, columns]) = (self.blocks()?, self.right.dims());
         let tiles = parallel::tiles(out, columns, [self.task_rows(), TASK_COLUMNS]);
         parallel::try_for_each(
             tiles,
@@ -100,7 +100,7 @@ impl<C: Factor> Product<'_, C> {
     }
 
     /// At least one, of even depths.
-    fn blocks(&self) -> Vec<Block> {
+    fn blocks(&self) -> Result<Vec<Block>> {
         let depth = self.right.dims()[0];
         let count = depth.div_ceil(BLOCK_BYTES / (TASK_COLUMNS * size_of::<C>())).max(1);
         let block_depth = depth.div_ceil(count).next_multiple_of(16);
@@ -111,15 +111,15 @@ impl<C: Factor> Product<'_, C> {
                 let block = blocks.last_mut().expect("there is a first block");
                 let (len, end) = (run.len.min(block_depth - block.depth.len()), block.depth.end);
                 if len == 0 {
-                    blocks.push(Block { depth: end..end, runs: Vec::new() });
+                    try_extend(&mut blocks, [Block { depth: end..end, runs: Vec::new() }])?;
                     continue;
                 }
-                block.runs.push(Run { offset: run.offset, len });
+                try_extend(&mut block.runs, [Run { offset: run.offset, len }])?;
                 block.depth.end += len;
                 run = Run { offset: run.offset + len, len: run.len - len };
             }
         }
-        blocks
+        Ok(blocks)
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! A tensor as the left operand of a product.
 
 use opwright::kernel::Matrix;
-use opwright::memory::Scratch;
+use opwright::memory::{Scratch, try_collect};
 use opwright::prelude::*;
 use opwright::shape::{Dims, Offsets, Strides};
 
@@ -53,9 +53,9 @@ impl<'a, C: Factor> Rows<'a, C> {
     }
 
     /// Where each row starts, in row-major order of the leading axes.
-    pub(crate) fn starts(&self) -> Vec<usize> {
+    pub(crate) fn starts(&self) -> Result<Vec<usize>> {
         let leading = self.dims.len() - 1;
-        Offsets::new(&self.dims[..leading], &self.strides[..leading], self.origin).collect()
+        try_collect(Offsets::new(&self.dims[..leading], &self.strides[..leading], self.origin))
     }
 
     /// The rows at `row_starts` times `right`, plus `bias`.

@@ -12,6 +12,7 @@ mod rearrange;
 mod reduce;
 mod windows;
 
+use opwright::memory::try_collect;
 use opwright::ops;
 use opwright::prelude::*;
 
@@ -66,12 +67,12 @@ struct Link {
 fn transposed(links: &[Link], gradient: &Tensor, axis: usize, len: usize) -> Result<Tensor> {
     let gradient = widened(gradient)?;
     let indices = |end: fn(&Link) -> usize| {
-        Tensor::from_vec(links.iter().map(|it| end(it) as i64).collect(), &[links.len()])?
+        Tensor::from_vec(try_collect(links.iter().map(|it| end(it) as i64))?, &[links.len()])?
             .to(gradient.place()?)
     };
     let mut weight_dims = vec![1; gradient.rank() - axis];
     weight_dims[0] = links.len();
-    let weights = Tensor::from_vec(links.iter().map(|it| it.weight).collect(), &weight_dims)?;
+    let weights = Tensor::from_vec(try_collect(links.iter().map(|it| it.weight))?, &weight_dims)?;
     let terms =
         ops::index_select::with().axis(axis as i32).call(&gradient, &indices(|it| it.to)?)?;
     let terms = ops::multiply(&terms, &weights.to_dtype(terms.dtype())?.to(terms.place()?)?)?;

@@ -1,5 +1,6 @@
 //! Of ops that only move elements.
 
+use opwright::memory::{try_collect, try_extend};
 use opwright::ops;
 use opwright::prelude::*;
 
@@ -19,7 +20,11 @@ fn concat_grad(xs: Vec<&Tensor>, out_grad: &Tensor, axis: i32) -> Result<Vec<Ten
 
 #[function]
 fn stack_grad(out_grad: &Tensor, axis: i32) -> Result<Vec<Tensor>> {
-    (0..out_grad.dim(axis)?).map(|index| out_grad.select(axis, index)).collect()
+    let mut parts = Vec::new();
+    for index in 0..out_grad.dim(axis)? {
+        try_extend(&mut parts, [out_grad.select(axis, index)?])?;
+    }
+    Ok(parts)
 }
 
 #[function]
@@ -34,6 +39,6 @@ fn pad_grad(x: &Tensor, out_grad: &Tensor, padding: &[i32], mode: &str) -> Resul
     borders.take(padding.len() / 2).try_fold(out_grad.clone(), |gradient, (axis, border)| {
         let links = (0..border.padded())
             .filter_map(|to| Some(Link { from: border.source(to)?, to, weight: 1.0 }));
-        transposed(&links.collect::<Vec<_>>(), &gradient, axis, x.dims()[axis])
+        transposed(&try_collect(links)?, &gradient, axis, x.dims()[axis])
     })
 }

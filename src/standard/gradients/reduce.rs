@@ -1,5 +1,6 @@
 //! Of reductions, scans and softmax.
 
+use opwright::memory::try_collect;
 use opwright::ops;
 use opwright::prelude::*;
 
@@ -68,7 +69,7 @@ fn sequence_pool_grad(x: &Tensor, out: &Tensor, out_grad: &Tensor, mode: &str) -
         };
         rows.map(move |from| Link { from, to, weight: pooling.divisor(end - start).recip() })
     });
-    let links: Vec<_> = links.collect();
+    let links = try_collect(links)?;
     let to_rows = |per_sequence: &Tensor| transposed(&links, per_sequence, 0, x.dims()[0]);
     if !matches!(pooling, Pooling::Max | Pooling::Min) {
         return to_rows(out_grad);

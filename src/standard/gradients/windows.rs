@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use opwright::autograd::if_wanted;
+use opwright::memory::try_collect;
 use opwright::ops;
 use opwright::prelude::*;
 
@@ -25,7 +26,7 @@ struct Reach {
 
 impl Tap {
     /// Those that ever fall inside the image, in row-major order.
-    fn all(windows: [Window; 2]) -> Vec<Self> {
+    fn all(windows: [Window; 2]) -> Result<Vec<Self>> {
         let [rows, columns] = windows.map(|window| {
             let reach = |tap| {
                 let mut inside = (0..window.output())
@@ -39,11 +40,13 @@ impl Tap {
                     stride: window.stride,
                 })
             };
-            (0..window.taps).filter_map(reach).collect::<Vec<_>>()
+            try_collect((0..window.taps).filter_map(reach))
         });
-        rows.iter()
-            .flat_map(|row| columns.iter().map(|column| Self([row.clone(), column.clone()])))
-            .collect()
+        let (rows, columns) = (rows?, columns?);
+        try_collect(
+            rows.iter()
+                .flat_map(|row| columns.iter().map(|column| Self([row.clone(), column.clone()]))),
+        )
     }
 
     fn of_image(&self, image: &Tensor) -> Result<Tensor> {
@@ -90,7 +93,7 @@ fn conv2d_grad(
         x,
         weight,
         &widened(out_grad)?.to_layout(Layout::ChannelsLast)?,
-        &Tap::all(windows),
+        &Tap::all(windows)?,
         groups as usize,
     )
 }
@@ -144,7 +147,7 @@ fn max_pool2d_grad(
 ) -> Result<Tensor> {
     let unclaimed = widened(out_grad)?.copy()?;
     let total = zeros_like(&unclaimed, x.dims())?;
-    for tap in Tap::all(windows(x.dims(), kernel_size, strides, padding)?) {
+    for tap in Tap::all(windows(x.dims(), kernel_size, strides, padding)?)? {
         let (hits, left) =
             (is_chosen(&tap.of_image(x)?, &tap.of_output(out)?)?, tap.of_output(&unclaimed)?);
         ops::add_(&tap.of_image(&total)?, &masked(&hits, &left)?)?;
@@ -181,7 +184,7 @@ fn mean_grad(grid: &Grid, out_grad: &Tensor) -> Result<Tensor> {
                 let weight = (fixed_count.unwrap_or(windows.at(to).len()) as f64).recip();
                 windows.at(to).map(move |from| Link { from, to, weight })
             });
-            transposed(&links.collect::<Vec<_>>(), &gradient, axis, input)
+            transposed(&try_collect(links)?, &gradient, axis, input)
         },
     )
 }

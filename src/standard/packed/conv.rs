@@ -94,7 +94,7 @@ fn conv2d_tuned(
         (conv.rows.padding + conv.columns.padding > 0).then(|| conv.pad(&x)).transpose()?;
     let product = Product {
         left: padded.as_deref().unwrap_or(&x),
-        runs: &conv.window_runs(),
+        runs: &conv.window_runs()?,
         panels: panels.as_chunks().0,
         depth: conv.filter_len(),
     };

@@ -1,8 +1,9 @@
 //! Running sums.
 
-use std::iter::zip;
+use std::iter::{repeat_n, zip};
 
 use opwright::cpu::parallel;
+use opwright::memory::try_collect;
 use opwright::prelude::*;
 
 use super::{Reducer, Sum, Summand, sum_dtype};
@@ -16,13 +17,12 @@ fn cumsum_meta(x: &Meta, axis: i32) -> Result<Meta> {
 
 #[kernel(dtypes = [all])]
 fn cumsum<T: Summand>(x: In<T>, axis: i32, mut out: Out<T::Sum>) -> Result<()> {
-    scan::<T, Sum>(&x, Lanes::along(x.dims(), axis)?, &mut out);
-    Ok(())
+    scan::<T, Sum>(&x, Lanes::along(x.dims(), axis)?, &mut out)
 }
 
-fn scan<T: Element, R: Reducer<T>>(x: &[T], lanes: Lanes, out: &mut [R::Output]) {
-    parallel::for_each_rows(out, lanes.block_len(), lanes.block_len(), |first, out| {
-        let mut totals = vec![R::identity(); lanes.inner];
+fn scan<T: Element, R: Reducer<T>>(x: &[T], lanes: Lanes, out: &mut [R::Output]) -> Result<()> {
+    parallel::try_for_each_rows(out, lanes.block_len(), lanes.block_len(), |first, out| {
+        let mut totals = try_collect(repeat_n(R::identity(), lanes.inner))?;
         let rows =
             zip(x[first * lanes.block_len()..].chunks(lanes.inner), out.chunks_mut(lanes.inner));
         for (count, (x, out)) in zip((1..=lanes.len).cycle(), rows) {
@@ -31,5 +31,6 @@ fn scan<T: Element, R: Reducer<T>>(x: &[T], lanes: Lanes, out: &mut [R::Output])
                 *out = R::finish(*total, count);
             }
         }
-    });
+        Ok(())
+    })
 }

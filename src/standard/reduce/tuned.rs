@@ -14,6 +14,8 @@ use crate::standard::lanes::fold;
 
 /// A run longer than this is cut into blocks for the threads.
 const BLOCK: usize = 64 << 10;
+/// The blocks that the threads share at a time.
+const BLOCKS: usize = 256;
 /// Outputs that are accumulated side by side.
 const COLUMNS: usize = 1024;
 
@@ -88,14 +90,19 @@ fn fold_run<T: Element, R: Reducer<T>>(run: &[T]) -> R::Total {
     match run {
         &[value] => R::lift(value),
         _ if run.len() <= BLOCK => fold_block::<T, R>(run),
-        _ => {
-            let mut totals = vec![R::identity(); run.len().div_ceil(BLOCK)];
-            parallel::for_each(zip(&mut totals, run.chunks(BLOCK)), |(total, block)| {
-                *total = fold_block::<T, R>(block)
-            });
-            totals.into_iter().fold(R::identity(), R::combine)
-        }
+        _ => fold_blocks::<T, R>(run),
     }
+}
+
+#[inline(never)]
+fn fold_blocks<T: Element, R: Reducer<T>>(run: &[T]) -> R::Total {
+    run.chunks(BLOCKS * BLOCK).fold(R::identity(), |total, part| {
+        let totals = &mut [R::identity(); BLOCKS][..part.len().div_ceil(BLOCK)];
+        parallel::for_each(zip(&mut *totals, part.chunks(BLOCK)), |(total, block)| {
+            *total = fold_block::<T, R>(block)
+        });
+        totals.iter().copied().fold(total, R::combine)
+    })
 }
 
 #[inline(never)]

@@ -12,22 +12,24 @@ macro_rules! arithmetic {
     ($kind:ident, $out:ident, $write:ident: $relu:ident, $add:ident, $add_left:ident, $add_right:ident) => {
         #[kernel(dtypes = [integers, floats])]
         fn $relu<T: Summand + RealElement>(x: $kind<T>, out: $out<T>) -> Result<()> {
-            Entries::from(x).map(|x| T::narrow(x.widen().max(Number::constant(0.0)))).$write(out)
+            Entries::try_from(x)?
+                .map(|x| T::narrow(x.widen().max(Number::constant(0.0))))
+                .$write(out)
         }
 
         #[kernel(dtypes = [all])]
         fn $add<T: Summand>(x: $kind<T>, y: $kind<T>, out: $out<T>) -> Result<()> {
-            Entries::from(x).plus(y.into())?.$write(out)
+            Entries::try_from(x)?.plus(y.try_into()?)?.$write(out)
         }
 
         #[kernel(dtypes = [all])]
         fn $add_left<T: Summand>(x: $kind<T>, y: Strided<T>, out: Out<T>) -> Result<()> {
-            add_to_dense(y, &x.into(), out)
+            add_to_dense(y, &x.try_into()?, out)
         }
 
         #[kernel(dtypes = [all])]
         fn $add_right<T: Summand>(x: Strided<T>, y: $kind<T>, out: Out<T>) -> Result<()> {
-            add_to_dense(x, &y.into(), out)
+            add_to_dense(x, &y.try_into()?, out)
         }
     };
 }

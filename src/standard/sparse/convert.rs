@@ -35,41 +35,41 @@ fn dense_to_dense(x: View, mut out: ViewMut) -> Result<()> {
 
 #[kernel(dtypes = [all])]
 fn dense_to_coo<T: Summand>(x: In<T>, sparse_rank: i32, out: OutCoo<T>) -> Result<()> {
-    Entries::of_dense(x, given_or(sparse_rank, x.dims().len())).write_coo(out)
+    Entries::of_dense(x, given_or(sparse_rank, x.dims().len()))?.write_coo(out)
 }
 
 #[kernel(dtypes = [all])]
 fn dense_to_csr<T: Summand>(x: In<T>, out: OutCsr<T>) -> Result<()> {
-    Entries::of_dense(x, x.dims().len()).write_csr(out)
+    Entries::of_dense(x, x.dims().len())?.write_csr(out)
 }
 
 #[kernel(dtypes = [all])]
 fn dense_to_rows<T: Summand>(x: In<T>, out: OutSelectedRows<T>) -> Result<()> {
-    Entries::of_dense(x, 1).write_selected_rows(out)
+    Entries::of_dense(x, 1)?.write_selected_rows(out)
 }
 
 macro_rules! conversions {
     ($kind:ident: $to_dense:ident, $to_coo:ident, $to_csr:ident, $to_rows:ident) => {
         #[kernel(dtypes = [all])]
-        fn $to_dense<T: Summand>(x: $kind<T>, mut out: Out<T>) {
-            Entries::from(x).write_dense(&mut out);
+        fn $to_dense<T: Summand>(x: $kind<T>, mut out: Out<T>) -> Result<()> {
+            Entries::try_from(x).map(|entries| entries.write_dense(&mut out))
         }
 
         #[kernel(dtypes = [all])]
         fn $to_coo<T: Summand>(x: $kind<T>, sparse_rank: i32, out: OutCoo<T>) -> Result<()> {
-            let entries = Entries::from(x);
+            let entries = Entries::try_from(x)?;
             let sparse_rank = given_or(sparse_rank, entries.sparse_rank());
             entries.regrouped(sparse_rank)?.write_coo(out)
         }
 
         #[kernel(dtypes = [all])]
         fn $to_csr<T: Summand>(x: $kind<T>, out: OutCsr<T>) -> Result<()> {
-            Entries::from(x).write_csr(out)
+            Entries::try_from(x)?.write_csr(out)
         }
 
         #[kernel(dtypes = [all])]
         fn $to_rows<T: Summand>(x: $kind<T>, out: OutSelectedRows<T>) -> Result<()> {
-            Entries::from(x).write_selected_rows(out)
+            Entries::try_from(x)?.write_selected_rows(out)
         }
     };
 }
@@ -80,7 +80,7 @@ conversions!(SelectedRows: rows_to_dense, rows_to_coo, rows_to_csr, rows_to_rows
 
 #[kernel(dtypes = [all])]
 fn coalesce_coo<T: Summand>(x: Coo<T>, out: OutCoo<T>) -> Result<()> {
-    Entries::from(x).write_coo(out)
+    Entries::try_from(x)?.write_coo(out)
 }
 
 fn given_or(sparse_rank: i32, default: usize) -> usize {

@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use opwright::memory::try_resize;
+use opwright::memory::{try_collect, try_extend, try_resize};
 use opwright::prelude::*;
 
 use crate::standard::reduce::{Reducer, Sum, Summand};
@@ -16,8 +16,10 @@ pub(crate) struct Entries<'a, T> {
     values: Vec<T>,
 }
 
-impl<'a, T: Summand> From<Coo<'a, T>> for Entries<'a, T> {
-    fn from(x: Coo<'a, T>) -> Self {
+impl<'a, T: Summand> TryFrom<Coo<'a, T>> for Entries<'a, T> {
+    type Error = Error;
+
+    fn try_from(x: Coo<'a, T>) -> Result<Self> {
         let position = |entry| {
             (0..x.sparse_rank())
                 .fold(0, |outer, axis| outer * x.dims()[axis] + x.indices(axis).at(entry))
@@ -26,42 +28,40 @@ impl<'a, T: Summand> From<Coo<'a, T>> for Entries<'a, T> {
     }
 }
 
-impl<'a, T: Summand> From<SelectedRows<'a, T>> for Entries<'a, T> {
-    fn from(x: SelectedRows<'a, T>) -> Self {
+impl<'a, T: Summand> TryFrom<SelectedRows<'a, T>> for Entries<'a, T> {
+    type Error = Error;
+
+    fn try_from(x: SelectedRows<'a, T>) -> Result<Self> {
         Self::summed(x.dims(), 1, (0..x.nnz()).map(|entry| x.rows().at(entry)), x.values())
     }
 }
 
-impl<'a, T: Summand> From<Csr<'a, T>> for Entries<'a, T> {
-    fn from(x: Csr<'a, T>) -> Self {
+impl<'a, T: Summand> TryFrom<Csr<'a, T>> for Entries<'a, T> {
+    type Error = Error;
+
+    fn try_from(x: Csr<'a, T>) -> Result<Self> {
         let (dims, cols) = (x.dims(), x.cols());
         let positions = x.rows().enumerate().flat_map(|(row, entries)| {
             entries.map(move |entry| row * dims[dims.len() - 1] + cols.at(entry))
         });
-        Self {
-            dims,
-            sparse_rank: dims.len(),
-            positions: positions.collect(),
-            values: x.values().to_vec(),
-        }
+        let (positions, values) =
+            (try_collect(positions)?, try_collect(x.values().iter().copied())?);
+        Ok(Self { dims, sparse_rank: dims.len(), positions, values })
     }
 }
 
 impl<'a, T: Summand> Entries<'a, T> {
     /// The blocks of `x` that are not all zero.
-    pub(super) fn of_dense(x: In<'a, T>, sparse_rank: usize) -> Self {
+    pub(super) fn of_dense(x: In<'a, T>, sparse_rank: usize) -> Result<Self> {
         let mut entries = Self::empty(x.dims(), sparse_rank);
-        entries.push_nonzero(0, &x);
-        entries
+        entries.push_nonzero(0, &x)?;
+        Ok(entries)
     }
 
     /// Each block with the offset of its first element in the dense tensor.
     pub(crate) fn blocks(&self) -> impl Iterator<Item = (usize, &[T])> {
         let len = self.block_len();
-        zip(
-            self.positions.iter().map(move |position| position * len),
-            self.values.chunks(len.max(1)),
-        )
+        self.numbered_blocks().map(move |(position, block)| (position * len, block))
     }
 
     pub(super) fn sparse_rank(&self) -> usize {
@@ -81,11 +81,11 @@ impl<'a, T: Summand> Entries<'a, T> {
         let len = result.block_len();
         for (start, block) in self.blocks() {
             if sparse_rank > self.sparse_rank {
-                result.push_nonzero(start, block);
+                result.push_nonzero(start, block)?;
                 continue;
             }
             if result.positions.last() != Some(&(start / len)) {
-                result.positions.push(start / len);
+                try_extend(&mut result.positions, [start / len])?;
                 try_resize(&mut result.values, result.positions.len() * len)?;
             }
             let offset = result.values.len() - len + start % len;
@@ -98,8 +98,15 @@ impl<'a, T: Summand> Entries<'a, T> {
     pub(super) fn plus(self, other: Self) -> Result<Self> {
         let sparse_rank = self.sparse_rank.max(other.sparse_rank);
         let (a, b) = (self.regrouped(sparse_rank)?, other.regrouped(sparse_rank)?);
-        let positions = a.positions.into_iter().chain(b.positions);
-        Ok(Self::summed(a.dims, sparse_rank, positions, &[a.values, b.values].concat()))
+        let mut sum = Self::empty(a.dims, sparse_rank);
+        let (mut left, mut right) =
+            (a.numbered_blocks().peekable(), b.numbered_blocks().peekable());
+        while let Some(position) = left.peek().into_iter().chain(right.peek()).map(|it| it.0).min()
+        {
+            let blocks = [&mut left, &mut right].map(|side| side.next_if(|it| it.0 == position));
+            sum.push_sum(position, blocks.iter().flatten().map(|it| it.1))?;
+        }
+        Ok(sum)
     }
 
     /// `change` must keep zero as it is.
@@ -162,40 +169,61 @@ impl<'a, T: Summand> Entries<'a, T> {
         self.dims[self.sparse_rank..].iter().product()
     }
 
+    /// Each block with its position.
+    fn numbered_blocks(&self) -> impl Iterator<Item = (usize, &[T])> {
+        zip(self.positions.iter().copied(), self.values.chunks(self.block_len().max(1)))
+    }
+
     /// Sorts blocks, and adds up those at one position in the order in which they come.
     fn summed(
         dims: &'a [usize],
         sparse_rank: usize,
         positions: impl Iterator<Item = usize>,
         values: &[T],
-    ) -> Self {
+    ) -> Result<Self> {
         let mut result = Self::empty(dims, sparse_rank);
-        let mut blocks: Vec<_> = zip(positions, values.chunks(result.block_len().max(1))).collect();
-        blocks.sort_by_key(|&(position, _)| position);
-        for repeats in blocks.chunk_by(|a, b| a.0 == b.0) {
-            let (position, first) = repeats[0];
-            result.positions.push(position);
-            if repeats.len() == 1 {
-                result.values.extend_from_slice(first);
-                continue;
-            }
-            result.values.extend((0..first.len()).map(|index| {
-                let terms = repeats.iter().map(|(_, block)| Sum::lift(block[index]));
-                T::Wide::narrow(terms.fold(Number::constant(0.0), <Sum as Reducer<T>>::combine))
-                    .cast::<T>()
-            }));
+        let len = result.block_len();
+        // A stable sort would allocate, so the blocks' offsets break the ties.
+        let mut order = try_collect(zip(positions, (0..values.len()).step_by(len.max(1))))?;
+        order.sort_unstable();
+        for repeats in order.chunk_by(|a, b| a.0 == b.0) {
+            result.push_sum(
+                repeats[0].0,
+                repeats.iter().map(|&(_, start)| &values[start..][..len]),
+            )?;
         }
-        result
+        Ok(result)
+    }
+
+    /// Appends the sum of `blocks`, of which there is at least one.
+    fn push_sum<'b>(
+        &mut self,
+        position: usize,
+        blocks: impl Iterator<Item = &'b [T]> + Clone,
+    ) -> Result<()> {
+        let mut all = blocks.clone();
+        if let (Some(only), None) = (all.next(), all.next()) {
+            return self.push(position, only.iter().copied());
+        }
+        let total = |index: usize| {
+            let terms = blocks.clone().map(|block| Sum::lift(block[index]));
+            T::Wide::narrow(terms.fold(Number::constant(0.0), <Sum as Reducer<T>>::combine))
+                .cast::<T>()
+        };
+        self.push(position, (0..self.block_len()).map(total))
     }
 
     /// `values` are whole blocks, from offset `start` of the dense tensor.
-    fn push_nonzero(&mut self, start: usize, values: &[T]) {
+    fn push_nonzero(&mut self, start: usize, values: &[T]) -> Result<()> {
         let len = self.block_len().max(1);
-        for (position, block) in zip(start / len.., values.chunks(len)) {
-            if block.iter().any(|&value| value != T::default()) {
-                self.positions.push(position);
-                self.values.extend_from_slice(block);
-            }
-        }
+        zip(start / len.., values.chunks(len))
+            .filter(|(_, block)| block.iter().any(|&value| value != T::default()))
+            .try_for_each(|(position, block)| self.push(position, block.iter().copied()))
+    }
+
+    #[inline]
+    fn push(&mut self, position: usize, block: impl Iterator<Item = T>) -> Result<()> {
+        try_extend(&mut self.positions, [position])?;
+        try_extend(&mut self.values, block)
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use opwright::cpu::parallel;
 use opwright::cpu::simd::vectorize;
-use opwright::memory::try_resize;
+use opwright::memory::try_collect;
 use opwright::prelude::*;
 use opwright::shape::Offsets;
 
@@ -16,7 +16,7 @@ use crate::standard::reduce::Summand;
 
 #[kernel(dtypes = [integers, floats, complex])]
 fn matmul_csr<T: Element>(x: Csr<T>, y: In<T>, mut out: Out<T>) -> Result<()> {
-    let (rows, cols, values) = (x.rows().collect::<Vec<_>>(), x.cols(), x.values());
+    let (rows, cols, values) = (try_collect(x.rows())?, x.cols(), x.values());
     multiply(x.dims(), &rows, y, &mut out, |entries, y, out| {
         plain_row(entries.map(|entry| (cols.at(entry), values[entry])), y, out);
     })
@@ -28,7 +28,7 @@ fn matmul_csr_tuned<T: Element<Compute = T> + Number>(
     y: In<T>,
     mut out: Out<T>,
 ) -> Result<()> {
-    let (rows, cols, values) = (x.rows().collect::<Vec<_>>(), x.cols(), x.values());
+    let (rows, cols, values) = (try_collect(x.rows())?, x.cols(), x.values());
     multiply(x.dims(), &rows, y, &mut out, |entries, y, out| {
         let terms = entries.map(|entry| (cols.at(entry), values[entry]));
         vectorize(
@@ -45,13 +45,9 @@ fn matmul_csr_tuned<T: Element<Compute = T> + Number>(
 #[kernel(dtypes = [integers, floats, complex])]
 fn matmul_coo<T: Summand>(x: Coo<T>, y: In<T>, mut out: Out<T>) -> Result<()> {
     let (depth, outer) = x.dims().split_last().expect("a COO tensor has an axis");
-    let (positions, values) = Entries::from(x).regrouped(x.dims().len())?.into_parts();
-    let mut rows = Vec::new();
-    try_resize(&mut rows, outer.iter().product())?;
-    for (row, entries) in rows.iter_mut().enumerate() {
-        let before = |row: usize| positions.partition_point(|&position| position < row * depth);
-        *entries = before(row)..before(row + 1);
-    }
+    let (positions, values) = Entries::try_from(x)?.regrouped(x.dims().len())?.into_parts();
+    let before = |row: usize| positions.partition_point(|&position| position < row * depth);
+    let rows = try_collect((0..outer.iter().product()).map(|row| before(row)..before(row + 1)))?;
     multiply(x.dims(), &rows, y, &mut out, |entries, y, out| {
         plain_row(entries.map(|entry| (positions[entry] % depth, values[entry])), y, out);
     })
