@@ -59,6 +59,11 @@ pub(super) fn record(
         let is_read = |target: &Tensor| {
             each(inputs).filter_map(Prepared::claim).any(|it| it == target.known_holder())
         };
+        let is_written_once = |target: &Tensor| {
+            let targets =
+                destinations.iter().flat_map(Group::items).filter_map(Destination::target);
+            targets.filter(|other| other.is_shared_with(target)).count() == 1
+        };
         match landing {
             _ if need.form == Form::Unsized => {
                 Err(size_unknown(call.op.output_name(index), need.kind))
@@ -69,7 +74,8 @@ pub(super) fn record(
                     && (target.location(), target.dtype())
                         == (Some(choice.workplace()), meta.dtype())
                     && target.is_contiguous()
-                    && !is_read(target) =>
+                    && !is_read(target)
+                    && is_written_once(target) =>
             {
                 Ok(target.clone())
             }
