@@ -26,6 +26,13 @@ fn reduction(mut arguments: Arguments<'_, Meta>, adds_up: bool) -> Result<Shardi
     Ok(Sharding::new(output).input((0..rank).map(|axis| kept(axis).or(adds_up.then_some(axis)))))
 }
 
+/// The parameter, its gradient and its two moments are split alike.
+pub(crate) fn adam(mut arguments: Arguments<'_, Meta>) -> Result<Sharding> {
+    let rank = arguments.tensor::<&Meta>()?.rank();
+    let ranks = [rank, rank, rank, rank, 0, 0];
+    Ok(ranks.into_iter().fold(Sharding::new(0..rank), |sharding, rank| sharding.input(0..rank)))
+}
+
 pub(crate) fn matmul(mut arguments: Arguments<'_, Meta>) -> Result<Sharding> {
     let [x, y] = [arguments.tensor::<&Meta>()?.rank(), arguments.tensor::<&Meta>()?.rank()];
     let batch = x.max(y).saturating_sub(2);

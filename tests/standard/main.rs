@@ -9,6 +9,7 @@ mod instruction_sets;
 mod large;
 mod memory_limit;
 mod operators;
+mod optimizers;
 mod pitfalls_numerics;
 mod pitfalls_shapes;
 mod pitfalls_views;

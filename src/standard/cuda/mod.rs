@@ -6,6 +6,7 @@ mod create;
 mod index;
 mod matmul;
 mod norm;
+mod optimizer;
 mod pool;
 mod rearrange;
 mod reduce;
