@@ -55,6 +55,88 @@ fn a_value_that_is_not_finite_reaches_only_the_windows_that_hold_it() -> Result<
     Ok(())
 }
 
+/// Sets channel 3 of one pixel of the last image.
+fn plant(x: &Tensor, [row, column]: [usize; 2], value: f32) -> Result<()> {
+    x.select(0, x.dim(0)? - 1)?.select(0, 3)?.select(0, row)?.select(0, column)?.fill(value)
+}
+
+#[test]
+fn the_root_of_a_sum_of_squares_is_never_nan() -> Result<()> {
+    let weight = Tensor::ones(&[16, 16, 3, 3], DType::F32)?;
+    let x = Tensor::zeros(&[1, 16, 16, 16], DType::F32)?;
+    plant(&x, [5, 6], 1.0)?;
+    let model = graph::compile(|x| ops::sqrt(&ops::conv2d(&ops::square(x)?, &weight, None)?));
+    let sees_it = |at: usize| (3..=5).contains(&(at / 14 % 14)) && (4..=6).contains(&(at % 14));
+    let expected: Vec<_> = (0..16 * 14 * 14).map(|at| f64::from(sees_it(at))).collect();
+    assert_holds(&model.run(&x)?, &expected);
+    Ok(())
+}
+
+/// No pixel stands out here, since the channels that the filter ignores are full.
+#[test]
+fn one_filter_of_one_sign_among_others_keeps_its_zeros() -> Result<()> {
+    for (filter, tap) in [(0, 1.0), (21, -1.0), (47, 0.5)] {
+        let (weight, x) = (normal(&[48, 16, 3, 3]), normal(&[1, 16, 16, 16]));
+        weight.select(0, filter)?.fill(0)?;
+        weight.select(0, filter)?.select(0, 3)?.fill(tap)?;
+        x.select(1, 3)?.fill(0)?;
+        plant(&x, [5, 6], 1.0)?;
+        let found = graph::compile(|x| ops::conv2d(x, &weight, None)).run(&x)?;
+        let sees_it = |at: usize| (3..=5).contains(&(at / 14)) && (4..=6).contains(&(at % 14));
+        let expected: Vec<_> = (0..14 * 14).map(|at| tap * f64::from(sees_it(at))).collect();
+        assert_holds(&found.select(1, filter)?, &expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_huge_pixel_costs_no_accuracy_where_it_does_not_reach() -> Result<()> {
+    let (weight, bias) = (normal(&[32, 16, 3, 3]), normal(&[32]));
+    let grid = |step: usize| (0..16usize).map(move |at| [at / 4 * step, at % 4 * step]).collect();
+    for (why, side, padding, pixels) in [
+        ("inside a tile", 16, 0, vec![[5, 6]]),
+        ("in four tiles", 16, 1, vec![[7, 8]]),
+        ("in the corners of the image", 17, 2, vec![[0, 0], [16, 16]]),
+        ("in a tile that the image cuts off", 19, 1, vec![[18, 15]]),
+        ("in tiles of 2 by 2", 7, 1, vec![[1, 2]]),
+        ("in every corner of one tile", 24, 0, vec![[4, 4], [4, 9], [9, 4], [9, 9]]),
+        ("in most tiles", 16, 1, grid(5)),
+    ] {
+        let x = normal(&[2, 16, side, side]);
+        pixels.into_iter().try_for_each(|pixel| plant(&x, pixel, -1e6))?;
+        let conv = |x: &Tensor, weight: &Tensor| {
+            ops::conv2d::with().padding(&[padding]).call(x, weight, Some(&bias))
+        };
+        let residual = normal(conv(&x, &weight)?.dims());
+        let layer = |x: &Tensor| ops::relu(&(conv(x, &weight)? + &residual)?);
+        let found = numbers(&graph::compile(layer).run(&x)?);
+
+        // A direct sum errs by a few roundings of the sum of its terms' sizes.
+        let exact = x.to_dtype(DType::F64)?;
+        let sizes = numbers(&conv(&ops::abs(&exact)?, &ops::abs(&weight)?)?);
+        for ((found, expected), size) in found.iter().zip(numbers(&layer(&exact)?)).zip(sizes) {
+            let bound = 1e-5 * (size.abs() + 10.0);
+            assert!((found - expected).abs() <= bound, "{why}: {found} is not {expected}");
+        }
+    }
+    Ok(())
+}
+
+/// With zeros for its transformed filters, every result that is not zero comes from the direct path.
+#[test]
+fn only_the_tiles_of_an_outlier_are_computed_directly() -> Result<()> {
+    let weight = normal(&[16, 16, 3, 3]);
+    let panels = ops::packed::panels(&weight.permute(&[0, 2, 3, 1])?.flatten(1, 3)?)?;
+    let zeros = Tensor::zeros(&[36, 1, 16, 16], DType::F32)?;
+    let x = ops::relu(&normal(&[1, 16, 18, 18]))?;
+    for (value, direct_pixels) in [(20.0, 0), (1e6, 4 * 4)] {
+        plant(&x, [6, 7], value)?;
+        let found = ops::packed::conv2d(&x, &weight, &panels, Some(&zeros), None, None)?;
+        assert_eq!(ops::nonzero(&found)?.dim(0)?, 16 * direct_pixels, "with {value}");
+    }
+    Ok(())
+}
+
 #[test]
 fn products_are_right_however_they_are_cut() {
     for [rows, depth, columns] in

@@ -1,9 +1,12 @@
 //! `packed::conv2d`.
 
+use std::iter::zip;
+
+use opwright::memory::Scratch;
 use opwright::prelude::*;
 
-use super::product::{Product, dot};
-use super::{Epilogue, PANEL, check_dims, winograd};
+use super::product::{Line, Product, dot};
+use super::{Epilogue, PANEL, accuracy, check_dims, winograd};
 use crate::standard::conv::{Convolution, indices};
 
 #[infer_meta(implements = crate::ops::packed::conv2d_meta)]
@@ -84,20 +87,59 @@ fn conv2d_tuned(
 ) -> Result<()> {
     let conv = Convolution::new(x.dims(), weight.dims(), strides, padding, dilations, 1)?;
     let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu };
-    // Winograd's algorithm would spread a value that is not finite over a whole tile.
-    if let Some(transformed) = transformed
-        && winograd::compute_if_finite(&conv, &x, transformed.as_chunks().0, epilogue, &mut out)?
+    let panels = panels.as_chunks().0;
+    if let Some(transformed) = transformed.as_deref().map(|it| it.as_chunks().0)
+        && !accuracy::has_filter_of_one_sign(panels, conv.filter_len())
     {
+        let tile = winograd::tile_of(&conv, transformed);
+        let pixels = accuracy::pixels_beside_outliers(&conv, &x, tile)?;
+        // Winograd's algorithm gains nothing if most pixels are computed again. It would spread a value
+        // that is not finite over a whole tile.
+        if 2 * pixels.len() * conv.filters <= out.len()
+            && winograd::compute_if_finite(&conv, &x, transformed, epilogue, &mut out)?
+        {
+            return recompute(&conv, &x, panels, &pixels, epilogue, &mut out);
+        }
+    }
+    compute_directly(&conv, &x, panels, &conv.window_starts()?, epilogue, &mut out)
+}
+
+/// Replaces some `pixels` of `out` by what the direct sum gives.
+fn recompute(
+    conv: &Convolution,
+    x: &[f32],
+    panels: &[Line],
+    pixels: &[usize],
+    epilogue: Epilogue<'_>,
+    out: &mut [f32],
+) -> Result<()> {
+    if pixels.is_empty() {
         return Ok(());
     }
-    let padded =
-        (conv.rows.padding + conv.columns.padding > 0).then(|| conv.pad(&x)).transpose()?;
-    let product = Product {
-        left: padded.as_deref().unwrap_or(&x),
-        runs: &conv.window_runs()?,
-        panels: panels.as_chunks().0,
-        depth: conv.filter_len(),
-    };
-    product.compute(&conv.window_starts()?, epilogue, &mut out);
+    let all_starts = conv.window_starts()?;
+    let starts = Scratch::collect(pixels.iter().map(|&pixel| all_starts[pixel]))?;
+    let mut sums = Scratch::new(pixels.len() * conv.filters)?;
+    compute_directly(conv, x, panels, &starts, Epilogue::default(), &mut sums)?;
+    for (pixel, sums) in zip(pixels, sums.chunks(conv.filters)) {
+        for (filter, &sum) in sums.iter().enumerate() {
+            let at = pixel * conv.filters + filter;
+            out[at] = epilogue.of_one(sum, at, filter);
+        }
+    }
+    Ok(())
+}
+
+/// Writes a pixel for each window that begins at one of `starts` in the padded images.
+fn compute_directly(
+    conv: &Convolution,
+    x: &[f32],
+    panels: &[Line],
+    starts: &[usize],
+    epilogue: Epilogue<'_>,
+    out: &mut [f32],
+) -> Result<()> {
+    let padded = (conv.rows.padding + conv.columns.padding > 0).then(|| conv.pad(x)).transpose()?;
+    let (left, runs) = (padded.as_deref().unwrap_or(x), &conv.window_runs()?);
+    Product { left, runs, panels, depth: conv.filter_len() }.compute(starts, epilogue, out);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! `linear` and `conv2d` with weights that a graph has packed once, and with what follows them fused in.
 
+mod accuracy;
 mod conv;
 mod linear;
 mod product;

@@ -41,6 +41,7 @@
   doc: >
     `conv2d` with the `panels` of a channels-last `weight`, of which it reads only the shape, plus `residual`,
     and then `relu` if asked. `transformed` are the panels of the same weight's `winograd_filters`, for speed.
+    They are not used if the taps of a filter all have one sign, nor for a tile with a pixel far above another.
   args: >
     (Tensor x, Tensor weight, Tensor panels, Tensor transformed, Tensor bias, Tensor residual,
      int[] strides = {1, 1}, int[] padding = {0, 0}, int[] dilations = {1, 1}, bool relu = false)

@@ -84,6 +84,11 @@ fn winograd_filters(weight: In<f32>, tile: i32, mut out: Out<f32>) {
     });
 }
 
+/// The side of the tiles of results that these transformed `filters` are for.
+pub(super) fn tile_of(conv: &Convolution, filters: &[Line]) -> usize {
+    (filters.len() * PANEL / (conv.filters * conv.channels)).isqrt() - 2
+}
+
 /// False if a result is not finite before its epilogue. `out` is then arbitrary.
 pub(super) fn compute_if_finite(
     conv: &Convolution,
@@ -97,8 +102,8 @@ pub(super) fn compute_if_finite(
         let x = &x[image * image_len..][..image_len];
         let epilogue =
             Epilogue { residual: epilogue.residual.map(|it| &it[image * out_len..]), ..epilogue };
-        let is_finite = match filters.len() * PANEL / (conv.filters * conv.channels) {
-            16 => Tiling::<4>::of(conv).compute(x, filters, epilogue, out),
+        let is_finite = match tile_of(conv, filters) {
+            2 => Tiling::<4>::of(conv).compute(x, filters, epilogue, out),
             _ => Tiling::<6>::of(conv).compute(x, filters, epilogue, out),
         };
         if !is_finite? {
