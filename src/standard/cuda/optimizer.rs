@@ -1,11 +1,10 @@
 //! `adam_`. The GPU checks the step and the learning rate, and the host does not wait for it.
 
-use opwright::cuda::{Cuda, Grid, Source};
+use opwright::cuda::{Cuda, Grid};
 use opwright::prelude::*;
 
+use super::sources::OPTIMIZER;
 use crate::standard::optimizer::{MovingAverage, bad_step, not_finite};
-
-static OPTIMIZER: Source = Source::new("optimizer.cu", include_str!("optimizer.cu"));
 
 #[kernel(place = cuda, dtypes = [floats], runs_when_empty)]
 fn adam<T: FloatElement>(

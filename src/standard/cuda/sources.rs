@@ -16,6 +16,7 @@ sources! {
     CREATE = "create.cu";
     INDEX = "index.cu";
     NORM = "norm.cu";
+    OPTIMIZER = "optimizer.cu";
     POOL = "pool.cu";
     REDUCE = "reduce.cu";
     SOFTMAX = "softmax.cu";
