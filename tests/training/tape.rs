@@ -182,3 +182,26 @@ proptest! {
         assert_close(&graph::compile(gradient).run(&x).unwrap(), &expected, 1e-6);
     }
 }
+
+#[test]
+fn many_terms_of_a_16_bit_gradient_do_not_stall() -> Result<()> {
+    // Each counts 300 uses, where adding ones in bfloat16 would stop at 256.
+    let whole: fn(&Tensor) -> Result<Tensor> = |w| w.to_dtype(DType::F32);
+    let part = |w: &Tensor| w.narrow(0, 0, 1)?.to_dtype(DType::F32);
+    let weight = Tensor::ones(&[2], DType::BF16)?;
+    for (uses, expected) in [
+        ([whole, whole], [300.0; 2]),
+        ([part, part], [300.0, 0.0]),
+        ([whole, part], [300.0, 150.0]),
+    ] {
+        let loss = |w: &Tensor| {
+            (0..300)
+                .try_fold(Tensor::scalar(0f32)?, |total, at| total + ops::sum(&uses[at % 2](w)?)?)
+        };
+        let gradient = |w: &Tensor| gradients(w, || loss(w)).map(|it| it.1);
+        for found in [gradient(&weight)?, graph::compile(gradient).run(&weight)?] {
+            assert_eq!((found.dtype(), numbers(&found)), (DType::BF16, expected.to_vec()));
+        }
+    }
+    Ok(())
+}

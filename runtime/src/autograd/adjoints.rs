@@ -7,9 +7,14 @@ use std::collections::HashMap;
 
 use super::spot::Spot;
 use crate::dispatch::accumulate;
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::shape::broadcast_strides;
 use crate::tensor::{Kind, Tensor};
+
+/// Past this many terms, a 16-bit gradient adds up in its compute type, or else it would stall. A residual
+/// connection or a split has fewer, and is spared the casts.
+const MOST_NARROW_TERMS: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Adjoints(HashMap<u64, Adjoint>);
@@ -17,7 +22,9 @@ pub(super) struct Adjoints(HashMap<u64, Adjoint>);
 pub(super) struct Adjoint {
     /// It is whole.
     spot: Spot,
+    /// It has the spot's dtype, or the compute type of that.
     value: Tensor,
+    terms: usize,
     /// Whether the value is flat, contiguous, and shared with nothing.
     is_own: bool,
 }
@@ -38,18 +45,20 @@ impl Adjoints {
         let spot = spot.distinct()?;
         let gradient = fitted(gradient, &spot)?;
         if !spot.is_whole {
-            let part = spot.within(self.own(&spot)?)?;
-            return part.copy_from(&accumulate(&part, &dense(&gradient)?)?);
+            let part = spot.within(self.own(&spot, 1)?)?;
+            return part.copy_from(&accumulate(&part, &dense(&gradient)?.to_dtype(part.dtype())?)?);
         }
-        let value =
-            match self.0.remove(&spot.holder).map(|adjoint| adjoint.read(&spot)).transpose()? {
-                None => gradient,
-                Some(total) if (total.kind(), gradient.kind()) == (Kind::Dense, Kind::Dense) => {
-                    accumulate(&total, &gradient)?
-                }
-                Some(total) => (total + gradient)?,
-            };
-        self.0.insert(spot.holder, Adjoint { spot, value, is_own: false });
+        let earlier = self.0.remove(&spot.holder);
+        let terms = 1 + earlier.as_ref().map_or(0, |adjoint| adjoint.terms);
+        let value = match earlier {
+            None => gradient,
+            Some(total) if (total.value.kind(), gradient.kind()) == (Kind::Dense, Kind::Dense) => {
+                let dtype = dtype_of_sum(&spot, terms);
+                accumulate(&total.unrounded(&spot)?.to_dtype(dtype)?, &gradient.to_dtype(dtype)?)?
+            }
+            Some(total) => (total.read(&spot)? + gradient)?,
+        };
+        self.0.insert(spot.holder, Adjoint { spot, value, terms, is_own: false });
         Ok(())
     }
 
@@ -61,8 +70,8 @@ impl Adjoints {
         if spot.is_whole {
             return self.remove(spot.holder).map(|adjoint| dense(&adjoint.read(spot)?)).transpose();
         }
-        let part = spot.within(self.own(spot)?)?;
-        let taken = part.copy()?;
+        let part = spot.within(self.own(spot, 0)?)?;
+        let taken = part.copied(spot.place, spot.meta.dtype(), part.strides_without_gaps())?;
         part.fill(0).map(|()| Some(taken))
     }
 
@@ -74,28 +83,39 @@ impl Adjoints {
         self.0.remove(&holder)
     }
 
-    /// The flat gradient of the holder, to write.
-    fn own(&mut self, spot: &Spot) -> Result<&Tensor> {
-        let flat = spot.flat()?;
-        let value = match self.0.remove(&spot.holder) {
+    /// The flat gradient of the holder, to write. It is about to get `more` terms.
+    fn own(&mut self, spot: &Spot, more: usize) -> Result<&Tensor> {
+        let (flat, earlier) = (spot.flat()?, self.0.remove(&spot.holder));
+        let terms = more + earlier.as_ref().map_or(0, |adjoint| adjoint.terms);
+        let value = match earlier {
             Some(adjoint) if adjoint.is_own => adjoint.check_dtype(spot).map(|()| adjoint.value)?,
-            Some(adjoint) => dense(&adjoint.read(&flat)?)?.row_major_copy()?,
+            Some(adjoint) => dense(&adjoint.unrounded(&flat)?)?.row_major_copy()?,
             None => Tensor::zeros_in(spot.place, &flat.meta)?,
         };
-        Ok(&self.0.entry(spot.holder).or_insert(Adjoint { spot: flat, value, is_own: true }).value)
+        let value = value.to_dtype(dtype_of_sum(spot, terms))?;
+        let adjoint = Adjoint { spot: flat, value, terms, is_own: true };
+        Ok(&self.0.entry(spot.holder).or_insert(adjoint).value)
     }
+}
+
+fn dtype_of_sum(spot: &Spot, terms: usize) -> DType {
+    let dtype = spot.meta.dtype();
+    if terms > MOST_NARROW_TERMS { dtype.compute() } else { dtype }
 }
 
 impl Adjoint {
     /// It may be a view of the value, and stays sparse only if it is all of that.
     pub(super) fn read(&self, spot: &Spot) -> Result<Tensor> {
+        self.unrounded(spot)?.to_dtype(spot.meta.dtype())
+    }
+
+    /// As [`Adjoint::read`], in the dtype of the value.
+    fn unrounded(&self, spot: &Spot) -> Result<Tensor> {
         self.check_dtype(spot)?;
         match spot.is_whole {
             true if self.spot.lies_like(spot) => Ok(self.value.clone()),
             true => self.spot.reindexed(&dense(&self.value)?, spot),
-            false => {
-                spot.within(&self.read(&spot.flat()?).and_then(|flat| dense(&flat))?.contiguous()?)
-            }
+            false => spot.within(&dense(&self.unrounded(&spot.flat()?)?)?.contiguous()?),
         }
     }
 

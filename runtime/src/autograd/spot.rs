@@ -67,13 +67,13 @@ impl Spot {
         (self.dims(), &self.strides) == (other.dims(), &other.strides)
     }
 
-    /// The same elements of `flat`, which is contiguous and stands for the holder.
+    /// The same elements of `flat`, which is contiguous and stands for the holder. It may have a wider dtype.
     pub(super) fn within(&self, flat: &Tensor) -> Result<Tensor> {
         Tensor::from_holder(
             flat.known_holder().clone(),
-            self.meta.clone(),
+            self.meta.with_dtype(flat.dtype())?,
             &self.strides,
-            flat.offset() + self.offset,
+            flat.offset() + self.offset / self.meta.dtype().size() * flat.dtype().size(),
         )
     }
 }
