@@ -29,7 +29,8 @@ fn time_to_write(inputs: Vec<Tensor>) -> Result<Duration> {
 #[test]
 fn a_run_is_linear_in_the_inputs_that_it_writes() -> Result<()> {
     let device = Sim::fresh()?.place();
-    let forms: [&dyn Fn(usize) -> Result<Vec<Tensor>>; 3] = [
+    type Inputs<'a> = &'a dyn Fn(usize) -> Result<Vec<Tensor>>;
+    let forms: [Inputs<'_>; 3] = [
         &|count| (0..count).map(|_| Tensor::ones(&[1], DType::F32)).collect(),
         &|count| (0..count).map(|_| Tensor::ones(&[1], DType::F32)?.to(device)).collect(),
         &|count| {

@@ -111,7 +111,8 @@ on_devices! {
     }
 
     fn a_failure_in_a_target_is_reported_once_by_whatever_looks_first([place, other]) {
-        let looks: [&dyn Fn(&Tensor) -> Result<()>; 6] = [
+        type Look<'a> = &'a dyn Fn(&Tensor) -> Result<()>;
+        let looks: [Look<'_>; 6] = [
             &|cache| cache.to_vec::<f32>().map(drop),
             &|cache| cache.select(0, 1)?.to(other)?.wait(),
             &|cache| ops::sum(&ops::neg_(&cache.copy()?)?)?.wait(),
