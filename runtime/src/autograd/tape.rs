@@ -12,6 +12,7 @@ use crate::dtype::Family;
 use crate::ensure;
 use crate::error::{Result, in_op};
 use crate::graph::Tensors;
+use crate::memory::computing_results;
 use crate::shape::is_nested;
 use crate::tensor::{Kind, Tensor};
 
@@ -57,6 +58,15 @@ impl Tape {
 
     /// Gives `finished` each parameter's number and gradient, as soon as that is complete. It may be any view.
     pub(super) fn sweep(
+        self,
+        seeds: &[(&Tensor, &Tensor)],
+        reduction: Reduction,
+        finished: impl FnMut(usize, Tensor) -> Result<()>,
+    ) -> Result<()> {
+        computing_results(|| self.reverse_entries(seeds, reduction, finished))
+    }
+
+    fn reverse_entries(
         mut self,
         seeds: &[(&Tensor, &Tensor)],
         reduction: Reduction,

@@ -17,7 +17,7 @@ pub(crate) mod timeline;
 mod verdict;
 
 pub(crate) use driver::{Native, Recorded};
-pub(crate) use failures::report_failed_writes;
+pub(crate) use failures::{Thread, report_failed_writes};
 pub use host_span::HostSpan;
 pub(crate) use host_span::Pages;
 pub use interface::{Device, Elements, HostCode, Job, Recording, Span};

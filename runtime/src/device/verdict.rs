@@ -36,8 +36,9 @@ enum Subject {
     SourcesIf(Alarm),
     /// The results of work that this thread has queued.
     Results(Thread),
-    /// The tensors that this thread writes in place, with work on this device.
-    Targets(Thread, Place),
+    /// A tensor that this thread writes in place, with work on this device. The sources are the verdict on the new
+    /// value, and then any on the old contents.
+    Target(Thread, Place),
 }
 
 /// It is raised when any of some kernels fails.
@@ -50,10 +51,14 @@ impl Verdict {
         Self::on(Subject::Results(Thread::current()))
     }
 
-    /// For the tensors into which this thread writes the values of `source`, with work on `place`.
-    pub(crate) fn on_targets(place: Place, source: &Arc<Self>) -> Arc<Self> {
-        let verdict = Self::on(Subject::Targets(Thread::current(), place));
-        verdict.depend_on(source);
+    /// For a tensor into which this thread writes `value`, with work on `place`.
+    pub(crate) fn on_target(
+        place: Place,
+        value: &Arc<Self>,
+        before: Option<Arc<Self>>,
+    ) -> Arc<Self> {
+        let verdict = Self::on(Subject::Target(Thread::current(), place));
+        verdict.sources.lock().extend([Arc::clone(value)].into_iter().chain(before));
         verdict
     }
 
@@ -62,6 +67,15 @@ impl Verdict {
         let verdict = Self::on(Subject::SourcesIf(alarm));
         verdict.depend_on(source);
         verdict
+    }
+
+    /// It fails if any of `sources` does.
+    pub(crate) fn joined<'a>(sources: impl IntoIterator<Item = &'a Arc<Self>>) -> Arc<Self> {
+        let mut sources: Verdicts = sources.into_iter().cloned().collect();
+        if sources.len() == 1 {
+            return sources.remove(0);
+        }
+        Arc::new(Self { sources: sources.into(), ..Self::default() })
     }
 
     fn on(subject: Subject) -> Arc<Self> {
@@ -109,12 +123,14 @@ impl Verdict {
         for error in self.checks.lock().drain(..).filter_map(|check| check().err()) {
             self.error.get_or_init(|| error);
         }
-        let inherited = Failures::union(sources.iter().map(|source| source.settled.wait()));
+        let of_source = |index: usize| sources.get(index).map(|source| source.settled.wait());
+        let inherited = || Failures::union((0..).map_while(of_source));
         match &self.subject {
             Subject::SourcesIf(alarm) if !alarm.0.load(Acquire) => Failures::default(),
-            Subject::Sources | Subject::SourcesIf(_) => inherited,
-            Subject::Results(thread) => inherited.passed_to_result(thread, self.error.get()),
-            Subject::Targets(thread, place) => inherited.passed_to_target(thread, *place),
+            Subject::Sources | Subject::SourcesIf(_) => inherited(),
+            Subject::Results(thread) => inherited().passed_to_result(thread, self.error.get()),
+            Subject::Target(thread, place) => Failures::union(of_source(0).into_iter())
+                .passed_to_target(thread, *place, of_source(1)),
         }
     }
 }

@@ -8,6 +8,7 @@ use super::destination::check_target;
 use super::hooks::spreader_for;
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Arguments, Attr, FunctionName, Group, Groups};
+use crate::memory::computing_results;
 use crate::tensor::Tensor;
 
 impl FunctionName {
@@ -22,7 +23,7 @@ impl FunctionName {
             tensors.iter().map(|group| group.clone().map(Tensor::clone)).collect();
         let attrs: SmallVec<[_; 4]> = attrs.iter().collect();
         let body = |tensors: &[Group<Tensor>]| {
-            as_function(|| self.body()?(Arguments::new(tensors, &attrs)))
+            computing_results(|| as_function(|| self.body()?(Arguments::new(tensors, &attrs))))
         };
         let outputs = match spreader_for(tensors.iter().flat_map(Group::items)) {
             Some(spreader) => (spreader.function)(&tensors, &body),

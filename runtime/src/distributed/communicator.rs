@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use super::{Collective, Group};
 use crate::ensure;
 use crate::error::{Error, Result};
+use crate::memory::computing_results;
 use crate::meta::Meta;
 use crate::tensor::Tensor;
 
@@ -119,7 +120,7 @@ pub(crate) fn start(collective: Collective, group: &Group, x: Tensor) -> Result<
     group.own_position()?;
     let result = collective.result(x.meta(), group.size())?;
     match current().filter(|_| group.size() > 1) {
-        Some(communicator) => communicator.start(collective, group, x),
+        Some(communicator) => computing_results(|| communicator.start(collective, group, x)),
         None => x.reshape(result.dims()).map(Pending::ready),
     }
 }

@@ -5,6 +5,7 @@ use super::{Group, Mesh, Placement, spmd};
 use crate::dispatch::hooks::{SPREADER, Watchers};
 use crate::ensure;
 use crate::error::{Result, in_op};
+use crate::memory::computing_results;
 use crate::ranks::Distribution;
 use crate::shape::Axis;
 use crate::tensor::Tensor;
@@ -104,7 +105,8 @@ impl Tensor {
         let Distribution { mesh, placements: own } = self.as_distributed()?;
         check_placements(mesh, placements, self.rank())?;
         self.report_replicas()?;
-        let local = reshard(Position::own(mesh)?, self.value_part(), self.dims(), own, placements)?;
+        let (position, local) = (Position::own(mesh)?, self.value_part());
+        let local = computing_results(|| reshard(position, local, self.dims(), own, placements))?;
         Self::of_local(local, self.dims(), mesh, placements)
     }
 

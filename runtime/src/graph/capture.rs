@@ -120,7 +120,7 @@ fn check_nothing_is_kept(graph: &Graph) -> Result<()> {
     let meta = operands().find(|operand| operand.buffer() == kept).map(Tensor::meta);
     let meta = meta.map(|meta| format!(" ({meta:?})")).unwrap_or_default();
     Err(Error::invalid(format!(
-        "a tensor of the capture outlived it{meta}, and has no data. Return it from the function, or keep \
+        "a tensor of the capture outlived it{meta}, and has no data, so whatever it has replaced is gone. Return it from the function, or keep \
          state in a tensor from outside, and write that with `copy_from` or an in-place op"
     ))
     .in_op("graph"))

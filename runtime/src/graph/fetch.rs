@@ -10,7 +10,7 @@ use super::tensors::Tensors;
 use crate::device::Stream;
 use crate::error::{Error, Result, in_op};
 use crate::lod::Lod;
-use crate::memory::Allocator;
+use crate::memory::{Allocator, computing_results};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::tensor::Tensor;
@@ -175,7 +175,7 @@ impl Run {
                 });
                 Pending { copies: value.as_ref().map(copies).unwrap_or_default(), value }
             };
-            Ok(zip(names, values).enumerate().map(slot).collect())
+            Ok(computing_results(|| zip(names, values).enumerate().map(slot).collect()))
         })
     }
 

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::compiled::{Compiled, compile};
 use super::fetch::{Named, Run};
 use super::plan::{Plan, check_can_replay};
+use super::replay::report_earlier_failures;
 use super::tensors::{Tensors, rebuilt};
+use crate::device::Thread;
 use crate::distributed::on_threads;
 use crate::ensure;
 use crate::error::{Result, in_op};
@@ -50,8 +52,12 @@ impl<'a, I: Tensors + Send + Sync> Replicas<'a, I> {
             check_can_replay()?;
             let (count, found) = (self.0.len(), inputs.len());
             ensure!(found == count, "inputs", "expected those of {count} replicas, found {found}");
-            let values =
-                on_threads(count, |rank| self.0[rank].1.run(&self.moved(rank, &inputs[rank])?))?;
+            report_earlier_failures(self.0.iter().map(|replica| replica.0))?;
+            let caller = Thread::current();
+            let values = on_threads(count, |rank| {
+                caller.adopt_caller();
+                self.0[rank].1.run(&self.moved(rank, &inputs[rank])?)
+            })?;
             Ok(Run::new(values))
         })
     }

@@ -147,9 +147,7 @@ impl<'a> Enclosure<'a> {
 
     pub(crate) fn wait(&mut self, stream: usize, mark: &Mark) -> Result<()> {
         self.streams[stream].queue().await_event(mark.queue, &*mark.event)?;
-        let both = Verdict::default();
-        [&self.latest[stream], &mark.latest].into_iter().for_each(|source| both.depend_on(source));
-        self.latest[stream] = Arc::new(both);
+        self.latest[stream] = Verdict::joined([&self.latest[stream], &mark.latest]);
         Ok(())
     }
 
@@ -168,35 +166,24 @@ impl<'a> Enclosure<'a> {
 
     /// Notes the run on the enclosed holders, as one piece of work.
     fn close(&mut self, uses: Vec<Enclosed>) {
-        let (device, run) = (self.streams[0].queue().device, mem::take(&mut self.latest[0]));
-        let closing = Work::new(device, LABEL);
-        let all = closing.reporter().verdict;
-        all.depend_on(&run);
-        let updates =
-            |is_output| uses.iter().any(|it| it.kind == Use::Update && it.is_output == is_output);
-        let on_targets = |source: &Arc<Verdict>| {
-            let targets = Verdict::on_targets(device.place, source);
-            all.depend_on(&targets);
-            targets
-        };
-
-        let state = updates(false).then(|| {
-            let upstream = Arc::<Verdict>::default();
-            upstream.depend_on(&Verdict::if_raised(self.alarm.clone(), &run));
-            for source in uses.iter().filter(|it| it.is_upstream) {
-                block_of(&source.holder).pass_failures_to(&upstream);
-            }
-            on_targets(&upstream)
+        let closing = Work::new(self.streams[0].queue().device, LABEL);
+        let run = closing.reporter().verdict;
+        run.depend_on(&mem::take(&mut self.latest[0]));
+        let state = uses.iter().any(|it| it.kind == Use::Update && !it.is_output).then(|| {
+            let upstream = uses.iter().filter(|it| it.is_upstream);
+            let mut sources: Vec<_> =
+                upstream.filter_map(|it| block_of(&it.holder).verdict()).collect();
+            sources.push(Verdict::if_raised(self.alarm.clone(), &run));
+            Verdict::joined(&sources)
         });
-        // An output that is only a part of its holder must not make the rest unreadable for good.
-        let partial_outputs = updates(true).then(|| on_targets(&run));
         let usage = |Enclosed { holder, kind, is_output, .. }| {
-            let verdict = match (kind, is_output) {
+            let in_place = match (kind, is_output) {
                 (Use::Update, false) => state.clone(),
-                (Use::Update, true) => partial_outputs.clone(),
-                (Use::Read | Use::Replace, _) => Some(Arc::clone(&run)),
+                // An output that is only a part of its holder must not make the rest unreadable for good.
+                (Use::Update, true) => Some(Arc::clone(&run)),
+                (Use::Read | Use::Replace, _) => None,
             };
-            Usage { holder, kind, verdict }
+            Usage { holder, kind, in_place }
         };
         closing.finish_with(uses.into_iter().map(usage), state.is_some());
     }

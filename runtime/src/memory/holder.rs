@@ -176,6 +176,13 @@ impl Holder {
         }
     }
 
+    /// Whether queued work that writes it changes a tensor which the caller already has. Only such a write, and one
+    /// that fills a result piece by piece, raises the version.
+    pub(super) fn is_written_in_place(&self) -> bool {
+        let is_finished = |away: &Away| matches!(away, Away::Tracked(it) if !it.is_unfinished());
+        self.version() > 0 && self.0.away.as_deref().is_some_and(is_finished)
+    }
+
     /// The number of the buffer, if it is a placeholder.
     #[inline]
     pub(crate) fn stands_for(&self) -> Option<usize> {

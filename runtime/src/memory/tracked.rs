@@ -98,8 +98,7 @@ impl Tracked {
     /// Waits for the last write. An error if that comes from a failure which this thread is to be told of.
     pub(crate) fn await_contents(&self) -> Result<()> {
         self.block_before(Use::Read)?;
-        let verdict = self.history.lock().verdict.clone();
-        verdict.map_or(Ok(()), |verdict| verdict.report())
+        self.verdict().map_or(Ok(()), |verdict| verdict.report())
     }
 
     /// Lets the host read a pinned block.
@@ -121,15 +120,15 @@ impl Tracked {
     /// depend on what it reads.
     pub(super) fn admit(&self, kind: Use, queue: &Queue, verdict: &Verdict) -> Result<()> {
         self.conflicts(kind).into_iter().try_for_each(|point| queue.follow(point))?;
-        if kind != Use::Replace {
-            self.pass_failures_to(verdict);
+        if let Some(source) = self.verdict().filter(|_| kind != Use::Replace) {
+            verdict.depend_on(&source);
         }
         Ok(())
     }
 
-    /// Makes `verdict` depend on that of the present contents.
-    pub(super) fn pass_failures_to(&self, verdict: &Verdict) {
-        self.history.lock().verdict.iter().for_each(|source| verdict.depend_on(source));
+    /// The verdict on the present contents.
+    pub(super) fn verdict(&self) -> Option<Arc<Verdict>> {
+        self.history.lock().verdict.clone()
     }
 
     /// Records admitted work that ends at `point`. Without a verdict, the contents keep theirs.

@@ -12,6 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use super::allocator::Allocator;
 use super::cache::{Cache, size_class};
 use super::reclaim::reclaim;
+use super::results::Computation;
 use super::tracked::Tracked;
 use crate::device::{Context, Native};
 use crate::error::{Cause, Result};
@@ -60,13 +61,18 @@ impl TrackedPool {
             Some(block) => (block, size),
             None => self.fresh(size, bytes.max(1).next_multiple_of(unit))?.ok_or_else(full)?,
         };
-        Ok(TrackedLease { block: Some(block), size: Some(size), pool: self })
+        Ok(TrackedLease {
+            block: Some(block),
+            size: Some(size),
+            pool: self,
+            made_in: Computation::current(),
+        })
     }
 
     /// A lease of a device's memory that is not the pool's.
     pub(super) fn borrow(&'static self, memory: Box<Native>) -> TrackedLease {
         let block = Tracked::borrowed(self.device.expect("it is a device's pool"), memory);
-        TrackedLease { block: Some(block), size: None, pool: self }
+        TrackedLease { block: Some(block), size: None, pool: self, made_in: None }
     }
 
     /// Waits for the streams that still use a cached block, and frees all of those.
@@ -126,9 +132,15 @@ pub(super) struct TrackedLease {
     /// `None` if it is borrowed.
     size: Option<usize>,
     pub(super) pool: &'static TrackedPool,
+    made_in: Option<Computation>,
 }
 
 impl TrackedLease {
+    /// Whether it is of a result that this thread is still computing.
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.made_in.is_some() && self.made_in == Computation::current()
+    }
+
     pub(super) fn block(&self) -> &Tracked {
         self.block.as_ref().expect("it is taken only when the lease is dropped")
     }

@@ -1,6 +1,6 @@
 //! One piece of work on its way into a stream.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -16,8 +16,6 @@ pub struct Work {
     queue: &'static Queue,
     label: Label,
     verdict: Arc<Verdict>,
-    /// The verdict on the tensors that it writes in place, if there are any. It depends on the other.
-    targets: OnceCell<Arc<Verdict>>,
     uses: RefCell<SmallVec<[Usage; 4]>>,
     is_queued: Cell<bool>,
     /// Whether its end gets an event of its own.
@@ -28,8 +26,8 @@ pub struct Work {
 pub(super) struct Usage {
     pub(super) holder: Holder,
     pub(super) kind: Use,
-    /// The verdict on what it writes there, unless that is the work's own.
-    pub(super) verdict: Option<Arc<Verdict>>,
+    /// If it writes the holder in place, the verdict on the value that goes there.
+    pub(super) in_place: Option<Arc<Verdict>>,
 }
 
 impl Work {
@@ -39,7 +37,6 @@ impl Work {
             queue: device.current_queue(),
             label,
             verdict: Verdict::on_results(),
-            targets: OnceCell::new(),
             uses: RefCell::default(),
             is_queued: Cell::new(false),
             is_marked: false,
@@ -53,11 +50,9 @@ impl Work {
             Some((false, true)) => self.keep(holder),
             _ => {
                 self.admit(holder, kind)?;
-                // Only a write through a tensor that the caller already has raises the version.
-                let is_in_place = kind != Use::Read && holder.version() > 0;
-                let new = || Verdict::on_targets(self.queue.device.place, &self.verdict);
-                let verdict = is_in_place.then(|| Arc::clone(self.targets.get_or_init(new)));
-                self.uses.borrow_mut().push(Usage { holder: holder.clone(), kind, verdict });
+                let is_in_place = kind != Use::Read && holder.is_written_in_place();
+                let in_place = is_in_place.then(|| Arc::clone(&self.verdict));
+                self.uses.borrow_mut().push(Usage { holder: holder.clone(), kind, in_place });
                 Ok(())
             }
         }
@@ -143,15 +138,21 @@ impl Drop for Work {
         if is_recorded == Some(true) {
             return;
         }
-        let is_queued = self.is_queued.get();
-        // Settling that of the targets settles both.
-        let last = self.targets.get().filter(|_| is_queued).unwrap_or(&self.verdict);
-        let point = self.queue.enter(Arc::clone(last));
-        for Usage { holder, kind, verdict } in self.uses.get_mut() {
-            let verdict = is_queued.then(|| verdict.as_ref().unwrap_or(&self.verdict));
+        let (place, is_queued, uses) =
+            (self.queue.device.place, self.is_queued.get(), self.uses.get_mut());
+        let target = |Usage { holder, in_place, .. }: &Usage| {
+            let value = in_place.as_ref().filter(|_| is_queued)?;
+            Some(Verdict::on_target(place, value, block_of(holder).verdict()))
+        };
+        let targets: SmallVec<[_; 4]> = uses.iter().map(target).collect();
+        // A thread is owed a failure once the target's verdict is settled, so the queue must settle those too.
+        let all = targets.iter().flatten().chain([&self.verdict]);
+        let point = self.queue.enter(Verdict::joined(all));
+        for (Usage { holder, kind, .. }, target) in uses.iter().zip(&targets) {
+            let verdict = is_queued.then(|| target.as_ref().unwrap_or(&self.verdict));
             block_of(holder).record(*kind, point, verdict);
             // What crosses a link is usually awaited elsewhere, while this stream goes on.
-            self.is_marked |= holder.place() != self.queue.device.place;
+            self.is_marked |= holder.place() != place;
         }
         if self.is_marked {
             point.mark();

@@ -3,6 +3,8 @@
 use std::thread;
 
 use opwright::device::{self, Stream};
+use opwright::distributed::{self, Group, Mesh, Placement};
+use opwright::graph::{Named, Replicas};
 use opwright::prelude::*;
 use opwright::{autograd, graph, ops, safetensors};
 
@@ -13,6 +15,19 @@ const STEPS: usize = 4;
 
 fn index(place: Place, value: i64) -> Tensor {
     on(place, &[value], &[1])
+}
+
+/// One element of `[5, 6]`.
+fn pick(place: Place, at: i64) -> Result<Tensor> {
+    ops::index_select(&on(place, &[5f32, 6.0], &[2]), &index(place, at))
+}
+
+#[track_caller]
+fn assert_fails_for_good(result: &Tensor, part: &str) {
+    let elsewhere = thread::scope(|scope| scope.spawn(|| result.wait()).join().unwrap());
+    [elsewhere, result.wait(), result.wait()]
+        .into_iter()
+        .for_each(|it| assert_refused(it, &[part]));
 }
 
 /// A cache of two rows, whose first has been written from a bad lookup.
@@ -160,6 +175,76 @@ on_devices! {
         let cache = thread::spawn(move || cache_after_a_bad_lookup(place)).join().unwrap()?;
         assert_refused(cache.wait(), &["index 9 "]);
         assert_holds(&cache, &[0.0, 2.0]);
+    }
+
+    fn a_false_result_stays_false_through_ops_in_place([place, _]) {
+        let double = graph::compile(|x: &Tensor| ops::add_(x, x).map(|_| []));
+        let [direct, strided, compiled] = [7, 8, 9].map(|at| pick(place, at).unwrap());
+        ops::relu_(&direct)?;
+        ops::add_(&strided, &on(place, &[1f64], &[1]))?;
+        double.run(&compiled)?;
+        device::synchronize(place)?;
+        for (result, part) in [(&direct, "index 7 "), (&strided, "index 8 "), (&compiled, "index 9 ")] {
+            assert_fails_for_good(result, part);
+        }
+    }
+
+    fn so_does_a_result_that_is_written_piece_by_piece([place, other]) {
+        let weights = on(place, &[5f32, 6.0], &[2]);
+        let loss = || ops::sum(&(weights.narrow(0, 1, 1)? * ops::index_select(&weights, &index(place, 9))?)?);
+        assert_fails_for_good(&autograd::gradients(&weights, loss)?.1, "index 9 ");
+
+        let replicas = Replicas::new(&[place, other], |replica, at: &Tensor| {
+            let picked = ops::index_select(&weights.to(replica.place)?, at)?;
+            Ok(Named::new().with("a", ops::neg(&picked)?).with("b", picked))
+        })?;
+        let run = replicas.run(&[index(place, 9), index(other, 1)])?;
+        for pending in run.fetch(&["a", "b", "a"])? {
+            assert_refused(pending.wait(), &["index 9 "]);
+        }
+
+        let results = distributed::on_threads(2, |rank| {
+            let own = pick([place, other][rank], [9, 1][rank])?;
+            let spread = Tensor::from_local(&pick(place, 9)?, &[2], &Mesh::all(), &[Placement::Shard(0)])?;
+            Ok([Group::all().all_gather(&own)?, spread.reshard(&[Placement::Partial])?.local()?])
+        })?;
+        results.iter().flatten().for_each(|result| assert_fails_for_good(result, "index 9 "));
+        device::synchronize(place)?;
+    }
+
+    fn a_read_leaves_the_failures_of_other_tensors_to_be_reported([place, _]) {
+        let totals = [8, 9].map(|at| ops::add_(&on(place, &[1f32], &[1]), &pick(place, at).unwrap()).unwrap());
+        assert_refused(totals[0].to_vec::<f32>(), &["index 8 "]);
+        assert_refused(totals[1].to_vec::<f32>(), &["index 9 "]);
+    }
+
+    fn each_thread_that_has_written_a_failure_into_state_is_told([place, other]) {
+        let failed = pick(place, 9)?;
+        let total = ops::add_(&on(place, &[1f32], &[1]), &failed)?;
+        assert_refused(thread::spawn(move || failed.wait()).join().unwrap(), &["index 9 "]);
+        assert_refused(total.wait(), &["index 9 "]);
+
+        distributed::on_threads(2, |rank| {
+            let place = [place, other][rank];
+            let total = ops::add_(&on(place, &[1f32], &[1]), &distributed::all_reduce(&pick(place, [9, 1][rank])?)?)?;
+            assert_refused(device::synchronize(place), &["index 9 "]);
+            assert_holds(&total, &[7.0]);
+            Ok(())
+        })?;
+    }
+
+    fn replicas_report_to_their_caller_before_any_of_them_runs([place, other]) {
+        let places = [place, other];
+        let [totals, tables] = [1f32, 5.0].map(|value| places.map(|place| on(place, &[value], &[1])));
+        let replicas = Replicas::new(&places, |replica, at: &Tensor| {
+            ops::add_(&totals[replica.rank], &ops::index_select(&tables[replica.rank], at)?).map(|_| Named::new())
+        })?;
+        let run = |at| replicas.run(&[index(place, 0), index(other, at)]).map(drop);
+        run(9)?;
+        index(other, 0).wait()?;
+        assert_refused(run(0), &["index 9 "]);
+        run(0)?;
+        assert_eq!(totals.each_ref().map(numbers), [[11.0], [6.0]]);
     }
 
     fn a_failed_run_into_a_part_of_a_tensor_leaves_the_rest_readable([place, _]) {

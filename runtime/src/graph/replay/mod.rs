@@ -23,9 +23,11 @@ use state::Upstream;
 use super::ir::{Graph, Home, Operand, jumps};
 use super::passes::{Offsets, Schedule};
 use crate::device::{Context, Stream, report_failed_writes};
+use crate::distributed;
 use crate::error::{Error, Result};
 use crate::memory::enclosure::{Enclosed, Enclosure};
 use crate::memory::{Access, Holder, Locks, Use};
+use crate::place::Place;
 use crate::tensor::Tensor;
 use crate::tensor::watcher::followed;
 
@@ -134,19 +136,15 @@ impl Replayer {
     /// Whether it has run, which it does not if something has [changed](Replayer::changed). The tensors have the
     /// forms of the plan, and none that is written overlaps another.
     pub(super) fn run(&self, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<bool> {
-        self.report_earlier_failures()?;
+        // A rank that skipped a run would be out of step with the others.
+        if distributed::ranks() == 1 {
+            report_earlier_failures(self.schedule.streams.iter().map(|stream| stream.place))?;
+        }
         let mut instance = self.idle.take().map_or_else(|| Instance::new(self), Ok)?;
         let result = self.run_on(&mut instance, inputs, outputs);
         self.idle.put(instance);
         self.report_to_tapes(inputs, outputs);
         result
-    }
-
-    /// A loop of runs may read nothing. A run must not wait, so it reports only what its devices have come to.
-    fn report_earlier_failures(&self) -> Result<()> {
-        let Some(first) = self.schedule.streams.first() else { return Ok(()) };
-        Context::of(first.place)?.current_queue().poll()?;
-        self.schedule.streams.iter().try_for_each(|stream| report_failed_writes(stream.place))
     }
 
     /// To the tapes of other threads, all that a run writes depends on all that it reads.
@@ -204,6 +202,13 @@ impl Replayer {
         self.launches[1].fetch_add(steps, Relaxed);
         Ok(true)
     }
+}
+
+/// A loop of runs may read nothing. A run must not wait, so it reports only what the devices have come to.
+pub(super) fn report_earlier_failures(places: impl Iterator<Item = Place>) -> Result<()> {
+    places.filter(|place| !place.is_host()).try_for_each(|place| {
+        Context::of(place)?.current_queue().poll().and_then(|()| report_failed_writes(place))
+    })
 }
 
 impl<'a> Bindings<'a> {
