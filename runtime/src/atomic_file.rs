@@ -40,7 +40,7 @@ pub fn write(
     let prefix = format!(".{}.", &name[..name.floor_char_boundary(MOST_NAME_BYTES)]);
 
     remove_abandoned(folder, &prefix);
-    let mut temporary = locked_temporary(folder, &prefix)?;
+    let mut temporary = locked_temporary(folder, &prefix, old.is_some())?;
     old.iter().try_for_each(|old| copy_permissions(old, temporary.as_file()))?;
     contents(temporary.as_file_mut())?;
     temporary.as_file().sync_all()?;
@@ -90,12 +90,16 @@ fn remove_abandoned(folder: &Path, prefix: &str) {
     }
 }
 
-fn locked_temporary(folder: &Path, prefix: &str) -> io::Result<NamedTempFile> {
+/// One that is to get an old file's permissions starts private, since whoever opened it before could go on reading.
+fn locked_temporary(folder: &Path, prefix: &str, is_private: bool) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(prefix).rand_bytes(RANDOM_BYTES).suffix(SUFFIX);
     loop {
         // The library's own way to create a file gives it mode 0600.
-        let temporary = builder.make_in(folder, |path| File::create_new(path))?;
+        let temporary = match is_private {
+            true => builder.tempfile_in(folder),
+            false => builder.make_in(folder, |path| File::create_new(path)),
+        }?;
         // On a file system without locks no other writer gets one either, and so none removes this file.
         let _ = temporary.as_file().lock();
         // Another writer may have taken it for abandoned before it was locked.

@@ -9,8 +9,14 @@ use serde_json::Value;
 use super::shard::open_regular;
 use super::{MAX_HEADER_BYTES, formats, invalid, invalid_tensor};
 
+/// Tensors may have been saved under any name. Their file starts with a small 64-bit length, whose high half is
+/// four zero bytes, and no text has those.
 pub(super) fn is_index(path: &Path) -> bool {
+    let mut start = [0; 8];
+    let mut has_length =
+        || open_regular(path)?.read_exact(&mut start).map(|()| start[4..] == [0; 4]);
     path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"))
+        && !has_length().unwrap_or(false)
 }
 
 /// The path of each shard, with the names of the tensors that are to be read from it.

@@ -20,7 +20,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Reads the header of a file. A name that ends in `.json` is taken for an index such as
+    /// Reads the header of a file. A text whose name ends in `.json` is taken for an index such as
     /// `model.safetensors.index.json`, whose `weight_map` lists the tensors and their files in its folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();

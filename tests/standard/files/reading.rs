@@ -136,3 +136,12 @@ fn a_header_whose_length_looks_like_another_format_is_read() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn tensors_that_were_saved_under_the_name_of_an_index_load() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("weights.json");
+    save(&path, [("x", &vector(&[8u8]))])?;
+    assert_holds(&load(&path)?["x"], &[8.0]);
+    Ok(())
+}
