@@ -209,21 +209,23 @@ impl Subject {
                 .map_or_else(|| call(&staged), |given| graphs::compiled(&staged, given, call))
         };
         // Every run draws the same random numbers.
-        let outputs =
-            random::with_seed(0, || parallel::with_tiny_tasks(in_its_form)).and_then(|outputs| {
-                let mut places = outputs.iter().flat_map(Group::items).filter_map(Tensor::location);
-                if let Some(found) =
-                    places.find(|&found| self.op.is_some() && !place.is_host() && found != place)
-                {
-                    return Err(Error::faulty(format!("an output is on {found}, not on {place}")));
-                }
-                outputs.into_iter().map(|group| group.try_map(|output| fetch(&output))).collect()
-            });
-        for (staged, input) in zip(staged.iter().flat_map(Group::items), case.all_inputs()) {
-            // On a device, a tensor that a failed kernel was to write can no longer be read.
-            write_back(staged, &input.tensor)
-                .or_else(|error| if outputs.is_ok() { Err(error) } else { Ok(()) })?;
-        }
+        let queued = random::with_seed(0, || parallel::with_tiny_tasks(in_its_form));
+        let was_accepted = queued.is_ok();
+        let outputs = queued.and_then(|outputs| {
+            let mut places = outputs.iter().flat_map(Group::items).filter_map(Tensor::location);
+            if let Some(found) =
+                places.find(|&found| self.op.is_some() && !place.is_host() && found != place)
+            {
+                return Err(Error::faulty(format!("an output is on {found}, not on {place}")));
+            }
+            outputs.into_iter().map(|group| group.try_map(|output| fetch(&output))).collect()
+        });
+        // A queued kernel that fails, as on one bad index, may have written its target where the others lead.
+        let has_failed_late = was_accepted && outputs.is_err();
+        let is_target = |it: &Tensor| it.value_part().holder().is_some_and(|it| it.version() > 0);
+        zip(staged.iter().flat_map(Group::items), case.all_inputs())
+            .filter(|(staged, _)| !(has_failed_late && is_target(staged)))
+            .try_for_each(|(staged, input)| write_back(staged, &input.tensor))?;
         outputs
     }
 
