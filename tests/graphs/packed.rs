@@ -151,3 +151,20 @@ fn products_are_right_however_they_are_cut() {
         );
     }
 }
+
+#[test]
+fn an_outlier_does_not_hide_behind_a_channel_in_other_units() -> Result<()> {
+    let (weight, x) = (normal(&[32, 16, 3, 3]), normal(&[1, 16, 16, 16]));
+    x.select(1, 1)?.fill(1e5)?;
+    ops::multiply_(&weight.select(1, 1)?, &Tensor::scalar(1e-5f32)?)?;
+    plant(&x, [5, 6], 1e6)?;
+    let layer = |x: &Tensor| ops::conv2d(x, &weight, None);
+    let (found, expected) = (graph::compile(layer).run(&x)?, layer(&x.to_dtype(DType::F64)?)?);
+    for (found, expected) in numbers(&found).into_iter().zip(numbers(&expected)) {
+        assert!(
+            expected.abs() > 100.0 || (found - expected).abs() < 1e-3,
+            "{found} is not {expected}"
+        );
+    }
+    Ok(())
+}

@@ -92,7 +92,7 @@ fn conv2d_tuned(
         && !accuracy::has_filter_of_one_sign(panels, conv.filter_len())
     {
         let tile = winograd::tile_of(&conv, transformed);
-        let pixels = accuracy::pixels_beside_outliers(&conv, &x, tile)?;
+        let pixels = accuracy::pixels_beside_outliers(&conv, &x, panels, tile)?;
         // Winograd's algorithm gains nothing if most pixels are computed again. It would spread a value
         // that is not finite over a whole tile.
         if 2 * pixels.len() * conv.filters <= out.len()
