@@ -168,3 +168,30 @@ def test_numpys_functions_still_take_a_tensor():
     assert np.sum(tensor) == 7
     assert np.subtract(Y, tensor, out=out).tolist() == [1, 0, -3.5]
     assert np.add(Y, tensor, out=out, where=ops.isnan(tensor)).tolist() == [1, 0, -3.5]
+
+
+@pytest.mark.parametrize("name", ["and", "or", "xor"])
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("place", ["cpu", "sim:0"])
+def test_masks_combine(name, library, place):
+    apply, update = getattr(operator, f"__{name}__"), getattr(operator, f"i{name}")
+    left, right = np.array([False, False, True, True]), np.array([False, True, False, True])
+    mask, expected = from_dlpack(right).to(place), apply(left, right).tolist()
+    assert values(apply(library(left), mask)) == values(apply(mask, library(left))) == expected
+    assert values(apply(True, ~mask)) == apply(True, ~right).tolist()
+    target = library(left)
+    assert update(target, mask) is target and left.tolist() == expected
+    with pytest.raises(opwright.Error, match="argument `x`: it has shape"):
+        update(library(left[:1]), mask)
+
+
+def test_only_bools_are_masks():
+    mask, whole = from_dlpack(X) > 1, from_dlpack(np.arange(3))
+    for call, start in [
+        (lambda: ~whole, "not: argument `x`"),
+        (lambda: whole & mask, "and: argument `x`"),
+        (lambda: mask | 2, "or: argument `y`"),
+        (lambda: operator.ixor(mask, X), "xor: argument `y`"),
+    ]:
+        with pytest.raises(opwright.Error, match=f"logical_{start}: .* take bools"):
+            call()

@@ -160,7 +160,7 @@ def test_the_stubs_catch_a_wrong_call(tmp_path):
         "import opwright\n"
         "x = opwright.ops.full([2], 1.0)\n"
         "shape: tuple[int, ...] = opwright.ops.sort(x + 1, descending=True)[0].shape\n"
-        "x -= opwright.ops.pow(-x, 2) ** 2 @ abs(x) * (x == 1) * (0 < x)\n"
+        "x -= opwright.ops.pow(-x, 2) ** 2 @ abs(x) * (~(x == 1) & (0 < x) | True)\n"
         "opwright.ops.sum(x, keepdims=True)\n"
     )
     command = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", "user.py"]

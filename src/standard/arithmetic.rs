@@ -1,7 +1,7 @@
 //! Arithmetic on broadcast tensors, and the operators that stand for it.
 
 use opwright::Family;
-use opwright::dispatch::{OPERATORS, Operators};
+use opwright::dispatch::{BinaryOp, OPERATORS, Operators};
 use opwright::generated::linkme;
 use opwright::ops;
 use opwright::prelude::*;
@@ -11,6 +11,7 @@ use opwright::prelude::*;
 static STANDARD: Operators = Operators {
     neg: ops::neg,
     abs: ops::abs,
+    not: |x| check_mask("x", x).and_then(|()| ops::logical_not(x)),
     add: ops::add,
     sub: ops::subtract,
     mul: ops::multiply,
@@ -23,12 +24,42 @@ static STANDARD: Operators = Operators {
     le: ops::less_equal,
     gt: ops::greater_than,
     ge: ops::greater_equal,
+    and: |x, y| combine(ops::logical_and, x, y),
+    or: |x, y| combine(ops::logical_or, x, y),
+    xor: |x, y| combine(ops::logical_xor, x, y),
     add_assign: ops::add_,
     sub_assign: ops::subtract_,
     mul_assign: ops::multiply_,
     div_assign: ops::divide_,
     pow_assign: ops::pow_,
+    and_assign: |x, y| combine_into(ops::logical_and, x, y),
+    or_assign: |x, y| combine_into(ops::logical_or, x, y),
+    xor_assign: |x, y| combine_into(ops::logical_xor, x, y),
 };
+
+/// Python applies `& | ^ ~` to the bits of an integer, so the logical ops stand for them only on bools.
+fn check_mask(argument: &'static str, tensor: &Tensor) -> Result<()> {
+    let dtype = tensor.dtype();
+    ensure!(
+        dtype.family() == Family::Bool,
+        argument,
+        "the operators `& | ^ ~` take bools, found {dtype}"
+    );
+    Ok(())
+}
+
+fn combine(op: BinaryOp, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+    check_mask("x", x)?;
+    check_mask("y", y)?;
+    op(x, y)
+}
+
+fn combine_into(op: BinaryOp, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+    let result = combine(op, x, y)?;
+    let (expected, found) = (x.dims(), result.dims());
+    ensure!(expected == found, "x", "it has shape {expected:?}, but the result has {found:?}");
+    x.copy_from(&result).map(|()| x.clone())
+}
 
 #[kernel(elementwise, dtypes = [all])]
 fn add<T: Number>(x: T, y: T) -> T {

@@ -23,6 +23,8 @@ pub struct Operators {
     pub neg: UnaryOp,
     /// `abs(x)`.
     pub abs: UnaryOp,
+    /// `~x`.
+    pub not: UnaryOp,
     /// `+`.
     pub add: BinaryOp,
     /// `-`.
@@ -47,6 +49,12 @@ pub struct Operators {
     pub gt: BinaryOp,
     /// `>=`.
     pub ge: BinaryOp,
+    /// `&`.
+    pub and: BinaryOp,
+    /// `|`.
+    pub or: BinaryOp,
+    /// `^`.
+    pub xor: BinaryOp,
     /// `+=`.
     pub add_assign: BinaryOp,
     /// `-=`.
@@ -57,6 +65,12 @@ pub struct Operators {
     pub div_assign: BinaryOp,
     /// `**=`.
     pub pow_assign: BinaryOp,
+    /// `&=`.
+    pub and_assign: BinaryOp,
+    /// `|=`.
+    pub or_assign: BinaryOp,
+    /// `^=`.
+    pub xor_assign: BinaryOp,
 }
 
 /// Exactly one entry makes the operators work.
@@ -104,6 +118,12 @@ pub enum Operator {
     Gt,
     /// `>=`.
     Ge,
+    /// `&`.
+    And,
+    /// `|`.
+    Or,
+    /// `^`.
+    Xor,
 }
 
 /// What an [`Operator`] combines a tensor with.
@@ -157,6 +177,9 @@ impl Operator {
             Self::Le => operators.le,
             Self::Gt => operators.gt,
             Self::Ge => operators.ge,
+            Self::And => operators.and,
+            Self::Or => operators.or,
+            Self::Xor => operators.xor,
         }
     }
 
@@ -167,11 +190,14 @@ impl Operator {
             Self::Mul => Some(operators.mul_assign),
             Self::Div => Some(operators.div_assign),
             Self::Pow => Some(operators.pow_assign),
+            Self::And => Some(operators.and_assign),
+            Self::Or => Some(operators.or_assign),
+            Self::Xor => Some(operators.xor_assign),
             Self::MatMul | Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge => None,
         }
     }
 
-    /// Whether it gives bools.
+    /// Whether it is one of the six comparisons.
     pub fn is_comparison(self) -> bool {
         matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge)
     }

@@ -412,6 +412,46 @@ impl PyTensor {
         assign(Operator::Pow, this, other)
     }
 
+    fn __invert__(&self, py: Python<'_>) -> Result<Self> {
+        unary(py, "logical_not", |operators| operators.not, &self.0)
+    }
+
+    fn __and__(&self, other: &Bound<'_, PyAny>) -> Result<Self> {
+        binary(Operator::And, &self.0, Side::Left, other)
+    }
+
+    fn __rand__(&self, other: &Bound<'_, PyAny>) -> Result<Self> {
+        binary(Operator::And, &self.0, Side::Right, other)
+    }
+
+    fn __iand__(this: &Bound<'_, Self>, other: &Bound<'_, PyAny>) -> Result<()> {
+        assign(Operator::And, this, other)
+    }
+
+    fn __or__(&self, other: &Bound<'_, PyAny>) -> Result<Self> {
+        binary(Operator::Or, &self.0, Side::Left, other)
+    }
+
+    fn __ror__(&self, other: &Bound<'_, PyAny>) -> Result<Self> {
+        binary(Operator::Or, &self.0, Side::Right, other)
+    }
+
+    fn __ior__(this: &Bound<'_, Self>, other: &Bound<'_, PyAny>) -> Result<()> {
+        assign(Operator::Or, this, other)
+    }
+
+    fn __xor__(&self, other: &Bound<'_, PyAny>) -> Result<Self> {
+        binary(Operator::Xor, &self.0, Side::Left, other)
+    }
+
+    fn __rxor__(&self, other: &Bound<'_, PyAny>) -> Result<Self> {
+        binary(Operator::Xor, &self.0, Side::Right, other)
+    }
+
+    fn __ixor__(this: &Bound<'_, Self>, other: &Bound<'_, PyAny>) -> Result<()> {
+        assign(Operator::Xor, this, other)
+    }
+
     fn __matmul__(&self, other: &Bound<'_, PyAny>) -> Result<Self> {
         binary(Operator::MatMul, &self.0, Side::Left, other)
     }

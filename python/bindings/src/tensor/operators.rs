@@ -40,6 +40,9 @@ fn op_name(operator: Operator) -> &'static str {
         Operator::Le => "less_equal",
         Operator::Gt => "greater_than",
         Operator::Ge => "greater_equal",
+        Operator::And => "logical_and",
+        Operator::Or => "logical_or",
+        Operator::Xor => "logical_xor",
     }
 }
 

@@ -91,6 +91,9 @@ fn operator_of_ufunc(name: &str) -> Option<Operator> {
         "less_equal" => Operator::Le,
         "greater" => Operator::Gt,
         "greater_equal" => Operator::Ge,
+        "bitwise_and" => Operator::And,
+        "bitwise_or" => Operator::Or,
+        "bitwise_xor" => Operator::Xor,
         _ => return None,
     })
 }
@@ -103,6 +106,9 @@ fn operator_of_torch_method(name: &str) -> Option<Operator> {
         "mul_" | "__imul__" => Operator::Mul,
         "div_" | "__idiv__" | "__itruediv__" => Operator::Div,
         "pow_" | "__ipow__" => Operator::Pow,
+        "bitwise_and_" | "__iand__" => Operator::And,
+        "bitwise_or_" | "__ior__" => Operator::Or,
+        "bitwise_xor_" | "__ixor__" => Operator::Xor,
         _ => return None,
     })
 }
