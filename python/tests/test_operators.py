@@ -195,3 +195,14 @@ def test_only_bools_are_masks():
     ]:
         with pytest.raises(opwright.Error, match=f"logical_{start}: .* take bools"):
             call()
+
+
+@pytest.mark.parametrize("update", [operator.isub, ops.subtract_])
+def test_a_parameter_of_pytorchs_is_updated_under_no_grad(update):
+    parameter = torch.nn.Parameter(torch.from_numpy(X.copy()))
+    loss = (parameter * parameter).sum()
+    with torch.no_grad():
+        update(parameter, ops.multiply(parameter, 0.5))
+    assert parameter.tolist() == [0.5, 1, 2] and parameter.requires_grad
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

@@ -48,8 +48,8 @@ pub(crate) enum Intent {
 pub(crate) fn import(source: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor> {
     let refusal = |error| refusal(source, error);
     let is_array = NUMPY_ARRAY.is_type_of(source)?;
-    if !is_array {
-        check_plain(source).map_err(refusal)??;
+    if !is_array && let Some(detached) = check_plain(source).map_err(refusal)?? {
+        return import(&detached, intent);
     }
     let exported = Exported::by(source)?;
     let is_torch = !is_array && intent != Intent::Read && TORCH_TENSOR.has_instance(source)?;
@@ -70,17 +70,26 @@ fn refusal(source: &Bound<'_, PyAny>, error: PyErr) -> Failure {
 }
 
 /// DLPack cannot carry a mask or these of PyTorch's flags, and their producers do not always refuse them.
-fn check_plain(source: &Bound<'_, PyAny>) -> PyResult<Result<()>> {
+///
+/// Under `no_grad` no gradient is lost, so it gives the detached tensor to import, which shares the source's version.
+fn check_plain<'py>(source: &Bound<'py, PyAny>) -> PyResult<Result<Option<Bound<'py, PyAny>>>> {
     let py = source.py();
     let cause = match source.getattr_opt(intern!(py, "requires_grad"))? {
         Some(requires_grad) if requires_grad.is_truthy()? => {
-            "it requires a gradient, which would be lost; `detach` it, or call the op through `register_torch`"
+            if TORCH_TENSOR.has_instance(source)?
+                && !py.import("torch")?.call_method0("is_grad_enabled")?.is_truthy()?
+            {
+                return Ok(Ok(Some(source.call_method0("detach")?)));
+            }
+            "it requires a gradient, which would be lost; `detach` it, use `no_grad`, or call the op through `register_torch`"
         }
-        Some(_) => return check_resolved(source, intern!(py, "is_neg"), "resolve_neg"),
+        Some(_) => {
+            return Ok(check_resolved(source, intern!(py, "is_neg"), "resolve_neg")?.map(|()| None));
+        }
         None if MASKED_ARRAY.has_instance(source)? => {
             "it has a mask, which would be lost; call its `filled` or `compressed`"
         }
-        None => return Ok(Ok(())),
+        None => return Ok(Ok(None)),
     };
     Ok(Err(Failure::invalid(cause)))
 }
