@@ -173,7 +173,7 @@ def test_a_write_to_an_exported_copy_is_refused():
         lambda it: ops.neg_(opwright.from_dlpack(it).reshape([2, 1])),
         lambda it: operator.imul(opwright.from_dlpack(it), -1),
         lambda it: operator.imul(it, opwright.from_dlpack(-np.ones(1))),
-        lambda it: opwright.gradients(lambda w: ops.sum(ops.neg_(w)), [it]),
+        lambda it: ops.neg_(opwright.gradients(lambda w: w, [it], [it])[0]),
         lambda it: ops.adam_(torch.ones(2), torch.ones(2), it, torch.ones(2), *torch.ones(2)),
     ],
 )

@@ -1,142 +1,235 @@
-//! Lets a tape know a tensor by its bytes.
+//! Keeps `gradients` right about memory that other holders and libraries reach too.
 //!
-//! A tape follows holders, and each import of an array has a new one. So while `gradients` runs, a tensor whose
-//! elements are those of a followed tensor is replaced with a view of that, and one that has only some of them is
-//! refused. A write through one holder also counts for the others that the backward pass may read.
+//! A tape follows holders, but each import of an array has a new one, and another library's writes raise no version.
+//! So while `gradients` runs:
+//!
+//! - A tensor whose elements are a parameter's is replaced with a view of that, and one that has only some of them is
+//!   refused. On another thread it is only reported to the tape.
+//! - The only followed memory that another library can write is a parameter's, which is compared with a snapshot.
+//! - The tape keeps a copy of a constant that another library can write.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
+use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 
-use opwright_runtime::Tensor;
-use opwright_runtime::autograd::is_followed;
+use opwright_runtime::autograd::{Tape, is_followed, untracked};
+use opwright_runtime::{Place, Tensor};
 
+use crate::dlpack::is_exposed;
 use crate::error::{Failure, Result};
-use crate::footprint::{Footprint, Overlap};
+use crate::footprint::{Footprint, Overlap, with_bytes};
+use crate::tensor::PyTensor;
 
-/// The tensors on the tapes whose memory an array may share. A followed result is none of them, since it cannot be exported.
-#[derive(Default)]
-struct Known {
-    /// The parameters, and the tensors that a value depending on those has been written into.
-    sources: Vec<Footprint>,
-    /// The other inputs of recorded calls.
-    constants: Vec<Footprint>,
+/// A parameter of a call of `gradients` that is running.
+struct Source {
+    thread: ThreadId,
+    /// The address of the object that the function has been given for it.
+    argument: usize,
+    footprint: Option<Footprint>,
+    /// It is there if another library can write the parameter.
+    snapshot: Option<Snapshot>,
 }
 
-thread_local! {
-    /// It is there while the thread's outermost `gradients` runs.
-    static KNOWN: RefCell<Option<Known>> = const { RefCell::new(None) };
+/// A tensor, with the values that it had.
+struct Snapshot {
+    tensor: Tensor,
+    values: Tensor,
 }
 
-/// How many threads are in a [`scope`]. A small call reads it faster than a shared library's thread-local.
+/// Those of all threads. None may be freed under the lock, since that can run Python code.
+fn sources() -> MutexGuard<'static, Vec<Arc<Source>>> {
+    static SOURCES: Mutex<Vec<Arc<Source>>> = Mutex::new(Vec::new());
+    SOURCES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// How many scopes all threads have. A small call reads nothing else.
 static OPEN_SCOPES: AtomicUsize = AtomicUsize::new(0);
 
+thread_local! {
+    /// The constants that a tape may have kept before they were exported. It is there while the thread is in a scope.
+    static EXPORTED: RefCell<Option<Vec<Snapshot>>> = const { RefCell::new(None) };
+}
+
 #[inline]
-pub(crate) fn is_in_scope() -> bool {
-    OPEN_SCOPES.load(Relaxed) > 0 && KNOWN.with_borrow(Option::is_some)
+pub(crate) fn is_any_scope_open() -> bool {
+    OPEN_SCOPES.load(Relaxed) > 0
 }
 
-fn with_known<R>(body: impl FnOnce(&mut Known) -> R) -> Option<R> {
-    KNOWN.with_borrow_mut(|known| known.as_mut().map(body))
+/// One call of `gradients`.
+pub(crate) struct Scope {
+    sources: Vec<Arc<Source>>,
+    is_outermost: bool,
 }
 
-/// Runs `body`, in which tapes know tensors by their bytes.
-pub(crate) fn scope<R>(body: impl FnOnce() -> R) -> R {
-    struct Close;
-
-    impl Drop for Close {
-        fn drop(&mut self) {
-            OPEN_SCOPES.fetch_sub(1, Relaxed);
-            KNOWN.take();
+impl Scope {
+    /// Runs `body`, which records a function of `arguments` and differentiates it.
+    pub(crate) fn run<'a, R>(
+        arguments: impl Iterator<Item = &'a PyTensor>,
+        body: impl FnOnce(&Self) -> Result<R>,
+    ) -> Result<R> {
+        let own = arguments.map(|it| Source::of(it).map(Arc::new)).collect::<Result<Vec<_>>>();
+        let own = own.map_err(|failure| failure.in_argument("parameters"))?;
+        sources().extend(own.iter().cloned());
+        let is_outermost = EXPORTED.with_borrow(Option::is_none);
+        if is_outermost {
+            EXPORTED.set(Some(Vec::new()));
         }
+        OPEN_SCOPES.fetch_add(1, Relaxed);
+        let scope = Self { sources: own, is_outermost };
+        Tape::copying_constants(is_exposed, || body(&scope))
     }
 
-    if is_in_scope() {
-        return body();
-    }
-    KNOWN.set(Some(Known::default()));
-    OPEN_SCOPES.fetch_add(1, Relaxed);
-    let _close = Close;
-    body()
-}
-
-pub(crate) fn note_parameters(parameters: &[Tensor]) {
-    with_known(|known| known.sources.extend(parameters.iter().filter_map(Footprint::of)));
-}
-
-/// `tensor`, or the same elements as a view of the followed tensor that has them.
-#[inline]
-pub(crate) fn resolve(tensor: &Tensor) -> Result<Cow<'_, Tensor>> {
-    if is_in_scope() && !is_followed(tensor) {
-        as_followed(tensor)
-    } else {
-        Ok(Cow::Borrowed(tensor))
-    }
-}
-
-#[cold]
-fn as_followed(tensor: &Tensor) -> Result<Cow<'_, Tensor>> {
-    let view = Footprint::of(tensor).and_then(|own| with_known(|known| known.view_for(&own)));
-    Ok(view.transpose()?.flatten().map_or(Cow::Borrowed(tensor), Cow::Owned))
-}
-
-/// Notes the resolved inputs of a call that is about to run, each with whether it is written.
-#[inline]
-pub(crate) fn note_call<'a>(
-    inputs: impl Iterator<Item = (&'a Tensor, bool)> + Clone,
-) -> Result<()> {
-    if !is_in_scope() || !inputs.clone().any(|(tensor, _)| is_followed(tensor)) {
-        return Ok(());
-    }
-    let note = |known: &mut Known| {
-        inputs.into_iter().try_for_each(|(tensor, is_written)| known.note(tensor, is_written))
-    };
-    with_known(note).unwrap_or(Ok(()))
-}
-
-/// Makes the backward pass refuse a constant that has just been overwritten through `target`.
-pub(crate) fn note_write(target: &Footprint) {
-    with_known(|known| {
-        let changed = known.constants.iter().filter(|it| target.overlap_with(it) != Overlap::None);
-        changed.filter_map(|it| it.tensor.holder()).for_each(|holder| holder.count_outside_write());
-    });
-}
-
-impl Known {
-    fn note(&mut self, tensor: &Tensor, is_written: bool) -> Result<()> {
-        match (is_followed(tensor), is_written) {
-            (false, false) => self.constants.extend(Footprint::of(tensor)),
-            (false, true) => self.sources.extend(Footprint::of(tensor)),
-            (true, false) => {}
-            (true, true) => {
-                if Footprint::of(tensor).is_some_and(|own| self.aliased_by(&own).next().is_some()) {
-                    return Err(Failure::invalid(
-                        "its target overlaps another parameter of `gradients`; give that a copy",
-                    ));
+    /// Makes the backward pass refuse a tensor that it needs and that another library has changed.
+    pub(crate) fn count_outside_writes(&self) -> Result<()> {
+        EXPORTED.with_borrow(|exported| {
+            let parameters = self.sources.iter().flat_map(|source| &source.snapshot);
+            for snapshot in parameters.chain(exported.iter().flatten()) {
+                if snapshot.has_changed()? {
+                    snapshot.tensor.holder().inspect(|holder| holder.count_outside_write());
                 }
             }
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        OPEN_SCOPES.fetch_sub(1, Relaxed);
+        if let Some(first) = self.sources.first() {
+            let mut all = sources();
+            let start = all.iter().position(|it| Arc::ptr_eq(it, first)).expect("`run` added it");
+            all.drain(start..start + self.sources.len());
+        }
+        if self.is_outermost {
+            EXPORTED.take();
+        }
+    }
+}
+
+impl Source {
+    fn of(argument: &PyTensor) -> Result<Self> {
+        let tensor = &argument.0;
+        Ok(Self {
+            thread: thread::current().id(),
+            argument: ptr::from_ref(argument).addr(),
+            footprint: Footprint::of(tensor),
+            snapshot: is_exposed(tensor).then(|| Snapshot::of(tensor)).transpose()?,
+        })
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        if self.snapshot.as_ref().map_or(Ok(false), Snapshot::has_changed)? {
+            return Err(Failure::invalid(
+                "it is a parameter whose memory was written while `gradients` ran; write to a copy",
+            ));
         }
         Ok(())
     }
+}
 
-    /// The followed tensors that have elements of `alias` in another holder.
-    fn aliased_by(&self, alias: &Footprint) -> impl Iterator<Item = (&Footprint, Overlap)> {
-        let overlaps = self.sources.iter().map(|source| (source, alias.overlap_with(source)));
-        overlaps
-            .filter(|(source, overlap)| *overlap != Overlap::None && is_followed(&source.tensor))
+impl Snapshot {
+    fn of(tensor: &Tensor) -> Result<Self> {
+        let values = untracked(|| {
+            let values = tensor.to(Place::Cpu)?.contiguous()?;
+            if values.is_shared_with(tensor) { values.copy() } else { Ok(values) }
+        })?;
+        Ok(Self { tensor: tensor.clone(), values })
     }
 
-    fn view_for(&self, alias: &Footprint) -> Result<Option<Tensor>> {
-        let aliased: Vec<_> = self.aliased_by(alias).collect();
-        let Some((first, _)) = aliased.first() else { return Ok(None) };
-        let is_one_holder = aliased.iter().all(|(it, _)| it.tensor.is_shared_with(&first.tensor));
-        match aliased.iter().find(|(_, overlap)| *overlap == Overlap::Whole) {
-            Some((source, _)) if is_one_holder => Ok(Some(alias.as_view_of(source)?)),
-            _ => Err(Failure::invalid(
-                "it overlaps memory that `gradients` follows, but is no view of one tensor there; \
-                 use the whole array as that tensor, or pass a copy as a constant",
-            )),
+    fn has_changed(&self) -> Result<bool> {
+        untracked(|| with_bytes(&self.tensor, |now| with_bytes(&self.values, |then| now != then))?)
+    }
+}
+
+/// `tensor`, or the same elements as a view of the parameter that has them.
+#[inline]
+pub(crate) fn resolve(tensor: &Tensor) -> Result<Cow<'_, Tensor>> {
+    let view = if is_any_scope_open() { view_of_parameter(tensor)? } else { None };
+    Ok(view.map_or(Cow::Borrowed(tensor), Cow::Owned))
+}
+
+#[cold]
+fn view_of_parameter(tensor: &Tensor) -> Result<Option<Tensor>> {
+    let Some(alias) = is_exposed(tensor).then(|| Footprint::of(tensor)).flatten() else {
+        return Ok(None);
+    };
+    let meets = |it: &&Arc<Source>| it.footprint.as_ref().is_some_and(|it| it.meets(&alias.range));
+    let near: Vec<_> = sources().iter().filter(meets).cloned().collect();
+
+    let (thread, mut is_parameter, mut aliased) = (thread::current().id(), false, Vec::new());
+    for (source, footprint) in near.iter().filter_map(|it| Some((it, it.footprint.as_ref()?))) {
+        if source.thread == thread && footprint.tensor.is_shared_with(tensor) {
+            source.check_unchanged()?;
+            is_parameter = true;
+        }
+        match alias.overlap_with(footprint)? {
+            Overlap::None => {}
+            _ if source.thread != thread => tensor.report_as_alias_of(&footprint.tensor),
+            overlap => aliased.push((source, footprint, overlap)),
         }
     }
+    let Some((_, first, _)) = aliased.first().filter(|_| !is_parameter) else { return Ok(None) };
+    let is_one_holder = aliased.iter().all(|(_, it, _)| it.tensor.is_shared_with(&first.tensor));
+    match aliased.iter().find(|(.., overlap)| *overlap == Overlap::Whole) {
+        Some((source, footprint, _)) if is_one_holder => {
+            source.check_unchanged()?;
+            Ok(Some(alias.as_view_of(footprint)?))
+        }
+        _ => Err(Failure::invalid(
+            "it overlaps memory that `gradients` follows, but is no view of one tensor there; \
+             use the whole array as that tensor, or pass a copy as a constant",
+        )),
+    }
+}
+
+/// Whether another library that got the values of `tensor` would lose a gradient. A thread that only serves or saves
+/// the parameters has no such tensor.
+fn carries_gradient(tensor: &Tensor) -> bool {
+    is_followed(tensor) || tensor.is_private_to_another_tape()
+}
+
+/// Refuses to let values that carry a gradient leave the package.
+pub(crate) fn check_may_leave(tensor: &PyTensor) -> Result<()> {
+    let address = ptr::from_ref(tensor).addr();
+    let is_argument = is_any_scope_open() && sources().iter().any(|it| it.argument == address);
+    if is_argument || carries_gradient(&*resolve(&tensor.0)?) {
+        return Err(Failure::invalid(
+            "its gradient cannot be followed outside this package; `detach` it, or use PyTorch's autograd",
+        ));
+    }
+    Ok(())
+}
+
+/// Notes a constant that another library is about to get.
+pub(crate) fn note_export(tensor: &Tensor) -> Result<()> {
+    // One that is exposed already has been copied by the tape, or noted here.
+    if is_any_scope_open()
+        && EXPORTED.with_borrow(Option::is_some)
+        && Footprint::of(tensor).is_some()
+        && !is_exposed(tensor)
+    {
+        let snapshot = Snapshot::of(tensor)?;
+        EXPORTED.with_borrow_mut(|exported| exported.get_or_insert_default().push(snapshot));
+    }
+    Ok(())
+}
+
+/// Refuses a call that writes values which carry a gradient where another library could change them.
+#[cold]
+pub(crate) fn check_target<'a>(
+    target: &Tensor,
+    mut inputs: impl Iterator<Item = &'a Tensor>,
+) -> Result<()> {
+    if is_exposed(target) && inputs.any(carries_gradient) {
+        return Err(Failure::invalid(
+            "another library shares its memory, so `gradients` cannot follow a write to it; \
+             make a new tensor, as `a = a + b` does",
+        ));
+    }
+    Ok(())
 }

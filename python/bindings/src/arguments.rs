@@ -20,6 +20,8 @@ pub struct Parameter {
     pub is_optional: bool,
     /// Whether the call may write it.
     pub is_written: bool,
+    /// Whether the call is sure to, as an in-place form is.
+    pub is_overwritten: bool,
     /// Whether it is broadcast against others and promoted with them. Unless it is written, it then takes a number.
     pub is_operand: bool,
 }

@@ -22,9 +22,19 @@ pub(crate) fn call<R: Send>(
     is_quick: bool,
     body: impl FnOnce(&[Group<Tensor>]) -> opwright_runtime::Result<R> + Send,
 ) -> Result<R> {
-    aliases::note_call(tensors(parameters, inputs))?;
     if !parameters.iter().any(|parameter| parameter.is_written) {
         return gil::release_unless(is_quick, py, || body(inputs).map_err(Failure::from));
+    }
+    if aliases::is_any_scope_open() {
+        for (parameter, group) in zip(parameters, &*inputs).filter(|(it, _)| it.is_overwritten) {
+            let check =
+                |target| aliases::check_target(target, inputs.iter().flat_map(Group::items));
+            group
+                .items()
+                .iter()
+                .try_for_each(check)
+                .map_err(|it| it.in_argument(parameter.name))?;
+        }
     }
     let (result, targets) = gil::release_unless(is_quick, py, || {
         let written = tensors(parameters, inputs).filter(|&(_, is_written)| is_written);
@@ -33,8 +43,11 @@ pub(crate) fn call<R: Send>(
         (result, targets)
     });
     for Target { footprint, .. } in targets.iter().filter(|target| target.has_changed()) {
-        aliases::note_write(footprint);
         raise_version(py, footprint.range.start)?;
+        // Only now does it show whether an op with a view writes.
+        if aliases::is_any_scope_open() {
+            aliases::check_target(&footprint.tensor, inputs.iter().flat_map(Group::items))?;
+        }
     }
     result
 }

@@ -50,6 +50,19 @@ impl Failure {
     }
 }
 
+/// The error for a refused request for `count` items.
+pub(crate) fn out_of_memory<T>(count: usize) -> Failure {
+    let bytes = count.saturating_mul(size_of::<T>());
+    Failure::Own(runtime::Cause::OutOfMemory { place: runtime::Place::Cpu, bytes }.into())
+}
+
+/// As `Vec::with_capacity`, which would abort the process.
+pub(crate) fn reserved<T>(count: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(count).map_err(|_| out_of_memory::<T>(count))?;
+    Ok(items)
+}
+
 impl From<runtime::Error> for Failure {
     fn from(error: runtime::Error) -> Self {
         Self::Own(error)

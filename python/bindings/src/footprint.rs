@@ -5,10 +5,11 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use opwright_runtime::Tensor;
 use opwright_runtime::shape::Offsets;
+use opwright_runtime::{Place, Tensor};
 
 use crate::dlpack::address_range;
+use crate::error::{Result, reserved};
 
 pub(crate) struct Footprint {
     pub(crate) tensor: Tensor,
@@ -34,15 +35,18 @@ impl Footprint {
 
     /// Whether `tensor`, whose holder covers `range`, has another holder with some of the same bytes.
     pub(crate) fn may_alias(&self, tensor: &Tensor, range: &Range<usize>) -> bool {
-        self.range.start < range.end
-            && range.start < self.range.end
-            && !self.tensor.is_shared_with(tensor)
+        self.meets(range) && !self.tensor.is_shared_with(tensor)
+    }
+
+    /// Whether its holder has any of these addresses.
+    pub(crate) fn meets(&self, range: &Range<usize>) -> bool {
+        self.range.start < range.end && range.start < self.range.end
     }
 
     /// How many of its elements `other` reaches through another holder.
-    pub(crate) fn overlap_with(&self, other: &Self) -> Overlap {
+    pub(crate) fn overlap_with(&self, other: &Self) -> Result<Overlap> {
         if !other.may_alias(&self.tensor, &self.range) {
-            return Overlap::None;
+            return Ok(Overlap::None);
         }
         let (size, other_size) = (self.tensor.dtype().size(), other.tensor.dtype().size());
         let is_alike = self.tensor.dtype() == other.tensor.dtype()
@@ -52,14 +56,12 @@ impl Footprint {
             && other.range.start <= self.range.start
             && self.range.end <= other.range.end
         {
-            return whole;
+            return Ok(whole);
         }
 
         // The columns of one array interleave, so only their elements can tell.
-        let (addresses, mut sorted) = (other.addresses(), Vec::new());
-        if sorted.try_reserve_exact(addresses.len()).is_err() {
-            return Overlap::Partial;
-        }
+        let addresses = other.addresses();
+        let mut sorted = reserved(addresses.len())?;
         sorted.extend(addresses.iter());
         sorted.sort_unstable();
         let is_shared = |start: &usize| {
@@ -67,11 +69,11 @@ impl Footprint {
             sorted.get(next).is_some_and(|&it| it < start + size)
         };
         let own = self.addresses();
-        match own.iter().filter(is_shared).count() {
+        Ok(match own.iter().filter(is_shared).count() {
             0 => Overlap::None,
             count if count == own.len() => whole,
             _ => Overlap::Partial,
-        }
+        })
     }
 
     /// The same elements as a view of `other`, which has them all.
@@ -113,4 +115,15 @@ impl Addresses<'_> {
         Offsets::new(&self.dims, self.of.tensor.strides(), 0)
             .map(move |offset| first.wrapping_add(offset.wrapping_mul(size)))
     }
+}
+
+/// Calls `read` with the bytes of a dense tensor's elements, in row-major order.
+pub(crate) fn with_bytes<R>(tensor: &Tensor, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
+    let tensor = tensor.to(Place::Cpu)?.contiguous()?;
+    let size = tensor.meta().byte_size();
+    if size == 0 {
+        return Ok(read(&[]));
+    }
+    let read = |bytes: &[u8]| read(&bytes[tensor.offset()..][..size]);
+    Ok(tensor.holder().and_then(|holder| holder.with_bytes(read)).expect("it is on the CPU"))
 }

@@ -1,10 +1,13 @@
 //! Gradients of a Python function of tensors.
 
+use std::iter::zip;
+
 use opwright_runtime::autograd::Tape;
 use opwright_runtime::{Tensor, ensure};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
+use crate::aliases::Scope;
 use crate::arguments::each;
 use crate::dlpack::Intent;
 use crate::error::{Failure, Result, in_op};
@@ -21,7 +24,7 @@ pub(crate) fn gradients<'py>(
     parameters: &Bound<'py, PyAny>,
     seeds: Option<&Bound<'py, PyAny>>,
 ) -> Result<(Bound<'py, PyAny>, Vec<PyTensor>)> {
-    aliases::scope(|| gradients_by_holder(function, parameters, seeds))
+    differentiate(function, parameters, seeds, true)
 }
 
 /// As `gradients`, but another import of a parameter's memory is a constant, as PyTorch's `detach` makes it.
@@ -31,30 +34,46 @@ pub(crate) fn gradients_by_holder<'py>(
     parameters: &Bound<'py, PyAny>,
     seeds: Option<&Bound<'py, PyAny>>,
 ) -> Result<(Bound<'py, PyAny>, Vec<PyTensor>)> {
+    differentiate(function, parameters, seeds, false)
+}
+
+fn differentiate<'py>(
+    function: &Bound<'py, PyAny>,
+    parameters: &Bound<'py, PyAny>,
+    seeds: Option<&Bound<'py, PyAny>>,
+    knows_aliases: bool,
+) -> Result<(Bound<'py, PyAny>, Vec<PyTensor>)> {
     in_op("gradients", || {
         let py = function.py();
-        let parameters = each(parameters, |it| tensor(it, Intent::Keep))
-            .map_err(|failure| failure.in_argument("parameters"))?;
+        let read = |it: &Bound<'_, PyAny>| {
+            Ok((tensor(it, Intent::Keep)?, !it.is_instance_of::<PyTensor>()))
+        };
+        let read = each(parameters, read).map_err(|failure| failure.in_argument("parameters"))?;
+        let (parameters, are_imported): (Vec<_>, Vec<_>) = read.into_iter().unzip();
         let seeds = seeds.map(|seeds| {
             each(seeds, |seed| (!seed.is_none()).then(|| tensor(seed, Intent::Read)).transpose())
         });
         let seeds = seeds.transpose().map_err(|failure| failure.in_argument("seeds"))?;
 
-        let arguments = PyTuple::new(py, parameters.iter().cloned().map(PyTensor))?;
+        let arguments = parameters.iter().map(|it| Bound::new(py, PyTensor(it.clone())));
+        let arguments = arguments.collect::<PyResult<Vec<_>>>()?;
         let call = || -> Result<_> {
-            let result = function.call1(arguments)?;
+            zip(&parameters, are_imported).filter(|it| it.1).for_each(|it| Tape::claim(it.0));
+            let result = function.call1(PyTuple::new(py, &arguments)?)?;
             Ok((tensors_in(&result, 2)?, result))
         };
-        aliases::note_parameters(&parameters);
-        let (called, tape) = Tape::record(&parameters, || Ok(call()))?;
-        let (outputs, result) = called?;
-        Ok((
-            result,
-            gil::release_unless(false, py, || backward(tape, &outputs, seeds))?
-                .into_iter()
-                .map(PyTensor)
-                .collect(),
-        ))
+        let run = |scope: Option<&Scope>| -> Result<_> {
+            let (called, tape) = Tape::record(&parameters, || Ok(call()))?;
+            let (outputs, result) = called?;
+            scope.map_or(Ok(()), Scope::count_outside_writes)?;
+            let found = gil::release_unless(false, py, || backward(tape, &outputs, seeds))?;
+            Ok((result, found.into_iter().map(PyTensor).collect()))
+        };
+        if knows_aliases {
+            Scope::run(arguments.iter().map(Bound::get), |scope| run(Some(scope)))
+        } else {
+            run(None)
+        }
     })
 }
 

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
+use super::Tape;
 use super::entry::{Called, Entry, Operand};
 use super::spot::Spot;
 use crate::dispatch::hooks::{Body, Invocation, Versions, Watchers};
@@ -17,6 +18,8 @@ use crate::{ranks, scope};
 static WATCHERS: Watchers =
     Watchers { copies: note_copies, calls: note_call, replicas: note_replica };
 
+type Predicate = fn(&Tensor) -> bool;
+
 struct Recording {
     followed: Followed,
     entries: Vec<Entry>,
@@ -27,6 +30,25 @@ thread_local! {
     static OPEN: RefCell<Vec<Recording>> = const { RefCell::new(Vec::new()) };
     /// Those before this one are outside an `untracked`.
     static FIRST_ACTIVE: Cell<Option<usize>> = const { Cell::new(None) };
+    static IS_EXPOSED: Cell<Option<Predicate>> = const { Cell::new(None) };
+}
+
+impl Tape {
+    /// Runs `body`, in which a tape keeps a copy of each constant that it needs and that `is_exposed` to writes which
+    /// raise no version.
+    pub fn copying_constants<R>(is_exposed: fn(&Tensor) -> bool, body: impl FnOnce() -> R) -> R {
+        scope::with(&IS_EXPOSED, is_exposed, body)
+    }
+
+    /// Declares that only the function being recorded has the holder of `parameter`. See
+    /// [`Tensor::is_private_to_another_tape`].
+    pub fn claim(parameter: &Tensor) {
+        let Some(spot) = Spot::of(parameter) else { return };
+        with_active(|active| {
+            let following = active.iter().filter(|it| it.follows(&spot));
+            following.for_each(|it| it.followed.extend([spot.holder].into_iter()));
+        });
+    }
 }
 
 /// What `body` does with `holders`, and with all that it makes from them.
@@ -164,9 +186,16 @@ fn is_overwritten(call: Invocation<'_>, tensor: &Tensor) -> bool {
     targets.any(|target| target.value_part().is_shared_with(tensor.value_part()))
 }
 
+fn is_exposed_constant(tensor: &Tensor) -> bool {
+    let is_on_every_tape = |spot| with_active(|active| active.iter().all(|it| it.follows(&spot)));
+    IS_EXPOSED.get().is_some_and(|is_exposed| is_exposed(tensor.value_part()))
+        && !Spot::of(tensor).is_some_and(is_on_every_tape)
+}
+
 fn inputs(call: Invocation<'_>) -> Result<Groups<Operand>> {
     let operand = |index: usize, input: &Tensor| {
-        let kept = || if is_overwritten(call, input) { input.copy() } else { Ok(input.clone()) };
+        let may_change = || is_overwritten(call, input) || is_exposed_constant(input);
+        let kept = || if may_change() { input.copy() } else { Ok(input.clone()) };
         let kept = keeps(call, Taken::Input(index)).then(kept).transpose()?;
         Ok(Operand::new(
             input,

@@ -4,6 +4,7 @@
 use std::ptr::NonNull;
 
 use super::Holder;
+use super::holder::Storage;
 
 /// What keeps another library's memory alive.
 pub type Owner = Box<dyn Send + Sync>;
@@ -49,6 +50,16 @@ impl Holder {
     /// The address of [`Holder::as_ptr`], to compare with others. It does not wait for readers, as that does.
     pub fn address(&self) -> Option<usize> {
         self.is_on_cpu().then(|| self.read().bytes().as_ptr().addr())
+    }
+
+    /// Whether it was made by [`Holder::from_raw_parts`].
+    pub fn is_foreign(&self) -> bool {
+        matches!(*self.read(), Storage::Foreign(_))
+    }
+
+    /// Calls `read` with its bytes, if they are on the CPU. Writers wait until that returns.
+    pub fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        self.is_on_cpu().then(|| read(&self.read().bytes()[..self.size()]))
     }
 
     /// Raises the [version](Holder::version), for a write that has reached its bytes by another way.

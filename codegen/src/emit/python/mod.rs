@@ -103,7 +103,8 @@ fn entry(function: &Function<'_>, ops: &TokenStream) -> TokenStream {
     let inputs = op.inputs.iter().enumerate().map(|(position, input)| {
         let (name, is_list, is_optional, is_written) = (&input.name, input.ty.list, input.ty.optional, function.writes(position));
         let is_operand = function.is_operand(position);
-        quote!(Parameter { name: #name, is_list: #is_list, is_optional: #is_optional, is_written: #is_written, is_operand: #is_operand })
+        let is_overwritten = is_written && function.form.in_place;
+        quote!(Parameter { name: #name, is_list: #is_list, is_optional: #is_optional, is_written: #is_written, is_overwritten: #is_overwritten, is_operand: #is_operand })
     });
     let attrs = op.attrs.iter().map(|attr| {
         let (name, ty) = (&attr.name, types::attr(attr.ty, &quote!()));

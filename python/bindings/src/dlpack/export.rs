@@ -9,6 +9,7 @@ use opwright_runtime::device::{self, Stream};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 
+use super::exposure::Exposure;
 use super::{
     DEFAULT_STREAM, IS_ON_BORROWED_STREAM, address, current_cuda_stream, data_type, device_of,
     gpu_of, place_of,
@@ -89,10 +90,11 @@ impl Loan {
         let (Self::Host(tensor) | Self::InOrder(tensor, _) | Self::Apart(tensor, _)) = &self;
         let (data, device, dtype) =
             (address(tensor)?, device_of(tensor)?, data_type(tensor.dtype()));
+        let exposure = Exposure::new(data.addr().wrapping_sub(tensor.offset()));
         let prepared = Dynamic::new(tensor.dims(), tensor.strides()).prepare_as::<M>();
         let mut described = prepared
             .map_err(|error| Failure::invalid(error.to_string()))?
-            .initialize(Box::new(self));
+            .initialize(Box::new((exposure, self)));
         described.set_data(data.cast()).set_device(device).set_dtype(dtype);
         // SAFETY: `export` claims `IS_COPIED` only for a copy that it has made and then drops, and leaves
         // out `READ_ONLY` only for a holder that may be written.

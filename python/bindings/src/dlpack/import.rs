@@ -16,6 +16,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyString};
 
+use super::exposure::Exposure;
 use super::versions::Registration;
 use super::{DEFAULT_STREAM, current_cuda_stream, data_type, gpu_of, place_of};
 use crate::classes::{MASKED_ARRAY, NUMPY_ARRAY, TORCH_TENSOR};
@@ -176,7 +177,8 @@ impl Exported {
             gpu.synchronize_all()?;
         }
         let registration = torch_source.map(|source| Registration::new(address, source));
-        let owner = Box::new((registration, self.managed.into_deleter()));
+        let exposure = gpu.map(|_| Exposure::new(address));
+        let owner = Box::new((registration, exposure, self.managed.into_deleter()));
         // SAFETY: the producer vouches for the bytes until the deleter runs, and `window` has checked their alignment.
         // `call::separate` keeps a call from writing them while it reaches them through another holder. Other threads
         // are the program's to keep apart, as they are with any array in Python.

@@ -1,6 +1,7 @@
 //! Sharing memory with other libraries.
 
 mod export;
+mod exposure;
 mod import;
 mod versions;
 
@@ -15,6 +16,7 @@ use opwright_runtime::{DType, Family, Place, Tensor};
 use pyo3::prelude::*;
 
 pub(crate) use export::export;
+pub(crate) use exposure::is_exposed;
 pub(crate) use import::{Intent, import};
 pub(crate) use versions::raise_version;
 

@@ -7,7 +7,7 @@ mod pickle;
 use std::borrow::Cow;
 
 use opwright_runtime::dispatch::Operator;
-use opwright_runtime::{DType, Family, Lod, Scalar, Tensor, autograd, c128, ensure};
+use opwright_runtime::{DType, Family, Lod, Scalar, Tensor, c128, ensure};
 use pyo3::IntoPyObjectExt;
 use pyo3::basic::CompareOp;
 use pyo3::prelude::*;
@@ -31,14 +31,10 @@ pub(crate) fn tensor(value: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor>
             .cast::<PyTensor>()
             .map_or_else(|_| dlpack::import(value, intent), |own| Ok(own.get().0.clone()))
     };
-    if !aliases::is_in_scope() {
+    if !aliases::is_any_scope_open() {
         return read();
     }
     let tensor = read()?;
-    // The call must refuse a read-only target, which a view of another holder would not be.
-    if intent == Intent::Write && tensor.holder().is_some_and(|holder| holder.is_read_only()) {
-        return Ok(tensor);
-    }
     aliases::resolve(&tensor).map(Cow::into_owned)
 }
 
@@ -102,16 +98,6 @@ impl PyTensor {
             }
             real => Ok(real),
         }
-    }
-
-    /// Refuses to let the values leave the package while a tape follows them.
-    fn check_unfollowed(&self) -> Result<()> {
-        if autograd::is_followed(&*aliases::resolve(&self.0)?) {
-            return Err(Failure::invalid(
-                "its gradient cannot be followed outside this package; `detach` it, or use PyTorch's autograd",
-            ));
-        }
-        Ok(())
     }
 }
 
@@ -214,7 +200,8 @@ impl PyTensor {
         copy: Option<bool>,
     ) -> Result<Py<PyAny>> {
         in_op("__dlpack__", || {
-            self.check_unfollowed()?;
+            aliases::check_may_leave(self)?;
+            aliases::note_export(&self.0)?;
             dlpack::export(py, &self.0, stream, max_version, dl_device, copy)
         })
     }
@@ -271,7 +258,7 @@ impl PyTensor {
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> Result<(Bound<'py, PyAny>, (pickle::State,))> {
         in_op("pickle", || {
-            self.check_unfollowed()?;
+            aliases::check_may_leave(self)?;
             Ok((py.get_type::<Self>().getattr("_unpickle")?, (pickle::state(py, &self.0)?,)))
         })
     }

@@ -76,7 +76,6 @@ pub(super) fn binary(
             }
         };
         let tensors = once(&*own).chain(other);
-        aliases::note_call(tensors.clone().map(|tensor| (tensor, false)))?;
         let result = gil::release_unless(gil::are_small(tensors), py, || match side {
             Side::Left => operator.apply(&own, operand),
             Side::Right => operator.apply_reflected(&own, operand),
@@ -92,7 +91,14 @@ pub(super) fn assign(
     other: &Bound<'_, PyAny>,
 ) -> Result<()> {
     const fn operand(name: &'static str, is_written: bool) -> Parameter {
-        Parameter { name, is_list: false, is_optional: false, is_written, is_operand: true }
+        Parameter {
+            name,
+            is_list: false,
+            is_optional: false,
+            is_written,
+            is_overwritten: is_written,
+            is_operand: true,
+        }
     }
     static PARAMETERS: [Parameter; 2] = [operand("x", true), operand("y", false)];
 

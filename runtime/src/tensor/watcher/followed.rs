@@ -40,6 +40,8 @@ struct Shared {
 struct State {
     /// Their serial numbers.
     holders: HashSet<u64>,
+    /// Those of them that only the recorded function can have handed to another thread.
+    private: HashSet<u64>,
     /// Those that the tape has not taken yet, in order.
     foreign_writes: Vec<ForeignWrite>,
 }
@@ -64,8 +66,13 @@ impl Followed {
         self.0.state.lock().holders.contains(&holder)
     }
 
+    /// Adds holders that the recorded function has made or written.
     pub(crate) fn extend(&self, holders: impl Iterator<Item = u64>) {
-        self.0.state.lock().holders.extend(holders);
+        let mut state = self.0.state.lock();
+        for holder in holders {
+            state.holders.insert(holder);
+            state.private.insert(holder);
+        }
     }
 
     pub(crate) fn take_foreign_writes(&self) -> Vec<ForeignWrite> {
@@ -81,6 +88,33 @@ impl Drop for Followed {
 }
 
 impl Tensor {
+    /// Whether the tape of another thread follows it, and only the function which that records can have handed it out.
+    /// That is not so for shared parameters, nor for what other threads compute from those alone.
+    pub fn is_private_to_another_tape(&self) -> bool {
+        let holder = self.differentiable_holder().filter(|holder| may_be_followed(holder));
+        holder.is_some_and(|holder| {
+            let (own, serial) = (thread::current().id(), holder.serial());
+            OPEN.read()
+                .iter()
+                .any(|it| it.owner != own && it.state.lock().private.contains(&serial))
+        })
+    }
+
+    /// Tells the tapes of other threads that it has bytes of `source` in another holder. If one follows `source`, a
+    /// gradient that reaches what this thread computes from it is then an error.
+    pub fn report_as_alias_of(&self, source: &Self) {
+        let (Some(alias), Some(source)) = (self.differentiable_holder(), source.holder()) else {
+            return;
+        };
+        let (own, alias, source) = (thread::current().id(), alias.serial(), source.serial());
+        for tape in OPEN.read().iter().filter(|tape| tape.owner != own) {
+            let mut state = tape.state.lock();
+            if state.holders.contains(&source) && state.holders.insert(alias) {
+                state.foreign_writes.push(ForeignWrite { op: "from_dlpack", holders: vec![alias] });
+            }
+        }
+    }
+
     /// The holder of its values, if those can have a gradient.
     #[inline]
     pub(crate) fn differentiable_holder(&self) -> Option<&Holder> {
@@ -130,6 +164,9 @@ fn note_foreign_write(op: &'static str, used: &[u64], writes: &[&Holder]) {
         if used.iter().any(|holder| state.holders.contains(holder)) {
             let holders: Vec<_> = writes.iter().map(|holder| holder.serial()).collect();
             state.holders.extend(&holders);
+            if used.iter().any(|holder| state.private.contains(holder)) {
+                state.private.extend(&holders);
+            }
             state.foreign_writes.push(ForeignWrite { op, holders });
         }
     }
