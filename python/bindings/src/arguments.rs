@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyTuple};
 
 use crate::classes::{NUMPY_BOOL, NUMPY_COMPLEX, NUMPY_SCALAR};
-use crate::error::{Failure, Result};
+use crate::error::{Failure, Result, reserved};
 use crate::tensor::PyTensor;
 
 /// A tensor argument.
@@ -66,13 +66,28 @@ pub(crate) fn each<T>(
     item: impl Fn(&Bound<'_, PyAny>) -> Result<T>,
 ) -> Result<Vec<T>> {
     let items = match value.cast::<PyList>() {
-        Ok(list) => list.to_tuple(),
+        // Unlike `to_tuple`, this does not panic when memory runs out.
+        Ok(list) => list.as_sequence().to_tuple()?,
         Err(_) => value
             .cast::<PyTuple>()
             .map_err(|error| Failure::expected("a list", value, error.into()))?
             .clone(),
     };
-    items.iter().map(|it| item(&it)).collect()
+    let mut values = reserved(items.len())?;
+    for it in items.iter_borrowed() {
+        values.push(item(&it)?);
+    }
+    Ok(values)
+}
+
+/// As `PyList::new`, which panics when memory runs out.
+pub(crate) fn list_of<'py>(
+    py: Python<'py>,
+    items: impl IntoIterator<Item: IntoPyObject<'py>>,
+) -> PyResult<Bound<'py, PyList>> {
+    let list = PyList::empty(py);
+    items.into_iter().try_for_each(|item| list.append(item))?;
+    Ok(list)
 }
 
 /// What one Python value stands for.

@@ -9,7 +9,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::arguments::{Attribute, Parameter, Value, number};
+use crate::arguments::{Attribute, Parameter, Value, list_of, number};
 use crate::call::call;
 use crate::dlpack::Intent;
 use crate::error::{Failure, Result, in_op};
@@ -199,7 +199,7 @@ fn to_python<'py, T, P: IntoPyObject<'py>>(
     let convert = |group| match group {
         Group::Absent => Ok(py.None()),
         Group::One(item) => wrap(item).into_py_any(py),
-        Group::List(items) => items.into_iter().map(&wrap).collect::<Vec<_>>().into_py_any(py),
+        Group::List(items) => list_of(py, items.into_iter().map(&wrap))?.into_py_any(py),
     };
     match groups.len() {
         1 => convert(groups.next().expect("there is one")),
