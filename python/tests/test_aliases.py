@@ -84,26 +84,6 @@ def test_a_buffer_can_be_refilled(share):
     assert gradient(loss, np.ones(2)) == [4, 4]
 
 
-@pytest.mark.parametrize("share", SHARERS)
-def test_a_parameter_that_numpy_has_changed_is_refused(share):
-    parameter, memory = share(np.array([1.0, 3.0]))
-
-    def change_after(w):
-        result = ops.sum(w * w)
-        memory[0] += 1
-        return result
-
-    def change_and_restore(w):
-        memory[0] += 1
-        result = ops.sum(w * w)
-        memory[0] -= 1
-        return result
-
-    for loss in (change_after, change_and_restore):
-        with pytest.raises(opwright.Error, match="was written"):
-            gradient(loss, parameter)
-
-
 def test_an_inner_parameter_is_a_constant_of_the_outer_tape():
     inner = np.array([1.0, 3.0])
 

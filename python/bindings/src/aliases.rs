@@ -5,7 +5,8 @@
 //!
 //! - A tensor whose elements are a parameter's is replaced with a view of that, and one that has only some of them is
 //!   refused. On another thread it is only reported to the tape.
-//! - The only followed memory that another library can write is a parameter's, which is compared with a snapshot.
+//! - The only followed memory that another library can write is a parameter's. Seeing such a write would take a
+//!   download of every parameter in every step, so it is the caller's to avoid.
 //! - The tape keeps a copy of a constant that another library can write.
 
 use std::borrow::Cow;
@@ -30,8 +31,6 @@ struct Source {
     /// The address of the object that the function has been given for it.
     argument: usize,
     footprint: Option<Footprint>,
-    /// It is there if another library can write the parameter.
-    snapshot: Option<Snapshot>,
 }
 
 /// A tensor, with the values that it had.
@@ -71,8 +70,7 @@ impl Scope {
         arguments: impl Iterator<Item = &'a PyTensor>,
         body: impl FnOnce(&Self) -> Result<R>,
     ) -> Result<R> {
-        let own = arguments.map(|it| Source::of(it).map(Arc::new)).collect::<Result<Vec<_>>>();
-        let own = own.map_err(|failure| failure.in_argument("parameters"))?;
+        let own: Vec<_> = arguments.map(|it| Arc::new(Source::of(it))).collect();
         sources().extend(own.iter().cloned());
         let is_outermost = EXPORTED.with_borrow(Option::is_none);
         if is_outermost {
@@ -83,11 +81,10 @@ impl Scope {
         Tape::copying_constants(is_exposed, || body(&scope))
     }
 
-    /// Makes the backward pass refuse a tensor that it needs and that another library has changed.
+    /// Makes the backward pass refuse a constant that it needs, and that another library has got and changed since.
     pub(crate) fn count_outside_writes(&self) -> Result<()> {
         EXPORTED.with_borrow(|exported| {
-            let parameters = self.sources.iter().flat_map(|source| &source.snapshot);
-            for snapshot in parameters.chain(exported.iter().flatten()) {
+            for snapshot in exported.iter().flatten() {
                 if snapshot.has_changed()? {
                     snapshot.tensor.holder().inspect(|holder| holder.count_outside_write());
                 }
@@ -112,23 +109,12 @@ impl Drop for Scope {
 }
 
 impl Source {
-    fn of(argument: &PyTensor) -> Result<Self> {
-        let tensor = &argument.0;
-        Ok(Self {
+    fn of(argument: &PyTensor) -> Self {
+        Self {
             thread: thread::current().id(),
             argument: ptr::from_ref(argument).addr(),
-            footprint: Footprint::of(tensor),
-            snapshot: is_exposed(tensor).then(|| Snapshot::of(tensor)).transpose()?,
-        })
-    }
-
-    fn check_unchanged(&self) -> Result<()> {
-        if self.snapshot.as_ref().map_or(Ok(false), Snapshot::has_changed)? {
-            return Err(Failure::invalid(
-                "it is a parameter whose memory was written while `gradients` ran; write to a copy",
-            ));
+            footprint: Footprint::of(&argument.0),
         }
-        Ok(())
     }
 }
 
@@ -163,23 +149,17 @@ fn view_of_parameter(tensor: &Tensor) -> Result<Option<Tensor>> {
 
     let (thread, mut is_parameter, mut aliased) = (thread::current().id(), false, Vec::new());
     for (source, footprint) in near.iter().filter_map(|it| Some((it, it.footprint.as_ref()?))) {
-        if source.thread == thread && footprint.tensor.is_shared_with(tensor) {
-            source.check_unchanged()?;
-            is_parameter = true;
-        }
+        is_parameter |= source.thread == thread && footprint.tensor.is_shared_with(tensor);
         match alias.overlap_with(footprint)? {
             Overlap::None => {}
             _ if source.thread != thread => tensor.report_as_alias_of(&footprint.tensor),
-            overlap => aliased.push((source, footprint, overlap)),
+            overlap => aliased.push((footprint, overlap)),
         }
     }
-    let Some((_, first, _)) = aliased.first().filter(|_| !is_parameter) else { return Ok(None) };
-    let is_one_holder = aliased.iter().all(|(_, it, _)| it.tensor.is_shared_with(&first.tensor));
-    match aliased.iter().find(|(.., overlap)| *overlap == Overlap::Whole) {
-        Some((source, footprint, _)) if is_one_holder => {
-            source.check_unchanged()?;
-            Ok(Some(alias.as_view_of(footprint)?))
-        }
+    let Some((first, _)) = aliased.first().filter(|_| !is_parameter) else { return Ok(None) };
+    let is_one_holder = aliased.iter().all(|(it, _)| it.tensor.is_shared_with(&first.tensor));
+    match aliased.iter().find(|(_, overlap)| *overlap == Overlap::Whole) {
+        Some((footprint, _)) if is_one_holder => Ok(Some(alias.as_view_of(footprint)?)),
         _ => Err(Failure::invalid(
             "it overlaps memory that `gradients` follows, but is no view of one tensor there; \
              use the whole array as that tensor, or pass a copy as a constant",
