@@ -186,6 +186,10 @@ const Range* find(const Ranges& ranges, uintptr_t start, size_t bytes) {
     return bytes <= range.size && start - base <= range.size - bytes ? &range : nullptr;
 }
 
+bool is_any_freed(const std::vector<std::weak_ptr<int>>& memory) {
+    return std::any_of(memory.begin(), memory.end(), [](const std::weak_ptr<int>& users) { return users.expired(); });
+}
+
 // Whether the handle is of the current context. It replaces null and CU_STREAM_LEGACY by the legacy default stream.
 bool is_own(Stream*& stream) {
     if (current && uintptr_t(stream) <= 1) {
@@ -195,13 +199,18 @@ bool is_own(Stream*& stream) {
     return streams.count(stream) && stream->context == current;
 }
 
+// Queued work counts among the users of its memory. A graph may outlive its memory, but must not run then.
+Status push_using(Stream* stream, std::vector<std::shared_ptr<int>> users, std::function<void()> work) {
+    const std::vector<std::weak_ptr<int>> memory(users.begin(), users.end());
+    if (stream->graph) users.clear();
+    return stream->push([users, memory, work] { return is_any_freed(memory) ? ILLEGAL_ADDRESS : (work(), OK); });
+}
+
 // Each side is the range that it lies in, if there is one of the right kind.
 Status copy(Stream* stream, uintptr_t to, const Range* target, uintptr_t from, const Range* source, size_t bytes) {
     if (!is_own(stream)) return INVALID_HANDLE;
     if (!target || !source) return INVALID_VALUE;
-    return stream->push([=, users = std::array{target->users, source->users}] {
-        return std::memmove(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), bytes), OK;
-    });
+    return push_using(stream, {target->users, source->users}, [=] { std::memmove(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), bytes); });
 }
 
 const Range* on_device(Context* context, uintptr_t start, size_t bytes) {
@@ -261,8 +270,7 @@ Status prepare(const Launch& launch, Work& work) {
         return INVALID_VALUE;
     }
     work = [=]() mutable {
-        const auto is_freed = [](const std::weak_ptr<int>& pointee) { return pointee.expired(); };
-        if (std::any_of(pointees.begin(), pointees.end(), is_freed)) return ILLEGAL_ADDRESS;
+        if (is_any_freed(pointees)) return ILLEGAL_ADDRESS;
         std::vector<void*> pointers;
         for (auto& value : values) pointers.push_back(value.data());
         return run_grid(*kernel, blocks, threads, pointers.data());
@@ -410,7 +418,7 @@ Status cuMemsetD8Async(uintptr_t to, unsigned char value, size_t bytes, Stream* 
     IN_CONTEXT;
     const Range* const range = on_device(current, to, bytes);
     if (!is_own(stream) || !range) return range ? INVALID_HANDLE : INVALID_VALUE;
-    return stream->push([=, users = range->users] { return std::memset(reinterpret_cast<void*>(to), value, bytes), OK; });
+    return push_using(stream, {range->users}, [=] { std::memset(reinterpret_cast<void*>(to), value, bytes); });
 }
 
 // With pageable memory these two would block the host, so that is refused.
