@@ -1,7 +1,8 @@
 //! Order and failures that no op carries, such as those of another library which uses a tensor's memory.
 
-use super::Tensor;
 use super::recording::Recorder;
+use super::transfer::pass_on_failure;
+use super::{Source, Target, Tensor};
 use crate::device::timeline::Label;
 use crate::error::{Result, in_op};
 use crate::memory::{Access, Locks, Use, Work};
@@ -22,10 +23,8 @@ impl Tensor {
         let Some(device) = block.and_then(|block| block.device()) else { return Ok(self.clone()) };
         let copy = self.copied(device.place, self.dtype(), self.strides_without_gaps())?;
         let _locks = Locks::acquire([(holder, Access::Read)]);
-        let work = Work::new(device, Label::Copy("copy", 0));
-        work.uses(holder, Use::Read)?;
-        work.uses(copy.known_holder(), Use::Update)?;
-        work.submit(|_| Ok(())).map(|()| copy)
+        pass_on_failure(&Source::Tracked(source), &Target::Tracked(&copy))?;
+        Ok(copy)
     }
 
     /// Counts as a write on the current stream of its device. So what another library queues there next comes after

@@ -62,7 +62,7 @@ fn transfer_with_device(source: &Source<'_>, target: Target<'_>) -> Result<()> {
 }
 
 /// With no element to copy, the failure of a kernel whose result is empty must not be lost.
-fn pass_on_failure(source: &Source<'_>, target: &Target<'_>) -> Result<()> {
+pub(super) fn pass_on_failure(source: &Source<'_>, target: &Target<'_>) -> Result<()> {
     match (source, target, target.device().or(source.device())) {
         (Source::Tracked(from), Target::Tracked(to), Some(device)) => {
             let work = Work::new(device, Label::Copy("copy", 0));
