@@ -16,8 +16,8 @@ use super::product::Line;
 use crate::standard::conv::{Convolution, indices};
 use crate::standard::window::Window;
 
-/// A pixel is an outlier if its largest magnitude is this many times that of another in its tile. The
-/// tiles of ResNet-18 and ResNet-50 reach 11, on a photo, a drawing and noise. An outlier of 1e6 causes
+/// A pixel is an outlier if its largest magnitude is this many times that of another in its tile. Unweighted,
+/// the tiles of ResNet-18 and ResNet-50 reach 11, on a photo, a drawing and noise. An outlier of 1e6 causes
 /// errors of 0.1 among values near 1, so a smaller one than this stays well inside float32's tolerance.
 const MOST_RATIO: f32 = 64.0;
 
