@@ -5,8 +5,8 @@ pub use std::borrow::{Borrow, Cow};
 pub use linkme;
 
 pub use crate::dispatch::{
-    Backward, DTypeSelector, Entry, Expression, Flag, Input, Op, Param, PlaceSelector, Rule, Taken,
-    TensorArgument, WriteBack,
+    Backward, DTypeSelector, Entry, Expression, Flag, Input, Op, Param, PlaceSelector, Rule,
+    SavedArgument, TensorArgument, WriteBack,
 };
 pub use crate::kernel::erased::{Attr, Group};
 pub use crate::{
@@ -70,7 +70,7 @@ macro_rules! __backward {
     ($op:ident $({$($setter:ident: $attr:ident($number:literal) $(as $type:ident)?),*})?
      ($($source:ident($index:literal) $(as $form:ident)?),*) => $($result:ident: $input:literal),*) => {
         &$crate::generated::Backward::Op {
-            takes: &[$($crate::generated::Taken::$source($index)),*],
+            takes: &[$($crate::generated::SavedArgument::$source($index)),*],
             gives: &[$($input),*],
             call: |_saved| $crate::__groups!($($result),* = $crate::__backward!(@call $op
                 [$($($setter($crate::__backward!(@read _saved, $attr($number) $($type)?)))*)?]
@@ -84,12 +84,12 @@ macro_rules! __backward {
     (@read $saved:ident, Attr($index:literal) Number) => { $saved.number($index)?.to() };
     (@read $saved:ident, Attr($index:literal) List) => { &$saved.attr::<::std::vec::Vec<&str>>($index)? };
     (@read $saved:ident, Attr($index:literal) $unsettable:ident) => { $saved.attr::<::core::option::Option<$crate::$unsettable>>($index)? };
-    (@read $saved:ident, $source:ident($index:literal)) => { $saved.tensor($crate::generated::Taken::$source($index))? };
+    (@read $saved:ident, $source:ident($index:literal)) => { $saved.tensor($crate::generated::SavedArgument::$source($index))? };
     (@read $saved:ident, $source:ident($index:literal) List) => {
-        &$saved.tensor::<::std::vec::Vec<&$crate::Tensor>>($crate::generated::Taken::$source($index))?
+        &$saved.tensor::<::std::vec::Vec<&$crate::Tensor>>($crate::generated::SavedArgument::$source($index))?
     };
     (@read $saved:ident, $source:ident($index:literal) OptionalList) => {
-        $saved.tensor::<::core::option::Option<::std::vec::Vec<&$crate::Tensor>>>($crate::generated::Taken::$source($index))?.as_deref()
+        $saved.tensor::<::core::option::Option<::std::vec::Vec<&$crate::Tensor>>>($crate::generated::SavedArgument::$source($index))?.as_deref()
     };
 }
 

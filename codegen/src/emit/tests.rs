@@ -1,4 +1,4 @@
-//! What `test_ops!` includes: for each op, the `Subject` that the runtime's harness takes.
+//! What `test_ops!` includes: for each op, the `OpUnderTest` that the runtime's harness takes.
 
 use proc_macro2::TokenStream;
 use quote::quote;
@@ -19,7 +19,7 @@ pub(super) fn items(namespace: &Namespace) -> impl Iterator<Item = TokenStream> 
         || namespace.ops.iter().filter(|op| op.forward.is_none() || !op.samples.is_empty());
     let names = tested().map(|op| ident(&op.name));
     let all = quote! {
-        pub const __SUBJECTS: &[fn() -> ::opwright::testing::Subject] = &[#(#names::subject),*];
+        pub const __SUBJECTS: &[fn() -> ::opwright::testing::OpUnderTest] = &[#(#names::subject),*];
     };
     [quote!(use #ops as __ops;), all].into_iter().chain(tested().map(|op| test(namespace, op)))
 }
@@ -31,8 +31,8 @@ fn test(namespace: &Namespace, op: &Op) -> TokenStream {
             __test! { #[ignore = "the op has no `samples` in the spec"] #function }
 
             pub mod #function {
-                pub fn subject() -> ::opwright::testing::Subject {
-                    ::opwright::testing::Subject::without_samples(#name)
+                pub fn subject() -> ::opwright::testing::OpUnderTest {
+                    ::opwright::testing::OpUnderTest::without_samples(#name)
                 }
             }
         };
@@ -75,10 +75,10 @@ fn test(namespace: &Namespace, op: &Op) -> TokenStream {
         pub mod #function {
             use super::__ops;
             use ::opwright::generated::*;
-            use ::opwright::testing::{Data, Sample, SampleTensor, Subject};
+            use ::opwright::testing::{Data, Sample, SampleTensor, OpUnderTest};
 
-            pub fn subject() -> Subject {
-                Subject {
+            pub fn subject() -> OpUnderTest {
+                OpUnderTest {
                     name: #name,
                     inputs: &[#(#input_names),*],
                     attrs: &[#(#attr_names),*],

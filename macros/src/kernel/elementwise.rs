@@ -31,7 +31,7 @@ impl Lane {
             Self::Number => quote!(<#element as ::opwright::Element>::DTYPE),
             Self::Mask => quote!(::opwright::DType::Bool),
         };
-        quote!(::opwright::kernel::erased::Need::of(#dtype, ::opwright::kernel::erased::Form::Strided))
+        quote!(::opwright::kernel::erased::Requirement::of(#dtype, ::opwright::kernel::erased::Form::Strided))
     }
 
     /// The type in a strip.

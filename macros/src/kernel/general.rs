@@ -45,11 +45,11 @@ pub(super) fn erase(
             }
             SlotKind::Attr(_) => quote!(__frame.attr()?),
             SlotKind::Input(_) => {
-                inputs.push(quote_spanned!(ty.span()=> <#item as ::opwright::kernel::erased::InputParam>::NEED));
+                inputs.push(quote_spanned!(ty.span()=> <#item as ::opwright::kernel::erased::InputParam>::REQUIREMENT));
                 quote!(__frame.input::<#item, _>()?)
             }
             SlotKind::Output(..) => {
-                outputs.push(quote_spanned!(ty.span()=> <#item as ::opwright::kernel::erased::OutputParam>::NEED));
+                outputs.push(quote_spanned!(ty.span()=> <#item as ::opwright::kernel::erased::OutputParam>::REQUIREMENT));
                 quote!(__frame.output::<#item, _>()?)
             }
         });

@@ -19,7 +19,7 @@ use options::{DTYPES, DType, Options};
 struct Erased {
     /// Defines the generic function `__run`, or for an element-wise kernel `__Loop` and `__trace`.
     run: TokenStream,
-    /// Expressions of type `Need`, for each input and each output.
+    /// Expressions of type `Requirement`, for each input and each output.
     inputs: Vec<TokenStream>,
     outputs: Vec<TokenStream>,
     /// The variant of `Layout` that it works in, if it does not take any strides.

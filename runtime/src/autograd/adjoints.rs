@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::spot::Spot;
+use super::weak_view::WeakView;
 use crate::dispatch::accumulate;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -21,8 +21,8 @@ pub(super) struct Adjoints(HashMap<u64, Adjoint>);
 
 pub(super) struct Adjoint {
     /// It is whole.
-    spot: Spot,
-    /// It has the spot's dtype, or the compute type of that.
+    view: WeakView,
+    /// It has the view's dtype, or the compute type of that.
     value: Tensor,
     terms: usize,
     /// Whether the value is flat, contiguous, and shared with nothing.
@@ -30,48 +30,48 @@ pub(super) struct Adjoint {
 }
 
 impl Adjoints {
-    /// Adds a gradient of any dtype and place, whose shape the spot's broadcasts to.
-    pub(super) fn add(&mut self, spot: &Spot, gradient: &Tensor) -> Result<()> {
-        if broadcast_strides(spot.dims(), &vec![0; spot.dims().len()], gradient.dims()).is_err() {
+    /// Adds a gradient of any dtype and place, whose shape the view's broadcasts to.
+    pub(super) fn add(&mut self, view: &WeakView, gradient: &Tensor) -> Result<()> {
+        if broadcast_strides(view.dims(), &vec![0; view.dims().len()], gradient.dims()).is_err() {
             return Err(Error::faulty(format!(
                 "it has shape {:?}, but its gradient has {:?}",
-                spot.dims(),
+                view.dims(),
                 gradient.dims()
             )));
         }
         if gradient.numel() == 0 {
             return Ok(());
         }
-        let spot = spot.distinct()?;
-        let gradient = fitted(gradient, &spot)?;
-        if !spot.is_whole {
-            let part = spot.within(self.own(&spot, 1)?)?;
+        let view = view.distinct()?;
+        let gradient = fitted(gradient, &view)?;
+        if !view.is_whole {
+            let part = view.within(self.own(&view, 1)?)?;
             return part.copy_from(&accumulate(&part, &dense(&gradient)?.to_dtype(part.dtype())?)?);
         }
-        let earlier = self.0.remove(&spot.holder);
+        let earlier = self.0.remove(&view.holder);
         let terms = 1 + earlier.as_ref().map_or(0, |adjoint| adjoint.terms);
         let value = match earlier {
             None => gradient,
             Some(total) if (total.value.kind(), gradient.kind()) == (Kind::Dense, Kind::Dense) => {
-                let dtype = dtype_of_sum(&spot, terms);
-                accumulate(&total.unrounded(&spot)?.to_dtype(dtype)?, &gradient.to_dtype(dtype)?)?
+                let dtype = dtype_of_sum(&view, terms);
+                accumulate(&total.unrounded(&view)?.to_dtype(dtype)?, &gradient.to_dtype(dtype)?)?
             }
-            Some(total) => (total.read(&spot)? + gradient)?,
+            Some(total) => (total.read(&view)? + gradient)?,
         };
-        self.0.insert(spot.holder, Adjoint { spot, value, terms, is_own: false });
+        self.0.insert(view.holder, Adjoint { view, value, terms, is_own: false });
         Ok(())
     }
 
     /// The gradient of elements that were written here. What they held before has none so far.
-    pub(super) fn take(&mut self, spot: &Spot) -> Result<Option<Tensor>> {
-        if spot.meta.numel() == 0 || !self.contains(spot.holder) {
+    pub(super) fn take(&mut self, view: &WeakView) -> Result<Option<Tensor>> {
+        if view.meta.numel() == 0 || !self.contains(view.holder) {
             return Ok(None);
         }
-        if spot.is_whole {
-            return self.remove(spot.holder).map(|adjoint| dense(&adjoint.read(spot)?)).transpose();
+        if view.is_whole {
+            return self.remove(view.holder).map(|adjoint| dense(&adjoint.read(view)?)).transpose();
         }
-        let part = spot.within(self.own(spot, 0)?)?;
-        let taken = part.copied(spot.place, spot.meta.dtype(), part.strides_without_gaps())?;
+        let part = view.within(self.own(view, 0)?)?;
+        let taken = part.copied(view.place, view.meta.dtype(), part.strides_without_gaps())?;
         part.fill(0).map(|()| Some(taken))
     }
 
@@ -84,43 +84,43 @@ impl Adjoints {
     }
 
     /// The flat gradient of the holder, to write. It is about to get `more` terms.
-    fn own(&mut self, spot: &Spot, more: usize) -> Result<&Tensor> {
-        let (flat, earlier) = (spot.flat()?, self.0.remove(&spot.holder));
+    fn own(&mut self, view: &WeakView, more: usize) -> Result<&Tensor> {
+        let (flat, earlier) = (view.flat()?, self.0.remove(&view.holder));
         let terms = more + earlier.as_ref().map_or(0, |adjoint| adjoint.terms);
         let value = match earlier {
-            Some(adjoint) if adjoint.is_own => adjoint.check_dtype(spot).map(|()| adjoint.value)?,
+            Some(adjoint) if adjoint.is_own => adjoint.check_dtype(view).map(|()| adjoint.value)?,
             Some(adjoint) => dense(&adjoint.unrounded(&flat)?)?.row_major_copy()?,
-            None => Tensor::zeros_in(spot.place, &flat.meta)?,
+            None => Tensor::zeros_in(view.place, &flat.meta)?,
         };
-        let value = value.to_dtype(dtype_of_sum(spot, terms))?;
-        let adjoint = Adjoint { spot: flat, value, terms, is_own: true };
-        Ok(&self.0.entry(spot.holder).or_insert(adjoint).value)
+        let value = value.to_dtype(dtype_of_sum(view, terms))?;
+        let adjoint = Adjoint { view: flat, value, terms, is_own: true };
+        Ok(&self.0.entry(view.holder).or_insert(adjoint).value)
     }
 }
 
-fn dtype_of_sum(spot: &Spot, terms: usize) -> DType {
-    let dtype = spot.meta.dtype();
+fn dtype_of_sum(view: &WeakView, terms: usize) -> DType {
+    let dtype = view.meta.dtype();
     if terms > MOST_NARROW_TERMS { dtype.compute() } else { dtype }
 }
 
 impl Adjoint {
     /// It may be a view of the value, and stays sparse only if it is all of that.
-    pub(super) fn read(&self, spot: &Spot) -> Result<Tensor> {
-        self.unrounded(spot)?.to_dtype(spot.meta.dtype())
+    pub(super) fn read(&self, view: &WeakView) -> Result<Tensor> {
+        self.unrounded(view)?.to_dtype(view.meta.dtype())
     }
 
     /// As [`Adjoint::read`], in the dtype of the value.
-    fn unrounded(&self, spot: &Spot) -> Result<Tensor> {
-        self.check_dtype(spot)?;
-        match spot.is_whole {
-            true if self.spot.lies_like(spot) => Ok(self.value.clone()),
-            true => self.spot.reindexed(&dense(&self.value)?, spot),
-            false => spot.within(&dense(&self.unrounded(&spot.flat()?)?)?.contiguous()?),
+    fn unrounded(&self, view: &WeakView) -> Result<Tensor> {
+        self.check_dtype(view)?;
+        match view.is_whole {
+            true if self.view.lies_like(view) => Ok(self.value.clone()),
+            true => self.view.reindexed(&dense(&self.value)?, view),
+            false => view.within(&dense(&self.unrounded(&view.flat()?)?)?.contiguous()?),
         }
     }
 
-    fn check_dtype(&self, spot: &Spot) -> Result<()> {
-        let (own, other) = (self.spot.meta.dtype(), spot.meta.dtype());
+    fn check_dtype(&self, view: &WeakView) -> Result<()> {
+        let (own, other) = (self.view.meta.dtype(), view.meta.dtype());
         if own == other {
             return Ok(());
         }
@@ -138,11 +138,11 @@ pub(super) fn dense(gradient: &Tensor) -> Result<Tensor> {
 }
 
 /// Undoes broadcasting and input preparation.
-fn fitted(gradient: &Tensor, spot: &Spot) -> Result<Tensor> {
-    let (dims, dtype) = (spot.dims(), spot.meta.dtype());
+fn fitted(gradient: &Tensor, view: &WeakView) -> Result<Tensor> {
+    let (dims, dtype) = (view.dims(), view.meta.dtype());
     gradient.value_part().readable()?;
     if (gradient.dims(), gradient.dtype()) == (dims, dtype) {
-        return gradient.moved(spot.place);
+        return gradient.moved(view.place);
     }
     let (mut total, added) = (dense(gradient)?, gradient.rank() - dims.len());
     for axis in (0..gradient.rank())
@@ -150,7 +150,7 @@ fn fitted(gradient: &Tensor, spot: &Spot) -> Result<Tensor> {
     {
         total = sum_along(total.to_dtype(total.dtype().compute())?, axis)?;
     }
-    total.reshape(dims)?.to_dtype(dtype)?.moved(spot.place)
+    total.reshape(dims)?.to_dtype(dtype)?.moved(view.place)
 }
 
 /// The runtime knows no `sum`, so it adds one half to the other until one slice is left.

@@ -5,9 +5,9 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::adjoints::Adjoints;
-use super::spot::Spot;
+use super::weak_view::WeakView;
 use crate::dispatch::hooks::Exchange;
-use crate::dispatch::{Backward, DERIVATIVES, Flag, Input, Op, Saved, Taken, wanting};
+use crate::dispatch::{Backward, DERIVATIVES, Flag, Input, Op, Saved, SavedArgument, wanting};
 use crate::dtype::{DType, Family};
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Attr, Group, Groups, KernelName};
@@ -19,7 +19,7 @@ use crate::tensor::{Kind, Tensor};
 
 pub(super) enum Entry {
     /// Each target, after its source if the tape follows that.
-    Copies(Vec<(Option<Spot>, Spot)>),
+    Copies(Vec<(Option<WeakView>, WeakView)>),
     /// With whether the tape follows each tensor of the inputs, in order.
     Call(Arc<Called>, Vec<bool>),
     /// This holder is used as one of the replicas that the group holds of a distributed tensor.
@@ -41,7 +41,7 @@ pub(super) struct Called {
 
 /// A tensor of a call.
 pub(super) struct Operand {
-    pub(super) spot: Option<Spot>,
+    pub(super) view: Option<WeakView>,
     meta: Meta,
     kind: Kind,
     place: Place,
@@ -54,7 +54,7 @@ pub(super) struct Operand {
 impl Operand {
     pub(super) fn new(tensor: &Tensor, prepared: Option<DType>, kept: Option<Tensor>) -> Self {
         Self {
-            spot: Spot::of(tensor),
+            view: WeakView::of(tensor),
             meta: tensor.meta().clone(),
             kind: tensor.kind(),
             place: tensor.location().unwrap_or_default(),
@@ -64,7 +64,7 @@ impl Operand {
     }
 
     fn holder(&self) -> Option<u64> {
-        self.spot.as_ref().map(|spot| spot.holder)
+        self.view.as_ref().map(|view| view.holder)
     }
 
     fn has_changed(&self) -> bool {
@@ -110,17 +110,17 @@ struct Wanted<'a> {
 impl Entry {
     /// The followed holders that it reads or writes, and maybe others.
     pub(super) fn holders(&self) -> Vec<u64> {
-        let spots: Vec<_> = match self {
+        let views: Vec<_> = match self {
             Self::Copies(copies) => {
                 copies.iter().flat_map(|(source, target)| source.iter().chain([target])).collect()
             }
             Self::Call(call, _) => {
-                call.inputs.iter().flat_map(Group::items).flat_map(|it| &it.spot).collect()
+                call.inputs.iter().flat_map(Group::items).flat_map(|it| &it.view).collect()
             }
             Self::Replica(..) => Vec::new(),
             Self::Foreign(write) => return write.holders.clone(),
         };
-        spots.into_iter().map(|spot| spot.holder).collect()
+        views.into_iter().map(|view| view.holder).collect()
     }
 
     /// Whether it is a step of work on distributed tensors that has to do with replicas.
@@ -151,7 +151,7 @@ impl Entry {
     }
 }
 
-fn reverse_copies(copies: &[(Option<Spot>, Spot)], adjoints: &mut Adjoints) -> Result<()> {
+fn reverse_copies(copies: &[(Option<WeakView>, WeakView)], adjoints: &mut Adjoints) -> Result<()> {
     let gradients =
         copies.iter().rev().map(|(_, target)| adjoints.take(target)).collect::<Result<Vec<_>>>()?;
     for ((source, _), gradient) in zip(copies.iter().rev(), gradients) {
@@ -206,9 +206,9 @@ impl Called {
         let mut add_all = || {
             let gradients = self.input_gradients(backward, &saved, &wanted)?;
             zip(&wanted, gradients).try_for_each(|(it, gradient)| {
-                let spot = it.operand.spot.as_ref().expect("the tape follows it");
+                let view = it.operand.view.as_ref().expect("the tape follows it");
                 gradient
-                    .map_or(Ok(()), |gradient| adjoints.add(spot, &gradient))
+                    .map_or(Ok(()), |gradient| adjoints.add(view, &gradient))
                     .map_err(self.blame(it.input))
             })
         };
@@ -223,7 +223,7 @@ impl Called {
             .flat_map(|(index, group)| group.items().iter().map(move |it| (index, it)))
         {
             let gradient =
-                output.spot.as_ref().map(|spot| adjoints.take(spot)).transpose()?.flatten();
+                output.view.as_ref().map(|view| adjoints.take(view)).transpose()?.flatten();
             let fitted = |gradient: Tensor| {
                 output.check_supported()?;
                 self.check_takes_gradient(index)?;
@@ -248,7 +248,9 @@ impl Called {
 
     fn check_takes_gradient(&self, output: usize) -> Result<()> {
         match self.backward {
-            Some(Backward::Op { takes, .. }) if !takes.contains(&Taken::Gradient(output)) => {
+            Some(Backward::Op { takes, .. })
+                if !takes.contains(&SavedArgument::Gradient(output)) =>
+            {
                 Err(Error::unsupported(format!(
                     "a gradient reaches its output {output}, but the backward op takes none for that"
                 )))

@@ -17,8 +17,8 @@ mod buckets;
 mod entry;
 mod recording;
 mod replicas;
-mod spot;
 mod tape;
+mod weak_view;
 
 pub use recording::is_followed;
 pub use tape::Tape;

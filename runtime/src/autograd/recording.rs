@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::Tape;
 use super::entry::{Called, Entry, Operand};
-use super::spot::Spot;
+use super::weak_view::WeakView;
 use crate::dispatch::hooks::{Body, Invocation, Versions, Watchers};
-use crate::dispatch::{Backward, Taken};
+use crate::dispatch::{Backward, SavedArgument};
 use crate::error::Result;
 use crate::kernel::erased::{Attr, Group, Groups};
 use crate::tensor::Tensor;
@@ -43,10 +43,10 @@ impl Tape {
     /// Declares that only the function being recorded has the holder of `parameter`. See
     /// [`Tensor::is_private_to_another_tape`].
     pub fn claim(parameter: &Tensor) {
-        let Some(spot) = Spot::of(parameter) else { return };
+        let Some(view) = WeakView::of(parameter) else { return };
         with_active(|active| {
-            let following = active.iter().filter(|it| it.follows(&spot));
-            following.for_each(|it| it.followed.extend([spot.holder].into_iter()));
+            let following = active.iter().filter(|it| it.follows(&view));
+            following.for_each(|it| it.followed.extend([view.holder].into_iter()));
         });
     }
 }
@@ -82,13 +82,13 @@ fn with_active<R>(body: impl FnOnce(&mut [Recording]) -> R) -> R {
 
 /// Whether a tape that is recording on this thread follows `tensor`, since that depends on a parameter.
 pub fn is_followed(tensor: &Tensor) -> bool {
-    let is_on_a_tape = |spot| with_active(|active| active.iter().any(|it| it.follows(&spot)));
-    is_watched() && Spot::of(tensor).is_some_and(is_on_a_tape)
+    let is_on_a_tape = |view| with_active(|active| active.iter().any(|it| it.follows(&view)));
+    is_watched() && WeakView::of(tensor).is_some_and(is_on_a_tape)
 }
 
 impl Recording {
-    fn follows(&self, spot: &Spot) -> bool {
-        self.followed.contains(spot.holder)
+    fn follows(&self, view: &WeakView) -> bool {
+        self.followed.contains(view.holder)
     }
 
     /// Adds the writes of other threads, which thus come before any call of this one that reads them.
@@ -103,13 +103,13 @@ impl Recording {
 }
 
 fn note_copies(writes: &[(Option<&Tensor>, &Tensor)]) {
-    let spots = writes
-        .iter()
-        .filter_map(|&(source, target)| Some((source.and_then(Spot::of), Spot::of(target)?)));
-    let spots: Vec<_> = spots.collect();
+    let views = writes.iter().filter_map(|&(source, target)| {
+        Some((source.and_then(WeakView::of), WeakView::of(target)?))
+    });
+    let views: Vec<_> = views.collect();
     with_active(|active| {
         for recording in active {
-            let copies = spots.iter().map(|(source, target)| {
+            let copies = views.iter().map(|(source, target)| {
                 (source.clone().filter(|it| recording.follows(it)), target.clone())
             });
             let copies: Vec<_> = copies
@@ -124,19 +124,19 @@ fn note_copies(writes: &[(Option<&Tensor>, &Tensor)]) {
 }
 
 fn note_replica(local: &Tensor, group: &ranks::Group) {
-    let Some(spot) = Spot::of(local) else { return };
+    let Some(view) = WeakView::of(local) else { return };
     with_active(|active| {
-        for recording in active.iter_mut().filter(|it| it.follows(&spot)) {
-            recording.push(Entry::Replica(spot.holder, group.clone()));
+        for recording in active.iter_mut().filter(|it| it.follows(&view)) {
+            recording.push(Entry::Replica(view.holder, group.clone()));
         }
     });
 }
 
 fn note_call(call: Invocation<'_>, body: Body<'_>) -> Result<Groups<Tensor>> {
-    let spots: Vec<_> =
-        call.inputs.iter().flat_map(Group::items).map(|input| Spot::of(input)).collect();
+    let views: Vec<_> =
+        call.inputs.iter().flat_map(Group::items).map(|input| WeakView::of(input)).collect();
     let wanted_by = |recording: &Recording| -> Vec<_> {
-        spots.iter().map(|spot| spot.as_ref().is_some_and(|it| recording.follows(it))).collect()
+        views.iter().map(|view| view.as_ref().is_some_and(|it| recording.follows(it))).collect()
     };
     let wanted: Vec<_> = with_active(|active| active.iter().map(wanted_by).collect());
     if !wanted.iter().flatten().any(|&is_wanted| is_wanted) {
@@ -171,10 +171,10 @@ fn note_call(call: Invocation<'_>, body: Body<'_>) -> Result<Groups<Tensor>> {
     Ok(results)
 }
 
-fn keeps(call: Invocation<'_>, tensor: Taken) -> bool {
+fn keeps(call: Invocation<'_>, tensor: SavedArgument) -> bool {
     match (call.backward, tensor, call.kernel) {
         (Some(Backward::Op { takes, .. }), ..) => takes.contains(&tensor),
-        (Some(Backward::Derive), Taken::Input(index), Some((op, _))) => {
+        (Some(Backward::Derive), SavedArgument::Input(index), Some((op, _))) => {
             op.kernel_inputs().contains(&index)
         }
         _ => false,
@@ -187,16 +187,16 @@ fn is_overwritten(call: Invocation<'_>, tensor: &Tensor) -> bool {
 }
 
 fn is_exposed_constant(tensor: &Tensor) -> bool {
-    let is_on_every_tape = |spot| with_active(|active| active.iter().all(|it| it.follows(&spot)));
+    let is_on_every_tape = |view| with_active(|active| active.iter().all(|it| it.follows(&view)));
     IS_EXPOSED.get().is_some_and(|is_exposed| is_exposed(tensor.value_part()))
-        && !Spot::of(tensor).is_some_and(is_on_every_tape)
+        && !WeakView::of(tensor).is_some_and(is_on_every_tape)
 }
 
 fn inputs(call: Invocation<'_>) -> Result<Groups<Operand>> {
     let operand = |index: usize, input: &Tensor| {
         let may_change = || is_overwritten(call, input) || is_exposed_constant(input);
         let kept = || if may_change() { input.copy() } else { Ok(input.clone()) };
-        let kept = keeps(call, Taken::Input(index)).then(kept).transpose()?;
+        let kept = keeps(call, SavedArgument::Input(index)).then(kept).transpose()?;
         Ok(Operand::new(
             input,
             call.kernel.and_then(|(op, kernel)| op.needed_dtype(kernel, index)),
@@ -222,8 +222,11 @@ fn output(
         *result = unwatched(|| result.copy())?;
     }
     let dtype = call.kernel.and_then(|(_, kernel)| kernel.outputs[index].dtype);
-    let mut operand =
-        Operand::new(result, dtype, keeps(call, Taken::Output(index)).then(|| result.clone()));
-    operand.spot.take_if(|_| versions.is_only_viewed_by(result));
+    let mut operand = Operand::new(
+        result,
+        dtype,
+        keeps(call, SavedArgument::Output(index)).then(|| result.clone()),
+    );
+    operand.view.take_if(|_| versions.is_only_viewed_by(result));
     Ok(operand)
 }

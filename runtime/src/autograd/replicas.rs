@@ -9,7 +9,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::entry::{Called, Entry};
-use super::spot::Spot;
+use super::weak_view::WeakView;
 use crate::dispatch::hooks::Exchange;
 use crate::distributed::{self, Group};
 use crate::ensure;
@@ -59,7 +59,7 @@ struct Walk {
 /// `seeds` are the holders at which the backward pass starts.
 pub(super) fn check(
     entries: &[Entry],
-    parameters: &[(Tensor, Spot)],
+    parameters: &[(Tensor, WeakView)],
     seeds: impl Iterator<Item = u64>,
     reduction: Reduction,
 ) -> Result<()> {
@@ -69,8 +69,8 @@ pub(super) fn check(
     let mut walk = Walk::default();
     seeds.for_each(|holder| walk.add(holder, [Share::Own]));
     entries.iter().rev().try_for_each(|entry| walk.reverse(entry))?;
-    parameters.iter().enumerate().try_for_each(|(index, (parameter, spot))| {
-        let mut shares = walk.shares.get(&spot.holder).into_iter().flatten();
+    parameters.iter().enumerate().try_for_each(|(index, (parameter, view))| {
+        let mut shares = walk.shares.get(&view.holder).into_iter().flatten();
         shares.try_for_each(|share| walk.check_parameter(index, parameter, share, reduction))
     })
 }

@@ -7,7 +7,7 @@ use super::adjoints::Adjoints;
 use super::entry::Entry;
 use super::recording::record;
 use super::replicas::{self, Reduction};
-use super::spot::Spot;
+use super::weak_view::WeakView;
 use crate::dtype::Family;
 use crate::ensure;
 use crate::error::{Result, in_op};
@@ -18,7 +18,7 @@ use crate::tensor::{Kind, Tensor};
 
 /// What a function has done with some parameters, and the tensors that its gradient needs.
 pub struct Tape {
-    parameters: Vec<(Tensor, Spot)>,
+    parameters: Vec<(Tensor, WeakView)>,
     entries: Vec<Entry>,
 }
 
@@ -34,7 +34,7 @@ impl Tape {
             .tensors()
             .into_iter()
             .enumerate()
-            .map(|(index, it)| Ok((it.clone(), spot_of_parameter(index, it)?)));
+            .map(|(index, it)| Ok((it.clone(), view_of_parameter(index, it)?)));
         let parameters = in_op("gradients", || parameters.collect::<Result<Vec<_>>>())?;
         let (result, entries) = record(parameters.iter().map(|it| it.1.holder), body);
         Ok((result?, Self { parameters, entries }))
@@ -76,7 +76,7 @@ impl Tape {
         in_op("backward", || {
             seeds.iter().try_for_each(|&(output, seed)| plant(&mut adjoints, output, seed))
         })?;
-        let outputs = seeds.iter().filter_map(|(output, _)| Some(Spot::of(output)?.holder));
+        let outputs = seeds.iter().filter_map(|(output, _)| Some(WeakView::of(output)?.holder));
         in_op(reduction.function(), || {
             replicas::check(&self.entries, &self.parameters, outputs, reduction)
         })?;
@@ -103,8 +103,8 @@ impl Tape {
             for (holder, indices) in holders {
                 let adjoint = adjoints.remove(holder);
                 let read = |&index: &usize| match (&adjoint, &self.parameters[index].1) {
-                    (Some(adjoint), spot) => adjoint.read(spot),
-                    (None, spot) => Tensor::uniform(spot.place, &spot.meta, 0),
+                    (Some(adjoint), view) => adjoint.read(view),
+                    (None, view) => Tensor::uniform(view.place, &view.meta, 0),
                 };
                 let gradients =
                     in_op("backward", || indices.iter().map(read).collect::<Result<Vec<_>>>())?;
@@ -125,7 +125,7 @@ impl fmt::Debug for Tape {
     }
 }
 
-fn spot_of_parameter(index: usize, parameter: &Tensor) -> Result<Spot> {
+fn view_of_parameter(index: usize, parameter: &Tensor) -> Result<WeakView> {
     let values =
         if parameter.kind() == Kind::Distributed { parameter.value_part() } else { parameter };
     values.readable().map_err(|error| error.in_argument("parameters"))?;
@@ -140,7 +140,7 @@ fn spot_of_parameter(index: usize, parameter: &Tensor) -> Result<Spot> {
         "parameters",
         "number {index} overlaps itself, as a broadcast does; name the tensor that it is a view of"
     );
-    Ok(Spot::of(values).expect("it has floats"))
+    Ok(WeakView::of(values).expect("it has floats"))
 }
 
 fn plant(adjoints: &mut Adjoints, output: &Tensor, seed: &Tensor) -> Result<()> {
@@ -154,7 +154,7 @@ fn plant(adjoints: &mut Adjoints, output: &Tensor, seed: &Tensor) -> Result<()> 
         seed.meta()
     );
     // The backward pass meets the same bad index as the forward pass did, which is not a second failure.
-    adjoints.add(&Spot::of(output).expect("it has floats"), &seed.failing_with(output)?)
+    adjoints.add(&WeakView::of(output).expect("it has floats"), &seed.failing_with(output)?)
 }
 
 /// `gradient`, sharing with nothing and lying as `parameter` does.

@@ -137,7 +137,7 @@ impl<P> Argument for OnDevice<'_, P> {
 /// An absent input of any dtype is a `const Bool*`.
 impl<'a, P: InputParam<'a>> Argument for Option<OnDevice<'a, P>> {
     fn parameter(&self) -> Result<Parameter> {
-        let absent = || Null::Input(P::NEED.dtype.unwrap_or(DType::Bool)).parameter();
+        let absent = || Null::Input(P::REQUIREMENT.dtype.unwrap_or(DType::Bool)).parameter();
         self.as_ref().map_or_else(absent, Argument::parameter)
     }
 }

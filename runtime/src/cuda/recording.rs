@@ -20,8 +20,8 @@ use super::{Cuda, CudaMemory, CudaStream, Grid, Source};
 use crate::device::{Device, Recording, Reporter, Span};
 use crate::dtype::DType;
 use crate::error::{Cause, Result};
-use crate::memory::enclosure::spoil_recording;
 use crate::memory::make_room;
+use crate::memory::replay_scope::spoil_recording;
 
 // SAFETY: the table has an entry for each span, and a copy keeps within the bytes of the two spans that it is given.
 static ADDRESSES: Source = unsafe { Source::new("addresses.cu", include_str!("c/addresses.cu")) };

@@ -12,9 +12,9 @@ mod host_span;
 mod interface;
 mod queue;
 mod registry;
+mod status;
 mod stream;
 pub(crate) mod timeline;
-mod verdict;
 
 pub(crate) use driver::{Native, Recorded};
 pub(crate) use failures::{Thread, report_failed_writes};
@@ -26,6 +26,6 @@ pub(crate) use registry::Context;
 #[doc(hidden)]
 pub use registry::{BACKENDS, Backend};
 pub use registry::{get, place_of, present, synchronize};
+pub use status::Reporter;
+pub(crate) use status::{Alarm, CompletionStatus};
 pub use stream::Stream;
-pub use verdict::Reporter;
-pub(crate) use verdict::{Alarm, Verdict};

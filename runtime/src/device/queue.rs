@@ -11,7 +11,7 @@ use std::{fmt, ptr};
 
 use parking_lot::Mutex;
 
-use super::{Context, Native, Verdict};
+use super::{CompletionStatus, Context, Native};
 use crate::error::{Error, Result};
 
 /// An event at least this often lets the records of finished work be dropped.
@@ -36,7 +36,7 @@ pub(crate) struct Queue {
 struct State {
     queued: u64,
     /// Of the work after `done`, in order.
-    verdicts: VecDeque<Arc<Verdict>>,
+    statuses: VecDeque<Arc<CompletionStatus>>,
     /// Each with the number of the last work before it.
     events: VecDeque<(u64, Arc<Native>)>,
     /// For other queues, the latest point that this one waits for.
@@ -63,10 +63,10 @@ impl Queue {
     }
 
     /// Numbers work that has just been handed to the device.
-    pub(crate) fn enter(&'static self, verdict: Arc<Verdict>) -> Point {
+    pub(crate) fn enter(&'static self, status: Arc<CompletionStatus>) -> Point {
         let mut state = self.state.lock();
         state.queued += 1;
-        state.verdicts.push_back(verdict);
+        state.statuses.push_back(status);
         let point = Point { queue: self, number: state.queued };
         drop(state);
         let oldest = Point { number: point.number.saturating_sub(MOST_IN_FLIGHT), ..point };
@@ -146,7 +146,7 @@ impl Queue {
     fn retire(&self, number: u64) {
         let mut state = self.state.lock();
         let Some(count) = number.checked_sub(self.done.load(Acquire)) else { return };
-        state.verdicts.drain(..count as usize).for_each(|verdict| verdict.settle());
+        state.statuses.drain(..count as usize).for_each(|status| status.settle());
         state.events.retain(|&(covered, _)| covered > number);
         self.done.store(number, Release);
     }

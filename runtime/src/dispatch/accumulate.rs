@@ -1,14 +1,15 @@
 //! The one element-wise op of the runtime's own: the sum that gradients and collectives need.
 
 use super::Policy;
-use super::backward::{Backward, Saved, Taken};
+use super::backward::{Backward, Saved, SavedArgument};
 use super::call::{Flag, Input};
 use super::op::{Op, Rule};
 use crate::dtype::{Bool, Element, c64, c128};
 use crate::error::Result;
 use crate::kernel::Tier;
 use crate::kernel::erased::{
-    Body, Form, Groups, Kernel, KernelName, Lane, Need, Strip, StripLoop, Traced, Tracer, run_strip,
+    Body, Form, Groups, Kernel, KernelName, Lane, Requirement, Strip, StripLoop, Traced, Tracer,
+    run_strip,
 };
 use crate::tensor::Tensor;
 use crate::{bf16, f16};
@@ -17,7 +18,11 @@ static NAME: KernelName = KernelName::new("accumulate");
 static OP: Op = Op::new("accumulate", &["total", "term"], &["out"])
     .infer_meta(Rule::Broadcast)
     .kernel(&NAME)
-    .backward(&Backward::Op { takes: &[Taken::Gradient(0)], gives: &[0, 1], call: pass_on });
+    .backward(&Backward::Op {
+        takes: &[SavedArgument::Gradient(0)],
+        gives: &[0, 1],
+        call: pass_on,
+    });
 
 fn pass_on(saved: &Saved) -> Result<Groups<Tensor>> {
     Ok([&saved.gradients[0]; 2].into_iter().cloned().collect())
@@ -59,8 +64,8 @@ const fn kernel<T: Element<Compute: Lane>>() -> Kernel {
         dtype: Some(T::DTYPE),
         tier: Tier::Reference,
         layout: None,
-        inputs: const { &[Need::of(T::DTYPE, Form::Strided); 2] },
-        outputs: const { &[Need::of(T::DTYPE, Form::Strided)] },
+        inputs: const { &[Requirement::of(T::DTYPE, Form::Strided); 2] },
+        outputs: const { &[Requirement::of(T::DTYPE, Form::Strided)] },
         body: Body::Elementwise(run_strip::<Sum, T::Compute>, trace),
         runs_when_empty: false,
         origin: "`accumulate` of the runtime",

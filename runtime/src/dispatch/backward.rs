@@ -19,7 +19,7 @@ pub enum Backward {
     /// A backward op.
     Op {
         /// Its arguments, but for attributes that have defaults.
-        takes: &'static [Taken],
+        takes: &'static [SavedArgument],
         /// For each of its outputs, the input whose gradient that is.
         gives: &'static [usize],
         /// Calls it.
@@ -29,7 +29,7 @@ pub enum Backward {
 
 /// What a backward op takes of the forward call, by its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Taken {
+pub enum SavedArgument {
     /// An input.
     Input(usize),
     /// Only the meta of one.
@@ -69,12 +69,14 @@ pub struct Saved {
 
 impl Saved {
     /// A tensor, an option or a list.
-    pub fn tensor<'a, T: FromGroup<&'a Tensor>>(&'a self, taken: Taken) -> Result<T> {
+    pub fn tensor<'a, T: FromGroup<&'a Tensor>>(&'a self, taken: SavedArgument) -> Result<T> {
         let group = match taken {
-            Taken::Input(index) | Taken::InputMeta(index) => self.inputs.get(index),
-            Taken::Output(index) | Taken::OutputMeta(index) => self.outputs.get(index),
-            Taken::Gradient(index) => self.gradients.get(index),
-            Taken::Attr(_) => None,
+            SavedArgument::Input(index) | SavedArgument::InputMeta(index) => self.inputs.get(index),
+            SavedArgument::Output(index) | SavedArgument::OutputMeta(index) => {
+                self.outputs.get(index)
+            }
+            SavedArgument::Gradient(index) => self.gradients.get(index),
+            SavedArgument::Attr(_) => None,
         };
         T::from_group(group.map(Group::as_ref).unwrap_or_default())
     }

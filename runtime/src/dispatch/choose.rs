@@ -6,7 +6,7 @@ use std::iter::zip;
 use super::call::{Call, Flag};
 use super::op::{DTypeSelector, Entry, PlaceSelector};
 use super::policy::Policy;
-use super::prepare::Change;
+use super::prepare::InputConversion;
 use crate::device::Context;
 use crate::dtype::{DType, Family};
 use crate::error::{Error, Result};
@@ -168,7 +168,7 @@ fn bytes_to_copy(call: &Call<'_>, choice: &Choice) -> Result<usize> {
     for (index, &need) in zip(call.op.kernel_params.inputs(call.inputs.len()), choice.kernel.inputs)
     {
         for tensor in call.tensors(index) {
-            let changes = Change::of_parts(tensor, need, call.inputs[index].flag, choice);
+            let changes = InputConversion::of_parts(tensor, need, call.inputs[index].flag, choice);
             for (part, change) in changes.map_err(call.blame(index))?.all() {
                 bytes = bytes.saturating_add(change.map_or(0, |_| part.meta().byte_size()));
             }

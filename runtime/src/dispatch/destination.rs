@@ -14,12 +14,12 @@ use crate::tensor::{Kind, Tensor};
 pub(super) struct Destination {
     /// What the kernel writes.
     pub(super) meta: Meta,
-    pub(super) landing: Landing,
+    pub(super) landing: OutputAlias,
     /// The values that the output starts with, if the kernel only updates it. It has the same dims.
     pub(super) start: Option<Tensor>,
 }
 
-pub(super) enum Landing {
+pub(super) enum OutputAlias {
     New,
     /// A writable view of an input, with the output's dims.
     Into(Tensor),
@@ -31,7 +31,7 @@ impl Destination {
     /// The caller's tensor that it is written into.
     #[inline]
     pub(super) fn target(&self) -> Option<&Tensor> {
-        if let Landing::Into(target) = &self.landing { Some(target) } else { None }
+        if let OutputAlias::Into(target) = &self.landing { Some(target) } else { None }
     }
 }
 
@@ -42,7 +42,7 @@ pub(super) fn destinations(
 ) -> Result<Groups<Destination>> {
     let kernel = choice.kernel;
     let of_output = |(output, metas): (usize, Group<Meta>)| {
-        let new = |meta| Destination { meta, landing: Landing::New, start: None };
+        let new = |meta| Destination { meta, landing: OutputAlias::New, start: None };
         let Some(input) = call.op.reused_input(output) else {
             return Ok(metas.map(new));
         };
@@ -95,14 +95,18 @@ impl Reuse {
         let mut sources = sources.items().iter().filter(|_| uses_sources);
         metas.try_map(|meta| match sources.next() {
             Some(source) => self.one(source, meta),
-            None => Ok(Destination { meta, landing: Landing::New, start: None }),
+            None => Ok(Destination { meta, landing: OutputAlias::New, start: None }),
         })
     }
 
     fn one(&self, source: &Tensor, meta: Meta) -> Result<Destination> {
         if self.kind != Kind::Dense {
             check_sparse_target(source, &meta, self.kind)?;
-            return Ok(Destination { meta, landing: Landing::Into(source.clone()), start: None });
+            return Ok(Destination {
+                meta,
+                landing: OutputAlias::Into(source.clone()),
+                start: None,
+            });
         }
         if self.form == Form::Unsized {
             return Err(Error::invalid(
@@ -117,14 +121,14 @@ impl Reuse {
                 )));
             }
             return Ok(Destination {
-                landing: Landing::Alias(source.reshape_to(meta.dims())?),
+                landing: OutputAlias::Alias(source.reshape_to(meta.dims())?),
                 meta,
                 start: None,
             });
         }
         let start = (self.form == Form::Updated).then(|| start_of(source, &meta)).transpose()?;
         let target = if self.lands { self.target(source, &meta)? } else { None };
-        Ok(Destination { meta, landing: target.map_or(Landing::New, Landing::Into), start })
+        Ok(Destination { meta, landing: target.map_or(OutputAlias::New, OutputAlias::Into), start })
     }
 
     /// `None` for an op that changes the meta in a way that the input's memory cannot hold.

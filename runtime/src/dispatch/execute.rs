@@ -11,7 +11,7 @@ use super::recording::record;
 use super::run::run;
 use super::trial::Trial;
 use crate::error::Result;
-use crate::kernel::erased::{Form, Group, Groups, Need};
+use crate::kernel::erased::{Form, Group, Groups, Requirement};
 use crate::memory::{Access, Holder, Locks};
 use crate::profile::{self, Fallback};
 use crate::tensor::Tensor;
@@ -72,7 +72,7 @@ fn claims<'a>(
 
 fn has_work(choice: &Choice, destinations: &[Group<Destination>]) -> bool {
     let kernel = choice.kernel;
-    let has_some = |(need, group): (&Need, &Group<Destination>)| {
+    let has_some = |(need, group): (&Requirement, &Group<Destination>)| {
         group.items().iter().any(|it| need.form == Form::Unsized || it.meta.numel() > 0)
     };
     kernel.runs_when_empty && !kernel.is_elementwise()

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
-use super::backward::{Backward, Taken};
+use super::backward::{Backward, SavedArgument};
 use super::call::{Call, Outputs};
 use super::choose::choose;
 use super::execute::execute;
@@ -199,7 +199,7 @@ fn run_watched(call: &Call<'_>) -> Result<Groups<Tensor>> {
         exchange: op.is_collective.then_some(&Exchange::Collective(None)),
         kernel: Some((op, choice.kernel)),
     };
-    let reads_outputs = matches!(op.backward, Some(Backward::Op { takes, .. }) if takes.iter().any(|it| matches!(it, Taken::Output(_))));
+    let reads_outputs = matches!(op.backward, Some(Backward::Op { takes, .. }) if takes.iter().any(|it| matches!(it, SavedArgument::Output(_))));
     let is_skipped =
         !reads_outputs && !call.in_place && SKIPPED.get().is_some_and(|it| ptr::eq(it, op));
     invocation.run(&|| execute(call, !is_skipped))

@@ -5,13 +5,13 @@ use std::iter::zip;
 
 use super::call::Call;
 use super::choose::Choice;
-use super::prepare::Change;
+use super::prepare::InputConversion;
 use crate::error::Result;
-use crate::kernel::erased::{Form, Group, Groups, Need};
+use crate::kernel::erased::{Form, Group, Groups, Requirement};
 use crate::memory::{Holder, Loans, Locks, PinnedBytes};
 use crate::meta::Meta;
 use crate::profile;
-use crate::tensor::{Fresh, Parts, Source, Tensor};
+use crate::tensor::{NewTensor, Parts, Source, Tensor};
 use crate::transform::View;
 
 /// For each tensor parameter of the kernel.
@@ -21,8 +21,8 @@ pub(super) type Inputs<'a> = Groups<Parts<Prepared<'a>>>;
 pub(super) enum Prepared<'a> {
     MetaOnly(&'a Meta),
     Borrowed(&'a Tensor),
-    ToConvert(&'a Tensor, Change),
-    Converted(Fresh),
+    ToConvert(&'a Tensor, InputConversion),
+    Converted(NewTensor),
     /// Borrowed by the host, once no stream writes it any more.
     Pinned(&'a Tensor, PinnedBytes<'a>),
     /// The very elements of the output, which an element-wise kernel overwrites as it goes.
@@ -30,11 +30,11 @@ pub(super) enum Prepared<'a> {
 }
 
 pub(super) fn plan_inputs<'a>(call: &Call<'a>, choice: &Choice) -> Result<Inputs<'a>> {
-    let plan = |index: usize, need: Need, tensor: &'a Tensor| {
+    let plan = |index: usize, need: Requirement, tensor: &'a Tensor| {
         if need.form == Form::NoData {
             return Ok(Parts::Dense(Prepared::MetaOnly(tensor.meta())));
         }
-        Change::of_parts(tensor, need, call.inputs[index].flag, choice)?.try_map(
+        InputConversion::of_parts(tensor, need, call.inputs[index].flag, choice)?.try_map(
             |&(part, change)| {
                 part.readable()?;
                 let Some(change) = change else { return Ok(Prepared::Borrowed(part)) };

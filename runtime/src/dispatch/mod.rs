@@ -34,7 +34,7 @@ mod trial;
 
 pub(crate) use accumulate::accumulate;
 pub(crate) use backward::wanting;
-pub use backward::{Backward, DERIVATIVES, Derivative, Saved, Taken, if_wanted};
+pub use backward::{Backward, DERIVATIVES, Derivative, Saved, SavedArgument, if_wanted};
 pub use call::{Call, Flag, Input, Outputs, OwnedCall, TensorArgument};
 pub(crate) use choose::Choice;
 pub(crate) use destination::check_fits;
@@ -43,7 +43,7 @@ pub use function::WriteBack;
 pub use op::{DTypeSelector, Entry, Op, Param, PlaceSelector, Rule};
 pub use operators::{BinaryOp, OPERATORS, Operand, Operator, Operators, UnaryOp, number_as_input};
 pub use policy::Policy;
-pub(crate) use prepare::Change;
+pub(crate) use prepare::InputConversion;
 pub(crate) use recording::{Chosen, with_recorder};
 pub(crate) use run::{Code, Operands};
 pub use sharding::{Sharding, SpmdRule};

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::backward::Backward;
 use super::sharding::SpmdRule;
 use crate::dtype::{DType, Family};
-use crate::kernel::erased::{Attr, Kernel, KernelName, Need, RuleName};
+use crate::kernel::erased::{Attr, Kernel, KernelName, Requirement, RuleName};
 use crate::tensor::Kind;
 
 /// An op's descriptor. Inputs, attributes and outputs are each numbered from 0.
@@ -270,7 +270,7 @@ impl Op {
     }
 
     /// What `kernel` asks of input `index`, if it takes it.
-    pub(crate) fn need(&self, kernel: &Kernel, index: usize) -> Option<Need> {
+    pub(crate) fn need(&self, kernel: &Kernel, index: usize) -> Option<Requirement> {
         kernel.inputs.get(self.kernel_inputs().iter().position(|&param| param == index)?).copied()
     }
 

@@ -8,22 +8,22 @@ use std::iter::zip;
 
 use super::call::Call;
 use super::choose::Choice;
-use super::destination::{Destination, Landing};
+use super::destination::{Destination, OutputAlias};
 use super::inputs::{Inputs, Prepared, each, each_mut};
 use super::prepare::is_same_side;
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Body, Form, Group, Groups, Need, Slot, Unallocated};
+use crate::kernel::erased::{Body, Form, Group, Groups, Requirement, Slot, Unallocated};
 use crate::memory::{Loans, Locks};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::profile::{self, Conversion};
 use crate::shape::{Layout, Strides, is_expanded, is_packed, memory_order, strides_without_gaps};
-use crate::tensor::{Fresh, Source, Tensor, transfer, write_all};
+use crate::tensor::{NewTensor, Source, Tensor, transfer, write_all};
 
 /// The memory of one output while the kernel runs. A second field is the caller's tensor that it is
 /// copied into afterwards.
 pub(super) enum Output<'a> {
-    Sized(Fresh, Option<&'a Tensor>),
+    Sized(NewTensor, Option<&'a Tensor>),
     Unsized(Unallocated, Option<&'a Tensor>),
     Direct(&'a Tensor),
     Alias(&'a Tensor),
@@ -37,7 +37,7 @@ pub(super) fn allocate<'a>(
     locks: &Locks<'_>,
     poison: Option<u8>,
 ) -> Result<Groups<Output<'a>>> {
-    let is_direct = |inputs: &Inputs<'_>, need: Need, destination: &Destination| {
+    let is_direct = |inputs: &Inputs<'_>, need: Requirement, destination: &Destination| {
         can_write_directly(choice, need, inputs, destination, locks)
     };
     let all = || {
@@ -48,18 +48,19 @@ pub(super) fn allocate<'a>(
     // Away from the CPU a delivery can fail, and a direct write could not be taken back then.
     let is_all_on_cpu = choice.home == Place::Cpu
         && all().filter_map(|it| it.1.target()).all(|it| it.location() == Some(Place::Cpu));
-    let needs_no_delivery = |(need, destination): (Need, &Destination)| match destination.landing {
-        Landing::Into(_) => is_direct(inputs, need, destination),
-        _ => need.form != Form::Unsized,
-    };
+    let needs_no_delivery =
+        |(need, destination): (Requirement, &Destination)| match destination.landing {
+            OutputAlias::Into(_) => is_direct(inputs, need, destination),
+            _ => need.form != Form::Unsized,
+        };
     let allows_direct =
         is_all_on_cpu || choice.home == choice.workplace() && all().all(needs_no_delivery);
 
-    let mut output = |index: usize, need: Need, destination: &'a Destination| {
+    let mut output = |index: usize, need: Requirement, destination: &'a Destination| {
         let (meta, place) = (&destination.meta, choice.workplace());
         match &destination.landing {
-            Landing::Alias(view) => return Ok(Output::Alias(view)),
-            Landing::Into(target) if allows_direct && is_direct(inputs, need, destination) => {
+            OutputAlias::Alias(view) => return Ok(Output::Alias(view)),
+            OutputAlias::Into(target) if allows_direct && is_direct(inputs, need, destination) => {
                 let aliases = each_mut(inputs).filter(|input| input.is_alias_of(target));
                 aliases.for_each(|input| *input = Prepared::Overwritten);
                 return Ok(Output::Direct(target));
@@ -71,7 +72,7 @@ pub(super) fn allocate<'a>(
             _ => {}
         }
         let strides = strides_for(need, inputs, meta.dims());
-        let mut fresh = Fresh::new(place, meta.clone(), strides)?.poisoned(poison)?;
+        let mut fresh = NewTensor::new(place, meta.clone(), strides)?.poisoned(poison)?;
         if let Some(start) = &destination.start {
             let input = call.op.reused_input(index).expect("only such an output has a start");
             let places = (start.known_holder().place(), place);
@@ -97,7 +98,7 @@ pub(super) fn allocate<'a>(
 /// A general kernel may fail halfway, so it gets the caller's memory only where it asks for it.
 fn can_write_directly(
     choice: &Choice,
-    need: Need,
+    need: Requirement,
     inputs: &Inputs<'_>,
     destination: &Destination,
     locks: &Locks<'_>,
@@ -117,7 +118,7 @@ fn can_write_directly(
 }
 
 /// An output that may have any strides gets those of an input, so that a layout carries through.
-pub(super) fn strides_for(need: Need, inputs: &Inputs<'_>, dims: &[usize]) -> Strides {
+pub(super) fn strides_for(need: Requirement, inputs: &Inputs<'_>, dims: &[usize]) -> Strides {
     if let Some(layout) = need.layout() {
         return layout.strides(dims);
     }
@@ -177,7 +178,7 @@ pub(super) fn deliver(
                     choice.device.is_some() && target.is_some_and(is_reordered),
                 );
                 let Some(target) = target else {
-                    return fresh.moved(choice.home).map(Fresh::into_tensor);
+                    return fresh.moved(choice.home).map(NewTensor::into_tensor);
                 };
                 writes.push((fresh, target));
                 Ok(target.clone())
@@ -202,7 +203,7 @@ pub(super) fn deliver(
 }
 
 /// The values of a sparse `result`, if they can replace those of `target`.
-fn values_for(target: &Tensor, result: &Tensor) -> Result<Fresh> {
+fn values_for(target: &Tensor, result: &Tensor) -> Result<NewTensor> {
     if !result.has_indices_of(target)? {
         return Err(Error::invalid(
             "the result has other indices, so it cannot be written in place; `coalesce` the tensor first, or use the op's plain form",
@@ -211,7 +212,7 @@ fn values_for(target: &Tensor, result: &Tensor) -> Result<Fresh> {
     let values = result.value_part();
     let strides = values.strides_without_gaps();
     values.read(|view| {
-        Fresh::copy_of(&Source::Cpu(view.clone()), Place::Cpu, values.dtype(), strides)
+        NewTensor::copy_of(&Source::Cpu(view.clone()), Place::Cpu, values.dtype(), strides)
     })
 }
 

@@ -4,28 +4,28 @@ use super::call::Flag;
 use super::choose::Choice;
 use crate::dtype::{DType, Family};
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Form, Need, Site};
+use crate::kernel::erased::{Form, Requirement, Site};
 use crate::place::Place;
 use crate::profile::Conversion;
 use crate::shape::{Layout, Strides};
-use crate::tensor::{Fresh, Kind, Parts, Source, Tensor};
+use crate::tensor::{Kind, NewTensor, Parts, Source, Tensor};
 
 /// The form that an input, or one part of it, is copied to.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Change {
+pub(crate) struct InputConversion {
     pub(crate) place: Place,
     pub(crate) dtype: DType,
     /// `None` if the kernel takes any strides.
     layout: Option<Layout>,
 }
 
-impl Change {
+impl InputConversion {
     /// Each dense part of `tensor`, with its change unless it meets `need` already. An error if it
     /// may not be made to.
     #[inline]
     pub(crate) fn of_parts<'a>(
         tensor: &'a Tensor,
-        need: Need,
+        need: Requirement,
         flag: Flag,
         choice: &Choice,
     ) -> Result<Parts<(&'a Tensor, Option<Self>)>> {
@@ -52,8 +52,8 @@ impl Change {
     }
 
     /// Copies `tensor`, whose locked elements are `source`.
-    pub(super) fn apply(self, tensor: &Tensor, source: &Source<'_>) -> Result<Fresh> {
-        Fresh::copy_of(source, self.place, self.dtype, self.strides(tensor))
+    pub(super) fn apply(self, tensor: &Tensor, source: &Source<'_>) -> Result<NewTensor> {
+        NewTensor::copy_of(source, self.place, self.dtype, self.strides(tensor))
     }
 
     /// Those of the copy of `tensor`.
@@ -120,7 +120,7 @@ pub(super) fn place_for(found: Place, site: Site, flag: Flag, choice: &Choice) -
 
 /// The dtype that the kernel gets `tensor` in.
 #[inline]
-fn dtype_for(tensor: &Tensor, need: Need, flag: Flag, choice: &Choice) -> Result<DType> {
+fn dtype_for(tensor: &Tensor, need: Requirement, flag: Flag, choice: &Choice) -> Result<DType> {
     let found = tensor.dtype();
     let Some(needed) = need.dtype.filter(|&needed| needed != found) else { return Ok(found) };
     let is_narrower_float = found.family() == Family::Float && found.promote(needed) == needed;
@@ -146,7 +146,7 @@ fn dtype_for(tensor: &Tensor, need: Need, flag: Flag, choice: &Choice) -> Result
 
 /// Of a sparse tensor, and of any input of a kernel for COO or CSR, only the place and the
 /// contiguity are prepared.
-fn takes_full_preparation(need: Need, choice: &Choice) -> bool {
+fn takes_full_preparation(need: Requirement, choice: &Choice) -> bool {
     let mut needs = choice.kernel.inputs.iter().chain(choice.kernel.outputs);
     need.kind == Kind::Dense
         && needs.all(|need| matches!(need.kind, Kind::Dense | Kind::SelectedRows))

@@ -8,12 +8,12 @@ use std::iter::zip;
 
 use super::call::Call;
 use super::choose::Choice;
-use super::destination::{Destination, Landing};
+use super::destination::{Destination, OutputAlias};
 use super::inputs::{Inputs, Prepared, each};
 use super::op::Op;
 use super::outputs::strides_for;
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Attr, Form, Group, Groups, Need};
+use crate::kernel::erased::{Attr, Form, Group, Groups, Requirement};
 use crate::random::{self, Generator};
 use crate::tensor::recording::Recorder;
 use crate::tensor::{Kind, Tensor};
@@ -54,7 +54,7 @@ pub(super) fn record(
     inputs: &Inputs<'_>,
     destinations: &[Group<Destination>],
 ) -> Result<Groups<Tensor>> {
-    let slot = |index: usize, need: Need, destination: &Destination| {
+    let slot = |index: usize, need: Requirement, destination: &Destination| {
         let Destination { meta, landing, start } = destination;
         let is_read = |target: &Tensor| {
             each(inputs).filter_map(Prepared::claim).any(|it| it == target.known_holder())
@@ -68,8 +68,8 @@ pub(super) fn record(
             _ if need.form == Form::Unsized => {
                 Err(size_unknown(call.op.output_name(index), need.kind))
             }
-            Landing::Alias(_) => Ok(Tensor::without_data(meta.clone())),
-            Landing::Into(target)
+            OutputAlias::Alias(_) => Ok(Tensor::without_data(meta.clone())),
+            OutputAlias::Into(target)
                 if need.form == Form::Updated
                     && (target.location(), target.dtype())
                         == (Some(choice.workplace()), meta.dtype())
@@ -128,9 +128,9 @@ fn deliver(
         destinations.as_ref().try_map(|destination| {
             let slot = slots.next().expect("each destination has a slot");
             match &destination.landing {
-                Landing::New => slot.moved(choice.home),
-                Landing::Alias(view) => Ok(view.clone()),
-                Landing::Into(target) => {
+                OutputAlias::New => slot.moved(choice.home),
+                OutputAlias::Alias(view) => Ok(view.clone()),
+                OutputAlias::Into(target) => {
                     writes.extend((!slot.is_shared_with(target)).then_some((slot, target)));
                     Ok(target.clone())
                 }

@@ -109,7 +109,7 @@ impl Operands<'_> {
             }
             Code::Kernel(&Kernel { body: Body::Elementwise(body, _), .. }, attrs) => self
                 .in_strips(&|inputs, outputs, streams| {
-                    body(Strip::new(inputs, attrs, outputs).fetching_ahead(streams))
+                    body(Strip::new(inputs, attrs, outputs).prefetching(streams))
                 }),
             Code::Chain(chain) => {
                 self.in_strips(&|inputs, outputs, _| chain.run_strip(inputs, outputs))

@@ -2,7 +2,7 @@
 
 use super::{Collective, Group, Pending, rank, start};
 use crate::dispatch::hooks::{Exchange, Invocation};
-use crate::dispatch::{Backward, Saved, Taken};
+use crate::dispatch::{Backward, Saved, SavedArgument};
 use crate::error::{Error, Result, in_op};
 use crate::kernel::erased::{self, Attr, Groups};
 use crate::tensor::Tensor;
@@ -134,7 +134,7 @@ fn adjoint(collective: Collective) -> &'static Backward {
 macro_rules! backward_of {
     ($gradient:expr) => {
         Backward::Op {
-            takes: &[Taken::Gradient(0)],
+            takes: &[SavedArgument::Gradient(0)],
             gives: &[0],
             call: |saved| unpack(saved, $gradient),
         }
@@ -147,7 +147,8 @@ fn unpack(
     gradient: fn(&Group, usize, &Tensor) -> Result<Tensor>,
 ) -> Result<Groups<Tensor>> {
     let group = Group::of_distinct(saved.attr::<&[i64]>(0)?.iter().map(|&rank| rank as usize));
-    gradient(&group, saved.attr::<i64>(1)? as usize, saved.tensor(Taken::Gradient(0))?).map(one)
+    gradient(&group, saved.attr::<i64>(1)? as usize, saved.tensor(SavedArgument::Gradient(0))?)
+        .map(one)
 }
 
 fn one(tensor: Tensor) -> Groups<Tensor> {

@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use super::ir::{Graph, Home, Mark, Node, Operand};
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Form, Need, Site};
+use crate::kernel::erased::{Form, Requirement, Site};
 use crate::tensor::Tensor;
 
 /// How far the passes have come. Each stage keeps the promises of those before it.
@@ -17,7 +17,7 @@ pub(super) enum Stage {
     Addressed,
 }
 
-type Verdict = Result<(), String>;
+type Outcome = Result<(), String>;
 
 pub(super) fn verify(graph: &Graph, stage: Stage, pass: &str) -> Result<()> {
     check(graph, stage).map_err(|fault| {
@@ -26,7 +26,7 @@ pub(super) fn verify(graph: &Graph, stage: Stage, pass: &str) -> Result<()> {
 }
 
 /// In one walk, since a large graph does not stay in the cache from one to the next.
-fn check(graph: &Graph, stage: Stage) -> Verdict {
+fn check(graph: &Graph, stage: Stage) -> Outcome {
     let starts_with_value = |home: &Home| !matches!(home, Home::Arena | Home::Output(_));
     let mut has_value: Vec<_> =
         graph.buffers.0.iter().map(|it| starts_with_value(&it.home)).collect();
@@ -48,11 +48,11 @@ fn check(graph: &Graph, stage: Stage) -> Verdict {
     )
 }
 
-fn require(holds: bool, fault: &str) -> Verdict {
+fn require(holds: bool, fault: &str) -> Outcome {
     if holds { Ok(()) } else { Err(fault.to_owned()) }
 }
 
-fn check_node(graph: &Graph, node: &Node, stage: Stage) -> Verdict {
+fn check_node(graph: &Graph, node: &Node, stage: Stage) -> Outcome {
     for (operand, is_written) in node.accesses() {
         let buffer =
             operand.known_holder().stands_for().and_then(|number| graph.buffers.0.get(number));
@@ -74,7 +74,7 @@ fn check_node(graph: &Graph, node: &Node, stage: Stage) -> Verdict {
         require(node.reads().all(is_safe), "reads the buffer that it writes")?;
     }
     let Some(call) = node.call() else { return Ok(()) };
-    let meets = |need: &Need, tensor: &Tensor| {
+    let meets = |need: &Requirement, tensor: &Tensor| {
         let is_there = |part: &Tensor| {
             need.site != Site::Own
                 || part.site() == call.choice.workplace()
@@ -99,7 +99,7 @@ fn check_node(graph: &Graph, node: &Node, stage: Stage) -> Verdict {
     require(are_met, "has an input that is not prepared")
 }
 
-fn marks_nest(marks: Vec<Mark>) -> Verdict {
+fn marks_nest(marks: Vec<Mark>) -> Outcome {
     let mut open = Vec::new();
     for mark in marks {
         let (closes, opens) = match mark {

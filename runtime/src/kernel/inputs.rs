@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use super::need::{Form, Need};
+use super::requirement::{Form, Requirement};
 use crate::dtype::Element;
 use crate::meta::Meta;
 use crate::place::Place;
@@ -11,7 +11,7 @@ use crate::shape::{Layout, Offsets};
 use crate::tensor::{Parts, Source};
 use crate::transform::View;
 
-pub(super) const MEETS_NEED: &str = "the runtime gives a parameter what its need asks for";
+pub(super) const MEETS_REQUIREMENT: &str = "the runtime gives a parameter what its need asks for";
 
 /// One prepared input tensor.
 pub type Argument<'a> = Parts<Source<'a>>;
@@ -19,7 +19,7 @@ pub type Argument<'a> = Parts<Source<'a>>;
 /// The elements of a dense tensor, or of a part, that is on the host.
 #[inline]
 pub(super) fn view_of<'a>(part: &'a Source<'a>) -> &'a View<'a> {
-    let Source::Cpu(view) = part else { unreachable!("{MEETS_NEED}") };
+    let Source::Cpu(view) = part else { unreachable!("{MEETS_REQUIREMENT}") };
     view
 }
 
@@ -31,9 +31,9 @@ fn dense<'a>(argument: &'a Argument<'a>) -> &'a View<'a> {
 /// A type that a general kernel can take an input as.
 pub trait InputParam<'a> {
     /// What input preparation must provide.
-    const NEED: Need;
+    const REQUIREMENT: Requirement;
 
-    /// Wraps an argument that meets [`InputParam::NEED`], for a kernel of `device` or of the CPU.
+    /// Wraps an argument that meets [`InputParam::REQUIREMENT`], for a kernel of `device` or of the CPU.
     fn from_argument(argument: &'a Argument<'a>, device: Option<Place>) -> Self;
 }
 
@@ -68,7 +68,7 @@ macro_rules! packed_input {
         }
 
         impl<'a, T: Element> InputParam<'a> for $name<'a, T> {
-            const NEED: Need = Need::of(T::DTYPE, Form::Packed($layout));
+            const REQUIREMENT: Requirement = Requirement::of(T::DTYPE, Form::Packed($layout));
 
             fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
                 let view = dense(argument);
@@ -145,7 +145,7 @@ impl<'a, T: Element> Strided<'a, T> {
 }
 
 impl<'a, T: Element> InputParam<'a> for Strided<'a, T> {
-    const NEED: Need = Need::of(T::DTYPE, Form::Strided);
+    const REQUIREMENT: Requirement = Requirement::of(T::DTYPE, Form::Strided);
 
     fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
         let view = dense(argument);
@@ -170,7 +170,7 @@ impl<'a, T> Deref for Widened<'a, T> {
 }
 
 impl<'a, T: Element> InputParam<'a> for Widened<'a, T> {
-    const NEED: Need = Need::of(T::DTYPE, Form::Widened);
+    const REQUIREMENT: Requirement = Requirement::of(T::DTYPE, Form::Widened);
 
     fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
         let view = dense(argument);
@@ -179,7 +179,7 @@ impl<'a, T: Element> InputParam<'a> for Widened<'a, T> {
 }
 
 impl<'a> InputParam<'a> for View<'a> {
-    const NEED: Need = Need::any(Form::Strided);
+    const REQUIREMENT: Requirement = Requirement::any(Form::Strided);
 
     fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
         dense(argument).clone()
@@ -187,7 +187,7 @@ impl<'a> InputParam<'a> for View<'a> {
 }
 
 impl<'a> InputParam<'a> for &'a Meta {
-    const NEED: Need = Need::any(Form::NoData);
+    const REQUIREMENT: Requirement = Requirement::any(Form::NoData);
 
     fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
         dense(argument).meta()

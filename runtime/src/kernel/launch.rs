@@ -7,11 +7,11 @@ use super::placed::{DeviceTensor, OnDevice, ToAllocate};
 use crate::device::{Device, Elements, Reporter, Span};
 use crate::dtype::{Element, Scalar, Value};
 use crate::error::{Error, Result};
-use crate::memory::{Use, Work, enclosure};
+use crate::memory::{Use, Work, replay_scope};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::Layout;
-use crate::tensor::{Fresh, Source, Target, Tensor, transfer};
+use crate::tensor::{NewTensor, Source, Target, Tensor, transfer};
 use crate::transform::View;
 
 /// The first parameter of a kernel for a device. The stream is already ordered after whatever else
@@ -92,7 +92,7 @@ impl<'a, D> Launch<'a, D> {
     /// For queued work that can fail. An error that the kernel sees at once, it simply returns.
     pub fn reporter(&self) -> Reporter {
         // A recording would run the work again without the kernel, and so with no reporter.
-        enclosure::spoil_recording("a kernel takes `launch.reporter()`");
+        replay_scope::spoil_recording("a kernel takes `launch.reporter()`");
         self.work.reporter()
     }
 
@@ -105,7 +105,7 @@ impl<'a, D> Launch<'a, D> {
         let strides = Layout::RowMajor.strides(meta.dims());
         let tensor = match self.work.spare(meta.byte_size()) {
             Some(holder) => Tensor::packed_in(holder, meta, strides),
-            None => Fresh::new(self.place(), meta, strides)?.into_tensor(),
+            None => NewTensor::new(self.place(), meta, strides)?.into_tensor(),
         };
         self.adopt(Cow::Owned(tensor))
     }
@@ -118,7 +118,7 @@ impl<'a, D> Launch<'a, D> {
         len: usize,
     ) -> Result<Vec<OnDevice<'t>>> {
         let parts = output.output.allocate(len, output.sparse_rank)?.iter_mut();
-        let adopt = |part: &'t mut Fresh| match part.target() {
+        let adopt = |part: &'t mut NewTensor| match part.target() {
             Target::Tracked(tensor) => self.adopt(Cow::Borrowed(tensor)),
             Target::Cpu(_) => unreachable!("a device's kernel has its outputs on the device"),
         };
@@ -149,7 +149,7 @@ impl<'a, D> Launch<'a, D> {
     pub fn read<T: Value>(&self, from: &DeviceTensor<'_>) -> Result<Vec<T>> {
         let (source, strides) =
             (Source::Tracked(&from.tensor), Layout::RowMajor.strides(from.dims()));
-        Fresh::copy_of(&source, Place::Cpu, T::Element::DTYPE, strides)?.into_tensor().to_vec()
+        NewTensor::copy_of(&source, Place::Cpu, T::Element::DTYPE, strides)?.into_tensor().to_vec()
     }
 
     fn write(&self, from: &Source<'_>, to: &DeviceTensor<'_>) -> Result<()> {

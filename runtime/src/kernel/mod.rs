@@ -29,10 +29,10 @@ pub(crate) mod elementwise;
 mod group;
 mod inputs;
 mod launch;
-mod need;
 mod outputs;
 mod placed;
 mod registry;
+mod requirement;
 mod sparse;
 mod strip;
 mod tracer;
@@ -57,12 +57,12 @@ pub mod erased {
     pub use super::group::{FromGroup, Group, Groups, IntoGroup};
     pub use super::inputs::{Argument, InputParam};
     pub use super::launch::{LaunchParam, suits};
-    pub use super::need::{Form, Need, Site};
     pub use super::outputs::{OutputParam, Slot};
     pub use super::registry::{
         Body, FunctionBody, FunctionName, Kernel, KernelName, REGISTRY, Registration, RuleBody,
         RuleName,
     };
+    pub use super::requirement::{Form, Requirement, Site};
     pub use super::strip::{Lane, Strip, StripLoop, run_strip};
     pub use super::tracer::Tracer;
     pub use super::unallocated::Unallocated;

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use super::inputs::MEETS_NEED;
-use super::need::{Form, Need};
+use super::inputs::MEETS_REQUIREMENT;
+use super::requirement::{Form, Requirement};
 use super::unallocated::Unallocated;
 use crate::dtype::Element;
 use crate::error::Result;
@@ -47,9 +47,9 @@ impl<'a> From<Target<'a>> for Slot<'a> {
 /// A type that a general kernel can take an output as.
 pub trait OutputParam<'a> {
     /// What the runtime must allocate.
-    const NEED: Need;
+    const REQUIREMENT: Requirement;
 
-    /// Wraps a slot that meets [`OutputParam::NEED`].
+    /// Wraps a slot that meets [`OutputParam::REQUIREMENT`].
     fn from_slot(slot: Slot<'a>) -> Self;
 }
 
@@ -91,10 +91,10 @@ macro_rules! packed_output {
         }
 
         impl<'a, T: Element> OutputParam<'a> for $name<'a, T> {
-            const NEED: Need = Need::of(T::DTYPE, $form);
+            const REQUIREMENT: Requirement = Requirement::of(T::DTYPE, $form);
 
             fn from_slot(slot: Slot<'a>) -> Self {
-                let Slot::Memory(ViewMut { meta: Cow::Borrowed(meta), bytes, .. }) = slot else { unreachable!("{MEETS_NEED}") };
+                let Slot::Memory(ViewMut { meta: Cow::Borrowed(meta), bytes, .. }) = slot else { unreachable!("{MEETS_REQUIREMENT}") };
                 Self { meta, values: bytemuck::cast_slice_mut(bytes) }
             }
         }
@@ -121,10 +121,10 @@ packed_output! {
 }
 
 impl<'a> OutputParam<'a> for ViewMut<'a> {
-    const NEED: Need = Need::any(Form::Strided);
+    const REQUIREMENT: Requirement = Requirement::any(Form::Strided);
 
     fn from_slot(slot: Slot<'a>) -> Self {
-        let Slot::Memory(view) = slot else { unreachable!("{MEETS_NEED}") };
+        let Slot::Memory(view) = slot else { unreachable!("{MEETS_REQUIREMENT}") };
         view
     }
 }
@@ -135,7 +135,7 @@ impl<'a> OutputParam<'a> for ViewMut<'a> {
 pub struct Alias(());
 
 impl OutputParam<'_> for Alias {
-    const NEED: Need = Need::any(Form::NoData);
+    const REQUIREMENT: Requirement = Requirement::any(Form::NoData);
 
     fn from_slot(_: Slot<'_>) -> Self {
         Self(())
@@ -158,10 +158,10 @@ impl<'a, T: Element> Unsized<'a, T> {
 }
 
 impl<'a, T: Element> OutputParam<'a> for Unsized<'a, T> {
-    const NEED: Need = Need::of(T::DTYPE, Form::Unsized);
+    const REQUIREMENT: Requirement = Requirement::of(T::DTYPE, Form::Unsized);
 
     fn from_slot(slot: Slot<'a>) -> Self {
-        let Slot::Unsized(output) = slot else { unreachable!("{MEETS_NEED}") };
+        let Slot::Unsized(output) = slot else { unreachable!("{MEETS_REQUIREMENT}") };
         Self { output, element: PhantomData }
     }
 }

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use super::inputs::{Argument, InputParam, MEETS_NEED};
-use super::need::{Form, Need, Site};
+use super::inputs::{Argument, InputParam, MEETS_REQUIREMENT};
 use super::outputs::{OutputParam, Slot};
+use super::requirement::{Form, Requirement, Site};
 use super::unallocated::Unallocated;
 use crate::device::{Elements, Native};
 use crate::error::{Error, Result};
@@ -27,7 +27,7 @@ pub struct DeviceTensor<'a> {
 
 impl<'a> DeviceTensor<'a> {
     fn of_part(part: &Source<'a>) -> Self {
-        let Source::Tracked(tensor) = *part else { unreachable!("{MEETS_NEED}") };
+        let Source::Tracked(tensor) = *part else { unreachable!("{MEETS_REQUIREMENT}") };
         Self { tensor: Cow::Borrowed(tensor), is_writable: false, whole: None }
     }
 
@@ -147,7 +147,7 @@ impl<'a, P> Deref for OnDevice<'a, P> {
 }
 
 impl<'a, P: InputParam<'a>> InputParam<'a> for OnDevice<'a, P> {
-    const NEED: Need = P::NEED;
+    const REQUIREMENT: Requirement = P::REQUIREMENT;
 
     fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
         Self::new(DeviceTensor::of(argument))
@@ -155,10 +155,10 @@ impl<'a, P: InputParam<'a>> InputParam<'a> for OnDevice<'a, P> {
 }
 
 impl<'a, P: OutputParam<'a>> OutputParam<'a> for OnDevice<'a, P> {
-    const NEED: Need = P::NEED;
+    const REQUIREMENT: Requirement = P::REQUIREMENT;
 
     fn from_slot(slot: Slot<'a>) -> Self {
-        let Slot::Device(tensor) = slot else { unreachable!("{MEETS_NEED}") };
+        let Slot::Device(tensor) = slot else { unreachable!("{MEETS_REQUIREMENT}") };
         Self::writable(Cow::Borrowed(tensor))
     }
 }
@@ -176,7 +176,7 @@ impl<P> Deref for OnHost<P> {
 }
 
 impl<'a, P: InputParam<'a>> InputParam<'a> for OnHost<P> {
-    const NEED: Need = Need { site: Site::Host, ..P::NEED };
+    const REQUIREMENT: Requirement = Requirement { site: Site::Host, ..P::REQUIREMENT };
 
     fn from_argument(argument: &'a Argument<'a>, device: Option<Place>) -> Self {
         Self(P::from_argument(argument, device))
@@ -195,7 +195,7 @@ pub enum Anywhere<'a, P> {
 }
 
 impl<'a, P: InputParam<'a>> InputParam<'a> for Anywhere<'a, P> {
-    const NEED: Need = Need { site: Site::Any, ..P::NEED };
+    const REQUIREMENT: Requirement = Requirement { site: Site::Any, ..P::REQUIREMENT };
 
     fn from_argument(argument: &'a Argument<'a>, device: Option<Place>) -> Self {
         match &argument.all()[0] {
@@ -231,10 +231,10 @@ impl<P> ToAllocate<'_, P> {
 }
 
 impl<'a, P: OutputParam<'a>> OutputParam<'a> for ToAllocate<'a, P> {
-    const NEED: Need = Need { form: Form::Unsized, ..P::NEED };
+    const REQUIREMENT: Requirement = Requirement { form: Form::Unsized, ..P::REQUIREMENT };
 
     fn from_slot(slot: Slot<'a>) -> Self {
-        let Slot::Unsized(output) = slot else { unreachable!("{MEETS_NEED}") };
+        let Slot::Unsized(output) = slot else { unreachable!("{MEETS_REQUIREMENT}") };
         Self { sparse_rank: output.meta.rank(), output, need: PhantomData }
     }
 }

@@ -12,7 +12,7 @@ use linkme::distributed_slice;
 use super::arguments::{Arguments, Frame};
 use super::attr::Attr;
 use super::group::Groups;
-use super::need::Need;
+use super::requirement::Requirement;
 use super::strip::Strip;
 use super::tracer::Tracer;
 use crate::dtype::DType;
@@ -68,9 +68,9 @@ pub struct Kernel {
     /// The layout that it works in, or `None` if it takes any strides.
     pub layout: Option<Layout>,
     /// For each tensor parameter.
-    pub inputs: &'static [Need],
+    pub inputs: &'static [Requirement],
     /// For each output.
-    pub outputs: &'static [Need],
+    pub outputs: &'static [Requirement],
     /// What runs.
     pub body: Body,
     /// Whether it runs even if every output is empty.

@@ -5,16 +5,16 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::inputs::{Argument, InputParam, MEETS_NEED, view_of};
-use super::need::{Form, Need};
+use super::inputs::{Argument, InputParam, MEETS_REQUIREMENT, view_of};
 use super::outputs::{OutputParam, Slot};
+use super::requirement::{Form, Requirement};
 use super::unallocated::Unallocated;
 use crate::dtype::Element;
 use crate::error::Result;
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::Layout;
-use crate::tensor::{Fresh, Kind, Parts, Source, Sparse};
+use crate::tensor::{Kind, NewTensor, Parts, Source, Sparse};
 
 /// Indices in either of the dtypes that a sparse tensor may hold them in.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +28,7 @@ pub enum Indices<'a> {
 impl<'a> Indices<'a> {
     fn of(part: &'a Source<'a>) -> Self {
         let view = view_of(part);
-        view.memory().map(Self::I32).or(view.memory().map(Self::I64)).expect(MEETS_NEED)
+        view.memory().map(Self::I32).or(view.memory().map(Self::I64)).expect(MEETS_REQUIREMENT)
     }
 
     /// The one at `position`.
@@ -89,11 +89,11 @@ macro_rules! sparse_types {
         }
 
         impl<'a, T: Element> InputParam<'a> for $input<'a, T> {
-            const NEED: Need =
-                Need { kind: Kind::$kind, ..Need::of(T::DTYPE, Form::Packed(Layout::RowMajor)) };
+            const REQUIREMENT: Requirement =
+                Requirement { kind: Kind::$kind, ..Requirement::of(T::DTYPE, Form::Packed(Layout::RowMajor)) };
 
             fn from_argument(argument: &'a Argument<'a>, _: Option<Place>) -> Self {
-                let Parts::Sparse(whole) = argument else { unreachable!("{MEETS_NEED}") };
+                let Parts::Sparse(whole) = argument else { unreachable!("{MEETS_REQUIREMENT}") };
                 let (meta, sparse) = &**whole;
                 Self { meta, sparse, values: bytemuck::cast_slice(view_of(sparse.values()).bytes) }
             }
@@ -117,10 +117,10 @@ macro_rules! sparse_types {
         }
 
         impl<'a, T: Element> OutputParam<'a> for $output<'a, T> {
-            const NEED: Need = Need { kind: Kind::$kind, ..Need::of(T::DTYPE, Form::Unsized) };
+            const REQUIREMENT: Requirement = Requirement { kind: Kind::$kind, ..Requirement::of(T::DTYPE, Form::Unsized) };
 
             fn from_slot(slot: Slot<'a>) -> Self {
-                let Slot::Unsized(output) = slot else { unreachable!("{MEETS_NEED}") };
+                let Slot::Unsized(output) = slot else { unreachable!("{MEETS_REQUIREMENT}") };
                 Self { output, element: PhantomData }
             }
         }
@@ -200,7 +200,9 @@ impl<'a, T> Csr<'a, T> {
 impl<'a, T: Element> OutSelectedRows<'a, T> {
     /// The row numbers and the values of `nnz` rows.
     pub fn allocate(self, nnz: usize) -> Result<(&'a mut [i64], &'a mut [T])> {
-        let [rows, values] = self.output.allocate(nnz, 1)? else { unreachable!("{MEETS_NEED}") };
+        let [rows, values] = self.output.allocate(nnz, 1)? else {
+            unreachable!("{MEETS_REQUIREMENT}")
+        };
         Ok((elements(rows), elements(values)))
     }
 }
@@ -210,7 +212,7 @@ impl<'a, T: Element> OutCoo<'a, T> {
     /// their values. The result counts as coalesced if it is.
     pub fn allocate(self, sparse_rank: usize, nnz: usize) -> Result<(&'a mut [i64], &'a mut [T])> {
         let [indices, values] = self.output.allocate(nnz, sparse_rank)? else {
-            unreachable!("{MEETS_NEED}")
+            unreachable!("{MEETS_REQUIREMENT}")
         };
         Ok((elements(indices), elements(values)))
     }
@@ -222,13 +224,13 @@ impl<'a, T: Element> OutCsr<'a, T> {
     /// [`Tensor::sparse_csr`]: crate::Tensor::sparse_csr
     pub fn allocate(self, nnz: usize) -> Result<(&'a mut [i64], &'a mut [i64], &'a mut [T])> {
         let [crows, cols, values] = self.output.allocate(nnz, 2)? else {
-            unreachable!("{MEETS_NEED}")
+            unreachable!("{MEETS_REQUIREMENT}")
         };
         Ok((elements(crows), elements(cols), elements(values)))
     }
 }
 
-fn elements<T: Element>(part: &mut Fresh) -> &mut [T] {
-    let Fresh::Cpu(buffer) = part else { unreachable!("{MEETS_NEED}") };
+fn elements<T: Element>(part: &mut NewTensor) -> &mut [T] {
+    let NewTensor::Cpu(buffer) = part else { unreachable!("{MEETS_REQUIREMENT}") };
     bytemuck::cast_slice_mut(buffer.bytes_mut())
 }

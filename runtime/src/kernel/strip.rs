@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::math::{Complex, Fused, Int, Number};
 
 /// Requests to memory are spread over the loop, this many elements at a time.
-const FETCHED_BLOCK: usize = 64;
+const PREFETCHED_BLOCK: usize = 64;
 
 /// A [`Number`] that the CPU holds in a vector lane.
 pub trait Lane: Number<Mask = bool> + Pod {
@@ -61,7 +61,7 @@ pub struct Strip<'a, 'out> {
     inputs: slice::Iter<'a, &'a [u8]>,
     attrs: slice::Iter<'a, &'a Attr<'a>>,
     outputs: slice::IterMut<'a, &'out mut [u8]>,
-    fetches_ahead: bool,
+    prefetches: bool,
 }
 
 impl<'a, 'out> Strip<'a, 'out> {
@@ -75,27 +75,27 @@ impl<'a, 'out> Strip<'a, 'out> {
             inputs: inputs.iter(),
             attrs: attrs.iter(),
             outputs: outputs.iter_mut(),
-            fetches_ahead: false,
+            prefetches: false,
         }
     }
 
     /// For inputs that come from memory, and not from the cache.
     #[inline]
-    pub(crate) fn fetching_ahead(self, fetches_ahead: bool) -> Self {
-        Self { fetches_ahead, ..self }
+    pub(crate) fn prefetching(self, prefetches: bool) -> Self {
+        Self { prefetches, ..self }
     }
 
     /// How many of the `remaining` elements the loop computes next.
     #[inline(always)]
     pub fn block_len(&self, remaining: usize) -> usize {
-        if self.fetches_ahead { remaining.min(FETCHED_BLOCK) } else { remaining }
+        if self.prefetches { remaining.min(PREFETCHED_BLOCK) } else { remaining }
     }
 
     /// Those elements of an input.
     #[inline(always)]
     pub fn block<T>(&self, input: &'a [T], start: usize, len: usize) -> &'a [T] {
         let block = &input[start..][..len];
-        if let Some(whole) = block.first_chunk::<FETCHED_BLOCK>().filter(|_| self.fetches_ahead) {
+        if let Some(whole) = block.first_chunk::<PREFETCHED_BLOCK>().filter(|_| self.prefetches) {
             prefetch(whole, PREFETCH_BYTES / size_of::<T>());
         }
         block

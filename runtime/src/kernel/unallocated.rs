@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use super::inputs::MEETS_NEED;
+use super::inputs::MEETS_REQUIREMENT;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::Layout;
-use crate::tensor::{Fresh, Kind, Tensor};
+use crate::tensor::{Kind, NewTensor, Tensor};
 
 /// A sparse output or one with an unknown dim, and its memory once the kernel has asked for some.
 pub struct Unallocated {
@@ -17,7 +17,7 @@ pub struct Unallocated {
     place: Place,
     /// What a generated test fills new memory with.
     poison: Option<u8>,
-    parts: Vec<Fresh>,
+    parts: Vec<NewTensor>,
 }
 
 impl Unallocated {
@@ -31,10 +31,10 @@ impl Unallocated {
     }
 
     /// The parts, for an unknown dim or a number of entries of `len`. Only COO reads `sparse_rank`.
-    pub(super) fn allocate(&mut self, len: usize, sparse_rank: usize) -> Result<&mut [Fresh]> {
+    pub(super) fn allocate(&mut self, len: usize, sparse_rank: usize) -> Result<&mut [NewTensor]> {
         let fresh = |meta: Meta| {
             let strides = Layout::RowMajor.strides(meta.dims());
-            Fresh::new(self.place, meta, strides)?.poisoned(self.poison)
+            NewTensor::new(self.place, meta, strides)?.poisoned(self.poison)
         };
         self.parts = self.metas(len, sparse_rank)?.into_iter().map(fresh).collect::<Result<_>>()?;
         Ok(&mut self.parts)
@@ -42,7 +42,7 @@ impl Unallocated {
 
     /// The output as the kernel from `origin` left it. Its indices are checked like a user's.
     pub(crate) fn finish(self, origin: &str) -> Result<Tensor> {
-        let mut parts: Vec<_> = self.parts.into_iter().map(Fresh::into_tensor).collect();
+        let mut parts: Vec<_> = self.parts.into_iter().map(NewTensor::into_tensor).collect();
         if parts.is_empty() {
             let output = if self.kind == Kind::Dense { "an `Unsized`" } else { "a sparse" };
             return Err(Error::faulty(format!(
@@ -70,7 +70,9 @@ impl Unallocated {
         let indices = |dims: &[usize]| Meta::new(dims, DType::I64);
         let values = |axes: usize| meta.with_dims(&[&[len], &meta.dims()[axes..]].concat());
         let parts = match (kind, meta.dims()) {
-            (Kind::Dense, _) => vec![meta.with_dim(meta.unknown_axis().expect(MEETS_NEED), len)],
+            (Kind::Dense, _) => {
+                vec![meta.with_dim(meta.unknown_axis().expect(MEETS_REQUIREMENT), len)]
+            }
             (Kind::SelectedRows, [_, ..]) => vec![indices(&[len]), values(1)],
             (Kind::SparseCoo, dims) if (1..=dims.len()).contains(&sparse_rank) => {
                 vec![indices(&[sparse_rank, len]), values(sparse_rank)]

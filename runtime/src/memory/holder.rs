@@ -28,7 +28,7 @@ struct Shared {
     /// Its lock makes each call on the holder act as a whole, wherever the memory is.
     storage: RwLock<Storage>,
     /// Unless the memory is on the CPU. The storage is then unused.
-    away: Option<Box<Away>>,
+    off_cpu: Option<Box<OffCpu>>,
     size: usize,
     version: AtomicU64,
     read_only: AtomicBool,
@@ -36,7 +36,7 @@ struct Shared {
     serial: AtomicU64,
 }
 
-enum Away {
+enum OffCpu {
     Tracked(TrackedLease),
     /// There is no memory: it stands for the buffer of this number in a graph.
     Placeholder(Place, usize),
@@ -44,9 +44,9 @@ enum Away {
 
 impl Shared {
     #[inline]
-    fn new(storage: Storage, away: Option<Box<Away>>, size: usize) -> Self {
+    fn new(storage: Storage, off_cpu: Option<Box<OffCpu>>, size: usize) -> Self {
         let (version, read_only) = (AtomicU64::new(0), AtomicBool::new(false));
-        Self { storage: RwLock::new(storage), away, size, version, read_only, serial: 0.into() }
+        Self { storage: RwLock::new(storage), off_cpu, size, version, read_only, serial: 0.into() }
     }
 }
 
@@ -82,7 +82,7 @@ impl Holder {
     pub fn new(allocator: &Allocator, size: usize) -> Result<Self> {
         match &allocator.0 {
             Pool::Host(pool) => Ok(UniqueHolder::from_pool(|| pool, size)?.share()),
-            Pool::Tracked(pool) => Ok(Self::away(Away::Tracked(pool.lease(size)?), size)),
+            Pool::Tracked(pool) => Ok(Self::off_cpu(OffCpu::Tracked(pool.lease(size)?), size)),
         }
     }
 
@@ -92,7 +92,7 @@ impl Holder {
 
     /// `memory` is of the device at `place`, and goes into no cache.
     pub(crate) fn borrowed(place: Place, memory: Box<Native>, size: usize) -> Result<Self> {
-        Ok(Self::away(Away::Tracked(TrackedPool::of(place)?.borrow(memory)), size))
+        Ok(Self::off_cpu(OffCpu::Tracked(TrackedPool::of(place)?.borrow(memory)), size))
     }
 
     /// Where memory on the CPU starts, for another library. It stays there for as long as the holder lives.
@@ -106,11 +106,15 @@ impl Holder {
 
     /// Stands for buffer `number` of a graph.
     pub(crate) fn placeholder(place: Place, size: usize, number: usize) -> Self {
-        Self::away(Away::Placeholder(place, number), size)
+        Self::off_cpu(OffCpu::Placeholder(place, number), size)
     }
 
-    fn away(away: Away, size: usize) -> Self {
-        Self(Arc::new(Shared::new(Storage::Inline(Default::default()), Some(Box::new(away)), size)))
+    fn off_cpu(off_cpu: OffCpu, size: usize) -> Self {
+        Self(Arc::new(Shared::new(
+            Storage::Inline(Default::default()),
+            Some(Box::new(off_cpu)),
+            size,
+        )))
     }
 
     /// The size in bytes.
@@ -122,10 +126,10 @@ impl Holder {
     /// Where the memory is.
     #[inline]
     pub fn place(&self) -> Place {
-        match self.0.away.as_deref() {
+        match self.0.off_cpu.as_deref() {
             None => Place::Cpu,
-            Some(Away::Tracked(lease)) => lease.pool.place,
-            Some(&Away::Placeholder(place, _)) => place,
+            Some(OffCpu::Tracked(lease)) => lease.pool.place,
+            Some(&OffCpu::Placeholder(place, _)) => place,
         }
     }
 
@@ -169,7 +173,7 @@ impl Holder {
     /// The block, unless the memory is on the CPU.
     #[inline]
     pub(crate) fn tracked(&self) -> Option<&Tracked> {
-        if let Some(Away::Tracked(lease)) = self.0.away.as_deref() {
+        if let Some(OffCpu::Tracked(lease)) = self.0.off_cpu.as_deref() {
             Some(lease.block())
         } else {
             None
@@ -179,14 +183,15 @@ impl Holder {
     /// Whether queued work that writes it changes a tensor which the caller already has. Only such a write, and one
     /// that fills a result piece by piece, raises the version.
     pub(super) fn is_written_in_place(&self) -> bool {
-        let is_finished = |away: &Away| matches!(away, Away::Tracked(it) if !it.is_unfinished());
-        self.version() > 0 && self.0.away.as_deref().is_some_and(is_finished)
+        let is_finished =
+            |off_cpu: &OffCpu| matches!(off_cpu, OffCpu::Tracked(it) if !it.is_unfinished());
+        self.version() > 0 && self.0.off_cpu.as_deref().is_some_and(is_finished)
     }
 
     /// The number of the buffer, if it is a placeholder.
     #[inline]
     pub(crate) fn stands_for(&self) -> Option<usize> {
-        if let Some(&Away::Placeholder(_, number)) = self.0.away.as_deref() {
+        if let Some(&OffCpu::Placeholder(_, number)) = self.0.off_cpu.as_deref() {
             Some(number)
         } else {
             None
@@ -197,8 +202,12 @@ impl Holder {
     #[inline]
     pub(crate) fn fetch(&self, is_second_step: bool) {
         match is_second_step {
-            false => prefetch(std::slice::from_ref(&self.0.away), 0),
-            true => self.0.away.iter().for_each(|away| prefetch(std::slice::from_ref(&**away), 0)),
+            false => prefetch(std::slice::from_ref(&self.0.off_cpu), 0),
+            true => self
+                .0
+                .off_cpu
+                .iter()
+                .for_each(|off_cpu| prefetch(std::slice::from_ref(&**off_cpu), 0)),
         }
     }
 
@@ -214,7 +223,7 @@ impl Holder {
 
     #[inline]
     pub(crate) fn is_on_cpu(&self) -> bool {
-        self.0.away.is_none()
+        self.0.off_cpu.is_none()
     }
 
     /// The allocator that a larger replacement should come from.

@@ -11,7 +11,7 @@ use memmap2::MmapMut;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
-use crate::device::{Context, HostSpan, Native, Pages, Point, Queue, Span, Verdict};
+use crate::device::{CompletionStatus, Context, HostSpan, Native, Pages, Point, Queue, Span};
 use crate::error::Result;
 
 /// What is done to a block.
@@ -44,7 +44,7 @@ struct History {
     /// Since that write, the last on each queue.
     reads: SmallVec<[Point; 2]>,
     /// On the contents.
-    verdict: Option<Arc<Verdict>>,
+    status: Option<Arc<CompletionStatus>>,
 }
 
 impl Tracked {
@@ -98,7 +98,7 @@ impl Tracked {
     /// Waits for the last write. An error if that comes from a failure which this thread is to be told of.
     pub(crate) fn await_contents(&self) -> Result<()> {
         self.block_before(Use::Read)?;
-        self.verdict().map_or(Ok(()), |verdict| verdict.report())
+        self.status().map_or(Ok(()), |status| status.report())
     }
 
     /// Lets the host read a pinned block.
@@ -116,27 +116,27 @@ impl Tracked {
         Ok(self.pages().write())
     }
 
-    /// Orders later work on `queue` after the uses that conflict with it, and makes its `verdict`
+    /// Orders later work on `queue` after the uses that conflict with it, and makes its `status`
     /// depend on what it reads.
-    pub(super) fn admit(&self, kind: Use, queue: &Queue, verdict: &Verdict) -> Result<()> {
+    pub(super) fn admit(&self, kind: Use, queue: &Queue, status: &CompletionStatus) -> Result<()> {
         self.conflicts(kind).into_iter().try_for_each(|point| queue.follow(point))?;
-        if let Some(source) = self.verdict().filter(|_| kind != Use::Replace) {
-            verdict.depend_on(&source);
+        if let Some(source) = self.status().filter(|_| kind != Use::Replace) {
+            status.depend_on(&source);
         }
         Ok(())
     }
 
-    /// The verdict on the present contents.
-    pub(super) fn verdict(&self) -> Option<Arc<Verdict>> {
-        self.history.lock().verdict.clone()
+    /// The status on the present contents.
+    pub(super) fn status(&self) -> Option<Arc<CompletionStatus>> {
+        self.history.lock().status.clone()
     }
 
-    /// Records admitted work that ends at `point`. Without a verdict, the contents keep theirs.
-    pub(super) fn record(&self, kind: Use, point: Point, verdict: Option<&Arc<Verdict>>) {
+    /// Records admitted work that ends at `point`. Without a status, the contents keep theirs.
+    pub(super) fn record(&self, kind: Use, point: Point, status: Option<&Arc<CompletionStatus>>) {
         let mut history = self.history.lock();
         if kind != Use::Read {
-            let verdict = verdict.cloned().or(history.verdict.take());
-            *history = History { write: Some(point), reads: SmallVec::new(), verdict };
+            let status = status.cloned().or(history.status.take());
+            *history = History { write: Some(point), reads: SmallVec::new(), status };
         } else if let Some(read) = history.reads.iter_mut().find(|read| read.queue == point.queue) {
             *read = read.or_later(point);
         } else {
@@ -161,7 +161,7 @@ impl Tracked {
     }
 
     pub(super) fn forget_failure(&self) {
-        self.history.lock().verdict = None;
+        self.history.lock().status = None;
     }
 
     fn block_before(&self, kind: Use) -> Result<()> {

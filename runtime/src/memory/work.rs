@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::enclosure::inside;
+use super::replay_scope::inside;
 use super::{Holder, Tracked, Use};
 use crate::device::timeline::{self, Label};
-use crate::device::{Context, Native, Queue, Reporter, Verdict};
+use crate::device::{CompletionStatus, Context, Native, Queue, Reporter};
 use crate::error::Result;
 
 /// Dropping it records its uses, so they count even if it fails or panics half queued.
 pub struct Work {
     queue: &'static Queue,
     label: Label,
-    verdict: Arc<Verdict>,
+    status: Arc<CompletionStatus>,
     uses: RefCell<SmallVec<[Usage; 4]>>,
     is_queued: Cell<bool>,
     /// Whether its end gets an event of its own.
@@ -26,8 +26,8 @@ pub struct Work {
 pub(super) struct Usage {
     pub(super) holder: Holder,
     pub(super) kind: Use,
-    /// If it writes the holder in place, the verdict on the value that goes there.
-    pub(super) in_place: Option<Arc<Verdict>>,
+    /// If it writes the holder in place, the status on the value that goes there.
+    pub(super) in_place: Option<Arc<CompletionStatus>>,
 }
 
 impl Work {
@@ -36,7 +36,7 @@ impl Work {
         Self {
             queue: device.current_queue(),
             label,
-            verdict: Verdict::on_results(),
+            status: CompletionStatus::on_results(),
             uses: RefCell::default(),
             is_queued: Cell::new(false),
             is_marked: false,
@@ -51,7 +51,7 @@ impl Work {
             _ => {
                 self.admit(holder, kind)?;
                 let is_in_place = kind != Use::Read && holder.is_written_in_place();
-                let in_place = is_in_place.then(|| Arc::clone(&self.verdict));
+                let in_place = is_in_place.then(|| Arc::clone(&self.status));
                 self.uses.borrow_mut().push(Usage { holder: holder.clone(), kind, in_place });
                 Ok(())
             }
@@ -59,7 +59,7 @@ impl Work {
     }
 
     pub(super) fn admit(&self, holder: &Holder, kind: Use) -> Result<()> {
-        block_of(holder).admit(kind, self.queue, &self.verdict)
+        block_of(holder).admit(kind, self.queue, &self.status)
     }
 
     /// Notes `uses`, which were admitted before. If `is_marked`, a poll can see that they are done.
@@ -104,7 +104,7 @@ impl Work {
     pub(crate) fn reporter(&self) -> Reporter {
         let (Label::Kernel(op) | Label::Copy(op, _)) = self.label;
         let alarm = inside(|inside| inside.alarm.clone()).flatten();
-        Reporter { op, verdict: Arc::clone(&self.verdict), alarm }
+        Reporter { op, status: Arc::clone(&self.status), alarm }
     }
 
     /// `enqueue` hands the work to the device.
@@ -130,8 +130,8 @@ impl Drop for Work {
     fn drop(&mut self) {
         let is_recorded = inside(|inside| {
             if inside.recording.is_none() {
-                self.verdict
-                    .depend_on(&std::mem::replace(&mut inside.latest, Arc::clone(&self.verdict)));
+                self.status
+                    .depend_on(&std::mem::replace(&mut inside.latest, Arc::clone(&self.status)));
             }
             inside.recording.is_some()
         });
@@ -142,15 +142,15 @@ impl Drop for Work {
             (self.queue.device.place, self.is_queued.get(), self.uses.get_mut());
         let target = |Usage { holder, in_place, .. }: &Usage| {
             let value = in_place.as_ref().filter(|_| is_queued)?;
-            Some(Verdict::on_target(place, value, block_of(holder).verdict()))
+            Some(CompletionStatus::on_target(place, value, block_of(holder).status()))
         };
         let targets: SmallVec<[_; 4]> = uses.iter().map(target).collect();
-        // A thread is owed a failure once the target's verdict is settled, so the queue must settle those too.
-        let all = targets.iter().flatten().chain([&self.verdict]);
-        let point = self.queue.enter(Verdict::joined(all));
+        // A thread is owed a failure once the target's status is settled, so the queue must settle those too.
+        let all = targets.iter().flatten().chain([&self.status]);
+        let point = self.queue.enter(CompletionStatus::joined(all));
         for (Usage { holder, kind, .. }, target) in uses.iter().zip(&targets) {
-            let verdict = is_queued.then(|| target.as_ref().unwrap_or(&self.verdict));
-            block_of(holder).record(*kind, point, verdict);
+            let status = is_queued.then(|| target.as_ref().unwrap_or(&self.status));
+            block_of(holder).record(*kind, point, status);
             // What crosses a link is usually awaited elsewhere, while this stream goes on.
             self.is_marked |= holder.place() != place;
         }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::races::{Access, Clock, Race, Shadow};
 use super::{Sim, State};
 use crate::device::{HostCode, Span};
-use crate::memory::{CacheLine, Loan, Parcels};
+use crate::memory::{CacheLine, DisjointBorrows, Loan};
 use crate::place::Place;
 
 /// The lock keeps a race in the simulated program from being one in this process.
@@ -116,8 +116,8 @@ impl Operands {
 
         let [reads, writes] = [&self.reads, &self.writes]
             .map(|spans| spans.iter().map(|(bytes, range)| (id(bytes), range.clone())));
-        let mut parcels = Parcels::new(&mut loans, writes.clone());
-        let reads: Vec<_> = reads.map(|(id, range)| parcels.read(id, range)).collect();
-        code(&reads, &mut writes.map(|(id, range)| parcels.write(id, range)).collect::<Vec<_>>());
+        let mut borrows = DisjointBorrows::new(&mut loans, writes.clone());
+        let reads: Vec<_> = reads.map(|(id, range)| borrows.read(id, range)).collect();
+        code(&reads, &mut writes.map(|(id, range)| borrows.write(id, range)).collect::<Vec<_>>());
     }
 }

@@ -60,12 +60,12 @@ impl Buffer {
 }
 
 /// As a [`Buffer`], in any place.
-pub(crate) enum Fresh {
+pub(crate) enum NewTensor {
     Cpu(Buffer),
     Tracked(Tensor),
 }
 
-impl Fresh {
+impl NewTensor {
     /// `strides` are those of some order of the axes, without gaps.
     #[inline]
     pub(crate) fn new(place: Place, meta: Meta, strides: Strides) -> Result<Self> {

@@ -1,7 +1,7 @@
 //! Moving elements into, out of and between tensors. Each is one strided copy.
 
 use super::recording::Recorder;
-use super::{Buffer, Fresh, Kind, Source, Tensor, transfer, watcher, write_all};
+use super::{Buffer, Kind, NewTensor, Source, Tensor, transfer, watcher, write_all};
 use crate::dtype::{DType, Element, Scalar, Value};
 use crate::ensure;
 use crate::error::{Error, Result, in_op};
@@ -147,7 +147,10 @@ impl Tensor {
         }
         let stage = |&(source, target): &(&Self, _)| {
             let (place, strides) = (source.known_holder().place(), source.strides_without_gaps());
-            Ok((Fresh::copy_of(&source.source_in(&locks), place, source.dtype(), strides)?, target))
+            Ok((
+                NewTensor::copy_of(&source.source_in(&locks), place, source.dtype(), strides)?,
+                target,
+            ))
         };
         let mut writes = pairs.iter().map(stage).collect::<Result<Vec<_>>>()?;
         write_all(&mut locks, &mut writes)
@@ -164,7 +167,7 @@ impl Tensor {
         let strides = Layout::RowMajor.strides(meta.dims());
         match Recorder::current() {
             Some(recorder) => Ok((recorder.placeholder)(place, meta, strides)),
-            None => Fresh::new(place, meta, strides).map(Fresh::into_tensor),
+            None => NewTensor::new(place, meta, strides).map(NewTensor::into_tensor),
         }
     }
 
@@ -203,12 +206,13 @@ impl Tensor {
         if place == Place::Cpu {
             // `read` holds no lock while it waits for a device.
             return self.read(|view| {
-                Fresh::copy_of(&Source::Cpu(view.clone()), place, dtype, strides)
-                    .map(Fresh::into_tensor)
+                NewTensor::copy_of(&Source::Cpu(view.clone()), place, dtype, strides)
+                    .map(NewTensor::into_tensor)
             });
         }
         let locks = Locks::acquire([(self.readable()?, Access::Read)]);
-        Fresh::copy_of(&self.source_in(&locks), place, dtype, strides).map(Fresh::into_tensor)
+        NewTensor::copy_of(&self.source_in(&locks), place, dtype, strides)
+            .map(NewTensor::into_tensor)
     }
 
     pub(super) fn copied_here(&self, dtype: DType, strides: Strides) -> Result<Self> {

@@ -18,7 +18,7 @@ pub(crate) mod watcher;
 
 use std::sync::Arc;
 
-pub(crate) use buffer::{Buffer, Fresh};
+pub(crate) use buffer::{Buffer, NewTensor};
 pub(crate) use endpoint::{Source, Target};
 pub use parts::Kind;
 pub(crate) use parts::{Parts, Sparse};

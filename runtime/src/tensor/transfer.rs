@@ -8,13 +8,13 @@ use std::iter::zip;
 
 use smallvec::smallvec;
 
-use super::{Fresh, Source, Target, Tensor};
+use super::{NewTensor, Source, Target, Tensor};
 use crate::device::timeline::Label;
 use crate::device::{Context, Elements, Native};
 use crate::dtype::Scalar;
 use crate::error::Result;
 use crate::math::Formula;
-use crate::memory::{Allocator, Holder, Locks, Use, Work, enclosure};
+use crate::memory::{Allocator, Holder, Locks, Use, Work, replay_scope};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::{Dims, Strides, broadcast_strides, is_nested, strides_without_gaps};
@@ -114,15 +114,15 @@ fn cross_link(source: &Source<'_>, strides: &[isize], target: Target<'_>) -> Res
 }
 
 /// Writes each result into its target, or if that fails leaves every target as it was.
-pub(crate) fn write_all(locks: &mut Locks<'_>, writes: &mut [(Fresh, &Tensor)]) -> Result<()> {
-    let is_on_cpu = |(result, target): &(Fresh, &Tensor)| {
-        matches!(result, Fresh::Cpu(_)) && target.known_holder().is_on_cpu()
+pub(crate) fn write_all(locks: &mut Locks<'_>, writes: &mut [(NewTensor, &Tensor)]) -> Result<()> {
+    let is_on_cpu = |(result, target): &(NewTensor, &Tensor)| {
+        matches!(result, NewTensor::Cpu(_)) && target.known_holder().is_on_cpu()
     };
     // A copy on the CPU cannot fail, and nothing follows the last one.
     let at_risk = if writes.iter().all(is_on_cpu) { 0 } else { writes.len() - 1 };
     let backups = writes[..at_risk].iter().map(|(_, target)| {
         let (place, strides) = (target.known_holder().place(), target.strides_without_gaps());
-        Fresh::copy_of(&target.source_in(locks), place, target.dtype(), strides)
+        NewTensor::copy_of(&target.source_in(locks), place, target.dtype(), strides)
     });
     let mut backups = backups.collect::<Result<Vec<_>>>()?;
 
@@ -184,7 +184,7 @@ fn copy_bytes(from: &Tensor, to: &Tensor) -> Result<()> {
         (_, device) => ("copy", device.expect("the host copies for itself")),
     };
     if to.block().device().is_none() {
-        enclosure::spoil_recording("a kernel reads memory of the device on the host");
+        replay_scope::spoil_recording("a kernel reads memory of the device on the host");
     }
     let work = Work::new(device, Label::Copy(direction, source.len()));
     work.uses(from.known_holder(), Use::Read)?;

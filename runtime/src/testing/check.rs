@@ -1,9 +1,9 @@
 //! Which checks a case gets, and what each is called.
 
 use super::inputs::Case;
+use super::op_under_test::{Candidate, Form, OpUnderTest};
 use super::runner::{Fault, Runner};
 use super::storage::Storage;
-use super::subject::{Candidate, Form, Subject};
 use crate::tensor::Kind;
 
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ pub(super) enum Check {
 }
 
 /// Why the op does not take the case in the candidate's dtype, if it does not.
-pub(super) fn refusal(subject: &Subject, candidate: Candidate, case: &Case) -> Option<String> {
+pub(super) fn refusal(subject: &OpUnderTest, candidate: Candidate, case: &Case) -> Option<String> {
     let refusal_of =
         |candidate| Runner { subject, candidate, form: Form::default() }.plain(case).ok()?.err();
     let reference =
@@ -75,7 +75,7 @@ impl Check {
     }
 
     /// What it means that the check failed.
-    pub(super) fn describe(self, subject: &Subject, case: &Case) -> String {
+    pub(super) fn describe(self, subject: &OpUnderTest, case: &Case) -> String {
         match self {
             _ if let Some(input) =
                 (0..case.inputs.len()).find(|&input| self.splits_entries(case, input)) =>
@@ -117,7 +117,7 @@ impl Check {
 
     pub(super) fn run(
         self,
-        subject: &Subject,
+        subject: &OpUnderTest,
         candidate: Candidate,
         case: &Case,
     ) -> Result<(), Fault> {

@@ -4,10 +4,10 @@ use std::iter::zip;
 
 use super::compare::{Rule, difference, tolerance};
 use super::inputs::{Case, Data};
+use super::op_under_test::{Candidate, OpUnderTest, TypedCall};
 use super::runner::Fault;
 use super::staging::{fetch, stage};
 use super::storage::Storage;
-use super::subject::{Candidate, Subject, TypedCall};
 use crate::autograd::Tape;
 use crate::dtype::{DType, Family};
 use crate::error::{Cause, Error, Result, catching_panics};
@@ -21,7 +21,7 @@ use crate::tensor::{Kind, Tensor};
 const MOST_PROBES: usize = 128;
 
 /// `candidates` are those of one place.
-pub(super) fn check(subject: &Subject, candidates: &[Candidate]) -> Result<(), Fault> {
+pub(super) fn check(subject: &OpUnderTest, candidates: &[Candidate]) -> Result<(), Fault> {
     let mut floats: Vec<_> =
         candidates.iter().filter(|it| it.dtype.family() == Family::Float).collect();
     floats.sort_by_key(|it| (std::cmp::Reverse(it.dtype.size()), it.dtype));
@@ -157,7 +157,7 @@ fn values(tensor: &Tensor) -> Result<Vec<f64>> {
 /// The op as a function of the inputs that have gradients, which are the *point*.
 #[derive(Clone)]
 struct Function<'a> {
-    subject: &'a Subject,
+    subject: &'a OpUnderTest,
     case: &'a Case,
     inputs: Vec<Group<Tensor>>,
     call: TypedCall,
@@ -166,7 +166,7 @@ struct Function<'a> {
 }
 
 impl<'a> Function<'a> {
-    fn of(subject: &'a Subject, case: &'a Case) -> Result<Self> {
+    fn of(subject: &'a OpUnderTest, case: &'a Case) -> Result<Self> {
         let inputs = case
             .inputs
             .iter()

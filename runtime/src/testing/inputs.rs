@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::compare::{are_identical, numbers};
+use super::op_under_test::{Candidate, OpUnderTest};
 use super::sparse::thinned;
-use super::subject::{Candidate, Subject};
 use crate::dtype::{DType, Family, Scalar, c128};
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Attr, Form, Group};
@@ -66,7 +66,7 @@ pub(super) struct Input {
 
 impl Case {
     /// An error if the sample's values or kinds do not fit the candidate.
-    pub(super) fn of(subject: &Subject, sample: &Sample, candidate: Candidate) -> Result<Self> {
+    pub(super) fn of(subject: &OpUnderTest, sample: &Sample, candidate: Candidate) -> Result<Self> {
         let mut is_exact = true;
         let mut input = |index: usize, sample: &SampleTensor| {
             let dtype = sample.dtype.unwrap_or(subject.dtype_of_input(candidate, index));

@@ -14,13 +14,13 @@ mod device_checks;
 mod gradients;
 mod graphs;
 mod inputs;
+mod op_under_test;
 mod padding;
 mod runner;
 mod shrink;
 mod sparse;
 mod staging;
 mod storage;
-mod subject;
 mod suite;
 
 use std::fmt::{self, Write};
@@ -29,7 +29,7 @@ use std::iter::zip;
 pub use compare::tolerance;
 pub use device_checks::check_device;
 pub use inputs::{Data, Sample, SampleTensor};
-pub use subject::{Subject, TypedCall};
+pub use op_under_test::{OpUnderTest, TypedCall};
 pub use suite::check_device_and_ops;
 
 use crate::device;
@@ -38,8 +38,8 @@ use crate::place::Place;
 use crate::tensor::Kind;
 use check::Check;
 use inputs::Case;
+use op_under_test::Candidate;
 use runner::Fault;
-use subject::Candidate;
 
 /// What the tests found: each failure, with the smallest input that shows it.
 pub struct Failure(String);
@@ -82,7 +82,7 @@ enum Progress {
     Failed,
 }
 
-impl Subject {
+impl OpUnderTest {
     /// Runs every check on every sample, kernel and dtype, up to the first failure: on the CPU, and
     /// then on each device that is [present](device::present), and on any that `OPWRIGHT_GPU` names.
     pub fn test(&self) -> Result<(), Failure> {

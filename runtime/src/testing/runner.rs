@@ -5,9 +5,9 @@ use std::iter::zip;
 use super::compare::{Rule, are_identical, difference, nearer, numbers, tolerance};
 use super::device_checks::keep_busy;
 use super::inputs::{Case, Data};
+use super::op_under_test::{Candidate, Form, OpUnderTest, Run, Stop};
 use super::padding::Unspecified;
 use super::storage::Storage;
-use super::subject::{Candidate, Form, Run, Stop, Subject};
 use crate::device::Stream;
 use crate::dtype::{DType, Family};
 use crate::error::Error;
@@ -31,7 +31,7 @@ type Outcome = Result<Groups<Tensor>, String>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Runner<'a> {
-    pub(super) subject: &'a Subject,
+    pub(super) subject: &'a OpUnderTest,
     pub(super) candidate: Candidate,
     pub(super) form: Form,
 }
@@ -47,7 +47,7 @@ impl Runner<'_> {
     ) -> Result<(Outcome, Vec<Group<Tensor>>), Fault> {
         let stored = case.map(|index, input| storage(index).store(&input.tensor))?;
 
-        let Subject { call, call_in_place, .. } = *self.subject;
+        let OpUnderTest { call, call_in_place, .. } = *self.subject;
         let call = if in_place { call_in_place } else { call.or(call_in_place) }
             .expect("an op has a form to call");
         let outcome = self
@@ -87,7 +87,7 @@ impl Runner<'_> {
         in_place: bool,
         succeeded: bool,
     ) -> Result<(), Fault> {
-        let Subject { inplace, viewed, .. } = *self.subject;
+        let OpUnderTest { inplace, viewed, .. } = *self.subject;
         for (index, (before, after)) in zip(&case.inputs, inputs).enumerate() {
             let may_change = succeeded
                 && (viewed.contains(&index)
@@ -124,8 +124,8 @@ impl Runner<'_> {
         found: &Outcome,
         expected: &Outcome,
     ) -> Result<(), Fault> {
-        let verdict = self.compare(found, expected, Rule::within);
-        let (Err(_), Ok(found), Ok(expected)) = (&verdict, found, expected) else { return verdict };
+        let outcome = self.compare(found, expected, Rule::within);
+        let (Err(_), Ok(found), Ok(expected)) = (&outcome, found, expected) else { return outcome };
         let reference = self.subject.reference(self.candidate, self.candidate.dtype);
         let reference = Self { candidate: reference.unwrap_or(self.candidate), ..self };
         let expected = Unspecified::find(reference, case)?.excuse(found, expected)?;
@@ -264,7 +264,7 @@ impl Runner<'_> {
         storage: Storage,
     ) -> Result<(), Fault> {
         let is_broadcast = matches!(storage, Storage::Broadcast { .. });
-        let Subject { inplace, viewed, call, .. } = *self.subject;
+        let OpUnderTest { inplace, viewed, call, .. } = *self.subject;
         let applies = |index: usize| {
             // Given values may have to differ, and nothing can be written into a broadcast.
             let is_fixed = case.inputs[index]

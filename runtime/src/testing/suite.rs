@@ -8,7 +8,7 @@ use std::thread;
 use parking_lot::Mutex;
 
 use super::device_checks::run_checks;
-use super::{Failure, Subject};
+use super::{Failure, OpUnderTest};
 use crate::error::catching_panics;
 use crate::place::Place;
 
@@ -16,7 +16,7 @@ use crate::place::Place;
 ///
 /// It reports every check that fails, and of each op every kernel and dtype that does. Only a device that cannot
 /// be opened, or that hangs in a check, ends it early.
-pub fn check_device_and_ops(place: Place, subjects: &[fn() -> Subject]) -> Result<(), Failure> {
+pub fn check_device_and_ops(place: Place, subjects: &[fn() -> OpUnderTest]) -> Result<(), Failure> {
     let mut failures = Vec::new();
     match run_checks(place, &mut failures) {
         Ok(()) => failures.extend(failures_of_ops(place, subjects)),
@@ -26,7 +26,10 @@ pub fn check_device_and_ops(place: Place, subjects: &[fn() -> Subject]) -> Resul
 }
 
 /// The ops are shared among threads, since a device that compiles its kernels spends most of the time on that.
-fn failures_of_ops(place: Place, subjects: &[fn() -> Subject]) -> impl Iterator<Item = Failure> {
+fn failures_of_ops(
+    place: Place,
+    subjects: &[fn() -> OpUnderTest],
+) -> impl Iterator<Item = Failure> {
     let (next, found) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
     let work = || {
         while let index = next.fetch_add(1, Relaxed)
@@ -46,7 +49,7 @@ fn failures_of_ops(place: Place, subjects: &[fn() -> Subject]) -> impl Iterator<
     found.into_iter().flat_map(|(_, failures)| failures)
 }
 
-fn failures_of(subject: &Subject, place: Place) -> Vec<Failure> {
+fn failures_of(subject: &OpUnderTest, place: Place) -> Vec<Failure> {
     let mut failures = Vec::new();
     let mut keep = |failure| {
         failures.push(failure);

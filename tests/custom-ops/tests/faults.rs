@@ -3,13 +3,13 @@
 use std::iter::zip;
 
 use opwright::prelude::*;
-use opwright::testing::Subject;
+use opwright::testing::OpUnderTest;
 
 opwright::include_ops!("faults");
 opwright::__private::op_subjects!("faults");
 
 #[track_caller]
-fn assert_caught(subject: Subject, parts: &[&str]) {
+fn assert_caught(subject: OpUnderTest, parts: &[&str]) {
     let report = subject.test().expect_err("the fault went unnoticed").to_string();
     assert!(
         parts.iter().all(|part| report.contains(part)),
@@ -311,9 +311,9 @@ fn skips_padding(x: In<f32>, weight: In<f32>, fault: &str, mut out: Out<f32>) {
     }
 }
 
-fn correlate_on_sample(index: usize) -> Subject {
+fn correlate_on_sample(index: usize) -> OpUnderTest {
     let subject = op_tests::correlate::subject();
-    Subject { samples: vec![subject.samples[index].clone()], ..subject }
+    OpUnderTest { samples: vec![subject.samples[index].clone()], ..subject }
 }
 
 #[test]

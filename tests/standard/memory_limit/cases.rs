@@ -6,7 +6,7 @@ use opwright::kernel::erased::{Arguments, Group};
 use opwright::memory::try_resize;
 use opwright::ops::{self, packed};
 use opwright::prelude::*;
-use opwright::testing::Subject;
+use opwright::testing::OpUnderTest;
 use opwright::{Lod, autograd};
 
 use super::N;
@@ -166,8 +166,8 @@ impl Case {
     }
 
     /// The attributes are those of the op's first sample.
-    fn on_vectors(subject: Subject) -> Self {
-        let Subject { name, inputs, has_backward, call, mut samples, .. } = subject;
+    fn on_vectors(subject: OpUnderTest) -> Self {
+        let OpUnderTest { name, inputs, has_backward, call, mut samples, .. } = subject;
         let attrs = samples.remove(0).attrs;
         let body = move |x: &[Tensor]| {
             let inputs: Vec<_> = x.iter().cloned().map(Group::One).collect();

@@ -58,7 +58,7 @@ pub(super) fn plan(graph: &Graph, schedule: &Schedule) -> Result<Offsets> {
     let mut offsets = Offsets { arenas: Vec::new(), of_buffers: vec![(0, 0); lives.len()] };
     for (arena, place) in places.into_iter().enumerate() {
         let alignment = if place.is_host() { 64 } else { 256 };
-        let (mut taken, mut bytes) = (Taken::new(graph.nodes.len()), 0usize);
+        let (mut taken, mut bytes) = (SavedArgument::new(graph.nodes.len()), 0usize);
         let mut changes = vec![0i128; graph.nodes.len() + 1];
         for &number in
             numbers.iter().filter(|&&number| arena_place(buffer(number).place()) == place)
@@ -130,7 +130,7 @@ fn lives(graph: &Graph, schedule: &Schedule) -> Vec<Option<Life>> {
 
 /// Which bytes are taken during which nodes: a segment tree, so that placing a buffer does not take a look at
 /// every other that is alive with it.
-struct Taken {
+struct SavedArgument {
     leaves: usize,
     /// For each range of nodes, the bytes that are taken during all of it, and during any of it.
     throughout: Vec<Spans>,
@@ -141,7 +141,7 @@ struct Taken {
 #[derive(Clone, Default)]
 struct Spans(Vec<Range<usize>>);
 
-impl Taken {
+impl SavedArgument {
     fn new(nodes: usize) -> Self {
         let leaves = nodes.next_power_of_two();
         Self {

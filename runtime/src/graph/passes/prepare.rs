@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use crate::dispatch::{Change, Choice, Flag, Policy};
+use crate::dispatch::{Choice, Flag, InputConversion, Policy};
 use crate::error::Result;
 use crate::graph::ir::{Graph, Node, Operand};
 use crate::graph::uses::Uses;
@@ -19,7 +19,8 @@ pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
                 for tensor in
                     node.inputs[index].items_mut().iter_mut().filter(|it| it.is_initialized())
                 {
-                    let changes = Change::of_parts(tensor, need, Flag::SupportTransDtype, &choice)?;
+                    let changes =
+                        InputConversion::of_parts(tensor, need, Flag::SupportTransDtype, &choice)?;
                     let mut changes = changes.all().iter().map(|part| part.1);
                     *tensor =
                         tensor.map_parts(|part| prepared(graph, part, changes.next().flatten()))?;
@@ -44,7 +45,7 @@ pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
-fn prepared(graph: &mut Graph, part: &Tensor, change: Option<Change>) -> Result<Tensor> {
+fn prepared(graph: &mut Graph, part: &Tensor, change: Option<InputConversion>) -> Result<Tensor> {
     let copy = match change {
         Some(change) => graph.buffers.operand(
             change.place,

@@ -10,7 +10,7 @@ use crate::distributed::Pending;
 use crate::error::Result;
 use crate::graph::ir::{Action, Home, Mark, Node, Operand};
 use crate::memory::Loans;
-use crate::memory::enclosure::{self, Enclosure};
+use crate::memory::replay_scope::{self, ReplayScope};
 use crate::profile;
 use crate::tensor::Tensor;
 
@@ -18,9 +18,9 @@ pub(super) struct Commands<'a, 'e> {
     bindings: Bindings<'a>,
     loans: Loans<'a>,
     /// If the plan has streams.
-    enclosure: Option<&'a mut Enclosure<'e>>,
+    scope: Option<&'a mut ReplayScope<'e>>,
     /// By the node that it was last recorded after.
-    events: Vec<Option<Rc<enclosure::Mark>>>,
+    events: Vec<Option<Rc<replay_scope::Mark>>>,
     /// The host's collectives that go on beside its other work, until a node needs their results.
     in_flight: Vec<(&'a Node, Pending)>,
     launches: Launches,
@@ -30,14 +30,14 @@ impl<'a, 'e> Commands<'a, 'e> {
     pub(super) fn new(
         bindings: Bindings<'a>,
         loans: Loans<'a>,
-        enclosure: Option<&'a mut Enclosure<'e>>,
+        scope: Option<&'a mut ReplayScope<'e>>,
     ) -> Self {
         let schedule = &bindings.replayer.schedule;
         let events = vec![None; if schedule.streams.len() > 1 { schedule.slots.len() } else { 0 }];
         Self {
             bindings,
             loans,
-            enclosure,
+            scope,
             events,
             in_flight: Vec::new(),
             launches: Launches::default(),
@@ -104,13 +104,13 @@ impl<'a, 'e> Commands<'a, 'e> {
         match recording.filter(|it| it.suits(bindings) && !profile::is_recording()) {
             Some(recording) => {
                 // The recording knows which of its own steps are upstream of the state.
-                self.enclosure().on(0, true, || recording.launch(bindings))?;
+                self.scope().on(0, true, || recording.launch(bindings))?;
                 self.launches.graphs += 1;
             }
             None => self.queue_segment(segment)?,
         }
         let end =
-            segment.is_awaited_outside.then(|| self.enclosure().mark(0)).transpose()?.map(Rc::new);
+            segment.is_awaited_outside.then(|| self.scope().mark(0)).transpose()?.map(Rc::new);
         self.events.get_mut(segment.nodes.clone()).unwrap_or_default().fill(end);
         Ok(())
     }
@@ -118,11 +118,8 @@ impl<'a, 'e> Commands<'a, 'e> {
     /// Its other streams start from the first, and end on it.
     pub(super) fn queue_segment(&mut self, segment: &Segment) -> Result<()> {
         if !segment.branches.is_empty() {
-            let start = self.enclosure().mark(0)?;
-            segment
-                .branches
-                .iter()
-                .try_for_each(|&branch| self.enclosure().wait(branch, &start))?;
+            let start = self.scope().mark(0)?;
+            segment.branches.iter().try_for_each(|&branch| self.scope().wait(branch, &start))?;
         }
         for index in segment.nodes.clone() {
             self.wait(
@@ -133,15 +130,15 @@ impl<'a, 'e> Commands<'a, 'e> {
             self.on_stream(index, node::run)?;
             self.record(index)?;
         }
-        let enclosure = self.enclosure();
+        let scope = self.scope();
         segment
             .branches
             .iter()
-            .try_for_each(|&branch| enclosure.mark(branch).and_then(|end| enclosure.wait(0, &end)))
+            .try_for_each(|&branch| scope.mark(branch).and_then(|end| scope.wait(0, &end)))
     }
 
-    fn enclosure(&mut self) -> &mut Enclosure<'e> {
-        self.enclosure.as_mut().expect("the plan has streams")
+    fn scope(&mut self) -> &mut ReplayScope<'e> {
+        self.scope.as_mut().expect("the plan has streams")
     }
 
     fn on_stream<R>(
@@ -153,10 +150,10 @@ impl<'a, 'e> Commands<'a, 'e> {
         let mut body = || {
             body(&bindings.replayer.graph.nodes[index], &move |number| bindings.of(number), loans)
         };
-        match (&mut self.enclosure, bindings.replayer.schedule.slots[index].stream) {
-            (Some(enclosure), Some(stream)) => {
+        match (&mut self.scope, bindings.replayer.schedule.slots[index].stream) {
+            (Some(scope), Some(stream)) => {
                 self.launches.steps += 1;
-                enclosure.on(stream, bindings.replayer.upstream.nodes[index], body)
+                scope.on(stream, bindings.replayer.upstream.nodes[index], body)
             }
             _ => body(),
         }
@@ -168,16 +165,16 @@ impl<'a, 'e> Commands<'a, 'e> {
             .waits
             .iter()
             .filter(|source| among.contains(source));
-        let (Some(enclosure), Some(stream)) = (&mut self.enclosure, stream) else { return Ok(()) };
+        let (Some(scope), Some(stream)) = (&mut self.scope, stream) else { return Ok(()) };
         sources
             .filter_map(|&source| self.events[source].as_ref())
-            .try_for_each(|event| enclosure.wait(stream, event))
+            .try_for_each(|event| scope.wait(stream, event))
     }
 
     fn record(&mut self, index: usize) -> Result<()> {
         let slot = &self.bindings.replayer.schedule.slots[index];
         if let Some(stream) = slot.stream.filter(|_| slot.is_awaited) {
-            self.events[index] = Some(Rc::new(self.enclosure().mark(stream)?));
+            self.events[index] = Some(Rc::new(self.scope().mark(stream)?));
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::device::timeline::Label;
 use crate::device::{Context, Native, Recorded, Span, Stream};
 use crate::error::{Error, Result};
 use crate::graph::ir::Operand;
-use crate::memory::enclosure::Enclosure;
+use crate::memory::replay_scope::ReplayScope;
 use crate::memory::{Allocator, Holder, Locks, Reclaimable, Work, make_reclaimable};
 use crate::place::Place;
 use crate::profile::log;
@@ -161,10 +161,10 @@ fn record(
     let mut kept = Vec::new();
     let mut issue = || {
         let holders = bindings.arenas.iter().chain(bindings.outside().map(|it| it.0));
-        let mut enclosure = Enclosure::recording(streams, holders);
-        Commands::new(bindings, Locks::acquire([]).lend(), Some(&mut enclosure))
+        let mut scope = ReplayScope::recording(streams, holders);
+        Commands::new(bindings, Locks::acquire([]).lend(), Some(&mut scope))
             .queue_segment(segment)?;
-        kept = enclosure.into_kept()?;
+        kept = scope.into_kept()?;
         Ok(())
     };
     let natives: Vec<_> = [&0]

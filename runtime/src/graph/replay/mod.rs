@@ -25,7 +25,7 @@ use super::passes::{Offsets, Schedule};
 use crate::device::{Context, Stream, report_failed_writes};
 use crate::distributed;
 use crate::error::{Error, Result};
-use crate::memory::enclosure::{Enclosed, Enclosure};
+use crate::memory::replay_scope::{PlannedUse, ReplayScope};
 use crate::memory::{Access, Holder, Locks, Use};
 use crate::place::Place;
 use crate::tensor::Tensor;
@@ -186,7 +186,7 @@ impl Replayer {
 
         let streams: Vec<_> =
             [Stream::current(first.place)?].into_iter().chain(branches.iter().cloned()).collect();
-        let enclosed = |(holder, kind, buffer): (&Holder, Use, Option<usize>)| Enclosed {
+        let enclosed = |(holder, kind, buffer): (&Holder, Use, Option<usize>)| PlannedUse {
             holder: holder.clone(),
             kind,
             is_output: buffer
@@ -194,10 +194,10 @@ impl Replayer {
             is_upstream: buffer.is_some_and(|at| self.upstream.buffers[at]),
         };
         let on_devices = uses().filter(|(holder, ..)| !holder.place().is_host()).map(enclosed);
-        let mut enclosure = Enclosure::open(&streams, on_devices.collect())?;
+        let mut scope = ReplayScope::open(&streams, on_devices.collect())?;
         let Launches { graphs, steps } =
-            Commands::new(bindings, locks.lend(), Some(&mut enclosure)).run(recordings)?;
-        enclosure.complete();
+            Commands::new(bindings, locks.lend(), Some(&mut scope)).run(recordings)?;
+        scope.complete();
         self.launches[0].fetch_add(graphs, Relaxed);
         self.launches[1].fetch_add(steps, Relaxed);
         Ok(true)

@@ -12,10 +12,10 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::ir::{Action, Node, Operand};
 use crate::kernel::erased::{Group, Slot};
-use crate::memory::{Access, Holder, Loans, Locks, Parcels};
+use crate::memory::{Access, DisjointBorrows, Holder, Loans, Locks};
 use crate::place::Place;
 use crate::shape::Layout;
-use crate::tensor::{Fresh, Parts, Source, Target, Tensor, transfer};
+use crate::tensor::{NewTensor, Parts, Source, Target, Tensor, transfer};
 use crate::transform::View;
 use crate::{profile, random};
 
@@ -48,7 +48,12 @@ pub(super) fn start(node: &Node, locate: &Locate<'_>, loans: &mut Loans<'_>) -> 
     };
     let own = lend(node, locate, loans, |node, mut lender| {
         let x = node.ends().0;
-        Fresh::copy_of(&lender.source(x), x.site(), x.dtype(), Layout::RowMajor.strides(x.dims()))
+        NewTensor::copy_of(
+            &lender.source(x),
+            x.site(),
+            x.dtype(),
+            Layout::RowMajor.strides(x.dims()),
+        )
     });
     own.and_then(|own| distributed::start(*collective, group, own.into_tensor()))
         .map_err(|error| error.in_op(node.name()))
@@ -84,7 +89,7 @@ pub(super) fn condition(mark: &Node, locate: &Locate<'_>, loans: &mut Loans<'_>)
     lend(mark, locate, loans, |mark, mut lender| {
         let condition = &mark.inputs[0].items()[0];
         let strides = Layout::RowMajor.strides(condition.dims());
-        Fresh::copy_of(&lender.source(condition), Place::Cpu, DType::Bool, strides)?
+        NewTensor::copy_of(&lender.source(condition), Place::Cpu, DType::Bool, strides)?
             .into_tensor()
             .to_scalar()
     })
@@ -110,7 +115,11 @@ fn lend<R>(
     });
     body(
         node,
-        Lender { parcels: Parcels::new(loans.all_mut(), writes), operands: &operands, next: 0 },
+        Lender {
+            borrows: DisjointBorrows::new(loans.all_mut(), writes),
+            operands: &operands,
+            next: 0,
+        },
     )
 }
 
@@ -123,7 +132,7 @@ enum Bound {
 
 /// Gives the operands of one node their memory.
 struct Lender<'a> {
-    parcels: Parcels<'a>,
+    borrows: DisjointBorrows<'a>,
     operands: &'a [(*const Tensor, Bound)],
     /// They are nearly always asked for in order, so the search starts here.
     next: usize,
@@ -185,7 +194,7 @@ impl<'a> Lender<'a> {
     fn source(&mut self, operand: &'a Tensor) -> Source<'a> {
         match self.find(operand) {
             Bound::Cpu(id, window, origin) => {
-                Source::Cpu(operand.view_of_window(self.parcels.read(*id, window.clone()), *origin))
+                Source::Cpu(operand.view_of_window(self.borrows.read(*id, window.clone()), *origin))
             }
             Bound::Tracked(tensor) => Source::Tracked(tensor),
         }
@@ -194,7 +203,7 @@ impl<'a> Lender<'a> {
     fn target(&mut self, operand: &'a Tensor) -> Target<'a> {
         match self.find(operand) {
             Bound::Cpu(id, window, origin) => Target::Cpu(
-                operand.view_mut_of_window(self.parcels.write(*id, window.clone()), *origin),
+                operand.view_mut_of_window(self.borrows.write(*id, window.clone()), *origin),
             ),
             Bound::Tracked(tensor) => Target::Tracked(tensor),
         }

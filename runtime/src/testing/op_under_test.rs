@@ -15,7 +15,9 @@ use crate::dtype::{DType, Family};
 use crate::error::{Cause, Error, Result, panic_message};
 use crate::graph::Fusion;
 use crate::kernel::Tier;
-use crate::kernel::erased::{Arguments, Attr, Group, Groups, Kernel, KernelName, Need, Site};
+use crate::kernel::erased::{
+    Arguments, Attr, Group, Groups, Kernel, KernelName, Requirement, Site,
+};
 use crate::place::Place;
 use crate::random;
 use crate::tensor::Tensor;
@@ -25,7 +27,7 @@ pub type TypedCall = fn(Arguments<'_, Tensor>) -> Result<Groups<Tensor>>;
 
 /// An op, as generated tests see it.
 #[derive(Debug, Default)]
-pub struct Subject {
+pub struct OpUnderTest {
     /// The op's name.
     pub name: &'static str,
     /// The names of its inputs.
@@ -122,7 +124,7 @@ pub(super) struct Form {
     pub(super) is_unfused: bool,
 }
 
-impl Subject {
+impl OpUnderTest {
     /// An op whose test can only say that it lacks samples.
     pub fn without_samples(name: &'static str) -> Self {
         Self { name, ..Self::default() }
@@ -171,7 +173,7 @@ impl Subject {
     }
 
     /// What `candidate` asks of input `index`, if it takes it.
-    pub(super) fn need(&self, candidate: Candidate, index: usize) -> Option<Need> {
+    pub(super) fn need(&self, candidate: Candidate, index: usize) -> Option<Requirement> {
         self.op?.need(candidate.kernel?, index)
     }
 

@@ -13,20 +13,20 @@ use crate::place::Place;
 
 /// Whether a value that is queued is true. That is known once the work which computes it is done.
 ///
-/// The default only joins the verdicts that it is made to depend on.
+/// The default only joins the statuses that it is made to depend on.
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct CompletionStatus {
     subject: Subject,
     error: OnceLock<Error>,
     /// What finds out, once the work is done, whether it failed.
     checks: Mutex<Vec<Check>>,
-    /// The verdicts on its inputs, until it is settled.
+    /// The statuses on its inputs, until it is settled.
     sources: Mutex<Verdicts>,
     settled: OnceLock<Failures>,
 }
 
 type Check = Box<dyn FnOnce() -> Result<()> + Send>;
-type Verdicts = SmallVec<[Arc<Verdict>; 2]>;
+type Verdicts = SmallVec<[Arc<CompletionStatus>; 2]>;
 
 #[derive(Default)]
 enum Subject {
@@ -36,7 +36,7 @@ enum Subject {
     SourcesIf(Alarm),
     /// The results of work that this thread has queued.
     Results(Thread),
-    /// A tensor that this thread writes in place, with work on this device. The sources are the verdict on the new
+    /// A tensor that this thread writes in place, with work on this device. The sources are the status on the new
     /// value, and then any on the old contents.
     Target(Thread, Place),
 }
@@ -45,7 +45,7 @@ enum Subject {
 #[derive(Clone, Default)]
 pub(crate) struct Alarm(Arc<AtomicBool>);
 
-impl Verdict {
+impl CompletionStatus {
     /// For the results of work that this thread queues.
     pub(crate) fn on_results() -> Arc<Self> {
         Self::on(Subject::Results(Thread::current()))
@@ -57,16 +57,16 @@ impl Verdict {
         value: &Arc<Self>,
         before: Option<Arc<Self>>,
     ) -> Arc<Self> {
-        let verdict = Self::on(Subject::Target(Thread::current(), place));
-        verdict.sources.lock().extend([Arc::clone(value)].into_iter().chain(before));
-        verdict
+        let status = Self::on(Subject::Target(Thread::current(), place));
+        status.sources.lock().extend([Arc::clone(value)].into_iter().chain(before));
+        status
     }
 
     /// It is `source` if that work raises `alarm`, and otherwise clear.
     pub(crate) fn if_raised(alarm: Alarm, source: &Arc<Self>) -> Arc<Self> {
-        let verdict = Self::on(Subject::SourcesIf(alarm));
-        verdict.depend_on(source);
-        verdict
+        let status = Self::on(Subject::SourcesIf(alarm));
+        status.depend_on(source);
+        status
     }
 
     /// It fails if any of `sources` does.
@@ -99,10 +99,10 @@ impl Verdict {
     pub(super) fn settle(self: &Arc<Self>) {
         // A chain of sources can be thousands long, which rules out recursion.
         let mut waiting: Verdicts = smallvec![Arc::clone(self)];
-        while let Some(verdict) = waiting.pop() {
-            let open = verdict.settle_or_list_open_sources();
+        while let Some(status) = waiting.pop() {
+            let open = status.settle_or_list_open_sources();
             if !open.is_empty() {
-                waiting.push(verdict);
+                waiting.push(status);
                 waiting.extend(open);
             }
         }
@@ -139,7 +139,7 @@ impl Verdict {
 #[derive(Clone)]
 pub struct Reporter {
     pub(crate) op: &'static str,
-    pub(crate) verdict: Arc<Verdict>,
+    pub(crate) status: Arc<CompletionStatus>,
     /// It is there if the work is a step of a graph, and its results go into a tensor that is written in place.
     pub(crate) alarm: Option<Alarm>,
 }
@@ -148,7 +148,7 @@ impl Reporter {
     /// Gives `error`, with the op's name, to whoever reads a result of the work, or anything that
     /// is computed from one. Call it before the stream moves on. Of several errors, the first counts.
     pub fn fail(&self, error: Error) {
-        self.verdict.error.get_or_init(|| error.in_op(self.op));
+        self.status.error.get_or_init(|| error.in_op(self.op));
         self.alarm.iter().for_each(Alarm::raise);
     }
 
@@ -157,7 +157,7 @@ impl Reporter {
     pub fn check_when_done(&self, check: impl FnOnce() -> Result<()> + Send + 'static) {
         let (op, alarm) = (self.op, self.alarm.clone());
         let check = move || check().inspect_err(|_| alarm.iter().for_each(Alarm::raise));
-        self.verdict.checks.lock().push(Box::new(move || check().map_err(|error| error.in_op(op))));
+        self.status.checks.lock().push(Box::new(move || check().map_err(|error| error.in_op(op))));
     }
 }
 

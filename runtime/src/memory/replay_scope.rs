@@ -12,28 +12,28 @@ use std::sync::Arc;
 use super::work::{Usage, block_of};
 use super::{Holder, Use, Work};
 use crate::device::timeline::Label;
-use crate::device::{Alarm, Native, Queue, Stream, Verdict};
+use crate::device::{Alarm, CompletionStatus, Native, Queue, Stream};
 use crate::error::{Error, Result};
 
 const LABEL: Label = Label::Kernel("graph");
 
-/// What [`Work`] needs to know of the enclosure that it is in.
-pub(super) struct Inside {
+/// What [`Work`] needs to know of the replay scope that it is in.
+pub(super) struct ScopeState {
     /// The ids of the enclosed holders, sorted.
     holders: Vec<usize>,
     /// The stream that the plan has given the present step.
     pub(super) queue: &'static Queue,
     /// Of the last work there.
-    pub(super) latest: Arc<Verdict>,
+    pub(super) latest: Arc<CompletionStatus>,
     /// It is there while the present step is upstream of the state.
     pub(super) alarm: Option<Alarm>,
     /// While a device records the work, and runs none of it.
-    pub(super) recording: Option<Leftovers>,
+    pub(super) recording: Option<RecordingState>,
 }
 
 /// What a recording needs apart from the enclosed holders.
 #[derive(Default)]
-pub(crate) struct Leftovers {
+pub(crate) struct RecordingState {
     /// The other memory that it uses, each with its stream.
     pub(super) kept: Vec<(&'static Queue, Holder)>,
     /// What a kernel has done that the recording could not repeat.
@@ -41,7 +41,7 @@ pub(crate) struct Leftovers {
 }
 
 /// A holder on a device that a run uses, and has locked.
-pub(crate) struct Enclosed {
+pub(crate) struct PlannedUse {
     pub(crate) holder: Holder,
     pub(crate) kind: Use,
     pub(crate) is_output: bool,
@@ -50,14 +50,14 @@ pub(crate) struct Enclosed {
 }
 
 thread_local! {
-    static CURRENT: RefCell<Option<Inside>> = const { RefCell::new(None) };
+    static CURRENT: RefCell<Option<ScopeState>> = const { RefCell::new(None) };
 }
 
-pub(super) fn inside<R>(body: impl FnOnce(&mut Inside) -> R) -> Option<R> {
+pub(super) fn inside<R>(body: impl FnOnce(&mut ScopeState) -> R) -> Option<R> {
     CURRENT.try_with(|current| current.borrow_mut().as_mut().map(body)).ok().flatten()
 }
 
-impl Inside {
+impl ScopeState {
     pub(super) fn encloses(&self, holder: &Holder) -> bool {
         self.holders.binary_search(&holder.id()).is_ok()
     }
@@ -69,15 +69,15 @@ pub(crate) fn spoil_recording(obstacle: &'static str) {
 }
 
 /// The first stream is the one that it starts and ends on. Dropping it ends it.
-pub(crate) struct Enclosure<'a> {
+pub(crate) struct ReplayScope<'a> {
     streams: &'a [Stream],
     /// Of the last work on each.
-    latest: Vec<Arc<Verdict>>,
+    latest: Vec<Arc<CompletionStatus>>,
     /// What is noted on the enclosed holders at its end. A recording notes nothing.
-    uses: Option<Vec<Enclosed>>,
+    uses: Option<Vec<PlannedUse>>,
     /// The steps upstream of the state raise it when they fail.
     alarm: Alarm,
-    outer: Option<Inside>,
+    outer: Option<ScopeState>,
     is_complete: bool,
 }
 
@@ -85,19 +85,19 @@ pub(crate) struct Enclosure<'a> {
 pub(crate) struct Mark {
     queue: &'static Queue,
     event: Box<Native>,
-    latest: Arc<Verdict>,
+    latest: Arc<CompletionStatus>,
 }
 
-impl<'a> Enclosure<'a> {
+impl<'a> ReplayScope<'a> {
     /// Orders the first stream after what else uses the holders.
-    pub(crate) fn open(streams: &'a [Stream], uses: Vec<Enclosed>) -> Result<Self> {
+    pub(crate) fn open(streams: &'a [Stream], uses: Vec<PlannedUse>) -> Result<Self> {
         let opening = Work::new(streams[0].queue().device, LABEL);
         uses.iter().try_for_each(|it| opening.admit(&it.holder, it.kind))?;
-        let latest = opening.reporter().verdict;
+        let latest = opening.reporter().status;
         opening.submit(|_| Ok(()))?;
-        let mut enclosure = Self::enter(streams, uses.iter().map(|it| &it.holder), latest, None);
-        enclosure.uses = Some(uses);
-        Ok(enclosure)
+        let mut scope = Self::enter(streams, uses.iter().map(|it| &it.holder), latest, None);
+        scope.uses = Some(uses);
+        Ok(scope)
     }
 
     /// For streams that a device is recording.
@@ -105,19 +105,20 @@ impl<'a> Enclosure<'a> {
         streams: &'a [Stream],
         holders: impl Iterator<Item = &'h Holder>,
     ) -> Self {
-        Self::enter(streams, holders, Arc::default(), Some(Leftovers::default()))
+        Self::enter(streams, holders, Arc::default(), Some(RecordingState::default()))
     }
 
     fn enter<'h>(
         streams: &'a [Stream],
         holders: impl Iterator<Item = &'h Holder>,
-        latest: Arc<Verdict>,
-        recording: Option<Leftovers>,
+        latest: Arc<CompletionStatus>,
+        recording: Option<RecordingState>,
     ) -> Self {
         let mut holders: Vec<_> = holders.map(Holder::id).collect();
         holders.sort_unstable();
         let queue = streams[0].queue();
-        let inside = Inside { holders, queue, latest: Arc::clone(&latest), alarm: None, recording };
+        let inside =
+            ScopeState { holders, queue, latest: Arc::clone(&latest), alarm: None, recording };
         let outer = CURRENT.replace(Some(inside));
         let (latest, alarm) = (vec![latest; streams.len()], Alarm::default());
         Self { streams, latest, uses: None, alarm, outer, is_complete: false }
@@ -147,7 +148,7 @@ impl<'a> Enclosure<'a> {
 
     pub(crate) fn wait(&mut self, stream: usize, mark: &Mark) -> Result<()> {
         self.streams[stream].queue().await_event(mark.queue, &*mark.event)?;
-        self.latest[stream] = Verdict::joined([&self.latest[stream], &mark.latest]);
+        self.latest[stream] = CompletionStatus::joined([&self.latest[stream], &mark.latest]);
         Ok(())
     }
 
@@ -159,24 +160,24 @@ impl<'a> Enclosure<'a> {
     /// The memory that the recording needs kept. It is an error if the recording cannot be used.
     pub(crate) fn into_kept(self) -> Result<Vec<Holder>> {
         match inside(|inside| inside.recording.take()).flatten().unwrap_or_default() {
-            Leftovers { obstacle: Some(obstacle), .. } => Err(Error::unsupported(obstacle)),
-            Leftovers { kept, .. } => Ok(kept.into_iter().map(|it| it.1).collect()),
+            RecordingState { obstacle: Some(obstacle), .. } => Err(Error::unsupported(obstacle)),
+            RecordingState { kept, .. } => Ok(kept.into_iter().map(|it| it.1).collect()),
         }
     }
 
     /// Notes the run on the enclosed holders, as one piece of work.
-    fn close(&mut self, uses: Vec<Enclosed>) {
+    fn close(&mut self, uses: Vec<PlannedUse>) {
         let closing = Work::new(self.streams[0].queue().device, LABEL);
-        let run = closing.reporter().verdict;
+        let run = closing.reporter().status;
         run.depend_on(&mem::take(&mut self.latest[0]));
         let state = uses.iter().any(|it| it.kind == Use::Update && !it.is_output).then(|| {
             let upstream = uses.iter().filter(|it| it.is_upstream);
             let mut sources: Vec<_> =
-                upstream.filter_map(|it| block_of(&it.holder).verdict()).collect();
-            sources.push(Verdict::if_raised(self.alarm.clone(), &run));
-            Verdict::joined(&sources)
+                upstream.filter_map(|it| block_of(&it.holder).status()).collect();
+            sources.push(CompletionStatus::if_raised(self.alarm.clone(), &run));
+            CompletionStatus::joined(&sources)
         });
-        let usage = |Enclosed { holder, kind, is_output, .. }| {
+        let usage = |PlannedUse { holder, kind, is_output, .. }| {
             let in_place = match (kind, is_output) {
                 (Use::Update, false) => state.clone(),
                 // An output that is only a part of its holder must not make the rest unreadable for good.
@@ -189,7 +190,7 @@ impl<'a> Enclosure<'a> {
     }
 }
 
-impl Drop for Enclosure<'_> {
+impl Drop for ReplayScope<'_> {
     fn drop(&mut self) {
         CURRENT.set(self.outer.take());
         let Some(uses) = self.uses.take() else { return };

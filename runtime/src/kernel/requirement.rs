@@ -6,7 +6,7 @@ use crate::tensor::Kind;
 
 /// The requirement that a parameter's type states.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Need {
+pub struct Requirement {
     /// `None` takes any dtype.
     pub dtype: Option<DType>,
     /// How the elements must lie. For a sparse input, those of each part.
@@ -45,7 +45,7 @@ pub enum Form {
     Unsized,
 }
 
-impl Need {
+impl Requirement {
     /// A need for one dtype.
     pub const fn of(dtype: DType, form: Form) -> Self {
         Self { dtype: Some(dtype), ..Self::any(form) }

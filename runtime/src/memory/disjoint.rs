@@ -10,7 +10,7 @@ use super::{CacheLine, Loan};
 /// Memories go by ids, and are sorted by them.
 type Memories<'a> = [(usize, Loan<'a>)];
 
-pub(crate) struct Parcels<'m> {
+pub(crate) struct DisjointBorrows<'m> {
     /// Each with its memory and its start.
     writes: SmallVec<[(usize, usize, &'m mut [u8]); 4]>,
     /// What lies between them.
@@ -19,7 +19,7 @@ pub(crate) struct Parcels<'m> {
     untouched: SmallVec<[&'m Memories<'m>; 4]>,
 }
 
-impl<'m> Parcels<'m> {
+impl<'m> DisjointBorrows<'m> {
     /// `writes` do not overlap, and are in memories that are lent exclusively.
     pub(crate) fn new(
         mut memories: &'m mut Memories<'_>,
@@ -27,7 +27,7 @@ impl<'m> Parcels<'m> {
     ) -> Self {
         let mut writes: SmallVec<[_; 4]> = writes.filter(|(_, range)| !range.is_empty()).collect();
         writes.sort_unstable_by_key(|(id, range)| (*id, range.start));
-        let mut parcels =
+        let mut borrows =
             Self { writes: SmallVec::new(), gaps: SmallVec::new(), untouched: SmallVec::new() };
         for writes in writes.chunk_by(|a, b| a.0 == b.0) {
             let id = writes[0].0;
@@ -35,21 +35,21 @@ impl<'m> Parcels<'m> {
             let [(_, Loan::Exclusive(bytes)), after @ ..] = rest else {
                 unreachable!("what is written is lent exclusively")
             };
-            parcels.untouched.push(before);
+            borrows.untouched.push(before);
             memories = after;
 
             let (mut bytes, mut start) = (&mut **bytes, 0);
             for (_, range) in writes {
                 let (gap, rest) = bytes.split_at_mut(range.start - start);
-                let (parcel, rest) = rest.split_at_mut(range.len());
-                parcels.gaps.push((id, start, gap));
-                parcels.writes.push((id, range.start, parcel));
+                let (part, rest) = rest.split_at_mut(range.len());
+                borrows.gaps.push((id, start, gap));
+                borrows.writes.push((id, range.start, part));
                 (bytes, start) = (rest, range.end);
             }
-            parcels.gaps.push((id, start, bytes));
+            borrows.gaps.push((id, start, bytes));
         }
-        parcels.untouched.push(memories);
-        parcels
+        borrows.untouched.push(memories);
+        borrows
     }
 
     /// Bytes that no write overlaps.

@@ -7,7 +7,7 @@ use crate::shape::{Dims, Strides, memory_order};
 use crate::tensor::Tensor;
 
 #[derive(Clone, Debug)]
-pub(super) struct Spot {
+pub(super) struct WeakView {
     /// Its serial number.
     pub(super) holder: u64,
     pub(super) place: Place,
@@ -19,7 +19,7 @@ pub(super) struct Spot {
     pub(super) is_whole: bool,
 }
 
-impl Spot {
+impl WeakView {
     /// That of the values. `None` for a tensor that has no gradient: one of integers, or without data.
     pub(super) fn of(tensor: &Tensor) -> Option<Self> {
         let (values, holder) = (tensor.value_part(), tensor.differentiable_holder()?);
@@ -51,7 +51,7 @@ impl Spot {
         Ok(Self { meta, strides: [1].into_iter().collect(), offset: 0, is_whole: true, ..*self })
     }
 
-    /// `value` is indexed as this spot, and the result as `other`. Both are whole.
+    /// `value` is indexed as this view, and the result as `other`. Both are whole.
     pub(super) fn reindexed(&self, value: &Tensor, other: &Self) -> Result<Tensor> {
         if self.lies_like(other) {
             return Ok(value.clone());
