@@ -3,7 +3,7 @@
 use opwright::prelude::*;
 use opwright::{Family, ops};
 
-use super::gradients::{masked, number_like, widened};
+use crate::standard::shared::grad::{masked, number_like, widened};
 
 #[function]
 fn label_loss(

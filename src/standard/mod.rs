@@ -1,32 +1,24 @@
 //! The kernels and shape rules of the standard ops. They use only what any other crate can.
+//!
+//! Each family of ops has a folder. Its `mod.rs` holds the shape rules and CPU kernels, `cuda.rs` and a `.cu` file
+//! the CUDA kernels, and `grad.rs` the backward ops.
 
-mod activation;
-mod arithmetic;
 mod attention;
-mod batch_norm;
-mod compare;
 mod conv;
 mod create;
-mod cuda;
-mod filter;
-mod gemm;
-mod gradients;
+mod elementwise;
 mod index;
-mod lanes;
 mod loss;
 mod matmul;
 mod norm;
 mod optimizer;
-mod order;
 mod packed;
-mod pad;
 mod pool;
 mod random;
 mod rearrange;
 mod reduce;
 mod sequence;
 pub(crate) mod sharding;
+mod shared;
 mod softmax;
 mod sparse;
-mod unary;
-mod window;

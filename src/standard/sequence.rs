@@ -5,10 +5,13 @@ use std::iter::zip;
 use opwright::Lod;
 use opwright::cpu::parallel;
 use opwright::memory::{try_collect, try_extend};
+use opwright::ops;
 use opwright::prelude::*;
 
+use crate::standard::shared::grad::{Link, is_chosen, masked, transposed};
+
 #[derive(Clone, Copy)]
-pub(super) enum Pooling {
+enum Pooling {
     Sum,
     Mean,
     Sqrt,
@@ -19,7 +22,7 @@ pub(super) enum Pooling {
 }
 
 impl Pooling {
-    pub(super) fn named(mode: &str) -> Result<Self> {
+    fn named(mode: &str) -> Result<Self> {
         Ok(match mode {
             "sum" => Self::Sum,
             "mean" => Self::Mean,
@@ -46,7 +49,7 @@ impl Pooling {
         }
     }
 
-    pub(super) fn divisor(self, len: usize) -> f64 {
+    fn divisor(self, len: usize) -> f64 {
         match self {
             Self::Mean => len as f64,
             Self::Sqrt => (len as f64).sqrt(),
@@ -65,7 +68,7 @@ fn sequence_pool_meta(x: &Meta, mode: &str) -> Result<Meta> {
 }
 
 /// The row at which each sequence starts, and the end of the last.
-pub(super) fn sequences(x: &Meta) -> Result<&[usize]> {
+fn sequences(x: &Meta) -> Result<&[usize]> {
     let missing =
         || Error::invalid_argument("x", "expected a tensor with a LoD; give it one with `set_lod`");
     x.lod().levels().last().map(Vec::as_slice).ok_or_else(missing)
@@ -102,4 +105,26 @@ fn sequence_pool<T: FloatElement>(
         }
         Ok(())
     })
+}
+
+#[function]
+fn sequence_pool_grad(x: &Tensor, out: &Tensor, out_grad: &Tensor, mode: &str) -> Result<Tensor> {
+    let (pooling, offsets) = (Pooling::named(mode)?, sequences(x.meta())?);
+    let links = offsets.array_windows().enumerate().flat_map(|(to, &[start, end])| {
+        let rows = match pooling {
+            Pooling::First => start..end.min(start + 1),
+            Pooling::Last => start.max(end.saturating_sub(1))..end,
+            _ => start..end,
+        };
+        rows.map(move |from| Link { from, to, weight: pooling.divisor(end - start).recip() })
+    });
+    let links = try_collect(links)?;
+    let to_rows = |per_sequence: &Tensor| transposed(&links, per_sequence, 0, x.dims()[0]);
+    if !matches!(pooling, Pooling::Max | Pooling::Min) {
+        return to_rows(out_grad);
+    }
+    let hits = is_chosen(x, &to_rows(out)?)?;
+    let mut ones = hits.to_dtype(out.dtype().compute())?;
+    ones.set_lod(x.lod().clone())?;
+    masked(&hits, &to_rows(&(out_grad / ops::sequence_pool::with().pad_value(1.0).call(&ones)?)?)?)
 }

@@ -3,7 +3,7 @@
 use opwright::distributed::{Arguments, Sharding};
 use opwright::prelude::*;
 
-use super::reduce::reduced_axes;
+use crate::standard::reduce::reduced_axes;
 
 pub(crate) fn sum(arguments: Arguments<'_, Meta>) -> Result<Sharding> {
     reduction(arguments, true)

@@ -10,7 +10,7 @@ use opwright::memory::{Scratch, try_collect};
 use opwright::prelude::*;
 
 use super::Convolution;
-use crate::standard::gemm::Factor;
+use crate::standard::shared::gemm::Factor;
 
 impl Convolution {
     /// `filters` has a row for each tap and a column for each channel.

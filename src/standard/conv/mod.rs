@@ -1,13 +1,15 @@
 //! `conv2d`: its shape rule and its reference kernel.
 
+mod cuda;
 mod depthwise;
+mod grad;
 mod tuned;
 
 use opwright::prelude::*;
 
-use super::matmul::dot;
-use super::norm::check_vector;
-use super::window::{Window, four_dims, image_dims};
+use crate::standard::matmul::dot;
+use crate::standard::norm::check_vector;
+use crate::standard::shared::window::{Window, four_dims, image_dims};
 
 /// The checked sizes of a convolution.
 #[derive(Clone, Copy, Debug)]

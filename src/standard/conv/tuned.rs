@@ -12,7 +12,7 @@ use opwright::prelude::*;
 use opwright::shape::Offsets;
 
 use super::Convolution;
-use crate::standard::gemm::{Factor, GemmElement, Product, Run, in_compute_type};
+use crate::standard::shared::gemm::{Factor, GemmElement, Product, Run, in_compute_type};
 
 #[kernel(tier = tuned, dtypes = [floats])]
 fn conv2d<T: GemmElement>(

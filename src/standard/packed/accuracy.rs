@@ -14,7 +14,7 @@ use opwright::prelude::*;
 use super::PANEL;
 use super::product::Line;
 use crate::standard::conv::{Convolution, indices};
-use crate::standard::window::Window;
+use crate::standard::shared::window::Window;
 
 /// A pixel is an outlier if its largest magnitude is this many times that of another in its tile. Unweighted,
 /// the tiles of ResNet-18 and ResNet-50 reach 11, on a photo, a drawing and noise. An outlier of 1e6 causes

@@ -5,7 +5,7 @@ use opwright::prelude::*;
 
 use super::product::{Product, dot};
 use super::{Epilogue, PANEL, check_dims};
-use crate::standard::gemm::Run;
+use crate::standard::shared::gemm::Run;
 
 #[infer_meta(implements = crate::ops::packed::linear_meta)]
 fn linear_meta(

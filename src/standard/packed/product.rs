@@ -7,7 +7,7 @@ use opwright::cpu::prefetch;
 use opwright::cpu::simd::{Select, Simd, SimdBase, SimdFloat, dispatch, f32x16, level};
 
 use super::{Epilogue, PANEL};
-use crate::standard::gemm::{MAX_ROWS, Run, even_parts, work};
+use crate::standard::shared::gemm::{MAX_ROWS, Run, even_parts, work};
 
 /// The rows and the columns of a task. Between them, both operands and the result stay in the cache.
 const TASK: [usize; 2] = [204, 4 * PANEL];

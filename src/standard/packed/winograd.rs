@@ -14,8 +14,8 @@ use opwright::prelude::*;
 use super::product::{Line, Product, Sink, Stored};
 use super::{Epilogue, PANEL};
 use crate::standard::conv::{Convolution, indices};
-use crate::standard::gemm::Run;
-use crate::standard::window::Window;
+use crate::standard::shared::gemm::Run;
+use crate::standard::shared::window::Window;
 
 /// With 0, their negatives and infinity, the points for 4 by 4 results. They round less than 1 and 2 do.
 const A: f32 = 0.625;

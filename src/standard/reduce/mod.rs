@@ -1,5 +1,8 @@
 //! Reductions over any set of axes. They read strided inputs where they lie.
 
+mod cuda;
+mod grad;
+mod order;
 mod reducer;
 mod scan;
 mod tuned;
@@ -8,6 +11,7 @@ use opwright::Family;
 use opwright::prelude::*;
 use opwright::shape::{Dims, Offsets, Strides};
 
+pub(super) use order::Ranked;
 pub(super) use reducer::{Max, Mean, Min, Reducer, Sum, Summand};
 
 #[infer_meta]
@@ -28,7 +32,7 @@ fn mean_meta(x: &Meta, axes: &[i32], keepdim: bool) -> Result<Meta> {
 }
 
 #[infer_meta]
-pub(super) fn extreme_meta(x: &Meta, axes: &[i32], keepdim: bool) -> Result<Meta> {
+fn extreme_meta(x: &Meta, axes: &[i32], keepdim: bool) -> Result<Meta> {
     for axis in reduced_axes(x.rank(), axes)? {
         ensure!(
             x.dims()[axis] > 0,

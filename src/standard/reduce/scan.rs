@@ -7,7 +7,7 @@ use opwright::memory::try_collect;
 use opwright::prelude::*;
 
 use super::{Reducer, Sum, Summand, sum_dtype};
-use crate::standard::lanes::Lanes;
+use crate::standard::shared::lanes::Lanes;
 
 #[infer_meta]
 fn cumsum_meta(x: &Meta, axis: i32) -> Result<Meta> {

@@ -10,7 +10,7 @@ use opwright::cpu::simd::vectorize;
 use opwright::prelude::*;
 
 use super::{Axes, Max, Mean, Min, Reducer, Sum, Summand};
-use crate::standard::lanes::fold;
+use crate::standard::shared::lanes::fold;
 
 /// A run longer than this is cut into blocks for the threads.
 const BLOCK: usize = 64 << 10;

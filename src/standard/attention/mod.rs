@@ -1,0 +1,295 @@
+//! Scaled dot-product attention.
+
+mod cuda;
+mod grad;
+
+use std::iter::zip;
+
+use opwright::Family;
+use opwright::cpu::parallel;
+use opwright::kernel::Matrix;
+use opwright::memory::try_resize;
+use opwright::prelude::*;
+use opwright::shape::{Dims, Offsets, Strides, broadcast_strides};
+
+use crate::standard::shared::gemm::{Factor, GemmElement, Rows, in_compute_type, work};
+use crate::standard::softmax::{scale_all, softmax_row};
+
+/// The scores that one thread holds at a time, unless a few rows are already more.
+const BLOCK_SCORES: usize = 32 << 10;
+const BLOCK_ROWS: std::ops::RangeInclusive<usize> = 12..=66;
+
+/// The checked sizes. A *group* is one index of all the leading axes of `k`.
+struct Shape {
+    /// Those of the scores: the dims of `q`, with `keys` as the last.
+    score_dims: Dims,
+    /// The queries of all the heads that one group serves.
+    group_rows: usize,
+    queries: usize,
+    keys: usize,
+    depth: usize,
+    width: usize,
+}
+
+impl Shape {
+    fn new(q: &[usize], k: &[usize], v: &[usize]) -> Result<Self> {
+        let rank = q.len();
+        ensure!(rank >= 2, "q", "expected shape [..., L, D], found {q:?}");
+        let batch = rank.saturating_sub(3);
+        let fits = k.len() == rank && k[..batch] == q[..batch] && k[rank - 1] == q[rank - 1];
+        ensure!(fits, "k", "expected the rank, batch and last axis of q {q:?}, found shape {k:?}");
+        ensure!(
+            v.len() == rank && v[..rank - 1] == k[..rank - 1],
+            "v",
+            "expected all but the last axis of k {k:?}, found shape {v:?}"
+        );
+        let (heads, groups) = if rank > 2 { (q[batch], k[batch]) } else { (1, 1) };
+        ensure!(
+            heads.is_multiple_of(groups),
+            "k",
+            "its {groups} groups do not divide the {heads} heads of q"
+        );
+
+        let (queries, keys) = (q[rank - 2], k[rank - 2]);
+        let score_dims = q[..rank - 1].iter().copied().chain([keys]).collect();
+        Ok(Self {
+            score_dims,
+            group_rows: heads / groups.max(1) * queries,
+            queries,
+            keys,
+            depth: q[rank - 1],
+            width: v[rank - 1],
+        })
+    }
+
+    fn scale(&self, given: f64) -> f64 {
+        if given == 0.0 { (self.depth.max(1) as f64).sqrt().recip() } else { given }
+    }
+
+    /// How many keys row `row` of the queries may see.
+    fn visible(&self, row: usize, causal: bool) -> usize {
+        if causal { self.keys.min(row % self.queries + 1) } else { self.keys }
+    }
+}
+
+#[infer_meta]
+fn attention_meta(q: &Meta, k: &Meta, v: &Meta, mask: Option<&Meta>) -> Result<Meta> {
+    let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
+    if let Some(mask) = mask {
+        ensure!(
+            matches!(mask.dtype().family(), Family::Bool | Family::Float),
+            "mask",
+            "expected bool or floats, found {}",
+            mask.dtype()
+        );
+        let strides = Layout::RowMajor.strides(mask.dims());
+        broadcast_strides(mask.dims(), &strides, &shape.score_dims)
+            .map_err(|error| error.in_argument("mask"))?;
+    }
+    q.with_dim(q.rank() - 1, shape.width)
+}
+
+/// A bool or float mask, read a row of scores at a time.
+struct Masking<'a> {
+    mask: View<'a>,
+    dims: &'a [usize],
+    strides: Strides,
+}
+
+impl<'a> Masking<'a> {
+    fn new(mask: Option<View<'a>>, shape: &'a Shape) -> Result<Option<Self>> {
+        let dims = &shape.score_dims;
+        mask.map(|mask| {
+            Ok(Self { strides: broadcast_strides(mask.dims(), mask.strides(), dims)?, mask, dims })
+        })
+        .transpose()
+    }
+
+    /// `scores` are the first of row `row`.
+    fn apply<C: Factor>(&self, row: usize, scores: &mut [C], last: &mut MaskRow<C>) -> Result<()> {
+        let axis = self.dims.len() - 1;
+        let origin = Offsets::new(&self.dims[..axis], &self.strides[..axis], self.mask.origin())
+            .nth(row)
+            .expect("the row exists");
+        let is_bool = self.mask.meta().dtype() == DType::Bool;
+        if last.origin.replace(origin) != Some(origin) || last.values.len() != scores.len() {
+            try_resize(&mut last.values, scores.len())?;
+            self.mask
+                .matrix(origin, [1, scores.len()], [0, self.strides[axis]])
+                .copy_to(&mut last.values, scores.len());
+            last.hides_nothing = is_bool && !last.values.contains(&C::default());
+        }
+        if last.hides_nothing {
+            return Ok(());
+        }
+        let (pairs, hidden) = (zip(scores, &last.values), C::constant(f64::NEG_INFINITY));
+        if is_bool {
+            pairs.for_each(|(score, &mask)| {
+                *score = if mask == C::default() { hidden } else { *score }
+            });
+        } else {
+            pairs.for_each(|(score, &mask)| *score += mask);
+        }
+        Ok(())
+    }
+}
+
+/// The row of the mask that was read last. A mask for padding is the same for all queries.
+#[derive(Default)]
+struct MaskRow<C> {
+    origin: Option<usize>,
+    values: Vec<C>,
+    hides_nothing: bool,
+}
+
+#[kernel(dtypes = [floats])]
+fn attention<T: FloatElement>(
+    q: In<T>,
+    k: In<T>,
+    v: In<T>,
+    mask: Option<View>,
+    causal: bool,
+    scale: f64,
+    mut out: Out<T>,
+) -> Result<()> {
+    let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
+    let (masking, Shape { keys, depth, width, .. }) = (Masking::new(mask, &shape)?, &shape);
+    for (row, out) in out.chunks_mut(*width).enumerate() {
+        let first_key = row / shape.group_rows * keys;
+        let score = |key: usize| {
+            let terms = zip(&q[row * depth..][..*depth], &k[(first_key + key) * depth..]);
+            terms.map(|(q, k)| q.cast::<f64>() * k.cast::<f64>()).sum::<f64>() * shape.scale(scale)
+        };
+        let mut scores = Vec::new();
+        try_resize(&mut scores, shape.visible(row, causal))?;
+        zip(0.., &mut scores).for_each(|(key, slot)| *slot = score(key));
+        masking
+            .iter()
+            .try_for_each(|masking| masking.apply(row, &mut scores, &mut MaskRow::default()))?;
+
+        let largest = scores.iter().copied().fold(f64::NEG_INFINITY, Real::max);
+        let total: f64 = scores.iter().map(|score| (score - largest).exp()).sum();
+        let weight = |score: f64| {
+            if largest == f64::NEG_INFINITY { 0.0 } else { (score - largest).exp() / total }
+        };
+        for (column, out) in out.iter_mut().enumerate() {
+            let terms = zip(first_key.., &scores)
+                .map(|(key, &score)| weight(score) * v[key * width + column].cast::<f64>());
+            *out = terms.sum::<f64>().cast();
+        }
+    }
+    Ok(())
+}
+
+/// Takes its inputs as they lie, so that neither permuted heads nor a part of a cache is copied.
+#[kernel(implements = attention, tier = tuned, dtypes = [floats])]
+fn attention_tuned<T: GemmElement>(
+    q: Widened<T>,
+    k: Widened<T>,
+    v: Widened<T>,
+    mask: Option<View>,
+    causal: bool,
+    scale: f64,
+    mut out: Out<T>,
+) -> Result<()> {
+    let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
+    if shape.keys == 0 {
+        out.fill(T::default());
+        return Ok(());
+    }
+    let (queries, masking) = (Rows::new(&q)?, Masking::new(mask, &shape)?);
+    let blocks = Blocks {
+        row_starts: queries.starts()?,
+        queries,
+        k: &k,
+        v: &v,
+        masking,
+        causal,
+        scale: shape.scale(scale),
+        shape: &shape,
+    };
+    in_compute_type(&mut out, |out| blocks.compute(out))
+}
+
+struct Blocks<'a, C> {
+    shape: &'a Shape,
+    queries: Rows<'a, C>,
+    row_starts: Vec<usize>,
+    k: &'a View<'a>,
+    v: &'a View<'a>,
+    masking: Option<Masking<'a>>,
+    causal: bool,
+    scale: f64,
+}
+
+#[derive(Default)]
+struct Buffers<C> {
+    scores: Vec<C>,
+    weights: Vec<C>,
+    mask: MaskRow<C>,
+}
+
+impl<C: Factor> Blocks<'_, C> {
+    fn compute(&self, out: &mut [C]) -> Result<()> {
+        let Shape { group_rows, keys, depth, width, .. } = *self.shape;
+        let most_rows = (BLOCK_SCORES / keys).clamp(*BLOCK_ROWS.start(), *BLOCK_ROWS.end());
+        let rows = group_rows.div_ceil(group_rows.div_ceil(most_rows));
+        let groups = zip((0..).step_by(group_rows), out.chunks_mut(group_rows * width));
+        let blocks = groups
+            .flat_map(|(first, out)| zip((first..).step_by(rows), out.chunks_mut(rows * width)));
+        parallel::try_for_each(
+            blocks,
+            work(self.row_starts.len(), depth + width, keys),
+            |buffers, (first, out)| self.compute_block(first, buffers, out),
+        )
+    }
+
+    fn compute_block(&self, first: usize, buffers: &mut Buffers<C>, out: &mut [C]) -> Result<()> {
+        let Shape { group_rows, width, .. } = *self.shape;
+        let (rows, group) = (first..first + out.len() / width, first / group_rows);
+        let visible = |row| self.shape.visible(row, self.causal);
+        let keys = rows.clone().map(visible).fold(1, usize::max);
+        let Buffers { scores, weights, mask } = buffers;
+        try_resize(scores, rows.len() * keys)?;
+        try_resize(weights, rows.len() * keys)?;
+
+        self.queries.times(
+            &self.row_starts[rows.clone()],
+            first_rows(self.k, group, keys).transposed(),
+            None,
+            scores,
+        )?;
+        scale_all(scores, C::constant(self.scale));
+        for (row, (scores, weights)) in
+            zip(rows.clone(), zip(scores.chunks_mut(keys), weights.chunks_mut(keys)))
+        {
+            let scores = &mut scores[..visible(row)];
+            self.masking.iter().try_for_each(|masking| masking.apply(row, scores, mask))?;
+            let sees_nothing =
+                softmax_row(scores, &mut weights[..scores.len()]) == C::constant(f64::NEG_INFINITY);
+            weights[if sees_nothing { 0 } else { scores.len() }..].fill(C::default());
+        }
+
+        let weights = Rows::of_slice(weights, [rows.len(), keys]);
+        let starts = weights.starts()?;
+        weights.times(&starts, first_rows(self.v, group, keys), None, out)?;
+        for ((row, start), out) in zip(zip(rows, starts), out.chunks_mut(width)) {
+            // A later value that is not finite spoils this row, even with a weight of zero.
+            if visible(row) < keys && out.iter().any(|value| value.is_nan()) {
+                weights.times(&[start], first_rows(self.v, group, visible(row)), None, out)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The first `count` rows of one group of `k` or `v`.
+fn first_rows<'a>(tensor: &View<'a>, group: usize, count: usize) -> Matrix<'a> {
+    let (leading, dims, strides) = (tensor.dims().len() - 2, tensor.dims(), tensor.strides());
+    let origin = Offsets::new(&dims[..leading], &strides[..leading], tensor.origin()).nth(group);
+    tensor.matrix(
+        origin.expect("the group exists"),
+        [count, dims[leading + 1]],
+        [strides[leading], strides[leading + 1]],
+    )
+}

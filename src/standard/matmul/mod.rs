@@ -1,0 +1,195 @@
+//! `matmul` and `linear`.
+//!
+//! The tuned kernels take their operands with any strides and in narrower floats, since the product
+//! casts and packs them a block at a time anyway.
+
+mod cuda;
+mod grad;
+
+use std::iter::zip;
+
+use opwright::cpu::parallel;
+use opwright::memory::try_collect;
+use opwright::prelude::*;
+use opwright::shape::{Dims, Offsets, Strides, broadcast, broadcast_strides};
+
+use crate::standard::norm::check_vector;
+use crate::standard::shared::gemm::{Factor, GemmElement, Rows, in_compute_type, work};
+
+#[infer_meta]
+fn matmul_meta(x: &Meta, y: &Meta) -> Result<Meta> {
+    let shape = Shape::new(x.dims(), y.dims())?;
+    let mut dims = shape.batch;
+    dims.extend((x.rank() > 1).then_some(shape.rows));
+    dims.extend((y.rank() > 1).then_some(shape.columns));
+    let out = x.with_dims(&dims)?;
+    Ok(if x.rank() > 1 && x.rank() >= y.rank() { out.with_rows_of(x) } else { out })
+}
+
+#[kernel(dtypes = [integers, floats, complex])]
+fn matmul<T: Element>(x: Strided<T>, y: Strided<T>, mut out: Out<T>) -> Result<()> {
+    let shape = Shape::new(x.dims(), y.dims())?;
+    let (left, right) = (shape.left(x.dims(), x.strides())?, shape.right(y.dims(), y.strides())?);
+    let origins = zip(
+        Offsets::new(&shape.batch, &left.batch, x.origin()),
+        Offsets::new(&shape.batch, &right.batch, y.origin()),
+    );
+    for (out, (x_origin, y_origin)) in zip(out.chunks_mut(shape.rows * shape.columns), origins) {
+        for (index, out) in out.iter_mut().enumerate() {
+            let (row, column) = (index / shape.columns, index % shape.columns);
+            *out = T::narrow(dot((0..shape.depth).map(|depth| {
+                (
+                    x.memory()[left.offset(x_origin, row, depth)],
+                    y.memory()[right.offset(y_origin, depth, column)],
+                )
+            })));
+        }
+    }
+    Ok(())
+}
+
+#[kernel(implements = matmul, tier = tuned, dtypes = [floats])]
+fn matmul_tuned<T: GemmElement>(x: Widened<T>, y: Widened<T>, mut out: Out<T>) -> Result<()> {
+    in_compute_type(&mut out, |out| multiply(&x, &y, out))
+}
+
+fn multiply<C: Factor>(x: &View, y: &View, out: &mut [C]) -> Result<()> {
+    let shape = Shape::new(x.dims(), y.dims())?;
+    let right = shape.right(y.dims(), y.strides())?;
+    let right_matrix = |origin| y.matrix(origin, [shape.depth, shape.columns], right.matrix);
+    let rows = Rows::new(x)?;
+    let left = shape.left(x.dims(), &rows.strides)?;
+    let (row_dims, row_strides) =
+        ([&shape.batch[..], &[shape.rows]].concat(), [&left.batch[..], &left.matrix[..1]].concat());
+    let row_starts = try_collect(Offsets::new(&row_dims, &row_strides, rows.origin))?;
+
+    // With one right matrix for the whole batch, all of the rows make one product.
+    if zip(&shape.batch, &right.batch).all(|(&dim, &stride)| dim == 1 || stride == 0) {
+        return rows.times(&row_starts, right_matrix(y.origin()), None, out);
+    }
+    let products = zip(out.chunks_mut(shape.rows * shape.columns), row_starts.chunks(shape.rows));
+    let products = products.zip(Offsets::new(&shape.batch, &right.batch, y.origin()));
+    // With fewer products than threads, it is each product that is shared.
+    let work = if products.len() < parallel::threads() {
+        0
+    } else {
+        work(row_starts.len(), shape.depth, shape.columns)
+    };
+    parallel::try_for_each(products, work, |(): &mut (), ((out, row_starts), origin)| {
+        rows.times(row_starts, right_matrix(origin), None, out)
+    })
+}
+
+#[infer_meta]
+fn linear_meta(x: &Meta, weight: &Meta, bias: Option<&Meta>) -> Result<Meta> {
+    ensure!(weight.rank() == 2, "weight", "expected shape [out, in], found {:?}", weight.dims());
+    let (outputs, inputs) = (weight.dims()[0], weight.dims()[1]);
+    ensure!(
+        x.dims().last() == Some(&inputs),
+        "x",
+        "expected shape [..., {inputs}] for weight {:?}, found {:?}",
+        weight.dims(),
+        x.dims()
+    );
+    check_vector("bias", bias, outputs)?;
+    x.with_dim(x.rank() - 1, outputs)
+}
+
+#[kernel(dtypes = [integers, floats, complex])]
+fn linear<T: Element>(x: In<T>, weight: In<T>, bias: Option<In<T>>, mut out: Out<T>) {
+    let (outputs, inputs) = (weight.dims()[0], weight.dims()[1]);
+    for (index, out) in out.iter_mut().enumerate() {
+        let (row, column) = (index / outputs, index % outputs);
+        let sum = dot(
+            (0..inputs).map(|depth| (x[row * inputs + depth], weight[column * inputs + depth]))
+        );
+        *out = T::narrow(bias.map_or(sum, |bias| sum + bias[column].widen()));
+    }
+}
+
+#[kernel(implements = linear, tier = tuned, dtypes = [floats])]
+fn linear_tuned<T: GemmElement>(
+    x: Widened<T>,
+    weight: Widened<T>,
+    bias: Option<Widened<T>>,
+    mut out: Out<T>,
+) -> Result<()> {
+    let rows = Rows::new(&x)?;
+    let right = weight.matrix(
+        weight.origin(),
+        [weight.dims()[1], weight.dims()[0]],
+        [weight.strides()[1], weight.strides()[0]],
+    );
+    let bias = bias.map(|bias| bias.cast_to_vec()).transpose()?;
+    in_compute_type(&mut out, |out| rows.times(&rows.starts()?, right, bias.as_deref(), out))
+}
+
+/// The sum of the products of `pairs`, in the compute type.
+pub(super) fn dot<T: Element>(pairs: impl Iterator<Item = (T, T)>) -> T::Compute {
+    pairs.fold(Number::constant(0.0), |sum, (a, b)| sum + a.widen() * b.widen())
+}
+
+/// The sizes of a batched product. A vector counts as one row on the left, or one column on the right.
+pub(super) struct Shape {
+    pub(super) batch: Dims,
+    pub(super) rows: usize,
+    depth: usize,
+    pub(super) columns: usize,
+}
+
+/// The strides of an operand: over the broadcast batch, and of one matrix.
+pub(super) struct Operand {
+    pub(super) batch: Strides,
+    matrix: [isize; 2],
+}
+
+impl Shape {
+    pub(super) fn new(x: &[usize], y: &[usize]) -> Result<Self> {
+        ensure!(!x.is_empty(), "x", "expected at least one axis, found shape []");
+        ensure!(!y.is_empty(), "y", "expected at least one axis, found shape []");
+        let ((x_batch, [rows, depth]), (y_batch, [y_depth, columns])) =
+            (split_left(x, 1), split_right(y, 1));
+        ensure!(
+            depth == y_depth,
+            "y",
+            "shape {x:?} times shape {y:?}: the inner sizes {depth} and {y_depth} differ"
+        );
+        let batch = broadcast(x_batch, y_batch).map_err(|_| {
+            Error::invalid_argument(
+                "y",
+                format!("shape {x:?} times shape {y:?}: the leading axes do not broadcast"),
+            )
+        })?;
+        Ok(Self { batch, rows, depth, columns })
+    }
+
+    pub(super) fn left(&self, dims: &[usize], strides: &[isize]) -> Result<Operand> {
+        let (batch, matrix) = split_left(strides, 0);
+        Ok(Operand { batch: broadcast_strides(&dims[..batch.len()], batch, &self.batch)?, matrix })
+    }
+
+    pub(super) fn right(&self, dims: &[usize], strides: &[isize]) -> Result<Operand> {
+        let (batch, matrix) = split_right(strides, 0);
+        Ok(Operand { batch: broadcast_strides(&dims[..batch.len()], batch, &self.batch)?, matrix })
+    }
+}
+
+/// The leading and the last two of some dims or strides. `missing` stands for a vector's rows.
+fn split_left<T: Copy>(values: &[T], missing: T) -> (&[T], [T; 2]) {
+    values
+        .split_last_chunk()
+        .map_or_else(|| (&[][..], [missing, values[0]]), |(batch, matrix)| (batch, *matrix))
+}
+
+/// Likewise, where it stands for a vector's columns.
+fn split_right<T: Copy>(values: &[T], missing: T) -> (&[T], [T; 2]) {
+    values
+        .split_last_chunk()
+        .map_or_else(|| (&[][..], [values[0], missing]), |(batch, matrix)| (batch, *matrix))
+}
+
+impl Operand {
+    fn offset(&self, origin: usize, row: usize, column: usize) -> usize {
+        origin.wrapping_add_signed(row as isize * self.matrix[0] + column as isize * self.matrix[1])
+    }
+}

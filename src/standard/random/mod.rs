@@ -1,0 +1,102 @@
+//! Random ops. Each element's number depends on its index alone, and is drawn in `f64`, so a seed
+//! gives the same values on any number of threads and, but for rounding, in any dtype.
+
+mod cuda;
+
+use std::iter::zip;
+
+use opwright::cpu::parallel;
+use opwright::prelude::*;
+
+use crate::standard::create::sizes;
+
+/// Drawing a number takes as long as this many elements of simple work.
+const DRAW_COST: usize = 16;
+
+fn fill<T: Send>(out: &mut [T], value: impl Fn(usize) -> T + Sync) {
+    parallel::for_each_rows(out, 1, DRAW_COST, |first, out| {
+        zip(first.., out).for_each(|(index, out)| *out = value(index))
+    });
+}
+
+#[infer_meta]
+fn uniform_meta(shape: &[i64], low: f64, high: f64, dtype: DType) -> Result<Meta> {
+    let largest = match dtype {
+        DType::F16 => f16::MAX.cast(),
+        DType::BF16 => bf16::MAX.cast(),
+        DType::F32 => f32::MAX.cast(),
+        // So that the distance between the bounds is finite too.
+        _ => f64::MAX / 2.0,
+    };
+    for (argument, bound) in [("low", low), ("high", high)] {
+        ensure!(
+            bound.abs() <= largest,
+            argument,
+            "expected a size of at most {largest:?} in {dtype}, found {bound:?}"
+        );
+    }
+    ensure!(low <= high, "high", "expected at least {low:?}, found {high:?}");
+    Meta::new(&sizes("shape", shape)?, dtype)
+}
+
+#[kernel(dtypes = [floats])]
+fn uniform<T: FloatElement>(low: f64, high: f64, generator: Generator, mut out: Out<T>) {
+    let most = most_below::<T>(low, high);
+    fill(&mut out, |index| (low + generator.uniform(index) * (high - low)).min(most).cast());
+}
+
+/// Rounding could reach `high` itself, so a draw stops at a value that rounds to just below it.
+fn most_below<T: FloatElement>(low: f64, high: f64) -> f64 {
+    let rounded = |value: f64| value.cast::<T>().cast::<f64>();
+    let steps = std::iter::successors(Some(high.abs().max(high - low) * f64::EPSILON), |step| {
+        Some(2.0 * step)
+    });
+    let below =
+        steps.take(64).map(|step| high - step).find(|&value| rounded(value) < rounded(high));
+    below.unwrap_or(low).max(low)
+}
+
+#[infer_meta]
+fn normal_meta(shape: &[i64], mean: f64, std: f64, dtype: DType) -> Result<Meta> {
+    ensure!(mean.is_finite(), "mean", "expected a finite number, found {mean}");
+    ensure!(
+        std.is_finite() && std >= 0.0,
+        "std",
+        "expected a finite number of at least 0, found {std}"
+    );
+    Meta::new(&sizes("shape", shape)?, dtype)
+}
+
+#[kernel(dtypes = [floats])]
+fn normal<T: FloatElement>(mean: f64, std: f64, generator: Generator, mut out: Out<T>) {
+    fill(&mut out, |index| (mean + generator.normal(index) * std).cast());
+}
+
+#[infer_meta]
+fn dropout_meta(x: &Meta, p: f64) -> Result<(Meta, Meta)> {
+    ensure!((0.0..=1.0).contains(&p), "p", "expected a probability from 0 to 1, found {p}");
+    Ok((x.clone(), x.with_dtype(DType::Bool)?))
+}
+
+#[kernel(dtypes = [floats])]
+fn dropout<T: FloatElement>(
+    x: In<T>,
+    p: f64,
+    training: bool,
+    generator: Generator,
+    mut out: Out<T>,
+    mut kept: Out<Bool>,
+) {
+    let p = if training { p } else { 0.0 };
+    fill(&mut kept, |index| (p == 0.0 || generator.uniform(index) >= p).into());
+    let scale = T::Compute::constant((1.0 - p).recip());
+    fill(&mut out, |index| {
+        if kept[index].get() { T::narrow(x[index].widen() * scale) } else { T::default() }
+    });
+}
+
+#[kernel(elementwise, dtypes = [floats])]
+fn dropout_grad<T: Float>(kept: Mask<T>, out_grad: T, p: T, training: bool) -> T {
+    let scale = if training { 1.0 - p } else { 1.0 };
+    if kept { out_grad / scale } else { 0.0 }
+}
