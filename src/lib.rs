@@ -20,8 +20,26 @@
 // Generated code and the macros name this crate as any user's does.
 extern crate self as opwright;
 
-pub use opwright_macros::{function, include_ops, infer_meta, kernel, test_ops};
+#[cfg(feature = "testing")]
+pub use opwright_macros::test_ops;
+pub use opwright_macros::{function, include_ops, infer_meta, kernel};
 pub use opwright_runtime::*;
+#[cfg(feature = "testing")]
+pub use opwright_testing as testing;
+
+/// Gives each op a test, with the feature `testing`. That feature is off, so building the tests is an error.
+#[cfg(not(feature = "testing"))]
+#[macro_export]
+macro_rules! test_ops {
+    ($($name:literal)?) => {
+        #[cfg(test)]
+        ::core::compile_error!(
+            "`test_ops!` needs opwright's feature `testing`. Add this line under `[dev-dependencies]`, \
+             with the same `version`, `git` or `path` as under `[dependencies]`:\n\
+             opwright = { version = \"0.1\", default-features = false, features = [\"testing\"] }"
+        );
+    };
+}
 
 #[cfg(feature = "standard-ops")]
 include_ops!();

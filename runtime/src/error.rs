@@ -170,11 +170,8 @@ pub(crate) fn in_op<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Re
     body().map_err(|error| error.in_op(op))
 }
 
-/// For code that has no caller to unwind into. `what` names it in the error.
-pub(crate) fn catching_panics<T>(
-    what: impl fmt::Display,
-    body: impl FnOnce() -> Result<T>,
-) -> Result<T> {
+/// Runs `body`, and turns a panic into the error "`what` panicked: ...".
+pub fn catching_panics<T>(what: impl fmt::Display, body: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or_else(|payload| {
         Err(Error::faulty(format!("{what} panicked: {}", panic_message(&*payload))))
     })

@@ -2,8 +2,7 @@
 //! `opwright` crate, which re-exports it.
 //!
 //! Dependencies point one way. From the bottom: dtypes and shapes; `cpu` and `device`; `memory`;
-//! `transform`; `tensor`; `kernel`; `dispatch`; `distributed`, `cuda` and `sim`; `graph`; `autograd`;
-//! `testing`.
+//! `transform`; `tensor`; `kernel`; `dispatch`; `distributed`, `cuda` and `sim`; `graph`; `autograd`.
 
 #[cfg(target_endian = "big")]
 compile_error!("opwright supports only little-endian targets");
@@ -34,7 +33,6 @@ mod scope;
 pub mod shape;
 pub mod sim;
 mod tensor;
-pub mod testing;
 mod transform;
 
 pub use dispatch::Policy;
@@ -42,7 +40,7 @@ pub use dtype::{
     AnalyticElement, Bool, DType, Element, Family, FloatElement, RealElement, Scalar, Value, c64,
     c128,
 };
-pub use error::{Cause, Error, Result};
+pub use error::{Cause, Error, Result, catching_panics};
 pub use half::{bf16, f16};
 pub use lod::Lod;
 pub use meta::Meta;

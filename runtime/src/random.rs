@@ -72,8 +72,8 @@ pub(crate) fn unscoped<R>(body: impl FnOnce() -> R) -> R {
     scope::replacing(&SCOPED_NEXT, None, body)
 }
 
-/// The generator for one call.
-pub(crate) fn draw() -> Generator {
+/// Returns the generator that the next random op would get, and moves on to the one after.
+pub fn draw() -> Generator {
     draw_scoped().unwrap_or_else(|| SOURCE.lock().draw())
 }
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use crate::scratch::{Scratch, variable};
 
-const CRATES: [&str; 7] = [
+const CRATES: [&str; 8] = [
     "opwright",
     "opwright-cli",
     "opwright-codegen",
@@ -14,6 +14,7 @@ const CRATES: [&str; 7] = [
     "opwright-python",
     "opwright-runtime",
     "opwright-standard-python",
+    "opwright-testing",
 ];
 
 /// One folder for all tests, so that they share a build. Building the crates is their verification.

@@ -1,4 +1,4 @@
-//! What `test_ops!` includes: for each op, the `OpUnderTest` that the runtime's harness takes.
+//! What `test_ops!` includes: for each op, the `OpUnderTest` that the harness takes.
 
 use proc_macro2::TokenStream;
 use quote::quote;

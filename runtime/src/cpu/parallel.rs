@@ -16,7 +16,7 @@ thread_local! {
 }
 
 /// Runs `body` with even tiny work cut into tasks, so that a small test input tries the cutting.
-pub(crate) fn with_tiny_tasks<R>(body: impl FnOnce() -> R) -> R {
+pub fn with_tiny_tasks<R>(body: impl FnOnce() -> R) -> R {
     crate::scope::with(&SCOPED_GRAIN, 1, body)
 }
 

@@ -25,7 +25,7 @@ pub(crate) use queue::{Point, Queue};
 pub(crate) use registry::Context;
 #[doc(hidden)]
 pub use registry::{BACKENDS, Backend};
-pub use registry::{get, place_of, present, synchronize};
+pub use registry::{get, place_of, present, runs_formulas, synchronize};
 pub use status::Reporter;
 pub(crate) use status::{Alarm, CompletionStatus};
 pub use stream::Stream;

@@ -99,6 +99,11 @@ pub fn present() -> Vec<Place> {
     backends.into_iter().flat_map(places).collect()
 }
 
+/// Whether `place` is a device that runs the formulas of element-wise kernels.
+pub fn runs_formulas(place: Place) -> bool {
+    Context::of(place).is_ok_and(|device| device.driver.runs_formulas())
+}
+
 /// Blocks until all work that is queued on a device, on any stream, is done. The host has none.
 ///
 /// It reports a failure that has reached a tensor which this thread wrote in place, unless a read has

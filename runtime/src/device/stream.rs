@@ -3,9 +3,10 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Context, Device, Native, Queue, report_failed_writes};
-use crate::error::{Result, in_op};
+use crate::error::{Error, Result, in_op};
 use crate::place::{IntoPlace, Place};
 
 /// A queue of one device. Work on different streams may run at the same time.
@@ -106,6 +107,20 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         self.queue.synchronize()?;
         in_op("synchronize", || report_failed_writes(self.place()))
+    }
+
+    /// Runs `body` in this stream's scope, waits for the work that it queues here, and returns the time that
+    /// the device took for that work.
+    pub fn time(&self, body: impl FnOnce() -> Result<()>) -> Result<Duration> {
+        let (driver, stream) = (&self.queue.device.driver, &*self.queue.native);
+        let start = driver.record(stream)?;
+        self.scope(body)?;
+        let end = driver.record(stream)?;
+        driver.synchronize(&*end)?;
+        if !(driver.is_reached(&*start)? && driver.is_reached(&*end)?) {
+            return Err(Error::device(self.place(), "an awaited event is not reached"));
+        }
+        driver.elapsed(&*start, &*end)
     }
 
     pub(crate) fn queue(&self) -> &'static Queue {

@@ -47,4 +47,4 @@ pub(crate) use prepare::InputConversion;
 pub(crate) use recording::{Chosen, with_recorder};
 pub(crate) use run::{Code, Operands};
 pub use sharding::{Sharding, SpmdRule};
-pub(crate) use trial::Trial;
+pub use trial::Trial;

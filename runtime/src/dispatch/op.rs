@@ -240,22 +240,23 @@ impl Op {
         self.inputs.len()
     }
 
-    pub(crate) fn kernel_names(&self) -> impl Iterator<Item = &'static KernelName> {
+    /// The entries of `kernel.func`, the dense one first.
+    pub fn kernel_names(&self) -> impl Iterator<Item = &'static KernelName> {
         self.kernel.into_iter().chain(self.sparse_kernels.iter().map(|entry| entry.0))
     }
 
     /// The attribute that comes first in choosing the kernel's dtype, if one does.
-    pub(crate) fn dtype_attr(&self) -> Option<usize> {
+    pub fn dtype_attr(&self) -> Option<usize> {
         if let [DTypeSelector::Attr(index), ..] = *self.data_type { Some(index) } else { None }
     }
 
     /// The sources of the kernel's place, of which the first that is set wins.
-    pub(crate) fn place_selectors(&self) -> &'static [PlaceSelector] {
+    pub fn place_selectors(&self) -> &'static [PlaceSelector] {
         self.backend
     }
 
     /// Whether any call could choose a kernel of `dtype`. Another op that shares it may.
-    pub(crate) fn can_choose(&self, dtype: DType) -> bool {
+    pub fn can_choose(&self, dtype: DType) -> bool {
         match self.data_type.first() {
             Some(&DTypeSelector::Fixed(fixed)) => dtype == fixed,
             Some(DTypeSelector::Complex(_)) => dtype.family() == Family::Complex,
@@ -270,7 +271,7 @@ impl Op {
     }
 
     /// What `kernel` asks of input `index`, if it takes it.
-    pub(crate) fn need(&self, kernel: &Kernel, index: usize) -> Option<Requirement> {
+    pub fn need(&self, kernel: &Kernel, index: usize) -> Option<Requirement> {
         kernel.inputs.get(self.kernel_inputs().iter().position(|&param| param == index)?).copied()
     }
 

@@ -9,12 +9,13 @@ use crate::tensor::Tensor;
 
 /// How the calls of one op run in a scope.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Trial {
-    pub(crate) op: &'static Op,
+pub struct Trial {
+    /// The op whose calls are affected.
+    pub op: &'static Op,
     /// The only kernel that may be chosen.
-    pub(crate) kernel: &'static Kernel,
+    pub kernel: &'static Kernel,
     /// The byte that new outputs are filled with before the kernel runs.
-    pub(crate) poison: u8,
+    pub poison: u8,
 }
 
 thread_local! {
@@ -25,7 +26,7 @@ thread_local! {
 impl Trial {
     /// Also gives all outputs of the op's last call, the intermediate ones included, unless that
     /// took the shortcut for small calls, which has none.
-    pub(crate) fn run<R>(self, body: impl FnOnce() -> R) -> (R, Option<Groups<Tensor>>) {
+    pub fn run<R>(self, body: impl FnOnce() -> R) -> (R, Option<Groups<Tensor>>) {
         OUTPUTS.set(None);
         (crate::scope::with(&CURRENT, self, body), OUTPUTS.take())
     }

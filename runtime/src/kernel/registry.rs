@@ -89,8 +89,9 @@ pub enum Body {
 }
 
 impl Kernel {
+    /// Whether the kernel computes one element at a time.
     #[inline]
-    pub(crate) fn is_elementwise(&self) -> bool {
+    pub fn is_elementwise(&self) -> bool {
         matches!(self.body, Body::Elementwise(..))
     }
 
@@ -102,7 +103,8 @@ impl Kernel {
         Formula::trace(self.dtype.map_or(DType::F32, DType::compute), || trace(Tracer::new(attrs)))
     }
 
-    pub(crate) fn is_written_for(&self, place: Place) -> bool {
+    /// Whether the kernel was registered for the kind of `place`.
+    pub fn is_written_for(&self, place: Place) -> bool {
         self.place == place.kind()
             || self.place == "plugin"
                 && matches!(place, Place::Device(kind, _) if kind.is_plug_in())

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::iter::zip;
 
 use super::rewrites::Site;
-use crate::dispatch::Op;
-use crate::error::Result;
+use crate::dispatch::{Flag, Input, Op};
+use crate::error::{Error, Result};
 use crate::graph::ir::Operand;
 use crate::kernel::erased::{Arguments, Attr, Group, Groups};
 use crate::math::Step;
@@ -145,7 +145,44 @@ impl Pattern {
         }
     }
 
-    pub(crate) fn literal(&self) -> Option<Attr<'static>> {
+    /// Makes the pattern's calls one by one, with the fused op's arguments at its leaves.
+    pub fn evaluate(
+        &self,
+        inputs: &[Group<Tensor>],
+        attrs: &[Attr<'static>],
+    ) -> Result<Groups<Tensor>> {
+        let Self::Call(op, arguments) = self else {
+            return Err(Error::invalid("the pattern is not a call"));
+        };
+        let (tensors, others) = arguments.split_at(op.input_count().min(arguments.len()));
+        let tensor = |index: usize| match tensors.get(index) {
+            Some(inner @ Self::Call(..)) => Ok(inner.evaluate(inputs, attrs)?.swap_remove(0)),
+            Some(&Self::Input(input)) => Ok(inputs[input].clone()),
+            _ => Ok(Group::Absent),
+        };
+        let tensors = (0..op.input_count()).map(tensor).collect::<Result<Vec<_>>>()?;
+        let tensors: Vec<_> = tensors
+            .iter()
+            .map(|group| Input::prepare(group.as_ref(), Flag::SupportTransDtype))
+            .collect();
+
+        let mut values = (op.blank_attrs)();
+        for (value, pattern) in values.iter_mut().zip(others) {
+            let given = match *pattern {
+                Self::Attr(index) => Some(attrs[index].clone()),
+                _ => pattern.literal().and_then(|literal| literal.in_type_of(value)),
+            };
+            *value = given.ok_or_else(|| {
+                Error::faulty(format!(
+                    "the pattern gives `{}` a value of another type than {value:?}",
+                    op.name()
+                ))
+            })?;
+        }
+        Ok(op.call(&tensors, &values).run()?.into_groups())
+    }
+
+    fn literal(&self) -> Option<Attr<'static>> {
         match self {
             Self::Literal(value) => Some(value()),
             Self::Nothing => Some(Attr::Scalars(Vec::new().into())),

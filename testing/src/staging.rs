@@ -1,12 +1,12 @@
 //! Gives a test's tensor its LoD, kind and place for one call, and brings back what happened to it.
 
-use super::inputs::Input;
-use super::sparse::{to_dense, to_sparse};
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::meta::Meta;
-use crate::place::Place;
-use crate::tensor::{Kind, Tensor};
+use std::iter::zip;
+
+use opwright_runtime::memory::Holder;
+use opwright_runtime::{DType, Error, Kind, Meta, Place, Result, Tensor};
+
+use crate::inputs::Input;
+use crate::sparse::{to_dense, to_sparse};
 
 /// `input` as the op gets it. A dense one keeps its strides and offset.
 pub(super) fn stage(Input { tensor, sample }: &Input, place: Place) -> Result<Tensor> {
@@ -14,7 +14,8 @@ pub(super) fn stage(Input { tensor, sample }: &Input, place: Place) -> Result<Te
         Kind::Dense => relocated(tensor, place)?,
         kind => {
             let is_awkward = !tensor.is_contiguous() || tensor.offset() > 0;
-            to_sparse(tensor, kind, is_awkward)?.map_parts(|part| relocated(part, place))?
+            let sparse = to_sparse(tensor, kind, is_awkward)?;
+            sparse.to(place)?.with_values(&relocated(&sparse.values()?, place)?)?
         }
     };
     // A case with fewer rows than its sample has no LoD.
@@ -30,26 +31,35 @@ pub(super) fn write_back(staged: &Tensor, original: &Tensor) -> Result<()> {
     match staged.kind() {
         Kind::Dense if staged.is_shared_with(original) => Ok(()),
         Kind::Dense => all_bytes(original)?.copy_from(&all_bytes(staged)?),
-        _ if original.writable().is_ok() => original.copy_from(&fetch(staged)?),
-        _ => Ok(()),
+        // A broadcast cannot be written.
+        _ if zip(original.dims(), original.strides())
+            .any(|(&dim, &stride)| dim > 1 && stride == 0) =>
+        {
+            Ok(())
+        }
+        _ => original.copy_from(&fetch(staged)?),
     }
 }
 
 /// An output as a dense tensor on the CPU.
 pub(super) fn fetch(output: &Tensor) -> Result<Tensor> {
-    if output.is_initialized() { to_dense(&output.moved(Place::Cpu)?) } else { Ok(output.clone()) }
+    if output.is_initialized() { to_dense(&output.to(Place::Cpu)?) } else { Ok(output.clone()) }
 }
 
 /// The same view of a copy of the whole holder.
 pub(super) fn relocated(tensor: &Tensor, place: Place) -> Result<Tensor> {
-    if tensor.location() == Some(place) {
+    if tensor.place()? == place {
         return Ok(tensor.clone());
     }
-    let holder = all_bytes(tensor)?.moved(place)?.known_holder().clone();
+    let holder = holder_of(&all_bytes(tensor)?.to(place)?)?;
     Tensor::from_holder(holder, tensor.meta().clone(), tensor.strides(), tensor.offset())
 }
 
 pub(super) fn all_bytes(tensor: &Tensor) -> Result<Tensor> {
     let meta = Meta::new(&[tensor.capacity()], DType::U8)?;
-    Tensor::from_holder(tensor.readable()?.clone(), meta, &[1], 0)
+    Tensor::from_holder(holder_of(tensor)?, meta, &[1], 0)
+}
+
+fn holder_of(tensor: &Tensor) -> Result<Holder> {
+    tensor.holder().cloned().ok_or_else(|| Error::invalid("the tensor has no data"))
 }

@@ -2,17 +2,16 @@
 
 use std::iter::zip;
 
-use super::compare::{Rule, are_identical, difference, nearer, numbers, tolerance};
-use super::device_checks::keep_busy;
-use super::inputs::{Case, Data};
-use super::op_under_test::{Candidate, Form, OpUnderTest, Run, Stop};
-use super::padding::Unspecified;
-use super::storage::Storage;
-use crate::device::Stream;
-use crate::dtype::{DType, Family};
-use crate::error::Error;
-use crate::kernel::erased::{Group, Groups, Kernel};
-use crate::tensor::{Kind, Tensor};
+use opwright_runtime::device::Stream;
+use opwright_runtime::kernel::erased::{Group, Groups, Kernel};
+use opwright_runtime::{DType, Error, Family, Kind, Result, Tensor};
+
+use crate::compare::{Rule, are_identical, difference, nearer, numbers, tolerance};
+use crate::device_checks::keep_busy;
+use crate::inputs::{Case, Data};
+use crate::op_under_test::{Candidate, Form, OpUnderTest, Run, Stop};
+use crate::padding::Unspecified;
+use crate::storage::Storage;
 
 /// As floats, the first is NaN and the second is finite. As anything, they differ.
 const POISONS: [u8; 2] = [0xff, 0x00];
@@ -59,9 +58,6 @@ impl Runner<'_> {
             Ok(outputs) => Ok((Ok(outputs), inputs)),
             Err(Stop::Refused(error)) => Ok((Err(error), inputs)),
             Err(Stop::Faulty(error)) => Err(Fault(error)),
-            Err(Stop::Panicked(message)) => Err(Fault(format!(
-                "it panicked: {message}\nthe shape rule should refuse what the kernel cannot take, and give the shape that it writes"
-            ))),
         }
     }
 
@@ -214,7 +210,7 @@ impl Runner<'_> {
     }
 
     /// The case in the dtypes that the candidate takes.
-    fn in_own_dtypes(self, case: &Case) -> crate::Result<Case> {
+    fn in_own_dtypes(self, case: &Case) -> Result<Case> {
         case.map(|index, input| {
             input.tensor.to_dtype(
                 input.sample.dtype.unwrap_or(self.subject.dtype_of_input(self.candidate, index)),

@@ -2,10 +2,8 @@
 
 use std::iter::zip;
 
-use crate::dtype::{DType, Family, c128};
-use crate::error::Result;
-use crate::shape::Layout;
-use crate::tensor::Tensor;
+use opwright_runtime::shape::Layout;
+use opwright_runtime::{DType, Family, Result, Tensor, c128};
 
 /// How far an element of `dtype` may be from the expected one in a generated test, as a share of
 /// its size or, if that is larger, of the root mean square of the expected tensor.

@@ -1,10 +1,11 @@
 //! Which checks a case gets, and what each is called.
 
-use super::inputs::Case;
-use super::op_under_test::{Candidate, Form, OpUnderTest};
-use super::runner::{Fault, Runner};
-use super::storage::Storage;
-use crate::tensor::Kind;
+use opwright_runtime::Kind;
+
+use crate::inputs::Case;
+use crate::op_under_test::{Candidate, Form, OpUnderTest};
+use crate::runner::{Fault, Runner};
+use crate::storage::Storage;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Check {

@@ -1,10 +1,9 @@
 //! Cuts a failing case down, to fewer elements and then to rounder ones.
 
-use super::inputs::{Case, Data, Input};
-use super::runner::Fault;
-use crate::dtype::{DType, Family};
-use crate::error::Result;
-use crate::tensor::Tensor;
+use opwright_runtime::{DType, Family, Result, Tensor};
+
+use crate::inputs::{Case, Data, Input};
+use crate::runner::Fault;
 
 /// A failing kernel may be slow, or print a panic each time.
 const MOST_RUNS: usize = 300;

@@ -1,8 +1,7 @@
 //! The same values, lying in memory in ways that a kernel may misread.
 
-use crate::error::Result;
-use crate::shape::{Dims, Layout};
-use crate::tensor::Tensor;
+use opwright_runtime::shape::{Dims, Layout};
+use opwright_runtime::{Result, Tensor};
 
 /// What lies in the gaps. It is far from any sample's values, and fits every dtype.
 const FILLER: i64 = 99;
@@ -49,7 +48,9 @@ impl Storage {
     /// A tensor with a holder of its own.
     pub(super) fn store(self, tensor: &Tensor) -> Result<Tensor> {
         let (dims, rank) = (tensor.dims(), tensor.rank());
-        let blank = |dims: &[usize]| Tensor::filled(dims, FILLER.into(), tensor.dtype());
+        let blank = |dims: &[usize]| {
+            Tensor::from_vec(vec![FILLER; dims.iter().product()], dims)?.to_dtype(tensor.dtype())
+        };
         let reversed_axes: Dims = (0..rank).rev().collect();
         let stored = match self {
             Self::Offset => blank(&[&[3], dims].concat())?.select(0, 1)?,

@@ -2,12 +2,11 @@
 
 use std::iter::zip;
 
-use super::compare::numbers;
-use crate::dtype::{DType, Family, c128};
-use crate::error::Result;
-use crate::random::Generator;
-use crate::shape::Layout;
-use crate::tensor::{Kind, Tensor};
+use opwright_runtime::random::Generator;
+use opwright_runtime::shape::Layout;
+use opwright_runtime::{DType, Family, Kind, Result, Tensor, c128};
+
+use crate::compare::numbers;
 
 const ZERO: c128 = c128::new(0.0, 0.0);
 
@@ -49,7 +48,7 @@ pub(super) fn to_sparse(dense: &Tensor, kind: Kind, is_awkward: bool) -> Result<
     let mut values =
         Tensor::from_vec(values, &[&[entries.len()], inner].concat())?.to_dtype(dense.dtype())?;
     if is_awkward {
-        values = super::storage::Storage::Stepped.store(&values)?;
+        values = crate::storage::Storage::Stepped.store(&values)?;
     }
     let index = |values: Vec<i64>, dims: &[usize]| {
         Tensor::from_vec(values, dims)?.to_dtype(if is_awkward { DType::I32 } else { DType::I64 })
@@ -80,7 +79,7 @@ pub(super) fn to_sparse(dense: &Tensor, kind: Kind, is_awkward: bool) -> Result<
 
 /// The dense tensor that `tensor` stands for.
 pub(super) fn to_dense(tensor: &Tensor) -> Result<Tensor> {
-    let read = |part: Result<Tensor>| part?.read(|view| view.cast_to_vec::<i64>());
+    let read = |part: Result<Tensor>| part?.to_dtype(DType::I64)?.to_vec::<i64>();
     let (dims, strides) = (tensor.dims(), Layout::RowMajor.strides(tensor.dims()));
     let starts: Vec<i64> = match tensor.kind() {
         Kind::Dense | Kind::Distributed => return Ok(tensor.clone()),

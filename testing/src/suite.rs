@@ -3,16 +3,15 @@
 use std::num::NonZero;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc;
 use std::thread;
 
-use parking_lot::Mutex;
+use opwright_runtime::{Place, catching_panics};
 
-use super::device_checks::run_checks;
-use super::{Failure, OpUnderTest};
-use crate::error::catching_panics;
-use crate::place::Place;
+use crate::device_checks::run_checks;
+use crate::{Failure, OpUnderTest};
 
-/// Runs [`check_device`](super::check_device), and then the generated test of each of `subjects` at `place`.
+/// Runs [`check_device`](crate::check_device), and then the generated test of each of `subjects` at `place`.
 ///
 /// It reports every check that fails, and of each op every kernel and dtype that does. Only a device that cannot
 /// be opened, or that hangs in a check, ends it early.
@@ -30,13 +29,12 @@ fn failures_of_ops(
     place: Place,
     subjects: &[fn() -> OpUnderTest],
 ) -> impl Iterator<Item = Failure> {
-    let (next, found) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let (next, (sender, receiver)) = (AtomicUsize::new(0), mpsc::channel());
     let work = || {
         while let index = next.fetch_add(1, Relaxed)
             && let Some(subject) = subjects.get(index)
         {
-            let failures = failures_of(&subject(), place);
-            found.lock().push((index, failures));
+            _ = sender.send((index, failures_of(&subject(), place)));
         }
     };
     thread::scope(|scope| {
@@ -44,7 +42,7 @@ fn failures_of_ops(
             scope.spawn(work);
         }
     });
-    let mut found = found.into_inner();
+    let mut found: Vec<_> = receiver.try_iter().collect();
     found.sort_by_key(|&(index, _)| index);
     found.into_iter().flat_map(|(_, failures)| failures)
 }

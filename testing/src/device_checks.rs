@@ -1,21 +1,18 @@
 //! What every back end must do, apart from its kernels.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Failure;
-use super::compare::{Rule, difference};
-use super::runner::Fault;
-use super::staging::{all_bytes, relocated};
-use super::storage::Storage;
-use crate::device::{self, Context, Stream};
-use crate::dtype::DType;
-use crate::error::{Cause, panic_message};
-use crate::memory::Allocator;
-use crate::meta::Meta;
-use crate::place::Place;
-use crate::tensor::Tensor;
+use opwright_runtime::device::{self, Stream};
+use opwright_runtime::memory::Allocator;
+use opwright_runtime::{Cause, DType, Meta, Place, Result, Tensor, catching_panics};
+
+use crate::Failure;
+use crate::compare::{Rule, difference};
+use crate::runner::Fault;
+use crate::staging::{all_bytes, relocated};
+use crate::storage::Storage;
 
 /// A check that takes longer counts as hung.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -54,22 +51,19 @@ pub fn check_device(place: Place) -> Result<(), Failure> {
 
 /// Adds to `failures`. The error is a failure after which nothing more can be tried.
 pub(super) fn run_checks(place: Place, failures: &mut Vec<Failure>) -> Result<(), Failure> {
-    Context::of(place).map_err(|error| Failure(error.to_string()))?;
+    Stream::current(place).map_err(|error| Failure(error.to_string()))?;
     for (claim, check) in CHECKS {
         let failure = |fault| Failure(format!("{place} fails the check that {claim}: {fault}"));
         let (sender, receiver) = mpsc::channel();
-        let worker = thread::spawn(move || sender.send(check(place)));
+        thread::spawn(move || sender.send(catching_panics("it", || Ok(check(place)))));
         let fault = match receiver.recv_timeout(PATIENCE) {
-            Ok(Ok(())) => continue,
-            Ok(Err(Fault(fault))) => fault,
-            Err(RecvTimeoutError::Timeout) => {
+            Ok(Ok(Ok(()))) => continue,
+            Ok(Ok(Err(Fault(fault)))) => fault,
+            Ok(Err(panic)) => panic.to_string(),
+            Err(_) => {
                 return Err(failure(format!(
                     "it has not finished after {PATIENCE:?}, so nothing more was tried"
                 )));
-            }
-            Err(RecvTimeoutError::Disconnected) => {
-                let payload = worker.join().err();
-                format!("it panicked: {}", payload.as_deref().map_or("", panic_message))
             }
         };
         failures.push(failure(fault));
@@ -77,16 +71,12 @@ pub(super) fn run_checks(place: Place, failures: &mut Vec<Failure>) -> Result<()
     Ok(())
 }
 
-fn counting(dims: &[usize], first: i32) -> crate::Result<Tensor> {
+fn counting(dims: &[usize], first: i32) -> Result<Tensor> {
     Tensor::from_vec((first..).take(dims.iter().product()).collect(), dims)
 }
 
 fn expect(found: &Tensor, expected: &Tensor) -> Outcome {
     difference(&found.to(Place::Cpu)?, expected, Rule::EXACT)?.map_or(Ok(()), |it| Err(Fault(it)))
-}
-
-fn require(holds: bool, otherwise: &str) -> Outcome {
-    if holds { Ok(()) } else { Err(Fault(otherwise.to_owned())) }
 }
 
 fn round_trips(place: Place) -> Outcome {
@@ -154,13 +144,13 @@ fn copies_strided(place: Place) -> Outcome {
 }
 
 /// Gives the thread's current stream of a device some work.
-pub(super) fn keep_busy(place: Place) -> crate::Result<()> {
+pub(super) fn keep_busy(place: Place) -> Result<()> {
     slowly_copied(&Tensor::new_in(&Allocator::of(place)?, Meta::new(&[LARGE / 4], DType::I32)?)?)
         .map(drop)
 }
 
 /// A copy of `tensor` that is the last of a long chain on the current stream.
-fn slowly_copied(tensor: &Tensor) -> crate::Result<Tensor> {
+fn slowly_copied(tensor: &Tensor) -> Result<Tensor> {
     (0..8).try_fold(tensor.clone(), |tensor, _| tensor.copy())
 }
 
@@ -194,19 +184,15 @@ fn reports_events(place: Place) -> Outcome {
 }
 
 fn tells_time(place: Place) -> Outcome {
-    let (queue, tensor) = (Context::of(place)?.current_queue(), counting(&[LARGE], 0)?.to(place)?);
-    let (driver, began) = (&queue.device.driver, Instant::now());
-    let start = driver.record(&*queue.native)?;
-    slowly_copied(&tensor)?;
-    let end = driver.record(&*queue.native)?;
-    driver.synchronize(&*end)?;
-    require(
-        driver.is_reached(&*start)? && driver.is_reached(&*end)?,
-        "an awaited event is not reached",
-    )?;
-    let (elapsed, most) = (driver.elapsed(&*start, &*end)?, began.elapsed());
-    let plausible = elapsed > Duration::ZERO && elapsed <= most + Duration::from_millis(1);
-    require(plausible, &format!("copies that took at most {most:?} are said to take {elapsed:?}"))
+    let (tensor, began) = (counting(&[LARGE], 0)?.to(place)?, Instant::now());
+    let elapsed = Stream::current(place)?.time(|| slowly_copied(&tensor).map(drop))?;
+    let most = began.elapsed();
+    if elapsed.is_zero() || elapsed > most + Duration::from_millis(1) {
+        return Err(Fault(format!(
+            "copies that took at most {most:?} are said to take {elapsed:?}"
+        )));
+    }
+    Ok(())
 }
 
 fn serves_threads(place: Place) -> Outcome {

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::compare::{are_identical, numbers};
-use super::op_under_test::{Candidate, OpUnderTest};
-use super::sparse::thinned;
-use crate::dtype::{DType, Family, Scalar, c128};
-use crate::error::{Error, Result};
-use crate::kernel::erased::{Attr, Form, Group};
-use crate::lod::Lod;
-use crate::random::{self, Generator};
-use crate::tensor::{Kind, Tensor};
+use opwright_runtime::kernel::erased::{Attr, Form, Group};
+use opwright_runtime::random::{self, Generator};
+use opwright_runtime::{DType, Error, Family, Kind, Lod, Result, Scalar, Tensor, c128, ensure};
+
+use crate::compare::{are_identical, numbers};
+use crate::op_under_test::{Candidate, OpUnderTest};
+use crate::sparse::thinned;
 
 /// One entry under `samples`.
 #[derive(Clone, Debug)]
@@ -239,7 +237,7 @@ impl SampleTensor {
         match dtype.family() {
             Family::Bool | Family::Integer => {
                 let (low, high) = (low.ceil(), high.floor());
-                crate::ensure!(low <= high, "range", "it holds no {dtype}");
+                ensure!(low <= high, "range", "it holds no {dtype}");
                 let whole = |index: usize| {
                     (low + generator.uniform(index) * (high - low + 1.0)).floor() as i64
                 };

@@ -2,20 +2,19 @@
 
 use std::iter::zip;
 
-use super::compare::{Rule, difference, tolerance};
-use super::inputs::{Case, Data};
-use super::op_under_test::{Candidate, OpUnderTest, TypedCall};
-use super::runner::Fault;
-use super::staging::{fetch, stage};
-use super::storage::Storage;
-use crate::autograd::Tape;
-use crate::dtype::{DType, Family};
-use crate::error::{Cause, Error, Result, catching_panics};
-use crate::graph::compile;
-use crate::kernel::erased::{Arguments, Attr, Group};
-use crate::place::Place;
-use crate::random;
-use crate::tensor::{Kind, Tensor};
+use opwright_runtime::autograd::Tape;
+use opwright_runtime::graph::compile;
+use opwright_runtime::kernel::erased::{Arguments, Attr, Group};
+use opwright_runtime::{
+    Cause, DType, Error, Family, Kind, Place, Result, Tensor, catching_panics, random,
+};
+
+use crate::compare::{Rule, difference, tolerance};
+use crate::inputs::{Case, Data};
+use crate::op_under_test::{Candidate, OpUnderTest, TypedCall};
+use crate::runner::Fault;
+use crate::staging::{fetch, stage};
+use crate::storage::Storage;
 
 /// Of a larger input, so many elements are moved, evenly spread.
 const MOST_PROBES: usize = 128;
@@ -83,7 +82,7 @@ fn check_case(
         let there = Function { place, ..function.clone() };
         return agree(
             "on the device",
-            there.gradients(&each(&point, |it| it.moved(place))?),
+            there.gradients(&each(&point, |it| it.to(place))?),
             &gradients,
         )
         .map(|()| false);
@@ -223,7 +222,7 @@ impl<'a> Function<'a> {
             let mut tensor = if self.varies(index, own) {
                 point.next().expect("it is of this case").clone()
             } else {
-                own.moved(self.place)?
+                own.to(self.place)?
             };
             tensor.set_lod(own.lod().clone())?;
             if self.writes { tensor.copy() } else { Ok(tensor) }

@@ -6,13 +6,12 @@
 
 use std::iter::zip;
 
-use super::compare::numbers;
-use super::inputs::Case;
-use super::runner::{Fault, Runner};
-use crate::dtype::{Family, c128};
-use crate::error::Result;
-use crate::kernel::erased::Group;
-use crate::tensor::Tensor;
+use opwright_runtime::kernel::erased::Group;
+use opwright_runtime::{Family, Result, Tensor, c128};
+
+use crate::compare::numbers;
+use crate::inputs::Case;
+use crate::runner::{Fault, Runner};
 
 /// These reach both ends of an op that saturates, and float16 holds them.
 const FINITE_VALUES: [f64; 4] = [1.0, 0.0, -1000.0, 3000.0];
@@ -82,7 +81,7 @@ fn non_finite_elements(case: &Case) -> Result<Vec<(Element, f64)>> {
 
 /// A copy of `case` in which some elements are set, in order.
 fn with_values(case: &Case, values: &[(Element, f64)]) -> Result<Case> {
-    let case = case.map(|_, input| input.tensor.row_major_copy())?;
+    let case = case.map(|_, input| input.tensor.contiguous()?.copy())?;
     let inputs: Vec<_> = case.all_inputs().map(|input| &input.tensor).collect();
     for &((position, index), value) in values {
         inputs[position].reshape(&[inputs[position].numel()])?.select(0, index)?.fill(value)?;

@@ -32,10 +32,9 @@ pub use inputs::{Data, Sample, SampleTensor};
 pub use op_under_test::{OpUnderTest, TypedCall};
 pub use suite::check_device_and_ops;
 
-use crate::device;
-use crate::kernel::erased::Group;
-use crate::place::Place;
-use crate::tensor::Kind;
+use opwright_runtime::kernel::erased::Group;
+use opwright_runtime::{DType, Kind, Place, device};
+
 use check::Check;
 use inputs::Case;
 use op_under_test::Candidate;
@@ -136,10 +135,8 @@ impl OpUnderTest {
             }
             if place == Place::Cpu && refusals.len() == candidates.len() {
                 // Of all the refusals, float32's is the likeliest to be about the sample itself.
-                let telling = refusals
-                    .iter()
-                    .find(|(dtype, _)| *dtype == crate::DType::F32)
-                    .or(refusals.last());
+                let telling =
+                    refusals.iter().find(|(dtype, _)| *dtype == DType::F32).or(refusals.last());
                 return Err(self.failure(format!(
                     "no kernel takes sample {number}: {}",
                     telling.map_or("there is none", |refusal| &refusal.1)

@@ -2,25 +2,22 @@
 
 use std::fmt;
 use std::iter::zip;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use super::graphs;
-use super::inputs::{Case, Sample};
-use super::staging::{fetch, stage, write_back};
-use crate::cpu::parallel;
-use crate::device::Context;
-use crate::dispatch::{Op, PlaceSelector, Trial};
-use crate::dtype::{DType, Family};
-use crate::error::{Cause, Error, Result, panic_message};
-use crate::graph::Fusion;
-use crate::kernel::Tier;
-use crate::kernel::erased::{
+use opwright_runtime::cpu::parallel;
+use opwright_runtime::dispatch::{Op, PlaceSelector, Trial};
+use opwright_runtime::graph::Fusion;
+use opwright_runtime::kernel::Tier;
+use opwright_runtime::kernel::erased::{
     Arguments, Attr, Group, Groups, Kernel, KernelName, Requirement, Site,
 };
-use crate::place::Place;
-use crate::random;
-use crate::tensor::Tensor;
+use opwright_runtime::{
+    Cause, DType, Family, Place, Result, Tensor, catching_panics, device, random,
+};
+
+use crate::graphs;
+use crate::inputs::{Case, Sample};
+use crate::staging::{fetch, stage, write_back};
 
 /// Calls an op's typed function with all of its arguments, and gives the visible outputs.
 pub type TypedCall = fn(Arguments<'_, Tensor>) -> Result<Groups<Tensor>>;
@@ -73,10 +70,9 @@ pub(super) struct Candidate {
 impl Candidate {
     /// False where a device borrows the CPU's code.
     pub(super) fn is_own_kernel(&self) -> bool {
-        let runs_formulas =
-            || Context::of(self.place).is_ok_and(|device| device.driver.runs_formulas());
         self.kernel.map_or(self.place == Place::Cpu, |kernel| {
-            kernel.is_written_for(self.place) || kernel.is_elementwise() && runs_formulas()
+            kernel.is_written_for(self.place)
+                || kernel.is_elementwise() && device::runs_formulas(self.place)
         })
     }
 
@@ -103,7 +99,6 @@ impl fmt::Display for Candidate {
 pub(super) enum Stop {
     Refused(String),
     Faulty(String),
-    Panicked(String),
 }
 
 /// One run, apart from its arguments.
@@ -184,12 +179,14 @@ impl OpUnderTest {
 
     /// The outputs come as dense tensors on the CPU, and the case's inputs show what was written.
     pub(super) fn run(&self, run: Run, case: &Case) -> Result<Groups<Tensor>, Stop> {
-        match catch_unwind(AssertUnwindSafe(|| self.run_staged(run, case))) {
+        match catching_panics("it", || Ok(self.run_staged(run, case))) {
             Ok(result) => result.map_err(|error| match error.cause() {
                 Cause::Faulty(_) | Cause::Device { .. } => Stop::Faulty(error.to_string()),
                 _ => Stop::Refused(error.to_string()),
             }),
-            Err(payload) => Err(Stop::Panicked(panic_message(&*payload).to_owned())),
+            Err(panic) => Err(Stop::Faulty(format!(
+                "{panic}\nthe shape rule should refuse what the kernel cannot take, and give the shape that it writes"
+            ))),
         }
     }
 
@@ -202,7 +199,7 @@ impl OpUnderTest {
         let staged = staged.collect::<Result<Vec<_>>>()?;
 
         let call = |inputs: &[Group<Tensor>]| match self.fusion.filter(|_| run.form.is_unfused) {
-            Some(fusion) => graphs::evaluate(&fusion.pattern, inputs, &case.attrs),
+            Some(fusion) => fusion.pattern.evaluate(inputs, &case.attrs),
             None => self.call(run, inputs, &case.attrs),
         };
         let in_its_form = || {
@@ -214,17 +211,21 @@ impl OpUnderTest {
         let queued = random::with_seed(0, || parallel::with_tiny_tasks(in_its_form));
         let was_accepted = queued.is_ok();
         let outputs = queued.and_then(|outputs| {
-            let mut places = outputs.iter().flat_map(Group::items).filter_map(Tensor::location);
+            let mut places = outputs.iter().flat_map(Group::items).filter_map(|it| it.place().ok());
             if let Some(found) =
                 places.find(|&found| self.op.is_some() && !place.is_host() && found != place)
             {
-                return Err(Error::faulty(format!("an output is on {found}, not on {place}")));
+                return Err(
+                    Cause::Faulty(format!("an output is on {found}, not on {place}")).into()
+                );
             }
             outputs.into_iter().map(|group| group.try_map(|output| fetch(&output))).collect()
         });
         // A queued kernel that fails, as on one bad index, may have written its target where the others lead.
         let has_failed_late = was_accepted && outputs.is_err();
-        let is_target = |it: &Tensor| it.value_part().holder().is_some_and(|it| it.version() > 0);
+        let is_target = |it: &Tensor| {
+            it.values().as_ref().unwrap_or(it).holder().is_some_and(|it| it.version() > 0)
+        };
         zip(staged.iter().flat_map(Group::items), case.all_inputs())
             .filter(|(staged, _)| !(has_failed_late && is_target(staged)))
             .try_for_each(|(staged, input)| write_back(staged, &input.tensor))?;
