@@ -20,6 +20,9 @@
 // Generated code and the macros name this crate as any user's does.
 extern crate self as opwright;
 
+#[cfg(feature = "cuda")]
+#[doc(inline)]
+pub use opwright_cuda as cuda;
 #[cfg(feature = "testing")]
 pub use opwright_macros::test_ops;
 pub use opwright_macros::{function, include_ops, infer_meta, kernel};
@@ -41,6 +44,12 @@ macro_rules! test_ops {
     };
 }
 
+/// Has the error for `cuda:0` name the feature.
+#[cfg(not(feature = "cuda"))]
+#[generated::linkme::distributed_slice(device::LEFT_OUT)]
+#[linkme(crate = generated::linkme)]
+static CUDA: &str = "cuda";
+
 #[cfg(feature = "standard-ops")]
 include_ops!();
 
@@ -54,6 +63,8 @@ pub use conformance::conformance;
 
 /// What most programs and kernels use: `use opwright::prelude::*`.
 pub mod prelude {
+    #[cfg(feature = "cuda")]
+    pub use opwright_cuda::CudaLaunch as _;
     pub use opwright_macros::{function, infer_meta, kernel};
 
     pub use crate::kernel::{

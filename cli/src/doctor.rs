@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use opwright_cuda::{self as cuda, Gpu, Library};
 use opwright_runtime::cpu::simd;
-use opwright_runtime::cuda::{self, Gpu, Library};
 
 #[derive(clap::Args)]
 pub struct Arguments {

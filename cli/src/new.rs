@@ -26,7 +26,7 @@ const TEMPLATES: [(&str, &str); 7] = templates![
 /// Keywords of Rust or Python, and the names of crates and modules that the new one uses.
 const TAKEN: &str = "abstract alloc and as assert async await become box break build class const continue core crate criterion \
     def del deps do dyn elif else enum examples except extern false final finally fn for from gen global if impl import in incremental is \
-    lambda let loop macro match mod move mut nonlocal not numpy ops opwright opwright_codegen opwright_macros opwright_python opwright_runtime or override pass priv \
+    lambda let loop macro match mod move mut nonlocal not numpy ops opwright opwright_codegen opwright_cuda opwright_macros opwright_python opwright_runtime or override pass priv \
     proc_macro pub pyo3 raise ref return self static std struct super test torch trait true try type typeof unsafe unsized use \
     virtual where while with yield";
 

@@ -92,13 +92,15 @@ impl Error {
         Cause::Device { place, message: message.into() }.into()
     }
 
+    /// An error for a call that nothing implements, such as one that needs a missing library.
     #[cold]
-    pub(crate) fn unsupported(message: impl Into<String>) -> Self {
+    pub fn unsupported(message: impl Into<String>) -> Self {
         Cause::Unsupported(message.into()).into()
     }
 
+    /// An error for a mistake in a kernel, which no caller could have avoided.
     #[cold]
-    pub(crate) fn faulty(message: impl Into<String>) -> Self {
+    pub fn faulty(message: impl Into<String>) -> Self {
         Cause::Faulty(message.into()).into()
     }
 

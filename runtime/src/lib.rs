@@ -2,7 +2,7 @@
 //! `opwright` crate, which re-exports it.
 //!
 //! Dependencies point one way. From the bottom: dtypes and shapes; `cpu` and `device`; `memory`;
-//! `transform`; `tensor`; `kernel`; `dispatch`; `distributed`, `cuda` and `sim`; `graph`; `autograd`.
+//! `transform`; `tensor`; `kernel`; `dispatch`; `distributed` and `sim`; `graph`; `autograd`.
 
 #[cfg(target_endian = "big")]
 compile_error!("opwright supports only little-endian targets");
@@ -10,7 +10,6 @@ compile_error!("opwright supports only little-endian targets");
 pub mod atomic_file;
 pub mod autograd;
 pub mod cpu;
-pub mod cuda;
 pub mod device;
 pub mod dispatch;
 pub mod distributed;

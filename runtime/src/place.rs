@@ -107,11 +107,6 @@ impl DeviceKind {
         Some(Self(padded))
     }
 
-    /// Whether its back end is another crate's. Kernels for `plugin` serve all such kinds.
-    pub fn is_plug_in(&self) -> bool {
-        !matches!(self.as_str(), "sim" | "cuda")
-    }
-
     /// The name.
     pub fn as_str(&self) -> &str {
         str::from_utf8(&self.0).expect("`new` admits only ASCII").trim_end_matches('\0')

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use opwright_runtime::{cuda, random};
+use opwright_runtime::random;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
@@ -42,7 +42,7 @@ pub fn fill(
 
     // Python skips an entry that is no path too.
     let folders = py.import("sys")?.getattr("path")?.try_iter()?;
-    cuda::search_wheels(folders.filter_map(|folder| folder.ok()?.extract().ok()));
+    opwright_cuda::search_wheels(folders.filter_map(|folder| folder.ok()?.extract().ok()));
 
     let mut modules = Vec::new();
     for Namespace { module, source, functions } in namespaces {

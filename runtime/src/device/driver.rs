@@ -82,6 +82,11 @@ impl<'a> Elements<'a, Native> {
         let Self { span, dtype, strides, origin } = self;
         Elements { span: span.typed(), dtype, strides, origin }
     }
+
+    /// Returns `None` if the memory is of another back end than the one whose memory is an `M`.
+    pub(crate) fn downcast<M: Any>(self) -> Option<Elements<'a, M>> {
+        self.span.memory.is::<M>().then(|| self.typed())
+    }
 }
 
 impl<D: Device> Driver for D {

@@ -28,6 +28,12 @@ pub struct HostSpan {
 }
 
 impl HostSpan {
+    /// The number of bytes.
+    #[expect(clippy::len_without_is_empty, reason = "a copy is never empty")]
+    pub fn len(&self) -> usize {
+        self.range.len()
+    }
+
     /// Calls `body` on the bytes. Do so only once the stream has come to the copy.
     pub fn read<R>(&self, body: impl FnOnce(&[u8]) -> R) -> R {
         body(&self.pages.bytes.read_recursive()[self.range.clone()])

@@ -19,6 +19,9 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// The name in its places: `"npu"` gives `npu:0`.
     const KIND: &'static str;
 
+    /// Whether the kernels for `place = plugin` serve it.
+    const IS_PLUG_IN: bool = true;
+
     /// Whether it implements [`Device::copy_strided`]. If not, such copies go through the host.
     const HAS_STRIDED_COPY: bool = false;
 

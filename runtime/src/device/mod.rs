@@ -22,9 +22,9 @@ pub use host_span::HostSpan;
 pub(crate) use host_span::Pages;
 pub use interface::{Device, Elements, HostCode, Job, Recording, Span};
 pub(crate) use queue::{Point, Queue};
-pub(crate) use registry::Context;
 #[doc(hidden)]
-pub use registry::{BACKENDS, Backend};
+pub use registry::{BACKENDS, Backend, LEFT_OUT};
+pub(crate) use registry::{Context, is_plug_in};
 pub use registry::{get, place_of, present, runs_formulas, synchronize};
 pub use status::Reporter;
 pub(crate) use status::{Alarm, CompletionStatus};

@@ -17,10 +17,15 @@ use crate::place::{DeviceKind, IntoPlace, Place};
 #[distributed_slice]
 pub static BACKENDS: [Backend];
 
+/// The kinds of device that a feature of `opwright` would add, but that feature is off. Each is named as its feature.
+#[distributed_slice]
+pub static LEFT_OUT: [&str];
+
 /// What [`register_device!`](crate::register_device) adds to the program.
 #[derive(Debug)]
 pub struct Backend {
     kind: DeviceKind,
+    is_plug_in: bool,
     type_name: fn() -> &'static str,
     count: fn() -> u16,
     open: fn(u16) -> Result<Box<dyn Driver>>,
@@ -31,6 +36,7 @@ impl Backend {
     pub const fn of<D: Device>() -> Self {
         Self {
             kind: kind_of::<D>(),
+            is_plug_in: D::IS_PLUG_IN,
             type_name: std::any::type_name::<D>,
             count: D::count,
             open: |index| Ok(Box::new(D::open(index)?)),
@@ -46,6 +52,9 @@ impl Backend {
                 "two back ends are named `{name}`: {} and {}",
                 (first.type_name)(),
                 (second.type_name)()
+            ))),
+            (None, _) if LEFT_OUT.contains(&name) => Err(Error::unsupported(format!(
+                "there is no back end for `{name}`; turn on the feature `{name}` of opwright"
             ))),
             (None, _) => {
                 let mut known: Vec<_> = BACKENDS.iter().map(|other| other.kind.as_str()).collect();
@@ -89,6 +98,12 @@ pub const fn place_of<D: Device>(index: u16) -> Place {
 /// Device `index` of the back end `D`, which is opened if it is not yet.
 pub fn get<D: Device>(index: u16) -> Result<&'static D> {
     Context::of(place_of::<D>(index))?.typed()
+}
+
+/// Whether `place` is a device that the kernels for `place = plugin` serve.
+pub(crate) fn is_plug_in(place: Place) -> bool {
+    let Place::Device(kind, _) = place else { return false };
+    BACKENDS.iter().all(|backend| backend.kind != kind || backend.is_plug_in)
 }
 
 /// Each device that is present, in order of name and index.

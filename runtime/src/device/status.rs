@@ -159,6 +159,13 @@ impl Reporter {
         let check = move || check().inspect_err(|_| alarm.iter().for_each(Alarm::raise));
         self.status.checks.lock().push(Box::new(move || check().map_err(|error| error.in_op(op))));
     }
+
+    /// Turns the reporter that a kernel took while it was recorded into that kernel's reporter for one run of the
+    /// recording. `run` is the reporter that [`Recording::launch`](super::Recording::launch) is given.
+    pub fn in_run(&self, run: &Self) -> Self {
+        let alarm = run.alarm.clone().filter(|_| self.alarm.is_some());
+        Self { op: self.op, status: Arc::clone(&run.status), alarm }
+    }
 }
 
 impl Alarm {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Context, Device, Native, Queue, report_failed_writes};
+use super::{Context, Device, Queue, report_failed_writes};
 use crate::error::{Error, Result, in_op};
 use crate::place::{IntoPlace, Place};
 
@@ -61,13 +61,16 @@ impl Stream {
         Self { queue, _owner: Some(Arc::new(Owner { queue, give_back })) }
     }
 
-    /// Another library's stream, which goes by `handle`.
-    pub(crate) fn borrowed(
-        device: &'static Context,
+    /// Another library's stream on the device at `place`, as a stream that ops can be queued on. `handle` tells such
+    /// streams apart. The first call with a handle has `native` wrap the stream, and keeps the result for good.
+    pub fn borrowed<D: Device>(
+        place: Place,
         handle: usize,
-        native: impl FnOnce() -> Box<Native>,
-    ) -> Self {
-        Self { queue: device.borrow_queue(handle, native), _owner: None }
+        native: impl FnOnce() -> D::Stream,
+    ) -> Result<Self> {
+        let device = Context::of(place)?;
+        device.typed::<D>()?;
+        Ok(Self { queue: device.borrow_queue(handle, || Box::new(native())), _owner: None })
     }
 
     /// The stream that this thread's work on the device at `place` is queued on.

@@ -14,6 +14,7 @@ mod reshard;
 mod spmd;
 mod tensor;
 mod threads;
+mod vendor;
 
 pub use collectives::all_reduce;
 pub use communicator::{
@@ -22,6 +23,9 @@ pub use communicator::{
 pub(crate) use communicator::{disagreement, signature, start};
 pub use processes::run;
 pub use threads::on_threads;
+#[doc(hidden)]
+pub use vendor::COMMUNICATORS;
+pub use vendor::{check_agreement, queue_collective};
 
 pub use crate::dispatch::{Sharding, SpmdRule};
 pub use crate::kernel::erased::Arguments;

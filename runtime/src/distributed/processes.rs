@@ -6,8 +6,8 @@ use crate::error::Error;
 /// Runs `body` as one rank of the job that `mpirun`, `mpiexec` or `srun` has started, or if none has as the only
 /// rank. Call it once, around all that `main` does.
 ///
-/// Collectives go over MPI, and those of tensors on a GPU over NCCL. If `body` fails, let the process end: the
-/// launcher then ends the other ranks, as it does when one is killed. A job of several processes needs the
+/// Collectives go over MPI, unless the back end of a tensor's device has [its own way](crate::register_communicator).
+/// If `body` fails, let the process end: the launcher then ends the other ranks, as it does when one is killed. A job of several processes needs the
 /// feature `mpi`, and it is an error if MPI cannot join them.
 pub fn run<R, E: From<Error>>(body: impl FnOnce() -> Result<R, E>) -> Result<R, E> {
     match Launch::from_environment()? {
@@ -27,7 +27,8 @@ fn as_rank<R, E: From<Error>>(
 
     let mpi = Arc::new(super::mpi::Mpi::start()?);
     launch.check_joined(mpi.ranks())?;
-    let result = super::with_communicator(Arc::new(crate::cuda::Nccl::beside(mpi.clone())), body)?;
+    let communicator = super::COMMUNICATORS.iter().fold(mpi.clone() as _, |host, wrap| wrap(host));
+    let result = super::with_communicator(communicator, body)?;
     mpi.finish()?;
     Ok(result)
 }

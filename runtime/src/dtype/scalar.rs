@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{DType, Element, Family, Value, c128};
+use super::{DType, Element, Family, Value, c128, with_element};
 
 /// A number of any family, held without loss. It is the type of a `Scalar` attribute.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,6 +22,15 @@ impl Scalar {
     #[inline(always)]
     pub fn to<T: Value>(self) -> T {
         T::from_element(T::Element::from_scalar(self))
+    }
+
+    /// The bytes of the value as an element of `dtype`, followed by zeros. It suits the parameter of a device's kernel.
+    pub fn to_bytes(self, dtype: DType) -> [u8; 16] {
+        let mut bytes = [0; 16];
+        with_element!(dtype, T => {
+            bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&self.to::<T>()));
+        });
+        bytes
     }
 
     /// The family of the value.

@@ -13,8 +13,10 @@ use crate::cpu::{STREAMING_BYTES, Stream, parallel};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::memory::CacheLine;
-use crate::shape::{Dims, Offsets, Strides, broadcast_strides, is_packed, memory_order};
-use crate::transform::{View, ViewMut, convert, merge_axes};
+use crate::shape::{
+    Dims, Offsets, Strides, broadcast_strides, is_packed, memory_order, merge_axes,
+};
+use crate::transform::{View, ViewMut, convert};
 
 /// The most elements in a strip. One that is streamed is longer, since it need not stay in the cache.
 pub(crate) const STRIP: usize = 2048;

@@ -96,8 +96,10 @@ impl<'a, D> Launch<'a, D> {
         self.work.reporter()
     }
 
-    pub(crate) fn work(&self) -> &'a Work {
-        self.work
+    /// Returns a reporter without keeping the kernel out of a [recording](Device::record_work). A back end that
+    /// records the kernel must keep this reporter, and report each run's failure through [`Reporter::in_run`].
+    pub fn recordable_reporter(&self) -> Reporter {
+        self.work.reporter()
     }
 
     /// Contiguous memory for the length of the call. Its elements are initialised, but arbitrary.

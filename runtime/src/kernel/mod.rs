@@ -25,6 +25,7 @@
 mod arguments;
 mod attr;
 pub(crate) mod chain;
+mod device_argument;
 pub(crate) mod elementwise;
 mod group;
 mod inputs;
@@ -38,6 +39,7 @@ mod strip;
 mod tracer;
 mod unallocated;
 
+pub use device_argument::{AsDeviceArgument, DeviceArgument};
 pub use inputs::{ChannelsLast, In, Strided, Widened};
 pub use launch::{AnyDevice, Launch};
 pub use outputs::{Alias, InOut, Out, OutChannelsLast, Unsized};

@@ -9,7 +9,7 @@ use super::inputs::{Argument, InputParam, MEETS_REQUIREMENT};
 use super::outputs::{OutputParam, Slot};
 use super::requirement::{Form, Requirement, Site};
 use super::unallocated::Unallocated;
-use crate::device::{Elements, Native};
+use crate::device::{Device, Elements, Native};
 use crate::error::{Error, Result};
 use crate::meta::Meta;
 use crate::place::Place;
@@ -89,6 +89,13 @@ impl<'a> DeviceTensor<'a> {
     /// Whether it is an output or scratch memory.
     pub fn is_writable(&self) -> bool {
         self.is_writable
+    }
+
+    /// Where its elements are in the memory of the back end `D`. It is an error if it is on another kind of device.
+    pub fn elements_on<D: Device>(&self) -> Result<Elements<'_, D::Memory>> {
+        self.elements().downcast().ok_or_else(|| {
+            Error::faulty(format!("the kernel hands {} a tensor on {}", D::KIND, self.place()))
+        })
     }
 
     pub(crate) fn elements(&self) -> Elements<'_, Native> {

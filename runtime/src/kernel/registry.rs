@@ -59,7 +59,7 @@ pub enum Tier {
 #[derive(Debug)]
 pub struct Kernel {
     /// The [kind](crate::Place::kind) of place that it runs on, or `plugin` for every kind that
-    /// [is a plug-in](crate::DeviceKind::is_plug_in).
+    /// [is a plug-in](crate::device::Device::IS_PLUG_IN).
     pub place: &'static str,
     /// `None` takes calls of any dtype.
     pub dtype: Option<DType>,
@@ -105,9 +105,7 @@ impl Kernel {
 
     /// Whether the kernel was registered for the kind of `place`.
     pub fn is_written_for(&self, place: Place) -> bool {
-        self.place == place.kind()
-            || self.place == "plugin"
-                && matches!(place, Place::Device(kind, _) if kind.is_plug_in())
+        self.place == place.kind() || self.place == "plugin" && crate::device::is_plug_in(place)
     }
 
     /// There is one reference kernel for each dtype, whatever its layout.

@@ -14,7 +14,7 @@ use super::host_pool::{HostPool, Lease};
 use super::tracked::Tracked;
 use super::tracked_pool::{TrackedLease, TrackedPool};
 use crate::cpu::prefetch;
-use crate::device::Native;
+use crate::device::{Context, Device};
 use crate::error::{Error, Result};
 use crate::place::Place;
 
@@ -90,9 +90,11 @@ impl Holder {
         Self(Arc::new(Shared::new(Storage::Foreign(Box::new(foreign)), None, size)))
     }
 
-    /// `memory` is of the device at `place`, and goes into no cache.
-    pub(crate) fn borrowed(place: Place, memory: Box<Native>, size: usize) -> Result<Self> {
-        Ok(Self::off_cpu(OffCpu::Tracked(TrackedPool::of(place)?.borrow(memory)), size))
+    /// A holder of `size` bytes that another library has allocated on the device at `place`, and that the back end `D`
+    /// has wrapped as `memory`. The runtime drops `memory` once its own streams are done with it, and never caches it.
+    pub fn borrowed<D: Device>(place: Place, memory: D::Memory, size: usize) -> Result<Self> {
+        Context::of(place)?.typed::<D>()?;
+        Ok(Self::off_cpu(OffCpu::Tracked(TrackedPool::of(place)?.borrow(Box::new(memory))), size))
     }
 
     /// Where memory on the CPU starts, for another library. It stays there for as long as the holder lives.

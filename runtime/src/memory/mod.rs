@@ -32,5 +32,5 @@ pub(crate) use reclaim::{Reclaimable, make_reclaimable};
 pub(crate) use results::computing_results;
 pub use scratch::{Scratch, try_collect, try_extend, try_resize};
 pub(crate) use tracked::{PinnedBytes, Tracked, Use};
-pub(crate) use tracked_pool::make_room;
+pub use tracked_pool::make_room;
 pub(crate) use work::Work;

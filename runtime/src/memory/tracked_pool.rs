@@ -35,7 +35,8 @@ pub(super) struct TrackedPool {
 static POOLS: LazyLock<RwLock<HashMap<Place, &TrackedPool>>> = LazyLock::new(RwLock::default);
 
 /// Frees all memory of the device at `place` that nothing needs, for a driver or a library that has run out of it.
-pub(crate) fn make_room(place: Place) {
+/// It may wait for the device's streams.
+pub fn make_room(place: Place) {
     let pool = POOLS.read().get(&place).copied();
     pool.into_iter().for_each(TrackedPool::make_room);
 }

@@ -37,7 +37,7 @@ impl Layout {
     /// Whether the strides are this layout's, without gaps. Where axes have size 1, both layouts
     /// can hold at once.
     #[inline(always)]
-    pub(crate) fn packs(self, dims: &[usize], strides: &[isize]) -> bool {
+    pub fn packs(self, dims: &[usize], strides: &[isize]) -> bool {
         match self {
             Self::RowMajor => is_packed(dims, strides, 0..dims.len()),
             Self::ChannelsLast => is_packed(dims, strides, self.axis_order(dims.len())),
@@ -102,7 +102,7 @@ pub(crate) fn is_packed(
 }
 
 /// The axes from the largest stride to the smallest.
-pub(crate) fn memory_order(strides: &[isize]) -> Dims {
+pub fn memory_order(strides: &[isize]) -> Dims {
     let mut order: Dims = (0..strides.len()).collect();
     order.sort_by_key(|&axis| Reverse(strides[axis].unsigned_abs()));
     order

@@ -1,12 +1,14 @@
 //! Dims, strides, layouts and axes: the arithmetic of shapes, with no memory behind it.
 
+mod axes;
 mod layout;
 mod offsets;
 
 use smallvec::{SmallVec, smallvec};
 
-pub use layout::Layout;
-pub(crate) use layout::{is_expanded, is_nested, is_packed, memory_order, strides_without_gaps};
+pub use axes::merge_axes;
+pub use layout::{Layout, memory_order};
+pub(crate) use layout::{is_expanded, is_nested, is_packed, strides_without_gaps};
 pub use offsets::Offsets;
 
 use crate::error::{Error, Result};

@@ -23,6 +23,7 @@ mod registration {
 
 impl Device for Sim {
     const KIND: &'static str = "sim";
+    const IS_PLUG_IN: bool = false;
     const HAS_STRIDED_COPY: bool = true;
 
     type Memory = SimMemory;

@@ -4,7 +4,8 @@ use super::recording::Recorder;
 use super::transfer::pass_on_failure;
 use super::{Source, Target, Tensor};
 use crate::device::timeline::Label;
-use crate::error::{Result, in_op};
+use crate::device::{Device, Elements};
+use crate::error::{Error, Result, in_op};
 use crate::memory::{Access, Locks, Use, Work};
 
 impl Tensor {
@@ -12,6 +13,17 @@ impl Tensor {
     pub fn wait(&self) -> Result<()> {
         in_op("wait", || {
             self.value_part().readable()?.tracked().map_or(Ok(()), |block| block.await_contents())
+        })
+    }
+
+    /// Where the elements of a dense tensor are in the memory of the back end `D`, for another library to use them.
+    /// It is an error if the tensor is elsewhere. The call neither waits for queued work nor orders any.
+    pub fn elements_on<D: Device>(&self) -> Result<Elements<'_, D::Memory>> {
+        let holder = self.readable()?;
+        let device = holder.tracked().and_then(|block| block.device());
+        device.and_then(|_| self.elements().downcast()).ok_or_else(|| {
+            let (kind, place) = (D::KIND, holder.place());
+            Error::invalid(format!("expected a tensor with memory on {kind}, found one on {place}"))
         })
     }
 

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::matrix::Target;
-use super::{View, ViewMut, merge_axes};
+use super::{View, ViewMut};
 use crate::cpu::{STREAMING_BYTES, parallel};
 use crate::dtype::DType;
-use crate::shape::{Dims, Offsets, Strides};
+use crate::shape::{Dims, Offsets, Strides, merge_axes};
 
 /// A part of the target that no other thread writes.
 struct Piece<'a> {

@@ -4,7 +4,6 @@
 //! cache, through the stages `gather`, `convert` and a store. It all works on bytes and dtypes, so
 //! it is compiled once, here, and not in each crate that defines a kernel.
 
-mod axes;
 mod convert;
 mod copy;
 mod float16;
@@ -12,7 +11,6 @@ mod gather;
 mod matrix;
 mod view;
 
-pub(crate) use axes::merge_axes;
 pub(crate) use convert::convert;
 pub use convert::{cast_slice, narrow_with, same_type, same_type_mut, widen};
 pub use matrix::Matrix;

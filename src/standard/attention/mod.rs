@@ -1,5 +1,6 @@
 //! Scaled dot-product attention.
 
+#[cfg(feature = "cuda")]
 mod cuda;
 mod grad;
 

@@ -1,5 +1,6 @@
 //! `conv2d`: its shape rule and its reference kernel.
 
+#[cfg(feature = "cuda")]
 mod cuda;
 mod depthwise;
 mod grad;

@@ -1,5 +1,6 @@
 //! Tensors made from attributes alone.
 
+#[cfg(feature = "cuda")]
 mod cuda;
 
 use opwright::Family;

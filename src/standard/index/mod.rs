@@ -4,6 +4,7 @@
 //! that reads by index writes all of its output before it fails, with zeros for a bad index. One
 //! that writes by index fails before its first write, since its output may be the caller's memory.
 
+#[cfg(feature = "cuda")]
 mod cuda;
 mod filter;
 mod grad;

@@ -3,6 +3,7 @@
 //! The tuned kernels take their operands with any strides and in narrower floats, since the product
 //! casts and packs them a block at a time anyway.
 
+#[cfg(feature = "cuda")]
 mod cuda;
 mod grad;
 

@@ -2,6 +2,7 @@
 //! can have `f32` ones.
 
 mod batch_norm;
+#[cfg(feature = "cuda")]
 mod cuda;
 mod grad;
 

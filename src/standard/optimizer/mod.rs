@@ -1,5 +1,6 @@
 //! Updates of parameters. Each checks its hyperparameters before its first write.
 
+#[cfg(feature = "cuda")]
 mod cuda;
 
 use std::iter::zip;

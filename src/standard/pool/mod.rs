@@ -1,5 +1,6 @@
 //! Pooling. Each kind is a reducer and a set of windows, and one loop serves both layouts.
 
+#[cfg(feature = "cuda")]
 mod cuda;
 mod grad;
 

@@ -1,6 +1,7 @@
 //! Random ops. Each element's number depends on its index alone, and is drawn in `f64`, so a seed
 //! gives the same values on any number of threads and, but for rounding, in any dtype.
 
+#[cfg(feature = "cuda")]
 mod cuda;
 
 use std::iter::zip;

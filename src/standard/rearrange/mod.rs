@@ -1,5 +1,6 @@
 //! Ops that only move or cast elements. Each part is one strided copy, whatever its dtype.
 
+#[cfg(feature = "cuda")]
 mod cuda;
 mod grad;
 mod pad;

@@ -1,5 +1,6 @@
 //! Reductions over any set of axes. They read strided inputs where they lie.
 
+#[cfg(feature = "cuda")]
 mod cuda;
 mod grad;
 mod order;

@@ -1,5 +1,6 @@
 //! What several families of ops use. No op is defined here.
 
+#[cfg(feature = "cuda")]
 pub(super) mod cuda;
 pub(super) mod gemm;
 pub(super) mod grad;

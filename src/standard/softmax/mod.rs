@@ -1,5 +1,6 @@
 //! Softmax and its logarithm. Subtracting each lane's largest element keeps the exponentials finite.
 
+#[cfg(feature = "cuda")]
 mod cuda;
 mod grad;
 

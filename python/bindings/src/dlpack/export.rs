@@ -3,8 +3,8 @@
 use dlpark::metadata::Dynamic;
 use dlpark::python::{CudaStreamRequest, ExportRequest};
 use dlpark::{DlpackFlags, Managed, ManagedTensorBase};
+use opwright_cuda::Cuda;
 use opwright_runtime::Tensor;
-use opwright_runtime::cuda::Cuda;
 use opwright_runtime::device::{self, Stream};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;

@@ -8,7 +8,7 @@ use dlpark::ffi::DLDevice;
 use dlpark::python::consumer::stream::cuda;
 use dlpark::python::{DlpackStream, ImportRequest, ImportedDlpack, StreamArg, from_dlpack};
 use dlpark::{DlpackFlags, TensorRef};
-use opwright_runtime::cuda::Cuda;
+use opwright_cuda::Cuda;
 use opwright_runtime::memory::{Allocator, Holder};
 use opwright_runtime::{DType, Family, Meta, Tensor, device};
 use pyo3::exceptions::PyTypeError;

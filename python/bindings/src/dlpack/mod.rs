@@ -10,7 +10,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 
 use dlpark::ffi::{DLDataType, DLDataTypeCode as Code, DLDevice, DLDeviceType};
-use opwright_runtime::cuda::Cuda;
+use opwright_cuda::Cuda;
 use opwright_runtime::device::{self, Device, Stream};
 use opwright_runtime::{DType, Family, Place, Tensor};
 use pyo3::prelude::*;

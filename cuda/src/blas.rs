@@ -7,29 +7,27 @@ use std::ptr::null_mut;
 use cudarc::cublas::sys::{
     self, cublasComputeType_t as Compute, cublasOperation_t as Operation, cudaDataType_t as Type,
 };
+use opwright_runtime::kernel::{DeviceTensor, Launch};
+use opwright_runtime::shape::broadcast_strides;
+use opwright_runtime::{DType, Error, Policy, Result, Scalar};
 
-use super::Cuda;
-use super::arguments::{Parameter, address_for_library};
-use super::driver::{Context, Handle, Stream};
-use super::library::{Library, allocating, call};
-use super::product::Gemm;
-use crate::dispatch::Policy;
-use crate::dtype::{DType, Scalar};
-use crate::error::{Error, Result};
-use crate::kernel::{DeviceTensor, Launch};
-use crate::shape::broadcast_strides;
+use crate::Cuda;
+use crate::arguments::{Parameter, address_for_library};
+use crate::driver::{Context, Handle, Stream};
+use crate::library::{Library, allocating, call};
+use crate::product::Gemm;
 
 const LIBRARY: Library = Library::Blas;
 
 /// A handle that queues on one stream.
 #[derive(Debug)]
-pub(super) struct Blas {
+pub(crate) struct Blas {
     context: &'static Context,
     raw: Handle<sys::cublasContext>,
 }
 
 impl Blas {
-    pub(super) fn new(stream: &Stream) -> Result<Self> {
+    pub(crate) fn new(stream: &Stream) -> Result<Self> {
         let mut raw = null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { allocating!(stream.context, cublasCreate_v2(&mut raw)) }?;
@@ -138,65 +136,59 @@ fn data_type(dtype: DType) -> Result<Type> {
     })
 }
 
-impl Launch<'_, Cuda> {
-    /// Queues `out = scale · x · y` on cuBLAS, or with `adds`, `out += scale · x · y`.
-    ///
-    /// All three have at least two axes, and the leading ones of `x` and `y` broadcast. Those two may
-    /// have any strides, and are packed first if they must be. They have one float or complex dtype, and
-    /// `out` has it or its compute type. The rows of `out` are contiguous.
-    pub fn multiply(
-        &self,
-        x: &DeviceTensor<'_>,
-        y: &DeviceTensor<'_>,
-        scale: f64,
-        out: &DeviceTensor<'_>,
-        adds: bool,
-    ) -> Result<()> {
-        let misfit = || {
-            Error::faulty(format!(
-                "cuBLAS cannot multiply {:?} and {:?} into {:?}",
-                x.meta(),
-                y.meta(),
-                out.meta()
-            ))
-        };
-        let (&[.., rows, depth], &[.., y_depth, columns], [batch @ .., _, _]) =
-            (x.dims(), y.dims(), out.dims())
-        else {
-            return Err(misfit());
-        };
-        let dtype = x.meta().dtype();
-        let fits = depth == y_depth
-            && out.dims().ends_with(&[rows, columns])
-            && out.is_writable()
-            && y.meta().dtype() == dtype
-            && [dtype, dtype.compute()].contains(&out.meta().dtype());
-        match (fits, out.meta().numel(), depth) {
-            (false, ..) => return Err(misfit()),
-            (_, 0, _) => return Ok(()),
-            (_, _, 0) => return if adds { Ok(()) } else { self.fill(0, out) },
-            _ => {}
-        }
-
-        let strides = |it: &DeviceTensor<'_>, matrix: [usize; 2]| {
-            broadcast_strides(it.dims(), it.strides(), &[batch, &matrix].concat())
-        };
-        let gemm = match Gemm::plan(
-            out.dims(),
-            depth,
-            [&strides(x, [rows, depth])?, &strides(y, [depth, columns])?, out.strides()],
-        ) {
-            Ok(gemm) => gemm,
-            Err(0) => return self.multiply(&self.packed(x)?, y, scale, out, adds),
-            Err(1) => return self.multiply(x, &self.packed(y)?, scale, out, adds),
-            Err(_) => return Err(misfit()),
-        };
-        let place = |it| address_for_library(it).map(|address| (address, it.meta().dtype()));
-        self.stream().blas()?.run(&gemm, [place(y)?, place(x)?, place(out)?], [scale, adds.into()])
+/// Implements [`CudaLaunch::multiply`](crate::CudaLaunch::multiply).
+pub(crate) fn multiply(
+    launch: &Launch<'_, Cuda>,
+    x: &DeviceTensor<'_>,
+    y: &DeviceTensor<'_>,
+    scale: f64,
+    out: &DeviceTensor<'_>,
+    adds: bool,
+) -> Result<()> {
+    let misfit = || {
+        Error::faulty(format!(
+            "cuBLAS cannot multiply {:?} and {:?} into {:?}",
+            x.meta(),
+            y.meta(),
+            out.meta()
+        ))
+    };
+    let (&[.., rows, depth], &[.., y_depth, columns], [batch @ .., _, _]) =
+        (x.dims(), y.dims(), out.dims())
+    else {
+        return Err(misfit());
+    };
+    let dtype = x.meta().dtype();
+    let fits = depth == y_depth
+        && out.dims().ends_with(&[rows, columns])
+        && out.is_writable()
+        && y.meta().dtype() == dtype
+        && [dtype, dtype.compute()].contains(&out.meta().dtype());
+    match (fits, out.meta().numel(), depth) {
+        (false, ..) => return Err(misfit()),
+        (_, 0, _) => return Ok(()),
+        (_, _, 0) => return if adds { Ok(()) } else { launch.fill(0, out) },
+        _ => {}
     }
 
-    fn packed<'a>(&'a self, tensor: &DeviceTensor<'_>) -> Result<DeviceTensor<'a>> {
-        let copy = self.scratch(tensor.meta().clone())?;
-        self.copy(tensor, &copy).map(|()| copy.read_only())
-    }
+    let strides = |it: &DeviceTensor<'_>, matrix: [usize; 2]| {
+        broadcast_strides(it.dims(), it.strides(), &[batch, &matrix].concat())
+    };
+    let gemm = match Gemm::plan(
+        out.dims(),
+        depth,
+        [&strides(x, [rows, depth])?, &strides(y, [depth, columns])?, out.strides()],
+    ) {
+        Ok(gemm) => gemm,
+        Err(0) => return multiply(launch, &packed(launch, x)?, y, scale, out, adds),
+        Err(1) => return multiply(launch, x, &packed(launch, y)?, scale, out, adds),
+        Err(_) => return Err(misfit()),
+    };
+    let place = |it| address_for_library(it).map(|address| (address, it.meta().dtype()));
+    launch.stream().blas()?.run(&gemm, [place(y)?, place(x)?, place(out)?], [scale, adds.into()])
+}
+
+fn packed<'a>(launch: &'a Launch<'_, Cuda>, tensor: &DeviceTensor<'_>) -> Result<DeviceTensor<'a>> {
+    let copy = launch.scratch(tensor.meta().clone())?;
+    launch.copy(tensor, &copy).map(|()| copy.read_only())
 }

@@ -9,19 +9,17 @@ use std::cell::RefCell;
 use std::iter::zip;
 use std::ops::Range;
 
+use opwright_runtime::device::{Device, Recording, Reporter, Span};
+use opwright_runtime::memory::make_room;
+use opwright_runtime::{Cause, DType, Error, Result};
 use smallvec::smallvec;
 
-use super::arguments::{Argument, CType, Parameter};
-use super::driver::{Executable, GraphNode, Stream};
-use super::failure::Check;
-use super::launch::{Code, Launched};
-use super::library::Library;
-use super::{Cuda, CudaMemory, CudaStream, Grid, Source};
-use crate::device::{Device, Recording, Reporter, Span};
-use crate::dtype::DType;
-use crate::error::{Cause, Result};
-use crate::memory::make_room;
-use crate::memory::replay_scope::spoil_recording;
+use crate::arguments::{Argument, CType, Parameter};
+use crate::driver::{Executable, GraphNode, Stream};
+use crate::failure::Check;
+use crate::launch::{Code, Launched};
+use crate::library::Library;
+use crate::{Cuda, CudaMemory, CudaStream, Grid, Source};
 
 // SAFETY: the table has an entry for each span, and a copy keeps within the bytes of the two spans that it is given.
 static ADDRESSES: Source = unsafe { Source::new("addresses.cu", include_str!("c/addresses.cu")) };
@@ -37,6 +35,8 @@ struct Notes {
     table: Option<CudaMemory>,
     nodes: Vec<Patched>,
     checks: Vec<Check>,
+    /// Whether an address in `moving` has gone to code that cannot be patched.
+    has_escaped: bool,
 }
 
 /// A kernel with arguments that change from run to run.
@@ -82,7 +82,7 @@ fn addresses(span: &Span<'_, CudaMemory>) -> Range<u64> {
     span.memory.start + span.range.start as u64..span.memory.start + span.range.end as u64
 }
 
-pub(super) fn record(
+pub(crate) fn record(
     streams: &[&CudaStream],
     moving: &[Span<'_, CudaMemory>],
     has_vendor_kernels: bool,
@@ -106,7 +106,15 @@ pub(super) fn record(
     let mut moving: Vec<_> = moving.iter().map(addresses).zip(0..).collect();
     moving.sort_unstable_by_key(|it| it.0.start);
     NOTES.set(Some(Notes { moving, ..Notes::default() }));
-    let executable = streams[0].raw.capture(issue)?;
+    let executable = streams[0].raw.capture(&mut || {
+        issue()?;
+        match noting(|notes| Some(notes.has_escaped)) {
+            Some(true) => Err(Error::unsupported(
+                "a kernel without `tier = vendor` takes the address of an input or an output",
+            )),
+            _ => Ok(()),
+        }
+    })?;
     Ok(Box::new(Graph {
         executable,
         notes: NOTES.take().unwrap_or_default(),
@@ -115,7 +123,7 @@ pub(super) fn record(
 }
 
 /// Notes the launch that `stream` has just been given, if it is recorded and needs patching.
-pub(super) fn note_launch(
+pub(crate) fn note_launch(
     stream: &Stream,
     launch: impl FnOnce() -> Launched,
     parameters: &[Parameter],
@@ -141,7 +149,7 @@ pub(super) fn note_launch(
 }
 
 /// While recording, it keeps `check` for each run to make, and gives its number.
-pub(super) fn note_check(check: &Check) -> Option<usize> {
+pub(crate) fn note_check(check: &Check) -> Option<usize> {
     noting(|notes| {
         notes.checks.push(check.clone());
         Some(notes.checks.len() - 1)
@@ -149,16 +157,12 @@ pub(super) fn note_check(check: &Check) -> Option<usize> {
 }
 
 /// `address` goes to code whose use of it cannot be patched.
-pub(super) fn note_escape(address: u64) {
-    noting(|notes| notes.find(address)).inspect(|_| {
-        spoil_recording(
-            "a kernel without `tier = vendor` takes the address of an input or an output",
-        );
-    });
+pub(crate) fn note_escape(address: u64) {
+    noting(|notes| notes.find(address).map(|_| notes.has_escaped = true));
 }
 
 /// Queues the copy through the table, if it is being recorded and has the caller's memory at one end.
-pub(super) fn copy_through_table(
+pub(crate) fn copy_through_table(
     device: &Cuda,
     stream: &Stream,
     from: &Span<'_, CudaMemory>,
@@ -217,8 +221,7 @@ impl Recording<Cuda> for Graph {
         reporter: &Reporter,
     ) -> Result<()> {
         let starts: Vec<_> = moving.iter().map(|span| addresses(span).start).collect();
-        let slots =
-            self.notes.checks.iter().map(|check| check.arm(device, stream.raw.context, reporter));
+        let slots = self.notes.checks.iter().map(|check| check.arm(device, reporter));
         let slots = slots.collect::<Result<Vec<_>>>()?;
         self.set_table(device, &stream.raw, &starts)?;
         for Patched { node, launch, patches } in &mut self.notes.nodes {

@@ -2,12 +2,12 @@
 
 use smallvec::SmallVec;
 
-use crate::shape::{Dims, Strides};
+use super::{Dims, Strides};
 
 /// Puts the axes in `order`, drops those of size 1, and merges neighbours that every operand steps
 /// through evenly. Each of `operands` is replaced by its strides for the returned dims, of which
 /// there are at least two.
-pub(crate) fn merge_axes(dims: &[usize], order: &[usize], operands: &mut [Strides]) -> Dims {
+pub fn merge_axes(dims: &[usize], order: &[usize], operands: &mut [Strides]) -> Dims {
     // Each merged axis is known by its innermost member, whose strides it keeps.
     let mut merged: SmallVec<[(usize, usize); 4]> = SmallVec::new();
     for &axis in order.iter().filter(|&&axis| dims[axis] != 1) {

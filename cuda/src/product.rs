@@ -3,28 +3,27 @@
 //! cuBLAS is column-major. A row-major matrix is its own transpose there, so `x · y` is asked for as
 //! `yᵀ · xᵀ`, and nothing is moved.
 
-use crate::shape::{Dims, Offsets, Strides};
-use crate::transform::merge_axes;
+use opwright_runtime::shape::{Dims, Offsets, Strides, merge_axes};
 
 /// How cuBLAS is to read one operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Operand {
-    pub(super) is_transposed: bool,
+pub(crate) struct Operand {
+    pub(crate) is_transposed: bool,
     /// The leading dimension.
-    pub(super) ld: usize,
+    pub(crate) ld: usize,
     /// From one matrix of the batch to the next.
-    pub(super) stride: usize,
+    pub(crate) stride: usize,
 }
 
 /// Calls of the strided batched product `C = op(A) · op(B)`, where `A` is `y` and `B` is `x`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Gemm {
-    pub(super) m: usize,
-    pub(super) n: usize,
-    pub(super) k: usize,
-    pub(super) batch: usize,
+pub(crate) struct Gemm {
+    pub(crate) m: usize,
+    pub(crate) n: usize,
+    pub(crate) k: usize,
+    pub(crate) batch: usize,
     /// `A`, `B` and `C`.
-    pub(super) operands: [Operand; 3],
+    pub(crate) operands: [Operand; 3],
     /// The batch axes that one stride does not cover, with each operand's strides.
     outer: (Dims, [Strides; 3]),
 }
@@ -33,7 +32,7 @@ impl Gemm {
     /// `dims` are those of the result, and none is 0, nor is `depth`. The strides of `x`, `y` and the
     /// result are each for its batch axes and then two more. An error says which of the three cuBLAS
     /// cannot take as it lies.
-    pub(super) fn plan(
+    pub(crate) fn plan(
         dims: &[usize],
         depth: usize,
         [x, y, out]: [&[isize]; 3],
@@ -73,7 +72,7 @@ impl Gemm {
     }
 
     /// For each call, how many elements from its first one each of `A`, `B` and `C` starts.
-    pub(super) fn calls(&self) -> impl Iterator<Item = [isize; 3]> {
+    pub(crate) fn calls(&self) -> impl Iterator<Item = [isize; 3]> {
         // Offsets are unsigned, so they count from the middle of their range.
         const MIDDLE: usize = isize::MAX as usize;
         let (dims, strides) = &self.outer;
@@ -104,7 +103,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::shape::Layout;
+    use opwright_runtime::shape::Layout;
 
     /// Any offset holds a number, so that a wrong one gives a wrong product.
     fn element(operand: i64, offset: isize) -> i64 {

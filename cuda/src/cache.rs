@@ -6,14 +6,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use opwright_runtime::Result;
 use sha2::{Digest, Sha256};
 
-use super::library::{Library, Version};
-use super::nvrtc::{self, HEADERS, OPTIONS};
-use crate::error::Result;
+use crate::library::{Library, Version};
+use crate::nvrtc::{self, HEADERS, OPTIONS};
 
 /// The cubin of `source`, from the cache or else from NVRTC.
-pub(super) fn cubin(source: &str, architecture: u32) -> Result<Vec<u8>> {
+pub(crate) fn cubin(source: &str, architecture: u32) -> Result<Vec<u8>> {
     let compile = || nvrtc::compile(source, architecture);
     let Some(folder) = folder() else { return compile() };
     cached(&folder, &key(source, architecture, Library::Nvrtc.load()?.1), source, compile)
@@ -54,7 +54,9 @@ fn cached(
 
 fn replace(folder: &Path, path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
-    crate::atomic_file::write(path, |file| parts.iter().try_for_each(|part| file.write_all(part)))
+    opwright_runtime::atomic_file::write(path, |file| {
+        parts.iter().try_for_each(|part| file.write_all(part))
+    })
 }
 
 #[cfg(test)]

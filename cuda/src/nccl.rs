@@ -2,28 +2,29 @@
 #![expect(unsafe_code, reason = "NCCL is a C library")]
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ffi::c_void;
 use std::fmt;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::nccl::sys::{self, ncclDataType_t as Type};
+use opwright_runtime::device::{Device, Elements};
+use opwright_runtime::distributed::{
+    Collective, Communicator, Group, Pending, check_agreement, queue_collective,
+};
+use opwright_runtime::memory::make_room;
+use opwright_runtime::{DType, Place, Result, Tensor};
 use parking_lot::Mutex;
 
-use super::arguments::address_of;
-use super::driver::{Context, Handle, Stream};
-use super::library::{Library, call};
-use super::{Cuda, CudaStream};
-use crate::device::timeline::Label;
-use crate::device::{self, Device};
-use crate::distributed::{Collective, Communicator, Group, Pending, disagreement, signature};
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::memory::{Access, Locks, Use, Work, make_room};
-use crate::place::Place;
-use crate::tensor::Tensor;
+use crate::arguments::address;
+use crate::driver::{Context, Handle, Stream};
+use crate::library::{Library, call};
+use crate::{Cuda, CudaMemory};
 
 const LIBRARY: Library = Library::Nccl;
+
+opwright_runtime::register_communicator!(Nccl::beside);
 
 /// A [`Communicator`] that takes tensors on GPUs. Each rank of a group has a GPU of its own.
 pub struct Nccl {
@@ -36,20 +37,6 @@ impl Nccl {
     /// `host` takes all other tensors. The ranks also use it to meet, and to check that their calls agree.
     pub fn beside(host: Arc<dyn Communicator>) -> Self {
         Self { host, communicators: Mutex::default() }
-    }
-
-    fn check_agreement(&self, collective: Collective, group: &Group, x: &Tensor) -> Result<()> {
-        let own = signature(collective, x.meta());
-        let all = self
-            .host
-            .start(Collective::AllGather, group, Tensor::scalar(own)?)?
-            .wait()?
-            .to_vec::<i64>()?;
-        if all.iter().all(|&other| other == own) {
-            Ok(())
-        } else {
-            Err(disagreement(collective, x.meta()))
-        }
     }
 
     fn connect(&self, group: &Group, context: &Context) -> Result<Handle<sys::ncclComm>> {
@@ -72,30 +59,6 @@ impl Nccl {
         })?;
         Ok(Handle(raw))
     }
-
-    fn queue(
-        &self,
-        collective: Collective,
-        group: &Group,
-        x: &Tensor,
-        result: &Tensor,
-    ) -> Result<()> {
-        let place = x.known_holder().place();
-        let work = Work::new(device::Context::of(place)?, Label::Kernel(collective.name()));
-        let stream =
-            &work.stream().downcast_ref::<CudaStream>().expect("the GPU made its stream").raw;
-        let (mut communicators, key) = (self.communicators.lock(), (group.clone(), place));
-        if !communicators.contains_key(&key) {
-            communicators.insert(key.clone(), self.connect(group, stream.context)?);
-        }
-        let _locks = Locks::acquire([
-            (x.known_holder(), Access::Read),
-            (result.known_holder(), Access::Write),
-        ]);
-        work.uses(x.known_holder(), Use::Read)?;
-        work.uses(result.known_holder(), Use::Replace)?;
-        work.submit(|_| enqueue(collective, &communicators[&key], group.size(), stream, x, result))
-    }
 }
 
 impl Communicator for Nccl {
@@ -112,21 +75,25 @@ impl Communicator for Nccl {
     }
 
     fn start(&self, collective: Collective, group: &Group, x: Tensor) -> Result<Pending> {
-        let (place, dtype) = (x.known_holder().place(), x.dtype());
+        let (place, dtype) = (x.place()?, x.dtype());
         if place.kind() != Cuda::KIND {
             return self.host.start(collective, group, x);
         }
         LIBRARY.load()?;
-        self.check_agreement(collective, group, &x)?;
+        check_agreement(&*self.host, collective, group, x.meta())?;
         let x = if collective.sums() && matches!(dtype, DType::Bool | DType::I16) {
             x.to_dtype(DType::I32)?
         } else {
             x
         };
-        let result = Tensor::blank(place, collective.result(x.meta(), group.size())?)?;
-        if x.numel() > 0 {
-            self.queue(collective, group, &x, &result)?;
-        }
+        let result = queue_collective::<Cuda>(collective, group, &x, |stream, elements| {
+            let (mut communicators, key) = (self.communicators.lock(), (group.clone(), place));
+            let communicator = match communicators.entry(key) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(self.connect(group, stream.raw.context)?),
+            };
+            enqueue(collective, communicator, group.size(), &stream.raw, elements)
+        })?;
         result.to_dtype(dtype).map(Pending::ready)
     }
 }
@@ -157,12 +124,11 @@ fn enqueue(
     communicator: &Handle<sys::ncclComm>,
     ranks: usize,
     stream: &Stream,
-    x: &Tensor,
-    result: &Tensor,
+    [x, result]: [Elements<'_, CudaMemory>; 2],
 ) -> Result<()> {
-    let address = |tensor| address_of(tensor).map(|address| address as *mut c_void);
-    let ((ty, size), sum) = (wire_type(x.dtype()), sys::ncclRedOp_t::ncclSum);
-    let (from, to, count) = (address(x)?, address(result)?, x.meta().byte_size() / size);
+    let ((ty, size), sum) = (wire_type(x.dtype), sys::ncclRedOp_t::ncclSum);
+    let [from, to] = [&x, &result].map(|elements| address(elements) as *mut c_void);
+    let count = x.span.range.len() / size;
     let (context, raw, stream, slice) =
         (stream.context, communicator.0, stream.raw.0.cast(), count / ranks);
     // SAFETY: the result has the size that the collective gives, and all ranks have agreed on the call. The

@@ -5,16 +5,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{null, null_mut};
 
 use cudarc::driver::sys;
+use opwright_runtime::{Error, Result};
 
 use super::{Context, Function, Handle, LIBRARY, Shape, Stream};
-use crate::cuda::library::{allocating, call};
-use crate::error::{Error, Result};
+use crate::library::{allocating, call};
 
 /// A node of a graph that is alive.
-pub(in crate::cuda) struct GraphNode(Handle<sys::CUgraphNode_st>);
+pub(crate) struct GraphNode(Handle<sys::CUgraphNode_st>);
 
 /// A graph that is ready to launch.
-pub(in crate::cuda) struct Executable {
+pub(crate) struct Executable {
     context: &'static Context,
     /// Its nodes are how those of `raw` are named, so it is kept.
     graph: Handle<sys::CUgraph_st>,
@@ -24,10 +24,7 @@ pub(in crate::cuda) struct Executable {
 
 impl Stream {
     /// What `issue` queues here, and on the streams that wait for this one meanwhile.
-    pub(in crate::cuda) fn capture(
-        &self,
-        issue: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<Executable> {
+    pub(crate) fn capture(&self, issue: &mut dyn FnMut() -> Result<()>) -> Result<Executable> {
         // Kernels are compiled and memory is allocated on the way, which only this mode allows.
         let (context, mode) =
             (self.context, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
@@ -55,7 +52,7 @@ impl Stream {
     }
 
     /// The node of the launch that has just been captured here.
-    pub(in crate::cuda) fn last_captured(&self) -> Result<GraphNode> {
+    pub(crate) fn last_captured(&self) -> Result<GraphNode> {
         let (mut state, mut nodes, mut edges, mut count) =
             (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, null(), null(), 0);
         // SAFETY: the pointers are to locals or may be null. While the capture is active, `nodes` has
@@ -88,7 +85,7 @@ impl Executable {
     ///
     /// # Safety
     /// `node` is of this graph. Each of `parameters` points to a value of the type that `function` declares.
-    pub(in crate::cuda) unsafe fn patch(
+    pub(crate) unsafe fn patch(
         &mut self,
         node: &GraphNode,
         function: &Function,
@@ -116,7 +113,7 @@ impl Executable {
         }
     }
 
-    pub(in crate::cuda) fn launch(&mut self, stream: &Stream) -> Result<()> {
+    pub(crate) fn launch(&mut self, stream: &Stream) -> Result<()> {
         // SAFETY: both are alive, and `&mut self` keeps other threads from the graph, as the driver asks.
         unsafe { allocating!(self.context, cuGraphLaunch(self.raw.0, stream.raw.0)) }
     }

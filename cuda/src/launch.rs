@@ -4,17 +4,16 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 
+use opwright_runtime::math::Step;
+use opwright_runtime::{Error, Result};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
-use super::arguments::{Argument, CType, Parameter};
-use super::driver::{Function, Shape, Stream};
-use super::recording::note_launch;
-use super::source::{entry, entry_name};
-use super::{Cuda, Source, cache, elementwise};
-use crate::error::{Error, Result};
-use crate::kernel::Launch;
-use crate::math::Step;
+use crate::arguments::{CType, Parameter};
+use crate::driver::{Function, Shape, Stream};
+use crate::recording::note_launch;
+use crate::source::{entry, entry_name};
+use crate::{Source, cache, elementwise};
 
 /// The shape of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +61,7 @@ impl Grid {
 
 /// The code that a launch runs.
 #[derive(Clone, Debug)]
-pub(super) enum Code<'a> {
+pub(crate) enum Code<'a> {
     Function(&'static Source, &'static str),
     /// The steps of a formula, and those that are its outputs.
     Formula(&'a [Step], &'a [usize]),
@@ -79,18 +78,18 @@ type Types = SmallVec<[CType; 16]>;
 
 /// All that a launch was made with.
 #[derive(Clone)]
-pub(super) struct Launched {
-    pub(super) function: &'static Function,
-    pub(super) shape: Shape,
-    pub(super) parameters: Vec<Parameter>,
+pub(crate) struct Launched {
+    pub(crate) function: &'static Function,
+    pub(crate) shape: Shape,
+    pub(crate) parameters: Vec<Parameter>,
 }
 
 /// What one GPU has loaded.
 #[derive(Default)]
-pub(super) struct Functions(RwLock<HashMap<(Key, Types), &'static Function>>);
+pub(crate) struct Functions(RwLock<HashMap<(Key, Types), &'static Function>>);
 
 impl Functions {
-    pub(super) fn launch(
+    pub(crate) fn launch(
         &self,
         stream: &Stream,
         code: &Code<'_>,
@@ -139,29 +138,5 @@ impl Functions {
         let function =
             stream.context.load(&cache::cubin(&text, stream.context.architecture)?, &name)?;
         Ok(self.0.write().entry(key).or_insert_with(|| Box::leak(Box::new(function))))
-    }
-}
-
-impl Launch<'_, Cuda> {
-    /// Queues `function` of `source` on the threads of `grid`.
-    ///
-    /// It is compiled on its first run with arguments of these types, from which a template's
-    /// parameters are deduced. Those that cannot be are part of its name: `"reduce<Sum>"`. Whoever has
-    /// [made the source](Source::new) vouches that it keeps inside its tensors.
-    pub fn run(
-        &self,
-        source: &'static Source,
-        function: &'static str,
-        grid: Grid,
-        arguments: &[&dyn Argument],
-    ) -> Result<()> {
-        let mut parameters =
-            arguments.iter().map(|it| it.parameter()).collect::<Result<SmallVec<[_; 12]>>>()?;
-        self.device().functions.launch(
-            &self.stream().raw,
-            &Code::Function(source, function),
-            grid,
-            &mut parameters,
-        )
     }
 }

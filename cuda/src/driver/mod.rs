@@ -15,22 +15,21 @@ use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUresult};
+use opwright_runtime::device::HostSpan;
+use opwright_runtime::memory::{Owner, make_room};
+use opwright_runtime::{Error, Place, Result};
 use parking_lot::ReentrantMutex;
 
-pub(super) use self::gpus::count;
+pub(crate) use self::gpus::count;
 pub use self::gpus::{Gpu, gpus};
-pub(super) use self::graph::{Executable, GraphNode};
-use super::library::{Library, Status, allocating, call, status};
-use crate::device::HostSpan;
-use crate::error::{Error, Result};
-use crate::memory::{Owner, make_room};
-use crate::place::Place;
+pub(crate) use self::graph::{Executable, GraphNode};
+use crate::library::{Library, Status, allocating, call, status};
 
 const LIBRARY: Library = Library::Driver;
 
 /// A handle of one of NVIDIA's libraries. Rust never reads through it.
 #[derive(Debug)]
-pub(super) struct Handle<T>(pub(super) *mut T);
+pub(crate) struct Handle<T>(pub(crate) *mut T);
 
 // SAFETY: the driver's handles may be used from any thread. Those of cuBLAS and cuDNN may too, one
 // thread at a time, and their owners need `&mut self` for that.
@@ -40,10 +39,10 @@ unsafe impl<T> Sync for Handle<T> {}
 
 /// The primary context of one GPU, which other libraries in the process share.
 #[derive(Debug)]
-pub(super) struct Context {
-    pub(super) place: Place,
+pub(crate) struct Context {
+    pub(crate) place: Place,
     /// The compute capability, as in `sm_90`.
-    pub(super) architecture: u32,
+    pub(crate) architecture: u32,
     raw: Handle<sys::CUctx_st>,
     /// It is held during a capture, and by whatever may wait for the whole GPU.
     captures: ReentrantMutex<()>,
@@ -51,7 +50,7 @@ pub(super) struct Context {
 
 impl Context {
     /// `index` is below [`count`].
-    pub(super) fn open(index: u16) -> Result<&'static Self> {
+    pub(crate) fn open(index: u16) -> Result<&'static Self> {
         let (Gpu { place, architecture, handle, .. }, mut raw) = (Gpu::at(index)?, null_mut());
         // SAFETY: the driver is initialised, and the pointer is to a local.
         unsafe { status!(cuDevicePrimaryCtxRetain(&mut raw, handle)) }?.check(place)?;
@@ -61,13 +60,13 @@ impl Context {
 
     /// Runs `body`, which may wait for the whole GPU. Such a wait fails while any thread captures, and spoils
     /// that capture too.
-    pub(super) fn between_captures<R>(&self, body: impl FnOnce() -> R) -> R {
+    pub(crate) fn between_captures<R>(&self, body: impl FnOnce() -> R) -> R {
         let _captures = self.captures.lock();
         body()
     }
 
     /// Makes `call`, and makes it once more if it has failed for want of memory that the runtime can free.
-    pub(super) fn with_room(&self, mut call: impl FnMut() -> Result<Status>) -> Result<()> {
+    pub(crate) fn with_room(&self, mut call: impl FnMut() -> Result<Status>) -> Result<()> {
         let mut attempt = || self.bind().and_then(|()| call());
         let mut status = attempt()?;
         if status.may_lack_memory() {
@@ -77,19 +76,19 @@ impl Context {
         status.check(self.place)
     }
 
-    pub(super) fn bind(&self) -> Result<()> {
+    pub(crate) fn bind(&self) -> Result<()> {
         // SAFETY: the context is retained for good.
         unsafe { status!(cuCtxSetCurrent(self.raw.0)) }?.check(self.place)
     }
 
     /// Lets copies from `peer` skip the host, where the hardware can. They work either way.
-    pub(super) fn try_direct_access(&self, peer: &Self) {
+    pub(crate) fn try_direct_access(&self, peer: &Self) {
         // SAFETY: both contexts are retained for good, and the flags must be 0.
         let _ = unsafe { call!(self, cuCtxEnablePeerAccess(peer.raw.0, 0)) };
     }
 
     /// `None` if there is no room. The memory is not cleared.
-    pub(super) fn allocate(&'static self, bytes: usize) -> Result<Option<CudaMemory>> {
+    pub(crate) fn allocate(&'static self, bytes: usize) -> Result<Option<CudaMemory>> {
         let mut address = 0;
         self.bind()?;
         // SAFETY: the pointer is to a local.
@@ -101,25 +100,25 @@ impl Context {
         }
     }
 
-    pub(super) fn synchronize(&self) -> Result<()> {
+    pub(crate) fn synchronize(&self) -> Result<()> {
         // SAFETY: it has no arguments.
         self.between_captures(|| unsafe { call!(self, cuCtxSynchronize()) })
     }
 
     /// For every context.
-    pub(super) fn pin(&self, pages: &[u8]) -> Result<()> {
+    pub(crate) fn pin(&self, pages: &[u8]) -> Result<()> {
         let (start, flags) = (pages.as_ptr().cast_mut().cast(), sys::CU_MEMHOSTREGISTER_PORTABLE);
         // SAFETY: locking pages does not change them.
         unsafe { call!(self, cuMemHostRegister_v2(start, pages.len(), flags)) }
     }
 
-    pub(super) fn unpin(&self, pages: &[u8]) {
+    pub(crate) fn unpin(&self, pages: &[u8]) {
         // SAFETY: as above. It fails only once the GPU is lost, and then there is nothing to undo.
         let _ = unsafe { call!(self, cuMemHostUnregister(pages.as_ptr().cast_mut().cast())) };
     }
 
     /// Zeroed host memory that kernels can write, with its address on the GPU. It is never freed.
-    pub(super) fn mapped_words(&self, count: usize) -> Result<(&'static [AtomicI64], u64)> {
+    pub(crate) fn mapped_words(&self, count: usize) -> Result<(&'static [AtomicI64], u64)> {
         let (mut host, mut device) = (null_mut(), 0);
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the driver gives that many bytes, aligned to a page, which are zeroed before use.
@@ -132,7 +131,7 @@ impl Context {
         }
     }
 
-    pub(super) fn create_stream(&'static self) -> Result<Stream> {
+    pub(crate) fn create_stream(&'static self) -> Result<Stream> {
         let (mut raw, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: the pointer is to a local.
         unsafe { allocating!(self, cuStreamCreate(&mut raw, flags)) }?;
@@ -140,7 +139,7 @@ impl Context {
     }
 
     /// `cubin` is whole, as NVRTC made it.
-    pub(super) fn load(&self, cubin: &[u8], entry: &CStr) -> Result<Function> {
+    pub(crate) fn load(&self, cubin: &[u8], entry: &CStr) -> Result<Function> {
         // The image is an ELF file, which is read in place and so must be aligned.
         let mut image = vec![0u64; cubin.len().div_ceil(8) + 1];
         bytemuck::cast_slice_mut(&mut image)[..cubin.len()].copy_from_slice(cubin);
@@ -156,8 +155,8 @@ impl Context {
 
 /// One allocation on a GPU.
 pub struct CudaMemory {
-    pub(super) context: &'static Context,
-    pub(super) start: u64,
+    pub(crate) context: &'static Context,
+    pub(crate) start: u64,
     bytes: usize,
     /// If it is another library's to free.
     owner: Option<Owner>,
@@ -170,7 +169,7 @@ impl fmt::Debug for CudaMemory {
 }
 
 impl CudaMemory {
-    pub(super) fn borrowed(
+    pub(crate) fn borrowed(
         context: &'static Context,
         start: u64,
         bytes: usize,
@@ -181,7 +180,7 @@ impl CudaMemory {
 
     /// The `CUdeviceptr` of its first byte.
     pub fn address(&self) -> u64 {
-        super::recording::note_escape(self.start);
+        crate::recording::note_escape(self.start);
         self.start
     }
 
@@ -207,32 +206,32 @@ impl Drop for CudaMemory {
 }
 
 #[derive(Debug)]
-pub(super) struct Function(Handle<sys::CUfunc_st>);
+pub(crate) struct Function(Handle<sys::CUfunc_st>);
 
-/// A [`Grid`](super::Grid) that is within the limits.
+/// A [`Grid`](crate::Grid) that is within the limits.
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
-    pub(super) blocks: [u32; 3],
-    pub(super) threads: [u32; 3],
-    pub(super) shared_bytes: u32,
+pub(crate) struct Shape {
+    pub(crate) blocks: [u32; 3],
+    pub(crate) threads: [u32; 3],
+    pub(crate) shared_bytes: u32,
 }
 
 #[derive(Debug)]
-pub(super) struct Stream {
-    pub(super) context: &'static Context,
-    pub(super) raw: Handle<sys::CUstream_st>,
+pub(crate) struct Stream {
+    pub(crate) context: &'static Context,
+    pub(crate) raw: Handle<sys::CUstream_st>,
 }
 
-type Span<'a> = crate::device::Span<'a, CudaMemory>;
+type Span<'a> = opwright_runtime::device::Span<'a, CudaMemory>;
 
 impl Stream {
-    pub(super) fn clear(&self, memory: &CudaMemory) -> Result<()> {
+    pub(crate) fn clear(&self, memory: &CudaMemory) -> Result<()> {
         // SAFETY: it writes only the GPU's memory.
         unsafe { call!(self.context, cuMemsetD8Async(memory.start, 0, memory.bytes, self.raw.0)) }
     }
 
-    pub(super) fn upload(&self, from: &HostSpan, to: &Span<'_>) -> Result<()> {
-        let len = from.range.len();
+    pub(crate) fn upload(&self, from: &HostSpan, to: &Span<'_>) -> Result<()> {
+        let len = from.len();
         let target = to.memory.address_of(&to.range, len)?;
         // SAFETY: only the runtime makes a `HostSpan`, and it neither writes nor frees those bytes
         // until an event after this copy is reached.
@@ -241,8 +240,8 @@ impl Stream {
         }
     }
 
-    pub(super) fn download(&self, from: &Span<'_>, to: &HostSpan) -> Result<()> {
-        let len = to.range.len();
+    pub(crate) fn download(&self, from: &Span<'_>, to: &HostSpan) -> Result<()> {
+        let len = to.len();
         let source = from.memory.address_of(&from.range, len)?;
         // SAFETY: as for an upload, and until then it does not read them either.
         unsafe {
@@ -250,7 +249,7 @@ impl Stream {
         }
     }
 
-    pub(super) fn copy(&self, from: &Span<'_>, to: &Span<'_>) -> Result<()> {
+    pub(crate) fn copy(&self, from: &Span<'_>, to: &Span<'_>) -> Result<()> {
         let len = to.range.len();
         let (source, target) =
             (from.memory.address_of(&from.range, len)?, to.memory.address_of(&to.range, len)?);
@@ -270,7 +269,7 @@ impl Stream {
 
     /// # Safety
     /// Each of `parameters` points to a value of the type that `function` declares for it.
-    pub(super) unsafe fn launch(
+    pub(crate) unsafe fn launch(
         &self,
         function: &Function,
         Shape { blocks: [x, y, z], threads: [width, height, depth], shared_bytes }: Shape,
@@ -298,7 +297,7 @@ impl Stream {
         }
     }
 
-    pub(super) fn record(&self) -> Result<CudaEvent> {
+    pub(crate) fn record(&self) -> Result<CudaEvent> {
         let mut raw = null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { call!(self.context, cuEventCreate(&mut raw, 0)) }?;
@@ -307,7 +306,7 @@ impl Stream {
         unsafe { call!(self.context, cuEventRecord(raw, self.raw.0)) }.map(|()| event)
     }
 
-    pub(super) fn wait(&self, event: &CudaEvent) -> Result<()> {
+    pub(crate) fn wait(&self, event: &CudaEvent) -> Result<()> {
         // SAFETY: both are alive. The event may be of another context, and be destroyed afterwards.
         unsafe { call!(self.context, cuStreamWaitEvent(self.raw.0, event.raw.0, 0)) }
     }
@@ -328,7 +327,7 @@ pub struct CudaEvent {
 }
 
 impl CudaEvent {
-    pub(super) fn is_reached(&self) -> Result<bool> {
+    pub(crate) fn is_reached(&self) -> Result<bool> {
         self.context.bind()?;
         // SAFETY: the event is alive.
         match unsafe { status!(cuEventQuery(self.raw.0)) }? {
@@ -337,12 +336,12 @@ impl CudaEvent {
         }
     }
 
-    pub(super) fn synchronize(&self) -> Result<()> {
+    pub(crate) fn synchronize(&self) -> Result<()> {
         // SAFETY: the event is alive.
         unsafe { call!(self.context, cuEventSynchronize(self.raw.0)) }
     }
 
-    pub(super) fn until(&self, end: &Self) -> Result<Duration> {
+    pub(crate) fn until(&self, end: &Self) -> Result<Duration> {
         let mut milliseconds = 0.0;
         // SAFETY: the events are alive, and the pointer is to a local.
         unsafe {

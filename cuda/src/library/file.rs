@@ -5,7 +5,7 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 
 /// A C function of any type. It is valid for as long as its file is open.
-pub(in crate::cuda) type Address = unsafe extern "C" fn();
+pub(crate) type Address = unsafe extern "C" fn();
 
 pub(super) struct File {
     library: libloading::Library,

@@ -3,13 +3,13 @@
 
 use std::ffi::c_void;
 
-use super::arguments::address_of;
-use super::driver::{self, Handle};
-use super::{Cuda, CudaMemory, CudaStream};
-use crate::device::{Context, Stream};
-use crate::error::Result;
-use crate::memory::{Holder, Owner};
-use crate::tensor::Tensor;
+use opwright_runtime::device::Stream;
+use opwright_runtime::memory::{Holder, Owner};
+use opwright_runtime::{Result, Tensor};
+
+use crate::arguments::address;
+use crate::driver::{self, Handle};
+use crate::{Cuda, CudaMemory, CudaStream};
 
 impl Cuda {
     /// A holder of memory on this GPU that `owner` keeps alive. That is dropped with the last tensor, once the
@@ -19,12 +19,8 @@ impl Cuda {
     /// Until then the bytes must stay allocated, and be aligned for each dtype that they are read as. Their owner's
     /// uses must be ordered with the runtime's, and a call that writes them must not reach them through another holder.
     pub unsafe fn borrow_memory(&self, address: u64, bytes: usize, owner: Owner) -> Result<Holder> {
-        let context = self.context();
-        Holder::borrowed(
-            context.place,
-            Box::new(CudaMemory::borrowed(context, address, bytes, owner)),
-            bytes,
-        )
+        let memory = CudaMemory::borrowed(self.context(), address, bytes, owner);
+        Holder::borrowed::<Self>(self.context().place, memory, bytes)
     }
 
     /// The `CUstream` `handle` as a stream that ops can be queued on.
@@ -33,15 +29,13 @@ impl Cuda {
     /// It must be a stream of this GPU's primary context that is never destroyed, as those of PyTorch are not.
     pub unsafe fn borrow_stream(&self, handle: *mut c_void) -> Result<Stream> {
         let context = self.context();
-        let native = || {
-            Box::new(CudaStream::new(driver::Stream { context, raw: Handle(handle.cast()) })) as _
-        };
-        Ok(Stream::borrowed(Context::of(context.place)?, handle.addr(), native))
+        let native = || CudaStream::new(driver::Stream { context, raw: Handle(handle.cast()) });
+        Stream::borrowed::<Self>(context.place, handle.addr(), native)
     }
 
     /// The `CUdeviceptr` of the first element of a dense tensor on a GPU.
     pub fn address(tensor: &Tensor) -> Result<u64> {
-        tensor.readable().and_then(|_| address_of(tensor))
+        tensor.elements_on::<Self>().map(|elements| address(&elements))
     }
 
     /// Blocks until the GPU has done all that any library in the process has queued.

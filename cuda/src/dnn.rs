@@ -7,18 +7,15 @@ use std::ptr::null_mut;
 use cudarc::cudnn::sys::{
     self, cudnnConvolutionFwdAlgo_t as Algorithm, cudnnDataType_t as Type, cudnnMathType_t as Math,
 };
+use opwright_runtime::kernel::{DeviceTensor, Launch};
+use opwright_runtime::shape::Layout;
+use opwright_runtime::{DType, Error, Meta, Policy, Result};
 
-use super::arguments::address_for_library;
-use super::convolution::Descriptors;
-use super::driver::{Context, Handle, Stream};
-use super::library::{Library, allocating, call};
-use super::{Convolution, Cuda};
-use crate::dispatch::Policy;
-use crate::dtype::DType;
-use crate::error::{Error, Result};
-use crate::kernel::{DeviceTensor, Launch};
-use crate::meta::Meta;
-use crate::shape::Layout;
+use crate::arguments::address_for_library;
+use crate::convolution::Descriptors;
+use crate::driver::{Context, Handle, Stream};
+use crate::library::{Library, allocating, call};
+use crate::{Convolution, Cuda};
 
 /// cuDNN's fast kernels load whole vectors.
 const ALIGNMENT: u64 = 16;
@@ -34,7 +31,7 @@ const LIBRARY: Library = Library::Dnn;
 /// A handle that queues on one stream, and descriptors that each call sets anew. All are null until
 /// they are made.
 #[derive(Debug)]
-pub(super) struct Dnn {
+pub(crate) struct Dnn {
     context: &'static Context,
     raw: Handle<sys::cudnnContext>,
     x: Handle<sys::cudnnTensorStruct>,
@@ -44,7 +41,7 @@ pub(super) struct Dnn {
 }
 
 impl Dnn {
-    pub(super) fn new(stream: &Stream) -> Result<Self> {
+    pub(crate) fn new(stream: &Stream) -> Result<Self> {
         let (context, mut raw) = (stream.context, null_mut());
         // SAFETY: the pointer is to a local.
         unsafe { allocating!(context, cudnnCreate(&mut raw)) }?;
@@ -171,72 +168,70 @@ impl Drop for Dnn {
     }
 }
 
-impl Launch<'_, Cuda> {
-    /// Queues the cross-correlation of `x` with `weight` on cuDNN, into `out`, or with `adds` onto it.
-    /// All three are channels-last, in one of float16, bfloat16 and float32.
-    pub fn convolve(
-        &self,
-        x: &DeviceTensor<'_>,
-        weight: &DeviceTensor<'_>,
-        convolution: Convolution,
-        out: &DeviceTensor<'_>,
-        adds: bool,
-    ) -> Result<()> {
-        let dtype = out.meta().dtype();
-        let dims = |it: &DeviceTensor<'_>| {
-            let fits = it.meta().dtype() == dtype
-                && Layout::ChannelsLast.packs(it.dims(), it.strides())
-                && out.is_writable();
-            let misfit = || {
-                Error::faulty(format!(
-                    "cuDNN needs channels-last images of {dtype}, found {:?}",
-                    it.meta()
-                ))
-            };
-            <[usize; 4]>::try_from(it.dims()).ok().filter(|_| fits).ok_or_else(misfit)
+/// Implements [`CudaLaunch::convolve`](crate::CudaLaunch::convolve).
+pub(crate) fn convolve(
+    launch: &Launch<'_, Cuda>,
+    x: &DeviceTensor<'_>,
+    weight: &DeviceTensor<'_>,
+    convolution: Convolution,
+    out: &DeviceTensor<'_>,
+    adds: bool,
+) -> Result<()> {
+    let dtype = out.meta().dtype();
+    let dims = |it: &DeviceTensor<'_>| {
+        let fits = it.meta().dtype() == dtype
+            && Layout::ChannelsLast.packs(it.dims(), it.strides())
+            && out.is_writable();
+        let misfit = || {
+            Error::faulty(format!(
+                "cuDNN needs channels-last images of {dtype}, found {:?}",
+                it.meta()
+            ))
         };
-        let (x_dims, weight_dims, out_dims) = (dims(x)?, dims(weight)?, dims(out)?);
-        if [x_dims, weight_dims, out_dims].as_flattened().contains(&0) {
-            return if adds { Ok(()) } else { self.fill(0, out) };
-        }
-        let (x, weight) = (self.aligned(x)?, self.aligned(weight)?);
-        let start = |it, skipped: usize| {
-            address_for_library(it).map(|address| address + (skipped * dtype.size()) as u64)
-        };
-        if !start(out, 0)?.is_multiple_of(ALIGNMENT) {
-            return Err(Error::faulty(format!(
-                "cuDNN needs its output aligned to {ALIGNMENT} bytes"
-            )));
-        }
-
-        let mut dnn = self.stream().dnn()?;
-        for call in convolution.calls(x_dims, weight_dims, out_dims)? {
-            dnn.describe(&call, dtype)?;
-            let mut attempt = |algorithm| {
-                let bytes = dnn.workspace_bytes(algorithm)?;
-                let workspace = self.scratch(Meta::new(&[bytes], DType::U8)?)?;
-                let workspace = address_for_library(&workspace)?;
-                let addresses = [
-                    start(&x, call.starts[0])?,
-                    start(&weight, 0)?,
-                    start(out, call.starts[1])?,
-                    workspace,
-                ];
-                dnn.forward(algorithm, addresses, bytes, adds)
-            };
-            // cuDNN refuses an algorithm before it has written anything.
-            attempt(ALGORITHMS[0]).or_else(|first| attempt(ALGORITHMS[1]).map_err(|_| first))?;
-        }
-        Ok(())
+        <[usize; 4]>::try_from(it.dims()).ok().filter(|_| fits).ok_or_else(misfit)
+    };
+    let (x_dims, weight_dims, out_dims) = (dims(x)?, dims(weight)?, dims(out)?);
+    if [x_dims, weight_dims, out_dims].as_flattened().contains(&0) {
+        return if adds { Ok(()) } else { launch.fill(0, out) };
+    }
+    let (x, weight) = (aligned(launch, x)?, aligned(launch, weight)?);
+    let start = |it, skipped: usize| {
+        address_for_library(it).map(|address| address + (skipped * dtype.size()) as u64)
+    };
+    if !start(out, 0)?.is_multiple_of(ALIGNMENT) {
+        return Err(Error::faulty(format!("cuDNN needs its output aligned to {ALIGNMENT} bytes")));
     }
 
-    /// A channels-last view may start anywhere in its holder.
-    fn aligned<'a>(&'a self, images: &DeviceTensor<'a>) -> Result<DeviceTensor<'a>> {
-        if address_for_library(images)?.is_multiple_of(ALIGNMENT) {
-            return Ok(images.clone());
-        }
-        let stored = images.permute(&[0, 2, 3, 1])?;
-        let copy = self.scratch(stored.meta().clone())?;
-        self.copy(&stored, &copy).and_then(|()| copy.permute(&[0, 3, 1, 2]))
+    let mut dnn = launch.stream().dnn()?;
+    for call in convolution.calls(x_dims, weight_dims, out_dims)? {
+        dnn.describe(&call, dtype)?;
+        let mut attempt = |algorithm| {
+            let bytes = dnn.workspace_bytes(algorithm)?;
+            let workspace = launch.scratch(Meta::new(&[bytes], DType::U8)?)?;
+            let workspace = address_for_library(&workspace)?;
+            let addresses = [
+                start(&x, call.starts[0])?,
+                start(&weight, 0)?,
+                start(out, call.starts[1])?,
+                workspace,
+            ];
+            dnn.forward(algorithm, addresses, bytes, adds)
+        };
+        // cuDNN refuses an algorithm before it has written anything.
+        attempt(ALGORITHMS[0]).or_else(|first| attempt(ALGORITHMS[1]).map_err(|_| first))?;
     }
+    Ok(())
+}
+
+/// A channels-last view may start anywhere in its holder.
+fn aligned<'a>(
+    launch: &'a Launch<'_, Cuda>,
+    images: &DeviceTensor<'a>,
+) -> Result<DeviceTensor<'a>> {
+    if address_for_library(images)?.is_multiple_of(ALIGNMENT) {
+        return Ok(images.clone());
+    }
+    let stored = images.permute(&[0, 2, 3, 1])?;
+    let copy = launch.scratch(stored.meta().clone())?;
+    launch.copy(&stored, &copy).and_then(|()| copy.permute(&[0, 3, 1, 2]))
 }

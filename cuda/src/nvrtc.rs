@@ -5,19 +5,19 @@ use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 
 use cudarc::nvrtc::sys::{self, nvrtcResult};
+use opwright_runtime::{Error, Result};
 
-use super::library::{Library, status};
-use crate::error::{Error, Result};
+use crate::library::{Library, status};
 
 /// The names that a source can include, each with its text.
-pub(super) const HEADERS: [(&str, &str); 3] = [
+pub(crate) const HEADERS: [(&str, &str); 3] = [
     ("opwright/ptx.cuh", include_str!("c/ptx.cuh")),
     ("opwright/prelude.cuh", include_str!("c/prelude.cuh")),
     ("opwright/elementwise.cuh", include_str!("c/elementwise.cuh")),
 ];
 
 /// Without `fmad`, a product is rounded before it is added, as on the CPU.
-pub(super) const OPTIONS: [&str; 3] =
+pub(crate) const OPTIONS: [&str; 3] =
     ["--std=c++17", "--device-as-default-execution-space", "--fmad=false"];
 
 const LIBRARY: Library = Library::Nvrtc;

@@ -1,17 +1,15 @@
 //! The strided copy: contiguity, layout and cast in one launch.
 
+use opwright_runtime::device::Elements;
+use opwright_runtime::math::{Formula, Step};
+use opwright_runtime::shape::{Strides, memory_order, merge_axes};
+use opwright_runtime::{DType, Result};
 use smallvec::smallvec;
 
-use super::arguments::{Argument, Axes, Parameter};
-use super::driver::Stream;
-use super::launch::{Code, Functions};
-use super::{CudaMemory, Grid, Source, elementwise};
-use crate::device::Elements;
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::math::{Formula, Step};
-use crate::shape::{Strides, memory_order};
-use crate::transform::merge_axes;
+use crate::arguments::{Argument, Axes, Parameter};
+use crate::driver::Stream;
+use crate::launch::{Code, Functions};
+use crate::{CudaMemory, Grid, Source, elementwise};
 
 #[expect(unsafe_code, reason = "it is C")]
 // SAFETY: a thread touches only the elements that `sizes` and the strides reach, which are those of the two sides.
@@ -20,7 +18,7 @@ static TILES: Source = unsafe { Source::new("tiles.cu", include_str!("c/tiles.cu
 /// Along a shorter axis, most of a tile would be empty.
 const LEAST_TILED: usize = 12;
 
-pub(super) fn launch(
+pub(crate) fn launch(
     functions: &Functions,
     stream: &Stream,
     dims: &[usize],

@@ -1,8 +1,8 @@
-//! The back end for NVIDIA GPUs: `cuda:0` and so on.
+//! The back end of opwright for NVIDIA GPUs: `cuda:0` and so on. Use it as `opwright::cuda`.
 //!
 //! It loads the driver, NVRTC, cuBLAS, cuDNN and NCCL when it first needs each, so nothing of CUDA is needed
 //! to build. Every element-wise kernel runs on it as it is written. Any other kernel takes a
-//! `Launch<Cuda>`, and [runs](crate::kernel::Launch::run) a function of a [`Source`] in CUDA C.
+//! `Launch<Cuda>`, and [runs](CudaLaunch::run) a function of a [`Source`] in CUDA C.
 
 mod arguments;
 mod backend;
@@ -15,6 +15,7 @@ mod dnn;
 mod driver;
 mod elementwise;
 mod failure;
+mod kernel;
 mod launch;
 mod library;
 mod nccl;
@@ -28,6 +29,7 @@ pub use backend::{Cuda, CudaStream};
 pub use convolution::Convolution;
 pub use driver::{CudaEvent, CudaMemory, Gpu, gpus};
 pub use failure::Failure;
+pub use kernel::CudaLaunch;
 pub use launch::Grid;
 pub use library::{Library, Version, search_wheels};
 pub use nccl::Nccl;

@@ -4,22 +4,33 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use opwright_runtime::device::Reporter;
+use opwright_runtime::kernel::Launch;
+use opwright_runtime::{Error, Result};
 use parking_lot::Mutex;
 use smallvec::smallvec;
 
-use super::Cuda;
-use super::arguments::{Argument, CType, Parameter};
-use super::driver::Context;
-use super::recording::note_check;
-use crate::device::Reporter;
-use crate::error::{Error, Result};
-use crate::kernel::Launch;
+use crate::Cuda;
+use crate::arguments::{Argument, CType, Parameter};
+use crate::driver::Context;
+use crate::recording::note_check;
 
-/// An [`Argument`] whose `report(value)` in C fails the call's results. See [`Launch::failure`].
+/// An [`Argument`] whose `report(value)` in C fails the call's results. See [`CudaLaunch::failure`](crate::CudaLaunch::failure).
 #[derive(Debug)]
 pub struct Failure {
     /// Of its slot. While it is recorded, the number of its check.
     address: u64,
+}
+
+impl Failure {
+    pub(crate) fn new(launch: &Launch<'_, Cuda>, describe: Describe) -> Result<Self> {
+        let check = Check { reporter: launch.recordable_reporter(), describe };
+        let address = match note_check(&check) {
+            Some(number) => number as u64,
+            None => check.arm(launch.device(), &check.reporter)?,
+        };
+        Ok(Self { address })
+    }
 }
 
 impl Argument for Failure {
@@ -36,7 +47,7 @@ struct Slot {
 
 /// The slots that no queued kernel has.
 #[derive(Default)]
-pub(super) struct Slots(Mutex<Vec<Slot>>);
+pub(crate) struct Slots(Mutex<Vec<Slot>>);
 
 impl Slots {
     fn take(&self, context: &Context) -> Result<Slot> {
@@ -59,47 +70,26 @@ impl Slots {
 
 /// What a reported value means.
 #[derive(Clone)]
-pub(super) struct Check {
-    op: &'static str,
-    /// Whether its kernel is upstream of the state of the graph that it is in.
-    raises_alarm: bool,
-    describe: Arc<dyn Fn(i64) -> Error + Send + Sync>,
+pub(crate) struct Check {
+    /// The reporter of the kernel's call.
+    reporter: Reporter,
+    describe: Describe,
 }
 
+type Describe = Arc<dyn Fn(i64) -> Error + Send + Sync>;
+
 impl Check {
-    /// The address of a slot that is looked at once the work of `reporter` is done.
-    pub(super) fn arm(&self, device: &Cuda, context: &Context, reporter: &Reporter) -> Result<u64> {
+    /// Takes a slot, which is read once the work of `run` is done, and returns its address on the GPU.
+    pub(crate) fn arm(&self, device: &Cuda, run: &Reporter) -> Result<u64> {
         let (slots, describe) = (Arc::clone(&device.slots), Arc::clone(&self.describe));
-        let slot = slots.take(context)?;
+        let slot = slots.take(device.context())?;
         let address = slot.address;
-        let alarm = reporter.alarm.clone().filter(|_| self.raises_alarm);
-        Reporter { op: self.op, alarm, ..reporter.clone() }.check_when_done(move || {
+        self.reporter.in_run(run).check_when_done(move || {
             let [failed, value] = slot.words.each_ref().map(|word| word.load(Acquire));
             slot.words[0].store(0, Release);
             slots.0.lock().push(slot);
             if failed == 0 { Ok(()) } else { Err(describe(value)) }
         });
         Ok(address)
-    }
-}
-
-impl Launch<'_, Cuda> {
-    /// For a kernel that checks its input. If a thread reports a value, whoever reads a result of
-    /// this call gets the error that `describe` makes of it. Of several values, any one counts.
-    pub fn failure(
-        &self,
-        describe: impl Fn(i64) -> Error + Send + Sync + 'static,
-    ) -> Result<Failure> {
-        let reporter = self.work().reporter();
-        let check = Check {
-            op: reporter.op,
-            raises_alarm: reporter.alarm.is_some(),
-            describe: Arc::new(describe),
-        };
-        let address = match note_check(&check) {
-            Some(number) => number as u64,
-            None => check.arm(self.device(), self.stream().raw.context, &reporter)?,
-        };
-        Ok(Failure { address })
     }
 }

@@ -12,12 +12,13 @@ use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-pub(super) use self::call::{Status, allocating, call, inferred, status, with_prototype_of};
-pub(super) use self::file::Address;
+pub(crate) use self::call::{Status, allocating, call, inferred, status, with_prototype_of};
+pub(crate) use self::file::Address;
 use self::file::File;
 pub use self::search::search_wheels;
 pub use self::version::Version;
-use crate::error::{Error, Result};
+
+use opwright_runtime::{Error, Result};
 
 /// The major versions of CUDA that one build serves, the newest first.
 const CUDA_MAJORS: [u32; 2] = [13, 12];
@@ -51,20 +52,20 @@ impl Library {
     pub const ALL: [Self; 5] = [Self::Driver, Self::Nvrtc, Self::Blas, Self::Dnn, Self::Nccl];
 
     /// Those that ops need.
-    pub(super) const FOR_OPS: [Self; 4] = [Self::Driver, Self::Nvrtc, Self::Blas, Self::Dnn];
+    pub(crate) const FOR_OPS: [Self; 4] = [Self::Driver, Self::Nvrtc, Self::Blas, Self::Dnn];
 
     /// Loads it unless that has been done, and gives its file and version. The error says what to install.
     pub fn load(self) -> Result<(&'static Path, Version)> {
         self.loaded().map(|loaded| (loaded.file.path(), loaded.version))
     }
 
-    pub(super) fn is_present(self) -> bool {
+    pub(crate) fn is_present(self) -> bool {
         self.try_load().is_ok()
     }
 
     /// The address of `function`, which `known` keeps for the next call.
     #[inline]
-    pub(super) fn address(self, function: &str, known: &OnceLock<Address>) -> Result<Address> {
+    pub(crate) fn address(self, function: &str, known: &OnceLock<Address>) -> Result<Address> {
         known.get().copied().map_or_else(|| self.look_up(function, known), Ok)
     }
 

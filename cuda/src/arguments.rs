@@ -2,19 +2,14 @@
 
 use std::fmt;
 
+use opwright_runtime::device::Elements;
+use opwright_runtime::kernel::{AsDeviceArgument, DeviceArgument, DeviceTensor};
+use opwright_runtime::shape::{Dims, MAX_RANK, Strides, memory_order, merge_axes};
+use opwright_runtime::{DType, Result, Scalar};
 use smallvec::{SmallVec, smallvec};
 
-use super::recording::note_escape;
-use super::{Cuda, CudaMemory};
-use crate::device::{Device, Elements};
-use crate::dtype::{DType, Element, Scalar, with_element};
-use crate::error::{Error, Result};
-use crate::kernel::erased::InputParam;
-use crate::kernel::{DeviceTensor, OnDevice};
-use crate::random::Generator;
-use crate::shape::{MAX_RANK, Strides, memory_order};
-use crate::tensor::Tensor;
-use crate::transform::merge_axes;
+use crate::recording::note_escape;
+use crate::{Cuda, CudaMemory};
 
 /// A value that a function in CUDA C can take.
 ///
@@ -22,13 +17,13 @@ use crate::transform::merge_axes;
 /// |---|---|
 /// | an input | `const T*`, to its first element |
 /// | an output, or scratch memory | `T*` |
-/// | an optional input | `const T*`, which is null if it is absent |
+/// | an optional input | `const T*`, which is null if it is absent. If it may have any dtype, that null is a `const Bool*`. |
 /// | `f32`, `i64` and the other elements; `bool` | the type of the same name |
 /// | `usize`, `isize` | `i64` |
 /// | `[usize; N]`, `[isize; N]` | `Array<N>` |
 /// | `(Scalar, DType)` | that dtype |
 /// | [`Axes`] | `Axes<N>`, for some `N` |
-/// | [`Generator`], [`Failure`](super::Failure) | the type of the same name |
+/// | `Generator`, [`Failure`](crate::Failure) | the type of the same name |
 pub trait Argument {
     /// Its C type and its bytes.
     fn parameter(&self) -> Result<Parameter>;
@@ -37,13 +32,13 @@ pub trait Argument {
 /// An [`Argument`] as the driver takes it.
 #[derive(Clone, Debug)]
 pub struct Parameter {
-    pub(super) ty: CType,
+    pub(crate) ty: CType,
     /// At least as large as the type.
-    pub(super) words: SmallVec<[i64; 2]>,
+    pub(crate) words: SmallVec<[i64; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum CType {
+pub(crate) enum CType {
     Element(DType),
     Pointer { dtype: DType, is_const: bool },
     Failure,
@@ -72,7 +67,7 @@ impl fmt::Display for CType {
 }
 
 impl Parameter {
-    pub(super) fn pointer(elements: &Elements<'_, CudaMemory>, is_const: bool) -> Self {
+    pub(crate) fn pointer(elements: &Elements<'_, CudaMemory>, is_const: bool) -> Self {
         Self {
             ty: CType::Pointer { dtype: elements.dtype, is_const },
             words: smallvec![address(elements) as i64],
@@ -80,65 +75,54 @@ impl Parameter {
     }
 
     /// As the driver takes a kernel's parameters.
-    pub(super) fn pointers(all: &mut [Self]) -> SmallVec<[*mut std::ffi::c_void; 16]> {
+    pub(crate) fn pointers(all: &mut [Self]) -> SmallVec<[*mut std::ffi::c_void; 16]> {
         all.iter_mut().map(|parameter| parameter.words.as_mut_ptr().cast()).collect()
     }
 
-    pub(super) fn number(value: Scalar, dtype: DType) -> Self {
-        with_element!(dtype, T => Self::element(value.to::<T>()))
+    pub(crate) fn number(value: Scalar, dtype: DType) -> Self {
+        let words: [i64; 2] = bytemuck::cast(value.to_bytes(dtype));
+        Self { ty: CType::Element(dtype), words: words.into() }
     }
 
-    fn element<T: Element>(value: T) -> Self {
-        let mut words = [0; 2];
-        bytemuck::cast_slice_mut(&mut words)[..size_of::<T>()]
-            .copy_from_slice(bytemuck::bytes_of(&value));
-        Self { ty: CType::Element(T::DTYPE), words: words.into() }
+    fn of(argument: DeviceArgument<'_>) -> Result<Self> {
+        Ok(match argument {
+            DeviceArgument::Tensor(tensor) => {
+                Self::pointer(&tensor.elements_on::<Cuda>()?, !tensor.is_writable())
+            }
+            DeviceArgument::Absent(dtype) => {
+                Null::Input(dtype.unwrap_or(DType::Bool)).parameter()?
+            }
+            DeviceArgument::Number(value, dtype) => Self::number(value, dtype),
+            DeviceArgument::Flag(flag) => {
+                Self { ty: CType::Named("bool"), words: smallvec![flag.into()] }
+            }
+            DeviceArgument::Sizes(sizes) => {
+                Self { ty: CType::Sized("Array", sizes.len()), words: sizes[..].into() }
+            }
+            DeviceArgument::Generator(generator) => Self {
+                ty: CType::Named("Generator"),
+                words: generator.words().map(u64::cast_signed).into(),
+            },
+        })
     }
 }
 
 /// Of the first element.
-pub(super) fn address(elements: &Elements<'_, CudaMemory>) -> u64 {
+pub(crate) fn address(elements: &Elements<'_, CudaMemory>) -> u64 {
     elements.span.memory.start
         + (elements.span.range.start + elements.origin * elements.dtype.size()) as u64
 }
 
 /// The address of the first element, for a library.
-pub(super) fn address_for_library(tensor: &DeviceTensor<'_>) -> Result<u64> {
-    elements_of(tensor).map(|elements| address(&elements)).inspect(|&address| note_escape(address))
+pub(crate) fn address_for_library(tensor: &DeviceTensor<'_>) -> Result<u64> {
+    let address = address(&tensor.elements_on::<Cuda>()?);
+    note_escape(address);
+    Ok(address)
 }
 
-/// Likewise, of a readable tensor.
-pub(super) fn address_of(tensor: &Tensor) -> Result<u64> {
-    match tensor.known_holder().place() {
-        place if place.kind() == Cuda::KIND => Ok(address(&tensor.elements().typed())),
-        place => Err(Error::invalid(format!("expected a tensor on a GPU, found one on {place}"))),
-    }
-}
-
-fn elements_of<'a>(tensor: &'a DeviceTensor<'_>) -> Result<Elements<'a, CudaMemory>> {
-    match tensor.place() {
-        place if place.kind() == Cuda::KIND => Ok(tensor.elements().typed()),
-        place => Err(Error::faulty(format!("the kernel hands CUDA a tensor on {place}"))),
-    }
-}
-
-impl Argument for DeviceTensor<'_> {
+impl<T: AsDeviceArgument> Argument for T {
     fn parameter(&self) -> Result<Parameter> {
-        Ok(Parameter::pointer(&elements_of(self)?, !self.is_writable()))
-    }
-}
-
-impl<P> Argument for OnDevice<'_, P> {
-    fn parameter(&self) -> Result<Parameter> {
-        DeviceTensor::parameter(self)
-    }
-}
-
-/// An absent input of any dtype is a `const Bool*`.
-impl<'a, P: InputParam<'a>> Argument for Option<OnDevice<'a, P>> {
-    fn parameter(&self) -> Result<Parameter> {
-        let absent = || Null::Input(P::REQUIREMENT.dtype.unwrap_or(DType::Bool)).parameter();
-        self.as_ref().map_or_else(absent, Argument::parameter)
+        Parameter::of(self.as_device_argument())
     }
 }
 
@@ -161,51 +145,6 @@ impl Argument for Null {
     }
 }
 
-impl<T: Element> Argument for T {
-    fn parameter(&self) -> Result<Parameter> {
-        Ok(Parameter::element(*self))
-    }
-}
-
-impl Argument for (Scalar, DType) {
-    fn parameter(&self) -> Result<Parameter> {
-        Ok(Parameter::number(self.0, self.1))
-    }
-}
-
-impl Argument for bool {
-    fn parameter(&self) -> Result<Parameter> {
-        Ok(Parameter { ty: CType::Named("bool"), words: smallvec![i64::from(*self)] })
-    }
-}
-
-macro_rules! sizes {
-    ($($type:ty),*) => {$(
-        impl Argument for $type {
-            fn parameter(&self) -> Result<Parameter> {
-                Ok(Parameter::element(*self as i64))
-            }
-        }
-
-        impl<const N: usize> Argument for [$type; N] {
-            fn parameter(&self) -> Result<Parameter> {
-                Ok(Parameter { ty: CType::Sized("Array", N), words: self.iter().map(|&it| it as i64).collect() })
-            }
-        }
-    )*};
-}
-
-sizes!(usize, isize);
-
-impl Argument for Generator {
-    fn parameter(&self) -> Result<Parameter> {
-        Ok(Parameter {
-            ty: CType::Named("Generator"),
-            words: self.words().map(u64::cast_signed).into(),
-        })
-    }
-}
-
 /// Strided axes, whose `offset(index)` in C says how far from the first element the `index`th is.
 #[derive(Clone, Debug)]
 pub struct Axes(SmallVec<[(usize, isize); 4]>);
@@ -213,7 +152,7 @@ pub struct Axes(SmallVec<[(usize, isize); 4]>);
 impl Axes {
     /// Counts the elements in row-major order.
     pub fn new(dims: &[usize], strides: &[isize]) -> Self {
-        Self::merged(dims, strides, &(0..dims.len()).collect::<crate::shape::Dims>())
+        Self::merged(dims, strides, &(0..dims.len()).collect::<Dims>())
     }
 
     /// Counts the elements in the order in which a tensor with strides `model` has them in memory.

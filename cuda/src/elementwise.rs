@@ -7,26 +7,24 @@
 use std::fmt::Write;
 use std::iter::zip;
 
+use opwright_runtime::device::Elements;
+use opwright_runtime::math::{Formula, Step};
+use opwright_runtime::shape::{MAX_RANK, Strides, memory_order, merge_axes};
+use opwright_runtime::{DType, Result};
 use smallvec::{SmallVec, smallvec};
 
-use super::arguments::{CType, Parameter, address};
-use super::driver::Stream;
-use super::launch::{Code, Functions};
-use super::{CudaMemory, Grid};
-use crate::device::Elements;
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::math::{Formula, Step};
-use crate::shape::{MAX_RANK, Strides, memory_order};
-use crate::transform::merge_axes;
+use crate::arguments::{CType, Parameter, address};
+use crate::driver::Stream;
+use crate::launch::{Code, Functions};
+use crate::{CudaMemory, Grid};
 
-pub(super) const FUNCTION: &str = "elementwise";
+pub(crate) const FUNCTION: &str = "elementwise";
 
 /// The widest load.
 const VECTOR_BYTES: usize = 16;
 
 /// `operands` are the inputs and then the outputs, all with strides for `dims`.
-pub(super) fn launch(
+pub(crate) fn launch(
     functions: &Functions,
     stream: &Stream,
     formula: &Formula,
@@ -93,7 +91,7 @@ fn walk(dims: &[usize], operands: &[(DType, u64, &[isize])]) -> (Parameter, usiz
 }
 
 /// `types` are those of a walk, the inputs, the outputs and the constants.
-pub(super) fn source(steps: &[Step], outputs: &[usize], types: &[CType]) -> String {
+pub(crate) fn source(steps: &[Step], outputs: &[usize], types: &[CType]) -> String {
     let pointee =
         |ty: &CType| if let CType::Pointer { dtype, .. } = *ty { Some(dtype) } else { None };
     let dtypes: Vec<_> = types.iter().filter_map(pointee).collect();

@@ -10,17 +10,16 @@ use std::{fmt, mem, ptr};
 use cudarc::cublas::sys::cublasStatus_t as BlasStatus;
 use cudarc::cudnn::sys::cudnnStatus_t as DnnStatus;
 use cudarc::driver::sys::CUresult as DriverStatus;
+use opwright_runtime::{Error, Place, Result};
 
 use super::{Address, Library};
-use crate::error::{Error, Result};
-use crate::place::Place;
 
 /// Calls a function, and gives its [`Status`]. It is an error if the library or the function is missing.
 macro_rules! status {
     ($function:ident($($argument:expr),* $(,)?)) => {{
-        use $crate::cuda::library::{Address, Status, with_prototype_of};
+        use $crate::library::{Address, Status, with_prototype_of};
         static ADDRESS: std::sync::OnceLock<Address> = std::sync::OnceLock::new();
-        let prototype: unsafe fn($($crate::cuda::library::inferred!($argument)),*) -> _ = sys::$function;
+        let prototype: unsafe fn($($crate::library::inferred!($argument)),*) -> _ = sys::$function;
         LIBRARY.address(stringify!($function), &ADDRESS).map(|address| {
             let code = with_prototype_of(prototype, address)($($argument),*);
             Status::new(LIBRARY, stringify!($function), code)
@@ -33,7 +32,7 @@ macro_rules! call {
     ($context:expr, $function:ident $arguments:tt) => {
         $context
             .bind()
-            .and_then(|()| $crate::cuda::library::status!($function $arguments))
+            .and_then(|()| $crate::library::status!($function $arguments))
             .and_then(|status| status.check($context.place))
     };
 }
@@ -42,7 +41,7 @@ macro_rules! call {
 /// been made. That may wait for streams, so no lock of a queue or of the allocator may be held.
 macro_rules! allocating {
     ($context:expr, $function:ident $arguments:tt) => {
-        $context.with_room(|| $crate::cuda::library::status!($function $arguments))
+        $context.with_room(|| $crate::library::status!($function $arguments))
     };
 }
 
@@ -53,10 +52,10 @@ macro_rules! inferred {
     };
 }
 
-pub(in crate::cuda) use {allocating, call, inferred, status};
+pub(crate) use {allocating, call, inferred, status};
 
 /// The type of one of cudarc's bindings.
-pub(in crate::cuda) trait Prototype {
+pub(crate) trait Prototype {
     /// It returns an `int` in place of the enum, since a newer library has statuses that the enum lacks.
     type InC: Copy;
 }
@@ -74,10 +73,7 @@ prototypes!(A B C D E F G H I J K L M N O P Q R S T U V W);
 
 /// # Safety
 /// `address` is that of the function which `prototype` binds, in a file that stays open while it is called.
-pub(in crate::cuda) unsafe fn with_prototype_of<P: Prototype>(
-    _prototype: P,
-    address: Address,
-) -> P::InC {
+pub(crate) unsafe fn with_prototype_of<P: Prototype>(_prototype: P, address: Address) -> P::InC {
     // SAFETY: both are pointers to functions.
     unsafe { mem::transmute_copy(&address) }
 }
@@ -85,34 +81,34 @@ pub(in crate::cuda) unsafe fn with_prototype_of<P: Prototype>(
 /// What a function has returned. It prints as a sentence about the failure.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub(in crate::cuda) struct Status {
+pub(crate) struct Status {
     library: Library,
     function: &'static str,
     code: c_int,
 }
 
 impl Status {
-    pub(in crate::cuda) fn new(library: Library, function: &'static str, code: c_int) -> Self {
+    pub(crate) fn new(library: Library, function: &'static str, code: c_int) -> Self {
         Self { library, function, code }
     }
 
     /// `code` is a member of the library's enum, such as `CUDA_ERROR_NOT_READY`.
-    pub(in crate::cuda) fn is(self, code: c_int) -> bool {
+    pub(crate) fn is(self, code: c_int) -> bool {
         self.code == code
     }
 
     #[inline]
-    pub(in crate::cuda) fn is_success(self) -> bool {
+    pub(crate) fn is_success(self) -> bool {
         self.code == 0
     }
 
     #[inline]
-    pub(in crate::cuda) fn check(self, place: Place) -> Result<()> {
+    pub(crate) fn check(self, place: Place) -> Result<()> {
         if self.is_success() { Ok(()) } else { Err(Error::device(place, self.to_string())) }
     }
 
     /// Whether it may be for want of the GPU's memory. Making a handle reports that in several ways.
-    pub(in crate::cuda) fn may_lack_memory(self) -> bool {
+    pub(crate) fn may_lack_memory(self) -> bool {
         let codes: &[c_int] = match self.library {
             Library::Driver => &[DriverStatus::CUDA_ERROR_OUT_OF_MEMORY as _],
             Library::Blas => &[

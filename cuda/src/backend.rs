@@ -5,31 +5,27 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use opwright_runtime::device::{Device, Elements, HostSpan, Recording, Span, place_of};
+use opwright_runtime::math::Formula;
+use opwright_runtime::{Error, Place, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::blas::Blas;
-use super::dnn::Dnn;
-use super::driver::{self, Context, Stream};
-use super::failure::Slots;
-use super::launch::Functions;
-use super::library::Library;
-use super::{CudaEvent, CudaMemory, copy, elementwise, recording};
-use crate::device::{Device, Elements, HostSpan, Recording, Span, place_of};
-use crate::error::{Error, Result};
-use crate::math::Formula;
-use crate::place::Place;
+use crate::blas::Blas;
+use crate::dnn::Dnn;
+use crate::driver::{self, Context, Stream};
+use crate::failure::Slots;
+use crate::launch::Functions;
+use crate::library::Library;
+use crate::{CudaEvent, CudaMemory, copy, elementwise, recording};
 
-#[expect(unsafe_code, reason = "it flags the linker section, but only in the macro's own crate")]
-mod registration {
-    crate::register_device!(super::Cuda);
-}
+opwright_runtime::register_device!(Cuda);
 
 /// One GPU.
 pub struct Cuda {
     /// For clearing fresh memory, which must not wait behind kernels.
     chores: Stream,
-    pub(super) functions: Functions,
-    pub(super) slots: Arc<Slots>,
+    pub(crate) functions: Functions,
+    pub(crate) slots: Arc<Slots>,
     /// The GPUs that it has copied from.
     peers: Mutex<HashSet<Place>>,
 }
@@ -40,7 +36,7 @@ pub struct CudaStream {
     // With a handle for each stream, the libraries give the same bits however streams overlap.
     blas: Mutex<Option<Blas>>,
     dnn: Mutex<Option<Dnn>>,
-    pub(super) raw: Stream,
+    pub(crate) raw: Stream,
 }
 
 impl Cuda {
@@ -49,13 +45,13 @@ impl Cuda {
         self.context().architecture
     }
 
-    pub(super) fn context(&self) -> &'static Context {
+    pub(crate) fn context(&self) -> &'static Context {
         self.chores.context
     }
 }
 
 impl CudaStream {
-    pub(super) fn new(raw: Stream) -> Self {
+    pub(crate) fn new(raw: Stream) -> Self {
         Self { raw, blas: Mutex::default(), dnn: Mutex::default() }
     }
 
@@ -65,11 +61,11 @@ impl CudaStream {
         self.raw.context.bind().map(|()| self.raw.raw.0.cast())
     }
 
-    pub(super) fn blas(&self) -> Result<MappedMutexGuard<'_, Blas>> {
+    pub(crate) fn blas(&self) -> Result<MappedMutexGuard<'_, Blas>> {
         self.handle_in(&self.blas, Blas::new)
     }
 
-    pub(super) fn dnn(&self) -> Result<MappedMutexGuard<'_, Dnn>> {
+    pub(crate) fn dnn(&self) -> Result<MappedMutexGuard<'_, Dnn>> {
         self.handle_in(&self.dnn, Dnn::new)
     }
 
@@ -88,6 +84,7 @@ impl CudaStream {
 
 impl Device for Cuda {
     const KIND: &'static str = "cuda";
+    const IS_PLUG_IN: bool = false;
     const HAS_STRIDED_COPY: bool = true;
     const RUNS_FORMULAS: bool = true;
     const RECORDS_WORK: bool = true;

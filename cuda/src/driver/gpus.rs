@@ -3,13 +3,12 @@
 use std::ffi::{CStr, c_int};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use opwright_runtime::device::place_of;
+use opwright_runtime::{Place, Result};
 
 use super::LIBRARY;
-use crate::cuda::Cuda;
-use crate::cuda::library::status;
-use crate::device::place_of;
-use crate::error::Result;
-use crate::place::Place;
+use crate::Cuda;
+use crate::library::status;
 
 /// What the driver says of one GPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +31,7 @@ pub fn gpus() -> Result<Vec<Gpu>> {
 }
 
 /// How many GPUs there are. `place` is for errors.
-pub(in crate::cuda) fn count(place: Place) -> Result<u16> {
+pub(crate) fn count(place: Place) -> Result<u16> {
     let mut count = 0;
     // SAFETY: the flags must be 0, and the pointer is to a local.
     unsafe {

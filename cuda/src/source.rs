@@ -3,9 +3,9 @@
 
 use std::fmt::Write;
 
-use super::arguments::CType;
+use crate::arguments::CType;
 
-/// A file of CUDA C, with functions for [`Launch::run`](crate::kernel::Launch::run).
+/// A file of CUDA C, with functions for [`CudaLaunch::run`](crate::CudaLaunch::run).
 ///
 /// A function is `__device__`, or has no such mark, and returns `void`. It may be a template. The
 /// runtime writes its `__global__` entry point from the arguments' types, so one that declares other
@@ -27,7 +27,7 @@ impl Source {
         Self { name, text }
     }
 
-    pub(super) fn with_entry(&self, function: &str, types: &[CType]) -> String {
+    pub(crate) fn with_entry(&self, function: &str, types: &[CType]) -> String {
         let name: String =
             self.name.chars().filter(|c| !c.is_control() && !matches!(c, '"' | '\\')).collect();
         let text = self.text.trim_start_matches('\u{feff}');
@@ -39,14 +39,14 @@ impl Source {
 }
 
 /// What the profilers show.
-pub(super) fn entry_name(function: &str) -> String {
+pub(crate) fn entry_name(function: &str) -> String {
     let words =
         function.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     ["opwright"].into_iter().chain(words).collect::<Vec<_>>().join("_")
 }
 
 /// The cast picks the function with exactly these types, where a call would convert them.
-pub(super) fn entry(function: &str, types: &[CType]) -> String {
+pub(crate) fn entry(function: &str, types: &[CType]) -> String {
     let list = |item: &dyn Fn(usize, &CType) -> String| {
         types.iter().enumerate().map(|(index, ty)| item(index, ty)).collect::<Vec<_>>().join(", ")
     };

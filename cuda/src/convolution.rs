@@ -1,6 +1,6 @@
 //! The arguments that make cuDNN compute a convolution. All of it is arithmetic.
 
-use crate::error::{Error, Result};
+use opwright_runtime::{Error, Result};
 
 /// The most elements that cuDNN takes in one tensor.
 const MOST_ELEMENTS: usize = i32::MAX as usize;
@@ -20,20 +20,20 @@ pub struct Convolution {
 
 /// The descriptors of one call. Dims are N, C, H, W, though the format is NHWC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Descriptors {
-    pub(super) x: [i32; 4],
-    pub(super) weight: [i32; 4],
-    pub(super) out: [i32; 4],
+pub(crate) struct Descriptors {
+    pub(crate) x: [i32; 4],
+    pub(crate) weight: [i32; 4],
+    pub(crate) out: [i32; 4],
     /// Padding, strides and dilations, in the order that cuDNN takes them.
-    pub(super) window: [i32; 6],
-    pub(super) groups: i32,
+    pub(crate) window: [i32; 6],
+    pub(crate) groups: i32,
     /// How many elements into `x` and into `out` its images start.
-    pub(super) starts: [usize; 2],
+    pub(crate) starts: [usize; 2],
 }
 
 impl Convolution {
     /// One call, or several if the batch is too large for cuDNN. No dim is 0.
-    pub(super) fn calls(
+    pub(crate) fn calls(
         self,
         x: [usize; 4],
         weight: [usize; 4],
@@ -84,7 +84,7 @@ impl Convolution {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::shape::{Layout, Offsets};
+    use opwright_runtime::shape::{Layout, Offsets};
 
     fn element(operand: i64, offset: usize) -> i64 {
         (offset as i64 * 7919 + operand * 31) % 101

@@ -1,0 +1,60 @@
+//! The values that a kernel hands to a device's compiled function, in a form that any back end can encode.
+
+use smallvec::SmallVec;
+
+use super::inputs::InputParam;
+use super::{DeviceTensor, OnDevice};
+use crate::dtype::{DType, Element, Scalar};
+use crate::random::Generator;
+
+/// One argument of a device's compiled function.
+#[derive(Debug)]
+pub enum DeviceArgument<'a> {
+    /// An input, an output or scratch memory.
+    Tensor(&'a DeviceTensor<'a>),
+    /// An optional input that the call has left out, with its dtype if the kernel states one.
+    Absent(Option<DType>),
+    /// A number, and the dtype to pass it in. A `usize` or an `isize` is an int64.
+    Number(Scalar, DType),
+    /// A `bool`, as opposed to an element of the dtype bool.
+    Flag(bool),
+    /// An array of `usize` or of `isize`.
+    Sizes(SmallVec<[i64; 4]>),
+    /// The generator of a random op.
+    Generator(Generator),
+}
+
+/// A type whose values are [`DeviceArgument`]s. A back end implements its own trait for all of these at once.
+pub trait AsDeviceArgument {
+    /// The value as an argument.
+    fn as_device_argument(&self) -> DeviceArgument<'_>;
+}
+
+macro_rules! arguments {
+    ($([$($generics:tt)*] $type:ty: |$value:ident| $argument:expr;)*) => {$(
+        impl<$($generics)*> AsDeviceArgument for $type {
+            #[inline]
+            fn as_device_argument(&self) -> DeviceArgument<'_> {
+                use DeviceArgument::*;
+                let $value = self;
+                $argument
+            }
+        }
+    )*};
+}
+
+arguments! {
+    [] DeviceTensor<'_>: |tensor| Tensor(tensor);
+    [P] OnDevice<'_, P>: |tensor| Tensor(tensor);
+    ['a, P: InputParam<'a>] Option<OnDevice<'a, P>>: |input| {
+        input.as_deref().map_or(Absent(P::REQUIREMENT.dtype), Tensor)
+    };
+    [T: Element] T: |element| Number(element.to_scalar(), T::DTYPE);
+    [] (Scalar, DType): |pair| Number(pair.0, pair.1);
+    [] bool: |flag| Flag(*flag);
+    [] usize: |size| Number(Scalar::Int(*size as i64), DType::I64);
+    [] isize: |size| Number(Scalar::Int(*size as i64), DType::I64);
+    [const N: usize] [usize; N]: |sizes| Sizes(sizes.iter().map(|&size| size as i64).collect());
+    [const N: usize] [isize; N]: |sizes| Sizes(sizes.iter().map(|&size| size as i64).collect());
+    [] Generator: |generator| Generator(*generator);
+}
