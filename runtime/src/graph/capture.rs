@@ -64,7 +64,7 @@ pub fn is_capturing() -> bool {
 /// In a [`Rewrite`](super::Rewrite), or in an op that `fuses` has put in: whether `tensor` is an input of the
 /// replaced calls that is the same in every run, so that whatever is computed from it alone costs a run nothing.
 pub fn is_constant(tensor: &Tensor) -> bool {
-    let number = tensor.holder().and_then(Holder::stands_for);
+    let number = tensor.holder().and_then(Holder::buffer_number);
     is_capturing()
         && number.is_some_and(|number| with(|capture| capture.constants.get(number) == Some(&true)))
 }
@@ -199,7 +199,7 @@ impl Capture {
     }
 
     fn number(&mut self, holder: &Holder) -> Result<usize> {
-        let number = match (self.current.get(&holder.id()), holder.stands_for()) {
+        let number = match (self.current.get(&holder.id()), holder.buffer_number()) {
             (Some(&number), _) => number,
             (None, Some(number))
                 if self.buffers.0.get(number).is_some_and(|it| it.placeholder == *holder) =>

@@ -92,9 +92,19 @@ pub(super) enum Mark {
     End,
 }
 
+/// The tag of a buffer's placeholder: the buffer's index in [`Buffers`].
+struct BufferNumber(usize);
+
+impl Holder {
+    /// Returns the number of the buffer that this holder is the placeholder of, if it is one.
+    pub(super) fn buffer_number(&self) -> Option<usize> {
+        self.placeholder_tag()?.downcast_ref().map(|&BufferNumber(number)| number)
+    }
+}
+
 impl Buffers {
     pub(super) fn add(&mut self, place: Place, bytes: usize, home: Home) -> &Holder {
-        let placeholder = Holder::placeholder(place, bytes, self.0.len());
+        let placeholder = Holder::placeholder(place, bytes, BufferNumber(self.0.len()));
         &self.0.push_mut(Buffer { placeholder, home }).placeholder
     }
 
@@ -136,7 +146,7 @@ pub(super) trait Operand {
 
 impl Operand for Tensor {
     fn buffer(&self) -> usize {
-        self.known_holder().stands_for().expect("an operand has a placeholder")
+        self.known_holder().buffer_number().expect("an operand has a placeholder")
     }
 
     fn site(&self) -> Place {

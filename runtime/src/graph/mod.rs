@@ -23,7 +23,6 @@ mod steps;
 mod tensors;
 mod uses;
 mod verify;
-mod walk;
 
 pub use capture::{dry_run, is_capturing, is_constant};
 pub use compiled::{Compiled, compile};

@@ -27,7 +27,7 @@ impl Uses {
     pub(super) fn of(graph: &Graph) -> Self {
         let mut buffers = vec![Users::default(); graph.buffers.len()];
         let (mut parts, mut part) = (Vec::with_capacity(graph.nodes.len()), 0);
-        for (index, node) in graph.walk().enumerate() {
+        for (index, node) in graph.nodes.iter().enumerate() {
             parts.push(part);
             part += usize::from(node.as_mark().is_some());
             node.reads().for_each(|operand| buffers[operand.buffer()].readers.push(index));
@@ -50,7 +50,7 @@ impl Uses {
             users.is_constant = may_be && users.writers.is_empty();
         }
         let mut uses = Self { buffers, parts };
-        for node in graph.walk() {
+        for node in &graph.nodes {
             let is_constant = uses.is_constant(node);
             node.writes()
                 .for_each(|operand| uses.buffers[operand.buffer()].is_constant = is_constant);
@@ -99,7 +99,7 @@ impl Uses {
         nodes: &'a [Node],
         operand: &Tensor,
     ) -> Option<(usize, &'a Node)> {
-        let index = self.buffers.get(operand.holder()?.stands_for()?)?.producer?;
+        let index = self.buffers.get(operand.holder()?.buffer_number()?)?.producer?;
         nodes[index].writes().any(|output| output.is_same(operand)).then(|| (index, &nodes[index]))
     }
 }

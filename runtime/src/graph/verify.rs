@@ -33,7 +33,7 @@ fn check(graph: &Graph, stage: Stage) -> Outcome {
     let is_defined =
         |has_value: &[bool], operand: &Tensor| operand.numel() == 0 || has_value[operand.buffer()];
     let mut marks = Vec::new();
-    for (index, node) in graph.walk().enumerate() {
+    for (index, node) in graph.nodes.iter().enumerate() {
         let reads_values = || node.reads().all(|operand| is_defined(&has_value, operand));
         check_node(graph, node, stage)
             .and_then(|()| require(reads_values(), "reads what nothing has written"))
@@ -55,7 +55,7 @@ fn require(holds: bool, fault: &str) -> Outcome {
 fn check_node(graph: &Graph, node: &Node, stage: Stage) -> Outcome {
     for (operand, is_written) in node.accesses() {
         let buffer =
-            operand.known_holder().stands_for().and_then(|number| graph.buffers.0.get(number));
+            operand.known_holder().buffer_number().and_then(|number| graph.buffers.0.get(number));
         let buffer = buffer
             .filter(|buffer| buffer.placeholder == *operand.known_holder())
             .ok_or("uses a buffer of another graph")?;

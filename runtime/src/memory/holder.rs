@@ -1,5 +1,6 @@
 //! The shared, locked memory behind tensors.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +14,6 @@ use super::foreign::Foreign;
 use super::host_pool::{HostPool, Lease};
 use super::tracked::Tracked;
 use super::tracked_pool::{TrackedLease, TrackedPool};
-use crate::cpu::prefetch;
 use crate::device::{Context, Device};
 use crate::error::{Error, Result};
 use crate::place::Place;
@@ -38,8 +38,8 @@ struct Shared {
 
 enum OffCpu {
     Tracked(TrackedLease),
-    /// There is no memory: it stands for the buffer of this number in a graph.
-    Placeholder(Place, usize),
+    /// There is no memory, only a place and a tag that the holder's maker understands.
+    Placeholder(Place, Box<dyn Any + Send + Sync>),
 }
 
 impl Shared {
@@ -106,9 +106,9 @@ impl Holder {
         })
     }
 
-    /// Stands for buffer `number` of a graph.
-    pub(crate) fn placeholder(place: Place, size: usize, number: usize) -> Self {
-        Self::off_cpu(OffCpu::Placeholder(place, number), size)
+    /// Makes a holder that has a place and a size but no memory. `tag` lets the caller recognise it later.
+    pub(crate) fn placeholder(place: Place, size: usize, tag: impl Any + Send + Sync) -> Self {
+        Self::off_cpu(OffCpu::Placeholder(place, Box::new(tag)), size)
     }
 
     fn off_cpu(off_cpu: OffCpu, size: usize) -> Self {
@@ -190,26 +190,12 @@ impl Holder {
         self.version() > 0 && self.0.off_cpu.as_deref().is_some_and(is_finished)
     }
 
-    /// The number of the buffer, if it is a placeholder.
+    /// Returns the tag that the holder was made with, if it is a [placeholder](Holder::placeholder).
     #[inline]
-    pub(crate) fn stands_for(&self) -> Option<usize> {
-        if let Some(&OffCpu::Placeholder(_, number)) = self.0.off_cpu.as_deref() {
-            Some(number)
-        } else {
-            None
-        }
-    }
-
-    /// Asks the cache for what [`Holder::stands_for`] reads: its first step, or with that at hand its second.
-    #[inline]
-    pub(crate) fn fetch(&self, is_second_step: bool) {
-        match is_second_step {
-            false => prefetch(std::slice::from_ref(&self.0.off_cpu), 0),
-            true => self
-                .0
-                .off_cpu
-                .iter()
-                .for_each(|off_cpu| prefetch(std::slice::from_ref(&**off_cpu), 0)),
+    pub(crate) fn placeholder_tag(&self) -> Option<&dyn Any> {
+        match self.0.off_cpu.as_deref() {
+            Some(OffCpu::Placeholder(_, tag)) => Some(&**tag),
+            Some(OffCpu::Tracked(_)) | None => None,
         }
     }
 

@@ -20,7 +20,7 @@ impl Tensor {
     /// The holder, if every element lies inside it. `resize` can leave it too small.
     pub(crate) fn readable(&self) -> Result<&Holder> {
         let holder = self.data_holder()?;
-        if holder.stands_for().is_some() && Recorder::current().is_none() {
+        if holder.placeholder_tag().is_some() && Recorder::current().is_none() {
             return Err(recording::escaped());
         }
         let (offset, size) = (self.offset, holder.size());

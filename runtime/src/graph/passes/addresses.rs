@@ -14,7 +14,7 @@ use crate::tensor::Tensor;
 pub(super) fn insert_copies(graph: &mut Graph) {
     let uses = Uses::of(graph);
     let mut has_fixed_user = vec![false; graph.buffers.len()];
-    let fixed = graph.walk().filter(|node| node.is_fixed()).flat_map(Node::accesses);
+    let fixed = graph.nodes.iter().filter(|node| node.is_fixed()).flat_map(Node::accesses);
     fixed
         .filter(|(operand, _)| operand.numel() > 0)
         .for_each(|(operand, _)| has_fixed_user[operand.buffer()] = true);
@@ -42,7 +42,7 @@ fn copy_inputs(graph: &mut Graph, uses: &Uses, has_fixed_user: &[bool]) {
     let (mut copies_back, mut depth) = (Vec::new(), 0);
     // The outermost open branch or loop, whose copies go before it.
     let mut open = Vec::new();
-    for mut node in graph.take_nodes() {
+    for mut node in std::mem::take(&mut graph.nodes) {
         let is_fixed = node.is_fixed();
         node.change_all(|operand| {
             let number = operand.buffer();
@@ -121,7 +121,7 @@ mod tests {
         .unwrap();
         let mut copies = || {
             insert_copies(&mut graph);
-            graph.walk().filter(|node| matches!(node.action, Action::AddressCopy)).count()
+            graph.nodes.iter().filter(|node| matches!(node.action, Action::AddressCopy)).count()
         };
         // Both inputs go in, the first goes back, and both outputs go out.
         assert_eq!([copies(), copies()], [5, 5]);

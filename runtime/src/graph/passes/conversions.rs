@@ -9,7 +9,7 @@ pub(super) fn merge(graph: &mut Graph) {
     let (uses, mut substitutes) = (Uses::of(graph), Substitutes::new(&graph.buffers));
     // For each pure buffer that a copy gives, the source and the target of that copy.
     let mut copied: Vec<Option<(Tensor, Tensor)>> = vec![None; graph.buffers.len()];
-    for mut node in graph.take_nodes() {
+    for mut node in std::mem::take(&mut graph.nodes) {
         node.change_reads(|operand| substitutes.of(operand));
         if let Some((source, target)) = node.as_copy() {
             let earlier = copied[source.buffer()].as_ref().filter(|(first, middle)| {

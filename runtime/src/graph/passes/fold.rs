@@ -1,14 +1,15 @@
 //! Computes at compile time what is the same in every run.
 //!
-//! A constant goes by a digest of how it is made. So a plan for another shape finds the packed weights of
+//! A constant goes by a digest of rule it is made. So a plan for another shape finds the packed weights of
 //! the first, and computes none of the steps that led to them.
 
 use std::collections::HashMap;
+use std::mem;
 use std::sync::{Arc, Weak};
 
 use sha2::{Digest, Sha256};
 
-use super::equal::signature;
+use super::cse::signature;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::ir::{Buffer, Graph, Home, Node, Operand, Origin};
@@ -18,20 +19,20 @@ use crate::memory::{Allocator, Holder};
 use crate::meta::Meta;
 use crate::tensor::Tensor;
 
-type Recipe = [u8; 32];
+type Fingerprint = [u8; 32];
 
 /// The constants that some plan has. Such a plan keeps their sources too, so no other holder has those ids.
 #[derive(Default)]
-pub(in crate::graph) struct Constants(HashMap<Recipe, Weak<Holder>>);
+pub(in crate::graph) struct Constants(HashMap<Fingerprint, Weak<Holder>>);
 
 pub(super) fn fold(graph: &mut Graph, constants: &mut Constants) -> Result<()> {
     let uses = Uses::of(graph);
     let (folded, kept): (Vec<_>, Vec<_>) =
-        graph.take_nodes().partition(|node| uses.is_constant(node));
+        mem::take(&mut graph.nodes).into_iter().partition(|node| uses.is_constant(node));
     graph.nodes = kept;
-    let recipes = recipes(graph, &folded)?;
+    let fingerprints = fingerprints(graph, &folded)?;
 
-    let used = graph.walk().flat_map(Node::reads).chain(&graph.outputs).map(Operand::buffer);
+    let used = graph.nodes.iter().flat_map(Node::reads).chain(&graph.outputs).map(Operand::buffer);
     let wanted: Vec<_> = used
         .filter(|&number| uses.buffer(number).is_constant && uses.buffer(number).producer.is_some())
         .collect();
@@ -42,7 +43,7 @@ pub(super) fn fold(graph: &mut Graph, constants: &mut Constants) -> Result<()> {
         .iter()
         .map(|buffer| match &buffer.home {
             Home::Captured(holder, _) => Some(Arc::new(holder.clone())),
-            _ => constants.0.get(recipes.get(&buffer.placeholder.id())?)?.upgrade(),
+            _ => constants.0.get(fingerprints.get(&buffer.placeholder.id())?)?.upgrade(),
         })
         .collect();
     compute(&folded, &wanted, &mut values)?;
@@ -50,47 +51,47 @@ pub(super) fn fold(graph: &mut Graph, constants: &mut Constants) -> Result<()> {
     for number in wanted {
         let (buffer, value) =
             (&mut graph.buffers.0[number], values[number].clone().expect("it was computed"));
-        constants.0.insert(recipes[&buffer.placeholder.id()], Arc::downgrade(&value));
+        constants.0.insert(fingerprints[&buffer.placeholder.id()], Arc::downgrade(&value));
         buffer.home = Home::Folded(value);
     }
     Ok(())
 }
 
 /// For each buffer of the `folded` nodes, by the id of its placeholder. It also notes what is baked in.
-fn recipes(graph: &mut Graph, folded: &[Node]) -> Result<HashMap<usize, Recipe>> {
-    let mut recipes = HashMap::new();
+fn fingerprints(graph: &mut Graph, folded: &[Node]) -> Result<HashMap<usize, Fingerprint>> {
+    let mut fingerprints = HashMap::new();
     for node in folded {
         for operand in node.reads() {
             if let Buffer { placeholder, home: Home::Captured(holder, origin) } =
                 &graph.buffers.0[operand.buffer()]
-                && !recipes.contains_key(&placeholder.id())
+                && !fingerprints.contains_key(&placeholder.id())
             {
                 let version = holder.version();
                 graph.baked.push((holder.clone(), version));
                 // Each capture makes its literals anew.
-                let recipe = match origin {
+                let fingerprint = match origin {
                     Origin::Literal => digest_of_bytes(holder)?,
                     Origin::Weight | Origin::Variable => {
                         Sha256::digest(format!("{} {version}", holder.id())).into()
                     }
                 };
-                recipes.insert(placeholder.id(), recipe);
+                fingerprints.insert(placeholder.id(), fingerprint);
             }
         }
         let made = Sha256::new_with_prefix(signature(node, |operand| {
-            recipes[&operand.known_holder().id()]
+            fingerprints[&operand.known_holder().id()]
         }));
         for (index, operand) in node.writes().enumerate() {
-            recipes.insert(
+            fingerprints.insert(
                 operand.known_holder().id(),
                 made.clone().chain_update(index.to_le_bytes()).finalize().into(),
             );
         }
     }
-    Ok(recipes)
+    Ok(fingerprints)
 }
 
-fn digest_of_bytes(holder: &Holder) -> Result<Recipe> {
+fn digest_of_bytes(holder: &Holder) -> Result<Fingerprint> {
     let bytes =
         Tensor::from_holder(holder.clone(), Meta::new(&[holder.size()], DType::U8)?, &[1], 0)?;
     bytes.read(|view| {

@@ -15,7 +15,7 @@ const LAYOUTS: [Layout; 2] = [Layout::RowMajor, Layout::ChannelsLast];
 pub(super) fn choose(graph: &mut Graph) {
     let is_free = free_buffers(graph);
     let mut regions = Regions((0..graph.buffers.len()).collect());
-    for node in graph.walk().filter(|node| is_flexible(node)) {
+    for node in graph.nodes.iter().filter(|node| is_flexible(node)) {
         let mut free =
             images(node).filter(|operand| is_free[operand.buffer()]).map(Operand::buffer);
         let first = free.next();
@@ -27,7 +27,7 @@ pub(super) fn choose(graph: &mut Graph) {
         let votes = &mut votes[regions.find(operand.buffer())][layout as usize];
         *votes = votes.saturating_add(operand.meta().byte_size().saturating_mul(weight));
     };
-    for node in graph.walk() {
+    for node in &graph.nodes {
         if is_flexible(node) {
             // Reading against the grain is slow, but costs no pass of its own as a conversion does.
             let Some(free) = images(node).find(|operand| is_free[operand.buffer()]) else {
@@ -77,7 +77,7 @@ fn images(node: &Node) -> impl Iterator<Item = &Tensor> {
 /// Those that a flexible node gives, and of which nothing takes a view or sees the strides.
 fn free_buffers(graph: &Graph) -> Vec<bool> {
     let (uses, mut is_free) = (Uses::of(graph), vec![false; graph.buffers.len()]);
-    for node in graph.walk() {
+    for node in &graph.nodes {
         for operand in node.reads() {
             is_free[operand.buffer()] &= uses.producer(&graph.nodes, operand).is_some();
         }

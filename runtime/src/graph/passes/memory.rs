@@ -36,7 +36,7 @@ pub(in crate::graph) fn arena_place(place: Place) -> Place {
 
 /// The nodes over which a buffer matters.
 #[derive(Clone, Copy)]
-struct Life {
+struct LiveRange {
     first: usize,
     last: usize,
     /// The last node that may run beside one of its uses.
@@ -44,9 +44,10 @@ struct Life {
 }
 
 pub(super) fn plan(graph: &Graph, schedule: &Schedule) -> Result<Offsets> {
-    let lives = lives(graph, schedule);
+    let live_ranges = live_ranges(graph, schedule);
     let buffer = |number: usize| &graph.buffers.0[number].placeholder;
-    let mut numbers: Vec<_> = (0..lives.len()).filter(|&number| lives[number].is_some()).collect();
+    let mut numbers: Vec<_> =
+        (0..live_ranges.len()).filter(|&number| live_ranges[number].is_some()).collect();
     numbers.sort_by_key(|&number| Reverse(buffer(number).size()));
 
     // The first device has one in any case, by which its runs are ordered.
@@ -55,24 +56,24 @@ pub(super) fn plan(graph: &Graph, schedule: &Schedule) -> Result<Offsets> {
     for place in numbers.iter().map(|&number| arena_place(buffer(number).place())) {
         places.extend((!places.contains(&place)).then_some(place));
     }
-    let mut offsets = Offsets { arenas: Vec::new(), of_buffers: vec![(0, 0); lives.len()] };
+    let mut offsets = Offsets { arenas: Vec::new(), of_buffers: vec![(0, 0); live_ranges.len()] };
     for (arena, place) in places.into_iter().enumerate() {
         let alignment = if place.is_host() { 64 } else { 256 };
-        let (mut taken, mut bytes) = (SavedArgument::new(graph.nodes.len()), 0usize);
+        let (mut taken, mut bytes) = (Occupancy::new(graph.nodes.len()), 0usize);
         let mut changes = vec![0i128; graph.nodes.len() + 1];
         for &number in
             numbers.iter().filter(|&&number| arena_place(buffer(number).place()) == place)
         {
-            let (Some(life), size) = (lives[number], buffer(number).size()) else { continue };
+            let (Some(live), size) = (live_ranges[number], buffer(number).size()) else { continue };
             let room = size.next_multiple_of(alignment);
             if bytes.checked_add(room).is_none() {
                 return Err(Cause::OutOfMemory { place, bytes: usize::MAX }.into());
             }
-            let offset = taken.take_lowest(life.first..=life.last_unordered, room);
+            let offset = taken.take_lowest(live.first..=live.last_unordered, room);
             offsets.of_buffers[number] = (arena, offset);
             bytes = bytes.max(offset + room);
-            changes[life.first] += size as i128;
-            changes[life.last + 1] -= size as i128;
+            changes[live.first] += size as i128;
+            changes[live.last + 1] -= size as i128;
         }
         let alive = changes.into_iter().scan(0, |alive, change| {
             *alive += change;
@@ -83,7 +84,7 @@ pub(super) fn plan(graph: &Graph, schedule: &Schedule) -> Result<Offsets> {
     Ok(offsets)
 }
 
-fn lives(graph: &Graph, schedule: &Schedule) -> Vec<Option<Life>> {
+fn live_ranges(graph: &Graph, schedule: &Schedule) -> Vec<Option<LiveRange>> {
     let mut by_stream = vec![Vec::new(); schedule.streams.len()];
     schedule.slots.iter().enumerate().for_each(|(index, slot)| {
         slot.stream.into_iter().for_each(|stream| by_stream[stream].push(index))
@@ -99,8 +100,8 @@ fn lives(graph: &Graph, schedule: &Schedule) -> Vec<Option<Life>> {
     };
 
     let (jumps, mut loops) = (jumps(&graph.nodes), Vec::new());
-    let mut lives: Vec<Option<Life>> = vec![None; graph.buffers.len()];
-    for (index, node) in graph.walk().enumerate() {
+    let mut live_ranges: Vec<Option<LiveRange>> = vec![None; graph.buffers.len()];
+    for (index, node) in graph.nodes.iter().enumerate() {
         match node.as_mark() {
             Some(Mark::Loop) => loops.push(index),
             Some(Mark::Repeat) => _ = loops.pop(),
@@ -110,7 +111,7 @@ fn lives(graph: &Graph, schedule: &Schedule) -> Vec<Option<Life>> {
             .accesses()
             .filter(|(operand, _)| matches!(graph.buffers.home(operand), Home::Arena))
         {
-            let life = lives[operand.buffer()].get_or_insert(Life {
+            let live = live_ranges[operand.buffer()].get_or_insert(LiveRange {
                 first: index,
                 last: index,
                 last_unordered: index,
@@ -118,19 +119,19 @@ fn lives(graph: &Graph, schedule: &Schedule) -> Vec<Option<Life>> {
             // What a loop takes from outside must last for all of its rounds.
             let last = loops
                 .iter()
-                .find(|&&start| start > life.first)
+                .find(|&&start| start > live.first)
                 .map_or(index, |&start| jumps[start]);
             let unordered = last_unordered(index).filter(|_| !operand.site().is_host());
-            life.last = life.last.max(last);
-            life.last_unordered = life.last_unordered.max(life.last).max(unordered.unwrap_or(0));
+            live.last = live.last.max(last);
+            live.last_unordered = live.last_unordered.max(live.last).max(unordered.unwrap_or(0));
         }
     }
-    lives
+    live_ranges
 }
 
 /// Which bytes are taken during which nodes: a segment tree, so that placing a buffer does not take a look at
 /// every other that is alive with it.
-struct SavedArgument {
+struct Occupancy {
     leaves: usize,
     /// For each range of nodes, the bytes that are taken during all of it, and during any of it.
     throughout: Vec<Spans>,
@@ -141,7 +142,7 @@ struct SavedArgument {
 #[derive(Clone, Default)]
 struct Spans(Vec<Range<usize>>);
 
-impl SavedArgument {
+impl Occupancy {
     fn new(nodes: usize) -> Self {
         let leaves = nodes.next_power_of_two();
         Self {

@@ -1,11 +1,11 @@
 //! From a captured graph to a plan. Each pass is a plain function, and is verified.
 
 mod addresses;
-mod chains;
 mod conversions;
-mod dead;
-mod equal;
+mod cse;
+mod dce;
 mod fold;
+mod fusion;
 mod layouts;
 mod memory;
 mod patterns;
@@ -25,7 +25,7 @@ pub(super) use streams::{Schedule, is_self_contained};
 use super::ir::Graph;
 use super::verify::{Stage, verify};
 use crate::error::Result;
-use rewrites::Turn;
+use rewrites::Phase;
 
 pub(super) fn run(graph: &mut Graph, constants: &mut Constants) -> Result<(Schedule, Offsets)> {
     let mut stage = Stage::Captured;
@@ -39,21 +39,21 @@ pub(super) fn run(graph: &mut Graph, constants: &mut Constants) -> Result<(Sched
 
     passes! {
         "merge conversions": conversions::merge(graph);
-        "merge equal nodes": equal::merge(graph);
-        "drop dead nodes": dead::drop(graph);
-        "rewrite before fusion": rewrites::apply(graph, Turn::BeforeFusion)?;
-        "fuse patterns": rewrites::apply(graph, Turn::Fusion)?;
-        "rewrite after fusion": rewrites::apply(graph, Turn::AfterFusion)?;
+        "CSE": cse::eliminate(graph);
+        "DCE": dce::eliminate(graph);
+        "rewrite before fusion": rewrites::apply(graph, Phase::BeforeFusion)?;
+        "fuse patterns": rewrites::apply(graph, Phase::Fusion)?;
+        "rewrite after fusion": rewrites::apply(graph, Phase::AfterFusion)?;
         "choose layouts": layouts::choose(graph);
     }
     stage = Stage::Prepared;
     passes! {
         "prepare inputs": prepare::insert_conversions(graph)?;
         "merge conversions": conversions::merge(graph);
-        "merge equal nodes": equal::merge(graph);
-        "drop dead nodes": dead::drop(graph);
+        "CSE": cse::eliminate(graph);
+        "DCE": dce::eliminate(graph);
         "fold constants": fold::fold(graph, constants)?;
-        "fuse chains": chains::fuse(graph);
+        "fuse chains": fusion::fuse_chains(graph);
         "write through": write_through::skip_copies(graph);
     }
     stage = Stage::Addressed;

@@ -18,7 +18,7 @@ pub struct Fusion {
     pub name: &'static str,
     /// A call.
     pub pattern: Pattern,
-    /// How many inputs and attributes the op has.
+    /// Rule many inputs and attributes the op has.
     pub counts: (usize, usize),
     /// Calls the op with all of its inputs, and those attributes that the pattern names.
     pub call: fn(Arguments<'_, Tensor>) -> Result<Groups<Tensor>>,

@@ -11,7 +11,7 @@ use crate::tensor::Tensor;
 
 pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
     let uses = Uses::of(graph);
-    for mut node in graph.take_nodes() {
+    for mut node in std::mem::take(&mut graph.nodes) {
         if let Some(call) = node.call() {
             // The capture has held the call to its flags and its policy.
             let choice = Choice { policy: Policy::PERMISSIVE, ..call.choice };

@@ -7,7 +7,7 @@ use std::{fmt, mem, ptr};
 
 use linkme::distributed_slice;
 
-use super::dead;
+use super::dce;
 use super::patterns::Fusion;
 use crate::dispatch::{Chosen, Op};
 use crate::error::{Error, Result};
@@ -40,18 +40,18 @@ macro_rules! register_rewrite {
 #[derive(Debug)]
 pub struct Rewrite {
     op: &'static Op,
-    turn: Turn,
-    how: How,
+    phase: Phase,
+    rule: Rule,
 }
 
 #[derive(Debug)]
-enum How {
+enum Rule {
     Function(fn(Site<'_>) -> Result<Option<Tensor>>),
     Fusion(&'static Fusion),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Turn {
+pub(super) enum Phase {
     BeforeFusion,
     Fusion,
     AfterFusion,
@@ -63,7 +63,7 @@ impl Rewrite {
         op: &'static Op,
         function: fn(Site<'_>) -> Result<Option<Tensor>>,
     ) -> Self {
-        Self { op, turn: Turn::BeforeFusion, how: How::Function(function) }
+        Self { op, phase: Phase::BeforeFusion, rule: Rule::Function(function) }
     }
 
     /// One that specialises the calls which no pattern has taken, as by packing their weights.
@@ -71,20 +71,20 @@ impl Rewrite {
         op: &'static Op,
         function: fn(Site<'_>) -> Result<Option<Tensor>>,
     ) -> Self {
-        Self { op, turn: Turn::AfterFusion, how: How::Function(function) }
+        Self { op, phase: Phase::AfterFusion, rule: Rule::Function(function) }
     }
 
     #[doc(hidden)]
     pub const fn fusion(fusion: &'static Fusion) -> Self {
-        Self { op: fusion.root(), turn: Turn::Fusion, how: How::Fusion(fusion) }
+        Self { op: fusion.root(), phase: Phase::Fusion, rule: Rule::Fusion(fusion) }
     }
 
     fn attempt(&self, site: Site<'_>) -> Result<Option<Vec<Tensor>>> {
-        let results = match self.how {
-            How::Function(function) => {
+        let results = match self.rule {
+            Rule::Function(function) => {
                 function(site).map_err(|error| error.in_op(self.op.name()))?.map(|it| vec![it])
             }
-            How::Fusion(fusion) => fusion.replace(site),
+            Rule::Fusion(fusion) => fusion.replace(site),
         };
         let operand = |result: &Tensor| {
             result.readable().and_then(|_| capture::with(|capture| capture.operand(result)))
@@ -149,15 +149,15 @@ impl fmt::Debug for Site<'_> {
     }
 }
 
-pub(super) fn apply(graph: &mut Graph, turn: Turn) -> Result<()> {
+pub(super) fn apply(graph: &mut Graph, phase: Phase) -> Result<()> {
     let mut rewrites: HashMap<_, Vec<_>> = HashMap::new();
     REWRITES
         .iter()
-        .filter(|it| it.turn == turn)
+        .filter(|it| it.phase == phase)
         .for_each(|it| rewrites.entry(ptr::from_ref(it.op)).or_default().push(it));
     for rivals in rewrites.values_mut() {
         rivals.sort_by_key(|it| {
-            if let How::Fusion(fusion) = it.how { Some(fusion.precedence()) } else { None }
+            if let Rule::Fusion(fusion) = it.rule { Some(fusion.precedence()) } else { None }
         });
     }
     let uses = Uses::of(graph);
@@ -192,7 +192,7 @@ pub(super) fn apply(graph: &mut Graph, turn: Turn) -> Result<()> {
             None => graph.nodes.push(node),
         }
     }
-    dead::drop(graph);
+    dce::eliminate(graph);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Assigns nodes to streams, and places the fewest events that keep them in order.
 //!
-//! The schedule is plain data, made without a driver. Each stream has a clock that says how far it knows
+//! The schedule is plain data, made without a driver. Each stream has a clock that says rule far it knows
 //! every stream to have come, and a node waits only for what its clock does not cover yet. Host memory
 //! needs no event: the host runs its nodes in the order of the list.
 
@@ -96,13 +96,13 @@ struct Planner {
 pub(super) fn assign(graph: &mut Graph) -> Schedule {
     graph.nodes.insert(0, Node::mark(Mark::Start, None));
     graph.nodes.push(Node::mark(Mark::End, None));
-    let Some(home) = graph.walk().find_map(device_of) else {
+    let Some(home) = graph.nodes.iter().find_map(device_of) else {
         return Schedule { streams: Vec::new(), slots: vec![Slot::default(); graph.nodes.len()] };
     };
     let mut planner = Planner::default();
     let compute = planner.stream(StreamName { place: home, role: Role::Compute });
     let (mut histories, mut last_mark) = (vec![History::default(); graph.buffers.len()], None);
-    for (index, node) in graph.walk().enumerate() {
+    for (index, node) in graph.nodes.iter().enumerate() {
         let accesses =
             node.accesses().filter(|(operand, _)| !operand.site().is_host() && operand.numel() > 0);
         let mut after: SmallVec<[usize; 8]> = last_mark.into_iter().collect();

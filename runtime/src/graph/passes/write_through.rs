@@ -9,7 +9,7 @@ use crate::tensor::Tensor;
 
 pub(super) fn skip_copies(graph: &mut Graph) {
     let uses = Uses::of(graph);
-    for node in graph.take_nodes() {
+    for node in std::mem::take(&mut graph.nodes) {
         match (graph.nodes.last_mut(), node.as_copy()) {
             (Some(last), Some((source, target)))
                 if uses.users(source).producer.is_some()

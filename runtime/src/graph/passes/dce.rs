@@ -3,13 +3,13 @@
 use crate::graph::ir::{Graph, Home, Operand};
 use crate::graph::uses::Uses;
 
-pub(super) fn drop(graph: &mut Graph) {
+pub(super) fn eliminate(graph: &mut Graph) {
     let uses = Uses::of(graph);
     let is_seen = |&number: &usize| {
         uses.buffer(number).is_output || !matches!(graph.buffers.0[number].home, Home::Arena)
     };
-    let mut is_live: Vec<_> = graph.walk().map(|node| node.has_effects()).collect();
-    let with_effects = graph.walk().filter(|node| node.has_effects());
+    let mut is_live: Vec<_> = graph.nodes.iter().map(|node| node.has_effects()).collect();
+    let with_effects = graph.nodes.iter().filter(|node| node.has_effects());
     let mut needed: Vec<_> = (0..graph.buffers.len()).filter(is_seen).collect();
     needed
         .extend(with_effects.flat_map(|node| node.accesses()).map(|(operand, _)| operand.buffer()));

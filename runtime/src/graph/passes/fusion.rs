@@ -19,11 +19,11 @@ const MOST_INPUTS: usize = 10;
 struct Members {
     /// The last first.
     nodes: Vec<usize>,
-    /// At least how many of their inputs come from outside.
+    /// At least rule many of their inputs come from outside.
     inputs: usize,
 }
 
-pub(super) fn fuse(graph: &mut Graph) {
+pub(super) fn fuse_chains(graph: &mut Graph) {
     let (uses, nodes) = (Uses::of(graph), mem::take(&mut graph.nodes));
     let mut lasts: Vec<Option<usize>> = vec![None; nodes.len()];
     let mut chains: HashMap<usize, Members> = HashMap::new();

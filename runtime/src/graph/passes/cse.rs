@@ -9,11 +9,11 @@ use crate::graph::ir::{Graph, Mark, Node, Operand, Substitutes, change_operands}
 use crate::graph::uses::Uses;
 use crate::tensor::Tensor;
 
-pub(super) fn merge(graph: &mut Graph) {
+pub(super) fn eliminate(graph: &mut Graph) {
     let (uses, mut substitutes) = (Uses::of(graph), Substitutes::new(&graph.buffers));
     // Where each signature was first seen, in a table for each branch and loop that is open.
     let mut seen = vec![HashMap::<String, usize>::new()];
-    for mut node in graph.take_nodes() {
+    for mut node in std::mem::take(&mut graph.nodes) {
         node.change_reads(|operand| substitutes.of(operand));
         if let Some(mark) = node.as_mark() {
             seen.truncate(seen.len() - usize::from(!matches!(mark, Mark::If | Mark::Loop)));
