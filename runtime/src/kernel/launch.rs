@@ -7,7 +7,7 @@ use super::placed::{DeviceTensor, OnDevice, ToAllocate};
 use crate::device::{Device, Elements, Reporter, Span};
 use crate::dtype::{Element, Scalar, Value};
 use crate::error::{Error, Result};
-use crate::memory::{Use, Work, replay_scope};
+use crate::memory::{Use, Work, spoil_recording};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::Layout;
@@ -92,7 +92,7 @@ impl<'a, D> Launch<'a, D> {
     /// For queued work that can fail. An error that the kernel sees at once, it simply returns.
     pub fn reporter(&self) -> Reporter {
         // A recording would run the work again without the kernel, and so with no reporter.
-        replay_scope::spoil_recording("a kernel takes `launch.reporter()`");
+        spoil_recording("a kernel takes `launch.reporter()`");
         self.work.reporter()
     }
 

@@ -127,7 +127,7 @@ impl Tracked {
     }
 
     /// The status on the present contents.
-    pub(super) fn status(&self) -> Option<Arc<CompletionStatus>> {
+    pub(crate) fn status(&self) -> Option<Arc<CompletionStatus>> {
         self.history.lock().status.clone()
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::replay_scope::inside;
+use super::sequencer::with_sequencer;
 use super::{Holder, Tracked, Use};
 use crate::device::timeline::{self, Label};
 use crate::device::{CompletionStatus, Context, Native, Queue, Reporter};
@@ -23,11 +23,11 @@ pub struct Work {
 }
 
 /// What work does to one holder.
-pub(super) struct Usage {
-    pub(super) holder: Holder,
-    pub(super) kind: Use,
+pub(crate) struct Usage {
+    pub(crate) holder: Holder,
+    pub(crate) kind: Use,
     /// If it writes the holder in place, the status on the value that goes there.
-    pub(super) in_place: Option<Arc<CompletionStatus>>,
+    pub(crate) in_place: Option<Arc<CompletionStatus>>,
 }
 
 impl Work {
@@ -45,51 +45,29 @@ impl Work {
 
     /// Orders it after what else uses `holder`, which is locked until the work is dropped.
     pub(crate) fn uses(&self, holder: &Holder, kind: Use) -> Result<()> {
-        match inside(|inside| (inside.encloses(holder), inside.recording.is_some())) {
-            Some((true, _)) => Ok(()),
-            Some((false, true)) => self.keep(holder),
-            _ => {
-                self.admit(holder, kind)?;
-                let is_in_place = kind != Use::Read && holder.is_written_in_place();
-                let in_place = is_in_place.then(|| Arc::clone(&self.status));
-                self.uses.borrow_mut().push(Usage { holder: holder.clone(), kind, in_place });
-                Ok(())
-            }
+        if with_sequencer(|it| it.takes_over(holder, self.queue)).unwrap_or(Ok(false))? {
+            return Ok(());
         }
+        self.admit(holder, kind)?;
+        let is_in_place = kind != Use::Read && holder.is_written_in_place();
+        let in_place = is_in_place.then(|| Arc::clone(&self.status));
+        self.uses.borrow_mut().push(Usage { holder: holder.clone(), kind, in_place });
+        Ok(())
     }
 
-    pub(super) fn admit(&self, holder: &Holder, kind: Use) -> Result<()> {
+    pub(crate) fn admit(&self, holder: &Holder, kind: Use) -> Result<()> {
         block_of(holder).admit(kind, self.queue, &self.status)
     }
 
     /// Notes `uses`, which were admitted before. If `is_marked`, a poll can see that they are done.
-    pub(super) fn finish_with(mut self, uses: impl Iterator<Item = Usage>, is_marked: bool) {
+    pub(crate) fn finish_with(mut self, uses: impl Iterator<Item = Usage>, is_marked: bool) {
         (*self.uses.get_mut(), self.is_marked) = (uses.collect(), is_marked);
         self.is_queued.set(true);
     }
 
-    /// Makes `holder` a part of the recording.
-    fn keep(&self, holder: &Holder) -> Result<()> {
-        block_of(holder).block_until_unused()?;
-        inside(|inside| {
-            let kept = &mut inside.recording.as_mut()?.kept;
-            kept.iter().all(|it| it.1 != *holder).then(|| kept.push((self.queue, holder.clone())))
-        });
-        Ok(())
-    }
-
     /// Scratch memory of at least `bytes` that earlier recorded work on this stream is done with.
     pub(crate) fn spare(&self, bytes: usize) -> Option<Holder> {
-        let is_spare = |(queue, holder): &&(&Queue, Holder)| {
-            *queue == self.queue
-                && holder.place() == queue.device.place
-                && holder.size() >= bytes
-                && holder.is_unique()
-        };
-        inside(|inside| {
-            let spares = inside.recording.as_ref()?.kept.iter().filter(is_spare);
-            spares.map(|it| &it.1).min_by_key(|holder| holder.size()).cloned()
-        })?
+        with_sequencer(|sequencer| sequencer.spare(self.queue, bytes))?
     }
 
     pub(crate) fn device(&self) -> &'static Context {
@@ -103,7 +81,7 @@ impl Work {
 
     pub(crate) fn reporter(&self) -> Reporter {
         let (Label::Kernel(op) | Label::Copy(op, _)) = self.label;
-        let alarm = inside(|inside| inside.alarm.clone()).flatten();
+        let alarm = with_sequencer(|sequencer| sequencer.alarm()).flatten();
         Reporter { op, status: Arc::clone(&self.status), alarm }
     }
 
@@ -111,10 +89,11 @@ impl Work {
     pub(crate) fn submit(self, enqueue: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         self.queue.device.check_process()?;
         self.queue.lost.get().cloned().map_or(Ok(()), Err)?;
-        match inside(|inside| (inside.queue, inside.recording.is_some())) {
-            Some((_, true)) => enqueue(&self)?,
+        match with_sequencer(|sequencer| sequencer.queue()) {
+            // Recorded work does not run now, so there is nothing to time.
+            Some(None) => enqueue(&self)?,
             // A copy between two devices may take a step on the one that the plan has no stream for.
-            Some((planned, _)) if planned != self.queue => {
+            Some(Some(planned)) if planned != self.queue => {
                 self.queue.await_event(planned, &*planned.event_now()?)?;
                 timeline::timed(self.queue, self.label, || enqueue(&self))?;
                 planned.await_event(self.queue, &*self.queue.event_now()?)?;
@@ -128,12 +107,9 @@ impl Work {
 
 impl Drop for Work {
     fn drop(&mut self) {
-        let is_recorded = inside(|inside| {
-            if inside.recording.is_none() {
-                self.status
-                    .depend_on(&std::mem::replace(&mut inside.latest, Arc::clone(&self.status)));
-            }
-            inside.recording.is_some()
+        let is_recorded = with_sequencer(|sequencer| {
+            sequencer.append(&self.status);
+            sequencer.queue().is_none()
         });
         if is_recorded == Some(true) {
             return;
@@ -160,6 +136,6 @@ impl Drop for Work {
     }
 }
 
-pub(super) fn block_of(holder: &Holder) -> &Tracked {
+pub(crate) fn block_of(holder: &Holder) -> &Tracked {
     holder.tracked().expect("streams use only pinned memory and that of devices")
 }

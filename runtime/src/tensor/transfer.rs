@@ -14,7 +14,7 @@ use crate::device::{Context, Elements, Native};
 use crate::dtype::Scalar;
 use crate::error::Result;
 use crate::math::Formula;
-use crate::memory::{Allocator, Holder, Locks, Use, Work, replay_scope};
+use crate::memory::{Allocator, Holder, Locks, Use, Work, spoil_recording};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::{Dims, Strides, broadcast_strides, is_nested, strides_without_gaps};
@@ -184,7 +184,7 @@ fn copy_bytes(from: &Tensor, to: &Tensor) -> Result<()> {
         (_, device) => ("copy", device.expect("the host copies for itself")),
     };
     if to.block().device().is_none() {
-        replay_scope::spoil_recording("a kernel reads memory of the device on the host");
+        spoil_recording("a kernel reads memory of the device on the host");
     }
     let work = Work::new(device, Label::Copy(direction, source.len()));
     work.uses(from.known_holder(), Use::Read)?;

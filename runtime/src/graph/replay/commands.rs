@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::instance::Recording;
+use super::scope::{Event, ReplayScope};
 use super::segments::Segment;
 use super::{Bindings, Launches, node};
 use crate::distributed::Pending;
 use crate::error::Result;
 use crate::graph::ir::{Action, Home, Mark, Node, Operand};
 use crate::memory::Loans;
-use crate::memory::replay_scope::{self, ReplayScope};
 use crate::profile;
 use crate::tensor::Tensor;
 
@@ -20,7 +20,7 @@ pub(super) struct Commands<'a, 'e> {
     /// If the plan has streams.
     scope: Option<&'a mut ReplayScope<'e>>,
     /// By the node that it was last recorded after.
-    events: Vec<Option<Rc<replay_scope::Mark>>>,
+    events: Vec<Option<Rc<Event>>>,
     /// The host's collectives that go on beside its other work, until a node needs their results.
     in_flight: Vec<(&'a Node, Pending)>,
     launches: Launches,
@@ -110,7 +110,7 @@ impl<'a, 'e> Commands<'a, 'e> {
             None => self.queue_segment(segment)?,
         }
         let end =
-            segment.is_awaited_outside.then(|| self.scope().mark(0)).transpose()?.map(Rc::new);
+            segment.is_awaited_outside.then(|| self.scope().event(0)).transpose()?.map(Rc::new);
         self.events.get_mut(segment.nodes.clone()).unwrap_or_default().fill(end);
         Ok(())
     }
@@ -118,7 +118,7 @@ impl<'a, 'e> Commands<'a, 'e> {
     /// Its other streams start from the first, and end on it.
     pub(super) fn queue_segment(&mut self, segment: &Segment) -> Result<()> {
         if !segment.branches.is_empty() {
-            let start = self.scope().mark(0)?;
+            let start = self.scope().event(0)?;
             segment.branches.iter().try_for_each(|&branch| self.scope().wait(branch, &start))?;
         }
         for index in segment.nodes.clone() {
@@ -134,7 +134,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         segment
             .branches
             .iter()
-            .try_for_each(|&branch| scope.mark(branch).and_then(|end| scope.wait(0, &end)))
+            .try_for_each(|&branch| scope.event(branch).and_then(|end| scope.wait(0, &end)))
     }
 
     fn scope(&mut self) -> &mut ReplayScope<'e> {
@@ -174,7 +174,7 @@ impl<'a, 'e> Commands<'a, 'e> {
     fn record(&mut self, index: usize) -> Result<()> {
         let slot = &self.bindings.replayer.schedule.slots[index];
         if let Some(stream) = slot.stream.filter(|_| slot.is_awaited) {
-            self.events[index] = Some(Rc::new(self.scope().mark(stream)?));
+            self.events[index] = Some(Rc::new(self.scope().event(stream)?));
         }
         Ok(())
     }

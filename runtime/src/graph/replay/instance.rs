@@ -6,13 +6,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::commands::Commands;
+use super::scope::ReplayScope;
 use super::segments::Segment;
 use super::{Bindings, Replayer};
 use crate::device::timeline::Label;
 use crate::device::{Context, Native, Recorded, Span, Stream};
 use crate::error::{Error, Result};
 use crate::graph::ir::Operand;
-use crate::memory::replay_scope::ReplayScope;
 use crate::memory::{Allocator, Holder, Locks, Reclaimable, Work, make_reclaimable};
 use crate::place::Place;
 use crate::profile::log;

@@ -6,6 +6,7 @@
 mod commands;
 mod instance;
 mod node;
+mod scope;
 mod segments;
 mod state;
 
@@ -17,6 +18,7 @@ use commands::Commands;
 pub(super) use instance::allocated_like;
 use instance::{IdleInstances, Instance};
 pub(super) use node::run_alone;
+use scope::{PlannedUse, ReplayScope};
 use segments::Segment;
 use state::Upstream;
 
@@ -25,7 +27,6 @@ use super::passes::{Offsets, Schedule};
 use crate::device::{Context, Stream, report_failed_writes};
 use crate::distributed;
 use crate::error::{Error, Result};
-use crate::memory::replay_scope::{PlannedUse, ReplayScope};
 use crate::memory::{Access, Holder, Locks, Use};
 use crate::place::Place;
 use crate::tensor::Tensor;
