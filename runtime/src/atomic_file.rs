@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 const SUFFIX: &str = ".partial";
 const RANDOM_BYTES: usize = 8;
 /// A temporary name repeats at most this much of the file's, and so stays within the usual limit of 255 bytes.
-const MOST_NAME_BYTES: usize = 128;
+const MAX_NAME_BYTES: usize = 128;
 
 /// Gives `contents` an empty file to write, which takes the place of `path` once it is whole and on disk.
 ///
@@ -37,7 +37,7 @@ pub fn write(
     let path = without_links(path.as_ref())?;
     let (folder, name) = path.parent().zip(path.file_name()).ok_or_else(not_a_file)?;
     let name = name.to_string_lossy();
-    let prefix = format!(".{}.", &name[..name.floor_char_boundary(MOST_NAME_BYTES)]);
+    let prefix = format!(".{}.", &name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
 
     remove_abandoned(folder, &prefix);
     let mut temporary = locked_temporary(folder, &prefix, old.is_some())?;
@@ -64,7 +64,8 @@ fn old_file(path: &Path) -> io::Result<Option<Metadata>> {
     }
 }
 
-/// Unlike `fs::canonicalize`, it follows a link whose target does not exist yet. [`old_file`] refuses a cycle.
+/// Resolves symbolic links. Unlike `fs::canonicalize`, this follows a link whose target does not exist yet.
+/// [`old_file`] refuses a cycle.
 fn without_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
     while path.is_symlink() {
@@ -73,7 +74,8 @@ fn without_links(path: &Path) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-/// A temporary file that cannot be removed, such as another user's, is no reason to refuse the write.
+/// Removes the temporary files that killed writers have left. One that cannot be removed, such as another user's, is
+/// ignored.
 fn remove_abandoned(folder: &Path, prefix: &str) {
     let is_temporary = |entry: &fs::DirEntry| {
         let name = entry.file_name();
@@ -90,12 +92,13 @@ fn remove_abandoned(folder: &Path, prefix: &str) {
     }
 }
 
-/// One that is to get an old file's permissions starts private, since whoever opened it before could go on reading.
+/// Creates and locks a temporary file. If it will get an old file's permissions it starts private, since whoever opened
+/// it before then could go on reading.
 fn locked_temporary(folder: &Path, prefix: &str, is_private: bool) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(prefix).rand_bytes(RANDOM_BYTES).suffix(SUFFIX);
     loop {
-        // The library's own way to create a file gives it mode 0600.
+        // `tempfile`'s own way to create a file gives it mode 0600.
         let temporary = match is_private {
             true => builder.tempfile_in(folder),
             false => builder.make_in(folder, |path| File::create_new(path)),

@@ -19,10 +19,10 @@ pub struct Error(Box<Details>);
 
 #[derive(Clone)]
 struct Details {
-    /// Innermost first: an op with `invoke` follows the op that it called.
+    /// The ops that the error has passed through, innermost first: an op with `invoke` follows the op that it called.
     ops: Vec<&'static str>,
     argument: Option<&'static str>,
-    /// Shared, since the failure of a queued kernel reaches each reader of its result.
+    /// The cause is shared, since the failure of a queued kernel reaches every reader of its result.
     cause: Arc<Cause>,
 }
 
@@ -38,7 +38,7 @@ pub enum Cause {
     TooLarge {
         /// The shape that was asked for.
         dims: Vec<usize>,
-        /// Its element type.
+        /// The element type that was asked for.
         dtype: DType,
     },
     /// The system refused memory, even after the cache was emptied.
@@ -52,7 +52,7 @@ pub enum Cause {
     /// Nothing implements the call: a kernel, shape rule, function or device is missing.
     #[error("{0}")]
     Unsupported(String),
-    /// A kernel or shape rule contradicts the spec, or the other one.
+    /// A kernel or shape rule contradicts the spec, or the two contradict each other.
     #[error("{0}")]
     Faulty(String),
     /// A device or its driver failed.
@@ -60,7 +60,7 @@ pub enum Cause {
     Device {
         /// The device.
         place: Place,
-        /// What it reported.
+        /// What the device reported.
         message: String,
     },
     /// A file could not be read or written.
@@ -68,7 +68,7 @@ pub enum Cause {
     File {
         /// The file.
         path: PathBuf,
-        /// The fault in it, or the system's refusal.
+        /// What is wrong in the file, or why the system refused.
         source: std::io::Error,
     },
 }
@@ -157,7 +157,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// The same as `Display`, since this is what a `main` that returns the error prints.
+/// Prints as `Display` does, since this is what a `main` that returns the error prints.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

@@ -42,7 +42,7 @@ impl Lod {
         self.0.as_deref().map_or(&[], Vec::as_slice)
     }
 
-    /// The number of rows that it groups, if it has a level.
+    /// The number of rows that the LoD groups, or `None` if it has no levels.
     pub fn rows(&self) -> Option<usize> {
         self.levels().last()?.last().copied()
     }

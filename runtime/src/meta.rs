@@ -42,7 +42,7 @@ impl Meta {
         })
     }
 
-    /// The same dims and LoD with another dtype.
+    /// Returns a meta with these dims and this LoD, but another dtype.
     pub fn with_dtype(&self, dtype: DType) -> Result<Self> {
         Ok(Self {
             lod: self.lod.clone(),
@@ -51,12 +51,12 @@ impl Meta {
         })
     }
 
-    /// The same dtype with other dims, and no LoD.
+    /// Returns a meta with this dtype, other dims, and no LoD.
     pub fn with_dims(&self, dims: &[usize]) -> Result<Self> {
         Self::new(dims, self.dtype)
     }
 
-    /// The same dtype with axis `axis` of size `size`. The LoD stays unless that is axis 0.
+    /// Returns this meta with `size` on `axis`. The LoD stays unless that is axis 0.
     ///
     /// # Panics
     /// If `axis` is not below the rank.
@@ -81,7 +81,7 @@ impl Meta {
         self.unknown_axis.map(usize::from)
     }
 
-    /// The meta of a tensor that is made from this one as it stands.
+    /// Fixes an unknown dim at its present size, so that the meta can be a tensor's.
     pub(crate) fn settled(self) -> Self {
         Self { unknown_axis: None, ..self }
     }
@@ -146,7 +146,7 @@ impl Meta {
     }
 }
 
-// These two are by hand because the derived ones call `memcpy` and `memcmp`, which shows in the
+// `Clone` and `PartialEq` are written by hand because the derived ones call `memcpy` and `memcmp`, which shows in the
 // time of a small op.
 impl Clone for Meta {
     #[inline(always)]

@@ -27,7 +27,7 @@ impl Place {
         }
     }
 
-    /// Whether it is `cpu` or `pinned`.
+    /// Whether the place is `cpu` or `pinned`.
     #[inline]
     pub fn is_host(&self) -> bool {
         matches!(self, Self::Cpu | Self::Pinned)
@@ -36,7 +36,7 @@ impl Place {
 
 /// A [`Place`], or its name.
 pub trait IntoPlace {
-    /// An error for text that does not name a place.
+    /// Returns the place, or an error for text that does not name one.
     fn into_place(self) -> Result<Place>;
 }
 
@@ -89,8 +89,8 @@ pub struct DeviceKind([u8; Self::MAX_LEN]);
 impl DeviceKind {
     const MAX_LEN: usize = 13;
 
-    /// `None` unless `name` is 1 to 13 lower-case letters, digits and underscores, and is none of
-    /// `cpu`, `pinned` and `plugin`.
+    /// Returns `None` unless `name` is 1 to 13 lower-case letters, digits and underscores, and is none of `cpu`,
+    /// `pinned` and `plugin`.
     pub const fn new(name: &str) -> Option<Self> {
         let name = name.as_bytes();
         if matches!(name, b"" | b"cpu" | b"pinned" | b"plugin") || name.len() > Self::MAX_LEN {
@@ -107,7 +107,7 @@ impl DeviceKind {
         Some(Self(padded))
     }
 
-    /// The name.
+    /// The kind's name, such as `cuda`.
     pub fn as_str(&self) -> &str {
         str::from_utf8(&self.0).expect("`new` admits only ASCII").trim_end_matches('\0')
     }

@@ -1,4 +1,4 @@
-//! Ranks, and how a tensor is spread over them, as plain data. `distributed` acts on it.
+//! Ranks, and how a tensor is spread over them, as plain data. `distributed` acts on these types.
 
 use std::fmt;
 use std::ops::Range;
@@ -14,7 +14,7 @@ use crate::shape::Dims;
 pub struct Group(Arc<[usize]>);
 
 impl Group {
-    /// `ranks` are distinct, and there is at least one.
+    /// Makes a group of one or more distinct `ranks`.
     pub fn new(ranks: impl IntoIterator<Item = usize>) -> Result<Self> {
         let ranks: Arc<[_]> = ranks.into_iter().collect();
         let mut sorted = ranks.to_vec();
@@ -31,39 +31,39 @@ impl Group {
         Self(ranks.collect())
     }
 
-    /// The ranks.
+    /// The group's ranks, in order.
     pub fn ranks(&self) -> &[usize] {
         &self.0
     }
 
-    /// How many there are.
+    /// The number of ranks.
     pub fn size(&self) -> usize {
         self.0.len()
     }
 
-    /// Where `rank` is among them.
+    /// Returns the position of `rank` in the group, if it is a member.
     pub fn position(&self, rank: usize) -> Option<usize> {
         self.0.iter().position(|&member| member == rank)
     }
 }
 
-/// What the ranks of a [`Group`] do with one tensor from each. All have the same shape and dtype.
+/// What the ranks of a [`Group`] do with one tensor from each. The tensors all have the same shape and dtype.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Collective {
-    /// Each gets their sum, with the same bits.
+    /// Every rank gets the sum of the tensors, with the same bits.
     AllReduce,
-    /// Each gets them stacked, on a new dim 0.
+    /// Every rank gets all the tensors, stacked on a new dim 0.
     AllGather,
-    /// Dim 0 has a slice for each rank, which gets the sum of those.
+    /// Each tensor has a slice on dim 0 for each rank. Every rank gets the sum of its slices.
     ReduceScatter,
-    /// Dim 0 has a slice for each rank, which gets those stacked.
+    /// Each tensor has a slice on dim 0 for each rank. Every rank gets its slices, stacked.
     AllToAll,
-    /// Each gets that of the rank at this position in the group.
+    /// Every rank gets the tensor of the rank at this position in the group.
     Broadcast(usize),
 }
 
 impl Collective {
-    /// The name of the method of [`Group`].
+    /// The name of the method of [`Group`] that makes this collective.
     pub fn name(self) -> &'static str {
         match self {
             Self::AllReduce => "all_reduce",
@@ -74,12 +74,12 @@ impl Collective {
         }
     }
 
-    /// Whether it adds elements, and does not only move them.
+    /// Whether the collective adds elements, and does not only move them.
     pub fn sums(self) -> bool {
         matches!(self, Self::AllReduce | Self::ReduceScatter)
     }
 
-    /// What each of `ranks` gets when each gives `x`.
+    /// Returns the meta of each rank's result, when each of `ranks` ranks gives a tensor like `x`.
     pub fn result(self, x: &Meta, ranks: usize) -> Result<Meta> {
         let dims = x.dims();
         if matches!(self, Self::ReduceScatter | Self::AllToAll) {
@@ -105,7 +105,7 @@ pub struct Mesh {
 }
 
 impl Mesh {
-    /// `ranks` are in row-major order.
+    /// Makes a mesh of shape `dims` from `ranks`, which are in row-major order.
     pub fn new(dims: &[usize], ranks: impl IntoIterator<Item = usize>) -> Result<Self> {
         in_op("mesh", || {
             let all = Group::new(ranks)?;
@@ -126,7 +126,7 @@ impl Mesh {
         self.all.ranks()
     }
 
-    /// The ranks that differ only on `axis` from the one at `position`, and where that is among them.
+    /// The ranks that differ only on `axis` from the one at `position`, and that rank's index among them.
     pub(crate) fn line(&self, position: usize, axis: usize) -> (Group, usize) {
         let step: usize = self.dims[axis + 1..].iter().product();
         let index = position / step % self.dims[axis];
@@ -138,15 +138,15 @@ impl Mesh {
 /// What the ranks along one axis of a [`Mesh`] hold of a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
-    /// Each has all of it.
+    /// Every rank has the whole tensor.
     Replicate,
-    /// Each has a slice of this dim, as [`shard`] says.
+    /// Every rank has a slice of this dim, as [`shard`] says.
     Shard(usize),
-    /// Each has a term of full size, and the value is their sum.
+    /// Every rank has a term of full size, and the value is their sum.
     Partial,
 }
 
-/// What part `index` of `parts` holds of `len` indices. The last parts may be shorter, or empty.
+/// Splits `len` indices into `parts` ranges, and returns range `index`. The last ranges may be shorter, or empty.
 pub fn shard(len: usize, parts: usize, index: usize) -> Range<usize> {
     let most = len.div_ceil(parts.max(1));
     let bound = |index: usize| index.saturating_mul(most).min(len);

@@ -1,16 +1,16 @@
 //! Hints to the memory system: prefetches, and stores that bypass the cache.
 #![expect(unsafe_code, reason = "streaming stores and prefetches take raw pointers")]
 
-/// An output this large would push itself out of the cache before anything reads it. Streaming it
+/// The size from which an output is written past the cache, which it would overflow before anything reads it. That
 /// saves the read that an ordinary store makes of each line.
 pub(crate) const STREAMING_BYTES: usize = 12 << 20;
 
-/// How far ahead of a sequential read to fetch. The CPU's own prefetcher stops at each page.
+/// How far ahead of a sequential read to prefetch. The CPU's own prefetcher stops at each page.
 pub(crate) const PREFETCH_BYTES: usize = 4096;
 
 const LINE: usize = 64;
 
-/// Asks for the cache lines that lie `distance` elements after `values`. They need not exist.
+/// Prefetches the cache lines that lie `distance` elements after `values`. They need not exist.
 ///
 /// Call it for a few lines at a time between computations: a burst of requests stalls.
 #[inline(always)]
@@ -26,14 +26,18 @@ pub fn prefetch<T>(values: &[T], distance: usize) {
 }
 
 /// Writes a slice from front to back, past the cache where the CPU can.
-pub(crate) struct Stream<'a> {
+pub(crate) struct StreamingWriter<'a> {
     rest: &'a mut [u8],
 }
 
-impl Stream<'_> {
-    /// The stream exists only inside `body`, so it cannot be leaked with its stores unfenced.
-    pub(crate) fn over<R>(target: &mut [u8], body: impl FnOnce(&mut Stream<'_>) -> R) -> R {
-        body(&mut Stream { rest: target })
+impl StreamingWriter<'_> {
+    /// Calls `body` with a writer of `target`. The writer exists only there, so it cannot be leaked with its stores
+    /// unfenced.
+    pub(crate) fn over<R>(
+        target: &mut [u8],
+        body: impl FnOnce(&mut StreamingWriter<'_>) -> R,
+    ) -> R {
+        body(&mut StreamingWriter { rest: target })
     }
 
     /// Writes the next bytes.
@@ -60,7 +64,7 @@ impl Stream<'_> {
     }
 }
 
-impl Drop for Stream<'_> {
+impl Drop for StreamingWriter<'_> {
     fn drop(&mut self) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: every x86-64 CPU has SSE.

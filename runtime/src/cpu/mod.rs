@@ -7,10 +7,10 @@ pub mod simd;
 mod tiles;
 
 pub use cache::prefetch;
-pub(crate) use cache::{PREFETCH_BYTES, STREAMING_BYTES, Stream};
+pub(crate) use cache::{PREFETCH_BYTES, STREAMING_BYTES, StreamingWriter};
 
-/// The environment variable `name`, read by `parse`. A value that `parse` refuses is reported on
-/// standard error, since no call is there to fail, and then counts as unset.
+/// Reads the environment variable `name` with `parse`. A value that `parse` refuses is reported on standard error,
+/// since no call is there to fail, and then counts as unset.
 fn setting<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
     let parsed = value.to_str().and_then(|text| parse(text.trim()));

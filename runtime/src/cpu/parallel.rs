@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 use super::pool;
 pub use super::tiles::{Tile, tiles};
 
-/// Elements of simple work that are worth handing to another thread.
+/// The least work, in elements of simple arithmetic, that is worth handing to another thread.
 const GRAIN: usize = 16 << 10;
 
 thread_local! {
     static SCOPED_GRAIN: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// Runs `body` with even tiny work cut into tasks, so that a small test input tries the cutting.
+/// Runs `body` with even tiny work cut into tasks, so that a small test input exercises the splitting.
 pub fn with_tiny_tasks<R>(body: impl FnOnce() -> R) -> R {
     crate::scope::with(&SCOPED_GRAIN, 1, body)
 }

@@ -30,17 +30,17 @@ pub(super) static THREADS: LazyLock<usize> = LazyLock::new(|| {
 
 #[derive(Default)]
 struct Pool {
-    /// The id of the process that has its workers.
+    /// The id of the process that started this pool's workers.
     process: u32,
-    /// That of a forked child, which has none of these workers, and may find these locks held for good.
+    /// The pool of a forked child, which has none of these workers, and may find these locks held for good.
     successor: OnceLock<&'static Pool>,
-    /// Whether some caller has the workers.
+    /// Whether some caller is using the workers.
     taken: AtomicBool,
     job: Mutex<Option<Job<'static>>>,
     /// How many jobs have been offered. It changes only under the lock of `job`.
     offers: AtomicU64,
     offered: Condvar,
-    /// Workers inside the job. It rises only under the lock of `job`.
+    /// The number of workers that are running the job. It rises only under the lock of `job`.
     working: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -125,7 +125,7 @@ impl Pool {
     }
 }
 
-/// Yields now and then, in case the awaited thread needs this core.
+/// Spins while `condition` holds. It yields now and then, in case the awaited thread needs this core.
 fn spin_while(condition: impl Fn() -> bool) {
     let mut spins = 0u32;
     while condition() {

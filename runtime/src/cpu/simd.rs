@@ -1,7 +1,7 @@
 //! The instruction set, chosen once at run time.
 //!
-//! Code runs with it in one of two ways. [`vectorize`] compiles a plain loop for each instruction
-//! set. `dispatch!(level(), simd => ...)` gives explicit vectors, from `fearless_simd`.
+//! Code uses that instruction set in one of two ways. [`vectorize`] compiles a plain loop for each instruction set.
+//! `dispatch!(level(), simd => ...)` gives explicit vectors, from `fearless_simd`.
 
 use std::sync::LazyLock;
 
@@ -58,8 +58,8 @@ pub fn vectorize<R>(body: impl FnOnce() -> R) -> R {
     )
 }
 
-/// Runs `wide` compiled for AVX2 or AVX-512, which have fused multiply-add, or else `portable`.
-/// Either gets `state`.
+/// Runs `wide` compiled for AVX2 or AVX-512, which have fused multiply-add, or else `portable`. Whichever runs is given
+/// `state`.
 #[inline(always)]
 pub fn vectorize_or<S, R>(state: S, wide: impl FnOnce(S) -> R, portable: impl FnOnce(S) -> R) -> R {
     match level() {

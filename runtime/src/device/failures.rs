@@ -1,8 +1,8 @@
-//! Who is told that queued work has failed, and how often.
+//! Decides which threads get the error when queued work has failed, and how often.
 //!
-//! A result that is computed from a failure is false for good, so every reader gets the error. A sound tensor that
-//! is written in place is state, such as weights or a cache, and must outlive one bad step. So the thread that
-//! queued the write is told once, and other threads that share the tensor are not.
+//! A *result* that is computed from a failure is invalid for good, so every reader gets the error. A valid tensor that
+//! is written in place is *state*, such as weights or a cache, and must outlive one bad step. So the error goes once to
+//! the thread that queued the write, and not to other threads that share the tensor.
 
 use std::cell::RefCell;
 use std::sync::atomic::AtomicU64;
@@ -14,42 +14,42 @@ use parking_lot::Mutex;
 use crate::error::{Error, Result};
 use crate::place::Place;
 
-/// A program that never looks could otherwise pile them up without end. The earliest are kept.
-const MOST_FAILURES: usize = 512;
+/// The most failures that one value or thread keeps, in case the program never reads. The earliest are kept.
+const MAX_FAILURES: usize = 512;
 
 struct Failure {
-    /// It orders failures by when they became known.
+    /// A sequence number, which orders failures by when they became known.
     number: u64,
     error: Error,
-    told: Mutex<Vec<Thread>>,
+    reported_to: Mutex<Vec<Thread>>,
 }
 
 impl Failure {
-    fn has_told(&self, thread: &Thread) -> bool {
-        self.told.lock().contains(thread)
+    fn was_reported_to(&self, thread: &Thread) -> bool {
+        self.reported_to.lock().contains(thread)
     }
 
-    /// Whether it is news to `thread`, which counts as told from now on.
-    fn tell(&self, thread: &Thread) -> bool {
-        let mut told = self.told.lock();
-        let is_news = !told.contains(thread);
-        told.extend(is_news.then(|| thread.clone()));
-        is_news
+    /// Marks the failure as reported to `thread`, and returns whether it had not been before.
+    fn mark_reported(&self, thread: &Thread) -> bool {
+        let mut reported_to = self.reported_to.lock();
+        let is_new = !reported_to.contains(thread);
+        reported_to.extend(is_new.then(|| thread.clone()));
+        is_new
     }
 }
 
-/// How a value comes from a failure. With a thread, the failure ends once that thread has been told.
+/// How a failure has reached a value. A link that names a thread lapses once that thread has had the error.
 #[derive(Clone)]
 enum Link {
-    /// The value is the failed kernel's result, or is computed from that.
+    /// The value is the failed kernel's result, or is computed from that result.
     Result,
-    /// The thread has computed the value from state that its own write has passed the failure to.
+    /// The thread has computed the value from state that one of its own writes passed the failure to.
     FromState(Thread),
-    /// The value is such state of the thread's, or another thread has computed it from that.
+    /// The value is state that the thread's write passed the failure to, or another thread computed it from that state.
     State(Thread),
 }
 
-/// The failures that a value comes from. Those that make it false for good come first.
+/// The failures that have reached a value. Permanent ones ([`Link::Result`]) come first.
 #[derive(Default)]
 pub(super) struct Failures(Vec<(Arc<Failure>, Link)>);
 
@@ -58,13 +58,13 @@ impl Failures {
         self.0.is_empty()
     }
 
-    /// All of those that have not ended.
+    /// Merges `sets`, and leaves out the failures that have lapsed.
     pub(super) fn union<'a>(sets: impl Iterator<Item = &'a Self>) -> Self {
-        let goes_on = |(failure, link): &&(Arc<Failure>, Link)| match link {
+        let is_in_force = |(failure, link): &&(Arc<Failure>, Link)| match link {
             Link::Result => true,
-            Link::FromState(owner) | Link::State(owner) => !failure.has_told(owner),
+            Link::FromState(owner) | Link::State(owner) => !failure.was_reported_to(owner),
         };
-        let mut all: Vec<_> = sets.flat_map(|set| &set.0).filter(goes_on).cloned().collect();
+        let mut all: Vec<_> = sets.flat_map(|set| &set.0).filter(is_in_force).cloned().collect();
         let key = |(failure, link): &(Arc<Failure>, Link)| match link {
             Link::Result => (0, failure.number, 0),
             Link::FromState(owner) => (1, failure.number, owner.0.as_ptr().addr()),
@@ -72,11 +72,12 @@ impl Failures {
         };
         all.sort_unstable_by_key(key);
         all.dedup_by_key(|it| key(it));
-        all.truncate(MOST_FAILURES);
+        all.truncate(MAX_FAILURES);
         Self(all)
     }
 
-    /// Gives the failures of a result that `thread` computes from such inputs, with the kernel's own `error`.
+    /// Turns the failures of some work's inputs into those of its results. `thread` queued the work, and `error` is
+    /// what its kernel reported.
     pub(super) fn passed_to_result(mut self, thread: &Thread, error: Option<&Error>) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
 
@@ -85,18 +86,19 @@ impl Failures {
                 *link = Link::FromState(thread.clone());
             }
         }
-        // A failure on a false input is only a symptom of the input's.
+        // A kernel's failure on an invalid input is only a symptom of the input's own failure.
         if let Some(error) = error.filter(|_| self.of_result().next().is_none()).cloned() {
             let number = COUNT.fetch_add(1, Relaxed);
             self.0.insert(
                 0,
-                (Arc::new(Failure { number, error, told: Mutex::default() }), Link::Result),
+                (Arc::new(Failure { number, error, reported_to: Mutex::default() }), Link::Result),
             );
         }
         self
     }
 
-    /// Gives the failures of a tensor on `place` into which `thread` writes such a value. It had those `before`.
+    /// Turns the failures of a value into those of the tensor on `place` that `thread` writes the value to. `before`
+    /// are the failures that the tensor already had.
     pub(super) fn passed_to_target(
         mut self,
         thread: &Thread,
@@ -104,15 +106,15 @@ impl Failures {
         before: Option<&Self>,
     ) -> Self {
         for (failure, link) in &mut self.0 {
-            // A false result is no state, and an op in place does not make it true.
-            let was_false =
+            // An invalid result is not state, and writing it in place does not make it valid.
+            let was_invalid =
                 || before.is_some_and(|it| it.of_result().any(|old| Arc::ptr_eq(old, failure)));
             match link {
-                Link::Result if was_false() => {}
+                Link::Result if was_invalid() => {}
                 Link::State(_) => {}
                 Link::Result | Link::FromState(_) => {
                     *link = Link::State(thread.clone());
-                    thread.owe(place, failure);
+                    thread.add_pending(place, failure);
                 }
             }
         }
@@ -123,7 +125,7 @@ impl Failures {
         self.0.iter().filter(|it| matches!(it.1, Link::Result)).map(|it| &it.0)
     }
 
-    /// Tells this thread, which reads the value. One error stands for all the failures that the value comes from.
+    /// Returns the error that this thread is due for reading the value. One error stands for all of its failures.
     pub(super) fn report(&self) -> Result<()> {
         if self.is_empty() {
             return Ok(());
@@ -132,37 +134,39 @@ impl Failures {
         for (failure, link) in &self.0 {
             let is_due = match link {
                 Link::Result => {
-                    failure.tell(&reader);
+                    failure.mark_reported(&reader);
                     true
                 }
-                Link::FromState(owner) | Link::State(owner) if failure.has_told(owner) => false,
-                // The reader takes the place of a thread that can no longer be told.
-                Link::FromState(owner) | Link::State(owner) if owner.has_ended() => {
-                    failure.tell(owner) && failure.tell(&reader)
+                Link::FromState(owner) | Link::State(owner) if failure.was_reported_to(owner) => {
+                    false
                 }
-                Link::FromState(_) => failure.tell(&reader),
-                Link::State(owner) => *owner == reader && failure.tell(&reader),
+                // The thread that should have had the error has ended, so the reader gets it instead.
+                Link::FromState(owner) | Link::State(owner) if owner.has_ended() => {
+                    failure.mark_reported(owner) && failure.mark_reported(&reader)
+                }
+                Link::FromState(_) => failure.mark_reported(&reader),
+                Link::State(owner) => *owner == reader && failure.mark_reported(&reader),
             };
             first = first.or(is_due.then_some((failure, link)));
         }
         let Some((failure, link)) = first else { return Ok(()) };
         if !matches!(link, Link::Result) {
-            // One bad position fails the write to each cache of a model, and each would say the same.
+            // One bad index fails the write to every cache of a model. Equal messages are reported only once.
             let message = failure.error.to_string();
-            reader.take_owed(|_, other| other.error.to_string() == message);
+            reader.take_pending(|_, other| other.error.to_string() == message);
         }
         Err(failure.error.clone())
     }
 }
 
-/// The failures that have reached the targets of one thread's writes, each with the device of that write.
+/// The unreported failures that have reached one thread's in-place writes, each with the device of the write.
 type Owed = Mutex<Vec<(Place, Arc<Failure>)>>;
 
 thread_local! {
     static OWED: RefCell<Arc<Owed>> = RefCell::default();
 }
 
-/// A thread that queues work. The default is one that has ended.
+/// The identity of a thread that queues work. The default value stands for a thread that has ended.
 #[derive(Clone, Default)]
 pub(crate) struct Thread(Weak<Owed>);
 
@@ -171,7 +175,7 @@ impl Thread {
         Self(OWED.try_with(|owed| Arc::downgrade(&owed.borrow())).unwrap_or_default())
     }
 
-    /// Has the calling thread, which only works for this one, count as this one until it ends.
+    /// Makes the calling thread, a worker of `self`, count as `self` for the rest of its life.
     pub(crate) fn adopt_caller(&self) {
         self.0.upgrade().into_iter().for_each(|owed| OWED.set(owed));
     }
@@ -180,21 +184,22 @@ impl Thread {
         self.0.strong_count() == 0
     }
 
-    fn owe(&self, place: Place, failure: &Arc<Failure>) {
+    fn add_pending(&self, place: Place, failure: &Arc<Failure>) {
         let Some(owed) = self.0.upgrade() else { return };
         let mut owed = owed.lock();
-        owed.retain(|(_, earlier)| !earlier.has_told(self));
+        owed.retain(|(_, earlier)| !earlier.was_reported_to(self));
         let is_known = owed.iter().any(|it| it.0 == place && Arc::ptr_eq(&it.1, failure));
-        if !is_known && owed.len() < MOST_FAILURES {
+        if !is_known && owed.len() < MAX_FAILURES {
             owed.push((place, Arc::clone(failure)));
         }
     }
 
-    /// Counts it as told of all that it is owed and that `is_wanted` picks, and gives the first that is news.
-    fn take_owed(&self, is_wanted: impl Fn(Place, &Failure) -> bool) -> Option<Error> {
+    /// Marks the thread's pending failures that `is_wanted` picks as reported, and returns the first that was new to
+    /// it.
+    fn take_pending(&self, is_wanted: impl Fn(Place, &Failure) -> bool) -> Option<Error> {
         let owed = self.0.upgrade()?;
         let mut taken: Vec<_> = owed.lock().extract_if(.., |it| is_wanted(it.0, &it.1)).collect();
-        taken.retain(|(_, failure)| failure.tell(self));
+        taken.retain(|(_, failure)| failure.mark_reported(self));
         taken.first().map(|(_, failure)| failure.error.clone())
     }
 }
@@ -205,7 +210,7 @@ impl PartialEq for Thread {
     }
 }
 
-/// Tells this thread of the failures that are known to have reached the targets of its writes on `place`.
+/// Returns an error if an unreported failure is known to have reached one of this thread's in-place writes on `place`.
 pub(crate) fn report_failed_writes(place: Place) -> Result<()> {
-    Thread::current().take_owed(|other, _| other == place).map_or(Ok(()), Err)
+    Thread::current().take_pending(|other, _| other == place).map_or(Ok(()), Err)
 }

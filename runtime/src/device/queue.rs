@@ -14,32 +14,32 @@ use parking_lot::Mutex;
 use super::{CompletionStatus, Context, Native};
 use crate::error::{Error, Result};
 
-/// An event at least this often lets the records of finished work be dropped.
+/// An event is recorded after this many pieces of work, so that the statuses of finished work can be dropped.
 const WORK_PER_EVENT: u64 = 64;
 
-/// A host that is this far ahead waits, so that the records stay bounded.
-const MOST_IN_FLIGHT: u64 = 4096;
+/// The host waits when it is this many pieces of work ahead of the stream, which bounds the list of statuses.
+const MAX_IN_FLIGHT: u64 = 4096;
 
 pub(crate) struct Queue {
     pub(crate) device: &'static Context,
-    /// Its position among the device's streams. The default stream is 0.
+    /// The stream's index among those of its device. The default stream is 0.
     pub(crate) index: usize,
     pub(crate) native: Box<Native>,
     /// The work up to this number is known to be done.
     done: AtomicU64,
     state: Mutex<State>,
-    /// Why the device could not say how far the stream has come. It then takes no more work.
+    /// Set if the device has failed to report the stream's progress. The queue then takes no more work.
     pub(crate) lost: OnceLock<Error>,
 }
 
 #[derive(Default)]
 struct State {
     queued: u64,
-    /// Of the work after `done`, in order.
+    /// The statuses of the work that is not yet known to be done, in order.
     statuses: VecDeque<Arc<CompletionStatus>>,
-    /// Each with the number of the last work before it.
+    /// The recorded events, each with the number of the last work before it.
     events: VecDeque<(u64, Arc<Native>)>,
-    /// For other queues, the latest point that this one waits for.
+    /// For each other queue, the latest of its points that this queue already waits for.
     awaited: Vec<Point>,
 }
 
@@ -69,7 +69,7 @@ impl Queue {
         state.statuses.push_back(status);
         let point = Point { queue: self, number: state.queued };
         drop(state);
-        let oldest = Point { number: point.number.saturating_sub(MOST_IN_FLIGHT), ..point };
+        let oldest = Point { number: point.number.saturating_sub(MAX_IN_FLIGHT), ..point };
         if point.number.is_multiple_of(WORK_PER_EVENT)
             && let Err(error) = point.is_reached().and_then(|_| oldest.block())
         {
@@ -104,12 +104,12 @@ impl Queue {
         Ok(())
     }
 
-    /// An event after all that the device has on this stream, for a plan that does its own ordering.
+    /// Records an event after everything on the stream, for a caller that keeps its own order.
     pub(crate) fn event_now(&self) -> Result<Box<Native>> {
         self.device.driver.record(&*self.native)
     }
 
-    /// Orders all later work after such an event of `other`.
+    /// Orders all later work after `event`, which [`Queue::event_now`] has recorded on `other`.
     pub(crate) fn await_event(&self, other: &Self, event: &Native) -> Result<()> {
         if self.device.reaches(other.device) {
             self.device.driver.wait(&*self.native, event)
@@ -118,12 +118,12 @@ impl Queue {
         }
     }
 
-    /// The end of all that is queued now.
+    /// Returns the point after all the work that is queued now.
     pub(crate) fn end(&'static self) -> Point {
         Point { queue: self, number: self.state.lock().queued }
     }
 
-    /// Waits also for what a back end's user queued on the stream behind the runtime's back.
+    /// Blocks until the stream is idle. That includes work which was queued on it without the runtime's knowledge.
     pub(crate) fn synchronize(&'static self) -> Result<()> {
         let end = self.end();
         self.device.driver.synchronize(&*self.event_now()?)?;
@@ -131,7 +131,7 @@ impl Queue {
         Ok(())
     }
 
-    /// Asks the device which of the recorded events it has reached. It does not wait.
+    /// Retires the work before the events that the device has reached, without waiting.
     pub(crate) fn poll(&self) -> Result<()> {
         let oldest = || self.state.lock().events.front().cloned();
         while let Some((covered, event)) = oldest()
@@ -153,7 +153,7 @@ impl Queue {
 }
 
 impl Point {
-    /// Whether the work is done. It asks the device, but does not wait.
+    /// Asks the device whether the work is done, without waiting.
     pub(crate) fn is_reached(self) -> Result<bool> {
         if self.is_known_reached() || self.event()?.is_none() {
             return Ok(true);
@@ -170,7 +170,7 @@ impl Point {
         Ok(())
     }
 
-    /// Records its event now, so that waiting for it will not mean waiting for later work too.
+    /// Records the point's event now, so that waiting for the point will not mean waiting for later work too.
     pub(crate) fn mark(self) {
         // If this fails, whoever needs the event tries again and gets the error.
         let _ = self.event();
@@ -185,7 +185,8 @@ impl Point {
         self.queue.done.load(Acquire) >= self.number
     }
 
-    /// The first event at or after it, with the number that it covers. `None` if the work is done.
+    /// Returns the first event at or after the point, and the number of the last work before that event. It records one
+    /// if need be. `None` means that the work is done.
     fn event(self) -> Result<Option<(u64, Arc<Native>)>> {
         let Queue { device, native, state, .. } = self.queue;
         let mut state = state.lock();

@@ -11,28 +11,28 @@ use super::failures::{Failures, Thread};
 use crate::error::{Error, Result};
 use crate::place::Place;
 
-/// Whether a value that is queued is true. That is known once the work which computes it is done.
+/// Whether the queued work that computes a value has succeeded. The status is *settled* once that work is done.
 ///
-/// The default only joins the statuses that it is made to depend on.
+/// The default status has no work of its own, and fails if any status that it depends on does.
 #[derive(Default)]
 pub(crate) struct CompletionStatus {
-    subject: Subject,
+    kind: Kind,
     error: OnceLock<Error>,
-    /// What finds out, once the work is done, whether it failed.
+    /// Callbacks that find out, once the work is done, whether it failed.
     checks: Mutex<Vec<Check>>,
-    /// The statuses on its inputs, until it is settled.
-    sources: Mutex<Verdicts>,
+    /// The statuses that this one depends on. The list is cleared when it is settled.
+    sources: Mutex<Statuses>,
     settled: OnceLock<Failures>,
 }
 
 type Check = Box<dyn FnOnce() -> Result<()> + Send>;
-type Verdicts = SmallVec<[Arc<CompletionStatus>; 2]>;
+type Statuses = SmallVec<[Arc<CompletionStatus>; 2]>;
 
 #[derive(Default)]
-enum Subject {
+enum Kind {
     #[default]
     Sources,
-    /// Its sources count only if the alarm has been raised.
+    /// A join of the sources that counts only if the alarm has been raised.
     SourcesIf(Alarm),
     /// The results of work that this thread has queued.
     Results(Thread),
@@ -41,64 +41,65 @@ enum Subject {
     Target(Thread, Place),
 }
 
-/// It is raised when any of some kernels fails.
+/// A flag that some kernels share, and that any of them raises by failing.
 #[derive(Clone, Default)]
 pub(crate) struct Alarm(Arc<AtomicBool>);
 
 impl CompletionStatus {
-    /// For the results of work that this thread queues.
+    /// Makes the status for the results of work that this thread queues.
     pub(crate) fn on_results() -> Arc<Self> {
-        Self::on(Subject::Results(Thread::current()))
+        Self::on(Kind::Results(Thread::current()))
     }
 
-    /// For a tensor into which this thread writes `value`, with work on `place`.
+    /// Makes the status for a tensor that this thread writes in place, with work on `place`. `value` is the status of
+    /// what is written, and `before` that of the old contents.
     pub(crate) fn on_target(
         place: Place,
         value: &Arc<Self>,
         before: Option<Arc<Self>>,
     ) -> Arc<Self> {
-        let status = Self::on(Subject::Target(Thread::current(), place));
+        let status = Self::on(Kind::Target(Thread::current(), place));
         status.sources.lock().extend([Arc::clone(value)].into_iter().chain(before));
         status
     }
 
-    /// It is `source` if that work raises `alarm`, and otherwise clear.
+    /// Makes a status that has the failures of `source` if `alarm` is raised, and otherwise none.
     pub(crate) fn if_raised(alarm: Alarm, source: &Arc<Self>) -> Arc<Self> {
-        let status = Self::on(Subject::SourcesIf(alarm));
+        let status = Self::on(Kind::SourcesIf(alarm));
         status.depend_on(source);
         status
     }
 
-    /// It fails if any of `sources` does.
+    /// Makes a status that fails if any of `sources` does.
     pub(crate) fn joined<'a>(sources: impl IntoIterator<Item = &'a Arc<Self>>) -> Arc<Self> {
-        let mut sources: Verdicts = sources.into_iter().cloned().collect();
+        let mut sources: Statuses = sources.into_iter().cloned().collect();
         if sources.len() == 1 {
             return sources.remove(0);
         }
         Arc::new(Self { sources: sources.into(), ..Self::default() })
     }
 
-    fn on(subject: Subject) -> Arc<Self> {
-        Arc::new(Self { subject, ..Self::default() })
+    fn on(kind: Kind) -> Arc<Self> {
+        Arc::new(Self { kind, ..Self::default() })
     }
 
-    /// Makes it fail if `source` does.
+    /// Makes this status fail if `source` does.
     pub(crate) fn depend_on(&self, source: &Arc<Self>) {
         if !source.settled.get().is_some_and(Failures::is_empty) {
             self.sources.lock().push(Arc::clone(source));
         }
     }
 
-    /// Gives the error that a read of the value on this thread is due. The work must be done.
+    /// Returns the error that this thread is due for reading the value. The work must be done.
     pub(crate) fn report(self: &Arc<Self>) -> Result<()> {
         self.settle();
         self.settled.wait().report()
     }
 
-    /// The work must be done, and so is all that it depends on.
+    /// Works out the failures of this status and of all that it depends on. Their work must be done.
     pub(super) fn settle(self: &Arc<Self>) {
         // A chain of sources can be thousands long, which rules out recursion.
-        let mut waiting: Verdicts = smallvec![Arc::clone(self)];
+        let mut waiting: Statuses = smallvec![Arc::clone(self)];
         while let Some(status) = waiting.pop() {
             let open = status.settle_or_list_open_sources();
             if !open.is_empty() {
@@ -108,9 +109,9 @@ impl CompletionStatus {
         }
     }
 
-    fn settle_or_list_open_sources(&self) -> Verdicts {
+    fn settle_or_list_open_sources(&self) -> Statuses {
         let mut sources = self.sources.lock();
-        let open: Verdicts =
+        let open: Statuses =
             sources.iter().filter(|source| source.settled.get().is_none()).cloned().collect();
         if open.is_empty() {
             self.settled.get_or_init(|| self.failures(&sources));
@@ -119,28 +120,28 @@ impl CompletionStatus {
         open
     }
 
-    fn failures(&self, sources: &Verdicts) -> Failures {
+    fn failures(&self, sources: &Statuses) -> Failures {
         for error in self.checks.lock().drain(..).filter_map(|check| check().err()) {
             self.error.get_or_init(|| error);
         }
         let of_source = |index: usize| sources.get(index).map(|source| source.settled.wait());
         let inherited = || Failures::union((0..).map_while(of_source));
-        match &self.subject {
-            Subject::SourcesIf(alarm) if !alarm.0.load(Acquire) => Failures::default(),
-            Subject::Sources | Subject::SourcesIf(_) => inherited(),
-            Subject::Results(thread) => inherited().passed_to_result(thread, self.error.get()),
-            Subject::Target(thread, place) => Failures::union(of_source(0).into_iter())
+        match &self.kind {
+            Kind::SourcesIf(alarm) if !alarm.0.load(Acquire) => Failures::default(),
+            Kind::Sources | Kind::SourcesIf(_) => inherited(),
+            Kind::Results(thread) => inherited().passed_to_result(thread, self.error.get()),
+            Kind::Target(thread, place) => Failures::union(of_source(0).into_iter())
                 .passed_to_target(thread, *place, of_source(1)),
         }
     }
 }
 
-/// The means for queued work to say that it failed. It can be sent to the thread that runs it.
+/// A handle by which queued work reports its failure. It can be sent to the thread that runs the work.
 #[derive(Clone)]
 pub struct Reporter {
     pub(crate) op: &'static str,
     pub(crate) status: Arc<CompletionStatus>,
-    /// It is there if the work is a step of a graph, and its results go into a tensor that is written in place.
+    /// Present if the work is a step of a graph whose results flow into a tensor that the graph writes in place.
     pub(crate) alarm: Option<Alarm>,
 }
 

@@ -1,7 +1,7 @@
 //! Changes placements, one axis of the mesh at a time.
 //!
-//! It is all views, copies and collectives, so a graph captures it and a tape differentiates it. A rank
-//! whose shard is empty does the same as the others.
+//! A reshard is made of views, copies and collectives, so a graph can capture it and a tape differentiate it. A rank
+//! whose shard is empty makes the same calls as the others.
 
 use std::iter::zip;
 
@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::shape::Dims;
 use crate::tensor::Tensor;
 
-/// Where in a mesh a rank is.
+/// A mesh, and one rank's row-major position in it.
 #[derive(Clone, Copy)]
 pub(super) struct Position<'a>(&'a Mesh, usize);
 
@@ -20,7 +20,8 @@ impl<'a> Position<'a> {
         mesh.all.own_position().map(|position| Self(mesh, position))
     }
 
-    /// What the rank holds of `dims`, after the mesh's first axes have split them as `placements` say.
+    /// The dims of this rank's part of a tensor of `dims`, after the mesh's first axes have split them as `placements`
+    /// say.
     pub(super) fn local_dims(self, dims: &[usize], placements: &[Placement]) -> Dims {
         let mut dims = Dims::from_slice(dims);
         for (axis, placement) in placements.iter().enumerate() {
@@ -33,7 +34,7 @@ impl<'a> Position<'a> {
     }
 }
 
-/// The local part under the placements `to`, from that under `from`.
+/// Turns this rank's part of a tensor of `dims` under the placements `from` into its part under `to`.
 pub(super) fn reshard(
     position: Position<'_>,
     local: &Tensor,
@@ -41,7 +42,7 @@ pub(super) fn reshard(
     from: &[Placement],
     to: &[Placement],
 ) -> Result<Tensor> {
-    // A later axis splits what an earlier one has left, so it must let go before that changes.
+    // A later axis splits the shards of an earlier one, so it must be gathered before the earlier one changes.
     let is_in_the_way = |&axis: &usize| {
         matches!(from[axis], Placement::Shard(_))
             && zip(&from[..axis], to)
@@ -52,22 +53,22 @@ pub(super) fn reshard(
     let (mut local, mut current) = (local.clone(), from.to_vec());
     for (axis, next) in gathers.chain(to.iter().copied().enumerate()) {
         let (group, index) = position.0.line(position.1, axis);
-        let line = Line { group, index, dims: position.local_dims(dims, &current[..axis]) };
+        let line = AxisGroup { group, index, dims: position.local_dims(dims, &current[..axis]) };
         local = line.change(local, current[axis], next)?;
         current[axis] = next;
     }
     Ok(local)
 }
 
-/// The ranks that differ only on one axis.
-struct Line {
+/// The ranks whose positions differ only on one axis of the mesh.
+struct AxisGroup {
     group: Group,
     index: usize,
-    /// Of what they hold together, on the dims that this axis splits.
+    /// The dims of what these ranks hold together. Only the dims that this axis splits are used.
     dims: Dims,
 }
 
-impl Line {
+impl AxisGroup {
     fn change(&self, x: Tensor, from: Placement, to: Placement) -> Result<Tensor> {
         use Placement::{Partial, Replicate, Shard};
         let group = &self.group;
@@ -103,7 +104,7 @@ impl Line {
         whole.slice_axis(dim, shard(self.dims[dim], self.group.size(), self.index), 1)
     }
 
-    /// With zeros after it, so that `dim` is as long as `shards` of the largest.
+    /// Pads `x` with zeros along `dim`, to the length of `shards` of the largest shard.
     fn padded(&self, x: &Tensor, dim: usize, shards: usize) -> Result<Tensor> {
         let (len, wanted) = (x.dims()[dim], shards * self.longest(dim));
         if len == wanted {
@@ -117,7 +118,7 @@ impl Line {
         padded.narrow(dim, 0, shard(self.dims[dim], self.group.size(), self.index).len())
     }
 
-    /// The padded shards of `dim`, stacked on a new dim 0.
+    /// Splits `x` along `dim` into padded shards, and stacks them on a new dim 0.
     fn pieces(&self, x: &Tensor, dim: usize) -> Result<Tensor> {
         let (count, dims) = (self.group.size(), x.dims());
         let split = [&dims[..dim], &[count, self.longest(dim)], &dims[dim + 1..]].concat();
@@ -126,7 +127,7 @@ impl Line {
         self.padded(x, dim, count)?.reshape(&split)?.permute(&order)
     }
 
-    /// The reverse.
+    /// Joins padded shards, which are stacked on dim 0, along `dim`, and drops the padding.
     fn joined(&self, pieces: &Tensor, dim: usize) -> Result<Tensor> {
         let mut order: Dims = (1..pieces.rank()).collect();
         order.insert(dim, 0);

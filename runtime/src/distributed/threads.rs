@@ -1,7 +1,7 @@
 //! Ranks that are threads of one process.
 //!
-//! They meet only to hand each other tensors, on which work may still be queued. So a rank waits for
-//! the other threads, and never for a device.
+//! The threads meet only to hand each other tensors, on which work may still be queued. So a rank waits for the other
+//! threads, and never for a device.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::tensor::Tensor;
 use crate::tensor::watcher::{followed, unwatched};
 use crate::{ensure, random};
 
-struct Meeting {
+struct Rendezvous {
     ranks: usize,
     state: Mutex<State>,
     changed: Condvar,
@@ -24,25 +24,25 @@ struct Meeting {
 
 #[derive(Default)]
 struct State {
-    tables: HashMap<Group, Table>,
-    /// The ranks that will come to no more, in the order that they ended in.
+    groups: HashMap<Group, Exchanges>,
+    /// The ranks whose threads have finished, in that order.
     ended: Vec<usize>,
-    /// For each rank that waits, the group, and how many exchanges that had had when it came.
+    /// For each rank that waits, its group, and how many exchanges the group had completed when the rank arrived.
     waiting: HashMap<usize, (Group, u64)>,
 }
 
-type Offer = (Collective, Tensor);
+type Contribution = (Collective, Tensor);
 
 /// The exchanges of one group.
 #[derive(Default)]
-struct Table {
-    /// What ranks have brought to the next, with their positions.
-    brought: Vec<(usize, Offer)>,
-    last: Arc<[Offer]>,
+struct Exchanges {
+    /// The contributions to the next exchange so far, each with its rank's position in the group.
+    arrived: Vec<(usize, Contribution)>,
+    last: Arc<[Contribution]>,
     count: u64,
 }
 
-struct Rank(usize, Arc<Meeting>);
+struct Rank(usize, Arc<Rendezvous>);
 
 /// Runs `body(rank)` on `ranks` threads, which are the ranks of its collectives, and gives their results in
 /// order. Each draws its own random numbers. The error is that of the first rank to end with one.
@@ -50,15 +50,16 @@ pub fn on_threads<R: Send>(
     ranks: usize,
     body: impl Fn(usize) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let meeting = Arc::new(Meeting { ranks, state: Mutex::default(), changed: Condvar::new() });
+    let rendezvous =
+        Arc::new(Rendezvous { ranks, state: Mutex::default(), changed: Condvar::new() });
     // Each rank draws from a seed of its own, so that timing does not decide who gets which numbers.
     let (policy, seeds) = (Policy::current(), random::draw());
-    // Ranks that are started inside `untracked` are a part of it.
+    // Ranks that are started inside `untracked` are untracked too.
     let is_untracked = followed::is_unreported();
     let body = |rank| if is_untracked { unwatched(|| body(rank)) } else { body(rank) };
     let results: Vec<_> = thread::scope(|scope| {
         let start = |rank: usize| {
-            let (member, body) = (Arc::new(Rank(rank, Arc::clone(&meeting))), &body);
+            let (member, body) = (Arc::new(Rank(rank, Arc::clone(&rendezvous))), &body);
             thread::Builder::new().spawn_scoped(scope, move || {
                 with_communicator(member, || {
                     policy.scope(|| random::with_seed(seeds.bits(rank)[0], || body(rank)))
@@ -73,8 +74,12 @@ pub fn on_threads<R: Send>(
         };
         threads.into_iter().map(finish).collect()
     });
-    let first_error =
-        meeting.state.lock().ended.iter().find_map(|&rank| results[rank].as_ref().err().cloned());
+    let first_error = rendezvous
+        .state
+        .lock()
+        .ended
+        .iter()
+        .find_map(|&rank| results[rank].as_ref().err().cloned());
     first_error.map_or_else(|| results.into_iter().collect(), Err)
 }
 
@@ -92,40 +97,40 @@ impl State {
             return Some(format!("rank {other} has ended without this collective"));
         }
         let stuck =
-            self.waiting.values().filter(|(group, count)| self.tables[group].count == *count);
+            self.waiting.values().filter(|(group, count)| self.groups[group].count == *count);
         (stuck.count() + self.ended.len() == ranks)
             .then(|| "the ranks wait for each other in different groups".into())
     }
 }
 
 impl Rank {
-    /// The offer of every rank of `group`.
-    fn exchange(&self, group: &Group, own: Offer) -> Result<Arc<[Offer]>> {
-        let (Self(rank, meeting), position) = (self, group.own_position()?);
-        let mut state = meeting.state.lock();
-        let table = state.tables.entry(group.clone()).or_default();
-        let count = table.count;
-        table.brought.push((position, own));
-        if table.brought.len() == group.size() {
-            table.brought.sort_by_key(|it| it.0);
-            table.last = mem::take(&mut table.brought).into_iter().map(|it| it.1).collect();
-            table.count += 1;
-            meeting.changed.notify_all();
+    /// Hands in this rank's contribution, waits for the other ranks of `group`, and returns all contributions in order.
+    fn exchange(&self, group: &Group, own: Contribution) -> Result<Arc<[Contribution]>> {
+        let (Self(rank, rendezvous), position) = (self, group.own_position()?);
+        let mut state = rendezvous.state.lock();
+        let exchanges = state.groups.entry(group.clone()).or_default();
+        let count = exchanges.count;
+        exchanges.arrived.push((position, own));
+        if exchanges.arrived.len() == group.size() {
+            exchanges.arrived.sort_by_key(|it| it.0);
+            exchanges.last = mem::take(&mut exchanges.arrived).into_iter().map(|it| it.1).collect();
+            exchanges.count += 1;
+            rendezvous.changed.notify_all();
         }
         state.waiting.insert(*rank, (group.clone(), count));
         let result = loop {
-            if state.tables[group].count != count {
-                break Ok(Arc::clone(&state.tables[group].last));
+            if state.groups[group].count != count {
+                break Ok(Arc::clone(&state.groups[group].last));
             }
-            if let Some(obstacle) = state.obstacle(group, meeting.ranks) {
+            if let Some(obstacle) = state.obstacle(group, rendezvous.ranks) {
                 state
-                    .tables
+                    .groups
                     .get_mut(group)
                     .into_iter()
-                    .for_each(|table| table.brought.retain(|it| it.0 != position));
+                    .for_each(|exchanges| exchanges.arrived.retain(|it| it.0 != position));
                 break Err(Error::invalid(obstacle));
             }
-            meeting.changed.wait(&mut state);
+            rendezvous.changed.wait(&mut state);
         };
         state.waiting.remove(rank);
         result
@@ -143,14 +148,15 @@ impl Communicator for Rank {
 
     fn start(&self, collective: Collective, group: &Group, x: Tensor) -> Result<Pending> {
         let (place, meta) = (x.known_holder().place(), collective.result(x.meta(), group.size())?);
-        let (position, offers) = (group.own_position()?, self.exchange(group, (collective, x))?);
-        check_agreement(group, &offers)?;
+        let (position, contributions) =
+            (group.own_position()?, self.exchange(group, (collective, x))?);
+        check_agreement(group, &contributions)?;
 
-        let part = |(_, x): &Offer| match collective {
+        let part = |(_, x): &Contribution| match collective {
             Collective::ReduceScatter | Collective::AllToAll => x.select(0, position),
             _ => Ok(x.clone()),
         };
-        let parts = offers.iter().map(part).collect::<Result<Vec<_>>>()?;
+        let parts = contributions.iter().map(part).collect::<Result<Vec<_>>>()?;
         if collective.sums() {
             let add = |total: Tensor, term: &Tensor| {
                 accumulate(&total, &term.moved(place)?)?.moved(place)
@@ -168,9 +174,9 @@ impl Communicator for Rank {
     }
 }
 
-fn check_agreement(group: &Group, offers: &[Offer]) -> Result<()> {
-    let (first, (expected, model)) = (group.ranks()[0], &offers[0]);
-    for (rank, (found, x)) in group.ranks().iter().zip(offers) {
+fn check_agreement(group: &Group, contributions: &[Contribution]) -> Result<()> {
+    let (first, (expected, model)) = (group.ranks()[0], &contributions[0]);
+    for (rank, (found, x)) in group.ranks().iter().zip(contributions) {
         if found != expected {
             return Err(Error::invalid(format!(
                 "rank {first} makes {expected:?}, but rank {rank} makes {found:?}"

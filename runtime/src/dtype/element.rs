@@ -61,7 +61,7 @@ pub trait Element: Pod + Send + Sync + Default + PartialEq + fmt::Debug + sealed
     /// and bool, [`math::Complex`] for complex numbers, and otherwise the type itself.
     type Compute: Number<Mask = bool> + PartialEq + Default + Pod + Send + Sync;
 
-    /// The value, without loss.
+    /// Converts the element to a [`Scalar`], without loss.
     fn to_scalar(self) -> Scalar;
 
     /// The nearest value, by the rules of [`Element::cast`].
@@ -70,7 +70,7 @@ pub trait Element: Pod + Send + Sync + Default + PartialEq + fmt::Debug + sealed
     /// The value in its compute type.
     fn widen(self) -> Self::Compute;
 
-    /// Rounds a computed value back.
+    /// Rounds a value of the compute type to this type.
     fn narrow(value: Self::Compute) -> Self;
 
     /// Converts to another element type.
@@ -99,13 +99,13 @@ impl<T: Element<Compute: Float + Element + PartialOrd>> FloatElement for T {}
 
 /// A type that goes into and comes out of tensors: every [`Element`], and Rust's `bool`.
 pub trait Value: Copy + 'static {
-    /// The type that stores it.
+    /// The type that a tensor stores this value as.
     type Element: Element;
 
-    /// The value as it is stored.
+    /// Converts the value to the type that a tensor stores.
     fn to_element(self) -> Self::Element;
 
-    /// The stored value.
+    /// Converts a stored element back.
     fn from_element(element: Self::Element) -> Self;
 }
 
@@ -233,8 +233,8 @@ fn is_nonzero(value: Scalar) -> bool {
     }
 }
 
-/// Of the two `f32` around an inexact value, the one whose last bit is set. That is never a tie
-/// of a 16-bit float, so rounding it again gives what rounding `value` once would.
+/// Rounds an inexact value to the neighbouring `f32` whose last bit is set. That is never a tie of a 16-bit float, so
+/// rounding it again gives what rounding `value` once would.
 #[inline(always)]
 fn round_to_odd(value: Scalar) -> f32 {
     let nearest = f32::from_scalar(value);
@@ -282,7 +282,7 @@ mod tests {
         }
     }
 
-    /// Just below, at and just above the midpoint of each pair of neighbours.
+    /// Tries values just below, at and just above the midpoint of each pair of neighbours.
     #[test]
     fn sixteen_bit_floats_round_once() {
         fn check<T: Element>(infinity: u16, from_bits: fn(u16) -> T) {

@@ -61,7 +61,7 @@ impl DType {
         [Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64, C64, C128]
     };
 
-    /// The name that it prints as.
+    /// The name that the dtype prints as.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Bool => "bool",
@@ -97,7 +97,7 @@ impl DType {
         if matches!(self.family(), Family::Complex) { self.size() / 2 } else { self.size() }
     }
 
-    /// The family that it belongs to.
+    /// The family that the dtype belongs to.
     #[inline]
     pub const fn family(self) -> Family {
         match self {
@@ -108,7 +108,7 @@ impl DType {
         }
     }
 
-    /// The dtype in which `self` and `other` meet: the higher family, then the wider type.
+    /// The dtype of an op on `self` and `other`: the higher family, then the wider type.
     #[inline]
     pub fn promote(self, other: Self) -> Self {
         match (self.min(other), self.max(other)) {

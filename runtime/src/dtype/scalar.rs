@@ -48,7 +48,7 @@ impl Scalar {
         }
     }
 
-    /// The dtype in which this number meets a tensor. It never widens a tensor of its own family.
+    /// The dtype of an op on this number and a tensor. A number never widens a tensor of its own family.
     pub fn promote(self, tensor: DType) -> DType {
         if self.family() <= tensor.family() { tensor } else { tensor.promote(self.default_dtype()) }
     }

@@ -21,7 +21,7 @@ use crate::tensor::recording::Recorder;
 pub enum Item {
     /// One dense tensor.
     Tensor(Tensor),
-    /// A list of them.
+    /// A list of dense tensors.
     List(Vec<Tensor>),
 }
 
@@ -42,7 +42,7 @@ pub struct Pending<T> {
 }
 
 impl Item {
-    /// Its tensors: one, or those of the list.
+    /// The item's tensors, as a slice.
     pub fn tensors(&self) -> &[Tensor] {
         match self {
             Self::Tensor(tensor) => std::slice::from_ref(tensor),
@@ -80,7 +80,7 @@ impl From<Vec<Tensor>> for Item {
 }
 
 impl Named {
-    /// No values yet.
+    /// Makes an empty set of values.
     pub fn new() -> Self {
         Self::default()
     }
@@ -92,7 +92,7 @@ impl Named {
         self
     }
 
-    /// The value of this name, where it is.
+    /// Returns the value of this name, without copying it to the host.
     pub fn get(&self, name: &str) -> Option<&Item> {
         self.0.get(name)
     }
@@ -116,7 +116,7 @@ impl Tensors for Named {
 }
 
 impl<T> Pending<T> {
-    /// Waits for the copies. The error is that of the slot, or of the work that computed its value.
+    /// Waits for the copies. It fails if this value could not be fetched, or if the work that computed it failed.
     pub fn wait(self) -> Result<T> {
         in_op("fetch", || {
             self.copies
@@ -129,23 +129,23 @@ impl<T> Pending<T> {
 }
 
 impl Run {
-    /// For values that come from elsewhere than [`Replicas::run`](super::Replicas::run).
+    /// Makes a run from values that do not come from [`Replicas::run`](super::Replicas::run).
     pub fn new(replicas: Vec<Named>) -> Self {
         Self(replicas)
     }
 
-    /// The values where they are.
+    /// The values of each replica, still on their devices.
     pub fn replicas(&self) -> &[Named] {
         &self.0
     }
 
-    /// Starts copying each named value to the host, with its replicas joined on dim 0. Those of rank 0 are
-    /// stacked, lists are joined position by position, and LoDs are merged.
+    /// Starts copying each named value to the host, with its replicas joined on dim 0. Values without axes are stacked,
+    /// lists are joined position by position, and LoDs are merged.
     pub fn fetch(&self, names: &[&str]) -> Result<Vec<Pending<Item>>> {
         self.slots(names, merged, |item| item.tensors().to_vec())
     }
 
-    /// Likewise, with a copy of each replica's value. These need not agree in anything.
+    /// Starts copying each replica's value of each name to the host, unjoined. The replicas need not agree in anything.
     pub fn fetch_unmerged(&self, names: &[&str]) -> Result<Vec<Pending<Vec<Item>>>> {
         self.slots(names, unmerged, |items| items.iter().flat_map(Item::tensors).cloned().collect())
     }
@@ -211,7 +211,7 @@ fn check_dense(items: &[&Item]) -> Result<()> {
 
 fn unmerged(items: &[&Item]) -> Result<Vec<Item>> {
     let copy = |tensor: &Tensor| {
-        let copy = room(tensor.meta().clone(), &[tensor])?;
+        let copy = download_target(tensor.meta().clone(), &[tensor])?;
         download(tensor, &copy).map(|()| copy)
     };
     items
@@ -225,7 +225,7 @@ fn merged(items: &[&Item]) -> Result<Item> {
     if let Some(rank) = items.iter().position(|item| item.describe() != first.describe()) {
         return Err(mismatch("", (rank, items[rank].describe()), (0, first.describe())));
     }
-    // All is checked before the first copy.
+    // Every position is checked before the first copy.
     let columns: Vec<Vec<_>> = (0..first.tensors().len())
         .map(|at| items.iter().map(|item| &item.tensors()[at]).collect())
         .collect();
@@ -239,7 +239,7 @@ fn merged(items: &[&Item]) -> Result<Item> {
         .collect::<Result<Vec<_>>>()?;
 
     let join = |(column, meta): (Vec<&Tensor>, Meta)| {
-        let (whole, mut row) = (room(meta, &column)?, 0);
+        let (whole, mut row) = (download_target(meta, &column)?, 0);
         for tensor in column {
             let rows = tensor.dims().first().copied().unwrap_or(1);
             download(tensor, &whole.narrow(0, row, rows)?)?;
@@ -294,8 +294,8 @@ fn mismatch(
     ))
 }
 
-/// Host memory for the elements of `sources`.
-fn room(meta: Meta, sources: &[&Tensor]) -> Result<Tensor> {
+/// Allocates host memory to download `sources` into. It is pinned if any of them is on a device.
+fn download_target(meta: Meta, sources: &[&Tensor]) -> Result<Tensor> {
     let is_on_device =
         sources.iter().filter_map(|source| source.location()).any(|place| !place.is_host());
     Tensor::new_in(&Allocator::of(if is_on_device { Place::Pinned } else { Place::Cpu })?, meta)
@@ -313,6 +313,6 @@ fn download(source: &Tensor, target: &Tensor) -> Result<()> {
         None => streams.entry(place).or_insert(Stream::new(place)?).clone(),
     };
     drop(streams);
-    // Reordered on the device, it needs no pass on the host, which would have to wait for it.
+    // The device makes the source contiguous, because the host would have to wait for the copy to do that.
     stream.scope(|| target.copy_from(&source.contiguous()?))
 }

@@ -1,8 +1,8 @@
 //! A graph: a flat list of nodes that read and write views of numbered buffers.
 //!
-//! An *operand* is a [`Tensor`] whose holder is the placeholder of a buffer. Most buffers are *pure*: one
-//! node writes all of it, and nothing changes it after that. Passes work on those, and keep the order
-//! around the others. `if` and `while` are marks in the list, between which lie its *parts*.
+//! An *operand* is a [`Tensor`] whose holder is the placeholder of a buffer. Most buffers are *pure*: one node writes
+//! all of it, and nothing changes it after that. Passes move only the nodes that write pure buffers, and keep the
+//! others in order. Branches and loops are *marks* in the list, and the nodes between two marks are a basic block.
 
 use std::sync::Arc;
 
@@ -38,29 +38,29 @@ pub(super) struct Buffer {
 /// Where a buffer's bytes are while the graph runs.
 pub(super) enum Home {
     Arena,
-    /// From the lowest element of this input to its highest.
+    /// The caller's input of this number, from its lowest element to its highest.
     Input(usize),
     Output(usize),
-    /// All of a holder that the function used without being given it.
+    /// The whole of a holder that the function used without being given it, such as a weight.
     Captured(Holder, Origin),
-    /// Computed at compile time. Plans share it.
+    /// A constant that was computed at compile time, and that several plans may share.
     Folded(Arc<Holder>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
-    /// The function made it from values.
+    /// The function made the tensor from values on the host.
     Literal,
-    /// It was there before, and counts as constant unless the graph writes it.
+    /// The tensor existed before the capture, and counts as constant unless the graph writes it.
     Weight,
-    /// It has been seen to change between runs.
+    /// The tensor has been seen to change between runs, so it is never folded.
     Variable,
 }
 
 #[derive(Clone)]
 pub(super) struct Node {
     pub(super) action: Action,
-    /// Those of a call are the op's. One without a holder only lends its meta.
+    /// For a call, the op's inputs in order. An input without a holder provides only its meta.
     pub(super) inputs: Groups<Tensor>,
     pub(super) outputs: Groups<Tensor>,
 }
@@ -68,18 +68,18 @@ pub(super) struct Node {
 #[derive(Clone)]
 pub(super) enum Action {
     Call(Arc<Chosen>),
-    /// With the choice of its last link.
+    /// Fused element-wise calls, with the kernel choice of the last one.
     Chain(Arc<Chain>, Choice),
     /// The strided copy, between any places.
     Copy,
-    /// A copy of plain bytes, from or to memory that each run has elsewhere.
+    /// A copy of plain bytes from or to the caller's memory, whose address changes from run to run.
     AddressCopy,
     Collective(Collective, ranks::Group),
     Mark(Mark),
 }
 
-/// `If a Else b EndIf`, `Loop a While b Repeat`, and around a whole plan `Start` and `End`. `If` and
-/// `While` read a condition.
+/// A node of control flow. Marks nest as `If a Else b EndIf` and `Loop a While b Repeat`, and `Start` and `End` enclose
+/// a whole plan. `If` and `While` read a condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mark {
     Start,
@@ -108,12 +108,12 @@ impl Buffers {
         &self.0.push_mut(Buffer { placeholder, home }).placeholder
     }
 
-    /// All of a new buffer of the arena. `strides` leave no gaps.
+    /// Adds a buffer to the arena, and returns an operand that covers it. `strides` must leave no gaps.
     pub(super) fn operand(&mut self, place: Place, meta: Meta, strides: Strides) -> Tensor {
         Tensor::packed_in(self.add(place, meta.byte_size(), Home::Arena).clone(), meta, strides)
     }
 
-    /// Likewise, for the elements of `model` in their order.
+    /// Adds a buffer to the arena for a gapless copy of `model`, with the axes in the same order in memory.
     pub(super) fn operand_like(&mut self, model: &Tensor) -> Tensor {
         self.operand(model.site(), model.meta().clone(), model.strides_without_gaps())
     }
@@ -128,7 +128,7 @@ impl Buffers {
 }
 
 impl Home {
-    /// Whether each run has it elsewhere.
+    /// Whether the buffer is the caller's memory, whose address may differ in each run.
     pub(super) fn moves(&self) -> bool {
         matches!(self, Self::Input(_) | Self::Output(_))
     }
@@ -140,7 +140,7 @@ pub(super) trait Operand {
     fn site(&self) -> Place;
     /// Whether the two have the same dims, dtype and strides.
     fn lies_like(&self, other: &Self) -> bool;
-    /// Whether they are the same elements at the same indices.
+    /// Whether the two have the same elements of the same buffer, at the same indices.
     fn is_same(&self, other: &Self) -> bool;
 }
 
@@ -206,12 +206,12 @@ impl Node {
         if let Action::Mark(mark) = self.action { Some(mark) } else { None }
     }
 
-    /// The source and the target, if it is a strided copy.
+    /// The source and the target, if the node is a strided copy.
     pub(super) fn as_copy(&self) -> Option<(&Tensor, &Tensor)> {
         matches!(self.action, Action::Copy).then(|| self.ends())
     }
 
-    /// Of a node that has one input and one output.
+    /// The input and the output of a node that has one of each.
     pub(super) fn ends(&self) -> (&Tensor, &Tensor) {
         (&self.inputs[0].items()[0], &self.outputs[0].items()[0])
     }
@@ -226,7 +226,7 @@ impl Node {
             || self.call().is_some_and(|call| call.op.is_collective)
     }
 
-    /// Whether running it does more than compute its outputs from its inputs.
+    /// Whether running the node does more than compute its outputs from its inputs.
     pub(super) fn has_effects(&self) -> bool {
         self.is_collective()
             || self.as_mark().is_some()
@@ -237,7 +237,7 @@ impl Node {
         self.call().is_some_and(|call| call.choice.kernel.tier == Tier::Vendor)
     }
 
-    /// Whether its operands must have the same addresses in every run.
+    /// Whether the node's operands must have the same addresses in every run.
     pub(super) fn is_fixed(&self) -> bool {
         self.is_collective()
             || self.calls_library()
@@ -245,7 +245,7 @@ impl Node {
             || self.call().is_some_and(|call| call.op.has_fixed_addresses)
     }
 
-    /// Whether it reads some output before it writes it.
+    /// Whether the node reads the old contents of some output.
     pub(super) fn updates(&self) -> bool {
         self.call().is_some_and(|call| {
             call.choice.kernel.outputs.iter().any(|need| need.form == Form::Updated)
@@ -267,12 +267,12 @@ impl Node {
             .chain(self.writes().map(|operand| (operand, true)))
     }
 
-    /// Replaces each operand that it reads and that `change` gives another for.
+    /// Replaces each input operand for which `change` returns another.
     pub(super) fn change_reads(&mut self, change: impl FnMut(&Tensor) -> Option<Tensor>) {
         change_operands(self.inputs.iter_mut().flat_map(Group::items_mut), change);
     }
 
-    /// Likewise for all of its operands.
+    /// Replaces each operand, input or output, for which `change` returns another.
     pub(super) fn change_all(&mut self, change: impl FnMut(&Tensor) -> Option<Tensor>) {
         change_operands(
             self.inputs.iter_mut().chain(&mut self.outputs).flat_map(Group::items_mut),
@@ -303,7 +303,7 @@ pub(super) fn change_operands<'a>(
     }
 }
 
-/// For each buffer, the elements of another that have taken its place, if some have.
+/// For each buffer that a pass has eliminated, the operand that holds the same value.
 pub(super) struct Substitutes(Vec<Option<Tensor>>);
 
 impl Substitutes {
@@ -311,19 +311,19 @@ impl Substitutes {
         Self(vec![None; buffers.len()])
     }
 
-    /// `old` is all of its buffer, and lies as `new` does.
+    /// Makes `new` stand in for `old`, which covers its whole buffer and has the dims and strides of `new`.
     pub(super) fn insert(&mut self, old: &Tensor, new: &Tensor) {
         self.0[old.buffer()] = Some(new.clone());
     }
 
-    /// The same view of the substitute.
+    /// If the buffer of `operand` has a substitute, returns the same view of that.
     pub(super) fn of(&self, operand: &Tensor) -> Option<Tensor> {
         let substitute = self.0.get(operand.buffer())?.as_ref()?;
         Some(operand.rebased(substitute.known_holder(), substitute.offset() as isize))
     }
 }
 
-/// For each mark, where a run goes on if it does not go to the next node. For `Loop`, its `Repeat`.
+/// For each mark that can jump, returns the mark that it jumps to. A `Loop` never jumps, and gets its `Repeat`.
 pub(super) fn jumps(nodes: &[Node]) -> Vec<usize> {
     let (mut jumps, mut open) = (vec![0; nodes.len()], Vec::new());
     for (index, node) in nodes.iter().enumerate() {

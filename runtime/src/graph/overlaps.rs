@@ -1,6 +1,6 @@
 //! The check that a run's tensors do not share memory which the graph writes.
 //!
-//! The passes take different buffers for different memory, which matters once one of them is written.
+//! The passes assume that different buffers do not alias, which matters as soon as one of them is written.
 
 use std::fmt;
 use std::ops::Range;
@@ -34,7 +34,7 @@ struct Claim<'a> {
     is_written: bool,
 }
 
-/// Checks that all which the run writes is writable, and overlaps nothing else that it uses.
+/// Checks that every tensor which the run writes is writable, and overlaps no other tensor that the run uses.
 pub(super) fn check(replayer: &Replayer, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<()> {
     fn given(name: Name, tensor: &Tensor, is_written: bool) -> Claim<'_> {
         Claim { name, holder: tensor.known_holder(), bytes: tensor.window().0, is_written }
@@ -77,7 +77,7 @@ pub(super) fn check(replayer: &Replayer, inputs: &[&Tensor], outputs: &[Tensor])
     }
 }
 
-/// The claims are of one holder, in the order of their starts.
+/// Finds two overlapping claims of which one is a write. `claims` are all on one holder, sorted by their starts.
 fn first_clash(claims: &[Claim<'_>]) -> Option<[Name; 2]> {
     // Of the earlier reads, and of the earlier writes, only the one that reaches furthest matters.
     let mut furthest: [Option<&Claim<'_>>; 2] = [None; 2];

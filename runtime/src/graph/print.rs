@@ -6,12 +6,12 @@ use std::fmt::{self, Write};
 use super::plan::Plan;
 use super::steps::{Access, Memory, Step};
 
-/// Light enough for black text. The first is the compute stream's, or the host's.
+/// The fill colours of streams, light enough for black text. The first is the compute stream's, or the host's.
 const COLOURS: [&str; 8] =
     ["#cfe2f3", "#fce5cd", "#d9ead3", "#f4cccc", "#d9d2e9", "#fff2cc", "#d0e0e3", "#ead1dc"];
 
-/// A line for each step, with its stream and events, then the size of each arena, and why it is not
-/// recorded if a device has failed to do that.
+/// Prints a line for each step, with its stream and events, and then the size of each arena. If a device has failed to
+/// record the plan, the last line says why.
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (steps, mut depth) = (self.steps(), 0);
@@ -46,7 +46,7 @@ impl fmt::Display for Plan {
 }
 
 impl Plan {
-    /// The plan for Graphviz's `dot`. Each stream has a colour, an event is a red arrow, and a copy is round.
+    /// Draws the plan for Graphviz's `dot`. Each stream has a colour, an event is a red arrow, and a copy is round.
     pub fn graphviz(&self) -> String {
         let mut text = "digraph plan {\n  node [shape=box, style=filled, fontname=Helvetica, fontsize=11]\n  edge [fontname=Helvetica, fontsize=10]\n".to_owned();
         let (steps, mut streams) = (self.steps(), Vec::new());

@@ -1,4 +1,4 @@
-//! Checks a plan's streams and memory. It knows nothing of how they were planned.
+//! The race checker for a plan's streams and memory. It shares no logic with the passes that planned them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -8,9 +8,9 @@ use super::steps::{Access, Memory, Step};
 use crate::error::{Error, Result};
 use crate::place::Place;
 
-/// Checks that the order within each stream, and the events, put every two uses of the same bytes in order
-/// if one of them writes; that no value is overwritten while it is needed; and that all streams meet at each
-/// mark. Every plan has passed it.
+/// Checks that the order within each stream, and the events, put every two uses of the same bytes in order if one of
+/// them writes; that no value is overwritten while it is needed; and that all streams meet at each mark. Every plan has
+/// passed this check.
 pub fn check_races(steps: &[Step]) -> Result<()> {
     let mut checker = Checker { steps, order: Order::default(), memories: HashMap::new() };
     (0..steps.len()).try_for_each(|index| checker.check(index)).map_err(Error::faulty)
@@ -19,11 +19,11 @@ pub fn check_races(steps: &[Step]) -> Result<()> {
 struct Checker<'a> {
     steps: &'a [Step],
     order: Order,
-    /// The arena of each place, and each other value by its number.
+    /// The shadow of each place's arena, and of each value outside the arenas, by the value's number.
     memories: HashMap<(Place, Option<usize>), Shadow>,
 }
 
-/// For each stream, its last step that comes before some moment.
+/// A vector clock: for each stream, its last step that is ordered before some moment.
 type Clock = HashMap<StreamName, usize>;
 
 #[derive(Default)]
@@ -115,7 +115,7 @@ impl Checker<'_> {
 }
 
 impl Order {
-    /// The clock of step `index`. The error is an event that has not been recorded.
+    /// Returns the clock of step `index`. The error is an event that the step waits for before it is recorded.
     fn advance(&mut self, index: usize, step: &Step) -> Result<Clock, usize> {
         let Some(stream) = step.stream else { return Ok(Clock::new()) };
         let clock = self.clocks.entry(stream).or_default();
@@ -147,7 +147,7 @@ impl Shadow {
             .map(|start| &self.0[&start])
     }
 
-    /// Of the reads that `shares_stream`, only the last need be kept.
+    /// Adds an access by `step`. A read replaces the earlier reads by steps for which `shares_stream` holds.
     fn note(
         &mut self,
         access: &Access,

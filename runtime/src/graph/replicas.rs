@@ -19,9 +19,9 @@ use crate::tensor::Tensor;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Replica {
-    /// Its position among them.
+    /// The replica's position in the list of places.
     pub rank: usize,
-    /// Its device.
+    /// The replica's device.
     pub place: Place,
 }
 
@@ -30,7 +30,8 @@ pub struct Replica {
 pub struct Replicas<'a, I = Tensor>(Vec<(Place, Compiled<'a, I, Named>)>);
 
 impl<'a, I: Tensors + Send + Sync> Replicas<'a, I> {
-    /// `function` names the values that can be fetched. There must be at least one place.
+    /// Makes a replica for each of `places`, of which there must be at least one. `function` returns the named values
+    /// that can be fetched.
     pub fn new(
         places: &[Place],
         function: impl Fn(Replica, &I) -> Result<Named> + Send + Sync + 'a,

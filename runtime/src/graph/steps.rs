@@ -1,4 +1,4 @@
-//! A plan as plain data: what it prints and draws from, and what the race checker reads.
+//! A plan as plain data, which the printer, the Graphviz drawing and the race checker read.
 
 use std::ops::Range;
 
@@ -17,17 +17,17 @@ pub struct Step {
     pub name: &'static str,
     /// The ops of a `fused` step.
     pub links: Vec<&'static str>,
-    /// Whether it is a mark. All streams meet at those.
+    /// Whether the step is a mark of control flow, at which all streams meet.
     pub is_mark: bool,
-    /// `None` for the host's own work.
+    /// The stream that runs the step, or `None` if the host does.
     pub stream: Option<StreamName>,
-    /// The events that it waits for.
+    /// The events that the step waits for.
     pub waits: Vec<usize>,
-    /// The event that is recorded after it.
+    /// The event that is recorded after the step.
     pub record: Option<usize>,
-    /// What it reads.
+    /// The values that the step reads.
     pub reads: Vec<Access>,
-    /// What it writes.
+    /// The values that the step writes.
     pub writes: Vec<Access>,
 }
 
@@ -37,20 +37,20 @@ pub struct Step {
 pub struct Access {
     /// The value's number. A view counts as the value that it looks into.
     pub value: usize,
-    /// What the step sees it as.
+    /// The dims and dtype with which the step sees the value.
     pub meta: Meta,
-    /// The place of its memory.
+    /// The place of the value's memory.
     pub place: Place,
-    /// Whose memory that is.
+    /// Who owns the value's memory.
     pub memory: Memory,
-    /// All of the value's bytes in it.
+    /// The range of that memory which the whole value takes.
     pub bytes: Range<usize>,
 }
 
 /// Whose memory a value is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Memory {
-    /// The plan's own, which values share.
+    /// The plan's own memory, which values share.
     Arena,
     /// The caller's input of this number.
     Input(usize),

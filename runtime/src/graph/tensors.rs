@@ -7,7 +7,7 @@ pub trait Tensors: Sized {
     /// Each tensor, in order.
     fn tensors(&self) -> Vec<&Tensor>;
 
-    /// The same form, with `change` applied to each tensor in that order.
+    /// Returns a value of the same form, with `change` applied to each tensor in that order.
     fn map(&self, change: &mut dyn FnMut(&Tensor) -> Tensor) -> Self;
 
     /// Whether the two are equal in all but their tensors: in lengths, names and any other field. A graph is
@@ -57,12 +57,12 @@ impl Tensors for Vec<Tensor> {
     }
 }
 
-/// It keeps no memory alive.
+/// Returns `values` with each tensor replaced by one without data, so that the copy keeps no memory alive.
 pub(super) fn form_of<T: Tensors>(values: &T) -> T {
     values.map(&mut |tensor| Tensor::without_data(tensor.meta().clone()))
 }
 
-/// The form of `model`, with `tensors` in place of its own.
+/// Returns a copy of `model` with `tensors` in place of its own.
 pub(crate) fn rebuilt<T: Tensors>(model: &T, tensors: Vec<Tensor>) -> T {
     let mut tensors = tensors.into_iter();
     model.map(&mut |own| tensors.next().unwrap_or_else(|| own.clone()))

@@ -1,4 +1,4 @@
-//! Who reads and writes each buffer of a graph.
+//! Use-def information: which nodes read and write each buffer of a graph.
 
 use smallvec::SmallVec;
 
@@ -7,29 +7,29 @@ use crate::tensor::Tensor;
 
 pub(super) struct Uses {
     buffers: Vec<Users>,
-    /// For each node, how many marks come before it.
-    parts: Vec<usize>,
+    /// For each node, its basic block: the number of marks before it.
+    blocks: Vec<usize>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Users {
-    /// Nodes in order, each as often as it has an operand in the buffer.
+    /// The nodes that read the buffer, in order, each once for every operand that it has there.
     pub(super) readers: SmallVec<[usize; 2]>,
     pub(super) writers: SmallVec<[usize; 2]>,
     pub(super) is_output: bool,
-    /// The node that gives a pure buffer.
+    /// The node that writes the buffer, if the buffer is pure.
     pub(super) producer: Option<usize>,
-    /// Whether it is the same in every run.
+    /// Whether the buffer holds the same value in every run.
     pub(super) is_constant: bool,
 }
 
 impl Uses {
     pub(super) fn of(graph: &Graph) -> Self {
         let mut buffers = vec![Users::default(); graph.buffers.len()];
-        let (mut parts, mut part) = (Vec::with_capacity(graph.nodes.len()), 0);
+        let (mut blocks, mut block) = (Vec::with_capacity(graph.nodes.len()), 0);
         for (index, node) in graph.nodes.iter().enumerate() {
-            parts.push(part);
-            part += usize::from(node.as_mark().is_some());
+            blocks.push(block);
+            block += usize::from(node.as_mark().is_some());
             node.reads().for_each(|operand| buffers[operand.buffer()].readers.push(index));
             for operand in node.writes() {
                 let users = &mut buffers[operand.buffer()];
@@ -49,7 +49,7 @@ impl Uses {
             );
             users.is_constant = may_be && users.writers.is_empty();
         }
-        let mut uses = Self { buffers, parts };
+        let mut uses = Self { buffers, blocks };
         for node in &graph.nodes {
             let is_constant = uses.is_constant(node);
             node.writes()
@@ -66,23 +66,23 @@ impl Uses {
         self.buffer(operand.buffer())
     }
 
-    /// Whether `node` does nothing but give pure buffers.
+    /// Whether `node` does nothing but write pure buffers.
     pub(super) fn is_pure(&self, node: &Node) -> bool {
         !node.has_effects() && node.writes().all(|operand| self.users(operand).producer.is_some())
     }
 
-    /// Whether `node` gives the same in every run.
+    /// Whether `node` computes the same values in every run.
     pub(super) fn is_constant(&self, node: &Node) -> bool {
         self.is_pure(node) && node.reads().all(|operand| self.users(operand).is_constant)
     }
 
-    /// Whether all who read the buffer of `operand` find the same in it.
+    /// Whether every reader of the buffer of `operand` finds the same value there.
     pub(super) fn is_stable(&self, operand: &Tensor) -> bool {
         let users = self.users(operand);
         users.writers.is_empty() || users.producer.is_some()
     }
 
-    /// Whether node number `from`, which is `node`, would give the same if it ran just before node `to`.
+    /// Whether node number `from`, which is `node`, would compute the same values if it ran just before node `to`.
     pub(super) fn can_move(&self, node: &Node, from: usize, to: usize) -> bool {
         let stays = |operand| {
             let writers = &self.users(operand).writers;
@@ -90,10 +90,10 @@ impl Uses {
                 .get(writers.partition_point(|&writer| writer < from))
                 .is_none_or(|&writer| writer >= to)
         };
-        self.parts[from] == self.parts[to] && self.is_pure(node) && node.reads().all(stays)
+        self.blocks[from] == self.blocks[to] && self.is_pure(node) && node.reads().all(stays)
     }
 
-    /// The node that gives `operand` just as it is, if there is one.
+    /// Returns the node whose output is exactly `operand`, and not just a buffer that `operand` is a view of.
     pub(super) fn producer<'a>(
         &self,
         nodes: &'a [Node],
@@ -105,7 +105,7 @@ impl Uses {
 }
 
 impl Users {
-    /// How many operands and outputs read it.
+    /// The number of operands that read the buffer, plus one if it is an output of the graph.
     pub(super) fn reads(&self) -> usize {
         self.readers.len() + usize::from(self.is_output)
     }

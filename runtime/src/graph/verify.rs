@@ -1,4 +1,4 @@
-//! What must hold of a graph after each pass. It shares no logic with the passes.
+//! The verifier, which checks a graph's invariants after each pass. It shares no logic with the passes.
 
 use std::iter::zip;
 
@@ -25,7 +25,7 @@ pub(super) fn verify(graph: &Graph, stage: Stage, pass: &str) -> Result<()> {
     })
 }
 
-/// In one walk, since a large graph does not stay in the cache from one to the next.
+/// Checks every node, that each value is written before it is read, and that the marks nest.
 fn check(graph: &Graph, stage: Stage) -> Outcome {
     let starts_with_value = |home: &Home| !matches!(home, Home::Arena | Home::Output(_));
     let mut has_value: Vec<_> =

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::cpu::{STREAMING_BYTES, Stream, parallel};
+use crate::cpu::{STREAMING_BYTES, StreamingWriter, parallel};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::memory::CacheLine;
@@ -69,7 +69,7 @@ pub(crate) fn run(
         stages.outputs.resize_with(outputs.len(), Stage::default);
         let rows = first_row..(first_row + rows_per_task).min(numel / walk.row_len);
         if streams {
-            Stream::over(outputs[0], |stream| walk.stream_rows(stages, rows, stream, body))
+            StreamingWriter::over(outputs[0], |stream| walk.stream_rows(stages, rows, stream, body))
         } else {
             walk.store_rows(stages, rows, &mut outputs, body)
         }
@@ -188,7 +188,7 @@ impl<'a> Walk<'a> {
         &self,
         stages: &mut Stages,
         rows: Range<usize>,
-        stream: &mut Stream<'_>,
+        stream: &mut StreamingWriter<'_>,
         body: impl Body,
     ) -> Result<()> {
         let size = self.output_dtypes[0].size();

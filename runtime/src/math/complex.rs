@@ -7,8 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{Analytic, Number, assign_operators};
 use crate::dtype::Scalar;
 
-/// The compute type of the complex dtypes. Unlike the number inside, it divides without squaring
-/// the divisor.
+/// The compute type of the complex dtypes. Unlike `num_complex::Complex`, it divides without squaring the divisor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Complex<F>(pub num_complex::Complex<F>);
@@ -81,7 +80,7 @@ macro_rules! complex {
             delegate!(ln sqrt sin cos sinh cosh);
 
             fn exp(self) -> Self {
-                // An overflow times a sine of zero would be NaN.
+                // The general formula would multiply an overflow by a sine of zero, and give NaN.
                 if self.0.im == 0.0 { Self::of(self.0.re.exp(), self.0.im) } else { Self(self.0.exp()) }
             }
 

@@ -54,7 +54,7 @@ pub fn both<T: Equality, B: Into<Mask<T>>>(
     Select::<Mask<T>>::select(a.into(), || b().into(), || false.into())
 }
 
-/// `a || b`, likewise.
+/// `a || b`, where each is a mask or a plain `bool`. `b` is skipped where `a` settles it.
 #[inline(always)]
 pub fn either<T: Equality, B: Into<Mask<T>>>(
     a: impl Into<Mask<T>>,

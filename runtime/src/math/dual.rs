@@ -1,4 +1,4 @@
-//! A number with its derivative. Calling an element-wise kernel on such numbers differentiates it.
+//! Dual numbers, for forward-mode differentiation. Calling an element-wise kernel on such numbers differentiates it.
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
@@ -16,7 +16,7 @@ pub struct Dual<T> {
     tangent: T,
 }
 
-/// What a [`Dual`] is made of.
+/// A number type that a [`Dual`] can hold.
 pub trait Primal: Float<Mask: Select<Dual<Self>>> {}
 
 impl Primal for f32 {}
@@ -58,8 +58,8 @@ fn choose<T: Number>(condition: Mask<T>, then: T, otherwise: T) -> T {
     )
 }
 
-/// Exactly zero if either is, even times an infinity or NaN. So what does not change has no effect, as the
-/// exponent of `x.powf(2.0)` has none at a negative `x`.
+/// Multiplies, but gives exactly zero if either factor is zero, even beside an infinity or NaN. So a constant adds
+/// nothing to a derivative, as the exponent of `x.powf(2.0)` must not at a negative `x`.
 #[inline(always)]
 fn times<T: Number>(a: T, b: T) -> T {
     let zero = number(0.0);
@@ -79,19 +79,19 @@ impl<T: Primal> Dual<T> {
         Self::new(value, number(0.0))
     }
 
-    /// What this result adds to the input's gradient, when its own is `gradient`.
+    /// Returns what this result adds to the input's gradient, given the result's own `gradient`.
     #[inline(always)]
     pub fn share(self, gradient: T) -> T {
         times(self.tangent, gradient)
     }
 
-    /// A function of two, with its slope for each.
+    /// Applies the chain rule to a function of `self` and `other`, given its `value` and its two partial derivatives.
     #[inline(always)]
-    fn of_both(self, other: Self, value: T, slopes: [T; 2]) -> Self {
+    fn chain_rule(self, other: Self, value: T, slopes: [T; 2]) -> Self {
         Self::new(value, times(self.tangent, slopes[0]) + times(other.tangent, slopes[1]))
     }
 
-    /// Equal ones share the derivative.
+    /// Differentiates a `max` or `min` whose result is `value`. In a tie, the two arguments share the derivative.
     #[inline(always)]
     fn extreme(self, other: Self, value: T) -> Self {
         let tie = (self.tangent + other.tangent) * number(0.5);
@@ -100,7 +100,7 @@ impl<T: Primal> Dual<T> {
     }
 }
 
-/// Functions of one number: each with its slope, in terms of the argument and the result.
+/// Implements functions of one number, each from its derivative, in terms of the argument and the result.
 macro_rules! slopes {
     ($($name:ident: |$x:pat_param, $y:pat_param| $slope:expr;)*) => {$(
         #[inline(always)]
@@ -147,12 +147,12 @@ macro_rules! operators {
 operators! {
     Add::add: |a, b| Self::new(a.value + b.value, a.tangent + b.tangent);
     Sub::sub: |a, b| Self::new(a.value - b.value, a.tangent - b.tangent);
-    Mul::mul: |a, b| a.of_both(b, a.value * b.value, [b.value, a.value]);
+    Mul::mul: |a, b| a.chain_rule(b, a.value * b.value, [b.value, a.value]);
     Div::div: |a, b| {
         let quotient = a.value / b.value;
         Self::new(quotient, times(a.tangent - times(b.tangent, quotient), b.value.recip()))
     };
-    Rem::rem: |a, b| a.of_both(b, a.value % b.value, [number(1.0), -(a.value / b.value).trunc()]);
+    Rem::rem: |a, b| a.chain_rule(b, a.value % b.value, [number(1.0), -(a.value / b.value).trunc()]);
 }
 assign_operators!(Dual);
 
@@ -185,7 +185,7 @@ impl<T: Primal> Number for Dual<T> {
         let (x, n) = (self.value, exponent.value);
         let power = x.pow(n);
         let by_exponent = choose(x.equals(number(0.0)), number(0.0), times(power, x.ln()));
-        self.of_both(exponent, power, [times(n, x.pow(n - number(1.0))), by_exponent])
+        self.chain_rule(exponent, power, [times(n, x.pow(n - number(1.0))), by_exponent])
     }
 }
 
@@ -202,7 +202,7 @@ impl<T: Primal> Real for Dual<T> {
         self.extreme(other, self.value.min(other.value))
     }
 
-    /// At a bound itself, the derivative is that of the inside.
+    /// A value that is exactly at a bound keeps its own derivative, as one between the bounds does.
     #[inline(always)]
     fn clamp(self, low: Self, high: Self) -> Self {
         let value = self.value.clamp(low.value, high.value);
@@ -262,14 +262,14 @@ impl<T: Primal> Float for Dual<T> {
     fn hypot(self, other: Self) -> Self {
         let length = self.value.hypot(other.value);
         let inverse = length.recip();
-        self.of_both(other, length, [times(self.value, inverse), times(other.value, inverse)])
+        self.chain_rule(other, length, [times(self.value, inverse), times(other.value, inverse)])
     }
 
     #[inline(always)]
     fn atan2(self, other: Self) -> Self {
         let (y, x) = (self.value, other.value);
         let inverse = (x * x + y * y).recip();
-        self.of_both(other, y.atan2(x), [times(x, inverse), times(-y, inverse)])
+        self.chain_rule(other, y.atan2(x), [times(x, inverse), times(-y, inverse)])
     }
 
     #[inline(always)]
@@ -285,7 +285,7 @@ impl<T: Primal> Float for Dual<T> {
     #[inline(always)]
     fn rem_euclid(self, divisor: Self) -> Self {
         let (x, n) = (self.value, divisor.value);
-        self.of_both(divisor, x.rem_euclid(n), [number(1.0), -x.div_euclid(n)])
+        self.chain_rule(divisor, x.rem_euclid(n), [number(1.0), -x.div_euclid(n)])
     }
 
     #[inline(always)]

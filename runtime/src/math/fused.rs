@@ -1,8 +1,8 @@
 //! Floats whose polynomials use the fused multiply-add instruction.
 //!
-//! Without hardware for it, `mul_add` is a slow library call, and a function cannot ask which
-//! instruction set it was inlined into. So the type says it: an element-wise kernel is compiled
-//! with `Fused<f32>` for the instruction sets that have it, and with `f32` for the rest.
+//! Without hardware for it, `mul_add` is a slow library call, and a function cannot ask which instruction set it was
+//! inlined into. So the type carries the answer: an element-wise kernel is compiled with `Fused<f32>` for the
+//! instruction sets that have it, and with `f32` for the rest.
 
 use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 

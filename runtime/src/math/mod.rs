@@ -10,8 +10,8 @@
 //! | [`Analytic`] | `exp`, `ln`, `sqrt`, `tanh`, ... | float and complex |
 //! | [`Float`] | both, and `erf`, `powf`, `floor`, ... | float |
 //!
-//! None of them lets a body look at a value: a comparison gives a [`Mask`], which can only select.
-//! So `T` need not be a machine number, and the loop around the body vectorises.
+//! None of the traits lets a body look at a value: a comparison gives a [`Mask`], which can only select. So `T` need
+//! not be a machine number, and the loop around the body vectorises.
 
 mod complex;
 mod condition;

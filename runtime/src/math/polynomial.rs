@@ -1,6 +1,6 @@
 //! Transcendental functions as polynomials and selects, which the compiler can vectorise.
 //!
-//! With `FUSED` they use fused multiply-adds, which changes at most the last bit or two.
+//! With `FUSED` the functions use fused multiply-adds, which changes at most the last bit or two.
 
 /// Whether all code of this build has fused multiply-add.
 pub(super) const ALWAYS_FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
@@ -12,15 +12,15 @@ pub trait BranchFree: Copy + std::ops::Mul<Output = Self> {
     fn tanh<const FUSED: bool>(self) -> Self;
     fn erf<const FUSED: bool>(self) -> Self;
 
-    /// `(m, a, b)` with `exp(self) = (1 + m) * a * b`, where `a` and `b` are powers of two. Two
-    /// factors reach the subnormal and infinite results that one could not hold.
+    /// Returns `(m, a, b)` with `exp(self) = (1 + m) * a * b`, where `a` and `b` are powers of two. Two factors reach
+    /// the subnormal and infinite results that one could not hold.
     fn exp_factors<const FUSED: bool>(self) -> (Self, Self, Self);
 
     /// `self * factor + addend`.
     fn times_plus<const FUSED: bool>(self, factor: Self, addend: Self) -> Self;
 
-    /// The polynomial with these coefficients, lowest degree first. Its even and its odd terms are
-    /// summed side by side, which halves the wait for the result.
+    /// Evaluates the polynomial with these coefficients, lowest degree first. Its even and its odd terms are summed
+    /// side by side, which halves the latency.
     #[inline(always)]
     fn polynomial<const FUSED: bool, const N: usize>(self, terms: [Self; N]) -> Self {
         let square = self * self;
@@ -72,7 +72,7 @@ macro_rules! branch_free {
             fn exp_m1<const FUSED: bool>(self) -> Self {
                 let (m, a, b) = self.exp_factors::<FUSED>();
                 let moderate = m.times_plus::<FUSED>(a * b, a * b - 1.0);
-                // Past 40 the one is lost in rounding, and `a * b` alone may overflow.
+                // Past 40, subtracting 1 is lost in rounding, and `a * b` alone may overflow.
                 (if self > 40.0 { (1.0 + m) * a * b } else { moderate }).copysign(self)
             }
 
@@ -143,7 +143,7 @@ const fn reciprocal_factorials_from_two<const N: usize>() -> [f64; N] {
 
 #[inline(always)]
 fn erf<const FUSED: bool>(x: f32) -> f32 {
-    /// erf(x) / x in x², for |x| <= 1.
+    /// The coefficients of erf(x) / x as a polynomial in x², for |x| <= 1.
     const NEAR_ZERO: [f32; 7] = [
         std::f32::consts::FRAC_2_SQRT_PI,
         -0.376_126_26,
@@ -153,7 +153,7 @@ fn erf<const FUSED: bool>(x: f32) -> f32 {
         -8.016_864e-4,
         7.875_875e-5,
     ];
-    /// ln(1 - erf(1 + t)) in t, for t <= 3. Beyond that, erf rounds to one.
+    /// The coefficients of ln(1 - erf(1 + t)) as a polynomial in t, for t <= 3. Beyond that, erf rounds to one.
     const TAIL: [f32; 7] = [
         -1.849_605_6,
         -2.638_966_8,

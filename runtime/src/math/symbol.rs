@@ -1,5 +1,4 @@
-//! A number that has no value. Calling an element-wise kernel on such numbers writes down its
-//! [`Formula`], for a device to compile.
+//! Symbolic numbers. Calling an element-wise kernel on them traces its [`Formula`], for a device to compile.
 
 use std::cell::RefCell;
 use std::ops::{
@@ -19,7 +18,7 @@ use crate::error::Result;
 /// their values have the same steps, and can share their compiled code.
 #[derive(Clone, Debug, Default)]
 pub struct Formula {
-    /// Each gives a number or a truth value, from those of earlier steps.
+    /// The steps in order. Each computes a number or a truth value from the results of earlier steps.
     pub steps: SmallVec<[Step; 8]>,
     /// The step that gives each output.
     pub outputs: SmallVec<[usize; 2]>,
@@ -32,9 +31,9 @@ pub struct Formula {
 pub enum Step {
     /// The element of this input, in its compute type.
     Input(usize),
-    /// This constant.
+    /// The constant with this index in [`Formula::constants`].
     Constant(usize),
-    /// What an earlier step gives, stored in this dtype and read again.
+    /// The result of an earlier step, rounded as if it were stored in this dtype and read again.
     Stored(DType, usize),
     /// A function of earlier steps. Its name is that of the method of [`Float`] or of one of its
     /// supertraits, or `select`, `is_true`, `always` or `never`.
@@ -42,7 +41,7 @@ pub enum Step {
 }
 
 impl Formula {
-    /// Gives `value`, cast to `dtype`, whatever the element.
+    /// Makes a formula that gives `value`, cast to `dtype`, whatever the element.
     pub(crate) fn constant(value: Scalar, dtype: DType) -> Self {
         Self {
             steps: smallvec![Step::Constant(0)],
@@ -51,7 +50,7 @@ impl Formula {
         }
     }
 
-    /// Records what `body` does with symbols. `dtype` is the one that they compute in.
+    /// Traces what `body` does with symbols, which compute in `dtype`.
     pub(crate) fn trace(dtype: DType, body: impl FnOnce() -> Result<()>) -> Result<Self> {
         let outer = TAPE.replace((Self::default(), dtype));
         let outcome = body();
@@ -82,9 +81,9 @@ pub struct Symbol(u32);
 /// The truth value that a step gives.
 #[derive(Clone, Copy, Debug)]
 pub enum Condition {
-    /// It depends on attributes alone, so only the branch that it takes is followed.
+    /// The condition depends on attributes alone, so only the branch that it picks is traced.
     Known(bool),
-    /// It depends on the elements.
+    /// The condition depends on the elements, and this step computes it.
     Step(u32),
 }
 
@@ -100,10 +99,10 @@ impl Symbol {
 
 /// A [`Symbol`] or a [`Condition`].
 pub trait Traced: Sized {
-    /// The number of its step.
+    /// Returns the number of the step that computes this value.
     fn step(self) -> u32;
 
-    /// Makes it the formula's next output.
+    /// Makes this value the formula's next output.
     fn output(self) {
         let step = self.step() as usize;
         TAPE.with_borrow_mut(|(formula, _)| formula.outputs.push(step));
@@ -146,7 +145,7 @@ macro_rules! selects {
 
 selects!(Symbol: Symbol, Condition: Condition::Step);
 
-/// Methods that each become one step of their own name.
+/// Implements methods that each become one step of their own name.
 macro_rules! steps {
     ($wrap:expr => $output:ty: $($name:ident($($argument:ident),*))*) => {$(
         fn $name(self $(, $argument: Self)*) -> $output {

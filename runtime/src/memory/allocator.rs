@@ -50,7 +50,7 @@ impl Allocator {
         Self(Pool::Host(HostPool::new(cache_limit)))
     }
 
-    /// Where its memory is.
+    /// The place of the memory that this allocator gives.
     pub fn place(&self) -> Place {
         match self.0 {
             Pool::Host(_) => Place::Cpu,
@@ -58,8 +58,8 @@ impl Allocator {
         }
     }
 
-    /// Bounds the bytes kept in freed blocks. Those unused for longest go back to the system, once
-    /// no stream may touch them.
+    /// Bounds the bytes kept in freed blocks. The blocks unused for longest go back to the system, once no stream may
+    /// touch them.
     pub fn set_cache_limit(&self, bytes: usize) {
         match &self.0 {
             Pool::Host(pool) => pool.0.lock().set_limit(bytes, |_| true),
@@ -75,7 +75,7 @@ impl Allocator {
         }
     }
 
-    /// The counts as of now.
+    /// Returns the allocator's present counts.
     pub fn statistics(&self) -> Statistics {
         match &self.0 {
             Pool::Host(pool) => pool.0.lock().statistics,

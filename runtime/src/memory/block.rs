@@ -16,7 +16,7 @@ pub(super) enum Block {
 }
 
 impl Block {
-    /// `None` if the system refuses. `size` is a whole number of cache lines.
+    /// Allocates `size` bytes, a whole number of cache lines. Returns `None` if the system refuses.
     pub(super) fn new(size: usize) -> Option<Self> {
         if size < MAPPED_BYTES {
             return bytemuck::try_zeroed_slice_box(size / size_of::<CacheLine>())
@@ -24,7 +24,7 @@ impl Block {
                 .map(Self::Heap);
         }
         let map = MmapMut::map_anon(size).ok()?;
-        // Huge pages spare strided reads most of their TLB misses. It is only advice.
+        // Huge pages spare strided reads most of their TLB misses. A refusal does no harm.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         Some(Self::Mapped(map))

@@ -39,8 +39,8 @@ impl<B> Cache<B> {
         Self { free: HashMap::new(), releases: 0, limit, statistics: Statistics::default() }
     }
 
-    /// A block of `size` that `suits`. The newest are the likeliest to be in a processor's cache, and
-    /// the oldest to be free of their streams. Asking all would take long behind a busy stream.
+    /// Takes a free block of `size` that `suits`. Only a few are tried, since many may wait behind a busy stream: the
+    /// newest, which are likeliest to be in the CPU's cache, and the oldest, which are likeliest to be idle.
     pub(super) fn take(&mut self, size: usize, suits: impl Fn(&B) -> bool) -> Option<B> {
         const TRIES: usize = 4;
         let blocks = self.free.get_mut(&size)?;
@@ -56,13 +56,13 @@ impl<B> Cache<B> {
         Some(block)
     }
 
-    /// Counts a block that did not come from here.
+    /// Counts a block that was newly allocated from the system or the device.
     pub(super) fn count_fresh(&mut self, size: usize) {
         self.statistics.system_allocations += 1;
         self.count_live(size);
     }
 
-    /// Keeps `block`, within the limit as far as blocks that are `idle` can be dropped.
+    /// Puts `block` in the cache. To stay within the limit it frees blocks, but only `idle` ones.
     pub(super) fn release(&mut self, size: usize, block: B, idle: impl Fn(&B) -> bool) {
         self.statistics.live_bytes -= size;
         if size > self.limit && idle(&block) {
@@ -79,7 +79,7 @@ impl<B> Cache<B> {
         self.shrink_to(bytes, idle);
     }
 
-    /// Drops `idle` blocks, those unused for longest first.
+    /// Frees `idle` blocks, the least recently used first, until at most `bytes` are cached.
     pub(super) fn shrink_to(&mut self, bytes: usize, idle: impl Fn(&B) -> bool) {
         while self.statistics.cached_bytes > bytes {
             let classes = (self.free.iter_mut())
@@ -92,7 +92,6 @@ impl<B> Cache<B> {
         }
     }
 
-    /// Takes every block out.
     pub(super) fn drain(&mut self) -> Vec<B> {
         self.statistics.cached_bytes = 0;
         self.free.drain().flat_map(|(_, blocks)| blocks).map(|(_, block)| block).collect()

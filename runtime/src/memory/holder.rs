@@ -25,14 +25,14 @@ const INLINE_BYTES: usize = 64;
 pub struct Holder(Arc<Shared>);
 
 struct Shared {
-    /// Its lock makes each call on the holder act as a whole, wherever the memory is.
+    /// The bytes, if they are on the CPU. Wherever they are, this lock makes each call on the holder atomic.
     storage: RwLock<Storage>,
-    /// Unless the memory is on the CPU. The storage is then unused.
+    /// The memory if it is not on the CPU, in which case `storage` serves only as a lock.
     off_cpu: Option<Box<OffCpu>>,
     size: usize,
     version: AtomicU64,
     read_only: AtomicBool,
-    /// 0 until it is asked for.
+    /// The [serial number](Holder::serial), or 0 until one is asked for.
     serial: AtomicU64,
 }
 
@@ -51,7 +51,7 @@ impl Shared {
 }
 
 pub(super) enum Storage {
-    /// Spares the smallest tensors a second allocation, and the allocator's lock.
+    /// Bytes inside the holder, which spare the smallest tensors a second allocation and the allocator's lock.
     Inline([u64; INLINE_BYTES / 8]),
     Leased(Lease),
     Foreign(Box<Foreign>),
@@ -97,8 +97,8 @@ impl Holder {
         Ok(Self::off_cpu(OffCpu::Tracked(TrackedPool::of(place)?.borrow(Box::new(memory))), size))
     }
 
-    /// Where memory on the CPU starts, for another library. It stays there for as long as the holder lives.
-    /// Writes through it take no lock, and do not raise the [version](Holder::version).
+    /// Returns the address of memory on the CPU, for another library. The address is valid for as long as the holder
+    /// lives. Writes through it take no lock, and do not raise the [version](Holder::version).
     pub fn as_ptr(&self) -> Option<*mut u8> {
         self.is_on_cpu().then(|| match &mut *self.write() {
             Storage::Foreign(foreign) => foreign.start(),
@@ -150,13 +150,13 @@ impl Holder {
         self.0.read_only.store(true, Relaxed);
     }
 
-    /// Tells holders apart, and orders them for locking.
+    /// A number that tells live holders apart, and orders them for locking.
     #[inline]
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// Tells it from every other holder, even from those that are gone.
+    /// A number that no other holder has or has had. It is assigned on the first call.
     pub(crate) fn serial(&self) -> u64 {
         static LAST: AtomicU64 = AtomicU64::new(0);
         if self.0.serial.load(Relaxed) == 0 {
@@ -166,13 +166,13 @@ impl Holder {
         self.0.serial.load(Relaxed)
     }
 
-    /// Whether anything has asked for its [serial number](Holder::serial).
+    /// Whether anything has asked for the holder's [serial number](Holder::serial).
     #[inline]
     pub(crate) fn has_serial(&self) -> bool {
         self.0.serial.load(Relaxed) != 0
     }
 
-    /// The block, unless the memory is on the CPU.
+    /// The holder's block, if it is pinned or on a device.
     #[inline]
     pub(crate) fn tracked(&self) -> Option<&Tracked> {
         if let Some(OffCpu::Tracked(lease)) = self.0.off_cpu.as_deref() {
@@ -182,8 +182,8 @@ impl Holder {
         }
     }
 
-    /// Whether queued work that writes it changes a tensor which the caller already has. Only such a write, and one
-    /// that fills a result piece by piece, raises the version.
+    /// Whether queued work that writes the holder changes a tensor which the caller already has, and does not fill a
+    /// new result. A new result has version 0, unless it is still being computed piece by piece.
     pub(super) fn is_written_in_place(&self) -> bool {
         let is_finished =
             |off_cpu: &OffCpu| matches!(off_cpu, OffCpu::Tracked(it) if !it.is_unfinished());
@@ -199,12 +199,12 @@ impl Holder {
         }
     }
 
-    /// How many handles to it there are.
+    /// The number of handles to this holder.
     pub(crate) fn handles(&self) -> usize {
         Arc::count(&self.0)
     }
 
-    /// Whether this is the only handle to it.
+    /// Whether this is the only handle to the holder.
     pub(crate) fn is_unique(&self) -> bool {
         self.0.is_unique()
     }
@@ -231,12 +231,12 @@ impl Holder {
         self.0.storage.write()
     }
 
-    /// Admits one write. The caller holds the write lock.
+    /// Raises the version for one write. The caller must hold the write lock.
     pub(crate) fn count_write(&self) {
         self.0.version.store(self.version() + 1, Relaxed);
     }
 
-    /// Counts a write that is only captured, and so holds no lock.
+    /// Raises the version for a write that a graph captures. No lock is held, since nothing is written yet.
     pub(crate) fn count_captured_write(&self) {
         self.0.version.fetch_add(1, Relaxed);
     }

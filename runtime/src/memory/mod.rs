@@ -1,8 +1,8 @@
 //! Tensor memory: blocks from the system or a device, the caches that recycle them, and the holders
 //! that share them.
 //!
-//! All of it is always initialised. A fresh block is zeroed, and a recycled one keeps its old
-//! bytes, which are valid elements of every dtype.
+//! Tensor memory is always initialised. A fresh block is zeroed, and a recycled one keeps its old bytes, which are
+//! valid elements of every dtype.
 
 mod allocator;
 mod block;

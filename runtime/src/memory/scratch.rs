@@ -12,20 +12,20 @@ use super::host_pool::Lease;
 use crate::error::{Cause, Result};
 use crate::place::Place;
 
-/// What each thread keeps of the blocks that it has dropped, so that a kernel which runs again and
-/// again asks the allocator for nothing.
+/// The bounds on the dropped scratch blocks that each thread keeps, so that a kernel which runs again and again asks
+/// the allocator for nothing.
 const KEPT_BLOCKS: usize = 16;
 const KEPT_BYTES: usize = 16 << 20;
 
 thread_local! {
-    /// From the smallest to the largest.
+    /// This thread's dropped scratch blocks, from the smallest to the largest.
     static KEPT: RefCell<Vec<Lease>> = const { RefCell::new(Vec::new()) };
 }
 
-/// A slice that is aligned to a cache line. Unlike a `Vec`, it costs no fresh pages on each call, and
-/// running out of memory is an error.
+/// A temporary slice that is aligned to a cache line. Unlike a `Vec`, it costs no fresh pages on each call, and running
+/// out of memory is an error.
 pub struct Scratch<T> {
-    /// Until it is dropped.
+    /// The memory, which is `None` only during `drop`.
     lease: Option<Lease>,
     len: usize,
     element: PhantomData<T>,
@@ -36,7 +36,7 @@ fn size(lease: &Lease) -> usize {
 }
 
 impl<T: Pod> Scratch<T> {
-    /// `len` elements, which are initialised but otherwise arbitrary.
+    /// Allocates `len` elements, which are initialised but otherwise arbitrary.
     pub fn new(len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
         let kept = KEPT.try_with(|kept| {
@@ -47,7 +47,7 @@ impl<T: Pod> Scratch<T> {
         Ok(Self { lease: Some(lease), len, element: PhantomData })
     }
 
-    /// The items of `values`.
+    /// Allocates a slice, and fills it with the items of `values`.
     pub fn collect(values: impl ExactSizeIterator<Item = T>) -> Result<Self> {
         let mut scratch = Self::new(values.len())?;
         scratch.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
@@ -60,7 +60,7 @@ impl<T> Drop for Scratch<T> {
         let Some(lease) = self.lease.take().filter(|lease| size(lease) <= KEPT_BYTES) else {
             return;
         };
-        // While the thread is ending, it goes back to the allocator.
+        // While the thread is ending, the block goes back to the allocator.
         let _ = KEPT.try_with(|kept| {
             let mut kept = kept.borrow_mut();
             let index = kept.partition_point(|other| size(other) < size(&lease));

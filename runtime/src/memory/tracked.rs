@@ -1,8 +1,7 @@
-//! Memory that streams use: a device's, or pinned. Each block records the uses that a new one must
-//! come after.
+//! Memory that streams use: a device's, or pinned. Each block has an *access history*: its last write and the reads
+//! since then, which a new use must be ordered after if it conflicts with them.
 //!
-//! Every method that starts a use expects the lock of the block's holder, or a holder that nothing
-//! shares yet.
+//! A caller that starts a use must hold the lock of the block's holder, unless nothing shares that holder yet.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +13,7 @@ use smallvec::SmallVec;
 use crate::device::{CompletionStatus, Context, HostSpan, Native, Pages, Point, Queue, Span};
 use crate::error::Result;
 
-/// What is done to a block.
+/// How a piece of work accesses a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Use {
     Read,
@@ -34,21 +33,21 @@ pub(crate) struct Tracked {
 
 enum Memory {
     Device(&'static Context, Box<Native>),
-    /// With the device that pinned the pages, for each kind that has.
+    /// Host pages, and for each kind of device that has pinned them, the device that did.
     Pinned(Arc<Pages>, Mutex<Vec<&'static Context>>),
 }
 
 #[derive(Default)]
 struct History {
     write: Option<Point>,
-    /// Since that write, the last on each queue.
+    /// The last read on each queue since the last write.
     reads: SmallVec<[Point; 2]>,
-    /// On the contents.
+    /// Whether the work that last wrote this block succeeded.
     status: Option<Arc<CompletionStatus>>,
 }
 
 impl Tracked {
-    /// Memory of `device`, or else pinned. `None` if there is no room.
+    /// Allocates memory on `device`, or pinned memory if there is no device. Returns `None` if there is no room.
     pub(super) fn new(device: Option<&'static Context>, size: usize) -> Result<Option<Self>> {
         let memory = match device {
             Some(device) => device.driver.allocate(size)?.map(|it| Memory::Device(device, it)),
@@ -62,25 +61,26 @@ impl Tracked {
         Self { memory: Memory::Device(device, memory), history: Mutex::default() }
     }
 
-    /// Waits for its uses on the runtime's own streams. Whoever has lent a stream keeps the order on that.
+    /// Waits until a borrowed block can go back to its owner. Uses on a borrowed stream are not waited for, since that
+    /// stream's owner keeps the order there.
     pub(super) fn block_until_returnable(&self) -> Result<()> {
         let uses = self.conflicts(Use::Replace).into_iter();
         uses.filter(|point| !point.queue.device.has_borrowed(point.queue))
             .try_for_each(Point::block)
     }
 
-    /// `None` for pinned memory.
+    /// The device that the block is on, or `None` for pinned memory.
     pub(crate) fn device(&self) -> Option<&'static Context> {
         if let Memory::Device(device, _) = self.memory { Some(device) } else { None }
     }
 
-    /// Some bytes of a device's block.
+    /// Returns a range of a block that is on a device.
     pub(crate) fn span(&self, range: Range<usize>) -> Span<'_, Native> {
         let Memory::Device(_, memory) = &self.memory else { unreachable!("it is on a device") };
         Span { memory: &**memory, range }
     }
 
-    /// Some bytes of a pinned block, for `device` to copy.
+    /// Returns a range of a pinned block for `device` to copy, and has that kind of device pin it if none has yet.
     pub(crate) fn host_span(
         &self,
         device: &'static Context,
@@ -95,19 +95,19 @@ impl Tracked {
         Ok(HostSpan { pages: Arc::clone(pages), range })
     }
 
-    /// Waits for the last write. An error if that comes from a failure which this thread is to be told of.
+    /// Waits for the last write, and returns the error that this thread is due if the write failed.
     pub(crate) fn await_contents(&self) -> Result<()> {
         self.block_before(Use::Read)?;
         self.status().map_or(Ok(()), |status| status.report())
     }
 
-    /// Lets the host read a pinned block.
+    /// Waits until the host may read a pinned block, and returns its bytes.
     pub(crate) fn read_pinned(&self) -> Result<PinnedBytes<'_>> {
         self.await_contents()?;
         Ok(self.pages().read_recursive())
     }
 
-    /// Lets the host write a pinned block.
+    /// Waits until the host may write a pinned block, and returns its bytes.
     pub(crate) fn write_pinned(&self, kind: Use) -> Result<RwLockWriteGuard<'_, MmapMut>> {
         self.block_before(kind)?;
         if kind == Use::Replace {
@@ -116,8 +116,8 @@ impl Tracked {
         Ok(self.pages().write())
     }
 
-    /// Orders later work on `queue` after the uses that conflict with it, and makes its `status`
-    /// depend on what it reads.
+    /// Prepares a use of the block by work on `queue`: makes the queue wait for conflicting uses, and makes the work's
+    /// `status` depend on the contents that it reads.
     pub(super) fn admit(&self, kind: Use, queue: &Queue, status: &CompletionStatus) -> Result<()> {
         self.conflicts(kind).into_iter().try_for_each(|point| queue.follow(point))?;
         if let Some(source) = self.status().filter(|_| kind != Use::Replace) {
@@ -126,12 +126,12 @@ impl Tracked {
         Ok(())
     }
 
-    /// The status on the present contents.
+    /// The status of the work that last wrote this block.
     pub(crate) fn status(&self) -> Option<Arc<CompletionStatus>> {
         self.history.lock().status.clone()
     }
 
-    /// Records admitted work that ends at `point`. Without a status, the contents keep theirs.
+    /// Adds a use that ends at `point` to the access history. A write without a `status` keeps the old one.
     pub(super) fn record(&self, kind: Use, point: Point, status: Option<&Arc<CompletionStatus>>) {
         let mut history = self.history.lock();
         if kind != Use::Read {
@@ -144,7 +144,7 @@ impl Tracked {
         }
     }
 
-    /// Whether `queue`, or else the host, could write it without waiting.
+    /// Whether `queue`, or else the host, could write the block without waiting.
     pub(super) fn is_ready_for(&self, queue: Option<&Queue>) -> bool {
         let is_past = |point| {
             queue.is_some_and(|queue| queue.follows(point)) || point.is_reached().unwrap_or(false)

@@ -1,7 +1,7 @@
 //! The cache of a device's memory, or of pinned memory.
 //!
-//! A freed block keeps the record of its uses. So its next user is ordered after them as any user
-//! is, and the cache can tell which blocks would cost no wait.
+//! A freed block keeps its access history. So its next user is ordered after the old uses in the usual way, and the
+//! cache can tell which blocks would cost no wait.
 
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
@@ -20,12 +20,12 @@ use crate::place::Place;
 
 const DEVICE_UNIT: usize = 256;
 
-/// Memory is pinned by the page.
+/// The unit of pinned memory, which is pinned by the page.
 const PAGE: usize = 4096;
 
 pub(super) struct TrackedPool {
     pub(super) place: Place,
-    /// `None` for pinned memory.
+    /// The device whose memory this is, or `None` for pinned memory.
     device: Option<&'static Context>,
     pub(super) cache: Mutex<Cache<Tracked>>,
     /// Held while the cache is emptied, so that no one reports a full device in the meantime.
@@ -53,7 +53,7 @@ impl TrackedPool {
         Ok(POOLS.write().entry(place).or_insert_with(new))
     }
 
-    /// A block of at least `bytes`.
+    /// Leases a block of at least `bytes`.
     pub(super) fn lease(&'static self, bytes: usize) -> Result<TrackedLease> {
         let full = || Cause::OutOfMemory { place: self.place, bytes };
         let unit = if self.device.is_some() { DEVICE_UNIT } else { PAGE };
@@ -70,25 +70,26 @@ impl TrackedPool {
         })
     }
 
-    /// A lease of a device's memory that is not the pool's.
+    /// Wraps a device's memory that another library owns as a lease, which never enters the cache.
     pub(super) fn borrow(&'static self, memory: Box<Native>) -> TrackedLease {
         let block = Tracked::borrowed(self.device.expect("it is a device's pool"), memory);
         TrackedLease { block: Some(block), size: None, pool: self, made_in: None }
     }
 
-    /// Waits for the streams that still use a cached block, and frees all of those.
+    /// Frees every cached block, after waiting for the streams that still use it.
     pub(super) fn empty_cache(&self) {
         let _emptying = self.emptying.lock();
         let blocks = self.cache.lock().drain();
         for block in blocks.into_iter().map(ManuallyDrop::new) {
-            // A device that cannot say that it is done may still write the block, which stays.
+            // If the wait fails, the device may still write the block, so the block is leaked.
             if block.block_until_unused().is_ok() {
                 drop(ManuallyDrop::into_inner(block));
             }
         }
     }
 
-    /// Also takes back the memory of idle plans, which costs more to set up again than a cached block does.
+    /// Takes back the memory of idle plans, and empties the cache. A plan costs more to set up again than a block does,
+    /// so this is the last resort.
     fn make_room(&self) {
         let emptying = self.emptying.lock();
         reclaim(self.place);
@@ -106,7 +107,7 @@ impl TrackedPool {
         Some(block)
     }
 
-    /// A block of `size` with its size, or if there is no room for that, one of `least`.
+    /// Allocates a new block of `size` bytes, or of `least` if nothing makes room for that. Returns it with its size.
     fn fresh(&self, size: usize, least: usize) -> Result<Option<(Tracked, usize)>> {
         // The last step empties again, since other threads may free blocks while this one waits.
         let steps: [(&dyn Fn(), usize); 5] = [
@@ -130,14 +131,14 @@ impl TrackedPool {
 /// A block that goes back to its pool when dropped.
 pub(super) struct TrackedLease {
     block: Option<Tracked>,
-    /// `None` if it is borrowed.
+    /// The size of the block, or `None` if the memory is borrowed.
     size: Option<usize>,
     pub(super) pool: &'static TrackedPool,
     made_in: Option<Computation>,
 }
 
 impl TrackedLease {
-    /// Whether it is of a result that this thread is still computing.
+    /// Whether the block belongs to a result that this thread is still computing.
     pub(super) fn is_unfinished(&self) -> bool {
         self.made_in.is_some() && self.made_in == Computation::current()
     }
@@ -153,7 +154,7 @@ impl Drop for TrackedLease {
             (Some(block), Some(size)) => {
                 self.pool.cache.lock().release(size, block, Tracked::is_idle)
             }
-            // A device that cannot say that it is done is lost, and runs nothing more.
+            // If the wait fails, the device is lost and runs nothing more, so the memory is safe to return.
             (Some(block), None) => _ = block.block_until_returnable(),
             (None, _) => {}
         }

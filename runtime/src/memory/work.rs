@@ -11,27 +11,28 @@ use crate::device::timeline::{self, Label};
 use crate::device::{CompletionStatus, Context, Native, Queue, Reporter};
 use crate::error::Result;
 
-/// Dropping it records its uses, so they count even if it fails or panics half queued.
+/// A kernel or a copy that is being queued. Dropping it adds its uses to the access histories of their blocks, so they
+/// count even if it fails or panics half queued.
 pub struct Work {
     queue: &'static Queue,
     label: Label,
     status: Arc<CompletionStatus>,
     uses: RefCell<SmallVec<[Usage; 4]>>,
     is_queued: Cell<bool>,
-    /// Whether its end gets an event of its own.
+    /// Whether an event is recorded right after this work.
     is_marked: bool,
 }
 
-/// What work does to one holder.
+/// One piece of work's use of one holder.
 pub(crate) struct Usage {
     pub(crate) holder: Holder,
     pub(crate) kind: Use,
-    /// If it writes the holder in place, the status on the value that goes there.
+    /// If the holder is written in place, the status of the value that is written to it.
     pub(crate) in_place: Option<Arc<CompletionStatus>>,
 }
 
 impl Work {
-    /// Work for the thread's current stream of `device`.
+    /// Starts a piece of work on the thread's current stream of `device`.
     pub(crate) fn new(device: &Context, label: Label) -> Self {
         Self {
             queue: device.current_queue(),
@@ -43,7 +44,8 @@ impl Work {
         }
     }
 
-    /// Orders it after what else uses `holder`, which is locked until the work is dropped.
+    /// Declares a use of `holder`, and orders the work after the uses that conflict with it. The caller keeps the
+    /// holder locked until the work is dropped.
     pub(crate) fn uses(&self, holder: &Holder, kind: Use) -> Result<()> {
         if with_sequencer(|it| it.takes_over(holder, self.queue)).unwrap_or(Ok(false))? {
             return Ok(());
@@ -55,17 +57,20 @@ impl Work {
         Ok(())
     }
 
+    /// Orders the work after conflicting uses of `holder`, but does not add its own use to the access history.
     pub(crate) fn admit(&self, holder: &Holder, kind: Use) -> Result<()> {
         block_of(holder).admit(kind, self.queue, &self.status)
     }
 
-    /// Notes `uses`, which were admitted before. If `is_marked`, a poll can see that they are done.
+    /// Ends the work with `uses`, which earlier work has admitted. If `is_marked`, an event follows it, so that a poll
+    /// can see that it is done.
     pub(crate) fn finish_with(mut self, uses: impl Iterator<Item = Usage>, is_marked: bool) {
         (*self.uses.get_mut(), self.is_marked) = (uses.collect(), is_marked);
         self.is_queued.set(true);
     }
 
-    /// Scratch memory of at least `bytes` that earlier recorded work on this stream is done with.
+    /// While a device records work, returns scratch memory of at least `bytes` that earlier work on this stream has
+    /// finished with.
     pub(crate) fn spare(&self, bytes: usize) -> Option<Holder> {
         with_sequencer(|sequencer| sequencer.spare(self.queue, bytes))?
     }
@@ -85,14 +90,14 @@ impl Work {
         Reporter { op, status: Arc::clone(&self.status), alarm }
     }
 
-    /// `enqueue` hands the work to the device.
+    /// Queues the work, by calling `enqueue` to hand it to the device.
     pub(crate) fn submit(self, enqueue: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         self.queue.device.check_process()?;
         self.queue.lost.get().cloned().map_or(Ok(()), Err)?;
         match with_sequencer(|sequencer| sequencer.queue()) {
             // Recorded work does not run now, so there is nothing to time.
             Some(None) => enqueue(&self)?,
-            // A copy between two devices may take a step on the one that the plan has no stream for.
+            // A copy between two devices may take a step on the device for which the sequencer has no stream.
             Some(Some(planned)) if planned != self.queue => {
                 self.queue.await_event(planned, &*planned.event_now()?)?;
                 timeline::timed(self.queue, self.label, || enqueue(&self))?;
@@ -121,13 +126,13 @@ impl Drop for Work {
             Some(CompletionStatus::on_target(place, value, block_of(holder).status()))
         };
         let targets: SmallVec<[_; 4]> = uses.iter().map(target).collect();
-        // A thread is owed a failure once the target's status is settled, so the queue must settle those too.
+        // A thread learns of a failed write when the target's status is settled, so the queue settles those too.
         let all = targets.iter().flatten().chain([&self.status]);
         let point = self.queue.enter(CompletionStatus::joined(all));
         for (Usage { holder, kind, .. }, target) in uses.iter().zip(&targets) {
             let status = is_queued.then(|| target.as_ref().unwrap_or(&self.status));
             block_of(holder).record(*kind, point, status);
-            // What crosses a link is usually awaited elsewhere, while this stream goes on.
+            // A copy between places is usually awaited elsewhere while this stream goes on, so it gets its own event.
             self.is_marked |= holder.place() != place;
         }
         if self.is_marked {

@@ -1,4 +1,4 @@
-//! Tells what a file is that was mistaken for safetensors.
+//! Recognises other formats that get mistaken for safetensors, so that the error can say what the file is.
 
 /// The first bytes of each format, and what to say of it.
 const SIGNATURES: [(&[u8], &str); 8] = [
@@ -21,7 +21,7 @@ const SIGNATURES: [(&[u8], &str); 8] = [
     (b"{", "JSON, which is read as an index of shards only under a name that ends in `.json`"),
 ];
 
-/// What a file with this `start` is, in words that follow "it is".
+/// Says what a file with this `start` is, in words that follow "it is".
 pub(super) fn describe(start: &[u8]) -> Option<&'static str> {
     if start.is_empty() {
         return Some("empty");

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::shard::open_regular;
 use super::{MAX_HEADER_BYTES, formats, invalid, invalid_tensor};
 
-/// Tensors may have been saved under any name. Their file starts with a small 64-bit length, whose high half is
-/// four zero bytes, and no text has those.
+/// Whether `path` is an index. Its name must end in `.json`, but tensors may be saved under such a name too. Their file
+/// starts with a small 64-bit length, whose high half is four zero bytes, and no text has those.
 pub(super) fn is_index(path: &Path) -> bool {
     let mut start = [0; 8];
     let mut has_length =
@@ -46,7 +46,8 @@ fn parse(path: &Path) -> io::Result<Value> {
     })
 }
 
-/// It goes by the name alone. A shard may be a symbolic link to anywhere, as it is in Hugging Face's cache.
+/// Whether `name` stays inside the index's folder, going by the name alone. A shard may be a symbolic link to anywhere,
+/// as it is in Hugging Face's cache.
 fn stays_inside(name: &Path) -> bool {
     name.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
 }

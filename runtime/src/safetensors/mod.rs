@@ -20,10 +20,10 @@ use crate::dtype::DType;
 use crate::error::{Cause, Error, Result};
 use crate::tensor::Tensor;
 
-/// The format's own limit.
+/// The limit that the format sets on the size of a header.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
-/// The format has no `complex128`.
+/// Each dtype with its name in the format, which has no `complex128`.
 const DTYPES: [(DType, FileDType); 11] = [
     (DType::Bool, FileDType::BOOL),
     (DType::U8, FileDType::U8),
@@ -47,9 +47,9 @@ pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
 /// Writes dense tensors of any strides and places to a file, which is [replaced](crate::atomic_file::write)
 /// whole or not at all.
 ///
-/// It needs only a few megabytes of memory. The file has all tensors as they were at one moment, so a thread that
-/// writes one of them waits meanwhile. The format holds neither `complex128` nor a LoD, so a tensor with either
-/// is an error.
+/// Saving needs only a few megabytes of memory. The file has all tensors as they were at one moment, so a thread that
+/// writes one of them waits meanwhile. The format holds neither `complex128` nor a LoD, so a tensor with either is an
+/// error.
 pub fn save<'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,

@@ -51,7 +51,8 @@ impl Reader {
         self.shard_of.contains_key(name)
     }
 
-    /// The file's `__metadata__`. That of shards is merged, and where they differ the first by name counts.
+    /// The file's `__metadata__`. The metadata of shards is merged, and where they differ, the shard whose name sorts
+    /// first wins.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.metadata
     }
@@ -64,7 +65,7 @@ impl Reader {
         }
     }
 
-    /// Reads all of them. One of a dtype that opwright lacks is an error before any is read.
+    /// Reads every tensor. If one has a dtype that opwright lacks, that is an error before any is read.
     pub fn tensors(&self) -> Result<BTreeMap<String, Tensor>> {
         let all = || self.shard_of.iter().map(|(name, &shard)| (name, &self.shards[shard]));
         all().try_for_each(|(name, shard)| shard.dtype(name).map(drop))?;

@@ -23,7 +23,7 @@ const SIGNATURE_BYTES: u64 = 64;
 pub(super) struct Shard {
     pub(super) path: PathBuf,
     pub(super) header: Header,
-    /// It stays open, so that all tensors are of one file even if another takes its name.
+    /// The file stays open, so that all tensors come from one file even if another replaces it.
     file: Mutex<File>,
     data_start: u64,
 }
@@ -38,7 +38,7 @@ impl Shard {
         open().map_err(in_file(path))
     }
 
-    /// An error for a dtype that the format has and opwright lacks. The header has `name`.
+    /// Returns the dtype of tensor `name`, which must be in the header. It is an error if opwright lacks that dtype.
     pub(super) fn dtype(&self, name: &str) -> Result<DType> {
         let stored = self.info(name).dtype;
         DTYPES.iter().find(|it| it.1 == stored).map(|it| it.0).ok_or_else(|| {
@@ -49,7 +49,7 @@ impl Shard {
         })
     }
 
-    /// The header has `name`.
+    /// Reads tensor `name`, which must be in the header.
     pub(super) fn tensor(&self, name: &str) -> Result<Tensor> {
         let (info, dtype) = (self.info(name), self.dtype(name)?);
         let read = || {
@@ -69,13 +69,13 @@ impl Shard {
     }
 }
 
-/// It looks before it opens, since opening a pipe waits for a writer.
+/// Opens a regular file. The file's type is checked first, since opening a pipe waits for a writer.
 pub(super) fn open_regular(path: &Path) -> io::Result<File> {
     if fs::metadata(path)?.is_file() { File::open(path) } else { Err(not_a_file()) }
 }
 
-/// Also gives where the data starts. The header is checked against the file's length, so that a damaged one
-/// cannot claim much memory.
+/// Returns the header, and the offset at which the data starts. The header is checked against the file's length, so
+/// that a damaged one cannot claim much memory.
 fn read_header(mut file: &File) -> io::Result<(Header, u64)> {
     let (file_len, header_len) = (file.metadata()?.len(), read_header_len(file)?);
     let data_start = LENGTH_BYTES as u64 + header_len;
@@ -95,7 +95,8 @@ fn read_header(mut file: &File) -> io::Result<(Header, u64)> {
     Ok((header, data_start))
 }
 
-/// The format has no signature, but a file starts with a modest length and then an object of JSON.
+/// Reads the length of the header, or says what else the file is. The format has no signature, but a file starts with a
+/// modest length and then an object of JSON.
 fn read_header_len(file: &File) -> io::Result<u64> {
     let mut start = Vec::new();
     file.take(SIGNATURE_BYTES).read_to_end(&mut start)?;

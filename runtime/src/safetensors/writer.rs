@@ -104,8 +104,8 @@ impl Entry<'_> {
     }
 }
 
-/// A device without a strided copy sends all the bytes that a view spans, gaps included. So there a view that
-/// spans too many is halved on the axis of its longest stride.
+/// Copies `source` to `target`. A device without a strided copy sends all the bytes that a view spans, gaps included.
+/// So there a view that spans too many is halved on the axis of its longest stride.
 fn copy_to_host(source: &Tensor, locks: &Locks<'_>, mut target: ViewMut<'_>) -> Result<()> {
     let (dims, strides) = (source.dims(), source.strides());
     if source.lacks_strided_copy()

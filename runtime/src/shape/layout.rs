@@ -50,7 +50,7 @@ impl Layout {
         moving.map(|axis| Reverse(strides[axis].unsigned_abs())).is_sorted()
     }
 
-    /// The layout that the strides show: row-major unless only channels-last fits.
+    /// Returns the layout that the strides show: row-major unless only channels-last fits.
     pub(crate) fn of(dims: &[usize], strides: &[isize]) -> Self {
         let is_ordered = |layout: Self| layout.orders(dims, strides);
         if is_ordered(Self::ChannelsLast)
@@ -113,7 +113,8 @@ pub(crate) fn is_expanded(dims: &[usize], strides: &[isize]) -> bool {
     dims.iter().zip(strides).any(|(&dim, &stride)| dim > 1 && stride == 0)
 }
 
-/// The strides of a copy whose axes lie in the same order. A stride of 0 shows no order.
+/// Returns gapless strides with the axes in the same order in memory. An expanded tensor has no such order, and gets
+/// row-major strides.
 pub(crate) fn strides_without_gaps(dims: &[usize], strides: &[isize]) -> Strides {
     if is_expanded(dims, strides) || Layout::RowMajor.orders(dims, strides) {
         return Layout::RowMajor.strides(dims);
@@ -121,8 +122,8 @@ pub(crate) fn strides_without_gaps(dims: &[usize], strides: &[isize]) -> Strides
     packed_strides(dims, &memory_order(strides))
 }
 
-/// Whether each axis steps over everything inside it, which proves that no two indices share an
-/// address. Views of a packed tensor pass unless they are expanded.
+/// Whether each axis's stride is larger than the span of all axes with smaller strides, which proves that no two
+/// indices share an address. Views of a packed tensor pass unless they are expanded.
 pub(crate) fn is_nested(dims: &[usize], strides: &[isize]) -> bool {
     let mut span = 1usize;
     let nested =

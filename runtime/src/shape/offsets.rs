@@ -42,7 +42,7 @@ impl Iterator for Offsets<'_> {
         Some(current)
     }
 
-    /// Jumps, so `skip` takes the same time however far it goes.
+    /// Jumps ahead in one step, so that `skip` takes the same time however far it goes.
     fn nth(&mut self, skipped: usize) -> Option<usize> {
         self.remaining = self.remaining.saturating_sub(skipped);
         let mut carry = if self.remaining == 0 { 0 } else { skipped };

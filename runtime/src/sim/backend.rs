@@ -145,13 +145,14 @@ impl Device for Sim {
 
 impl Sim {
     fn attempt(&self, step: Step) -> Result<()> {
-        if self.state.lock().faults.strikes(step) {
+        if self.state.lock().faults.should_fail(step) {
             return Err(Error::device(self.place, format!("an injected failure of step {step:?}")));
         }
         Ok(())
     }
 
-    /// `crossing` bytes of the job go over the link. `count` runs if it is queued.
+    /// Checks a job for races, and queues it. `crossing` bytes of it go between places, and `count` adds it to the
+    /// traffic if it is queued.
     fn submit(
         &self,
         stream: &SimStream,
@@ -164,19 +165,21 @@ impl Sim {
         let operands = Operands::new(&reads, &writes).ok_or_else(|| {
             Error::faulty(format!("`{op}` goes outside its memory, or what it writes overlaps"))
         })?;
-        let judge = |stream, number, clock: &Clock| {
+        let check = |stream, number, clock: &Clock| {
             let uses = reads
                 .iter()
                 .map(|span| (span, false))
                 .chain(writes.iter().map(|span| (span, true)));
             let mut races = uses.filter_map(|(Span { memory, range }, writes)| {
-                memory
-                    .watch(Access { what: op, stream, number, range: range.clone(), writes }, clock)
+                memory.add_access(
+                    Access { what: op, stream, number, range: range.clone(), writes },
+                    clock,
+                )
             });
             races.next().map_or(Ok(()), |race| Err(Error::faulty(race.to_string())))
         };
         let delay = self.next_delay(crossing);
-        stream.queue(judge, move || {
+        stream.queue(check, move || {
             thread::sleep(delay);
             operands.run(code);
         })?;

@@ -1,4 +1,4 @@
-//! Failures on demand.
+//! Fault injection for `sim`.
 
 /// A kind of step that [`Sim::fail`](super::Sim::fail) can make go wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ impl Faults {
     }
 
     /// Counts one `step`, and says whether it fails.
-    pub(super) fn strikes(&mut self, step: Step) -> bool {
+    pub(super) fn should_fail(&mut self, step: Step) -> bool {
         let planned = self.0.len();
         self.0.retain(|&fault| fault != (step, 0));
         self.0.iter_mut().filter(|fault| fault.0 == step).for_each(|fault| fault.1 -= 1);

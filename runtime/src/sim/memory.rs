@@ -12,7 +12,7 @@ use crate::device::{HostCode, Span};
 use crate::memory::{CacheLine, DisjointBorrows, Loan};
 use crate::place::Place;
 
-/// The lock keeps a race in the simulated program from being one in this process.
+/// The bytes of an allocation. The lock keeps a race in the simulated program from being a real data race.
 type Bytes = Arc<Mutex<Box<[CacheLine]>>>;
 
 /// One allocation of a [`Sim`].
@@ -25,7 +25,7 @@ pub struct SimMemory {
 }
 
 impl SimMemory {
-    /// `None` if the device or the host has no room.
+    /// Allocates `size` bytes. Returns `None` if the device or the host has no room.
     pub(super) fn new(device: &Sim, size: usize) -> Option<Self> {
         let mut state = device.state.lock();
         let used = state.memory_used.checked_add(size)?;
@@ -44,7 +44,7 @@ impl SimMemory {
     }
 
     /// Records `access`, and gives the race if it makes one.
-    pub(super) fn watch(&self, access: Access, clock: &Clock) -> Option<Race> {
+    pub(super) fn add_access(&self, access: Access, clock: &Clock) -> Option<Race> {
         let rival = self.shadow.lock().add(access.clone(), clock)?;
         Some(self.report(&rival, access.to_string()))
     }
@@ -78,7 +78,7 @@ pub(super) struct Operands {
 }
 
 impl Operands {
-    /// `None` if a span is out of bounds, or one that is written overlaps another.
+    /// Returns `None` if a span is out of bounds, or if one that is written overlaps another.
     pub(super) fn new(
         reads: &[Span<'_, SimMemory>],
         writes: &[Span<'_, SimMemory>],
@@ -107,7 +107,7 @@ impl Operands {
         let mut all: Vec<_> = self.reads.iter().chain(&self.writes).map(|span| &span.0).collect();
         all.sort_unstable_by_key(|bytes| id(bytes));
         all.dedup_by_key(|bytes| id(bytes));
-        // In that order, even racing work cannot deadlock.
+        // Locking in address order keeps even racing work from deadlocking.
         let mut guards: Vec<_> = all.into_iter().map(|bytes| (id(bytes), bytes.lock())).collect();
         let loans = guards
             .iter_mut()

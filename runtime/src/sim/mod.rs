@@ -40,7 +40,7 @@ use crate::place::Place;
 pub struct Sim {
     place: Place,
     index: u16,
-    /// How many it has made.
+    /// The number of streams that the device has made.
     streams: AtomicUsize,
     state: Arc<Mutex<State>>,
 }
@@ -48,7 +48,7 @@ pub struct Sim {
 #[derive(Debug, Default)]
 struct State {
     delay: Duration,
-    /// The most, and the seed of the next.
+    /// The longest random delay, and the seed of the next one.
     jitter: (Duration, u64),
     link_speed: Option<u64>,
     memory_size: Option<usize>,
@@ -63,22 +63,22 @@ struct State {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Traffic {
-    /// From the host.
+    /// The bytes copied from the host.
     pub uploaded_bytes: usize,
-    /// To the host.
+    /// The bytes copied to the host.
     pub downloaded_bytes: usize,
-    /// From other devices.
+    /// The bytes copied from other devices.
     pub peer_bytes: usize,
-    /// Copies within the device, strided or not.
+    /// The number of copies within the device, strided or not.
     pub local_copies: usize,
-    /// Kernels.
+    /// The number of kernels.
     pub launches: usize,
-    /// Waits of a stream for an event.
+    /// The number of times that a stream waited for an event.
     pub waits: usize,
 }
 
 impl Sim {
-    /// Device `sim:index`.
+    /// Returns the device `sim:index`.
     pub fn at(index: u16) -> Result<&'static Self> {
         device::get(index)
     }
@@ -91,7 +91,7 @@ impl Sim {
         Self::at(index.map_err(|_| Error::unsupported("there is no fresh sim device left"))?)
     }
 
-    /// Its place.
+    /// The device's place.
     pub fn place(&self) -> Place {
         self.place
     }
@@ -101,7 +101,7 @@ impl Sim {
         self.state.lock().delay = delay;
     }
 
-    /// Makes each take longer by a further time up to `most`, drawn from `seed`.
+    /// Makes each kernel and copy take longer by a further random time up to `most`, drawn from `seed`.
     pub fn set_random_delay(&self, most: Duration, seed: u64) {
         self.state.lock().jitter = (most, seed);
     }
@@ -111,12 +111,12 @@ impl Sim {
         self.state.lock().link_speed = Some(bytes_per_second).filter(|&speed| speed > 0);
     }
 
-    /// Bounds its memory, which is otherwise as large as the host's.
+    /// Bounds the device's memory, which is otherwise as large as the host's.
     pub fn set_memory_size(&self, bytes: usize) {
         self.state.lock().memory_size = Some(bytes);
     }
 
-    /// Makes it lack the kernels with these names under `kernel.func`, and have all others.
+    /// Makes the device lack the kernels with these names under `kernel.func`, and have all others.
     pub fn set_lacking(&self, kernels: &[&str]) {
         self.state.lock().lacking = kernels.iter().map(|&name| name.to_owned()).collect();
     }
@@ -138,12 +138,12 @@ impl Sim {
         Ok(native.ok_or_else(foreign)?.stall())
     }
 
-    /// The counts since it was opened, or since [`Sim::take_traffic`].
+    /// The counts since the device was opened, or since [`Sim::take_traffic`].
     pub fn traffic(&self) -> Traffic {
         self.state.lock().traffic
     }
 
-    /// As [`Sim::traffic`], and starts the counts again.
+    /// Returns [`Sim::traffic`], and resets the counts.
     pub fn take_traffic(&self) -> Traffic {
         std::mem::take(&mut self.state.lock().traffic)
     }
@@ -153,7 +153,7 @@ impl Sim {
         self.state.lock().memory_used
     }
 
-    /// The races on its memory so far. The call that queues the second access also gets an error.
+    /// The races on the device's memory so far. The call that queues the second access also gets an error.
     pub fn races(&self) -> Vec<Race> {
         self.state.lock().races.clone()
     }

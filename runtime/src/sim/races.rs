@@ -8,13 +8,13 @@ use parking_lot::Mutex;
 
 use crate::place::Place;
 
-/// What the host has seen done. Whatever it queues from then on comes after that, on any device.
+/// The work that the host knows to be done. Whatever the host queues from then on comes after it, on any device.
 pub(super) static SEEN_BY_HOST: Mutex<Clock> = Mutex::new(Clock(BTreeMap::new()));
 
 /// A stream, by its device's index and its own.
 pub(super) type StreamId = (u16, usize);
 
-/// For each stream, how much of its work comes before some moment.
+/// A vector clock: for each stream, how many pieces of its work are ordered before some moment.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Clock(BTreeMap<StreamId, u64>);
 
@@ -64,7 +64,7 @@ pub struct Race {
     pub place: Place,
     /// The use that was queued first.
     pub first: String,
-    /// The other.
+    /// The use that was queued second.
     pub second: String,
 }
 
@@ -86,7 +86,7 @@ impl Shadow {
             |old: &Access| old.range.start < new.range.end && new.range.start < old.range.end;
         let conflicts = |old: &&Access| (old.writes || new.writes) && overlaps(old);
         let rival = self.0.iter().filter(conflicts).find(|old| !clock.covers(old)).cloned();
-        // What races with such an older access races with the new one too.
+        // An older access that the new one covers can go: whatever races with it races with the new one too.
         self.0.retain(|old| {
             let is_inside = new.range.start <= old.range.start && old.range.end <= new.range.end;
             !(is_inside && new.writes >= old.writes && clock.covers(old))
@@ -95,7 +95,7 @@ impl Shadow {
         rival
     }
 
-    /// An access that the host has not seen done.
+    /// Returns an access that the host does not know to be done, if there is one.
     pub(super) fn unfinished(&mut self) -> Option<&Access> {
         self.forget_finished();
         self.0.first()

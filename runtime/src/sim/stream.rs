@@ -17,7 +17,7 @@ type Task = Box<dyn FnOnce() + Send>;
 pub struct SimStream {
     id: StreamId,
     tasks: Sender<Task>,
-    /// What the next work comes after. Its lock is held while work is queued.
+    /// The vector clock of the stream's next work. Its lock is held while work is queued.
     clock: Mutex<Clock>,
 }
 
@@ -45,15 +45,15 @@ impl SimStream {
         Ok(Self { id, tasks, clock: Mutex::default() })
     }
 
-    /// Queues `task`, unless `judge` refuses it. That gets its stream, its number and its clock.
+    /// Queues `task`, unless `check` refuses it. `check` gets the task's stream, number and vector clock.
     pub(super) fn queue<E>(
         &self,
-        judge: impl FnOnce(StreamId, u64, &Clock) -> Result<(), E>,
+        check: impl FnOnce(StreamId, u64, &Clock) -> Result<(), E>,
         task: impl FnOnce() + Send + 'static,
     ) -> Result<(), E> {
         let mut clock = self.clock.lock();
         let number = clock.tick(self.id);
-        judge(self.id, number, &clock).map(|()| self.send(task))
+        check(self.id, number, &clock).map(|()| self.send(task))
     }
 
     pub(super) fn record(&self) -> SimEvent {
@@ -87,7 +87,7 @@ impl SimEvent {
         self.reached.get().inspect(|_| _ = self.block()).is_some()
     }
 
-    /// Waits until it is reached, and gives the time of that.
+    /// Waits until the stream reaches the event, and returns the time at which it did.
     pub(super) fn block(&self) -> Instant {
         let time = *self.reached.wait();
         SEEN_BY_HOST.lock().join(&self.clock);

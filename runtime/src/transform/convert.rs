@@ -35,19 +35,19 @@ pub fn cast_slice<From: Element, To: Element>(from: &[From], to: &mut [To]) {
     convert(reinterpret(from), From::DTYPE, reinterpret_mut(to), To::DTYPE);
 }
 
-/// `values` as they are, if `From` and `To` are one type. It lets generic code skip a cast.
+/// Returns `values` unchanged, if `From` and `To` are one type. This lets generic code skip a cast.
 #[inline]
 pub fn same_type<From: Element, To: Element>(values: &[From]) -> Option<&[To]> {
     (From::DTYPE == To::DTYPE).then(|| reinterpret(values))
 }
 
-/// As [`same_type`], to change them.
+/// As [`same_type`], for a mutable slice.
 #[inline]
 pub fn same_type_mut<From: Element, To: Element>(values: &mut [From]) -> Option<&mut [To]> {
     (From::DTYPE == To::DTYPE).then(|| reinterpret_mut(values))
 }
 
-/// `values` in their compute type: themselves where that is the same, else a copy in `buffer`.
+/// Returns `values` in their compute type: the slice itself if it already has that type, or else a copy in `buffer`.
 #[inline]
 pub fn widen<'a, T: Element>(
     values: &'a [T],
@@ -61,8 +61,8 @@ pub fn widen<'a, T: Element>(
     Ok(buffer)
 }
 
-/// Has `fill` compute all of `out` in the compute type: in place where that is the same, else in
-/// `buffer`, from which it is rounded once.
+/// Has `fill` compute all of `out` in the compute type. It writes `out` itself if that has the type, and otherwise
+/// `buffer`, which is then rounded into `out`.
 #[inline(always)]
 pub fn narrow_with<T: Element>(
     out: &mut [T],

@@ -15,7 +15,7 @@ struct Piece<'a> {
     target: &'a mut [u8],
 }
 
-/// Axes in the target's memory order, with its strides all positive.
+/// A copy whose axes are merged and in the target's memory order, with the target's strides all positive.
 struct Plan<'a> {
     source: &'a View<'a>,
     source_strides: Strides,
@@ -23,7 +23,7 @@ struct Plan<'a> {
     target_dtype: DType,
     /// Tiles span this axis and the last.
     row_axis: usize,
-    streams: bool,
+    bypasses_cache: bool,
 }
 
 /// Copies `source`, read by `source_strides` at the target's dims, into `target`.
@@ -48,7 +48,7 @@ pub(super) fn copy(source: &View<'_>, source_strides: Strides, target: &mut View
     let (target_dtype, last) = (target.meta.dtype(), dims.len() - 1);
     let plan = Plan {
         row_axis: row_axis(&dims, &source_strides),
-        streams: target.meta.byte_size() >= STREAMING_BYTES
+        bypasses_cache: target.meta.byte_size() >= STREAMING_BYTES
             && target_strides[last] == 1
             && dims[last] >= 16,
         source,
@@ -71,7 +71,8 @@ pub(super) fn copy(source: &View<'_>, source_strides: Strides, target: &mut View
     parallel::for_each(pieces.into_iter(), |piece| plan.copy(piece));
 }
 
-/// The axis along which the source is densest, if that beats the last; else the last but one.
+/// Picks the axis that tiles span beside the last: the source's densest if it is denser than the last, or else the last
+/// but one.
 fn row_axis(dims: &[usize], source_strides: &[isize]) -> usize {
     let last = dims.len() - 1;
     let step = |axis: usize| source_strides[axis].unsigned_abs();
@@ -125,7 +126,7 @@ impl Plan<'_> {
                 bytes: &mut piece.target[target_origin * self.target_dtype.size()..],
                 dtype: self.target_dtype,
                 strides: axes.map(|axis| self.target_strides[axis] as usize),
-                streams: self.streams,
+                bypasses_cache: self.bypasses_cache,
             });
         }
     }

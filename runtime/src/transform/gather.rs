@@ -123,14 +123,14 @@ fn transpose_squares<S: Simd, V: SimdBase<S, Element: Pod>>(
     to: &mut [u8],
     stride: usize,
 ) -> [usize; 2] {
-    const MOST_LANES: usize = 16;
+    const MAX_LANES: usize = 16;
     let (values, to): (&[V::Element], &mut [V::Element]) =
         (cast_slice(from.bytes), cast_slice_mut(to));
     let [rows, columns] = from.dims.map(|dim| dim / V::LEN * V::LEN);
-    // A few columns at a time, from top to bottom, are streams that can be fetched ahead.
+    // Reading a few columns at a time, from top to bottom, makes sequential reads that can be prefetched.
     for left in (0..columns).step_by(V::LEN) {
         for top in (0..rows).step_by(V::LEN) {
-            let mut square = [V::splat(simd, Default::default()); MOST_LANES];
+            let mut square = [V::splat(simd, Default::default()); MAX_LANES];
             for (column, vector) in square[..V::LEN].iter_mut().enumerate() {
                 let lanes = &values[from.offset(top, left + column)..][..V::LEN];
                 prefetch(lanes, 4 * V::LEN);

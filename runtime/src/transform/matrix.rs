@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::convert;
 use super::gather::{gather, scatter};
-use crate::cpu::{PREFETCH_BYTES, Stream, prefetch};
+use crate::cpu::{PREFETCH_BYTES, StreamingWriter, prefetch};
 use crate::dtype::{DType, Element};
 use crate::memory::CacheLine;
 
@@ -26,7 +26,7 @@ const SHORT_ROW: usize = 32;
 struct Stage([u8; TRANSPOSING_TILE_BYTES]);
 
 thread_local! {
-    /// A tile after gathering, and after casting.
+    /// This thread's two staging buffers: for a tile after gathering, and after casting.
     static STAGES: RefCell<Box<[Stage; 2]>> = RefCell::new(bytemuck::zeroed_box());
 }
 
@@ -46,7 +46,7 @@ pub(super) struct Target<'a> {
     pub(super) dtype: DType,
     pub(super) strides: [usize; 2],
     /// Whether to write past the cache.
-    pub(super) streams: bool,
+    pub(super) bypasses_cache: bool,
 }
 
 impl<'a> Matrix<'a> {
@@ -83,7 +83,7 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// A rectangle of it.
+    /// Returns the submatrix with these rows and columns.
     #[inline]
     #[must_use]
     pub fn part(self, rows: Range<usize>, columns: Range<usize>) -> Self {
@@ -107,12 +107,17 @@ impl<'a> Matrix<'a> {
     /// If the matrix reaches outside its slice, or `out` is too short.
     pub fn copy_to<T: Element>(&self, out: &mut [T], stride: usize) {
         let bytes = bytemuck::cast_slice_mut(out);
-        self.copy_into(Target { bytes, dtype: T::DTYPE, strides: [stride, 1], streams: false });
+        self.copy_into(Target {
+            bytes,
+            dtype: T::DTYPE,
+            strides: [stride, 1],
+            bypasses_cache: false,
+        });
     }
 
     /// Copies and casts the matrix to rows without gaps.
     pub(crate) fn pack(&self, bytes: &mut [u8], dtype: DType) {
-        self.copy_into(Target { bytes, dtype, strides: [self.dims[1], 1], streams: false });
+        self.copy_into(Target { bytes, dtype, strides: [self.dims[1], 1], bypasses_cache: false });
     }
 
     pub(super) fn copy_into(&self, target: Target<'_>) {
@@ -120,7 +125,7 @@ impl<'a> Matrix<'a> {
         if rows == 0 || columns == 0 {
             return;
         }
-        if target.streams && self.has_long_rows() {
+        if target.bypasses_cache && self.has_long_rows() {
             return self.stream_rows(target.bytes, target.dtype, target.strides[0], |piece| {
                 prefetch(piece, PREFETCH_BYTES)
             });
@@ -151,7 +156,7 @@ impl<'a> Matrix<'a> {
     /// tile that follows, if its columns are contiguous.
     fn copy_tile(&self, target: Target<'_>, next: Option<Self>) {
         let columns = self.dims[1];
-        if target.strides[1] == 1 && !target.streams && self.dtype == target.dtype {
+        if target.strides[1] == 1 && !target.bypasses_cache && self.dtype == target.dtype {
             return gather(self, target.bytes, target.strides[0]);
         }
         STAGES.with_borrow_mut(|stages| {
@@ -163,8 +168,8 @@ impl<'a> Matrix<'a> {
                     Matrix { bytes: gathered, origin: 0, strides: [columns as isize, 1], ..from };
             }
             match target.strides {
-                [stride, 1] if target.streams => {
-                    // Fetching the next tile meanwhile keeps memory busy in both directions.
+                [stride, 1] if target.bypasses_cache => {
+                    // Prefetching the next tile meanwhile keeps memory busy in both directions.
                     let columns = next.into_iter().flat_map(|next| next.transposed().rows(0));
                     let mut pieces = columns
                         .flat_map(|column| column.chunks(STREAMED_PIECE * self.dtype.size()));
@@ -188,7 +193,7 @@ impl<'a> Matrix<'a> {
         });
     }
 
-    /// Whether it can be cast without being gathered first.
+    /// Whether the matrix can be cast without being gathered first.
     fn has_long_rows(&self) -> bool {
         self.is_packed() || self.strides[1] == 1 && self.dims[1] >= SHORT_ROW
     }
@@ -197,7 +202,8 @@ impl<'a> Matrix<'a> {
         self.strides[1] == 1 && (self.dims[0] == 1 || self.strides[0] == self.dims[1] as isize)
     }
 
-    /// The contiguous rows, as one if they stay joined when they start `stride` elements apart.
+    /// Returns the bytes of each row, which must be contiguous. If neither the matrix nor a target with rows `stride`
+    /// apart has gaps, all rows come as one.
     fn rows(self, stride: usize) -> impl Iterator<Item = &'a [u8]> {
         let [rows, columns] = self.dims;
         let [rows, columns] =
@@ -213,23 +219,24 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Goes in short pieces, so that the reads from memory overlap the writes to it.
+    /// Casts the rows and writes them past the cache. It goes in short pieces, so that the reads from memory overlap
+    /// the writes.
     fn stream_rows(
         &self,
         to: &mut [u8],
         dtype: DType,
         stride: usize,
-        mut fetch_ahead: impl FnMut(&[u8]),
+        mut prefetch_ahead: impl FnMut(&[u8]),
     ) {
         let mut cast =
             [CacheLine::zeroed(); STREAMED_PIECE * DType::C128.size() / size_of::<CacheLine>()];
         let cast: &mut [u8] = bytemuck::cast_slice_mut(&mut cast);
         let (size_shift, gap) =
             (self.dtype.size().ilog2(), stride.saturating_sub(self.dims[1]) * dtype.size());
-        Stream::over(to, |stream| {
+        StreamingWriter::over(to, |stream| {
             for row in self.rows(stride) {
                 for piece in row.chunks(STREAMED_PIECE << size_shift) {
-                    fetch_ahead(piece);
+                    prefetch_ahead(piece);
                     if self.dtype == dtype {
                         stream.push(piece);
                         continue;

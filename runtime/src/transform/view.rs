@@ -16,7 +16,7 @@ use crate::shape::{Axis, Layout, broadcast_strides, check_range};
 pub struct View<'a> {
     pub(crate) meta: Cow<'a, Meta>,
     pub(crate) strides: &'a [isize],
-    /// A whole number of elements, among which lie all of the view's.
+    /// Memory that holds all of the view's elements, and perhaps others between them.
     pub(crate) bytes: &'a [u8],
     /// Where in `bytes` the first element is, in elements.
     pub(crate) origin: usize,
@@ -26,7 +26,7 @@ pub struct View<'a> {
 #[derive(Debug)]
 pub struct ViewMut<'a> {
     pub(crate) meta: Cow<'a, Meta>,
-    /// No two indices share an address.
+    /// The strides, under which no two indices share an address.
     pub(crate) strides: Cow<'a, [isize]>,
     pub(crate) bytes: &'a mut [u8],
     pub(crate) origin: usize,
@@ -59,12 +59,12 @@ impl<'a> View<'a> {
         (self.meta.dtype() == T::DTYPE).then(|| bytemuck::cast_slice(self.bytes))
     }
 
-    /// Where in that memory the first element is.
+    /// The index in [`View::memory`] at which the first element is.
     pub fn origin(&self) -> usize {
         self.origin
     }
 
-    /// A window on that memory, as [`Matrix::new`] makes one.
+    /// A matrix over [`View::memory`], as [`Matrix::new`] makes one.
     pub fn matrix(&self, origin: usize, dims: [usize; 2], strides: [isize; 2]) -> Matrix<'a> {
         Matrix { bytes: self.bytes, dtype: self.meta.dtype(), origin, dims, strides }
     }
@@ -102,7 +102,7 @@ impl<'a> View<'a> {
         with_element!(self.meta.dtype(), T => bytemuck::cast_slice::<_, T>(self.bytes)[self.origin].to_scalar())
     }
 
-    /// For a parameter that takes no elements.
+    /// Makes a view without elements, for a kernel's parameter that reads only the meta.
     pub(crate) fn of_meta(meta: Cow<'a, Meta>) -> Self {
         Self { meta, strides: &[], bytes: &[], origin: 0 }
     }

@@ -15,7 +15,7 @@ use opwright::kernel::{narrow_with, widen};
 use opwright::memory::try_collect;
 use opwright::prelude::*;
 
-use crate::standard::shared::lanes::{map_fetching_next, sum_of};
+use crate::standard::shared::lanes::{map_prefetching, sum_of};
 
 /// Checks that `vector`, if present, has shape `[len]`.
 pub(super) fn check_vector(
@@ -95,7 +95,7 @@ fn layer_norm_row<C: Float + Element>(
                 C::constant(remainder),
                 C::constant((Real::max(variance, 0.0) + epsilon).sqrt().recip()),
             );
-            map_fetching_next(
+            map_prefetching(
                 x,
                 out,
                 #[inline(always)]
@@ -150,7 +150,7 @@ fn rms_norm_row<C: Float + Element>(x: &[C], weight: &[C], epsilon: f64, out: &m
         || {
             let mean_square = sum_of(x, |value| value * value) / x.len() as f64;
             let scale = C::constant((mean_square + epsilon).sqrt().recip());
-            map_fetching_next(
+            map_prefetching(
                 x,
                 out,
                 #[inline(always)]

@@ -29,7 +29,7 @@ pub(super) struct Product<'a> {
 
 /// Where the sums go.
 pub(super) trait Sink {
-    /// Comes while those sums are computed, so that what `put` needs can be fetched.
+    /// Is called while the sums for this row and panel are computed, so that what `put` needs can be prefetched.
     #[inline(always)]
     fn expect(&mut self, _row: usize, _panel: usize) {}
 
@@ -56,7 +56,7 @@ impl Product<'_> {
         );
     }
 
-    /// The panel that is needed after each starts `ahead` lines further on, and is fetched meanwhile.
+    /// The panel that is needed next starts `ahead` lines further on, and is prefetched meanwhile.
     #[inline(always)]
     pub(super) fn multiply<S: Simd>(
         &self,
@@ -90,10 +90,10 @@ impl Product<'_> {
         ahead: usize,
         sink: &mut impl Sink,
     ) {
-        // Weights come from memory. The groups of rows each fetch a share of the next, so that none waits.
+        // Weights come from memory. The groups of rows each prefetch a share of the next panel, so that none waits.
         let step = (PANELS * PANEL).div_ceil(rows.len().div_ceil(MAX_ROWS));
         for (index, group) in even_parts(rows, MAX_ROWS).enumerate() {
-            let fetch = Fetch {
+            let upcoming = Prefetch {
                 distance: (first * self.depth + ahead) * PANEL + index * step * self.depth,
                 step,
             };
@@ -108,7 +108,7 @@ impl Product<'_> {
                                 group.clone(),
                                 start,
                                 first,
-                                fetch,
+                                upcoming,
                                 sink,
                             )
                         },
@@ -132,7 +132,7 @@ impl Product<'_> {
         group: Range<usize>,
         start: impl Fn(usize) -> usize,
         first: usize,
-        mut fetch: Fetch,
+        mut upcoming: Prefetch,
         sink: &mut impl Sink,
     ) {
         let zero = f32x16::splat(simd, 0.0);
@@ -153,8 +153,8 @@ impl Product<'_> {
                 *slice = &self.panels[(first + panel) * self.depth + done..][..len];
             }
             for depth in 0..len {
-                prefetch(floats, fetch.distance);
-                fetch.distance += fetch.step;
+                prefetch(floats, upcoming.distance);
+                upcoming.distance += upcoming.step;
                 let mut right = [zero; PANELS];
                 for panel in 0..PANELS {
                     right[panel] = f32x16::load_array_ref(simd, &lines[panel][depth]);
@@ -183,9 +183,9 @@ impl Product<'_> {
     }
 }
 
-/// Which floats of the panels to fetch: the first, and then one every `step`.
+/// Which floats of the panels to prefetch: the first, and then one every `step`.
 #[derive(Clone, Copy)]
-struct Fetch {
+struct Prefetch {
     distance: usize,
     step: usize,
 }

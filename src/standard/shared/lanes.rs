@@ -35,8 +35,8 @@ impl Lanes {
     }
 }
 
-/// Folds `values` in many independent accumulators, which the compiler keeps in vectors. Their
-/// number is fixed, so the result does not depend on the instruction set. Meanwhile it fetches the values that follow.
+/// Folds `values` in many independent accumulators, which the compiler keeps in vectors. Their number is fixed, so the
+/// result does not depend on the instruction set. Meanwhile it prefetches the values that follow.
 #[inline(always)]
 pub(crate) fn fold<T: Copy, A: Copy>(
     values: &[T],
@@ -69,10 +69,10 @@ pub(crate) fn fold<T: Copy, A: Copy>(
     rest.iter().fold(total, |total, &value| combine(total, lift(value)))
 }
 
-/// Calls `step(start, x, out)` on the pieces of a row, and meanwhile fetches the rows that follow `x` and `out` in
+/// Calls `step(start, x, out)` on the pieces of a row, and meanwhile prefetches the rows that follow `x` and `out` in
 /// memory. The passes over a row would otherwise take turns with the waits for the next.
 #[inline(always)]
-pub(crate) fn map_fetching_next<C: Copy>(
+pub(crate) fn map_prefetching<C: Copy>(
     x: &[C],
     out: &mut [C],
     step: impl Fn(usize, &[C], &mut [C]),

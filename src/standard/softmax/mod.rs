@@ -12,7 +12,7 @@ use opwright::kernel::{Matrix, narrow_with, widen};
 use opwright::memory::try_resize;
 use opwright::prelude::*;
 
-use crate::standard::shared::lanes::{Lanes, fold, map_fetching_next, sum_of};
+use crate::standard::shared::lanes::{Lanes, fold, map_prefetching, sum_of};
 
 #[infer_meta]
 fn softmax_meta(x: &Meta, axis: i32) -> Result<Meta> {
@@ -114,7 +114,7 @@ fn exponentials<C: Float + Element>(x: &[C], out: &mut [C]) -> (C, f64) {
 #[inline(always)]
 fn exponentials_by<C: Float + Element>(exp: impl Fn(C) -> C, x: &[C], out: &mut [C]) -> (C, f64) {
     let largest = fold(x, C::constant(f64::NEG_INFINITY), |value| value, C::max);
-    map_fetching_next(
+    map_prefetching(
         x,
         out,
         #[inline(always)]

@@ -1,7 +1,7 @@
 //! Keeps the caller's memory, which moves from run to run, away from nodes that need fixed addresses.
 //!
-//! Those work in the arena, and an address copy, which looks its ends up when it runs, brings their values
-//! in and out. All other nodes use the caller's memory directly.
+//! A library call's addresses cannot be patched, so it works in the arena. An *address copy* brings the caller's
+//! tensors in and out, and looks their addresses up when it runs. All other nodes use the caller's memory directly.
 
 use crate::dtype::DType;
 use crate::graph::ir::{Action, Graph, Home, Mark, Node, Operand};
@@ -38,28 +38,28 @@ pub(super) fn insert_copies(graph: &mut Graph) {
 
 fn copy_inputs(graph: &mut Graph, uses: &Uses, has_fixed_user: &[bool]) {
     // The inputs are the first buffers.
-    let mut twins: Vec<Option<Holder>> = vec![None; graph.inputs.len()];
+    let mut staging: Vec<Option<Holder>> = vec![None; graph.inputs.len()];
     let (mut copies_back, mut depth) = (Vec::new(), 0);
-    // The outermost open branch or loop, whose copies go before it.
+    // The nodes of the outermost open branch or loop are held back here, so that the copies go before it.
     let mut open = Vec::new();
     for mut node in std::mem::take(&mut graph.nodes) {
         let is_fixed = node.is_fixed();
         node.change_all(|operand| {
             let number = operand.buffer();
-            let (twin, is_written) =
-                (twins.get_mut(number)?, !uses.buffer(number).writers.is_empty());
-            // Once there are two copies of what is written, only one can be used.
+            let (staged, is_written) =
+                (staging.get_mut(number)?, !uses.buffer(number).writers.is_empty());
+            // An input that is written must have one home, so then every node uses the copy in the arena.
             if !has_fixed_user[number] || !is_fixed && !is_written {
                 return None;
             }
-            let twin = twin.get_or_insert_with(|| {
+            let staged = staged.get_or_insert_with(|| {
                 let own = operand.known_holder();
-                let twin = graph.buffers.add(own.place(), own.size(), Home::Arena).clone();
-                graph.nodes.push(address_copy(own, &twin));
-                copies_back.extend(is_written.then(|| address_copy(&twin, own)));
-                twin
+                let staged = graph.buffers.add(own.place(), own.size(), Home::Arena).clone();
+                graph.nodes.push(address_copy(own, &staged));
+                copies_back.extend(is_written.then(|| address_copy(&staged, own)));
+                staged
             });
-            Some(operand.rebased(twin, 0))
+            Some(operand.rebased(staged, 0))
         });
         match node.as_mark() {
             Some(Mark::If | Mark::Loop) => depth += 1,
@@ -82,7 +82,7 @@ fn address_copy(from: &Holder, to: &Holder) -> Node {
     Node::between(Action::AddressCopy, bytes(from), bytes(to))
 }
 
-/// Has its producer write output `index` where the caller wants it, or else copies it there.
+/// Has the producer of output `index` write straight to the caller's memory, or else adds a copy to there.
 fn place_output(graph: &mut Graph, index: usize, uses: &Uses, has_fixed_user: &[bool]) {
     let value = graph.outputs[index].clone();
     let home = &mut graph.buffers.0[value.buffer()].home;

@@ -1,4 +1,4 @@
-//! Merges nodes that compute the same from the same.
+//! Common subexpression elimination: merges nodes that do the same computation on the same operands.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -32,7 +32,8 @@ pub(super) fn eliminate(graph: &mut Graph) {
     change_operands(graph.outputs.iter_mut(), |operand| substitutes.of(operand));
 }
 
-/// All that decides the outputs of a call or a copy. `identity` stands for what a buffer holds.
+/// Returns a key that holds everything which decides the outputs of a call or a copy. `identity` names the value in an
+/// input's buffer.
 pub(super) fn signature<I: std::fmt::Debug>(
     node: &Node,
     identity: impl Fn(&Tensor) -> I,

@@ -1,4 +1,4 @@
-//! Drops the nodes that no output, no tensor of the caller's and no effect depends on.
+//! Dead code elimination: drops the nodes that no output, no tensor of the caller's and no side effect depends on.
 
 use crate::graph::ir::{Graph, Home, Operand};
 use crate::graph::uses::Uses;

@@ -1,7 +1,7 @@
-//! Computes at compile time what is the same in every run.
+//! Constant folding: computes at compile time the values that are the same in every run.
 //!
-//! A constant goes by a digest of rule it is made. So a plan for another shape finds the packed weights of
-//! the first, and computes none of the steps that led to them.
+//! A constant is known by its *fingerprint*, a hash of how it is computed. So a plan for another shape finds the packed
+//! weights of the first, and computes none of the steps that led to them.
 
 use std::collections::HashMap;
 use std::mem;
@@ -21,7 +21,8 @@ use crate::tensor::Tensor;
 
 type Fingerprint = [u8; 32];
 
-/// The constants that some plan has. Such a plan keeps their sources too, so no other holder has those ids.
+/// The folded constants of the live plans. Those plans keep the sources alive too, so no other holder can take the ids
+/// that went into a fingerprint.
 #[derive(Default)]
 pub(in crate::graph) struct Constants(HashMap<Fingerprint, Weak<Holder>>);
 
@@ -57,7 +58,8 @@ pub(super) fn fold(graph: &mut Graph, constants: &mut Constants) -> Result<()> {
     Ok(())
 }
 
-/// For each buffer of the `folded` nodes, by the id of its placeholder. It also notes what is baked in.
+/// Returns the fingerprint of each buffer that the `folded` nodes use, by the id of its placeholder. It also adds the
+/// captured holders that they read to `graph.baked`.
 fn fingerprints(graph: &mut Graph, folded: &[Node]) -> Result<HashMap<usize, Fingerprint>> {
     let mut fingerprints = HashMap::new();
     for node in folded {
@@ -68,7 +70,7 @@ fn fingerprints(graph: &mut Graph, folded: &[Node]) -> Result<HashMap<usize, Fin
             {
                 let version = holder.version();
                 graph.baked.push((holder.clone(), version));
-                // Each capture makes its literals anew.
+                // Each capture makes new holders for its literals, so only their bytes can identify them.
                 let fingerprint = match origin {
                     Origin::Literal => digest_of_bytes(holder)?,
                     Origin::Weight | Origin::Variable => {
@@ -99,7 +101,7 @@ fn digest_of_bytes(holder: &Holder) -> Result<Fingerprint> {
     })
 }
 
-/// Runs those of `nodes` that the `wanted` buffers still need. Each other value goes after its last use.
+/// Runs those of `nodes` that the `wanted` buffers still need, and frees every other value after its last use.
 fn compute(nodes: &[Node], wanted: &[usize], values: &mut [Option<Arc<Holder>>]) -> Result<()> {
     let mut reads_left = vec![0; values.len()];
     wanted.iter().for_each(|&number| reads_left[number] += 1);

@@ -1,4 +1,4 @@
-//! Fuses element-wise calls into chains, so that what passes between them is never stored.
+//! Element-wise fusion: joins calls into *chains*, so that the values between their *links* are never stored.
 
 use std::collections::HashMap;
 use std::mem;
@@ -10,35 +10,34 @@ use crate::kernel::chain::{Chain, Link, Wire};
 use crate::kernel::erased::{Group, Groups};
 use crate::tensor::Tensor;
 
-/// Beyond these, a GPU's kernel has too many parameters and registers, and little is gained.
-const MOST_LINKS: usize = 32;
-const MOST_INPUTS: usize = 10;
+/// The limits on a chain. Beyond them a GPU's kernel has too many parameters and registers, and gains little.
+const MAX_LINKS: usize = 32;
+const MAX_INPUTS: usize = 10;
 
-/// A chain in the making, under the number of its last node.
+/// The nodes of a chain that is being built, from its last node backwards.
 #[derive(Default)]
 struct Members {
-    /// The last first.
     nodes: Vec<usize>,
-    /// At least rule many of their inputs come from outside.
+    /// An upper bound on the number of inputs that come from outside the chain.
     inputs: usize,
 }
 
 pub(super) fn fuse_chains(graph: &mut Graph) {
     let (uses, nodes) = (Uses::of(graph), mem::take(&mut graph.nodes));
-    let mut lasts: Vec<Option<usize>> = vec![None; nodes.len()];
+    let mut chain_ends: Vec<Option<usize>> = vec![None; nodes.len()];
     let mut chains: HashMap<usize, Members> = HashMap::new();
     for (index, node) in nodes.iter().enumerate().rev().filter(|(_, node)| is_link(node)) {
         let inputs = node.reads().count();
         let has_room = |last: &usize| {
-            chains[last].nodes.len() < MOST_LINKS && chains[last].inputs + inputs <= MOST_INPUTS + 1
+            chains[last].nodes.len() < MAX_LINKS && chains[last].inputs + inputs <= MAX_INPUTS + 1
         };
-        let joined = only_reader(&nodes, &uses, &lasts, index).filter(has_room);
-        let members = chains.entry(*lasts[index].insert(joined.unwrap_or(index))).or_default();
+        let joined = chain_to_join(&nodes, &uses, &chain_ends, index).filter(has_room);
+        let members = chains.entry(*chain_ends[index].insert(joined.unwrap_or(index))).or_default();
         members.nodes.push(index);
         members.inputs += inputs - usize::from(joined.is_some());
     }
     for (index, node) in nodes.iter().enumerate() {
-        match lasts[index] {
+        match chain_ends[index] {
             Some(last) if last != index => {}
             Some(last) if chains[&last].nodes.len() > 1 => {
                 graph.nodes.push(chain(chains[&last].nodes.iter().rev().map(|&it| &nodes[it])))
@@ -56,20 +55,21 @@ fn is_link(node: &Node) -> bool {
         && node.call().is_some_and(|call| call.has_work)
 }
 
-/// The chain that node `index` can join: the one that holds all who read its result, each as it is.
-fn only_reader(
+/// Returns the last node of the chain that node `index` can join. That chain must hold every reader of the node's
+/// result, and each must read it whole and not through a view.
+fn chain_to_join(
     nodes: &[Node],
     uses: &Uses,
-    lasts: &[Option<usize>],
+    chain_ends: &[Option<usize>],
     index: usize,
 ) -> Option<usize> {
     let (node, [Group::One(output)]) = (&nodes[index], &nodes[index].outputs[..]) else {
         return None;
     };
     let users = uses.users(output);
-    let last = lasts[*users.readers.first()?]?;
+    let last = chain_ends[*users.readers.first()?]?;
     let reads_as_it_is = |&reader: &usize| {
-        lasts[reader] == Some(last)
+        chain_ends[reader] == Some(last)
             && nodes[reader].reads().all(|it| !it.is_shared_with(output) || it.is_same(output))
     };
     // A result that is broadcast would be computed again for each use of an element.

@@ -1,7 +1,7 @@
 //! Chooses between row-major and channels-last for the whole graph.
 //!
-//! Element-wise kernels and copies can write either. Their results form regions, and each region takes the
-//! layout that its neighbours need the most bytes in. What is left to convert lies on its border.
+//! Element-wise kernels and copies are *flexible*: they can write either layout. Their results form connected regions,
+//! and each region takes the layout in which its neighbours need the most bytes. Only borders then need conversions.
 
 use std::iter::zip;
 
@@ -16,8 +16,9 @@ pub(super) fn choose(graph: &mut Graph) {
     let is_free = free_buffers(graph);
     let mut regions = Regions((0..graph.buffers.len()).collect());
     for node in graph.nodes.iter().filter(|node| is_flexible(node)) {
-        let mut free =
-            images(node).filter(|operand| is_free[operand.buffer()]).map(Operand::buffer);
+        let mut free = full_size_operands(node)
+            .filter(|operand| is_free[operand.buffer()])
+            .map(Operand::buffer);
         let first = free.next();
         free.zip(first.into_iter().cycle()).for_each(|(one, other)| regions.join(one, other));
     }
@@ -29,11 +30,12 @@ pub(super) fn choose(graph: &mut Graph) {
     };
     for node in &graph.nodes {
         if is_flexible(node) {
-            // Reading against the grain is slow, but costs no pass of its own as a conversion does.
-            let Some(free) = images(node).find(|operand| is_free[operand.buffer()]) else {
+            // Reading in the other layout is slow, but cheaper than a conversion, so this vote has half the weight.
+            let Some(free) = full_size_operands(node).find(|operand| is_free[operand.buffer()])
+            else {
                 continue;
             };
-            for fixed in images(node).filter(|operand| !is_free[operand.buffer()]) {
+            for fixed in full_size_operands(node).filter(|operand| !is_free[operand.buffer()]) {
                 LAYOUTS
                     .into_iter()
                     .filter(|&layout| fixed.is_contiguous_in(layout))
@@ -63,18 +65,19 @@ pub(super) fn choose(graph: &mut Graph) {
     }
 }
 
-/// With several outputs, all would have to change together.
+/// Whether the node can write either layout. One with several outputs cannot, as all would have to change together.
 fn is_flexible(node: &Node) -> bool {
     (node.is_elementwise() || matches!(node.action, Action::Copy)) && node.outputs.len() == 1
 }
 
 /// The operands of a flexible node that are as large as its output.
-fn images(node: &Node) -> impl Iterator<Item = &Tensor> {
+fn full_size_operands(node: &Node) -> impl Iterator<Item = &Tensor> {
     let dims = node.outputs[0].items()[0].dims();
     node.accesses().map(|(operand, _)| operand).filter(move |operand| operand.dims() == dims)
 }
 
-/// Those that a flexible node gives, and of which nothing takes a view or sees the strides.
+/// For each buffer, whether its layout is free to choose: a flexible node writes it, nothing takes a view of it, and
+/// the caller does not see it.
 fn free_buffers(graph: &Graph) -> Vec<bool> {
     let (uses, mut is_free) = (Uses::of(graph), vec![false; graph.buffers.len()]);
     for node in &graph.nodes {
@@ -91,7 +94,7 @@ fn free_buffers(graph: &Graph) -> Vec<bool> {
     is_free
 }
 
-/// Sets of buffers. Each names another of its set, up to one that names itself.
+/// A union-find over buffers: each names its parent, and a root names itself.
 struct Regions(Vec<usize>);
 
 impl Regions {

@@ -15,9 +15,9 @@ use crate::place::Place;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Arena {
-    /// Where it is.
+    /// The place of the arena's memory.
     pub place: Place,
-    /// Its size.
+    /// The size of the arena.
     pub bytes: usize,
     /// The most bytes that are alive at once, if the steps run one after another. No arena could be smaller.
     pub most_alive: usize,
@@ -25,16 +25,17 @@ pub struct Arena {
 
 pub(in crate::graph) struct Offsets {
     pub(in crate::graph) arenas: Vec<Arena>,
-    /// For each buffer that is in one: which, and where.
+    /// For each buffer in an arena, the index of that arena and the buffer's offset in it.
     pub(in crate::graph) of_buffers: Vec<(usize, usize)>,
 }
 
-/// Only the caller sees that memory is pinned, so within a graph it need not be.
+/// Returns the place of the arena that serves `place`. Intermediate values are never pinned, as only the caller could
+/// tell.
 pub(in crate::graph) fn arena_place(place: Place) -> Place {
     if place.is_host() { Place::Cpu } else { place }
 }
 
-/// The nodes over which a buffer matters.
+/// The nodes during which a buffer holds a value that is needed.
 #[derive(Clone, Copy)]
 struct LiveRange {
     first: usize,
@@ -50,7 +51,7 @@ pub(super) fn plan(graph: &Graph, schedule: &Schedule) -> Result<Offsets> {
         (0..live_ranges.len()).filter(|&number| live_ranges[number].is_some()).collect();
     numbers.sort_by_key(|&number| Reverse(buffer(number).size()));
 
-    // The first device has one in any case, by which its runs are ordered.
+    // The first device always gets an arena, even an empty one, whose access history orders the plan's runs.
     let home = schedule.streams.first().map(|stream| stream.place);
     let mut places: Vec<_> = home.into_iter().collect();
     for place in numbers.iter().map(|&number| arena_place(buffer(number).place())) {
@@ -116,7 +117,7 @@ fn live_ranges(graph: &Graph, schedule: &Schedule) -> Vec<Option<LiveRange>> {
                 last: index,
                 last_unordered: index,
             });
-            // What a loop takes from outside must last for all of its rounds.
+            // A buffer from before a loop must stay live through all of the loop's iterations.
             let last = loops
                 .iter()
                 .find(|&&start| start > live.first)
@@ -129,8 +130,8 @@ fn live_ranges(graph: &Graph, schedule: &Schedule) -> Vec<Option<LiveRange>> {
     live_ranges
 }
 
-/// Which bytes are taken during which nodes: a segment tree, so that placing a buffer does not take a look at
-/// every other that is alive with it.
+/// Which bytes of an arena are taken during which nodes. It is a segment tree over the nodes, so that placing a buffer
+/// need not look at every other buffer that is live with it.
 struct Occupancy {
     leaves: usize,
     /// For each range of nodes, the bytes that are taken during all of it, and during any of it.
@@ -138,7 +139,7 @@ struct Occupancy {
     sometimes: Vec<Spans>,
 }
 
-/// In order, and not touching.
+/// Byte ranges that are sorted, and neither overlap nor touch.
 #[derive(Clone, Default)]
 struct Spans(Vec<Range<usize>>);
 
@@ -152,6 +153,7 @@ impl Occupancy {
         }
     }
 
+    /// Takes the lowest `bytes` that are free throughout the nodes `during`, and returns their offset.
     fn take_lowest(&mut self, during: RangeInclusive<usize>, bytes: usize) -> usize {
         let met = self.ranges_that_meet(&during);
         let spans = met.iter().flat_map(|&(at, is_inside)| {
@@ -171,7 +173,7 @@ impl Occupancy {
         offset
     }
 
-    /// The largest ranges inside `during`, and those that hold them, each with whether it is inside.
+    /// Returns the tree's largest ranges inside `during` and their ancestors, each with whether it is inside.
     fn ranges_that_meet(&self, during: &RangeInclusive<usize>) -> Vec<(usize, bool)> {
         let (mut met, mut open) = (Vec::new(), vec![(1, 0, self.leaves)]);
         while let Some((at, start, len)) = open.pop() {

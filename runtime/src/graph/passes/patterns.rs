@@ -16,7 +16,7 @@ use crate::tensor::Tensor;
 pub struct Fusion {
     /// The op's name.
     pub name: &'static str,
-    /// A call.
+    /// The calls that the op replaces. The root is always a [`Pattern::Call`].
     pub pattern: Pattern,
     /// Rule many inputs and attributes the op has.
     pub counts: (usize, usize),
@@ -27,7 +27,7 @@ pub struct Fusion {
 /// A part of a pattern.
 #[derive(Debug)]
 pub enum Pattern {
-    /// Arguments that are left out at the end are absent, or have their defaults.
+    /// A call of this op. Arguments that are left out at the end must be absent, or have their defaults.
     Call(&'static Op, &'static [Pattern]),
     /// Any tensor, which becomes this input.
     Input(usize),
@@ -39,7 +39,7 @@ pub enum Pattern {
     Nothing,
 }
 
-/// What the leaves have matched.
+/// The tensors and values that a pattern's leaves have matched, by the fused op's inputs and attributes.
 #[derive(Clone)]
 struct Bindings<'a> {
     inputs: Vec<Option<&'a Group<Tensor>>>,
@@ -57,7 +57,8 @@ impl Fusion {
         (Reverse(self.pattern.calls()), self.name)
     }
 
-    /// The op's results, if the pattern matches and the op takes what it has matched.
+    /// Calls the fused op and returns its results, if the pattern matches `site` and the op accepts the matched
+    /// arguments.
     pub(super) fn replace(&self, site: Site<'_>) -> Option<Vec<Tensor>> {
         let blank =
             Bindings { inputs: vec![None; self.counts.0], attrs: vec![None; self.counts.1] };
@@ -83,7 +84,7 @@ impl Pattern {
         }
     }
 
-    /// Each way in which this call matches `site`, which is of its op.
+    /// Returns the bindings of each way in which this pattern matches `site`. Both must be calls of one op.
     fn matches<'a>(&self, site: Site<'a>, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
         let (Self::Call(op, arguments), count) = (self, site.node.inputs.len()) else {
             return Vec::new();

@@ -13,7 +13,7 @@ pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
     let uses = Uses::of(graph);
     for mut node in std::mem::take(&mut graph.nodes) {
         if let Some(call) = node.call() {
-            // The capture has held the call to its flags and its policy.
+            // The capture has already checked the call against its flags and its policy.
             let choice = Choice { policy: Policy::PERMISSIVE, ..call.choice };
             for (&need, index) in zip(choice.kernel.inputs, call.op.kernel_inputs()) {
                 for tensor in
@@ -31,7 +31,7 @@ pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
             && uses.users(source).is_constant
             && !uses.users(target).is_constant
         {
-            // Then the constant crosses only once.
+            // A constant gets a copy of its own to the target's place, which is folded, so it crosses only once.
             let moved = graph.buffers.operand(
                 target.site(),
                 source.meta().clone(),
@@ -52,7 +52,7 @@ fn prepared(graph: &mut Graph, part: &Tensor, change: Option<InputConversion>) -
             part.meta().with_dtype(change.dtype)?,
             change.strides(part),
         ),
-        // Kernels are lent plain memory, and streams may be using this.
+        // A kernel needs plain host memory, since a stream may still be using a pinned block.
         None if part.site() == Place::Pinned => {
             graph.buffers.operand(Place::Cpu, part.meta().clone(), part.strides_without_gaps())
         }

@@ -33,10 +33,10 @@ macro_rules! register_rewrite {
     };
 }
 
-/// What a graph may do with the calls of one op. Name it in [`register_rewrite!`](crate::register_rewrite).
+/// A rule by which a graph may replace the calls of one op. Name it in [`register_rewrite!`](crate::register_rewrite).
 ///
-/// Its function sees one call. It computes the same result with other ops, or gives `None` to leave the
-/// call. The result is not used if it has another shape, dtype or place, or would fall back to the CPU.
+/// The rule's function sees one call, and computes the same result with other ops, or gives `None` to leave the call.
+/// The result is not used if it has another shape, dtype or place, or would fall back to the CPU.
 #[derive(Debug)]
 pub struct Rewrite {
     op: &'static Op,
@@ -58,7 +58,7 @@ pub(super) enum Phase {
 }
 
 impl Rewrite {
-    /// One that simplifies, so that the patterns of `fuses` see its result.
+    /// Makes a rewrite that simplifies a call, so that the patterns of `fuses` see its result.
     pub const fn before_fusion(
         op: &'static Op,
         function: fn(Site<'_>) -> Result<Option<Tensor>>,
@@ -66,7 +66,7 @@ impl Rewrite {
         Self { op, phase: Phase::BeforeFusion, rule: Rule::Function(function) }
     }
 
-    /// One that specialises the calls which no pattern has taken, as by packing their weights.
+    /// Makes a rewrite that specialises the calls which no pattern has taken, as by packing their weights.
     pub const fn after_fusion(
         op: &'static Op,
         function: fn(Site<'_>) -> Result<Option<Tensor>>,
@@ -105,14 +105,14 @@ pub struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    /// The op's input of this number, to call other ops on. An error if it is absent or a list.
+    /// The op's input of this number, to call other ops on. It is an error if the input is absent or a list.
     pub fn input(&self, index: usize) -> Result<&'a Tensor> {
         self.optional_input(index).ok_or_else(|| {
             Error::faulty(format!("a rewrite asks for input {index}, which is not one tensor"))
         })
     }
 
-    /// Likewise, for one that may be absent.
+    /// The op's input of this number, or `None` if that is absent or a list.
     pub fn optional_input(&self, index: usize) -> Option<&'a Tensor> {
         if let Group::One(tensor) = self.node.inputs.get(index)? { Some(tensor) } else { None }
     }
@@ -155,8 +155,8 @@ pub(super) fn apply(graph: &mut Graph, phase: Phase) -> Result<()> {
         .iter()
         .filter(|it| it.phase == phase)
         .for_each(|it| rewrites.entry(ptr::from_ref(it.op)).or_default().push(it));
-    for rivals in rewrites.values_mut() {
-        rivals.sort_by_key(|it| {
+    for candidates in rewrites.values_mut() {
+        candidates.sort_by_key(|it| {
             if let Rule::Fusion(fusion) = it.rule { Some(fusion.precedence()) } else { None }
         });
     }
@@ -205,7 +205,7 @@ fn can_stand_in(site: Site<'_>, added: &[Node], results: &[Tensor]) -> bool {
         && !added.iter().any(falls_back)
 }
 
-/// Has `added` leave each result where the replaced call left it.
+/// Makes the nodes `added` write each result to the buffer that the replaced call wrote.
 fn deliver<'a>(
     buffers: &Buffers,
     first_new: usize,

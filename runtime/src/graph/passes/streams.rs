@@ -1,8 +1,8 @@
 //! Assigns nodes to streams, and places the fewest events that keep them in order.
 //!
-//! The schedule is plain data, made without a driver. Each stream has a clock that says rule far it knows
-//! every stream to have come, and a node waits only for what its clock does not cover yet. Host memory
-//! needs no event: the host runs its nodes in the order of the list.
+//! The schedule is plain data, made without a driver. Each stream has a vector clock that says how far it knows every
+//! stream to have come, and a node waits only for what its clock does not cover yet. Host memory needs no event: the
+//! host runs its nodes in the order of the list.
 
 use std::fmt;
 
@@ -12,18 +12,18 @@ use crate::graph::ir::{Action, Graph, Home, Mark, Node, Operand};
 use crate::kernel::erased::Site;
 use crate::place::Place;
 
-/// The streams of a device, apart from its compute stream, that independent work may take.
+/// The number of streams, beside a device's compute stream, that independent work may take.
 const BRANCHES: u8 = 3;
 
-/// A node that touches less is over before an event would be.
-const LEAST_BRANCH_BYTES: usize = 32 << 10;
+/// A node that touches fewer bytes than this takes less time than an event, and so starts no branch.
+const MIN_BRANCH_BYTES: usize = 32 << 10;
 
 /// One stream of a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StreamName {
-    /// Its device.
+    /// The stream's device.
     pub place: Place,
-    /// What it is for.
+    /// What the stream is for.
     pub role: Role,
 }
 
@@ -53,36 +53,36 @@ impl fmt::Display for StreamName {
 
 #[derive(Default)]
 pub(in crate::graph) struct Schedule {
-    /// If there is any, the first is the compute stream.
+    /// The plan's streams, of which the first is the compute stream. A plan for the host alone has none.
     pub(in crate::graph) streams: Vec<StreamName>,
-    /// For each node.
     pub(in crate::graph) slots: Vec<Slot>,
 }
 
+/// Where one node runs, and what it waits for.
 #[derive(Clone, Default)]
 pub(in crate::graph) struct Slot {
-    /// `None` for the host's own work.
+    /// The node's stream, or `None` if the host runs it.
     pub(in crate::graph) stream: Option<usize>,
-    /// The nodes whose events it waits for.
+    /// The nodes whose events this node waits for.
     pub(in crate::graph) waits: SmallVec<[usize; 2]>,
-    /// Whether an event is recorded after it.
+    /// Whether an event is recorded after this node.
     pub(in crate::graph) is_awaited: bool,
-    /// For each stream, one past the last node there that is over when this one is.
+    /// A vector clock: for each stream, one past its last node that is done when this node is.
     clock: SmallVec<[usize; 4]>,
 }
 
 impl Slot {
-    /// Whether it comes after node `node` of stream `stream`, or is that node.
+    /// Whether this node is ordered after node `node` of stream `stream`, or is that node.
     pub(in crate::graph) fn follows(&self, stream: usize, node: usize) -> bool {
         self.clock.get(stream).is_some_and(|&reached| reached > node)
     }
 }
 
-/// What a new access to a buffer must come after.
+/// The nodes that a new access to a buffer may have to wait for.
 #[derive(Clone, Default)]
 struct History {
     write: Option<usize>,
-    /// Since then, the last on each stream.
+    /// The last read on each stream since the last write.
     reads: SmallVec<[usize; 2]>,
 }
 
@@ -180,7 +180,8 @@ impl Planner {
         Some(self.stream(StreamName { place, role }))
     }
 
-    /// It continues a stream that it depends on. A large one may instead take one that it would not hold up.
+    /// Picks a kernel's stream: one whose last node it depends on, or else, for a large kernel, one that has no
+    /// unrelated work for it to wait behind.
     fn role_of_kernel(&self, node: &Node, place: Place, after: &[usize]) -> Role {
         let Schedule { streams, slots } = &self.schedule;
         let tail = |role| {
@@ -199,11 +200,11 @@ impl Planner {
             .accesses()
             .fold(0usize, |bytes, (operand, _)| bytes.saturating_add(operand.meta().byte_size()));
         continued
-            .or_else(|| roles.find(is_free).filter(|_| bytes >= LEAST_BRANCH_BYTES))
+            .or_else(|| roles.find(is_free).filter(|_| bytes >= MIN_BRANCH_BYTES))
             .unwrap_or(Role::Compute)
     }
 
-    /// Gives the next node its slot, in which it comes after the nodes `after`.
+    /// Puts the next node on `stream`, with the events that order it after the nodes `after`.
     fn add(&mut self, stream: Option<usize>, after: &[usize]) {
         let slots = &mut self.schedule.slots;
         let Some(stream) = stream else { return slots.push(Slot::default()) };
@@ -215,7 +216,7 @@ impl Planner {
         };
         slot.clock.resize(self.tails.len(), 0);
 
-        // The latest comes first, since it may bring the order after earlier ones with it.
+        // The latest source comes first, since waiting for it may make the waits for earlier ones needless.
         let mut after: SmallVec<[_; 8]> = after.into();
         after.sort_unstable();
         for source in after.into_iter().rev() {

@@ -23,7 +23,7 @@ pub(super) fn skip_copies(graph: &mut Graph) {
     }
 }
 
-/// Whether `node` gives `result`, and could give it in `target`.
+/// Whether `result` is the only output of `node`, and `node` could write it to `target` instead.
 fn can_write(node: &Node, result: &Tensor, target: &Tensor) -> bool {
     node.is_elementwise()
         && !node.is_fixed()

@@ -17,11 +17,11 @@ use crate::tensor::Tensor;
 pub(super) struct Commands<'a, 'e> {
     bindings: Bindings<'a>,
     loans: Loans<'a>,
-    /// If the plan has streams.
+    /// The replay scope, unless the plan runs on the host alone.
     scope: Option<&'a mut ReplayScope<'e>>,
-    /// By the node that it was last recorded after.
+    /// For each node, the event that was last recorded after it.
     events: Vec<Option<Rc<Event>>>,
-    /// The host's collectives that go on beside its other work, until a node needs their results.
+    /// The collectives on host memory that run in the background, until a node needs their results.
     in_flight: Vec<(&'a Node, Pending)>,
     launches: Launches,
 }
@@ -44,7 +44,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         }
     }
 
-    /// `recordings` has an item for each segment.
+    /// Runs all the nodes. `recordings` has an item for each segment.
     pub(super) fn run(mut self, recordings: &mut [Option<Recording>]) -> Result<Launches> {
         let replayer = self.bindings.replayer;
         let mut index = 0;
@@ -61,7 +61,7 @@ impl<'a, 'e> Commands<'a, 'e> {
             self.finish_collectives(|result| {
                 node.accesses().any(|(it, _)| it.is_shared_with(result))
             })?;
-            // A jump lands past the waits of a mark, which are for the part that it has skipped.
+            // A jump skips the waits of the mark that it lands on, since they are for the skipped nodes.
             let jumps = match node.as_mark() {
                 Some(Mark::If | Mark::While) => !self.on_stream(index, node::condition)?,
                 Some(mark) => matches!(mark, Mark::Else | Mark::Repeat),
@@ -78,7 +78,7 @@ impl<'a, 'e> Commands<'a, 'e> {
             self.record(index)?;
             index += 1;
         }
-        // The arena's bytes for a result that nothing has read may be another value's by now.
+        // An unread result in the arena is not written, since its bytes may be another value's by now.
         self.finish_collectives(|result| {
             !matches!(replayer.graph.buffers.home(result), Home::Arena)
         })?;
@@ -96,7 +96,8 @@ impl<'a, 'e> Commands<'a, 'e> {
         })
     }
 
-    /// To all other nodes, a segment is one piece of work on the first stream.
+    /// Launches the segment's recording, or queues its steps. Either way, other nodes see it as one piece of work on
+    /// the first stream.
     fn run_segment(&mut self, segment: &Segment, recording: Option<&mut Recording>) -> Result<()> {
         self.wait(segment.nodes.start, Some(0), 0..segment.nodes.start)?;
         // A profile times each step, which a recording would hide.
@@ -115,7 +116,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         Ok(())
     }
 
-    /// Its other streams start from the first, and end on it.
+    /// Queues the steps of a segment one by one. Its other streams fork from the first stream, and join it at the end.
     pub(super) fn queue_segment(&mut self, segment: &Segment) -> Result<()> {
         if !segment.branches.is_empty() {
             let start = self.scope().event(0)?;
@@ -159,7 +160,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         }
     }
 
-    /// Has `stream` wait for those events of node `index` that come from the nodes `among`.
+    /// Makes `stream` wait for the events that node `index` needs from the nodes `among`.
     fn wait(&mut self, index: usize, stream: Option<usize>, among: Range<usize>) -> Result<()> {
         let sources = self.bindings.replayer.schedule.slots[index]
             .waits

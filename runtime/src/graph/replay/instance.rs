@@ -18,30 +18,30 @@ use crate::place::Place;
 use crate::profile::log;
 use crate::tensor::Tensor;
 
-/// Kernels are recorded with the vector loads that memory at such a boundary allows.
+/// The alignment that a recording needs of the caller's tensors, since its kernels use vector loads.
 const MOVING_ALIGNMENT: usize = 16;
 
 pub(super) struct Instance {
     pub(super) arenas: Vec<Holder>,
-    /// One for each stream of the plan but the first, for which a run has the caller's.
+    /// A stream for each of the plan's but the first, which is the caller's current stream.
     pub(super) branches: Vec<Stream>,
-    /// For each segment, unless it has to be queued step by step.
+    /// The recording of each segment, or `None` if the segment has to be queued step by step.
     pub(super) recordings: Vec<Option<Recording>>,
     /// The scratch memory of the recordings.
     pub(super) kept: Vec<Holder>,
-    /// The streams that those were made on. A library's workspace belongs to its stream, so a recording that
-    /// another instance made there could not run at the same time.
+    /// The streams that the recordings were made on. They stay reserved, because a library's workspace belongs to its
+    /// stream, and two recordings that shared one could not run at the same time.
     recorded_on: Vec<Stream>,
 }
 
 pub(super) struct Recording {
     device: &'static Context,
     recorded: Recorded,
-    /// The buffers that it uses of the caller's.
+    /// The buffers of the caller's that the recording uses, whose addresses are patched before each launch.
     moving: Vec<usize>,
 }
 
-/// The instances of a plan that no thread has at present.
+/// The instances of a plan that no thread is running at present.
 pub(super) struct IdleInstances(Mutex<Vec<Instance>>);
 
 impl IdleInstances {
@@ -64,12 +64,12 @@ impl Reclaimable for IdleInstances {
     fn release(&self, place: Place) {
         let is_there = |it: &mut Instance| it.memory().any(|holder| holder.place() == place);
         let released: Vec<_> = self.0.lock().extract_if(.., is_there).collect();
-        // Dropping one may wait for its device, so the lock is not held meanwhile.
+        // Dropping an instance may wait for its device, so the lock is not held meanwhile.
         drop(released);
     }
 }
 
-/// New memory in which a tensor lies as `model` does in its buffer.
+/// Allocates memory as large as the buffer of `model`, and returns the same view of it.
 pub(in crate::graph) fn allocated_like(model: &Tensor) -> Result<Tensor> {
     Ok(model.rebased(&Holder::new(&Allocator::of(model.site())?, model.capacity())?, 0))
 }
@@ -96,12 +96,14 @@ impl Instance {
         self.arenas.iter().chain(&self.kept)
     }
 
-    /// What a kernel fails with here, it fails with again when it is queued. So no error ends the run.
+    /// Records each segment. An error only leaves a segment unrecorded: a kernel that fails here fails again, and is
+    /// reported, when it is queued.
     fn record(&mut self, replayer: &Replayer) -> Result<()> {
         let streams = replayer.schedule.streams.iter().map(|it| Stream::for_recording(it.place));
         self.recorded_on = streams.collect::<Result<_>>()?;
 
-        // The caller's tensors could overlap, and the device could then not tell which is which.
+        // The recording is made on stand-ins: the caller's tensors could overlap, and the device could then not tell
+        // their addresses apart.
         let [inputs, outputs] = [&replayer.graph.inputs, &replayer.graph.outputs]
             .map(|all| all.iter().map(allocated_like).collect::<Result<Vec<_>>>());
         let (inputs, outputs) = (inputs?, outputs?);
@@ -134,7 +136,7 @@ impl Replayer {
 impl Drop for Instance {
     fn drop(&mut self) {
         if self.recordings.iter().any(Option::is_some) {
-            // A device that cannot say that it is done is lost, and runs nothing more.
+            // If the wait fails, the device is lost and runs nothing more, so the recordings are safe to drop.
             let _ = self
                 .memory()
                 .filter_map(Holder::tracked)
@@ -143,7 +145,7 @@ impl Drop for Instance {
     }
 }
 
-/// Also gives the scratch memory that the recording needs.
+/// Records one segment, and returns the recording with the scratch memory that it needs.
 fn record(
     bindings: Bindings<'_>,
     streams: &[Stream],

@@ -1,7 +1,7 @@
 //! Runs a plan on the caller's tensors.
 //!
-//! A run locks all that it uses once, and so acts as a whole, as one op does. Its steps are a command list.
-//! Where the device can record work, stretches of them are recorded once, and each is then one launch.
+//! A run locks all of its holders once, and so is atomic, as one op is. Its steps are a command list. Where the device
+//! can record work, *segments* of steps are recorded once, and each segment is then one launch.
 
 mod commands;
 mod instance;
@@ -38,7 +38,7 @@ pub(super) struct Replayer {
     pub(super) offsets: Offsets,
     jumps: Vec<usize>,
     segments: Vec<Segment>,
-    /// The buffers outside the arenas that a run uses, in order, each with whether one writes it.
+    /// The sorted buffers outside the arenas that a run uses, each with whether it is written.
     outside: Vec<(usize, bool)>,
     upstream: Upstream,
     idle: Arc<IdleInstances>,
@@ -51,7 +51,7 @@ pub(super) struct Replayer {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Launches {
-    /// The recordings of many steps, such as CUDA graphs.
+    /// The launches of recordings, such as CUDA graphs, each of which holds many steps.
     pub graphs: u64,
     /// The steps that were queued one by one.
     pub steps: u64,
@@ -71,7 +71,7 @@ impl Replayer {
         let accesses = graph.nodes.iter().flat_map(|node| node.accesses());
         let outside =
             accesses.filter(|(operand, _)| !matches!(graph.buffers.home(operand), Home::Arena));
-        // No node need write an empty output, but it too must show that the run has failed.
+        // An empty output may have no writer, but reading it must still report a failed run.
         let outputs = (0..graph.buffers.len())
             .filter(|&number| matches!(graph.buffers.0[number].home, Home::Output(_)));
         let mut outside: Vec<_> = outside
@@ -97,7 +97,7 @@ impl Replayer {
         Ok(replayer)
     }
 
-    /// A captured tensor that only dead nodes read need not be kept alive.
+    /// Lets go of the captured tensors that no node uses any more.
     fn forget_unused(&mut self) {
         for (number, buffer) in self.graph.buffers.0.iter_mut().enumerate() {
             if matches!(buffer.home, Home::Captured(..))
@@ -113,7 +113,7 @@ impl Replayer {
         self.outside.binary_search(&(index, true)).is_ok()
     }
 
-    /// The captured holders that a run uses, each with whether it writes it.
+    /// The captured holders that a run uses, each with whether the run writes it.
     pub(super) fn captured(&self) -> impl Iterator<Item = (&Holder, bool)> {
         self.outside.iter().filter_map(|&(number, is_written)| {
             match &self.graph.buffers.0[number].home {
@@ -134,8 +134,9 @@ impl Replayer {
         Launches { graphs, steps }
     }
 
-    /// Whether it has run, which it does not if something has [changed](Replayer::changed). The tensors have the
-    /// forms of the plan, and none that is written overlaps another.
+    /// Runs the plan, and returns `true`. It returns `false` without running if a folded tensor has
+    /// [changed](Replayer::changed). The tensors must have the plan's dims and strides, and none that is written may
+    /// overlap another.
     pub(super) fn run(&self, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<bool> {
         // A rank that skipped a run would be out of step with the others.
         if distributed::ranks() == 1 {
@@ -148,7 +149,7 @@ impl Replayer {
         result
     }
 
-    /// To the tapes of other threads, all that a run writes depends on all that it reads.
+    /// Tells the tapes of other threads that everything the run writes depends on everything it reads.
     fn report_to_tapes(&self, inputs: &[&Tensor], outputs: &[Tensor]) {
         let reads = inputs.iter().filter_map(|input| input.differentiable_holder());
         let captured = self.captured().map(|it| it.0);
@@ -187,14 +188,14 @@ impl Replayer {
 
         let streams: Vec<_> =
             [Stream::current(first.place)?].into_iter().chain(branches.iter().cloned()).collect();
-        let enclosed = |(holder, kind, buffer): (&Holder, Use, Option<usize>)| PlannedUse {
+        let planned = |(holder, kind, buffer): (&Holder, Use, Option<usize>)| PlannedUse {
             holder: holder.clone(),
             kind,
             is_output: buffer
                 .is_some_and(|at| matches!(self.graph.buffers.0[at].home, Home::Output(_))),
             is_upstream: buffer.is_some_and(|at| self.upstream.buffers[at]),
         };
-        let on_devices = uses().filter(|(holder, ..)| !holder.place().is_host()).map(enclosed);
+        let on_devices = uses().filter(|(holder, ..)| !holder.place().is_host()).map(planned);
         let mut scope = ReplayScope::open(&streams, on_devices.collect())?;
         let Launches { graphs, steps } =
             Commands::new(bindings, locks.lend(), Some(&mut scope)).run(recordings)?;
@@ -205,7 +206,8 @@ impl Replayer {
     }
 }
 
-/// A loop of runs may read nothing. A run must not wait, so it reports only what the devices have come to.
+/// Returns the error of an earlier in-place write on `places` that is known to have failed, without waiting. A loop of
+/// runs that reads nothing would otherwise never see it.
 pub(super) fn report_earlier_failures(places: impl Iterator<Item = Place>) -> Result<()> {
     places.filter(|place| !place.is_host()).try_for_each(|place| {
         Context::of(place)?.current_queue().poll().and_then(|()| report_failed_writes(place))

@@ -113,7 +113,7 @@ impl Sequencer for PlanSequencer {
 }
 
 impl<'a> ReplayScope<'a> {
-    /// Orders the first stream after what else uses the holders.
+    /// Opens the scope of a run, and orders its first stream after the earlier uses of the holders.
     pub(super) fn open(streams: &'a [Stream], uses: Vec<PlannedUse>) -> Result<Self> {
         let opening = Work::new(streams[0].queue().device, LABEL);
         uses.iter().try_for_each(|it| opening.admit(&it.holder, it.kind))?;
@@ -124,7 +124,7 @@ impl<'a> ReplayScope<'a> {
         Ok(scope)
     }
 
-    /// For streams that a device is recording.
+    /// Opens a scope in which a device records the work on `streams`. The plan orders the uses of `holders`.
     pub(super) fn recording<'h>(
         streams: &'a [Stream],
         holders: impl Iterator<Item = &'h Holder>,
@@ -153,7 +153,7 @@ impl<'a> ReplayScope<'a> {
         Self { streams, latest, uses: None, alarm, sequencer, outer, is_complete: false }
     }
 
-    /// Has the work that `body` queues go to stream `stream`. If it `is_upstream`, its failure reaches the state.
+    /// Runs `body` as one step on stream `stream`. If the step `is_upstream`, its failure reaches the state.
     pub(super) fn on<R>(
         &mut self,
         stream: usize,
@@ -181,12 +181,13 @@ impl<'a> ReplayScope<'a> {
         Ok(())
     }
 
-    /// The first stream waits for all the others by now.
+    /// Ends a run whose first stream already waits for all the others.
     pub(super) fn complete(mut self) {
         self.is_complete = true;
     }
 
-    /// The memory that the recording needs kept. It is an error if the recording cannot be used.
+    /// Ends a recording, and returns the memory that must live as long as it does. It is an error if a kernel has
+    /// spoiled the recording.
     pub(super) fn into_kept(self) -> Result<Vec<Holder>> {
         match self.sequencer.borrow_mut().recording.take().unwrap_or_default() {
             RecordingState { obstacle: Some(obstacle), .. } => Err(Error::unsupported(obstacle)),
@@ -194,7 +195,7 @@ impl<'a> ReplayScope<'a> {
         }
     }
 
-    /// Notes the run on the enclosed holders, as one piece of work.
+    /// Adds the run to the access histories of its holders, as one piece of work.
     fn close(&mut self, uses: Vec<PlannedUse>) {
         let closing = Work::new(self.streams[0].queue().device, LABEL);
         let run = closing.reporter().status;
@@ -225,7 +226,7 @@ impl Drop for ReplayScope<'_> {
         let Some(uses) = self.uses.take() else { return };
         if !self.is_complete {
             for stream in 1..self.streams.len() {
-                // A device that refuses this is lost, and runs nothing more.
+                // If this wait fails, the device is lost and runs nothing more.
                 let _ = self.event(stream).and_then(|end| self.wait(0, &end));
             }
         }

@@ -1,7 +1,7 @@
-//! Finds the stretches of a plan that a device can record.
+//! Finds the *segments* of a plan: the runs of consecutive nodes that a device can record.
 //!
-//! What the host takes part in cannot be: marks, random ops, collectives, and copies from and to other places.
-//! A stretch also ends where one of those on another stream starts or is waited for, so that they still overlap.
+//! A node that the host takes part in cannot be recorded: a mark, a random op, a collective, or a copy between places.
+//! A segment also ends where such a node on another stream starts or is waited for, so that the two still overlap.
 
 use std::ops::Range;
 
@@ -12,9 +12,9 @@ use crate::graph::passes::{Role, Schedule, is_self_contained};
 
 pub(super) struct Segment {
     pub(super) nodes: Range<usize>,
-    /// Its streams, apart from the first.
+    /// The segment's streams, apart from the first.
     pub(super) branches: Vec<usize>,
-    /// Whether a stream that segments do not use waits for its last node.
+    /// Whether a stream that segments do not use waits for the segment's last node.
     pub(super) is_awaited_outside: bool,
 }
 

@@ -1,10 +1,11 @@
 //! Finds what a plan's state is computed from. The state is the caller's tensors that it writes in place.
 //!
-//! A failure anywhere in a run fails all of its outputs, but the state only if it lies upstream of that.
+//! A failure anywhere in a run fails all of its outputs, but the state only if the failed step is upstream of the
+//! state.
 
 use crate::graph::ir::{Graph, Home, Operand};
 
-/// Whether each node and each buffer has a part in some value that goes into the state.
+/// For each node and each buffer, whether some value that is written to the state depends on it.
 pub(super) struct Upstream {
     pub(super) nodes: Vec<bool>,
     pub(super) buffers: Vec<bool>,
