@@ -6,7 +6,7 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use opwright::ops;
 use opwright::prelude::*;
 
-use support::{random, time, weights};
+use support::{random, time};
 
 const IMAGES: [i64; 4] = [32, 64, 112, 112];
 const ROWS: [i64; 2] = [4096, 1024];

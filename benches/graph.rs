@@ -6,7 +6,7 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use opwright::prelude::*;
 use opwright::{graph, ops};
 
-use support::{random, time, weights};
+use support::{random, time};
 
 fn models(criterion: &mut Criterion) {
     for id in ["resnet18", "resnet50"] {

@@ -9,7 +9,7 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use opwright::prelude::*;
 use opwright::{autograd, graph, ops};
 
-use support::{random, time, weights};
+use support::{random, time};
 
 const BATCH: i64 = 128;
 

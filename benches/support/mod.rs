@@ -1,16 +1,6 @@
 //! What the benchmarks of whole calls share. Inputs are made only for those that run, and the models
 //! download their weights once.
 
-#[path = "../../examples/support/hub.rs"]
-mod hub;
-#[path = "../../examples/embed/model.rs"]
-#[expect(dead_code, reason = "the pooling is not timed")]
-mod minilm;
-#[path = "../../examples/resnet/model.rs"]
-mod resnet;
-#[path = "../../examples/support/weights.rs"]
-pub mod weights;
-
 use std::cell::LazyCell;
 use std::hint::black_box;
 use std::path::PathBuf;
@@ -18,6 +8,7 @@ use std::path::PathBuf;
 use criterion::Criterion;
 use opwright::ops;
 use opwright::prelude::*;
+use opwright_models::{hub, minilm, resnet};
 
 pub fn random(dims: &[i64]) -> Tensor {
     ops::normal(dims).expect("the shape is valid")

@@ -1,13 +1,11 @@
-//! Times the generator on Paddle's 1,054 entries, and on ten renamed copies of them.
+//! Times the generator on Paddle's 1,054 entries, and on ten copies of them.
 //! `OPWRIGHT_PADDLE_SPECS` names their folder.
 
-#[path = "../tests/spec/paddle.rs"]
-mod paddle;
-
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::Path;
+use std::{env, fs, io};
 
 use criterion::{Criterion, criterion_group, criterion_main};
+use opwright_codegen::Builder;
 
 /// Gives each op, kernel and rule of `spec` a new name, so that copies can share a namespace.
 fn renamed(spec: &str, copy: usize) -> String {
@@ -23,25 +21,32 @@ fn renamed(spec: &str, copy: usize) -> String {
     spec.lines().map(rename).collect()
 }
 
-fn write_ten_copies(from: &Path, to: &Path) -> std::io::Result<()> {
-    for file in paddle::yaml_files(from) {
-        let spec = fs::read_to_string(&file)?;
-        let copies: String = (0..10).map(|copy| renamed(&spec, copy)).collect();
-        fs::write(to.join(file.file_name().expect("it is a file")), copies)?;
+/// The interface of the files in `from`, with the ops of each `copies` times. The new files are written to `to`.
+fn interface(from: &Path, copies: usize, to: &Path) -> io::Result<Builder> {
+    let mut names: Vec<_> = fs::read_dir(from)?.flatten().map(|it| it.file_name()).collect();
+    names.sort();
+    let mut builder = Builder::new().interface();
+    for name in names.iter().filter_map(|name| name.to_str()).filter(|it| it.ends_with(".yaml")) {
+        let (spec, file) = (fs::read_to_string(from.join(name))?, to.join(name));
+        fs::write(
+            &file,
+            (1..copies).fold(spec.clone(), |all, copy| all + "\n" + &renamed(&spec, copy)),
+        )?;
+        builder = match name.split_once('_') {
+            Some((module @ ("sparse" | "strings"), _)) => builder.module(module, [file]),
+            _ => builder.file(file),
+        };
     }
-    Ok(())
+    Ok(builder)
 }
 
 fn generate(criterion: &mut Criterion) {
     let root =
         env::var_os("OPWRIGHT_PADDLE_SPECS").expect("OPWRIGHT_PADDLE_SPECS must name a folder");
-    let (once, tenfold) = (
-        PathBuf::from(root).join("2024-09"),
-        tempfile::tempdir().expect("there is a temporary folder"),
-    );
-    write_ten_copies(&once, tenfold.path()).expect("the copies can be written");
-    for (id, folder) in [("paddle", once.as_path()), ("paddle_tenfold", tenfold.path())] {
-        let builder = paddle::builder(folder);
+    let folder = tempfile::tempdir().expect("there is a temporary folder");
+    for (id, copies) in [("paddle", 1), ("paddle_tenfold", 10)] {
+        let builder = interface(&Path::new(&root).join("2024-09"), copies, folder.path())
+            .expect("the specs can be copied");
         criterion.bench_function(id, |bencher| {
             bencher.iter(|| builder.generate().expect("the spec is valid"))
         });

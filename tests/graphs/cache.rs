@@ -8,7 +8,7 @@ use opwright::graph::{Named, Tensors};
 use opwright::prelude::*;
 use opwright::{Policy, distributed, graph, ops, profile};
 
-use crate::support::*;
+use support::*;
 
 #[test]
 fn the_plan_that_has_gone_unused_for_longest_is_dropped() -> Result<()> {

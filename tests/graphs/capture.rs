@@ -7,7 +7,7 @@ use opwright::graph::{self, Named, Replicas};
 use opwright::prelude::*;
 use opwright::{ops, random};
 
-use crate::support::*;
+use support::*;
 
 fn compiled(function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync) -> Result<Tensor> {
     graph::compile(function).run(&counting(&[2]))

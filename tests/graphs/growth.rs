@@ -6,7 +6,7 @@ use opwright::prelude::*;
 use opwright::sim::Sim;
 use opwright::{graph, ops};
 
-use crate::support::*;
+use support::*;
 
 const RUNS: u32 = 5;
 

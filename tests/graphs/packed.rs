@@ -4,7 +4,7 @@ use opwright::prelude::*;
 use opwright::testing::tolerance;
 use opwright::{graph, ops, random};
 
-use crate::support::*;
+use support::*;
 
 fn normal(dims: &[usize]) -> Tensor {
     let dims: Vec<_> = dims.iter().map(|&dim| dim as i64).collect();

@@ -5,7 +5,7 @@ use opwright::prelude::*;
 use opwright::{ops, random};
 
 use crate::kernels::TALLY;
-use crate::support::*;
+use support::*;
 
 fn normal(dims: &[i64]) -> Tensor {
     random::with_seed(dims.iter().sum::<i64>() as u64, || ops::normal(dims)).unwrap()

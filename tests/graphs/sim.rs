@@ -8,7 +8,7 @@ use opwright::prelude::*;
 use opwright::sim::{Sim, Step};
 use plugin_device as _;
 
-use crate::support::*;
+use support::*;
 
 fn branches(x: &Tensor) -> Result<Tensor> {
     ops::sum(&ops::concat(&[ops::softmax(x)?, ops::cumsum(x)?, ops::relu(x)?])?)

@@ -1,50 +1,13 @@
 //! The examples' models against PyTorch's and transformers' results, in `f32`.
 
-#[path = "../../examples/generate/model.rs"]
-#[expect(dead_code, reason = "the end of a text does not matter here")]
-mod decoder;
-#[path = "../../examples/support/hub.rs"]
-mod hub;
-#[path = "../../examples/embed/model.rs"]
-mod minilm;
 mod programs;
-#[path = "../../examples/resnet/model.rs"]
-mod resnet;
-#[path = "../../examples/generate/rotary.rs"]
-mod rotary;
-#[path = "../../examples/support/runner.rs"]
-mod runner;
-#[path = "../support/tensors.rs"]
-mod support;
-#[path = "../../examples/support/weights.rs"]
-mod weights;
-
-use std::env;
-use std::path::PathBuf;
+mod steady_memory;
 
 use opwright::prelude::*;
 use opwright::{graph, safetensors};
-
-use runner::runner;
+use opwright_models::{decoder, hub, minilm, resnet, runner};
+use support::models::{reference, weights_of};
 use support::*;
-
-opwright::include_ops!("generate");
-
-fn reference(file: &str) -> PathBuf {
-    PathBuf::from(
-        env::var_os("OPWRIGHT_REFERENCES").expect("OPWRIGHT_REFERENCES must name a folder"),
-    )
-    .join(file)
-}
-
-fn require_model_cache() {
-    assert!(env::var_os("OPWRIGHT_MODELS").is_some(), "OPWRIGHT_MODELS must name a folder");
-}
-
-fn weights_of(repository: &str) -> PathBuf {
-    require_model_cache();
-    hub::find(None, repository, "model.safetensors").unwrap()
-}
 
 #[test]
 #[ignore = "needs OPWRIGHT_MODELS and OPWRIGHT_REFERENCES"]

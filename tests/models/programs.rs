@@ -1,26 +1,22 @@
 //! The examples, run as a user runs them.
 
-#[path = "../support/examples.rs"]
-mod examples;
-#[path = "../support/memory.rs"]
-mod memory;
-
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use crate::{reference, require_model_cache};
+use support::models::reference;
+use support::{process, variable};
 
 /// What an example prints on standard output, and its peak memory in MB.
 fn run(example: &str, arguments: &[&str]) -> (String, f64) {
-    require_model_cache();
-    let mut child = Command::new(examples::program(example))
+    variable("OPWRIGHT_MODELS");
+    let mut child = Command::new(process::example(example))
         .args(arguments)
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
     let mut peak = f64::NAN;
     while child.try_wait().unwrap().is_none() {
-        peak = memory::peak_megabytes(&child.id().to_string()).unwrap_or(peak);
+        peak = process::peak_megabytes(&child.id().to_string()).unwrap_or(peak);
         std::thread::sleep(Duration::from_millis(5));
     }
     let output = child.wait_with_output().unwrap();

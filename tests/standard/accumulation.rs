@@ -7,7 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::support::*;
+use support::*;
 
 const TERMS: usize = 3000;
 

@@ -5,7 +5,7 @@ use opwright::prelude::*;
 use opwright::{autograd, device, graph, ops};
 
 use crate::failures::{after_any_failure, after_failure};
-use crate::support::*;
+use support::*;
 
 type Call = fn(&Tensor, &Tensor) -> Result<Tensor>;
 

@@ -5,7 +5,7 @@ use opwright::memory::{Allocator, Holder};
 use opwright::ops;
 use opwright::prelude::*;
 
-use crate::support::*;
+use support::*;
 
 #[test]
 fn a_new_tensor_is_row_major_and_exactly_as_large_as_its_elements() -> Result<()> {

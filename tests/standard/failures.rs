@@ -2,7 +2,7 @@
 
 use opwright::prelude::*;
 
-use crate::support::assert_refused;
+use support::assert_refused;
 
 /// The elements, after a first read has reported a failure whose message has each of `parts`.
 #[track_caller]

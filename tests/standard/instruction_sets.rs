@@ -8,7 +8,7 @@ use opwright::cpu::{parallel, simd};
 use opwright::prelude::*;
 use opwright::{ops, random};
 
-use crate::support::numbers;
+use support::numbers;
 
 /// What the tests that match `filters` print, on standard output and then on standard error.
 fn rerun(settings: &[(&str, &str)], filters: &[&str]) -> String {

@@ -6,7 +6,7 @@ use opwright::prelude::*;
 use opwright::testing::tolerance;
 use opwright::{Policy, ops, profile, random};
 
-use crate::support::*;
+use support::*;
 
 fn noise(dims: &[i64], dtype: DType) -> Tensor {
     random::with_seed(dims.iter().sum::<i64>() as u64, || {

@@ -19,9 +19,7 @@ mod sharing;
 mod sparse;
 mod strategies;
 mod strided_copy;
-#[path = "../support/tensors.rs"]
-mod support;
 
 use opwright::ops;
 
-opwright::test_ops!();
+opwright::test_ops!("standard");

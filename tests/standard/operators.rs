@@ -2,7 +2,7 @@
 
 use opwright::prelude::*;
 
-use crate::support::*;
+use support::*;
 
 #[test]
 fn operators_call_the_standard_ops() -> Result<()> {

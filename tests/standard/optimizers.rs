@@ -7,7 +7,7 @@ use opwright::prelude::*;
 use opwright::{device, graph, ops, random};
 
 use crate::failures::after_any_failure;
-use crate::support::*;
+use support::*;
 
 /// A parameter, and its two moments.
 const STATE: [[f32; 2]; 3] = [[1.0, 2.0], [0.5, -0.5], [0.25, 4.0]];

@@ -4,7 +4,7 @@ use opwright::kernel::Tier;
 use opwright::prelude::*;
 use opwright::{Policy, ops};
 
-use crate::support::*;
+use support::*;
 
 const FLOATS: [DType; 4] = [DType::F16, DType::BF16, DType::F32, DType::F64];
 const NAN: f64 = f64::NAN;

@@ -3,7 +3,7 @@
 use opwright::ops;
 use opwright::prelude::*;
 
-use crate::support::*;
+use support::*;
 
 #[test]
 fn a_product_over_nothing_is_zero_even_in_a_reused_block() -> Result<()> {

@@ -4,7 +4,7 @@
 use opwright::ops;
 use opwright::prelude::*;
 
-use crate::support::*;
+use support::*;
 
 #[test]
 fn an_input_that_skips_transforms_is_still_read_by_its_strides() -> Result<()> {

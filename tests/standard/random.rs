@@ -5,7 +5,7 @@ use std::iter::zip;
 use opwright::prelude::*;
 use opwright::{ops, random};
 
-use crate::support::*;
+use support::*;
 
 const COUNT: i64 = 400_000;
 

@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use crate::strategies::config;
-use crate::support::*;
+use support::*;
 
 #[test]
 fn errors_name_the_op_the_argument_and_the_cause() {

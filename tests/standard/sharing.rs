@@ -10,7 +10,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use crate::strategies::config;
-use crate::support::*;
+use support::*;
 
 /// Runs each job on a thread of its own. A deadlock fails the test, where joining would hang it.
 fn run_all(jobs: impl IntoIterator<Item = impl FnOnce() + Send + 'static>) {

@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::support::*;
+use support::*;
 
 fn integers(part: Result<Tensor>) -> Vec<i64> {
     part.unwrap().to_dtype(DType::I64).unwrap().to_vec().unwrap()

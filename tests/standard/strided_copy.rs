@@ -5,7 +5,7 @@ use opwright::prelude::*;
 use proptest::prelude::*;
 
 use crate::strategies::{base, config, dtypes, shapes, steps, stored_as, value_at, view_of};
-use crate::support::numbers;
+use support::numbers;
 
 proptest! {
     #![proptest_config(config(400))]

@@ -1,15 +1,16 @@
 //! Short ways to make tensors and to look at them.
-#![allow(dead_code, reason = "each test crate uses some")]
 
 use std::fmt::Debug;
 
 use opwright::Value;
 use opwright::prelude::*;
 
+/// A tensor on the CPU.
 pub fn tensor<T: Value>(values: &[T], dims: &[usize]) -> Tensor {
     Tensor::from_slice(values, dims).unwrap()
 }
 
+/// A tensor of one axis, on the CPU.
 pub fn vector<T: Value>(values: &[T]) -> Tensor {
     tensor(values, &[values.len()])
 }
@@ -24,7 +25,7 @@ pub fn numbers(tensor: &Tensor) -> Vec<f64> {
     tensor.to_dtype(DType::F64).unwrap().to_vec().unwrap()
 }
 
-/// NaN equals NaN.
+/// Asserts that each element is within `tolerance` of the expected one. NaN equals NaN.
 #[track_caller]
 pub fn assert_close(found: &Tensor, expected: &[f64], tolerance: f64) {
     let found = numbers(found);
@@ -37,12 +38,13 @@ pub fn assert_close(found: &Tensor, expected: &[f64], tolerance: f64) {
     }
 }
 
+/// Asserts that the elements are exactly the expected ones.
 #[track_caller]
 pub fn assert_holds(found: &Tensor, expected: &[f64]) {
     assert_close(found, expected, 0.0);
 }
 
-/// The result is an error whose message has each of `parts`.
+/// Asserts that the result is an error whose message has each of `parts`.
 #[track_caller]
 pub fn assert_refused<T: Debug>(result: Result<T>, parts: &[&str]) {
     let message = result.expect_err("the call should be refused").to_string();

@@ -8,7 +8,7 @@ use opwright::distributed::{all_reduce, on_threads};
 use opwright::prelude::*;
 use opwright::{graph, ops};
 
-use crate::support::{assert_holds, assert_refused, numbers, vector};
+use support::{assert_holds, assert_refused, numbers, vector};
 
 fn elsewhere<R: Send>(body: impl FnOnce() -> R + Send) -> R {
     thread::scope(|scope| scope.spawn(body).join().unwrap())

@@ -7,7 +7,7 @@ use opwright::distributed::{Group, Mesh, on_threads};
 use opwright::prelude::*;
 use opwright::{graph, ops};
 
-use crate::support::{assert_holds, assert_refused, vector};
+use support::{assert_holds, assert_refused, vector};
 
 fn on_two_ranks(body: impl Fn(&Tensor) -> Result<()> + Sync) -> Result<()> {
     on_threads(2, |_| body(&vector(&[3.0f32]))).map(drop)

@@ -7,9 +7,7 @@ use opwright::{graph, ops};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::support::{
-    assert_close, assert_holds, assert_refused, counting, numbers, tensor, vector,
-};
+use support::{assert_close, assert_holds, assert_refused, counting, numbers, tensor, vector};
 
 #[test]
 fn a_gradient_has_the_shape_dtype_and_place_of_its_input() -> Result<()> {

@@ -12,8 +12,8 @@ use opwright::prelude::*;
 use opwright::sim::Sim;
 use opwright::{graph, ops};
 
-use crate::scenarios;
-use crate::support::{assert_holds, assert_refused, counting, vector};
+use support::scenarios;
+use support::{assert_holds, assert_refused, counting, vector};
 
 #[test]
 fn every_scenario_holds_on_one_to_four_ranks() -> Result<()> {

@@ -5,8 +5,8 @@ use opwright::prelude::*;
 use opwright::{graph, ops as standard};
 
 use crate::kernels::FUNCTIONS;
-use crate::support::{assert_close, assert_holds, assert_refused, numbers, vector};
 use crate::{op_tests, ops};
+use support::{assert_close, assert_holds, assert_refused, numbers, vector};
 
 #[test]
 fn derive_gives_the_slope_of_every_function() -> Result<()> {

@@ -1,20 +1,13 @@
 //! Runs ResNet-18 on `npu:0`, and shows what ran there and what fell back.
 
-#[path = "../../support/hub.rs"]
-mod hub;
-#[path = "../../resnet/model.rs"]
-mod model;
-#[path = "../../resnet/photo.rs"]
-mod photo;
-#[path = "../../support/weights.rs"]
-mod weights;
-
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use opwright::{ops, profile};
+use opwright_models::resnet::ResNet;
+use opwright_models::{hub, photo};
 use plugin_device as _;
 
 /// Prints the likeliest ImageNet class of a photo, and a profile of the network.
@@ -36,7 +29,7 @@ fn main() -> Result<()> {
     let image = photo::load(&photo)
         .with_context(|| format!("cannot read the photo {}", photo.display()))?;
     let weights = hub::find(weights.as_deref(), "timm/resnet18.a1_in1k", "model.safetensors")?;
-    let network = model::ResNet::load(&weights, "npu:0".parse()?)?;
+    let network = ResNet::load(&weights, "npu:0".parse()?)?;
 
     let (logits, profile) = profile::record(|| network.forward(&image));
     let class = ops::argmax(&logits?)?.to_scalar::<i64>()?;

@@ -1,24 +1,14 @@
 //! The device against the conformance suite, and under a whole network.
 
-#[path = "../../support/hub.rs"]
-mod hub;
-#[path = "../../resnet/model.rs"]
-mod model;
-#[path = "../../../tests/support/tensors.rs"]
-mod support;
-#[path = "../../support/weights.rs"]
-mod weights;
-
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::path::Path;
 
 use opwright::device::place_of;
 use opwright::prelude::*;
 use opwright::{ops, profile, random, safetensors};
+use opwright_models::resnet::ResNet;
 use plugin_device::Npu;
-
-use model::ResNet;
+use support::models::{reference, weights_of};
 use support::*;
 
 const NPU: Place = place_of::<Npu>(0);
@@ -135,11 +125,8 @@ fn the_examples_take_a_sharded_model_as_they_take_a_whole_one() -> Result<()> {
 #[test]
 #[ignore = "needs OPWRIGHT_MODELS and OPWRIGHT_REFERENCES"]
 fn resnet_18_gives_pytorchs_logits() -> Result<()> {
-    assert!(env::var_os("OPWRIGHT_MODELS").is_some(), "OPWRIGHT_MODELS must name a folder");
-    let references =
-        env::var_os("OPWRIGHT_REFERENCES").expect("OPWRIGHT_REFERENCES must name a folder");
-    let expected = safetensors::load(Path::new(&references).join("resnet.safetensors"))?;
-    let weights = hub::find(None, "timm/resnet18.a1_in1k", "model.safetensors").unwrap();
+    let expected = safetensors::load(reference("resnet.safetensors"))?;
+    let weights = weights_of("timm/resnet18.a1_in1k");
     let logits = logits_on_the_device(&weights, &expected["input"])?;
     assert_close(&logits, &numbers(&expected["resnet18.logits"]), 1e-3);
     Ok(())

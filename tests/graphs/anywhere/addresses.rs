@@ -7,7 +7,7 @@ use opwright::prelude::*;
 
 use super::{on, pair};
 use crate::ops::library_double;
-use crate::support::{assert_holds, numbers};
+use support::{assert_holds, numbers};
 
 /// The ends and the bytes of each address copy.
 fn copies(plan: &Plan) -> Vec<(Memory, Memory, usize)> {

@@ -9,7 +9,7 @@ use opwright::prelude::*;
 use opwright::{autograd, graph, ops, safetensors};
 
 use super::on;
-use crate::support::{assert_close, assert_holds, assert_refused, counting, numbers, tensor};
+use support::{assert_close, assert_holds, assert_refused, counting, numbers, tensor};
 
 const STEPS: usize = 4;
 

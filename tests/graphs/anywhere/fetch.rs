@@ -5,7 +5,7 @@ use opwright::prelude::*;
 use opwright::{Lod, graph, ops};
 
 use super::on;
-use crate::support::{assert_refused, counting, numbers};
+use support::{assert_refused, counting, numbers};
 
 /// The replicas take turns on the places.
 fn run<T: Into<Item>>(places: [Place; 2], values: impl IntoIterator<Item = T>) -> Run {

@@ -9,8 +9,8 @@ use opwright::graph::{self, Named, Replicas};
 use opwright::ops;
 use opwright::prelude::*;
 
+use super::on;
 use super::streams::assert_every_wait_is_needed;
-use super::{RANDOM_GRAPHS, on};
 use crate::ops::library_double;
 
 const KINDS: usize = 24;
@@ -203,8 +203,10 @@ fn check(seed: u64, places: [Place; 2]) -> Result<usize> {
 
 on_devices! {
     fn compiled_agrees_with_eager_and_every_wait_is_needed(places) {
-        let waits = (0..RANDOM_GRAPHS).map(|seed| check(seed, places)).sum::<Result<usize>>()?;
-        assert!(waits as u64 > 2 * RANDOM_GRAPHS, "only {waits} waits were tried");
-        (0..RANDOM_GRAPHS).try_for_each(|seed| check(seed + RANDOM_GRAPHS, [Place::Cpu; 2]).map(drop))?;
+        // On a GPU each graph compiles kernels of its own, which takes a while.
+        let count = if places[0].kind() == "cuda" { 40 } else { 1000 };
+        let waits = (0..count).map(|seed| check(seed, places)).sum::<Result<usize>>()?;
+        assert!(waits as u64 > 2 * count, "only {waits} waits were tried");
+        (0..count).try_for_each(|seed| check(seed + count, [Place::Cpu; 2]).map(drop))?;
     }
 }

@@ -8,7 +8,7 @@ use opwright::{graph, ops, random};
 
 use super::{on, pair};
 use crate::ops::library_double;
-use crate::support::{assert_holds, assert_refused, numbers};
+use support::{assert_holds, assert_refused, numbers};
 
 on_devices! {
     fn a_plan_follows_its_inputs_and_refuses_other_shapes([place, _]) {
@@ -90,7 +90,7 @@ on_devices! {
             let sums = ops::cumsum(&ops::abs(&there)?)?.to("pinned")?;
             Ok([ops::square(&sums)?, sums])
         };
-        let x = crate::support::vector(&[1f32, 2.0, 3.0]);
+        let x = support::vector(&[1f32, 2.0, 3.0]);
         for x in [x.to("pinned")?, x] {
             let results = graph::compile(function).run(&x)?;
             assert_eq!(results.each_ref().map(|it| (it.place().unwrap(), numbers(it))), [(Place::Cpu, vec![9.0, 25.0]), (Place::Pinned, vec![3.0, 5.0])]);

@@ -8,7 +8,7 @@ use opwright::ops;
 use opwright::prelude::*;
 
 use super::{on, pair};
-use crate::support::assert_holds;
+use support::assert_holds;
 
 /// The steps of `function`, which gets the two gradients' inputs. `neg` is then `g1` and `abs` is `g2`.
 fn steps<const N: usize>(place: Place, function: fn(&Tensor) -> Result<[Tensor; N]>) -> Vec<Step> {

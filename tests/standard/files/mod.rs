@@ -9,7 +9,7 @@ use std::fs;
 use opwright::prelude::*;
 use opwright::safetensors::{load, save};
 
-use crate::support::*;
+use support::*;
 
 /// A file as the format's documentation lays it out.
 fn file_of(header: &str, data: &[u8]) -> Vec<u8> {

@@ -8,7 +8,7 @@ use opwright::prelude::*;
 use opwright::safetensors::{Reader, load, save, save_with_metadata};
 
 use super::file_of;
-use crate::support::*;
+use support::*;
 
 #[test]
 fn metadata_can_be_read_and_written() -> Result<()> {

@@ -1,22 +1,20 @@
 //! What a save does to the file system, and what it costs in memory.
 
-#[path = "../../support/memory.rs"]
-mod memory;
-
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Output};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{env, thread};
+use std::thread;
 
 use opwright::prelude::*;
 use opwright::safetensors::{load, save};
 use opwright::{graph, profile};
 
-use crate::support::*;
+use support::process::{peak_megabytes, rerun, rerun_case, this_program};
+use support::*;
 
 type Writer = fn(&Path) -> Result<()>;
 
@@ -36,17 +34,13 @@ fn entries(folder: &Path) -> usize {
 /// Runs the calling test again in a process of its own, after the shell command `setup`. There this runs `body`
 /// on `path`, and ends the process.
 fn alone(setup: &str, path: &Path, body: impl FnOnce(&Path) -> Result<()>) -> Output {
-    if let Some(path) = env::var_os("SAVE_TO").map(PathBuf::from) {
-        body(&path).unwrap();
+    if let Some(path) = rerun_case() {
+        body(Path::new(&path)).unwrap();
         std::process::exit(0);
     }
-    Command::new("sh")
-        .args(["-c", &format!("{setup}; exec \"$0\" --nocapture --exact \"$1\"")])
-        .arg(env::current_exe().unwrap())
-        .arg(thread::current().name().unwrap())
-        .envs([("SAVE_TO", path), ("TMPDIR", path.parent().unwrap().parent().unwrap())])
-        .output()
-        .unwrap()
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("{setup}; exec \"$0\" \"$@\"")]).arg(this_program());
+    rerun(shell.env("TMPDIR", path.parent().unwrap().parent().unwrap()), path.to_str().unwrap())
 }
 
 #[test]
@@ -127,9 +121,9 @@ fn a_save_needs_little_memory_from_any_place_and_strides() {
             let rows = row.to(place)?.expand(&[SIDE, SIDE])?;
             let matrix = rows.contiguous()?;
             matrix.wait()?;
-            let before = memory::peak_megabytes("self").unwrap();
+            let before = peak_megabytes("self").unwrap();
             save(path, [("plain", &matrix), ("transposed", &matrix.t()?), ("broadcast", &rows)])?;
-            let grown = memory::peak_megabytes("self").unwrap() - before;
+            let grown = peak_megabytes("self").unwrap() - before;
             assert!(grown < 36.0, "saving views of 72 MB on {place} took {grown} MB");
             kept.push(matrix);
         }

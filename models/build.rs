@@ -1,0 +1,5 @@
+//! Generates the models' own ops.
+
+fn main() {
+    opwright_codegen::build("ops.yaml");
+}

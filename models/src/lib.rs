@@ -1,0 +1,15 @@
+//! The models that the examples, benchmarks and tests run, with what loads their inputs and weights.
+
+pub mod decoder;
+pub mod hub;
+pub mod minilm;
+pub mod photo;
+pub mod resnet;
+mod runner;
+pub mod train;
+mod weights;
+
+pub use runner::runner;
+
+opwright::include_ops!();
+opwright::test_ops!();

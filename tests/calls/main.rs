@@ -1,0 +1,11 @@
+//! Calls the ops of the crate `custom_ops`, adds kernels to them as a back end would, and plants faults for the
+//! generated tests to catch.
+
+mod choice;
+mod default_policy;
+mod faults;
+mod forms;
+mod preparation;
+
+opwright::include_ops!("faults");
+opwright::__private::op_subjects!("faults");

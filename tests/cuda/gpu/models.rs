@@ -1,0 +1,150 @@
+//! The examples' models, with small random weights. Each of their ops must have a CUDA kernel.
+
+use std::path::Path;
+
+use opwright::prelude::*;
+use opwright::{ops, random, safetensors};
+use serde_json::json;
+
+use super::{assert_near, gpu, without_fallback};
+use opwright_models::decoder::{Decoder, tokens_at};
+use opwright_models::minilm::Encoder;
+use opwright_models::resnet::ResNet;
+use opwright_models::runner;
+use support::tensor;
+
+/// The names and shapes of a model's weights.
+#[derive(Default)]
+struct Shapes(Vec<(String, Vec<i64>)>);
+
+impl Shapes {
+    fn add(&mut self, layer: &str, parts: &[&str], dims: &[i64]) {
+        self.0.extend(parts.iter().map(|part| (format!("{layer}.{part}"), dims.to_vec())));
+    }
+
+    fn affine(&mut self, layer: &str, dims: &[i64]) {
+        self.add(layer, &["weight"], dims);
+        self.add(layer, &["bias"], &dims[..1]);
+    }
+
+    fn conv_norm(&mut self, conv: &str, norm: &str, dims: &[i64]) {
+        self.add(conv, &["weight"], dims);
+        self.add(norm, &["weight", "bias", "running_mean", "running_var"], &dims[..1]);
+    }
+
+    /// What `run` gives on the GPU, eager and compiled, and eager on the CPU.
+    fn on_both<R>(
+        &self,
+        dtype: DType,
+        run: impl Fn(&Path, Place, bool) -> Result<R>,
+    ) -> Result<([R; 2], R)> {
+        let draw = |(name, dims): &(String, Vec<i64>)| {
+            let low = if name.ends_with("running_var") { 0.5 } else { -1.0 };
+            ops::uniform::with().low(low).dtype(dtype).call(dims)
+        };
+        let tensors = random::with_seed(5, || self.0.iter().map(draw).collect::<Result<Vec<_>>>())?;
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model.safetensors");
+        safetensors::save(&path, self.0.iter().map(|(name, _)| name.as_str()).zip(&tensors))?;
+        let on_gpu = |is_eager| without_fallback(|| run(&path, gpu(), is_eager));
+        Ok(([on_gpu(true)?, on_gpu(false)?], run(&path, Place::Cpu, true)?))
+    }
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_GPU"]
+fn resnet_runs_on_cuda_kernels_alone() -> Result<()> {
+    let mut shapes = Shapes::default();
+    shapes.conv_norm("conv1", "bn1", &[4, 3, 7, 7]);
+    shapes.affine("fc", &[10, 4]);
+    for block in (1..=4).map(|stage| format!("layer{stage}.0")) {
+        for (conv, norm, taps) in
+            [("conv1", "bn1", 3), ("conv2", "bn2", 3), ("downsample.0", "downsample.1", 1)]
+        {
+            shapes.conv_norm(
+                &format!("{block}.{conv}"),
+                &format!("{block}.{norm}"),
+                &[4, 4, taps, taps],
+            );
+        }
+    }
+    let images = random::with_seed(1, || ops::normal(&[2, 3, 40, 40]))?;
+    let (found, expected) = shapes.on_both(DType::F32, |path, place, is_eager| {
+        let model = ResNet::load(path, place)?;
+        runner(is_eager, |images| model.forward(images))(&images)
+    })?;
+    found.iter().for_each(|found| assert_near(found, &expected, 1e-4));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_GPU"]
+fn embed_runs_on_cuda_kernels_alone() -> Result<()> {
+    let mut shapes = Shapes::default();
+    for table in ["word", "position", "token_type"] {
+        shapes.add(&format!("embeddings.{table}_embeddings"), &["weight"], &[9, 24]);
+    }
+    shapes.affine("embeddings.LayerNorm", &[24]);
+    for part in [
+        "attention.self.query",
+        "attention.self.key",
+        "attention.self.value",
+        "attention.output.dense",
+        "intermediate.dense",
+        "output.dense",
+    ] {
+        shapes.affine(&format!("encoder.layer.0.{part}"), &[24, 24]);
+    }
+    for part in ["attention.output", "output"] {
+        shapes.affine(&format!("encoder.layer.0.{part}.LayerNorm"), &[24]);
+    }
+    let (ids, mask) =
+        (tensor(&[1i64, 8, 3, 4, 5, 0], &[2, 3]), tensor(&[1i64, 1, 1, 1, 1, 0], &[2, 3]));
+    let (found, expected) = shapes.on_both(DType::F32, |path, place, is_eager| {
+        let model = Encoder::load(path, place)?;
+        runner(is_eager, |[ids, mask]: &[Tensor; 2]| model.embed(ids, mask))(&[
+            ids.clone(),
+            mask.clone(),
+        ])
+    })?;
+    found.iter().for_each(|found| assert_near(found, &expected, 1e-4));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_GPU"]
+fn generate_runs_on_cuda_kernels_alone() -> Result<()> {
+    let mut shapes = Shapes::default();
+    shapes.add("model", &["embed_tokens.weight"], &[50, 16]);
+    shapes.add(
+        "model",
+        &[
+            "norm.weight",
+            "layers.0.input_layernorm.weight",
+            "layers.0.post_attention_layernorm.weight",
+        ],
+        &[16],
+    );
+    shapes.add("model.layers.0.self_attn", &["q_proj.weight", "o_proj.weight"], &[16, 16]);
+    shapes.add("model.layers.0.self_attn", &["k_proj.weight", "v_proj.weight"], &[8, 16]);
+    shapes.add(
+        "model.layers.0.mlp",
+        &["gate_proj.weight", "up_proj.weight", "down_proj.weight"],
+        &[16, 16],
+    );
+    let config = json!({
+        "hidden_size": 16, "num_attention_heads": 4, "num_key_value_heads": 2, "rms_norm_eps": 1e-5,
+        "rope_theta": 100.0, "max_position_embeddings": 20, "eos_token_id": 0,
+    });
+    let config = serde_json::from_value(config).unwrap();
+    let (found, expected) = shapes.on_both(DType::BF16, |path, place, is_eager| {
+        let decoder = Decoder::load(path, place, config, 20)?;
+        let step = runner(is_eager, |tokens| decoder.step(tokens));
+        (0..8)
+            .map(|at| step(&tokens_at(2 * at as usize, &[7 * at, at + 1])?)?.to_scalar::<i64>())
+            .collect::<Result<Vec<_>>>()
+    })?;
+    assert!(expected.iter().any(|&token| token != expected[0]), "{expected:?} shows too little");
+    assert_eq!(found, [expected.clone(), expected]);
+    Ok(())
+}

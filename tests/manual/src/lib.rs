@@ -1,1 +1,0 @@
-//! The examples of the README and the docs. `build.rs` extracts them, and `tests/` runs them.

@@ -1,0 +1,11 @@
+//! Gradients and ranks.
+
+mod kernels;
+mod other_threads;
+mod replicas;
+mod tape;
+mod threads;
+mod wiring;
+
+opwright::include_ops!("training");
+opwright::__private::op_subjects!("training");
