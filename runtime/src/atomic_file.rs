@@ -117,7 +117,7 @@ fn copy_permissions(old: &Metadata, new: &File) -> io::Result<()> {
     {
         use std::os::unix::fs::{MetadataExt, fchown};
 
-        // Only a member may give a file to a group, and only root to another user.
+        // Either call may be refused: only a member may give a file to a group, and only root to another user.
         let _ = fchown(new, None, Some(old.gid()));
         let _ = fchown(new, Some(old.uid()), None);
     }

@@ -58,7 +58,7 @@ pub enum Cause {
     /// A device or its driver failed.
     #[error("{place}: {message}")]
     Device {
-        /// The device.
+        /// The device that failed.
         place: Place,
         /// What the device reported.
         message: String,
@@ -66,7 +66,7 @@ pub enum Cause {
     /// A file could not be read or written.
     #[error("{}: {source}", path.display())]
     File {
-        /// The file.
+        /// The path of the file.
         path: PathBuf,
         /// What is wrong in the file, or why the system refused.
         source: std::io::Error,

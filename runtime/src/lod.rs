@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::ensure;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Groups the rows on dim 0 into nested sequences. The default has no levels.
 ///
@@ -17,14 +17,10 @@ impl Lod {
     pub fn new(levels: Vec<Vec<usize>>) -> Result<Self> {
         for (depth, level) in levels.iter().enumerate() {
             ensure!(level.first() == Some(&0), "lod", "level {depth} does not start at 0");
-            let descent = level.windows(2).find(|pair| pair[0] > pair[1]).unwrap_or_default();
-            ensure!(
-                descent.is_empty(),
-                "lod",
-                "level {depth} falls from {} to {}",
-                descent[0],
-                descent[1]
-            );
+            if let Some([from, to]) = level.array_windows().find(|[from, to]| from > to) {
+                let cause = format!("level {depth} falls from {from} to {to}");
+                return Err(Error::invalid_argument("lod", cause));
+            }
         }
         for (depth, pair) in levels.windows(2).enumerate() {
             let (end, sequences) = (pair[0][pair[0].len() - 1], pair[1].len() - 1);

@@ -23,11 +23,9 @@ pub struct Meta {
 impl Meta {
     /// A meta with no LoD.
     pub fn new(dims: &[usize], dtype: DType) -> Result<Self> {
-        if dims.len() > MAX_RANK {
-            return Err(Error::invalid(format!(
-                "rank {} is above the limit of {MAX_RANK}",
-                dims.len()
-            )));
+        let rank = dims.len();
+        if rank > MAX_RANK {
+            return Err(Error::invalid(format!("rank {rank} is above the limit of {MAX_RANK}")));
         }
         let bytes = dims.iter().try_fold(dtype.size(), |bytes, &dim| bytes.checked_mul(dim.max(1)));
         if bytes.is_none_or(|bytes| isize::try_from(bytes).is_err()) {

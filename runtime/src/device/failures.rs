@@ -89,10 +89,8 @@ impl Failures {
         // A kernel's failure on an invalid input is only a symptom of the input's own failure.
         if let Some(error) = error.filter(|_| self.of_result().next().is_none()).cloned() {
             let number = COUNT.fetch_add(1, Relaxed);
-            self.0.insert(
-                0,
-                (Arc::new(Failure { number, error, reported_to: Mutex::default() }), Link::Result),
-            );
+            let failure = Failure { number, error, reported_to: Mutex::default() };
+            self.0.insert(0, (Arc::new(failure), Link::Result));
         }
         self
     }

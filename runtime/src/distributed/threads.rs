@@ -123,11 +123,8 @@ impl Rank {
                 break Ok(Arc::clone(&state.groups[group].last));
             }
             if let Some(obstacle) = state.obstacle(group, rendezvous.ranks) {
-                state
-                    .groups
-                    .get_mut(group)
-                    .into_iter()
-                    .for_each(|exchanges| exchanges.arrived.retain(|it| it.0 != position));
+                let exchanges = state.groups.entry(group.clone()).or_default();
+                exchanges.arrived.retain(|it| it.0 != position);
                 break Err(Error::invalid(obstacle));
             }
             rendezvous.changed.wait(&mut state);
@@ -183,13 +180,8 @@ fn check_agreement(group: &Group, contributions: &[Contribution]) -> Result<()> 
             )));
         }
         let are_alike = (x.dims(), x.dtype()) == (model.dims(), model.dtype());
-        ensure!(
-            are_alike,
-            "x",
-            "rank {first} has {:?}, but rank {rank} has {:?}",
-            model.meta(),
-            x.meta()
-        );
+        let (expected, found) = (model.meta(), x.meta());
+        ensure!(are_alike, "x", "rank {first} has {expected:?}, but rank {rank} has {found:?}");
     }
     Ok(())
 }

@@ -51,18 +51,16 @@ impl Item {
     }
 
     fn with_tensors(&self, mut tensors: Vec<Tensor>) -> Self {
-        if let Self::Tensor(_) = self {
-            Self::Tensor(tensors.swap_remove(0))
-        } else {
-            Self::List(tensors)
+        match self {
+            Self::Tensor(_) => Self::Tensor(tensors.swap_remove(0)),
+            Self::List(_) => Self::List(tensors),
         }
     }
 
     fn describe(&self) -> String {
-        if let Self::List(tensors) = self {
-            format!("a list of length {}", tensors.len())
-        } else {
-            "a tensor".to_owned()
+        match self {
+            Self::Tensor(_) => "a tensor".to_owned(),
+            Self::List(tensors) => format!("a list of length {}", tensors.len()),
         }
     }
 }
@@ -119,10 +117,8 @@ impl<T> Pending<T> {
     /// Waits for the copies. It fails if this value could not be fetched, or if the work that computed it failed.
     pub fn wait(self) -> Result<T> {
         in_op("fetch", || {
-            self.copies
-                .iter()
-                .filter_map(|copy| copy.holder()?.tracked())
-                .try_for_each(|block| block.await_contents())?;
+            let mut blocks = self.copies.iter().filter_map(|copy| copy.holder()?.tracked());
+            blocks.try_for_each(|block| block.await_contents())?;
             self.value
         })
     }
@@ -179,32 +175,30 @@ impl Run {
         })
     }
 
-    fn replicas_of(&self, name: &str) -> Result<Vec<&Item>> {
+    fn replicas_of<'a>(&'a self, name: &str) -> Result<Vec<&'a Item>> {
         crate::ensure!(!self.0.is_empty(), "names", "there is no replica to fetch from");
-        let find = |(rank, named): (usize, &'_ Named)| {
-            let known =
-                || named.0.keys().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
-            named.get(name).map(drop).ok_or_else(|| {
-                Error::invalid_argument(
-                    "names",
-                    format!("replica {rank} has no value `{name}`, only {}", known()),
-                )
+        let find = |(rank, named): (usize, &'a Named)| {
+            named.get(name).ok_or_else(|| {
+                let known: Vec<_> = named.0.keys().map(|name| format!("`{name}`")).collect();
+                let cause =
+                    format!("replica {rank} has no value `{name}`, only {}", known.join(", "));
+                Error::invalid_argument("names", cause)
             })
         };
-        self.0.iter().enumerate().try_for_each(find)?;
-        Ok(self.0.iter().filter_map(|named| named.get(name)).collect())
+        self.0.iter().enumerate().map(find).collect()
     }
 }
 
 fn check_dense(items: &[&Item]) -> Result<()> {
-    for (rank, tensor) in items
-        .iter()
-        .enumerate()
-        .flat_map(|(rank, item)| item.tensors().iter().map(move |it| (rank, it)))
-    {
-        let usable =
-            if tensor.numel() == 0 { tensor.check_dense() } else { tensor.readable().map(drop) };
-        usable.map_err(|error| Error::invalid(format!("replica {rank}: {error}")))?;
+    for (rank, item) in items.iter().enumerate() {
+        for tensor in item.tensors() {
+            let usable = if tensor.numel() == 0 {
+                tensor.check_dense()
+            } else {
+                tensor.readable().map(drop)
+            };
+            usable.map_err(|error| Error::invalid(format!("replica {rank}: {error}")))?;
+        }
     }
     Ok(())
 }
@@ -232,16 +226,13 @@ fn merged(items: &[&Item]) -> Result<Item> {
     let position = |at: usize| {
         if let Item::List(_) = first { format!("at position {at}, ") } else { String::new() }
     };
-    let metas = columns
-        .iter()
-        .enumerate()
-        .map(|(at, column)| merged_meta(column, &position(at)))
-        .collect::<Result<Vec<_>>>()?;
+    let metas = columns.iter().enumerate().map(|(at, column)| merged_meta(column, &position(at)));
+    let metas = metas.collect::<Result<Vec<_>>>()?;
 
     let join = |(column, meta): (Vec<&Tensor>, Meta)| {
         let (whole, mut row) = (download_target(meta, &column)?, 0);
         for tensor in column {
-            let rows = tensor.dims().first().copied().unwrap_or(1);
+            let rows = row_count(tensor);
             download(tensor, &whole.narrow(0, row, rows)?)?;
             row += rows;
         }
@@ -269,9 +260,7 @@ fn merged_meta(replicas: &[&Tensor], position: &str) -> Result<Meta> {
             return Err(mismatch(position, (rank, found), (reference, expected)));
         }
     }
-    let rows = replicas.iter().fold(0usize, |rows, tensor| {
-        rows.saturating_add(tensor.dims().first().copied().unwrap_or(1))
-    });
+    let rows = replicas.iter().map(|tensor| row_count(tensor)).fold(0, usize::saturating_add);
     let mut meta =
         Meta::new(&[&[rows], model.dims().get(1..).unwrap_or_default()].concat(), model.dtype())?;
     let level = |depth: usize| {
@@ -282,6 +271,11 @@ fn merged_meta(replicas: &[&Tensor], position: &str) -> Result<Meta> {
         })
     };
     meta.set_lod(Lod::new((0..model.lod().levels().len()).map(level).collect())?).map(|()| meta)
+}
+
+/// A tensor without axes counts as one row.
+fn row_count(tensor: &Tensor) -> usize {
+    tensor.dims().first().copied().unwrap_or(1)
 }
 
 fn mismatch(

@@ -53,12 +53,8 @@ pub(super) fn check(replayer: &Replayer, inputs: &[&Tensor], outputs: &[Tensor])
             holder.check_writable()?;
         }
         if claims[..given].binary_search_by_key(&holder.id(), |it| it.holder.id()).is_ok() {
-            claims.push(Claim {
-                name: Name::Captured,
-                holder,
-                bytes: 0..holder.size(),
-                is_written,
-            });
+            let bytes = 0..holder.size();
+            claims.push(Claim { name: Name::Captured, holder, bytes, is_written });
         }
     }
     for Claim { name, holder, .. } in claims.iter().filter(|claim| claim.is_written) {
@@ -67,14 +63,11 @@ pub(super) fn check(replayer: &Replayer, inputs: &[&Tensor], outputs: &[Tensor])
 
     claims.retain(|claim| !claim.bytes.is_empty());
     claims.sort_unstable_by_key(|claim| (claim.holder.id(), claim.bytes.start));
-    match claims.chunk_by(|a, b| a.holder == b.holder).find_map(first_clash) {
-        Some([a, b]) => Err(Error::invalid(format!(
-            "{} overlaps {}, and the graph writes one of them",
-            a.max(b),
-            a.min(b)
-        ))),
-        None => Ok(()),
-    }
+    let Some([a, b]) = claims.chunk_by(|a, b| a.holder == b.holder).find_map(first_clash) else {
+        return Ok(());
+    };
+    let (first, second) = (a.max(b), a.min(b));
+    Err(Error::invalid(format!("{first} overlaps {second}, and the graph writes one of them")))
 }
 
 /// Finds two overlapping claims of which one is a write. `claims` are all on one holder, sorted by their starts.

@@ -1,7 +1,7 @@
 //! A plan as text, and as a drawing.
 
 use std::collections::HashMap;
-use std::fmt::{self, Write};
+use std::fmt;
 
 use super::plan::Plan;
 use super::steps::{Access, Memory, Step};
@@ -17,19 +17,14 @@ impl fmt::Display for Plan {
         let (steps, mut depth) = (self.steps(), 0);
         let width = steps.iter().map(|step| stream(step).len()).max().unwrap_or(0);
         for step in &steps {
-            depth -= usize::from(
-                step.is_mark && matches!(step.name, "else" | "end if" | "while" | "repeat"),
-            );
+            let is_one_of = |marks: [&str; 4]| step.is_mark && marks.contains(&step.name);
+            depth -= usize::from(is_one_of(["else", "end if", "while", "repeat"]));
             write!(f, "{:width$} | {}", stream(step), "  ".repeat(depth))?;
-            depth +=
-                usize::from(step.is_mark && matches!(step.name, "if" | "else" | "loop" | "while"));
+            depth += usize::from(is_one_of(["if", "else", "loop", "while"]));
             step.waits.iter().try_for_each(|event| write!(f, "wait e{event}; "))?;
             if !step.writes.is_empty() {
-                write!(
-                    f,
-                    "{} = ",
-                    list(&step.writes, |it| format!("{}: {:?}", value(it), it.meta))
-                )?;
+                let writes = list(&step.writes, |it| format!("{}: {:?}", value(it), it.meta));
+                write!(f, "{writes} = ")?;
             }
             f.write_str(&title(step))?;
             if !step.reads.is_empty() {
@@ -48,7 +43,10 @@ impl fmt::Display for Plan {
 impl Plan {
     /// Draws the plan for Graphviz's `dot`. Each stream has a colour, an event is a red arrow, and a copy is round.
     pub fn graphviz(&self) -> String {
-        let mut text = "digraph plan {\n  node [shape=box, style=filled, fontname=Helvetica, fontsize=11]\n  edge [fontname=Helvetica, fontsize=10]\n".to_owned();
+        let mut lines = vec![
+            "node [shape=box, style=filled, fontname=Helvetica, fontsize=11]".to_owned(),
+            "edge [fontname=Helvetica, fontsize=10]".to_owned(),
+        ];
         let (steps, mut streams) = (self.steps(), Vec::new());
         let (mut writers, mut recorders, mut tails) =
             (HashMap::new(), HashMap::new(), HashMap::new());
@@ -63,50 +61,40 @@ impl Plan {
             } else {
                 "box"
             };
-            let _ = writeln!(
-                text,
-                "  s{index} [label=\"{}\\n{}\", shape={shape}, fillcolor=\"{colour}\"]",
-                title(step),
-                stream(step)
-            );
+            let label = format!("{}\\n{}", title(step), stream(step));
+            lines.push(format!(
+                "s{index} [label=\"{label}\", shape={shape}, fillcolor=\"{colour}\"]"
+            ));
 
             let mut arrows = Vec::new();
             for read in &step.reads {
                 if let Some(&writer) = writers.get(&read.value) {
                     arrows.push(writer);
-                    let _ = writeln!(text, "  s{writer} -> s{index} [label=\" {:?}\"]", read.meta);
+                    lines.push(format!("s{writer} -> s{index} [label=\" {:?}\"]", read.meta));
                 } else if let Memory::Input(input) = read.memory {
-                    let _ = writeln!(
-                        text,
-                        "  in{input} [shape=plain, style=\"\"]\n  in{input} -> s{index} [label=\" {:?}\"]",
-                        read.meta
-                    );
+                    lines.push(format!("in{input} [shape=plain, style=\"\"]"));
+                    lines.push(format!("in{input} -> s{index} [label=\" {:?}\"]", read.meta));
                 }
             }
             for write in &step.writes {
                 writers.insert(write.value, index);
                 if let Memory::Output(output) = write.memory {
-                    let _ = writeln!(
-                        text,
-                        "  out{output} [shape=plain, style=\"\"]\n  s{index} -> out{output}"
-                    );
+                    lines.push(format!("out{output} [shape=plain, style=\"\"]"));
+                    lines.push(format!("s{index} -> out{output}"));
                 }
             }
             for event in &step.waits {
-                let _ = writeln!(
-                    text,
-                    "  s{} -> s{index} [label=\" e{event}\", color=red, fontcolor=red, style=dashed]",
-                    recorders[event]
-                );
+                let (source, style) = (recorders[event], "color=red, fontcolor=red, style=dashed");
+                lines.push(format!("s{source} -> s{index} [label=\" e{event}\", {style}]"));
             }
             recorders.extend(step.record.map(|event| (event, index)));
             if let Some(previous) =
                 tails.insert(step.stream, index).filter(|previous| !arrows.contains(previous))
             {
-                let _ = writeln!(text, "  s{previous} -> s{index} [color=gray, style=dotted]");
+                lines.push(format!("s{previous} -> s{index} [color=gray, style=dotted]"));
             }
         }
-        text + "}\n"
+        format!("digraph plan {{\n  {}\n}}\n", lines.join("\n  "))
     }
 }
 

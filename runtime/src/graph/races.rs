@@ -49,6 +49,8 @@ impl Checker<'_> {
     fn check(&mut self, index: usize) -> Result<(), String> {
         let (steps, step) = (self.steps, &self.steps[index]);
         let name = |index: usize| format!("step {index}, `{}`", steps[index].name);
+        let unordered =
+            |earlier| format!("nothing orders {}, before {}", name(earlier), name(index));
         let clock = self.order.advance(index, step).map_err(|event| {
             format!("{}, waits for event {event} before it is recorded", name(index))
         })?;
@@ -59,34 +61,23 @@ impl Checker<'_> {
                 .is_none_or(|stream| step.stream.is_none() || clock.get(&stream) >= Some(&earlier))
         };
 
-        for (access, is_written) in
-            step.reads.iter().map(|it| (it, false)).chain(step.writes.iter().map(|it| (it, true)))
-        {
-            let shadow = self
-                .memories
-                .entry((access.place, (access.memory != Memory::Arena).then_some(access.value)))
-                .or_default();
+        let reads = step.reads.iter().map(|it| (it, false));
+        for (access, is_written) in reads.chain(step.writes.iter().map(|it| (it, true))) {
+            let Access { value, place, memory, .. } = *access;
+            let key = (place, (memory != Memory::Arena).then_some(value));
+            let shadow = self.memories.entry(key).or_default();
             for cell in shadow.overlapping(access) {
                 let mut rivals = cell.write.iter().chain(cell.reads.iter().filter(|_| is_written));
-                if let Some(&rival) =
-                    rivals.find(|&&rival| !access.place.is_host() && !is_after(rival))
-                {
+                if let Some(&rival) = rivals.find(|&&rival| !place.is_host() && !is_after(rival)) {
                     return Err(format!(
-                        "a race on value {} on {}: nothing orders {}, before {}",
-                        access.value,
-                        access.place,
-                        name(rival),
-                        name(index)
+                        "a race on value {value} on {place}: {}",
+                        unordered(rival)
                     ));
                 }
-                if let Some(writer) =
-                    cell.write.filter(|_| !is_written && cell.value != access.value)
-                {
+                if let Some(writer) = cell.write.filter(|_| !is_written && cell.value != value) {
+                    let (reader, writer) = (name(index), name(writer));
                     return Err(format!(
-                        "{}, reads value {}, which {}, has overwritten",
-                        name(index),
-                        access.value,
-                        name(writer)
+                        "{reader}, reads value {value}, which {writer}, has overwritten"
                     ));
                 }
             }
@@ -95,19 +86,9 @@ impl Checker<'_> {
 
         let tails =
             self.order.clocks.iter().filter(|_| step.is_mark).map(|(stream, clock)| clock[stream]);
-        if let Some(earlier) = self
-            .order
-            .last_mark
-            .into_iter()
-            .chain(tails)
-            .filter(|&earlier| !is_after(earlier))
-            .min()
-        {
-            return Err(format!(
-                "a race: nothing orders {}, before {}",
-                name(earlier),
-                name(index)
-            ));
+        let required = self.order.last_mark.into_iter().chain(tails);
+        if let Some(earlier) = required.filter(|&earlier| !is_after(earlier)).min() {
+            return Err(format!("a race: {}", unordered(earlier)));
         }
         self.order.last_mark = step.is_mark.then_some(index).or(self.order.last_mark);
         Ok(())
@@ -132,12 +113,8 @@ impl Order {
 
 impl Shadow {
     fn starts(&self, bytes: &Range<usize>) -> Vec<usize> {
-        self.0
-            .range(..bytes.end)
-            .rev()
-            .take_while(|(_, cell)| cell.end > bytes.start)
-            .map(|(&start, _)| start)
-            .collect()
+        let before_end = self.0.range(..bytes.end).rev();
+        before_end.take_while(|(_, cell)| cell.end > bytes.start).map(|it| *it.0).collect()
     }
 
     fn overlapping(&self, access: &Access) -> impl Iterator<Item = &Cell> {
@@ -159,13 +136,9 @@ impl Shadow {
             return;
         }
         let Range { start, end } = access.bytes;
+        let new_cell = |write| Cell { end, value: access.value, write, reads: Vec::new() };
         if !is_written {
-            let cell = self.0.entry(start).or_insert(Cell {
-                end,
-                value: access.value,
-                write: None,
-                reads: Vec::new(),
-            });
+            let cell = self.0.entry(start).or_insert_with(|| new_cell(None));
             cell.reads.retain(|&other| !shares_stream(other));
             return cell.reads.push(step);
         }
@@ -174,7 +147,6 @@ impl Shadow {
             self.0.extend((old.end > end).then(|| (end, old.clone())));
             self.0.extend((old_start < start).then_some((old_start, Cell { end: start, ..old })));
         }
-        self.0
-            .insert(start, Cell { end, value: access.value, write: Some(step), reads: Vec::new() });
+        self.0.insert(start, new_cell(Some(step)));
     }
 }

@@ -66,28 +66,18 @@ impl<'a, I: Tensors + Send + Sync> Replicas<'a, I> {
     /// The plan of one replica, for inputs like these.
     pub fn plan(&self, rank: usize, inputs: &I) -> Result<Arc<Plan>> {
         in_op("replicas", || {
-            ensure!(
-                rank < self.0.len(),
-                "rank",
-                "there are {} replicas, and none of rank {rank}",
-                self.0.len()
-            );
+            let count = self.0.len();
+            ensure!(rank < count, "rank", "there are {count} replicas, and none of rank {rank}");
             crate::tensor::recording::check_not_recording()?;
             let plan = || self.0[rank].1.plan(&self.moved(rank, inputs)?);
-            let mut plans = on_threads(self.0.len(), |own| (own == rank).then(plan).transpose())?;
+            let mut plans = on_threads(count, |own| (own == rank).then(plan).transpose())?;
             Ok(plans.swap_remove(rank).expect("that rank has compiled it"))
         })
     }
 
     fn moved(&self, rank: usize, inputs: &I) -> Result<I> {
-        Ok(rebuilt(
-            inputs,
-            inputs
-                .tensors()
-                .into_iter()
-                .map(|input| input.to(self.0[rank].0))
-                .collect::<Result<_>>()?,
-        ))
+        let moved = inputs.tensors().into_iter().map(|input| input.to(self.0[rank].0));
+        Ok(rebuilt(inputs, moved.collect::<Result<_>>()?))
     }
 }
 

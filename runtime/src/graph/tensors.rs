@@ -4,7 +4,7 @@ use crate::tensor::Tensor;
 
 /// One tensor, an array or a vector of them, or a type of your own that holds some.
 pub trait Tensors: Sized {
-    /// Each tensor, in order.
+    /// Returns all the tensors, in order.
     fn tensors(&self) -> Vec<&Tensor>;
 
     /// Returns a value of the same form, with `change` applied to each tensor in that order.

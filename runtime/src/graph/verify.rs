@@ -11,7 +11,7 @@ use crate::tensor::Tensor;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
     Captured,
-    /// Each input is what its kernel needs.
+    /// Every input has the dtype, layout and place that its kernel needs.
     Prepared,
     /// Nothing that needs fixed addresses is given the caller's memory.
     Addressed,

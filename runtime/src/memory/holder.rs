@@ -112,11 +112,8 @@ impl Holder {
     }
 
     fn off_cpu(off_cpu: OffCpu, size: usize) -> Self {
-        Self(Arc::new(Shared::new(
-            Storage::Inline(Default::default()),
-            Some(Box::new(off_cpu)),
-            size,
-        )))
+        let unused = Storage::Inline(Default::default());
+        Self(Arc::new(Shared::new(unused, Some(Box::new(off_cpu)), size)))
     }
 
     /// The size in bytes.
@@ -125,7 +122,7 @@ impl Holder {
         self.0.size
     }
 
-    /// Where the memory is.
+    /// The place of the holder's memory.
     #[inline]
     pub fn place(&self) -> Place {
         match self.0.off_cpu.as_deref() {
@@ -175,11 +172,8 @@ impl Holder {
     /// The holder's block, if it is pinned or on a device.
     #[inline]
     pub(crate) fn tracked(&self) -> Option<&Tracked> {
-        if let Some(OffCpu::Tracked(lease)) = self.0.off_cpu.as_deref() {
-            Some(lease.block())
-        } else {
-            None
-        }
+        let OffCpu::Tracked(lease) = self.0.off_cpu.as_deref()? else { return None };
+        Some(lease.block())
     }
 
     /// Whether queued work that writes the holder changes a tensor which the caller already has, and does not fill a
@@ -193,10 +187,8 @@ impl Holder {
     /// Returns the tag that the holder was made with, if it is a [placeholder](Holder::placeholder).
     #[inline]
     pub(crate) fn placeholder_tag(&self) -> Option<&dyn Any> {
-        match self.0.off_cpu.as_deref() {
-            Some(OffCpu::Placeholder(_, tag)) => Some(&**tag),
-            Some(OffCpu::Tracked(_)) | None => None,
-        }
+        let OffCpu::Placeholder(_, tag) = self.0.off_cpu.as_deref()? else { return None };
+        Some(&**tag)
     }
 
     /// The number of handles to this holder.

@@ -62,12 +62,8 @@ impl TrackedPool {
             Some(block) => (block, size),
             None => self.fresh(size, bytes.max(1).next_multiple_of(unit))?.ok_or_else(full)?,
         };
-        Ok(TrackedLease {
-            block: Some(block),
-            size: Some(size),
-            pool: self,
-            made_in: Computation::current(),
-        })
+        let made_in = Computation::current();
+        Ok(TrackedLease { block: Some(block), size: Some(size), pool: self, made_in })
     }
 
     /// Wraps a device's memory that another library owns as a lease, which never enters the cache.

@@ -166,10 +166,8 @@ impl Sim {
             Error::faulty(format!("`{op}` goes outside its memory, or what it writes overlaps"))
         })?;
         let check = |stream, number, clock: &Clock| {
-            let uses = reads
-                .iter()
-                .map(|span| (span, false))
-                .chain(writes.iter().map(|span| (span, true)));
+            let writes = writes.iter().map(|span| (span, true));
+            let uses = reads.iter().map(|span| (span, false)).chain(writes);
             let mut races = uses.filter_map(|(Span { memory, range }, writes)| {
                 memory.add_access(
                     Access { what: op, stream, number, range: range.clone(), writes },

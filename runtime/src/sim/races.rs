@@ -60,7 +60,7 @@ impl fmt::Display for Access {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Race {
-    /// Where the memory is.
+    /// The place of the memory that both use.
     pub place: Place,
     /// The use that was queued first.
     pub first: String,

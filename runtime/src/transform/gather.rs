@@ -14,27 +14,15 @@ use crate::cpu::simd::{Simd, SimdBase, dispatch, level};
 /// Evaluates `$body` with `$T` naming a plain type of `$size` bytes.
 macro_rules! with_width {
     ($size:expr, $T:ident => $body:expr) => {
+        with_width!(@arms $size, $T => $body; 1 u8, 2 u16, 4 [u8; 4], 8 [u8; 8], 16 [u8; 16])
+    };
+    (@arms $size:expr, $T:ident => $body:expr; $($width:literal $type:ty),*) => {
         match $size {
-            1 => {
-                type $T = u8;
+            $($width => {
+                type $T = $type;
                 $body
-            }
-            2 => {
-                type $T = u16;
-                $body
-            }
-            4 => {
-                type $T = [u8; 4];
-                $body
-            }
-            8 => {
-                type $T = [u8; 8];
-                $body
-            }
-            _ => {
-                type $T = [u8; 16];
-                $body
-            }
+            })*
+            _ => unreachable!("no dtype has this size"),
         }
     };
 }

@@ -87,11 +87,8 @@ impl<'a> Matrix<'a> {
     #[inline]
     #[must_use]
     pub fn part(self, rows: Range<usize>, columns: Range<usize>) -> Self {
-        Self {
-            origin: self.offset(rows.start, columns.start),
-            dims: [rows.len(), columns.len()],
-            ..self
-        }
+        let origin = self.offset(rows.start, columns.start);
+        Self { origin, dims: [rows.len(), columns.len()], ..self }
     }
 
     /// The index in the slice of element `(row, column)`.
@@ -181,13 +178,8 @@ impl<'a> Matrix<'a> {
                 strides => {
                     from.convert_rows(cast, target.dtype, columns);
                     let size = target.dtype.size();
-                    scatter(
-                        &cast[..self.dims[0] * columns * size],
-                        size,
-                        columns,
-                        target.bytes,
-                        strides,
-                    );
+                    let packed = &cast[..self.dims[0] * columns * size];
+                    scatter(packed, size, columns, target.bytes, strides);
                 }
             }
         });

@@ -72,12 +72,11 @@ impl<'a> View<'a> {
     /// Copies and casts the elements into `out`, in row-major order.
     pub fn copy_to_slice<T: Element>(&self, out: &mut [T]) -> Result<()> {
         let meta = self.meta.with_dtype(T::DTYPE)?;
-        let (count, found) = (meta.numel(), out.len());
+        let (dims, count, found) = (meta.dims(), meta.numel(), out.len());
         ensure!(
             count == found,
             "out",
-            "shape {:?} needs room for {count} values, found {found}",
-            meta.dims()
+            "shape {dims:?} needs room for {count} values, found {found}"
         );
         let (strides, bytes) =
             (Layout::RowMajor.strides(meta.dims()), bytemuck::cast_slice_mut(out));
@@ -126,12 +125,8 @@ impl<'a> View<'a> {
         let (count, found) = (meta.numel(), values.len());
         ensure!(count == found, "values", "shape {dims:?} needs {count} values, found {found}");
         let strides = Layout::RowMajor.strides(dims);
-        body(&View {
-            meta: Cow::Owned(meta),
-            strides: &strides,
-            bytes: bytemuck::cast_slice(values),
-            origin: 0,
-        })
+        let bytes = bytemuck::cast_slice(values);
+        body(&View { meta: Cow::Owned(meta), strides: &strides, bytes, origin: 0 })
     }
 }
 
@@ -163,12 +158,8 @@ impl ViewMut<'_> {
         let (mut dims, mut strides) = (meta.dims().to_vec(), self.strides.to_vec());
         dims.remove(axis);
         strides.remove(axis);
-        Ok(ViewMut {
-            meta: Cow::Owned(meta.with_dims(&dims)?),
-            origin,
-            strides: strides.into(),
-            bytes: self.bytes,
-        })
+        let meta = Cow::Owned(meta.with_dims(&dims)?);
+        Ok(ViewMut { meta, origin, strides: strides.into(), bytes: self.bytes })
     }
 
     /// Copies `source`, broadcast to these dims and cast to this dtype, in one pass.

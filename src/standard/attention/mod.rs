@@ -22,7 +22,7 @@ const BLOCK_ROWS: std::ops::RangeInclusive<usize> = 12..=66;
 
 /// The checked sizes. A *group* is one index of all the leading axes of `k`.
 struct Shape {
-    /// Those of the scores: the dims of `q`, with `keys` as the last.
+    /// The dims of the scores: the dims of `q`, with `keys` as the last.
     score_dims: Dims,
     /// The queries of all the heads that one group serves.
     group_rows: usize,

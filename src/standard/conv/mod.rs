@@ -9,7 +9,7 @@ mod tuned;
 use opwright::prelude::*;
 
 use crate::standard::matmul::dot;
-use crate::standard::norm::check_vector;
+use crate::standard::shared::check_dims;
 use crate::standard::shared::window::{Window, four_dims, image_dims};
 
 /// The checked sizes of a convolution.
@@ -78,7 +78,7 @@ fn conv2d_meta(
     groups: i32,
 ) -> Result<Meta> {
     let conv = Convolution::new(x.dims(), weight.dims(), strides, padding, dilations, groups)?;
-    check_vector("bias", bias, conv.filters)?;
+    check_dims("bias", bias, &[conv.filters])?;
     Ok(x.with_dims(&conv.out_dims())?.with_rows_of(x))
 }
 

@@ -18,10 +18,6 @@ fn arange(launch: Launch<Cuda>, start: Scalar, step: Scalar, out: OnDevice<ViewM
     let dtype =
         if start.family().max(step.family()) < Family::Float { DType::I64 } else { DType::F64 };
     let len = out.meta().numel();
-    launch.run(
-        &CREATE,
-        "arange",
-        Grid::per_element(len),
-        &[&(start, dtype), &(step, dtype), &len, &out],
-    )
+    let grid = Grid::per_element(len);
+    launch.run(&CREATE, "arange", grid, &[&(start, dtype), &(step, dtype), &len, &out])
 }

@@ -78,12 +78,8 @@ fn index_copy<T: Element>(
     // Of repeated indices the last wins, which takes a vote before anything is copied.
     let winners = launch.scratch(Meta::new(&[len], DType::I64)?)?;
     for votes in [false, true] {
-        launch.run(
-            &INDEX,
-            "elect",
-            Grid::per_element(count),
-            &[&index, &axes, &count, &len, &votes, &winners],
-        )?;
+        let grid = Grid::per_element(count);
+        launch.run(&INDEX, "elect", grid, &[&index, &axes, &count, &len, &votes, &winners])?;
     }
     put(&winners.read_only())
 }
@@ -110,13 +106,8 @@ fn scatter_add<T: Element>(
     axis: i32,
     out: OnDevice<InOut<T>>,
 ) -> Result<()> {
-    add_along(
-        &launch,
-        (&index, index.strides().to_vec()),
-        &source,
-        axis.resolve(out.dims().len())?,
-        &out,
-    )
+    let axis = axis.resolve(out.dims().len())?;
+    add_along(&launch, (&index, index.strides().to_vec()), &source, axis, &out)
 }
 
 /// `strides` read the indices at the dims of `source`. A thread adds one lane in order, so the bits are the

@@ -17,6 +17,7 @@ use opwright::memory::Scratch;
 use opwright::prelude::*;
 use opwright::shape::Offsets;
 
+use crate::standard::shared::check_dims;
 use crate::standard::shared::lanes::Lanes;
 
 #[infer_meta]
@@ -79,14 +80,7 @@ fn gather<T: Element>(x: Strided<T>, index: View, axis: i32, mut out: Out<T>) ->
 
 #[infer_meta]
 fn index_copy_meta(x: &Meta, index: &Meta, source: &Meta, axis: i32) -> Result<Meta> {
-    let expected = index_select_meta(x, index, axis)?;
-    ensure!(
-        source.dims() == expected.dims(),
-        "source",
-        "expected shape {:?}, found {:?}",
-        expected.dims(),
-        source.dims()
-    );
+    check_dims("source", Some(source), index_select_meta(x, index, axis)?.dims())?;
     Ok(x.clone())
 }
 
@@ -110,13 +104,7 @@ fn index_add<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T
 
 #[infer_meta]
 fn scatter_add_meta(x: &Meta, index: &Meta, source: &Meta, axis: i32) -> Result<Meta> {
-    let (expected, found) = (gather_meta(x, index, axis)?, source.dims());
-    ensure!(
-        found == expected.dims(),
-        "source",
-        "expected shape {:?}, found {found:?}",
-        expected.dims()
-    );
+    check_dims("source", Some(source), gather_meta(x, index, axis)?.dims())?;
     Ok(x.clone())
 }
 
@@ -169,12 +157,8 @@ fn take<T: Element>(x: In<T>, indices: &Indices, out: &mut [T]) -> Result<()> {
 }
 
 fn check_integers(argument: &'static str, indices: &Meta) -> Result<()> {
-    ensure!(
-        indices.dtype().family() == Family::Integer,
-        argument,
-        "expected integers, found {}",
-        indices.dtype()
-    );
+    let dtype = indices.dtype();
+    ensure!(dtype.family() == Family::Integer, argument, "expected integers, found {dtype}");
     Ok(())
 }
 
@@ -221,8 +205,6 @@ impl Indices {
 }
 
 fn out_of_range(argument: &'static str, index: i64, axis: usize, size: usize) -> Error {
-    Error::invalid_argument(
-        argument,
-        format!("index {index} is out of range for axis {axis} of size {size}"),
-    )
+    let cause = format!("index {index} is out of range for axis {axis} of size {size}");
+    Error::invalid_argument(argument, cause)
 }

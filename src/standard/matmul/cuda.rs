@@ -28,13 +28,8 @@ fn linear<T: Element>(
 ) -> Result<()> {
     // cuBLAS adds onto the bias before it rounds.
     bias.iter().try_for_each(|bias| launch.copy(bias, &out))?;
-    launch.multiply(
-        &as_matrix(&x, 0)?,
-        &weight.permute(&[1, 0])?,
-        1.0,
-        &as_matrix(&out, 0)?,
-        bias.is_some(),
-    )
+    let (x, out) = (as_matrix(&x, 0)?, as_matrix(&out, 0)?);
+    launch.multiply(&x, &weight.permute(&[1, 0])?, 1.0, &out, bias.is_some())
 }
 
 /// A vector gets a second axis, at `axis`.

@@ -6,7 +6,7 @@ use opwright::prelude::*;
 
 use crate::standard::shared::grad::sum_but;
 
-/// All but the last axis as one.
+/// Flattens all axes of `x` but the last into one.
 fn as_rows(x: &Tensor) -> Result<Tensor> {
     x.unsqueeze(0)?.flatten(0, -2)
 }

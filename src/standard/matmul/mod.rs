@@ -14,7 +14,7 @@ use opwright::memory::try_collect;
 use opwright::prelude::*;
 use opwright::shape::{Dims, Offsets, Strides, broadcast, broadcast_strides};
 
-use crate::standard::norm::check_vector;
+use crate::standard::shared::check_dims;
 use crate::standard::shared::gemm::{Factor, GemmElement, Rows, in_compute_type, work};
 
 #[infer_meta]
@@ -92,7 +92,7 @@ fn linear_meta(x: &Meta, weight: &Meta, bias: Option<&Meta>) -> Result<Meta> {
         weight.dims(),
         x.dims()
     );
-    check_vector("bias", bias, outputs)?;
+    check_dims("bias", bias, &[outputs])?;
     x.with_dim(x.rank() - 1, outputs)
 }
 
@@ -175,14 +175,14 @@ impl Shape {
     }
 }
 
-/// The leading and the last two of some dims or strides. `missing` stands for a vector's rows.
+/// Splits the left operand's dims or strides into the batch and the matrix. `missing` stands for a vector's rows.
 fn split_left<T: Copy>(values: &[T], missing: T) -> (&[T], [T; 2]) {
     values
         .split_last_chunk()
         .map_or_else(|| (&[][..], [missing, values[0]]), |(batch, matrix)| (batch, *matrix))
 }
 
-/// Likewise, where it stands for a vector's columns.
+/// Splits the right operand's dims or strides into the batch and the matrix. `missing` stands for a vector's columns.
 fn split_right<T: Copy>(values: &[T], missing: T) -> (&[T], [T; 2]) {
     values
         .split_last_chunk()

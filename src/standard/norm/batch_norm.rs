@@ -12,7 +12,8 @@ use opwright::memory::try_collect;
 use opwright::prelude::*;
 use opwright::{Family, ops};
 
-use super::{check_vector, item_or, or_all};
+use super::{item_or, or_all};
+use crate::standard::shared::check_dims;
 
 #[infer_meta]
 fn batch_norm_meta(
@@ -26,7 +27,7 @@ fn batch_norm_meta(
     for (argument, vector) in
         [("mean", Some(mean)), ("variance", Some(variance)), ("weight", weight), ("bias", bias)]
     {
-        check_vector(argument, vector, x.dims()[1])?;
+        check_dims(argument, vector, &[x.dims()[1]])?;
     }
     Ok(x.clone())
 }

@@ -15,28 +15,18 @@ use opwright::kernel::{narrow_with, widen};
 use opwright::memory::try_collect;
 use opwright::prelude::*;
 
+use crate::standard::shared::check_dims;
 use crate::standard::shared::lanes::{map_prefetching, sum_of};
 
-/// Checks that `vector`, if present, has shape `[len]`.
-pub(super) fn check_vector(
-    argument: &'static str,
-    vector: Option<&Meta>,
-    len: usize,
-) -> Result<()> {
-    let dims = vector.map_or(&[len][..], Meta::dims).to_vec();
-    ensure!(dims == [len], argument, "expected shape [{len}], found {dims:?}");
-    Ok(())
-}
-
-pub(super) fn item_or<C: Element>(vector: Option<In<C>>, index: usize, default: f64) -> f64 {
+fn item_or<C: Element>(vector: Option<In<C>>, index: usize, default: f64) -> f64 {
     vector.map_or(default, |vector| vector[index].cast())
 }
 
 #[infer_meta]
 fn layer_norm_meta(x: &Meta, weight: Option<&Meta>, bias: Option<&Meta>) -> Result<Meta> {
     ensure!(x.rank() > 0, "x", "expected at least one axis, found shape []");
-    check_vector("weight", weight, x.dims()[x.rank() - 1])?;
-    check_vector("bias", bias, x.dims()[x.rank() - 1])?;
+    check_dims("weight", weight, &[x.dims()[x.rank() - 1]])?;
+    check_dims("bias", bias, &[x.dims()[x.rank() - 1]])?;
     Ok(x.clone())
 }
 
@@ -169,11 +159,7 @@ fn width<T>(x: In<T>) -> usize {
 }
 
 /// `vector`, or `len` times `value` if it is absent.
-pub(super) fn or_all<C: Element>(
-    vector: Option<&[C]>,
-    len: usize,
-    value: f64,
-) -> Result<Cow<'_, [C]>> {
+fn or_all<C: Element>(vector: Option<&[C]>, len: usize, value: f64) -> Result<Cow<'_, [C]>> {
     match vector {
         Some(vector) => Ok(Cow::Borrowed(vector)),
         None => try_collect(repeat_n(value.cast(), len)).map(Cow::Owned),

@@ -12,12 +12,12 @@ use opwright::kernel::cast_slice;
 use opwright::prelude::*;
 
 use crate::standard::reduce::Summand;
+use crate::standard::shared::check_dims;
 use crate::standard::sparse::Entries;
 
 #[infer_meta]
 fn sgd_meta(param: &Meta, grad: &Meta, learning_rate: f64) -> Result<Meta> {
-    let (expected, found) = (param.dims(), grad.dims());
-    ensure!(found == expected, "grad", "expected shape {expected:?}, found {found:?}");
+    check_dims("grad", Some(grad), param.dims())?;
     check_finite("learning_rate", learning_rate, param.dtype())?;
     Ok(param.clone())
 }
@@ -63,12 +63,7 @@ fn adam_meta(
         ("step", &[], step),
         ("learning_rate", &[], learning_rate),
     ] {
-        ensure!(
-            found.dims() == expected,
-            argument,
-            "expected shape {expected:?}, found {:?}",
-            found.dims()
-        );
+        check_dims(argument, Some(found), expected)?;
     }
     for (argument, beta) in [("beta1", beta1), ("beta2", beta2)] {
         ensure!(
@@ -137,7 +132,7 @@ impl<C: Float> MovingAverage<C> {
         Self { beta, one_less_beta, log_beta }
     }
 
-    /// One less `beta` to the power of `step`.
+    /// Returns `1 - beta.powf(step)`.
     fn bias_correction(self, step: C) -> C {
         -(step * self.log_beta).exp_m1()
     }

@@ -6,8 +6,9 @@ use opwright::memory::Scratch;
 use opwright::prelude::*;
 
 use super::product::{Line, Product, dot};
-use super::{Epilogue, PANEL, accuracy, check_dims, winograd};
+use super::{Epilogue, PANEL, accuracy, winograd};
 use crate::standard::conv::{Convolution, indices};
+use crate::standard::shared::check_dims;
 
 #[infer_meta(implements = crate::ops::packed::conv2d_meta)]
 fn conv2d_meta(

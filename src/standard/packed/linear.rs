@@ -4,7 +4,8 @@ use opwright::memory::Scratch;
 use opwright::prelude::*;
 
 use super::product::{Product, dot};
-use super::{Epilogue, PANEL, check_dims};
+use super::{Epilogue, PANEL};
+use crate::standard::shared::check_dims;
 use crate::standard::shared::gemm::Run;
 
 #[infer_meta(implements = crate::ops::packed::linear_meta)]

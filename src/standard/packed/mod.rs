@@ -40,13 +40,6 @@ fn panels(weight: In<f32>, mut out: Out<f32>) {
     });
 }
 
-/// Checks that `argument` is absent, or has these dims.
-fn check_dims(argument: &'static str, found: Option<&Meta>, expected: &[usize]) -> Result<()> {
-    let found = found.map_or(expected, Meta::dims);
-    ensure!(found == expected, argument, "expected shape {expected:?}, found {found:?}");
-    Ok(())
-}
-
 /// What happens to a sum before it is stored. `residual` lies as the result does.
 #[derive(Clone, Copy, Default)]
 struct Epilogue<'a> {

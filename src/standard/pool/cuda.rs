@@ -22,14 +22,8 @@ fn max_pool2d<T: Element>(
     padding: &[i32],
     out: OnDevice<ViewMut>,
 ) -> Result<()> {
-    run(
-        &launch,
-        "max_pool",
-        &x,
-        windows(x.dims(), kernel_size, strides, padding)?.map(sliding),
-        false,
-        &out,
-    )
+    let windows = windows(x.dims(), kernel_size, strides, padding)?.map(sliding);
+    run(&launch, "max_pool", &x, windows, false, &out)
 }
 
 #[kernel(place = cuda, dtypes = [floats])]

@@ -17,12 +17,8 @@ fn uniform<T: FloatElement>(
     out: OnDevice<Out<T>>,
 ) -> Result<()> {
     let (len, most) = (out.meta().numel(), most_below::<T>(low, high));
-    launch.run(
-        &RANDOM,
-        "uniform",
-        Grid::per_element(len),
-        &[&low, &high, &most, &generator, &len, &out],
-    )
+    let grid = Grid::per_element(len);
+    launch.run(&RANDOM, "uniform", grid, &[&low, &high, &most, &generator, &len, &out])
 }
 
 #[kernel(place = cuda, dtypes = [floats])]

@@ -26,7 +26,7 @@ fn uniform_meta(shape: &[i64], low: f64, high: f64, dtype: DType) -> Result<Meta
         DType::F16 => f16::MAX.cast(),
         DType::BF16 => bf16::MAX.cast(),
         DType::F32 => f32::MAX.cast(),
-        // So that the distance between the bounds is finite too.
+        // Half the range keeps the distance between the bounds finite too.
         _ => f64::MAX / 2.0,
     };
     for (argument, bound) in [("low", low), ("high", high)] {

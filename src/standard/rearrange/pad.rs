@@ -25,7 +25,7 @@ pub(super) struct Border {
 }
 
 impl Border {
-    /// One for each axis.
+    /// Returns the border of each axis.
     pub(super) fn all(dims: &[usize], padding: &[i32], mode_name: &str) -> Result<Vec<Self>> {
         let mode = match mode_name {
             "constant" => Mode::Constant,

@@ -48,7 +48,7 @@ impl Window {
         Ok(windows)
     }
 
-    /// From the first tap to the last.
+    /// The number of input elements from the first tap to the last.
     pub(crate) fn span(self) -> usize {
         (self.taps - 1).saturating_mul(self.dilation).saturating_add(1)
     }

@@ -127,7 +127,7 @@ fn exponentials_by<C: Float + Element>(exp: impl Fn(C) -> C, x: &[C], out: &mut 
     (largest, sum_of(out, |value| value))
 }
 
-/// Also gives the largest element.
+/// Writes the softmax of `x` to `out`, and returns the largest element of `x`.
 pub(super) fn softmax_row<C: Float + Element>(x: &[C], out: &mut [C]) -> C {
     let (largest, total) = exponentials(x, out);
     scale_all(out, C::constant(total.recip()));

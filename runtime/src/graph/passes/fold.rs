@@ -38,15 +38,11 @@ pub(super) fn fold(graph: &mut Graph, constants: &mut Constants) -> Result<()> {
         .filter(|&number| uses.buffer(number).is_constant && uses.buffer(number).producer.is_some())
         .collect();
     constants.0.retain(|_, constant| constant.strong_count() > 0);
-    let mut values: Vec<_> = graph
-        .buffers
-        .0
-        .iter()
-        .map(|buffer| match &buffer.home {
-            Home::Captured(holder, _) => Some(Arc::new(holder.clone())),
-            _ => constants.0.get(fingerprints.get(&buffer.placeholder.id())?)?.upgrade(),
-        })
-        .collect();
+    let known_value = |buffer: &Buffer| match &buffer.home {
+        Home::Captured(holder, _) => Some(Arc::new(holder.clone())),
+        _ => constants.0.get(fingerprints.get(&buffer.placeholder.id())?)?.upgrade(),
+    };
+    let mut values: Vec<_> = graph.buffers.0.iter().map(known_value).collect();
     compute(&folded, &wanted, &mut values)?;
 
     for number in wanted {
@@ -84,10 +80,8 @@ fn fingerprints(graph: &mut Graph, folded: &[Node]) -> Result<HashMap<usize, Fin
             fingerprints[&operand.known_holder().id()]
         }));
         for (index, operand) in node.writes().enumerate() {
-            fingerprints.insert(
-                operand.known_holder().id(),
-                made.clone().chain_update(index.to_le_bytes()).finalize().into(),
-            );
+            let of_output = made.clone().chain_update(index.to_le_bytes()).finalize();
+            fingerprints.insert(operand.known_holder().id(), of_output.into());
         }
     }
     Ok(fingerprints)
@@ -107,10 +101,8 @@ fn compute(nodes: &[Node], wanted: &[usize], values: &mut [Option<Arc<Holder>>])
     wanted.iter().for_each(|&number| reads_left[number] += 1);
     let mut needed = Vec::new();
     for node in nodes.iter().rev() {
-        if node
-            .writes()
-            .any(|operand| reads_left[operand.buffer()] > 0 && values[operand.buffer()].is_none())
-        {
+        let is_missing = |number: usize| reads_left[number] > 0 && values[number].is_none();
+        if node.writes().map(Operand::buffer).any(is_missing) {
             node.reads().for_each(|operand| reads_left[operand.buffer()] += 1);
             needed.push(node);
         }

@@ -10,6 +10,7 @@ use super::Schedule;
 use crate::error::{Cause, Result};
 use crate::graph::ir::{Graph, Home, Mark, Operand, jumps};
 use crate::place::Place;
+use crate::tensor::Tensor;
 
 /// What a plan needs of one place's memory, apart from its constants and outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,20 +109,13 @@ fn live_ranges(graph: &Graph, schedule: &Schedule) -> Vec<Option<LiveRange>> {
             Some(Mark::Repeat) => _ = loops.pop(),
             _ => {}
         }
-        for (operand, _) in node
-            .accesses()
-            .filter(|(operand, _)| matches!(graph.buffers.home(operand), Home::Arena))
-        {
-            let live = live_ranges[operand.buffer()].get_or_insert(LiveRange {
-                first: index,
-                last: index,
-                last_unordered: index,
-            });
+        let in_arena = |operand: &&Tensor| matches!(graph.buffers.home(operand), Home::Arena);
+        for operand in node.reads().chain(node.writes()).filter(in_arena) {
+            let new = LiveRange { first: index, last: index, last_unordered: index };
+            let live = live_ranges[operand.buffer()].get_or_insert(new);
             // A buffer from before a loop must stay live through all of the loop's iterations.
-            let last = loops
-                .iter()
-                .find(|&&start| start > live.first)
-                .map_or(index, |&start| jumps[start]);
+            let outermost = loops.iter().find(|&&start| start > live.first);
+            let last = outermost.map_or(index, |&start| jumps[start]);
             let unordered = last_unordered(index).filter(|_| !operand.site().is_host());
             live.last = live.last.max(last);
             live.last_unordered = live.last_unordered.max(live.last).max(unordered.unwrap_or(0));

@@ -29,13 +29,13 @@ pub struct Fusion {
 pub enum Pattern {
     /// A call of this op. Arguments that are left out at the end must be absent, or have their defaults.
     Call(&'static Op, &'static [Pattern]),
-    /// Any tensor, which becomes this input.
+    /// Matches any tensor, which becomes the fused op's input of this number.
     Input(usize),
-    /// Any value, which becomes this attribute.
+    /// Matches any value, which becomes the fused op's attribute of this number.
     Attr(usize),
-    /// Only this value, in whichever type.
+    /// Matches only this value, converted to the attribute's type.
     Literal(fn() -> Attr<'static>),
-    /// No tensor, an unset attribute or an empty list.
+    /// Matches an absent tensor, an unset attribute or an empty list.
     Nothing,
 }
 

@@ -34,14 +34,8 @@ impl<'a, 'e> Commands<'a, 'e> {
     ) -> Self {
         let schedule = &bindings.replayer.schedule;
         let events = vec![None; if schedule.streams.len() > 1 { schedule.slots.len() } else { 0 }];
-        Self {
-            bindings,
-            loans,
-            scope,
-            events,
-            in_flight: Vec::new(),
-            launches: Launches::default(),
-        }
+        let (in_flight, launches) = Default::default();
+        Self { bindings, loans, scope, events, in_flight, launches }
     }
 
     /// Runs all the nodes. `recordings` has an item for each segment.
@@ -123,19 +117,16 @@ impl<'a, 'e> Commands<'a, 'e> {
             segment.branches.iter().try_for_each(|&branch| self.scope().wait(branch, &start))?;
         }
         for index in segment.nodes.clone() {
-            self.wait(
-                index,
-                self.bindings.replayer.schedule.slots[index].stream,
-                segment.nodes.clone(),
-            )?;
+            let stream = self.bindings.replayer.schedule.slots[index].stream;
+            self.wait(index, stream, segment.nodes.clone())?;
             self.on_stream(index, node::run)?;
             self.record(index)?;
         }
-        let scope = self.scope();
-        segment
-            .branches
-            .iter()
-            .try_for_each(|&branch| scope.event(branch).and_then(|end| scope.wait(0, &end)))
+        for &branch in &segment.branches {
+            let end = self.scope().event(branch)?;
+            self.scope().wait(0, &end)?;
+        }
+        Ok(())
     }
 
     fn scope(&mut self) -> &mut ReplayScope<'e> {
@@ -162,10 +153,8 @@ impl<'a, 'e> Commands<'a, 'e> {
 
     /// Makes `stream` wait for the events that node `index` needs from the nodes `among`.
     fn wait(&mut self, index: usize, stream: Option<usize>, among: Range<usize>) -> Result<()> {
-        let sources = self.bindings.replayer.schedule.slots[index]
-            .waits
-            .iter()
-            .filter(|source| among.contains(source));
+        let waits = &self.bindings.replayer.schedule.slots[index].waits;
+        let sources = waits.iter().filter(|source| among.contains(source));
         let (Some(scope), Some(stream)) = (&mut self.scope, stream) else { return Ok(()) };
         sources
             .filter_map(|&source| self.events[source].as_ref())

@@ -137,10 +137,8 @@ impl Drop for Instance {
     fn drop(&mut self) {
         if self.recordings.iter().any(Option::is_some) {
             // If the wait fails, the device is lost and runs nothing more, so the recordings are safe to drop.
-            let _ = self
-                .memory()
-                .filter_map(Holder::tracked)
-                .try_for_each(|it| it.block_until_unused());
+            let mut blocks = self.memory().filter_map(Holder::tracked);
+            let _ = blocks.try_for_each(|it| it.block_until_unused());
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::graph::ir::Graph;
 use crate::graph::passes::{Role, Schedule, is_self_contained};
 
+#[derive(Default)]
 pub(super) struct Segment {
     pub(super) nodes: Range<usize>,
     /// The segment's streams, apart from the first.
@@ -30,10 +31,9 @@ pub(super) fn find(graph: &Graph, Schedule { streams, slots }: &Schedule) -> Res
         })
     };
     let mut is_awaited_outside = vec![false; slots.len()];
-    (0..slots.len())
-        .filter(|&index| !is_inside(index))
-        .flat_map(|index| &slots[index].waits)
-        .for_each(|&source| is_awaited_outside[source] = true);
+    for index in (0..slots.len()).filter(|&index| !is_inside(index)) {
+        slots[index].waits.iter().for_each(|&source| is_awaited_outside[source] = true);
+    }
 
     let mut segments: Vec<Segment> = Vec::new();
     for index in
@@ -46,11 +46,7 @@ pub(super) fn find(graph: &Graph, Schedule { streams, slots }: &Schedule) -> Res
         };
         let segment = match segments.last_mut() {
             Some(last) if continues(last) => last,
-            _ => segments.push_mut(Segment {
-                nodes: index..index,
-                branches: Vec::new(),
-                is_awaited_outside: false,
-            }),
+            _ => segments.push_mut(Segment { nodes: index..index, ..Segment::default() }),
         };
         (segment.nodes.end, segment.is_awaited_outside) = (index + 1, is_awaited_outside[index]);
         segment.branches.extend(
