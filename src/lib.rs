@@ -83,5 +83,5 @@ pub mod prelude {
 
 #[doc(hidden)]
 pub mod __private {
-    pub use opwright_macros::{declare, op_subjects, second_stage};
+    pub use opwright_macros::{declare, ops_under_test, second_stage};
 }

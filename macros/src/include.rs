@@ -24,7 +24,7 @@ pub(crate) fn tests(input: TokenStream, defines_tests: bool) -> syn::Result<Toke
             #[test]
             $(#[$attribute])*
             fn $op() -> ::core::result::Result<(), ::opwright::testing::Failure> {
-                self::$op::subject().test()
+                self::$op::under_test().test()
             }
         }
     });

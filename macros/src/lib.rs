@@ -35,10 +35,10 @@ pub fn test_ops(input: TokenStream) -> TokenStream {
     finish(include::tests(input.into(), true))
 }
 
-/// As `test_ops!`, without the `#[test]`s: only `op_tests::NAME::subject()`, to test the tests.
+/// As `test_ops!`, without the `#[test]`s: only `op_tests::NAME::under_test()`, to test the tests.
 #[doc(hidden)]
 #[proc_macro]
-pub fn op_subjects(input: TokenStream) -> TokenStream {
+pub fn ops_under_test(input: TokenStream) -> TokenStream {
     finish(include::tests(input.into(), false))
 }
 

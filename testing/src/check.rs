@@ -9,35 +9,39 @@ use crate::storage::Storage;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Check {
-    /// No panic, all of each output written, and no input changed.
+    /// The call does not panic, writes all of each output, and changes no input.
     Runs,
+    /// The kernel agrees with the reference kernel.
     Reference,
+    /// The dtype agrees with double precision.
     Float64,
+    /// The outputs are those that the sample expects.
     Expected,
-    /// One input, or all of them, stored in another way.
+    /// The result is unchanged when the input of this number, or for `None` every input, has this storage.
     Stored(Option<usize>, Storage),
+    /// The in-place form is right on a target with this storage.
     InPlace(Storage),
-    /// On a device, while its default stream is busy.
+    /// On a device, the call is right on a second stream while the default stream is busy.
     OtherStream,
-    /// In a graph with at most this many inputs.
+    /// The result is unchanged in a graph that has at most this many inputs, and the other tensors as constants.
     Compiled(usize),
     CompiledInPlace,
-    /// As the calls that it fuses, and also in such a graph.
+    /// The op agrees with the calls under its `fuses`. A number puts those calls in a graph, as in `Compiled`.
     Unfused(Option<usize>),
 }
 
-/// Why the op does not take the case in the candidate's dtype, if it does not.
-pub(super) fn refusal(subject: &OpUnderTest, candidate: Candidate, case: &Case) -> Option<String> {
+/// Returns the error with which the op refuses the case in the candidate's dtype, if it does.
+pub(super) fn refusal(tested: &OpUnderTest, candidate: Candidate, case: &Case) -> Option<String> {
     let refusal_of =
-        |candidate| Runner { subject, candidate, form: Form::default() }.plain(case).ok()?.err();
+        |candidate| Runner { tested, candidate, form: Form::default() }.plain(case).ok()?.err();
     let reference =
-        subject.reference(candidate, candidate.dtype).filter(|_| !candidate.is_reference());
-    // What only another kernel refuses is that kernel's fault.
+        tested.reference(candidate, candidate.dtype).filter(|_| !candidate.is_reference());
+    // The reference kernel decides. If only the candidate refuses the case, a check reports that as a fault.
     refusal_of(reference.unwrap_or(candidate))
 }
 
 impl Check {
-    /// The checks that other values and sizes can fail.
+    /// The checks that are repeated on each variation of a case, such as an empty axis or a NaN.
     pub(super) const OF_VALUES: [Self; 5] = [
         Self::Runs,
         Self::Reference,
@@ -46,7 +50,8 @@ impl Check {
         Self::Compiled(1),
     ];
 
-    /// For a kernel that the CPU has tested already, and that a device borrows.
+    /// The checks for a device that runs the CPU's kernel. That kernel has had every check on the CPU, so these
+    /// only test that the data gets there and back.
     pub(super) const OF_TRANSFERS: [Self; 7] = [
         Self::Runs,
         Self::Reference,
@@ -75,15 +80,15 @@ impl Check {
             .collect()
     }
 
-    /// What it means that the check failed.
-    pub(super) fn describe(self, subject: &OpUnderTest, case: &Case) -> String {
+    /// Says what a failure of this check means, for the first line of the report.
+    pub(super) fn describe(self, tested: &OpUnderTest, case: &Case) -> String {
         match self {
             _ if let Some(input) =
                 (0..case.inputs.len()).find(|&input| self.splits_entries(case, input)) =>
             {
                 format!(
                     "the result changes when `{}` is stored otherwise: repeated entries must be added up first, and may be out of order",
-                    subject.inputs[input]
+                    tested.inputs[input]
                 )
             }
             Self::OtherStream => {
@@ -99,7 +104,7 @@ impl Check {
             }
             Self::Expected => "the result is not what the sample expects".to_owned(),
             Self::Stored(Some(input), storage) => {
-                format!("the result changes when `{}` is {}", subject.inputs[input], storage.name())
+                format!("the result changes when `{}` is {}", tested.inputs[input], storage.name())
             }
             Self::Stored(None, storage) => {
                 format!("the result changes when each input is {}", storage.name())
@@ -110,7 +115,7 @@ impl Check {
         }
     }
 
-    /// Whether it gives the op input `input` as an awkward sparse tensor.
+    /// Whether this check passes input number `input` as a sparse tensor with repeated and unsorted entries.
     pub(super) fn splits_entries(self, case: &Case, input: usize) -> bool {
         matches!(self, Self::Stored(chosen, _) if chosen.is_none_or(|chosen| chosen == input))
             && case.inputs[input].items().iter().any(|it| it.sample.kind != Kind::Dense)
@@ -118,11 +123,11 @@ impl Check {
 
     pub(super) fn run(
         self,
-        subject: &OpUnderTest,
+        tested: &OpUnderTest,
         candidate: Candidate,
         case: &Case,
     ) -> Result<(), Fault> {
-        let runner = Runner { subject, candidate, form: Form::default() };
+        let runner = Runner { tested, candidate, form: Form::default() };
         let compiled = |given| Form { compiled: Some(given), is_unfused: false };
         match self {
             Self::Runs => runner.runs(case),
@@ -131,8 +136,8 @@ impl Check {
             Self::Expected => runner.gives_expected(case),
             Self::OtherStream => runner.keeps_to_its_stream(case),
             Self::Stored(input, storage) => runner.reads_storage(case, input, storage),
-            Self::InPlace(_) | Self::CompiledInPlace if subject.call_in_place.is_none() => Ok(()),
-            Self::Unfused(_) if subject.fusion.is_none() => Ok(()),
+            Self::InPlace(_) | Self::CompiledInPlace if tested.call_in_place.is_none() => Ok(()),
+            Self::Unfused(_) if tested.fusion.is_none() => Ok(()),
             Self::Compiled(given) => runner.agrees_in_form(case, compiled(given), false),
             Self::CompiledInPlace => runner.agrees_in_form(case, compiled(usize::MAX), true),
             Self::Unfused(compiled) => {

@@ -23,10 +23,11 @@ pub fn tolerance(dtype: DType) -> f64 {
 #[derive(Clone, Copy)]
 pub(super) struct Rule {
     pub(super) relative: f64,
-    /// What terms near 1 leave of their rounding when they cancel.
+    /// The difference that is always allowed. It covers the rounding error that remains when terms near 1 cancel.
     pub(super) absolute: f64,
-    /// Whether the expected tensor has a wider dtype. It is then rounded first, and ignored where
-    /// the narrower dtype has no such value: a fraction as an integer, a real NaN as a complex number.
+    /// Whether the expected tensor has a wider dtype than the found one. Its elements are then rounded first, and
+    /// those that the narrower dtype cannot express are ignored: a fraction as an integer, a real NaN as a complex
+    /// number.
     pub(super) is_wider: bool,
 }
 
@@ -37,7 +38,7 @@ impl Rule {
         Self { relative: tolerance(dtype), absolute: tolerance(dtype.compute()), is_wider: false }
     }
 
-    /// For an output of `dtype` that was computed from inputs of `source`.
+    /// The rule for an output of `dtype`, computed from inputs of dtype `source`: the looser of the two tolerances.
     pub(super) fn against_wider(dtype: DType, source: DType) -> Self {
         let (own, inherited) = (Self::within(dtype), Self::within(source));
         Self {
@@ -48,7 +49,7 @@ impl Rule {
     }
 }
 
-/// The first difference, in words.
+/// Describes the first difference between two tensors that `rule` does not allow, if there is one.
 pub(super) fn difference(found: &Tensor, expected: &Tensor, rule: Rule) -> Result<Option<String>> {
     let dtype = found.dtype();
     if found.dims() != expected.dims() || !rule.is_wider && dtype != expected.dtype() {
@@ -72,7 +73,7 @@ pub(super) fn difference(found: &Tensor, expected: &Tensor, rule: Rule) -> Resul
     }))
 }
 
-/// An index, and the found and the expected value there.
+/// The index of the first element that differs, with its found and its expected value.
 type Mismatch = Option<(usize, [String; 2])>;
 
 fn integer_mismatch(
@@ -80,7 +81,8 @@ fn integer_mismatch(
     expected: &Tensor,
     is_comparable: impl Fn(usize) -> bool,
 ) -> Result<Mismatch> {
-    // By way of int64, so that a whole number wraps as the integer arithmetic did.
+    // A cast from a float saturates. Going through int64 makes an expected value wrap, as the kernel's arithmetic
+    // did.
     let integers = |tensor: &Tensor| {
         tensor.to_dtype(DType::I64)?.to_dtype(found.dtype())?.to_dtype(DType::I64)?.to_vec::<i64>()
     };
@@ -117,12 +119,12 @@ fn float_mismatch(
     Ok(index.map(|index| (index, [found[index], expected[index]].map(show))))
 }
 
-/// Whether the two have the same meta and elements, with NaN equal to NaN.
+/// Whether two tensors have the same shape, dtype and elements, with NaN equal to NaN.
 pub(super) fn are_identical(a: &Tensor, b: &Tensor) -> Result<bool> {
     Ok(difference(a, b, Rule::EXACT)?.is_none())
 }
 
-/// `expected`, with each element replaced by that of `alternative` where that is nearer to `found`.
+/// Returns, for each element, whichever of `expected` and `alternative` is nearer to `found`.
 pub(super) fn nearer(found: &Tensor, expected: &Tensor, alternative: &Tensor) -> Result<Tensor> {
     if found.dims() != expected.dims() || alternative.dims() != expected.dims() {
         return Ok(expected.clone());

@@ -17,10 +17,10 @@ use crate::storage::Storage;
 /// A check that takes longer counts as hung.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Elements enough to keep a stream busy while the host queues more.
+/// A copy of this many elements keeps a stream busy while the host queues more work.
 const LARGE: usize = 1 << 20;
 
-/// For what depends on timing.
+/// How often a check that depends on timing is repeated.
 const ROUNDS: i32 = 8;
 
 type Outcome = Result<(), Fault>;
@@ -49,7 +49,8 @@ pub fn check_device(place: Place) -> Result<(), Failure> {
     Failure::unless_none(failures)
 }
 
-/// Adds to `failures`. The error is a failure after which nothing more can be tried.
+/// Runs each check, and adds its failure to `failures`. Returns an error if the device cannot be opened or hangs,
+/// since nothing more can then be tried.
 pub(super) fn run_checks(place: Place, failures: &mut Vec<Failure>) -> Result<(), Failure> {
     Stream::current(place).map_err(|error| Failure(error.to_string()))?;
     for (claim, check) in CHECKS {
@@ -94,7 +95,7 @@ fn zeroes(place: Place) -> Outcome {
     allocator.empty_cache();
     let before = allocator.statistics().cache_hits;
     let fresh = Tensor::new_in(&allocator, Meta::new(&[len], DType::I32)?)?;
-    // Another thread may have left a block of this size since.
+    // Another thread may have freed a block of this size in the meantime, and a reused block is not zeroed.
     if allocator.statistics().cache_hits > before {
         return Ok(());
     }
@@ -125,7 +126,7 @@ fn copies_strided(place: Place) -> Outcome {
     let values = (0..210).map(|index| f64::from(index - 60) * 1.75).collect();
     let values = Tensor::from_vec(values, &[2, 3, 5, 7])?;
     let mut sources = Storage::WRITABLE.into_iter().chain(Storage::BROADCAST).cycle();
-    // The two lists differ in length, so the pairs of dtypes meet many pairs of storages.
+    // The two cycles of storages differ in length, so the loop meets many of their combinations.
     let mut targets = Storage::WRITABLE.into_iter().skip(1).cycle();
     for (from, to) in DType::ALL.into_iter().flat_map(|from| DType::ALL.map(|to| (from, to))) {
         let (source, target) = sources.next().zip(targets.next()).expect("both lists go round");
@@ -135,7 +136,7 @@ fn copies_strided(place: Place) -> Outcome {
         let found = relocated(&expected, place)?;
         found.copy_from(&relocated(&source, place)?)?;
         expected.copy_from(&source)?;
-        // The gaps must be as they were, too.
+        // Comparing all bytes shows that the copy left the gaps between the elements alone.
         expect(&found, &expected)
             .and_then(|()| expect(&all_bytes(&found)?, &all_bytes(&expected)?))
             .map_err(|Fault(difference)| Fault(format!("{name}: {difference}")))?;
@@ -149,7 +150,7 @@ pub(super) fn keep_busy(place: Place) -> Result<()> {
         .map(drop)
 }
 
-/// A copy of `tensor` that is the last of a long chain on the current stream.
+/// Copies `tensor` through a long chain of copies on the current stream, so that the result is ready late.
 fn slowly_copied(tensor: &Tensor) -> Result<Tensor> {
     (0..8).try_fold(tensor.clone(), |tensor, _| tensor.copy())
 }
@@ -174,12 +175,13 @@ fn reports_events(place: Place) -> Outcome {
     let stream = Stream::new(place)?;
     (0..ROUNDS).try_for_each(|round| {
         let values = counting(&[LARGE], 200 + round)?;
-        let fetched = stream.scope(|| slowly_copied(&values.to(place)?)?.to(Place::Pinned))?;
-        // Once polling says that it is done, reading waits no further.
+        let downloaded = stream.scope(|| slowly_copied(&values.to(place)?)?.to(Place::Pinned))?;
+        // Once the stream reports that it is idle, a read does not wait. An event that is reached too early then
+        // shows as wrong data.
         while !stream.is_idle()? {
             thread::yield_now();
         }
-        expect(&fetched, &values)
+        expect(&downloaded, &values)
     })
 }
 

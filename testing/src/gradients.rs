@@ -1,4 +1,5 @@
-//! An op's gradients: against finite differences in its widest dtype, and in every other form against those.
+//! Checks an op's gradients. In the op's widest dtype they are compared with finite differences. The gradients in
+//! other dtypes, layouts, places and forms of call are then compared with those of the widest dtype.
 
 use std::iter::zip;
 
@@ -13,29 +14,29 @@ use crate::compare::{Rule, difference, tolerance};
 use crate::inputs::{Case, Data};
 use crate::op_under_test::{Candidate, OpUnderTest, TypedCall};
 use crate::runner::Fault;
-use crate::staging::{fetch, stage};
+use crate::staging::{dense_on_cpu, stage};
 use crate::storage::Storage;
 
-/// Of a larger input, so many elements are moved, evenly spread.
+/// Finite differences probe about this many elements of a large input, evenly spread.
 const MOST_PROBES: usize = 128;
 
-/// `candidates` are those of one place.
-pub(super) fn check(subject: &OpUnderTest, candidates: &[Candidate]) -> Result<(), Fault> {
+/// Checks the gradients of the op on each sample. All of `candidates` are at one place.
+pub(super) fn check(tested: &OpUnderTest, candidates: &[Candidate]) -> Result<(), Fault> {
     let mut floats: Vec<_> =
         candidates.iter().filter(|it| it.dtype.family() == Family::Float).collect();
     floats.sort_by_key(|it| (std::cmp::Reverse(it.dtype.size()), it.dtype));
-    // A device's kernels have been tested in each dtype, and may take long to compile.
+    // On a device only float32 is checked, since its kernels have been tested in each dtype and may compile
+    // slowly.
     if let Some(&single) = floats.iter().find(|it| it.place != Place::Cpu && it.dtype == DType::F32)
     {
         floats = vec![single];
     }
-    if floats.is_empty() || subject.op.is_some() && !subject.has_backward {
+    if floats.is_empty() || tested.op.is_some() && !tested.has_backward {
         return Ok(());
     }
     let mut is_confirmed = false;
-    for (number, sample) in (1..).zip(&subject.samples) {
-        let cases =
-            floats.iter().filter_map(|&&it| Some((it, Case::of(subject, sample, it).ok()?)));
+    for (number, sample) in (1..).zip(&tested.samples) {
+        let cases = floats.iter().filter_map(|&&it| Some((it, Case::of(tested, sample, it).ok()?)));
         let mut cases: Vec<_> = cases
             .filter(|(_, case)| case.all_inputs().all(|it| it.sample.kind == Kind::Dense))
             .collect();
@@ -48,7 +49,7 @@ pub(super) fn check(subject: &OpUnderTest, candidates: &[Candidate]) -> Result<(
                     candidate.dtype, candidate.place
                 ))
             };
-            let function = Function::of(subject, case)?;
+            let function = Function::of(tested, case)?;
             let point = function.point();
             if !point.is_empty() && function.run(&point).is_ok() {
                 is_confirmed |=
@@ -57,14 +58,14 @@ pub(super) fn check(subject: &OpUnderTest, candidates: &[Candidate]) -> Result<(
             }
         }
     }
-    match floats[0].place == Place::Cpu && floats[0].dtype.size() >= 4 && subject.has_backward && !is_confirmed {
+    match floats[0].place == Place::Cpu && floats[0].dtype.size() >= 4 && tested.has_backward && !is_confirmed {
         true => Err(Fault("no sample has a point at which its gradient can be checked; add one where it is smooth".into())),
         false => Ok(()),
     }
 }
 
-/// Whether finite differences have confirmed anything. `widest` is the same sample in the widest dtype that the op
-/// takes it in, unless this is that.
+/// Checks one sample in one dtype, and returns whether finite differences confirmed any element of a gradient.
+/// `widest` is the sample in the op's widest dtype, or `None` if `function` itself has that dtype.
 fn check_case(
     function: &Function<'_>,
     Candidate { dtype, place, .. }: Candidate,
@@ -72,7 +73,7 @@ fn check_case(
 ) -> Result<bool, Fault> {
     let point = function.point();
     let gradients = match function.gradients(&point) {
-        Err(error) if !function.subject.has_backward && is_unsupported(&error) => return Ok(false),
+        Err(error) if !function.tested.has_backward && is_unsupported(&error) => return Ok(false),
         gradients => gradients?,
     };
     let agree = |how: &str, found: Result<Vec<Tensor>>, expected: &[Tensor]| {
@@ -90,7 +91,8 @@ fn check_case(
     if let Some(widest) = widest {
         let widened = function.in_dtypes_of(widest)?;
         let wide = widened.gradients(&widened.point())?;
-        // Values that tie only once they are rounded to 16 bits share their gradient, so those just have to run.
+        // Rounding to 16 bits can make values tie, which changes the gradient of an op such as `max`. So in those
+        // dtypes it is enough that the backward op runs.
         let is_comparable = dtype == dtype.compute();
         return if is_comparable {
             agree("than in the widest dtype", Ok(gradients), &wide).map(|()| false)
@@ -107,12 +109,12 @@ fn check_case(
     for storage in Storage::WRITABLE {
         let how = format!("when each input is {}", storage.name());
         match function.gradients(&each(&point, |it| storage.store(it))?) {
-            Err(_) if !function.subject.skipped.is_empty() => {}
+            Err(_) if !function.tested.skipped.is_empty() => {}
             found => agree(&how, found, &gradients)?,
         }
     }
     function.check_broadcasts(&point)?;
-    if let Some(call) = function.subject.call.and(function.subject.call_in_place) {
+    if let Some(call) = function.tested.call.and(function.tested.call_in_place) {
         let in_place = Function { call, writes: true, ..function.clone() };
         let keeps_forms = |outputs: Vec<Tensor>| {
             function
@@ -150,13 +152,13 @@ fn is_float(tensor: &Tensor) -> bool {
 }
 
 fn values(tensor: &Tensor) -> Result<Vec<f64>> {
-    fetch(tensor)?.to_dtype(DType::F64)?.to_vec()
+    dense_on_cpu(tensor)?.to_dtype(DType::F64)?.to_vec()
 }
 
-/// The op as a function of the inputs that have gradients, which are the *point*.
+/// The op as a function of only those inputs that have gradients. A list of values for them is a *point*.
 #[derive(Clone)]
 struct Function<'a> {
-    subject: &'a OpUnderTest,
+    tested: &'a OpUnderTest,
     case: &'a Case,
     inputs: Vec<Group<Tensor>>,
     call: TypedCall,
@@ -165,25 +167,24 @@ struct Function<'a> {
 }
 
 impl<'a> Function<'a> {
-    fn of(subject: &'a OpUnderTest, case: &'a Case) -> Result<Self> {
+    fn of(tested: &'a OpUnderTest, case: &'a Case) -> Result<Self> {
         let inputs = case
             .inputs
             .iter()
             .map(|group| group.as_ref().try_map(|it| stage(it, Place::Cpu)))
             .collect::<Result<_>>()?;
-        let call = subject.call.or(subject.call_in_place).expect("an op has a form to call");
+        let call = tested.call.or(tested.call_in_place).expect("an op has a form to call");
         Ok(Self {
-            subject,
+            tested,
             case,
             inputs,
             call,
-            writes: subject.call.is_none() || !subject.viewed.is_empty(),
+            writes: tested.call.is_none() || !tested.viewed.is_empty(),
             place: Place::Cpu,
         })
     }
 
-    /// The same values, with each input in the dtype that it has in `model`. That goes for those without a
-    /// gradient too, and an input that the kernels all take in one dtype keeps it.
+    /// Returns this function with each input, with a gradient or not, cast to the dtype that it has in `model`.
     fn in_dtypes_of(&self, model: &Self) -> Result<Self> {
         let mut cast = self.clone();
         let inputs = cast.inputs.iter_mut().flat_map(Group::items_mut);
@@ -194,10 +195,10 @@ impl<'a> Function<'a> {
     }
 
     fn varies(&self, index: usize, tensor: &Tensor) -> bool {
-        is_float(tensor) && !self.subject.constant_inputs.contains(&index)
+        is_float(tensor) && !self.tested.constant_inputs.contains(&index)
     }
 
-    /// Each tensor of the point, with the number of its input.
+    /// Yields each tensor that has a gradient, with the number of its input.
     fn variables(&self) -> impl Iterator<Item = (usize, &Tensor)> {
         let all = self
             .inputs
@@ -212,10 +213,10 @@ impl<'a> Function<'a> {
     }
 
     fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.variables().map(|it| self.subject.inputs[it.0])
+        self.variables().map(|it| self.tested.inputs[it.0])
     }
 
-    /// The outputs that have gradients.
+    /// Calls the op at `point`, and returns the outputs that have gradients.
     fn run(&self, point: &[Tensor]) -> Result<Vec<Tensor>> {
         let mut point = point.iter();
         let mut argument = |index: usize, own: &Tensor| {
@@ -238,7 +239,7 @@ impl<'a> Function<'a> {
             catching_panics("it", || (self.call)(Arguments::new(&inputs, &attrs)))
         })?;
         let outputs =
-            (0..).zip(outputs).filter(|(index, _)| !self.subject.constant_outputs.contains(index));
+            (0..).zip(outputs).filter(|(index, _)| !self.tested.constant_outputs.contains(index));
         Ok(outputs
             .flat_map(|(_, group)| group.into_items())
             .filter(|it| is_float(it) && it.kind() == Kind::Dense)
@@ -249,7 +250,8 @@ impl<'a> Function<'a> {
         self.differentiate(point, |point| self.run(point))
     }
 
-    /// The gradients of the sum of the outputs of `function`, each element with its [`weight`].
+    /// Returns the gradients at `point` of a weighted sum of the outputs of `function`. [`weight`] gives the
+    /// weights.
     fn differentiate(
         &self,
         point: &[Tensor],
@@ -280,8 +282,8 @@ impl<'a> Function<'a> {
         let slack = 100.0 * tolerance(dtype).min(1e-3);
         for (name, (found, expected)) in zip(self.names(), zip(found, expected)) {
             if let Some(difference) = difference(
-                &fetch(found)?,
-                &fetch(expected)?,
+                &dense_on_cpu(found)?,
+                &dense_on_cpu(expected)?,
                 Rule { relative: slack, absolute: slack, is_wider: true },
             )? {
                 return Err(Fault(format!("that of `{name}` is another {how}: {difference}")));
@@ -290,7 +292,7 @@ impl<'a> Function<'a> {
         Ok(())
     }
 
-    /// With each input a view that repeats its first slice.
+    /// Checks the gradients when each input is a broadcast of its first slice, so that the backward pass must sum.
     fn check_broadcasts(&self, point: &[Tensor]) -> Result<(), Fault> {
         let is_given = self.case.all_inputs().any(|it| matches!(it.sample.data, Data::Values(_)));
         if is_given || point.iter().any(|it| it.rank() == 0 || it.numel() == 0) {
@@ -315,7 +317,9 @@ impl<'a> Function<'a> {
         Ok(())
     }
 
-    /// Moves elements up and down in turn. Where the two slopes agree, the gradient must too.
+    /// Compares `gradients` with finite differences, and returns whether any element could be compared. Each
+    /// element is moved up and down, and is compared only if the two slopes agree, which shows that the op is
+    /// smooth there.
     fn check_slopes(
         &self,
         kind: &str,
@@ -357,7 +361,7 @@ impl<'a> Function<'a> {
                 let is_smooth = (up - down).abs() <= margin
                     && margin.is_finite()
                     && elements[index].is_finite();
-                // It may feed only results that are not finite.
+                // An element that affects only infinite or NaN outputs has no slope to compare.
                 if !is_smooth || !is_finite && (expected == 0.0 || found[index].is_nan()) {
                     continue;
                 }
@@ -379,12 +383,13 @@ impl<'a> Function<'a> {
     }
 }
 
-/// From -1 to 1, with no pattern that a wrong index would keep.
+/// The weight of an output element, from -1 to 1. The weights are irregular, so that a wrong index changes the sum.
 fn weight(output: usize, index: usize) -> f64 {
     (1.0 + 0.7 * output as f64 + 0.37 * (index * index % 1009 + index) as f64).sin()
 }
 
-/// An element that is not finite either way counts as unchanged.
+/// The change in the weighted sum of the outputs. An element that is finite neither before nor after counts as
+/// unchanged.
 fn weighted_change(before: &[Vec<f64>], after: &[Vec<f64>]) -> f64 {
     let of_output = |(output, (before, after)): (usize, (&Vec<f64>, &Vec<f64>))| {
         let changes =

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use opwright_runtime::kernel::erased::{Group, Groups};
 use opwright_runtime::{Kind, Result, Tensor, graph};
 
-/// Runs `call` as a graph. The first `given` dense tensors are its inputs, and it captures the others.
+/// Runs `call` as a graph. The first `given` dense tensors are the graph's inputs, and the others its constants.
 pub(super) fn compiled(
     inputs: &[Group<Tensor>],
     given: usize,

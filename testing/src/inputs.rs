@@ -13,9 +13,9 @@ use crate::sparse::thinned;
 /// One entry under `samples`.
 #[derive(Clone, Debug)]
 pub struct Sample {
-    /// For each input of the op.
+    /// The tensors for each input of the op.
     pub inputs: Vec<Group<SampleTensor>>,
-    /// For each attribute.
+    /// The value of each attribute.
     pub attrs: Vec<Attr<'static>>,
     /// For each output, the expected values, or [`Group::Absent`].
     pub outputs: Vec<Group<SampleTensor>>,
@@ -24,15 +24,15 @@ pub struct Sample {
 /// A tensor in a sample.
 #[derive(Clone, Debug)]
 pub struct SampleTensor {
-    /// Its shape.
+    /// The tensor's shape.
     pub dims: &'static [usize],
-    /// `None` tries every dtype.
+    /// The tensor's dtype. With `None`, it takes each dtype that a kernel asks for.
     pub dtype: Option<DType>,
-    /// Its elements, as those of a dense tensor.
+    /// The elements, given as if the tensor were dense.
     pub data: Data,
-    /// How it is stored.
+    /// Whether the tensor is dense, or which kind of sparse.
     pub kind: Kind,
-    /// The levels of its LoD.
+    /// The levels of the tensor's LoD.
     pub lod: &'static [&'static [usize]],
 }
 
@@ -43,7 +43,7 @@ pub enum Data {
     Any,
     /// Random numbers between two bounds, both included.
     Range(f64, f64),
-    /// These, in row-major order.
+    /// The values that the spec gives, in row-major order.
     Values(&'static [Scalar]),
 }
 
@@ -52,7 +52,7 @@ pub enum Data {
 pub(super) struct Case {
     pub(super) inputs: Vec<Group<Input>>,
     pub(super) attrs: Vec<Attr<'static>>,
-    /// The sample's expected outputs, as long as the inputs are the sample's.
+    /// The sample's expected outputs. The list is empty once an input differs from the sample's values.
     pub(super) expected: Vec<Group<SampleTensor>>,
 }
 
@@ -63,16 +63,17 @@ pub(super) struct Input {
 }
 
 impl Case {
-    /// An error if the sample's values or kinds do not fit the candidate.
-    pub(super) fn of(subject: &OpUnderTest, sample: &Sample, candidate: Candidate) -> Result<Self> {
+    /// Makes the sample's tensors in the candidate's dtypes. Returns an error if their values or kinds do not fit.
+    pub(super) fn of(tested: &OpUnderTest, sample: &Sample, candidate: Candidate) -> Result<Self> {
         let mut is_exact = true;
         let mut input = |index: usize, sample: &SampleTensor| {
-            let dtype = sample.dtype.unwrap_or(subject.dtype_of_input(candidate, index));
-            let need = subject.need(candidate, index).filter(|need| need.form != Form::NoData);
-            if let Some(need) = need.filter(|need| need.kind != sample.kind) {
+            let dtype = sample.dtype.unwrap_or(tested.dtype_of_input(candidate, index));
+            let requirement =
+                tested.requirement(candidate, index).filter(|it| it.form != Form::NoData);
+            if let Some(required) = requirement.filter(|it| it.kind != sample.kind) {
                 return Err(Error::invalid(format!(
                     "it takes `{}` as {}",
-                    subject.inputs[index], need.kind
+                    tested.inputs[index], required.kind
                 )));
             }
             let mut exact = sample.exact(dtype, random::draw())?;
@@ -81,7 +82,8 @@ impl Case {
             }
             exact.set_lod(sample.lod()?)?;
             let tensor = exact.to_dtype(dtype)?;
-            // Decimals in a spec are taken to mean the nearest `f32`.
+            // Rounding to a 16-bit float or an integer may change a value, and the expected outputs then do not
+            // apply. Rounding to `f32` does not count, since a decimal in a spec means the nearest `f32`.
             if matches!(sample.data, Data::Values(_)) && dtype.compute() != dtype
                 || dtype.family() < Family::Float
             {
@@ -110,7 +112,7 @@ impl Case {
         self.inputs.iter().flat_map(Group::items)
     }
 
-    /// The case with each tensor changed. `change` also gets the number of the op's input.
+    /// Returns the case with `change` applied to each tensor. `change` also gets the number of the op's input.
     pub(super) fn map(
         &self,
         mut change: impl FnMut(usize, &Input) -> Result<Tensor>,
@@ -148,7 +150,7 @@ impl Case {
         })
     }
 
-    /// The case with one input larger or smaller by `share` of itself.
+    /// Yields the cases in which one float input is larger or smaller by `share` of itself.
     pub(super) fn nudged(&self, share: f64) -> impl Iterator<Item = Self> {
         let nudges = (0..self.inputs.len())
             .flat_map(move |chosen| [(chosen, 1.0 + share), (chosen, 1.0 - share)]);
@@ -163,8 +165,8 @@ impl Case {
         })
     }
 
-    /// The case with axes of size 0 and 1, and with values that are not finite or are zero, and with one
-    /// input in another dtype. The op may refuse any.
+    /// Yields the edge cases of this case: axes of size 0 and 1, values that are not finite, one input in another
+    /// dtype, and all zeros. The op may refuse any of them.
     pub(super) fn variations(&self) -> impl Iterator<Item = Self> {
         let cuts = self.sizes().into_iter().flat_map(|size| {
             [0, 1].into_iter().filter(move |&len| len < size).map(move |len| (size, len))
@@ -210,7 +212,7 @@ impl Case {
     }
 }
 
-/// A copy with `value` at the start, and at one place in the second half.
+/// Returns a copy of `tensor` with `value` as its first element, and as one element of its second half.
 fn sprinkled(tensor: &Tensor, value: f64) -> Result<Tensor> {
     let flat = tensor.reshape(&[tensor.numel()])?.copy()?;
     flat.slice_axis(0, .., (tensor.numel() * 5 / 8 + 1) as isize)?.fill(value)?;

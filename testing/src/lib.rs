@@ -1,9 +1,10 @@
-//! The tests that every op gets from its `samples`. `opwright::test_ops!()` calls this.
+//! The harness behind `opwright::test_ops!()`, which tests an op on the `samples` of its spec. Use it through the
+//! `opwright` crate, as `opwright::testing`.
 //!
-//! For each sample, kernel, dtype and device, `check` lists what to compare and `runner` compares
-//! it. `inputs` makes the tensors, and `storage` stores them in unusual ways. They are all dense
-//! and on the CPU, and `staging` gives them their kind and place for one call. `shrink` cuts a
-//! failing case down before it is reported.
+//! A *candidate* is one kernel in one dtype on one place, and a *case* is a sample turned into tensors. For each
+//! candidate and case, the module `check` lists what to compare and `runner` compares it. `inputs` makes the
+//! tensors, and `storage` lays them out in unusual ways. A case is dense and on the CPU, and `staging` gives its
+//! tensors their kind and place for one call. `shrink` cuts a failing case down before it is reported.
 //!
 //! `gradients` compares an op's gradients with finite differences. [`check_device`] tests a back end itself,
 //! and [`check_device_and_ops`] its kernels too.
@@ -44,7 +45,7 @@ use runner::Fault;
 pub struct Failure(String);
 
 impl Failure {
-    /// One report of all `failures`, if there are any.
+    /// Joins `failures` into one report, or returns `Ok` if there are none.
     fn unless_none(mut failures: Vec<Self>) -> Result<(), Self> {
         let count = failures.len();
         if count <= 1 {
@@ -63,7 +64,7 @@ impl fmt::Display for Failure {
     }
 }
 
-/// The same as `Display`, since this is what a test that returns it prints.
+/// A test that returns a `Failure` prints it with `Debug`, so `Debug` writes the report as `Display` does.
 impl fmt::Debug for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
@@ -75,7 +76,7 @@ impl std::error::Error for Failure {}
 /// How a candidate has fared on the samples so far.
 #[derive(Clone, PartialEq, Eq)]
 enum Progress {
-    /// None has reached it, and this is why the last did not.
+    /// No sample has fitted the candidate yet. The text says why the last one did not.
     Unreached(String),
     Passed,
     Failed,
@@ -94,14 +95,14 @@ impl OpUnderTest {
         places.into_iter().try_for_each(|place| self.test_on(place))
     }
 
-    /// The checks of one place. A device is held to the CPU's reference kernel, whether it has a
+    /// Runs the checks at `place` alone. A device is compared with the CPU's reference kernel, whether it has a
     /// kernel of its own or falls back.
     pub fn test_on(&self, place: Place) -> Result<(), Failure> {
         self.check_on(place, &mut Err)
     }
 
-    /// Gives `report` the first failure of each kernel in each dtype, and goes on unless that returns an error. The
-    /// error is otherwise a failure of the op as a whole.
+    /// Passes the first failure of each candidate to `report`, and stops if `report` returns an error. A failure
+    /// that is no candidate's, such as a lack of samples, is returned directly.
     fn check_on(
         &self,
         place: Place,
@@ -134,7 +135,8 @@ impl OpUnderTest {
                 }
             }
             if place == Place::Cpu && refusals.len() == candidates.len() {
-                // Of all the refusals, float32's is the likeliest to be about the sample itself.
+                // Other dtypes are often refused for the dtype alone, so float32's reason says most about the
+                // sample.
                 let telling =
                     refusals.iter().find(|(dtype, _)| *dtype == DType::F32).or(refusals.last());
                 return Err(self.failure(format!(
@@ -144,7 +146,7 @@ impl OpUnderTest {
             }
         }
 
-        // A kernel for any dtype is reached if one dtype reaches it.
+        // A kernel that takes every dtype is several candidates, and it is enough that a sample fits one of them.
         let outcomes = || zip(&candidates, &progress);
         let is_reached = |candidate| {
             outcomes().any(|(other, progress)| {
@@ -163,7 +165,7 @@ impl OpUnderTest {
         Failure(format!("op `{}`: {reason}", self.name))
     }
 
-    /// Gives the reason if the sample does not apply to the candidate.
+    /// Runs all checks of one sample. If the sample does not fit the candidate, returns the reason instead.
     fn test_sample(
         &self,
         number: usize,

@@ -17,7 +17,7 @@ use opwright_runtime::{
 
 use crate::graphs;
 use crate::inputs::{Case, Sample};
-use crate::staging::{fetch, stage, write_back};
+use crate::staging::{dense_on_cpu, stage, write_back};
 
 /// Calls an op's typed function with all of its arguments, and gives the visible outputs.
 pub type TypedCall = fn(Arguments<'_, Tensor>) -> Result<Groups<Tensor>>;
@@ -27,27 +27,27 @@ pub type TypedCall = fn(Arguments<'_, Tensor>) -> Result<Groups<Tensor>>;
 pub struct OpUnderTest {
     /// The op's name.
     pub name: &'static str,
-    /// The names of its inputs.
+    /// The names of the op's inputs.
     pub inputs: &'static [&'static str],
-    /// The names of its attributes.
+    /// The names of the op's attributes.
     pub attrs: &'static [&'static str],
-    /// The names of its outputs: for an op without a kernel, only the visible ones.
+    /// The names of the op's outputs. An op without a kernel lists only the visible ones.
     pub outputs: &'static [&'static str],
-    /// Its descriptor, if it has a kernel.
+    /// The op's descriptor, if the op has a kernel.
     pub op: Option<&'static Op>,
-    /// What it `fuses`, if anything.
+    /// The pattern under the key `fuses`, if there is one.
     pub fusion: Option<&'static Fusion>,
-    /// Whether it has the key `backward`.
+    /// Whether the op has the key `backward`.
     pub has_backward: bool,
-    /// The inputs that its backward op gives no gradient for.
+    /// The inputs that the backward op gives no gradient for.
     pub constant_inputs: &'static [usize],
-    /// The outputs, among the visible ones, whose gradients that op does not take.
+    /// The visible outputs whose gradients the backward op does not take.
     pub constant_outputs: &'static [usize],
     /// The plain call, unless the op works only in place.
     pub call: Option<TypedCall>,
     /// The in-place call, if there is one.
     pub call_in_place: Option<TypedCall>,
-    /// `inplace`, as pairs of an input and an output.
+    /// The key `inplace`, as pairs of an input and an output.
     pub inplace: &'static [(usize, usize)],
     /// The inputs that a `view` output shares, and so may write.
     pub viewed: &'static [usize],
@@ -68,7 +68,7 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    /// False where a device borrows the CPU's code.
+    /// Whether the candidate's place has code of its own for the kernel, and does not run the CPU's.
     pub(super) fn is_own_kernel(&self) -> bool {
         self.kernel.map_or(self.place == Place::Cpu, |kernel| {
             kernel.is_written_for(self.place)
@@ -101,7 +101,7 @@ pub(super) enum Stop {
     Faulty(String),
 }
 
-/// One run, apart from its arguments.
+/// All that decides one run of the op, apart from the arguments.
 #[derive(Clone, Copy)]
 pub(super) struct Run {
     pub(super) candidate: Candidate,
@@ -113,9 +113,9 @@ pub(super) struct Run {
 /// How the op is run.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Form {
-    /// In a graph with at most this many inputs. It takes the other tensors for constants.
+    /// If set, the op runs in a graph that has at most this many inputs, and the other tensors as constants.
     pub(super) compiled: Option<usize>,
-    /// As the calls that it fuses.
+    /// Whether the calls under `fuses` run in place of the op.
     pub(super) is_unfused: bool,
 }
 
@@ -125,7 +125,8 @@ impl OpUnderTest {
         Self { name, ..Self::default() }
     }
 
-    /// The reference kernels first, the widest dtype first, so that a fault is blamed on its source.
+    /// Lists the candidates at `place`. Reference kernels and wide dtypes come first, since the others are compared
+    /// with them, so a fault is reported where it lies.
     pub(super) fn candidates(&self, place: Place) -> Result<Vec<Candidate>> {
         let mut kernels = if self.op.is_some() { Vec::new() } else { vec![(None, None)] };
         for name in self.op.into_iter().flat_map(Op::kernel_names) {
@@ -167,17 +168,18 @@ impl OpUnderTest {
         self.op.is_none_or(|op| op.can_choose(dtype)).then_some(reference)
     }
 
-    /// What `candidate` asks of input `index`, if it takes it.
-    pub(super) fn need(&self, candidate: Candidate, index: usize) -> Option<Requirement> {
+    /// What the candidate's kernel requires of input `index`, or `None` if the kernel does not take that input.
+    pub(super) fn requirement(&self, candidate: Candidate, index: usize) -> Option<Requirement> {
         self.op?.need(candidate.kernel?, index)
     }
 
     /// The dtype that `candidate` takes input `index` in.
     pub(super) fn dtype_of_input(&self, candidate: Candidate, index: usize) -> DType {
-        self.need(candidate, index).and_then(|need| need.dtype).unwrap_or(candidate.dtype)
+        self.requirement(candidate, index).and_then(|it| it.dtype).unwrap_or(candidate.dtype)
     }
 
-    /// The outputs come as dense tensors on the CPU, and the case's inputs show what was written.
+    /// Runs the op once, and returns its outputs as dense tensors on the CPU. What the op writes to an input is
+    /// copied back into `case`.
     pub(super) fn run(&self, run: Run, case: &Case) -> Result<Groups<Tensor>, Stop> {
         match catching_panics("it", || Ok(self.run_staged(run, case))) {
             Ok(result) => result.map_err(|error| match error.cause() {
@@ -193,7 +195,8 @@ impl OpUnderTest {
     fn run_staged(&self, run: Run, case: &Case) -> Result<Groups<Tensor>> {
         let place = if self.can_choose_place(case) { run.candidate.place } else { Place::Cpu };
         let staged = case.inputs.iter().enumerate().map(|(index, group)| {
-            let on_host = self.need(run.candidate, index).is_some_and(|it| it.site == Site::Host);
+            let on_host =
+                self.requirement(run.candidate, index).is_some_and(|it| it.site == Site::Host);
             group.as_ref().try_map(|input| stage(input, if on_host { Place::Cpu } else { place }))
         });
         let staged = staged.collect::<Result<Vec<_>>>()?;
@@ -219,9 +222,10 @@ impl OpUnderTest {
                     Cause::Faulty(format!("an output is on {found}, not on {place}")).into()
                 );
             }
-            outputs.into_iter().map(|group| group.try_map(|output| fetch(&output))).collect()
+            outputs.into_iter().map(|group| group.try_map(|output| dense_on_cpu(&output))).collect()
         });
-        // A queued kernel that fails, as on one bad index, may have written its target where the others lead.
+        // A queued kernel that fails on one bad index may already have written its target at the good ones. Such a
+        // target is not copied back, or the checks would report a changed input.
         let has_failed_late = was_accepted && outputs.is_err();
         let is_target = |it: &Tensor| {
             it.values().as_ref().unwrap_or(it).holder().is_some_and(|it| it.version() > 0)

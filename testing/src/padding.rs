@@ -13,7 +13,8 @@ use crate::compare::numbers;
 use crate::inputs::Case;
 use crate::runner::{Fault, Runner};
 
-/// These reach both ends of an op that saturates, and float16 holds them.
+/// The values that are tried in place of a NaN or an infinity. They reach both ends of an op that saturates, and
+/// fit in float16.
 const FINITE_VALUES: [f64; 4] = [1.0, 0.0, -1000.0, 3000.0];
 
 /// An element of a case: the position of its tensor among all inputs, and its own in row-major order.
@@ -23,7 +24,7 @@ type Element = (usize, usize);
 pub(super) struct Unspecified(Vec<bool>);
 
 impl Unspecified {
-    /// `reference` runs the op's definition.
+    /// Finds the unspecified elements of the outputs for `case`, by trial runs of the reference kernel.
     pub(super) fn find(reference: Runner<'_>, case: &Case) -> Result<Self, Fault> {
         let specials = non_finite_elements(case)?;
         let mut unspecified = Vec::new();
@@ -49,7 +50,7 @@ impl Unspecified {
         Ok(Self(unspecified))
     }
 
-    /// `expected`, with the unspecified elements taken from `found`.
+    /// Returns `expected` with its unspecified elements taken from `found`, so that a comparison passes over them.
     pub(super) fn excuse(
         &self,
         found: &[Group<Tensor>],
@@ -79,7 +80,7 @@ fn non_finite_elements(case: &Case) -> Result<Vec<(Element, f64)>> {
     Ok(found)
 }
 
-/// A copy of `case` in which some elements are set, in order.
+/// Returns a copy of `case` with the given elements set. If an element is listed twice, the later value wins.
 fn with_values(case: &Case, values: &[(Element, f64)]) -> Result<Case> {
     let case = case.map(|_, input| input.tensor.contiguous()?.copy())?;
     let inputs: Vec<_> = case.all_inputs().map(|input| &input.tensor).collect();

@@ -13,10 +13,11 @@ use crate::op_under_test::{Candidate, Form, OpUnderTest, Run, Stop};
 use crate::padding::Unspecified;
 use crate::storage::Storage;
 
-/// As floats, the first is NaN and the second is finite. As anything, they differ.
+/// The bytes that outputs are filled with before a kernel runs, so that an unwritten element differs between two
+/// runs. In a float, the first byte makes NaN.
 const POISONS: [u8; 2] = [0xff, 0x00];
 
-/// What a check found, in words.
+/// The description of what a check found to be wrong.
 pub(super) struct Fault(pub(super) String);
 
 impl From<Error> for Fault {
@@ -30,13 +31,14 @@ type Outcome = Result<Groups<Tensor>, String>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Runner<'a> {
-    pub(super) subject: &'a OpUnderTest,
+    pub(super) tested: &'a OpUnderTest,
     pub(super) candidate: Candidate,
     pub(super) form: Form,
 }
 
 impl Runner<'_> {
-    /// Runs on fresh tensors, which `storage` chooses for each input, and also gives those.
+    /// Runs the op on copies of the inputs, each laid out as `storage` says for its number. Also returns the
+    /// copies, which show what the op wrote to them.
     fn run(
         self,
         case: &Case,
@@ -46,11 +48,11 @@ impl Runner<'_> {
     ) -> Result<(Outcome, Vec<Group<Tensor>>), Fault> {
         let stored = case.map(|index, input| storage(index).store(&input.tensor))?;
 
-        let OpUnderTest { call, call_in_place, .. } = *self.subject;
+        let OpUnderTest { call, call_in_place, .. } = *self.tested;
         let call = if in_place { call_in_place } else { call.or(call_in_place) }
             .expect("an op has a form to call");
         let outcome = self
-            .subject
+            .tested
             .run(Run { candidate: self.candidate, call, poison, form: self.form }, &stored);
         let inputs =
             stored.inputs.into_iter().map(|group| group.map(|input| input.tensor)).collect();
@@ -72,7 +74,7 @@ impl Runner<'_> {
         self.compare(&first, &second, |_| Rule::EXACT).map_err(|Fault(difference)| {
             Fault(format!("two equal calls differ, so some of the output is not written, or is read first: {difference}"))
         })?;
-        self.check_unchanged(case, &inputs, self.subject.call.is_none(), first.is_ok())
+        self.check_unchanged(case, &inputs, self.tested.call.is_none(), first.is_ok())
     }
 
     /// Only a call that succeeds may change an input, and only one that it writes in place or views.
@@ -83,7 +85,7 @@ impl Runner<'_> {
         in_place: bool,
         succeeded: bool,
     ) -> Result<(), Fault> {
-        let OpUnderTest { inplace, viewed, .. } = *self.subject;
+        let OpUnderTest { inplace, viewed, .. } = *self.tested;
         for (index, (before, after)) in zip(&case.inputs, inputs).enumerate() {
             let may_change = succeeded
                 && (viewed.contains(&index)
@@ -93,7 +95,7 @@ impl Runner<'_> {
                     let when = if succeeded { "" } else { ", though the call was refused" };
                     return Err(Fault(format!(
                         "input `{}` was changed{when}",
-                        self.subject.inputs[index]
+                        self.tested.inputs[index]
                     )));
                 }
             }
@@ -103,7 +105,7 @@ impl Runner<'_> {
 
     pub(super) fn agrees_with_reference(self, case: &Case) -> Result<(), Fault> {
         let Some(reference) = self
-            .subject
+            .tested
             .reference(self.candidate, self.candidate.dtype)
             .filter(|_| !self.candidate.is_reference())
         else {
@@ -122,13 +124,14 @@ impl Runner<'_> {
     ) -> Result<(), Fault> {
         let outcome = self.compare(found, expected, Rule::within);
         let (Err(_), Ok(found), Ok(expected)) = (&outcome, found, expected) else { return outcome };
-        let reference = self.subject.reference(self.candidate, self.candidate.dtype);
+        let reference = self.tested.reference(self.candidate, self.candidate.dtype);
         let reference = Self { candidate: reference.unwrap_or(self.candidate), ..self };
         let expected = Unspecified::find(reference, case)?.excuse(found, expected)?;
         self.compare_all(found, &expected, Rule::within)
     }
 
-    /// Both the results, and what becomes of the inputs. An op that a graph cannot capture says so.
+    /// Checks that the op in `form` gives the results of a plain call, and leaves its inputs as a plain call does.
+    /// An op that reports that it cannot be captured passes.
     pub(super) fn agrees_in_form(
         self,
         case: &Case,
@@ -138,7 +141,8 @@ impl Runner<'_> {
         let [expected, found] = [self, Self { form, ..self }]
             .map(|it| it.run(case, in_place, POISONS[0], |_| Storage::Contiguous));
         let ((expected, after), (found, found_after)) = (expected?, found?);
-        // A fused op may take more than its pattern does, and a graph uses it only where it does not take less.
+        // A fused op and its pattern need not take the same inputs, since a graph fuses only where both accept
+        // them.
         if found.as_ref().is_err_and(|error| error.contains("captur"))
             || form.is_unfused && (found.is_err() || expected.is_err())
         {
@@ -146,13 +150,14 @@ impl Runner<'_> {
         }
         self.compare_kernels(case, &found, &expected)?;
         let mut inputs =
-            zip(self.subject.inputs, zip(&found_after, &after)).filter(|_| found.is_ok());
+            zip(self.tested.inputs, zip(&found_after, &after)).filter(|_| found.is_ok());
         inputs.try_for_each(|(name, (found, expected))| {
             compare_output(name, found, expected, Rule::within)
         })
     }
 
-    /// A kernel that goes to the default stream is then late, and its outputs are read without it.
+    /// Runs the op on a new stream while the default stream is busy. A kernel that wrongly queues its work on the
+    /// default stream has then not run when its outputs are read.
     pub(super) fn keeps_to_its_stream(self, case: &Case) -> Result<(), Fault> {
         let place = self.candidate.place;
         if place.is_host() {
@@ -163,14 +168,16 @@ impl Runner<'_> {
         self.compare(&stream.scope(|| self.plain(case))?, &expected, Rule::within)
     }
 
-    /// `complex64` is held to `complex128`, and that, on real values, to `float64`.
+    /// Compares the candidate with the reference kernel in `float64`. `complex64` is compared with `complex128`
+    /// instead, and `complex128` with `float64` on real inputs.
     pub(super) fn agrees_with_float64(self, case: &Case) -> Result<(), Fault> {
-        let (subject, Candidate { kernel, dtype, .. }) = (self.subject, self.candidate);
+        let (tested, Candidate { kernel, dtype, .. }) = (self.tested, self.candidate);
         let wide_dtype = if dtype == DType::C64 { DType::C128 } else { DType::F64 };
-        // One body that wraps and truncates on integers is right to differ from itself on floats.
+        // An element-wise kernel wraps and truncates on integers, so it is right to differ from its result on
+        // floats.
         let wraps = dtype.family() < Family::Float && kernel.is_some_and(Kernel::is_elementwise);
         let Some(wide) =
-            subject.reference(self.candidate, wide_dtype).filter(|_| dtype != wide_dtype && !wraps)
+            tested.reference(self.candidate, wide_dtype).filter(|_| dtype != wide_dtype && !wraps)
         else {
             return Ok(());
         };
@@ -209,18 +216,18 @@ impl Runner<'_> {
         compare(&expected).map_err(|Fault(difference)| Fault(difference + note))
     }
 
-    /// The case in the dtypes that the candidate takes.
+    /// Casts the inputs of `case` to the dtypes that the candidate takes.
     fn in_own_dtypes(self, case: &Case) -> Result<Case> {
         case.map(|index, input| {
             input.tensor.to_dtype(
-                input.sample.dtype.unwrap_or(self.subject.dtype_of_input(self.candidate, index)),
+                input.sample.dtype.unwrap_or(self.tested.dtype_of_input(self.candidate, index)),
             )
         })
     }
 
     pub(super) fn gives_expected(self, case: &Case) -> Result<(), Fault> {
         let Ok(outputs) = self.plain(case)? else { return Ok(()) };
-        for ((name, found), expected) in zip(zip(self.subject.outputs, &outputs), &case.expected) {
+        for ((name, found), expected) in zip(zip(self.tested.outputs, &outputs), &case.expected) {
             if matches!(expected, Group::Absent) {
                 continue;
             }
@@ -239,7 +246,8 @@ impl Runner<'_> {
                 }
             }
             let given = expected.as_ref().try_map(|expected| expected.given())?;
-            // Expected values are typed with a few digits, and tiny ones are meant as they stand.
+            // If all expected values are below 1, the absolute tolerance shrinks with them. Otherwise an output of
+            // zeros would pass for tiny values.
             let mut largest = 0.0f64;
             for tensor in given.items() {
                 largest = numbers(tensor)?.iter().map(|value| value.norm()).fold(largest, f64::max);
@@ -260,9 +268,10 @@ impl Runner<'_> {
         storage: Storage,
     ) -> Result<(), Fault> {
         let is_broadcast = matches!(storage, Storage::Broadcast { .. });
-        let OpUnderTest { inplace, viewed, call, .. } = *self.subject;
+        let OpUnderTest { inplace, viewed, call, .. } = *self.tested;
         let applies = |index: usize| {
-            // Given values may have to differ, and nothing can be written into a broadcast.
+            // A broadcast repeats values, so it suits neither an input whose values the sample gives nor one that
+            // is written.
             let is_fixed = case.inputs[index]
                 .items()
                 .iter()
@@ -283,9 +292,9 @@ impl Runner<'_> {
         self.compare(&found, &self.plain(&same_values)?, Rule::within)
     }
 
-    /// Under `skip_transform`, an input in another layout is rightly refused.
+    /// Whether `storage` changes the layout of an input under `skip_transform`, which the op is right to refuse.
     fn is_refused_by_flag(self, case: &Case, index: usize, storage: Storage) -> bool {
-        self.subject.skipped.contains(&index)
+        self.tested.skipped.contains(&index)
             && case.inputs[index].items().iter().any(|input| {
                 storage
                     .store(&input.tensor)
@@ -294,7 +303,7 @@ impl Runner<'_> {
     }
 
     pub(super) fn works_in_place(self, case: &Case, storage: Storage) -> Result<(), Fault> {
-        let pairs = self.subject.inplace;
+        let pairs = self.tested.inplace;
         let is_target = |index: usize| {
             pairs.iter().any(|pair| pair.0 == index)
                 && !self.is_refused_by_flag(case, index, storage)
@@ -313,7 +322,7 @@ impl Runner<'_> {
             zip(inputs[input].items(), outputs[output].items())
                 .all(|(a, b)| (a.dims(), a.dtype()) == (b.dims(), b.dtype()))
         };
-        // So may one with other indices than a sparse input's.
+        // A sparse result whose indices differ from its input's may be refused too.
         let is_sparse = |&(input, _): &(usize, usize)| {
             case.inputs[input].items().iter().any(|input| input.sample.kind != Kind::Dense)
         };
@@ -325,7 +334,7 @@ impl Runner<'_> {
             !inputs[pair.0].items().is_empty() && !outputs[pair.1].items().is_empty()
         }) {
             compare_output(
-                self.subject.outputs[output],
+                self.tested.outputs[output],
                 &inputs[input],
                 &outputs[output],
                 Rule::within,
@@ -333,7 +342,7 @@ impl Runner<'_> {
             .map_err(|Fault(difference)| {
                 Fault(format!(
                     "input `{}` does not hold the result: {difference}",
-                    self.subject.inputs[input]
+                    self.tested.inputs[input]
                 ))
             })?;
         }
@@ -364,7 +373,7 @@ impl Runner<'_> {
         expected: &[Group<Tensor>],
         rule: impl Fn(DType) -> Rule,
     ) -> Result<(), Fault> {
-        zip(self.subject.outputs, zip(found, expected))
+        zip(self.tested.outputs, zip(found, expected))
             .try_for_each(|(name, (found, expected))| compare_output(name, found, expected, &rule))
     }
 }

@@ -5,10 +5,10 @@ use opwright_runtime::{DType, Family, Result, Tensor};
 use crate::inputs::{Case, Data, Input};
 use crate::runner::Fault;
 
-/// A failing kernel may be slow, or print a panic each time.
+/// The limit on the runs for shrinking one case, since a failing kernel may be slow or print a panic each time.
 const MOST_RUNS: usize = 300;
 
-/// The smallest case found that still `fails`, with its fault.
+/// Returns the smallest case found that still `fails`, with its fault.
 pub(super) fn smallest(
     mut case: Case,
     mut fault: Fault,
@@ -31,7 +31,8 @@ pub(super) fn smallest(
     }
 }
 
-/// Axes of one size cut together, and then each axis alone, from either end.
+/// Yields smaller cases: first with all axes of one size cut together, then with each axis cut alone, at either
+/// end.
 fn smaller(case: &Case) -> impl Iterator<Item = Result<Case>> {
     let together = case
         .sizes()
@@ -54,13 +55,13 @@ fn smaller(case: &Case) -> impl Iterator<Item = Result<Case>> {
     together.chain(alone)
 }
 
-/// Lengths below `size`: the boldest cut first, and each leaving half of what the last one cut.
+/// Yields lengths below `size`, the shortest first. Each cuts off half as much as the one before.
 fn shorter(size: usize) -> impl Iterator<Item = usize> {
     let cuts = std::iter::successors(Some(size.saturating_sub(1)), |cut| Some(cut / 2));
     cuts.take_while(|&cut| cut > 0).map(move |cut| size - cut)
 }
 
-/// Whole numbers are easier to follow, where any values may stand.
+/// Rounds a float input to whole numbers, which are easier to read, unless its sample gives values or a range.
 fn rounded(Input { tensor, sample }: &Input) -> Result<Tensor> {
     if tensor.dtype().family() != Family::Float || !matches!(sample.data, Data::Any) {
         return Ok(tensor.clone());

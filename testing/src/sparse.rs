@@ -1,4 +1,5 @@
-//! Between dense and sparse, as plainly as possible, and apart from the ops that do it.
+//! Converts between dense and sparse tensors with plain loops, so that the tests do not depend on the standard ops
+//! that they check.
 
 use std::iter::zip;
 
@@ -15,7 +16,7 @@ fn sparse_rank(kind: Kind, rank: usize) -> usize {
     if kind == Kind::SelectedRows { rank.min(1) } else { rank }
 }
 
-/// `dense` with about half of its entries zero.
+/// Returns `dense` with about half of its entries set to zero.
 pub(super) fn thinned(dense: &Tensor, kind: Kind, generator: Generator) -> Result<Tensor> {
     let block_len: usize = dense.dims()[sparse_rank(kind, dense.rank())..].iter().product();
     let thin =
@@ -24,8 +25,8 @@ pub(super) fn thinned(dense: &Tensor, kind: Kind, generator: Generator) -> Resul
     Tensor::from_vec(values, dense.dims())?.to_dtype(dense.dtype())
 }
 
-/// The non-zero entries of `dense`. An awkward tensor has int32 indices and values with a step, and
-/// where its kind allows, each entry twice and out of order.
+/// Makes a sparse tensor of the non-zero entries of `dense`. If `is_awkward`, it has int32 indices and strided
+/// values, and where its kind allows, each entry is split in two and out of order.
 pub(super) fn to_sparse(dense: &Tensor, kind: Kind, is_awkward: bool) -> Result<Tensor> {
     let (dims, all) = (dense.dims(), numbers(dense)?);
     let inner = &dims[sparse_rank(kind, dims.len())..];
@@ -33,7 +34,8 @@ pub(super) fn to_sparse(dense: &Tensor, kind: Kind, is_awkward: bool) -> Result<
     let mut entries: Vec<_> =
         blocks.enumerate().filter(|it| it.1.iter().any(|&v| v != ZERO)).collect();
     if is_awkward && kind != Kind::SparseCsr {
-        // Both terms and their sum are exact, and they differ in sign.
+        // A value `v` is split into `2v` and `-v`. Their sum is exact, and their opposite signs expose a
+        // non-linear op that does not add them up first.
         let is_exact = |value: c128| dense.dtype().family() >= Family::Float && value.norm() < 1e4;
         let terms = |term: &dyn Fn(c128) -> c128| -> Vec<(usize, Vec<c128>)> {
             let block = |block: &[c128]| block.iter().copied().map(term).collect();

@@ -8,7 +8,8 @@ use opwright_runtime::{DType, Error, Kind, Meta, Place, Result, Tensor};
 use crate::inputs::Input;
 use crate::sparse::{to_dense, to_sparse};
 
-/// `input` as the op gets it. A dense one keeps its strides and offset.
+/// Returns an input as the op gets it: at `place`, and of its sample's kind. A dense one keeps its strides and
+/// offset.
 pub(super) fn stage(Input { tensor, sample }: &Input, place: Place) -> Result<Tensor> {
     let mut staged = match sample.kind {
         Kind::Dense => relocated(tensor, place)?,
@@ -37,16 +38,16 @@ pub(super) fn write_back(staged: &Tensor, original: &Tensor) -> Result<()> {
         {
             Ok(())
         }
-        _ => original.copy_from(&fetch(staged)?),
+        _ => original.copy_from(&dense_on_cpu(staged)?),
     }
 }
 
-/// An output as a dense tensor on the CPU.
-pub(super) fn fetch(output: &Tensor) -> Result<Tensor> {
+/// Returns an output as a dense tensor on the CPU.
+pub(super) fn dense_on_cpu(output: &Tensor) -> Result<Tensor> {
     if output.is_initialized() { to_dense(&output.to(Place::Cpu)?) } else { Ok(output.clone()) }
 }
 
-/// The same view of a copy of the whole holder.
+/// Copies the whole holder of `tensor` to `place`, and returns a view of the copy with the same strides and offset.
 pub(super) fn relocated(tensor: &Tensor, place: Place) -> Result<Tensor> {
     if tensor.place()? == place {
         return Ok(tensor.clone());

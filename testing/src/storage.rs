@@ -1,9 +1,9 @@
-//! The same values, lying in memory in ways that a kernel may misread.
+//! Lays a tensor's values out in memory in ways that a kernel may misread.
 
 use opwright_runtime::shape::{Dims, Layout};
 use opwright_runtime::{Result, Tensor};
 
-/// What lies in the gaps. It is far from any sample's values, and fits every dtype.
+/// The value in the gaps between elements. It is far from any sample's values, and fits every dtype.
 const FILLER: i64 = 99;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub(super) enum Storage {
     Reversed,
     ColumnMajor,
     ChannelsLast,
-    /// The first axis, or the last, has a stride of 0. This one changes the values.
+    /// The first axis, or the last, has a stride of 0. Unlike the other storages, a broadcast changes the values.
     Broadcast {
         last: bool,
     },
@@ -45,7 +45,7 @@ impl Storage {
         }
     }
 
-    /// A tensor with a holder of its own.
+    /// Copies `tensor` into new memory that is laid out in this way.
     pub(super) fn store(self, tensor: &Tensor) -> Result<Tensor> {
         let (dims, rank) = (tensor.dims(), tensor.rank());
         let blank = |dims: &[usize]| {

@@ -8,8 +8,8 @@ use opwright::testing::OpUnderTest;
 use crate::op_tests;
 
 #[track_caller]
-fn assert_caught(subject: OpUnderTest, parts: &[&str]) {
-    let report = subject.test().expect_err("the fault went unnoticed").to_string();
+fn assert_caught(tested: OpUnderTest, parts: &[&str]) {
+    let report = tested.test().expect_err("the fault went unnoticed").to_string();
     assert!(
         parts.iter().all(|part| report.contains(part)),
         "this lacks one of {parts:?}:\n{report}"
@@ -29,7 +29,7 @@ fn ignores_step(x: Strided<f32>, mut out: Out<f32>) {
 #[test]
 fn a_view_read_as_if_contiguous() {
     assert_caught(
-        op_tests::ignores_step::subject(),
+        op_tests::ignores_step::under_test(),
         &["when `x` is a slice with a step of 2", "float32 [2]"],
     );
 }
@@ -47,7 +47,7 @@ fn misreads_stride_zero(x: Strided<f32>, mut out: Out<f32>) {
 #[test]
 fn a_fast_path_that_misreads_a_broadcast() {
     assert_caught(
-        op_tests::misreads_stride_zero::subject(),
+        op_tests::misreads_stride_zero::under_test(),
         &["when `x` is broadcast", "float32 [2]"],
     );
 }
@@ -63,7 +63,7 @@ fn guesses_layout(x: Strided<f32>, mut out: Out<f32>) {
 
 #[test]
 fn a_layout_guessed_from_one_stride() {
-    assert_caught(op_tests::guesses_layout::subject(), &["when `x` is stored channels-last"]);
+    assert_caught(op_tests::guesses_layout::under_test(), &["when `x` is stored channels-last"]);
 }
 
 #[kernel(dtypes = [f32])]
@@ -79,7 +79,7 @@ fn swallows_nan_quickly(x: In<f32>, mut out: Out<f32>) {
 #[test]
 fn a_maximum_that_swallows_nan() {
     assert_caught(
-        op_tests::swallows_nan::subject(),
+        op_tests::swallows_nan::under_test(),
         &["disagrees with the reference kernel", "swallows_nan_quickly", "[NaN] float32 [1]"],
     );
 }
@@ -96,7 +96,7 @@ fn overflows<T: FloatElement>(x: In<T>, mut out: Out<T>) {
 #[test]
 fn exponentials_that_are_not_shifted() {
     assert_caught(
-        op_tests::overflows::subject(),
+        op_tests::overflows::under_test(),
         &["double precision", "found inf", "float32 [1]"],
     );
 }
@@ -110,7 +110,7 @@ fn cancels<T: FloatElement>(x: In<T>, mut out: Out<T>) {
 #[test]
 fn a_variance_from_raw_moments() {
     assert_caught(
-        op_tests::cancels::subject(),
+        op_tests::cancels::under_test(),
         &["double precision", "the float32 kernel", "float32 [2]"],
     );
 }
@@ -123,7 +123,7 @@ fn stalls<T: FloatElement>(x: In<T>, mut out: Out<T>) {
 #[test]
 fn a_sum_kept_in_sixteen_bits() {
     assert_caught(
-        op_tests::stalls::subject(),
+        op_tests::stalls::under_test(),
         &["double precision", "the float16 kernel", "found 2048.0"],
     );
 }
@@ -135,7 +135,7 @@ fn adds_to_stale_output(x: In<f32>, mut out: Out<f32>) {
 
 #[test]
 fn an_output_that_is_taken_to_be_zero() {
-    assert_caught(op_tests::adds_to_stale_output::subject(), &["not written, or is read first"]);
+    assert_caught(op_tests::adds_to_stale_output::under_test(), &["not written, or is read first"]);
 }
 
 #[kernel(dtypes = [f32])]
@@ -145,7 +145,7 @@ fn panics_on_empty(x: In<f32>, mut out: Out<f32>) {
 
 #[test]
 fn an_empty_input_that_the_rule_lets_through() {
-    assert_caught(op_tests::panics_on_empty::subject(), &["it panicked", "[] float32 [0]"]);
+    assert_caught(op_tests::panics_on_empty::under_test(), &["it panicked", "[] float32 [0]"]);
 }
 
 #[kernel(dtypes = [f32])]
@@ -155,7 +155,7 @@ fn skips_the_tail(x: In<f32>, mut out: Out<f32>) {
 
 #[test]
 fn a_vector_loop_without_a_remainder() {
-    assert_caught(op_tests::skips_the_tail::subject(), &["not written", "float32 [1]"]);
+    assert_caught(op_tests::skips_the_tail::under_test(), &["not written", "float32 [1]"]);
 }
 
 #[kernel(dtypes = [f32])]
@@ -166,7 +166,7 @@ fn outgrows_its_rule(x: In<f32>, mut out: Out<f32>) {
 #[test]
 fn a_shape_rule_that_disagrees_with_the_kernel() {
     assert_caught(
-        op_tests::outgrows_its_rule::subject(),
+        op_tests::outgrows_its_rule::under_test(),
         &["it panicked", "give the shape that it writes"],
     );
 }
@@ -187,7 +187,7 @@ fn gives_zero_for_a_bad_index(x: In<f32>, index: In<i64>, mut out: Out<f32>) {
 #[test]
 fn a_bad_index_that_gives_zero() {
     assert_caught(
-        op_tests::hides_a_bad_index::subject(),
+        op_tests::hides_a_bad_index::under_test(),
         &["found a result, expected the error", "out of range"],
     );
 }
@@ -200,7 +200,7 @@ fn is_plainly_wrong<T: Float>(x: T) -> T {
 #[test]
 fn a_reference_kernel_that_misses_the_expected_values() {
     assert_caught(
-        op_tests::is_plainly_wrong::subject(),
+        op_tests::is_plainly_wrong::under_test(),
         &["not what the sample expects", "found 6.0, expected 9.0"],
     );
 }
@@ -213,7 +213,7 @@ fn zero_after_copying(x: &Tensor) -> Result<Tensor> {
 
 #[test]
 fn an_input_used_as_scratch() {
-    assert_caught(op_tests::changes_its_input::subject(), &["input `x` was changed"]);
+    assert_caught(op_tests::changes_its_input::under_test(), &["input `x` was changed"]);
 }
 
 #[kernel(dtypes = [f32])]
@@ -228,14 +228,14 @@ fn writes_before_checking(mut out: InOut<f32>) -> Result<()> {
 #[test]
 fn a_refused_in_place_call_that_has_written() {
     assert_caught(
-        op_tests::writes_before_checking::subject(),
+        op_tests::writes_before_checking::under_test(),
         &["in-place form", "though the call was refused"],
     );
 }
 
 #[test]
 fn an_op_without_samples_does_not_pass() {
-    assert_caught(op_tests::has_no_samples::subject(), &["no `samples`"]);
+    assert_caught(op_tests::has_no_samples::under_test(), &["no `samples`"]);
 }
 
 #[kernel(dtypes = [f32])]
@@ -253,7 +253,7 @@ fn forgets_its_first_row_on_threads(x: In<f32>, mut out: Out<f32>) {
 #[test]
 fn a_fault_that_shows_only_when_the_work_is_cut() {
     assert_caught(
-        op_tests::forgets_its_first_row::subject(),
+        op_tests::forgets_its_first_row::under_test(),
         &["disagrees with the reference kernel"],
     );
 }
@@ -265,7 +265,7 @@ fn loses_small_values<T: Float>(x: T) -> T {
 
 #[test]
 fn tiny_expected_values_are_not_lost_in_the_tolerance() {
-    assert_caught(op_tests::loses_small_values::subject(), &["not what the sample expects"]);
+    assert_caught(op_tests::loses_small_values::under_test(), &["not what the sample expects"]);
 }
 
 #[infer_meta]
@@ -283,7 +283,7 @@ fn never_allocates(x: In<f32>, out: Unsized<f32>) -> Result<()> {
 
 #[test]
 fn an_empty_result_that_is_never_allocated() {
-    assert_caught(op_tests::never_allocates::subject(), &["did not allocate"]);
+    assert_caught(op_tests::never_allocates::under_test(), &["did not allocate"]);
 }
 
 /// The element of `x` under `tap`, unless that is over the padding.
@@ -311,8 +311,8 @@ fn skips_padding(x: In<f32>, weight: In<f32>, fault: &str, mut out: Out<f32>) {
 }
 
 fn correlate_on_sample(index: usize) -> OpUnderTest {
-    let subject = op_tests::correlate::subject();
-    OpUnderTest { samples: vec![subject.samples[index].clone()], ..subject }
+    let tested = op_tests::correlate::under_test();
+    OpUnderTest { samples: vec![tested.samples[index].clone()], ..tested }
 }
 
 #[test]

@@ -8,4 +8,4 @@ mod forms;
 mod preparation;
 
 opwright::include_ops!("faults");
-opwright::__private::op_subjects!("faults");
+opwright::__private::ops_under_test!("faults");

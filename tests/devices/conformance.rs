@@ -11,7 +11,7 @@ use opwright::testing::{Failure, check_device, check_device_and_ops};
 use crate::odd::ops;
 use crate::support::*;
 
-opwright::__private::op_subjects!("odd");
+opwright::__private::ops_under_test!("odd");
 
 const WAITS_FOR_NOTHING: u16 = 0;
 const IS_ALWAYS_DONE: u16 = 1;
@@ -143,9 +143,9 @@ fn copies_nothing<T: Element>(
 
 #[test]
 fn the_suite_goes_on_to_every_op_and_dtype_after_a_failure() {
-    let subjects = [op_tests::stray::subject, op_tests::square_coo::subject];
+    let under_test = [op_tests::stray::under_test, op_tests::square_coo::under_test];
     let place = place_of::<Flawed>(HAS_NO_CLOCK);
-    let report = check_device_and_ops(place, &subjects).unwrap_err().to_string();
+    let report = check_device_and_ops(place, &under_test).unwrap_err().to_string();
     let failures: Vec<_> = report.split("--- failure").skip(1).collect();
     let expected = ["events tell the time", "float64 kernel", "float32 kernel", "op `square_coo`"];
     let is_each_found = zip(&failures, expected).all(|(failure, words)| failure.contains(words));
@@ -164,14 +164,14 @@ fn a_lost_device_is_an_error_and_takes_no_more_work() -> Result<()> {
 fn a_generated_test_catches_a_kernel_on_the_wrong_stream() -> Result<()> {
     let stream = Stream::current(fresh().1)?;
     crate::odd::DEFAULT_STREAM.with(|default| default.set(stream.clone())).unwrap();
-    let failure = op_tests::stray::subject().test_on(stream.place()).unwrap_err().to_string();
+    let failure = op_tests::stray::under_test().test_on(stream.place()).unwrap_err().to_string();
     assert!(failure.contains("on the stream of its launch"), "{failure}");
     Ok(())
 }
 
 #[test]
 fn a_generated_test_shows_the_repeats_that_a_kernel_forgets() {
-    let failure = op_tests::square_coo::subject().test().unwrap_err().to_string();
+    let failure = op_tests::square_coo::under_test().test().unwrap_err().to_string();
     assert!(
         failure.contains("repeated entries must be added up") && failure.contains("[6.0, -3.0]"),
         "{failure}"

@@ -2,14 +2,9 @@
 
 use opwright::prelude::*;
 use opwright::testing::tolerance;
-use opwright::{graph, ops, random};
+use opwright::{graph, ops};
 
 use support::*;
-
-fn normal(dims: &[usize]) -> Tensor {
-    let dims: Vec<_> = dims.iter().map(|&dim| dim as i64).collect();
-    random::with_seed(dims.iter().sum::<i64>() as u64, || ops::normal(&dims)).unwrap()
-}
 
 /// Gives the number of operands of the kernel that did it.
 #[track_caller]
@@ -31,11 +26,11 @@ fn winograd_stays_within_the_tolerance_at_any_size_and_padding() {
         ([2, 16, 16, 37, 18], 2),
         ([1, 512, 64, 14, 14], 1),
     ] {
-        let (weight, bias) = (normal(&[filters, channels, 3, 3]), normal(&[filters]));
+        let (weight, bias) = (noise(&[filters, channels, 3, 3]), noise(&[filters]));
         let conv =
             |x: &Tensor| ops::conv2d::with().padding(&[padding]).call(x, &weight, Some(&bias));
-        let x = normal(&[images, channels, height, width]);
-        let residual = normal(conv(&x).unwrap().dims());
+        let x = noise(&[images, channels, height, width]);
+        let residual = noise(conv(&x).unwrap().dims());
         // With both kinds of panels.
         assert_eq!(
             [assert_agrees(&x, conv), assert_agrees(&x, |x| ops::relu(&(conv(x)? + &residual)?))],
@@ -46,9 +41,9 @@ fn winograd_stays_within_the_tolerance_at_any_size_and_padding() {
 
 #[test]
 fn a_value_that_is_not_finite_reaches_only_the_windows_that_hold_it() -> Result<()> {
-    let weight = normal(&[16, 16, 3, 3]);
+    let weight = noise(&[16, 16, 3, 3]);
     for value in [f32::NAN, f32::INFINITY] {
-        let x = normal(&[2, 16, 16, 16]);
+        let x = noise(&[2, 16, 16, 16]);
         x.select(0, 1)?.select(0, 3)?.select(0, 5)?.select(0, 6)?.fill(value)?;
         assert_eq!(assert_agrees(&x, |x| ops::relu(&ops::conv2d(x, &weight, None)?)), 3);
     }
@@ -76,7 +71,7 @@ fn the_root_of_a_sum_of_squares_is_never_nan() -> Result<()> {
 #[test]
 fn one_filter_of_one_sign_among_others_keeps_its_zeros() -> Result<()> {
     for (filter, tap) in [(0, 1.0), (21, -1.0), (47, 0.5)] {
-        let (weight, x) = (normal(&[48, 16, 3, 3]), normal(&[1, 16, 16, 16]));
+        let (weight, x) = (noise(&[48, 16, 3, 3]), noise(&[1, 16, 16, 16]));
         weight.select(0, filter)?.fill(0)?;
         weight.select(0, filter)?.select(0, 3)?.fill(tap)?;
         x.select(1, 3)?.fill(0)?;
@@ -91,7 +86,7 @@ fn one_filter_of_one_sign_among_others_keeps_its_zeros() -> Result<()> {
 
 #[test]
 fn a_huge_pixel_costs_no_accuracy_where_it_does_not_reach() -> Result<()> {
-    let (weight, bias) = (normal(&[32, 16, 3, 3]), normal(&[32]));
+    let (weight, bias) = (noise(&[32, 16, 3, 3]), noise(&[32]));
     let grid = |step: usize| (0..16usize).map(move |at| [at / 4 * step, at % 4 * step]).collect();
     for (why, side, padding, pixels) in [
         ("inside a tile", 16, 0, vec![[5, 6]]),
@@ -102,12 +97,12 @@ fn a_huge_pixel_costs_no_accuracy_where_it_does_not_reach() -> Result<()> {
         ("in every corner of one tile", 24, 0, vec![[4, 4], [4, 9], [9, 4], [9, 9]]),
         ("in most tiles", 16, 1, grid(5)),
     ] {
-        let x = normal(&[2, 16, side, side]);
+        let x = noise(&[2, 16, side, side]);
         pixels.into_iter().try_for_each(|pixel| plant(&x, pixel, -1e6))?;
         let conv = |x: &Tensor, weight: &Tensor| {
             ops::conv2d::with().padding(&[padding]).call(x, weight, Some(&bias))
         };
-        let residual = normal(conv(&x, &weight)?.dims());
+        let residual = noise(conv(&x, &weight)?.dims());
         let layer = |x: &Tensor| ops::relu(&(conv(x, &weight)? + &residual)?);
         let found = numbers(&graph::compile(layer).run(&x)?);
 
@@ -125,10 +120,10 @@ fn a_huge_pixel_costs_no_accuracy_where_it_does_not_reach() -> Result<()> {
 /// With zeros for its transformed filters, every result that is not zero comes from the direct path.
 #[test]
 fn only_the_tiles_of_an_outlier_are_computed_directly() -> Result<()> {
-    let weight = normal(&[16, 16, 3, 3]);
+    let weight = noise(&[16, 16, 3, 3]);
     let panels = ops::packed::panels(&weight.permute(&[0, 2, 3, 1])?.flatten(1, 3)?)?;
     let zeros = Tensor::zeros(&[36, 1, 16, 16], DType::F32)?;
-    let x = ops::relu(&normal(&[1, 16, 18, 18]))?;
+    let x = ops::relu(&noise(&[1, 16, 18, 18]))?;
     for (value, direct_pixels) in [(20.0, 0), (1e6, 4 * 4)] {
         plant(&x, [6, 7], value)?;
         let found = ops::packed::conv2d(&x, &weight, &panels, Some(&zeros), None, None)?;
@@ -143,9 +138,9 @@ fn products_are_right_however_they_are_cut() {
         [[5, 1, 1], [7, 33, 17], [193, 20, 150], [410, 900, 81], [13, 8, 64]]
     {
         let (weight, bias, residual) =
-            (normal(&[columns, depth]), normal(&[columns]), normal(&[rows, columns]));
+            (noise(&[columns, depth]), noise(&[columns]), noise(&[rows, columns]));
         assert_eq!(
-            assert_agrees(&normal(&[rows, depth]), |x| ops::linear(x, &weight, Some(&bias))?
+            assert_agrees(&noise(&[rows, depth]), |x| ops::linear(x, &weight, Some(&bias))?
                 + &residual),
             4
         );
@@ -154,7 +149,7 @@ fn products_are_right_however_they_are_cut() {
 
 #[test]
 fn an_outlier_does_not_hide_behind_a_channel_in_other_units() -> Result<()> {
-    let (weight, x) = (normal(&[32, 16, 3, 3]), normal(&[1, 16, 16, 16]));
+    let (weight, x) = (noise(&[32, 16, 3, 3]), noise(&[1, 16, 16, 16]));
     x.select(1, 1)?.fill(1e5)?;
     ops::multiply_(&weight.select(1, 1)?, &Tensor::scalar(1e-5f32)?)?;
     plant(&x, [5, 6], 1e6)?;

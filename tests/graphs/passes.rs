@@ -1,15 +1,11 @@
 //! What each pass leaves of a function, and that it gives the same.
 
 use opwright::graph::{self, Memory};
+use opwright::ops;
 use opwright::prelude::*;
-use opwright::{ops, random};
 
 use crate::kernels::TALLY;
 use support::*;
-
-fn normal(dims: &[i64]) -> Tensor {
-    random::with_seed(dims.iter().sum::<i64>() as u64, || ops::normal(dims)).unwrap()
-}
 
 /// The steps between the start and the end, with the links of a chain.
 #[track_caller]
@@ -25,7 +21,7 @@ fn outline(x: &Tensor, function: impl Fn(&Tensor) -> Result<Tensor> + Sync) -> S
 
 #[test]
 fn conversions_merge_and_cancel_unless_they_lose_something() {
-    let x = normal(&[2, 3, 4, 5]);
+    let x = noise(&[2, 3, 4, 5]);
     assert_eq!(
         outline(&x, |x| ops::neg(
             &ops::cast(x, DType::F64)?
@@ -42,7 +38,7 @@ fn conversions_merge_and_cancel_unless_they_lose_something() {
 
 #[test]
 fn a_region_takes_the_layout_that_its_readers_need() {
-    let (x, weight) = (normal(&[1, 4, 6, 6]), normal(&[4, 4, 1, 1]));
+    let (x, weight) = (noise(&[1, 4, 6, 6]), noise(&[4, 4, 1, 1]));
     assert_eq!(
         outline(&x, |x| ops::conv2d(&ops::exp(&ops::neg(x)?)?, &weight, None)),
         "neg+exp, conv2d"
@@ -54,7 +50,7 @@ fn a_region_takes_the_layout_that_its_readers_need() {
 
 #[test]
 fn constants_fold_equal_nodes_merge_and_dead_ones_go() {
-    let (x, weight) = (normal(&[3, 4]), normal(&[4]).to_dtype(DType::F16).unwrap());
+    let (x, weight) = (noise(&[3, 4]), noise(&[4]).to_dtype(DType::F16).unwrap());
     let function = |x: &Tensor| {
         ops::cumsum(x)?;
         ops::concat(&[ops::softmax(x)?, (ops::softmax(x)? + ops::exp(&weight)?)?])
@@ -64,7 +60,7 @@ fn constants_fold_equal_nodes_merge_and_dead_ones_go() {
 
 #[test]
 fn a_constant_crosses_to_a_device_once() -> Result<()> {
-    let (weight, x) = (normal(&[4]), normal(&[4]).to("sim:0")?);
+    let (weight, x) = (noise(&[4]), noise(&[4]).to("sim:0")?);
     let steps = graph::compile(|x| x * &weight).plan(&x)?.steps();
     assert_eq!(
         (steps.len(), steps[1].reads[1].memory, steps[1].reads[1].place),
@@ -75,7 +71,7 @@ fn a_constant_crosses_to_a_device_once() -> Result<()> {
 
 #[test]
 fn a_call_with_a_side_effect_is_not_folded_merged_or_dropped() -> Result<()> {
-    let weight = normal(&[2]);
+    let weight = noise(&[2]);
     let model = graph::compile(|x: &Tensor| {
         [&weight, x, x].into_iter().try_for_each(|it| crate::ops::tally(it).map(drop)).map(|()| [])
     });
@@ -87,9 +83,9 @@ fn a_call_with_a_side_effect_is_not_folded_merged_or_dropped() -> Result<()> {
 #[test]
 fn a_residual_block_becomes_its_convolutions() {
     let (x, weight, statistics) = (
-        normal(&[1, 16, 9, 9]).to_layout(Layout::ChannelsLast).unwrap(),
-        normal(&[16, 16, 1, 1]),
-        normal(&[16]),
+        noise(&[1, 16, 9, 9]).to_layout(Layout::ChannelsLast).unwrap(),
+        noise(&[16, 16, 1, 1]),
+        noise(&[16]),
     );
     let layer = |x: &Tensor| {
         let y = ops::conv2d(x, &(&weight / 4)?, Some(&statistics))?;
@@ -102,14 +98,14 @@ fn a_residual_block_becomes_its_convolutions() {
     assert_eq!(outline(&x, |x| ops::relu(&(x + layer(x)?)?)), "conv2d");
     assert_eq!(outline(&x, |x| ops::relu(&(layer(x)? + 1)?)), "conv2d, add+relu");
     assert_eq!(
-        outline(&normal(&[9, 16]), |x| x + ops::matmul(x, &weight.flatten(1, 3)?)?),
+        outline(&noise(&[9, 16]), |x| x + ops::matmul(x, &weight.flatten(1, 3)?)?),
         "linear"
     );
 }
 
 #[test]
 fn a_users_pattern_matches_its_literals_attributes_and_repeated_inputs() {
-    let x = normal(&[3, 5]);
+    let x = noise(&[3, 5]);
     let softmax = |axis| move |x: &Tensor| ops::softmax::with().axis(axis).call(&(x * x.flip(0)?)?);
     assert_eq!(
         [outline(&x, softmax(1)), outline(&x, softmax(0))],
@@ -126,7 +122,7 @@ fn a_users_pattern_matches_its_literals_attributes_and_repeated_inputs() {
 
 #[test]
 fn a_chain_stops_at_a_broadcast_and_at_a_write_to_what_it_reads() {
-    let x = normal(&[3, 5]);
+    let x = noise(&[3, 5]);
     assert_eq!(outline(&x, |x| ops::tanh(&(x + ops::exp(&x.select(0, 0)?)?)?)), "exp, add+tanh");
     let overwrites = |x: &Tensor| {
         let y = ops::softmax(x)?;

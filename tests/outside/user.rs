@@ -34,6 +34,8 @@ fn a_users_crate_builds_and_follows_its_spec() {
         !project.succeed("cargo build").contains("Compiling"),
         "a build with no change did something"
     );
+    let packages = project.read("Cargo.lock");
+    assert!(!packages.contains("cudarc") && !packages.contains("opwright-testing"), "{packages}");
 
     project.replace("ops.yaml", "0.25", "0.5");
     let (succeeded, printed) = project.run("cargo run");
@@ -47,6 +49,17 @@ fn a_users_crate_builds_and_follows_its_spec() {
     let (succeeded, printed) = project.run("cargo build");
     let is_the_readmes = readme_block("text").lines().all(|line| printed.contains(line));
     assert!(!succeeded && is_the_readmes && !printed.contains("panicked"), "{printed}");
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_GIT_URL, and builds for minutes"]
+fn without_the_harness_only_the_tests_fail_to_build_and_say_what_to_add() {
+    let project = readme_project();
+    project.replace("src/main.rs", "include_ops!();", "include_ops!();\nopwright::test_ops!();");
+    project.succeed("cargo build");
+    let (succeeded, printed) = project.run("cargo test");
+    let parts = ["[dev-dependencies]", r#"features = ["testing"]"#, "due to 1 previous error"];
+    assert!(!succeeded && parts.iter().all(|part| printed.contains(part)), "{printed}");
 }
 
 #[test]

@@ -8,18 +8,18 @@ use opwright::cpu::{parallel, simd};
 use opwright::prelude::*;
 use opwright::{ops, random};
 
-use support::numbers;
+use support::{numbers, process};
 
 /// What the tests that match `filters` print, on standard output and then on standard error.
 fn rerun(settings: &[(&str, &str)], filters: &[&str]) -> String {
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    let mut command = Command::new(process::this_program());
     let output = command
         .envs(settings.iter().copied())
         .args(["--nocapture", "--include-ignored"])
         .args(filters)
         .output()
         .unwrap();
-    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let printed = process::printed(&output);
     assert!(output.status.success(), "with {settings:?}:\n{printed}");
     printed
 }
@@ -30,7 +30,7 @@ const KERNEL_TESTS: [&str; 5] =
 #[test]
 #[ignore = "the two tests below run it"]
 fn every_op_on_the_cpu() {
-    crate::op_tests::__SUBJECTS.iter().for_each(|subject| subject().test_on(Place::Cpu).unwrap());
+    crate::op_tests::__UNDER_TEST.iter().for_each(|tested| tested().test_on(Place::Cpu).unwrap());
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::fmt::Debug;
 
-use opwright::Value;
 use opwright::prelude::*;
+use opwright::{Value, ops, random};
 
 /// A tensor on the CPU.
 pub fn tensor<T: Value>(values: &[T], dims: &[usize]) -> Tensor {
@@ -18,6 +18,12 @@ pub fn vector<T: Value>(values: &[T]) -> Tensor {
 /// 0, 1, 2, ... as `f32`.
 pub fn counting(dims: &[usize]) -> Tensor {
     tensor(&(0..dims.iter().product()).map(|value: usize| value as f32).collect::<Vec<_>>(), dims)
+}
+
+/// Normally distributed `f32` numbers, which are the same in every run.
+pub fn noise(dims: &[usize]) -> Tensor {
+    let dims: Vec<_> = dims.iter().map(|&dim| dim as i64).collect();
+    random::with_seed(dims.iter().sum::<i64>() as u64, || ops::normal(&dims)).unwrap()
 }
 
 /// The elements, whatever their dtype.

@@ -8,4 +8,4 @@ mod threads;
 mod wiring;
 
 opwright::include_ops!("training");
-opwright::__private::op_subjects!("training");
+opwright::__private::ops_under_test!("training");

@@ -31,17 +31,20 @@ fn derive_gives_the_slope_of_every_function() -> Result<()> {
 
 #[test]
 fn the_generated_tests_confirm_right_gradients() {
-    op_tests::polar::subject().test().unwrap();
-    op_tests::cube::subject().test().unwrap();
-    op_tests::cube_grad::subject().test().unwrap();
-    op_tests::weigh::subject().test().unwrap();
+    op_tests::polar::under_test().test().unwrap();
+    op_tests::cube::under_test().test().unwrap();
+    op_tests::cube_grad::under_test().test().unwrap();
+    op_tests::weigh::under_test().test().unwrap();
 }
 
 #[test]
 fn the_generated_tests_give_each_input_the_dtype_that_its_kernel_takes() {
-    let subjects =
-        [op_tests::masked::subject, op_tests::gain::subject, op_tests::single_only::subject];
-    let failures: Vec<_> = subjects.iter().filter_map(|it| it().test().err()).collect();
+    let under_test = [
+        op_tests::masked::under_test,
+        op_tests::gain::under_test,
+        op_tests::single_only::under_test,
+    ];
+    let failures: Vec<_> = under_test.iter().filter_map(|it| it().test().err()).collect();
     assert!(failures.is_empty(), "{failures:?}");
 }
 
@@ -65,7 +68,7 @@ fn a_gradient_that_the_backward_op_would_lose_is_an_error() {
 
 #[test]
 fn the_generated_tests_catch_a_wrong_gradient() {
-    let report = op_tests::reverse_gradient::subject().test().unwrap_err().to_string();
+    let report = op_tests::reverse_gradient::under_test().test().unwrap_err().to_string();
     assert!(
         report.contains("gradient of `x` at its element 0")
             && report.contains("finite differences"),

@@ -19,7 +19,7 @@ pub(super) fn items(namespace: &Namespace) -> impl Iterator<Item = TokenStream> 
         || namespace.ops.iter().filter(|op| op.forward.is_none() || !op.samples.is_empty());
     let names = tested().map(|op| ident(&op.name));
     let all = quote! {
-        pub const __SUBJECTS: &[fn() -> ::opwright::testing::OpUnderTest] = &[#(#names::subject),*];
+        pub const __UNDER_TEST: &[fn() -> ::opwright::testing::OpUnderTest] = &[#(#names::under_test),*];
     };
     [quote!(use #ops as __ops;), all].into_iter().chain(tested().map(|op| test(namespace, op)))
 }
@@ -31,7 +31,7 @@ fn test(namespace: &Namespace, op: &Op) -> TokenStream {
             __test! { #[ignore = "the op has no `samples` in the spec"] #function }
 
             pub mod #function {
-                pub fn subject() -> ::opwright::testing::OpUnderTest {
+                pub fn under_test() -> ::opwright::testing::OpUnderTest {
                     ::opwright::testing::OpUnderTest::without_samples(#name)
                 }
             }
@@ -77,7 +77,7 @@ fn test(namespace: &Namespace, op: &Op) -> TokenStream {
             use ::opwright::generated::*;
             use ::opwright::testing::{Data, Sample, SampleTensor, OpUnderTest};
 
-            pub fn subject() -> OpUnderTest {
+            pub fn under_test() -> OpUnderTest {
                 OpUnderTest {
                     name: #name,
                     inputs: &[#(#input_names),*],

@@ -150,12 +150,12 @@ pub struct Case {
 /// The rows, and for each op that has none, a call on vectors. An op that refuses those needs a row.
 pub fn all() -> Vec<Case> {
     let has_row = |name: &str| DENSE.iter().chain(FORWARD_ONLY).any(|row| row.0 == name);
-    for subject in crate::op_tests::packed::__SUBJECTS {
-        let name = format!("packed::{}", subject().name);
+    for tested in crate::op_tests::packed::__UNDER_TEST {
+        let name = format!("packed::{}", tested().name);
         assert!(has_row(&name), "`{name}` needs a row");
     }
-    let subjects = crate::op_tests::__SUBJECTS.iter().map(|subject| subject());
-    let others = subjects.filter(|subject| !has_row(subject.name)).map(Case::on_vectors);
+    let under_test = crate::op_tests::__UNDER_TEST.iter().map(|tested| tested());
+    let others = under_test.filter(|tested| !has_row(tested.name)).map(Case::on_vectors);
     let dense = DENSE.iter().flat_map(|row| [Case::of(row, false), Case::of(row, true)]);
     dense.chain(FORWARD_ONLY.iter().map(|row| Case::of(row, false))).chain(others).collect()
 }
@@ -166,8 +166,8 @@ impl Case {
     }
 
     /// The attributes are those of the op's first sample.
-    fn on_vectors(subject: OpUnderTest) -> Self {
-        let OpUnderTest { name, inputs, has_backward, call, mut samples, .. } = subject;
+    fn on_vectors(tested: OpUnderTest) -> Self {
+        let OpUnderTest { name, inputs, has_backward, call, mut samples, .. } = tested;
         let attrs = samples.remove(0).attrs;
         let body = move |x: &[Tensor]| {
             let inputs: Vec<_> = x.iter().cloned().map(Group::One).collect();
