@@ -1,12 +1,13 @@
 //! The arguments of a function in CUDA C. Each has a C type, which the function must declare.
 
+use std::ffi::c_void;
 use std::fmt;
 
 use opwright_runtime::device::Elements;
 use opwright_runtime::kernel::{AsDeviceArgument, DeviceArgument, DeviceTensor};
 use opwright_runtime::shape::{Dims, MAX_RANK, Strides, memory_order, merge_axes};
 use opwright_runtime::{DType, Result, Scalar};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::recording::note_escape;
 use crate::{Cuda, CudaMemory};
@@ -25,26 +26,31 @@ use crate::{Cuda, CudaMemory};
 /// | [`Axes`] | `Axes<N>`, for some `N` |
 /// | `Generator`, [`Failure`](crate::Failure) | the type of the same name |
 pub trait Argument {
-    /// Its C type and its bytes.
-    fn parameter(&self) -> Result<Parameter>;
+    /// Appends the value to the parameters of a launch.
+    fn push_to(&self, parameters: &mut Parameters) -> Result<()>;
 }
 
-/// An [`Argument`] as the driver takes it.
-#[derive(Clone, Debug)]
-pub struct Parameter {
-    pub(crate) ty: CType,
-    /// At least as large as the type.
-    pub(crate) words: SmallVec<[i64; 2]>,
+/// The [`Argument`]s of one launch, encoded for the driver. Those of a usual launch need no allocation.
+#[derive(Clone, Debug, Default)]
+pub struct Parameters {
+    types: SmallVec<[CType; 16]>,
+    /// The index in `words` at which each parameter starts.
+    starts: SmallVec<[u32; 16]>,
+    /// The bytes of all parameters. Each parameter takes whole words, and at least the size of its type.
+    words: SmallVec<[i64; 64]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// The type of a parameter in C. It prints as C spells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum CType {
     Element(DType),
     Pointer { dtype: DType, is_const: bool },
+    Bool,
+    Generator,
     Failure,
-    Named(&'static str),
-    Sized(&'static str, usize),
-    Walk { is_wide: bool, operands: usize, axes: usize },
+    Array(u32),
+    Axes(u32),
+    Walk { is_wide: bool, operands: u32, axes: u8 },
 }
 
 impl fmt::Display for CType {
@@ -57,8 +63,10 @@ impl fmt::Display for CType {
                 write!(f, "{}{}*", if is_const { "const " } else { "" }, Self::Element(dtype))
             }
             Self::Failure => f.write_str("Failure"),
-            Self::Named(name) => f.write_str(name),
-            Self::Sized(name, size) => write!(f, "{name}<{size}>"),
+            Self::Bool => f.write_str("bool"),
+            Self::Generator => f.write_str("Generator"),
+            Self::Array(len) => write!(f, "Array<{len}>"),
+            Self::Axes(room) => write!(f, "Axes<{room}>"),
             Self::Walk { is_wide, operands, axes } => {
                 write!(f, "Walk<{}, {operands}, {axes}>", if is_wide { "i64" } else { "i32" })
             }
@@ -66,54 +74,53 @@ impl fmt::Display for CType {
     }
 }
 
-impl Parameter {
-    pub(crate) fn pointer(elements: &Elements<'_, CudaMemory>, is_const: bool) -> Self {
-        Self {
-            ty: CType::Pointer { dtype: elements.dtype, is_const },
-            words: smallvec![address(elements) as i64],
-        }
+impl Parameters {
+    pub(crate) fn push(&mut self, ty: CType, words: &[i64]) {
+        self.types.push(ty);
+        self.starts.push(self.words.len() as u32);
+        self.words.extend_from_slice(words);
     }
 
-    /// As the driver takes a kernel's parameters.
-    pub(crate) fn pointers(all: &mut [Self]) -> SmallVec<[*mut std::ffi::c_void; 16]> {
-        all.iter_mut().map(|parameter| parameter.words.as_mut_ptr().cast()).collect()
+    /// Appends a pointer to the first of `elements`.
+    pub(crate) fn push_pointer(&mut self, elements: &Elements<'_, CudaMemory>, is_const: bool) {
+        self.push(CType::Pointer { dtype: elements.dtype, is_const }, &[address(elements) as i64]);
     }
 
-    pub(crate) fn number(value: Scalar, dtype: DType) -> Self {
-        let words: [i64; 2] = bytemuck::cast(value.to_bytes(dtype));
-        Self { ty: CType::Element(dtype), words: words.into() }
+    pub(crate) fn push_number(&mut self, value: Scalar, dtype: DType) {
+        self.push(CType::Element(dtype), &bytemuck::cast::<_, [i64; 2]>(value.to_bytes(dtype)));
     }
 
-    fn of(argument: DeviceArgument<'_>) -> Result<Self> {
-        Ok(match argument {
-            DeviceArgument::Tensor(tensor) => {
-                Self::pointer(&tensor.elements_on::<Cuda>()?, !tensor.is_writable())
-            }
-            DeviceArgument::Absent(dtype) => {
-                Null::Input(dtype.unwrap_or(DType::Bool)).parameter()?
-            }
-            DeviceArgument::Number(value, dtype) => Self::number(value, dtype),
-            DeviceArgument::Flag(flag) => {
-                Self { ty: CType::Named("bool"), words: smallvec![flag.into()] }
-            }
-            DeviceArgument::Sizes(sizes) => {
-                Self { ty: CType::Sized("Array", sizes.len()), words: sizes[..].into() }
-            }
-            DeviceArgument::Generator(generator) => Self {
-                ty: CType::Named("Generator"),
-                words: generator.words().map(u64::cast_signed).into(),
-            },
-        })
+    pub(crate) fn push_all(&mut self, arguments: &[&dyn Argument]) -> Result<()> {
+        arguments.iter().try_for_each(|argument| argument.push_to(self))
+    }
+
+    pub(crate) fn types(&self) -> &[CType] {
+        &self.types
+    }
+
+    /// The words from the start of the parameter at `position`.
+    pub(crate) fn words(&self, position: usize) -> &[i64] {
+        &self.words[self.starts[position] as usize..]
+    }
+
+    pub(crate) fn words_mut(&mut self, position: usize) -> &mut [i64] {
+        &mut self.words[self.starts[position] as usize..]
+    }
+
+    /// A pointer to each parameter, which is how the driver takes them.
+    pub(crate) fn pointers(&mut self) -> SmallVec<[*mut c_void; 16]> {
+        let words = self.words.as_mut_ptr();
+        self.starts.iter().map(|&start| words.wrapping_add(start as usize).cast()).collect()
     }
 }
 
-/// Of the first element.
+/// The address of the first element.
 pub(crate) fn address(elements: &Elements<'_, CudaMemory>) -> u64 {
     elements.span.memory.start
         + (elements.span.range.start + elements.origin * elements.dtype.size()) as u64
 }
 
-/// The address of the first element, for a library.
+/// The address of the first element, to hand to a library. A recording cannot patch such an address.
 pub(crate) fn address_for_library(tensor: &DeviceTensor<'_>) -> Result<u64> {
     let address = address(&tensor.elements_on::<Cuda>()?);
     note_escape(address);
@@ -121,8 +128,24 @@ pub(crate) fn address_for_library(tensor: &DeviceTensor<'_>) -> Result<u64> {
 }
 
 impl<T: AsDeviceArgument> Argument for T {
-    fn parameter(&self) -> Result<Parameter> {
-        Parameter::of(self.as_device_argument())
+    fn push_to(&self, parameters: &mut Parameters) -> Result<()> {
+        match self.as_device_argument() {
+            DeviceArgument::Tensor(tensor) => {
+                parameters.push_pointer(&tensor.elements_on::<Cuda>()?, !tensor.is_writable())
+            }
+            DeviceArgument::Absent(dtype) => {
+                Null::Input(dtype.unwrap_or(DType::Bool)).push_to(parameters)?
+            }
+            DeviceArgument::Number(value, dtype) => parameters.push_number(value, dtype),
+            DeviceArgument::Flag(flag) => parameters.push(CType::Bool, &[flag.into()]),
+            DeviceArgument::Sizes(sizes) => {
+                parameters.push(CType::Array(sizes.len() as u32), &sizes)
+            }
+            DeviceArgument::Generator(generator) => {
+                parameters.push(CType::Generator, &generator.words().map(u64::cast_signed))
+            }
+        }
+        Ok(())
     }
 }
 
@@ -136,12 +159,10 @@ pub enum Null {
 }
 
 impl Argument for Null {
-    fn parameter(&self) -> Result<Parameter> {
+    fn push_to(&self, parameters: &mut Parameters) -> Result<()> {
         let (Self::Input(dtype) | Self::Output(dtype)) = *self;
-        Ok(Parameter {
-            ty: CType::Pointer { dtype, is_const: matches!(self, Self::Input(_)) },
-            words: smallvec![0],
-        })
+        parameters.push(CType::Pointer { dtype, is_const: matches!(self, Self::Input(_)) }, &[0]);
+        Ok(())
     }
 }
 
@@ -169,12 +190,12 @@ impl Axes {
 }
 
 impl Argument for Axes {
-    fn parameter(&self) -> Result<Parameter> {
-        // Each size is compiled apart, and nearly all calls fit the small one.
+    fn push_to(&self, parameters: &mut Parameters) -> Result<()> {
+        // Each capacity costs a compilation, so there are only two. Nearly all calls fit the small one.
         let room = if self.0.len() <= 4 { 4 } else { MAX_RANK };
-        let mut words: SmallVec<_> = smallvec![self.0.len() as i64];
-        words.extend(self.0.iter().flat_map(|&(dim, stride)| [dim as i64, stride as i64]));
-        words.resize(1 + 2 * room, 0);
-        Ok(Parameter { ty: CType::Sized("Axes", room), words })
+        parameters.push(CType::Axes(room as u32), &[self.0.len() as i64]);
+        let axes = (0..room).map(|axis| self.0.get(axis).copied().unwrap_or_default());
+        axes.for_each(|(dim, by)| parameters.words.extend_from_slice(&[dim as i64, by as i64]));
+        Ok(())
     }
 }

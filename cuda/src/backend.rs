@@ -14,7 +14,7 @@ use crate::blas::Blas;
 use crate::dnn::Dnn;
 use crate::driver::{self, Context, Stream};
 use crate::failure::Slots;
-use crate::launch::Functions;
+use crate::launch::Kernels;
 use crate::library::Library;
 use crate::{CudaEvent, CudaMemory, copy, elementwise, recording};
 
@@ -24,7 +24,7 @@ opwright_runtime::register_device!(Cuda);
 pub struct Cuda {
     /// For clearing fresh memory, which must not wait behind kernels.
     chores: Stream,
-    pub(crate) functions: Functions,
+    pub(crate) kernels: Kernels,
     pub(crate) slots: Arc<Slots>,
     /// The GPUs that it has copied from.
     peers: Mutex<HashSet<Place>>,
@@ -110,7 +110,7 @@ impl Device for Cuda {
         let chores = Context::open(index)?.create_stream()?;
         Ok(Self {
             chores,
-            functions: Functions::default(),
+            kernels: Kernels::default(),
             slots: Arc::default(),
             peers: Mutex::default(),
         })
@@ -169,7 +169,7 @@ impl Device for Cuda {
         from: Elements<'_, CudaMemory>,
         to: Elements<'_, CudaMemory>,
     ) -> Result<()> {
-        copy::launch(&self.functions, &stream.raw, dims, from, to)
+        copy::launch(&self.kernels, &stream.raw, dims, from, to)
     }
 
     fn reaches(&self, _: &Self) -> bool {
@@ -203,7 +203,7 @@ impl Device for Cuda {
         dims: &[usize],
         operands: &[Elements<'_, CudaMemory>],
     ) -> Result<()> {
-        elementwise::launch(&self.functions, &stream.raw, formula, dims, operands)
+        elementwise::launch(&self.kernels, &stream.raw, formula, dims, operands)
     }
 
     fn record_work(

@@ -12,7 +12,7 @@ use opwright_runtime::shape::broadcast_strides;
 use opwright_runtime::{DType, Error, Policy, Result, Scalar};
 
 use crate::Cuda;
-use crate::arguments::{Parameter, address_for_library};
+use crate::arguments::address_for_library;
 use crate::driver::{Context, Handle, Stream};
 use crate::library::{Library, allocating, call};
 use crate::product::Gemm;
@@ -111,12 +111,11 @@ impl Drop for Blas {
 
 /// A number on the host. cuBLAS reads a complex double as one aligned vector.
 #[repr(C, align(16))]
-struct Aligned([i64; 2]);
+struct Aligned([u8; 16]);
 
 impl Aligned {
     fn of(value: f64, dtype: DType) -> Self {
-        let words = Parameter::number(Scalar::Float(value), dtype).words;
-        Self([words[0], words[1]])
+        Self(Scalar::Float(value).to_bytes(dtype))
     }
 
     fn as_ptr(&self) -> *const c_void {

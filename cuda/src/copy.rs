@@ -1,25 +1,28 @@
 //! The strided copy: contiguity, layout and cast in one launch.
 
 use opwright_runtime::device::Elements;
-use opwright_runtime::math::{Formula, Step};
+use opwright_runtime::math::Step;
 use opwright_runtime::shape::{Strides, memory_order, merge_axes};
 use opwright_runtime::{DType, Result};
-use smallvec::smallvec;
 
-use crate::arguments::{Argument, Axes, Parameter};
+use crate::arguments::{Axes, Parameters};
 use crate::driver::Stream;
-use crate::launch::{Code, Functions};
-use crate::{CudaMemory, Grid, Source, elementwise};
+use crate::elementwise::Walk;
+use crate::launch::{Code, Kernels};
+use crate::{CudaMemory, Grid, Source};
 
 #[expect(unsafe_code, reason = "it is C")]
 // SAFETY: a thread touches only the elements that `sizes` and the strides reach, which are those of the two sides.
 static TILES: Source = unsafe { Source::new("tiles.cu", include_str!("c/tiles.cu")) };
 
-/// Along a shorter axis, most of a tile would be empty.
+/// The formula of a copy that needs no tiles. Storing the output casts it.
+const IDENTITY: Code<'static> = Code::Formula(&[Step::Input(0)], &[0]);
+
+/// The shortest axis that is tiled. Along a shorter axis, most of a tile would be empty.
 const LEAST_TILED: usize = 12;
 
 pub(crate) fn launch(
-    functions: &Functions,
+    kernels: &Kernels,
     stream: &Stream,
     dims: &[usize],
     mut from: Elements<'_, CudaMemory>,
@@ -31,32 +34,26 @@ pub(crate) fn launch(
     }
     let mut strides = [from.strides, to.strides].map(Strides::from_slice);
     let mut merged = merge_axes(dims, &memory_order(to.strides), &mut strides);
+    let mut parameters = Parameters::default();
     let Some(axes @ [row_axis, column_axis]) = tiled_axes(&merged, &strides[0]) else {
-        let identity = Formula {
-            steps: smallvec![Step::Input(0)],
-            outputs: smallvec![0],
-            ..Formula::default()
-        };
-        return elementwise::launch(functions, stream, &identity, dims, &[from, to]);
+        let operands = [from, to];
+        let walk = Walk::through(dims, &operands);
+        walk.push_with_operands(&operands, 1, &mut parameters);
+        return kernels.launch(stream, IDENTITY, walk.grid(), &mut parameters);
     };
 
     let sizes = axes.map(|axis| std::mem::replace(&mut merged[axis], 1));
     let side = if to.dtype.size() <= 4 { 64 } else { 32 };
     let tiles = sizes.map(|size| size.div_ceil(side)).iter().chain(&merged).product();
-    let mut parameters =
-        vec![Parameter::pointer(&from, true), Parameter::pointer(&to, false), sizes.parameter()?];
+    parameters.push_pointer(&from, true);
+    parameters.push_pointer(&to, false);
+    parameters.push_all(&[&sizes])?;
     for strides in &strides {
-        parameters.extend([
-            Axes::new(&merged, strides).parameter()?,
-            [strides[row_axis], strides[column_axis]].parameter()?,
-        ]);
+        let in_tile = [strides[row_axis], strides[column_axis]];
+        parameters.push_all(&[&Axes::new(&merged, strides), &in_tile])?;
     }
-    functions.launch(
-        stream,
-        &Code::Function(&TILES, "copy_tiles"),
-        Grid::new(tiles, Grid::THREADS),
-        &mut parameters,
-    )
+    let code = Code::Function(&TILES, "copy_tiles");
+    kernels.launch(stream, code, Grid::new(tiles, Grid::THREADS), &mut parameters)
 }
 
 /// An integer of the same size and alignment keeps every bit, and spares a compilation.

@@ -13,84 +13,137 @@ use opwright_runtime::shape::{MAX_RANK, Strides, memory_order, merge_axes};
 use opwright_runtime::{DType, Result};
 use smallvec::{SmallVec, smallvec};
 
-use crate::arguments::{CType, Parameter, address};
-use crate::driver::Stream;
-use crate::launch::{Code, Functions};
+use crate::arguments::{CType, Parameters, address};
+use crate::driver::{Shape, Stream};
+use crate::launch::{Code, Kernel, Kernels};
 use crate::{CudaMemory, Grid};
 
 pub(crate) const FUNCTION: &str = "elementwise";
 
-/// The widest load.
+/// The size of the widest load.
 const VECTOR_BYTES: usize = 16;
 
-/// `operands` are the inputs and then the outputs, all with strides for `dims`.
+/// The position of `vectorised` among the words of a `Walk` in C.
+const VECTORISED: usize = 3;
+
+/// Queues `formula`. `operands` are its inputs and then its outputs, all with strides for `dims`.
 pub(crate) fn launch(
-    functions: &Functions,
+    kernels: &Kernels,
     stream: &Stream,
     formula: &Formula,
     dims: &[usize],
     operands: &[Elements<'_, CudaMemory>],
 ) -> Result<()> {
-    let inputs = operands.len() - formula.outputs.len();
-    let shapes: SmallVec<[_; 4]> =
-        operands.iter().map(|it| (it.dtype, address(it), it.strides)).collect();
-    let (walk, runs) = walk(dims, &shapes);
-    let mut parameters: SmallVec<[_; 8]> = smallvec![walk];
-    parameters.extend(
-        operands.iter().enumerate().map(|(index, it)| Parameter::pointer(it, index < inputs)),
-    );
-    parameters
-        .extend(formula.constants.iter().map(|&(value, dtype)| Parameter::number(value, dtype)));
-    functions.launch(
-        stream,
-        &Code::Formula(&formula.steps, &formula.outputs),
-        Grid::per_element(runs),
-        &mut parameters,
-    )
+    /// All of a launch that does not depend on addresses.
+    struct Plan {
+        walk: Walk,
+        kernel: &'static Kernel,
+        shape: Shape,
+    }
+
+    let push = |walk: &Walk, parameters: &mut Parameters| {
+        walk.push_with_operands(operands, formula.outputs.len(), parameters);
+        formula.constants.iter().for_each(|&(value, dtype)| parameters.push_number(value, dtype));
+    };
+    let plan = formula.compiled(|| {
+        let (walk, mut parameters) = (Walk::through(dims, operands), Parameters::default());
+        push(&walk, &mut parameters);
+        let (code, shape) =
+            (Code::Formula(&formula.steps, &formula.outputs), walk.grid().checked()?);
+        Ok(Plan { walk, kernel: kernels.get(stream.context, code, parameters.types())?, shape })
+    })?;
+    debug_assert_eq!(plan.walk, Walk::through(dims, operands), "a formula keeps its geometry");
+    let mut parameters = Parameters::default();
+    push(&plan.walk, &mut parameters);
+    plan.kernel.launch(stream, plan.shape, &mut parameters)
 }
 
-/// The narrowest operand gets a whole vector, unless the widest would then need more than two.
+/// The number of elements in a run. The narrowest operand gets a whole vector, unless the widest would then need more than two.
 fn run_len(dtypes: impl Iterator<Item = DType> + Clone) -> usize {
     let sizes = dtypes.map(DType::size);
     (VECTOR_BYTES / sizes.clone().min().unwrap_or(1))
         .min(2 * VECTOR_BYTES / sizes.max().unwrap_or(1))
 }
 
-/// The `Walk` of `elementwise.cuh` through the last operand's memory, and its number of runs. Each
-/// operand is a dtype, an address and strides.
-fn walk(dims: &[usize], operands: &[(DType, u64, &[isize])]) -> (Parameter, usize) {
-    let mut strides: SmallVec<[Strides; 4]> = operands.iter().map(|it| it.2.into()).collect();
-    let mut dims = merge_axes(dims, &memory_order(operands[operands.len() - 1].2), &mut strides);
-    dims.reverse();
-    strides.iter_mut().for_each(|strides| strides.reverse());
-    let (row_len, outer) = (dims[0], dims[1..].iter().take_while(|&&dim| dim > 1).count());
-
-    let len = run_len(operands.iter().map(|it| it.0));
-    let runs = row_len.div_ceil(len) * dims[1..].iter().product::<usize>();
-    let (mut vectorised, mut reach) = (0, runs * len);
-    for (index, (&(dtype, address, _), strides)) in zip(operands, &strides).enumerate() {
-        let alignment = (len * dtype.size()).min(VECTOR_BYTES);
-        let rows_are_aligned = strides[1..=outer]
-            .iter()
-            .all(|by| (by.unsigned_abs() * dtype.size()).is_multiple_of(alignment));
-        let is_vector =
-            strides[0] == 1 && address.is_multiple_of(alignment as u64) && rows_are_aligned;
-        vectorised |= i64::from(is_vector && index < 63) << index.min(62);
-        reach = reach.max(zip(&dims, strides).map(|(dim, by)| (dim - 1) * by.unsigned_abs()).sum());
-    }
-
-    let axes = if outer <= 3 { 3 } else { MAX_RANK };
-    let mut words: SmallVec<_> = smallvec![runs as i64, row_len as i64, outer as i64, vectorised];
-    words.reserve(axes + operands.len() * (1 + axes));
-    words.extend((0..axes).map(|axis| dims.get(1 + axis).map_or(1, |&dim| dim as i64)));
-    for strides in &strides {
-        words.extend((0..=axes).map(|axis| strides.get(axis).map_or(0, |&by| by as i64)));
-    }
-    let ty = CType::Walk { is_wide: reach > i32::MAX as usize, operands: operands.len(), axes };
-    (Parameter { ty, words }, runs)
+/// The alignment that a run of `len` elements needs, to be loaded as vectors.
+fn vector_alignment(len: usize, dtype: DType) -> usize {
+    (len * dtype.size()).min(VECTOR_BYTES)
 }
 
-/// `types` are those of a walk, the inputs, the outputs and the constants.
+/// The `Walk` of `elementwise.cuh`: how the threads go through the operands, in the order of the last operand's memory.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Walk {
+    ty: CType,
+    /// The fields of the struct in C. `vectorised` is set as if every operand started at an aligned address.
+    words: SmallVec<[i64; 24]>,
+    run_len: usize,
+}
+
+impl Walk {
+    pub(crate) fn through<M>(dims: &[usize], operands: &[Elements<'_, M>]) -> Self {
+        let mut strides: SmallVec<[Strides; 4]> =
+            operands.iter().map(|it| Strides::from_slice(it.strides)).collect();
+        let order = memory_order(operands[operands.len() - 1].strides);
+        let mut dims = merge_axes(dims, &order, &mut strides);
+        dims.reverse();
+        strides.iter_mut().for_each(|strides| strides.reverse());
+        let (row_len, outer) = (dims[0], dims[1..].iter().take_while(|&&dim| dim > 1).count());
+
+        let len = run_len(operands.iter().map(|it| it.dtype));
+        let runs = row_len.div_ceil(len) * dims[1..].iter().product::<usize>();
+        let (mut vectorised, mut reach) = (0, runs * len);
+        for (index, (&Elements { dtype, .. }, strides)) in zip(operands, &strides).enumerate() {
+            let is_aligned = |by: &isize| {
+                (by.unsigned_abs() * dtype.size()).is_multiple_of(vector_alignment(len, dtype))
+            };
+            let is_vector = strides[0] == 1 && strides[1..=outer].iter().all(is_aligned);
+            vectorised |= i64::from(is_vector && index < 63) << index.min(62);
+            reach =
+                reach.max(zip(&dims, strides).map(|(dim, by)| (dim - 1) * by.unsigned_abs()).sum());
+        }
+
+        let axes = if outer <= 3 { 3 } else { MAX_RANK };
+        let mut words: SmallVec<_> =
+            smallvec![runs as i64, row_len as i64, outer as i64, vectorised];
+        words.extend((0..axes).map(|axis| dims.get(1 + axis).map_or(1, |&dim| dim as i64)));
+        for strides in &strides {
+            words.extend((0..=axes).map(|axis| strides.get(axis).map_or(0, |&by| by as i64)));
+        }
+        let is_wide = reach > i32::MAX as usize;
+        let ty = CType::Walk { is_wide, operands: operands.len() as u32, axes: axes as u8 };
+        Self { ty, words, run_len: len }
+    }
+
+    /// A thread for each run.
+    pub(crate) fn grid(&self) -> Grid {
+        Grid::per_element(self.words[0] as usize)
+    }
+
+    /// Starts `parameters` with the walk and a pointer to each operand. The last `outputs` operands are writable.
+    pub(crate) fn push_with_operands(
+        &self,
+        operands: &[Elements<'_, CudaMemory>],
+        outputs: usize,
+        parameters: &mut Parameters,
+    ) {
+        parameters.push(self.ty, &self.words);
+        parameters.words_mut(0)[VECTORISED] =
+            self.vectorised(operands.iter().map(|it| (it.dtype, address(it))));
+        for (index, operand) in operands.iter().enumerate() {
+            parameters.push_pointer(operand, index + outputs < operands.len());
+        }
+    }
+
+    /// A bit for each operand that is loaded as vectors, given each operand's dtype and address.
+    fn vectorised(&self, operands: impl Iterator<Item = (DType, u64)>) -> i64 {
+        let misaligned = zip(0..63, operands).map(|(index, (dtype, address))| {
+            i64::from(address & (vector_alignment(self.run_len, dtype) as u64 - 1) != 0) << index
+        });
+        self.words[VECTORISED] & !misaligned.sum::<i64>()
+    }
+}
+
+/// Prints a formula as a function of CUDA C. `types` are those of its walk, the inputs, the outputs and the constants.
 pub(crate) fn source(steps: &[Step], outputs: &[usize], types: &[CType]) -> String {
     let pointee =
         |ty: &CType| if let CType::Pointer { dtype, .. } = *ty { Some(dtype) } else { None };
@@ -145,12 +198,22 @@ void {FUNCTION}({walk} walk{parameters}) {{
 
 #[cfg(test)]
 mod tests {
+    use opwright_runtime::device::Span;
+
     use super::*;
 
     /// The runs, the outer axes, which operands are vectors, and whether the indices are wide.
     fn plan(dims: &[usize], operands: &[(DType, u64, &[isize])]) -> (i64, i64, i64, bool) {
-        let (Parameter { ty, words }, _) = walk(dims, operands);
-        (words[0], words[2], words[3], matches!(ty, CType::Walk { is_wide: true, .. }))
+        let elements = |&(dtype, _, strides)| Elements {
+            span: Span { memory: &(), range: 0..0 },
+            dtype,
+            strides,
+            origin: 0,
+        };
+        let walk = Walk::through(dims, &operands.iter().map(elements).collect::<Vec<_>>());
+        let vectorised = walk.vectorised(operands.iter().map(|it| (it.0, it.1)));
+        let is_wide = matches!(walk.ty, CType::Walk { is_wide: true, .. });
+        (walk.words[0], walk.words[2], vectorised, is_wide)
     }
 
     #[test]

@@ -8,10 +8,9 @@ use opwright_runtime::device::Reporter;
 use opwright_runtime::kernel::Launch;
 use opwright_runtime::{Error, Result};
 use parking_lot::Mutex;
-use smallvec::smallvec;
 
 use crate::Cuda;
-use crate::arguments::{Argument, CType, Parameter};
+use crate::arguments::{Argument, CType, Parameters};
 use crate::driver::Context;
 use crate::recording::note_check;
 
@@ -34,8 +33,9 @@ impl Failure {
 }
 
 impl Argument for Failure {
-    fn parameter(&self) -> Result<Parameter> {
-        Ok(Parameter { ty: CType::Failure, words: smallvec![self.address as i64] })
+    fn push_to(&self, parameters: &mut Parameters) -> Result<()> {
+        parameters.push(CType::Failure, &[self.address as i64]);
+        Ok(())
     }
 }
 

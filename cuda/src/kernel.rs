@@ -1,11 +1,12 @@
 //! What a kernel for `cuda` can queue.
 
+use std::sync::Arc;
+
 use opwright_runtime::kernel::{DeviceTensor, Launch};
 use opwright_runtime::{Error, Result};
-use smallvec::SmallVec;
 
 use crate::launch::Code;
-use crate::{Argument, Convolution, Cuda, Failure, Grid, Source, blas, dnn};
+use crate::{Argument, Convolution, Cuda, Failure, Grid, Parameters, Source, blas, dnn};
 
 /// The methods of a `Launch<Cuda>`, beyond those of every [`Launch`]. The prelude of `opwright` has this trait.
 pub trait CudaLaunch {
@@ -60,14 +61,13 @@ impl CudaLaunch for Launch<'_, Cuda> {
         grid: Grid,
         arguments: &[&dyn Argument],
     ) -> Result<()> {
-        let mut parameters =
-            arguments.iter().map(|it| it.parameter()).collect::<Result<SmallVec<[_; 12]>>>()?;
-        let code = Code::Function(source, function);
-        self.device().functions.launch(&self.stream().raw, &code, grid, &mut parameters)
+        let (code, mut parameters) = (Code::Function(source, function), Parameters::default());
+        parameters.push_all(arguments)?;
+        self.device().kernels.launch(&self.stream().raw, code, grid, &mut parameters)
     }
 
     fn failure(&self, describe: impl Fn(i64) -> Error + Send + Sync + 'static) -> Result<Failure> {
-        Failure::new(self, std::sync::Arc::new(describe))
+        Failure::new(self, Arc::new(describe))
     }
 
     fn multiply(

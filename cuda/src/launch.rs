@@ -1,16 +1,16 @@
-//! Running a function of CUDA C, which is compiled when it is first run with these types.
+//! Launching CUDA C. A function is compiled once for each list of parameter types, when it first runs with those.
 #![expect(unsafe_code, reason = "the driver takes a kernel's parameters untyped")]
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::CString;
+use std::ptr;
 
 use opwright_runtime::math::Step;
 use opwright_runtime::{Error, Result};
 use parking_lot::RwLock;
-use smallvec::SmallVec;
 
-use crate::arguments::{CType, Parameter};
-use crate::driver::{Function, Shape, Stream};
+use crate::arguments::{CType, Parameters};
+use crate::driver::{Context, Function, Shape, Stream};
 use crate::recording::note_launch;
 use crate::source::{entry, entry_name};
 use crate::{Source, cache, elementwise};
@@ -41,8 +41,8 @@ impl Grid {
         Self::new(count.div_ceil(Self::THREADS), Self::THREADS)
     }
 
-    /// The limits are those of every GPU that CUDA 13 supports.
-    fn checked(self) -> Result<Shape> {
+    /// Checks the grid against the limits that all GPUs of CUDA 13 share.
+    pub(crate) fn checked(self) -> Result<Shape> {
         let is_within = |sizes: [usize; 3], most: [usize; 3]| {
             (0..3).all(|axis| (1..=most[axis]).contains(&sizes[axis]))
         };
@@ -59,84 +59,109 @@ impl Grid {
     }
 }
 
-/// The code that a launch runs.
-#[derive(Clone, Debug)]
+/// The code that a kernel is compiled from.
+#[derive(Clone, Copy)]
 pub(crate) enum Code<'a> {
+    /// The function of this name in a source.
     Function(&'static Source, &'static str),
-    /// The steps of a formula, and those that are its outputs.
+    /// The steps of a formula, and the numbers of the steps that are its outputs.
     Formula(&'a [Step], &'a [usize]),
 }
 
-#[derive(PartialEq, Eq, Hash)]
-#[expect(clippy::large_enum_variant, reason = "a box would cost each launch an allocation")]
-enum Key {
+/// A [`Code`] in a form that is cheap to compare: a source goes by its address.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Key<'a> {
     Function(usize, &'static str),
-    Formula(SmallVec<[Step; 8]>, SmallVec<[usize; 2]>),
+    Formula(&'a [Step], &'a [usize]),
 }
 
-type Types = SmallVec<[CType; 16]>;
+impl<'a> Code<'a> {
+    fn key(self) -> Key<'a> {
+        match self {
+            Self::Function(source, name) => Key::Function(ptr::from_ref(source).addr(), name),
+            Self::Formula(steps, outputs) => Key::Formula(steps, outputs),
+        }
+    }
 
-/// All that a launch was made with.
-#[derive(Clone)]
-pub(crate) struct Launched {
-    pub(crate) function: &'static Function,
-    pub(crate) shape: Shape,
-    pub(crate) parameters: Vec<Parameter>,
+    fn leak(self) -> Code<'static> {
+        match self {
+            Self::Function(source, name) => Code::Function(source, name),
+            Self::Formula(steps, outputs) => {
+                Code::Formula(steps.to_vec().leak(), outputs.to_vec().leak())
+            }
+        }
+    }
+
+    fn compile(self, context: &Context, types: &[CType]) -> Result<Function> {
+        let (name, text) = match self {
+            Self::Function(source, name) => (name, source.text()),
+            Self::Formula(steps, outputs) => {
+                (elementwise::FUNCTION, elementwise::source(steps, outputs, types))
+            }
+        };
+        let cubin = cache::cubin(&(text + &entry(name, types)), context.architecture)?;
+        let name = CString::new(entry_name(name)).expect("it is letters, digits and underscores");
+        context.load(&cubin, &name)
+    }
 }
 
-/// What one GPU has loaded.
+/// A function that a GPU has loaded, with the types of its parameters. It is never unloaded.
+pub(crate) struct Kernel {
+    pub(crate) function: Function,
+    types: &'static [CType],
+}
+
+impl Kernel {
+    pub(crate) fn launch(
+        &'static self,
+        stream: &Stream,
+        shape: Shape,
+        parameters: &mut Parameters,
+    ) -> Result<()> {
+        if parameters.types() != self.types {
+            return Err(Error::faulty(
+                "a kernel is launched with other types than it was compiled for",
+            ));
+        }
+        // SAFETY: the entry point was written from `self.types`, which are the types of these parameters.
+        unsafe { stream.launch(&self.function, shape, &mut parameters.pointers()) }?;
+        note_launch(stream, self, shape, parameters)
+    }
+}
+
+/// The kernels that one GPU has loaded, by their code and the types of their parameters.
 #[derive(Default)]
-pub(crate) struct Functions(RwLock<HashMap<(Key, Types), &'static Function>>);
+pub(crate) struct Kernels(RwLock<BTreeMap<(Key<'static>, &'static [CType]), &'static Kernel>>);
 
-impl Functions {
+impl Kernels {
+    /// Queues `code` on `grid`, and first compiles it if it has not yet run with parameters of these types.
     pub(crate) fn launch(
         &self,
         stream: &Stream,
-        code: &Code<'_>,
+        code: Code<'_>,
         grid: Grid,
-        parameters: &mut [Parameter],
+        parameters: &mut Parameters,
     ) -> Result<()> {
         if grid.blocks.contains(&0) {
             return Ok(());
         }
         let shape = grid.checked()?;
-        let function =
-            self.function(stream, code, parameters.iter().map(|parameter| parameter.ty).collect())?;
-        // SAFETY: the entry point was written from the types of these parameters.
-        unsafe { stream.launch(function, shape, &mut Parameter::pointers(parameters)) }?;
-        note_launch(
-            stream,
-            || Launched { function, shape, parameters: parameters.to_vec() },
-            parameters,
-        )
+        self.get(stream.context, code, parameters.types())?.launch(stream, shape, parameters)
     }
 
-    fn function(
+    /// Finds the kernel, or else compiles and loads it.
+    pub(crate) fn get(
         &self,
-        stream: &Stream,
-        code: &Code<'_>,
-        types: Types,
-    ) -> Result<&'static Function> {
-        let key = match *code {
-            Code::Function(source, name) => Key::Function(std::ptr::from_ref(source).addr(), name),
-            Code::Formula(steps, outputs) => Key::Formula(steps.into(), outputs.into()),
-        };
-        let key = (key, types);
-        if let Some(function) = self.0.read().get(&key) {
-            return Ok(function);
+        context: &Context,
+        code: Code<'_>,
+        types: &[CType],
+    ) -> Result<&'static Kernel> {
+        if let Some(kernel) = self.0.read().get(&(code.key(), types)) {
+            return Ok(kernel);
         }
-        // No lock is held meanwhile. At worst, two threads compile the same.
-        let types = &key.1;
-        let (name, text) = match *code {
-            Code::Function(source, name) => (name, source.with_entry(name, types)),
-            Code::Formula(steps, outputs) => (
-                elementwise::FUNCTION,
-                elementwise::source(steps, outputs, types) + &entry(elementwise::FUNCTION, types),
-            ),
-        };
-        let name = CString::new(entry_name(name)).expect("it is letters, digits and underscores");
-        let function =
-            stream.context.load(&cache::cubin(&text, stream.context.architecture)?, &name)?;
-        Ok(self.0.write().entry(key).or_insert_with(|| Box::leak(Box::new(function))))
+        // No lock is held while compiling. At worst, two threads compile the same code.
+        let (function, types) = (code.compile(context, types)?, &*types.to_vec().leak());
+        let new = || &*Box::leak(Box::new(Kernel { function, types }));
+        Ok(self.0.write().entry((code.leak().key(), types)).or_insert_with(new))
     }
 }

@@ -24,7 +24,7 @@ mod product;
 mod recording;
 mod source;
 
-pub use arguments::{Argument, Axes, Null, Parameter};
+pub use arguments::{Argument, Axes, Null, Parameters};
 pub use backend::{Cuda, CudaStream};
 pub use convolution::Convolution;
 pub use driver::{CudaEvent, CudaMemory, Gpu, gpus};

@@ -12,12 +12,11 @@ use std::ops::Range;
 use opwright_runtime::device::{Device, Recording, Reporter, Span};
 use opwright_runtime::memory::make_room;
 use opwright_runtime::{Cause, DType, Error, Result};
-use smallvec::smallvec;
 
-use crate::arguments::{Argument, CType, Parameter};
-use crate::driver::{Executable, GraphNode, Stream};
+use crate::arguments::{CType, Parameters};
+use crate::driver::{Executable, GraphNode, Shape, Stream};
 use crate::failure::Check;
-use crate::launch::{Code, Launched};
+use crate::launch::{Code, Kernel};
 use crate::library::Library;
 use crate::{Cuda, CudaMemory, CudaStream, Grid, Source};
 
@@ -42,8 +41,11 @@ struct Notes {
 /// A kernel with arguments that change from run to run.
 struct Patched {
     node: GraphNode,
-    launch: Launched,
-    /// By the argument's position.
+    kernel: &'static Kernel,
+    shape: Shape,
+    /// The parameters that the node has now.
+    parameters: Parameters,
+    /// The parameters that change, each with its position.
     patches: Vec<(usize, Patch)>,
 }
 
@@ -125,21 +127,26 @@ pub(crate) fn record(
 /// Notes the launch that `stream` has just been given, if it is recorded and needs patching.
 pub(crate) fn note_launch(
     stream: &Stream,
-    launch: impl FnOnce() -> Launched,
-    parameters: &[Parameter],
+    kernel: &'static Kernel,
+    shape: Shape,
+    parameters: &Parameters,
 ) -> Result<()> {
     let patches = noting(|notes| {
-        let patch = |(position, parameter): (usize, &Parameter)| match parameter.ty {
-            CType::Pointer { .. } => notes
-                .find(parameter.words[0] as u64)
-                .map(|(span, offset)| (position, Patch::Address(span, offset))),
-            CType::Failure => Some((position, Patch::Failure(parameter.words[0] as usize))),
-            _ => None,
+        let patch = |(position, ty): (usize, &CType)| {
+            let word = || parameters.words(position)[0];
+            match ty {
+                CType::Pointer { .. } => notes
+                    .find(word() as u64)
+                    .map(|(span, offset)| (position, Patch::Address(span, offset))),
+                CType::Failure => Some((position, Patch::Failure(word() as usize))),
+                _ => None,
+            }
         };
-        Some(parameters.iter().enumerate().filter_map(patch).collect::<Vec<_>>())
+        Some(parameters.types().iter().enumerate().filter_map(patch).collect::<Vec<_>>())
     });
     if let Some(patches) = patches.filter(|patches| !patches.is_empty()) {
-        let patched = Patched { node: stream.last_captured()?, launch: launch(), patches };
+        let (node, parameters) = (stream.last_captured()?, parameters.clone());
+        let patched = Patched { node, kernel, shape, parameters, patches };
         noting(|notes| {
             notes.nodes.push(patched);
             Some(())
@@ -193,23 +200,17 @@ pub(crate) fn copy_through_table(
             }
         };
         let (bytes, code) = (to.range.len(), Code::Function(&ADDRESSES, "address_copy"));
-        let mut parameters =
-            [table_at(table, true), source.parameter()?, target.parameter()?, bytes.parameter()?];
-        device.functions.launch(
-            stream,
-            &code,
-            Grid::per_element(bytes.div_ceil(16)),
-            &mut parameters,
-        )
+        let mut parameters = starting_with_table(table, true);
+        parameters.push_all(&[&source, &target, &bytes])?;
+        device.kernels.launch(stream, code, Grid::per_element(bytes.div_ceil(16)), &mut parameters)
     };
     Some(launch())
 }
 
-fn table_at(address: u64, is_const: bool) -> Parameter {
-    Parameter {
-        ty: CType::Pointer { dtype: DType::I64, is_const },
-        words: smallvec![address as i64],
-    }
+fn starting_with_table(address: u64, is_const: bool) -> Parameters {
+    let mut parameters = Parameters::default();
+    parameters.push(CType::Pointer { dtype: DType::I64, is_const }, &[address as i64]);
+    parameters
 }
 
 impl Recording<Cuda> for Graph {
@@ -224,29 +225,23 @@ impl Recording<Cuda> for Graph {
         let slots = self.notes.checks.iter().map(|check| check.arm(device, reporter));
         let slots = slots.collect::<Result<Vec<_>>>()?;
         self.set_table(device, &stream.raw, &starts)?;
-        for Patched { node, launch, patches } in &mut self.notes.nodes {
+        for Patched { node, kernel, shape, parameters, patches } in &mut self.notes.nodes {
             let value = |patch: &Patch| match *patch {
                 Patch::Address(span, offset) => (starts[span] + offset) as i64,
                 Patch::Failure(check) => slots[check] as i64,
             };
             if patches
                 .iter()
-                .any(|(position, patch)| launch.parameters[*position].words[0] != value(patch))
+                .any(|(position, patch)| parameters.words(*position)[0] != value(patch))
             {
-                let mut patched = launch.clone();
-                patches.iter().for_each(|(position, patch)| {
-                    patched.parameters[*position].words[0] = value(patch)
-                });
-                // SAFETY: the parameters have the types that the node was launched with.
-                unsafe {
-                    self.executable.patch(
-                        node,
-                        patched.function,
-                        patched.shape,
-                        &mut Parameter::pointers(&mut patched.parameters),
-                    )
-                }?;
-                *launch = patched;
+                let mut patched = parameters.clone();
+                for (position, patch) in patches {
+                    patched.words_mut(*position)[0] = value(patch);
+                }
+                let pointers = &mut patched.pointers();
+                // SAFETY: the node is of this graph, and the parameters have the types that it was launched with.
+                unsafe { self.executable.patch(node, &kernel.function, *shape, pointers) }?;
+                *parameters = patched;
             }
         }
         self.executable.launch(&stream.raw)
@@ -265,12 +260,9 @@ impl Graph {
             let entries: [usize; ENTRIES] =
                 std::array::from_fn(|index| chunk.get(index).map_or(0, |&it| it as usize));
             let code = Code::Function(&ADDRESSES, "set_addresses");
-            device.functions.launch(
-                stream,
-                &code,
-                Grid::new(1, chunk.len()),
-                &mut [table_at(first, false), entries.parameter()?],
-            )?;
+            let mut parameters = starting_with_table(first, false);
+            parameters.push_all(&[&entries])?;
+            device.kernels.launch(stream, code, Grid::new(1, chunk.len()), &mut parameters)?;
         }
         self.addresses.extend(starts);
         Ok(())

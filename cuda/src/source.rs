@@ -27,14 +27,12 @@ impl Source {
         Self { name, text }
     }
 
-    pub(crate) fn with_entry(&self, function: &str, types: &[CType]) -> String {
+    /// The text with the prelude included, and with the source's name for the compiler's messages.
+    pub(crate) fn text(&self) -> String {
         let name: String =
             self.name.chars().filter(|c| !c.is_control() && !matches!(c, '"' | '\\')).collect();
         let text = self.text.trim_start_matches('\u{feff}');
-        format!(
-            "#include \"opwright/prelude.cuh\"\n#line 1 \"{name}\"\n{text}\n\n{}",
-            entry(function, types)
-        )
+        format!("#include \"opwright/prelude.cuh\"\n#line 1 \"{name}\"\n{text}\n\n")
     }
 }
 

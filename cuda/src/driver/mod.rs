@@ -1,12 +1,14 @@
 //! The driver's objects as safe types.
 //!
-//! The driver is thread-safe, but most of its calls act on the calling thread's current context. So
-//! each call here makes its own context current first. Contexts and modules are never released.
+//! The driver is thread-safe, but most of its calls act on the calling thread's current context. So each call here
+//! makes its own context current first, except a launch on a thread that has done so already. Contexts and modules
+//! are never released.
 #![expect(unsafe_code, reason = "the driver is a C library")]
 
 mod gpus;
 mod graph;
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::fmt;
 use std::ops::Range;
@@ -48,6 +50,11 @@ pub(crate) struct Context {
     captures: ReentrantMutex<()>,
 }
 
+thread_local! {
+    /// The context that this crate last made current on the thread. Another library may have replaced it since.
+    static LAST_BOUND: Cell<*const Context> = const { Cell::new(ptr::null()) };
+}
+
 impl Context {
     /// `index` is below [`count`].
     pub(crate) fn open(index: u16) -> Result<&'static Self> {
@@ -76,7 +83,9 @@ impl Context {
         status.check(self.place)
     }
 
+    /// Makes this context the calling thread's current one.
     pub(crate) fn bind(&self) -> Result<()> {
+        LAST_BOUND.set(self);
         // SAFETY: the context is retained for good.
         unsafe { status!(cuCtxSetCurrent(self.raw.0)) }?.check(self.place)
     }
@@ -277,24 +286,27 @@ impl Stream {
     ) -> Result<()> {
         let (function, stream, parameters) = (function.0.0, self.raw.0, parameters.as_mut_ptr());
         // SAFETY: the driver copies the parameters before it returns, and checks the shape.
-        unsafe {
-            allocating!(
-                self.context,
-                cuLaunchKernel(
-                    function,
-                    x,
-                    y,
-                    z,
-                    width,
-                    height,
-                    depth,
-                    shared_bytes,
-                    stream,
-                    parameters,
-                    null_mut()
-                )
-            )
+        let launch = || unsafe {
+            status!(cuLaunchKernel(
+                function,
+                x,
+                y,
+                z,
+                width,
+                height,
+                depth,
+                shared_bytes,
+                stream,
+                parameters,
+                null_mut()
+            ))
+        };
+        // A function belongs to one context. So if another library has made a different one current, the driver
+        // refuses the launch and queues nothing, and the second attempt binds first.
+        if ptr::eq(LAST_BOUND.get(), self.context) && launch()?.is_success() {
+            return Ok(());
         }
+        self.context.with_room(launch)
     }
 
     pub(crate) fn record(&self) -> Result<CudaEvent> {

@@ -120,6 +120,10 @@ pub trait Device: Sized + Send + Sync + 'static {
 
     /// Queues `formula` for each element of shape `dims`, which is not empty. `operands` are its inputs
     /// and then its outputs, with strides for `dims`. An input may be the very elements of an output.
+    ///
+    /// The runtime launches one `Formula` value only on one device, and always with the same dims, dtypes and strides.
+    /// So what the back end compiles and plans from those can stay in [`Formula::compiled`]. The addresses, their
+    /// alignment and the stream vary from launch to launch.
     fn launch_formula(
         &self,
         stream: &Self::Stream,

@@ -1,16 +1,18 @@
 //! Symbolic numbers. Calling an element-wise kernel on them traces its [`Formula`], for a device to compile.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::ops::{
     Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Neg, Not, Rem, Sub,
     SubAssign,
 };
+use std::sync::OnceLock;
 
 use smallvec::{SmallVec, smallvec};
 
 use super::{Analytic, Equality, Float, Number, Order, Real, Select};
 use crate::dtype::{DType, Element, Scalar, with_element};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// What an element-wise kernel computes for one element, in one call.
 ///
@@ -24,10 +26,21 @@ pub struct Formula {
     pub outputs: SmallVec<[usize; 2]>,
     /// The values that [`Step::Constant`] names, each with the dtype to cast it to.
     pub constants: SmallVec<[(Scalar, DType); 4]>,
+    compiled: Compiled,
+}
+
+/// What a back end keeps with a formula. A clone is empty, since it may be changed or launched elsewhere.
+#[derive(Debug, Default)]
+struct Compiled(OnceLock<Box<dyn Any + Send + Sync>>);
+
+impl Clone for Compiled {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 /// One step of a [`Formula`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Step {
     /// The element of this input, in its compute type.
     Input(usize),
@@ -41,12 +54,31 @@ pub enum Step {
 }
 
 impl Formula {
+    /// Returns what `compile` gave when this was first called on the formula. A back end keeps its compiled function
+    /// and its launch shape here, as [`Device::launch_formula`](crate::device::Device::launch_formula) allows.
+    ///
+    /// An error is not kept. Threads that race may each call `compile`, and all get the same result.
+    pub fn compiled<T: Any + Send + Sync>(
+        &self,
+        compile: impl FnOnce() -> Result<T>,
+    ) -> Result<&T> {
+        let kept = match self.compiled.0.get() {
+            Some(kept) => kept,
+            None => {
+                let new = Box::new(compile()?);
+                self.compiled.0.get_or_init(|| new)
+            }
+        };
+        kept.downcast_ref().ok_or_else(|| Error::faulty("two back ends launch one formula"))
+    }
+
     /// Makes a formula that gives `value`, cast to `dtype`, whatever the element.
     pub(crate) fn constant(value: Scalar, dtype: DType) -> Self {
         Self {
             steps: smallvec![Step::Constant(0)],
             outputs: smallvec![0],
             constants: smallvec![(value, dtype)],
+            ..Self::default()
         }
     }
 

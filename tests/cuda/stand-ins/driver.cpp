@@ -14,7 +14,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
-#include <fstream>
+#include <cstdio>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -134,12 +134,8 @@ std::set<Stream*> streams;
 std::set<Event*> events;
 Ranges allocations, pinned;
 
-// Of kernels and of graphs. They are written to the file STAND_IN_LAUNCHES when the process ends.
-struct Launches : std::array<int, 2> {
-    ~Launches() {
-        if (const char* path = std::getenv("STAND_IN_LAUNCHES")) std::ofstream(path) << at(0) << " kernels, " << at(1) << " graphs";
-    }
-} launches;
+// The number of calls so far: the launches of kernels, the launches of graphs, and all calls together.
+struct Calls { size_t kernels, graphs, all; } calls;
 
 Status spoil(Graph* graph, Status status) { return graph->is_spoiled = true, status; }
 
@@ -282,6 +278,7 @@ Status prepare(const Launch& launch, Work& work) {
 
 #define INITIALISED \
     const std::lock_guard guard(lock); \
+    ++calls.all; \
     if (!is_initialised) return NOT_INITIALIZED
 
 #define IN_CONTEXT \
@@ -308,6 +305,11 @@ bool reserve(size_t bytes) {
 }
 
 extern "C" {
+
+Calls stand_in_calls() {
+    const std::lock_guard guard(lock);
+    return calls;
+}
 
 Status cuInit(unsigned flags) {
     const std::lock_guard guard(lock);
@@ -530,7 +532,7 @@ Status cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, un
     if (!is_own(stream)) return INVALID_HANDLE;
     Work work;
     const Status status = prepare({function, {x, y, z}, {width, height, depth}, shared_bytes, parameters, extra}, work);
-    return status == OK ? (++launches[0], stream->push(work)) : status;
+    return status == OK ? (++calls.kernels, stream->push(work)) : status;
 }
 
 Status cuStreamBeginCapture_v2(Stream* stream, int mode) {
@@ -580,7 +582,7 @@ Status cuGraphLaunch(Executable* executable, Stream* stream) {
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
         in_order(&*node, is_seen, [&](size_t position) { status = status ? status : stream->push(executable->work[position]); });
     }
-    return ++launches[1], status;
+    return ++calls.graphs, status;
 }
 
 Status cuGraphExecDestroy(Executable* executable) { IN_CONTEXT; return current->used -= PAGE, delete executable, OK; }

@@ -1,6 +1,7 @@
 //! Machines that lack something, and kernels that crash. Each case is a process of its own.
 
 mod full_gpu;
+mod launches;
 mod libraries;
 mod rules;
 
@@ -80,26 +81,6 @@ fn a_later_process_compiles_nothing_unless_the_cache_is_damaged() -> Result<()> 
     };
     if in_children(&["first", "cached", "damaged", "cached"], prepare).is_some() {
         assert_holds(&ops::square(&counting(&[3]).to("cuda:0")?)?, &[0.0, 1.0, 4.0]);
-    }
-    Ok(())
-}
-
-#[test]
-#[ignore = "needs OPWRIGHT_STAND_INS"]
-fn a_graph_is_recorded_once_and_each_run_is_one_launch() -> Result<()> {
-    let counts = tempfile::NamedTempFile::new().unwrap();
-    if in_children(&["ten runs"], |_, child| _ = child.env("STAND_IN_LAUNCHES", counts.path()))
-        .is_none()
-    {
-        // Recorded: the copy in, the fused pair and the softmax. In each run: setting the table.
-        assert_eq!(fs::read_to_string(counts).unwrap(), format!("{} kernels, 10 graphs", 3 + 10));
-        return Ok(());
-    }
-    let model =
-        opwright::graph::compile(|x| ops::softmax(&ops::relu(&ops::neg(&ops::matmul(x, x)?)?)?));
-    let inputs = (0..10).map(|_| counting(&[2, 2]).to("cuda:0")).collect::<Result<Vec<_>>>()?;
-    for x in &inputs {
-        assert_eq!(model.run(x)?.to_vec::<f32>()?, [0.5; 4]);
     }
     Ok(())
 }

@@ -23,7 +23,7 @@ const NON_BLOCKING: usize = 1;
 const RELAXED: usize = 2;
 
 /// Calls a function of the driver on the first GPU, and gives its status.
-fn call<const N: usize>(function: &str, arguments: [usize; N]) -> i32 {
+pub fn call<const N: usize>(function: &str, arguments: [usize; N]) -> i32 {
     type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> i32;
     let stream = device::Stream::current("cuda:0").unwrap();
     stream.native::<Cuda>().unwrap().handle().unwrap();
