@@ -166,7 +166,8 @@ impl Argument for Null {
     }
 }
 
-/// Strided axes, whose `offset(index)` in C says how far from the first element the `index`th is.
+/// The dims and strides of a strided tensor. In C, `offset(index)` is the distance from its first element to element
+/// number `index`.
 #[derive(Clone, Debug)]
 pub struct Axes(SmallVec<[(usize, isize); 4]>);
 

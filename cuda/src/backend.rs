@@ -22,11 +22,11 @@ opwright_runtime::register_device!(Cuda);
 
 /// One GPU.
 pub struct Cuda {
-    /// For clearing fresh memory, which must not wait behind kernels.
+    /// The stream that clears fresh memory, so that an allocation never waits behind kernels.
     chores: Stream,
     pub(crate) kernels: Kernels,
     pub(crate) slots: Arc<Slots>,
-    /// The GPUs that it has copied from.
+    /// The GPUs that this one has copied from, and so has tried to get direct access to.
     peers: Mutex<HashSet<Place>>,
 }
 
@@ -40,7 +40,7 @@ pub struct CudaStream {
 }
 
 impl Cuda {
-    /// Its compute capability: 90 for `sm_90`.
+    /// The GPU's compute capability: 90 for `sm_90`.
     pub fn architecture(&self) -> u32 {
         self.context().architecture
     }
@@ -55,8 +55,8 @@ impl CudaStream {
         Self { raw, blas: Mutex::default(), dnn: Mutex::default() }
     }
 
-    /// The `CUstream`, for a library of your own. It is of the GPU's primary context, which this
-    /// makes current on the calling thread.
+    /// Returns the `CUstream`, for a library of your own, and makes the GPU's primary context current on the calling
+    /// thread.
     pub fn handle(&self) -> Result<*mut std::ffi::c_void> {
         self.raw.context.bind().map(|()| self.raw.raw.0.cast())
     }
@@ -93,7 +93,7 @@ impl Device for Cuda {
     type Stream = CudaStream;
     type Event = CudaEvent;
 
-    /// A GPU counts once all of the libraries are there, so that every op works on it.
+    /// Counts the GPUs only if the driver, NVRTC, cuBLAS and cuDNN are all installed, so that every op works on them.
     fn count() -> u16 {
         let is_complete = Library::FOR_OPS.into_iter().all(Library::is_present);
         if is_complete { driver::count(place_of::<Self>(0)).unwrap_or(0) } else { 0 }

@@ -19,7 +19,7 @@ use crate::product::Gemm;
 
 const LIBRARY: Library = Library::Blas;
 
-/// A handle that queues on one stream.
+/// A cuBLAS handle that queues its work on one stream.
 #[derive(Debug)]
 pub(crate) struct Blas {
     context: &'static Context,
@@ -32,7 +32,7 @@ impl Blas {
         // SAFETY: the pointer is to a local.
         unsafe { allocating!(stream.context, cublasCreate_v2(&mut raw)) }?;
         let blas = Self { context: stream.context, raw: Handle(raw) };
-        // Without this, partial sums of 16-bit floats may be rounded to 16 bits.
+        // Without this mode, cuBLAS may round partial sums of 16-bit floats to 16 bits.
         let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the stream outlives the handle, which is dropped before it.
         unsafe {
@@ -42,7 +42,7 @@ impl Blas {
         Ok(blas)
     }
 
-    /// `operands` are the address and the dtype of `A`, `B` and `C`.
+    /// Queues `gemm`. `operands` are the address and the dtype of `A`, `B` and `C`, and `factors` are alpha and beta.
     fn run(&mut self, gemm: &Gemm, operands: [(u64, DType); 3], factors: [f64; 2]) -> Result<()> {
         let dtype = operands[0].1;
         let compute = match dtype {
@@ -104,12 +104,12 @@ impl Blas {
 
 impl Drop for Blas {
     fn drop(&mut self) {
-        // SAFETY: it is destroyed once.
+        // SAFETY: the handle is destroyed once.
         let _ = unsafe { call!(self.context, cublasDestroy_v2(self.raw.0)) };
     }
 }
 
-/// A number on the host. cuBLAS reads a complex double as one aligned vector.
+/// A factor on the host. It is aligned because cuBLAS reads a complex double as one vector.
 #[repr(C, align(16))]
 struct Aligned([u8; 16]);
 

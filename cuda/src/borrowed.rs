@@ -12,12 +12,13 @@ use crate::driver::{self, Handle};
 use crate::{Cuda, CudaMemory, CudaStream};
 
 impl Cuda {
-    /// A holder of memory on this GPU that `owner` keeps alive. That is dropped with the last tensor, once the
-    /// runtime's own streams are done with it.
+    /// Returns a holder of memory on this GPU that `owner` keeps alive. `owner` is dropped with the last tensor, once
+    /// the runtime's own streams are done with the memory.
     ///
     /// # Safety
-    /// Until then the bytes must stay allocated, and be aligned for each dtype that they are read as. Their owner's
-    /// uses must be ordered with the runtime's, and a call that writes them must not reach them through another holder.
+    /// Until `owner` is dropped, the bytes must stay allocated, and be aligned for each dtype that they are read as.
+    /// Their owner's uses must be ordered with the runtime's, and a call that writes them must not reach them through
+    /// another holder.
     pub unsafe fn borrow_memory(&self, address: u64, bytes: usize, owner: Owner) -> Result<Holder> {
         let memory = CudaMemory::borrowed(self.context(), address, bytes, owner);
         Holder::borrowed::<Self>(self.context().place, memory, bytes)
@@ -26,7 +27,7 @@ impl Cuda {
     /// The `CUstream` `handle` as a stream that ops can be queued on.
     ///
     /// # Safety
-    /// It must be a stream of this GPU's primary context that is never destroyed, as those of PyTorch are not.
+    /// `handle` must be a stream of this GPU's primary context that is never destroyed. PyTorch's streams are such.
     pub unsafe fn borrow_stream(&self, handle: *mut c_void) -> Result<Stream> {
         let context = self.context();
         let native = || CudaStream::new(driver::Stream { context, raw: Handle(handle.cast()) });

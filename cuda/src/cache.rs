@@ -25,7 +25,7 @@ fn folder() -> Option<PathBuf> {
     variable("OPWRIGHT_KERNEL_CACHE").or_else(|| Some(of_user()?.join("opwright/kernels")))
 }
 
-/// A digest of all that decides the cubin.
+/// Returns a digest of everything that the cubin depends on.
 fn key(source: &str, architecture: u32, version: Version) -> String {
     let digest = Sha256::digest(format!("{:?}", (source, architecture, version, OPTIONS, HEADERS)));
     digest[..16].iter().map(|byte| format!("{byte:02x}")).collect()

@@ -1,4 +1,4 @@
-//! The arguments that make cuDNN compute a convolution. All of it is arithmetic.
+//! Plans the calls that make cuDNN compute a convolution. This module calls no library, so it is tested without one.
 
 use opwright_runtime::{Error, Result};
 
@@ -14,11 +14,11 @@ pub struct Convolution {
     pub padding: [usize; 2],
     /// The distance between two taps.
     pub dilations: [usize; 2],
-    /// Into how many parts the channels and the filters divide.
+    /// The number of groups that the channels and the filters are divided into.
     pub groups: usize,
 }
 
-/// The descriptors of one call. Dims are N, C, H, W, though the format is NHWC.
+/// The descriptors of one call of cuDNN. Dims are listed as N, C, H, W, though the memory is in NHWC order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Descriptors {
     pub(crate) x: [i32; 4],
@@ -27,12 +27,12 @@ pub(crate) struct Descriptors {
     /// Padding, strides and dilations, in the order that cuDNN takes them.
     pub(crate) window: [i32; 6],
     pub(crate) groups: i32,
-    /// How many elements into `x` and into `out` its images start.
+    /// The offsets in `x` and in `out`, in elements, of this call's first image.
     pub(crate) starts: [usize; 2],
 }
 
 impl Convolution {
-    /// One call, or several if the batch is too large for cuDNN. No dim is 0.
+    /// Plans one call, or several if the batch is too large for cuDNN. No dim may be 0.
     pub(crate) fn calls(
         self,
         x: [usize; 4],
@@ -52,7 +52,7 @@ impl Convolution {
         let Self { strides, padding, dilations, groups } = self;
         let image_lens = [x, out].map(|dims| dims[1..].iter().product::<usize>());
         let fitting = most / image_lens[0].max(image_lens[1]);
-        // Each call must start at a whole vector, of up to 8 elements.
+        // Each call must start at an aligned vector of up to 8 elements, so it takes a multiple of `unit` images.
         let unit = 8 >> (image_lens[0] | image_lens[1] | 8).trailing_zeros();
         let images = if fitting >= x[0] { fitting } else { fitting / unit * unit };
         let is_padded_within = (0..2).all(|axis| x[2 + axis] + 2 * padding[axis] <= MOST_ELEMENTS);

@@ -56,7 +56,8 @@ pub(crate) fn launch(
     kernels.launch(stream, code, Grid::new(tiles, Grid::THREADS), &mut parameters)
 }
 
-/// An integer of the same size and alignment keeps every bit, and spares a compilation.
+/// Returns the dtype to copy `dtype` as. An integer of the same size keeps every bit, and dtypes of one size then share
+/// a kernel.
 fn as_bits(dtype: DType) -> DType {
     match dtype {
         DType::Bool | DType::I8 => DType::U8,
@@ -67,7 +68,8 @@ fn as_bits(dtype: DType) -> DType {
     }
 }
 
-/// The axes along which the source and the target are densest, if those differ. The target's is the last.
+/// Returns the axis along which the source is densest and the one along which the target is, if they differ and both
+/// are long enough to tile. The target's axis is the last of `dims`.
 fn tiled_axes(dims: &[usize], source: &[isize]) -> Option<[usize; 2]> {
     let (last, step) = (dims.len() - 1, |axis: usize| source[axis].unsigned_abs());
     let denser = (0..last)

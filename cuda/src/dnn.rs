@@ -17,10 +17,11 @@ use crate::driver::{Context, Handle, Stream};
 use crate::library::{Library, allocating, call};
 use crate::{Convolution, Cuda};
 
-/// cuDNN's fast kernels load whole vectors.
+/// The alignment of each tensor, in bytes. cuDNN's fast kernels load whole vectors.
 const ALIGNMENT: u64 = 16;
 
-/// The faster first. Unlike Winograd and FFT, both only add up products, and do so in a fixed order.
+/// The algorithms to try, the faster first. Unlike Winograd and FFT, both only add up products, and do so in a fixed
+/// order.
 const ALGORITHMS: [Algorithm; 2] = [
     Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
     Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
@@ -28,8 +29,8 @@ const ALGORITHMS: [Algorithm; 2] = [
 
 const LIBRARY: Library = Library::Dnn;
 
-/// A handle that queues on one stream, and descriptors that each call sets anew. All are null until
-/// they are made.
+/// A cuDNN handle that queues its work on one stream, with the descriptors that each call fills in. A descriptor is
+/// null until it has been created.
 #[derive(Debug)]
 pub(crate) struct Dnn {
     context: &'static Context,
@@ -102,7 +103,8 @@ impl Dnn {
         }
     }
 
-    /// An error if `algorithm` does not support what is described.
+    /// Returns the size of the workspace that `algorithm` needs for the described convolution, or an error if it does
+    /// not support it.
     fn workspace_bytes(&mut self, algorithm: Algorithm) -> Result<usize> {
         let (mut bytes, Self { raw, x, out, weight, window, .. }) = (0, &*self);
         // SAFETY: the descriptors are alive, and the pointer is to a local.
@@ -117,7 +119,7 @@ impl Dnn {
         Ok(bytes)
     }
 
-    /// `addresses` are those of `x`, the weight, `out` and the workspace.
+    /// Queues the described convolution. `addresses` are those of `x`, the weight, `out` and the workspace.
     fn forward(
         &mut self,
         algorithm: Algorithm,
@@ -155,7 +157,7 @@ impl Dnn {
 
 impl Drop for Dnn {
     fn drop(&mut self) {
-        // SAFETY: each is destroyed once, and destroying a null descriptor does nothing.
+        // SAFETY: each object is destroyed once, and destroying a null descriptor does nothing.
         let _ = unsafe {
             [
                 call!(self.context, cudnnDestroyTensorDescriptor(self.x.0)),
@@ -223,7 +225,8 @@ pub(crate) fn convolve(
     Ok(())
 }
 
-/// A channels-last view may start anywhere in its holder.
+/// Returns `images`, or a copy in scratch memory if their address is not aligned for cuDNN. A view may start anywhere
+/// in its holder.
 fn aligned<'a>(
     launch: &'a Launch<'_, Cuda>,
     images: &DeviceTensor<'a>,

@@ -34,7 +34,7 @@ pub(crate) fn launch(
     dims: &[usize],
     operands: &[Elements<'_, CudaMemory>],
 ) -> Result<()> {
-    /// All of a launch that does not depend on addresses.
+    /// The parts of a formula's launch that do not depend on addresses.
     struct Plan {
         walk: Walk,
         kernel: &'static Kernel,
@@ -114,7 +114,7 @@ impl Walk {
         Self { ty, words, run_len: len }
     }
 
-    /// A thread for each run.
+    /// Returns a grid with one thread for each run.
     pub(crate) fn grid(&self) -> Grid {
         Grid::per_element(self.words[0] as usize)
     }

@@ -1,4 +1,4 @@
-//! How a running kernel says that its input is bad, with no wait and no harm to the GPU.
+//! How a running kernel reports bad input, without making the host wait and without crashing the GPU's context.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
@@ -17,7 +17,8 @@ use crate::recording::note_check;
 /// An [`Argument`] whose `report(value)` in C fails the call's results. See [`CudaLaunch::failure`](crate::CudaLaunch::failure).
 #[derive(Debug)]
 pub struct Failure {
-    /// Of its slot. While it is recorded, the number of its check.
+    /// The GPU's address of the slot to report into. In a recording, this is the number of the check, and each run
+    /// patches in an address.
     address: u64,
 }
 
@@ -39,13 +40,13 @@ impl Argument for Failure {
     }
 }
 
-/// Host memory that the GPU can write: whether it failed, and the value.
+/// Two words of host memory that the GPU can write: whether the kernel has failed, and the value that it reported.
 struct Slot {
     words: &'static [AtomicI64; 2],
     address: u64,
 }
 
-/// The slots that no queued kernel has.
+/// The free slots of one GPU, which no queued kernel may write.
 #[derive(Default)]
 pub(crate) struct Slots(Mutex<Vec<Slot>>);
 
@@ -68,7 +69,7 @@ impl Slots {
     }
 }
 
-/// What a reported value means.
+/// Turns the value that a kernel reports into an error of its call.
 #[derive(Clone)]
 pub(crate) struct Check {
     /// The reporter of the kernel's call.

@@ -18,12 +18,12 @@ use crate::{Source, cache, elementwise};
 /// The shape of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
-    /// `gridDim`. With a 0 in it, nothing runs.
+    /// The number of blocks on each axis: `gridDim`. If any is 0, nothing runs.
     pub blocks: [usize; 3],
-    /// `blockDim`.
+    /// The number of a block's threads on each axis: `blockDim`.
     pub threads: [usize; 3],
-    /// The size of what `dynamic_shared<T>()` gives each block. With the kernel's own `__shared__` arrays,
-    /// at most 48 KiB.
+    /// The size of the memory that `dynamic_shared<T>()` gives each block. This and the kernel's own `__shared__`
+    /// arrays may come to 48 KiB.
     pub shared_bytes: usize,
 }
 
@@ -31,12 +31,12 @@ impl Grid {
     /// The threads in a block of [`Grid::per_element`].
     pub const THREADS: usize = 256;
 
-    /// Blocks and threads on one axis.
+    /// A grid of one axis, with `blocks` blocks of `threads` threads each.
     pub const fn new(blocks: usize, threads: usize) -> Self {
         Self { blocks: [blocks, 1, 1], threads: [threads, 1, 1], shared_bytes: 0 }
     }
 
-    /// At least `count` threads. In C, `thread_index()` numbers them.
+    /// A grid with at least `count` threads. In C, `thread_index()` numbers them.
     pub const fn per_element(count: usize) -> Self {
         Self::new(count.div_ceil(Self::THREADS), Self::THREADS)
     }

@@ -1,8 +1,8 @@
 //! The back end of opwright for NVIDIA GPUs: `cuda:0` and so on. Use it as `opwright::cuda`.
 //!
-//! It loads the driver, NVRTC, cuBLAS, cuDNN and NCCL when it first needs each, so nothing of CUDA is needed
-//! to build. Every element-wise kernel runs on it as it is written. Any other kernel takes a
-//! `Launch<Cuda>`, and [runs](CudaLaunch::run) a function of a [`Source`] in CUDA C.
+//! The back end loads the driver, NVRTC, cuBLAS, cuDNN and NCCL when it first needs each, so nothing of CUDA is needed
+//! to build. Every element-wise kernel runs on a GPU as it is written. Any other kernel takes a `Launch<Cuda>`, and
+//! [runs](CudaLaunch::run) a function of a [`Source`] in CUDA C.
 
 mod arguments;
 mod backend;

@@ -29,12 +29,13 @@ opwright_runtime::register_communicator!(Nccl::beside);
 /// A [`Communicator`] that takes tensors on GPUs. Each rank of a group has a GPU of its own.
 pub struct Nccl {
     host: Arc<dyn Communicator>,
-    /// They are never destroyed, since queued work may use them.
+    /// NCCL's communicator for each group and GPU. None is ever destroyed, since queued work may use it.
     communicators: Mutex<HashMap<(Group, Place), Handle<sys::ncclComm>>>,
 }
 
 impl Nccl {
-    /// `host` takes all other tensors. The ranks also use it to meet, and to check that their calls agree.
+    /// Makes a communicator that leaves all tensors outside GPUs to `host`. The ranks also use `host` to connect, and
+    /// to check that their calls agree.
     pub fn beside(host: Arc<dyn Communicator>) -> Self {
         Self { host, communicators: Mutex::default() }
     }
@@ -51,9 +52,10 @@ impl Nccl {
         let first =
             self.host.start(Collective::Broadcast(0), group, own)?.wait()?.to_vec::<u8>()?;
         id.internal.copy_from_slice(bytemuck::cast_slice(&first));
-        // NCCL takes memory for its buffers, and one rank alone could not try again.
+        // NCCL allocates its buffers now. One rank alone could not try again after a failure, so memory is freed first.
         make_room(context.place);
-        // SAFETY: likewise. All ranks make this call with that id, each on its current context's GPU.
+        // SAFETY: the pointer is to a local. All ranks make this call with the same id, each on its current context's
+        // GPU.
         context.between_captures(|| unsafe {
             call!(context, ncclCommInitRank(&mut raw, group.size() as i32, id, position as i32))
         })?;
@@ -104,7 +106,7 @@ impl fmt::Debug for Nccl {
     }
 }
 
-/// What NCCL takes the elements for, and the size of one of those.
+/// The type that NCCL is told the elements have, and the size of that type. A complex number is sent as two floats.
 fn wire_type(dtype: DType) -> (Type, usize) {
     match dtype {
         DType::Bool | DType::U8 | DType::I16 => (Type::ncclUint8, 1),
@@ -118,7 +120,7 @@ fn wire_type(dtype: DType) -> (Type, usize) {
     }
 }
 
-/// Both tensors are contiguous, on the stream's GPU, and not empty.
+/// Queues the collective on `stream`. `x` and `result` are contiguous, on the stream's GPU, and not empty.
 fn enqueue(
     collective: Collective,
     communicator: &Handle<sys::ncclComm>,

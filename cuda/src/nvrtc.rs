@@ -16,13 +16,13 @@ pub(crate) const HEADERS: [(&str, &str); 3] = [
     ("opwright/elementwise.cuh", include_str!("c/elementwise.cuh")),
 ];
 
-/// Without `fmad`, a product is rounded before it is added, as on the CPU.
+/// The compiler's options. With `fmad` off, a product is rounded before it is added, as on the CPU.
 pub(crate) const OPTIONS: [&str; 3] =
     ["--std=c++17", "--device-as-default-execution-space", "--fmad=false"];
 
 const LIBRARY: Library = Library::Nvrtc;
 
-/// Calls NVRTC, which has no context and no place.
+/// Calls a function of NVRTC, and turns its status into a `Result`. Unlike the other libraries, NVRTC needs no context.
 macro_rules! call {
     ($function:ident $arguments:tt) => {
         status!($function $arguments).and_then(|status| match status.is_success() {
@@ -102,7 +102,7 @@ impl Program {
 
     fn log(&self) -> Result<String> {
         let mut size = 0;
-        // SAFETY: as above.
+        // SAFETY: the buffer has the size that NVRTC has asked for.
         let log = unsafe {
             call!(nvrtcGetProgramLogSize(self.0, &mut size))?;
             let mut log = vec![0u8; size];
@@ -114,7 +114,7 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        // SAFETY: it is destroyed once.
+        // SAFETY: the program is destroyed once.
         let _ = unsafe { call!(nvrtcDestroyProgram(&mut self.0)) };
     }
 }

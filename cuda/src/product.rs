@@ -1,4 +1,5 @@
-//! The arguments that make cuBLAS compute a product of strided matrices. All of it is arithmetic.
+//! Plans the calls that make cuBLAS multiply strided matrices. This module calls no library, so it is tested without
+//! one.
 //!
 //! cuBLAS is column-major. A row-major matrix is its own transpose there, so `x · y` is asked for as
 //! `yᵀ · xᵀ`, and nothing is moved.
@@ -11,7 +12,7 @@ pub(crate) struct Operand {
     pub(crate) is_transposed: bool,
     /// The leading dimension.
     pub(crate) ld: usize,
-    /// From one matrix of the batch to the next.
+    /// The distance from one matrix of the batch to the next, in elements.
     pub(crate) stride: usize,
 }
 
@@ -22,24 +23,24 @@ pub(crate) struct Gemm {
     pub(crate) n: usize,
     pub(crate) k: usize,
     pub(crate) batch: usize,
-    /// `A`, `B` and `C`.
+    /// How cuBLAS reads `A`, `B` and `C`.
     pub(crate) operands: [Operand; 3],
     /// The batch axes that one stride does not cover, with each operand's strides.
     outer: (Dims, [Strides; 3]),
 }
 
 impl Gemm {
-    /// `dims` are those of the result, and none is 0, nor is `depth`. The strides of `x`, `y` and the
-    /// result are each for its batch axes and then two more. An error says which of the three cuBLAS
-    /// cannot take as it lies.
+    /// Plans a product whose result has `dims`. No dim is 0, nor is `depth`. The strides of `x`, `y` and the result
+    /// each cover the result's batch axes and then a matrix's two. The error is the index of the operand, among those
+    /// three, that cuBLAS cannot take with its strides.
     pub(crate) fn plan(
         dims: &[usize],
         depth: usize,
         [x, y, out]: [&[isize]; 3],
     ) -> Result<Self, usize> {
         let last = dims.len() - 1;
-        // The rows are one more batch axis, along which `y` stays. If it merges with others, the
-        // matrices of `x` stack into one.
+        // The rows count as one more batch axis, along which `y` has stride 0. If that axis merges with others, the
+        // matrices of `x` stack into one tall matrix.
         let mut strides = [y, x, out].map(|strides| Strides::from_slice(&strides[..last]));
         strides[0][last - 1] = 0;
         let mut outer = merge_axes(&dims[..last], &(0..last).collect::<Dims>(), &mut strides);
@@ -71,9 +72,9 @@ impl Gemm {
         })
     }
 
-    /// For each call, how many elements from its first one each of `A`, `B` and `C` starts.
+    /// For each call of cuBLAS, the offsets of `A`, `B` and `C` from their first elements.
     pub(crate) fn calls(&self) -> impl Iterator<Item = [isize; 3]> {
-        // Offsets are unsigned, so they count from the middle of their range.
+        // `Offsets` yields unsigned numbers and these may be negative, so they count from the middle of the range.
         const MIDDLE: usize = isize::MAX as usize;
         let (dims, strides) = &self.outer;
         let [a, b, c] = strides.each_ref().map(|strides| Offsets::new(dims, strides, MIDDLE));
@@ -83,7 +84,8 @@ impl Gemm {
     }
 }
 
-/// Whether to transpose, and the leading dimension, that make cuBLAS see the transpose of a matrix.
+/// Returns the transposition flag and the leading dimension with which cuBLAS sees the transpose of a strided matrix,
+/// if there are any.
 fn column_major(
     [rows, columns]: [usize; 2],
     [row_stride, column_stride]: [isize; 2],
@@ -105,7 +107,7 @@ mod tests {
     use super::*;
     use opwright_runtime::shape::Layout;
 
-    /// Any offset holds a number, so that a wrong one gives a wrong product.
+    /// The element at `offset` of an imaginary operand. Every offset has one, so a wrong offset gives a wrong product.
     fn element(operand: i64, offset: isize) -> i64 {
         (offset as i64 * 7919 + operand * 31).rem_euclid(101)
     }

@@ -1,8 +1,9 @@
-//! Recorded work as a CUDA graph, whose kernels are pointed at the caller's memory before each launch.
+//! Records work as a CUDA graph. The caller's tensors are elsewhere in each run, so the graph is patched before each
+//! launch.
 //!
-//! An argument of our own kernels is patched. A plain copy becomes a kernel that looks its ends up in a table
-//! on the GPU, which another kernel sets in stream order. Either way a launch that is still queued keeps its
-//! own addresses.
+//! A pointer that one of our own kernels takes is patched in its node. A plain copy is recorded as a small kernel that
+//! reads the addresses of its source and target from a table on the GPU, which another kernel sets in stream order.
+//! Either way, a launch that is still queued keeps its own addresses.
 #![expect(unsafe_code, reason = "the driver takes a kernel's parameters untyped")]
 
 use std::cell::RefCell;
@@ -23,13 +24,13 @@ use crate::{Cuda, CudaMemory, CudaStream, Grid, Source};
 // SAFETY: the table has an entry for each span, and a copy keeps within the bytes of the two spans that it is given.
 static ADDRESSES: Source = unsafe { Source::new("addresses.cu", include_str!("c/addresses.cu")) };
 
-/// The entries that one launch of `set_addresses` sets.
+/// The number of the table's entries that one launch of `set_addresses` sets.
 const ENTRIES: usize = 32;
 
-/// What is noted while this thread records.
+/// What a thread notes about the launches that it records, in order to patch them later.
 #[derive(Default)]
 struct Notes {
-    /// The addresses that stand for the caller's memory, in their order, each with the number of its span.
+    /// The address ranges that stand for the caller's tensors, sorted. Each has its index among the moving spans.
     moving: Vec<(Range<u64>, usize)>,
     table: Option<CudaMemory>,
     nodes: Vec<Patched>,
@@ -38,7 +39,7 @@ struct Notes {
     has_escaped: bool,
 }
 
-/// A kernel with arguments that change from run to run.
+/// A recorded launch with parameters that change from run to run.
 struct Patched {
     node: GraphNode,
     kernel: &'static Kernel,
@@ -50,16 +51,16 @@ struct Patched {
 }
 
 enum Patch {
-    /// So many bytes into this one of the caller's spans.
+    /// An address in a caller's tensor: the index of its span, and the offset in bytes.
     Address(usize, u64),
-    /// The slot of this check.
+    /// The address of the slot that the check with this index has in this run.
     Failure(usize),
 }
 
 struct Graph {
     executable: Executable,
     notes: Notes,
-    /// What the table holds.
+    /// The addresses that the table on the GPU holds now.
     addresses: Vec<u64>,
 }
 
@@ -72,7 +73,7 @@ fn noting<R>(body: impl FnOnce(&mut Notes) -> Option<R>) -> Option<R> {
 }
 
 impl Notes {
-    /// Which span holds `address`, and how far in.
+    /// Returns the index of the moving span that holds `address`, and the offset in that span.
     fn find(&self, address: u64) -> Option<(usize, u64)> {
         let (span, number) =
             self.moving.get(self.moving.partition_point(|it| it.0.end <= address))?;
@@ -90,7 +91,7 @@ pub(crate) fn record(
     has_vendor_kernels: bool,
     issue: &mut dyn FnMut() -> Result<()>,
 ) -> Result<Box<dyn Recording<Cuda>>> {
-    /// Also after a panic, the thread must stop taking notes.
+    /// Ends the thread's note-taking when it is dropped, even after a panic.
     struct Stop;
 
     impl Drop for Stop {
@@ -99,7 +100,8 @@ pub(crate) fn record(
         }
     }
 
-    // A library may wait for the whole GPU while it makes a handle, which a capture does not allow.
+    // A library may wait for the whole GPU while it makes a handle, which a stream capture does not allow. So the
+    // handles are made first.
     for stream in streams.iter().filter(|_| has_vendor_kernels) {
         Library::Blas.is_present().then(|| stream.blas().map(drop)).transpose()?;
         Library::Dnn.is_present().then(|| stream.dnn().map(drop)).transpose()?;
@@ -155,7 +157,7 @@ pub(crate) fn note_launch(
     Ok(())
 }
 
-/// While recording, it keeps `check` for each run to make, and gives its number.
+/// If this thread is recording, keeps `check` for every run to arm, and returns its index.
 pub(crate) fn note_check(check: &Check) -> Option<usize> {
     noting(|notes| {
         notes.checks.push(check.clone());
@@ -163,12 +165,14 @@ pub(crate) fn note_check(check: &Check) -> Option<usize> {
     })
 }
 
-/// `address` goes to code whose use of it cannot be patched.
+/// Notes that `address` goes to code that cannot be patched. If the address is in a caller's tensor, the recording
+/// fails.
 pub(crate) fn note_escape(address: u64) {
     noting(|notes| notes.find(address).map(|_| notes.has_escaped = true));
 }
 
-/// Queues the copy through the table, if it is being recorded and has the caller's memory at one end.
+/// Records a copy as a kernel that reads the table, if this thread is recording and the source or the target is a
+/// caller's tensor. Returns `None` for any other copy.
 pub(crate) fn copy_through_table(
     device: &Cuda,
     stream: &Stream,

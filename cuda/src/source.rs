@@ -7,9 +7,9 @@ use crate::arguments::CType;
 
 /// A file of CUDA C, with functions for [`CudaLaunch::run`](crate::CudaLaunch::run).
 ///
-/// A function is `__device__`, or has no such mark, and returns `void`. It may be a template. The
-/// runtime writes its `__global__` entry point from the arguments' types, so one that declares other
-/// types does not compile. The prelude is included already: no header of the toolkit is there.
+/// A function is `__device__`, or has no such mark, and returns `void`. It may be a template. The back end writes its
+/// `__global__` entry point from the arguments' types, so a function that declares other types does not compile. The
+/// prelude is included already, and no header of the toolkit is available.
 #[derive(Debug)]
 pub struct Source {
     name: &'static str,
@@ -17,7 +17,7 @@ pub struct Source {
 }
 
 impl Source {
-    /// `name` is for the compiler's messages.
+    /// Makes a source of `text`. The compiler's messages call it `name`.
     ///
     /// # Safety
     /// With the grids and the arguments that it is run with, each function must touch only the memory of those
@@ -36,14 +36,15 @@ impl Source {
     }
 }
 
-/// What the profilers show.
+/// The name of the entry point of `function`, which NVIDIA's profilers show.
 pub(crate) fn entry_name(function: &str) -> String {
     let words =
         function.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     ["opwright"].into_iter().chain(words).collect::<Vec<_>>().join("_")
 }
 
-/// The cast picks the function with exactly these types, where a call would convert them.
+/// Prints the `__global__` entry point that calls `function`. A cast picks the function with exactly these types, where
+/// a plain call would convert them.
 pub(crate) fn entry(function: &str, types: &[CType]) -> String {
     let list = |item: &dyn Fn(usize, &CType) -> String| {
         types.iter().enumerate().map(|(index, ty)| item(index, ty)).collect::<Vec<_>>().join(", ")

@@ -1,12 +1,13 @@
-// The table holds the address of each of the caller's tensors. This sets some entries.
+// The table holds the address of each of the caller's tensors. This function sets one entry for each thread.
 inline void set_addresses(i64* table, Array<32> addresses) { table[threadIdx.x] = addresses[threadIdx.x]; }
 
-// An end is an entry of the table and an offset from that, or -1 and a fixed address.
+// The source or the target of a copy is an entry of the table with an offset from that address, or else -1 with a fixed
+// address.
 inline u8* look_up(const i64* table, const Array<2>& end) {
     return reinterpret_cast<u8*>((end[0] < 0 ? 0 : table[end[0]]) + end[1]);
 }
 
-// A thread for every 16 bytes.
+// Copies `bytes` bytes. Each thread takes 16 of them.
 inline void address_copy(const i64* table, Array<2> source, Array<2> target, i64 bytes) {
     struct alignas(16) Vector { u64 low, high; };
     const i64 start = 16 * thread_index();

@@ -1,10 +1,10 @@
-// What a formula is printed in terms of: the walk through its operands, and its steps.
+// What the C of a formula uses: the walk through its operands, and a function for each kind of step.
 #pragma once
 #include "opwright/prelude.cuh"
 
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
 
-// `Index` holds every count and offset of the launch.
+// How the threads go through the operands. `Index` is wide enough for every count and offset of the launch.
 template <class Index, int OPERANDS, int AXES> struct Walk {
     using I = Index;
     static constexpr int operands = OPERANDS, axes = AXES;
@@ -15,7 +15,7 @@ template <class Index, int OPERANDS, int AXES> struct Walk {
     i64 strides[OPERANDS][1 + AXES];  // along a row, and then along those
 };
 
-// One thread's neighbours in a row: `N`, or fewer at its end.
+// The neighbouring elements of a row that one thread takes: `N`, or fewer at the end of the row.
 template <int N, class W> struct Run {
     using I = typename W::I;
 
@@ -48,7 +48,7 @@ template <int N, class W> struct Run {
         }
     }
 
-    // Unsigned division is the cheaper.
+    // Both numbers are positive or zero, and unsigned division is cheaper than signed.
     static I quotient(I a, I b) { return sizeof(I) == 4 ? I(u32(a) / u32(b)) : I(u64(a) / u64(b)); }
 
     bool is_vector(int operand) const { return len == N && operand < 63 && (walk.vectorised >> operand & 1); }
@@ -77,7 +77,7 @@ template <int N, class W> struct Run {
     }
 };
 
-// Each has the meaning of the Rust method that it is named after. Integers wrap.
+// Each function has the meaning of the Rust method that it is named after. Integers wrap.
 namespace step {
 
 inline bool always_() { return true; }

@@ -13,7 +13,7 @@ using i64 = long long;
 using f32 = float;
 using f64 = double;
 
-// These three only store. Any byte but 0 is a true `Bool`.
+// `Bool`, `f16` and `bf16` only store values, and have no arithmetic. Any byte but 0 is a true `Bool`.
 struct Bool { u8 bits; };
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
@@ -30,7 +30,7 @@ template <class T> constexpr bool is_complex = is_same<T, c64> || is_same<T, c12
 template <class T>
 constexpr bool is_integer = is_same<T, u8> || is_same<T, i8> || is_same<T, i16> || is_same<T, i32> || is_same<T, i64>;
 
-// An element in the type to compute in.
+// `widen` converts an element to the type that it is computed in.
 template <class T> T widen(T value) { return value; }
 inline u8 widen(Bool value) { return value.bits != 0; }
 inline f32 widen(f16 value) { return half_bits_to_float(value.bits); }
@@ -39,7 +39,7 @@ template <class T> using Compute = decltype(widen(T{}));
 
 template <class F> F infinity() { return F(__uint_as_float(0x7f800000)); }
 
-// The bounds of an integer type, or the infinities.
+// The least and the greatest value of a type. For a float these are the infinities.
 template <class T> T highest() {
     if constexpr (is_float<T>) return infinity<T>();
     else return is_same<T, u8> ? T(255) : T(~0ull >> (65 - 8 * sizeof(T)));
@@ -50,8 +50,8 @@ template <class T> T lowest() {
     else return is_same<T, u8> ? T(0) : T(-highest<T>() - 1);
 }
 
-// Of the two floats around an inexact value, the one whose last bit is set. Rounding that to 16 bits
-// gives what rounding the value once would.
+// Rounds to odd: of the two floats around an inexact value, this picks the one whose last bit is set. Rounding that
+// float to 16 bits gives what rounding the value once would.
 template <class T> f32 round_to_odd(T value) {
     const f32 nearest = f32(value);
     bool too_large, too_small;
@@ -65,8 +65,8 @@ template <class T> f32 round_to_odd(T value) {
     return __uint_as_float((__float_as_uint(nearest) - too_large) | u32(too_large || too_small));
 }
 
-// As `cast` does on the CPU: a float rounds once, float to integer saturates with NaN as 0, and
-// integer to integer wraps.
+// Converts as `cast` does on the CPU: a float rounds once, float to integer saturates with NaN as 0, and integer to
+// integer wraps.
 template <class To, class From> To cast(From value) {
     if constexpr (is_same<To, From>) {
         return value;
@@ -97,7 +97,7 @@ template <class To, class From> To cast(From value) {
     }
 }
 
-// Unlike CUDA's `max` and `min`, these keep NaN.
+// `larger` and `smaller` keep NaN, unlike CUDA's `max` and `min`.
 template <class T> T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> T smaller(T a, T b) { return a < b || a != a ? a : b; }
 
@@ -115,7 +115,7 @@ template <int N> struct Axes {
 
     i64 offset(i64 index) const {
         i64 offset = 0;
-        // Unrolled, the axes stay among the parameters and need no local memory.
+        // With the loop unrolled, the axes are read from the kernel's parameters and need no local memory.
 #pragma unroll
         for (int axis = 0; axis < N; ++axis) {
             if (axis < rank) {
@@ -172,7 +172,7 @@ template <class F, class Combine> F block_reduce(F value, Combine combine) {
         if (lane + apart < lanes) value = combine(value, other);
     }
     if (threads <= 32) return __shfl_sync(mask, value, 0);
-    // The last call's readers must be done.
+    // Every thread must have read the previous call's results before they are overwritten.
     __syncthreads();
     if (lane == 0) of_warps[thread / 32] = value;
     __syncthreads();

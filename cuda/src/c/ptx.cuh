@@ -1,4 +1,4 @@
-// All that only a GPU's compiler understands. A build for the host replaces this file.
+// Everything that only a GPU's compiler understands. The stand-ins, which compile for the host, replace this file.
 #pragma once
 
 inline float half_bits_to_float(unsigned short bits) {
@@ -13,7 +13,7 @@ inline unsigned short float_to_half_bits(float value) {
     return bits;
 }
 
-// The block's `shared_bytes`.
+// The block's dynamic shared memory, whose size is the grid's `shared_bytes`.
 template <class T> T* dynamic_shared() {
     extern __shared__ __align__(16) unsigned char opwright_shared[];
     return reinterpret_cast<T*>(opwright_shared);

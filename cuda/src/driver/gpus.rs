@@ -14,13 +14,13 @@ use crate::library::status;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Gpu {
-    /// Its place, such as `cuda:0`.
+    /// The GPU's place, such as `cuda:0`.
     pub place: Place,
-    /// The name of its model.
+    /// The name of the GPU's model.
     pub name: String,
-    /// Its compute capability: 90 for `sm_90`.
+    /// The compute capability: 90 for `sm_90`.
     pub architecture: u32,
-    /// All of its memory, in bytes.
+    /// The size of the GPU's whole memory, in bytes.
     pub memory: usize,
     pub(super) handle: sys::CUdevice,
 }
@@ -30,7 +30,7 @@ pub fn gpus() -> Result<Vec<Gpu>> {
     (0..count(place_of::<Cuda>(0))?).map(Gpu::at).collect()
 }
 
-/// How many GPUs there are. `place` is for errors.
+/// Initialises the driver, and returns the number of GPUs. An error names `place`.
 pub(crate) fn count(place: Place) -> Result<u16> {
     let mut count = 0;
     // SAFETY: the flags must be 0, and the pointer is to a local.
@@ -45,7 +45,7 @@ pub(crate) fn count(place: Place) -> Result<u16> {
 }
 
 impl Gpu {
-    /// `index` is below [`count`].
+    /// Asks the driver about GPU `index`, which is below [`count`].
     pub(super) fn at(index: u16) -> Result<Self> {
         let place = place_of::<Cuda>(index);
         let (mut handle, mut major, mut minor, mut memory, mut name) = (0, 0, 0, 0, [0u8; 256]);

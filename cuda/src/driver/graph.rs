@@ -1,4 +1,4 @@
-//! Stream capture, and the graphs that it gives.
+//! CUDA graphs, and the driver's stream capture that records them.
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -10,20 +10,21 @@ use opwright_runtime::{Error, Result};
 use super::{Context, Function, Handle, LIBRARY, Shape, Stream};
 use crate::library::{allocating, call};
 
-/// A node of a graph that is alive.
+/// A node of a CUDA graph. It is valid for as long as the graph lives.
 pub(crate) struct GraphNode(Handle<sys::CUgraphNode_st>);
 
 /// A graph that is ready to launch.
 pub(crate) struct Executable {
     context: &'static Context,
-    /// Its nodes are how those of `raw` are named, so it is kept.
+    /// The graph that `raw` was instantiated from. It is kept because the driver names a node to patch by its node
+    /// here.
     graph: Handle<sys::CUgraph_st>,
-    /// Null until it is instantiated.
+    /// The executable graph, which is null until it has been instantiated.
     raw: Handle<sys::CUgraphExec_st>,
 }
 
 impl Stream {
-    /// What `issue` queues here, and on the streams that wait for this one meanwhile.
+    /// Records as a graph what `issue` queues on this stream, and on any stream that waits for this one meanwhile.
     pub(crate) fn capture(&self, issue: &mut dyn FnMut() -> Result<()>) -> Result<Executable> {
         // Kernels are compiled and memory is allocated on the way, which only this mode allows.
         let (context, mode) =
@@ -81,7 +82,8 @@ impl Stream {
 }
 
 impl Executable {
-    /// Changes a kernel's parameters for later launches. Those that are queued keep theirs.
+    /// Changes a kernel's parameters for later launches of the graph. Launches that are already queued keep their
+    /// parameters.
     ///
     /// # Safety
     /// `node` is of this graph. Each of `parameters` points to a value of the type that `function` declares.
@@ -114,14 +116,15 @@ impl Executable {
     }
 
     pub(crate) fn launch(&mut self, stream: &Stream) -> Result<()> {
-        // SAFETY: both are alive, and `&mut self` keeps other threads from the graph, as the driver asks.
+        // SAFETY: the graph and the stream are alive, and `&mut self` keeps other threads from the graph, as the driver
+        // asks.
         unsafe { allocating!(self.context, cuGraphLaunch(self.raw.0, stream.raw.0)) }
     }
 }
 
 impl Drop for Executable {
     fn drop(&mut self) {
-        // SAFETY: each is destroyed once, and only if it was made.
+        // SAFETY: each graph is destroyed once, and only if it was made.
         unsafe {
             let _ = (!self.raw.0.is_null())
                 .then(|| call!(self.context, cuGraphExecDestroy(self.raw.0)));

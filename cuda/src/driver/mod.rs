@@ -36,7 +36,7 @@ pub(crate) struct Handle<T>(pub(crate) *mut T);
 // SAFETY: the driver's handles may be used from any thread. Those of cuBLAS and cuDNN may too, one
 // thread at a time, and their owners need `&mut self` for that.
 unsafe impl<T> Send for Handle<T> {}
-// SAFETY: as above.
+// SAFETY: a shared handle is only passed to the libraries, under the same rules as for `Send`.
 unsafe impl<T> Sync for Handle<T> {}
 
 /// The primary context of one GPU, which other libraries in the process share.
@@ -46,7 +46,7 @@ pub(crate) struct Context {
     /// The compute capability, as in `sm_90`.
     pub(crate) architecture: u32,
     raw: Handle<sys::CUctx_st>,
-    /// It is held during a capture, and by whatever may wait for the whole GPU.
+    /// This lock is held during a stream capture, and during any call that may wait for the whole GPU.
     captures: ReentrantMutex<()>,
 }
 
@@ -56,7 +56,7 @@ thread_local! {
 }
 
 impl Context {
-    /// `index` is below [`count`].
+    /// Retains the primary context of GPU `index`, which is below [`count`].
     pub(crate) fn open(index: u16) -> Result<&'static Self> {
         let (Gpu { place, architecture, handle, .. }, mut raw) = (Gpu::at(index)?, null_mut());
         // SAFETY: the driver is initialised, and the pointer is to a local.
@@ -65,14 +65,15 @@ impl Context {
         Ok(Box::leak(Box::new(Self { place, architecture, raw: Handle(raw), captures })))
     }
 
-    /// Runs `body`, which may wait for the whole GPU. Such a wait fails while any thread captures, and spoils
-    /// that capture too.
+    /// Runs `body`, which may wait for the whole GPU, while no thread is in a stream capture. During a stream capture
+    /// such a wait fails, and spoils the capture too.
     pub(crate) fn between_captures<R>(&self, body: impl FnOnce() -> R) -> R {
         let _captures = self.captures.lock();
         body()
     }
 
-    /// Makes `call`, and makes it once more if it has failed for want of memory that the runtime can free.
+    /// Runs `call` in this context. If it fails for want of memory, the runtime frees what it can, and `call` runs once
+    /// more.
     pub(crate) fn with_room(&self, mut call: impl FnMut() -> Result<Status>) -> Result<()> {
         let mut attempt = || self.bind().and_then(|()| call());
         let mut status = attempt()?;
@@ -90,13 +91,13 @@ impl Context {
         unsafe { status!(cuCtxSetCurrent(self.raw.0)) }?.check(self.place)
     }
 
-    /// Lets copies from `peer` skip the host, where the hardware can. They work either way.
+    /// Lets copies from `peer` skip the host, where the hardware can. Without direct access the copies still work.
     pub(crate) fn try_direct_access(&self, peer: &Self) {
         // SAFETY: both contexts are retained for good, and the flags must be 0.
         let _ = unsafe { call!(self, cuCtxEnablePeerAccess(peer.raw.0, 0)) };
     }
 
-    /// `None` if there is no room. The memory is not cleared.
+    /// Allocates memory without clearing it. Returns `None` if there is no room.
     pub(crate) fn allocate(&'static self, bytes: usize) -> Result<Option<CudaMemory>> {
         let mut address = 0;
         self.bind()?;
@@ -110,11 +111,11 @@ impl Context {
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
-        // SAFETY: it has no arguments.
+        // SAFETY: the function has no arguments.
         self.between_captures(|| unsafe { call!(self, cuCtxSynchronize()) })
     }
 
-    /// For every context.
+    /// Locks `pages` in memory, for the copies of every context.
     pub(crate) fn pin(&self, pages: &[u8]) -> Result<()> {
         let (start, flags) = (pages.as_ptr().cast_mut().cast(), sys::CU_MEMHOSTREGISTER_PORTABLE);
         // SAFETY: locking pages does not change them.
@@ -122,11 +123,13 @@ impl Context {
     }
 
     pub(crate) fn unpin(&self, pages: &[u8]) {
-        // SAFETY: as above. It fails only once the GPU is lost, and then there is nothing to undo.
+        // SAFETY: unlocking pages does not change them. The call fails only once the GPU is lost, and then there is
+        // nothing to undo.
         let _ = unsafe { call!(self, cuMemHostUnregister(pages.as_ptr().cast_mut().cast())) };
     }
 
-    /// Zeroed host memory that kernels can write, with its address on the GPU. It is never freed.
+    /// Allocates zeroed host memory that kernels can write, and returns it with its address on the GPU. It is never
+    /// freed.
     pub(crate) fn mapped_words(&self, count: usize) -> Result<(&'static [AtomicI64], u64)> {
         let (mut host, mut device) = (null_mut(), 0);
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
@@ -147,7 +150,7 @@ impl Context {
         Ok(Stream { context: self, raw: Handle(raw) })
     }
 
-    /// `cubin` is whole, as NVRTC made it.
+    /// Loads the function `entry` from `cubin`, which must be complete as NVRTC made it.
     pub(crate) fn load(&self, cubin: &[u8], entry: &CStr) -> Result<Function> {
         // The image is an ELF file, which is read in place and so must be aligned.
         let mut image = vec![0u64; cubin.len().div_ceil(8) + 1];
@@ -167,7 +170,8 @@ pub struct CudaMemory {
     pub(crate) context: &'static Context,
     pub(crate) start: u64,
     bytes: usize,
-    /// If it is another library's to free.
+    /// What keeps the memory alive if another library allocated it. Without an owner, dropping this value frees the
+    /// memory.
     owner: Option<Owner>,
 }
 
@@ -187,13 +191,13 @@ impl CudaMemory {
         Self { context, start, bytes, owner: Some(owner) }
     }
 
-    /// The `CUdeviceptr` of its first byte.
+    /// The `CUdeviceptr` of the allocation's first byte.
     pub fn address(&self) -> u64 {
         crate::recording::note_escape(self.start);
         self.start
     }
 
-    /// The address of `range`, if that is inside and `len` bytes long.
+    /// Returns the address of `range`, or an error unless the range is inside the allocation and `len` bytes long.
     fn address_of(&self, range: &Range<usize>, len: usize) -> Result<u64> {
         if range.end <= self.bytes && range.len() == len && len > 0 {
             return Ok(self.start + range.start as u64);
@@ -208,7 +212,7 @@ impl CudaMemory {
 impl Drop for CudaMemory {
     fn drop(&mut self) {
         if self.owner.is_none() {
-            // SAFETY: the address is freed once. It fails only once the GPU is lost.
+            // SAFETY: the address is freed once. The call fails only once the GPU is lost.
             let _ = unsafe { call!(self.context, cuMemFree_v2(self.start)) };
         }
     }
@@ -217,7 +221,7 @@ impl Drop for CudaMemory {
 #[derive(Debug)]
 pub(crate) struct Function(Handle<sys::CUfunc_st>);
 
-/// A [`Grid`](crate::Grid) that is within the limits.
+/// A [`Grid`](crate::Grid) that has been checked against a GPU's limits.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape {
     pub(crate) blocks: [u32; 3],
@@ -235,7 +239,7 @@ type Span<'a> = opwright_runtime::device::Span<'a, CudaMemory>;
 
 impl Stream {
     pub(crate) fn clear(&self, memory: &CudaMemory) -> Result<()> {
-        // SAFETY: it writes only the GPU's memory.
+        // SAFETY: the call writes only the GPU's memory.
         unsafe { call!(self.context, cuMemsetD8Async(memory.start, 0, memory.bytes, self.raw.0)) }
     }
 
@@ -252,7 +256,8 @@ impl Stream {
     pub(crate) fn download(&self, from: &Span<'_>, to: &HostSpan) -> Result<()> {
         let len = to.len();
         let source = from.memory.address_of(&from.range, len)?;
-        // SAFETY: as for an upload, and until then it does not read them either.
+        // SAFETY: only the runtime makes a `HostSpan`, and it neither uses nor frees those bytes until an event after
+        // this copy is reached.
         unsafe {
             call!(self.context, cuMemcpyDtoHAsync_v2(to.as_ptr().cast(), source, len, self.raw.0))
         }
@@ -263,7 +268,7 @@ impl Stream {
         let (source, target) =
             (from.memory.address_of(&from.range, len)?, to.memory.address_of(&to.range, len)?);
         let (there, here) = (from.memory.context, to.memory.context);
-        // SAFETY: it touches only the GPUs' memory.
+        // SAFETY: the copy touches only the GPUs' memory.
         unsafe {
             if ptr::eq(there, here) {
                 call!(self.context, cuMemcpyDtoDAsync_v2(target, source, len, self.raw.0))
@@ -314,19 +319,19 @@ impl Stream {
         // SAFETY: the pointer is to a local.
         unsafe { call!(self.context, cuEventCreate(&mut raw, 0)) }?;
         let event = CudaEvent { context: self.context, raw: Handle(raw) };
-        // SAFETY: both are alive, and of one context as they must be.
+        // SAFETY: the event and the stream are alive, and of one context as they must be.
         unsafe { call!(self.context, cuEventRecord(raw, self.raw.0)) }.map(|()| event)
     }
 
     pub(crate) fn wait(&self, event: &CudaEvent) -> Result<()> {
-        // SAFETY: both are alive. The event may be of another context, and be destroyed afterwards.
+        // SAFETY: the stream and the event are alive. The event may be of another context, and be destroyed afterwards.
         unsafe { call!(self.context, cuStreamWaitEvent(self.raw.0, event.raw.0, 0)) }
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: it is destroyed once. The driver lets its work finish.
+        // SAFETY: the stream is destroyed once. The driver lets its work finish.
         let _ = unsafe { call!(self.context, cuStreamDestroy_v2(self.raw.0)) };
     }
 }
@@ -365,7 +370,7 @@ impl CudaEvent {
 
 impl Drop for CudaEvent {
     fn drop(&mut self) {
-        // SAFETY: it is destroyed once, which is allowed before it is reached.
+        // SAFETY: the event is destroyed once, which is allowed before it is reached.
         let _ = unsafe { call!(self.context, cuEventDestroy_v2(self.raw.0)) };
     }
 }

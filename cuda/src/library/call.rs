@@ -1,6 +1,7 @@
 //! Calls of a library's functions, and their statuses.
 //!
-//! A module that uses these macros has `sys`, which is cudarc's module for the library, and the constant `LIBRARY`.
+//! A module that uses these macros must have two names in scope: `sys`, cudarc's module for the library, and the
+//! constant `LIBRARY`.
 #![expect(unsafe_code, reason = "the functions are C's, and known only by their addresses")]
 
 use std::ffi::{CStr, c_char, c_int};
@@ -37,15 +38,15 @@ macro_rules! call {
     };
 }
 
-/// As [`call`], for a function that takes memory of the GPU. If it finds none, it is called again once room has
-/// been made. That may wait for streams, so no lock of a queue or of the allocator may be held.
+/// Calls a function that allocates GPU memory, as [`call`] does. If the GPU is full, the runtime frees what it can and
+/// the function is called again. Freeing may wait for streams, so no lock of a queue or of the allocator may be held.
 macro_rules! allocating {
     ($context:expr, $function:ident $arguments:tt) => {
         $context.with_room(|| $crate::library::status!($function $arguments))
     };
 }
 
-/// A type for each argument, which the compiler fills in.
+/// Expands to `_` whatever the argument, which lets a macro write a function type with one parameter for each argument.
 macro_rules! inferred {
     ($argument:expr) => {
         _
@@ -56,7 +57,8 @@ pub(crate) use {allocating, call, inferred, status};
 
 /// The type of one of cudarc's bindings.
 pub(crate) trait Prototype {
-    /// It returns an `int` in place of the enum, since a newer library has statuses that the enum lacks.
+    /// The function's type in C. It returns an `int` in place of cudarc's enum, since a newer library has statuses that
+    /// the enum lacks.
     type InC: Copy;
 }
 
@@ -74,11 +76,11 @@ prototypes!(A B C D E F G H I J K L M N O P Q R S T U V W);
 /// # Safety
 /// `address` is that of the function which `prototype` binds, in a file that stays open while it is called.
 pub(crate) unsafe fn with_prototype_of<P: Prototype>(_prototype: P, address: Address) -> P::InC {
-    // SAFETY: both are pointers to functions.
+    // SAFETY: `Address` and `P::InC` are both pointers to functions, and the caller vouches for the type.
     unsafe { mem::transmute_copy(&address) }
 }
 
-/// What a function has returned. It prints as a sentence about the failure.
+/// The status that a library's function has returned. It prints as a sentence about the failure.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub(crate) struct Status {
@@ -92,7 +94,7 @@ impl Status {
         Self { library, function, code }
     }
 
-    /// `code` is a member of the library's enum, such as `CUDA_ERROR_NOT_READY`.
+    /// Whether the status is `code`, a member of the library's enum such as `CUDA_ERROR_NOT_READY`.
     pub(crate) fn is(self, code: c_int) -> bool {
         self.code == code
     }
@@ -107,7 +109,8 @@ impl Status {
         if self.is_success() { Ok(()) } else { Err(Error::device(place, self.to_string())) }
     }
 
-    /// Whether it may be for want of the GPU's memory. Making a handle reports that in several ways.
+    /// Whether the call may have failed because the GPU is full. cuBLAS and cuDNN report that in several ways when they
+    /// make a handle.
     pub(crate) fn may_lack_memory(self) -> bool {
         let codes: &[c_int] = match self.library {
             Library::Driver => &[DriverStatus::CUDA_ERROR_OUT_OF_MEMORY as _],
@@ -125,7 +128,7 @@ impl Status {
         codes.contains(&self.code)
     }
 
-    /// The library's own name for it.
+    /// The library's own name for the status.
     fn name(self) -> Option<String> {
         let function = match self.library {
             Library::Driver => "cuGetErrorName",
@@ -138,7 +141,8 @@ impl Status {
             (self.library.address(function, &OnceLock::new()).ok()?, ptr::null());
         type Writes = unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int;
         type Returns = unsafe extern "C" fn(c_int) -> *const c_char;
-        // SAFETY: those are the functions' types. They take any number, and give a static C string or null.
+        // SAFETY: `Writes` and `Returns` are the types of these functions. They take any number, and give a static C
+        // string or null.
         unsafe {
             match self.library {
                 Library::Driver => {

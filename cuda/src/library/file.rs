@@ -13,7 +13,8 @@ pub(super) struct File {
 }
 
 impl File {
-    /// The system searches for a bare name. The error is its loader's.
+    /// Opens a library by its path, or by a bare name that the system searches for. The error is the message of the
+    /// system's loader.
     pub(super) fn open(name: &Path) -> Result<Self, String> {
         // SAFETY: the files of these names are NVIDIA's, or what the user has put in their place.
         let library = unsafe { libloading::Library::new(name) };

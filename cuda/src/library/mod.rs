@@ -1,7 +1,7 @@
 //! NVIDIA's libraries, each loaded on first use.
 //!
-//! cudarc gives only their types and prototypes. Its own search prefers a file without a version in its name,
-//! which may be of another CUDA than the process already has, and it panics on whatever is missing.
+//! cudarc supplies only the libraries' types and prototypes. Its own search prefers a file without a version in its
+//! name, which may be of another CUDA than the process already has, and it panics on whatever is missing.
 
 mod call;
 mod file;
@@ -43,18 +43,19 @@ pub enum Library {
 struct Loaded {
     file: File,
     version: Version,
-    /// The files that it would otherwise look for by name, and might find in another version.
+    /// The library's other files. They are held open because the library would otherwise look for them by name, and
+    /// might find another version.
     _parts: Vec<File>,
 }
 
 impl Library {
-    /// All that the back end uses.
+    /// Every library that the back end uses.
     pub const ALL: [Self; 5] = [Self::Driver, Self::Nvrtc, Self::Blas, Self::Dnn, Self::Nccl];
 
-    /// Those that ops need.
+    /// The libraries that the standard ops need.
     pub(crate) const FOR_OPS: [Self; 4] = [Self::Driver, Self::Nvrtc, Self::Blas, Self::Dnn];
 
-    /// Loads it unless that has been done, and gives its file and version. The error says what to install.
+    /// Loads the library unless it is loaded already, and returns its file and version. The error says what to install.
     pub fn load(self) -> Result<(&'static Path, Version)> {
         self.loaded().map(|loaded| (loaded.file.path(), loaded.version))
     }
@@ -80,7 +81,8 @@ impl Library {
         self.try_load().map_err(|fault| self.advised(&fault))
     }
 
-    /// A miss is not remembered, since the program may yet install the library or import a package that has it.
+    /// Loads the library once. A failure is not remembered, since the program may yet install the library or import a
+    /// package that has it.
     fn try_load(self) -> Result<&'static Loaded, String> {
         static LOADED: [OnceLock<Loaded>; Library::ALL.len()] = [const { OnceLock::new() }; _];
         let slot = &LOADED[self as usize];
@@ -117,8 +119,9 @@ impl Library {
         ))
     }
 
-    /// The wheels of cuDNN and NCCL for two versions of CUDA overwrite each other. So the advice follows the
-    /// libraries that are there already, such as PyTorch's, before it follows the driver.
+    /// The major version of CUDA whose wheel an error should advise. The wheels of cuDNN and NCCL for two versions
+    /// overwrite each other. So the advice follows the installed libraries, such as PyTorch's, before it follows the
+    /// driver.
     fn cuda_to_advise(self) -> u32 {
         let others = [Self::Nvrtc, Self::Blas].into_iter().filter(|&other| other != self);
         let installed =
@@ -127,12 +130,12 @@ impl Library {
         installed.or_else(Self::driver_major).unwrap_or(newest).clamp(oldest, newest)
     }
 
-    /// The part of its file's name between `lib` and `.so`.
+    /// The part of the library's file name between `lib` and `.so`.
     fn stem(self) -> &'static str {
         ["cuda", "nvrtc", "cublas", "cudnn", "nccl"][self as usize]
     }
 
-    /// The major versions in the names of the files that will do, the newest first.
+    /// The major versions that the library's file name may end in, the newest first.
     fn majors(self) -> &'static [u32] {
         match self {
             Self::Driver => &[1],
@@ -142,7 +145,7 @@ impl Library {
         }
     }
 
-    /// The environment variable that can name its file.
+    /// The environment variable that can name the library's file.
     fn variable(self) -> String {
         format!("OPWRIGHT_LIB{}", self.stem().to_uppercase())
     }

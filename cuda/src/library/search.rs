@@ -1,5 +1,5 @@
-//! Where a library's file is looked for. Two copies of one library in a process do not work together, so the
-//! copy that it has comes first.
+//! Finds a library's file. Two copies of one library in a process do not work together, so a copy that the process has
+//! loaded already comes first.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -10,7 +10,8 @@ use super::{File, Library};
 
 static SITE_PACKAGES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
-/// Has NVIDIA's wheels in these folders, such as those of Python's `sys.path`, searched before the system's path.
+/// Adds folders, such as those of Python's `sys.path`, to search for NVIDIA's wheels before the system's path is
+/// searched.
 pub fn search_wheels(site_packages: impl IntoIterator<Item = PathBuf>) {
     SITE_PACKAGES.lock().extend(site_packages);
 }
@@ -30,7 +31,8 @@ pub(super) fn find(library: Library) -> Result<File, String> {
     })
 }
 
-/// There is at least one name.
+/// Opens a file with one of `names`, which is not empty. It looks in the process, the library's variable, the wheels
+/// and the system's path, in that order.
 fn find_named(library: Library, names: &[String]) -> Result<File, String> {
     if let Some(file) = names.iter().find_map(|name| File::in_process(name)) {
         return Ok(file);
@@ -47,14 +49,15 @@ fn find_named(library: Library, names: &[String]) -> Result<File, String> {
         return File::open(&path)
             .map_err(|cause| format!("{} does not load ({cause})", path.display()));
     }
-    // The loader's own words show a file that is there but lacks something that it needs.
+    // The error quotes the loader, whose message reveals a file that exists but lacks a dependency.
     let mut causes = Vec::new();
     let found =
         names.iter().find_map(|it| File::open(it.as_ref()).map_err(|it| causes.push(it)).ok());
     found.ok_or_else(|| format!("{} was not found ({})", names.join(" or "), causes[0]))
 }
 
-/// A part of the library in `whole`: the copy that the process has, or else the one beside that file.
+/// Opens the file `name` that belongs to the library `whole`: the copy that the process has, or else the one in the
+/// same folder.
 pub(super) fn find_part(whole: &File, name: &str) -> Result<File, String> {
     let beside = whole.path().with_file_name(name);
     let path = if beside.exists() { &beside } else { Path::new(name) };
@@ -72,7 +75,7 @@ pub(super) fn file_name(stem: &str, major: u32) -> String {
     }
 }
 
-/// Each wheel puts its libraries in `nvidia/NAME/lib`.
+/// The folders with the libraries of NVIDIA's wheels. Each wheel uses `nvidia/NAME/lib`.
 fn wheel_folders() -> Vec<PathBuf> {
     let inner = if cfg!(windows) { "bin" } else { "lib" };
     let roots = SITE_PACKAGES.lock().clone();
@@ -80,7 +83,7 @@ fn wheel_folders() -> Vec<PathBuf> {
     wheels.map(|wheel| wheel.join(inner)).collect()
 }
 
-/// The paths in `folder`, in order. One that cannot be read has none.
+/// The paths in `folder`, sorted. A folder that cannot be read counts as empty.
 pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();

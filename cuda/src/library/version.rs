@@ -1,4 +1,5 @@
-//! Checks a file before its first use: its version against ours and the driver's, and its parts against itself.
+//! Checks a library before its first use: that the back end and the driver support its version, and that its files
+//! agree with each other.
 #![expect(unsafe_code, reason = "each library has a C function that gives its version")]
 
 use std::ffi::c_int;
@@ -13,10 +14,10 @@ use cudarc::nvrtc::sys as nvrtc;
 use super::search::{entries, file_name, find_part};
 use super::{File, Library, Loaded, inferred, with_prototype_of};
 
-/// The first with all of the driver's functions that the back end calls.
+/// The oldest driver that has every function which the back end calls.
 const OLDEST_DRIVER: Version = Version { major: 12, minor: 8 };
 
-/// The version of a [`Library`]. That of the driver is the newest CUDA that it runs.
+/// The version of a [`Library`]. The driver's version is that of the newest CUDA which it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     /// The 12 of 12.8.
@@ -40,7 +41,7 @@ macro_rules! ask {
 }
 
 pub(super) fn checked(library: Library, file: File) -> Result<Loaded, String> {
-    // Even the call for its version ends the process if cuDNN misses a part.
+    // If cuDNN misses one of its files, even asking for its version ends the process. So its files are opened first.
     let mut parts = if library == Library::Dnn { parts_of_dnn(&file)? } else { Vec::new() };
     let (version, path) = (version_of(library, &file)?, file.path().display());
     match library {
@@ -59,13 +60,15 @@ pub(super) fn checked(library: Library, file: File) -> Result<Loaded, String> {
         Library::Nccl => {}
     }
     if library == Library::Nvrtc {
-        // NVRTC looks for this file only on the path. If it is not there either, compiling says so.
+        // NVRTC looks for its builtins only on the system's path, so they are opened here. If they are missing,
+        // compiling says so.
         parts.extend(find_part(&file, &format!("libnvrtc-builtins.so.{version}")));
     }
     Ok(Loaded { file, version, _parts: parts })
 }
 
-/// Within one major version of CUDA, an older driver runs newer libraries and their cubins.
+/// Refuses a library for a newer major version of CUDA than the driver's. Within one major version, an older driver
+/// runs newer libraries and their cubins.
 fn check_driver(library: Library, file: &File, version: Version, cuda: u32) -> Result<(), String> {
     match Library::Driver.try_load() {
         Ok(driver) if driver.version.major < cuda => Err(format!(
@@ -114,18 +117,18 @@ fn version_of(library: Library, file: &File) -> Result<Version, String> {
 
 /// The major version of CUDA that this build of cuDNN is for.
 fn cuda_of_dnn(file: &File) -> Result<u32, String> {
-    // SAFETY: it has no arguments. It returns a small `size_t`, whose low half is read.
+    // SAFETY: the function has no arguments. It returns a small `size_t`, whose low half is read.
     Ok(unsafe { ask!(file, dnn::cudnnGetCudartVersion()) }.unsigned_abs() / 1000)
 }
 
-/// The file of cuDNN 9 only forwards to others. It opens those by name when it first needs them, so it would take
-/// a toolkit's from the path before its own.
+/// Opens the files that the main file of cuDNN 9 forwards to. cuDNN would open them by name when it first needs them,
+/// and so take a toolkit's from the system's path before its own.
 fn parts_of_dnn(file: &File) -> Result<Vec<File>, String> {
     let major = Library::Dnn.majors()[0];
     let needed = ["cudnn_graph", "cudnn_ops", "cudnn_cnn"].map(|stem| file_name(stem, major));
     let mut parts =
         needed.iter().map(|name| find_part(file, name)).collect::<Result<Vec<_>, _>>()?;
-    // SAFETY: they have no arguments, and the files that they forward to are loaded.
+    // SAFETY: the functions have no arguments, and the files that they forward to are loaded.
     let agree = unsafe {
         ask!(file, dnn::cudnnGraphVersionCheck()) == 0
             && ask!(file, dnn::cudnnOpsVersionCheck()) == 0
@@ -140,7 +143,7 @@ fn parts_of_dnn(file: &File) -> Result<Vec<File>, String> {
         ));
     }
 
-    // Which engines there are depends on the release, and cuDNN does without one that does not load.
+    // The files of cuDNN's engines differ from release to release, and cuDNN does without an engine that does not load.
     let suffix = format!(".so.{major}");
     let beside = entries(file.path().parent().unwrap_or(file.path()));
     let names = beside.iter().filter_map(|path| path.file_name()?.to_str());

@@ -19,7 +19,7 @@ pub(crate) type Native = dyn Any + Send + Sync;
 pub(crate) type Recorded =
     Box<dyn FnMut(&dyn Driver, &Native, Vec<Span<'_, Native>>, &Reporter) -> Result<()> + Send>;
 
-/// Each method is that of [`Device`].
+/// The object-safe form of [`Device`]. Each method forwards to the method or constant of the same name there.
 pub(crate) trait Driver: Any + Send + Sync {
     fn has_strided_copy(&self) -> bool;
     fn runs_formulas(&self) -> bool;

@@ -8,8 +8,8 @@ use parking_lot::RwLock;
 
 #[derive(Debug)]
 pub(crate) struct Pages {
-    /// The runtime orders all use of them, so nothing waits at this lock. It is what keeps a faulty
-    /// back end from causing a data race.
+    /// The runtime orders all uses of the pages, so nothing waits at this lock. The lock only keeps a faulty back end
+    /// from causing a data race.
     pub(crate) bytes: RwLock<MmapMut>,
     address: usize,
 }
@@ -39,7 +39,7 @@ impl HostSpan {
         body(&self.pages.bytes.read_recursive()[self.range.clone()])
     }
 
-    /// As [`HostSpan::read`], to change them.
+    /// Calls `body` on the bytes, to change them. Do so only once the stream has come to the copy.
     pub fn write<R>(&self, body: impl FnOnce(&mut [u8]) -> R) -> R {
         body(&mut self.pages.bytes.write()[self.range.clone()])
     }

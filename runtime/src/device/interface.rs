@@ -10,25 +10,25 @@ use crate::math::Formula;
 
 /// A back end: memory, copies, streams, events and launches.
 ///
-/// A method that takes a stream only queues its work, behind all that the stream has already. The
-/// runtime does the rest. It caches memory, waits for events where streams share a tensor, and
-/// drops no memory that queued work may touch. It calls from any thread. A copy is never empty, and
-/// its two sides never overlap, though in a graph they may be in one allocation.
+/// A method that takes a stream only queues its work, behind all that the stream has already. The runtime caches
+/// memory, waits for events where streams share a tensor, and drops no memory that queued work may touch. The runtime
+/// calls these methods from any thread. A copy is never empty, and its two sides never overlap, though in a graph they
+/// may be in one allocation.
 #[expect(unused_variables, reason = "the names document the methods that have defaults")]
 pub trait Device: Sized + Send + Sync + 'static {
-    /// The name in its places: `"npu"` gives `npu:0`.
+    /// The name that the places of these devices start with: `"npu"` gives `npu:0`.
     const KIND: &'static str;
 
-    /// Whether the kernels for `place = plugin` serve it.
+    /// Whether the kernels for `place = plugin` run on these devices.
     const IS_PLUG_IN: bool = true;
 
-    /// Whether it implements [`Device::copy_strided`]. If not, such copies go through the host.
+    /// Whether the back end implements [`Device::copy_strided`]. If not, such copies go through the host.
     const HAS_STRIDED_COPY: bool = false;
 
-    /// Whether it implements [`Device::launch_formula`], and so runs every element-wise kernel.
+    /// Whether the back end implements [`Device::launch_formula`], and so runs every element-wise kernel.
     const RUNS_FORMULAS: bool = false;
 
-    /// Whether it implements [`Device::record_work`]. If not, a graph queues its steps on every run.
+    /// Whether the back end implements [`Device::record_work`]. If not, a graph queues its steps on every run.
     const RECORDS_WORK: bool = false;
 
     /// One allocation. Dropping it frees it.
@@ -43,14 +43,15 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// How many devices of this kind are present.
     fn count() -> u16;
 
-    /// Opens one. It is called on first use, and the device lasts as long as the process.
+    /// Opens device `index`. The runtime calls this on the device's first use, and keeps the device as long as the
+    /// process lasts.
     fn open(index: u16) -> Result<Self>;
 
-    /// Zeroed memory, aligned for every dtype. `None` if there is no room.
+    /// Allocates zeroed memory that is aligned for every dtype. Returns `None` if there is no room.
     fn allocate(&self, bytes: usize) -> Result<Option<Self::Memory>>;
 
-    /// Locks whole pages of host memory, before a device of this kind first copies from or to them. It
-    /// is called once for the kind, so it must serve all of its devices.
+    /// Locks whole pages of host memory, before a device of this kind first copies from or to them. The runtime calls
+    /// this on only one device of the kind, so the lock must serve all of them.
     fn pin(&self, pages: &[u8]) -> Result<()> {
         Ok(())
     }
@@ -58,7 +59,7 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Undoes [`Device::pin`], just before the pages are freed.
     fn unpin(&self, pages: &[u8]) {}
 
-    /// A stream that does not wait for any other.
+    /// Creates a stream that does not wait for any other.
     fn create_stream(&self) -> Result<Self::Stream>;
 
     /// Queues a copy from the host. The spans are equally long.
@@ -97,13 +98,13 @@ pub trait Device: Sized + Send + Sync + 'static {
         Err(Error::unsupported(format!("{} does not implement `copy_strided`", Self::KIND)))
     }
 
-    /// Whether its streams can copy from the memory of `peer`, and wait for its events. If not, the
-    /// two meet through the host.
+    /// Whether this device's streams can copy from the memory of `peer`, and wait for its events. If not, copies
+    /// between the two go through the host.
     fn reaches(&self, peer: &Self) -> bool {
         false
     }
 
-    /// An event that is reached once the work now on `stream` is done.
+    /// Returns an event that is reached once the work now on `stream` is done.
     fn record(&self, stream: &Self::Stream) -> Result<Self::Event>;
 
     /// Makes later work on `stream` wait for `event`, without blocking the host.
@@ -115,7 +116,7 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Blocks until `event` is reached.
     fn synchronize(&self, event: &Self::Event) -> Result<()>;
 
-    /// The time from one event to a later one of the same stream. Both have been reached.
+    /// Returns the time from one event to a later one of the same stream. Both events have been reached.
     fn elapsed(&self, start: &Self::Event, end: &Self::Event) -> Result<Duration>;
 
     /// Queues `formula` for each element of shape `dims`, which is not empty. `operands` are its inputs
@@ -134,9 +135,9 @@ pub trait Device: Sized + Send + Sync + 'static {
         Err(Error::unsupported(format!("{} does not implement `launch_formula`", Self::KIND)))
     }
 
-    /// Whether it runs the reference kernel of this name, through [`Device::launch`]. That suits a
-    /// device whose memory its own threads can address. Kernels written for the device need neither
-    /// method: they queue their work on the stream themselves.
+    /// Whether the device runs the reference kernel of this name, through [`Device::launch`]. That suits a device whose
+    /// memory the host's threads can address. Kernels written for the device need neither method: they queue their work
+    /// on the stream themselves.
     fn runs_reference(&self, kernel: &str) -> bool {
         false
     }
@@ -146,9 +147,10 @@ pub trait Device: Sized + Send + Sync + 'static {
         Err(Error::unsupported(format!("{} does not implement `launch`", Self::KIND)))
     }
 
-    /// Records the kernels, copies and waits that `issue` queues on `streams`, and runs none of them. The
-    /// work starts and ends on the first stream. `moving` stands for memory that each run has elsewhere,
-    /// which no kernel of `tier = vendor` is given. If `has_vendor_kernels`, there are such kernels.
+    /// Records the kernels, copies and waits that `issue` queues on `streams`, and runs none of them. The work starts
+    /// and ends on the first stream. The spans in `moving` stand for the caller's tensors, which are elsewhere in each
+    /// run. No kernel of `tier = vendor` is given those spans, and `has_vendor_kernels` says whether the work has such
+    /// a kernel.
     ///
     /// The runtime uses these streams for nothing else. After an error it queues the steps one by one.
     fn record_work(
@@ -162,10 +164,10 @@ pub trait Device: Sized + Send + Sync + 'static {
     }
 }
 
-/// What [`Device::record_work`] gives. It is dropped only once its runs are done.
+/// Work that [`Device::record_work`] has recorded. The runtime drops a recording only once its runs are done.
 pub trait Recording<D: Device>: Send {
-    /// Queues the work with `moving` in place of the spans that it was recorded with. Each starts at a
-    /// multiple of 16 bytes. The runtime orders the runs, but an earlier one may still be queued.
+    /// Queues the recorded work, with `moving` in place of the spans that it was recorded with. Each span starts at a
+    /// multiple of 16 bytes. The runtime orders the runs, but an earlier run may still be queued.
     fn launch(
         &mut self,
         device: &D,
@@ -180,20 +182,20 @@ pub trait Recording<D: Device>: Send {
 pub struct Span<'a, M: ?Sized> {
     /// The allocation.
     pub memory: &'a M,
-    /// The bytes in it.
+    /// The range of bytes in the allocation.
     pub range: Range<usize>,
 }
 
-/// One side of a strided copy.
+/// A tensor's elements in a device's memory: one side of a strided copy, or an operand of a formula.
 #[derive(Debug)]
 pub struct Elements<'a, M: ?Sized> {
-    /// From the lowest element to the highest.
+    /// The bytes from the lowest element to the highest.
     pub span: Span<'a, M>,
     /// The element type.
     pub dtype: DType,
-    /// In elements. They may be negative, and a source's may be zero.
+    /// The strides, in elements. They may be negative, and those of a source may be zero.
     pub strides: &'a [isize],
-    /// Where in the span the first element is, in elements.
+    /// The offset of the first element in the span, in elements.
     pub origin: usize,
 }
 
@@ -203,18 +205,18 @@ pub type HostCode = Box<dyn FnOnce(&[&[u8]], &mut [&mut [u8]]) + Send>;
 /// Host code, and the memory to run it on. No span that is written overlaps another span.
 #[non_exhaustive]
 pub struct Job<'a, M: ?Sized> {
-    /// The op that it belongs to.
+    /// The op that the job belongs to.
     pub op: &'static str,
-    /// What it reads.
+    /// The memory that the code reads.
     pub reads: Vec<Span<'a, M>>,
-    /// What it writes.
+    /// The memory that the code writes.
     pub writes: Vec<Span<'a, M>>,
-    /// What runs.
+    /// The code to run on that memory.
     pub code: HostCode,
 }
 
 impl<'a, M: ?Sized> Job<'a, M> {
-    /// An error or a panic of `code` goes to `reporter`.
+    /// Makes a job of `code`, whose error or panic goes to `reporter`.
     pub fn new(
         reporter: Reporter,
         reads: Vec<Span<'a, M>>,

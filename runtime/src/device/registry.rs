@@ -1,4 +1,4 @@
-//! From a place to its open device.
+//! The back ends of the program, and the open device behind each place.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -17,7 +17,8 @@ use crate::place::{DeviceKind, IntoPlace, Place};
 #[distributed_slice]
 pub static BACKENDS: [Backend];
 
-/// The kinds of device that a feature of `opwright` would add, but that feature is off. Each is named as its feature.
+/// The kinds of device whose back end is a feature of `opwright` that is turned off. The feature has the name of the
+/// kind.
 #[distributed_slice]
 pub static LEFT_OUT: [&str];
 
@@ -32,7 +33,7 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// The entry of `D`.
+    /// Describes the back end `D`.
     pub const fn of<D: Device>() -> Self {
         Self {
             kind: kind_of::<D>(),
@@ -95,7 +96,7 @@ pub const fn place_of<D: Device>(index: u16) -> Place {
     Place::Device(kind_of::<D>(), index)
 }
 
-/// Device `index` of the back end `D`, which is opened if it is not yet.
+/// Returns device `index` of the back end `D`, and opens it if this is its first use.
 pub fn get<D: Device>(index: u16) -> Result<&'static D> {
     Context::of(place_of::<D>(index))?.typed()
 }
@@ -106,7 +107,7 @@ pub(crate) fn is_plug_in(place: Place) -> bool {
     BACKENDS.iter().all(|backend| backend.kind != kind || backend.is_plug_in)
 }
 
-/// Each device that is present, in order of name and index.
+/// Lists the devices that are present, in order of name and index.
 pub fn present() -> Vec<Place> {
     let mut backends: Vec<_> = BACKENDS.iter().collect();
     backends.sort_unstable_by_key(|backend| backend.kind.as_str());
@@ -119,10 +120,10 @@ pub fn runs_formulas(place: Place) -> bool {
     Context::of(place).is_ok_and(|device| device.driver.runs_formulas())
 }
 
-/// Blocks until all work that is queued on a device, on any stream, is done. The host has none.
+/// Blocks until all work that is queued on a device, on any stream, is done. For the host it returns at once.
 ///
-/// It reports a failure that has reached a tensor which this thread wrote in place, unless a read has
-/// done so. The failure of any other kernel goes only to the readers of its result.
+/// The call reports a failure that has reached a tensor which this thread wrote in place, unless a read has reported
+/// it. The failure of any other kernel goes only to the readers of its result.
 pub fn synchronize(place: impl IntoPlace) -> Result<()> {
     let place = place.into_place()?;
     if place.is_host() {
@@ -137,20 +138,20 @@ pub fn synchronize(place: impl IntoPlace) -> Result<()> {
 pub(crate) struct Context {
     pub(crate) place: Place,
     pub(crate) driver: Box<dyn Driver>,
-    /// The id of the one that opened it.
+    /// The id of the process that opened the device.
     process: u32,
     default_queue: OnceLock<&'static Queue>,
     queues: Mutex<Queues>,
 }
 
-/// Tensors remember the queues that used them, so a queue is recycled and never destroyed.
+/// The queues of one device. Tensors remember the queues that used them, so a queue is recycled and never destroyed.
 #[derive(Default)]
 struct Queues {
     all: Vec<&'static Queue>,
     unused: Vec<&'static Queue>,
-    /// The unused ones among those that only record. No such queue is in `all`.
+    /// The unused queues among those that only record work. No such queue is in `all`.
     unused_for_recording: Vec<&'static Queue>,
-    /// Those of other libraries' streams, each with its handle.
+    /// The queues of other libraries' streams, each with its stream's handle.
     borrowed: Vec<(usize, &'static Queue)>,
 }
 
@@ -192,7 +193,7 @@ impl Context {
         })
     }
 
-    /// Whether its streams can use the memory and the events of `other`.
+    /// Whether this device's streams can use the memory and the events of `other`.
     pub(crate) fn reaches(&self, other: &Self) -> bool {
         self == other || self.driver.reaches(&*other.driver)
     }
@@ -201,7 +202,7 @@ impl Context {
         self.default_queue.wait()
     }
 
-    /// A queue that no one else has, and that has no work left to hold up its new owner.
+    /// Takes a queue that no one else has, and that has no work left to hold up its new owner.
     pub(super) fn take_queue(&'static self) -> Result<&'static Queue> {
         let mut queues = self.queues.lock();
         if let Some(index) =
@@ -213,15 +214,15 @@ impl Context {
         Ok(self.add_queue(self.driver.create_stream()?))
     }
 
-    /// A queue that no one else has, and that never runs work. A device may forbid any other use of a stream while
-    /// it records, so no block and no other thread must know of it.
+    /// Takes a queue that no one else has, and that only records work. A device may forbid any other use of a stream
+    /// while it records, so no memory block and no other thread may know of this queue.
     pub(super) fn take_recording_queue(&'static self) -> Result<&'static Queue> {
         let unused = self.queues.lock().unused_for_recording.pop();
         let new = || Ok(&*Box::leak(Box::new(Queue::new(self, 0, self.driver.create_stream()?))));
         unused.map_or_else(new, Ok)
     }
 
-    /// The queue for another library's stream. `native` wraps that on first use.
+    /// Returns the queue for another library's stream. On first use, `native` wraps that stream.
     pub(super) fn borrow_queue(
         &'static self,
         handle: usize,
@@ -239,7 +240,8 @@ impl Context {
         self.queues.lock().borrowed.iter().any(|it| it.1 == queue)
     }
 
-    /// The threads that serve a device stay with the parent, so a child's work would never be done.
+    /// Refuses work in a forked child. The threads that serve a device stay with the parent, so a child's work would
+    /// never be done.
     pub(crate) fn check_process(&self) -> Result<()> {
         if self.process == process::id() {
             return Ok(());

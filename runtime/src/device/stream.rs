@@ -45,7 +45,7 @@ thread_local! {
 }
 
 impl Stream {
-    /// A further stream of the device at `place`. Dropping it does not cancel its work.
+    /// Makes a further stream of the device at `place`. Dropping the stream does not cancel its work.
     pub fn new(place: impl IntoPlace) -> Result<Self> {
         let queue = Context::of(place.into_place()?)?.take_queue()?;
         Ok(Self::owning(queue, Context::give_back))
@@ -95,18 +95,18 @@ impl Stream {
         body()
     }
 
-    /// Its device.
+    /// The place of the stream's device.
     pub fn place(&self) -> Place {
         self.queue.device.place
     }
 
-    /// Whether every op and copy that is queued on it is done.
+    /// Whether every op and copy that is queued on the stream is done.
     pub fn is_idle(&self) -> Result<bool> {
         self.queue.end().is_reached()
     }
 
-    /// Blocks until all that is queued on it is done. Reading a tensor needs no such call.
-    /// It reports failures as [`synchronize`](super::synchronize) does.
+    /// Blocks until all that is queued on the stream is done, and reports failures as
+    /// [`synchronize`](super::synchronize) does. Reading a tensor needs no such call.
     pub fn synchronize(&self) -> Result<()> {
         self.queue.synchronize()?;
         in_op("synchronize", || report_failed_writes(self.place()))
@@ -144,7 +144,7 @@ impl Context {
 }
 
 fn innermost<R>(device: &Context, pick: impl FnOnce(&Stream) -> R) -> Option<R> {
-    // While the thread is ending, it has no scopes.
+    // A thread that is ending may have lost its thread-locals, and then counts as having no scopes.
     let found = SCOPES.try_with(|scopes| {
         scopes.borrow().iter().rfind(|stream| stream.queue.device == device).map(pick)
     });

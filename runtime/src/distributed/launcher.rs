@@ -1,13 +1,13 @@
 //! Tells from the environment whether a launcher has started this process as one of several.
 //!
-//! MPI cannot tell: under another implementation's launcher it makes each process a job of its own, and says
-//! nothing. So what the launcher has announced is kept, and MPI is held to it.
+//! MPI itself cannot tell: under another implementation's launcher it silently makes each process a job of its own. So
+//! this module keeps what the launcher has announced, and checks MPI's job against it.
 
 use std::env;
 
 use crate::error::{Error, Result};
 
-/// How a launcher shows in the processes that it starts.
+/// The environment variables by which a launcher shows in the processes that it starts.
 struct Launcher {
     name: &'static str,
     /// The variables that hold this process's rank and, if there is one, the number of processes.
@@ -17,10 +17,12 @@ struct Launcher {
 
 const HYDRA: &str = "the `mpiexec` of MPICH or Intel MPI, or `srun --mpi=pmi2`";
 
-/// The script of `sbatch` is a single process, yet it has `SLURM_PROCID` and `SLURM_NTASKS`. Only `srun` sets this.
+/// The variable with the number of tasks, which only `srun` sets. `SLURM_PROCID` and `SLURM_NTASKS` would not do, since
+/// the script of `sbatch` has them though it is a single process.
 const SRUN_TASKS: &str = "SLURM_STEP_NUM_TASKS";
 
-/// The first that shows counts. An `mpirun` may start its daemons with `srun`, so Slurm's variables come last.
+/// The known launchers. The first whose rank variable is set counts. An `mpirun` may start its daemons with `srun`, so
+/// Slurm's variables come last.
 const LAUNCHERS: [Launcher; 4] = [
     Launcher {
         name: "Open MPI's `mpirun`",
@@ -40,7 +42,7 @@ pub(super) struct Launch {
 }
 
 impl Launch {
-    /// `None` if this process is the only one of its job.
+    /// Reads the launcher's variables. Returns `None` if this process is the only one of its job.
     pub(super) fn from_environment() -> Result<Option<Self>> {
         let launch = LAUNCHERS.iter().find_map(|it| {
             Some(Self { launcher: it.name, rank: number(it.rank)?, size: it.size.and_then(number) })

@@ -1,7 +1,7 @@
 //! Collectives on MPI.
 //!
-//! One thread makes all of MPI's calls, in the order that they were started in, so they go on while the rank
-//! computes. MPI hangs or aborts if ranks disagree, so they first compare their signatures.
+//! One thread makes all calls of MPI, in the order that the collectives were started in, so they go on while the rank
+//! computes. MPI hangs or aborts if ranks disagree, so the ranks first compare the signatures of their calls.
 
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
@@ -38,7 +38,7 @@ struct Position {
 }
 
 enum Job {
-    /// The reply is `None` if the ranks disagree.
+    /// Makes a collective. The reply is its result, or `None` if the ranks disagree.
     Exchange {
         collective: Collective,
         group: Group,
@@ -46,7 +46,7 @@ enum Job {
         x: Tensor,
         reply: Sender<Result<Option<Tensor>>>,
     },
-    /// The reply is whether all other ranks have finished too.
+    /// Ends this rank's use of MPI. The reply is whether all other ranks have finished too.
     Finish(Sender<bool>),
 }
 
@@ -103,7 +103,7 @@ impl Communicator for Mpi {
             "MPI takes at most {} numbers at a time, found {words}",
             i32::MAX
         );
-        // MPI cannot add these.
+        // MPI cannot add 16-bit floats or bools, so those are widened for a sum.
         let wire = match meta.dtype() {
             DType::F16 | DType::BF16 if collective.sums() => DType::F32,
             DType::Bool if collective.sums() => DType::I32,
@@ -128,7 +128,8 @@ impl Communicator for Mpi {
     }
 }
 
-/// Finalising waits for all ranks. So after any failure it is left out, and the launcher ends the job.
+/// The loop of the thread that calls MPI. Finalising MPI waits for all ranks, so after any failure it is skipped, and
+/// the launcher ends the job.
 fn serve(started: &Sender<Position>, jobs: &Receiver<Job>) {
     let Some((universe, _)) = mpi::initialize_with_threading(mpi::Threading::Funneled) else {
         return;
@@ -172,7 +173,8 @@ fn serve(started: &Sender<Position>, jobs: &Receiver<Job>) {
     }
 }
 
-/// Whether the ranks of each communicator all have `signature`. None waits for another's turn.
+/// Whether the ranks of each communicator all have `signature`. The communicators are asked at the same time, so ranks
+/// that list them in different orders do not deadlock.
 fn all_agree<'a>(
     communicators: impl IntoIterator<Item = &'a SimpleCommunicator>,
     signature: i64,

@@ -6,9 +6,10 @@ use crate::error::Error;
 /// Runs `body` as one rank of the job that `mpirun`, `mpiexec` or `srun` has started, or if none has as the only
 /// rank. Call it once, around all that `main` does.
 ///
-/// Collectives go over MPI, unless the back end of a tensor's device has [its own way](crate::register_communicator).
-/// If `body` fails, let the process end: the launcher then ends the other ranks, as it does when one is killed. A job of several processes needs the
-/// feature `mpi`, and it is an error if MPI cannot join them.
+/// Collectives go over MPI, unless the back end of a tensor's device has [registered a
+/// communicator](crate::register_communicator). If `body` fails, let the process end: the launcher then ends the other
+/// ranks, as it does when one is killed. A job of several processes needs the feature `mpi`, and it is an error if MPI
+/// cannot join them.
 pub fn run<R, E: From<Error>>(body: impl FnOnce() -> Result<R, E>) -> Result<R, E> {
     match Launch::from_environment()? {
         Some(launch) => as_rank(&launch, body),

@@ -24,16 +24,16 @@ pub struct Launch<'a, D = AnyDevice> {
     device: &'a D,
 }
 
-/// Stands for whichever device a call is on.
+/// The device type of a plain [`Launch`], which serves whichever device a call is on.
 #[derive(Debug)]
 pub struct AnyDevice(());
 
-/// A form of [`Launch`].
+/// A type that a device's kernel can take as its first parameter: a [`Launch`] for one back end, or for any.
 pub trait LaunchParam<'a>: Sized {
-    /// The kind of device that it is for, or `None` for any.
+    /// The kind of device that the launch is for, or `None` for any.
     const KIND: Option<&'static str>;
 
-    /// The launch of `work`.
+    /// Makes the launch through which a kernel queues `work`.
     fn from_work(work: &'a Work) -> Result<Self>;
 }
 
@@ -62,7 +62,7 @@ impl<'a, D: Device> LaunchParam<'a> for Launch<'a, D> {
 }
 
 impl<'a, D: Device> Launch<'a, D> {
-    /// The device.
+    /// The device that the call runs on.
     pub fn device(&self) -> &'a D {
         self.device
     }
@@ -89,9 +89,10 @@ impl<'a, D> Launch<'a, D> {
         self.work.device().place
     }
 
-    /// For queued work that can fail. An error that the kernel sees at once, it simply returns.
+    /// Returns the reporter through which queued work says that it has failed. A kernel that sees an error at once
+    /// simply returns it.
     pub fn reporter(&self) -> Reporter {
-        // A recording would run the work again without the kernel, and so with no reporter.
+        // A recording repeats the work without calling the kernel, so later runs would have no reporter of their own.
         spoil_recording("a kernel takes `launch.reporter()`");
         self.work.reporter()
     }
@@ -102,7 +103,7 @@ impl<'a, D> Launch<'a, D> {
         self.work.reporter()
     }
 
-    /// Contiguous memory for the length of the call. Its elements are initialised, but arbitrary.
+    /// Allocates contiguous memory that lasts for the call. Its elements are initialised, but arbitrary.
     pub fn scratch(&self, meta: Meta) -> Result<OnDevice<'a>> {
         let strides = Layout::RowMajor.strides(meta.dims());
         let tensor = match self.work.spare(meta.byte_size()) {
@@ -112,8 +113,8 @@ impl<'a, D> Launch<'a, D> {
         self.adopt(Cow::Owned(tensor))
     }
 
-    /// Gives `output` its unknown dim, or its number of entries. The result is its memory: first any
-    /// indices, as int64, and last the values.
+    /// Allocates `output`, given its unknown dim or its number of entries. Returns its parts: first any indices, as
+    /// int64, and last the values.
     pub fn allocate<'t, P>(
         &self,
         output: ToAllocate<'t, P>,

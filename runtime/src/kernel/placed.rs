@@ -1,5 +1,5 @@
-//! The parameters of a kernel for a device. Each wraps the type that a CPU kernel would take, which
-//! says all but the place.
+//! The parameters of a kernel for a device. Each wraps the type that a CPU kernel would take, and adds where the tensor
+//! must be.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -15,13 +15,13 @@ use crate::meta::Meta;
 use crate::place::Place;
 use crate::tensor::{Parts, Source, Sparse, Tensor};
 
-/// Elements on some device, for the methods of [`Launch`](super::Launch). A sparse input stands for
-/// its values.
+/// A tensor on some device, as the methods of [`Launch`](super::Launch) take it. For a sparse input, these are its
+/// values.
 #[derive(Clone, Debug)]
 pub struct DeviceTensor<'a> {
     pub(super) tensor: Cow<'a, Tensor>,
     is_writable: bool,
-    /// The sparse tensor that they are the values of.
+    /// The sparse input whose values this tensor is, if there is one.
     whole: Option<&'a (Meta, Sparse<Source<'a>>)>,
 }
 
@@ -53,7 +53,7 @@ impl<'a> DeviceTensor<'a> {
         self.tensor.strides()
     }
 
-    /// Its device.
+    /// The place of the tensor's device.
     pub fn place(&self) -> Place {
         self.tensor.known_holder().place()
     }
@@ -73,7 +73,7 @@ impl<'a> DeviceTensor<'a> {
         self.tensor.permute(axes).map(|view| self.seen_as(view))
     }
 
-    /// The same elements with other dims. An error unless the strides allow that without a copy.
+    /// Returns a view with other dims. It is an error if the strides do not allow that without a copy.
     pub fn reshape(&self, dims: &[usize]) -> Result<Self> {
         let misfit = || {
             Error::faulty(format!("strides {:?} allow no view of shape {dims:?}", self.strides()))
@@ -81,17 +81,18 @@ impl<'a> DeviceTensor<'a> {
         self.tensor.reshaped_view(dims)?.map(|view| self.seen_as(view)).ok_or_else(misfit)
     }
 
-    /// The same elements as an input, such as scratch memory that earlier work has written.
+    /// Returns a view that counts as an input, such as for scratch memory that earlier work has written.
     pub fn read_only(&self) -> Self {
         Self { is_writable: false, ..self.clone() }
     }
 
-    /// Whether it is an output or scratch memory.
+    /// Whether the tensor is an output or scratch memory.
     pub fn is_writable(&self) -> bool {
         self.is_writable
     }
 
-    /// Where its elements are in the memory of the back end `D`. It is an error if it is on another kind of device.
+    /// Returns where the elements are in the memory of the back end `D`, or an error if the tensor is on another kind
+    /// of device.
     pub fn elements_on<D: Device>(&self) -> Result<Elements<'_, D::Memory>> {
         self.elements().downcast().ok_or_else(|| {
             Error::faulty(format!("the kernel hands {} a tensor on {}", D::KIND, self.place()))
@@ -106,7 +107,7 @@ impl<'a> DeviceTensor<'a> {
         Self { tensor: Cow::Owned(view), whole: None, ..*self }
     }
 
-    /// The meta of the dense tensor that a sparse input stands for, or else its own.
+    /// The meta of the dense tensor that a sparse input stands for. For a dense tensor this is its own meta.
     pub fn complete_meta(&self) -> &Meta {
         self.whole.map_or(self.meta(), |(meta, _)| meta)
     }
@@ -116,14 +117,14 @@ impl<'a> DeviceTensor<'a> {
         self.whole.iter().flat_map(|(_, sparse)| sparse.indices()).map(Self::of_part).collect()
     }
 
-    /// Whether it is known to hold no entry twice, and all in order.
+    /// Whether a sparse input is known to hold its entries in order, and none twice. A dense tensor counts as
+    /// coalesced.
     pub fn is_coalesced(&self) -> bool {
         self.whole.is_none_or(|(_, sparse)| sparse.is_coalesced)
     }
 }
 
-/// An input or output on the kernel's device, that is otherwise as `P` asks: `OnDevice<In<f32>>` is
-/// contiguous float32.
+/// An input or output on the kernel's device, in the form that `P` asks for: `OnDevice<In<f32>>` is contiguous float32.
 #[derive(Debug)]
 pub struct OnDevice<'a, P = ()> {
     elements: DeviceTensor<'a>,
@@ -139,7 +140,7 @@ impl<'a, P> OnDevice<'a, P> {
         Self::new(DeviceTensor { tensor, is_writable: true, whole: None })
     }
 
-    /// As [`DeviceTensor::indices`]. They are on this device too.
+    /// The [indices](DeviceTensor::indices) of a sparse input, which are on the kernel's device too.
     pub fn indices(&self) -> Vec<OnDevice<'a>> {
         self.elements.indices().into_iter().map(OnDevice::new).collect()
     }
@@ -193,11 +194,11 @@ impl<'a, P: InputParam<'a>> InputParam<'a> for OnHost<P> {
 /// An input that stays where it is. Only pinned memory is uploaded, where it may be.
 #[derive(Debug)]
 pub enum Anywhere<'a, P> {
-    /// On the host.
+    /// The input is on the host.
     Host(P),
-    /// On the kernel's device.
+    /// The input is on the kernel's device.
     Device(OnDevice<'a, P>),
-    /// On another device.
+    /// The input is on another device.
     OtherDevice(DeviceTensor<'a>),
 }
 
@@ -230,7 +231,7 @@ impl<P> ToAllocate<'_, P> {
         self.output.meta.dims()
     }
 
-    /// For COO: how many leading axes the coordinates are on. Without it, all.
+    /// Sets how many leading axes the coordinates of a COO output cover. By default they cover all axes.
     #[must_use]
     pub fn sparse_rank(self, sparse_rank: usize) -> Self {
         Self { sparse_rank, ..self }

@@ -61,7 +61,7 @@ struct Node {
 struct Graph {
     Context* context;
     std::deque<Node> nodes;
-    // While it is captured. The first has begun that.
+    // The streams in the capture, while it goes on. The first stream has begun it.
     std::vector<struct Stream*> streams;
     int mode;
     std::thread::id thread = std::this_thread::get_id();
@@ -75,11 +75,11 @@ struct Executable {
 
 struct Stream {
     Context* context;
-    // Whether it keeps order with the legacy default stream.
+    // Whether the stream keeps order with the legacy default stream.
     bool is_blocking;
     std::deque<Work> work = {};
     uint64_t done = 0;
-    // While it is captured: where its work goes, and what the next comes after.
+    // During a capture: the graph that the stream's work goes to, and the nodes that the next work comes after.
     Graph* graph = nullptr;
     std::vector<Node*> tail = {};
 
@@ -106,7 +106,7 @@ struct Event {
     Stream* stream = nullptr;
     uint64_t position = 0;
     std::shared_ptr<Time> time;
-    // If it was recorded in a capture.
+    // The graph and the nodes that the event stands for, if it was recorded in a capture.
     Graph* graph = nullptr;
     std::vector<Node*> tail = {};
 };
@@ -116,11 +116,11 @@ struct Function {
     const Kernel* kernel;
 };
 
-// Of an allocation, or without a context, of pinned memory.
+// The extent of an allocation on a GPU, or of pinned memory if there is no context.
 struct Range {
     size_t size;
     Context* context;
-    // Queued work that uses it.
+    // Each piece of queued work that uses the memory holds a copy of this pointer.
     std::shared_ptr<int> users = std::make_shared<int>();
 };
 
@@ -202,7 +202,8 @@ Status push_using(Stream* stream, std::vector<std::shared_ptr<int>> users, std::
     return stream->push([users, memory, work] { return is_any_freed(memory) ? ILLEGAL_ADDRESS : (work(), OK); });
 }
 
-// Each side is the range that it lies in, if there is one of the right kind.
+// Queues a copy. `target` and `source` are the ranges that its sides lie in, or null if no range of the right kind
+// holds a side.
 Status copy(Stream* stream, uintptr_t to, const Range* target, uintptr_t from, const Range* source, size_t bytes) {
     if (!is_own(stream)) return INVALID_HANDLE;
     if (!target || !source) return INVALID_VALUE;
@@ -214,7 +215,7 @@ const Range* on_device(Context* context, uintptr_t start, size_t bytes) {
     return range && range->context == context ? range : nullptr;
 }
 
-// Freeing what queued work may use would be silent on a GPU.
+// Aborts if queued work may still use the memory. On a GPU, that mistake would be silent.
 void check_unused(const Range& range) {
     if (range.users.use_count() > 1) std::fputs("the stand-in for libcuda: memory is freed while queued work uses it\n", stderr), std::abort();
 }
@@ -357,7 +358,7 @@ Status cuMemAlloc_v2(uintptr_t* address, size_t bytes) {
     char* const start = static_cast<char*>(mmap(nullptr, pages + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     if (start == MAP_FAILED || mprotect(start + PAGE, pages, PROT_READ | PROT_WRITE) != 0) return OUT_OF_MEMORY;
     *address = uintptr_t(start + PAGE + pages - round_up(bytes, ALIGNMENT));
-    // It is not cleared.
+    // The driver does not clear new memory, so the stand-in fills it with junk.
     std::memset(reinterpret_cast<void*>(*address), 0xa5, std::min(bytes, PAGE));
     allocations[*address] = {bytes, current};
     return current->used += bytes, OK;
@@ -410,7 +411,7 @@ Status cuStreamCreate(Stream** stream, unsigned flags) {
     return streams.insert(*stream = new Stream{current, flags == 0}), OK;
 }
 
-// Events may still refer to it.
+// The stream is not deleted, since events may still refer to it.
 Status cuStreamDestroy_v2(Stream* stream) {
     IN_CONTEXT;
     return streams.erase(stream) ? (stream->run_to(stream->end()), OK) : INVALID_HANDLE;
@@ -423,7 +424,7 @@ Status cuMemsetD8Async(uintptr_t to, unsigned char value, size_t bytes, Stream* 
     return push_using(stream, {range->users}, [=] { std::memset(reinterpret_cast<void*>(to), value, bytes); });
 }
 
-// With pageable memory these two would block the host, so that is refused.
+// An upload or a download would block the host with pageable memory, so both refuse it.
 Status cuMemcpyHtoDAsync_v2(uintptr_t to, uintptr_t from, size_t bytes, Stream* stream) {
     IN_CONTEXT;
     return copy(stream, to, on_device(current, to, bytes), from, find(pinned, from, bytes), bytes);
@@ -463,7 +464,7 @@ Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
     return event->stream ? stream->push([awaited = *event] { return awaited.stream->run_to(awaited.position), OK; }) : OK;
 }
 
-// Each question moves the stream on by one step.
+// Each query moves the event's stream on by one step.
 Status cuEventQuery(Event* event) {
     IN_CONTEXT;
     if (!events.count(event)) return INVALID_HANDLE;
@@ -587,6 +588,6 @@ Status cuGraphLaunch(Executable* executable, Stream* stream) {
 
 Status cuGraphExecDestroy(Executable* executable) { IN_CONTEXT; return current->used -= PAGE, delete executable, OK; }
 
-// Events may still refer to it.
+// The graph is not deleted, since events may still refer to it.
 Status cuGraphDestroy(Graph* graph) { IN_CONTEXT; return graph->nodes.clear(), OK; }
 }

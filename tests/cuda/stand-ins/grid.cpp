@@ -67,7 +67,7 @@ void wait_at(Barrier& barrier, unsigned count) {
     barrier.waiting.clear();
 }
 
-// False if some threads wait at a barrier that the others never come to.
+// Returns false if some threads wait at a barrier that the others never come to.
 bool run_block() {
     size_t used = 0;
     for (unstarted = block_size, finished = 0; unstarted > 0 || !ready.empty(); swapcontext(&scheduler, &running->context)) {
@@ -88,7 +88,7 @@ bool run_block() {
 
 void on_fault(int signal, siginfo_t*, void*) {
     if (escape) siglongjmp(*escape, signal);
-    // It is not a kernel's, and comes again for its own handler.
+    // A fault outside a kernel is not caught here. It is raised again, for the handler that was there before.
     sigaction(signal, &earlier[signal], nullptr);
 }
 

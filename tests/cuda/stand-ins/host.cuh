@@ -10,7 +10,7 @@
 
 struct StandInDim { unsigned x, y, z; };
 
-// From the stand-in for the driver.
+// The stand-in for the driver defines these names.
 extern "C" {
 extern StandInDim threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned char stand_in_shared[];

@@ -47,7 +47,7 @@ thread_local std::vector<Transfer> sends, receives;
 
 size_t size_of(int type) { return type <= UINT8 ? 1 : type == FLOAT16 || type == BFLOAT16 ? 2 : type == INT64 || type == FLOAT64 ? 8 : 4; }
 
-// What each rank has brought.
+// What each rank has passed to the current collective.
 std::map<int, Bytes> meet(const Communicator& own, Bytes bytes) {
     std::unique_lock guard(lock);
     Clique& clique = *own.clique;

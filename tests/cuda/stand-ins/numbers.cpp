@@ -5,7 +5,7 @@
 
 #include "stand_in.h"
 
-// To nearest, ties to even.
+// Rounds to the nearest value, with ties to even.
 static double rounded(double value, int digits, int least_exponent) {
     if (!std::isfinite(value) || value == 0) return value;
     const int unit = std::max(std::ilogb(value), least_exponent) - (digits - 1);
