@@ -24,6 +24,7 @@ pub mod math;
 pub mod memory;
 mod meta;
 mod place;
+mod process;
 pub mod profile;
 pub mod random;
 mod ranks;

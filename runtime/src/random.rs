@@ -12,12 +12,12 @@
 use std::cell::Cell;
 use std::f64::consts::TAU;
 use std::hash::{BuildHasher, RandomState};
+use std::mem;
 use std::time::SystemTime;
-use std::{mem, process};
 
 use parking_lot::Mutex;
 
-use crate::scope;
+use crate::{process, scope};
 
 /// What the kernel of a `random` op draws from. Each call of the op gets another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

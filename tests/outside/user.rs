@@ -63,6 +63,21 @@ fn without_the_harness_only_the_tests_fail_to_build_and_say_what_to_add() {
 }
 
 #[test]
+#[ignore = "needs OPWRIGHT_GIT_URL, and builds for minutes"]
+fn a_program_that_never_names_cuda_has_the_back_end_just_with_the_feature() {
+    let project = readme_project();
+    let main =
+        r#"fn main() { println!("{}", opwright::device::synchronize("cuda:0").unwrap_err()); }"#;
+    project.write("src/main.rs", main);
+    // Only the back end reads this variable, so an error that names it comes from there.
+    let run =
+        |features| project.succeed(&format!("OPWRIGHT_LIBCUDA=./absent cargo run {features}"));
+    let (without, with) = (run(""), run("--features opwright/cuda"));
+    assert!(without.contains("turn on the feature `cuda` of opwright"), "{without}");
+    assert!(with.contains("OPWRIGHT_LIBCUDA names ./absent"), "{with}");
+}
+
+#[test]
 #[ignore = "needs OPWRIGHT_GIT_URL and OPWRIGHT_PYTHON_PATH, and builds for minutes"]
 fn the_linker_keeps_a_kernel_that_nothing_refers_to() {
     let project = readme_project();

@@ -12,9 +12,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
-use std::{hint, process, thread};
+use std::{hint, thread};
 
 use parking_lot::{Condvar, Mutex};
+
+use crate::process;
 
 const MAX_THREADS: usize = 1024;
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_micros(300);

@@ -1,9 +1,8 @@
 //! The back ends of the program, and the open device behind each place.
 
 use std::any::Any;
-use std::collections::HashMap;
-use std::sync::{LazyLock, OnceLock};
-use std::{fmt, process, ptr};
+use std::sync::OnceLock;
+use std::{fmt, ptr};
 
 use linkme::distributed_slice;
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
@@ -12,6 +11,7 @@ use super::driver::Driver;
 use super::{Device, Queue, report_failed_writes};
 use crate::error::{Error, Result, in_op};
 use crate::place::{DeviceKind, IntoPlace, Place};
+use crate::process;
 
 /// Every back end of the program.
 #[distributed_slice]
@@ -157,15 +157,16 @@ struct Queues {
 
 impl Context {
     pub(crate) fn of(place: Place) -> Result<&'static Self> {
-        static OPEN: LazyLock<RwLock<HashMap<Place, &Context>>> = LazyLock::new(RwLock::default);
-        // Apart from `OPEN`, since opening is slow and other devices must go on meanwhile.
-        // It is reentrant, for a back end that is built on another.
+        // A program has few devices, so searching a list is faster than hashing a place.
+        static OPEN: RwLock<Vec<&Context>> = RwLock::new(Vec::new());
+        // Opening has a lock of its own, since it is slow and other devices must go on meanwhile.
+        // The lock is reentrant, for a back end that is built on another.
         static OPENING: ReentrantMutex<()> = ReentrantMutex::new(());
 
         let Place::Device(kind, index) = place else {
             return Err(Error::invalid(format!("{place} is not a device")));
         };
-        let find = || OPEN.read().get(&place).copied();
+        let find = || OPEN.read().iter().find(|open| open.place == place).copied();
         if let Some(context) = find() {
             return Ok(context);
         }
@@ -183,7 +184,7 @@ impl Context {
             queues: Mutex::default(),
         }));
         context.default_queue.get_or_init(|| context.add_queue(native));
-        OPEN.write().insert(place, context);
+        OPEN.write().push(context);
         Ok(context)
     }
 

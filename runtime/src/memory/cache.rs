@@ -1,7 +1,7 @@
 //! Freed blocks, kept for the next request of their size class. On a large tensor fresh pages cost
 //! more than filling them, and a device's allocation costs more than most kernels.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 /// What an [`Allocator`](super::Allocator) holds and has done. CPU tensors of up to 64 bytes are
 /// stored inside their holder, and are not counted.
@@ -28,7 +28,7 @@ pub(super) fn size_class(bytes: usize, unit: usize) -> Option<usize> {
 
 pub(super) struct Cache<B> {
     /// For each size class, its free blocks with the time of their release, oldest first.
-    free: HashMap<usize, VecDeque<(u64, B)>>,
+    free: BTreeMap<usize, VecDeque<(u64, B)>>,
     releases: u64,
     pub(super) limit: usize,
     pub(super) statistics: Statistics,
@@ -36,7 +36,7 @@ pub(super) struct Cache<B> {
 
 impl<B> Cache<B> {
     pub(super) fn new(limit: usize) -> Self {
-        Self { free: HashMap::new(), releases: 0, limit, statistics: Statistics::default() }
+        Self { free: BTreeMap::new(), releases: 0, limit, statistics: Statistics::default() }
     }
 
     /// Takes a free block of `size` that `suits`. Only a few are tried, since many may wait behind a busy stream: the
@@ -94,7 +94,7 @@ impl<B> Cache<B> {
 
     pub(super) fn drain(&mut self) -> Vec<B> {
         self.statistics.cached_bytes = 0;
-        self.free.drain().flat_map(|(_, blocks)| blocks).map(|(_, block)| block).collect()
+        std::mem::take(&mut self.free).into_values().flatten().map(|(_, block)| block).collect()
     }
 
     fn count_live(&mut self, size: usize) {

@@ -46,6 +46,14 @@ struct History {
     status: Option<Arc<CompletionStatus>>,
 }
 
+impl History {
+    /// The earlier uses that a use of this kind must come after.
+    fn conflicts(&self, kind: Use) -> impl Iterator<Item = Point> {
+        let reads = if kind == Use::Read { &[] } else { &self.reads[..] };
+        self.write.iter().chain(reads).copied()
+    }
+}
+
 impl Tracked {
     /// Allocates memory on `device`, or pinned memory if there is no device. Returns `None` if there is no room.
     pub(super) fn new(device: Option<&'static Context>, size: usize) -> Result<Option<Self>> {
@@ -119,11 +127,15 @@ impl Tracked {
     /// Prepares a use of the block by work on `queue`: makes the queue wait for conflicting uses, and makes the work's
     /// `status` depend on the contents that it reads.
     pub(super) fn admit(&self, kind: Use, queue: &Queue, status: &CompletionStatus) -> Result<()> {
-        self.conflicts(kind).into_iter().try_for_each(|point| queue.follow(point))?;
-        if let Some(source) = self.status().filter(|_| kind != Use::Replace) {
-            status.depend_on(&source);
+        let history = self.history.lock();
+        if let Some(source) = history.status.as_ref().filter(|_| kind != Use::Replace) {
+            status.depend_on(source);
         }
-        Ok(())
+        if history.conflicts(kind).all(|point| point.queue == queue) {
+            return Ok(());
+        }
+        drop(history);
+        self.conflicts(kind).into_iter().try_for_each(|point| queue.follow(point))
     }
 
     /// The status of the work that last wrote this block.
@@ -169,9 +181,7 @@ impl Tracked {
     }
 
     fn conflicts(&self, kind: Use) -> SmallVec<[Point; 3]> {
-        let history = self.history.lock();
-        let reads = if kind == Use::Read { &[] } else { &history.reads[..] };
-        history.write.iter().chain(reads).copied().collect()
+        self.history.lock().conflicts(kind).collect()
     }
 
     fn pages(&self) -> &RwLock<MmapMut> {

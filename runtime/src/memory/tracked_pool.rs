@@ -3,9 +3,7 @@
 //! A freed block keeps its access history. So its next user is ordered after the old uses in the usual way, and the
 //! cache can tell which blocks would cost no wait.
 
-use std::collections::HashMap;
 use std::mem::ManuallyDrop;
-use std::sync::LazyLock;
 
 use parking_lot::{Mutex, RwLock};
 
@@ -32,25 +30,31 @@ pub(super) struct TrackedPool {
     emptying: Mutex<()>,
 }
 
-static POOLS: LazyLock<RwLock<HashMap<Place, &TrackedPool>>> = LazyLock::new(RwLock::default);
+/// The pool of each place that has been used. There are few, so searching a list is faster than hashing a place.
+static POOLS: RwLock<Vec<&TrackedPool>> = RwLock::new(Vec::new());
+
+fn find(pools: &[&'static TrackedPool], place: Place) -> Option<&'static TrackedPool> {
+    pools.iter().find(|pool| pool.place == place).copied()
+}
 
 /// Frees all memory of the device at `place` that nothing needs, for a driver or a library that has run out of it.
 /// It may wait for the device's streams.
 pub fn make_room(place: Place) {
-    let pool = POOLS.read().get(&place).copied();
+    let pool = find(&POOLS.read(), place);
     pool.into_iter().for_each(TrackedPool::make_room);
 }
 
 impl TrackedPool {
     pub(super) fn of(place: Place) -> Result<&'static Self> {
-        if let Some(pool) = POOLS.read().get(&place) {
+        if let Some(pool) = find(&POOLS.read(), place) {
             return Ok(pool);
         }
         let device = (place != Place::Pinned).then(|| Context::of(place)).transpose()?;
         let limit = if device.is_some() { usize::MAX } else { Allocator::DEFAULT_CACHE_LIMIT };
         let cache = Mutex::new(Cache::new(limit));
         let new = || &*Box::leak(Box::new(Self { place, device, cache, emptying: Mutex::new(()) }));
-        Ok(POOLS.write().entry(place).or_insert_with(new))
+        let mut pools = POOLS.write();
+        Ok(find(&pools, place).unwrap_or_else(|| *pools.push_mut(new())))
     }
 
     /// Leases a block of at least `bytes`.
