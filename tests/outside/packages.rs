@@ -6,10 +6,11 @@ use std::sync::LazyLock;
 
 use crate::scratch::{Scratch, variable};
 
-const CRATES: [&str; 8] = [
+const CRATES: [&str; 9] = [
     "opwright",
     "opwright-cli",
     "opwright-codegen",
+    "opwright-cuda",
     "opwright-macros",
     "opwright-python",
     "opwright-runtime",
