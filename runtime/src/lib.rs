@@ -18,6 +18,7 @@ mod error;
 #[doc(hidden)]
 pub mod generated;
 pub mod graph;
+pub mod intercept;
 pub mod kernel;
 mod lod;
 pub mod math;

@@ -38,6 +38,12 @@ impl Lod {
         self.0.as_deref().map_or(&[], Vec::as_slice)
     }
 
+    /// Whether there is no level.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// The number of rows that the LoD groups, or `None` if it has no levels.
     pub fn rows(&self) -> Option<usize> {
         self.levels().last()?.last().copied()

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use crate::{process, scope};
 
 /// What the kernel of a `random` op draws from. Each call of the op gets another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Generator {
     seed: u64,
     call: u64,
@@ -63,7 +63,7 @@ pub fn unless_drawn<R>(body: impl FnOnce() -> R) -> Option<R> {
     starting_at(first, || Some(body()).filter(|_| SCOPED_NEXT.get() == Some(first)))
 }
 
-pub(crate) fn starting_at<R>(first: Generator, body: impl FnOnce() -> R) -> R {
+fn starting_at<R>(first: Generator, body: impl FnOnce() -> R) -> R {
     scope::with(&SCOPED_NEXT, first, body)
 }
 

@@ -15,6 +15,7 @@ mod device_checks;
 mod gradients;
 mod graphs;
 mod inputs;
+mod kernel_override;
 mod op_under_test;
 mod padding;
 mod runner;

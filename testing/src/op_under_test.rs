@@ -5,7 +5,7 @@ use std::iter::zip;
 use std::ptr;
 
 use opwright_runtime::cpu::parallel;
-use opwright_runtime::dispatch::{Op, PlaceSelector, Trial};
+use opwright_runtime::dispatch::{Op, PlaceSelector};
 use opwright_runtime::graph::Fusion;
 use opwright_runtime::kernel::Tier;
 use opwright_runtime::kernel::erased::{
@@ -17,6 +17,7 @@ use opwright_runtime::{
 
 use crate::graphs;
 use crate::inputs::{Case, Sample};
+use crate::kernel_override::KernelOverride;
 use crate::staging::{dense_on_cpu, stage, write_back};
 
 /// Calls an op's typed function with all of its arguments, and gives the visible outputs.
@@ -267,7 +268,7 @@ impl OpUnderTest {
 
         let call = || (run.call)(Arguments::new(inputs, &attrs));
         let Some((op, kernel)) = self.op.zip(kernel) else { return call() };
-        let (visible, all) = Trial { op, kernel, poison: run.poison }.run(call);
+        let (visible, all) = KernelOverride::run(op, kernel, run.poison, call);
         visible.map(|visible| all.unwrap_or(visible))
     }
 }

@@ -77,8 +77,12 @@ impl Scope {
             EXPORTED.set(Some(Vec::new()));
         }
         OPEN_SCOPES.fetch_add(1, Relaxed);
-        let scope = Self { sources: own, is_outermost };
-        Tape::copying_constants(is_exposed, || body(&scope))
+        body(&Self { sources: own, is_outermost })
+    }
+
+    /// Has the open tapes copy the constants that another library could change before the backward pass.
+    pub(crate) fn protect_constants(&self) {
+        Tape::copy_exposed_constants(is_exposed);
     }
 
     /// Makes the backward pass refuse a constant that it needs, and that another library has got and changed since.

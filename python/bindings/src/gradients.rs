@@ -63,7 +63,10 @@ fn differentiate<'py>(
             Ok((tensors_in(&result, 2)?, result))
         };
         let run = |scope: Option<&Scope>| -> Result<_> {
-            let (called, tape) = Tape::record(&parameters, || Ok(call()))?;
+            let (called, tape) = Tape::record(&parameters, || {
+                scope.inspect(|scope| scope.protect_constants());
+                Ok(call())
+            })?;
             let (outputs, result) = called?;
             scope.map_or(Ok(()), Scope::count_outside_writes)?;
             let found = gil::release_unless(false, py, || backward(tape, &outputs, seeds))?;

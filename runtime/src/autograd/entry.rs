@@ -2,26 +2,25 @@
 
 use std::iter::zip;
 use std::ptr;
-use std::sync::Arc;
 
 use super::adjoints::Adjoints;
+use super::other_threads::ForeignWrite;
 use super::weak_view::WeakView;
-use crate::dispatch::hooks::Exchange;
 use crate::dispatch::{Backward, DERIVATIVES, Flag, Input, Op, Saved, SavedArgument, wanting};
 use crate::dtype::{DType, Family};
 use crate::error::{Error, Result};
+use crate::intercept::Exchange;
 use crate::kernel::erased::{Attr, Group, Groups, KernelName};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::ranks;
-use crate::tensor::watcher::followed::ForeignWrite;
 use crate::tensor::{Kind, Tensor};
 
 pub(super) enum Entry {
     /// Each target, after its source if the tape follows that.
     Copies(Vec<(Option<WeakView>, WeakView)>),
     /// With whether the tape follows each tensor of the inputs, in order.
-    Call(Arc<Called>, Vec<bool>),
+    Call(Box<Called>, Vec<bool>),
     /// This holder is used as one of the replicas that the group holds of a distributed tensor.
     Replica(u64, ranks::Group),
     /// The tape does not know how these values came about, so no gradient may reach them.

@@ -15,12 +15,13 @@
 mod adjoints;
 mod buckets;
 mod entry;
-mod recording;
+mod open_tape;
+mod other_threads;
 mod replicas;
 mod tape;
 mod weak_view;
 
-pub use recording::is_followed;
+pub use open_tape::is_followed;
 pub use tape::Tape;
 
 pub use crate::dispatch::if_wanted;
@@ -29,8 +30,8 @@ use crate::dtype::Family;
 use crate::ensure;
 use crate::error::{Result, in_op};
 use crate::graph::{Tensors, rebuilt};
+use crate::intercept;
 use crate::tensor::Tensor;
-use crate::tensor::watcher::unwatched;
 use buckets::Buckets;
 use replicas::Reduction;
 
@@ -86,12 +87,12 @@ fn record_loss(
 /// That holds for the ranks of [`on_threads`](distributed::on_threads) in it. Any other thread that it starts
 /// calls this itself.
 pub fn untracked<R>(body: impl FnOnce() -> R) -> R {
-    unwatched(body)
+    intercept::untracked(body)
 }
 
 impl Tensor {
     /// A copy through which no gradient passes.
     pub fn detach(&self) -> Result<Self> {
-        in_op("detach", || unwatched(|| self.copy()))
+        in_op("detach", || untracked(|| self.copy()))
     }
 }

@@ -10,10 +10,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::entry::{Called, Entry};
 use super::weak_view::WeakView;
-use crate::dispatch::hooks::Exchange;
 use crate::distributed::{self, Group};
 use crate::ensure;
 use crate::error::{Error, Result};
+use crate::intercept::Exchange;
 use crate::tensor::Tensor;
 
 /// What becomes of the gradients that the ranks get for their parameters.

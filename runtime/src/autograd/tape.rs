@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::adjoints::Adjoints;
 use super::entry::Entry;
-use super::recording::record;
+use super::open_tape::record;
 use super::replicas::{self, Reduction};
 use super::weak_view::WeakView;
 use crate::dtype::Family;

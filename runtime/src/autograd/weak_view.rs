@@ -1,5 +1,7 @@
 //! Which elements of which holder a tensor is, without keeping that holder alive.
 
+use smallvec::SmallVec;
+
 use crate::error::Result;
 use crate::meta::Meta;
 use crate::place::Place;
@@ -75,5 +77,23 @@ impl WeakView {
             &self.strides,
             flat.offset() + self.offset / self.meta.dtype().size() * flat.dtype().size(),
         )
+    }
+}
+
+/// The ids of the holders of a call's inputs, with their versions before the call.
+pub(super) struct Versions(SmallVec<[(usize, u64); 4]>);
+
+impl Versions {
+    pub(super) fn of<'a>(inputs: impl Iterator<Item = &'a Tensor>) -> Self {
+        Self(inputs.filter_map(Self::of_tensor).collect())
+    }
+
+    /// Whether `output` is a view of an input that the call has not written.
+    pub(super) fn is_only_viewed_by(&self, output: &Tensor) -> bool {
+        Self::of_tensor(output).is_some_and(|it| self.0.contains(&it))
+    }
+
+    fn of_tensor(tensor: &Tensor) -> Option<(usize, u64)> {
+        tensor.value_part().holder().map(|holder| (holder.id(), holder.version()))
     }
 }

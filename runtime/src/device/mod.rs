@@ -14,7 +14,6 @@ mod queue;
 mod registry;
 mod status;
 mod stream;
-pub(crate) mod timeline;
 
 pub(crate) use driver::{Native, Recorded};
 pub(crate) use failures::{Thread, report_failed_writes};

@@ -1,9 +1,9 @@
 //! The one element-wise op of the runtime's own: the sum that gradients and collectives need.
 
-use super::Policy;
 use super::backward::{Backward, Saved, SavedArgument};
 use super::call::{Flag, Input};
 use super::op::{Op, Rule};
+use super::policy::Policy;
 use crate::dtype::{Bool, Element, c64, c128};
 use crate::error::Result;
 use crate::kernel::Tier;

@@ -1,14 +1,11 @@
 //! What an op's `backward` key says, as static data, and what a backward op is called with.
 
-use std::cell::Cell;
-
 use linkme::distributed_slice;
 
 use super::op::Op;
 use crate::dtype::Scalar;
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Attr, FromAttr, FromGroup, Group, Groups, KernelName};
-use crate::scope;
 use crate::tensor::Tensor;
 
 /// Where an op's gradient comes from.
@@ -102,29 +99,4 @@ impl Saved {
 
 fn misfit(index: usize) -> Error {
     Error::faulty(format!("the backward op takes attribute {index} in another type"))
-}
-
-thread_local! {
-    /// A bit for each output that is not wanted: of the next function, and of the one that is running.
-    static NEXT_SKIPS: Cell<Option<u64>> = const { Cell::new(None) };
-    static SKIPS: Cell<Option<u64>> = const { Cell::new(None) };
-}
-
-/// In a `#[function]` that is a backward op: `gradient()`, unless nothing needs the op's output of this
-/// number. List that output under `optional`.
-pub fn if_wanted<T>(output: u32, gradient: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-    let is_skipped =
-        SKIPS.get().and_then(|bits| bits.checked_shr(output)).is_some_and(|it| it & 1 == 1);
-    (!is_skipped).then(gradient).transpose()
-}
-
-/// Runs a backward op. `wanted` has an item for each of its outputs.
-pub(crate) fn wanting<R>(wanted: impl Iterator<Item = bool>, body: impl FnOnce() -> R) -> R {
-    let bits = (0..u64::BITS).zip(wanted).map(|(bit, is_wanted)| u64::from(!is_wanted) << bit);
-    scope::with(&NEXT_SKIPS, bits.sum(), body)
-}
-
-/// Runs a function. The functions that it calls in turn want all of their outputs.
-pub(super) fn as_function<R>(body: impl FnOnce() -> R) -> R {
-    scope::replacing(&SKIPS, NEXT_SKIPS.take(), body)
 }

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::iter::zip;
 
 use super::call::{Call, Flag};
+use super::choice::Choice;
+use super::conversion::InputConversion;
 use super::op::{DTypeSelector, Entry, PlaceSelector};
 use super::policy::Policy;
-use super::prepare::InputConversion;
 use crate::device::Context;
 use crate::dtype::{DType, Family};
 use crate::error::{Error, Result};
@@ -15,62 +16,20 @@ use crate::kernel::{Tier, not_supplied};
 use crate::place::Place;
 use crate::tensor::Kind;
 
-/// A kernel, and where it runs.
-#[derive(Clone, Copy)]
-pub(crate) struct Choice {
-    pub(crate) kernel: &'static Kernel,
-    /// `None` if it runs on the host.
-    pub(crate) device: Option<&'static Context>,
-    /// The place of the call, which is that of its new outputs.
-    pub(crate) home: Place,
-    pub(crate) policy: Policy,
-}
-
-impl Choice {
-    /// Where the memory is that the kernel writes.
-    #[inline]
-    pub(crate) fn workplace(&self) -> Place {
-        self.device.map_or(Place::Cpu, |device| device.place)
+pub(super) fn choose(call: &Call<'_>, policy: Policy) -> Result<Choice> {
+    let (expected, found) = (call.op.inputs.len(), call.inputs.len());
+    if expected != found {
+        return Err(Error::invalid(format!("expected {expected} inputs, found {found}")));
     }
-
-    #[inline]
-    pub(crate) fn falls_back(&self) -> bool {
-        self.device.is_none() && !self.home.is_host()
-    }
-
-    /// Whether the kernel is the CPU's, wherever it runs.
-    #[inline]
-    pub(super) fn is_host_code(&self) -> bool {
-        self.kernel.place == "cpu"
-    }
-
-    /// Whether the device compiles the CPU's kernel for itself.
-    pub(super) fn runs_as_formula(&self) -> bool {
-        self.kernel.is_elementwise()
-            && self.device.is_some_and(|device| device.driver.runs_formulas())
-    }
-
-    /// Whether the kernel may take the call at its place at all.
-    fn serves(&self, name: &KernelName) -> bool {
-        let Some(device) = self.device else { return self.is_host_code() };
-        if self.is_host_code() {
-            return self.kernel.tier == Tier::Reference
-                && (self.runs_as_formula() || device.driver.runs_reference(name.as_str()));
-        }
-        self.kernel.is_written_for(device.place)
-    }
-}
-
-/// `only` rules out every other kernel.
-pub(super) fn choose(call: &Call<'_>, policy: Policy, only: Option<&Kernel>) -> Result<Choice> {
     let (name, home, dtype) = (entry(call)?, place(call), dtype(call));
     let kernels = name.kernels(dtype)?;
     let best_on = |device| {
-        let is_allowed = |kernel: &Kernel| {
-            only.map_or(kernel.tier <= policy.highest_tier, |only| std::ptr::eq(only, kernel))
+        let is_allowed = |kernel: &Kernel| match call.kernel_override {
+            Some(only) => std::ptr::eq(only, kernel),
+            None => kernel.tier <= policy.highest_tier,
         };
-        let choices = kernels.iter().map(|&kernel| Choice { kernel, device, home, policy });
-        best(call, choices.filter(|choice| is_allowed(choice.kernel) && choice.serves(name)))
+        let choices = kernels.iter().map(|&kernel| Choice { name, kernel, device, home, policy });
+        best(call, choices.filter(|choice| is_allowed(choice.kernel) && can_run(choice)))
     };
     let missing = || no_kernel(name, home, dtype);
     if home.is_host() {
@@ -86,7 +45,18 @@ pub(super) fn choose(call: &Call<'_>, policy: Policy, only: Option<&Kernel>) -> 
     best_on(None)?.ok_or_else(|| Error::unsupported(missing()))
 }
 
-/// `choices` come with the highest tier first. An error if there are some, and the flags allow none.
+/// Whether the host, or else the device, of `choice` can run its kernel at all.
+fn can_run(choice: &Choice) -> bool {
+    let Some(device) = choice.device else { return choice.is_host_code() };
+    if choice.is_host_code() {
+        return choice.kernel.tier == Tier::Reference
+            && (choice.runs_as_formula() || device.driver.runs_reference(choice.name.as_str()));
+    }
+    choice.kernel.is_written_for(device.place)
+}
+
+/// The best of `choices`, which come with the highest tier first. It is an error if there are some, but the
+/// flags and the policy forbid the conversions that each would need.
 fn best(call: &Call<'_>, choices: impl Iterator<Item = Choice>) -> Result<Option<Choice>> {
     let mut best: Option<(Choice, _)> = None;
     let mut refusal = None;
@@ -134,8 +104,7 @@ fn place(call: &Call<'_>) -> Place {
     selected.or_else(on_device).unwrap_or_default()
 }
 
-/// `None` if nothing in the call has a dtype.
-#[inline]
+/// The dtype that the kernel is chosen by, or `None` if nothing in the call has a dtype.
 pub(super) fn dtype(call: &Call<'_>) -> Option<DType> {
     let of_input = |index: usize| Some(call.tensors(index).first()?.dtype());
     let selected = call.op.data_type.iter().find_map(|selector| match *selector {
@@ -151,26 +120,25 @@ pub(super) fn dtype(call: &Call<'_>) -> Option<DType> {
     selected.or_else(|| promotion(call, voters(call)))
 }
 
-/// The inputs that have a say where no selector decides.
-#[inline]
+/// The inputs that decide the place and the dtype where no selector does.
 fn voters(call: &Call<'_>) -> impl Iterator<Item = usize> {
     (0..call.inputs.len()).filter(|&index| call.inputs[index].flag != Flag::SkipTransform)
 }
 
-#[inline]
 fn promotion(call: &Call<'_>, inputs: impl Iterator<Item = usize>) -> Option<DType> {
     inputs.flat_map(|index| call.tensors(index)).map(|tensor| tensor.dtype()).reduce(DType::promote)
 }
 
-/// An error if the flags do not allow what the kernel needs.
+/// The bytes of the inputs that `choice` needs converted. It is an error if a conversion is forbidden.
 fn bytes_to_copy(call: &Call<'_>, choice: &Choice) -> Result<usize> {
     let mut bytes = 0usize;
     for (index, &need) in zip(call.op.kernel_params.inputs(call.inputs.len()), choice.kernel.inputs)
     {
         for tensor in call.tensors(index) {
-            let changes = InputConversion::of_parts(tensor, need, call.inputs[index].flag, choice);
-            for (part, change) in changes.map_err(call.blame(index))?.all() {
-                bytes = bytes.saturating_add(change.map_or(0, |_| part.meta().byte_size()));
+            let conversions =
+                InputConversion::of_parts(tensor, need, call.inputs[index].flag, choice);
+            for (part, conversion) in conversions.map_err(call.blame(index))?.all() {
+                bytes = bytes.saturating_add(conversion.map_or(0, |_| part.meta().byte_size()));
             }
         }
     }

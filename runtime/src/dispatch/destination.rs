@@ -1,9 +1,11 @@
-//! Where each output goes: to new memory, or into a tensor of the caller's.
+//! Resolves where each output ends up: in new memory, or in a tensor of the caller's.
 
-use super::call::Call;
-use super::choose::Choice;
+use std::iter::zip;
+
+use super::call::{Call, Position};
+use super::choice::Choice;
+use super::conversion::place_for;
 use super::op::Rule;
-use super::prepare::place_for;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Form, Group, Groups, Site};
@@ -14,27 +16,36 @@ use crate::tensor::{Kind, Tensor};
 pub(super) struct Destination {
     /// What the kernel writes.
     pub(super) meta: Meta,
-    pub(super) landing: OutputAlias,
-    /// The values that the output starts with, if the kernel only updates it. It has the same dims.
-    pub(super) start: Option<Tensor>,
+    pub(super) alias: OutputAlias,
+    /// The input whose values the output starts with, if the kernel only updates it.
+    pub(super) start: Option<Position>,
 }
 
-pub(super) enum OutputAlias {
-    New,
-    /// A writable view of an input, with the output's dims.
-    Into(Tensor),
-    /// A view of an input that the kernel does not write.
-    Alias(Tensor),
+/// Whether an output shares its memory with an input, and how the values get there.
+#[derive(Clone, Copy)]
+pub(crate) enum OutputAlias {
+    /// The output is a new tensor.
+    None,
+    /// The kernel writes this input.
+    Direct(Position),
+    /// The kernel writes new memory, which is then copied into this input.
+    CopiedInto(Position),
+    /// The output is a view of this input, and the kernel writes nothing.
+    View(Position),
 }
 
-impl Destination {
-    /// The caller's tensor that it is written into.
+impl OutputAlias {
+    /// The input that the call overwrites.
     #[inline]
-    pub(super) fn target(&self) -> Option<&Tensor> {
-        if let OutputAlias::Into(target) = &self.landing { Some(target) } else { None }
+    pub(crate) fn target(self) -> Option<Position> {
+        match self {
+            Self::Direct(position) | Self::CopiedInto(position) => Some(position),
+            Self::None | Self::View(_) => None,
+        }
     }
 }
 
+/// The destination of each output. None is [direct](OutputAlias::Direct) yet.
 pub(super) fn destinations(
     call: &Call<'_>,
     choice: &Choice,
@@ -42,44 +53,53 @@ pub(super) fn destinations(
 ) -> Result<Groups<Destination>> {
     let kernel = choice.kernel;
     let of_output = |(output, metas): (usize, Group<Meta>)| {
-        let new = |meta| Destination { meta, landing: OutputAlias::New, start: None };
         let Some(input) = call.op.reused_input(output) else {
-            return Ok(metas.map(new));
+            return Ok(metas.map(Destination::new));
         };
         let reuse = Reuse {
+            input,
             form: kernel.outputs[output].form,
             kind: kernel.outputs[output].kind,
-            lands: call.op.view_source(output).is_some() || call.in_place,
+            shares_memory: call.op.view_source(output).is_some() || call.in_place,
             keeps_meta: !matches!(call.op.rule, Rule::Custom(_)) || kernel.is_elementwise(),
             prepared_dtype: call.op.needed_dtype(kernel, input),
         };
-        let destinations =
-            reuse.each(&call.inputs[input].tensors, metas).map_err(call.blame(input))?;
+        let destinations = reuse.each(call, metas).map_err(call.blame(input))?;
         // A tensor that the kernel updates is an input in all but name.
-        for start in destinations.items().iter().filter_map(|it| it.start.as_ref()) {
-            place_for(start.known_holder().place(), Site::Own, call.inputs[input].flag, choice)
+        for start in destinations.items().iter().filter_map(|it| it.start) {
+            let found = call.at(start).known_holder().place();
+            place_for(found, Site::Own, call.inputs[input].flag, choice)
                 .map_err(call.blame(input))?;
         }
         Ok(destinations)
     };
-    metas.into_iter().enumerate().map(of_output).collect()
+    zip(0.., metas).map(of_output).collect()
 }
 
-/// An output under `inplace` or `view`.
+impl Destination {
+    fn new(meta: Meta) -> Self {
+        Self { meta, alias: OutputAlias::None, start: None }
+    }
+}
+
+/// An output that the spec pairs with an input, under `inplace` or `view`.
 struct Reuse {
+    input: usize,
     form: Form,
     kind: Kind,
-    /// Whether this call puts it in the input's memory.
-    lands: bool,
+    /// Whether this call puts the output in the input's memory. The plain form of an `inplace` op does not.
+    shares_memory: bool,
     /// Whether other dims or another dtype mean a misuse, and not an op like `reshape_` or `cast_`.
     keeps_meta: bool,
+    /// The dtype that the kernel takes the input in.
     prepared_dtype: Option<DType>,
 }
 
 impl Reuse {
-    fn each(&self, sources: &Group<&Tensor>, metas: Group<Meta>) -> Result<Group<Destination>> {
+    fn each(&self, call: &Call<'_>, metas: Group<Meta>) -> Result<Group<Destination>> {
+        let sources = &call.inputs[self.input].tensors;
         let (found, expected) = (sources.items().len(), metas.items().len());
-        let uses_sources = self.lands || self.form == Form::Updated;
+        let uses_sources = self.shares_memory || self.form == Form::Updated;
         if matches!(sources, Group::Absent) && matches!(self.form, Form::Updated | Form::NoData) {
             return Ok(Group::Absent);
         }
@@ -92,21 +112,17 @@ impl Reuse {
                 "the result has {expected} tensors, but there are {found} to hold it"
             )));
         }
-        let mut sources = sources.items().iter().filter(|_| uses_sources);
+        let mut sources = zip(0.., sources.items()).filter(|_| uses_sources);
         metas.try_map(|meta| match sources.next() {
-            Some(source) => self.one(source, meta),
-            None => Ok(Destination { meta, landing: OutputAlias::New, start: None }),
+            Some((item, source)) => self.one(source, Position { input: self.input, item }, meta),
+            None => Ok(Destination::new(meta)),
         })
     }
 
-    fn one(&self, source: &Tensor, meta: Meta) -> Result<Destination> {
+    fn one(&self, source: &Tensor, position: Position, meta: Meta) -> Result<Destination> {
         if self.kind != Kind::Dense {
             check_sparse_target(source, &meta, self.kind)?;
-            return Ok(Destination {
-                meta,
-                landing: OutputAlias::Into(source.clone()),
-                start: None,
-            });
+            return Ok(Destination { meta, alias: OutputAlias::CopiedInto(position), start: None });
         }
         if self.form == Form::Unsized {
             return Err(Error::invalid(
@@ -120,19 +136,18 @@ impl Reuse {
                     "a {inferred} result cannot be a view of a {found} tensor"
                 )));
             }
-            return Ok(Destination {
-                landing: OutputAlias::Alias(source.reshape_to(meta.dims())?),
-                meta,
-                start: None,
-            });
+            return Ok(Destination { meta, alias: OutputAlias::View(position), start: None });
         }
-        let start = (self.form == Form::Updated).then(|| start_of(source, &meta)).transpose()?;
-        let target = if self.lands { self.target(source, &meta)? } else { None };
-        Ok(Destination { meta, landing: target.map_or(OutputAlias::New, OutputAlias::Into), start })
+        let start = (self.form == Form::Updated).then_some(position);
+        start.map_or(Ok(()), |_| check_start(source, &meta))?;
+        let is_written = self.shares_memory && self.can_hold(source, &meta)?;
+        let alias = if is_written { OutputAlias::CopiedInto(position) } else { OutputAlias::None };
+        Ok(Destination { meta, alias, start })
     }
 
-    /// `None` for an op that changes the meta in a way that the input's memory cannot hold.
-    fn target(&self, source: &Tensor, meta: &Meta) -> Result<Option<Tensor>> {
+    /// Whether the result goes into `source`. An op that changes the meta in a way that the input's memory cannot
+    /// hold gives a new tensor.
+    fn can_hold(&self, source: &Tensor, meta: &Meta) -> Result<bool> {
         let reshapes =
             !self.keeps_meta && meta.dims() != source.dims() && meta.numel() == source.numel();
         let casts = !self.keeps_meta
@@ -144,11 +159,11 @@ impl Reuse {
             (false, true) => source.reshaped_view(meta.dims())?,
             (false, false) => Some(source.clone()),
         };
-        target.map(|target| check_target(&target, meta).map(|()| target)).transpose()
+        target.map_or(Ok(false), |target| check_target(&target, meta).map(|()| true))
     }
 }
 
-fn start_of(source: &Tensor, meta: &Meta) -> Result<Tensor> {
+fn check_start(source: &Tensor, meta: &Meta) -> Result<()> {
     source.readable()?;
     if source.dims() != meta.dims() || source.dtype().family() > meta.dtype().family() {
         return Err(Error::invalid(format!(
@@ -156,10 +171,10 @@ fn start_of(source: &Tensor, meta: &Meta) -> Result<Tensor> {
             source.meta()
         )));
     }
-    Ok(source.clone())
+    Ok(())
 }
 
-/// Whether the result has the target's indices too, only the kernel can show.
+/// Checks all but that the result has the target's indices, which is known only once the kernel has run.
 fn check_sparse_target(target: &Tensor, result: &Meta, kind: Kind) -> Result<()> {
     if target.kind() != kind {
         let found = target.kind();

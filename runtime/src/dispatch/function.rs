@@ -2,11 +2,11 @@
 
 use smallvec::SmallVec;
 
-use super::backward::as_function;
-use super::call::Outputs;
+use super::backward::Backward;
 use super::destination::check_target;
-use super::hooks::spreader_for;
-use crate::error::{Error, Result};
+use super::run::Outputs;
+use crate::error::{Error, Result, in_op};
+use crate::intercept::{Composite, Function};
 use crate::kernel::erased::{Arguments, Attr, FunctionName, Group, Groups};
 use crate::memory::computing_results;
 use crate::tensor::Tensor;
@@ -19,17 +19,31 @@ impl FunctionName {
         tensors: &[Group<&Tensor>],
         attrs: &[Attr<'_>],
     ) -> Result<Outputs> {
-        let tensors: Groups<_> =
+        let inputs: Groups<_> =
             tensors.iter().map(|group| group.clone().map(Tensor::clone)).collect();
         let attrs: SmallVec<[_; 4]> = attrs.iter().collect();
-        let body = |tensors: &[Group<Tensor>]| {
-            computing_results(|| as_function(|| self.body()?(Arguments::new(tensors, &attrs))))
+        let body = |inputs: &[Group<Tensor>]| {
+            computing_results(|| self.body()?(Arguments::new(inputs, &attrs)))
         };
-        let outputs = match spreader_for(tensors.iter().flat_map(Group::items)) {
-            Some(spreader) => (spreader.function)(&tensors, &body),
-            None => body(&tensors),
-        };
-        Ok(Outputs { op, tensors: outputs.map_err(|error| error.in_op(op))? })
+        let tensors = in_op(op, || Function { op, inputs: &inputs, body: &body }.run())?;
+        Ok(Outputs { op, tensors })
+    }
+}
+
+impl Backward {
+    /// Runs `body`, which is that of an op without a kernel, as one step that has this gradient.
+    pub fn around(
+        &'static self,
+        name: &'static str,
+        input_names: &'static [&'static str],
+        inputs: &[Group<&Tensor>],
+        attrs: &[Attr<'_>],
+        written: &[usize],
+        body: impl Fn() -> Result<Groups<Tensor>>,
+    ) -> Result<Outputs> {
+        let (backward, exchange) = (Some(self), None);
+        let step = Composite { name, input_names, inputs, attrs, written, backward, exchange };
+        Ok(Outputs { op: name, tensors: in_op(name, || step.run(&body))? })
     }
 }
 

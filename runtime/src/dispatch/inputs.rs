@@ -1,142 +1,109 @@
-//! The inputs of a running call, from the caller's tensors to what the kernel reads.
+//! Resolves how each input reaches the kernel.
 
-use std::borrow::Cow;
 use std::iter::zip;
 
-use super::call::Call;
-use super::choose::Choice;
-use super::prepare::InputConversion;
+use super::call::{Call, Position};
+use super::choice::Choice;
+use super::conversion::InputConversion;
+use super::executable::{Operand, Storage};
 use crate::error::Result;
-use crate::kernel::erased::{Form, Group, Groups, Requirement};
-use crate::memory::{Holder, Loans, Locks, PinnedBytes};
-use crate::meta::Meta;
-use crate::profile;
-use crate::tensor::{NewTensor, Parts, Source, Tensor};
-use crate::transform::View;
+use crate::kernel::erased::{Form, Group, Requirement};
+use crate::place::Place;
+use crate::profile::Conversion;
+use crate::tensor::{Geometry, Parts, Tensor};
 
-/// For each tensor parameter of the kernel.
-pub(super) type Inputs<'a> = Groups<Parts<Prepared<'a>>>;
+/// A plan for each dense part of each tensor parameter of the kernel.
+pub(super) type Inputs = Vec<Group<Parts<InputPlan>>>;
 
-/// One dense tensor that the kernel takes, or one part of a sparse one.
-pub(super) enum Prepared<'a> {
-    MetaOnly(&'a Meta),
-    Borrowed(&'a Tensor),
-    ToConvert(&'a Tensor, InputConversion),
-    Converted(NewTensor),
-    /// Borrowed by the host, once no stream writes it any more.
-    Pinned(&'a Tensor, PinnedBytes<'a>),
-    /// The very elements of the output, which an element-wise kernel overwrites as it goes.
+/// How one dense tensor of the call, or one part of a sparse one, reaches the kernel.
+#[derive(Clone)]
+pub(super) struct InputPlan {
+    pub(super) position: Position,
+    part: usize,
+    pub(super) preparation: Preparation,
+    /// How the elements lie when the kernel gets them.
+    pub(super) geometry: Geometry,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Preparation {
+    /// The kernel takes only the meta.
+    MetaOnly,
+    /// The kernel reads the caller's memory on the CPU.
+    BorrowCpu,
+    /// The kernel reads the caller's memory in another place.
+    Borrow(Place),
+    /// The kernel reads a copy.
+    Convert(InputConversion),
+    /// The input is the very elements of the output, which an element-wise kernel overwrites as it goes.
     Overwritten,
 }
 
-pub(super) fn plan_inputs<'a>(call: &Call<'a>, choice: &Choice) -> Result<Inputs<'a>> {
-    let plan = |index: usize, need: Requirement, tensor: &'a Tensor| {
-        if need.form == Form::NoData {
-            return Ok(Parts::Dense(Prepared::MetaOnly(tensor.meta())));
-        }
-        InputConversion::of_parts(tensor, need, call.inputs[index].flag, choice)?.try_map(
-            |&(part, change)| {
-                part.readable()?;
-                let Some(change) = change else { return Ok(Prepared::Borrowed(part)) };
-                profile::note(|| {
-                    change.describe(call.op.name, call.op.input_name(index), part, choice)
-                });
-                Ok(Prepared::ToConvert(part, change))
-            },
-        )
-    };
-    zip(call.op.kernel_params.inputs(call.inputs.len()), choice.kernel.inputs)
-        .map(|(index, &need)| {
-            call.inputs[index]
-                .tensors
-                .as_ref()
-                .try_map(|tensor| plan(index, need, tensor))
-                .map_err(call.blame(index))
-        })
-        .collect()
-}
-
-/// Carries out the plan, under the call's locks.
-pub(super) fn convert_inputs(
+/// Plans the inputs, and adds each conversion that this takes to `conversions`.
+pub(super) fn plan_inputs(
     call: &Call<'_>,
-    inputs: &mut Inputs<'_>,
-    locks: &Locks<'_>,
-) -> Result<()> {
-    for (position, group) in inputs.iter_mut().enumerate() {
-        for input in group.items_mut().iter_mut().flat_map(Parts::all_mut) {
-            let index = || call.op.kernel_params.inputs(call.inputs.len())[position];
-            input.convert(locks).map_err(|error| call.blame(index())(error))?;
+    choice: &Choice,
+    conversions: &mut Vec<Conversion>,
+) -> Result<Inputs> {
+    let mut plan = |position: Position, requirement: Requirement| {
+        let (tensor, flag) = (call.at(position), call.inputs[position.input].flag);
+        if requirement.form == Form::NoData {
+            let (preparation, geometry) =
+                (Preparation::MetaOnly, Geometry::of_meta(tensor.meta().clone()));
+            return Ok(Parts::Dense(InputPlan { position, part: 0, preparation, geometry }));
         }
-    }
-    Ok(())
-}
-
-#[inline]
-pub(super) fn each<'i, 'a>(
-    inputs: &'i Inputs<'a>,
-) -> impl Iterator<Item = &'i Prepared<'a>> + Clone {
-    inputs.iter().flat_map(Group::items).flat_map(Parts::all)
-}
-
-#[inline]
-pub(super) fn each_mut<'i, 'a>(
-    inputs: &'i mut Inputs<'a>,
-) -> impl Iterator<Item = &'i mut Prepared<'a>> {
-    inputs.iter_mut().flat_map(Group::items_mut).flat_map(Parts::all_mut)
-}
-
-impl<'a> Prepared<'a> {
-    fn convert(&mut self, locks: &Locks<'_>) -> Result<()> {
-        match *self {
-            Self::ToConvert(tensor, change) => {
-                *self = Self::Converted(change.apply(tensor, &tensor.source_in(locks))?);
-            }
-            Self::Borrowed(tensor)
-                if let Some(block) = tensor.known_holder().tracked()
-                    && block.device().is_none() =>
-            {
-                *self = Self::Pinned(tensor, block.read_pinned()?);
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// The caller's holder that it reads, before it is converted.
-    pub(super) fn claim(&self) -> Option<&'a Holder> {
-        match *self {
-            Self::Borrowed(tensor) | Self::ToConvert(tensor, _) => Some(tensor.known_holder()),
-            _ => None,
-        }
-    }
-
-    /// `None` if it is overwritten.
-    pub(super) fn source<'v>(&'v mut self, loans: &mut Loans<'v>) -> Option<Source<'v>> {
-        Some(match self {
-            Self::MetaOnly(meta) => Source::Cpu(View::of_meta(Cow::Borrowed(meta))),
-            Self::Borrowed(tensor) => tensor.source(|holder| loans.read(holder)),
-            Self::Converted(copy) => copy.source(),
-            Self::Pinned(tensor, bytes) => Source::Cpu(tensor.view_of(bytes)),
-            Self::Overwritten => return None,
-            Self::ToConvert(..) => unreachable!("inputs are converted before the kernel runs"),
+        let mut parts = 0..;
+        let needed = InputConversion::of_parts(tensor, requirement, flag, choice)?;
+        needed.try_map(|&(tensor, conversion)| {
+            let holder = tensor.readable()?;
+            let (preparation, geometry) = match conversion {
+                None if holder.is_on_cpu() => (Preparation::BorrowCpu, Geometry::of(tensor)),
+                None => (Preparation::Borrow(holder.place()), Geometry::of(tensor)),
+                Some(conversion) => {
+                    let argument = call.op.input_name(position.input);
+                    conversions.push(conversion.describe(call.op.name, argument, tensor, choice));
+                    let meta = tensor.meta().with_dtype(conversion.dtype)?;
+                    let geometry = Geometry::packed(meta, conversion.strides(tensor));
+                    (Preparation::Convert(conversion), geometry)
+                }
+            };
+            Ok(InputPlan { position, part: parts.next().unwrap_or(0), preparation, geometry })
         })
+    };
+    let plan_group = |(input, &requirement): (usize, &Requirement)| {
+        let positions = call.inputs[input].tensors.indices().map(|item| Position { input, item });
+        positions.try_map(|position| plan(position, requirement)).map_err(call.blame(input))
+    };
+    zip(call.op.kernel_inputs(), choice.kernel.inputs).map(plan_group).collect()
+}
+
+/// The plans whose tensors the call locks and reads.
+pub(super) fn reads(inputs: &Inputs) -> impl Iterator<Item = &InputPlan> + Clone {
+    let plans = inputs.iter().flat_map(Group::items).flat_map(Parts::all);
+    plans.filter(|it| !matches!(it.preparation, Preparation::MetaOnly | Preparation::Overwritten))
+}
+
+impl InputPlan {
+    /// The dense tensor of `call` that the plan is for.
+    #[inline(always)]
+    pub(super) fn tensor<'a>(&self, call: &Call<'a>) -> &'a Tensor {
+        &call.at(self.position).dense_parts()[self.part]
     }
 
-    pub(super) fn is_alias_of(&self, other: &Tensor) -> bool {
-        matches!(self, Self::Borrowed(tensor) if tensor.has_elements_of(other))
+    /// Whether the kernel would read the very elements of `target`, in the caller's memory.
+    pub(super) fn is_alias_of(&self, target: &Tensor, call: &Call<'_>) -> bool {
+        matches!(self.preparation, Preparation::BorrowCpu | Preparation::Borrow(_))
+            && self.tensor(call).has_elements_of(target)
     }
 
-    /// The dims and strides that the kernel gets.
-    pub(super) fn geometry(&self) -> Option<(&[usize], Cow<'_, [isize]>)> {
-        match self {
-            Self::Borrowed(tensor) | Self::Pinned(tensor, _) => {
-                Some((tensor.dims(), tensor.strides().into()))
-            }
-            Self::ToConvert(tensor, change) => {
-                Some((tensor.dims(), change.strides(tensor).to_vec().into()))
-            }
-            Self::Converted(copy) => Some((copy.geometry().0.dims(), copy.geometry().1.into())),
-            _ => None,
-        }
+    pub(super) fn operand(&self) -> Operand {
+        let storage = match self.preparation {
+            Preparation::MetaOnly => Storage::None,
+            Preparation::BorrowCpu => Storage::Host,
+            Preparation::Borrow(place) => Storage::in_place(place),
+            Preparation::Convert(conversion) => Storage::in_place(conversion.place),
+            Preparation::Overwritten => Storage::Output,
+        };
+        Operand { geometry: self.geometry.clone(), storage }
     }
 }

@@ -1,8 +1,9 @@
 //! From a call to its results.
 //!
 //! ```text
-//! choose the kernel -> infer the outputs -> find where they go -> lock -> prepare inputs
-//!     -> run, or queue on a stream -> deliver
+//! interceptors -> resolve, or find in the cache -> bind
+//! resolve:  choose the kernel -> infer the outputs -> plan each input's conversion and each output's memory
+//! bind:     allocate -> lock -> convert inputs -> run, or queue on a stream -> deliver
 //! ```
 //!
 //! Everything that can refuse a call comes before the first write, so a refused call changes
@@ -10,41 +11,42 @@
 
 mod accumulate;
 mod backward;
+mod bind;
+mod cache;
 mod call;
+mod choice;
 mod choose;
+mod conversion;
 mod destination;
-mod execute;
+mod executable;
 mod expression;
-mod formula;
 mod function;
-pub(crate) mod hooks;
+mod gradient_hints;
 mod infer;
 mod inputs;
-mod job;
 mod op;
 mod operators;
 mod outputs;
 mod policy;
-mod prepare;
-mod recording;
+mod resolve;
 mod run;
 mod sharding;
-mod shortcut;
-mod trial;
+mod signature;
 
 pub(crate) use accumulate::accumulate;
-pub(crate) use backward::wanting;
-pub use backward::{Backward, DERIVATIVES, Derivative, Saved, SavedArgument, if_wanted};
-pub use call::{Call, Flag, Input, Outputs, OwnedCall, TensorArgument};
-pub(crate) use choose::Choice;
-pub(crate) use destination::check_fits;
+pub use backward::{Backward, DERIVATIVES, Derivative, Saved, SavedArgument};
+pub(crate) use cache::forget_resolved_calls;
+pub use call::{Call, Flag, Input, TensorArgument};
+pub(crate) use choice::Choice;
+pub(crate) use conversion::InputConversion;
+pub(crate) use destination::{OutputAlias, check_fits};
+pub(crate) use executable::{Code, Executable, Operand as KernelOperand, Operands, Storage};
 pub use expression::Expression;
 pub use function::WriteBack;
+pub use gradient_hints::if_wanted;
+pub(crate) use gradient_hints::wanting;
 pub use op::{DTypeSelector, Entry, Op, Param, PlaceSelector, Rule};
 pub use operators::{BinaryOp, OPERATORS, Operand, Operator, Operators, UnaryOp, number_as_input};
 pub use policy::Policy;
-pub(crate) use prepare::InputConversion;
-pub(crate) use recording::{Chosen, with_recorder};
-pub(crate) use run::{Code, Operands};
+pub use run::{Outputs, OwnedCall};
 pub use sharding::{Sharding, SpmdRule};
-pub use trial::Trial;

@@ -12,7 +12,7 @@ use crate::tensor::Kind;
 #[derive(Debug)]
 pub struct Op {
     pub(super) name: &'static str,
-    pub(super) inputs: &'static [&'static str],
+    pub(crate) inputs: &'static [&'static str],
     outputs: &'static [&'static str],
     pub(super) rule: Rule,
     pub(super) rule_params: Params,
@@ -289,7 +289,7 @@ impl Op {
         self.inputs[index].trim_start_matches("r#")
     }
 
-    pub(super) fn output_name(&self, index: usize) -> &'static str {
+    pub(crate) fn output_name(&self, index: usize) -> &'static str {
         self.outputs[index].trim_start_matches("r#")
     }
 
@@ -301,6 +301,14 @@ impl Op {
     /// The input whose storage `output` shares.
     pub(super) fn view_source(&self, output: usize) -> Option<usize> {
         source(self.view, output)
+    }
+
+    /// Whether an attribute can change the choice of kernel or the outputs' metas.
+    #[inline]
+    pub(super) fn resolves_by_attrs(&self) -> bool {
+        matches!(self.rule, Rule::Custom(_))
+            || self.data_type.iter().any(|it| matches!(it, DTypeSelector::Attr(_)))
+            || self.backend.iter().any(|it| matches!(it, PlaceSelector::Attr(_)))
     }
 
     #[inline]

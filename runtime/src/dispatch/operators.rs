@@ -246,7 +246,7 @@ pub fn number_as_input(number: Scalar, dtype: DType, place: Place) -> Result<Ten
 }
 
 fn scalar_in(place: Place, number: Scalar, dtype: DType) -> Result<Tensor> {
-    let scalar = Tensor::filled(&[], number, dtype)?;
+    let scalar = Tensor::number(number, dtype)?;
     // The caller has no tensor to move, so no policy may ask for that.
     if place.is_host() { Ok(scalar) } else { scalar.moved(place) }
 }

@@ -1,4 +1,4 @@
-//! The outputs of a running call: the memory that the kernel writes, and its way to the caller.
+//! Resolves which memory the kernel writes each output in.
 //!
 //! A kernel never sees an output that overlaps an input. In place, it writes the caller's memory
 //! directly only where nothing else in the call touches that holder. Otherwise it writes new
@@ -6,238 +6,186 @@
 
 use std::iter::zip;
 
-use super::call::Call;
-use super::choose::Choice;
+use super::call::{Call, Position};
+use super::choice::Choice;
 use super::destination::{Destination, OutputAlias};
-use super::inputs::{Inputs, Prepared, each, each_mut};
-use super::prepare::is_same_side;
-use crate::error::{Error, Result};
-use crate::kernel::erased::{Body, Form, Group, Groups, Requirement, Slot, Unallocated};
-use crate::memory::{Loans, Locks};
-use crate::meta::Meta;
+use super::executable::{Operand, Storage};
+use super::inputs::{Inputs, Preparation, reads};
+use crate::error::Result;
+use crate::kernel::erased::{Form, Group, Groups, Requirement};
+use crate::memory::{Access, Holder};
 use crate::place::Place;
-use crate::profile::{self, Conversion};
 use crate::shape::{Layout, Strides, is_expanded, is_packed, memory_order, strides_without_gaps};
-use crate::tensor::{NewTensor, Source, Tensor, transfer, write_all};
+use crate::tensor::{Geometry, Kind, Parts, Tensor};
 
-/// The memory of one output while the kernel runs. A second field is the caller's tensor that it is
-/// copied into afterwards.
-pub(super) enum Output<'a> {
-    Sized(NewTensor, Option<&'a Tensor>),
-    Unsized(Unallocated, Option<&'a Tensor>),
-    Direct(&'a Tensor),
-    Alias(&'a Tensor),
+/// Where the kernel writes one output tensor, and where the result goes from there.
+#[derive(Clone)]
+pub(crate) struct OutputPlan {
+    /// The number of the op's output that the tensor belongs to.
+    pub(crate) index: usize,
+    /// How the elements lie where the kernel writes them.
+    pub(crate) geometry: Geometry,
+    pub(crate) alias: OutputAlias,
+    /// The input whose values are copied in first, for a kernel that only updates the output.
+    pub(crate) start: Option<Position>,
+    /// The kind of the output, if the kernel decides its size and so allocates it.
+    pub(crate) sized_by_kernel: Option<Kind>,
+    /// Whether the output is new memory on the CPU that is neither filled before the kernel nor copied after it.
+    pub(super) is_plain: bool,
 }
 
-pub(super) fn allocate<'a>(
+/// Plans the outputs, and marks the inputs that a kernel overwrites as it reads them.
+pub(super) fn plan_outputs(
     call: &Call<'_>,
     choice: &Choice,
-    inputs: &mut Inputs<'_>,
-    destinations: &'a [Group<Destination>],
-    locks: &Locks<'_>,
-    poison: Option<u8>,
-) -> Result<Groups<Output<'a>>> {
-    let is_direct = |inputs: &Inputs<'_>, need: Requirement, destination: &Destination| {
-        can_write_directly(choice, need, inputs, destination, locks)
-    };
+    destinations: Groups<Destination>,
+    inputs: &mut Inputs,
+) -> Vec<Group<OutputPlan>> {
     let all = || {
-        zip(choice.kernel.outputs, destinations).flat_map(|(&need, group)| {
-            group.items().iter().map(move |destination| (need, destination))
+        let groups = zip(choice.kernel.outputs, &destinations);
+        groups
+            .flat_map(|(&requirement, group)| group.items().iter().map(move |it| (requirement, it)))
+    };
+    let sharing = Sharing::of(call, inputs, all().map(|it| it.1));
+    let could_be_direct: Vec<_> = all()
+        .map(|(requirement, it)| {
+            can_write_directly(call, choice, requirement, it, inputs, &sharing)
         })
-    };
-    // Away from the CPU a delivery can fail, and a direct write could not be taken back then.
-    let is_all_on_cpu = choice.home == Place::Cpu
-        && all().filter_map(|it| it.1.target()).all(|it| it.location() == Some(Place::Cpu));
-    let needs_no_delivery =
-        |(need, destination): (Requirement, &Destination)| match destination.landing {
-            OutputAlias::Into(_) => is_direct(inputs, need, destination),
-            _ => need.form != Form::Unsized,
-        };
-    let allows_direct =
-        is_all_on_cpu || choice.home == choice.workplace() && all().all(needs_no_delivery);
+        .collect();
 
-    let mut output = |index: usize, need: Requirement, destination: &'a Destination| {
-        let (meta, place) = (&destination.meta, choice.workplace());
-        match &destination.landing {
-            OutputAlias::Alias(view) => return Ok(Output::Alias(view)),
-            OutputAlias::Into(target) if allows_direct && is_direct(inputs, need, destination) => {
-                let aliases = each_mut(inputs).filter(|input| input.is_alias_of(target));
-                aliases.for_each(|input| *input = Prepared::Overwritten);
-                return Ok(Output::Direct(target));
+    // Away from the CPU a delivery can fail, and a direct write could not be taken back then.
+    let mut targets = all().filter_map(|(_, it)| it.alias.target());
+    let is_all_on_cpu = choice.home == Place::Cpu
+        && targets.all(|position| call.at(position).location() == Some(Place::Cpu));
+    let needs_no_delivery = choice.home == choice.workplace()
+        && zip(all(), &could_be_direct).all(|((requirement, it), &is_direct)| {
+            if it.alias.target().is_some() { is_direct } else { requirement.form != Form::Unsized }
+        });
+
+    let mut could_be_direct = could_be_direct.into_iter();
+    let mut plan = |index: usize, Destination { meta, alias, start }| {
+        let requirement = choice.kernel.outputs[index];
+        let is_direct =
+            could_be_direct.next() == Some(true) && (is_all_on_cpu || needs_no_delivery);
+        let sized_by_kernel = (requirement.form == Form::Unsized).then_some(requirement.kind);
+        let (geometry, alias, start) = match alias {
+            OutputAlias::CopiedInto(position) if is_direct => {
+                let target = call.at(position);
+                mark_overwritten(call, inputs, target);
+                let geometry = Geometry::packed(meta, target.strides().into());
+                (geometry, OutputAlias::Direct(position), None)
             }
-            _ if need.form == Form::Unsized => {
-                let output = Unallocated::new(meta.clone(), need.kind, place, poison);
-                return Ok(Output::Unsized(output, destination.target()));
+            OutputAlias::View(_) => (Geometry::of_meta(meta), alias, None),
+            _ => {
+                let strides = strides_for(requirement, inputs, meta.dims());
+                (Geometry::packed(meta, strides), alias, start)
             }
-            _ => {}
-        }
-        let strides = strides_for(need, inputs, meta.dims());
-        let mut fresh = NewTensor::new(place, meta.clone(), strides)?.poisoned(poison)?;
-        if let Some(start) = &destination.start {
-            let input = call.op.reused_input(index).expect("only such an output has a start");
-            let places = (start.known_holder().place(), place);
-            let is_through_host = start.lacks_strided_copy() && !fresh.lies_like(start);
-            note_move(
-                call,
-                choice,
-                (call.op.input_name(input), false),
-                meta,
-                places,
-                is_through_host && places.0 == place,
-            );
-            transfer(&start.source_in(locks), fresh.target()).map_err(call.blame(input))?;
-        }
-        Ok(Output::Sized(fresh, destination.target()))
+        };
+        let is_plain = choice.home == Place::Cpu
+            && matches!((alias, start, sized_by_kernel), (OutputAlias::None, None, None));
+        OutputPlan { index, geometry, alias, start, sized_by_kernel, is_plain }
     };
-    zip(choice.kernel.outputs, destinations)
-        .enumerate()
-        .map(|(index, (&need, group))| group.as_ref().try_map(|item| output(index, need, item)))
-        .collect()
+    let groups = destinations.into_iter().enumerate();
+    groups.map(|(index, group)| group.map(|destination| plan(index, destination))).collect()
 }
 
-/// A general kernel may fail halfway, so it gets the caller's memory only where it asks for it.
+/// The sorted ids of the holders that a call uses, once for each use.
+struct Sharing(Vec<usize>);
+
+impl Sharing {
+    fn of<'d>(
+        call: &Call<'_>,
+        inputs: &Inputs,
+        destinations: impl Iterator<Item = &'d Destination>,
+    ) -> Self {
+        // An output's target and its start are the same tensor, so they count as one use.
+        let reused = destinations.filter_map(|it| it.alias.target().or(it.start));
+        let tensors = reads(inputs).map(|it| it.tensor(call));
+        let tensors = tensors.chain(reused.map(|position| call.at(position).value_part()));
+        let mut ids: Vec<_> = tensors.map(|tensor| tensor.known_holder().id()).collect();
+        ids.sort_unstable();
+        Self(ids)
+    }
+
+    fn uses(&self, id: usize) -> usize {
+        self.0.partition_point(|&it| it <= id) - self.0.partition_point(|&it| it < id)
+    }
+}
+
+/// A general kernel may fail halfway, so it gets the caller's memory only where it asks for that with `InOut`.
 fn can_write_directly(
+    call: &Call<'_>,
     choice: &Choice,
-    need: Requirement,
-    inputs: &Inputs<'_>,
+    requirement: Requirement,
     destination: &Destination,
-    locks: &Locks<'_>,
+    inputs: &Inputs,
+    sharing: &Sharing,
 ) -> bool {
-    let Some(target) = destination.target() else { return false };
+    let Some(target) = destination.alias.target().map(|it| call.at(it)) else { return false };
     let Some(holder) = target.holder() else { return false };
     if holder.place() != choice.workplace() || target.dtype() != destination.meta.dtype() {
         return false;
     }
-    let other_claims = locks.claims(holder) - 1;
-    if let Body::General(_) = choice.kernel.body {
-        return need.form == Form::Updated && other_claims == 0 && target.is_contiguous();
+    let other_uses = sharing.uses(holder.id()) - 1;
+    if !choice.kernel.is_elementwise() {
+        return requirement.form == Form::Updated && other_uses == 0 && target.is_contiguous();
     }
     choice.kernel.outputs.len() == 1
-        && each(inputs).filter(|input| input.is_alias_of(target)).count() == other_claims
+        && reads(inputs).filter(|input| input.is_alias_of(target, call)).count() == other_uses
         && is_packed(target.dims(), target.strides(), memory_order(target.strides()))
 }
 
+fn mark_overwritten(call: &Call<'_>, inputs: &mut Inputs, target: &Tensor) {
+    let plans = inputs.iter_mut().flat_map(Group::items_mut).flat_map(Parts::all_mut);
+    for input in plans.filter(|input| input.is_alias_of(target, call)) {
+        input.preparation = Preparation::Overwritten;
+    }
+}
+
 /// An output that may have any strides gets those of an input, so that a layout carries through.
-pub(super) fn strides_for(need: Requirement, inputs: &Inputs<'_>, dims: &[usize]) -> Strides {
-    if let Some(layout) = need.layout() {
+fn strides_for(requirement: Requirement, inputs: &Inputs, dims: &[usize]) -> Strides {
+    if let Some(layout) = requirement.layout() {
         return layout.strides(dims);
     }
-    let mut peers =
-        each(inputs).filter_map(Prepared::geometry).filter(|peer| peer.0.len() == dims.len());
-    if let Some((_, strides)) =
-        peers.clone().find(|(peer_dims, strides)| *peer_dims == dims && !is_expanded(dims, strides))
-    {
-        return strides_without_gaps(dims, &strides);
-    }
-    peers
-        .next()
-        .map_or(Layout::RowMajor, |(dims, strides)| Layout::of(dims, &strides))
-        .strides(dims)
-}
-
-impl Output<'_> {
-    pub(super) fn slot<'v>(&'v mut self, loans: &mut Loans<'v>) -> Slot<'v> {
-        match self {
-            Self::Sized(fresh, _) => fresh.target().into(),
-            Self::Unsized(output, _) => Slot::Unsized(output),
-            Self::Direct(target) => target.target(|holder| loans.write(holder)).into(),
-            Self::Alias(_) => Slot::Alias,
-        }
+    let mut peers = reads(inputs).map(|it| &it.geometry).filter(|it| it.meta.rank() == dims.len());
+    let is_model = |peer: &&Geometry| peer.meta.dims() == dims && !is_expanded(dims, &peer.strides);
+    match peers.clone().find(is_model) {
+        Some(model) => strides_without_gaps(dims, &model.strides),
+        None => (peers.next())
+            .map_or(Layout::RowMajor, |peer| Layout::of(peer.meta.dims(), &peer.strides))
+            .strides(dims),
     }
 }
 
-/// Brings each output to where it belongs. The caller's tensors are written last, all or none.
-pub(super) fn deliver(
-    call: &Call<'_>,
-    choice: &Choice,
-    outputs: Groups<Output<'_>>,
-    locks: &mut Locks<'_>,
-) -> Result<Groups<Tensor>> {
-    let mut writes = Vec::new();
-    let mut deliver = |index: usize, output| {
-        let note = |meta: &Meta, target: Option<&Tensor>, is_through_host: bool| {
-            let places =
-                (choice.workplace(), target.and_then(Tensor::location).unwrap_or(choice.home));
-            note_move(
-                call,
-                choice,
-                (call.op.output_name(index), true),
-                meta,
-                places,
-                is_through_host,
-            );
+impl OutputPlan {
+    /// Checks the caller's tensor that the output is written into or starts from, and says how to lock it.
+    pub(super) fn claim<'a>(&self, call: &Call<'a>) -> Result<Option<(&'a Holder, Access)>> {
+        let claim = match (self.alias.target(), self.start) {
+            (Some(at), _) => (at, call.at(at).value_part().writable(), Access::Write),
+            (None, Some(at)) => (at, call.at(at).readable(), Access::Read),
+            (None, None) => return Ok(None),
         };
-        match output {
-            Output::Direct(tensor) | Output::Alias(tensor) => Ok(tensor.clone()),
-            Output::Sized(fresh, target) => {
-                let is_reordered =
-                    |target: &Tensor| target.lacks_strided_copy() && !fresh.lies_like(target);
-                note(
-                    fresh.geometry().0,
-                    target,
-                    choice.device.is_some() && target.is_some_and(is_reordered),
-                );
-                let Some(target) = target else {
-                    return fresh.moved(choice.home).map(NewTensor::into_tensor);
-                };
-                writes.push((fresh, target));
-                Ok(target.clone())
-            }
-            Output::Unsized(output, target) => {
-                let result = output.finish(choice.kernel.origin)?;
-                result.parts().all().iter().for_each(|part| note(part.meta(), target, false));
-                let Some(target) = target else { return result.moved(choice.home) };
-                let input = call.op.reused_input(index).expect("only such an output has a target");
-                writes.push((
-                    values_for(target, &result).map_err(call.blame(input))?,
-                    target.value_part(),
-                ));
-                Ok(target.clone())
-            }
-        }
-    };
-    let groups = outputs.into_iter().enumerate();
-    let tensors = groups.map(|(index, group)| group.try_map(|output| deliver(index, output)));
-    let tensors = tensors.collect::<Result<_>>()?;
-    write_all(locks, &mut writes).map(|()| tensors)
-}
-
-/// The values of a sparse `result`, if they can replace those of `target`.
-fn values_for(target: &Tensor, result: &Tensor) -> Result<NewTensor> {
-    if !result.has_indices_of(target)? {
-        return Err(Error::invalid(
-            "the result has other indices, so it cannot be written in place; `coalesce` the tensor first, or use the op's plain form",
-        ));
+        let (position, holder, access) = claim;
+        Ok(Some((holder.map_err(call.blame(position.input))?, access)))
     }
-    let values = result.value_part();
-    let strides = values.strides_without_gaps();
-    values.read(|view| {
-        NewTensor::copy_of(&Source::Cpu(view.clone()), Place::Cpu, values.dtype(), strides)
-    })
-}
 
-#[inline]
-fn note_move(
-    call: &Call<'_>,
-    choice: &Choice,
-    (argument, is_output): (&'static str, bool),
-    meta: &Meta,
-    (from, to): (Place, Place),
-    is_through_host: bool,
-) {
-    if !is_same_side(from, to) || is_through_host {
-        profile::note(|| Conversion {
-            op: call.op.name,
-            argument,
-            dims: meta.dims().to_vec(),
-            bytes: meta.byte_size(),
-            place: (!is_same_side(from, to)).then_some((from, to)),
-            is_through_host,
-            dtype: None,
-            layout: None,
-            made_contiguous: false,
-            is_output,
-            for_fallback: choice.falls_back(),
-        });
+    /// The caller's tensor at `position`, seen with the output's dims.
+    pub(crate) fn seen_in(&self, call: &Call<'_>, position: Position) -> Result<Tensor> {
+        let (tensor, dims) = (call.at(position), self.geometry.meta.dims());
+        match self.alias {
+            OutputAlias::Direct(_) | OutputAlias::CopiedInto(_) if tensor.dims() == dims => {
+                Ok(tensor.clone())
+            }
+            _ => tensor.reshape_to(dims).map_err(call.blame(position.input)),
+        }
+    }
+
+    pub(super) fn operand(&self, workplace: Place) -> Operand {
+        let storage = match self.alias {
+            OutputAlias::View(_) => Storage::None,
+            _ if self.sized_by_kernel.is_some() => Storage::Unallocated,
+            _ => Storage::in_place(workplace),
+        };
+        Operand { geometry: self.geometry.clone(), storage }
     }
 }

@@ -1,8 +1,8 @@
 //! What the runtime may do on its own.
 
 use std::cell::Cell;
-
-use parking_lot::RwLock;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::kernel::Tier;
 
@@ -26,10 +26,11 @@ pub struct Policy {
     allows_tf32: bool,
 }
 
-static DEFAULT: RwLock<Policy> = RwLock::new(Policy::PERMISSIVE);
+/// Every call reads the policy, so it is kept as [bits](Policy::to_bits), which need no lock.
+static DEFAULT: AtomicU8 = AtomicU8::new(Policy::PERMISSIVE.to_bits());
 
 thread_local! {
-    static SCOPED: Cell<Option<Policy>> = const { Cell::new(None) };
+    static SCOPED: Cell<Option<u8>> = const { Cell::new(None) };
 }
 
 impl Policy {
@@ -48,7 +49,31 @@ impl Policy {
 
     /// The policy in force on this thread.
     pub fn current() -> Self {
-        SCOPED.get().unwrap_or_else(|| *DEFAULT.read())
+        Self::from_bits(Self::current_bits())
+    }
+
+    pub(super) fn from_bits(bits: u8) -> Self {
+        let is_set = |bit: u8| bits >> bit & 1 == 1;
+        Self {
+            change_place: is_set(0),
+            change_layout: is_set(1),
+            fall_back: is_set(2),
+            allows_tf32: is_set(3),
+            highest_tier: [Tier::Reference, Tier::Tuned, Tier::Vendor][usize::from(bits >> 4)],
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn current_bits() -> u8 {
+        SCOPED.get().unwrap_or_else(|| DEFAULT.load(Relaxed))
+    }
+
+    const fn to_bits(self) -> u8 {
+        self.change_place as u8
+            | (self.change_layout as u8) << 1
+            | (self.fall_back as u8) << 2
+            | (self.allows_tf32 as u8) << 3
+            | (self.highest_tier as u8) << 4
     }
 
     /// Whether an input may be copied to the place where the kernel needs it.
@@ -83,11 +108,11 @@ impl Policy {
 
     /// Makes this the policy of every thread, outside any scope.
     pub fn make_default(self) {
-        *DEFAULT.write() = self;
+        DEFAULT.store(self.to_bits(), Relaxed);
     }
 
     /// Runs `body` on this thread under this policy.
     pub fn scope<R>(self, body: impl FnOnce() -> R) -> R {
-        crate::scope::with(&SCOPED, self, body)
+        crate::scope::with(&SCOPED, self.to_bits(), body)
     }
 }

@@ -1,172 +1,120 @@
-//! Calls the kernel: the CPU's at once, and a device's so that it queues its work.
+//! The ways into a call. Each passes it through the interceptors, and then resolves and binds it.
 
-use std::sync::Arc;
+use std::iter::zip;
+use std::mem;
 
-use smallvec::SmallVec;
-
-use super::call::Call;
-use super::choose::Choice;
-use super::inputs::Inputs;
+use super::bind::bind;
+use super::call::{Call, Flag, Input};
+use super::choose::choose;
+use super::executable::Few;
+use super::infer::infer;
 use super::op::Op;
-use super::outputs::Output;
-use super::{formula, job};
-use crate::device::timeline::Label;
-use crate::error::{Result, catching_panics};
-use crate::kernel::chain::Chain;
-use crate::kernel::elementwise::{self, Operand};
-use crate::kernel::erased::{
-    Argument, Arguments, Attr, Body, Frame, Group, Groups, Kernel, Slot, Strip,
-};
-use crate::memory::{Loans, Use, Work};
-use crate::random;
-use crate::tensor::{Parts, Source};
+use super::policy::Policy;
+use crate::error::{Error, Result, in_op};
+use crate::intercept;
+use crate::kernel::erased::{Attr, FromGroup, Group, Groups};
+use crate::meta::Meta;
+use crate::tensor::{Kind, Tensor};
 
-/// All the tensors that a kernel is called with.
-pub(crate) struct Operands<'v> {
-    /// Only an element-wise kernel has an absent one that the op requires: it is its own output.
-    pub(crate) inputs: Groups<Argument<'v>>,
-    pub(crate) outputs: Groups<Slot<'v>>,
-}
-
-/// What runs on them.
-#[derive(Clone, Copy)]
-pub(crate) enum Code<'a> {
-    Kernel(&'static Kernel, &'a [&'a Attr<'a>]),
-    Chain(&'a Arc<Chain>),
-}
-
-pub(super) fn run<'v>(
-    call: &Call<'_>,
-    choice: &Choice,
-    has_work: bool,
-    inputs: &'v mut Inputs<'_>,
-    outputs: &'v mut [Group<Output<'_>>],
-    mut loans: Loans<'v>,
-) -> Result<()> {
-    let outputs =
-        outputs.iter_mut().map(|group| group.as_mut().map(|it| it.slot(&mut loans))).collect();
-    let inputs = inputs.iter_mut().map(|group| match group {
-        Group::One(Parts::Dense(input)) => {
-            input.source(&mut loans).map_or(Group::Absent, |it| Group::One(Parts::Dense(it)))
-        }
-        _ => group.as_mut().map(|parts| {
-            parts.map_mut(|part| {
-                part.source(&mut loans).expect("only one dense tensor is overwritten")
-            })
-        }),
-    });
-    Operands { inputs: inputs.collect(), outputs }.run_op(call.op, call.attrs, choice, has_work)
-}
-
-impl Operands<'_> {
-    /// `attrs` are the op's. Without work, the kernel is not called. On a device its outputs still
-    /// inherit any failure.
-    #[inline]
-    pub(crate) fn run_op(
-        &mut self,
-        op: &Op,
-        attrs: &[Attr<'_>],
-        choice: &Choice,
-        has_work: bool,
-    ) -> Result<()> {
-        let generator = (op.is_random && has_work).then(|| Attr::Generator(random::draw()));
-        let mut attrs = op.kernel_params.attrs(attrs);
-        attrs.extend(&generator);
-        self.run(op.name, choice, has_work.then_some(Code::Kernel(choice.kernel, &attrs)))
+impl Call<'_> {
+    /// Runs the call.
+    pub fn run(&self) -> Result<Outputs> {
+        let op = self.op.name;
+        let tensors = in_op(op, || intercept::call(self, self.all_tensors(), &Call::execute))?;
+        Ok(Outputs { op, tensors })
     }
 
-    /// Runs `code` where `choice` says.
-    #[inline]
-    pub(crate) fn run(
-        &mut self,
-        name: &'static str,
-        choice: &Choice,
-        code: Option<Code<'_>>,
-    ) -> Result<()> {
-        let Some(device) = choice.device else {
-            return code.map_or(Ok(()), |code| self.call(code, None));
+    /// Runs a call whose only output is one tensor. It does what [`Call::run`] does, but builds no list of
+    /// outputs unless an interceptor has to see one.
+    pub fn run_single(&self) -> Result<Tensor> {
+        if intercept::applies_to(self.all_tensors()) {
+            return self.run()?.take(0);
+        }
+        let in_op = |error: Error| error.in_op(self.op.name);
+        let (resolved, mut outputs) = (self.resolve().map_err(in_op)?, Few::new());
+        bind(&resolved, self, &mut outputs).map_err(in_op)?;
+        match (outputs.pop(), &resolved.outputs[..]) {
+            (Some(output), [plan]) => Ok(output.into_tensor(plan)),
+            _ => Err(in_op(Error::invalid("expected one tensor as the output"))),
+        }
+    }
+
+    fn execute(call: &Call<'_>) -> Result<Groups<Tensor>> {
+        let (resolved, mut outputs) = (call.resolve()?, Few::new());
+        bind(&resolved, call, &mut outputs)?;
+        let outputs = zip(outputs, &resolved.outputs);
+        Ok(resolved.grouped(outputs.map(|(output, plan)| output.into_tensor(plan))))
+    }
+
+    /// The same call holding its own handles and values, to be run later or on another thread.
+    pub fn to_owned(&self) -> OwnedCall {
+        let own = |input: &Input<'_>| (input.tensors.clone().map(Tensor::clone), input.flag);
+        OwnedCall {
+            op: self.op,
+            inputs: self.inputs.iter().map(own).collect(),
+            attrs: self.attrs.iter().map(Attr::to_static).collect(),
+            lengths: self.lengths.to_vec(),
+            in_place: self.in_place,
+        }
+    }
+
+    /// The metas of the outputs, without running the call. Its tensors need no data. A dim that depends on the
+    /// data is [unknown](Meta::unknown_axis).
+    pub fn output_metas(&self) -> Result<Groups<Meta>> {
+        in_op(self.op.name, || Ok(self.infer()?.0))
+    }
+
+    /// The metas of the outputs, and whether the kernel is element-wise. A distributed input counts as a
+    /// dense one.
+    pub(crate) fn infer(&self) -> Result<(Groups<Meta>, bool)> {
+        let stand_in = |tensor: &Tensor| match tensor.kind() {
+            Kind::Distributed => Tensor::without_data(tensor.meta().clone()),
+            _ => tensor.clone(),
         };
-        let work = Work::new(device, Label::Kernel(name));
-        self.declare_uses(&work)?;
-        match code {
-            None => work.submit(|_| Ok(())),
-            Some(code) if choice.runs_as_formula() => {
-                let formula = match code {
-                    Code::Kernel(kernel, attrs) => kernel.formula(attrs),
-                    Code::Chain(chain) => chain.formula(),
-                }?;
-                work.submit(|work| formula::queue(work, &formula, self))
-            }
-            Some(code) if choice.is_host_code() => job::queue(work, self, code.detached()),
-            Some(code) => work.submit(|work| self.call(code, Some(work))),
-        }
-    }
-
-    fn call(&mut self, code: Code<'_>, work: Option<&Work>) -> Result<()> {
-        match code {
-            Code::Kernel(&Kernel { body: Body::General(body), .. }, attrs) => {
-                body(Frame::new(work, Arguments::new(&self.inputs, attrs), &mut self.outputs))
-            }
-            Code::Kernel(&Kernel { body: Body::Elementwise(body, _), .. }, attrs) => self
-                .in_strips(&|inputs, outputs, streams| {
-                    body(Strip::new(inputs, attrs, outputs).prefetching(streams))
-                }),
-            Code::Chain(chain) => {
-                self.in_strips(&|inputs, outputs, _| chain.run_strip(inputs, outputs))
-            }
-        }
-    }
-
-    fn in_strips(&mut self, body: &elementwise::StripBody<'_>) -> Result<()> {
-        let inputs: SmallVec<[_; 4]> = self.inputs.iter().map(operand).collect();
-        let outputs = self.outputs.iter_mut().flat_map(Group::items_mut);
-        let mut outputs: SmallVec<[_; 2]> = outputs.filter_map(Slot::memory).collect();
-        elementwise::run(body, &inputs, &mut outputs)
-    }
-
-    pub(super) fn sources(&self) -> impl Iterator<Item = &Source<'_>> {
-        self.inputs.iter().flat_map(Group::items).flat_map(Parts::all)
-    }
-
-    fn declare_uses(&self, work: &Work) -> Result<()> {
-        for source in self.sources() {
-            if let Source::Tracked(tensor) = source {
-                work.uses(tensor.known_holder(), Use::Read)?;
-            }
-        }
-        for slot in self.outputs.iter().flat_map(Group::items) {
-            if let Slot::Device(tensor) = slot {
-                work.uses(tensor.known_holder(), Use::Update)?;
-            }
-        }
-        Ok(())
+        let tensors: Vec<_> = self.inputs().into_iter().map(|group| group.map(stand_in)).collect();
+        self.with_inputs(&tensors, |call| {
+            let kernel = choose(call, Policy::current())?.kernel;
+            Ok((infer(call, kernel)?, kernel.is_elementwise()))
+        })
     }
 }
 
-impl Code<'_> {
-    /// The same host code, for another thread to run later.
-    fn detached(self) -> job::Detached {
-        match self {
-            Self::Kernel(kernel, attrs) => {
-                let attrs: Vec<_> = attrs.iter().map(|attr| attr.to_static()).collect();
-                Box::new(move |operands| {
-                    let attrs: Vec<_> = attrs.iter().collect();
-                    catching_panics(format_args!("the kernel {}", kernel.origin), || {
-                        operands.call(Code::Kernel(kernel, &attrs), None)
-                    })
-                })
-            }
-            Self::Chain(chain) => {
-                let chain = Arc::clone(chain);
-                Box::new(move |operands| operands.call(Code::Chain(&chain), None))
-            }
-        }
+/// A [`Call`] that borrows nothing.
+#[derive(Clone, Debug)]
+pub struct OwnedCall {
+    op: &'static Op,
+    inputs: Vec<(Group<Tensor>, Flag)>,
+    attrs: Vec<Attr<'static>>,
+    lengths: Vec<(usize, i64)>,
+    in_place: bool,
+}
+
+impl OwnedCall {
+    /// Runs the call.
+    pub fn run(&self) -> Result<Outputs> {
+        let inputs = self.inputs.iter();
+        let inputs: Vec<_> = inputs.map(|(it, flag)| Input::prepare(it.as_ref(), *flag)).collect();
+        let call = self.op.call(&inputs, &self.attrs).lengths(&self.lengths);
+        Call { in_place: self.in_place, ..call }.run()
     }
 }
 
-fn operand<'a>(input: &'a Group<Argument<'_>>) -> Operand<'a> {
-    match input {
-        Group::One(Parts::Dense(Source::Cpu(view))) => Operand::View(view),
-        _ => Operand::Output,
+/// Every output of a call, the intermediate ones included.
+#[derive(Debug)]
+pub struct Outputs {
+    pub(super) op: &'static str,
+    pub(super) tensors: Groups<Tensor>,
+}
+
+impl Outputs {
+    pub(crate) fn into_groups(self) -> Groups<Tensor> {
+        self.tensors
+    }
+
+    /// Moves output `index` out, as a tensor, an option or a list.
+    pub fn take<T: FromGroup<Tensor>>(&mut self, index: usize) -> Result<T> {
+        let group = self.tensors.get_mut(index).map(mem::take).unwrap_or_default();
+        T::from_group(group)
+            .map_err(|error| Error::invalid(format!("output {index}: {error}")).in_op(self.op))
     }
 }

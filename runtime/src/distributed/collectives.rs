@@ -1,13 +1,11 @@
 //! The collectives as calls, which graphs capture and tapes record.
 
 use super::{Collective, Group, Pending, rank, start};
-use crate::dispatch::hooks::{Exchange, Invocation};
 use crate::dispatch::{Backward, Saved, SavedArgument};
 use crate::error::{Error, Result, in_op};
+use crate::intercept::{self, Composite, Exchange, Role};
 use crate::kernel::erased::{self, Attr, Groups};
 use crate::tensor::Tensor;
-use crate::tensor::recording::Recorder;
-use crate::tensor::watcher::is_watched;
 
 /// [`Group::all_reduce`] over all ranks.
 pub fn all_reduce(x: &Tensor) -> Result<Tensor> {
@@ -52,18 +50,15 @@ impl Group {
         let exchange = Exchange::Collective(Some(self.clone()));
         self.call(collective.name(), &exchange, adjoint(collective), root, x, &|| {
             x.readable().map_err(|error| error.in_argument("x"))?;
-            match Recorder::current() {
-                Some(recorder) => {
-                    self.own_position().and_then(|_| (recorder.collective)(collective, self, x))
-                }
-                None => start(collective, self, x.row_major_copy()?)?.wait(),
-            }
+            self.own_position()?;
+            let run = || start(collective, self, x.row_major_copy()?)?.wait();
+            intercept::through([], &|it, next| it.collective(collective, self, x, next), &run)
         })
     }
 
     /// Starts to sum `x`, which is contiguous and the caller's own.
     pub(crate) fn start_all_reduce(&self, x: Tensor) -> Result<Pending> {
-        if is_watched() || Recorder::current().is_some() {
+        if intercept::is_active(Role::Tape) || intercept::is_active(Role::Capture) {
             return self.all_reduce(&x).map(Pending::ready);
         }
         in_op("all_reduce", || start(Collective::AllReduce, self, x))
@@ -94,7 +89,7 @@ impl Group {
         body: &dyn Fn() -> Result<Tensor>,
     ) -> Result<Tensor> {
         let ranks = self.ranks().iter().map(|&rank| rank as i64).collect();
-        let invocation = Invocation {
+        let step = Composite {
             name,
             input_names: &["x"],
             inputs: &[erased::Group::One(x)],
@@ -102,11 +97,8 @@ impl Group {
             written: &[],
             backward: Some(backward),
             exchange: Some(exchange),
-            kernel: None,
         };
-        in_op(name, || {
-            erased::FromGroup::from_group(invocation.run(&|| body().map(one))?.swap_remove(0))
-        })
+        in_op(name, || erased::FromGroup::from_group(step.run(&|| body().map(one))?.swap_remove(0)))
     }
 }
 

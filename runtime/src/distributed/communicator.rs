@@ -7,6 +7,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 use super::{Collective, Group};
+use crate::dispatch::forget_resolved_calls;
 use crate::ensure;
 use crate::error::{Error, Result};
 use crate::memory::computing_results;
@@ -71,10 +72,13 @@ pub fn with_communicator<R>(communicator: Arc<dyn Communicator>, body: impl FnOn
     impl Drop for Restore {
         fn drop(&mut self) {
             CURRENT.set(self.0.take());
+            forget_resolved_calls();
         }
     }
 
     let _restore = Restore(CURRENT.replace(Some(communicator)));
+    // A shape rule may ask for the rank, or for the number of ranks.
+    forget_resolved_calls();
     body()
 }
 

@@ -17,9 +17,9 @@ use super::{Collective, Communicator, Group, Pending, disagreement, signature};
 use crate::dtype::DType;
 use crate::ensure;
 use crate::error::{Error, Result};
+use crate::intercept::untracked;
 use crate::place::Place;
 use crate::shape::Layout;
-use crate::tensor::watcher::unwatched;
 use crate::tensor::{Buffer, Tensor};
 
 /// The signature of a rank that makes no more collectives.
@@ -123,7 +123,7 @@ impl Communicator for Mpi {
                 .recv()
                 .map_err(|_| out_of_step())??
                 .ok_or_else(|| disagreement(collective, &meta))?;
-            unwatched(|| result.to_dtype(meta.dtype())?.moved(place))
+            untracked(|| result.to_dtype(meta.dtype())?.moved(place))
         }))
     }
 }

@@ -5,19 +5,34 @@ use std::collections::HashMap;
 use std::iter::zip;
 
 use super::{Mesh, Placement, Sharding};
-use crate::dispatch::hooks::{Function, Spreader};
 use crate::dispatch::{Call, check_fits};
 use crate::error::{Error, Result};
+use crate::intercept::{self, Function, Interceptor, Next, NextCall, Role};
 use crate::kernel::erased::{Arguments, Group, Groups};
 use crate::meta::Meta;
 use crate::shape::broadcast;
-use crate::tensor::watcher::is_watched;
 use crate::tensor::{Kind, Tensor};
 
-pub(super) const SPREADER: Spreader = Spreader { call, function };
+/// The interceptor that every distributed tensor carries. It passes nothing on: the calls that it makes on local
+/// parts go through the thread's stack themselves.
+pub(super) struct SpmdDispatch;
 
-fn call(call: &Call<'_>) -> Result<Groups<Tensor>> {
-    let given = call.groups();
+impl Interceptor for SpmdDispatch {
+    fn call(&self, call: &Call<'_>, _: NextCall<'_>) -> Result<Groups<Tensor>> {
+        run_call(call)
+    }
+
+    fn function(
+        &self,
+        function: &Function<'_>,
+        _: Next<'_, Groups<Tensor>>,
+    ) -> Result<Groups<Tensor>> {
+        run_function(function)
+    }
+}
+
+fn run_call(call: &Call<'_>) -> Result<Groups<Tensor>> {
+    let given = call.inputs();
     let tensors: Vec<_> = given.iter().flat_map(Group::items).copied().collect();
     let mesh = common_mesh(tensors.iter().copied())?;
     // With the global shapes, all ranks refuse a call or none does.
@@ -41,7 +56,8 @@ fn call(call: &Call<'_>) -> Result<Groups<Tensor>> {
             let local = local_part(tensor, mesh, &split.of_input(position.next().unwrap_or(0)))?;
             // A tape may keep it, and then needs it as it was.
             let mut targets = call.overwrites().iter().flat_map(|pair| given[pair.0].items());
-            let is_lost = is_watched() && targets.any(|it| it.value_part().is_shared_with(&local));
+            let is_lost = intercept::is_active(Role::Tape)
+                && targets.any(|it| it.value_part().is_shared_with(&local));
             if is_lost { local.copy() } else { Ok(local) }
         };
         group.as_ref().try_map(local).map_err(call.blame(index))
@@ -61,16 +77,15 @@ fn call(call: &Call<'_>) -> Result<Groups<Tensor>> {
     write_back(call, &given, results.collect::<Result<_>>()?)
 }
 
-/// A function has no rule. It gets copies, since it may write them, and it may draw random numbers.
-fn function(inputs: &Groups<Tensor>, body: Function<'_>) -> Result<Groups<Tensor>> {
-    let mesh = common_mesh(inputs.iter().flat_map(Group::items))?;
+/// A function has no sharding rule, so it runs on whole values. It gets copies, since it may write them.
+fn run_function(function: &Function<'_>) -> Result<Groups<Tensor>> {
+    let mesh = common_mesh(function.inputs.iter().flat_map(Group::items))?;
     let whole = |tensor: &Tensor| {
         let local = local_part(tensor, mesh, &mesh.replicated())?;
         if local.is_shared_with(tensor.value_part()) { local.copy() } else { Ok(local) }
     };
-    let results = body(
-        &inputs.iter().map(|group| group.as_ref().try_map(whole)).collect::<Result<Vec<_>>>()?,
-    )?;
+    let inputs = function.inputs.iter().map(|group| group.as_ref().try_map(whole));
+    let results = Function { inputs: &inputs.collect::<Result<Vec<_>>>()?, ..*function }.run()?;
     results.into_iter().map(|group| group.try_map(|local| replicated(local, mesh, true))).collect()
 }
 

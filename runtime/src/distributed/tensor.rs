@@ -1,10 +1,11 @@
 //! Making distributed tensors, and getting dense ones back.
 
 use super::reshard::{Position, reshard};
-use super::{Group, Mesh, Placement, spmd};
-use crate::dispatch::hooks::{SPREADER, Watchers};
+use super::spmd::SpmdDispatch;
+use super::{Group, Mesh, Placement};
 use crate::ensure;
 use crate::error::{Result, in_op};
+use crate::intercept::{self, Role};
 use crate::memory::computing_results;
 use crate::ranks::Distribution;
 use crate::shape::Axis;
@@ -93,12 +94,8 @@ impl Tensor {
             "local",
             "this rank holds shape {expected:?} of {dims:?}, found {found:?}"
         );
-        SPREADER.get_or_init(|| spmd::SPREADER);
-        Self::spread(
-            local,
-            dims,
-            Distribution { mesh: mesh.clone(), placements: placements.to_vec() },
-        )
+        let distribution = Distribution { mesh: mesh.clone(), placements: placements.to_vec() };
+        Self::distributed_from(local, dims, distribution, &SpmdDispatch)
     }
 
     pub(super) fn resharded(&self, placements: &[Placement]) -> Result<Self> {
@@ -113,11 +110,14 @@ impl Tensor {
     /// Tells this thread's tapes which ranks each get only a term of the local part's gradient. Every op reshards
     /// its inputs, if only to their own placements, so that is where they learn it.
     fn report_replicas(&self) -> Result<()> {
-        let Some(watchers) = Watchers::current() else { return Ok(()) };
+        if !intercept::is_active(Role::Tape) {
+            return Ok(());
+        }
         let Distribution { mesh, placements } = self.as_distributed()?;
         for (axis, &placement) in placements.iter().enumerate() {
             if placement == Placement::Replicate && mesh.dims()[axis] > 1 {
-                (watchers.replicas)(self.value_part(), &mesh.group(axis)?);
+                let group = mesh.group(axis)?;
+                intercept::notify(|it| it.on_replica(self.value_part(), &group));
             }
         }
         Ok(())

@@ -12,8 +12,8 @@ use parking_lot::{Condvar, Mutex};
 use super::{Collective, Communicator, Group, Pending, with_communicator};
 use crate::dispatch::{Policy, accumulate};
 use crate::error::{Error, Result};
+use crate::intercept::{self, untracked};
 use crate::tensor::Tensor;
-use crate::tensor::watcher::{followed, unwatched};
 use crate::{ensure, random};
 
 struct Rendezvous {
@@ -55,8 +55,8 @@ pub fn on_threads<R: Send>(
     // Each rank draws from a seed of its own, so that timing does not decide who gets which numbers.
     let (policy, seeds) = (Policy::current(), random::draw());
     // Ranks that are started inside `untracked` are untracked too.
-    let is_untracked = followed::is_unreported();
-    let body = |rank| if is_untracked { unwatched(|| body(rank)) } else { body(rank) };
+    let is_untracked = intercept::is_untracked();
+    let body = |rank| if is_untracked { untracked(|| body(rank)) } else { body(rank) };
     let results: Vec<_> = thread::scope(|scope| {
         let start = |rank: usize| {
             let (member, body) = (Arc::new(Rank(rank, Arc::clone(&rendezvous))), &body);

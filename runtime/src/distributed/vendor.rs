@@ -5,11 +5,11 @@ use std::sync::Arc;
 use linkme::distributed_slice;
 
 use super::{Collective, Communicator, Group, disagreement, signature};
-use crate::device::timeline::Label;
 use crate::device::{Context, Device, Elements};
 use crate::error::Result;
 use crate::memory::{Access, Locks, Use, Work};
 use crate::meta::Meta;
+use crate::profile::timeline::Label;
 use crate::tensor::Tensor;
 
 /// The functions that [`register_communicator!`](crate::register_communicator) has added to the program.

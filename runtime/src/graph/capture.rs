@@ -9,11 +9,13 @@ use std::collections::{HashMap, HashSet};
 use std::iter::zip;
 use std::mem;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use super::ir::{Action, Buffers, Graph, Home, Node, Operand, Origin};
-use crate::dispatch::{Chosen, with_recorder};
+use super::capture_events::Capturing;
+use super::ir::{Action, Buffers, CapturedCall, Graph, Home, Node, Operand, Origin};
 use crate::error::{Error, Result};
+use crate::intercept::{self, Role, check_not_capturing, untracked};
 use crate::kernel::erased::Groups;
 use crate::memory::Holder;
 use crate::meta::Meta;
@@ -21,9 +23,7 @@ use crate::place::Place;
 use crate::random;
 use crate::ranks::{Collective, Group};
 use crate::shape::Layout;
-use crate::tensor::Tensor;
-use crate::tensor::recording::{Recorder, check_not_recording, escaped};
-use crate::tensor::watcher::unwatched;
+use crate::tensor::{Tensor, escaped_capture};
 
 #[derive(Default)]
 pub(super) struct Capture {
@@ -43,22 +43,9 @@ pub(super) struct Capture {
     variables: HashSet<usize>,
 }
 
-thread_local! {
-    static CURRENT: RefCell<Option<Capture>> = const { RefCell::new(None) };
-}
-
-static RECORDER: Recorder = Recorder {
-    placeholder: |place, meta, strides| {
-        with(|capture| capture.buffers.operand(place, meta, strides))
-    },
-    copy: |pairs| with(|capture| capture.copy(pairs)),
-    literal: |tensor| with(|capture| capture.literal(tensor)),
-    collective: |collective, group, x| with(|capture| capture.collective(collective, group, x)),
-};
-
-/// Whether this thread's ops are being recorded, and not run.
+/// Whether this thread's ops are being captured into a graph, and not run.
 pub fn is_capturing() -> bool {
-    Recorder::current().is_some()
+    intercept::is_active(Role::Capture)
 }
 
 /// In a [`Rewrite`](super::Rewrite), or in an op that `fuses` has put in: whether `tensor` is an input of the
@@ -69,9 +56,10 @@ pub fn is_constant(tensor: &Tensor) -> bool {
         && number.is_some_and(|number| with(|capture| capture.constants.get(number) == Some(&true)))
 }
 
-/// This thread's capture. `body` calls no op.
+/// Gives `body` this thread's capture. It must call no op, since that would use the capture too.
 pub(super) fn with<R>(body: impl FnOnce(&mut Capture) -> R) -> R {
-    CURRENT.with_borrow_mut(|current| body(current.as_mut().expect("a graph is being captured")))
+    let capturing = intercept::innermost::<Capturing>().expect("a graph is being captured");
+    body(&mut capturing.0.borrow_mut())
 }
 
 /// The graph of `function`, which gets placeholders like `inputs`.
@@ -129,10 +117,10 @@ fn check_nothing_is_kept(graph: &Graph) -> Result<()> {
 /// Calls `function` on tensors of these metas that have no data, and runs none of its ops. Those still check their
 /// arguments, and give results with the metas and places that they would have.
 pub fn dry_run<R>(inputs: &[Meta], function: impl FnOnce(Vec<Tensor>) -> Result<R>) -> Result<R> {
-    check_not_recording()?;
+    check_not_capturing()?;
     let blanks =
         || inputs.iter().map(|meta| Tensor::blank(Place::Cpu, meta.clone())).collect::<Result<_>>();
-    unwatched(|| Capture::default().during(|| function(blanks()?)).1)
+    untracked(|| Capture::default().during(|| function(blanks()?)).1)
 }
 
 /// The nodes of `body`, which works on operands of a graph with these buffers.
@@ -161,24 +149,11 @@ pub(super) fn nested<R>(body: impl FnOnce() -> R) -> R {
 
 impl Capture {
     fn during<R>(self, body: impl FnOnce() -> R) -> (Self, R) {
-        /// A panic must not leave the capture's tensors behind.
-        struct Clear;
-
-        impl Drop for Clear {
-            fn drop(&mut self) {
-                CURRENT.take();
-            }
-        }
-
-        let _clear = Clear;
-        CURRENT.set(Some(self));
-        let result = with_recorder(
-            &RECORDER,
-            |call, inputs, outputs| with(|capture| capture.call(call, inputs, outputs)),
-            // A seed from outside is that of one run.
-            || random::unscoped(body),
-        );
-        (with(mem::take), result)
+        let capturing = Rc::new(Capturing(RefCell::new(self)));
+        // A seed that was set outside the function is that of one run, and must not be captured.
+        let result =
+            intercept::scope_as(Role::Capture, capturing.clone(), || random::unscoped(body));
+        (capturing.0.take(), result)
     }
 
     fn leave(&mut self, outer: usize, made: Range<usize>) {
@@ -206,7 +181,7 @@ impl Capture {
             {
                 number
             }
-            (None, Some(_)) => return Err(escaped()),
+            (None, Some(_)) => return Err(escaped_capture()),
             (None, None) => {
                 let origin = if self.variables.contains(&holder.id()) {
                     Origin::Variable
@@ -249,7 +224,7 @@ impl Capture {
         self.written.insert(holder.id())
     }
 
-    fn copy(&mut self, pairs: &[(&Tensor, &Tensor)]) -> Result<()> {
+    pub(super) fn copy(&mut self, pairs: &[(&Tensor, &Tensor)]) -> Result<()> {
         let sources = pairs.iter().map(|pair| self.operand(pair.0)).collect::<Result<Vec<_>>>()?;
         let targets = pairs.iter().map(|pair| self.target(pair.1)).collect::<Result<Vec<_>>>()?;
         self.copy_operands(sources, targets);
@@ -280,7 +255,7 @@ impl Capture {
         variable
     }
 
-    fn literal(&mut self, tensor: &Tensor) {
+    pub(super) fn literal(&mut self, tensor: &Tensor) {
         let holder = tensor.known_holder();
         let values = tensor.rebased(
             self.buffers.add(
@@ -295,9 +270,9 @@ impl Capture {
         self.copy_operands(vec![values], vec![own]);
     }
 
-    fn call(
+    pub(super) fn call(
         &mut self,
-        call: Chosen,
+        call: CapturedCall,
         inputs: Groups<Tensor>,
         outputs: Groups<Tensor>,
     ) -> Result<()> {
@@ -323,7 +298,12 @@ impl Capture {
         Ok(())
     }
 
-    fn collective(&mut self, collective: Collective, group: &Group, x: &Tensor) -> Result<Tensor> {
+    pub(super) fn collective(
+        &mut self,
+        collective: Collective,
+        group: &Group,
+        x: &Tensor,
+    ) -> Result<Tensor> {
         let (own, meta) = (self.operand(x)?, collective.result(x.meta(), group.size())?);
         let strides = Layout::RowMajor.strides(meta.dims());
         let result = self.buffers.operand(x.site(), meta, strides);

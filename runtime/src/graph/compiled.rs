@@ -13,10 +13,10 @@ use super::tensors::{Tensors, form_of, rebuilt};
 use crate::dispatch::Policy;
 use crate::distributed;
 use crate::error::{Result, in_op};
+use crate::intercept::check_not_capturing;
+use crate::intercept::{self, Role, untracked};
 use crate::memory::Holder;
 use crate::tensor::Tensor;
-use crate::tensor::recording::check_not_recording;
-use crate::tensor::watcher::{is_watched, unwatched};
 
 /// For each rank. With more shapes in use, the plan that has gone unused for longest is compiled again when it is needed.
 const MOST_PLANS: usize = 8;
@@ -77,7 +77,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
     /// What the function gives, in new tensors. Inside another capture, it becomes a part of that graph.
     /// While a tape records, the function itself runs, so that the tape sees its ops.
     pub fn run(&self, inputs: &I) -> Result<O> {
-        if is_capturing() || is_watched() {
+        if is_capturing() || intercept::is_active(Role::Tape) {
             let results = (self.function)(inputs)?;
             return Ok(rebuilt(
                 &results,
@@ -96,7 +96,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
 
     /// The plan for tensors like `inputs`, which is compiled unless the cache has it.
     pub fn plan(&self, inputs: &I) -> Result<Arc<Plan>> {
-        in_op("graph", check_not_recording)?;
+        in_op("graph", check_not_capturing)?;
         Ok(Arc::clone(&self.entry(inputs, &inputs.tensors())?.plan))
     }
 
@@ -124,7 +124,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
                 .flat_map(|entry| entry.plan.changed())
                 .map(|holder| (holder.id(), holder.clone())),
         );
-        let entry = Arc::new(unwatched(|| self.compile(&mut compiler, inputs, tensors))?);
+        let entry = Arc::new(untracked(|| self.compile(&mut compiler, inputs, tensors))?);
 
         let mut entries = self.entries.lock();
         let own = (0..entries.len()).filter(|&it| entries[it].setting.rank == entry.setting.rank);

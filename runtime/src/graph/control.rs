@@ -8,8 +8,8 @@ use super::tensors::{Tensors, rebuilt};
 use crate::dtype::DType;
 use crate::ensure;
 use crate::error::{Error, Result, in_op};
+use crate::intercept::{self, Role};
 use crate::tensor::Tensor;
-use crate::tensor::watcher::is_watched;
 
 /// Copies of the results of `then` if `condition`, which is one bool, holds, and else of `otherwise`.
 ///
@@ -130,7 +130,7 @@ fn copies<T: Tensors>(values: &T) -> Result<T> {
 
 /// A function may go on after an error, and must then not be left inside a branch.
 fn all_or_nothing<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
-    if is_watched() {
+    if intercept::is_active(Role::Tape) {
         return Err(Error::unsupported(
             "in a graph, no gradient passes through a branch or a loop; choose with `where`, or make it `untracked`",
         ));

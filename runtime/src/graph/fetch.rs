@@ -14,7 +14,6 @@ use crate::memory::{Allocator, computing_results};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::tensor::Tensor;
-use crate::tensor::recording::Recorder;
 
 /// A value that can be fetched.
 #[derive(Clone, Debug)]
@@ -153,7 +152,7 @@ impl Run {
         copies: fn(&T) -> Vec<Tensor>,
     ) -> Result<Vec<Pending<T>>> {
         in_op("fetch", || {
-            if Recorder::current().is_some() {
+            if super::is_capturing() {
                 return Err(Error::invalid(
                     "a graph cannot wait for a fetch, so it cannot be captured",
                 ));

@@ -6,13 +6,14 @@
 
 use std::sync::Arc;
 
-use crate::dispatch::{Choice, Chosen};
+use crate::dispatch::{Choice, Op};
 use crate::kernel::Tier;
 use crate::kernel::chain::Chain;
-use crate::kernel::erased::{Form, Group, Groups};
+use crate::kernel::erased::{Attr, Form, Group, Groups};
 use crate::memory::Holder;
 use crate::meta::Meta;
 use crate::place::Place;
+use crate::random::Generator;
 use crate::ranks::{self, Collective};
 use crate::shape::Strides;
 use crate::tensor::Tensor;
@@ -65,9 +66,20 @@ pub(super) struct Node {
     pub(super) outputs: Groups<Tensor>,
 }
 
+/// What a captured call was resolved to, as far as that holds however the passes change its operands.
+pub(super) struct CapturedCall {
+    pub(super) op: &'static Op,
+    pub(super) attrs: Vec<Attr<'static>>,
+    pub(super) choice: Choice,
+    /// Whether the kernel is called. One with only empty outputs is not.
+    pub(super) has_work: bool,
+    /// What a random op draws from in every run, if the function itself has set a seed.
+    pub(super) generator: Option<Generator>,
+}
+
 #[derive(Clone)]
 pub(super) enum Action {
-    Call(Arc<Chosen>),
+    Call(Arc<CapturedCall>),
     /// Fused element-wise calls, with the kernel choice of the last one.
     Chain(Arc<Chain>, Choice),
     /// The strided copy, between any places.
@@ -198,7 +210,7 @@ impl Node {
         }
     }
 
-    pub(super) fn call(&self) -> Option<&Chosen> {
+    pub(super) fn call(&self) -> Option<&CapturedCall> {
         if let Action::Call(call) = &self.action { Some(call) } else { None }
     }
 

@@ -8,6 +8,7 @@
 //! one function on several devices, and a [`Rewrite`] teaches the passes something about an op.
 
 mod capture;
+mod capture_events;
 mod compiled;
 mod control;
 mod fetch;

@@ -10,10 +10,10 @@ use super::races::check_races;
 use super::replay::{Launches, Replayer, allocated_like};
 use super::steps::{Step, describe};
 use crate::error::{Error, Result, in_op};
+use crate::intercept::check_not_capturing;
+use crate::intercept::{self, Role};
 use crate::memory::Holder;
 use crate::tensor::Tensor;
-use crate::tensor::recording::check_not_recording;
-use crate::tensor::watcher::is_watched;
 
 /// A graph for inputs of given shapes, dtypes, strides and places. It prints as text. Any number of
 /// threads may run it at once.
@@ -98,12 +98,12 @@ fn outdated() -> Error {
 
 /// Neither a capture nor a tape would see the steps of a replay.
 pub(super) fn check_can_replay() -> Result<()> {
-    if is_watched() {
+    if intercept::is_active(Role::Tape) {
         return Err(Error::invalid(
             "no gradient passes through a replay; run it before the tape, or `untracked`",
         ));
     }
-    check_not_recording()
+    check_not_capturing()
 }
 
 /// Checks that a tensor can be an input or an output at all.

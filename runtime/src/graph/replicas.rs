@@ -68,7 +68,7 @@ impl<'a, I: Tensors + Send + Sync> Replicas<'a, I> {
         in_op("replicas", || {
             let count = self.0.len();
             ensure!(rank < count, "rank", "there are {count} replicas, and none of rank {rank}");
-            crate::tensor::recording::check_not_recording()?;
+            crate::intercept::check_not_capturing()?;
             let plan = || self.0[rank].1.plan(&self.moved(rank, inputs)?);
             let mut plans = on_threads(count, |own| (own == rank).then(plan).transpose())?;
             Ok(plans.swap_remove(rank).expect("that rank has compiled it"))

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use crate::dtype::{DType, Scalar};
 use crate::place::Place;
@@ -96,6 +97,44 @@ attrs! {
 }
 
 impl Attr<'_> {
+    /// Hashes all of the value. Floats go by their bits, so NaN is like itself and -0 is not like 0.
+    #[inline]
+    pub(crate) fn hash_bits<H: Hasher>(&self, state: &mut H) {
+        let scalar = |value: &Scalar, state: &mut H| match *value {
+            Scalar::Bool(value) => (0u8, value).hash(state),
+            Scalar::Int(value) => (1u8, value).hash(state),
+            Scalar::Float(value) => (2u8, value.to_bits()).hash(state),
+            Scalar::Complex(value) => (3u8, value.re.to_bits(), value.im.to_bits()).hash(state),
+        };
+        std::mem::discriminant(self).hash(state);
+        match self {
+            Self::Bool(value) => value.hash(state),
+            Self::I32(value) => value.hash(state),
+            Self::I64(value) => value.hash(state),
+            Self::F32(value) => value.to_bits().hash(state),
+            Self::F64(value) => value.to_bits().hash(state),
+            Self::Scalar(value) => scalar(value, state),
+            Self::Generator(value) => value.hash(state),
+            Self::DType(value) => value.hash(state),
+            Self::Layout(value) => value.hash(state),
+            Self::Place(value) => value.hash(state),
+            Self::Str(text) => text.as_bytes().hash(state),
+            Self::Bools(values) => values.hash(state),
+            Self::I32s(values) => values.hash(state),
+            Self::I64s(values) => values.hash(state),
+            Self::F32s(values) => bytemuck::cast_slice::<_, u32>(values).hash(state),
+            Self::F64s(values) => bytemuck::cast_slice::<_, u64>(values).hash(state),
+            Self::Scalars(values) => {
+                values.len().hash(state);
+                values.iter().for_each(|value| scalar(value, state));
+            }
+            Self::Strs(texts) => {
+                texts.len().hash(state);
+                texts.iter().for_each(|text| text.as_bytes().hash(state));
+            }
+        }
+    }
+
     /// A literal of a spec in the type of `model`, if it can have that. An empty list also stands for unset.
     pub(crate) fn in_type_of(self, model: &Attr<'_>) -> Option<Self> {
         fn whole<T: TryFrom<i64>>(number: Scalar) -> Option<T> {

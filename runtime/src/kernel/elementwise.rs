@@ -12,111 +12,156 @@ use smallvec::SmallVec;
 use crate::cpu::{STREAMING_BYTES, StreamingWriter, parallel};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::memory::CacheLine;
+use crate::memory::{CacheLine, Scratch};
 use crate::shape::{
     Dims, Offsets, Strides, broadcast_strides, is_packed, memory_order, merge_axes,
 };
-use crate::transform::{View, ViewMut, convert};
+use crate::tensor::Geometry;
+use crate::transform::{Matrix, convert};
 
-/// The most elements in a strip. One that is streamed is longer, since it need not stay in the cache.
-pub(crate) const STRIP: usize = 2048;
+/// The most elements in a strip. A strip whose results are streamed to memory is four times as long, since they
+/// need not stay in the cache.
+const STRIP: usize = 2048;
 
 /// A streamed strip is computed and stored in pieces this long, so that reads and writes overlap.
 const STREAMED_PIECE: usize = 1024;
 
 type Few<T> = SmallVec<[T; 4]>;
 
-/// A kernel with its attributes, as a function of the strips of its inputs and outputs.
-trait Body: Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()> {}
-impl<F: Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()>> Body for F {}
+/// A kernel with its attributes, as a function of one strip of each input and output. Its last argument says
+/// whether the inputs come from memory, and not from the cache.
+pub(crate) trait Body: Fn(&[&[u8]], &mut [&mut [u8]], bool) -> Result<()> + Sync {}
+impl<F: Fn(&[&[u8]], &mut [&mut [u8]], bool) -> Result<()> + Sync> Body for F {}
 
-/// An input of an element-wise kernel.
-pub(crate) enum Operand<'a> {
-    /// It broadcasts to the outputs' dims.
-    View(&'a View<'a>),
-    /// The values that the only output starts with: the kernel runs in place.
-    Output,
-}
-
-/// A [`Body`] that also hears whether its inputs come from memory, and not from the cache.
-pub(crate) type StripBody<'a> = dyn Fn(&[&[u8]], &mut [&mut [u8]], bool) -> Result<()> + Sync + 'a;
-
-/// The outputs have the same dims and strides, which are positive and without gaps.
-pub(crate) fn run(
-    body: &StripBody<'_>,
-    inputs: &[Operand<'_>],
-    outputs: &mut [&mut ViewMut<'_>],
-) -> Result<()> {
-    let streams = matches!(outputs, [only] if only.meta().byte_size() >= STREAMING_BYTES && only.dtype().compute() == only.dtype())
-        && inputs.iter().all(|input| matches!(input, Operand::View(_)));
-
-    let walk = Walk::new(inputs, outputs, if streams { 4 * STRIP } else { STRIP })?;
-    let numel = outputs[0].meta().numel();
-    let rows_per_task = parallel::items_per_task(numel / walk.row_len, walk.row_len)
-        .next_multiple_of(walk.strip_rows);
-
-    let chunk_len = rows_per_task * walk.row_len;
-    let mut chunks: Few<_> = zip(outputs, &walk.output_dtypes)
-        .map(|(output, dtype)| output.bytes.chunks_mut(chunk_len * dtype.size()))
-        .collect();
-    let tasks = (0..numel.div_ceil(chunk_len)).map(|task| {
-        (task * rows_per_task, chunks.iter_mut().flat_map(Iterator::next).collect::<Few<_>>())
-    });
-
-    let body = |inputs: &[&[u8]], outputs: &mut [&mut [u8]]| body(inputs, outputs, streams);
-    parallel::try_for_each(tasks, numel, |stages: &mut Stages, (first_row, mut outputs)| {
-        stages.inputs.resize_with(inputs.len(), Stage::default);
-        stages.outputs.resize_with(outputs.len(), Stage::default);
-        let rows = first_row..(first_row + rows_per_task).min(numel / walk.row_len);
-        if streams {
-            StreamingWriter::over(outputs[0], |stream| walk.stream_rows(stages, rows, stream, body))
-        } else {
-            walk.store_rows(stages, rows, &mut outputs, body)
-        }
-    })
-}
-
-/// The merged axes. A *row* is one index of the axes up to `axis`, with everything inside it, and
-/// a strip is a few rows that follow each other on `axis`.
-struct Walk<'a> {
-    inputs: &'a [Operand<'a>],
+/// The order in which the elements of some operands are visited, over their merged axes. A *row* is one index of
+/// the axes up to `axis`, with everything inside it, and a strip is a few rows that follow each other on `axis`.
+pub(crate) struct Walk {
+    inputs: Vec<Input>,
     output_dtypes: Few<DType>,
     dims: Dims,
-    /// For each input.
-    strides: Few<Strides>,
     axis: usize,
     row_len: usize,
+    rows: usize,
     strip_rows: usize,
+    /// Whether the only output is so large that it is written past the cache.
+    is_streamed: bool,
+    /// The size of each operand's staging buffer, or 0 if every operand can be used where it lies.
+    stage_bytes: usize,
 }
 
-impl<'a> Walk<'a> {
-    fn new(
-        inputs: &'a [Operand<'a>],
-        outputs: &[&mut ViewMut<'_>],
-        strip_len: usize,
-    ) -> Result<Self> {
-        let output = &outputs[0];
-        let strides = inputs.iter().map(|input| match input {
-            Operand::View(view) => broadcast_strides(view.dims(), view.strides, output.dims()),
-            Operand::Output => Ok(Strides::from_slice(&output.strides)),
-        });
-        let mut strides = strides.collect::<Result<Few<_>>>()?;
-        let dims = merge_axes(output.dims(), &memory_order(&output.strides), &mut strides);
+struct Input {
+    dtype: DType,
+    /// The strides for the walk's dims.
+    strides: Strides,
+    /// The index of the input's bytes in a run, and that of its first element in those. It is `None` for an input
+    /// that is the only output, so that the kernel runs in place.
+    source: Option<(usize, usize)>,
+    /// Whether each strip of it is contiguous and in its compute type already.
+    is_borrowed: bool,
+}
 
+impl Walk {
+    /// Each input broadcasts to the outputs' dims, or is `None` if it is the only output. The outputs are not empty,
+    /// and have the same dims and strides, which are positive and without gaps.
+    pub(crate) fn new<'a>(
+        inputs: impl Iterator<Item = Option<&'a Geometry>>,
+        outputs: &[&'a Geometry],
+    ) -> Result<Self> {
+        let (inputs, Geometry { meta, strides, .. }): (Few<_>, _) = (inputs.collect(), outputs[0]);
+        let is_staged = |dtype: DType| dtype != dtype.compute();
+        let is_streamed = outputs.len() == 1
+            && meta.byte_size() >= STREAMING_BYTES
+            && !is_staged(meta.dtype())
+            && inputs.iter().all(Option::is_some);
+        let strip_len = if is_streamed { 4 * STRIP } else { STRIP };
+
+        let geometries = || inputs.iter().map(|input| input.unwrap_or(outputs[0]));
+        let spread =
+            geometries().map(|it| broadcast_strides(it.meta.dims(), &it.strides, meta.dims()));
+        let mut spread = spread.collect::<Result<Few<_>>>()?;
+        let dims = merge_axes(meta.dims(), &memory_order(strides), &mut spread);
         let (mut axis, mut row_len) = (dims.len() - 1, 1);
         while axis > 0 && row_len * dims[axis] <= strip_len {
             row_len *= dims[axis];
             axis -= 1;
         }
-        let output_dtypes = outputs.iter().map(|output| output.dtype()).collect();
+
+        let strip_rows = strip_len / row_len;
+        let mut strip_dims = Dims::from_slice(&dims[axis..]);
+        strip_dims[0] = strip_dims[0].min(strip_rows);
+        let mut indices = 0..;
+        let input = |(geometry, strides): (&Option<&Geometry>, Strides)| {
+            let dtype = geometry.map_or(meta.dtype(), |it| it.meta.dtype());
+            let source = geometry.and_then(|it| Some((indices.next()?, it.origin)));
+            let is_contiguous = is_packed(&strip_dims, &strides[axis..], 0..strip_dims.len());
+            let is_borrowed = source.is_some() && is_contiguous && !is_staged(dtype);
+            Input { dtype, strides, source, is_borrowed }
+        };
+        let inputs: Vec<_> = zip(&inputs, spread).map(input).collect();
+        let output_dtypes: Few<_> = outputs.iter().map(|output| output.meta.dtype()).collect();
+
+        let has_stages = is_streamed
+            || inputs.iter().any(|input| !input.is_borrowed)
+            || output_dtypes.iter().copied().any(is_staged);
+        let dtypes = inputs.iter().map(|input| input.dtype).chain(output_dtypes.iter().copied());
+        let widest = dtypes.map(|dtype| dtype.compute().size()).max().unwrap_or(0);
+        // The extra line keeps the buffers from all falling into the same sets of the cache.
+        let lines = (meta.numel().min(strip_len) * widest).div_ceil(size_of::<CacheLine>()) + 1;
+        let stage_bytes = if has_stages { lines * size_of::<CacheLine>() } else { 0 };
+        let rows = meta.numel() / row_len;
         Ok(Self {
             inputs,
             output_dtypes,
             dims,
-            strides,
             axis,
             row_len,
-            strip_rows: strip_len / row_len,
+            rows,
+            strip_rows,
+            is_streamed,
+            stage_bytes,
+        })
+    }
+
+    /// Runs `body` on every element. `reads` and `writes` are the bytes that the operands span.
+    #[inline(always)]
+    pub(crate) fn run(
+        &self,
+        reads: &[&[u8]],
+        writes: &mut [&mut [u8]],
+        body: impl Body,
+    ) -> Result<()> {
+        if self.stage_bytes == 0 && self.is_one_strip() {
+            return body(reads, writes, false);
+        }
+        self.run_strips(reads, writes, &body)
+    }
+
+    #[inline(always)]
+    fn is_one_strip(&self) -> bool {
+        self.axis == 0 && self.rows <= self.strip_rows
+    }
+
+    fn run_strips(&self, reads: &[&[u8]], writes: &mut [&mut [u8]], body: &dyn Body) -> Result<()> {
+        if self.is_one_strip() {
+            return self.store_rows(&mut Stages::default(), 0..self.rows, reads, writes, body);
+        }
+        let task_rows =
+            parallel::items_per_task(self.rows, self.row_len).next_multiple_of(self.strip_rows);
+        let mut chunks: Few<_> = zip(writes, &self.output_dtypes)
+            .map(|(bytes, dtype)| bytes.chunks_mut(task_rows * self.row_len * dtype.size()))
+            .collect();
+        let tasks = (0..self.rows).step_by(task_rows).map(|first| {
+            let writes: Few<_> = chunks.iter_mut().flat_map(Iterator::next).collect();
+            (first..self.rows.min(first + task_rows), writes)
+        });
+        parallel::try_for_each(tasks, self.rows * self.row_len, |stages, (rows, mut writes)| {
+            if self.is_streamed {
+                StreamingWriter::over(writes[0], |out| {
+                    self.stream_rows(stages, rows, reads, out, body)
+                })
+            } else {
+                self.store_rows(stages, rows, reads, &mut writes, body)
+            }
         })
     }
 
@@ -129,73 +174,61 @@ impl<'a> Walk<'a> {
         std::iter::successors(strip_from(rows.start), move |strip| strip_from(strip.end))
     }
 
-    /// Each input's strip, in its compute type. `output` is the first output's strip.
-    fn read_all<'s>(
-        &'s self,
-        stages: &'s mut [Stage],
-        strip: &Range<usize>,
-        output: &[u8],
-    ) -> Few<&'s [u8]> {
-        let read =
-            |((input, strides), stage): ((&'s Operand<'_>, &Strides), &'s mut Stage)| match input {
-                Operand::View(view) => self.read(view, strides, strip.start, strip.len(), stage),
-                Operand::Output => {
-                    stage.widen(output, self.output_dtypes[0], strip.len() * self.row_len)
-                }
-            };
-        zip(zip(self.inputs, &self.strides), stages).map(read).collect()
-    }
-
     fn store_rows(
         &self,
         stages: &mut Stages,
         rows: Range<usize>,
-        outputs: &mut [&mut [u8]],
-        body: impl Body,
+        reads: &[&[u8]],
+        writes: &mut [&mut [u8]],
+        body: &dyn Body,
     ) -> Result<()> {
+        let (input_stages, output_stages, held) = stages.split(self)?;
+        let mut done = 0;
         for strip in self.strips(rows) {
             let len = strip.len() * self.row_len;
-            let mut targets: Few<&mut [u8]> = zip(&mut *outputs, &self.output_dtypes)
-                .filter_map(|(rest, dtype)| rest.split_off_mut(..len * dtype.size()))
-                .collect();
-            let inputs = self.read_all(&mut stages.inputs, &strip, targets[0]);
-            let mut results: Few<&mut [u8]> = zip(&mut targets, &self.output_dtypes)
-                .zip(&mut stages.outputs)
-                .map(|((target, dtype), stage)| {
-                    if dtype.compute() == *dtype {
-                        &mut **target
-                    } else {
-                        stage.room(dtype.compute(), len)
-                    }
-                })
-                .collect();
-            body(&inputs, &mut results)?;
+            let part = |dtype: DType| done * dtype.size()..(done + len) * dtype.size();
+            let old_values = &writes[0][part(self.output_dtypes[0])];
+            let mut inputs = Few::new();
+            self.read_strips(&strip, reads, old_values, input_stages, held, &mut inputs);
+
+            let (mut results, mut rest) = (Few::new(), &mut *output_stages);
+            for (bytes, &dtype) in zip(&mut *writes, &self.output_dtypes) {
+                let stage = self.next_stage(&mut rest, dtype, len);
+                results.push(if dtype == dtype.compute() {
+                    &mut bytes[part(dtype)]
+                } else {
+                    stage
+                });
+            }
+            body(&inputs, &mut results, false)?;
             drop(results);
 
-            for ((target, &dtype), stage) in
-                zip(targets, &self.output_dtypes).zip(&mut stages.outputs)
-            {
-                if dtype.compute() != dtype {
-                    convert(stage.room(dtype.compute(), len), dtype.compute(), target, dtype);
+            let mut rest = &mut *output_stages;
+            for (bytes, &dtype) in zip(&mut *writes, &self.output_dtypes) {
+                let stage = self.next_stage(&mut rest, dtype, len);
+                if dtype != dtype.compute() {
+                    convert(stage, dtype.compute(), &mut bytes[part(dtype)], dtype);
                 }
             }
+            done += len;
         }
         Ok(())
     }
 
-    /// For one large output, which is stored in its compute type and is no input.
+    /// As [`Walk::store_rows`], for one large output, which is stored in its compute type and is no input.
     fn stream_rows(
         &self,
         stages: &mut Stages,
         rows: Range<usize>,
-        stream: &mut StreamingWriter<'_>,
-        body: impl Body,
+        reads: &[&[u8]],
+        out: &mut StreamingWriter<'_>,
+        body: &dyn Body,
     ) -> Result<()> {
+        let (input_stages, result, held) = stages.split(self)?;
         let size = self.output_dtypes[0].size();
-        let result = stages.outputs[0].room(self.output_dtypes[0], STREAMED_PIECE);
         for strip in self.strips(rows) {
-            let len = strip.len() * self.row_len;
-            let mut rests = self.read_all(&mut stages.inputs, &strip, &[]);
+            let (len, mut rests) = (strip.len() * self.row_len, Few::new());
+            self.read_strips(&strip, reads, &[], input_stages, held, &mut rests);
             let sizes: Few<_> = rests.iter().map(|rest| rest.len() / len).collect();
             let mut pieces = rests.clone();
             let (rests, sizes, pieces) = (&mut rests[..], &sizes[..], &mut pieces[..]);
@@ -204,85 +237,103 @@ impl<'a> Walk<'a> {
                 for ((piece, rest), size) in zip(zip(&mut *pieces, &mut *rests), sizes) {
                     (*piece, *rest) = rest.split_at(count * size);
                 }
-                body(pieces, &mut [&mut result[..count * size]])?;
-                stream.push(&result[..count * size]);
+                body(pieces, &mut [&mut result[..count * size]], true)?;
+                out.push(&result[..count * size]);
             }
         }
         Ok(())
     }
 
-    /// The strip of `view` that has `rows` rows from `row`, in its compute type.
-    fn read<'s>(
+    /// Adds each input's strip to `strips`, in its compute type. `old_values` is the first output's strip.
+    #[inline(always)]
+    fn read_strips<'s>(
         &self,
-        view: &'s View<'_>,
-        strides: &[isize],
-        row: usize,
-        rows: usize,
-        stage: &'s mut Stage,
-    ) -> &'s [u8] {
-        let origin =
-            Offsets::new(&self.dims[..=self.axis], &strides[..=self.axis], view.origin).nth(row);
-        let origin = origin.expect("the row is inside the walk");
-        let (mut dims, strides) =
-            (Dims::from_slice(&self.dims[self.axis..]), &strides[self.axis..]);
-        dims[0] = rows;
-        let (dtype, len) = (view.meta().dtype(), rows * self.row_len);
+        strip: &Range<usize>,
+        reads: &[&'s [u8]],
+        old_values: &[u8],
+        mut stages: &'s mut [u8],
+        held: &mut [Held],
+        strips: &mut Few<&'s [u8]>,
+    ) {
+        let len = strip.len() * self.row_len;
+        for (input, held) in zip(&self.inputs, held) {
+            let (dtype, stage) = (input.dtype, self.next_stage(&mut stages, input.dtype, len));
+            let Some((index, origin)) = input.source else {
+                convert(old_values, dtype, stage, dtype.compute());
+                strips.push(stage);
+                continue;
+            };
+            let outer = ..=self.axis;
+            let origin = match strip.start {
+                0 => Some(origin),
+                row => Offsets::new(&self.dims[outer], &input.strides[outer], origin).nth(row),
+            };
+            let (bytes, origin) = (reads[index], origin.expect("the row is inside the walk"));
+            if input.is_borrowed {
+                strips.push(&bytes[origin * dtype.size()..][..len * dtype.size()]);
+                continue;
+            }
+            if held.replace((origin, strip.len())) != Some((origin, strip.len())) {
+                self.gather(input, bytes, origin, strip.len(), stage);
+            }
+            strips.push(stage);
+        }
+    }
 
-        if dtype == dtype.compute() && is_packed(&dims, strides, 0..dims.len()) {
-            return &view.bytes[origin * dtype.size()..][..len * dtype.size()];
+    /// Packs `rows` rows of `input`, of which the first starts at `origin`, into `stage` in their compute type.
+    fn gather(&self, input: &Input, bytes: &[u8], origin: usize, rows: usize, stage: &mut [u8]) {
+        let (dims, strides, dtype) =
+            (&self.dims[self.axis..], &input.strides[self.axis..], input.dtype);
+        let pack = |origin, dims, strides, stage: &mut [u8]| {
+            Matrix::of_bytes(bytes, dtype, origin, dims, strides).pack(stage, dtype.compute());
+        };
+        match (dims, strides) {
+            ([_], &[stride]) => pack(origin, [1, rows], [0, stride], stage),
+            (&[_, columns], &[down, across]) => {
+                pack(origin, [rows, columns], [down, across], stage)
+            }
+            _ => {
+                let (outer, mut dims) = (dims.len() - 2, Dims::from_slice(dims));
+                dims[0] = rows;
+                let (inner, by) =
+                    ([dims[outer], dims[outer + 1]], [strides[outer], strides[outer + 1]]);
+                let parts = stage.chunks_exact_mut(inner[0] * inner[1] * dtype.compute().size());
+                let origins = Offsets::new(&dims[..outer], &strides[..outer], origin);
+                zip(origins, parts).for_each(|(origin, part)| pack(origin, inner, by, part));
+            }
         }
-        let is_stale = stage.holds.replace((origin, rows)) != Some((origin, rows));
-        let strip = stage.room(dtype.compute(), len);
-        if is_stale {
-            gather(view, origin, &dims, strides, strip);
-        }
-        strip
+    }
+
+    /// Splits the next operand's buffer off `stages`, and gives room in it for `len` elements in the compute type of
+    /// `dtype`. A walk without buffers gives an empty one.
+    #[inline(always)]
+    fn next_stage<'s>(&self, stages: &mut &'s mut [u8], dtype: DType, len: usize) -> &'s mut [u8] {
+        let stage = stages.split_off_mut(..self.stage_bytes).expect("each operand has a buffer");
+        &mut stage[..self.stage_bytes.min(len * dtype.compute().size())]
     }
 }
 
-/// Packs a strided block of `view` into `strip`, in its compute type.
-fn gather(view: &View<'_>, origin: usize, dims: &[usize], strides: &[isize], strip: &mut [u8]) {
-    let outer = dims.len().saturating_sub(2);
-    let (matrix_dims, matrix_strides) = match (&dims[outer..], &strides[outer..]) {
-        (&[rows, columns], &[row_stride, column_stride]) => {
-            ([rows, columns], [row_stride, column_stride])
-        }
-        _ => ([1, dims[0]], [0, strides[0]]),
-    };
-    let dtype = view.meta().dtype();
-    let parts = strip.chunks_exact_mut(matrix_dims[0] * matrix_dims[1] * dtype.compute().size());
-    for (origin, part) in zip(Offsets::new(&dims[..outer], &strides[..outer], origin), parts) {
-        view.matrix(origin, matrix_dims, matrix_strides).pack(part, dtype.compute());
-    }
-}
+/// The origin and the number of rows of the strip that an input's buffer holds.
+type Held = Option<(usize, usize)>;
 
-/// One thread's buffers.
+/// One thread's staging buffers, one for each operand.
 #[derive(Default)]
 struct Stages {
-    inputs: Few<Stage>,
-    outputs: Few<Stage>,
+    memory: Option<Scratch<u8>>,
+    held: Few<Held>,
 }
 
-#[derive(Default)]
-struct Stage {
-    lines: Vec<CacheLine>,
-    /// The origin and the rows of the strip in it.
-    holds: Option<(usize, usize)>,
-}
-
-impl Stage {
-    fn room(&mut self, dtype: DType, len: usize) -> &mut [u8] {
-        let bytes = len * dtype.size();
-        let lines = bytes.div_ceil(size_of::<CacheLine>());
-        if self.lines.len() < lines {
-            self.lines = bytemuck::zeroed_vec(lines);
+impl Stages {
+    /// The buffers of the inputs and those of the outputs, which are allocated on first use, and what each input's holds.
+    #[inline(always)]
+    fn split(&mut self, walk: &Walk) -> Result<(&mut [u8], &mut [u8], &mut [Held])> {
+        let (inputs, outputs) = (walk.inputs.len(), walk.output_dtypes.len());
+        if self.memory.is_none() && walk.stage_bytes > 0 {
+            self.memory = Some(Scratch::new((inputs + outputs) * walk.stage_bytes)?);
         }
-        &mut bytemuck::cast_slice_mut(&mut self.lines)[..bytes]
-    }
-
-    fn widen(&mut self, values: &[u8], dtype: DType, len: usize) -> &[u8] {
-        let room = self.room(dtype.compute(), len);
-        convert(values, dtype, room, dtype.compute());
-        room
+        self.held.resize(inputs, None);
+        let memory = self.memory.as_deref_mut().unwrap_or_default();
+        let (inputs, outputs) = memory.split_at_mut(inputs * walk.stage_bytes);
+        Ok((inputs, outputs, &mut self.held))
     }
 }

@@ -69,6 +69,12 @@ impl<T> Group<T> {
         }
     }
 
+    /// A group of the same form that has each item's index in its place.
+    pub(crate) fn indices(&self) -> Group<usize> {
+        let mut indices = 0..;
+        self.as_ref().map(|_| indices.next().unwrap_or(0))
+    }
+
     /// A group of the same form with each item changed.
     #[inline]
     pub fn map<U>(self, mut change: impl FnMut(T) -> U) -> Group<U> {

@@ -28,12 +28,6 @@ pub enum Slot<'a> {
     Unsized(&'a mut Unallocated),
 }
 
-impl<'a> Slot<'a> {
-    pub(crate) fn memory(&mut self) -> Option<&mut ViewMut<'a>> {
-        if let Self::Memory(view) = self { Some(view) } else { None }
-    }
-}
-
 impl<'a> From<Target<'a>> for Slot<'a> {
     #[inline]
     fn from(target: Target<'a>) -> Self {

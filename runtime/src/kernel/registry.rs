@@ -124,8 +124,6 @@ struct Kernels {
     /// The highest tier first, and within it those for one dtype before those for any.
     all: Vec<&'static Kernel>,
     by_dtype: [Vec<&'static Kernel>; DType::ALL.len()],
-    /// So that linking a back end does not slow the smallest calls on the CPU.
-    on_cpu: [Vec<&'static Kernel>; DType::ALL.len()],
 }
 
 impl KernelName {
@@ -140,19 +138,12 @@ impl KernelName {
     }
 
     /// The kernels for `dtype`, or all of them for `None`, the most preferred first.
-    #[inline(always)]
     pub fn kernels(&self, dtype: Option<DType>) -> Result<&[&'static Kernel]> {
         match (self.found.get_or_init(|| self.search()), dtype) {
             (Ok(kernels), Some(dtype)) => Ok(&kernels.by_dtype[dtype as usize]),
             (Ok(kernels), None) => Ok(&kernels.all),
             (Err(clash), _) => Err(Error::unsupported(clash)),
         }
-    }
-
-    /// Those of them that are for the CPU, unless two kernels clash.
-    #[inline(always)]
-    pub(crate) fn cpu_kernels(&self, dtype: DType) -> Option<&[&'static Kernel]> {
-        Some(&self.found.get_or_init(|| self.search()).as_ref().ok()?.on_cpu[dtype as usize])
     }
 
     #[cold]
@@ -180,11 +171,7 @@ impl KernelName {
                 .filter(|kernel| kernel.dtype.is_none_or(|dtype| dtype as usize == index))
                 .collect()
         };
-        let by_dtype: [Vec<_>; _] = array::from_fn(for_dtype);
-        let on_cpu = by_dtype.each_ref().map(|kernels| {
-            kernels.iter().copied().filter(|kernel| kernel.place == "cpu").collect()
-        });
-        Ok(Box::new(Kernels { all, by_dtype, on_cpu }))
+        Ok(Box::new(Kernels { by_dtype: array::from_fn(for_dtype), all }))
     }
 }
 

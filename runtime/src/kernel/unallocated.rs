@@ -5,6 +5,7 @@ use std::fmt;
 use super::inputs::MEETS_REQUIREMENT;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::memory::OutputAllocator;
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::Layout;
@@ -15,26 +16,30 @@ pub struct Unallocated {
     pub(crate) meta: Meta,
     kind: Kind,
     place: Place,
-    /// What a generated test fills new memory with.
-    poison: Option<u8>,
+    allocator: Option<OutputAllocator>,
     parts: Vec<NewTensor>,
 }
 
 impl Unallocated {
-    pub(crate) fn new(meta: Meta, kind: Kind, place: Place, poison: Option<u8>) -> Self {
-        Self { meta, kind, place, poison, parts: Vec::new() }
+    pub(crate) fn new(
+        meta: Meta,
+        kind: Kind,
+        place: Place,
+        allocator: Option<OutputAllocator>,
+    ) -> Self {
+        Self { meta, kind, place, allocator, parts: Vec::new() }
     }
 
     /// The same output, for host code to allocate.
     pub(crate) fn on_cpu(&self) -> Self {
-        Self::new(self.meta.clone(), self.kind, Place::Cpu, self.poison)
+        Self::new(self.meta.clone(), self.kind, Place::Cpu, self.allocator.clone())
     }
 
     /// The parts, for an unknown dim or a number of entries of `len`. Only COO reads `sparse_rank`.
     pub(super) fn allocate(&mut self, len: usize, sparse_rank: usize) -> Result<&mut [NewTensor]> {
         let fresh = |meta: Meta| {
             let strides = Layout::RowMajor.strides(meta.dims());
-            NewTensor::new(self.place, meta, strides)?.poisoned(self.poison)
+            NewTensor::new_in(self.allocator.as_ref(), self.place, meta, strides)
         };
         self.parts = self.metas(len, sparse_rank)?.into_iter().map(fresh).collect::<Result<_>>()?;
         Ok(&mut self.parts)

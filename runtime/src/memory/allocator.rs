@@ -1,8 +1,9 @@
 //! The caching allocator of each place.
 
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
+use super::Holder;
 use super::cache::Statistics;
 use super::host_pool::HostPool;
 use super::tracked::Tracked;
@@ -89,3 +90,7 @@ impl fmt::Debug for Allocator {
         f.debug_tuple("Allocator").field(&self.place()).field(&self.statistics()).finish()
     }
 }
+
+/// Gives the memory of a call's new outputs, in place of the runtime's own allocators. It gets a place and a size in
+/// bytes, and returns a holder of that size there which nothing else shares. Any thread may call it.
+pub type OutputAllocator = Arc<dyn Fn(Place, usize) -> Result<Holder> + Send + Sync>;

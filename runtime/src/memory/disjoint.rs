@@ -68,7 +68,7 @@ impl<'m> DisjointBorrows<'m> {
         match self.untouched.iter().find_map(find) {
             Some(Loan::Shared(bytes)) => &bytes[range],
             Some(Loan::Exclusive(bytes)) => &bytes[range],
-            Some(Loan::Lent) | None => unreachable!("what is read is lent"),
+            None => unreachable!("what is read is lent"),
         }
     }
 

@@ -263,6 +263,15 @@ thread_local! {
 }
 
 impl Holder {
+    /// The holder as one that can be filled without locking, if it is on the CPU and nothing shares it.
+    pub(crate) fn into_unique(self) -> Result<UniqueHolder, Self> {
+        if self.is_on_cpu() {
+            Arc::try_unique(self.0).map(UniqueHolder).map_err(Self)
+        } else {
+            Err(self)
+        }
+    }
+
     /// Drops the holder, or keeps it for this thread's next small tensor.
     #[inline]
     pub(crate) fn recycle(self) {

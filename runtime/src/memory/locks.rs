@@ -13,153 +13,116 @@ use super::holder::{Holder, Storage};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Access {
-    Read,
     Write,
+    Read,
 }
 
-pub(crate) struct Locks<'a>(SmallVec<[Lock<'a>; 4]>);
+/// The holders that a call is going to lock. A holder may be claimed more than once.
+pub(crate) type Claims<'a> = SmallVec<[(&'a Holder, Access); 4]>;
 
-struct Lock<'a> {
-    holder: &'a Holder,
-    claims: usize,
-    guard: Guard<'a>,
-}
+/// A guard for each distinct holder, in the order of their ids.
+#[derive(Default)]
+pub(crate) struct Locks<'a>(SmallVec<[(usize, Guard<'a>); 4]>);
 
 enum Guard<'a> {
     Read(RwLockReadGuard<'a, Storage>),
     Write(RwLockWriteGuard<'a, Storage>),
+    /// [`Locks::take_for_writing`] has moved the guard out.
+    Taken,
 }
 
-impl<'a> Locks<'a> {
-    pub(crate) fn acquire(claims: impl IntoIterator<Item = (&'a Holder, Access)>) -> Self {
-        let mut claims: SmallVec<[_; 4]> = claims.into_iter().collect();
-        claims.sort_unstable_by_key(|(holder, _)| holder.id());
-        let lock = |claims: &[(&'a Holder, Access)]| {
-            let holder = claims[0].0;
-            let writes = claims.iter().any(|&(_, access)| access == Access::Write);
-            let guard =
-                if writes { Guard::Write(holder.write()) } else { Guard::Read(holder.read()) };
-            Lock { holder, claims: claims.len(), guard }
-        };
-        Self(claims.chunk_by(|a, b| a.0 == b.0).map(lock).collect())
-    }
+/// The write lock of one holder.
+pub(crate) struct WriteLock<'a>(RwLockWriteGuard<'a, Storage>);
 
-    /// How many times `holder` was claimed.
-    pub(crate) fn claims(&self, holder: &Holder) -> usize {
-        self.0[self.position(holder)].claims
-    }
-
-    pub(crate) fn read(&self, holder: &Holder) -> &[u8] {
-        let bytes = match &self.0[self.position(holder)].guard {
-            Guard::Read(storage) => storage.bytes(),
-            Guard::Write(storage) => storage.bytes(),
-        };
-        &bytes[..holder.size()]
-    }
-
-    /// Counts a write to `holder`, which was claimed for one.
-    pub(crate) fn write(&mut self, holder: &Holder) -> &mut [u8] {
-        let index = self.position(holder);
-        let Guard::Write(storage) = &mut self.0[index].guard else {
-            unreachable!("the holder was claimed for writing")
-        };
-        holder.count_write();
-        &mut storage.bytes_mut()[..holder.size()]
-    }
-
-    /// Splits the locks, so that one holder can be written while others are read.
-    pub(crate) fn lend(&mut self) -> Loans<'_> {
-        let loans = self.0.iter_mut().map(|lock| match &mut lock.guard {
-            Guard::Read(storage) => (lock.holder.id(), Loan::Shared(storage.bytes())),
-            Guard::Write(storage) => (lock.holder.id(), Loan::Exclusive(storage.bytes_mut())),
-        });
-        Loans(loans.collect())
-    }
-
-    fn position(&self, holder: &Holder) -> usize {
-        self.0
-            .binary_search_by_key(&holder.id(), |lock| lock.holder.id())
-            .expect("the holder was claimed")
-    }
-}
-
-/// Some bytes of a holder.
-#[derive(Clone, Copy)]
-pub(crate) struct Region<'a> {
-    pub(crate) holder: &'a Holder,
-    pub(crate) start: usize,
-    pub(crate) end: usize,
-}
-
-/// Calls `body` on the bytes of each region. It locks as [`Locks`] does, but wholly on the stack,
-/// for the shortest calls.
-#[inline(always)]
-pub(crate) fn read_few<const N: usize, R>(
-    regions: [Region<'_>; N],
-    body: impl FnOnce([&[u8]; N]) -> R,
-) -> R {
-    let mut holders = regions.map(|region| region.holder);
-    // Unlike a call of `sort`, this unrolls into a comparison or three.
-    for end in (1..N).rev() {
-        for index in 0..end {
-            if holders[index].id() > holders[index + 1].id() {
-                holders.swap(index, index + 1);
-            }
-        }
-    }
-    let mut guards = [const { None }; N];
-    for index in 0..N {
-        if index == 0 || holders[index] != holders[index - 1] {
-            guards[index] = Some(holders[index].read());
-        }
-    }
-    let mut bytes = [&[][..]; N];
-    for (bytes, region) in bytes.iter_mut().zip(regions) {
-        for (holder, guard) in holders.iter().zip(&guards) {
-            if let Some(storage) = guard.as_ref().filter(|_| *holder == region.holder) {
-                *bytes = &storage.bytes()[region.start..region.end];
-            }
-        }
-    }
-    body(bytes)
-}
-
-/// The bytes of locked holders. Each can be lent to one writer, or to any number of readers.
-pub(crate) struct Loans<'a>(SmallVec<[(usize, Loan<'a>); 4]>);
+/// The bytes of each locked holder, in the order of the holders' ids.
+pub(crate) type Loans<'a> = Vec<(usize, Loan<'a>)>;
 
 pub(crate) enum Loan<'a> {
     Shared(&'a [u8]),
     Exclusive(&'a mut [u8]),
-    Lent,
 }
 
-impl<'a> Loans<'a> {
-    pub(crate) fn read(&mut self, holder: &Holder) -> &'a [u8] {
-        let loan = self.find(holder);
-        let bytes = match mem::replace(loan, Loan::Lent) {
-            Loan::Shared(bytes) => bytes,
-            Loan::Exclusive(bytes) => bytes,
-            Loan::Lent => unreachable!("a holder that is lent for writing has no other claim"),
+const CLAIMED: &str = "the holder was claimed for this use";
+
+impl<'a> Locks<'a> {
+    pub(crate) fn acquire(claims: impl IntoIterator<Item = (&'a Holder, Access)>) -> Self {
+        let mut locks = Self::default();
+        locks.lock(&mut claims.into_iter().collect());
+        locks
+    }
+
+    /// Takes the locks of `claims`, into a set that is still empty. A small op saves time by moving neither.
+    #[inline(always)]
+    pub(crate) fn lock(&mut self, claims: &mut Claims<'a>) {
+        // A write sorts before the reads of the same holder, so the first claim of each holder decides.
+        let order = |&(holder, access): &(&Holder, Access)| (holder.id(), access);
+        match &mut claims[..] {
+            [] | [_] => {}
+            [first, second] if order(first) > order(second) => mem::swap(first, second),
+            [_, _] => {}
+            claims => claims.sort_unstable_by_key(order),
+        }
+        let mut last = None;
+        for &(holder, access) in claims.iter() {
+            if last.replace(holder.id()) != Some(holder.id()) {
+                let guard = match access {
+                    Access::Write => Guard::Write(holder.write()),
+                    Access::Read => Guard::Read(holder.read()),
+                };
+                self.0.push((holder.id(), guard));
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn read(&self, holder: &Holder) -> &[u8] {
+        let bytes = match &self.0[self.position(holder)].1 {
+            Guard::Read(storage) => storage.bytes(),
+            Guard::Write(storage) => storage.bytes(),
+            Guard::Taken => unreachable!("{CLAIMED}"),
         };
-        *loan = Loan::Shared(bytes);
         &bytes[..holder.size()]
     }
 
-    pub(crate) fn write(&mut self, holder: &Holder) -> &'a mut [u8] {
-        let Loan::Exclusive(bytes) = mem::replace(self.find(holder), Loan::Lent) else {
-            unreachable!("the holder was claimed for writing, and is lent once")
+    /// Counts a write to `holder`, and gives its bytes, which may be followed by more.
+    pub(crate) fn write(&mut self, holder: &Holder) -> &mut [u8] {
+        let index = self.position(holder);
+        let Guard::Write(storage) = &mut self.0[index].1 else { unreachable!("{CLAIMED}") };
+        holder.count_write();
+        storage.bytes_mut()
+    }
+
+    /// Counts a write to `holder`, and splits off its lock, so that it can be written while the others are read.
+    #[inline]
+    pub(crate) fn take_for_writing(&mut self, holder: &Holder) -> WriteLock<'a> {
+        let index = self.position(holder);
+        let Guard::Write(storage) = mem::replace(&mut self.0[index].1, Guard::Taken) else {
+            unreachable!("{CLAIMED}")
         };
         holder.count_write();
-        &mut bytes[..holder.size()]
+        WriteLock(storage)
     }
 
-    /// For a caller that lends several parts of one holder. Each goes by its holder's id.
-    pub(crate) fn all_mut(&mut self) -> &mut [(usize, Loan<'a>)] {
-        &mut self.0
+    /// Lends the bytes of every holder at once. It counts no write.
+    pub(crate) fn lend(&mut self) -> Loans<'_> {
+        let loans = self.0.iter_mut().filter_map(|(id, guard)| match guard {
+            Guard::Read(storage) => Some((*id, Loan::Shared(storage.bytes()))),
+            Guard::Write(storage) => Some((*id, Loan::Exclusive(storage.bytes_mut()))),
+            Guard::Taken => None,
+        });
+        loans.collect()
     }
 
-    fn find(&mut self, holder: &Holder) -> &mut Loan<'a> {
-        let index = self.0.binary_search_by_key(&holder.id(), |&(id, _)| id);
-        &mut self.0[index.expect("the holder was claimed")].1
+    #[inline(always)]
+    fn position(&self, holder: &Holder) -> usize {
+        self.0.binary_search_by_key(&holder.id(), |lock| lock.0).expect(CLAIMED)
+    }
+}
+
+impl WriteLock<'_> {
+    /// The holder's bytes, which may be followed by more.
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        self.0.bytes_mut()
     }
 }

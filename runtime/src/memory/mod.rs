@@ -20,14 +20,14 @@ mod tracked;
 mod tracked_pool;
 mod work;
 
-pub use allocator::Allocator;
+pub use allocator::{Allocator, OutputAllocator};
 pub(crate) use block::CacheLine;
 pub use cache::Statistics;
 pub(crate) use disjoint::DisjointBorrows;
 pub use foreign::Owner;
 pub use holder::Holder;
 pub(crate) use holder::UniqueHolder;
-pub(crate) use locks::{Access, Loan, Loans, Locks, Region, read_few};
+pub(crate) use locks::{Access, Claims, Loan, Loans, Locks, WriteLock};
 pub(crate) use reclaim::{Reclaimable, make_reclaimable};
 pub(crate) use results::computing_results;
 pub use scratch::{Scratch, try_collect, try_extend, try_resize};

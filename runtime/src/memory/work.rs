@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::sequencer::with_sequencer;
 use super::{Holder, Tracked, Use};
-use crate::device::timeline::{self, Label};
 use crate::device::{CompletionStatus, Context, Native, Queue, Reporter};
 use crate::error::Result;
+use crate::profile::timeline::{self, Label};
 
 /// A kernel or a copy that is being queued. Dropping it adds its uses to the access histories of their blocks, so they
 /// count even if it fails or panics half queued.

@@ -9,15 +9,22 @@
 pub(crate) mod log;
 mod records;
 mod table;
+pub(crate) mod timeline;
 mod trace;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 pub use records::{Conversion, Fallback, OpTime};
+use timeline::{Interval, Label, TimedWork};
 
-use crate::device::timeline::{Interval, Label, Timeline};
+use crate::dispatch::Call;
+use crate::error::Result;
+use crate::intercept::{self, Interceptor, NextCall, Role};
+use crate::kernel::erased::Groups;
 use crate::place::Place;
+use crate::tensor::Tensor;
 
 /// What happened in the scope of [`record`].
 #[derive(Clone, Debug)]
@@ -73,65 +80,68 @@ impl Profile {
     }
 }
 
-thread_local! {
-    /// One profile for each open scope.
-    static OPEN: RefCell<Vec<Profile>> = const { RefCell::new(Vec::new()) };
-    /// How many those are. Unlike them, it can be read with one instruction.
-    static DEPTH: Cell<usize> = const { Cell::new(0) };
+/// The interceptor behind one scope of [`record`].
+struct Profiler {
+    profile: RefCell<Profile>,
+    queued: RefCell<Vec<Rc<TimedWork>>>,
+}
+
+impl Interceptor for Profiler {
+    fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> Result<Groups<Tensor>> {
+        let start = Instant::now();
+        let (outputs, duration) = (next(call)?, start.elapsed());
+        if !intercept::is_active(Role::Capture) {
+            let (op, place) = (call.op().name(), call.resolve()?.choice().home);
+            self.profile.borrow_mut().calls.push(HostCall { op, place, start, duration });
+        }
+        Ok(outputs)
+    }
 }
 
 /// Runs `body`, and profiles the calls that it makes on this thread. Scopes nest.
 ///
 /// At its end it waits for the work that those calls queued.
 pub fn record<R>(body: impl FnOnce() -> R) -> (R, Profile) {
-    struct Scope;
-
-    impl Drop for Scope {
-        fn drop(&mut self) {
-            DEPTH.set(DEPTH.get() - 1);
-            OPEN.with_borrow_mut(|open| open.truncate(DEPTH.get()));
-        }
-    }
-
     let (calls, queued, conversions, fallbacks) = Default::default();
     let profile = Profile { start: Instant::now(), calls, queued, conversions, fallbacks };
-    OPEN.with_borrow_mut(|open| open.push(profile));
-    DEPTH.set(DEPTH.get() + 1);
-    let (_scope, timeline) = (Scope, Timeline::open());
-    let result = body();
-    let profile = OPEN.with_borrow_mut(Vec::pop).expect("scopes end in order");
-    (result, Profile { queued: timeline.close(), ..profile })
+    let profiler = Rc::new(Profiler { profile: profile.into(), queued: RefCell::default() });
+    let result = intercept::scope(profiler.clone(), body);
+    let profiler = Rc::into_inner(profiler).expect("the scope has ended");
+    let queued = timeline::intervals(profiler.queued.take());
+    (result, Profile { queued, ..profiler.profile.into_inner() })
 }
 
-#[inline(always)]
-pub(crate) fn is_recording() -> bool {
-    DEPTH.get() > 0
+/// Whether this thread is inside [`record`].
+pub(crate) fn is_active() -> bool {
+    intercept::innermost::<Profiler>().is_some()
 }
 
-fn for_each_open(add: impl FnMut(&mut Profile)) {
-    if is_recording() {
-        OPEN.with_borrow_mut(|open| open.iter_mut().for_each(add));
-    }
+fn for_each_profile(mut add: impl FnMut(&mut Profile)) {
+    intercept::each::<Profiler>().iter().for_each(|it| add(&mut it.profile.borrow_mut()));
 }
 
-/// The time now, if anyone wants the call timed.
+/// Runs `body`, which is a step of a plan, and counts it as a call of `op` in `place`.
 #[inline]
-pub(crate) fn start_call() -> Option<Instant> {
-    is_recording().then(Instant::now)
+pub(crate) fn timed_step(
+    op: &'static str,
+    place: Place,
+    body: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let start = is_active().then(Instant::now);
+    body()?;
+    if let Some((start, duration)) = start.map(|start| (start, start.elapsed())) {
+        for_each_profile(|profile| profile.calls.push(HostCall { op, place, start, duration }));
+    }
+    Ok(())
 }
 
-pub(crate) fn finish_call(op: &'static str, place: Place, start: Instant) {
-    let duration = start.elapsed();
-    for_each_open(|profile| profile.calls.push(HostCall { op, place, start, duration }));
-}
-
-/// Tells whoever is watching. `conversion` is not called if nobody is.
+/// Tells the profiles and the log of a conversion. `conversion` is not called if none of them wants it.
 pub(crate) fn note(conversion: impl Fn() -> Conversion) {
-    for_each_open(|profile| profile.conversions.push(conversion()));
+    for_each_profile(|profile| profile.conversions.push(conversion()));
     log::conversion(conversion);
 }
 
 pub(crate) fn note_fallback(fallback: Fallback) {
-    for_each_open(|profile| profile.fallbacks.push(fallback));
+    for_each_profile(|profile| profile.fallbacks.push(fallback));
     log::fallback(fallback);
 }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::Profile;
 use crate::atomic_file;
-use crate::device::timeline::Label;
 use crate::error::{Cause, Result};
+use crate::profile::timeline::Label;
 
 impl Profile {
     /// Writes a trace that Perfetto and `chrome://tracing` open. The calling thread has a row, and so

@@ -14,9 +14,9 @@ use serde_json::{Map, json};
 use super::{DTYPES, MAX_HEADER_BYTES, invalid, invalid_tensor};
 use crate::atomic_file;
 use crate::error::{Error, Result};
+use crate::intercept::check_not_capturing;
 use crate::memory::{Access, Locks};
 use crate::shape::Layout;
-use crate::tensor::recording::check_not_recording;
 use crate::tensor::{Buffer, Target, Tensor, transfer};
 use crate::transform::ViewMut;
 
@@ -55,7 +55,7 @@ pub(super) fn write<'a>(
 }
 
 fn stored_dtype(tensor: &Tensor) -> Result<FileDType> {
-    check_not_recording()?;
+    check_not_capturing()?;
     tensor.readable()?;
     if tensor.lod().rows().is_some() {
         return Err(Error::invalid("safetensors cannot hold its LoD"));

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::recording::{self, Recorder};
 use super::{Source, Tensor};
 use crate::error::{Error, Result};
-use crate::memory::{Access, Holder, Locks, Region};
-use crate::shape::{INLINE_RANK, copy_of, is_nested};
+use crate::intercept::{self, Role};
+use crate::memory::{Access, Holder, Locks};
+use crate::shape::is_nested;
 use crate::transform::{View, ViewMut};
 
 impl Tensor {
@@ -20,8 +20,8 @@ impl Tensor {
     /// The holder, if every element lies inside it. `resize` can leave it too small.
     pub(crate) fn readable(&self) -> Result<&Holder> {
         let holder = self.data_holder()?;
-        if holder.placeholder_tag().is_some() && Recorder::current().is_none() {
-            return Err(recording::escaped());
+        if holder.placeholder_tag().is_some() && !intercept::is_active(Role::Capture) {
+            return Err(escaped_capture());
         }
         let (offset, size) = (self.offset, holder.size());
         if self.extent().is_none_or(|bytes| bytes.end > size) {
@@ -37,30 +37,6 @@ impl Tensor {
             )));
         }
         Ok(holder)
-    }
-
-    /// The elements' bytes, if the tensor is readable, contiguous and on the CPU.
-    #[inline(always)]
-    pub(crate) fn contiguous_region(&self) -> Option<Region<'_>> {
-        let (holder, start) = (self.holder.as_ref()?, self.offset);
-        let end = start.checked_add(self.meta.byte_size())?;
-        let is_aligned = start & (self.dtype().alignment() - 1) == 0;
-        let fits = end <= holder.size() && is_aligned && holder.is_on_cpu();
-        (fits && self.is_contiguous()).then_some(Region { holder, start, end })
-    }
-
-    /// A tensor with the meta and strides of this contiguous one of low rank, on another holder.
-    #[inline(always)]
-    pub(crate) fn like_in(&self, holder: Holder) -> Self {
-        // With the other case ruled out, the copies go straight from registers to the result.
-        assert!(self.rank() <= INLINE_RANK && self.strides.len() <= INLINE_RANK);
-        Self {
-            meta: self.meta.clone(),
-            strides: copy_of(&self.strides),
-            offset: 0,
-            holder: Some(holder),
-            sparse: None,
-        }
     }
 
     /// Whether the two have the same elements at the same indices.
@@ -108,34 +84,19 @@ impl Tensor {
         (extent, origin)
     }
 
-    /// Reads the locked bytes of the holder as this tensor, which is readable.
+    /// Reads the locked bytes of the holder as this tensor, which was found readable.
     pub(crate) fn view_of<'a>(&'a self, holder_bytes: &'a [u8]) -> View<'a> {
-        let (extent, origin) = self.window();
-        self.view_of_window(&holder_bytes[extent], origin)
+        let ((window, origin), meta) = (self.window(), Cow::Borrowed(&self.meta));
+        View { meta, strides: &self.strides, bytes: &holder_bytes[window], origin }
     }
 
-    /// `bytes` and `origin` are those of its [window](Tensor::window).
-    #[inline]
-    pub(crate) fn view_of_window<'a>(&'a self, bytes: &'a [u8], origin: usize) -> View<'a> {
-        View { meta: Cow::Borrowed(&self.meta), strides: &self.strides, bytes, origin }
-    }
-
-    /// As `view_of`, for a tensor that is writable.
+    /// As [`Tensor::view_of`], for a tensor that was found writable.
     pub(crate) fn view_mut_of<'a>(&'a self, holder_bytes: &'a mut [u8]) -> ViewMut<'a> {
-        let (extent, origin) = self.window();
-        self.view_mut_of_window(&mut holder_bytes[extent], origin)
-    }
-
-    #[inline]
-    pub(crate) fn view_mut_of_window<'a>(
-        &'a self,
-        bytes: &'a mut [u8],
-        origin: usize,
-    ) -> ViewMut<'a> {
+        let ((window, origin), meta) = (self.window(), Cow::Borrowed(&self.meta));
         ViewMut {
-            meta: Cow::Borrowed(&self.meta),
+            meta,
             strides: Cow::Borrowed(&self.strides),
-            bytes,
+            bytes: &mut holder_bytes[window],
             origin,
         }
     }
@@ -148,7 +109,7 @@ impl Tensor {
 
     /// Calls `body` on the elements, once they are on the host. It must not touch another tensor.
     pub(crate) fn read<R>(&self, body: impl FnOnce(&View<'_>) -> Result<R>) -> Result<R> {
-        recording::check_not_recording()?;
+        intercept::check_not_capturing()?;
         let locks = Locks::acquire([(self.readable()?, Access::Read)]);
         let source = self.source_in(&locks);
         if source.device().is_none() {
@@ -160,4 +121,12 @@ impl Tensor {
         drop(locks);
         Source::Tracked(&copy).on_host(body)
     }
+}
+
+/// The error for a tensor that is used outside the capture which made it.
+#[cold]
+pub(crate) fn escaped_capture() -> Error {
+    Error::invalid(
+        "the tensor was made while a graph was captured, and has no data outside that capture",
+    )
 }

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use super::{Source, Target, Tensor, transfer};
 use crate::dtype::DType;
-use crate::error::Result;
-use crate::memory::{Allocator, Holder, UniqueHolder};
+use crate::error::{Error, Result};
+use crate::memory::{Allocator, Holder, OutputAllocator, UniqueHolder};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::{Layout, Strides};
@@ -75,6 +75,26 @@ impl NewTensor {
         }
     }
 
+    /// As [`NewTensor::new`], with the memory from `allocator` if there is one.
+    pub(crate) fn new_in(
+        allocator: Option<&OutputAllocator>,
+        place: Place,
+        meta: Meta,
+        strides: Strides,
+    ) -> Result<Self> {
+        let Some(allocator) = allocator else { return Self::new(place, meta, strides) };
+        let (bytes, holder) = (meta.byte_size(), allocator(place, meta.byte_size())?);
+        if (holder.place(), holder.size()) != (place, bytes) || !holder.is_unique() {
+            return Err(Error::faulty(format!(
+                "expected a new holder of {bytes} bytes on {place} from the allocator, found {holder:?}"
+            )));
+        }
+        Ok(match holder.into_unique() {
+            Ok(holder) => Self::Cpu(Buffer { meta, strides, holder }),
+            Err(holder) => Self::Tracked(Tensor::packed_in(holder, meta, strides)),
+        })
+    }
+
     /// The elements of `source`, cast to `dtype` and laid out by `strides`.
     pub(crate) fn copy_of(
         source: &Source<'_>,
@@ -85,20 +105,6 @@ impl NewTensor {
         let mut copy = Self::new(place, source.geometry().0.with_dtype(dtype)?, strides)?;
         transfer(source, copy.target())?;
         Ok(copy)
-    }
-
-    /// Fills it with `byte`, if there is one, so that a test can see what a kernel leaves unwritten.
-    #[inline]
-    pub(crate) fn poisoned(mut self, byte: Option<u8>) -> Result<Self> {
-        match (&mut self, byte) {
-            (_, None) => {}
-            (Self::Cpu(buffer), Some(byte)) => buffer.bytes_mut().fill(byte),
-            (Self::Tracked(tensor), Some(_)) => {
-                let poison = Self::new(Place::Cpu, tensor.meta.clone(), tensor.strides.clone())?;
-                transfer(&poison.poisoned(byte)?.source(), Target::Tracked(tensor))?;
-            }
-        }
-        Ok(self)
     }
 
     /// This, or a copy in `place` if it is elsewhere.

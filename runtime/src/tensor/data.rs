@@ -1,11 +1,11 @@
 //! Moving elements into, out of and between tensors. Each is one strided copy.
 
-use super::recording::Recorder;
-use super::{Buffer, Kind, NewTensor, Source, Tensor, transfer, watcher, write_all};
-use crate::dtype::{DType, Element, Scalar, Value};
+use super::{Buffer, Kind, NewTensor, Source, Tensor, transfer, write_all};
+use crate::dtype::{DType, Element, Scalar, Value, with_element};
 use crate::ensure;
 use crate::error::{Error, Result, in_op};
-use crate::memory::{Access, Locks};
+use crate::intercept;
+use crate::memory::{Access, Locks, UniqueHolder};
 use crate::meta::Meta;
 use crate::place::{IntoPlace, Place};
 use crate::shape::{Layout, Strides, broadcast_strides, strides_without_gaps};
@@ -112,29 +112,17 @@ impl Tensor {
     pub fn fill(&self, value: impl Into<Scalar>) -> Result<()> {
         let value = value.into();
         in_op("fill", || {
-            let holder = self.writable()?;
-            if Recorder::current().is_some() {
-                return Self::copy_all(&[(&Self::filled(&[], value, self.dtype())?, self)]);
-            }
-            let mut locks = Locks::acquire([(holder, Access::Write)]);
-            let write = |value: &View<'_>| {
-                transfer(&Source::Cpu(value.clone()), self.target_in(&mut locks))
-            };
-            View::of_scalar(value, self.dtype(), write).map(|()| watcher::report([(None, self)]))
+            self.writable()?;
+            Self::copy_all(&[(&Self::number(value, self.dtype())?, self)])
         })
     }
 
     /// Copies each readable source into its writable target, as if all sources were copied first.
     pub(crate) fn copy_all(pairs: &[(&Self, &Self)]) -> Result<()> {
-        Self::write_pairs(pairs)?;
-        watcher::report(pairs.iter().map(|&(source, target)| (Some(source), target)));
-        Ok(())
+        intercept::through([], &|it, next| it.write(pairs, next), &|| Self::write_pairs(pairs))
     }
 
     fn write_pairs(pairs: &[(&Self, &Self)]) -> Result<()> {
-        if let Some(recorder) = Recorder::current() {
-            return (recorder.copy)(pairs);
-        }
         let claims = pairs.iter().flat_map(|(source, target)| {
             [(source.known_holder(), Access::Read), (target.known_holder(), Access::Write)]
         });
@@ -142,38 +130,46 @@ impl Tensor {
         if let [(source, target)] = pairs
             && !source.is_shared_with(target)
         {
-            let (source, target) = target.ends(source, locks.lend());
-            return transfer(&source, target);
+            let mut lock = locks.take_for_writing(target.known_holder());
+            return transfer(&source.source_in(&locks), target.target(lock.bytes_mut()));
         }
-        let stage = |&(source, target): &(&Self, _)| {
+        let stage = |&(source, target): &(&Self, &Self)| {
             let (place, strides) = (source.known_holder().place(), source.strides_without_gaps());
             Ok((
                 NewTensor::copy_of(&source.source_in(&locks), place, source.dtype(), strides)?,
-                target,
+                target.clone(),
             ))
         };
         let mut writes = pairs.iter().map(stage).collect::<Result<Vec<_>>>()?;
         write_all(&mut locks, &mut writes)
     }
 
-    pub(crate) fn filled(dims: &[usize], value: Scalar, dtype: DType) -> Result<Self> {
+    fn filled(dims: &[usize], value: Scalar, dtype: DType) -> Result<Self> {
         let mut buffer = Buffer::new(Meta::new(dims, dtype)?, Layout::RowMajor)?;
         buffer.view_mut().fill(value)?;
         Ok(buffer.into_tensor().literal())
     }
 
+    /// A tensor of rank 0 on the CPU that holds `value`, cast to `dtype`.
+    #[inline]
+    pub(crate) fn number(value: Scalar, dtype: DType) -> Result<Self> {
+        let mut holder = UniqueHolder::new(dtype.size())?;
+        let bytes = holder.bytes_mut();
+        with_element!(dtype, T => bytes.copy_from_slice(bytemuck::bytes_of(&value.to::<T>())));
+        Ok(Self::packed_in(holder.share(), Meta::new(&[], dtype)?, Strides::new()).literal())
+    }
+
     /// A contiguous tensor whose every element the caller is about to write.
     pub(crate) fn blank(place: Place, meta: Meta) -> Result<Self> {
-        let strides = Layout::RowMajor.strides(meta.dims());
-        match Recorder::current() {
-            Some(recorder) => Ok((recorder.placeholder)(place, meta, strides)),
-            None => NewTensor::new(place, meta, strides).map(NewTensor::into_tensor),
-        }
+        intercept::through([], &|it, next| it.allocate(place, &meta, next), &|| {
+            let strides = Layout::RowMajor.strides(meta.dims());
+            NewTensor::new(place, meta.clone(), strides).map(NewTensor::into_tensor)
+        })
     }
 
     /// One element in `place`, broadcast to the dims of `meta`.
     pub(crate) fn uniform(place: Place, meta: &Meta, value: i64) -> Result<Self> {
-        Self::filled(&[], value.into(), meta.dtype())?.moved(place)?.expand(meta.dims())
+        Self::number(value.into(), meta.dtype())?.moved(place)?.expand(meta.dims())
     }
 
     pub(crate) fn zeros_in(place: Place, meta: &Meta) -> Result<Self> {
@@ -184,8 +180,9 @@ impl Tensor {
         self.copied_here(self.dtype(), Layout::RowMajor.strides(self.dims()))
     }
 
+    #[inline]
     fn literal(self) -> Self {
-        Recorder::current().inspect(|recorder| (recorder.literal)(&self));
+        intercept::notify(|it| it.on_literal(&self));
         self
     }
 
@@ -194,15 +191,11 @@ impl Tensor {
     }
 
     pub(crate) fn copied(&self, place: Place, dtype: DType, strides: Strides) -> Result<Self> {
-        self.new_copy(place, dtype, strides).inspect(|copy| watcher::report([(Some(self), copy)]))
+        let copy = || self.new_copy(place, dtype, strides.clone());
+        intercept::through([], &|it, next| it.copy(self, (place, dtype, &strides), next), &copy)
     }
 
     fn new_copy(&self, place: Place, dtype: DType, strides: Strides) -> Result<Self> {
-        if let Some(recorder) = Recorder::current() {
-            self.readable()?;
-            let copy = (recorder.placeholder)(place, self.meta.with_dtype(dtype)?, strides);
-            return (recorder.copy)(&[(self, &copy)]).map(|()| copy);
-        }
         if place == Place::Cpu {
             // `read` holds no lock while it waits for a device.
             return self.read(|view| {

@@ -15,16 +15,16 @@ const END_ITEMS: usize = 3;
 /// applies to the elements. A sparse tensor prints each of its parts.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(sparse) = &self.sparse {
-            write!(f, "{} {:?}", sparse.kind, self.meta)?;
-            sparse.distribution.iter().try_for_each(|it| write!(f, " as {it}"))?;
-            let names: &[_] = match sparse.kind {
+        if self.kind() != Kind::Dense {
+            write!(f, "{} {:?}", self.kind(), self.meta)?;
+            self.distribution().iter().try_for_each(|it| write!(f, " as {it}"))?;
+            let names: &[_] = match self.kind() {
                 Kind::Distributed => &["local"],
                 Kind::SelectedRows => &["rows", "values"],
                 Kind::SparseCsr => &["crows", "cols", "values"],
                 Kind::SparseCoo | Kind::Dense => &["indices", "values"],
             };
-            return names.iter().zip(&sparse.parts).try_for_each(|(name, part)| {
+            return names.iter().zip(self.dense_parts()).try_for_each(|(name, part)| {
                 write!(f, "\n{name}:\n")?;
                 fmt::Display::fmt(part, f)
             });

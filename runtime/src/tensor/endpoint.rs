@@ -3,7 +3,7 @@
 use super::Tensor;
 use crate::device::Context;
 use crate::error::Result;
-use crate::memory::{Holder, Loans, Locks, Tracked, Use};
+use crate::memory::{Holder, Locks, Tracked, Use};
 use crate::meta::Meta;
 use crate::transform::{View, ViewMut};
 
@@ -86,40 +86,28 @@ impl Tensor {
         if self.meta.byte_size() == self.capacity() { Use::Replace } else { Use::Update }
     }
 
+    /// The tensor as the source of a copy. `locks` has its holder.
     #[inline]
     pub(crate) fn source_in<'a>(&'a self, locks: &'a Locks<'_>) -> Source<'a> {
-        self.source(|holder| locks.read(holder))
-    }
-
-    #[inline]
-    pub(crate) fn target_in<'a>(&'a self, locks: &'a mut Locks<'_>) -> Target<'a> {
-        self.target(|holder| locks.write(holder))
-    }
-
-    /// `source` and this tensor as the ends of one copy. Their holders differ.
-    pub(super) fn ends<'a>(
-        &'a self,
-        source: &'a Self,
-        mut loans: Loans<'a>,
-    ) -> (Source<'a>, Target<'a>) {
-        (source.source(|holder| loans.read(holder)), self.target(|holder| loans.write(holder)))
-    }
-
-    #[inline]
-    pub(crate) fn source<'a>(&'a self, bytes: impl FnOnce(&Holder) -> &'a [u8]) -> Source<'a> {
         match self.known_holder() {
-            holder if holder.is_on_cpu() => Source::Cpu(self.view_of(bytes(holder))),
+            holder if holder.is_on_cpu() => Source::Cpu(self.view_of(locks.read(holder))),
             _ => Source::Tracked(self),
         }
     }
 
+    /// The tensor as the target of a copy, which counts as a write. `locks` has its holder for that.
     #[inline]
-    pub(crate) fn target<'a>(&'a self, bytes: impl FnOnce(&Holder) -> &'a mut [u8]) -> Target<'a> {
-        let holder = self.known_holder();
-        if holder.is_on_cpu() {
-            return Target::Cpu(self.view_mut_of(bytes(holder)));
+    pub(crate) fn target_in<'a>(&'a self, locks: &'a mut Locks<'_>) -> Target<'a> {
+        self.target(locks.write(self.known_holder()))
+    }
+
+    /// The tensor as the target of a copy, given the locked bytes of its holder if that is on the CPU.
+    #[inline]
+    pub(super) fn target<'a>(&'a self, bytes: &'a mut [u8]) -> Target<'a> {
+        if self.known_holder().is_on_cpu() {
+            Target::Cpu(self.view_mut_of(bytes))
+        } else {
+            Target::Tracked(self)
         }
-        holder.count_write();
-        Target::Tracked(self)
     }
 }

@@ -4,27 +4,29 @@ mod access;
 mod buffer;
 mod data;
 mod display;
+mod distributed;
 mod endpoint;
+mod geometry;
 mod outside;
 mod parts;
-pub(crate) mod recording;
 mod sparse;
 mod sparse_check;
-mod spread;
 mod storage;
 mod transfer;
 mod views;
-pub(crate) mod watcher;
 
 use std::sync::Arc;
 
+pub(crate) use access::escaped_capture;
 pub(crate) use buffer::{Buffer, NewTensor};
+use distributed::Distributed;
 pub(crate) use endpoint::{Source, Target};
+pub(crate) use geometry::Geometry;
 pub use parts::Kind;
 pub(crate) use parts::{Parts, Sparse};
 pub(crate) use transfer::{transfer, write_all};
 
-use crate::dtype::DType;
+use crate::dtype::{DType, Family};
 use crate::error::{Result, in_op};
 use crate::lod::Lod;
 use crate::memory::Holder;
@@ -55,8 +57,14 @@ pub struct Tensor {
     strides: Strides,
     offset: usize,
     holder: Option<Holder>,
-    /// With these it has no holder, and its strides are row-major.
-    sparse: Option<Arc<Sparse<Tensor>>>,
+    /// The parts of a tensor that is not dense. Such a tensor has no holder, and its strides are row-major.
+    compound: Option<Arc<Compound>>,
+}
+
+/// What a tensor that is not dense is made of.
+enum Compound {
+    Sparse(Sparse<Tensor>),
+    Distributed(Distributed),
 }
 
 impl Tensor {
@@ -148,7 +156,14 @@ impl Tensor {
         self.value_part().holder.as_ref().map(Holder::place)
     }
 
+    /// The holder of the tensor's values, if those can have a gradient.
+    #[inline]
+    pub(crate) fn differentiable_holder(&self) -> Option<&Holder> {
+        self.value_part().holder().filter(|_| self.dtype().family() >= Family::Float)
+    }
+
     /// How the rows on dim 0 group into sequences.
+    #[inline]
     pub fn lod(&self) -> &Lod {
         self.meta.lod()
     }
@@ -172,7 +187,7 @@ impl Clone for Tensor {
     #[inline]
     fn clone(&self) -> Self {
         let strides = copy_of(&self.strides);
-        let (holder, sparse) = (self.holder.clone(), self.sparse.clone());
-        Self { meta: self.meta.clone(), strides, offset: self.offset, holder, sparse }
+        let (holder, compound) = (self.holder.clone(), self.compound.clone());
+        Self { meta: self.meta.clone(), strides, offset: self.offset, holder, compound }
     }
 }

@@ -1,12 +1,12 @@
 //! Order and failures that no op carries, such as those of another library which uses a tensor's memory.
 
-use super::recording::Recorder;
 use super::transfer::pass_on_failure;
 use super::{Source, Target, Tensor};
-use crate::device::timeline::Label;
 use crate::device::{Device, Elements};
 use crate::error::{Error, Result, in_op};
+use crate::intercept::{self, Role};
 use crate::memory::{Access, Locks, Use, Work};
+use crate::profile::timeline::Label;
 
 impl Tensor {
     /// Waits for the work that computes it, and gives that work's error if it failed.
@@ -31,7 +31,7 @@ impl Tensor {
     pub(crate) fn failing_with(&self, source: &Self) -> Result<Self> {
         let holder = source.readable()?;
         // A graph's outputs all fail together, so a capture needs nothing of this.
-        let block = holder.tracked().filter(|_| Recorder::current().is_none());
+        let block = holder.tracked().filter(|_| !intercept::is_active(Role::Capture));
         let Some(device) = block.and_then(|block| block.device()) else { return Ok(self.clone()) };
         let copy = self.copied(device.place, self.dtype(), self.strides_without_gaps())?;
         let _locks = Locks::acquire([(holder, Access::Read)]);

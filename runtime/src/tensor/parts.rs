@@ -1,11 +1,9 @@
 //! The kinds of tensor, and the dense parts that each is made of.
 
-use std::sync::Arc;
 use std::{fmt, slice};
 
 use crate::error::Result;
 use crate::meta::Meta;
-use crate::ranks::Distribution;
 
 /// How a tensor is stored. It prints as a spec names it under `kernel.func`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -35,7 +33,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// The parts of a tensor that is not dense, each as a `P`.
+/// The parts of a sparse tensor, each as a `P`.
 #[derive(Clone, Debug)]
 pub struct Sparse<P> {
     pub(crate) kind: Kind,
@@ -43,8 +41,6 @@ pub struct Sparse<P> {
     pub(crate) is_coalesced: bool,
     /// Its indices, which for CSR are `crows` and `cols`, and last its values.
     pub(crate) parts: Vec<P>,
-    /// With this, its one part is what this rank holds.
-    pub(crate) distribution: Option<Arc<Distribution>>,
 }
 
 impl<P> Sparse<P> {
@@ -57,8 +53,7 @@ impl<P> Sparse<P> {
     }
 
     pub(crate) fn with_parts<Q>(&self, parts: Vec<Q>) -> Sparse<Q> {
-        let distribution = self.distribution.clone();
-        Sparse { kind: self.kind, is_coalesced: self.is_coalesced, parts, distribution }
+        Sparse { kind: self.kind, is_coalesced: self.is_coalesced, parts }
     }
 }
 
@@ -104,16 +99,13 @@ impl<P> Parts<P> {
     }
 
     #[inline]
-    pub(crate) fn map_mut<'a, Q>(&'a mut self, mut change: impl FnMut(&'a mut P) -> Q) -> Parts<Q> {
+    pub(crate) fn map<'a, Q>(&'a self, mut change: impl FnMut(&'a P) -> Q) -> Parts<Q> {
         match self {
             Self::Dense(part) => Parts::Dense(change(part)),
             Self::Sparse(whole) => {
-                let (meta, Sparse { kind, is_coalesced, parts, distribution }) = &mut **whole;
-                let parts = parts.iter_mut().map(change).collect();
-                let distribution = distribution.clone();
-                let sparse =
-                    Sparse { kind: *kind, is_coalesced: *is_coalesced, parts, distribution };
-                Parts::Sparse(Box::new((meta.clone(), sparse)))
+                let (meta, sparse) = &**whole;
+                let parts = sparse.parts.iter().map(change).collect();
+                Parts::Sparse(Box::new((meta.clone(), sparse.with_parts(parts))))
             }
         }
     }

@@ -3,10 +3,11 @@
 //! A sparse tensor has its own read-only copy of its indices, so what was checked stays true. It
 //! shares its values with the tensor that gave them.
 
+use std::slice;
 use std::sync::Arc;
 
 use super::sparse_check::check;
-use super::{Kind, Parts, Sparse, Tensor};
+use super::{Compound, Kind, Parts, Sparse, Tensor};
 use crate::ensure;
 use crate::error::{Error, Result, in_op};
 use crate::meta::Meta;
@@ -63,12 +64,16 @@ impl Tensor {
     /// How it is stored.
     #[inline]
     pub fn kind(&self) -> Kind {
-        self.sparse.as_ref().map_or(Kind::Dense, |sparse| sparse.kind)
+        match self.compound.as_deref() {
+            None => Kind::Dense,
+            Some(Compound::Sparse(sparse)) => sparse.kind,
+            Some(Compound::Distributed(_)) => Kind::Distributed,
+        }
     }
 
     /// Whether it is known to hold no entry twice, and all in order. Dense and CSR tensors always do.
     pub fn is_coalesced(&self) -> bool {
-        self.sparse.as_ref().is_none_or(|sparse| sparse.is_coalesced)
+        self.sparse().is_none_or(|sparse| sparse.is_coalesced)
     }
 
     /// The number of entries that a sparse tensor stores.
@@ -115,15 +120,15 @@ impl Tensor {
         })
     }
 
-    /// The values of a sparse tensor, or else the tensor.
+    /// The values of a sparse tensor, the local part of a distributed one, or else the tensor itself.
     #[inline]
     pub(crate) fn value_part(&self) -> &Self {
-        self.sparse.as_ref().map_or(self, |sparse| sparse.values())
+        self.dense_parts().last().unwrap_or(self)
     }
 
     #[inline]
     pub(crate) fn parts(&self) -> Parts<&Self> {
-        let Some(sparse) = &self.sparse else { return Parts::Dense(self) };
+        let Some(sparse) = self.sparse() else { return Parts::Dense(self) };
         Parts::Sparse(Box::new((
             self.meta.clone(),
             sparse.with_parts(sparse.parts.iter().collect()),
@@ -133,19 +138,30 @@ impl Tensor {
     /// Its parts, or if it is dense, itself.
     #[inline]
     pub(crate) fn dense_parts(&self) -> &[Self] {
-        self.sparse.as_ref().map_or(std::slice::from_ref(self), |sparse| &sparse.parts)
+        match self.compound.as_deref() {
+            None => slice::from_ref(self),
+            Some(Compound::Sparse(sparse)) => &sparse.parts,
+            Some(Compound::Distributed(distributed)) => slice::from_ref(&distributed.local),
+        }
     }
 
     /// The tensor with each dense part changed in a way that keeps its elements.
     pub(crate) fn map_parts(&self, mut change: impl FnMut(&Self) -> Result<Self>) -> Result<Self> {
-        let Some(sparse) = &self.sparse else { return change(self) };
-        let parts = sparse.parts.iter().map(change).collect::<Result<_>>()?;
-        Ok(Self::of_parts(self.meta.clone(), sparse.with_parts(parts)))
+        match self.compound.as_deref() {
+            None => change(self),
+            Some(Compound::Sparse(sparse)) => {
+                let parts = sparse.parts.iter().map(change).collect::<Result<_>>()?;
+                Ok(Self::of_parts(self.meta.clone(), sparse.with_parts(parts)))
+            }
+            Some(Compound::Distributed(distributed)) => {
+                self.with_local(change(&distributed.local)?)
+            }
+        }
     }
 
     /// Checks parts whose indices nothing else shares, and finds out whether they are coalesced.
     pub(crate) fn checked_sparse(kind: Kind, meta: Meta, parts: Vec<Self>) -> Result<Self> {
-        let mut sparse = Sparse { kind, is_coalesced: false, parts, distribution: None };
+        let mut sparse = Sparse { kind, is_coalesced: false, parts };
         sparse.is_coalesced = check(&meta, &sparse)?.is_none();
         Ok(Self::of_parts(meta, sparse))
     }
@@ -188,7 +204,7 @@ impl Tensor {
         }
         parts.push(values.clone());
         let meta = Meta::new(dims, values.dtype()).map_err(|error| error.in_argument("dims"))?;
-        let sparse = Sparse { kind, is_coalesced, parts, distribution: None };
+        let sparse = Sparse { kind, is_coalesced, parts };
         if let Some(entry) = check(&meta, &sparse)?.filter(|_| is_coalesced) {
             let cause = format!("entry {entry} does not come after the one before it");
             return Err(Error::invalid_argument("indices", cause));
@@ -196,21 +212,33 @@ impl Tensor {
         Ok(Self::of_parts(meta, sparse))
     }
 
-    pub(super) fn of_parts(meta: Meta, sparse: Sparse<Self>) -> Self {
+    fn of_parts(meta: Meta, sparse: Sparse<Self>) -> Self {
         sparse.indices().iter().filter_map(Self::holder).for_each(|it| it.make_read_only());
+        Self::made_of(meta, Compound::Sparse(sparse))
+    }
+
+    pub(super) fn made_of(meta: Meta, compound: Compound) -> Self {
         let mut tensor = Self::without_data(meta);
-        tensor.sparse = Some(Arc::new(sparse));
+        tensor.compound = Some(Arc::new(compound));
         tensor
+    }
+
+    fn sparse(&self) -> Option<&Sparse<Self>> {
+        if let Some(Compound::Sparse(sparse)) = self.compound.as_deref() {
+            Some(sparse)
+        } else {
+            None
+        }
     }
 
     fn as_sparse(&self) -> Result<&Sparse<Self>> {
         let other =
             || Error::invalid(format!("expected a sparse tensor, found a {} one", self.kind()));
-        self.sparse.as_deref().filter(|it| it.kind != Kind::Distributed).ok_or_else(other)
+        self.sparse().ok_or_else(other)
     }
 
     fn index_part(&self, kind: Kind, position: usize) -> Result<Self> {
-        match &self.sparse {
+        match self.sparse() {
             Some(sparse) if sparse.kind == kind => Ok(sparse.parts[position].clone()),
             _ => Err(Error::invalid(format!("expected {kind}, found {}", self.kind()))),
         }

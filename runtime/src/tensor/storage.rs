@@ -42,7 +42,7 @@ impl Tensor {
                 strides: tamed,
                 offset,
                 holder: Some(holder),
-                sparse: None,
+                compound: None,
             };
             tensor.readable()?;
             Ok(tensor)
@@ -51,7 +51,7 @@ impl Tensor {
 
     /// `strides` are those of some order of the axes, without gaps, and `holder` has room for them.
     pub(crate) fn packed_in(holder: Holder, meta: Meta, strides: Strides) -> Self {
-        Self { meta, strides, offset: 0, holder: Some(holder), sparse: None }
+        Self { meta, strides, offset: 0, holder: Some(holder), compound: None }
     }
 
     /// The same dims and strides on `holder`, with the first element `shift` bytes further on.
@@ -157,7 +157,7 @@ impl Tensor {
             meta: meta.settled(),
             offset,
             holder,
-            sparse: None,
+            compound: None,
         }
     }
 }

@@ -9,7 +9,6 @@ use std::iter::zip;
 use smallvec::smallvec;
 
 use super::{NewTensor, Source, Target, Tensor};
-use crate::device::timeline::Label;
 use crate::device::{Context, Elements, Native};
 use crate::dtype::Scalar;
 use crate::error::Result;
@@ -17,6 +16,7 @@ use crate::math::Formula;
 use crate::memory::{Allocator, Holder, Locks, Use, Work, spoil_recording};
 use crate::meta::Meta;
 use crate::place::Place;
+use crate::profile::timeline::Label;
 use crate::shape::{Dims, Strides, broadcast_strides, is_nested, strides_without_gaps};
 use crate::transform::View;
 
@@ -114,8 +114,8 @@ fn cross_link(source: &Source<'_>, strides: &[isize], target: Target<'_>) -> Res
 }
 
 /// Writes each result into its target, or if that fails leaves every target as it was.
-pub(crate) fn write_all(locks: &mut Locks<'_>, writes: &mut [(NewTensor, &Tensor)]) -> Result<()> {
-    let is_on_cpu = |(result, target): &(NewTensor, &Tensor)| {
+pub(crate) fn write_all(locks: &mut Locks<'_>, writes: &mut [(NewTensor, Tensor)]) -> Result<()> {
+    let is_on_cpu = |(result, target): &(NewTensor, Tensor)| {
         matches!(result, NewTensor::Cpu(_)) && target.known_holder().is_on_cpu()
     };
     // A copy on the CPU cannot fail, and nothing follows the last one.

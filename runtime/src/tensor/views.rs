@@ -152,7 +152,7 @@ impl Tensor {
 
     /// Other elements from the same first one. The caller knows that they are in the holder.
     pub(super) fn restrided(&self, meta: Meta, strides: Strides) -> Self {
-        Self { meta, strides, offset: self.offset, holder: self.holder.clone(), sparse: None }
+        Self { meta, strides, offset: self.offset, holder: self.holder.clone(), compound: None }
     }
 
     fn permuted(&self, axes: &[usize]) -> Result<Self> {

@@ -57,7 +57,19 @@ impl<'a> Matrix<'a> {
         dims: [usize; 2],
         strides: [isize; 2],
     ) -> Self {
-        Self { bytes: bytemuck::cast_slice(values), dtype: T::DTYPE, origin, dims, strides }
+        Self::of_bytes(bytemuck::cast_slice(values), T::DTYPE, origin, dims, strides)
+    }
+
+    /// As [`Matrix::new`], for elements whose type is known only at run time.
+    #[inline]
+    pub(crate) fn of_bytes(
+        bytes: &'a [u8],
+        dtype: DType,
+        origin: usize,
+        dims: [usize; 2],
+        strides: [isize; 2],
+    ) -> Self {
+        Self { bytes, dtype, origin, dims, strides }
     }
 
     /// The numbers of rows and of columns.

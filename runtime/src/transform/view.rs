@@ -101,11 +101,6 @@ impl<'a> View<'a> {
         with_element!(self.meta.dtype(), T => bytemuck::cast_slice::<_, T>(self.bytes)[self.origin].to_scalar())
     }
 
-    /// Makes a view without elements, for a kernel's parameter that reads only the meta.
-    pub(crate) fn of_meta(meta: Cow<'a, Meta>) -> Self {
-        Self { meta, strides: &[], bytes: &[], origin: 0 }
-    }
-
     /// Calls `body` on `value`, cast to `dtype` and seen as a tensor of rank 0.
     pub(crate) fn of_scalar(
         value: Scalar,

@@ -9,10 +9,10 @@ use linkme::distributed_slice;
 
 use super::dce;
 use super::patterns::Fusion;
-use crate::dispatch::{Chosen, Op};
+use crate::dispatch::Op;
 use crate::error::{Error, Result};
 use crate::graph::capture;
-use crate::graph::ir::{Buffers, Graph, Home, Node, Operand};
+use crate::graph::ir::{Buffers, CapturedCall, Graph, Home, Node, Operand};
 use crate::graph::uses::Uses;
 use crate::kernel::erased::{FromAttr, Group};
 use crate::tensor::Tensor;
@@ -101,7 +101,7 @@ pub struct Site<'a> {
     /// The call that is being replaced.
     root: usize,
     pub(super) node: &'a Node,
-    pub(super) call: &'a Chosen,
+    pub(super) call: &'a CapturedCall,
 }
 
 impl<'a> Site<'a> {

@@ -6,7 +6,8 @@ use std::rc::Rc;
 use super::instance::Recording;
 use super::scope::{Event, ReplayScope};
 use super::segments::Segment;
-use super::{Bindings, Launches, node};
+use super::step::{Locate, Step};
+use super::{Bindings, Launches};
 use crate::distributed::Pending;
 use crate::error::Result;
 use crate::graph::ir::{Action, Home, Mark, Node, Operand};
@@ -22,7 +23,7 @@ pub(super) struct Commands<'a, 'e> {
     /// For each node, the event that was last recorded after it.
     events: Vec<Option<Rc<Event>>>,
     /// The collectives on host memory that run in the background, until a node needs their results.
-    in_flight: Vec<(&'a Node, Pending)>,
+    in_flight: Vec<(&'a Node, &'a Step, Pending)>,
     launches: Launches,
 }
 
@@ -57,16 +58,16 @@ impl<'a, 'e> Commands<'a, 'e> {
             })?;
             // A jump skips the waits of the mark that it lands on, since they are for the skipped nodes.
             let jumps = match node.as_mark() {
-                Some(Mark::If | Mark::While) => !self.on_stream(index, node::condition)?,
+                Some(Mark::If | Mark::While) => !self.on_stream(index, Step::condition)?,
                 Some(mark) => matches!(mark, Mark::Else | Mark::Repeat),
                 None if matches!(node.action, Action::Collective(..))
                     && node.ends().1.site().is_host() =>
                 {
-                    let pending = self.on_stream(index, node::start)?;
-                    self.in_flight.push((node, pending));
+                    let pending = self.on_stream(index, Step::start_collective)?;
+                    self.in_flight.push((node, &replayer.steps[index], pending));
                     false
                 }
-                None => self.on_stream(index, node::run).map(|()| false)?,
+                None => self.on_stream(index, Step::run).map(|()| false)?,
             };
             index = if jumps { replayer.jumps[index] } else { index };
             self.record(index)?;
@@ -76,7 +77,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         self.finish_collectives(|result| {
             !matches!(replayer.graph.buffers.home(result), Home::Arena)
         })?;
-        self.in_flight.into_iter().try_for_each(|(node, pending)| {
+        self.in_flight.into_iter().try_for_each(|(node, _, pending)| {
             pending.wait().map(drop).map_err(|error| error.in_op(node.name()))
         })?;
         Ok(self.launches)
@@ -84,9 +85,9 @@ impl<'a, 'e> Commands<'a, 'e> {
 
     fn finish_collectives(&mut self, is_due: impl Fn(&Tensor) -> bool) -> Result<()> {
         let (bindings, loans) = (self.bindings, &mut self.loans);
-        let mut due = self.in_flight.extract_if(.., |(node, _)| is_due(node.ends().1));
-        due.try_for_each(|(node, pending)| {
-            node::finish(node, pending, &move |number| bindings.of(number), loans)
+        let mut due = self.in_flight.extract_if(.., |(node, ..)| is_due(node.ends().1));
+        due.try_for_each(|(_, step, pending)| {
+            step.finish_collective(pending, &move |number| bindings.of(number), loans)
         })
     }
 
@@ -96,7 +97,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         self.wait(segment.nodes.start, Some(0), 0..segment.nodes.start)?;
         // A profile times each step, which a recording would hide.
         let bindings = self.bindings;
-        match recording.filter(|it| it.suits(bindings) && !profile::is_recording()) {
+        match recording.filter(|it| it.suits(bindings) && !profile::is_active()) {
             Some(recording) => {
                 // The recording knows which of its own steps are upstream of the state.
                 self.scope().on(0, true, || recording.launch(bindings))?;
@@ -119,7 +120,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         for index in segment.nodes.clone() {
             let stream = self.bindings.replayer.schedule.slots[index].stream;
             self.wait(index, stream, segment.nodes.clone())?;
-            self.on_stream(index, node::run)?;
+            self.on_stream(index, Step::run)?;
             self.record(index)?;
         }
         for &branch in &segment.branches {
@@ -136,12 +137,11 @@ impl<'a, 'e> Commands<'a, 'e> {
     fn on_stream<R>(
         &mut self,
         index: usize,
-        body: fn(&Node, &node::Locate<'_>, &mut Loans<'_>) -> R,
+        body: fn(&Step, &Locate<'_>, &mut Loans<'_>) -> R,
     ) -> R {
         let (bindings, loans) = (self.bindings, &mut self.loans);
-        let mut body = || {
-            body(&bindings.replayer.graph.nodes[index], &move |number| bindings.of(number), loans)
-        };
+        let mut body =
+            || body(&bindings.replayer.steps[index], &move |number| bindings.of(number), loans);
         match (&mut self.scope, bindings.replayer.schedule.slots[index].stream) {
             (Some(scope), Some(stream)) => {
                 self.launches.steps += 1;

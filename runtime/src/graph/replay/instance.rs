@@ -9,13 +9,13 @@ use super::commands::Commands;
 use super::scope::ReplayScope;
 use super::segments::Segment;
 use super::{Bindings, Replayer};
-use crate::device::timeline::Label;
 use crate::device::{Context, Native, Recorded, Span, Stream};
 use crate::error::{Error, Result};
 use crate::graph::ir::Operand;
 use crate::memory::{Allocator, Holder, Locks, Reclaimable, Work, make_reclaimable};
 use crate::place::Place;
 use crate::profile::log;
+use crate::profile::timeline::Label;
 use crate::tensor::Tensor;
 
 /// The alignment that a recording needs of the caller's tensors, since its kernels use vector loads.

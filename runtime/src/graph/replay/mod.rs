@@ -5,10 +5,10 @@
 
 mod commands;
 mod instance;
-mod node;
 mod scope;
 mod segments;
 mod state;
+mod step;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,25 +17,28 @@ use std::sync::{Arc, OnceLock};
 use commands::Commands;
 pub(super) use instance::allocated_like;
 use instance::{IdleInstances, Instance};
-pub(super) use node::run_alone;
 use scope::{PlannedUse, ReplayScope};
 use segments::Segment;
 use state::Upstream;
+use step::Step;
+pub(super) use step::run_alone;
 
 use super::ir::{Graph, Home, Operand, jumps};
 use super::passes::{Offsets, Schedule};
 use crate::device::{Context, Stream, report_failed_writes};
 use crate::distributed;
 use crate::error::{Error, Result};
+use crate::intercept;
 use crate::memory::{Access, Holder, Locks, Use};
 use crate::place::Place;
 use crate::tensor::Tensor;
-use crate::tensor::watcher::followed;
 
 pub(super) struct Replayer {
     pub(super) graph: Graph,
     pub(super) schedule: Schedule,
     pub(super) offsets: Offsets,
+    /// For each node of the graph, what runs it.
+    steps: Vec<Step>,
     jumps: Vec<usize>,
     segments: Vec<Segment>,
     /// The sorted buffers outside the arenas that a run uses, each with whether it is written.
@@ -83,6 +86,7 @@ impl Replayer {
         let (jumps, segments) = (jumps(&graph.nodes), segments::find(&graph, &schedule)?);
         let mut replayer = Self {
             upstream: Upstream::of(&graph),
+            steps: graph.nodes.iter().map(Step::of).collect::<Result<_>>()?,
             graph,
             schedule,
             offsets,
@@ -145,23 +149,23 @@ impl Replayer {
         let mut instance = self.idle.take().map_or_else(|| Instance::new(self), Ok)?;
         let result = self.run_on(&mut instance, inputs, outputs);
         self.idle.put(instance);
-        self.report_to_tapes(inputs, outputs);
+        if intercept::applies_to([]) {
+            self.notify_interceptors(inputs, outputs);
+        }
         result
     }
 
-    /// Tells the tapes of other threads that everything the run writes depends on everything it reads.
-    fn report_to_tapes(&self, inputs: &[&Tensor], outputs: &[Tensor]) {
+    /// To an interceptor, all that a run writes depends on all that it reads.
+    fn notify_interceptors(&self, inputs: &[&Tensor], outputs: &[Tensor]) {
         let reads = inputs.iter().filter_map(|input| input.differentiable_holder());
         let captured = self.captured().map(|it| it.0);
         let folded = self.graph.baked.iter().map(|it| &it.0);
         let written_inputs = (0..inputs.len()).filter(|&it| self.writes(it)).map(|it| inputs[it]);
         let writes = written_inputs.chain(outputs).filter_map(Tensor::differentiable_holder);
         let written_captures = self.captured().filter(|it| it.1).map(|it| it.0);
-        followed::report(
-            "graph",
-            reads.chain(captured).chain(folded),
-            writes.chain(written_captures),
-        );
+        let reads: Vec<_> = reads.chain(captured).chain(folded).collect();
+        let writes: Vec<_> = writes.chain(written_captures).collect();
+        intercept::notify(|it| it.on_replay(&reads, &writes));
     }
 
     fn run_on(

@@ -11,10 +11,10 @@ use std::mem;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::device::timeline::Label;
 use crate::device::{Alarm, CompletionStatus, Native, Queue, Stream};
 use crate::error::{Error, Result};
 use crate::memory::{Holder, Sequencer, Usage, Use, Work, block_of, replace_sequencer};
+use crate::profile::timeline::Label;
 
 const LABEL: Label = Label::Kernel("graph");
 

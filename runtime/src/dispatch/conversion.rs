@@ -1,7 +1,7 @@
 //! Input preparation: makes a tensor what the kernel's parameter needs, in one pass or none.
 
 use super::call::Flag;
-use super::choose::Choice;
+use super::choice::Choice;
 use crate::dtype::{DType, Family};
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Form, Requirement, Site};

@@ -1,0 +1,220 @@
+//! The interceptor that writes a tape: it notes what a thread does with the tensors that the tape follows.
+//!
+//! Nested tapes are separate interceptors. Each is suspended while it handles an event, so the copies that it
+//! makes for its backward pass are events for the tapes outside it, which may differentiate that pass.
+
+use std::cell::{Cell, RefCell};
+use std::iter::zip;
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::Tape;
+use super::entry::{Called, Entry, Operand};
+use super::other_threads::Followed;
+use super::weak_view::{Versions, WeakView};
+use crate::dispatch::{Backward, Call, Op, SavedArgument};
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::intercept::{self, Composite, Exchange, Interceptor, Next, NextCall, Role};
+use crate::kernel::erased::{Attr, Group, Groups, Kernel};
+use crate::place::Place;
+use crate::ranks;
+use crate::tensor::Tensor;
+
+struct OpenTape {
+    followed: Followed,
+    entries: RefCell<Vec<Entry>>,
+    /// The test that [`Tape::copy_exposed_constants`] has set.
+    is_exposed: Cell<fn(&Tensor) -> bool>,
+}
+
+/// A step that is being written on the tape, with its op and kernel if it has those.
+#[derive(Clone, Copy)]
+struct Step<'a> {
+    composite: &'a Composite<'a>,
+    kernel: Option<(&'static Op, &'static Kernel)>,
+}
+
+impl Tape {
+    /// Has the tapes that are open on this thread keep a copy of each constant that they need and for which
+    /// `is_exposed` holds. That is for memory which another library can write without raising its version.
+    pub fn copy_exposed_constants(is_exposed: fn(&Tensor) -> bool) {
+        intercept::each::<OpenTape>().iter().for_each(|tape| tape.is_exposed.set(is_exposed));
+    }
+
+    /// Declares that only the function on the tape has the holder of `parameter`. See
+    /// [`Tensor::is_private_to_another_tape`].
+    pub fn claim(parameter: &Tensor) {
+        for tape in intercept::each::<OpenTape>() {
+            tape.followed.extend(tape.view_if_followed(parameter).map(|view| view.holder));
+        }
+    }
+}
+
+/// Runs `body`, and gives the entries for what it does with `holders` and with all that it makes from them.
+pub(super) fn record<R>(
+    holders: impl Iterator<Item = u64>,
+    body: impl FnOnce() -> R,
+) -> (R, Vec<Entry>) {
+    let tape = Rc::new(OpenTape {
+        followed: Followed::open(holders),
+        entries: RefCell::default(),
+        is_exposed: Cell::new(|_| false),
+    });
+    let result = intercept::scope_as(Role::Tape, tape.clone(), body);
+    tape.push(None);
+    (result, tape.entries.take())
+}
+
+/// Whether a tape that is open on this thread follows `tensor`, since that depends on a parameter.
+pub fn is_followed(tensor: &Tensor) -> bool {
+    intercept::each::<OpenTape>().iter().any(|tape| tape.view_if_followed(tensor).is_some())
+}
+
+impl Interceptor for OpenTape {
+    fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> Result<Groups<Tensor>> {
+        let (op, kernel) = (call.op, call.resolve()?.choice().kernel);
+        let written: SmallVec<[_; 4]> = call.overwrites().iter().map(|pair| pair.0).collect();
+        let composite = &Composite {
+            name: op.name(),
+            input_names: op.inputs,
+            inputs: &call.inputs(),
+            attrs: call.attrs,
+            written: &written,
+            backward: op.backward,
+            exchange: op.is_collective.then_some(&Exchange::Collective(None)),
+        };
+        let step = Step { composite, kernel: Some((op, kernel)) };
+        intercept::suspending(self, || self.note_step(step, &|| next(call)))
+    }
+
+    fn composite(
+        &self,
+        composite: &Composite<'_>,
+        next: Next<'_, Groups<Tensor>>,
+    ) -> Result<Groups<Tensor>> {
+        intercept::suspending(self, || self.note_step(Step { composite, kernel: None }, next))
+    }
+
+    fn copy(
+        &self,
+        source: &Tensor,
+        _: (Place, DType, &[isize]),
+        next: Next<'_, Tensor>,
+    ) -> Result<Tensor> {
+        next().inspect(|copy| self.note_copies(&[(source, copy)]))
+    }
+
+    fn write(&self, pairs: &[(&Tensor, &Tensor)], next: Next<'_, ()>) -> Result<()> {
+        next().map(|()| self.note_copies(pairs))
+    }
+
+    fn on_replica(&self, local: &Tensor, group: &ranks::Group) {
+        if let Some(view) = self.view_if_followed(local) {
+            self.push(Some(Entry::Replica(view.holder, group.clone())));
+        }
+    }
+}
+
+impl OpenTape {
+    fn view_if_followed(&self, tensor: &Tensor) -> Option<WeakView> {
+        self.follows(tensor).then(|| WeakView::of(tensor))?
+    }
+
+    fn follows(&self, tensor: &Tensor) -> bool {
+        tensor.differentiable_holder().is_some_and(|holder| self.followed.contains(holder))
+    }
+
+    /// Adds `entry`, after the writes of other threads so far, which it may have read.
+    fn push(&self, entry: Option<Entry>) {
+        let foreign = self.followed.take_foreign_writes().into_iter().map(Entry::Foreign);
+        self.entries.borrow_mut().extend(foreign.chain(entry));
+    }
+
+    fn note_copies(&self, pairs: &[(&Tensor, &Tensor)]) {
+        let matters = |&(source, target): &(&Tensor, &Tensor)| {
+            let source = self.view_if_followed(source);
+            (source.is_some() || self.follows(target))
+                .then(|| Some((source, WeakView::of(target)?)))?
+        };
+        let copies: Vec<_> = pairs.iter().filter_map(matters).collect();
+        if !copies.is_empty() {
+            self.followed.extend(copies.iter().map(|(_, target)| target.holder));
+            self.push(Some(Entry::Copies(copies)));
+        }
+    }
+
+    fn note_step(&self, step: Step<'_>, run: Next<'_, Groups<Tensor>>) -> Result<Groups<Tensor>> {
+        let composite = step.composite;
+        let tensors = || composite.inputs.iter().flat_map(Group::items).copied();
+        let wanted: Vec<_> = tensors().map(|input| self.follows(input)).collect();
+        if !wanted.contains(&true) {
+            return run();
+        }
+
+        let inputs = zip(0.., composite.inputs)
+            .map(|(index, group)| group.as_ref().try_map(|input| self.input(step, index, input)));
+        let (inputs, versions) = (inputs.collect::<Result<_>>()?, Versions::of(tensors()));
+        let mut results = run()?;
+        let outputs = zip(0.., &mut results)
+            .map(|(index, group)| group.as_mut().try_map(|it| step.output(&versions, index, it)));
+        let called = Called {
+            name: composite.name,
+            input_names: composite.input_names,
+            backward: composite.backward,
+            op: step.kernel.map(|(op, _)| op),
+            exchange: composite.exchange.cloned(),
+            attrs: composite.attrs.iter().map(Attr::to_static).collect(),
+            inputs,
+            outputs: outputs.collect::<Result<_>>()?,
+        };
+        if called.written_holders().next().is_some() {
+            self.followed.extend(called.written_holders());
+            self.push(Some(Entry::Call(Box::new(called), wanted)));
+        }
+        Ok(results)
+    }
+
+    fn input(&self, step: Step<'_>, index: usize, input: &Tensor) -> Result<Operand> {
+        let is_exposed_constant =
+            || self.is_exposed.get()(input.value_part()) && !self.follows(input);
+        let may_change = || step.overwrites(input) || is_exposed_constant();
+        let save = || if may_change() { input.copy() } else { Ok(input.clone()) };
+        let saved = step.saves(SavedArgument::Input(index)).then(save).transpose()?;
+        let dtype = step.kernel.and_then(|(op, kernel)| op.needed_dtype(kernel, index));
+        Ok(Operand::new(input, dtype, saved))
+    }
+}
+
+impl Step<'_> {
+    /// Whether the backward pass reads `tensor`.
+    fn saves(self, tensor: SavedArgument) -> bool {
+        match (self.composite.backward, tensor, self.kernel) {
+            (Some(Backward::Op { takes, .. }), ..) => takes.contains(&tensor),
+            (Some(Backward::Derive), SavedArgument::Input(index), Some((op, _))) => {
+                op.kernel_inputs().contains(&index)
+            }
+            _ => false,
+        }
+    }
+
+    fn overwrites(self, tensor: &Tensor) -> bool {
+        let Composite { inputs, written, .. } = self.composite;
+        let mut targets = written.iter().flat_map(|&index| inputs[index].items());
+        targets.any(|target| target.value_part().is_shared_with(tensor.value_part()))
+    }
+
+    fn output(self, versions: &Versions, index: usize, result: &mut Tensor) -> Result<Operand> {
+        // A function may give a view of anything, whose other uses must not get this op's gradient.
+        let is_shared = result.holder().is_some_and(|it| !it.is_unique() || !result.is_whole());
+        if self.kernel.is_none() && is_shared && !self.overwrites(result) {
+            *result = result.copy()?;
+        }
+        let dtype = self.kernel.and_then(|(_, kernel)| kernel.outputs[index].dtype);
+        let saved = self.saves(SavedArgument::Output(index)).then(|| result.clone());
+        let mut operand = Operand::new(result, dtype, saved);
+        operand.view.take_if(|_| versions.is_only_viewed_by(result));
+        Ok(operand)
+    }
+}

@@ -1,0 +1,199 @@
+//! Which holders each open tape follows, kept where every thread can see it.
+//!
+//! A tape holds the calls of one thread. When another thread computes from a holder that the tape follows, the
+//! tape learns which holders that has written, and no more: it keeps nothing alive and refuses no call. So a
+//! thread that serves or saves the weights runs as ever, and only a gradient that reaches its results is an error.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
+
+use parking_lot::{Mutex, RwLock};
+use smallvec::SmallVec;
+
+use super::weak_view::Versions;
+use crate::dispatch::Call;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::intercept::{Composite, Interceptor, Next, NextCall, SharedScope};
+use crate::kernel::erased::{Group, Groups};
+use crate::memory::Holder;
+use crate::place::Place;
+use crate::tensor::Tensor;
+
+/// Every tape that is open, on any thread.
+static OPEN: RwLock<Vec<Arc<Shared>>> = RwLock::new(Vec::new());
+
+/// The holders that depend on a tape's parameters, or have done so. Other threads add to them until it is dropped.
+pub(super) struct Followed {
+    shared: Arc<Shared>,
+    _watching: SharedScope,
+}
+
+struct Shared {
+    owner: ThreadId,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The serial numbers of the followed holders.
+    holders: HashSet<u64>,
+    /// The followed holders that another thread can have got only from the function on the tape.
+    private: HashSet<u64>,
+    /// The writes of other threads that the tape has not taken yet, in order.
+    foreign_writes: Vec<ForeignWrite>,
+}
+
+/// A call by another thread that has used a followed holder.
+pub(super) struct ForeignWrite {
+    pub(super) op: &'static str,
+    /// The serial numbers of the holders that the call has written.
+    pub(super) holders: Vec<u64>,
+}
+
+impl Followed {
+    pub(super) fn open(holders: impl Iterator<Item = u64>) -> Self {
+        let state = Mutex::new(State { holders: holders.collect(), ..State::default() });
+        let shared = Arc::new(Shared { owner: thread::current().id(), state });
+        OPEN.write().push(Arc::clone(&shared));
+        Self { shared, _watching: SharedScope::open(&Reporter) }
+    }
+
+    pub(super) fn contains(&self, holder: &Holder) -> bool {
+        holder.has_serial() && self.shared.state.lock().holders.contains(&holder.serial())
+    }
+
+    /// Adds holders that the function on the tape has made or written.
+    pub(super) fn extend(&self, holders: impl IntoIterator<Item = u64>) {
+        let mut state = self.shared.state.lock();
+        for holder in holders {
+            state.holders.insert(holder);
+            state.private.insert(holder);
+        }
+    }
+
+    pub(super) fn take_foreign_writes(&self) -> Vec<ForeignWrite> {
+        std::mem::take(&mut self.shared.state.lock().foreign_writes)
+    }
+}
+
+impl Drop for Followed {
+    fn drop(&mut self) {
+        OPEN.write().retain(|other| !Arc::ptr_eq(other, &self.shared));
+    }
+}
+
+impl Tensor {
+    /// Whether the tape of another thread follows the tensor, and only the function on that tape can have handed it out.
+    /// That is not so for shared parameters, nor for what other threads compute from those alone.
+    pub fn is_private_to_another_tape(&self) -> bool {
+        let holder = self.differentiable_holder().filter(|holder| holder.has_serial());
+        holder.is_some_and(|holder| {
+            let (own, serial) = (thread::current().id(), holder.serial());
+            OPEN.read()
+                .iter()
+                .any(|it| it.owner != own && it.state.lock().private.contains(&serial))
+        })
+    }
+
+    /// Tells the tapes of other threads that this tensor has bytes of `source` in another holder. If one follows `source`, a
+    /// gradient that reaches what this thread computes from it is then an error.
+    pub fn report_as_alias_of(&self, source: &Self) {
+        let (Some(alias), Some(source)) = (self.differentiable_holder(), source.holder()) else {
+            return;
+        };
+        let (own, alias, source) = (thread::current().id(), alias.serial(), source.serial());
+        for tape in OPEN.read().iter().filter(|tape| tape.owner != own) {
+            let mut state = tape.state.lock();
+            if state.holders.contains(&source) && state.holders.insert(alias) {
+                state.foreign_writes.push(ForeignWrite { op: "from_dlpack", holders: vec![alias] });
+            }
+        }
+    }
+}
+
+/// The interceptor that tells the tapes of other threads which holders this thread has computed from theirs.
+struct Reporter;
+
+impl Interceptor for Reporter {
+    fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> Result<Groups<Tensor>> {
+        report_step(call.op.name(), &call.inputs(), &|| next(call))
+    }
+
+    fn composite(
+        &self,
+        step: &Composite<'_>,
+        next: Next<'_, Groups<Tensor>>,
+    ) -> Result<Groups<Tensor>> {
+        report_step(step.name, step.inputs, next)
+    }
+
+    fn copy(
+        &self,
+        source: &Tensor,
+        _: (Place, DType, &[isize]),
+        next: Next<'_, Tensor>,
+    ) -> Result<Tensor> {
+        next().inspect(|copy| report_copy(&(source, copy)))
+    }
+
+    fn write(&self, pairs: &[(&Tensor, &Tensor)], next: Next<'_, ()>) -> Result<()> {
+        next().map(|()| pairs.iter().for_each(report_copy))
+    }
+
+    fn on_replay(&self, reads: &[&Holder], writes: &[&Holder]) {
+        report("graph", reads.iter().copied(), writes.iter().copied());
+    }
+}
+
+fn report_step(
+    op: &'static str,
+    inputs: &[Group<&Tensor>],
+    run: Next<'_, Groups<Tensor>>,
+) -> Result<Groups<Tensor>> {
+    let inputs = || inputs.iter().flat_map(Group::items).copied();
+    let reads = || inputs().filter_map(Tensor::differentiable_holder);
+    // A tape gives each holder that it follows a serial number, so this rules out nearly all others.
+    if !reads().any(Holder::has_serial) {
+        return run();
+    }
+    let (versions, results) = (Versions::of(inputs()), run()?);
+    let written =
+        results.iter().flat_map(Group::items).filter(|it| !versions.is_only_viewed_by(it));
+    report(op, reads(), written.filter_map(Tensor::differentiable_holder));
+    Ok(results)
+}
+
+fn report_copy((source, target): &(&Tensor, &Tensor)) {
+    report("copy", source.differentiable_holder(), target.differentiable_holder());
+}
+
+/// Tells the tapes of other threads that `op` has just computed `writes` from `reads`.
+fn report<'a>(
+    op: &'static str,
+    reads: impl IntoIterator<Item = &'a Holder>,
+    writes: impl IntoIterator<Item = &'a Holder>,
+) {
+    let writes: SmallVec<[_; 4]> = writes.into_iter().collect();
+    let used = reads.into_iter().chain(writes.iter().copied()).filter(|it| it.has_serial());
+    let used: SmallVec<[_; 4]> = used.map(Holder::serial).collect();
+    if !used.is_empty() && !writes.is_empty() {
+        note_foreign_write(op, &used, &writes);
+    }
+}
+
+fn note_foreign_write(op: &'static str, used: &[u64], writes: &[&Holder]) {
+    let own = thread::current().id();
+    for tape in OPEN.read().iter().filter(|tape| tape.owner != own) {
+        let mut state = tape.state.lock();
+        if used.iter().any(|holder| state.holders.contains(holder)) {
+            let holders: Vec<_> = writes.iter().map(|holder| holder.serial()).collect();
+            state.holders.extend(&holders);
+            if used.iter().any(|holder| state.private.contains(holder)) {
+                state.private.extend(&holders);
+            }
+            state.foreign_writes.push(ForeignWrite { op, holders });
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! Runs a resolved call on its tensors: it allocates the outputs, locks, converts the inputs, runs or queues the
+//! kernel, and delivers the results.
+
+use std::iter::zip;
+use std::mem;
+
+use super::call::Call;
+use super::conversion::is_same_side;
+use super::destination::OutputAlias;
+use super::executable::{Few, Operands};
+use super::inputs::{InputPlan, Preparation};
+use super::outputs::OutputPlan;
+use super::resolve::Resolved;
+use crate::error::{Error, Result};
+use crate::kernel::erased::Unallocated;
+use crate::memory::{Access, Claims, Holder, Locks, PinnedBytes, UniqueHolder, WriteLock};
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::profile::{self, Conversion};
+use crate::tensor::{NewTensor, Source, Tensor, transfer, write_all};
+
+const CHECKED: &str = "the tensor was found to fit its holder";
+
+/// The memory of one output tensor. It is kept small, since moving it shows in the time of a small op.
+pub(super) enum Output<'a> {
+    /// New memory on the CPU that goes straight to the caller.
+    Plain(UniqueHolder),
+    /// Any other new memory.
+    New(Box<NewTensor>),
+    Unallocated(Box<Unallocated>),
+    /// The caller's tensor, which the kernel writes directly, and its lock from the time of that.
+    Direct(&'a Tensor, Option<WriteLock<'a>>),
+    /// The result, which needs nothing more.
+    Done(Box<Tensor>),
+}
+
+/// The memory of an input that the kernel cannot simply borrow.
+enum Staged<'a> {
+    Copy(NewTensor),
+    /// The bytes of a pinned holder, which no stream writes any more.
+    Pinned(PinnedBytes<'a>),
+}
+
+/// Runs `call`, and leaves an item in `outputs` for each of `resolved.outputs`.
+#[inline(always)]
+pub(super) fn bind<'a>(
+    resolved: &Resolved,
+    call: &Call<'a>,
+    outputs: &mut Few<Output<'a>>,
+) -> Result<()> {
+    let mut claims = Claims::new();
+    for input in &resolved.reads {
+        claims.push((checked_holder(input, call)?, Access::Read));
+    }
+    for plan in &resolved.outputs {
+        outputs.push(if plan.is_plain && call.allocator.is_none() {
+            Output::Plain(UniqueHolder::new(plan.geometry.meta.byte_size())?)
+        } else {
+            unusual_output(plan, resolved, call, &mut claims)?
+        });
+    }
+    resolved.report();
+
+    let mut locks = Locks::default();
+    locks.lock(&mut claims);
+    let mut staged = Vec::new();
+    if resolved.stages_operands {
+        stage(resolved, call, &locks, &mut staged, outputs)?;
+    }
+    let mut operands = Operands::default();
+    for (output, plan) in zip(outputs.iter_mut(), &resolved.outputs) {
+        output.lend(plan, &mut locks, &mut operands);
+    }
+    let mut staged_inputs = staged.iter_mut();
+    for input in &resolved.reads {
+        let tensor = input.tensor(call);
+        match input.preparation {
+            Preparation::BorrowCpu => {
+                let (holder, window) = input.geometry.window_of(tensor).expect(CHECKED);
+                operands.reads.push(&locks.read(holder)[window]);
+            }
+            Preparation::Borrow(Place::Device(..)) => operands.tracked_reads.push(tensor),
+            _ => operands.read(staged_inputs.next().expect("it was staged").source(tensor)),
+        }
+    }
+    resolved.executable.run(&mut operands, call.attrs, None)?;
+
+    // An output may go to a pinned input, which the host must have let go of by then.
+    drop(operands);
+    drop(staged);
+    if resolved.delivers_outputs { deliver(resolved, call, outputs, &mut locks) } else { Ok(()) }
+}
+
+#[inline(always)]
+fn checked_holder<'a>(input: &InputPlan, call: &Call<'a>) -> Result<&'a Holder> {
+    let tensor = input.tensor(call);
+    if let Preparation::BorrowCpu = input.preparation
+        && let Some((holder, _)) = input.geometry.window_of(tensor)
+    {
+        return Ok(holder);
+    }
+    tensor.readable().map_err(call.blame(input.position.input))
+}
+
+/// Checks and claims the caller's tensor that an output reuses, if there is one, and finds the output's memory.
+fn unusual_output<'a>(
+    plan: &OutputPlan,
+    resolved: &Resolved,
+    call: &Call<'a>,
+    claims: &mut Claims<'a>,
+) -> Result<Output<'a>> {
+    claims.extend(plan.claim(call)?);
+    let (geometry, place) = (&plan.geometry, resolved.choice().workplace());
+    Ok(match (plan.alias, plan.sized_by_kernel) {
+        (OutputAlias::Direct(position), _) => Output::Direct(call.at(position), None),
+        (OutputAlias::View(position), _) => Output::Done(plan.seen_in(call, position)?.into()),
+        (_, Some(kind)) => {
+            let allocator = call.allocator.cloned();
+            Output::Unallocated(
+                Unallocated::new(geometry.meta.clone(), kind, place, allocator).into(),
+            )
+        }
+        (_, None) => {
+            let (meta, strides) = (geometry.meta.clone(), geometry.strides.clone());
+            Output::New(NewTensor::new_in(call.allocator, place, meta, strides)?.into())
+        }
+    })
+}
+
+/// Converts or awaits the inputs that need it, and copies in the values that outputs start with.
+fn stage<'a>(
+    resolved: &Resolved,
+    call: &Call<'a>,
+    locks: &Locks<'_>,
+    staged: &mut Vec<Staged<'a>>,
+    outputs: &mut [Output<'_>],
+) -> Result<()> {
+    for input in &resolved.reads {
+        let tensor = input.tensor(call);
+        let memory = match input.preparation {
+            Preparation::Convert(to) => {
+                to.apply(tensor, &tensor.source_in(locks)).map(Staged::Copy)
+            }
+            Preparation::Borrow(Place::Pinned) => tensor.block().read_pinned().map(Staged::Pinned),
+            _ => continue,
+        };
+        staged.push(memory.map_err(call.blame(input.position.input))?);
+    }
+    for (output, plan) in zip(outputs, &resolved.outputs) {
+        let (Output::New(output), Some(position)) = (output, plan.start) else { continue };
+        let start = call.at(position);
+        let (from, to) = (start.known_holder().place(), output.place());
+        let is_through_host = from == to && start.lacks_strided_copy() && !output.lies_like(start);
+        let argument = Argument::Input(position.input);
+        note_move(resolved, call, argument, &plan.geometry.meta, (from, to), is_through_host);
+        transfer(&start.source_in(locks), output.target()).map_err(call.blame(position.input))?;
+    }
+    Ok(())
+}
+
+impl Staged<'_> {
+    fn source<'s>(&'s mut self, input: &'s Tensor) -> Source<'s> {
+        match self {
+            Self::Copy(copy) => copy.source(),
+            Self::Pinned(bytes) => Source::Cpu(input.view_of(bytes)),
+        }
+    }
+}
+
+impl<'a> Output<'a> {
+    /// Adds the output's memory to `operands`.
+    #[inline(always)]
+    fn lend<'o>(
+        &'o mut self,
+        plan: &OutputPlan,
+        locks: &mut Locks<'a>,
+        operands: &mut Operands<'o>,
+    ) {
+        match self {
+            Self::Plain(holder) => operands.writes.push(holder.bytes_mut()),
+            Self::New(output) => operands.write(output.target()),
+            Self::Unallocated(output) => operands.unallocated.push(output),
+            Self::Direct(target, lock) => {
+                let (holder, window) = plan.geometry.window_of(target).expect(CHECKED);
+                let lock = lock.insert(locks.take_for_writing(holder));
+                if holder.is_on_cpu() {
+                    operands.writes.push(&mut lock.bytes_mut()[window]);
+                } else {
+                    operands.tracked_writes.push(target);
+                }
+            }
+            Self::Done(_) => {}
+        }
+    }
+
+    /// The result, once the call has been bound.
+    #[inline(always)]
+    pub(super) fn into_tensor(self, plan: &OutputPlan) -> Tensor {
+        match self {
+            Self::Plain(holder) => plan.geometry.tensor_in(holder.share()),
+            Self::New(output) => output.into_tensor(),
+            Self::Direct(target, _) => target.clone(),
+            Self::Done(result) => *result,
+            Self::Unallocated(_) => unreachable!("such an output has been delivered"),
+        }
+    }
+}
+
+/// Brings each output to where it belongs. The caller's tensors are written last, all or none.
+fn deliver(
+    resolved: &Resolved,
+    call: &Call<'_>,
+    outputs: &mut Few<Output<'_>>,
+    locks: &mut Locks<'_>,
+) -> Result<()> {
+    let choice = resolved.choice();
+    let mut writes = Vec::new();
+    for (output, plan) in zip(mem::take(outputs), &resolved.outputs) {
+        let position = if let OutputAlias::CopiedInto(it) = plan.alias { Some(it) } else { None };
+        let target = position.map(|position| plan.seen_in(call, position)).transpose()?;
+        let note = |meta: &Meta, is_through_host: bool| {
+            let to = target.as_ref().and_then(Tensor::location).unwrap_or(choice.home);
+            let places = (choice.workplace(), to);
+            note_move(resolved, call, Argument::Output(plan.index), meta, places, is_through_host);
+        };
+        let result = match output {
+            Output::New(output) => {
+                let is_reordered = |it: &Tensor| it.lacks_strided_copy() && !output.lies_like(it);
+                let is_through_host =
+                    choice.device.is_some() && target.as_ref().is_some_and(is_reordered);
+                note(&plan.geometry.meta, is_through_host);
+                match target {
+                    Some(target) => writes.push_mut((*output, target)).1.clone(),
+                    None => output.moved(choice.home)?.into_tensor(),
+                }
+            }
+            Output::Unallocated(output) => {
+                let result = output.finish(choice.kernel.origin)?;
+                result.dense_parts().iter().for_each(|part| note(part.meta(), false));
+                match target.zip(position) {
+                    Some((target, position)) => {
+                        let values =
+                            values_for(&target, &result).map_err(call.blame(position.input))?;
+                        writes.push((values, target.value_part().clone()));
+                        target
+                    }
+                    None => result.moved(choice.home)?,
+                }
+            }
+            other => other.into_tensor(plan),
+        };
+        outputs.push(Output::Done(Box::new(result)));
+    }
+    write_all(locks, &mut writes)
+}
+
+/// The values of a sparse `result`, if they can replace those of `target`.
+fn values_for(target: &Tensor, result: &Tensor) -> Result<NewTensor> {
+    if !result.has_indices_of(target)? {
+        return Err(Error::invalid(
+            "the result has other indices, so it cannot be written in place; `coalesce` the tensor first, or use the op's plain form",
+        ));
+    }
+    let values = result.value_part();
+    let strides = values.strides_without_gaps();
+    values.read(|view| {
+        NewTensor::copy_of(&Source::Cpu(view.clone()), Place::Cpu, values.dtype(), strides)
+    })
+}
+
+#[derive(Clone, Copy)]
+enum Argument {
+    Input(usize),
+    Output(usize),
+}
+
+/// Tells the profiler of a copy that crosses between the host and a device.
+fn note_move(
+    resolved: &Resolved,
+    call: &Call<'_>,
+    argument: Argument,
+    meta: &Meta,
+    (from, to): (Place, Place),
+    is_through_host: bool,
+) {
+    if !is_same_side(from, to) || is_through_host {
+        profile::note(|| Conversion {
+            op: call.op.name,
+            argument: match argument {
+                Argument::Input(index) => call.op.input_name(index),
+                Argument::Output(index) => call.op.output_name(index),
+            },
+            dims: meta.dims().to_vec(),
+            bytes: meta.byte_size(),
+            place: (!is_same_side(from, to)).then_some((from, to)),
+            is_through_host,
+            dtype: None,
+            layout: None,
+            made_contiguous: false,
+            is_output: matches!(argument, Argument::Output(_)),
+            for_fallback: resolved.choice().falls_back(),
+        });
+    }
+}

@@ -1,0 +1,45 @@
+//! The kernel that a call has chosen, and where it runs.
+
+use super::policy::Policy;
+use crate::device::Context;
+use crate::kernel::erased::{Kernel, KernelName};
+use crate::place::Place;
+
+/// A kernel, and where it runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Choice {
+    /// The entry of `kernel.func` that the kernel implements.
+    pub(crate) name: &'static KernelName,
+    pub(crate) kernel: &'static Kernel,
+    /// The device that runs the kernel, or `None` for the host.
+    pub(crate) device: Option<&'static Context>,
+    /// The place of the call, where its new outputs end up. A fallback runs elsewhere.
+    pub(crate) home: Place,
+    pub(crate) policy: Policy,
+}
+
+impl Choice {
+    /// The place of the memory that the kernel writes.
+    #[inline]
+    pub(crate) fn workplace(&self) -> Place {
+        self.device.map_or(Place::Cpu, |device| device.place)
+    }
+
+    /// Whether the CPU runs a call whose place is a device.
+    #[inline]
+    pub(crate) fn falls_back(&self) -> bool {
+        self.device.is_none() && !self.home.is_host()
+    }
+
+    /// Whether the kernel was written for the CPU. Some devices run such kernels too.
+    #[inline]
+    pub(super) fn is_host_code(&self) -> bool {
+        self.kernel.place == "cpu"
+    }
+
+    /// Whether the device compiles the CPU's element-wise kernel for itself.
+    pub(super) fn runs_as_formula(&self) -> bool {
+        self.kernel.is_elementwise()
+            && self.device.is_some_and(|device| device.driver.runs_formulas())
+    }
+}

@@ -1,0 +1,334 @@
+//! A kernel that is specialised to how its operands lie, and lacks only their memory and its attributes.
+//!
+//! This is the one place where kernels are run. An eager call, a step of a replay and a device's host thread each
+//! gather [`Operands`] in their own way, and hand them over.
+
+use std::iter::zip;
+use std::sync::{Arc, OnceLock, mpsc};
+
+use smallvec::SmallVec;
+
+use super::choice::Choice;
+use super::op::Op;
+use crate::device::{Context, Elements, Job};
+use crate::error::{Error, Result, catching_panics};
+use crate::kernel::chain::Chain;
+use crate::kernel::elementwise::Walk;
+use crate::kernel::erased::{Arguments, Attr, Body, Frame, Group, Slot, Strip, Unallocated};
+use crate::math::Formula;
+use crate::memory::{Use, Work};
+use crate::place::Place;
+use crate::profile::timeline::Label;
+use crate::random::{self, Generator};
+use crate::shape::{Strides, broadcast_strides};
+use crate::tensor::{Geometry, Parts, Source, Target, Tensor};
+
+pub(super) type Few<T> = SmallVec<[T; 4]>;
+
+pub(crate) struct Executable {
+    name: &'static str,
+    pub(super) choice: Choice,
+    /// It is `None` if there is nothing to compute. On a device the outputs then still inherit any failure.
+    code: Option<Code>,
+    /// The kernel's tensor parameters.
+    inputs: Vec<Group<Parts<Operand>>>,
+    pub(super) outputs: Vec<Group<Operand>>,
+    shape: LaunchShape,
+}
+
+pub(crate) enum Code {
+    /// The kernel that was chosen for this op.
+    Kernel(&'static Op),
+    /// Element-wise kernels that a graph has fused.
+    Chain(Arc<Chain>),
+}
+
+/// One dense tensor as the kernel gets it.
+pub(crate) struct Operand {
+    pub(crate) geometry: Geometry,
+    pub(crate) storage: Storage,
+}
+
+/// Which list of [`Operands`] has the memory of an operand.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Storage {
+    /// The kernel touches no element: it takes an input's meta, or leaves a `view` output alone.
+    None,
+    Host,
+    Device,
+    /// The input is the only output of an element-wise kernel, which runs in place.
+    Output,
+    /// The kernel decides the output's size, and allocates it.
+    Unallocated,
+}
+
+/// How the elements are divided up for an element-wise kernel.
+enum LaunchShape {
+    /// The kernel is a general one, and sees whole tensors.
+    Whole,
+    /// Host code sees a strip at a time.
+    Strips(Walk),
+    /// A device sees every operand with these strides for the outputs' dims. The formula is traced by the first
+    /// run, and the device keeps its compiled function there.
+    Formula(Vec<Strides>, OnceLock<Formula>),
+}
+
+/// The memory for one run. Each list is in the order of the kernel's parameters.
+#[derive(Default)]
+pub(crate) struct Operands<'a> {
+    /// The bytes of each input on the host, from its lowest element to its highest.
+    pub(crate) reads: Few<&'a [u8]>,
+    pub(crate) writes: Few<&'a mut [u8]>,
+    /// Tensors whose memory streams use. The caller has locked them.
+    pub(crate) tracked_reads: Few<&'a Tensor>,
+    pub(crate) tracked_writes: Few<&'a Tensor>,
+    pub(crate) unallocated: Few<&'a mut Unallocated>,
+}
+
+impl<'a> Operands<'a> {
+    pub(crate) fn read(&mut self, source: Source<'a>) {
+        match source {
+            Source::Cpu(view) => self.reads.push(view.bytes),
+            Source::Tracked(tensor) => self.tracked_reads.push(tensor),
+        }
+    }
+
+    pub(crate) fn write(&mut self, target: Target<'a>) {
+        match target {
+            Target::Cpu(view) => self.writes.push(view.bytes),
+            Target::Tracked(tensor) => self.tracked_writes.push(tensor),
+        }
+    }
+}
+
+impl Storage {
+    pub(crate) fn in_place(place: Place) -> Self {
+        if place.is_host() { Self::Host } else { Self::Device }
+    }
+}
+
+impl Executable {
+    pub(crate) fn new(
+        name: &'static str,
+        choice: Choice,
+        code: Option<Code>,
+        inputs: Vec<Group<Parts<Operand>>>,
+        outputs: Vec<Group<Operand>>,
+    ) -> Result<Self> {
+        let reads = inputs.iter().flat_map(Group::items).flat_map(Parts::all);
+        let reads = reads.map(|it| (it.storage != Storage::Output).then_some(&it.geometry));
+        let writes: Vec<_> = outputs.iter().flat_map(Group::items).map(|it| &it.geometry).collect();
+        let shape = if code.is_none() || !choice.kernel.is_elementwise() {
+            LaunchShape::Whole
+        } else if choice.runs_as_formula() {
+            let all = reads.map(|it| it.unwrap_or(writes[0])).chain(writes.iter().copied());
+            let dims = writes[0].meta.dims();
+            let strides = all.map(|it| broadcast_strides(it.meta.dims(), &it.strides, dims));
+            LaunchShape::Formula(strides.collect::<Result<_>>()?, OnceLock::new())
+        } else {
+            LaunchShape::Strips(Walk::new(reads, &writes)?)
+        };
+        Ok(Self { name, choice, code, inputs, outputs, shape })
+    }
+
+    /// Whether a run calls the kernel.
+    pub(crate) fn has_work(&self) -> bool {
+        self.code.is_some()
+    }
+
+    /// Runs the kernel, or on a device queues it. `attrs` are the op's, and for a formula the same in every run.
+    /// A random op draws from `generator`, or without one from the thread's next.
+    #[inline(always)]
+    pub(crate) fn run(
+        self: &Arc<Self>,
+        operands: &mut Operands<'_>,
+        attrs: &[Attr<'_>],
+        generator: Option<Generator>,
+    ) -> Result<()> {
+        let drawn;
+        let mut arguments = Few::new();
+        if let Some(Code::Kernel(op)) = self.code {
+            arguments = op.kernel_params.attrs(attrs);
+            if op.is_random {
+                drawn = Attr::Generator(generator.unwrap_or_else(random::draw));
+                arguments.push(&drawn);
+            }
+        }
+        match self.choice.device {
+            None => self.call(operands, &arguments, None),
+            Some(device) => self.queue(device, operands, &arguments),
+        }
+    }
+
+    /// Calls the kernel on this thread. With `work`, it is a device's kernel, which queues what it does.
+    #[inline(always)]
+    fn call(
+        &self,
+        operands: &mut Operands<'_>,
+        attrs: &[&Attr<'_>],
+        work: Option<&Work>,
+    ) -> Result<()> {
+        let Operands { reads, writes, .. } = operands;
+        match (&self.code, self.choice.kernel.body, &self.shape) {
+            (Some(Code::Kernel(_)), Body::Elementwise(body, _), LaunchShape::Strips(walk)) => walk
+                .run(reads, writes, |inputs, outputs, is_streamed| {
+                    body(Strip::new(inputs, attrs, outputs).prefetching(is_streamed))
+                }),
+            (Some(Code::Chain(chain)), _, LaunchShape::Strips(walk)) => {
+                walk.run(reads, writes, |inputs, outputs, _| chain.run_strip(inputs, outputs))
+            }
+            (Some(_), Body::General(body), _) => self.call_general(body, operands, attrs, work),
+            (Some(_), ..) => unreachable!("a formula is queued, not called"),
+            (None, ..) => Ok(()),
+        }
+    }
+
+    #[inline(never)]
+    fn call_general(
+        &self,
+        body: fn(Frame<'_, '_>) -> Result<()>,
+        operands: &mut Operands<'_>,
+        attrs: &[&Attr<'_>],
+        work: Option<&Work>,
+    ) -> Result<()> {
+        const LISTED: &str = "each operand has its memory listed";
+        let (mut reads, mut tracked) = (operands.reads.iter(), operands.tracked_reads.iter());
+        let mut source = |operand| match operand {
+            &Operand { storage: Storage::None, ref geometry } => Source::Cpu(geometry.view(&[])),
+            // Host code that a device runs gets the device's memory as plain bytes.
+            Operand { storage: Storage::Device, .. } if work.is_some() => {
+                Source::Tracked(tracked.next().expect(LISTED))
+            }
+            Operand { geometry, .. } => Source::Cpu(geometry.view(reads.next().expect(LISTED))),
+        };
+        let mut inputs = Few::new();
+        for group in &self.inputs {
+            inputs.push(group.as_ref().map(|parts| parts.map(&mut source)));
+        }
+
+        let (mut writes, mut tracked) =
+            (operands.writes.iter_mut(), operands.tracked_writes.iter());
+        let mut unallocated = operands.unallocated.iter_mut();
+        let mut slot = |operand| match operand {
+            &Operand { storage: Storage::None, .. } => Slot::Alias,
+            Operand { storage: Storage::Unallocated, .. } => {
+                Slot::Unsized(unallocated.next().expect(LISTED))
+            }
+            _ if work.is_some() => Slot::Device(tracked.next().expect(LISTED)),
+            Operand { geometry, .. } => {
+                Slot::Memory(geometry.view_mut(writes.next().expect(LISTED)))
+            }
+        };
+        let mut outputs = Few::new();
+        for group in &self.outputs {
+            outputs.push(group.as_ref().map(&mut slot));
+        }
+        body(Frame::new(work, Arguments::new(&inputs, attrs), &mut outputs))
+    }
+
+    #[inline(never)]
+    fn queue(
+        self: &Arc<Self>,
+        device: &Context,
+        operands: &mut Operands<'_>,
+        attrs: &[&Attr<'_>],
+    ) -> Result<()> {
+        let work = Work::new(device, Label::Kernel(self.name));
+        for tensor in &operands.tracked_reads {
+            work.uses(tensor.known_holder(), Use::Read)?;
+        }
+        for tensor in &operands.tracked_writes {
+            work.uses(tensor.known_holder(), Use::Update)?;
+        }
+        match (&self.code, &self.shape) {
+            (None, _) => work.submit(|_| Ok(())),
+            (Some(code), LaunchShape::Formula(strides, kept)) => {
+                let traced;
+                let formula = match (kept.get(), code) {
+                    (Some(formula), _) => formula,
+                    (None, Code::Chain(chain)) => keep(kept, chain.formula()?),
+                    // The generator is an attribute that differs in each run.
+                    (None, Code::Kernel(op)) if op.is_random => {
+                        traced = self.choice.kernel.formula(attrs)?;
+                        &traced
+                    }
+                    (None, Code::Kernel(_)) => keep(kept, self.choice.kernel.formula(attrs)?),
+                };
+                work.submit(|work| self.launch_formula(work, formula, strides, operands))
+            }
+            _ if self.choice.is_host_code() => self.queue_host_code(work, operands, attrs),
+            _ => work.submit(|work| self.call(operands, attrs, Some(work))),
+        }
+    }
+
+    fn launch_formula(
+        &self,
+        work: &Work,
+        formula: &Formula,
+        strides: &[Strides],
+        operands: &Operands<'_>,
+    ) -> Result<()> {
+        let (mut reads, output) = (operands.tracked_reads.iter(), operands.tracked_writes[0]);
+        let inputs = self.inputs.iter().flat_map(Group::items).flat_map(Parts::all);
+        let inputs = inputs.filter_map(|input| match input.storage {
+            Storage::Output => Some(output),
+            _ => reads.next().copied(),
+        });
+        let tensors = inputs.chain(operands.tracked_writes.iter().copied());
+        let elements =
+            zip(tensors, strides).map(|(it, strides)| Elements { strides, ..it.elements() });
+        work.device().driver.launch_formula(
+            work.stream(),
+            formula,
+            output.dims(),
+            elements.collect(),
+        )
+    }
+
+    /// Queues the CPU's kernel on a device that runs host code, such as `sim`. The call waits for the kernel only
+    /// if that decides the size of an output.
+    fn queue_host_code(
+        self: &Arc<Self>,
+        work: Work,
+        operands: &mut Operands<'_>,
+        attrs: &[&Attr<'_>],
+    ) -> Result<()> {
+        let waits = !operands.unallocated.is_empty();
+        for tensor in operands.tracked_reads.iter().filter(|_| waits) {
+            tensor.block().await_contents()?;
+        }
+        let executable = Arc::clone(self);
+        let attrs: Vec<_> = attrs.iter().map(|attr| attr.to_static()).collect();
+        // The kernel allocates such outputs on the host, from where they are delivered.
+        let mut results: Vec<_> = operands.unallocated.iter().map(|it| it.on_cpu()).collect();
+        let (sender, receiver) = mpsc::channel();
+        let [reads, writes] = [&operands.tracked_reads, &operands.tracked_writes]
+            .map(|tensors| tensors.iter().map(|tensor| tensor.elements().span).collect());
+        let job = Job::new(work.reporter(), reads, writes, move |reads, writes| {
+            let origin = executable.choice.kernel.origin;
+            let outcome = catching_panics(format_args!("the kernel {origin}"), || {
+                let mut operands = Operands {
+                    reads: reads.into(),
+                    writes: writes.iter_mut().map(|bytes| &mut **bytes).collect(),
+                    unallocated: results.iter_mut().collect(),
+                    ..Operands::default()
+                };
+                executable.call(&mut operands, &attrs.iter().collect::<Few<_>>(), None)
+            });
+            let _ = sender.send(outcome.clone().map(|()| results));
+            outcome
+        });
+        work.submit(|work| work.device().driver.launch(work.stream(), job))?;
+        if waits {
+            let results =
+                receiver.recv().map_err(|_| Error::faulty("the device dropped the kernel"));
+            zip(&mut operands.unallocated, results??).for_each(|(slot, result)| **slot = result);
+        }
+        Ok(())
+    }
+}
+
+/// Two threads that run one plan may both trace its formula, and then use the one that was kept first.
+fn keep(slot: &OnceLock<Formula>, formula: Formula) -> &Formula {
+    slot.get_or_init(|| formula)
+}

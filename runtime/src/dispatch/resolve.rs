@@ -1,0 +1,132 @@
+//! Decides all about a call that does not depend on where its tensors' memory is, or on what is in it.
+
+use std::sync::Arc;
+
+use super::call::Call;
+use super::choice::Choice;
+use super::choose::{choose, dtype};
+use super::destination::{OutputAlias, destinations};
+use super::executable::{Code, Executable};
+use super::infer::infer;
+use super::inputs::{InputPlan, Preparation, plan_inputs, reads};
+use super::outputs::{OutputPlan, plan_outputs};
+use super::policy::Policy;
+use crate::device::Context;
+use crate::error::Result;
+use crate::kernel::erased::{Group, Groups};
+use crate::place::Place;
+use crate::profile::{self, Conversion, Fallback};
+
+/// The kernel of a call, each input's conversion, each output's meta, strides and aliasing, and the launch shape.
+/// It holds no tensor, and serves every call with the same [signature](super::signature).
+pub(crate) struct Resolved {
+    pub(crate) executable: Arc<Executable>,
+    /// The dense tensors whose elements the kernel reads, in the kernel's order.
+    pub(super) reads: Vec<InputPlan>,
+    /// Every output tensor, in order.
+    pub(crate) outputs: Vec<OutputPlan>,
+    /// Whether some input has to be copied or waited for, or some output filled, before the kernel runs.
+    pub(super) stages_operands: bool,
+    /// Whether some output has to be checked or copied after the kernel has written it.
+    pub(super) delivers_outputs: bool,
+    conversions: Vec<Conversion>,
+    fallback: Option<Fallback>,
+    /// The call's device, with whether it ran the op's reference kernel when the kernel was chosen.
+    runs_reference: Option<(&'static Context, bool)>,
+}
+
+impl Resolved {
+    /// Gives every error that the call's shapes, dtypes, places and attributes can cause.
+    pub(super) fn new(call: &Call<'_>, policy: Policy) -> Result<Self> {
+        let choice = choose(call, policy)?;
+        let destinations = destinations(call, &choice, infer(call, choice.kernel)?)?;
+        let mut conversions = Vec::new();
+        let mut inputs = plan_inputs(call, &choice, &mut conversions)?;
+        let outputs = plan_outputs(call, &choice, destinations, &mut inputs);
+
+        let flat_outputs: Vec<_> = outputs.iter().flat_map(Group::items).cloned().collect();
+        let code = has_work(call, &choice, &flat_outputs).then_some(Code::Kernel(call.op));
+        let input_operands =
+            inputs.iter().map(|group| group.as_ref().map(|parts| parts.map(InputPlan::operand)));
+        let output_operands =
+            outputs.iter().map(|group| group.as_ref().map(|it| it.operand(choice.workplace())));
+        let executable = Executable::new(
+            call.op.name,
+            choice,
+            code,
+            input_operands.collect(),
+            output_operands.collect(),
+        )?;
+
+        let is_staged = |input: &InputPlan| {
+            matches!(
+                input.preparation,
+                Preparation::Convert(_) | Preparation::Borrow(Place::Pinned)
+            )
+        };
+        let is_delivered = |output: &OutputPlan| {
+            matches!(output.alias, OutputAlias::CopiedInto(_)) || output.sized_by_kernel.is_some()
+        };
+        let fallback = || Fallback { op: call.op.name, place: choice.home, dtype: dtype(call) };
+        let device = (!choice.home.is_host()).then(|| Context::of(choice.home)).transpose()?;
+        Ok(Self {
+            executable: Arc::new(executable),
+            reads: reads(&inputs).cloned().collect(),
+            stages_operands: reads(&inputs).any(is_staged)
+                || flat_outputs.iter().any(|it| it.start.is_some()),
+            delivers_outputs: choice.home != choice.workplace()
+                || flat_outputs.iter().any(is_delivered),
+            outputs: flat_outputs,
+            conversions,
+            fallback: choice.falls_back().then(fallback),
+            runs_reference: device.map(|it| (it, it.driver.runs_reference(choice.name.as_str()))),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn choice(&self) -> &Choice {
+        &self.executable.choice
+    }
+
+    /// Whether the choice of kernel still stands. A device may change which reference kernels it runs.
+    #[inline]
+    pub(super) fn is_current(&self) -> bool {
+        self.runs_reference.is_none_or(|(device, answer)| {
+            device.driver.runs_reference(self.choice().name.as_str()) == answer
+        })
+    }
+
+    /// Checks what a signature leaves open: that each tensor fits its holder, and that each target may be written.
+    pub(crate) fn check_tensors(&self, call: &Call<'_>) -> Result<()> {
+        self.outputs.iter().try_for_each(|output| output.claim(call).map(drop))?;
+        self.reads.iter().try_for_each(|input| {
+            input.tensor(call).readable().map(drop).map_err(call.blame(input.position.input))
+        })
+    }
+
+    /// Tells the profiler and the log which inputs the call converts, and whether it falls back to the CPU.
+    #[inline]
+    pub(crate) fn report(&self) {
+        for conversion in &self.conversions {
+            profile::note(|| conversion.clone());
+        }
+        if let Some(fallback) = self.fallback {
+            profile::note_fallback(fallback);
+        }
+    }
+
+    /// Arranges one item for each of [`Resolved::outputs`] as the op's outputs.
+    pub(crate) fn grouped<T>(&self, items: impl IntoIterator<Item = T>) -> Groups<T> {
+        let mut items = items.into_iter();
+        let mut next = |_| items.next().expect("there is an item for each output");
+        self.executable.outputs.iter().map(|group| group.as_ref().map(&mut next)).collect()
+    }
+}
+
+/// Whether the kernel is called at all.
+fn has_work(call: &Call<'_>, choice: &Choice, outputs: &[OutputPlan]) -> bool {
+    let runs_when_empty = choice.kernel.runs_when_empty && !choice.kernel.is_elementwise();
+    let has_elements = outputs.iter().any(|output| output.geometry.meta.numel() > 0);
+    outputs.iter().any(|output| output.sized_by_kernel.is_some())
+        || call.wants_values && (runs_when_empty || has_elements)
+}

@@ -1,0 +1,232 @@
+//! One node of a plan, ready to be bound to the memory of a run. It runs the same kernels and copies as an eager call.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::dispatch::{Code, Executable, KernelOperand, Operands, Storage};
+use crate::distributed::{self, Pending};
+use crate::dtype::DType;
+use crate::error::{Result, in_op};
+use crate::graph::ir::{Action, Node, Operand};
+use crate::kernel::erased::Group;
+use crate::memory::{Access, DisjointBorrows, Holder, Loans, Locks};
+use crate::place::Place;
+use crate::profile;
+use crate::shape::Layout;
+use crate::tensor::{Geometry, NewTensor, Parts, Source, Target, Tensor, transfer};
+
+/// For a buffer's number, gives the buffer's holder in this run and the byte in that where it starts.
+pub(super) type Locate<'a> = dyn Fn(usize) -> (&'a Holder, usize) + 'a;
+
+/// What a node needs to run, apart from memory.
+///
+/// The passes may change the strides of a captured call's operands, and fuse it with others. So the kernel that the
+/// capture has resolved is specialised here, once the operands are final.
+pub(super) struct Step {
+    name: &'static str,
+    action: Action,
+    /// It is there if the action runs a kernel.
+    executable: Option<Arc<Executable>>,
+    /// The operands that have memory, in the order of the kernel's parameters.
+    reads: Vec<Binding>,
+    writes: Vec<Binding>,
+}
+
+/// Where in its buffer an operand lies.
+struct Binding {
+    operand: Tensor,
+    buffer: usize,
+    window: Range<usize>,
+    geometry: Geometry,
+}
+
+/// Runs `node` outside any plan. Each of its buffers is all of a holder.
+pub(in crate::graph) fn run_alone<'a>(
+    node: &Node,
+    holder: impl Fn(usize) -> &'a Holder + 'a,
+) -> Result<()> {
+    let claim = |(operand, is_written): (&Tensor, bool)| {
+        (holder(operand.buffer()), if is_written { Access::Write } else { Access::Read })
+    };
+    let mut locks = Locks::acquire(node.accesses().map(claim));
+    Step::of(node)?.run(&move |number| (holder(number), 0), &mut locks.lend())
+}
+
+impl Step {
+    pub(super) fn of(node: &Node) -> Result<Self> {
+        let (mut reads, mut writes) = (Vec::new(), Vec::new());
+        let mut input = |tensor: &Tensor| {
+            if node.is_elementwise() && node.writes().any(|output| output.is_shared_with(tensor)) {
+                let operand =
+                    KernelOperand { geometry: Geometry::of(tensor), storage: Storage::Output };
+                return Parts::Dense(operand);
+            }
+            tensor.parts().map(|part| list(part, &mut reads))
+        };
+        let parameters: Vec<&Group<Tensor>> = match node.call() {
+            Some(call) => {
+                call.op.kernel_inputs().iter().map(|&index| &node.inputs[index]).collect()
+            }
+            None => node.inputs.iter().collect(),
+        };
+        let inputs = parameters.into_iter().map(|group| group.as_ref().map(&mut input)).collect();
+        let outputs =
+            node.outputs.iter().map(|group| group.as_ref().map(|it| list(it, &mut writes)));
+        let outputs = outputs.collect();
+
+        let kernel = match &node.action {
+            Action::Call(call) => {
+                Some((call.choice, call.has_work.then_some(Code::Kernel(call.op))))
+            }
+            Action::Chain(chain, choice) => Some((*choice, Some(Code::Chain(Arc::clone(chain))))),
+            Action::Copy | Action::AddressCopy | Action::Collective(..) | Action::Mark(_) => None,
+        };
+        let name = node.name();
+        let executable =
+            kernel.map(|(choice, code)| Executable::new(name, choice, code, inputs, outputs));
+        let executable = in_op(name, || executable.transpose())?.map(Arc::new);
+        Ok(Self { name, action: node.action.clone(), executable, reads, writes })
+    }
+
+    pub(super) fn run(&self, locate: &Locate<'_>, loans: &mut Loans<'_>) -> Result<()> {
+        if let Action::Collective(..) = self.action {
+            return self.finish_collective(self.start_collective(locate, loans)?, locate, loans);
+        }
+        self.timed(|| {
+            self.bind(locate, loans, |mut operands| match (&self.executable, &self.action) {
+                (Some(executable), Action::Call(call)) => (call.choice.policy)
+                    .scope(|| executable.run(&mut operands, &call.attrs, call.generator)),
+                (Some(executable), _) => executable.run(&mut operands, &[], None),
+                (None, _) => transfer(&self.source(&mut operands), self.target(&mut operands)),
+            })
+        })
+    }
+
+    /// Other ranks read the collective's input when they come to it, so it is copied out of the arena.
+    pub(super) fn start_collective(
+        &self,
+        locate: &Locate<'_>,
+        loans: &mut Loans<'_>,
+    ) -> Result<Pending> {
+        let Action::Collective(collective, group) = &self.action else {
+            unreachable!("the step is a collective")
+        };
+        let x = &self.reads[0].operand;
+        in_op(self.name, || {
+            let own = self.copy_of_input(x.site(), x.dtype(), locate, loans)?;
+            distributed::start(*collective, group, own)
+        })
+    }
+
+    /// Waits for a collective, and writes its result.
+    pub(super) fn finish_collective(
+        &self,
+        pending: Pending,
+        locate: &Locate<'_>,
+        loans: &mut Loans<'_>,
+    ) -> Result<()> {
+        self.timed(|| {
+            let result = pending.wait()?;
+            let locks = Locks::acquire([(result.known_holder(), Access::Read)]);
+            self.bind(locate, loans, |mut operands| {
+                transfer(&result.source_in(&locks), self.target(&mut operands))
+            })
+        })
+    }
+
+    /// Reads the condition of a branch or a loop, and so waits for it.
+    pub(super) fn condition(&self, locate: &Locate<'_>, loans: &mut Loans<'_>) -> Result<bool> {
+        self.copy_of_input(Place::Cpu, DType::Bool, locate, loans)?.to_scalar()
+    }
+
+    fn copy_of_input(
+        &self,
+        place: Place,
+        dtype: DType,
+        locate: &Locate<'_>,
+        loans: &mut Loans<'_>,
+    ) -> Result<Tensor> {
+        let strides = Layout::RowMajor.strides(self.reads[0].operand.dims());
+        self.bind(locate, loans, |mut operands| {
+            NewTensor::copy_of(&self.source(&mut operands), place, dtype, strides)
+                .map(NewTensor::into_tensor)
+        })
+    }
+
+    fn timed(&self, body: impl FnOnce() -> Result<()>) -> Result<()> {
+        let last = self.writes.last().or(self.reads.last());
+        let place = last.map_or(Place::Cpu, |binding| binding.operand.site());
+        in_op(self.name, || profile::timed_step(self.name, place, body))
+    }
+
+    /// Calls `body` with the memory that each operand has in this run.
+    fn bind<R>(
+        &self,
+        locate: &Locate<'_>,
+        loans: &mut Loans<'_>,
+        body: impl FnOnce(Operands<'_>) -> R,
+    ) -> R {
+        enum Memory {
+            /// The id of a holder on the CPU, and the bytes in it.
+            Cpu(usize, Range<usize>),
+            Tracked(Tensor),
+        }
+
+        let find = |binding: &Binding| match locate(binding.buffer) {
+            (holder, start) if holder.is_on_cpu() => {
+                Memory::Cpu(holder.id(), start + binding.window.start..start + binding.window.end)
+            }
+            (holder, start) => Memory::Tracked(binding.operand.rebased(holder, start as isize)),
+        };
+        let memories: SmallVec<[_; 8]> = self.reads.iter().chain(&self.writes).map(find).collect();
+        let (reads, writes) = memories.split_at(self.reads.len());
+        let written = writes.iter().filter_map(|memory| match memory {
+            Memory::Cpu(id, bytes) => Some((*id, bytes.clone())),
+            Memory::Tracked(_) => None,
+        });
+        let (mut borrows, mut operands) =
+            (DisjointBorrows::new(loans, written), Operands::default());
+        for memory in reads {
+            match memory {
+                Memory::Cpu(id, bytes) => operands.reads.push(borrows.read(*id, bytes.clone())),
+                Memory::Tracked(tensor) => operands.tracked_reads.push(tensor),
+            }
+        }
+        for memory in writes {
+            match memory {
+                Memory::Cpu(id, bytes) => operands.writes.push(borrows.write(*id, bytes.clone())),
+                Memory::Tracked(tensor) => operands.tracked_writes.push(tensor),
+            }
+        }
+        body(operands)
+    }
+
+    /// Takes the input of a step that has only one.
+    fn source<'a: 's, 's>(&'s self, operands: &mut Operands<'a>) -> Source<'s> {
+        match operands.reads.pop() {
+            Some(bytes) => Source::Cpu(self.reads[0].geometry.view(bytes)),
+            None => Source::Tracked(operands.tracked_reads[0]),
+        }
+    }
+
+    /// Takes the output of a step that has only one.
+    fn target<'a: 's, 's>(&'s self, operands: &mut Operands<'a>) -> Target<'s> {
+        match operands.writes.pop() {
+            Some(bytes) => Target::Cpu(self.writes[0].geometry.view_mut(bytes)),
+            None => Target::Tracked(operands.tracked_writes[0]),
+        }
+    }
+}
+
+/// Describes a dense operand for a kernel, and adds it to `bindings` if it has memory.
+fn list(operand: &Tensor, bindings: &mut Vec<Binding>) -> KernelOperand {
+    if !operand.is_initialized() {
+        let geometry = Geometry::of_meta(operand.meta().clone());
+        return KernelOperand { geometry, storage: Storage::None };
+    }
+    let (buffer, window, geometry) = (operand.buffer(), operand.window().0, Geometry::of(operand));
+    bindings.push(Binding { operand: operand.clone(), buffer, window, geometry: geometry.clone() });
+    KernelOperand { geometry, storage: Storage::in_place(operand.site()) }
+}

@@ -1,0 +1,136 @@
+//! Whatever watches or takes over what a thread does with tensors is an [`Interceptor`].
+//!
+//! Each thread has one stack of them. An op, a copy or a collective goes to the innermost interceptor first, which
+//! may look at it, change it, pass it on, or answer it itself. What the last one passes on is run. A tape, a capture,
+//! the profiler and the test harness are all interceptors, and [`scope`] adds one of your own.
+//!
+//! Two interceptors come before a thread's stack. A distributed tensor carries one, which splits a call over the
+//! ranks. And while any thread has a tape open, another tells that tape what other threads compute from its tensors.
+//!
+//! ```
+//! # use std::{cell::Cell, rc::Rc};
+//! # use opwright_runtime::intercept::{self, Interceptor, Next};
+//! # use opwright_runtime::{DType, Result, Tensor};
+//! #[derive(Default)]
+//! struct CountWrites(Cell<usize>);
+//!
+//! impl Interceptor for CountWrites {
+//!     fn write(&self, pairs: &[(&Tensor, &Tensor)], next: Next<'_, ()>) -> Result<()> {
+//!         self.0.set(self.0.get() + pairs.len());
+//!         next()
+//!     }
+//! }
+//!
+//! let counter = Rc::new(CountWrites::default());
+//! intercept::scope(counter.clone(), || Tensor::zeros(&[3], DType::F32)?.fill(7))?;
+//! assert_eq!(counter.0.get(), 1);
+//! # Ok::<(), opwright_runtime::Error>(())
+//! ```
+
+mod events;
+mod stack;
+
+use std::any::Any;
+
+pub(crate) use events::Exchange;
+pub use events::{Composite, Function};
+pub(crate) use stack::{
+    Role, SharedScope, applies_to, call, each, innermost, is_active, is_untracked, notify,
+    scope_as, through, untracked,
+};
+pub use stack::{scope, suspending};
+
+use crate::dispatch::Call;
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::kernel::erased::Groups;
+use crate::memory::Holder;
+use crate::meta::Meta;
+use crate::place::Place;
+use crate::ranks::{Collective, Group};
+use crate::tensor::Tensor;
+
+/// Passes an event on to the next interceptor, or after the last one carries it out.
+pub type Next<'a, R> = &'a dyn Fn() -> Result<R>;
+
+/// As [`Next`], for a call, which an interceptor may change on the way.
+pub type NextCall<'a> = &'a dyn Fn(&Call<'_>) -> Result<Groups<Tensor>>;
+
+/// Watches or takes over the events of one thread. By default each method passes its event on.
+///
+/// What a method itself does with tensors goes through the whole stack, unless it is [`suspending`] itself.
+#[expect(unused_variables, reason = "the names document the methods")]
+pub trait Interceptor: Any {
+    /// A call of an op that has a kernel. The result has every output, the intermediate ones included.
+    fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> Result<Groups<Tensor>> {
+        next(call)
+    }
+
+    /// A call of a hand-written `#[function]`. The ops in its body are further events.
+    fn function(
+        &self,
+        function: &Function<'_>,
+        next: Next<'_, Groups<Tensor>>,
+    ) -> Result<Groups<Tensor>> {
+        next()
+    }
+
+    /// A step that has a gradient of its own but no kernel. Whatever it is made of gives further events.
+    fn composite(
+        &self,
+        step: &Composite<'_>,
+        next: Next<'_, Groups<Tensor>>,
+    ) -> Result<Groups<Tensor>> {
+        next()
+    }
+
+    /// A collective over the ranks of `group`, to which this rank gives `x`.
+    fn collective(
+        &self,
+        collective: Collective,
+        group: &Group,
+        x: &Tensor,
+        next: Next<'_, Tensor>,
+    ) -> Result<Tensor> {
+        next()
+    }
+
+    /// A new contiguous tensor, whose every element the runtime is about to write.
+    fn allocate(&self, place: Place, meta: &Meta, next: Next<'_, Tensor>) -> Result<Tensor> {
+        next()
+    }
+
+    /// A copy of `source` into a new tensor that has this place, dtype and strides.
+    fn copy(
+        &self,
+        source: &Tensor,
+        (place, dtype, strides): (Place, DType, &[isize]),
+        next: Next<'_, Tensor>,
+    ) -> Result<Tensor> {
+        next()
+    }
+
+    /// A copy of each source into its target, as if all sources were copied first. A fill is one too.
+    fn write(&self, pairs: &[(&Tensor, &Tensor)], next: Next<'_, ()>) -> Result<()> {
+        next()
+    }
+
+    /// Notice that `tensor` has just been made from values on the host.
+    fn on_literal(&self, tensor: &Tensor) {}
+
+    /// Notice that `local` is about to be used as one of the replicas that `group` holds of a distributed tensor.
+    fn on_replica(&self, local: &Tensor, group: &Group) {}
+
+    /// Notice that a compiled plan has computed `writes` from `reads`. Its steps are not events.
+    fn on_replay(&self, reads: &[&Holder], writes: &[&Holder]) {}
+}
+
+/// Refuses what needs the values of a tensor while this thread captures a graph, since its tensors have none.
+pub(crate) fn check_not_capturing() -> Result<()> {
+    if !is_active(Role::Capture) {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        "no value can be read while a graph is captured; return the tensor, or branch on it with `graph::cond`",
+    ))
+}

@@ -1,0 +1,215 @@
+//! Each thread's stack of interceptors, and the passing of an event through it.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{iter, ptr};
+
+use smallvec::SmallVec;
+
+use super::{Interceptor, Next, NextCall};
+use crate::dispatch::Call;
+use crate::error::Result;
+use crate::kernel::erased::Groups;
+use crate::tensor::Tensor;
+
+/// What an interceptor is for, as far as code that cannot name its type has to know.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// It records for a backward pass. [`untracked`] hides it.
+    Tape,
+    /// It turns events into a graph, and runs none. While it is on the stack, no tensor's bytes may be touched.
+    Capture,
+    Other,
+}
+
+#[derive(Clone)]
+struct Layer {
+    role: Role,
+    interceptor: Rc<dyn Interceptor>,
+}
+
+/// A stack is never changed, only replaced for a scope. So an event can keep walking the one that it started on.
+#[derive(Clone, Default)]
+struct Stack {
+    /// The layers, the innermost first, or `None` if there is none.
+    layers: Option<Rc<[Layer]>>,
+    /// Whether the tapes of other threads are kept from hearing of this thread's events.
+    is_untracked: bool,
+}
+
+thread_local! {
+    static STACK: RefCell<Stack> = const { RefCell::new(Stack { layers: None, is_untracked: false }) };
+}
+
+/// The interceptor that sees the events of every thread, for as long as `SHARED_SCOPES` is above 0. Whatever hands a
+/// thread a tensor that concerns it also orders that count before the thread's next call.
+static SHARED: OnceLock<&(dyn Interceptor + Sync)> = OnceLock::new();
+static SHARED_SCOPES: AtomicUsize = AtomicUsize::new(0);
+
+impl Stack {
+    /// A thread that is ending has an empty stack.
+    fn current() -> Self {
+        STACK.try_with(|stack| stack.borrow().clone()).unwrap_or_default()
+    }
+
+    fn layers(&self) -> &[Layer] {
+        self.layers.as_deref().unwrap_or_default()
+    }
+
+    fn without(&self, is_hidden: impl Fn(&Layer) -> bool) -> Self {
+        let shown = || self.layers().iter().filter(|layer| !is_hidden(layer));
+        let hides_tape = self.layers().iter().any(|it| it.role == Role::Tape && is_hidden(it));
+        let layers = shown().next().map(|_| shown().cloned().collect());
+        Self { layers, is_untracked: self.is_untracked || hides_tape }
+    }
+
+    /// Runs `body` with this as the thread's stack, and restores the present one afterwards, also on a panic.
+    fn scope<R>(self, body: impl FnOnce() -> R) -> R {
+        struct Restore(Option<Stack>);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                self.0.take().map(|outer| STACK.replace(outer));
+            }
+        }
+
+        let _restore = Restore(STACK.try_with(|stack| stack.replace(self)).ok());
+        body()
+    }
+
+    /// Every interceptor that an event on `tensors` goes through, in order.
+    fn chain<'t>(
+        &self,
+        tensors: impl IntoIterator<Item = &'t Tensor>,
+    ) -> SmallVec<[&dyn Interceptor; 4]> {
+        let carried = tensors.into_iter().find_map(Tensor::interceptor);
+        let is_shared = !self.is_untracked && SHARED_SCOPES.load(Relaxed) > 0;
+        let shared = SHARED.get().copied().filter(|_| is_shared);
+        let first = carried.into_iter().chain(shared).map(|it| it as &dyn Interceptor);
+        first.chain(self.layers().iter().map(|layer| &*layer.interceptor)).collect()
+    }
+}
+
+/// Runs `body` with `interceptor` as the innermost one of this thread.
+pub fn scope<R>(interceptor: Rc<dyn Interceptor>, body: impl FnOnce() -> R) -> R {
+    scope_as(Role::Other, interceptor, body)
+}
+
+pub(crate) fn scope_as<R>(
+    role: Role,
+    interceptor: Rc<dyn Interceptor>,
+    body: impl FnOnce() -> R,
+) -> R {
+    let outer = Stack::current();
+    let layers = iter::once(Layer { role, interceptor }).chain(outer.layers().iter().cloned());
+    Stack { layers: Some(layers.collect()), ..outer }.scope(body)
+}
+
+/// Runs `body` out of the sight of `interceptor`. The others on the stack still see its events.
+pub fn suspending<R>(interceptor: &dyn Interceptor, body: impl FnOnce() -> R) -> R {
+    Stack::current().without(|layer| ptr::addr_eq(&*layer.interceptor, interceptor)).scope(body)
+}
+
+/// Runs `body` out of the sight of the tapes that are open, on any thread.
+pub(crate) fn untracked<R>(body: impl FnOnce() -> R) -> R {
+    let stack = Stack::current().without(|layer| layer.role == Role::Tape);
+    Stack { is_untracked: true, ..stack }.scope(body)
+}
+
+/// Whether the tapes of other threads are kept from hearing of this thread's events.
+pub(crate) fn is_untracked() -> bool {
+    Stack::current().is_untracked
+}
+
+/// Whether an interceptor with this role sees this thread's events.
+pub(crate) fn is_active(role: Role) -> bool {
+    Stack::current().layers().iter().any(|layer| layer.role == role)
+}
+
+/// The interceptors of type `T` on this thread's stack, the innermost first.
+#[inline]
+pub(crate) fn each<T: Interceptor>() -> SmallVec<[Rc<T>; 2]> {
+    let typed = |layer: &Layer| (Rc::clone(&layer.interceptor) as Rc<dyn Any>).downcast().ok();
+    let found = STACK.try_with(|stack| stack.borrow().layers().iter().filter_map(typed).collect());
+    found.unwrap_or_default()
+}
+
+pub(crate) fn innermost<T: Interceptor>() -> Option<Rc<T>> {
+    each().into_iter().next()
+}
+
+/// While one of these lives, its interceptor sees the events of every thread. The runtime has only one such
+/// interceptor, by which tapes learn what other threads do.
+pub(crate) struct SharedScope(());
+
+impl SharedScope {
+    pub(crate) fn open(interceptor: &'static (dyn Interceptor + Sync)) -> Self {
+        SHARED.get_or_init(|| interceptor);
+        SHARED_SCOPES.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for SharedScope {
+    fn drop(&mut self) {
+        SHARED_SCOPES.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Whether any interceptor may see an event on `tensors`.
+#[inline(always)]
+pub(crate) fn applies_to<'t>(tensors: impl IntoIterator<Item = &'t Tensor>) -> bool {
+    STACK.try_with(|stack| stack.borrow().layers.is_some()) == Ok(true)
+        || SHARED_SCOPES.load(Relaxed) > 0
+        || tensors.into_iter().any(|tensor| tensor.interceptor().is_some())
+}
+
+/// Passes a call on `tensors` through the interceptors, and then to `last`.
+pub(crate) fn call<'t>(
+    call: &Call<'_>,
+    tensors: impl IntoIterator<Item = &'t Tensor>,
+    last: NextCall<'_>,
+) -> Result<Groups<Tensor>> {
+    fn pass(
+        chain: &[&dyn Interceptor],
+        call: &Call<'_>,
+        last: NextCall<'_>,
+    ) -> Result<Groups<Tensor>> {
+        match chain {
+            [] => last(call),
+            [first, rest @ ..] => first.call(call, &|call| pass(rest, call, last)),
+        }
+    }
+    pass(&Stack::current().chain(tensors), call, last)
+}
+
+/// Calls the method of an interceptor that stands for some event.
+type Method<'a, R> = &'a dyn Fn(&dyn Interceptor, Next<'_, R>) -> Result<R>;
+
+/// Passes any other event through the interceptors, and then to `last`. An interceptor that one of `tensors`
+/// carries comes first.
+pub(crate) fn through<'t, R>(
+    tensors: impl IntoIterator<Item = &'t Tensor>,
+    method: Method<'_, R>,
+    last: Next<'_, R>,
+) -> Result<R> {
+    fn pass<R>(chain: &[&dyn Interceptor], method: Method<'_, R>, last: Next<'_, R>) -> Result<R> {
+        match chain {
+            [] => last(),
+            [first, rest @ ..] => method(*first, &|| pass(rest, method, last)),
+        }
+    }
+    pass(&Stack::current().chain(tensors), method, last)
+}
+
+/// Gives every interceptor a notice, which none can keep from the others.
+#[inline]
+pub(crate) fn notify(method: impl Fn(&dyn Interceptor)) {
+    if applies_to([]) {
+        Stack::current().chain([]).into_iter().for_each(method);
+    }
+}

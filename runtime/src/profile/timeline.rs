@@ -1,0 +1,84 @@
+//! When queued work really ran, by the device's own clock.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::Profiler;
+use crate::device::{Native, Queue};
+use crate::error::Result;
+use crate::intercept;
+use crate::place::Place;
+
+/// What a piece of queued work is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Label {
+    Kernel(&'static str),
+    /// A copy, with its direction and its size in bytes.
+    Copy(&'static str, usize),
+}
+
+/// One piece of work, as it ran.
+#[derive(Clone, Debug)]
+pub(crate) struct Interval {
+    pub(crate) label: Label,
+    pub(crate) place: Place,
+    pub(crate) stream: usize,
+    pub(crate) start: Instant,
+    pub(crate) duration: Duration,
+}
+
+/// A piece of queued work, between two events.
+pub(super) struct TimedWork {
+    label: Label,
+    queue: &'static Queue,
+    start: Box<Native>,
+    end: Box<Native>,
+}
+
+/// Waits for the work, and says when it ran. The work of a device that has failed is left out.
+pub(super) fn intervals(mut work: Vec<Rc<TimedWork>>) -> Vec<Interval> {
+    work.sort_by_key(|it| std::ptr::from_ref(it.queue));
+    let by_queue = work.chunk_by(|a, b| a.queue == b.queue);
+    by_queue.flat_map(|work| intervals_of_queue(work).unwrap_or_default()).collect()
+}
+
+/// An event on the idle queue ties its clock to the host's.
+fn intervals_of_queue(all_work: &[Rc<TimedWork>]) -> Result<Vec<Interval>> {
+    let queue = all_work[0].queue;
+    let driver = &queue.device.driver;
+    queue.synchronize()?;
+    let anchor = driver.record(&*queue.native)?;
+    driver.synchronize(&*anchor)?;
+    let now = Instant::now();
+    let interval = |work: &Rc<TimedWork>| {
+        Ok(Interval {
+            label: work.label,
+            place: queue.device.place,
+            stream: queue.index,
+            start: now.checked_sub(driver.elapsed(&*work.start, &*anchor)?).unwrap_or(now),
+            duration: driver.elapsed(&*work.start, &*work.end)?,
+        })
+    };
+    all_work.iter().map(interval).collect()
+}
+
+/// Runs `enqueue`, and times what it puts on `queue` if this thread is being profiled.
+pub(crate) fn timed<R>(
+    queue: &'static Queue,
+    label: Label,
+    enqueue: impl FnOnce() -> Result<R>,
+) -> Result<R> {
+    let profilers = intercept::each::<Profiler>();
+    if profilers.is_empty() {
+        return enqueue();
+    }
+    let record = || queue.device.driver.record(&*queue.native);
+    let start = record()?;
+    let result = enqueue()?;
+    // The work is queued, so the call has succeeded whether or not it can be timed.
+    if let Ok(end) = record() {
+        let work = Rc::new(TimedWork { label, queue, start, end });
+        profilers.iter().for_each(|it| it.queued.borrow_mut().push(Rc::clone(&work)));
+    }
+    Ok(result)
+}

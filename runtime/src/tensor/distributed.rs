@@ -1,0 +1,90 @@
+//! What a distributed tensor is made of. All that takes other ranks is in `distributed`.
+
+use super::{Compound, Tensor};
+use crate::error::{Error, Result, in_op};
+use crate::intercept::Interceptor;
+use crate::meta::Meta;
+use crate::ranks::{Distribution, Mesh, Placement};
+
+pub(super) struct Distributed {
+    /// The part that this rank holds.
+    pub(super) local: Tensor,
+    distribution: Distribution,
+    /// It gets every call that the tensor is an input of, before the thread's own interceptors do.
+    interceptor: &'static (dyn Interceptor + Sync),
+}
+
+impl Tensor {
+    /// What this rank holds of a distributed tensor. Writing it changes that.
+    pub fn local(&self) -> Result<Self> {
+        in_op("local", || self.as_distributed().map(|_| self.value_part().clone()))
+    }
+
+    /// The mesh of a distributed tensor.
+    pub fn mesh(&self) -> Option<&Mesh> {
+        Some(&self.distribution()?.mesh)
+    }
+
+    /// The placements of a distributed tensor: one for each axis of its mesh.
+    pub fn placements(&self) -> Option<&[Placement]> {
+        Some(&self.distribution()?.placements)
+    }
+
+    pub(crate) fn distribution(&self) -> Option<&Distribution> {
+        Some(&self.distributed()?.distribution)
+    }
+
+    pub(crate) fn as_distributed(&self) -> Result<&Distribution> {
+        self.expect_distributed().map(|it| &it.distribution)
+    }
+
+    /// The interceptor that the tensor carries, if it is distributed.
+    #[inline(always)]
+    pub(crate) fn interceptor(&self) -> Option<&'static (dyn Interceptor + Sync)> {
+        Some(self.distributed()?.interceptor)
+    }
+
+    /// A distributed tensor of shape `dims`, of which this rank holds `local`.
+    pub(crate) fn distributed_from(
+        local: Self,
+        dims: &[usize],
+        distribution: Distribution,
+        interceptor: &'static (dyn Interceptor + Sync),
+    ) -> Result<Self> {
+        let meta = Meta::new(dims, local.dtype())?;
+        Ok(Self::made_of(
+            meta,
+            Compound::Distributed(Distributed { local, distribution, interceptor }),
+        ))
+    }
+
+    /// This distributed tensor with another local part, which has the dims of the present one.
+    pub(crate) fn with_local(&self, local: Self) -> Result<Self> {
+        let Distributed { distribution, interceptor, .. } = self.expect_distributed()?;
+        Self::distributed_from(local, self.dims(), distribution.clone(), *interceptor)
+    }
+
+    /// [`Tensor::permute`] for a distributed tensor. `axes` have been checked.
+    pub(super) fn permuted_everywhere(&self, axes: &[usize]) -> Result<Self> {
+        let Distributed { local, distribution, interceptor } = self.expect_distributed()?;
+        let mut distribution = distribution.clone();
+        for placement in &mut distribution.placements {
+            if let Placement::Shard(dim) = placement {
+                *dim = axes.iter().position(|axis| axis == dim).expect("the axes are an order");
+            }
+        }
+        let dims: Vec<_> = axes.iter().map(|&axis| self.dims()[axis]).collect();
+        Self::distributed_from(local.permute(axes)?, &dims, distribution, *interceptor)
+    }
+
+    #[inline(always)]
+    fn distributed(&self) -> Option<&Distributed> {
+        if let Some(Compound::Distributed(it)) = self.compound.as_deref() { Some(it) } else { None }
+    }
+
+    fn expect_distributed(&self) -> Result<&Distributed> {
+        let other =
+            || Error::invalid(format!("expected a distributed tensor, found {}", self.kind()));
+        self.distributed().ok_or_else(other)
+    }
+}
