@@ -1,7 +1,6 @@
 //! The shared, locked memory behind tensors.
 
 use std::any::Any;
-use std::cell::Cell;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -12,6 +11,7 @@ use triomphe::{Arc, UniqueArc};
 use super::allocator::{Allocator, HOST, Pool};
 use super::foreign::Foreign;
 use super::host_pool::{HostPool, Lease};
+use super::thread_cache;
 use super::tracked::Tracked;
 use super::tracked_pool::{TrackedLease, TrackedPool};
 use crate::device::{Context, Device};
@@ -256,12 +256,6 @@ impl fmt::Debug for Holder {
 /// A holder on the CPU that nothing shares yet, so it can be filled without locking.
 pub(crate) struct UniqueHolder(UniqueArc<Shared>);
 
-thread_local! {
-    /// The last inline holder that this thread dropped. A chain of small ops frees one for each
-    /// that it makes, and reusing it saves a fifth of such an op's time.
-    static SPARE: Cell<Option<UniqueArc<Shared>>> = const { Cell::new(None) };
-}
-
 impl Holder {
     /// The holder as one that can be filled without locking, if it is on the CPU and nothing shares it.
     pub(crate) fn into_unique(self) -> Result<UniqueHolder, Self> {
@@ -280,8 +274,7 @@ impl Holder {
             && let Ok(mut unique) = Arc::try_unique(self.0)
             && matches!(unique.storage.get_mut(), Storage::Inline(_))
         {
-            // While the thread is ending there is no spare, and the holder is simply dropped.
-            let _ = SPARE.try_with(|spare| spare.set(Some(unique)));
+            thread_cache::keep_holder(UniqueHolder(unique));
         }
     }
 }
@@ -295,7 +288,7 @@ impl UniqueHolder {
     #[inline(always)]
     fn from_pool<'a>(pool: impl FnOnce() -> &'a HostPool, size: usize) -> Result<Self> {
         if size <= INLINE_BYTES
-            && let Ok(Some(mut spare)) = SPARE.try_with(Cell::take)
+            && let Some(Self(mut spare)) = thread_cache::take_holder()
         {
             (spare.size, spare.version, spare.read_only) = (size, 0.into(), false.into());
             spare.serial = 0.into();

@@ -1,7 +1,6 @@
 //! Temporary memory for kernels. A `Vec` that cannot grow aborts the process, so whatever is sized by
 //! an input is a [`Scratch`], or grows by the functions here.
 
-use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
@@ -9,18 +8,9 @@ use bytemuck::Pod;
 
 use super::allocator::HOST;
 use super::host_pool::Lease;
+use super::thread_cache;
 use crate::error::{Cause, Result};
 use crate::place::Place;
-
-/// The bounds on the dropped scratch blocks that each thread keeps, so that a kernel which runs again and again asks
-/// the allocator for nothing.
-const KEPT_BLOCKS: usize = 16;
-const KEPT_BYTES: usize = 16 << 20;
-
-thread_local! {
-    /// This thread's dropped scratch blocks, from the smallest to the largest.
-    static KEPT: RefCell<Vec<Lease>> = const { RefCell::new(Vec::new()) };
-}
 
 /// A temporary slice that is aligned to a cache line. Unlike a `Vec`, it costs no fresh pages on each call, and running
 /// out of memory is an error.
@@ -31,19 +21,11 @@ pub struct Scratch<T> {
     element: PhantomData<T>,
 }
 
-fn size(lease: &Lease) -> usize {
-    lease.block.bytes().len()
-}
-
 impl<T: Pod> Scratch<T> {
     /// Allocates `len` elements, which are initialised but otherwise arbitrary.
     pub fn new(len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
-        let kept = KEPT.try_with(|kept| {
-            let mut kept = kept.borrow_mut();
-            kept.iter().position(|lease| size(lease) >= bytes).map(|index| kept.remove(index))
-        });
-        let lease = kept.ok().flatten().map_or_else(|| HOST.lease(bytes), Ok)?;
+        let lease = thread_cache::take_scratch(bytes).map_or_else(|| HOST.lease(bytes), Ok)?;
         Ok(Self { lease: Some(lease), len, element: PhantomData })
     }
 
@@ -57,18 +39,7 @@ impl<T: Pod> Scratch<T> {
 
 impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
-        let Some(lease) = self.lease.take().filter(|lease| size(lease) <= KEPT_BYTES) else {
-            return;
-        };
-        // While the thread is ending, the block goes back to the allocator.
-        let _ = KEPT.try_with(|kept| {
-            let mut kept = kept.borrow_mut();
-            let index = kept.partition_point(|other| size(other) < size(&lease));
-            kept.insert(index, lease);
-            while kept.len() > KEPT_BLOCKS || kept.iter().map(size).sum::<usize>() > KEPT_BYTES {
-                kept.remove(0);
-            }
-        });
+        self.lease.take().into_iter().for_each(thread_cache::keep_scratch);
     }
 }
 

@@ -1,15 +1,14 @@
 //! The strided copy of two axes, on one thread, a cache-sized tile at a time.
 
-use std::cell::RefCell;
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
 use super::convert;
 use super::gather::{gather, scatter};
 use crate::cpu::{PREFETCH_BYTES, StreamingWriter, prefetch};
 use crate::dtype::{DType, Element};
-use crate::memory::CacheLine;
+use crate::memory::{CacheLine, with_tile_buffer};
 
 /// The tile of a copy along rows stays in the first-level cache.
 const ROW_TILE_BYTES: usize = 8 << 10;
@@ -20,15 +19,6 @@ const TRANSPOSING_TILE_COLUMNS: usize = 256;
 const STREAMED_PIECE: usize = 256;
 /// Rows shorter than this are packed together before they are cast.
 const SHORT_ROW: usize = 32;
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct Stage([u8; TRANSPOSING_TILE_BYTES]);
-
-thread_local! {
-    /// This thread's two staging buffers: for a tile after gathering, and after casting.
-    static STAGES: RefCell<Box<[Stage; 2]>> = RefCell::new(bytemuck::zeroed_box());
-}
 
 /// A two-dimensional window on a slice, with any strides. Kernels use it to pack their operands.
 #[derive(Clone, Copy, Debug)]
@@ -168,8 +158,8 @@ impl<'a> Matrix<'a> {
         if target.strides[1] == 1 && !target.bypasses_cache && self.dtype == target.dtype {
             return gather(self, target.bytes, target.strides[0]);
         }
-        STAGES.with_borrow_mut(|stages| {
-            let [Stage(gathered), Stage(cast)] = &mut **stages;
+        with_tile_buffer(2 * TRANSPOSING_TILE_BYTES, |buffer| {
+            let (gathered, cast) = buffer.split_at_mut(TRANSPOSING_TILE_BYTES);
             let mut from = *self;
             if !self.has_long_rows() {
                 gather(self, gathered, columns);
