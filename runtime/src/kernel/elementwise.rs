@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use crate::cpu::{STREAMING_BYTES, StreamingWriter, parallel};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::memory::{CacheLine, Scratch};
+use crate::memory::{CacheLine, Staging};
 use crate::shape::{
     Dims, Offsets, Strides, broadcast_strides, is_packed, memory_order, merge_axes,
 };
@@ -56,8 +56,8 @@ struct Input {
     /// The index of the input's bytes in a run, and that of its first element in those. It is `None` for an input
     /// that is the only output, so that the kernel runs in place.
     source: Option<(usize, usize)>,
-    /// Whether each strip of it is contiguous and in its compute type already.
-    is_borrowed: bool,
+    /// Whether each strip is one run of the input's bytes.
+    is_contiguous: bool,
 }
 
 impl Walk {
@@ -94,14 +94,15 @@ impl Walk {
             let dtype = geometry.map_or(meta.dtype(), |it| it.meta.dtype());
             let source = geometry.and_then(|it| Some((indices.next()?, it.origin)));
             let is_contiguous = is_packed(&strip_dims, &strides[axis..], 0..strip_dims.len());
-            let is_borrowed = source.is_some() && is_contiguous && !is_staged(dtype);
-            Input { dtype, strides, source, is_borrowed }
+            Input { dtype, strides, source, is_contiguous }
         };
         let inputs: Vec<_> = zip(&inputs, spread).map(input).collect();
         let output_dtypes: Few<_> = outputs.iter().map(|output| output.meta.dtype()).collect();
 
         let has_stages = is_streamed
-            || inputs.iter().any(|input| !input.is_borrowed)
+            || inputs
+                .iter()
+                .any(|it| it.source.is_none() || !it.is_contiguous || is_staged(it.dtype))
             || output_dtypes.iter().copied().any(is_staged);
         let dtypes = inputs.iter().map(|input| input.dtype).chain(output_dtypes.iter().copied());
         let widest = dtypes.map(|dtype| dtype.compute().size()).max().unwrap_or(0);
@@ -182,7 +183,7 @@ impl Walk {
         writes: &mut [&mut [u8]],
         body: &dyn Body,
     ) -> Result<()> {
-        let (input_stages, output_stages, held) = stages.split(self)?;
+        let (input_stages, output_stages, held) = stages.split(self);
         let mut done = 0;
         for strip in self.strips(rows) {
             let len = strip.len() * self.row_len;
@@ -224,7 +225,7 @@ impl Walk {
         out: &mut StreamingWriter<'_>,
         body: &dyn Body,
     ) -> Result<()> {
-        let (input_stages, result, held) = stages.split(self)?;
+        let (input_stages, result, held) = stages.split(self);
         let size = self.output_dtypes[0].size();
         for strip in self.strips(rows) {
             let (len, mut rests) = (strip.len() * self.row_len, Few::new());
@@ -269,12 +270,15 @@ impl Walk {
                 row => Offsets::new(&self.dims[outer], &input.strides[outer], origin).nth(row),
             };
             let (bytes, origin) = (reads[index], origin.expect("the row is inside the walk"));
-            if input.is_borrowed {
-                strips.push(&bytes[origin * dtype.size()..][..len * dtype.size()]);
+            let run = || &bytes[origin * dtype.size()..][..len * dtype.size()];
+            if input.is_contiguous && dtype == dtype.compute() {
+                strips.push(run());
                 continue;
             }
-            if held.replace((origin, strip.len())) != Some((origin, strip.len())) {
-                self.gather(input, bytes, origin, strip.len(), stage);
+            match held.replace((origin, strip.len())) {
+                Some(last) if last == (origin, strip.len()) => {}
+                _ if input.is_contiguous => convert(run(), dtype, stage, dtype.compute()),
+                _ => self.gather(input, bytes, origin, strip.len(), stage),
             }
             strips.push(stage);
         }
@@ -319,21 +323,21 @@ type Held = Option<(usize, usize)>;
 /// One thread's staging buffers, one for each operand.
 #[derive(Default)]
 struct Stages {
-    memory: Option<Scratch<u8>>,
+    memory: Option<Staging>,
     held: Few<Held>,
 }
 
 impl Stages {
     /// The buffers of the inputs and those of the outputs, which are allocated on first use, and what each input's holds.
     #[inline(always)]
-    fn split(&mut self, walk: &Walk) -> Result<(&mut [u8], &mut [u8], &mut [Held])> {
+    fn split(&mut self, walk: &Walk) -> (&mut [u8], &mut [u8], &mut [Held]) {
         let (inputs, outputs) = (walk.inputs.len(), walk.output_dtypes.len());
         if self.memory.is_none() && walk.stage_bytes > 0 {
-            self.memory = Some(Scratch::new((inputs + outputs) * walk.stage_bytes)?);
+            self.memory = Some(Staging::new((inputs + outputs) * walk.stage_bytes));
         }
         self.held.resize(inputs, None);
-        let memory = self.memory.as_deref_mut().unwrap_or_default();
+        let memory = self.memory.as_mut().map(Staging::bytes_mut).unwrap_or_default();
         let (inputs, outputs) = memory.split_at_mut(inputs * walk.stage_bytes);
-        Ok((inputs, outputs, &mut self.held))
+        (inputs, outputs, &mut self.held)
     }
 }

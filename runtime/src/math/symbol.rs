@@ -84,19 +84,19 @@ impl Formula {
 
     /// Traces what `body` does with symbols, which compute in `dtype`.
     pub(crate) fn trace(dtype: DType, body: impl FnOnce() -> Result<()>) -> Result<Self> {
-        let outer = TAPE.replace((Self::default(), dtype));
+        let outer = TRACE.replace((Self::default(), dtype));
         let outcome = body();
-        let (formula, _) = TAPE.replace(outer);
+        let (formula, _) = TRACE.replace(outer);
         outcome.map(|()| formula)
     }
 }
 
 thread_local! {
-    static TAPE: RefCell<(Formula, DType)> = RefCell::new((Formula::default(), DType::F32));
+    static TRACE: RefCell<(Formula, DType)> = RefCell::new((Formula::default(), DType::F32));
 }
 
 fn push(step: Step) -> u32 {
-    TAPE.with_borrow_mut(|(formula, _)| {
+    TRACE.with_borrow_mut(|(formula, _)| {
         formula.steps.push(step);
         formula.steps.len() as u32 - 1
     })
@@ -137,7 +137,7 @@ pub trait Traced: Sized {
     /// Makes this value the formula's next output.
     fn output(self) {
         let step = self.step() as usize;
-        TAPE.with_borrow_mut(|(formula, _)| formula.outputs.push(step));
+        TRACE.with_borrow_mut(|(formula, _)| formula.outputs.push(step));
     }
 }
 
@@ -243,7 +243,7 @@ impl Order for Symbol {
 impl Number for Symbol {
     fn constant(value: impl Into<Scalar>) -> Self {
         let value = value.into();
-        let index = TAPE.with_borrow_mut(|(formula, dtype)| {
+        let index = TRACE.with_borrow_mut(|(formula, dtype)| {
             formula.constants.push((value, *dtype));
             formula.constants.len() - 1
         });
@@ -251,7 +251,7 @@ impl Number for Symbol {
     }
 
     fn checked(value: Scalar) -> Option<Self> {
-        let dtype = TAPE.with_borrow(|&(_, dtype)| dtype);
+        let dtype = TRACE.with_borrow(|&(_, dtype)| dtype);
         let fits = with_element!(dtype, T => <T as Element>::Compute::checked(value).is_some());
         fits.then(|| Self::constant(value))
     }

@@ -33,7 +33,7 @@ pub(crate) use reclaim::{Reclaimable, make_reclaimable};
 pub(crate) use results::computing_results;
 pub use scratch::{Scratch, try_collect, try_extend, try_resize};
 pub(crate) use sequencer::{Sequencer, replace_sequencer, spoil_recording};
-pub(crate) use thread_cache::with_tile_buffer;
+pub(crate) use thread_cache::Staging;
 pub(crate) use tracked::{PinnedBytes, Tracked, Use};
 pub use tracked_pool::make_room;
 pub(crate) use work::{Usage, Work, block_of};

@@ -2,6 +2,7 @@
 //! allocation.
 
 use std::cell::{Cell, RefCell};
+use std::mem;
 
 use super::block::CacheLine;
 use super::holder::UniqueHolder;
@@ -16,7 +17,8 @@ struct ThreadCache {
     holder: Cell<Option<UniqueHolder>>,
     /// Dropped scratch blocks, from the smallest to the largest.
     scratch: RefCell<Vec<Lease>>,
-    tiles: RefCell<Vec<CacheLine>>,
+    /// Dropped staging buffers. There are only as many as were ever in use at once.
+    staging: RefCell<Vec<Vec<CacheLine>>>,
 }
 
 // A thread that is ending has no cache, and then takes from the allocator and gives back to it.
@@ -25,7 +27,7 @@ thread_local! {
         ThreadCache {
             holder: Cell::new(None),
             scratch: RefCell::new(Vec::new()),
-            tiles: RefCell::new(Vec::new()),
+            staging: RefCell::new(Vec::new()),
         }
     };
 }
@@ -64,16 +66,35 @@ pub(super) fn keep_scratch(block: Lease) {
     });
 }
 
-/// Lends `body` the buffer of `bytes` in which the strided copy stages its tiles. Unlike scratch memory it cannot
-/// fail, since a copy that has begun must finish.
-pub(crate) fn with_tile_buffer(bytes: usize, body: impl FnOnce(&mut [u8])) {
-    CACHE.with(|cache| {
-        let (mut tiles, lines) = (cache.tiles.borrow_mut(), bytes.div_ceil(size_of::<CacheLine>()));
-        if tiles.len() < lines {
-            *tiles = bytemuck::zeroed_vec(lines);
-        }
-        body(&mut bytemuck::cast_slice_mut(&mut tiles)[..bytes]);
-    });
+/// A buffer in which the runtime's own loops stage strips and tiles, and which goes back to the thread when dropped.
+///
+/// Its size does not grow with any tensor's. So unlike scratch memory it cannot fail, and no allocator counts it.
+pub(crate) struct Staging {
+    lines: Vec<CacheLine>,
+    len: usize,
+}
+
+impl Staging {
+    /// `len` bytes, which are initialised but otherwise arbitrary.
+    #[inline]
+    pub(crate) fn new(len: usize) -> Self {
+        let kept = CACHE.try_with(|cache| cache.staging.borrow_mut().pop()).ok().flatten();
+        let count = len.div_ceil(size_of::<CacheLine>());
+        let lines = kept.filter(|lines| lines.len() >= count);
+        Self { lines: lines.unwrap_or_else(|| bytemuck::zeroed_vec(count)), len }
+    }
+
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.len]
+    }
+}
+
+impl Drop for Staging {
+    #[inline]
+    fn drop(&mut self) {
+        let _ = CACHE.try_with(|cache| cache.staging.borrow_mut().push(mem::take(&mut self.lines)));
+    }
 }
 
 fn size(lease: &Lease) -> usize {

@@ -8,7 +8,7 @@ use super::convert;
 use super::gather::{gather, scatter};
 use crate::cpu::{PREFETCH_BYTES, StreamingWriter, prefetch};
 use crate::dtype::{DType, Element};
-use crate::memory::{CacheLine, with_tile_buffer};
+use crate::memory::{CacheLine, Staging};
 
 /// The tile of a copy along rows stays in the first-level cache.
 const ROW_TILE_BYTES: usize = 8 << 10;
@@ -158,33 +158,31 @@ impl<'a> Matrix<'a> {
         if target.strides[1] == 1 && !target.bypasses_cache && self.dtype == target.dtype {
             return gather(self, target.bytes, target.strides[0]);
         }
-        with_tile_buffer(2 * TRANSPOSING_TILE_BYTES, |buffer| {
-            let (gathered, cast) = buffer.split_at_mut(TRANSPOSING_TILE_BYTES);
-            let mut from = *self;
-            if !self.has_long_rows() {
-                gather(self, gathered, columns);
-                from =
-                    Matrix { bytes: gathered, origin: 0, strides: [columns as isize, 1], ..from };
+        let mut staging = Staging::new(2 * TRANSPOSING_TILE_BYTES);
+        let (gathered, cast) = staging.bytes_mut().split_at_mut(TRANSPOSING_TILE_BYTES);
+        let mut from = *self;
+        if !self.has_long_rows() {
+            gather(self, gathered, columns);
+            from = Matrix { bytes: gathered, origin: 0, strides: [columns as isize, 1], ..from };
+        }
+        match target.strides {
+            [stride, 1] if target.bypasses_cache => {
+                // Prefetching the next tile meanwhile keeps memory busy in both directions.
+                let columns = next.into_iter().flat_map(|next| next.transposed().rows(0));
+                let mut pieces =
+                    columns.flat_map(|column| column.chunks(STREAMED_PIECE * self.dtype.size()));
+                from.stream_rows(target.bytes, target.dtype, stride, |_| {
+                    prefetch(pieces.next().unwrap_or_default(), 0)
+                });
             }
-            match target.strides {
-                [stride, 1] if target.bypasses_cache => {
-                    // Prefetching the next tile meanwhile keeps memory busy in both directions.
-                    let columns = next.into_iter().flat_map(|next| next.transposed().rows(0));
-                    let mut pieces = columns
-                        .flat_map(|column| column.chunks(STREAMED_PIECE * self.dtype.size()));
-                    from.stream_rows(target.bytes, target.dtype, stride, |_| {
-                        prefetch(pieces.next().unwrap_or_default(), 0)
-                    });
-                }
-                [stride, 1] => from.convert_rows(target.bytes, target.dtype, stride),
-                strides => {
-                    from.convert_rows(cast, target.dtype, columns);
-                    let size = target.dtype.size();
-                    let packed = &cast[..self.dims[0] * columns * size];
-                    scatter(packed, size, columns, target.bytes, strides);
-                }
+            [stride, 1] => from.convert_rows(target.bytes, target.dtype, stride),
+            strides => {
+                from.convert_rows(cast, target.dtype, columns);
+                let size = target.dtype.size();
+                let packed = &cast[..self.dims[0] * columns * size];
+                scatter(packed, size, columns, target.bytes, strides);
             }
-        });
+        }
     }
 
     /// Whether the matrix can be cast without being gathered first.
