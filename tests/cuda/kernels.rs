@@ -3,6 +3,9 @@
 
 use std::cell::Cell;
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use opwright::cuda::{Cuda, Grid, Source};
 use opwright::prelude::*;
 
@@ -10,6 +13,19 @@ use opwright::prelude::*;
 fn leaky_gate<T: Float>(x: T, gate: T, slope: T) -> T {
     let y = x * gate;
     if y > 0.0 { y } else { y * slope }
+}
+
+/// How often the body of `counted_negation` has been called, on numbers or on symbols.
+pub static NEGATIONS: AtomicUsize = AtomicUsize::new(0);
+
+fn counted<T>(x: T) -> T {
+    NEGATIONS.fetch_add(1, Relaxed);
+    x
+}
+
+#[kernel(elementwise, dtypes = [f32])]
+fn counted_negation<T: Float>(x: T) -> T {
+    -counted(x)
 }
 
 #[kernel(elementwise, dtypes = [f32, f64])]

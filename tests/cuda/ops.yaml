@@ -7,6 +7,12 @@
   samples:
     - {x: [2, 3, 4, 5], gate: [4, 1]}
 
+- op: counted_negation
+  args: (Tensor x)
+  output: Tensor(out)
+  infer_meta: {func: unchanged}
+  kernel: {func: counted_negation}
+
 - op: float_functions
   doc: Between them, the groups use each method of `Float` that no standard op does.
   args: (Tensor x, Tensor y, int group)

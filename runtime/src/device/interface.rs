@@ -124,7 +124,7 @@ pub trait Device: Sized + Send + Sync + 'static {
     ///
     /// The runtime launches one `Formula` value only on one device, and always with the same dims, dtypes and strides.
     /// So what the back end compiles and plans from those can stay in [`Formula::compiled`]. The addresses, their
-    /// alignment and the stream vary from launch to launch.
+    /// alignment, the stream and the values of the constants vary from launch to launch.
     fn launch_formula(
         &self,
         stream: &Self::Stream,

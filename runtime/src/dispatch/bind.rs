@@ -75,7 +75,7 @@ pub(super) fn bind<'a>(
     for input in &resolved.reads {
         let tensor = input.tensor(call);
         match input.preparation {
-            Preparation::BorrowCpu => {
+            Preparation::BorrowCpu | Preparation::ByValue(_) => {
                 let (holder, window) = input.geometry.window_of(tensor).expect(CHECKED);
                 operands.reads.push(&locks.read(holder)[window]);
             }

@@ -4,18 +4,20 @@
 //! gather [`Operands`] in their own way, and hand them over.
 
 use std::iter::zip;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::choice::Choice;
 use super::op::Op;
 use crate::device::{Context, Elements, Job};
+use crate::dtype::{DType, Element, Scalar, with_element};
 use crate::error::{Error, Result, catching_panics};
 use crate::kernel::chain::Chain;
 use crate::kernel::elementwise::Walk;
 use crate::kernel::erased::{Arguments, Attr, Body, Frame, Group, Slot, Strip, Unallocated};
-use crate::math::Formula;
+use crate::math::{Formula, Step};
 use crate::memory::{Use, Work};
 use crate::place::Place;
 use crate::profile::timeline::Label;
@@ -56,6 +58,8 @@ pub(crate) enum Storage {
     None,
     Host,
     Device,
+    /// The input is one number on the host, and goes to the device in the launch, as this dtype.
+    Constant(DType),
     /// The input is the only output of an element-wise kernel, which runs in place.
     Output,
     /// The kernel decides the output's size, and allocates it.
@@ -68,9 +72,9 @@ enum LaunchShape {
     Whole,
     /// Host code sees a strip at a time.
     Strips(Walk),
-    /// A device sees every operand with these strides for the outputs' dims. The formula is traced by the first
-    /// run, and the device keeps its compiled function there.
-    Formula(Vec<Strides>, OnceLock<Formula>),
+    /// A device sees each operand in its memory with these strides for the outputs' dims. The first run traces the
+    /// formula, and the device keeps its compiled function in that.
+    Formula(Vec<Strides>, Mutex<Option<Box<Formula>>>),
 }
 
 /// The memory for one run. Each list is in the order of the kernel's parameters.
@@ -116,6 +120,7 @@ impl Executable {
         outputs: Vec<Group<Operand>>,
     ) -> Result<Self> {
         let reads = inputs.iter().flat_map(Group::items).flat_map(Parts::all);
+        let reads = reads.filter(|it| !matches!(it.storage, Storage::Constant(_)));
         let reads = reads.map(|it| (it.storage != Storage::Output).then_some(&it.geometry));
         let writes: Vec<_> = outputs.iter().flat_map(Group::items).map(|it| &it.geometry).collect();
         let shape = if code.is_none() || !choice.kernel.is_elementwise() {
@@ -124,7 +129,7 @@ impl Executable {
             let all = reads.map(|it| it.unwrap_or(writes[0])).chain(writes.iter().copied());
             let dims = writes[0].meta.dims();
             let strides = all.map(|it| broadcast_strides(it.meta.dims(), &it.strides, dims));
-            LaunchShape::Formula(strides.collect::<Result<_>>()?, OnceLock::new())
+            LaunchShape::Formula(strides.collect::<Result<_>>()?, Mutex::default())
         } else {
             LaunchShape::Strips(Walk::new(reads, &writes)?)
         };
@@ -243,21 +248,60 @@ impl Executable {
         match (&self.code, &self.shape) {
             (None, _) => work.submit(|_| Ok(())),
             (Some(code), LaunchShape::Formula(strides, kept)) => {
-                let traced;
-                let formula = match (kept.get(), code) {
-                    (Some(formula), _) => formula,
-                    (None, Code::Chain(chain)) => keep(kept, chain.formula()?),
-                    // The generator is an attribute that differs in each run.
-                    (None, Code::Kernel(op)) if op.is_random => {
-                        traced = self.choice.kernel.formula(attrs)?;
-                        &traced
-                    }
-                    (None, Code::Kernel(_)) => keep(kept, self.choice.kernel.formula(attrs)?),
+                let mut kept = kept.lock();
+                // A random op's generator is an attribute that differs in each run.
+                kept.take_if(|_| matches!(code, Code::Kernel(op) if op.is_random));
+                let formula = match &mut *kept {
+                    Some(formula) => formula,
+                    None => kept.insert(self.trace(code, attrs)?.into()),
                 };
+                self.set_constants(formula, &operands.reads);
                 work.submit(|work| self.launch_formula(work, formula, strides, operands))
             }
             _ if self.choice.is_host_code() => self.queue_host_code(work, operands, attrs),
             _ => work.submit(|work| self.call(operands, attrs, Some(work))),
+        }
+    }
+
+    fn dense_inputs(&self) -> impl Iterator<Item = &Operand> {
+        self.inputs.iter().flat_map(Group::items).flat_map(Parts::all)
+    }
+
+    /// The formula of `code`. Each input that is passed by value has become one of its last constants.
+    fn trace(&self, code: &Code, attrs: &[&Attr<'_>]) -> Result<Formula> {
+        let mut formula = match code {
+            Code::Kernel(_) => self.choice.kernel.formula(attrs),
+            Code::Chain(chain) => chain.formula(),
+        }?;
+        let mut remaining = 0..;
+        let step = |input: &Operand| match input.storage {
+            Storage::Constant(dtype) => {
+                formula.constants.push((Scalar::Int(0), dtype.compute()));
+                Step::Constant(formula.constants.len() - 1)
+            }
+            _ => Step::Input(remaining.next().unwrap_or(0)),
+        };
+        let steps: Few<_> = self.dense_inputs().map(step).collect();
+        for step in &mut formula.steps {
+            if let Step::Input(index) = *step {
+                *step = steps[index].clone();
+            }
+        }
+        Ok(formula)
+    }
+
+    /// Puts the numbers in `reads` into the constants that [`Executable::trace`] has made for them.
+    fn set_constants(&self, formula: &mut Formula, reads: &[&[u8]]) {
+        let inputs = self.dense_inputs().filter_map(|input| match input.storage {
+            Storage::Constant(dtype) => Some((&input.geometry, dtype)),
+            _ => None,
+        });
+        let first = formula.constants.len() - reads.len();
+        for ((constant, bytes), (geometry, dtype)) in
+            zip(zip(&mut formula.constants[first..], reads), inputs)
+        {
+            let value = geometry.view(bytes).first();
+            constant.0 = with_element!(dtype, T => value.to::<T>().to_scalar());
         }
     }
 
@@ -269,9 +313,9 @@ impl Executable {
         operands: &Operands<'_>,
     ) -> Result<()> {
         let (mut reads, output) = (operands.tracked_reads.iter(), operands.tracked_writes[0]);
-        let inputs = self.inputs.iter().flat_map(Group::items).flat_map(Parts::all);
-        let inputs = inputs.filter_map(|input| match input.storage {
+        let inputs = self.dense_inputs().filter_map(|input| match input.storage {
             Storage::Output => Some(output),
+            Storage::Constant(_) => None,
             _ => reads.next().copied(),
         });
         let tensors = inputs.chain(operands.tracked_writes.iter().copied());
@@ -326,9 +370,4 @@ impl Executable {
         }
         Ok(())
     }
-}
-
-/// Two threads that run one plan may both trace its formula, and then use the one that was kept first.
-fn keep(slot: &OnceLock<Formula>, formula: Formula) -> &Formula {
-    slot.get_or_init(|| formula)
 }

@@ -6,6 +6,7 @@ use super::call::{Call, Position};
 use super::choice::Choice;
 use super::conversion::InputConversion;
 use super::executable::{Operand, Storage};
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernel::erased::{Form, Group, Requirement};
 use crate::place::Place;
@@ -33,6 +34,8 @@ pub(super) enum Preparation {
     BorrowCpu,
     /// The kernel reads the caller's memory in another place.
     Borrow(Place),
+    /// The input is one number on the CPU, which a device's formula gets as a constant of this dtype.
+    ByValue(DType),
     /// The kernel reads a copy.
     Convert(InputConversion),
     /// The input is the very elements of the output, which an element-wise kernel overwrites as it goes.
@@ -59,6 +62,11 @@ pub(super) fn plan_inputs(
             let (preparation, geometry) = match conversion {
                 None if holder.is_on_cpu() => (Preparation::BorrowCpu, Geometry::of(tensor)),
                 None => (Preparation::Borrow(holder.place()), Geometry::of(tensor)),
+                Some(conversion)
+                    if tensor.rank() == 0 && holder.is_on_cpu() && choice.runs_as_formula() =>
+                {
+                    (Preparation::ByValue(conversion.dtype), Geometry::of(tensor))
+                }
                 Some(conversion) => {
                     let argument = call.op.input_name(position.input);
                     conversions.push(conversion.describe(call.op.name, argument, tensor, choice));
@@ -100,6 +108,7 @@ impl InputPlan {
         let storage = match self.preparation {
             Preparation::MetaOnly => Storage::None,
             Preparation::BorrowCpu => Storage::Host,
+            Preparation::ByValue(dtype) => Storage::Constant(dtype),
             Preparation::Borrow(place) => Storage::in_place(place),
             Preparation::Convert(conversion) => Storage::in_place(conversion.place),
             Preparation::Overwritten => Storage::Output,

@@ -5,8 +5,10 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use linkme::distributed_slice;
 
+use super::policy::Policy;
 use crate::dtype::{DType, Element, Family, Scalar, c128, with_element};
 use crate::error::{Error, Result};
+use crate::intercept::{self, Role};
 use crate::place::Place;
 use crate::tensor::Tensor;
 
@@ -216,8 +218,13 @@ impl Operator {
         let dtype = self.operand_dtype(number, tensor.dtype())?;
         // In a 16-bit float the number itself could round or overflow, before the op does.
         let is_widened = matches!(dtype, DType::F16 | DType::BF16) && !self.is_comparison();
-        let place = tensor.location().unwrap_or_default();
-        let result = op(&scalar_in(place, number, if is_widened { DType::F32 } else { dtype })?)?;
+        let number = Tensor::number(number, if is_widened { DType::F32 } else { dtype })?;
+        let result = match tensor.location() {
+            Some(place @ Place::Device(..)) if !takes_numbers_by_value(tensor) => {
+                op(&number.moved(place)?)
+            }
+            _ => op(&number),
+        }?;
         if is_widened { result.to_dtype(dtype) } else { Ok(result) }
     }
 
@@ -242,13 +249,19 @@ impl Operator {
 pub fn number_as_input(number: Scalar, dtype: DType, place: Place) -> Result<Tensor> {
     let dtype = number.promote(dtype);
     check_in_range(number, dtype)?;
-    scalar_in(place, number, dtype)
+    let number = Tensor::number(number, dtype)?;
+    // The caller has no tensor to move, so no policy may ask for that.
+    if place.is_host() { Ok(number) } else { number.moved(place) }
 }
 
-fn scalar_in(place: Place, number: Scalar, dtype: DType) -> Result<Tensor> {
-    let scalar = Tensor::number(number, dtype)?;
-    // The caller has no tensor to move, so no policy may ask for that.
-    if place.is_host() { Ok(scalar) } else { scalar.moved(place) }
+/// Whether an operator on `tensor`, which is on a device, can leave its number on the CPU, to go along in the launch.
+/// A tape or a graph would keep the number for other ops, which need it on the device.
+fn takes_numbers_by_value(tensor: &Tensor) -> bool {
+    let device = tensor.holder().and_then(|holder| holder.tracked()?.device());
+    device.is_some_and(|device| device.driver.runs_formulas())
+        && Policy::current().change_place
+        && !intercept::is_active(Role::Tape)
+        && !intercept::is_active(Role::Capture)
 }
 
 /// Whether `dtype` holds `number` without wrapping it, or rounding it to zero or to infinity.

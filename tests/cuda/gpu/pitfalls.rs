@@ -37,6 +37,27 @@ macro_rules! on_gpu {
 }
 
 on_gpu! {
+    fn a_number_that_goes_along_in_the_launch_is_that_calls_own() {
+        for dtype in FLOATS.into_iter().chain([DType::U8, DType::I32, DType::I64]) {
+            let x = counting(&[3]).to_dtype(dtype)?;
+            for number in [2, 7, 2] {
+                let n = number as f64;
+                assert_holds(&(&x * number)?, &[0.0, n, 2.0 * n]);
+                assert_holds(&((number + 2) - &x)?, &[n + 2.0, n + 1.0, n]);
+            }
+        }
+        let (x, narrow) = (counting(&[2]), ones(&[2], DType::BF16)?);
+        for (condition, expected) in [(true, [0.0, 1.0]), (false, [-1.0; 2])] {
+            let chosen = ops::r#where(&Tensor::scalar(condition)?, &x, &Tensor::scalar(-1i32)?)?;
+            assert_holds(&chosen, &expected);
+        }
+        // An integer is rounded to bf16 first, as any input of another dtype is.
+        assert_holds(&ops::subtract(&Tensor::scalar(257i32)?, &narrow)?, &[255.0; 2]);
+        let on_cpu = Tensor::scalar(1f32)?;
+        assert_refused(Policy::STRICT.scope(|| ops::add(&x, &on_cpu)), &["change of place"]);
+        assert_holds(&Policy::STRICT.scope(|| &x + 1.0)?, &[1.0, 2.0]);
+    }
+
     fn views_are_read_by_their_strides_and_offsets() {
         let index = vector(&[0i64, 1, 2, 1]).slice_axis(0, .., 2)?;
         assert_holds(&ops::index_select(&vector(&[5f32, 6.0, 7.0]), &index)?, &[5.0, 7.0]);

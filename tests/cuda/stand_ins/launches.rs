@@ -1,12 +1,15 @@
 //! How many calls of the driver the back end makes, as the stand-in counts them.
 #![expect(unsafe_code, reason = "the stand-in is a C library")]
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use libloading::Library;
 use opwright::prelude::*;
 use opwright::{device, graph, ops};
 
 use super::in_children;
 use super::rules::call;
+use crate::kernels::NEGATIONS;
 use support::counting;
 
 /// `Calls` of `driver.cpp`.
@@ -46,6 +49,7 @@ fn a_warm_small_op_is_one_launch_and_seldom_another_call() -> Result<()> {
     let (narrow, state) = (x.to_dtype(DType::BF16)?, ops::neg(&x)?);
     let cases: [(&str, &dyn Fn() -> Result<()>); _] = [
         ("add", &|| ops::add(&x, &x).map(drop)),
+        ("`+` with a number", &|| (&x + 1.0).map(drop)),
         ("add in bf16", &|| ops::add(&narrow, &narrow).map(drop)),
         ("add_", &|| ops::add_(&state, &x).map(drop)),
         ("sum", &|| ops::sum(&x).map(drop)),
@@ -60,6 +64,20 @@ fn a_warm_small_op_is_one_launch_and_seldom_another_call() -> Result<()> {
         let calls = calls_of(|| (0..REPEATS).try_for_each(|_| op()))?;
         assert_eq!(calls.kernels, REPEATS, "{name}");
         assert!(calls.all - calls.kernels <= REPEATS / 4, "{name}: {calls:?}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_STAND_INS"]
+fn a_kernel_is_traced_once_for_its_signature() -> Result<()> {
+    if in_children(&["alone"], |_, _| {}).is_none() {
+        return Ok(());
+    }
+    for (len, traces) in [(2, 1), (2, 1), (3, 2), (2, 2)] {
+        let y = crate::ops::counted_negation(&counting(&[len]).to("cuda:0")?)?;
+        assert_eq!(y.to_vec::<f32>()?[1], -1.0);
+        assert_eq!(NEGATIONS.load(Relaxed), traces);
     }
     Ok(())
 }
