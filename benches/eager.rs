@@ -39,6 +39,23 @@ fn kernels(criterion: &mut Criterion) {
     );
 }
 
+/// On 8 elements, nearly all of the time is the call's own.
+fn small_calls(criterion: &mut Criterion) {
+    let one = || random(&[8]);
+    let two = |dtype| move || [one(), one()].map(|x| x.to_dtype(dtype).expect("a cast is valid"));
+    time(criterion, "small_add", two(DType::F32), |[x, y]| ops::add(x, y));
+    time(criterion, "small_add_number", one, |x| x + 1.0);
+    time(criterion, "small_add_bf16", two(DType::BF16), |[x, y]| ops::add(x, y));
+    time(criterion, "small_add_in_place", two(DType::F32), |[x, y]| ops::add_(x, y));
+    time(criterion, "small_sum", one, ops::sum);
+    time(criterion, "small_softmax", one, ops::softmax);
+    let token =
+        || (random(&[4, 1, 2]), Tensor::ones(&[1], DType::I64).expect("the shape is valid"));
+    time(criterion, "small_user_kernel", token, |(x, position)| {
+        opwright_models::ops::rotary(x, position)
+    });
+}
+
 fn models(criterion: &mut Criterion) {
     for id in ["resnet18", "resnet50"] {
         time(criterion, id, || support::resnet(id), |(model, image)| model.forward(image));
@@ -46,5 +63,5 @@ fn models(criterion: &mut Criterion) {
     time(criterion, "minilm", support::minilm, |(model, [ids, mask])| model.forward(ids, mask));
 }
 
-criterion_group!(benches, transforms, kernels, models);
+criterion_group!(benches, transforms, kernels, small_calls, models);
 criterion_main!(benches);

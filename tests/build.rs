@@ -8,7 +8,8 @@ use opwright_codegen::Builder;
 
 fn main() -> std::io::Result<()> {
     for (name, files) in [
-        ("cuda", &["cuda/ops.yaml"][..]),
+        ("counted", &["calls/counted.yaml"][..]),
+        ("cuda", &["cuda/ops.yaml"]),
         ("devices", &["devices/ops.yaml"]),
         ("faults", &["calls/faults.yaml"]),
         ("graphs", &["graphs/anywhere/ops.yaml", "graphs/ops.yaml"]),

@@ -5,7 +5,9 @@ mod choice;
 mod default_policy;
 mod faults;
 mod forms;
+mod interceptors;
 mod preparation;
+mod resolution;
 
 opwright::include_ops!("faults");
 opwright::__private::ops_under_test!("faults");

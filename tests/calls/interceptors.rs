@@ -1,0 +1,134 @@
+//! A user's own interceptors, on the stack with the runtime's.
+
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use opwright::dispatch::Call;
+use opwright::distributed::{self, Collective, Group};
+use opwright::intercept::{self, Interceptor, Next, NextCall};
+use opwright::kernel::erased::Groups;
+use opwright::memory::{Allocator, Holder, OutputAllocator};
+use opwright::prelude::*;
+use opwright::{autograd, ops};
+use support::{assert_holds, assert_refused, counting};
+
+type Log = Rc<RefCell<Vec<String>>>;
+
+/// Writes each event in the log, after its own name.
+struct Logger(&'static str, Log);
+
+impl Logger {
+    fn note(&self, event: &str) {
+        self.1.borrow_mut().push(format!("{} {event}", self.0));
+    }
+}
+
+impl Interceptor for Logger {
+    fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> Result<Groups<Tensor>> {
+        self.note(call.op().name());
+        next(call)
+    }
+
+    fn collective(
+        &self,
+        _: Collective,
+        _: &Group,
+        _: &Tensor,
+        next: Next<'_, Tensor>,
+    ) -> Result<Tensor> {
+        self.note("collective");
+        intercept::suspending(self, next)
+    }
+
+    fn copy(
+        &self,
+        _: &Tensor,
+        _: (Place, DType, &[isize]),
+        next: Next<'_, Tensor>,
+    ) -> Result<Tensor> {
+        self.note("copy");
+        next()
+    }
+
+    fn write(&self, _: &[(&Tensor, &Tensor)], next: Next<'_, ()>) -> Result<()> {
+        self.note("write");
+        next()
+    }
+}
+
+fn logging<R>(name: &'static str, log: &Log, body: impl FnOnce() -> R) -> R {
+    intercept::scope(Rc::new(Logger(name, log.clone())), body)
+}
+
+/// Makes each call through a function.
+struct Calls<F>(F);
+
+impl<F: Fn(&Call<'_>, NextCall<'_>) -> Result<Groups<Tensor>> + 'static> Interceptor for Calls<F> {
+    fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> Result<Groups<Tensor>> {
+        self.0(call, next)
+    }
+}
+
+fn calls_through<R>(
+    function: impl Fn(&Call<'_>, NextCall<'_>) -> Result<Groups<Tensor>> + 'static,
+    body: impl FnOnce() -> R,
+) -> R {
+    intercept::scope(Rc::new(Calls(function)), body)
+}
+
+#[test]
+fn an_interceptor_sees_ops_copies_and_collectives() -> Result<()> {
+    let (x, log) = (counting(&[2]), Log::default());
+    let y = logging("a", &log, || {
+        let y = distributed::all_reduce(&ops::neg(&x)?.copy()?)?;
+        y.narrow(0, 0, 1)?.fill(5).map(|()| y)
+    })?;
+    assert_holds(&y, &[5.0, -1.0]);
+    assert_eq!(log.take(), ["a neg", "a copy", "a collective", "a write"]);
+    Ok(())
+}
+
+#[test]
+fn the_innermost_comes_first_and_a_scope_ends_even_in_a_panic() -> Result<()> {
+    let (x, log) = (counting(&[2]), Log::default());
+    logging("outer", &log, || {
+        logging("inner", &log, || ops::neg(&x))?;
+        catch_unwind(AssertUnwindSafe(|| logging("lost", &log, || panic!("planned")))).unwrap_err();
+        std::thread::scope(|scope| scope.spawn(|| ops::exp(&x)).join().unwrap())?;
+        ops::abs(&x)
+    })?;
+    ops::sqrt(&x)?;
+    assert_eq!(log.take(), ["inner neg", "outer neg", "outer abs"]);
+    Ok(())
+}
+
+#[test]
+fn an_interceptor_sees_a_backward_pass_and_can_refuse_a_call() -> Result<()> {
+    let (x, log) = (counting(&[3]), Log::default());
+    let loss = || ops::sum(&ops::multiply(&x, &x)?);
+    let (_, gradient) = logging("a", &log, || autograd::gradients(&x, loss))?;
+    assert_holds(&gradient, &[0.0, 2.0, 4.0]);
+    assert_eq!(log.borrow()[..2], ["a multiply", "a sum"]);
+    assert!(log.borrow().iter().any(|event| event == "a accumulate"), "{log:?}");
+
+    let refusal = calls_through(|_, _| Err(Error::unsupported("not now")), || ops::add_(&x, &x));
+    assert_refused(refusal, &["add", "not now"]);
+    assert_holds(&x, &[0.0, 1.0, 2.0]);
+    Ok(())
+}
+
+#[test]
+fn outputs_come_from_the_allocator_that_an_interceptor_gives() -> Result<()> {
+    let (x, own) = (counting(&[64]), Allocator::new(0));
+    let with_spare_bytes = |spare: usize| {
+        let own = own.clone();
+        let allocator: OutputAllocator = Arc::new(move |_, bytes| Holder::new(&own, bytes + spare));
+        calls_through(move |call, next| next(&call.with_allocator(&allocator)), || ops::neg(&x))
+    };
+    let y = with_spare_bytes(0)?;
+    assert_eq!((own.statistics().live_bytes, y.to_vec::<f32>()?[63]), (256, -63.0));
+    assert_refused(with_spare_bytes(1), &["neg", "holder of 256 bytes", "257"]);
+    Ok(())
+}
