@@ -12,6 +12,8 @@
   output: Tensor(out)
   infer_meta: {func: unchanged}
   kernel: {func: counted_negation}
+  samples:
+    - {x: [2, 3]}
 
 - op: float_functions
   doc: Between them, the groups use each method of `Float` that no standard op does.
