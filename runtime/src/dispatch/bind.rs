@@ -2,7 +2,7 @@
 //! kernel, and delivers the results.
 
 use std::iter::zip;
-use std::mem;
+use std::{mem, slice};
 
 use super::call::Call;
 use super::conversion::is_same_side;
@@ -21,15 +21,15 @@ use crate::tensor::{NewTensor, Source, Tensor, transfer, write_all};
 
 const CHECKED: &str = "the tensor was found to fit its holder";
 
-/// The memory of one output tensor. It is kept small, since moving it shows in the time of a small op.
+/// The memory of one output tensor. It is two words at most, which a small op keeps in registers.
 pub(super) enum Output<'a> {
     /// New memory on the CPU that goes straight to the caller.
     Plain(UniqueHolder),
     /// Any other new memory.
     New(Box<NewTensor>),
     Unallocated(Box<Unallocated>),
-    /// The caller's tensor, which the kernel writes directly, and its lock from the time of that.
-    Direct(&'a Tensor, Option<WriteLock<'a>>),
+    /// The caller's tensor, which the kernel writes directly.
+    Direct(&'a Tensor),
     /// The result, which needs nothing more.
     Done(Box<Tensor>),
 }
@@ -53,13 +53,15 @@ pub(super) fn bind<'a>(
         claims.push((checked_holder(input, call)?, Access::Read));
     }
     for plan in &resolved.outputs {
-        outputs.push(if plan.is_plain && call.allocator.is_none() {
-            Output::Plain(UniqueHolder::new(plan.geometry.meta.byte_size())?)
+        if plan.is_plain && call.allocator.is_none() {
+            outputs.push(Output::Plain(UniqueHolder::new(plan.geometry.meta.byte_size())?));
         } else {
-            unusual_output(plan, resolved, call, &mut claims)?
-        });
+            outputs.push(unusual_output(plan, resolved, call, &mut claims)?);
+        }
     }
-    resolved.report();
+    if resolved.has_reports() {
+        resolved.report();
+    }
 
     let mut locks = Locks::default();
     locks.lock(&mut claims);
@@ -67,9 +69,16 @@ pub(super) fn bind<'a>(
     if resolved.stages_operands {
         stage(resolved, call, &locks, &mut staged, outputs)?;
     }
-    let mut operands = Operands::default();
+    let mut direct = Few::new();
+    for output in outputs.iter() {
+        if let Output::Direct(target) = output {
+            direct.push(locks.take_for_writing(target.known_holder()));
+        }
+    }
+
+    let (mut operands, mut direct_locks) = (Operands::default(), direct.iter_mut());
     for (output, plan) in zip(outputs.iter_mut(), &resolved.outputs) {
-        output.lend(plan, &mut locks, &mut operands);
+        output.lend(plan, &mut direct_locks, &mut operands);
     }
     let mut staged_inputs = staged.iter_mut();
     for input in &resolved.reads {
@@ -112,7 +121,7 @@ fn unusual_output<'a>(
     claims.extend(plan.claim(call)?);
     let (geometry, place) = (&plan.geometry, resolved.choice().workplace());
     Ok(match (plan.alias, plan.sized_by_kernel) {
-        (OutputAlias::Direct(position), _) => Output::Direct(call.at(position), None),
+        (OutputAlias::Direct(position), _) => Output::Direct(call.at(position)),
         (OutputAlias::View(position), _) => Output::Done(plan.seen_in(call, position)?.into()),
         (_, Some(kind)) => {
             let allocator = call.allocator.cloned();
@@ -168,21 +177,21 @@ impl Staged<'_> {
 }
 
 impl<'a> Output<'a> {
-    /// Adds the output's memory to `operands`.
+    /// Adds the output's memory to `operands`. A direct output takes the next of `locks`.
     #[inline(always)]
     fn lend<'o>(
         &'o mut self,
         plan: &OutputPlan,
-        locks: &mut Locks<'a>,
+        locks: &mut slice::IterMut<'o, WriteLock<'a>>,
         operands: &mut Operands<'o>,
     ) {
         match self {
             Self::Plain(holder) => operands.writes.push(holder.bytes_mut()),
             Self::New(output) => operands.write(output.target()),
             Self::Unallocated(output) => operands.unallocated.push(output),
-            Self::Direct(target, lock) => {
+            Self::Direct(target) => {
                 let (holder, window) = plan.geometry.window_of(target).expect(CHECKED);
-                let lock = lock.insert(locks.take_for_writing(holder));
+                let lock = locks.next().expect("each direct output has its lock");
                 if holder.is_on_cpu() {
                     operands.writes.push(&mut lock.bytes_mut()[window]);
                 } else {
@@ -199,7 +208,7 @@ impl<'a> Output<'a> {
         match self {
             Self::Plain(holder) => plan.geometry.tensor_in(holder.share()),
             Self::New(output) => output.into_tensor(),
-            Self::Direct(target, _) => target.clone(),
+            Self::Direct(target) => target.clone(),
             Self::Done(result) => *result,
             Self::Unallocated(_) => unreachable!("such an output has been delivered"),
         }

@@ -4,12 +4,13 @@
 //! be in only one set, where it replaces the oldest entry. That bounds the cache however many shapes a program has.
 
 use std::cell::RefCell;
+use std::iter::zip;
 use std::rc::Rc;
 
 use super::call::Call;
 use super::policy::Policy;
 use super::resolve::Resolved;
-use super::signature::Signature;
+use super::signature::{self, Signature};
 use crate::error::Result;
 
 const SETS: usize = 512;
@@ -20,42 +21,67 @@ struct Entry {
     resolved: Rc<Resolved>,
 }
 
+struct Cache {
+    /// Each set has its newest entry first.
+    sets: [Vec<Entry>; SETS],
+    buffer: signature::Buffer,
+}
+
 thread_local! {
-    /// It is empty until the thread's first call. Each set has its newest entry first.
-    static CACHE: RefCell<Vec<Vec<Entry>>> = const { RefCell::new(Vec::new()) };
+    /// The cache is made when the thread first has something to keep. A thread that is ending has none.
+    static CACHE: RefCell<Option<Box<Cache>>> = const { RefCell::new(None) };
 }
 
 impl Call<'_> {
     /// What the call resolves to under this thread's policy.
     #[inline(always)]
     pub(crate) fn resolve(&self) -> Result<Rc<Resolved>> {
-        let signature = Signature { call: self, policy: Policy::current_bits() };
-        let set = (signature.hash() >> (u64::BITS - SETS.ilog2())) as usize;
-        let found = CACHE.try_with(|cache| {
-            let cache = cache.borrow();
-            let entry = cache.get(set)?.iter().find(|it| signature.matches(&it.signature))?;
-            Some(Rc::clone(&entry.resolved))
-        });
-        match found {
-            Ok(Some(resolved)) if resolved.is_current() => Ok(resolved),
-            _ => resolve_and_keep(signature, set),
+        let policy = Policy::current_bits();
+        match find(self, policy) {
+            Some(resolved) if resolved.is_current() => Ok(resolved),
+            _ => resolve_and_keep(self, policy),
         }
     }
 }
 
+#[inline(always)]
+fn find(call: &Call<'_>, policy: u8) -> Option<Rc<Resolved>> {
+    let find = |cache: &RefCell<Option<Box<Cache>>>| {
+        let mut cache = cache.borrow_mut();
+        let Cache { sets, buffer } = cache.as_deref_mut()?;
+        let signature = Signature::of(call, policy, buffer)?;
+        // A call of `memcmp` would cost more than the few words do.
+        let is_same = |words: &[u64]| {
+            words.len() == signature.words.len() && zip(words, signature.words).all(|(a, b)| a == b)
+        };
+        let entry = sets[set_of(&signature)].iter().find(|entry| is_same(&entry.signature))?;
+        Some(Rc::clone(&entry.resolved))
+    };
+    CACHE.try_with(find).ok()?
+}
+
 #[cold]
-fn resolve_and_keep(signature: Signature<'_>, set: usize) -> Result<Rc<Resolved>> {
-    let resolved = Rc::new(Resolved::new(signature.call, Policy::from_bits(signature.policy))?);
-    if let Some(signature) = signature.to_words() {
-        // A thread that is ending has no cache, and resolves each call anew.
-        let _ = CACHE.try_with(|cache| {
-            let mut cache = cache.borrow_mut();
-            cache.resize_with(SETS, Vec::new);
-            cache[set].truncate(ENTRIES_PER_SET - 1);
-            cache[set].insert(0, Entry { signature, resolved: Rc::clone(&resolved) });
-        });
-    }
+fn resolve_and_keep(call: &Call<'_>, policy: u8) -> Result<Rc<Resolved>> {
+    let resolved = Rc::new(Resolved::new(call, Policy::from_bits(policy))?);
+    let _ = CACHE.try_with(|cache| {
+        let mut cache = cache.borrow_mut();
+        let empty = || Cache { sets: [const { Vec::new() }; _], buffer: signature::EMPTY_BUFFER };
+        let Cache { sets, buffer } = &mut **cache.get_or_insert_with(|| Box::new(empty()));
+        if let Some(signature) = Signature::of(call, policy, buffer) {
+            let set = &mut sets[set_of(&signature)];
+            set.truncate(ENTRIES_PER_SET - 1);
+            set.insert(
+                0,
+                Entry { signature: signature.words.into(), resolved: Rc::clone(&resolved) },
+            );
+        }
+    });
     Ok(resolved)
+}
+
+#[inline(always)]
+fn set_of(signature: &Signature<'_>) -> usize {
+    (signature.hash >> (u64::BITS - SETS.ilog2())) as usize
 }
 
 /// Empties this thread's cache, after a change to something that a shape rule can read besides its arguments.

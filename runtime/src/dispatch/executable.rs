@@ -84,9 +84,9 @@ pub(crate) struct Operands<'a> {
     pub(crate) reads: Few<&'a [u8]>,
     pub(crate) writes: Few<&'a mut [u8]>,
     /// Tensors whose memory streams use. The caller has locked them.
-    pub(crate) tracked_reads: Few<&'a Tensor>,
-    pub(crate) tracked_writes: Few<&'a Tensor>,
-    pub(crate) unallocated: Few<&'a mut Unallocated>,
+    pub(crate) tracked_reads: Vec<&'a Tensor>,
+    pub(crate) tracked_writes: Vec<&'a Tensor>,
+    pub(crate) unallocated: Vec<&'a mut Unallocated>,
 }
 
 impl<'a> Operands<'a> {
@@ -153,7 +153,7 @@ impl Executable {
         let drawn;
         let mut arguments = Few::new();
         if let Some(Code::Kernel(op)) = self.code {
-            arguments = op.kernel_params.attrs(attrs);
+            op.kernel_params.push_attrs(attrs, &mut arguments);
             if op.is_random {
                 drawn = Attr::Generator(generator.unwrap_or_else(random::draw));
                 arguments.push(&drawn);

@@ -105,18 +105,29 @@ impl Params {
         }
     }
 
-    /// The attributes and constants among them.
-    #[inline(always)]
+    /// The attributes and constants among the arguments, given all of the op's attributes.
     pub(super) fn attrs<'a>(self, all: &'a [Attr<'a>]) -> SmallVec<[&'a Attr<'a>; 4]> {
-        let value = |param: &Param| match *param {
-            Param::Input(_) => None,
-            Param::Attr(index) => all.get(index),
-            Param::Literal(value) => Some(value),
+        let mut attrs = SmallVec::new();
+        self.push_attrs(all, &mut attrs);
+        attrs
+    }
+
+    /// As [`Params::attrs`], into a list that a small call then need not move.
+    #[inline(always)]
+    pub(super) fn push_attrs<'a>(
+        self,
+        all: &'a [Attr<'a>],
+        attrs: &mut SmallVec<[&'a Attr<'a>; 4]>,
+    ) {
+        let Self::Listed(params) = self else {
+            return all.iter().for_each(|attr| attrs.push(attr));
         };
-        match self {
-            Self::All if all.is_empty() => SmallVec::new(),
-            Self::All => all.iter().collect(),
-            Self::Listed(params) => params.iter().filter_map(value).collect(),
+        for param in params {
+            match *param {
+                Param::Input(_) => {}
+                Param::Attr(index) => all.get(index).into_iter().for_each(|attr| attrs.push(attr)),
+                Param::Literal(value) => attrs.push(value),
+            }
         }
     }
 }

@@ -15,7 +15,9 @@ use crate::error::Result;
 use crate::kernel::erased::{Form, Group, Groups, Requirement};
 use crate::memory::{Access, Holder};
 use crate::place::Place;
-use crate::shape::{Layout, Strides, is_expanded, is_packed, memory_order, strides_without_gaps};
+use crate::shape::{
+    INLINE_RANK, Layout, Strides, is_expanded, is_packed, memory_order, strides_without_gaps,
+};
 use crate::tensor::{Geometry, Kind, Parts, Tensor};
 
 /// Where the kernel writes one output tensor, and where the result goes from there.
@@ -30,7 +32,7 @@ pub(crate) struct OutputPlan {
     pub(crate) start: Option<Position>,
     /// The kind of the output, if the kernel decides its size and so allocates it.
     pub(crate) sized_by_kernel: Option<Kind>,
-    /// Whether the output is new memory on the CPU that is neither filled before the kernel nor copied after it.
+    /// Whether the output is new memory on the CPU, of low rank, that is neither filled before the kernel nor copied after it.
     pub(super) is_plain: bool,
 }
 
@@ -82,6 +84,7 @@ pub(super) fn plan_outputs(
             }
         };
         let is_plain = choice.home == Place::Cpu
+            && geometry.meta.rank() <= INLINE_RANK
             && matches!((alias, start, sized_by_kernel), (OutputAlias::None, None, None));
         OutputPlan { index, geometry, alias, start, sized_by_kernel, is_plain }
     };

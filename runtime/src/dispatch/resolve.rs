@@ -104,8 +104,12 @@ impl Resolved {
         })
     }
 
-    /// Tells the profiler and the log which inputs the call converts, and whether it falls back to the CPU.
     #[inline]
+    pub(super) fn has_reports(&self) -> bool {
+        !self.conversions.is_empty() || self.fallback.is_some()
+    }
+
+    /// Tells the profiler and the log which inputs the call converts, and whether it falls back to the CPU.
     pub(crate) fn report(&self) {
         for conversion in &self.conversions {
             profile::note(|| conversion.clone());

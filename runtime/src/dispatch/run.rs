@@ -3,7 +3,7 @@
 use std::iter::zip;
 use std::mem;
 
-use super::bind::bind;
+use super::bind::{Output, bind};
 use super::call::{Call, Flag, Input};
 use super::choose::choose;
 use super::executable::Few;
@@ -27,16 +27,26 @@ impl Call<'_> {
     /// Runs a call whose only output is one tensor. It does what [`Call::run`] does, but builds no list of
     /// outputs unless an interceptor has to see one.
     pub fn run_single(&self) -> Result<Tensor> {
-        if intercept::applies_to(self.all_tensors()) {
-            return self.run()?.take(0);
+        let is_distributed = |tensor: &&Tensor| tensor.interceptor().is_some();
+        if intercept::is_any_active()
+            || self.inputs.iter().any(|input| input.tensors.items().iter().any(is_distributed))
+        {
+            return self.run_single_intercepted();
         }
         let in_op = |error: Error| error.in_op(self.op.name);
         let (resolved, mut outputs) = (self.resolve().map_err(in_op)?, Few::new());
         bind(&resolved, self, &mut outputs).map_err(in_op)?;
         match (outputs.pop(), &resolved.outputs[..]) {
+            // This arm is apart so that the tensor is built where the caller takes it from.
+            (Some(Output::Plain(holder)), [plan]) => Ok(plan.geometry.tensor_in(holder.share())),
             (Some(output), [plan]) => Ok(output.into_tensor(plan)),
             _ => Err(in_op(Error::invalid("expected one tensor as the output"))),
         }
+    }
+
+    #[inline(never)]
+    fn run_single_intercepted(&self) -> Result<Tensor> {
+        self.run()?.take(0)
     }
 
     fn execute(call: &Call<'_>) -> Result<Groups<Tensor>> {

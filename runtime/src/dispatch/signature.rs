@@ -4,55 +4,36 @@
 //! Each list is preceded by its length, so the words of different calls cannot be confused.
 
 use std::hash::{Hash, Hasher};
+use std::iter::zip;
 use std::ptr;
 
 use super::call::Call;
 use crate::kernel::erased::Group;
 use crate::tensor::{Kind, Tensor};
 
-/// The signature of a call with more tensors than this is incomplete, since finding out which of them
-/// share memory takes quadratic time.
-const MOST_TENSORS: usize = 32;
+/// The limits of a signature. Finding out which tensors share memory takes time quadratic in their number.
+const MOST_WORDS: usize = 512;
+const MOST_ALIASED_TENSORS: usize = 32;
 
-#[derive(Clone, Copy)]
-pub(super) struct Signature<'a> {
-    pub(super) call: &'a Call<'a>,
-    /// The bits of the policy that the call runs under.
-    pub(super) policy: u8,
+/// Room for the words of one signature.
+pub(super) type Buffer = [u64; MOST_WORDS];
+
+pub(super) const EMPTY_BUFFER: Buffer = [0; _];
+
+pub(super) struct Signature<'b> {
+    pub(super) words: &'b [u64],
+    /// A hash of the words, whose high bits are the best mixed.
+    pub(super) hash: u64,
 }
 
-impl Signature<'_> {
-    /// The words, or `None` if there are too many of them to keep.
-    pub(super) fn to_words(self) -> Option<Box<[u64]>> {
-        const MOST_WORDS: usize = 512;
-        let mut words = Vec::new();
-        self.visit(|word| words.push(word));
-        let tensors = self.call.all_tensors().flat_map(Tensor::dense_parts).count();
-        (tensors <= MOST_TENSORS && words.len() <= MOST_WORDS).then(|| words.into())
-    }
-
-    /// Whether `words` are exactly this signature's.
+impl<'b> Signature<'b> {
+    /// The signature of `call` under the policy with these bits, or `None` if the call is too large to have one.
     #[inline(always)]
-    pub(super) fn matches(self, words: &[u64]) -> bool {
-        let (mut rest, mut is_same) = (words.iter(), true);
-        self.visit(|word| is_same &= rest.next() == Some(&word));
-        is_same && rest.next().is_none()
-    }
-
-    /// A hash of the words, whose high bits are the best mixed.
-    #[inline(always)]
-    pub(super) fn hash(self) -> u64 {
-        let mut state = 0u64;
-        self.visit(|word| state = state.rotate_left(19).wrapping_add(word));
-        (state ^ state >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-    }
-
-    #[inline(always)]
-    fn visit(self, mut emit: impl FnMut(u64)) {
-        let call = self.call;
-        emit(ptr::from_ref(call.op).addr() as u64);
-        emit(
-            u64::from(self.policy)
+    pub(super) fn of(call: &Call<'_>, policy: u8, buffer: &'b mut Buffer) -> Option<Self> {
+        let mut writer = Writer { buffer, len: 0, hash: 0 };
+        writer.push(ptr::from_ref(call.op).addr() as u64);
+        writer.push(
+            u64::from(policy)
                 | u64::from(call.in_place) << 8
                 | u64::from(call.wants_values) << 9
                 | (call.inputs.len() as u64) << 32,
@@ -61,32 +42,26 @@ impl Signature<'_> {
         for input in call.inputs {
             let flag = input.flag as u64;
             match &input.tensors {
-                Group::One(tensor) => is_plain &= visit_tensor(tensor, flag, &mut emit),
-                Group::Absent => emit(ABSENT | flag),
+                Group::One(tensor) => is_plain &= writer.push_tensor(tensor, flag),
+                Group::Absent => writer.push(ABSENT | flag),
                 Group::List(tensors) => {
-                    emit(LIST | flag | (tensors.len() as u64) << 32);
-                    tensors
-                        .iter()
-                        .for_each(|tensor| is_plain &= visit_tensor(tensor, 0, &mut emit));
+                    writer.push(LIST | flag | (tensors.len() as u64) << 32);
+                    for tensor in tensors {
+                        is_plain &= writer.push_tensor(tensor, 0);
+                    }
                 }
             }
         }
-        // A float attribute that changes in every call, such as a rate, should not resolve it again. On a
+        // A float attribute that changes in every call, such as a rate, should not resolve the call again. On a
         // device it must, since the formula that is kept there has the attributes in it.
         let has_attrs = !call.attrs.is_empty() && (!is_plain || call.op.resolves_by_attrs());
         let has_aliases = call.in_place || call.op.has_views();
         if has_attrs || has_aliases || !call.lengths.is_empty() || call.kernel_override.is_some() {
-            call.kernel_override
-                .map_or(0, |it| ptr::from_ref(it).addr())
-                .hash(&mut Words(&mut emit));
-            call.lengths.hash(&mut Words(&mut emit));
-            if has_aliases {
-                visit_aliases(call, &mut emit);
-            }
-            if has_attrs {
-                call.attrs.iter().for_each(|attr| attr.hash_bits(&mut Words(&mut emit)));
-            }
+            writer = writer.with_rest(call, has_attrs, has_aliases)?;
         }
+        let Writer { buffer, len, hash } = writer;
+        let hash = (hash ^ hash >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Some(Self { words: buffer.get(..len)?, hash })
     }
 }
 
@@ -95,63 +70,94 @@ const ABSENT: u64 = 1 << 2;
 const LIST: u64 = 1 << 3;
 const UNUSUAL: u64 = 1 << 4;
 
-/// Visits a tensor, and returns whether it is plain: dense, on the CPU and without a LoD.
-#[inline(always)]
-fn visit_tensor(tensor: &Tensor, flag: u64, emit: &mut impl FnMut(u64)) -> bool {
-    let is_plain = tensor.holder().is_some_and(|it| it.is_on_cpu()) && tensor.lod().is_empty();
-    let form = if is_plain { flag } else { UNUSUAL | flag };
-    emit(form | (tensor.dtype() as u64) << 8 | (tensor.rank() as u64) << 16);
-    for (&dim, &stride) in tensor.dims().iter().zip(tensor.strides()) {
-        emit(dim as u64);
-        emit(stride as u64);
-    }
-    if !is_plain {
-        visit_storage(tensor, emit);
-    }
-    is_plain
+/// Fills a buffer with words, and hashes them. Past the end of the buffer it only counts.
+///
+/// Methods that are not inlined take and return it by value, so that the commonest calls keep it in registers.
+struct Writer<'b> {
+    buffer: &'b mut Buffer,
+    len: usize,
+    hash: u64,
 }
 
-#[inline(never)]
-fn visit_storage(tensor: &Tensor, emit: &mut impl FnMut(u64)) {
-    let memory = tensor.holder().map(|holder| (holder.place(), holder.placeholder_tag().is_some()));
-    (tensor.kind(), tensor.is_coalesced(), memory, tensor.lod().levels()).hash(&mut Words(emit));
-    if tensor.kind() != Kind::Dense {
-        tensor.dense_parts().iter().for_each(|part| _ = visit_tensor(part, 0, emit));
-    }
-}
-
-/// For each tensor, visits the first that has its holder, and the first that also has its offset. Those decide
-/// whether a kernel may write the caller's memory directly.
-fn visit_aliases(call: &Call<'_>, emit: &mut impl FnMut(u64)) {
-    let tensors = || call.all_tensors().flat_map(Tensor::dense_parts).take(MOST_TENSORS);
-    for (index, tensor) in tensors().enumerate() {
-        let (mut same_holder, mut same_offset) = (index, index);
-        for (earlier, other) in tensors().take(index).enumerate() {
-            if other.is_shared_with(tensor) {
-                same_holder = same_holder.min(earlier);
-                if other.offset() == tensor.offset() {
-                    same_offset = same_offset.min(earlier);
-                }
-            }
+impl Writer<'_> {
+    #[inline(always)]
+    fn push(&mut self, word: u64) {
+        if let Some(slot) = self.buffer.get_mut(self.len) {
+            *slot = word;
         }
-        emit((same_holder as u64) << 32 | same_offset as u64);
+        self.len += 1;
+        self.hash = self.hash.rotate_left(19).wrapping_add(word);
+    }
+
+    /// Adds a tensor, and returns whether it is plain: dense, on the CPU and without a LoD.
+    #[inline(always)]
+    fn push_tensor(&mut self, tensor: &Tensor, flag: u64) -> bool {
+        let is_plain = tensor.holder().is_some_and(|it| it.is_on_cpu()) && tensor.lod().is_empty();
+        let form = if is_plain { flag } else { UNUSUAL | flag };
+        self.push(form | (tensor.dtype() as u64) << 8 | (tensor.rank() as u64) << 16);
+        for (&dim, &stride) in zip(tensor.dims(), tensor.strides()) {
+            self.push(dim as u64);
+            self.push(stride as u64);
+        }
+        if !is_plain {
+            let Writer { len, hash, .. } =
+                Writer { buffer: self.buffer, ..*self }.with_storage(tensor);
+            (self.len, self.hash) = (len, hash);
+        }
+        is_plain
+    }
+
+    #[inline(never)]
+    fn with_storage(mut self, tensor: &Tensor) -> Self {
+        let memory = tensor.holder().map(|it| (it.place(), it.placeholder_tag().is_some()));
+        (tensor.kind(), tensor.is_coalesced(), memory, tensor.lod().levels()).hash(&mut self);
+        if tensor.kind() != Kind::Dense {
+            tensor.dense_parts().iter().for_each(|part| _ = self.push_tensor(part, 0));
+        }
+        self
+    }
+
+    #[inline(never)]
+    fn with_rest(mut self, call: &Call<'_>, has_attrs: bool, has_aliases: bool) -> Option<Self> {
+        self.push(call.kernel_override.map_or(0, |kernel| ptr::from_ref(kernel).addr() as u64));
+        call.lengths.hash(&mut self);
+        if has_aliases {
+            self.push_aliases(call)?;
+        }
+        if has_attrs {
+            call.attrs.iter().for_each(|attr| attr.hash_bits(&mut self));
+        }
+        Some(self)
+    }
+
+    /// For each tensor, adds the first that has its holder, and the first that also has its offset. Those decide
+    /// whether a kernel may write the caller's memory directly.
+    fn push_aliases(&mut self, call: &Call<'_>) -> Option<()> {
+        let (mut seen, mut count) = ([(None, 0); MOST_ALIASED_TENSORS], 0);
+        call.all_tensors().flat_map(Tensor::dense_parts).try_for_each(|tensor| {
+            let own = (tensor.holder(), tensor.offset());
+            *seen.get_mut(count)? = own;
+            let same_holder = seen.iter().position(|other| other.0 == own.0)?;
+            let same_offset = seen.iter().position(|&other| other == own)?;
+            self.push((same_holder as u64) << 32 | same_offset as u64);
+            count += 1;
+            Some(())
+        })
     }
 }
 
-/// Turns whatever implements [`Hash`] into words, losing none of it.
-struct Words<'a, F>(&'a mut F);
-
-impl<F: FnMut(u64)> Hasher for Words<'_, F> {
+/// Whatever implements [`Hash`] can be added as words, and none of it is lost.
+impl Hasher for Writer<'_> {
     #[inline]
     fn write(&mut self, bytes: &[u8]) {
         let (words, rest) = bytes.as_chunks();
-        words.iter().for_each(|&word| self.0(u64::from_le_bytes(word)));
+        words.iter().for_each(|&word| self.push(u64::from_le_bytes(word)));
         if !rest.is_empty() {
-            self.0(rest.iter().fold(1, |word, &byte| word << 8 | u64::from(byte)));
+            self.push(rest.iter().fold(1, |word, &byte| word << 8 | u64::from(byte)));
         }
     }
 
     fn finish(&self) -> u64 {
-        unreachable!("the words are passed on, not hashed")
+        self.hash
     }
 }

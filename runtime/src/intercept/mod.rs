@@ -35,7 +35,7 @@ use std::any::Any;
 pub(crate) use events::Exchange;
 pub use events::{Composite, Function};
 pub(crate) use stack::{
-    Role, SharedScope, applies_to, call, each, innermost, is_active, is_untracked, notify,
+    Role, SharedScope, call, each, innermost, is_active, is_any_active, is_untracked, notify,
     scope_as, through, untracked,
 };
 pub use stack::{scope, suspending};

@@ -160,12 +160,11 @@ impl Drop for SharedScope {
     }
 }
 
-/// Whether any interceptor may see an event on `tensors`.
+/// Whether any interceptor may see this thread's events, apart from one that a tensor carries.
 #[inline(always)]
-pub(crate) fn applies_to<'t>(tensors: impl IntoIterator<Item = &'t Tensor>) -> bool {
+pub(crate) fn is_any_active() -> bool {
     STACK.try_with(|stack| stack.borrow().layers.is_some()) == Ok(true)
         || SHARED_SCOPES.load(Relaxed) > 0
-        || tensors.into_iter().any(|tensor| tensor.interceptor().is_some())
 }
 
 /// Passes a call on `tensors` through the interceptors, and then to `last`.
@@ -209,7 +208,7 @@ pub(crate) fn through<'t, R>(
 /// Gives every interceptor a notice, which none can keep from the others.
 #[inline]
 pub(crate) fn notify(method: impl Fn(&dyn Interceptor)) {
-    if applies_to([]) {
+    if is_any_active() {
         Stack::current().chain([]).into_iter().for_each(method);
     }
 }

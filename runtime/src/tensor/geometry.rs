@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::Tensor;
 use crate::memory::Holder;
 use crate::meta::Meta;
-use crate::shape::{Strides, copy_of};
+use crate::shape::{INLINE_RANK, Strides, copy_of};
 use crate::transform::{View, ViewMut};
 
 /// The meta and strides of a dense tensor, with the bytes that its elements span.
@@ -70,9 +70,11 @@ impl Geometry {
         ViewMut { meta, strides, bytes, origin: self.origin }
     }
 
-    /// A tensor of this packed geometry that takes all of `holder`.
+    /// A tensor of this packed geometry that takes all of `holder`. Its rank is at most `INLINE_RANK`.
     #[inline(always)]
     pub(crate) fn tensor_in(&self, holder: Holder) -> Tensor {
+        // With the other case ruled out, the copies go straight from registers to the result.
+        assert!(self.meta.rank() <= INLINE_RANK && self.strides.len() <= INLINE_RANK);
         Tensor::packed_in(holder, self.meta.clone(), copy_of(&self.strides))
     }
 }

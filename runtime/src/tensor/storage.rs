@@ -50,6 +50,7 @@ impl Tensor {
     }
 
     /// `strides` are those of some order of the axes, without gaps, and `holder` has room for them.
+    #[inline(always)]
     pub(crate) fn packed_in(holder: Holder, meta: Meta, strides: Strides) -> Self {
         Self { meta, strides, offset: 0, holder: Some(holder), compound: None }
     }

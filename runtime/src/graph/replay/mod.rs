@@ -149,7 +149,7 @@ impl Replayer {
         let mut instance = self.idle.take().map_or_else(|| Instance::new(self), Ok)?;
         let result = self.run_on(&mut instance, inputs, outputs);
         self.idle.put(instance);
-        if intercept::applies_to([]) {
+        if intercept::is_any_active() {
             self.notify_interceptors(inputs, outputs);
         }
         result
