@@ -41,7 +41,7 @@ macro_rules! __attrs {
     ($($value:expr),*) => { &[$($crate::generated::Attr::from($value)),*] };
 }
 
-/// The results of a typed call as groups. `$name`s stand for them.
+/// Turns the results of a typed call into groups. The macro takes a variable name for each result.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __groups {
@@ -109,7 +109,7 @@ macro_rules! __around {
     };
 }
 
-/// A function that gives an op's attributes. One that has no default is written as its type alone.
+/// Makes a function that gives an op's attributes. An attribute that has no default gets a blank of its type.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __blanks {

@@ -77,7 +77,7 @@ pub fn draw() -> Generator {
     draw_scoped().unwrap_or_else(|| SOURCE.lock().draw())
 }
 
-/// The same, inside a [`with_seed`].
+/// As [`draw`] inside a [`with_seed`], and `None` outside any.
 pub(crate) fn draw_scoped() -> Option<Generator> {
     SCOPED_NEXT.replace(SCOPED_NEXT.get().map(Generator::advanced))
 }
@@ -91,7 +91,8 @@ impl Source {
             }
             Self::Unused | Self::Unseeded { .. } => {
                 let process = process::id();
-                // A child inherits the keys of `RandomState`, and may have the id of an earlier child.
+                // The time goes in too, since a forked child inherits the keys of `RandomState`, and may have the id of
+                // an earlier child.
                 let seed = RandomState::new().hash_one((process, SystemTime::now()));
                 let first = Generator::new(seed);
                 *self = Self::Unseeded { next: first.advanced(), process };

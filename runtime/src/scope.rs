@@ -12,7 +12,7 @@ pub(crate) fn with<T: Copy + 'static, R>(
     replacing(slot, Some(value), body)
 }
 
-/// Likewise, with a value that may be none.
+/// As [`with`], but the value may be `None`.
 pub(crate) fn replacing<T: Copy + 'static, R>(
     slot: &'static LocalKey<Cell<Option<T>>>,
     value: Option<T>,

@@ -171,7 +171,7 @@ impl OpUnderTest {
 
     /// What the candidate's kernel requires of input `index`, or `None` if the kernel does not take that input.
     pub(super) fn requirement(&self, candidate: Candidate, index: usize) -> Option<Requirement> {
-        self.op?.need(candidate.kernel?, index)
+        self.op?.requirement(candidate.kernel?, index)
     }
 
     /// The dtype that `candidate` takes input `index` in.

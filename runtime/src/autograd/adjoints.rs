@@ -20,9 +20,9 @@ const MOST_NARROW_TERMS: usize = 4;
 pub(super) struct Adjoints(HashMap<u64, Adjoint>);
 
 pub(super) struct Adjoint {
-    /// It is whole.
+    /// A view of the whole holder, which says how `value` is indexed.
     view: WeakView,
-    /// It has the view's dtype, or the compute type of that.
+    /// The gradient so far, in the view's dtype or the compute type of that.
     value: Tensor,
     terms: usize,
     /// Whether the value is flat, contiguous, and shared with nothing.
@@ -62,7 +62,8 @@ impl Adjoints {
         Ok(())
     }
 
-    /// The gradient of elements that were written here. What they held before has none so far.
+    /// Removes and returns the gradient of elements that a step has written. The values that they had before the step
+    /// have no gradient so far.
     pub(super) fn take(&mut self, view: &WeakView) -> Result<Option<Tensor>> {
         if view.meta.numel() == 0 || !self.contains(view.holder) {
             return Ok(None);
@@ -83,7 +84,7 @@ impl Adjoints {
         self.0.remove(&holder)
     }
 
-    /// The flat gradient of the holder, to write. It is about to get `more` terms.
+    /// The holder's gradient as a flat vector that may be written in place. It is about to get `more` terms.
     fn own(&mut self, view: &WeakView, more: usize) -> Result<&Tensor> {
         let (flat, earlier) = (view.flat()?, self.0.remove(&view.holder));
         let terms = more + earlier.as_ref().map_or(0, |adjoint| adjoint.terms);
@@ -104,7 +105,8 @@ fn dtype_of_sum(view: &WeakView, terms: usize) -> DType {
 }
 
 impl Adjoint {
-    /// It may be a view of the value, and stays sparse only if it is all of that.
+    /// The gradient of the elements of `view`. It may share memory with the adjoint, and stays sparse only if it is all
+    /// of that.
     pub(super) fn read(&self, view: &WeakView) -> Result<Tensor> {
         self.unrounded(view)?.to_dtype(view.meta.dtype())
     }
@@ -137,7 +139,7 @@ pub(super) fn dense(gradient: &Tensor) -> Result<Tensor> {
     }
 }
 
-/// Undoes broadcasting and input preparation.
+/// Gives `gradient` the shape, dtype and place of `view`, which undoes broadcasting and input preparation.
 fn fitted(gradient: &Tensor, view: &WeakView) -> Result<Tensor> {
     let (dims, dtype) = (view.dims(), view.meta.dtype());
     gradient.value_part().readable()?;
@@ -153,7 +155,7 @@ fn fitted(gradient: &Tensor, view: &WeakView) -> Result<Tensor> {
     total.reshape(dims)?.to_dtype(dtype)?.moved(view.place)
 }
 
-/// The runtime knows no `sum`, so it adds one half to the other until one slice is left.
+/// Sums along `axis`. The runtime knows no `sum`, so this adds one half to the other until one slice is left.
 fn sum_along(mut terms: Tensor, axis: usize) -> Result<Tensor> {
     let mut odd_ones = Vec::new();
     while let len @ 2.. = terms.dims()[axis] {

@@ -12,14 +12,14 @@ use crate::meta::Meta;
 use crate::place::Place;
 use crate::tensor::Tensor;
 
-/// The first is small, so that the link has work early.
+/// The sizes of the first bucket and of the others. The first is small, so that its all-reduce starts early.
 const FIRST_BYTES: usize = 1 << 20;
 const BYTES: usize = 25 << 20;
 
 pub(super) struct Buckets {
     group: Group,
     parameters: Vec<(Place, Meta)>,
-    /// The parameters of each bucket. The last ones come first.
+    /// The range of parameters in each bucket. The first bucket has the last parameters.
     buckets: Vec<Range<usize>>,
     complete: Vec<Option<Tensor>>,
     started: Vec<Pending>,
@@ -59,7 +59,7 @@ impl Buckets {
 
     pub(super) fn insert(&mut self, index: usize, gradient: Tensor) -> Result<()> {
         self.complete[index] = Some(gradient);
-        // The first parameter of a bucket tends to be complete last, so a miss is found at once.
+        // The first parameter of a bucket tends to be complete last, so the scan of an incomplete bucket ends at once.
         while let Some(bucket) = self.buckets.get(self.started.len()).cloned()
             && self.complete[bucket.clone()].iter().all(Option::is_some)
         {

@@ -17,13 +17,13 @@ use crate::ranks;
 use crate::tensor::{Kind, Tensor};
 
 pub(super) enum Entry {
-    /// Each target, after its source if the tape follows that.
+    /// Copies that were made together, as sources and targets. A source that the tape does not follow is `None`.
     Copies(Vec<(Option<WeakView>, WeakView)>),
-    /// With whether the tape follows each tensor of the inputs, in order.
+    /// A call, and for each tensor among its inputs whether the tape follows that.
     Call(Box<Called>, Vec<bool>),
     /// This holder is used as one of the replicas that the group holds of a distributed tensor.
     Replica(u64, ranks::Group),
-    /// The tape does not know how these values came about, so no gradient may reach them.
+    /// A write by another thread. The tape does not know how those values came about, so no gradient may reach them.
     Foreign(ForeignWrite),
 }
 
@@ -44,9 +44,9 @@ pub(super) struct Operand {
     meta: Meta,
     kind: Kind,
     place: Place,
-    /// The one that the kernel had it in.
+    /// The dtype that the kernel had the tensor in.
     dtype: DType,
-    /// If the backward op reads it: itself, and the version that its holder had.
+    /// If the backward op reads the tensor: the saved tensor, and the version that its holder had then.
     kept: Option<(Tensor, u64)>,
 }
 
@@ -70,7 +70,8 @@ impl Operand {
         self.kept.as_ref().is_some_and(|(tensor, then)| version(tensor) != *then)
     }
 
-    /// One that has changed comes without data, which matters only if the backward op does read it.
+    /// The tensor for the backward op. If it was not saved or has changed since, it has no data, which is an error only
+    /// if the backward op reads it.
     fn restored(&self) -> Result<Tensor> {
         match &self.kept {
             Some((tensor, _)) if !self.has_changed() => tensor.to_dtype(self.dtype),
@@ -101,13 +102,13 @@ fn check_real(dtype: DType) -> Result<()> {
 /// A tensor of the inputs whose gradient is wanted.
 struct Wanted<'a> {
     input: usize,
-    /// Its position, if that is a list.
+    /// The tensor's index in the input, if that is a list.
     item: usize,
     operand: &'a Operand,
 }
 
 impl Entry {
-    /// The followed holders that it reads or writes, and maybe others.
+    /// The followed holders that the entry reads or writes, and maybe others.
     pub(super) fn holders(&self) -> Vec<u64> {
         let views: Vec<_> = match self {
             Self::Copies(copies) => {
@@ -122,7 +123,7 @@ impl Entry {
         views.into_iter().map(|view| view.holder).collect()
     }
 
-    /// Whether it is a step of work on distributed tensors that has to do with replicas.
+    /// Whether the entry makes, uses or gathers the replicas of a distributed tensor.
     pub(super) fn involves_replicas(&self) -> bool {
         match self {
             Self::Replica(..) => true,
@@ -214,7 +215,8 @@ impl Called {
         add_all().map_err(|error| self.changed().unwrap_or(error))
     }
 
-    /// With zeros for those that have none. `None` if none has, unless other ranks may wait for this one.
+    /// Takes the gradients of the call's outputs, with zeros for those that have none. It gives `None` if none has one,
+    /// unless other ranks may be waiting for this one's backward step.
     fn output_gradients(&self, adjoints: &mut Adjoints) -> Result<Option<Groups<Tensor>>> {
         let mut taken = Vec::new();
         for (index, output) in (0..)
@@ -258,7 +260,7 @@ impl Called {
         }
     }
 
-    /// One for each of `wanted`, or `None` for zeros.
+    /// Computes the gradient of each of `wanted`. `None` stands for zeros.
     fn input_gradients(
         &self,
         backward: &Backward,
@@ -285,7 +287,7 @@ impl Called {
         wanted.iter().map(gradient).collect()
     }
 
-    /// `None` for an input that the kernel does not take.
+    /// The gradient of `input` under `backward: derive`, or `None` if the kernel does not take that input.
     fn derived(&self, saved: &Saved, input: usize) -> Result<Option<Tensor>> {
         let op = self.op.expect("only an op with a kernel has `derive`");
         let (taken, dtype) = (op.kernel_inputs(), self.inputs[input].items()[0].dtype);

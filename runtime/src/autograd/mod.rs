@@ -68,7 +68,7 @@ pub fn summed_gradients<P: Tensors>(
     Ok((loss, rebuilt(parameters, buckets.finish()?)))
 }
 
-/// Also gives the loss's gradient for itself.
+/// Runs `loss` on a tape. Returns the loss, the seed of the backward pass, which is 1, and the tape.
 fn record_loss(
     parameters: &impl Tensors,
     loss: impl FnOnce() -> Result<Tensor>,

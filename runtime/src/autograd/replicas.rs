@@ -19,9 +19,9 @@ use crate::tensor::Tensor;
 /// What becomes of the gradients that the ranks get for their parameters.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reduction {
-    /// Each rank keeps its own.
+    /// Each rank keeps its own gradients.
     None,
-    /// They are summed over all ranks.
+    /// The gradients are summed over all ranks.
     Sum,
 }
 
@@ -38,11 +38,11 @@ impl Reduction {
 /// What is known of one contribution to a holder's gradient.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Share {
-    /// It comes from this rank's loss, and not through `gathered`.
+    /// The contribution comes from this rank's loss, and not through `gathered`.
     Own,
-    /// It is a term, which has yet to be summed over these ranks.
+    /// The contribution is a term, which has yet to be summed over these ranks.
     Term(Group),
-    /// It has been summed over these ranks, so each of them has all of it.
+    /// The contribution has been summed over these ranks, so each of them has all of it.
     Whole(Group),
 }
 
@@ -50,13 +50,13 @@ type Shares = BTreeSet<Share>;
 
 #[derive(Default)]
 struct Walk {
-    /// For each holder that a gradient reaches, by its serial number.
+    /// The contributions to each holder that a gradient reaches, by the holder's serial number.
     shares: HashMap<u64, Shares>,
     /// Whether some gradient has passed through `gathered`, and so counts once for all ranks.
     has_left: bool,
 }
 
-/// `seeds` are the holders at which the backward pass starts.
+/// Checks a tape before its backward pass, which starts at the holders `seeds`.
 pub(super) fn check(
     entries: &[Entry],
     parameters: &[(Tensor, WeakView)],
@@ -105,7 +105,7 @@ impl Walk {
         Ok(())
     }
 
-    /// `None` if no gradient reaches the call.
+    /// The contributions that the call passes to its inputs, or `None` if no gradient reaches it.
     fn of_inputs(&mut self, call: &Called) -> Result<Option<Shares>> {
         let reached = call.written_holders().filter_map(|holder| self.shares.get(&holder));
         let Some(mut shares) = reached.cloned().reduce(|all, more| &all | &more) else {
@@ -176,7 +176,7 @@ impl Walk {
     }
 }
 
-/// The gradient of a collective takes each rank's as a term.
+/// Accounts for a backward step that sums the ranks' gradients over `group`. It is an error if they were summed before.
 fn sum_over(group: &Group, shares: &mut Shares) -> Result<()> {
     if shares.iter().any(|it| matches!(it, Share::Whole(over) if overlap(over, group))) {
         return Err(summed_twice());
@@ -191,7 +191,7 @@ fn summed_twice() -> Error {
     )
 }
 
-/// Whether they have more in common than this rank.
+/// Whether the two groups have more in common than this rank.
 fn overlap(a: &Group, b: &Group) -> bool {
     a.ranks().iter().filter(|&&rank| b.position(rank).is_some()).count() > 1
 }

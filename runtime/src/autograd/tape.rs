@@ -1,4 +1,4 @@
-//! A recorded computation, and the backward pass over it.
+//! A finished tape, and the backward pass over it.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -40,8 +40,8 @@ impl Tape {
         Ok((result?, Self { parameters, entries }))
     }
 
-    /// The gradient for each parameter, as its value was when the recording began. `seeds` are dense results of
-    /// the function, each with the gradient for it.
+    /// The gradient for each parameter, as its value was when the tape began. `seeds` are dense results of the
+    /// function, each with the gradient for it.
     pub fn backward(self, seeds: &[(&Tensor, &Tensor)]) -> Result<Vec<Tensor>> {
         let parameters: Vec<_> = self.parameters.iter().map(|it| it.0.clone()).collect();
         let mut gradients = vec![None; parameters.len()];
@@ -56,7 +56,8 @@ impl Tape {
         parameters.iter().zip(gradients.into_iter().flatten()).map(spread).collect()
     }
 
-    /// Gives `finished` each parameter's number and gradient, as soon as that is complete. It may be any view.
+    /// Runs the backward pass, and gives `finished` each parameter's number and gradient as soon as that is complete.
+    /// The gradient may be any view.
     pub(super) fn sweep(
         self,
         seeds: &[(&Tensor, &Tensor)],
@@ -86,7 +87,8 @@ impl Tape {
             .iter()
             .enumerate()
             .for_each(|(index, it)| members.entry(it.1.holder).or_default().push(index));
-        // For each entry, the holders of parameters that no earlier one uses. The last item has the unused ones.
+        // For each entry, `due` lists the parameters that it is the first to use, whose gradients are complete once it
+        // is reversed. Its last item lists the unused ones.
         let first_uses = self.entries.iter().map(Entry::holders).chain([self
             .parameters
             .iter()
@@ -153,11 +155,12 @@ fn plant(adjoints: &mut Adjoints, output: &Tensor, seed: &Tensor) -> Result<()> 
         output.meta(),
         seed.meta()
     );
-    // The backward pass meets the same bad index as the forward pass did, which is not a second failure.
+    // The seed inherits any failure of the forward pass. The backward pass would meet the same bad index, and must not
+    // report it a second time.
     adjoints.add(&WeakView::of(output).expect("it has floats"), &seed.failing_with(output)?)
 }
 
-/// `gradient`, sharing with nothing and lying as `parameter` does.
+/// Returns `gradient` with the place and strides of `parameter`, in memory that nothing else shares.
 fn owned(gradient: Tensor, parameter: &Tensor) -> Result<Tensor> {
     let Some(holder) = gradient.holder() else { return gradient.copy() };
     let (place, strides) = (parameter.known_holder().place(), parameter.strides_without_gaps());

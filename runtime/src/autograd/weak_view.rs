@@ -10,19 +10,19 @@ use crate::tensor::Tensor;
 
 #[derive(Clone, Debug)]
 pub(super) struct WeakView {
-    /// Its serial number.
+    /// The holder's serial number.
     pub(super) holder: u64,
     pub(super) place: Place,
     pub(super) meta: Meta,
     strides: Strides,
-    /// Both in bytes.
+    /// The offset of the first element and the size of the holder, in bytes.
     offset: usize,
     capacity: usize,
     pub(super) is_whole: bool,
 }
 
 impl WeakView {
-    /// That of the values. `None` for a tensor that has no gradient: one of integers, or without data.
+    /// The view of a tensor's values, or `None` for a tensor that has no gradient: one of integers, or without data.
     pub(super) fn of(tensor: &Tensor) -> Option<Self> {
         let (values, holder) = (tensor.value_part(), tensor.differentiable_holder()?);
         Some(Self {
@@ -40,20 +40,21 @@ impl WeakView {
         self.meta.dims()
     }
 
-    /// Each element once, where it is broadcast.
+    /// The view without its broadcasts, so that it has each element once.
     pub(super) fn distinct(&self) -> Result<Self> {
         let size = |(&dim, &stride): (&usize, &isize)| if stride == 0 { dim.min(1) } else { dim };
         let dims: Dims = self.dims().iter().zip(&self.strides).map(size).collect();
         Ok(Self { meta: self.meta.with_dims(&dims)?, ..self.clone() })
     }
 
-    /// All of the holder, as a vector.
+    /// A view of all of the holder, as a vector.
     pub(super) fn flat(&self) -> Result<Self> {
         let meta = Meta::new(&[self.capacity / self.meta.dtype().size()], self.meta.dtype())?;
         Ok(Self { meta, strides: [1].into_iter().collect(), offset: 0, is_whole: true, ..*self })
     }
 
-    /// `value` is indexed as this view, and the result as `other`. Both are whole.
+    /// Rearranges `value`, which is indexed as this view is, to be indexed as `other` is. Both views cover the whole
+    /// holder.
     pub(super) fn reindexed(&self, value: &Tensor, other: &Self) -> Result<Tensor> {
         if self.lies_like(other) {
             return Ok(value.clone());
@@ -69,7 +70,8 @@ impl WeakView {
         (self.dims(), &self.strides) == (other.dims(), &other.strides)
     }
 
-    /// The same elements of `flat`, which is contiguous and stands for the holder. It may have a wider dtype.
+    /// Takes this view of `flat`, a contiguous tensor that mirrors the holder element for element, possibly in a wider
+    /// dtype.
     pub(super) fn within(&self, flat: &Tensor) -> Result<Tensor> {
         Tensor::from_holder(
             flat.known_holder().clone(),

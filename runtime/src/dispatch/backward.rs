@@ -11,29 +11,29 @@ use crate::tensor::Tensor;
 /// Where an op's gradient comes from.
 #[derive(Debug)]
 pub enum Backward {
-    /// The derivative of its element-wise kernel.
+    /// The gradient is the derivative of the op's element-wise kernel.
     Derive,
-    /// A backward op.
+    /// A backward op computes the gradient.
     Op {
-        /// Its arguments, but for attributes that have defaults.
+        /// The backward op's arguments, but for attributes that have defaults.
         takes: &'static [SavedArgument],
-        /// For each of its outputs, the input whose gradient that is.
+        /// For each output of the backward op, the input of the forward op whose gradient that is.
         gives: &'static [usize],
-        /// Calls it.
+        /// Calls the backward op on what was saved.
         call: fn(&Saved) -> Result<Groups<Tensor>>,
     },
 }
 
-/// What a backward op takes of the forward call, by its number.
+/// What a backward op takes of the forward call: a saved tensor or an attribute, by its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SavedArgument {
     /// An input.
     Input(usize),
-    /// Only the meta of one.
+    /// Only the meta of an input.
     InputMeta(usize),
     /// An output.
     Output(usize),
-    /// Only the meta of one.
+    /// Only the meta of an output.
     OutputMeta(usize),
     /// An output's gradient.
     Gradient(usize),
@@ -44,9 +44,9 @@ pub enum SavedArgument {
 /// What `#[kernel]` makes of an element-wise function for `derive`.
 #[derive(Debug)]
 pub struct Derivative {
-    /// The name that the function implements.
+    /// The kernel name that the differentiated function implements.
     pub of: &'static KernelName,
-    /// It takes the kernel's inputs and its outputs' gradients, then its attributes and a number for each
+    /// An op that takes the kernel's inputs and its outputs' gradients, then its attributes and a number for each
     /// input. It gives the sum of the gradients of the inputs whose number is 1.
     pub op: &'static Op,
 }
@@ -65,7 +65,7 @@ pub struct Saved {
 }
 
 impl Saved {
-    /// A tensor, an option or a list.
+    /// The saved argument `taken`, as a tensor, an option or a list.
     pub fn tensor<'a, T: FromGroup<&'a Tensor>>(&'a self, taken: SavedArgument) -> Result<T> {
         let group = match taken {
             SavedArgument::Input(index) | SavedArgument::InputMeta(index) => self.inputs.get(index),
@@ -83,7 +83,7 @@ impl Saved {
         self.attrs.get(index).and_then(T::from_attr).ok_or_else(|| misfit(index))
     }
 
-    /// The same for a number of any type.
+    /// The attribute of this number as a scalar, whichever numeric type it has.
     pub fn number(&self, index: usize) -> Result<Scalar> {
         Ok(match self.attrs.get(index) {
             Some(&Attr::Bool(value)) => value.into(),

@@ -64,7 +64,7 @@ fn best(call: &Call<'_>, choices: impl Iterator<Item = Choice>) -> Result<Option
         if best.is_some_and(|(best, _)| best.kernel.tier > choice.kernel.tier) {
             break;
         }
-        // What was written for this very device comes before what it merely can run.
+        // A kernel that was written for this very device comes before one that the device merely can run.
         let merit =
             |bytes| (!choice.is_host_code(), Reverse(bytes), choice.kernel.place != "plugin");
         match bytes_to_copy(call, &choice).map(merit) {
@@ -132,11 +132,12 @@ fn promotion(call: &Call<'_>, inputs: impl Iterator<Item = usize>) -> Option<DTy
 /// The bytes of the inputs that `choice` needs converted. It is an error if a conversion is forbidden.
 fn bytes_to_copy(call: &Call<'_>, choice: &Choice) -> Result<usize> {
     let mut bytes = 0usize;
-    for (index, &need) in zip(call.op.kernel_params.inputs(call.inputs.len()), choice.kernel.inputs)
+    for (index, &requirement) in
+        zip(call.op.kernel_params.inputs(call.inputs.len()), choice.kernel.inputs)
     {
         for tensor in call.tensors(index) {
             let conversions =
-                InputConversion::of_parts(tensor, need, call.inputs[index].flag, choice);
+                InputConversion::of_parts(tensor, requirement, call.inputs[index].flag, choice);
             for (part, conversion) in conversions.map_err(call.blame(index))?.all() {
                 bytes = bytes.saturating_add(conversion.map_or(0, |_| part.meta().byte_size()));
             }

@@ -10,35 +10,35 @@ use crate::profile::Conversion;
 use crate::shape::{Layout, Strides};
 use crate::tensor::{Kind, NewTensor, Parts, Source, Tensor};
 
-/// The form that an input, or one part of it, is copied to.
+/// The place, dtype and layout that an input, or one part of a sparse input, is copied to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct InputConversion {
     pub(crate) place: Place,
     pub(crate) dtype: DType,
-    /// `None` if the kernel takes any strides.
+    /// The layout of the copy, or `None` if the kernel takes any strides.
     layout: Option<Layout>,
 }
 
 impl InputConversion {
-    /// Each dense part of `tensor`, with its change unless it meets `need` already. An error if it
-    /// may not be made to.
+    /// Pairs each dense part of `tensor` with the conversion that makes it meet `requirement`, or with `None` if it does
+    /// already. It is an error if the flag or the policy forbids that conversion.
     #[inline]
     pub(crate) fn of_parts<'a>(
         tensor: &'a Tensor,
-        need: Requirement,
+        requirement: Requirement,
         flag: Flag,
         choice: &Choice,
     ) -> Result<Parts<(&'a Tensor, Option<Self>)>> {
-        if need.form == Form::NoData {
+        if requirement.form == Form::NoData {
             return Ok(Parts::Dense((tensor, None)));
         }
         let Some(found) = tensor.location() else { return Ok(Parts::Dense((tensor, None))) };
-        let place = place_for(found, need.site, flag, choice)?;
+        let place = place_for(found, requirement.site, flag, choice)?;
         let values = tensor.value_part();
-        let (dtype, layout) = (dtype_for(values, need, flag, choice)?, need.layout());
+        let (dtype, layout) = (dtype_for(values, requirement, flag, choice)?, requirement.layout());
         if let Some(layout) = layout
             && changes_layout(values, layout)
-            && takes_full_preparation(need, choice)
+            && takes_full_preparation(requirement, choice)
         {
             check_layout_change(values.layout(), layout, flag, choice)?;
         }
@@ -56,7 +56,7 @@ impl InputConversion {
         NewTensor::copy_of(source, self.place, self.dtype, self.strides(tensor))
     }
 
-    /// Those of the copy of `tensor`.
+    /// The strides that the copy of `tensor` gets.
     pub(crate) fn strides(self, tensor: &Tensor) -> Strides {
         self.layout
             .map_or_else(|| tensor.strides_without_gaps(), |layout| layout.strides(tensor.dims()))
@@ -88,13 +88,13 @@ impl InputConversion {
     }
 }
 
-/// Pinned memory counts as the host.
+/// Whether both places are the host or the same device. Pinned memory counts as the host.
 #[inline]
 pub(super) fn is_same_side(a: Place, b: Place) -> bool {
     a.is_host() && b.is_host() || a == b
 }
 
-/// Where the kernel gets a tensor that is in `found`.
+/// The place in which the kernel gets a tensor that is now in `found`. It is an error if the move is forbidden.
 #[inline]
 pub(super) fn place_for(found: Place, site: Site, flag: Flag, choice: &Choice) -> Result<Place> {
     let may_move = flag != Flag::SkipTransform && choice.policy.change_place;
@@ -120,16 +120,23 @@ pub(super) fn place_for(found: Place, site: Site, flag: Flag, choice: &Choice) -
 
 /// The dtype that the kernel gets `tensor` in.
 #[inline]
-fn dtype_for(tensor: &Tensor, need: Requirement, flag: Flag, choice: &Choice) -> Result<DType> {
+fn dtype_for(
+    tensor: &Tensor,
+    requirement: Requirement,
+    flag: Flag,
+    choice: &Choice,
+) -> Result<DType> {
     let found = tensor.dtype();
-    let Some(needed) = need.dtype.filter(|&needed| needed != found) else { return Ok(found) };
+    let Some(needed) = requirement.dtype.filter(|&needed| needed != found) else {
+        return Ok(found);
+    };
     let is_narrower_float = found.family() == Family::Float && found.promote(needed) == needed;
     let reason = match flag {
-        _ if need.kind != Kind::Dense => {
+        _ if requirement.kind != Kind::Dense => {
             "a sparse tensor is never cast, so give it other values with `with_values`"
         }
         Flag::SkipTransform => "it is under `skip_transform`, so convert it with `cast`",
-        _ if !takes_full_preparation(need, choice) => {
+        _ if !takes_full_preparation(requirement, choice) => {
             "no input of a sparse op is cast, so convert it with `cast`"
         }
         _ if needed.family() < found.family() => {
@@ -138,18 +145,18 @@ fn dtype_for(tensor: &Tensor, need: Requirement, flag: Flag, choice: &Choice) ->
         Flag::Default if needed.family() != Family::Complex => {
             "convert it with `cast`, or list it under `support_trans_dtype` in the spec"
         }
-        _ if need.form == Form::Widened && is_narrower_float => return Ok(found),
+        _ if requirement.form == Form::Widened && is_narrower_float => return Ok(found),
         Flag::Default | Flag::SupportTransDtype => return Ok(needed),
     };
     Err(Error::invalid(format!("the kernel needs {needed}, found {found}; {reason}")))
 }
 
-/// Of a sparse tensor, and of any input of a kernel for COO or CSR, only the place and the
-/// contiguity are prepared.
-fn takes_full_preparation(need: Requirement, choice: &Choice) -> bool {
+/// Whether an input may be cast or change its layout. A sparse input, and any input of a kernel for COO or CSR, may
+/// only be moved and made contiguous.
+fn takes_full_preparation(requirement: Requirement, choice: &Choice) -> bool {
     let mut needs = choice.kernel.inputs.iter().chain(choice.kernel.outputs);
-    need.kind == Kind::Dense
-        && needs.all(|need| matches!(need.kind, Kind::Dense | Kind::SelectedRows))
+    requirement.kind == Kind::Dense
+        && needs.all(|requirement| matches!(requirement.kind, Kind::Dense | Kind::SelectedRows))
 }
 
 /// Whether packing `tensor` in `layout` goes from one layout to the other, as opposed to only

@@ -6,8 +6,8 @@ use crate::error::{Error, Result};
 use crate::place::{DeviceKind, Place};
 use crate::tensor::Tensor;
 
-/// What list lengths and the arguments of `invoke` are computed with. These are not free functions,
-/// which an op or an argument of the same name would shadow.
+/// The functions that generated code computes list lengths and the arguments of `invoke` with. They are not free
+/// functions, which an op or an argument of the same name would shadow.
 #[derive(Debug)]
 pub enum Expression {}
 

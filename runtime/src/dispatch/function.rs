@@ -78,7 +78,7 @@ impl<T: Results> Results for Option<T> {
 }
 
 impl<'a> WriteBack<'a> {
-    /// Nothing to write yet.
+    /// Starts with nothing to write.
     pub fn new(op: &'static str) -> Self {
         Self { op, pairs: Vec::new() }
     }

@@ -12,7 +12,7 @@ use crate::meta::Meta;
 use crate::shape::broadcast;
 use crate::tensor::Kind;
 
-/// A longer list of outputs comes from a wrong attribute, and would only exhaust memory.
+/// The most tensors in a list output. A longer list comes from a wrong attribute, and would only exhaust memory.
 const MAX_LIST_LEN: usize = 1 << 20;
 
 /// The meta of each output, when `kernel` runs the call.
@@ -63,7 +63,7 @@ fn broadcast_all(
     for (index, meta) in items {
         let dims = broadcast(result.dims(), meta.dims()).map_err(call.blame(index))?;
         let mut merged = Meta::new(&dims, result.dtype().promote(meta.dtype()))?;
-        // The first LoD wins, of those whose rows are still the rows of the result.
+        // The result takes the LoD of the first input whose rows are still the result's rows.
         if let Some(source) = [&result, meta].into_iter().find(|meta| {
             meta.lod().rows().is_some() && meta.rank() == dims.len() && meta.dims()[0] == dims[0]
         }) {
@@ -85,7 +85,7 @@ fn broadcast_all(
     Ok(Group::One(result))
 }
 
-/// Each output is like `model`, in the dtype that the kernel writes.
+/// The outputs of a built-in rule: each is like `model`, in the dtype that the kernel writes.
 fn built_in(call: &Call<'_>, kernel: &Kernel, model: &Group<Meta>) -> Result<Groups<Meta>> {
     let output = |index: usize, dtype: Option<DType>| {
         let group = model.as_ref().try_map(|meta| with_dtype(meta, dtype))?;
@@ -94,7 +94,12 @@ fn built_in(call: &Call<'_>, kernel: &Kernel, model: &Group<Meta>) -> Result<Gro
             (group, _) => group,
         })
     };
-    kernel.outputs.iter().enumerate().map(|(index, need)| output(index, need.dtype)).collect()
+    kernel
+        .outputs
+        .iter()
+        .enumerate()
+        .map(|(index, requirement)| output(index, requirement.dtype))
+        .collect()
 }
 
 fn declared_len(call: &Call<'_>, output: usize) -> Result<Option<usize>> {
@@ -111,7 +116,7 @@ fn declared_len(call: &Call<'_>, output: usize) -> Result<Option<usize>> {
 }
 
 fn check_outputs(call: &Call<'_>, kernel: &Kernel, outputs: &[Group<Meta>]) -> Result<()> {
-    for (index, (group, need)) in zip(outputs, kernel.outputs).enumerate() {
+    for (index, (group, requirement)) in zip(outputs, kernel.outputs).enumerate() {
         let name = call.op.output_name(index);
         if let (Group::List(metas), Some(declared)) = (group, declared_len(call, index)?)
             && metas.len() != declared
@@ -121,13 +126,13 @@ fn check_outputs(call: &Call<'_>, kernel: &Kernel, outputs: &[Group<Meta>]) -> R
                 "the spec gives output `{name}` {declared} tensors, but the shape rule {found}"
             )));
         }
-        let is_unsized = need.form == Form::Unsized && need.kind == Kind::Dense;
+        let is_unsized = requirement.form == Form::Unsized && requirement.kind == Kind::Dense;
         if group.items().iter().any(|meta| meta.unknown_axis().is_some() != is_unsized) {
             return Err(Error::faulty(format!(
                 "output `{name}`: a kernel takes it as `Unsized` exactly if the shape rule leaves a dim unknown"
             )));
         }
-        if let Some(written) = need.dtype
+        if let Some(written) = requirement.dtype
             && let Some(inferred) =
                 group.items().iter().map(Meta::dtype).find(|&dtype| dtype != written)
         {

@@ -71,7 +71,7 @@ pub enum DTypeSelector {
     Complex(usize),
     /// The promotion of these inputs, or float32 if that is bool or an integer.
     Float(&'static [usize]),
-    /// Always this one.
+    /// This dtype, whatever the arguments are.
     Fixed(DType),
 }
 
@@ -92,7 +92,7 @@ pub(super) enum Params {
 }
 
 impl Params {
-    /// The inputs among them, by their numbers in an op that has `count`.
+    /// The numbers of the inputs among the arguments, in an op that has `count` inputs.
     pub(super) fn inputs(self, count: usize) -> SmallVec<[usize; 4]> {
         match self {
             Self::All => (0..count).collect(),
@@ -162,47 +162,47 @@ impl Op {
         }
     }
 
-    /// `infer_meta.func`.
+    /// Sets `infer_meta.func`.
     pub const fn infer_meta(self, rule: Rule) -> Self {
         Self { rule, ..self }
     }
 
-    /// `infer_meta.param`.
+    /// Sets `infer_meta.param`.
     pub const fn infer_meta_param(self, params: &'static [Param]) -> Self {
         Self { rule_params: Params::Listed(params), ..self }
     }
 
-    /// `infer_meta.spmd_rule`.
+    /// Sets `infer_meta.spmd_rule`.
     pub const fn spmd_rule(self, rule: SpmdRule) -> Self {
         Self { spmd_rule: Some(rule), ..self }
     }
 
-    /// `backward`.
+    /// Sets `backward`.
     pub const fn backward(self, backward: &'static Backward) -> Self {
         Self { backward: Some(backward), ..self }
     }
 
-    /// The entry of `kernel.func` that takes and gives dense tensors.
+    /// Sets the entry of `kernel.func` that takes and gives dense tensors.
     pub const fn kernel(self, name: &'static KernelName) -> Self {
         Self { kernel: Some(name), ..self }
     }
 
-    /// The other entries.
+    /// Sets the entries of `kernel.func` that take or give a sparse tensor.
     pub const fn sparse_kernels(self, sparse_kernels: &'static [Entry]) -> Self {
         Self { sparse_kernels, ..self }
     }
 
-    /// `kernel.param`.
+    /// Sets `kernel.param`.
     pub const fn kernel_param(self, params: &'static [Param]) -> Self {
         Self { kernel_params: Params::Listed(params), ..self }
     }
 
-    /// `kernel.data_type`: the first that is set wins.
+    /// Sets `kernel.data_type`. The first selector whose argument is present decides.
     pub const fn data_type(self, data_type: &'static [DTypeSelector]) -> Self {
         Self { data_type, ..self }
     }
 
-    /// `kernel.backend`: the first that is set wins.
+    /// Sets `kernel.backend`. The first selector whose argument is present decides.
     pub const fn backend(self, backend: &'static [PlaceSelector]) -> Self {
         Self { backend, ..self }
     }
@@ -217,7 +217,7 @@ impl Op {
         Self { is_collective: true, ..self }
     }
 
-    /// The trait `fixed_address`: a graph gives it tensors that are in the same place in every run.
+    /// The trait `fixed_address`: a graph gives the kernel tensors that have the same addresses in every run.
     pub const fn fixed_address(self) -> Self {
         Self { has_fixed_addresses: true, ..self }
     }
@@ -232,12 +232,12 @@ impl Op {
         Self { blank_attrs, ..self }
     }
 
-    /// `inplace`, as pairs of an input and an output.
+    /// Sets `inplace`, as pairs of an input and an output.
     pub const fn inplace(self, inplace: &'static [(usize, usize)]) -> Self {
         Self { inplace, ..self }
     }
 
-    /// `view`, as pairs of an input and an output.
+    /// Sets `view`, as pairs of an input and an output.
     pub const fn view(self, view: &'static [(usize, usize)]) -> Self {
         Self { view, ..self }
     }
@@ -266,7 +266,7 @@ impl Op {
         self.backend
     }
 
-    /// Whether any call could choose a kernel of `dtype`. Another op that shares it may.
+    /// Whether any call of this op could choose a kernel of `dtype`. Kernels that it cannot choose may serve other ops.
     pub fn can_choose(&self, dtype: DType) -> bool {
         match self.data_type.first() {
             Some(&DTypeSelector::Fixed(fixed)) => dtype == fixed,
@@ -278,20 +278,20 @@ impl Op {
 
     /// The dtype that `kernel` takes input `index` in, if it asks for one.
     pub(crate) fn needed_dtype(&self, kernel: &Kernel, index: usize) -> Option<DType> {
-        self.need(kernel, index)?.dtype
+        self.requirement(kernel, index)?.dtype
     }
 
     /// What `kernel` asks of input `index`, if it takes it.
-    pub fn need(&self, kernel: &Kernel, index: usize) -> Option<Requirement> {
+    pub fn requirement(&self, kernel: &Kernel, index: usize) -> Option<Requirement> {
         kernel.inputs.get(self.kernel_inputs().iter().position(|&param| param == index)?).copied()
     }
 
-    /// The inputs that the kernel takes, in its order.
+    /// The numbers of the inputs that the kernel takes, in the kernel's order.
     pub(crate) fn kernel_inputs(&self) -> SmallVec<[usize; 4]> {
         self.kernel_params.inputs(self.inputs.len())
     }
 
-    /// Likewise of `attrs`, with the constants under `param`.
+    /// The attributes that the kernel takes out of the op's `attrs`, with the constants under `param`.
     pub(crate) fn kernel_attrs(&self, attrs: &[Attr<'_>]) -> Vec<Attr<'static>> {
         self.kernel_params.attrs(attrs).into_iter().map(Attr::to_static).collect()
     }

@@ -138,21 +138,21 @@ pub enum Operand<'a> {
 }
 
 impl Operator {
-    /// Its result, with `tensor` on the left.
+    /// Applies the operator with `tensor` on the left.
     #[inline]
     pub fn apply(self, tensor: &Tensor, right: Operand<'_>) -> Result<Tensor> {
         let op = self.op(Operators::get()?);
         self.with_operand(tensor, right, |right| op(tensor, right))
     }
 
-    /// Its result, with `tensor` on the right.
+    /// Applies the operator with `tensor` on the right.
     #[inline]
     pub fn apply_reflected(self, tensor: &Tensor, left: Operand<'_>) -> Result<Tensor> {
         let op = self.op(Operators::get()?);
         self.with_operand(tensor, left, |left| op(left, tensor))
     }
 
-    /// Writes its result into `target`, which is its left operand.
+    /// Writes the operator's result into `target`, which is its left operand.
     pub fn assign(self, target: &Tensor, right: Operand<'_>) -> Result<()> {
         let op = self.in_place_op(Operators::get()?);
         let op = op.ok_or_else(|| Error::unsupported("it has no in-place form"))?;
@@ -199,7 +199,7 @@ impl Operator {
         }
     }
 
-    /// Whether it is one of the six comparisons.
+    /// Whether the operator is one of the six comparisons.
     pub fn is_comparison(self) -> bool {
         matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge)
     }
@@ -250,7 +250,7 @@ pub fn number_as_input(number: Scalar, dtype: DType, place: Place) -> Result<Ten
     let dtype = number.promote(dtype);
     check_in_range(number, dtype)?;
     let number = Tensor::number(number, dtype)?;
-    // The caller has no tensor to move, so no policy may ask for that.
+    // The number is moved here, since a policy that forbids moves would ask the caller to move a tensor that it lacks.
     if place.is_host() { Ok(number) } else { number.moved(place) }
 }
 

@@ -7,7 +7,7 @@ use crate::meta::Meta;
 /// A function that `spmd_rule` names. It gets all of the op's arguments, with the tensors as global metas.
 pub type SpmdRule = fn(Arguments<'_, Meta>) -> Result<Sharding>;
 
-/// For each dim of a tensor, its label. One without a label is never split.
+/// A label for each dim of a tensor. A dim without one is never split.
 pub(crate) type Labels = Vec<Option<usize>>;
 
 /// Which dims of a call can be split over ranks, in the manner of `einsum`.
@@ -18,14 +18,14 @@ pub(crate) type Labels = Vec<Option<usize>>;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Sharding {
-    /// Each with whether it is an addend.
+    /// The labels of each input, and whether that input is an [addend](Sharding::addend).
     pub(crate) inputs: Vec<(Labels, bool)>,
     pub(crate) output: Labels,
     pub(crate) is_mean: bool,
 }
 
 impl Sharding {
-    /// Starts with the labels of the outputs, which all have the same.
+    /// Starts with the labels of the outputs. All outputs have the same labels.
     pub fn new(output: impl IntoIterator<Item = impl Into<Option<usize>>>) -> Self {
         Self { output: output.into_iter().map(Into::into).collect(), ..Self::default() }
     }
@@ -36,7 +36,8 @@ impl Sharding {
         self
     }
 
-    /// Likewise for one that is added to the result, and so must count once where results add up.
+    /// As [`Sharding::input`], for an input that is added to the result, such as a bias. Where the ranks' results add
+    /// up, only one of them may add it.
     pub fn addend(mut self, labels: impl IntoIterator<Item = impl Into<Option<usize>>>) -> Self {
         self.inputs.push((labels.into_iter().map(Into::into).collect(), true));
         self

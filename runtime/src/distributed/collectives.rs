@@ -1,4 +1,4 @@
-//! The collectives as calls, which graphs capture and tapes record.
+//! The collectives as events, which a capture turns into nodes and a tape can differentiate.
 
 use super::{Collective, Group, Pending, rank, start};
 use crate::dispatch::{Backward, Saved, SavedArgument};
@@ -24,12 +24,12 @@ impl Group {
         self.run(Collective::AllGather, x)
     }
 
-    /// `x` has a slice on dim 0 for each rank. This is the sum of the slices for this one.
+    /// Sums the ranks' slices for this rank. `x` has a slice on dim 0 for each rank.
     pub fn reduce_scatter(&self, x: &Tensor) -> Result<Tensor> {
         self.run(Collective::ReduceScatter, x)
     }
 
-    /// `x` has a slice on dim 0 for each rank. These are the slices for this one, stacked.
+    /// Stacks the ranks' slices for this rank. `x` has a slice on dim 0 for each rank.
     pub fn all_to_all(&self, x: &Tensor) -> Result<Tensor> {
         self.run(Collective::AllToAll, x)
     }
@@ -56,7 +56,7 @@ impl Group {
         })
     }
 
-    /// Starts to sum `x`, which is contiguous and the caller's own.
+    /// Starts to sum `x` over the ranks. `x` is contiguous, and nothing else uses it.
     pub(crate) fn start_all_reduce(&self, x: Tensor) -> Result<Pending> {
         if intercept::is_active(Role::Tape) || intercept::is_active(Role::Capture) {
             return self.all_reduce(&x).map(Pending::ready);
@@ -64,15 +64,16 @@ impl Group {
         in_op("all_reduce", || start(Collective::AllReduce, self, x))
     }
 
-    /// `x`, which every rank has whole, as the start of work that the ranks share. Each then has a term of
-    /// its gradient.
+    /// Marks where `x`, which every rank has whole, enters work that the ranks share. Each rank then computes only a
+    /// term of its gradient, so the backward pass sums those.
     pub(super) fn enter(&self, x: &Tensor) -> Result<Tensor> {
         static BACKWARD: Backward =
             backward_of!(|group, _, gradient| group.leave(&group.all_reduce(gradient)?));
         self.call("distribute", &Exchange::Enter(self.clone()), &BACKWARD, 0, x, &|| Ok(x.clone()))
     }
 
-    /// The reverse. Every rank has the whole gradient of the result, which must count once.
+    /// Marks where `x` leaves work that the ranks share. Every rank gets the whole gradient of the result, so the
+    /// backward pass keeps it on only one.
     pub(super) fn leave(&self, x: &Tensor) -> Result<Tensor> {
         static BACKWARD: Backward =
             backward_of!(|group, _, gradient| kept_by(group.ranks()[0], &group.enter(gradient)?));
@@ -102,14 +103,14 @@ impl Group {
     }
 }
 
-/// A copy of `x` on rank `keeper`, and zeros on the others. Those are a copy too, so that all ranks' tapes
-/// follow the same tensors.
+/// Gives a copy of `x` on rank `keeper`, and zeros on the others. The zeros start as a copy too, so that all ranks'
+/// tapes follow the same tensors.
 pub(super) fn kept_by(keeper: usize, x: &Tensor) -> Result<Tensor> {
     let copy = x.copy()?;
     if rank() == keeper { Ok(copy) } else { copy.fill(0).map(|()| copy) }
 }
 
-/// The gradient is that of the sum of the ranks' losses.
+/// The backward op of a collective. It gives the gradient of the sum of all ranks' losses.
 fn adjoint(collective: Collective) -> &'static Backward {
     match collective {
         Collective::AllReduce => &backward_of!(|group, _, gradient| group.all_reduce(gradient)),

@@ -16,10 +16,10 @@ use crate::tensor::Tensor;
 
 /// One rank's end of a transport.
 pub trait Communicator: Send + Sync {
-    /// This rank.
+    /// The number of this rank.
     fn rank(&self) -> usize;
 
-    /// How many there are.
+    /// How many ranks there are.
     fn ranks(&self) -> usize;
 
     /// This rank's number among those on its machine. By default all ranks are on one.
@@ -27,7 +27,7 @@ pub trait Communicator: Send + Sync {
         self.rank()
     }
 
-    /// Starts this rank's part in a collective. `group` has it and others. `x` is contiguous, suits the
+    /// Starts this rank's part in a collective. `group` has this rank and others. `x` is contiguous, suits the
     /// collective, and nothing else uses it. The result is a new tensor in the same place.
     ///
     /// If the ranks differ in the collective, the shape or the dtype, or one has ended, each gets an error.
@@ -39,17 +39,17 @@ pub trait Communicator: Send + Sync {
 pub struct Pending(Box<dyn FnOnce() -> Result<Tensor>>);
 
 impl Pending {
-    /// `wait` blocks until the result is there. Work on a device may still be queued then.
+    /// A result that `wait` gives, blocking until it is there. Work on a device may still be queued then.
     pub fn new(wait: impl FnOnce() -> Result<Tensor> + 'static) -> Self {
         Self(Box::new(wait))
     }
 
-    /// One that is there.
+    /// A result that is there already.
     pub fn ready(result: Tensor) -> Self {
         Self::new(|| Ok(result))
     }
 
-    /// The result.
+    /// Blocks until the result is there.
     pub fn wait(self) -> Result<Tensor> {
         self.0()
     }
@@ -103,12 +103,12 @@ pub fn ranks() -> usize {
 }
 
 impl Group {
-    /// All ranks.
+    /// The group of all ranks.
     pub fn all() -> Self {
         Self::of_distinct(0..ranks())
     }
 
-    /// Where this rank is in it.
+    /// This rank's position in the group. It is an error if the rank is not in it, or a member does not exist.
     pub(super) fn own_position(&self) -> Result<usize> {
         let (own, count, members) = (rank(), ranks(), self.ranks());
         let exist = members.iter().all(|&member| member < count);
@@ -129,7 +129,7 @@ pub(crate) fn start(collective: Collective, group: &Group, x: Tensor) -> Result<
     }
 }
 
-/// All that the ranks of a collective must agree on, as a number for them to compare. It is positive.
+/// A positive digest of all that the ranks of a collective must agree on, for them to compare.
 pub(crate) fn signature(collective: Collective, x: &Meta) -> i64 {
     let digest = Sha256::digest(format!("{collective:?} {:?} {}", x.dims(), x.dtype()));
     digest.iter().take(7).fold(1, |number, &byte| number << 8 | i64::from(byte))

@@ -35,7 +35,7 @@ fn run_call(call: &Call<'_>) -> Result<Groups<Tensor>> {
     let given = call.inputs();
     let tensors: Vec<_> = given.iter().flat_map(Group::items).copied().collect();
     let mesh = common_mesh(tensors.iter().copied())?;
-    // With the global shapes, all ranks refuse a call or none does.
+    // The call is checked with the global shapes, so that all ranks refuse it or none does.
     let (metas, is_elementwise) = call.infer()?;
     let outputs: Vec<_> = metas.iter().flat_map(Group::items).collect();
     let can_split = !call.op.is_random && tensors.iter().all(|tensor| can_spread(tensor));
@@ -54,7 +54,7 @@ fn run_call(call: &Call<'_>) -> Result<Groups<Tensor>> {
     let locals = given.iter().enumerate().map(|(index, group)| {
         let local = |tensor: &&Tensor| {
             let local = local_part(tensor, mesh, &split.of_input(position.next().unwrap_or(0)))?;
-            // A tape may keep it, and then needs it as it was.
+            // A tape may save this input, and needs its old values after the result has been written back over it.
             let mut targets = call.overwrites().iter().flat_map(|pair| given[pair.0].items());
             let is_lost = intercept::is_active(Role::Tape)
                 && targets.any(|it| it.value_part().is_shared_with(&local));
@@ -104,7 +104,7 @@ fn can_spread(tensor: &Tensor) -> bool {
     tensor.is_initialized() && matches!(tensor.kind(), Kind::Dense | Kind::Distributed)
 }
 
-/// A tensor that is not distributed counts as replicated.
+/// What this rank holds of `tensor` under `placements`. A tensor that is not distributed counts as replicated.
 fn local_part(tensor: &Tensor, mesh: &Mesh, placements: &[Placement]) -> Result<Tensor> {
     match tensor.kind() {
         Kind::Distributed => tensor.resharded(placements)?.local(),
@@ -113,7 +113,8 @@ fn local_part(tensor: &Tensor, mesh: &Mesh, placements: &[Placement]) -> Result<
     }
 }
 
-/// Where the ranks may have drawn different numbers, the first one's count.
+/// Makes a replicated tensor of each rank's `local`. If those `may_differ`, as random ones do, the first rank's is
+/// taken.
 fn replicated(local: Tensor, mesh: &Mesh, may_differ: bool) -> Result<Tensor> {
     if !can_spread(&local) {
         return Ok(local);
@@ -123,7 +124,8 @@ fn replicated(local: Tensor, mesh: &Mesh, may_differ: bool) -> Result<Tensor> {
     Tensor::of_local(agreed, local.dims(), mesh, &mesh.replicated())
 }
 
-/// `None` if the shape rule makes the outputs larger than the inputs broadcast to.
+/// The sharding rule of an element-wise op, or `None` if its shape rule gives outputs of another shape than the inputs
+/// broadcast to.
 fn elementwise(inputs: &[&Tensor], output: &Meta) -> Option<Sharding> {
     let dims = inputs.iter().try_fold(Default::default(), |dims: crate::shape::Dims, it| {
         broadcast(&dims, it.dims()).ok()
@@ -134,14 +136,14 @@ fn elementwise(inputs: &[&Tensor], output: &Meta) -> Option<Sharding> {
     (*dims == *output.dims()).then(|| inputs.iter().fold(Sharding::new(0..rank), add))
 }
 
-/// The label that each axis of the mesh splits, if any.
+/// How one call is divided: its sharding rule, and for each axis of the mesh the label that it splits, if any.
 struct Split {
     sharding: Sharding,
     labels: Vec<Option<usize>>,
 }
 
 impl Split {
-    /// Each axis goes on splitting what it splits of the largest input, which then need not move.
+    /// Lets each axis of the mesh split the dim that it already splits in the largest input, which then need not move.
     fn choose(
         mesh: &Mesh,
         sharding: Option<Sharding>,
@@ -186,7 +188,8 @@ impl Split {
         label.is_some() && !self.sharding.output.contains(&label)
     }
 
-    /// How much of the elements that a mean is over this rank holds. It is 1 for any other op.
+    /// For an op that takes a mean, the fraction of the averaged elements that this rank holds. It is 1 for any other
+    /// op.
     fn share_of_mean(&self, inputs: &[&Tensor], locals: &[Group<Tensor>]) -> f64 {
         let (mut shares, locals) = (HashMap::new(), locals.iter().flat_map(Group::items));
         for ((labels, _), (input, local)) in zip(&self.sharding.inputs, zip(inputs, locals)) {
@@ -206,7 +209,7 @@ fn dim_of(labels: &[Option<usize>], label: Option<usize>) -> Option<usize> {
     label.and_then(|_| labels.iter().position(|&own| own == label))
 }
 
-/// Checks what a rule has said, and takes the labels from the dims that are broadcast.
+/// Checks that a sharding rule fits the call, and removes the labels of the dims that are broadcast.
 fn without_broadcasts(
     mut sharding: Sharding,
     inputs: &[&Tensor],
@@ -231,7 +234,7 @@ fn without_broadcasts(
     Ok(sharding)
 }
 
-/// The mean of nothing is NaN, and must count as nothing.
+/// Scales this rank's mean by its share of the elements. A rank with no elements has a NaN, which must count as 0.
 fn weighted(mean: Tensor, share: f64) -> Result<Tensor> {
     match share {
         1.0 => Ok(mean),
@@ -240,7 +243,7 @@ fn weighted(mean: Tensor, share: f64) -> Result<Tensor> {
     }
 }
 
-/// A target keeps its placements.
+/// For an in-place call, copies each result into its target, resharded to the placements that the target has.
 fn write_back(
     call: &Call<'_>,
     inputs: &[Group<&Tensor>],

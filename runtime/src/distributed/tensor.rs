@@ -12,13 +12,13 @@ use crate::shape::Axis;
 use crate::tensor::Tensor;
 
 impl Mesh {
-    /// All ranks, on one axis.
+    /// A mesh of all ranks, on one axis.
     pub fn all() -> Self {
         let all = Group::all();
         Self::new(&[all.size()], 0..all.size()).expect("there is a rank")
     }
 
-    /// This rank, and those that differ from it only on `axis`.
+    /// The group of this rank and those whose position differs from it only on `axis`.
     pub fn group(&self, axis: impl Axis) -> Result<Group> {
         in_op("group", || {
             Ok(self.line(self.all.own_position()?, axis.resolve(self.dims().len())?).0)
@@ -67,7 +67,7 @@ impl Tensor {
         })
     }
 
-    /// The same value with other placements. If they are its own, it is this tensor.
+    /// The same value with other placements. If the tensor has those already, its memory is shared.
     pub fn reshard(&self, placements: &[Placement]) -> Result<Self> {
         in_op("reshard", || self.resharded(placements))
     }
@@ -107,8 +107,9 @@ impl Tensor {
         Self::of_local(local, self.dims(), mesh, placements)
     }
 
-    /// Tells this thread's tapes which ranks each get only a term of the local part's gradient. Every op reshards
-    /// its inputs, if only to their own placements, so that is where they learn it.
+    /// Tells this thread's tapes which ranks hold replicas of the local part, and so each get only a term of its
+    /// gradient. Every op reshards its inputs, if only to their own placements, so resharding is the place to tell
+    /// them.
     fn report_replicas(&self) -> Result<()> {
         if !intercept::is_active(Role::Tape) {
             return Ok(());
@@ -123,8 +124,8 @@ impl Tensor {
         Ok(())
     }
 
-    /// The gradient of this distributed tensor, from that of its local part. Replicas each have a term of it,
-    /// and terms each have all of it.
+    /// The gradient of this distributed tensor, from that of its local part. The gradients of replicas add up to it,
+    /// and each term of a partial tensor has all of it.
     pub(crate) fn gradient_from_local(&self, gradient: Self) -> Result<Self> {
         let Distribution { mesh, placements } = self.as_distributed()?;
         let dual = |&placement| match placement {

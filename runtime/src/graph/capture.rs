@@ -1,8 +1,8 @@
-//! Runs ordinary code on tensors without data, and writes down what it does.
+//! Runs ordinary code on tensors without data, and builds a graph of what it does.
 //!
-//! Views need no record: an operand simply has the view's dims, strides and offset. When an in-place op
-//! overwrites all of an intermediate value, that value moves to a new buffer, and every view of it follows.
-//! So most in-place code gives pure buffers. Other writes stay writes.
+//! Views need no node: an operand simply has the view's dims, strides and offset. When an in-place op overwrites all of
+//! an intermediate value, that value moves to a new buffer, and every view of it follows. So most in-place code gives
+//! buffers that are written once, which passes can move. Other writes stay writes.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -29,13 +29,13 @@ use crate::tensor::{Tensor, escaped_capture};
 pub(super) struct Capture {
     pub(super) buffers: Buffers,
     pub(super) nodes: Vec<Node>,
-    /// By its id, the buffer that a holder stands for now, unless that is its own.
+    /// For the id of a holder, the buffer that has its present value. A placeholder that has not moved is not listed.
     current: HashMap<usize, usize>,
     /// The ids of the holders that were written.
     written: HashSet<usize>,
     /// The buffers from this one on were made in the innermost branch or loop.
     first_local: usize,
-    /// Those of the branches and loops that have ended.
+    /// The buffers that were made in branches and loops which have ended, and that may no longer be used.
     hidden: HashSet<usize>,
     /// In a rewrite, which of the graph's buffers are constant.
     constants: Arc<[bool]>,
@@ -62,7 +62,7 @@ pub(super) fn with<R>(body: impl FnOnce(&mut Capture) -> R) -> R {
     body(&mut capturing.0.borrow_mut())
 }
 
-/// The graph of `function`, which gets placeholders like `inputs`.
+/// Captures the graph of `function`, which gets a placeholder like each of `inputs`.
 pub(super) fn graph(
     inputs: &[&Tensor],
     variables: HashSet<usize>,
@@ -91,8 +91,8 @@ pub(super) fn graph(
     check_nothing_is_kept(&graph).map(|()| graph)
 }
 
-/// A function that keeps a tensor of its capture means to carry state, which no run would update. Such a tensor
-/// shows as a handle to a placeholder that is not the graph's own.
+/// Refuses a function that has kept a tensor of its capture, as if to carry state, which no run would update. Such a
+/// tensor shows as a handle to a placeholder beyond those that the graph has.
 fn check_nothing_is_kept(graph: &Graph) -> Result<()> {
     let operands = || {
         let of_nodes = graph.nodes.iter().flat_map(Node::accesses).map(|(operand, _)| operand);
@@ -123,7 +123,7 @@ pub fn dry_run<R>(inputs: &[Meta], function: impl FnOnce(Vec<Tensor>) -> Result<
     untracked(|| Capture::default().during(|| function(blanks()?)).1)
 }
 
-/// The nodes of `body`, which works on operands of a graph with these buffers.
+/// Captures `body`, which works on operands of an existing graph with these buffers, and returns its nodes.
 pub(super) fn addition<R>(
     buffers: &mut Buffers,
     constants: &Arc<[bool]>,
@@ -162,7 +162,8 @@ impl Capture {
             .extend(made.filter(|&number| matches!(self.buffers.0[number].home, Home::Arena)));
     }
 
-    /// The view that a tensor of the function is of the buffer which holds its value now.
+    /// Turns a tensor of the captured function into an operand: the same view, of the buffer that has its present
+    /// value.
     pub(super) fn operand(&mut self, tensor: &Tensor) -> Result<Tensor> {
         if !tensor.is_initialized() {
             return Ok(tensor.clone());
@@ -218,7 +219,8 @@ impl Capture {
         Ok(operand.rebased(self.buffers.add(operand.site(), operand.capacity(), Home::Arena), 0))
     }
 
-    /// Whether it is the holder's first. By its version, a tape sees that what it has kept is gone.
+    /// Counts a write to `holder`, and returns whether it is the first. The new version tells a tape that a value it
+    /// has saved is gone.
     fn note_write(&mut self, holder: &Holder) -> bool {
         holder.count_captured_write();
         self.written.insert(holder.id())
@@ -231,7 +233,7 @@ impl Capture {
         Ok(())
     }
 
-    /// As if all sources were copied first.
+    /// Adds nodes that copy each source into its target, as if all sources were copied first.
     pub(super) fn copy_operands(&mut self, sources: Vec<Tensor>, targets: Vec<Tensor>) {
         let mut pairs: Vec<_> = zip(sources, targets)
             .filter(|(source, target)| target.numel() > 0 && !source.is_same(target))
@@ -244,7 +246,7 @@ impl Capture {
         self.nodes.extend(pairs.into_iter().map(|(source, target)| Node::copy(source, target)));
     }
 
-    /// A new value that the function may overwrite, though no single node gives it.
+    /// Adds a buffer like `model` for the result of a branch or a value that a loop carries, which several nodes write.
     pub(super) fn variable_like(&mut self, model: &Tensor) -> Tensor {
         let variable = self.buffers.operand(
             model.site(),
@@ -316,7 +318,8 @@ impl Capture {
         Ok(result)
     }
 
-    /// Each run starts a literal afresh, which is wrong for state that the function set up on first use.
+    /// Refuses a tensor that the function has made from values, written and kept. Each run would start it afresh, which
+    /// is wrong for state that the function sets up on first use.
     fn check_literals(&self) -> Result<()> {
         let is_state = |home: &Home| matches!(home, Home::Captured(holder, Origin::Literal) if self.written.contains(&holder.id()) && !holder.is_unique());
         if self.buffers.0.iter().any(|buffer| is_state(&buffer.home)) {

@@ -60,7 +60,8 @@ impl Interceptor for Capturing {
 
         // The graph must not keep alive, or order itself by, a tensor whose elements the kernel does not read.
         let inputs = zip(0.., call.inputs()).map(|(index, group)| {
-            let is_read = op.need(choice.kernel, index).is_some_and(|it| it.form != Form::NoData);
+            let is_read =
+                op.requirement(choice.kernel, index).is_some_and(|it| it.form != Form::NoData);
             group.map(
                 |it| if is_read { it.clone() } else { Tensor::without_data(it.meta().clone()) },
             )

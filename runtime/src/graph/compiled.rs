@@ -18,7 +18,7 @@ use crate::intercept::{self, Role, untracked};
 use crate::memory::Holder;
 use crate::tensor::Tensor;
 
-/// For each rank. With more shapes in use, the plan that has gone unused for longest is compiled again when it is needed.
+/// The most plans that are kept for each rank. With more shapes in use, the least recently used plan is dropped.
 const MOST_PLANS: usize = 8;
 
 type Function<'a, I, O> = dyn Fn(&I) -> Result<O> + Send + Sync + 'a;
@@ -26,9 +26,9 @@ type Function<'a, I, O> = dyn Fn(&I) -> Result<O> + Send + Sync + 'a;
 /// What [`compile`] gives. Any number of threads may run it at once.
 pub struct Compiled<'a, I = Tensor, O = Tensor> {
     function: Box<Function<'a, I, O>>,
-    /// The most recently used last.
+    /// The cached plans, with the most recently used last.
     entries: Mutex<Vec<Arc<Entry<I, O>>>>,
-    /// Its lock is held while a plan is compiled, and other plans go on running.
+    /// This lock is held while a plan is compiled. Plans that are cached go on running meanwhile.
     compiler: Mutex<Compiler>,
 }
 
@@ -64,9 +64,9 @@ struct Compiler {
 
 /// Makes `function` run as a graph.
 ///
-/// For each new set of input shapes it is called once, on tensors without data. Its ops are recorded, and all
-/// else that it does happens only then. The other tensors that it uses are read, and may be written, by every
-/// run. One that the graph does not write counts as constant until it is seen to change.
+/// For each new set of input shapes it is called once, on tensors without data. Its ops are captured, and all else that
+/// it does happens only then. The other tensors that it uses are read, and may be written, by every run. One that the
+/// graph does not write counts as constant until it is seen to change.
 pub fn compile<'a, I: Tensors, O: Tensors>(
     function: impl Fn(&I) -> Result<O> + Send + Sync + 'a,
 ) -> Compiled<'a, I, O> {
@@ -74,8 +74,8 @@ pub fn compile<'a, I: Tensors, O: Tensors>(
 }
 
 impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
-    /// What the function gives, in new tensors. Inside another capture, it becomes a part of that graph.
-    /// While a tape records, the function itself runs, so that the tape sees its ops.
+    /// Returns what the function gives, in new tensors. Inside another capture, the function becomes a part of that
+    /// graph. While a tape is open, the function itself runs, so that the tape sees its ops.
     pub fn run(&self, inputs: &I) -> Result<O> {
         if is_capturing() || intercept::is_active(Role::Tape) {
             let results = (self.function)(inputs)?;
@@ -85,7 +85,8 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
             ));
         }
         let tensors = inputs.tensors();
-        // Another thread may write a folded tensor at any moment. The next plan then reads that in each run.
+        // Another thread may write a folded tensor at any moment. The plan then does not run, and the next one is
+        // compiled to read that tensor in each run.
         loop {
             let entry = self.entry(inputs, &tensors)?;
             if let Some(outputs) = entry.plan.run_if_current(&tensors)? {
@@ -100,7 +101,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         Ok(Arc::clone(&self.entry(inputs, &inputs.tensors())?.plan))
     }
 
-    /// How many plans it has compiled.
+    /// How many plans have been compiled so far.
     pub fn compilations(&self) -> usize {
         self.compiler.lock().compilations
     }
@@ -130,7 +131,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         let own = (0..entries.len()).filter(|&it| entries[it].setting.rank == entry.setting.rank);
         let evicted = own.rev().nth(MOST_PLANS - 1).map(|oldest| entries.remove(oldest));
         entries.push(Arc::clone(&entry));
-        // Dropping a plan may wait for its device.
+        // The lock is released before the evicted plan is dropped, which may wait for its device.
         drop((entries, evicted));
         Ok(entry)
     }

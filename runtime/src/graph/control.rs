@@ -128,7 +128,8 @@ fn copies<T: Tensors>(values: &T) -> Result<T> {
     ))
 }
 
-/// A function may go on after an error, and must then not be left inside a branch.
+/// Captures a branch or a loop. On an error it removes the nodes again, since the function may go on, and must then not
+/// be left inside a branch.
 fn all_or_nothing<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
     if intercept::is_active(Role::Tape) {
         return Err(Error::unsupported(

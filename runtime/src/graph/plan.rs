@@ -26,7 +26,7 @@ impl Plan {
         Replayer::new(graph, schedule, offsets).map(Self)
     }
 
-    /// Runs it, and gives new tensors. On a device that only queues the work, unless the host has a step.
+    /// Runs the plan, and gives new tensors. On a device that only queues the work, unless the host has a step.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         self.run_if_current(inputs)?.ok_or_else(outdated)
     }
@@ -42,7 +42,7 @@ impl Plan {
         has_run.then_some(()).ok_or_else(outdated)
     }
 
-    /// `None` if it has not run, since a tensor that it has folded has changed.
+    /// Runs the plan, or gives `None` if a tensor that it has folded into a constant has changed.
     pub(super) fn run_if_current(&self, inputs: &[&Tensor]) -> Result<Option<Vec<Tensor>>> {
         in_op("graph", || {
             self.check_call(inputs)?;
@@ -53,7 +53,7 @@ impl Plan {
         })
     }
 
-    /// What its runs have handed to devices so far.
+    /// What the plan's runs have handed to devices so far.
     pub fn launches(&self) -> Launches {
         self.0.launches()
     }
@@ -64,12 +64,12 @@ impl Plan {
         self.0.recording_failure.get()
     }
 
-    /// What it does, in order.
+    /// What the plan does, in order.
     pub fn steps(&self) -> Vec<Step> {
         describe(&self.0.graph, &self.0.schedule, &self.0.offsets)
     }
 
-    /// What each thread that runs it at the same time keeps allocated.
+    /// The memory that stays allocated for each thread that runs the plan at the same time.
     pub fn arenas(&self) -> &[Arena] {
         &self.0.offsets.arenas
     }
@@ -96,7 +96,7 @@ fn outdated() -> Error {
     Error::invalid(message).in_op("graph")
 }
 
-/// Neither a capture nor a tape would see the steps of a replay.
+/// Refuses a replay inside a capture or a tape, since neither would see its steps.
 pub(super) fn check_can_replay() -> Result<()> {
     if intercept::is_active(Role::Tape) {
         return Err(Error::invalid(

@@ -41,7 +41,7 @@ impl<'a, T> Arguments<'a, T> {
 
 /// The prepared inputs, the attributes and the outputs of one run of a general kernel.
 pub struct Frame<'a, 'out> {
-    /// For a kernel of a device.
+    /// The work that a device's kernel queues on. A kernel that runs on the host has none.
     work: Option<&'a Work>,
     arguments: Arguments<'a, Argument<'a>>,
     outputs: slice::IterMut<'a, Group<Slot<'out>>>,

@@ -11,7 +11,7 @@ use crate::shape::Layout;
 
 /// A Rust type that an attribute arrives as.
 pub trait FromAttr<'a>: Sized {
-    /// `None` if the attribute has another type.
+    /// Reads the attribute, or gives `None` if it has another type.
     fn from_attr(attr: &'a Attr<'_>) -> Option<Self>;
 }
 
@@ -135,7 +135,7 @@ impl Attr<'_> {
         }
     }
 
-    /// A literal of a spec in the type of `model`, if it can have that. An empty list also stands for unset.
+    /// Converts a literal of a spec to the type of `model`, if it can have that. An empty list also stands for unset.
     pub(crate) fn in_type_of(self, model: &Attr<'_>) -> Option<Self> {
         fn whole<T: TryFrom<i64>>(number: Scalar) -> Option<T> {
             if let Scalar::Int(number) = number { number.try_into().ok() } else { None }

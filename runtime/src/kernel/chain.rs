@@ -12,10 +12,10 @@ use crate::math::{Formula, Step};
 use crate::memory::Scratch;
 use crate::transform::convert;
 
-/// The elements that go through all links at a time.
+/// How many elements go through all links at a time.
 const PIECE: usize = 512;
 
-/// The outputs are those of the last link. Each other link has one.
+/// Fused element-wise kernels, the *links*, in order. The last link gives the outputs, and each other has one result.
 #[derive(Debug)]
 pub(crate) struct Chain(pub(crate) Vec<Link>);
 
@@ -31,7 +31,7 @@ pub(crate) struct Link {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Wire {
     Input(usize),
-    /// An earlier link.
+    /// The result of the earlier link with this index.
     Link(usize),
 }
 

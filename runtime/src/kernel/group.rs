@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 /// What stands for one argument or output: nothing, one item or a list.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Group<T> {
-    /// An optional one that is absent.
+    /// An optional argument or output that is absent.
     #[default]
     Absent,
     /// A `Tensor`.
@@ -30,7 +30,7 @@ impl<T> Group<T> {
         }
     }
 
-    /// The items, to change.
+    /// The items, mutably.
     #[inline]
     pub fn items_mut(&mut self) -> &mut [T] {
         match self {
@@ -59,7 +59,7 @@ impl<T> Group<T> {
         }
     }
 
-    /// As [`Group::as_ref`], to change them.
+    /// As [`Group::as_ref`], mutably.
     #[inline]
     pub fn as_mut(&mut self) -> Group<&mut T> {
         match self {
@@ -108,7 +108,7 @@ impl<T> Group<T> {
 
 /// The typed forms of a [`Group`]: `T`, `Option<T>`, `Vec<T>` and `Option<Vec<T>>`.
 pub trait FromGroup<T>: Sized {
-    /// An error if the group has another form.
+    /// Converts the group. It is an error if the group has another form.
     fn from_group(group: Group<T>) -> Result<Self>;
 }
 
@@ -145,7 +145,7 @@ impl<T> FromGroup<T> for Option<Vec<T>> {
 
 /// The reverse of [`FromGroup`].
 pub trait IntoGroup<T> {
-    /// The same items.
+    /// Puts the items in a group.
     fn into_group(self) -> Group<T>;
 }
 

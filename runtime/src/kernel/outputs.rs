@@ -18,13 +18,13 @@ use crate::transform::ViewMut;
 /// What the runtime has for one output tensor.
 #[derive(Debug)]
 pub enum Slot<'a> {
-    /// Nothing, since the kernel does not write it.
+    /// The output has no memory, since it is a view that the kernel does not write.
     Alias,
-    /// Its memory on the host.
+    /// The output's memory on the host.
     Memory(ViewMut<'a>),
-    /// Its memory on the kernel's device.
+    /// The output's memory on the kernel's device.
     Device(&'a Tensor),
-    /// The means to allocate it.
+    /// The means for the kernel to allocate the output.
     Unsized(&'a mut Unallocated),
 }
 

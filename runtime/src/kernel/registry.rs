@@ -47,33 +47,33 @@ pub type FunctionBody = fn(Arguments<'_, Tensor>) -> Result<Groups<Tensor>>;
 /// How much a kernel is preferred. Of those that can take a call, the highest runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Tier {
-    /// Plain and easy to read: the definition that other kernels are tested against.
+    /// The kernel is plain and easy to read: the definition that other kernels are tested against.
     Reference,
-    /// Written for speed.
+    /// The kernel is written for speed.
     Tuned,
-    /// A call of a vendor's library.
+    /// The kernel calls a vendor's library.
     Vendor,
 }
 
 /// One kernel, for one dtype.
 #[derive(Debug)]
 pub struct Kernel {
-    /// The [kind](crate::Place::kind) of place that it runs on, or `plugin` for every kind that
-    /// [is a plug-in](crate::device::Device::IS_PLUG_IN).
+    /// The [kind](crate::Place::kind) of place that the kernel runs on, or `plugin` for every kind that [is a
+    /// plug-in](crate::device::Device::IS_PLUG_IN).
     pub place: &'static str,
-    /// `None` takes calls of any dtype.
+    /// The dtype of the calls that the kernel takes, or `None` for any.
     pub dtype: Option<DType>,
-    /// How much it is preferred.
+    /// How much the kernel is preferred.
     pub tier: Tier,
-    /// The layout that it works in, or `None` if it takes any strides.
+    /// The layout that the kernel works in, or `None` if it takes any strides.
     pub layout: Option<Layout>,
-    /// For each tensor parameter.
+    /// What each tensor parameter requires of its input.
     pub inputs: &'static [Requirement],
-    /// For each output.
+    /// What the kernel requires of each output.
     pub outputs: &'static [Requirement],
-    /// What runs.
+    /// The kernel's code.
     pub body: Body,
-    /// Whether it runs even if every output is empty.
+    /// Whether the kernel runs even if every output is empty.
     pub runs_when_empty: bool,
     /// The function's path and line, for messages.
     pub origin: &'static str,
@@ -82,9 +82,9 @@ pub struct Kernel {
 /// The erased form of a kernel.
 #[derive(Clone, Copy, Debug)]
 pub enum Body {
-    /// Sees whole tensors.
+    /// A function of whole tensors.
     General(fn(Frame<'_, '_>) -> Result<()>),
-    /// Sees a strip of each operand at a time, or else symbols, of which it makes its formula.
+    /// A loop over one strip of each operand, and the same body on symbols, which traces the kernel's formula.
     Elementwise(fn(Strip<'_, '_>) -> Result<()>, fn(Tracer<'_>) -> Result<()>),
 }
 
@@ -95,7 +95,7 @@ impl Kernel {
         matches!(self.body, Body::Elementwise(..))
     }
 
-    /// What an element-wise kernel computes with these attributes.
+    /// Traces an element-wise kernel with these attributes.
     pub(crate) fn formula(&self, attrs: &[&Attr<'_>]) -> Result<Formula> {
         let Body::Elementwise(_, trace) = self.body else {
             unreachable!("the kernel is element-wise")
@@ -108,7 +108,8 @@ impl Kernel {
         self.place == place.kind() || self.place == "plugin" && crate::device::is_plug_in(place)
     }
 
-    /// There is one reference kernel for each dtype, whatever its layout.
+    /// What no two kernels of a name may have in common. There is one reference kernel for each dtype, whatever its
+    /// layout.
     fn key(&self) -> impl PartialEq {
         (self.place, self.dtype, self.tier, self.layout.filter(|_| self.tier != Tier::Reference))
     }
@@ -121,7 +122,7 @@ pub struct KernelName {
 }
 
 struct Kernels {
-    /// The highest tier first, and within it those for one dtype before those for any.
+    /// Every kernel, by falling tier. Within a tier, kernels for one dtype come before those for any.
     all: Vec<&'static Kernel>,
     by_dtype: [Vec<&'static Kernel>; DType::ALL.len()],
 }
@@ -153,7 +154,7 @@ impl KernelName {
             _ => None,
         });
         let mut all: Vec<_> = registered.flatten().collect();
-        // The origin breaks ties, so the linker's order never shows.
+        // Ties are broken by where the kernels are defined, so that the linker's order never decides.
         all.sort_by_key(|kernel| (Reverse(kernel.tier), kernel.dtype.is_none(), kernel.origin));
 
         for (index, kernel) in all.iter().enumerate() {

@@ -7,37 +7,37 @@ use crate::tensor::Kind;
 /// The requirement that a parameter's type states.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Requirement {
-    /// `None` takes any dtype.
+    /// The dtype that the tensor must have, or `None` for any.
     pub dtype: Option<DType>,
     /// How the elements must lie. For a sparse input, those of each part.
     pub form: Form,
     /// How the tensor is stored.
     pub kind: Kind,
-    /// Where it must be.
+    /// Where the tensor must be.
     pub site: Site,
 }
 
 /// Where a parameter takes its tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Site {
-    /// Where the kernel runs.
+    /// The tensor is where the kernel runs.
     Own,
-    /// On the host, though the kernel is a device's.
+    /// The tensor is on the host, though the kernel is a device's.
     Host,
-    /// Wherever it is.
+    /// The tensor stays wherever it is.
     Any,
 }
 
 /// How a parameter takes its elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
-    /// Not at all: an input's meta is enough, or an output is a view of an input.
+    /// The kernel touches no element: an input's meta is enough, or an output is a view of an input.
     NoData,
-    /// With any strides.
+    /// The elements may have any strides.
     Strided,
-    /// With any strides, and also in a narrower float dtype, which the kernel widens itself.
+    /// The elements may have any strides, and also a narrower float dtype, which the kernel widens itself.
     Widened,
-    /// Without gaps, in this layout.
+    /// The elements lie in this layout, without gaps.
     Packed(Layout),
     /// An output, row-major without gaps, that starts with the values of the input that it reuses.
     Updated,
@@ -46,7 +46,7 @@ pub enum Form {
 }
 
 impl Requirement {
-    /// A need for one dtype.
+    /// A requirement for a dense tensor of one dtype, where the kernel runs.
     pub const fn of(dtype: DType, form: Form) -> Self {
         Self { dtype: Some(dtype), ..Self::any(form) }
     }

@@ -31,7 +31,7 @@ impl<'a> Indices<'a> {
         view.memory().map(Self::I32).or(view.memory().map(Self::I64)).expect(MEETS_REQUIREMENT)
     }
 
-    /// The one at `position`.
+    /// The index at `position`.
     ///
     /// # Panics
     /// If there are not that many.
@@ -62,12 +62,12 @@ macro_rules! sparse_types {
         }
 
         impl<'a, T> $input<'a, T> {
-            /// The meta of the dense tensor that it stands for.
+            /// The meta of the dense tensor that this input stands for.
             pub fn meta(&self) -> &'a Meta {
                 self.meta
             }
 
-            /// The dims of that tensor.
+            /// The dims of the dense tensor that this input stands for.
             pub fn dims(&self) -> &'a [usize] {
                 self.meta.dims()
             }
@@ -180,7 +180,7 @@ impl<'a, T> Csr<'a, T> {
         let (height, count) = (dims[dims.len() - 2], dims[..dims.len() - 1].iter().product());
         let (mut end, mut position, mut rows_left) = (0, 0, height);
         (0..count).map(move |_| {
-            // Each matrix has one offset more than it has rows.
+            // Each matrix has one offset more than it has rows, which is skipped here.
             if rows_left == 0 {
                 (position, rows_left) = (position + 1, height);
             }

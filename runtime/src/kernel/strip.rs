@@ -14,12 +14,12 @@ use crate::cpu::{PREFETCH_BYTES, prefetch};
 use crate::error::Result;
 use crate::math::{Complex, Fused, Int, Number};
 
-/// Requests to memory are spread over the loop, this many elements at a time.
+/// A loop that prefetches does so for this many elements at a time, which spreads its requests to memory evenly.
 const PREFETCHED_BLOCK: usize = 64;
 
 /// A [`Number`] that the CPU holds in a vector lane.
 pub trait Lane: Number<Mask = bool> + Pod {
-    /// What stands for it in code that has fused multiply-add.
+    /// The type that stands for this one in code for an instruction set with fused multiply-add.
     type Fused: Lane;
 }
 
@@ -79,7 +79,7 @@ impl<'a, 'out> Strip<'a, 'out> {
         }
     }
 
-    /// For inputs that come from memory, and not from the cache.
+    /// Sets whether the loop prefetches its inputs, which pays if they come from memory and not from the cache.
     #[inline]
     pub(crate) fn prefetching(self, prefetches: bool) -> Self {
         Self { prefetches, ..self }
@@ -91,7 +91,7 @@ impl<'a, 'out> Strip<'a, 'out> {
         if self.prefetches { remaining.min(PREFETCHED_BLOCK) } else { remaining }
     }
 
-    /// Those elements of an input.
+    /// The `len` elements of `input` from `start`. If the loop prefetches, this also requests a later block.
     #[inline(always)]
     pub fn block<T>(&self, input: &'a [T], start: usize, len: usize) -> &'a [T] {
         let block = &input[start..][..len];

@@ -30,12 +30,12 @@ impl Unallocated {
         Self { meta, kind, place, allocator, parts: Vec::new() }
     }
 
-    /// The same output, for host code to allocate.
+    /// An output like this one, for host code to allocate on the CPU.
     pub(crate) fn on_cpu(&self) -> Self {
         Self::new(self.meta.clone(), self.kind, Place::Cpu, self.allocator.clone())
     }
 
-    /// The parts, for an unknown dim or a number of entries of `len`. Only COO reads `sparse_rank`.
+    /// Allocates the output's parts. `len` is its unknown dim, or its number of entries. Only COO reads `sparse_rank`.
     pub(super) fn allocate(&mut self, len: usize, sparse_rank: usize) -> Result<&mut [NewTensor]> {
         let fresh = |meta: Meta| {
             let strides = Layout::RowMajor.strides(meta.dims());
@@ -45,7 +45,7 @@ impl Unallocated {
         Ok(&mut self.parts)
     }
 
-    /// The output as the kernel from `origin` left it. Its indices are checked like a user's.
+    /// Returns the output as the kernel from `origin` has left it. Its indices are checked like a user's.
     pub(crate) fn finish(self, origin: &str) -> Result<Tensor> {
         let mut parts: Vec<_> = self.parts.into_iter().map(NewTensor::into_tensor).collect();
         if parts.is_empty() {
@@ -57,7 +57,7 @@ impl Unallocated {
         if self.kind == Kind::Dense {
             return Ok(parts.remove(0));
         }
-        // So that a failure of the kernel or the device is not taken for bad indices.
+        // The wait comes first, so that a failure of the kernel or the device is not taken for bad indices.
         parts[0].known_holder().tracked().map_or(Ok(()), |block| block.await_contents())?;
         Tensor::checked_sparse(self.kind, self.meta, parts).map_err(|error| {
             match error.argument() {

@@ -1,4 +1,4 @@
-//! Lends parts of some memories at once: a few to write, and any of the rest to read.
+//! Borrows disjoint ranges of several blocks of memory at once: a few to write, and any of the rest to read.
 
 use std::mem;
 use std::ops::Range;
@@ -7,20 +7,20 @@ use smallvec::SmallVec;
 
 use super::{CacheLine, Loan};
 
-/// Memories go by ids, and are sorted by them.
+/// The bytes of each block with its id, sorted by id.
 type Memories<'a> = [(usize, Loan<'a>)];
 
 pub(crate) struct DisjointBorrows<'m> {
-    /// Each with its memory and its start.
+    /// The ranges to write, each with the id of its block and its start in that.
     writes: SmallVec<[(usize, usize, &'m mut [u8]); 4]>,
-    /// What lies between them.
+    /// The rest of the blocks that are written, in the same form.
     gaps: SmallVec<[(usize, usize, &'m [u8]); 6]>,
-    /// The memories of which nothing is written.
+    /// The blocks of which nothing is written.
     untouched: SmallVec<[&'m Memories<'m>; 4]>,
 }
 
 impl<'m> DisjointBorrows<'m> {
-    /// `writes` do not overlap, and are in memories that are lent exclusively.
+    /// Splits off `writes`, which must not overlap, and must be in blocks that are lent exclusively.
     pub(crate) fn new(
         mut memories: &'m mut Memories<'_>,
         writes: impl Iterator<Item = (usize, Range<usize>)>,
@@ -52,7 +52,7 @@ impl<'m> DisjointBorrows<'m> {
         borrows
     }
 
-    /// Bytes that no write overlaps.
+    /// Borrows a range of block `id` that no write overlaps.
     pub(crate) fn read(&self, id: usize, range: Range<usize>) -> &'m [u8] {
         if range.is_empty() {
             return bytemuck::cast_slice::<CacheLine, _>(&[]);
@@ -72,7 +72,7 @@ impl<'m> DisjointBorrows<'m> {
         }
     }
 
-    /// One of the writes, once.
+    /// Takes one of the ranges that were split off for writing. Each can be taken once.
     pub(crate) fn write(&mut self, id: usize, range: Range<usize>) -> &'m mut [u8] {
         if range.is_empty() {
             return bytemuck::cast_slice_mut::<CacheLine, _>(&mut []);

@@ -1,7 +1,7 @@
-//! Tells a result that is written piece by piece from state that is written in place.
+//! Tells a result that is written piece by piece from state, such as weights, that is written in place.
 //!
-//! A failure in state ends once it has been reported. One in a result must not, though a collective, a backward
-//! pass or an op made of other ops fills its result with the same in-place calls.
+//! The difference matters when queued work fails. State can be read again once the failure has been reported, but a
+//! failed result never can. Yet a collective, a backward pass or a function fills its result by in-place calls too.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::scope;
 
-/// One outermost call of [`computing_results`].
+/// Identifies one outermost call of [`computing_results`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Computation(u64);
 

@@ -13,7 +13,7 @@ use super::{Conversion, Fallback};
 use crate::error::Error;
 use crate::place::Place;
 
-/// Never installed globally, so the program stays free to install its own subscriber.
+/// The subscriber that `RUST_LOG` turns on. It is never installed globally, so a program can install its own.
 static OWN_LOGGER: LazyLock<Option<Dispatch>> = LazyLock::new(|| {
     let filter: Targets = std::env::var("RUST_LOG").ok()?.parse().ok()?;
     let printer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
@@ -24,7 +24,7 @@ pub(super) fn conversion(conversion: impl Fn() -> Conversion) {
     emit(|| tracing::debug!(target: "opwright", "{}", conversion()));
 }
 
-/// Only the first of each op on each device.
+/// Logs a fallback, unless the op has fallen back on that device before.
 pub(super) fn fallback(fallback: Fallback) {
     static LOGGED: LazyLock<Mutex<HashSet<(&str, Place)>>> = LazyLock::new(Mutex::default);
     if LOGGED.lock().insert((fallback.op, fallback.place)) {
@@ -32,7 +32,7 @@ pub(super) fn fallback(fallback: Fallback) {
     }
 }
 
-/// A plan whose steps are queued one by one, since its device could not record them.
+/// Logs that a device could not record a plan, whose steps are then queued one by one.
 pub(crate) fn unrecorded(place: Place, cause: &Error) {
     emit(|| tracing::warn!(target: "opwright", "a plan is not recorded on {place}: {cause}"));
 }

@@ -15,11 +15,11 @@ pub struct OpTime {
     pub op: &'static str,
     /// The place of the calls.
     pub place: Place,
-    /// How many succeeded.
+    /// How many of the calls succeeded.
     pub calls: usize,
-    /// What they took the calling thread, with their conversions and any waiting.
+    /// The time that the calls took on the calling thread, with their conversions and any waiting.
     pub host: Duration,
-    /// What their kernels took on the device's streams.
+    /// The time that their kernels took on the device's streams.
     pub device: Duration,
 }
 
@@ -32,7 +32,7 @@ pub struct Conversion {
     pub op: &'static str,
     /// The input or output.
     pub argument: &'static str,
-    /// Its shape.
+    /// The tensor's shape.
     pub dims: Vec<usize>,
     /// The size of the copy.
     pub bytes: usize,
@@ -42,11 +42,11 @@ pub struct Conversion {
     pub dtype: Option<(DType, DType)>,
     /// The layouts before and after, if they differ.
     pub layout: Option<(Layout, Layout)>,
-    /// Whether it was a view whose strides the kernel does not take.
+    /// Whether the tensor was a view whose strides the kernel does not take.
     pub made_contiguous: bool,
-    /// Whether it went to the host and back, on a device that has no strided copy.
+    /// Whether the tensor went to the host and back, on a device that has no strided copy.
     pub is_through_host: bool,
-    /// Whether it is an output.
+    /// Whether the tensor is an output.
     pub is_output: bool,
     /// Whether the call fell back to the CPU.
     pub for_fallback: bool,
@@ -94,7 +94,7 @@ pub struct Fallback {
 }
 
 impl Fallback {
-    /// Why it fell back, in words.
+    /// Why the call fell back, in words.
     pub fn reason(&self) -> String {
         let dtype = self.dtype.map(|dtype| format!(" for {dtype}")).unwrap_or_default();
         format!("{} has no kernel{dtype}", self.place)

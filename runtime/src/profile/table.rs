@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Profile;
 
-/// Up to three tables: the ops, the conversions and the fallbacks. Like rows are added up.
+/// Prints up to three tables: the ops, the conversions and the fallbacks. Equal rows are merged and counted.
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tables = [self.op_table(), self.conversion_table(), self.fallback_table()];
@@ -59,7 +59,7 @@ impl Profile {
     }
 }
 
-/// `None` without rows. A heading that starts with `>` aligns its column to the right.
+/// Lays out a table, or gives `None` if it has no rows. A heading that starts with `>` aligns its column to the right.
 fn table<const N: usize>(
     headings: [&str; N],
     rows: impl Iterator<Item = [String; N]>,

@@ -17,7 +17,7 @@ impl Tensor {
         self.holder.as_ref().ok_or_else(|| self.check_dense().err().unwrap_or_else(no_data))
     }
 
-    /// The holder, if every element lies inside it. `resize` can leave it too small.
+    /// Returns the holder, or an error unless every element lies inside it. `resize` can leave a holder too small.
     pub(crate) fn readable(&self) -> Result<&Holder> {
         let holder = self.data_holder()?;
         if holder.placeholder_tag().is_some() && !intercept::is_active(Role::Capture) {
@@ -46,7 +46,7 @@ impl Tensor {
                 == (other.offset, other.dtype(), other.dims(), other.strides())
     }
 
-    /// The holder, if it may be written and each element has an address of its own.
+    /// Returns the holder, or an error unless it may be written and each element has an address of its own.
     pub(crate) fn writable(&self) -> Result<&Holder> {
         let holder = self.readable()?;
         holder.check_writable()?;
@@ -60,8 +60,8 @@ impl Tensor {
         Ok(holder)
     }
 
-    /// The bytes of the holder from the lowest element to the highest. `None` if that starts below
-    /// zero or overflows.
+    /// The holder's bytes from the lowest element to the end of the highest, or `None` if that range is not
+    /// representable.
     fn extent(&self) -> Option<Range<usize>> {
         if self.numel() == 0 {
             return Some(0..0);
@@ -76,7 +76,7 @@ impl Tensor {
         Some(start..end)
     }
 
-    /// The extent of a readable tensor, and the index in it of the first element.
+    /// The bytes of its holder that a readable tensor spans, and how many elements into those its first element is.
     pub(crate) fn window(&self) -> (Range<usize>, usize) {
         let extent = self.extent().expect("the tensor was found readable");
         let origin =
@@ -101,13 +101,14 @@ impl Tensor {
         }
     }
 
-    /// Whether a byte could belong to both.
+    /// Whether the byte ranges that the two tensors span intersect.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let (own, others) = (self.window().0, other.window().0);
         self.is_shared_with(other) && own.start < others.end && others.start < own.end
     }
 
-    /// Calls `body` on the elements, once they are on the host. It must not touch another tensor.
+    /// Calls `body` on the elements, once they are on the host. `body` must touch no other tensor, since a lock is
+    /// held.
     pub(crate) fn read<R>(&self, body: impl FnOnce(&View<'_>) -> Result<R>) -> Result<R> {
         intercept::check_not_capturing()?;
         let locks = Locks::acquire([(self.readable()?, Access::Read)]);
@@ -115,8 +116,9 @@ impl Tensor {
         if source.device().is_none() {
             return source.on_host(body);
         }
-        let copy = self.fetched()?;
-        // Other threads may queue more work on it while this one waits.
+        let copy = self.downloaded()?;
+        // The lock goes first, so that other threads can queue more work on the tensor while this one waits for the
+        // copy.
         drop(source);
         drop(locks);
         Source::Tracked(&copy).on_host(body)

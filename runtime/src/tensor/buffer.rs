@@ -1,4 +1,4 @@
-//! A tensor in the making.
+//! Newly allocated tensors that nothing shares yet, and that can therefore be filled without locking.
 
 use std::borrow::Cow;
 
@@ -11,7 +11,7 @@ use crate::place::Place;
 use crate::shape::{Layout, Strides};
 use crate::transform::{View, ViewMut};
 
-/// New memory on the CPU, without gaps. Nothing shares it yet, so it needs no lock.
+/// A new tensor on the CPU, without gaps.
 pub(crate) struct Buffer {
     meta: Meta,
     strides: Strides,
@@ -24,7 +24,7 @@ impl Buffer {
         Self::with_strides(meta, strides)
     }
 
-    /// `strides` are those of some order of the axes, without gaps.
+    /// Allocates a buffer. `strides` must be those of some order of the axes, without gaps.
     #[inline]
     pub(crate) fn with_strides(meta: Meta, strides: Strides) -> Result<Self> {
         Ok(Self { holder: UniqueHolder::new(meta.byte_size())?, meta, strides })
@@ -59,14 +59,14 @@ impl Buffer {
     }
 }
 
-/// As a [`Buffer`], in any place.
+/// A new tensor without gaps, in any place.
 pub(crate) enum NewTensor {
     Cpu(Buffer),
     Tracked(Tensor),
 }
 
 impl NewTensor {
-    /// `strides` are those of some order of the axes, without gaps.
+    /// Allocates a tensor. `strides` must be those of some order of the axes, without gaps.
     #[inline]
     pub(crate) fn new(place: Place, meta: Meta, strides: Strides) -> Result<Self> {
         match place {
@@ -95,7 +95,7 @@ impl NewTensor {
         })
     }
 
-    /// The elements of `source`, cast to `dtype` and laid out by `strides`.
+    /// Copies the elements of `source` to `place`, cast to `dtype` and laid out by `strides`.
     pub(crate) fn copy_of(
         source: &Source<'_>,
         place: Place,
@@ -107,7 +107,7 @@ impl NewTensor {
         Ok(copy)
     }
 
-    /// This, or a copy in `place` if it is elsewhere.
+    /// Returns this tensor if it is in `place`, and else a copy there.
     #[inline]
     pub(crate) fn moved(mut self, place: Place) -> Result<Self> {
         if self.place() == place {
@@ -134,7 +134,8 @@ impl NewTensor {
         }
     }
 
-    /// Whether its bytes are those of `tensor`, which has its dims, element for element.
+    /// Whether this tensor has the dtype and strides of `tensor`, so that a plain copy of bytes turns one into the
+    /// other.
     pub(crate) fn lies_like(&self, tensor: &Tensor) -> bool {
         let (meta, strides) = self.geometry();
         meta.dtype() == tensor.dtype() && tensor.has_strides(strides)
@@ -166,7 +167,7 @@ impl NewTensor {
 }
 
 impl Tensor {
-    /// New memory without gaps, pinned or on a device.
+    /// Allocates a tensor without gaps, in pinned memory or on a device.
     pub(super) fn tracked(place: Place, meta: Meta, strides: Strides) -> Result<Self> {
         Ok(Self::packed_in(Holder::new(&Allocator::of(place)?, meta.byte_size())?, meta, strides))
     }

@@ -167,7 +167,7 @@ impl Tensor {
         })
     }
 
-    /// One element in `place`, broadcast to the dims of `meta`.
+    /// A tensor like `meta` in `place` whose elements are all `value`. It stores only one, which is broadcast.
     pub(crate) fn uniform(place: Place, meta: &Meta, value: i64) -> Result<Self> {
         Self::number(value.into(), meta.dtype())?.moved(place)?.expand(meta.dims())
     }
@@ -197,7 +197,7 @@ impl Tensor {
 
     fn new_copy(&self, place: Place, dtype: DType, strides: Strides) -> Result<Self> {
         if place == Place::Cpu {
-            // `read` holds no lock while it waits for a device.
+            // This goes through `read`, which holds no lock while it waits for a device.
             return self.read(|view| {
                 NewTensor::copy_of(&Source::Cpu(view.clone()), place, dtype, strides)
                     .map(NewTensor::into_tensor)

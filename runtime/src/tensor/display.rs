@@ -71,7 +71,7 @@ impl fmt::Debug for Tensor {
 struct Printer<'a> {
     view: &'a View<'a>,
     precision: Option<usize>,
-    /// Elements left to print. With many short axes, trimming each one is not enough.
+    /// How many more elements may be printed. With many short axes, trimming each axis is not enough.
     budget: usize,
     text: String,
 }

@@ -1,4 +1,4 @@
-//! The two ends of a copy, wherever their memory is. Each is locked, or shared by nothing.
+//! The source and the target of a copy, wherever their memory is. The holder of each is locked, or shared by nothing.
 
 use super::Tensor;
 use crate::device::Context;
@@ -7,16 +7,16 @@ use crate::memory::{Holder, Locks, Tracked, Use};
 use crate::meta::Meta;
 use crate::transform::{View, ViewMut};
 
-/// Readable elements.
+/// The elements that a copy or a kernel reads.
 #[derive(Clone, Debug)]
 pub enum Source<'a> {
-    /// In memory that the host can read.
+    /// The elements are in memory that the host can read at once.
     Cpu(View<'a>),
-    /// Pinned, or on a device.
+    /// The elements are pinned or on a device, so streams may still be using them.
     Tracked(&'a Tensor),
 }
 
-/// Writable elements.
+/// The elements that a copy or a kernel writes.
 pub(crate) enum Target<'a> {
     Cpu(ViewMut<'a>),
     Tracked(&'a Tensor),
@@ -34,7 +34,7 @@ impl Source<'_> {
         if let Self::Tracked(tensor) = self { tensor.block().device() } else { None }
     }
 
-    /// For a source that is not on a device.
+    /// Calls `body` on a source that is not on a device, once no stream writes it any more.
     pub(super) fn on_host<R>(&self, body: impl FnOnce(&View<'_>) -> Result<R>) -> Result<R> {
         match self {
             Self::Cpu(view) => body(view),
@@ -55,7 +55,7 @@ impl Target<'_> {
         if let Self::Tracked(tensor) = self { tensor.block().device() } else { None }
     }
 
-    /// For a target that is not on a device. `body` writes every element.
+    /// Calls `body` on a target that is not on a device, once no stream uses it any more. `body` writes every element.
     pub(super) fn on_host(
         &mut self,
         body: impl FnOnce(&mut ViewMut<'_>) -> Result<()>,
@@ -69,19 +69,19 @@ impl Target<'_> {
     }
 }
 
-/// For a dense tensor that was found readable.
+/// These methods panic unless the tensor is dense and was found readable.
 impl Tensor {
     #[inline]
     pub(crate) fn known_holder(&self) -> &Holder {
         self.holder.as_ref().expect("the tensor was found readable")
     }
 
-    /// For one that is not on the CPU.
+    /// The block of a tensor that is pinned or on a device.
     pub(crate) fn block(&self) -> &Tracked {
         self.known_holder().tracked().expect("the tensor is pinned or on a device")
     }
 
-    /// What writing every element does to the holder.
+    /// Whether writing every element of the tensor replaces all of its holder, or updates only a part.
     pub(crate) fn overwrite(&self) -> Use {
         if self.meta.byte_size() == self.capacity() { Use::Replace } else { Use::Update }
     }

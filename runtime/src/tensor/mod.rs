@@ -53,7 +53,7 @@ use crate::shape::{Axis, Layout, Strides, copy_of, is_packed, memory_order};
 /// ```
 pub struct Tensor {
     meta: Meta,
-    /// With the dims, they span no more bytes than an `isize` holds.
+    /// The strides in elements. With the dims, they span no more bytes than an `isize` holds.
     strides: Strides,
     offset: usize,
     holder: Option<Holder>,
@@ -127,14 +127,14 @@ impl Tensor {
         layout.packs(self.dims(), &self.strides)
     }
 
-    /// Whether `strides` are its own, but for axes on which no step is taken.
+    /// Whether `strides` are the tensor's, ignoring axes of size 1, on which no step is taken.
     pub(crate) fn has_strides(&self, strides: &[isize]) -> bool {
         self.numel() == 0
             || (0..self.rank())
                 .all(|axis| self.dims()[axis] == 1 || strides[axis] == self.strides[axis])
     }
 
-    /// Whether it is all of its holder, with the axes in some order and none reversed.
+    /// Whether the tensor covers all of its holder, with the axes in some order and none reversed.
     pub(crate) fn is_whole(&self) -> bool {
         self.meta.byte_size() == self.capacity()
             && is_packed(self.dims(), &self.strides, memory_order(&self.strides))
@@ -150,7 +150,7 @@ impl Tensor {
         in_op("place", || Ok(self.value_part().data_holder()?.place()))
     }
 
-    /// The place, if it has data.
+    /// The tensor's place, or `None` if it has no data.
     #[inline]
     pub(crate) fn location(&self) -> Option<Place> {
         self.value_part().holder.as_ref().map(Holder::place)

@@ -1,4 +1,4 @@
-//! Order and failures that no op carries, such as those of another library which uses a tensor's memory.
+//! Ordering and failures that no op carries, such as those of another library which uses a tensor's memory.
 
 use super::transfer::pass_on_failure;
 use super::{Source, Target, Tensor};
@@ -9,7 +9,7 @@ use crate::memory::{Access, Locks, Use, Work};
 use crate::profile::timeline::Label;
 
 impl Tensor {
-    /// Waits for the work that computes it, and gives that work's error if it failed.
+    /// Waits for the work that computes the tensor, and gives that work's error if it failed.
     pub fn wait(&self) -> Result<()> {
         in_op("wait", || {
             self.value_part().readable()?.tracked().map_or(Ok(()), |block| block.await_contents())
@@ -27,10 +27,10 @@ impl Tensor {
         })
     }
 
-    /// The same values, which fail if `source` does. Only on a device does that take a copy.
+    /// Returns this tensor's values in a tensor that counts as failed if `source` does. On a device that takes a copy.
     pub(crate) fn failing_with(&self, source: &Self) -> Result<Self> {
         let holder = source.readable()?;
-        // A graph's outputs all fail together, so a capture needs nothing of this.
+        // All outputs of a graph fail together, so a capture needs no such copy.
         let block = holder.tracked().filter(|_| !intercept::is_active(Role::Capture));
         let Some(device) = block.and_then(|block| block.device()) else { return Ok(self.clone()) };
         let copy = self.copied(device.place, self.dtype(), self.strides_without_gaps())?;
@@ -39,8 +39,8 @@ impl Tensor {
         Ok(copy)
     }
 
-    /// Counts as a write on the current stream of its device. So what another library queues there next comes after
-    /// all uses so far, and all later uses come after what it has queued there by now.
+    /// Counts as a write of the tensor on the current stream of its device. So what another library queues there next
+    /// comes after all uses so far, and all later uses come after what that library has queued there by now.
     pub fn join_current_stream(&self) -> Result<()> {
         in_op("join_current_stream", || {
             let holder = self.readable()?;

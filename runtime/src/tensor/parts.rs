@@ -8,16 +8,16 @@ use crate::meta::Meta;
 /// How a tensor is stored. It prints as a spec names it under `kernel.func`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// Every element.
+    /// Every element is stored.
     #[default]
     Dense,
-    /// Some rows of dim 0, by their numbers. Repeats add up.
+    /// Some rows of dim 0 are stored, with their numbers. Repeats add up.
     SelectedRows,
-    /// Some elements or blocks, by their coordinates. Repeats add up.
+    /// Some elements or blocks are stored, with their coordinates. Repeats add up.
     SparseCoo,
-    /// Some elements of a matrix or a batch of them, by row and then by column.
+    /// Some elements of a matrix or a batch of them are stored, by row and then by column.
     SparseCsr,
-    /// Spread over a [`Mesh`](crate::distributed::Mesh) of ranks. No kernel takes this kind.
+    /// The tensor is spread over a [`Mesh`](crate::distributed::Mesh) of ranks. No kernel takes this kind.
     Distributed,
 }
 
@@ -37,9 +37,9 @@ impl fmt::Display for Kind {
 #[derive(Clone, Debug)]
 pub struct Sparse<P> {
     pub(crate) kind: Kind,
-    /// Whether its entries are known to be in order, with no repeats.
+    /// Whether the entries are known to be in order, with no repeats.
     pub(crate) is_coalesced: bool,
-    /// Its indices, which for CSR are `crows` and `cols`, and last its values.
+    /// The indices, which for CSR are `crows` and `cols`, and last the values.
     pub(crate) parts: Vec<P>,
 }
 
@@ -60,9 +60,9 @@ impl<P> Sparse<P> {
 /// A tensor of any kind, with each of its dense parts as a `P`.
 #[derive(Clone, Debug)]
 pub enum Parts<P> {
-    /// It is its only part.
+    /// A dense tensor is its own only part.
     Dense(P),
-    /// With the meta of the whole.
+    /// The meta of the dense tensor that a sparse one stands for, and its parts.
     Sparse(Box<(Meta, Sparse<P>)>),
 }
 

@@ -61,7 +61,7 @@ impl Tensor {
         })
     }
 
-    /// How it is stored.
+    /// How the tensor is stored.
     #[inline]
     pub fn kind(&self) -> Kind {
         match self.compound.as_deref() {
@@ -71,7 +71,7 @@ impl Tensor {
         }
     }
 
-    /// Whether it is known to hold no entry twice, and all in order. Dense and CSR tensors always do.
+    /// Whether the tensor is known to hold no entry twice, and all in order. Dense and CSR tensors always do.
     pub fn is_coalesced(&self) -> bool {
         self.sparse().is_none_or(|sparse| sparse.is_coalesced)
     }
@@ -135,7 +135,7 @@ impl Tensor {
         )))
     }
 
-    /// Its parts, or if it is dense, itself.
+    /// The dense tensors that this one is made of. A dense tensor is its own only part.
     #[inline]
     pub(crate) fn dense_parts(&self) -> &[Self] {
         match self.compound.as_deref() {
@@ -145,7 +145,7 @@ impl Tensor {
         }
     }
 
-    /// The tensor with each dense part changed in a way that keeps its elements.
+    /// Rebuilds the tensor from `change` of each dense part. `change` may move a part, but must keep its elements.
     pub(crate) fn map_parts(&self, mut change: impl FnMut(&Self) -> Result<Self>) -> Result<Self> {
         match self.compound.as_deref() {
             None => change(self),
@@ -159,7 +159,8 @@ impl Tensor {
         }
     }
 
-    /// Checks parts whose indices nothing else shares, and finds out whether they are coalesced.
+    /// Builds a sparse tensor from parts whose indices nothing else shares. It checks them, and finds out whether they
+    /// are coalesced.
     pub(crate) fn checked_sparse(kind: Kind, meta: Meta, parts: Vec<Self>) -> Result<Self> {
         let mut sparse = Sparse { kind, is_coalesced: false, parts };
         sparse.is_coalesced = check(&meta, &sparse)?.is_none();

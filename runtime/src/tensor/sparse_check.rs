@@ -6,7 +6,7 @@ use crate::ensure;
 use crate::error::Result;
 use crate::meta::Meta;
 
-/// Also gives the first entry that does not come after the one before it, if there is one.
+/// Checks the parts of a sparse tensor. Returns the first entry that does not come after the one before it, if any.
 pub(super) fn check(meta: &Meta, sparse: &Sparse<Tensor>) -> Result<Option<usize>> {
     let (dims, indices, values) = (meta.dims(), sparse.indices(), sparse.values());
     match sparse.kind {
@@ -25,7 +25,7 @@ pub(super) fn check(meta: &Meta, sparse: &Sparse<Tensor>) -> Result<Option<usize
     }
 }
 
-/// `indices` holds the coordinates on each of the first `axes` in turn.
+/// Checks `indices`, which holds every entry's coordinate on axis 0, then on axis 1, and so on for `axes` axes.
 fn check_coordinates(
     name: &'static str,
     dims: &[usize],

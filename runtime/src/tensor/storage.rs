@@ -30,7 +30,7 @@ impl Tensor {
         in_op("from_holder", || {
             let (rank, found) = (meta.rank(), strides.len());
             ensure!(found == rank, "strides", "expected {rank} strides, found {found}");
-            // A stride that is never taken could be anything, and later overflow.
+            // The stride of an axis of size 1 could be anything, and overflow in a later view, so it is replaced.
             let mut tamed = Strides::from_slice(strides);
             for (stride, &dim) in tamed.iter_mut().zip(meta.dims()) {
                 if dim == 1 || meta.numel() == 0 {
@@ -49,7 +49,8 @@ impl Tensor {
         })
     }
 
-    /// `strides` are those of some order of the axes, without gaps, and `holder` has room for them.
+    /// A tensor at the start of `holder`, which has room for it. `strides` are those of some order of the axes, without
+    /// gaps.
     #[inline(always)]
     pub(crate) fn packed_in(holder: Holder, meta: Meta, strides: Strides) -> Self {
         Self { meta, strides, offset: 0, holder: Some(holder), compound: None }
@@ -69,7 +70,7 @@ impl Tensor {
         self.holder.as_ref()
     }
 
-    /// Whether it has memory, even if that is no bytes.
+    /// Whether the tensor has memory, even if that is no bytes.
     pub fn is_initialized(&self) -> bool {
         self.location().is_some()
     }

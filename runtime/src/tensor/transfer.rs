@@ -61,7 +61,7 @@ fn transfer_with_device(source: &Source<'_>, target: Target<'_>) -> Result<()> {
     }
 }
 
-/// With no element to copy, the failure of a kernel whose result is empty must not be lost.
+/// Makes `target` inherit any failure of `source`, for a copy of no elements. An empty result can have failed too.
 pub(super) fn pass_on_failure(source: &Source<'_>, target: &Target<'_>) -> Result<()> {
     match (source, target, target.device().or(source.device())) {
         (Source::Tracked(from), Target::Tracked(to), Some(device)) => {
@@ -75,10 +75,10 @@ pub(super) fn pass_on_failure(source: &Source<'_>, target: &Target<'_>) -> Resul
     }
 }
 
-/// `strides` read the source at the target's dims.
+/// Copies between the host and a device, or between two devices. `strides` read the source at the target's dims.
 fn cross_link(source: &Source<'_>, strides: &[isize], target: Target<'_>) -> Result<()> {
     let ((from, _), (to, target_strides)) = (source.geometry(), target.geometry());
-    // A broadcast crosses before it is expanded.
+    // A broadcast source crosses the link before it is expanded, so that each element is sent once.
     let dims: Dims =
         zip(to.dims(), strides).map(|(&dim, &by)| if by == 0 { 1 } else { dim }).collect();
     let distinct = Meta::new(&dims, from.dtype())?;
@@ -118,7 +118,7 @@ pub(crate) fn write_all(locks: &mut Locks<'_>, writes: &mut [(NewTensor, Tensor)
     let is_on_cpu = |(result, target): &(NewTensor, Tensor)| {
         matches!(result, NewTensor::Cpu(_)) && target.known_holder().is_on_cpu()
     };
-    // A copy on the CPU cannot fail, and nothing follows the last one.
+    // Only a target that is written before a copy which can fail needs a backup. A copy on the CPU cannot fail.
     let at_risk = if writes.iter().all(is_on_cpu) { 0 } else { writes.len() - 1 };
     let backups = writes[..at_risk].iter().map(|(_, target)| {
         let (place, strides) = (target.known_holder().place(), target.strides_without_gaps());
@@ -152,7 +152,7 @@ fn has_gaps(tensor: &Tensor) -> bool {
         || !is_nested(tensor.dims(), tensor.strides())
 }
 
-/// Whether copying the bytes does it. `strides` read `from` at the dims of `to`.
+/// Whether a plain copy of bytes gives `to` the elements of `from`. `strides` read `from` at the dims of `to`.
 fn is_plain_copy(from: &Tensor, strides: &[isize], to: &Tensor) -> bool {
     let mut axes = zip(to.dims(), zip(strides, to.strides()));
     from.dtype() == to.dtype()
@@ -161,7 +161,7 @@ fn is_plain_copy(from: &Tensor, strides: &[isize], to: &Tensor) -> bool {
         && are_linked(from.block().device(), to.block().device())
 }
 
-/// New memory in which elements lie as they do in `model`, gaps and all.
+/// Allocates a tensor in `place` whose elements lie as those of `model` do, with the same gaps.
 fn blank(model: &Tensor, place: Place) -> Result<Tensor> {
     let (extent, origin) = model.window();
     let mut blank = model.clone();
@@ -210,7 +210,7 @@ fn copy_strided(from: &Tensor, strides: &[isize], to: &Tensor) -> Result<()> {
     work.submit(|work| device.driver.copy_strided(work.stream(), to.dims(), from, to.elements()))
 }
 
-/// One number travels in the launch itself, and needs no pinned memory or upload.
+/// Sets every element of `to` by a formula. The number travels in the launch, and needs no pinned memory or upload.
 fn fill(value: Scalar, to: &Tensor) -> Result<()> {
     let device = to.block().device().expect("it is on a device");
     let work = Work::new(device, Label::Copy("fill", to.meta.byte_size()));
@@ -222,7 +222,7 @@ fn fill(value: Scalar, to: &Tensor) -> Result<()> {
 }
 
 impl Tensor {
-    /// Whether it is on a device that can only copy plain bytes.
+    /// Whether the tensor is on a device that can only copy plain bytes.
     pub(crate) fn lacks_strided_copy(&self) -> bool {
         let device = self.holder().and_then(Holder::tracked).and_then(|block| block.device());
         device.is_some_and(|device| !device.driver.has_strided_copy())
@@ -239,8 +239,8 @@ impl Tensor {
         }
     }
 
-    /// Starts a download of a tensor on a device, whose holder is locked. A broadcast stays one.
-    pub(super) fn fetched(&self) -> Result<Self> {
+    /// Starts to download a tensor on a device, whose holder is locked. A broadcast element is downloaded only once.
+    pub(super) fn downloaded(&self) -> Result<Self> {
         let axes = || zip(self.dims(), self.strides());
         let dims: Dims = axes().map(|(&dim, &by)| if by == 0 { dim.min(1) } else { dim }).collect();
         let distinct = self.restrided(self.meta.with_dims(&dims)?, self.strides.clone());

@@ -150,7 +150,7 @@ impl Tensor {
         Ok(self.restrided(if keeps_rows { meta.with_rows_of(&self.meta) } else { meta }, strides))
     }
 
-    /// Other elements from the same first one. The caller knows that they are in the holder.
+    /// A view with another meta and strides, from the same first element. The caller knows that it fits the holder.
     pub(super) fn restrided(&self, meta: Meta, strides: Strides) -> Self {
         Self { meta, strides, offset: self.offset, holder: self.holder.clone(), compound: None }
     }
@@ -189,7 +189,7 @@ impl Tensor {
         self.stepped(axis, start, end - start, step)
     }
 
-    /// Every `step`th of the `span` indices from `start`.
+    /// A view of every `step`th of the `span` indices from `start` on `axis`.
     fn stepped(&self, axis: usize, start: usize, span: usize, step: isize) -> Result<Self> {
         check_range(start, span, axis, self.dims()[axis])?;
         let len = span.div_ceil(step.unsigned_abs());
@@ -212,7 +212,7 @@ impl Tensor {
 fn reshaped_strides(dims: &[usize], strides: &[isize], new_dims: &[usize]) -> Option<Strides> {
     let mut old_axes = dims.iter().zip(strides).filter(|&(&dim, _)| dim != 1).rev();
     let mut new_strides: Strides = smallvec![0; new_dims.len()];
-    // What is left of the current run: `run` elements, `stride` apart.
+    // The old axes that have been merged so far still have `run` elements to give out, `stride` apart.
     let (mut run, mut stride) = (1, 1isize);
     for (new_stride, &new_dim) in new_strides.iter_mut().zip(new_dims).rev() {
         while run % new_dim != 0 {

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::instance::Recording;
+use super::node::{Locate, ReadyNode};
 use super::scope::{Event, ReplayScope};
 use super::segments::Segment;
-use super::step::{Locate, Step};
 use super::{Bindings, Launches};
 use crate::distributed::Pending;
 use crate::error::Result;
@@ -23,7 +23,7 @@ pub(super) struct Commands<'a, 'e> {
     /// For each node, the event that was last recorded after it.
     events: Vec<Option<Rc<Event>>>,
     /// The collectives on host memory that run in the background, until a node needs their results.
-    in_flight: Vec<(&'a Node, &'a Step, Pending)>,
+    in_flight: Vec<(&'a Node, &'a ReadyNode, Pending)>,
     launches: Launches,
 }
 
@@ -58,16 +58,16 @@ impl<'a, 'e> Commands<'a, 'e> {
             })?;
             // A jump skips the waits of the mark that it lands on, since they are for the skipped nodes.
             let jumps = match node.as_mark() {
-                Some(Mark::If | Mark::While) => !self.on_stream(index, Step::condition)?,
+                Some(Mark::If | Mark::While) => !self.on_stream(index, ReadyNode::condition)?,
                 Some(mark) => matches!(mark, Mark::Else | Mark::Repeat),
                 None if matches!(node.action, Action::Collective(..))
                     && node.ends().1.site().is_host() =>
                 {
-                    let pending = self.on_stream(index, Step::start_collective)?;
+                    let pending = self.on_stream(index, ReadyNode::start_collective)?;
                     self.in_flight.push((node, &replayer.steps[index], pending));
                     false
                 }
-                None => self.on_stream(index, Step::run).map(|()| false)?,
+                None => self.on_stream(index, ReadyNode::run).map(|()| false)?,
             };
             index = if jumps { replayer.jumps[index] } else { index };
             self.record(index)?;
@@ -120,7 +120,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         for index in segment.nodes.clone() {
             let stream = self.bindings.replayer.schedule.slots[index].stream;
             self.wait(index, stream, segment.nodes.clone())?;
-            self.on_stream(index, Step::run)?;
+            self.on_stream(index, ReadyNode::run)?;
             self.record(index)?;
         }
         for &branch in &segment.branches {
@@ -137,7 +137,7 @@ impl<'a, 'e> Commands<'a, 'e> {
     fn on_stream<R>(
         &mut self,
         index: usize,
-        body: fn(&Step, &Locate<'_>, &mut Loans<'_>) -> R,
+        body: fn(&ReadyNode, &Locate<'_>, &mut Loans<'_>) -> R,
     ) -> R {
         let (bindings, loans) = (self.bindings, &mut self.loans);
         let mut body =

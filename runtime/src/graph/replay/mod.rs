@@ -5,10 +5,10 @@
 
 mod commands;
 mod instance;
+mod node;
 mod scope;
 mod segments;
 mod state;
-mod step;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,11 +17,11 @@ use std::sync::{Arc, OnceLock};
 use commands::Commands;
 pub(super) use instance::allocated_like;
 use instance::{IdleInstances, Instance};
+use node::ReadyNode;
+pub(super) use node::run_alone;
 use scope::{PlannedUse, ReplayScope};
 use segments::Segment;
 use state::Upstream;
-use step::Step;
-pub(super) use step::run_alone;
 
 use super::ir::{Graph, Home, Operand, jumps};
 use super::passes::{Offsets, Schedule};
@@ -38,7 +38,7 @@ pub(super) struct Replayer {
     pub(super) schedule: Schedule,
     pub(super) offsets: Offsets,
     /// For each node of the graph, what runs it.
-    steps: Vec<Step>,
+    steps: Vec<ReadyNode>,
     jumps: Vec<usize>,
     segments: Vec<Segment>,
     /// The sorted buffers outside the arenas that a run uses, each with whether it is written.
@@ -86,7 +86,7 @@ impl Replayer {
         let (jumps, segments) = (jumps(&graph.nodes), segments::find(&graph, &schedule)?);
         let mut replayer = Self {
             upstream: Upstream::of(&graph),
-            steps: graph.nodes.iter().map(Step::of).collect::<Result<_>>()?,
+            steps: graph.nodes.iter().map(ReadyNode::of).collect::<Result<_>>()?,
             graph,
             schedule,
             offsets,

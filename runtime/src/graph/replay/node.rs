@@ -24,7 +24,7 @@ pub(super) type Locate<'a> = dyn Fn(usize) -> (&'a Holder, usize) + 'a;
 ///
 /// The passes may change the strides of a captured call's operands, and fuse it with others. So the kernel that the
 /// capture has resolved is specialised here, once the operands are final.
-pub(super) struct Step {
+pub(super) struct ReadyNode {
     name: &'static str,
     action: Action,
     /// It is there if the action runs a kernel.
@@ -51,10 +51,10 @@ pub(in crate::graph) fn run_alone<'a>(
         (holder(operand.buffer()), if is_written { Access::Write } else { Access::Read })
     };
     let mut locks = Locks::acquire(node.accesses().map(claim));
-    Step::of(node)?.run(&move |number| (holder(number), 0), &mut locks.lend())
+    ReadyNode::of(node)?.run(&move |number| (holder(number), 0), &mut locks.lend())
 }
 
-impl Step {
+impl ReadyNode {
     pub(super) fn of(node: &Node) -> Result<Self> {
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
         let mut input = |tensor: &Tensor| {
