@@ -50,6 +50,12 @@ macro_rules! test_ops {
 #[linkme(crate = generated::linkme)]
 static CUDA: &str = "cuda";
 
+/// Has the error for `sim:0` name the feature.
+#[cfg(not(feature = "sim"))]
+#[generated::linkme::distributed_slice(device::LEFT_OUT)]
+#[linkme(crate = generated::linkme)]
+static SIM: &str = "sim";
+
 #[cfg(feature = "standard-ops")]
 include_ops!();
 

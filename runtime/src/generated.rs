@@ -11,9 +11,24 @@ pub use crate::dispatch::{
 pub use crate::kernel::erased::{Attr, Group};
 pub use crate::{
     __around as around, __attrs as attrs, __backward as backward, __blanks as blanks,
-    __groups as groups, __inputs as inputs, __names as names, __op as op, __options as options,
-    __params as params, DType, Kind, Layout, Place, Result, Scalar, Tensor,
+    __groups as groups, __if_graph as if_graph, __inputs as inputs, __names as names, __op as op,
+    __options as options, __params as params, DType, Kind, Layout, Place, Result, Scalar, Tensor,
 };
+
+/// Keeps its items only if the feature `graph` is on. A `cfg` in generated code would test the user's features.
+#[cfg(feature = "graph")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_graph {
+    ($($item:item)*) => { $($item)* };
+}
+
+#[cfg(not(feature = "graph"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_graph {
+    ($($item:item)*) => {};
+}
 
 // The list macros also keep the formatter from giving each item a line of its own.
 

@@ -4,19 +4,26 @@
 //! Dependencies point one way. From the bottom: dtypes and shapes; `cpu` and `device`; `memory`;
 //! `transform`; `tensor`; `kernel`; `dispatch`; `distributed` and `sim`; `graph`; `autograd`.
 
+// Some of what the core offers to the optional modules has no other caller. A build with all of them checks for dead code.
+#![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
+
 #[cfg(target_endian = "big")]
 compile_error!("opwright supports only little-endian targets");
 
+#[cfg(feature = "atomic-file")]
 pub mod atomic_file;
+#[cfg(feature = "autograd")]
 pub mod autograd;
 pub mod cpu;
 pub mod device;
 pub mod dispatch;
+#[cfg(feature = "distributed")]
 pub mod distributed;
 mod dtype;
 mod error;
 #[doc(hidden)]
 pub mod generated;
+#[cfg(feature = "graph")]
 pub mod graph;
 pub mod intercept;
 pub mod kernel;
@@ -29,9 +36,11 @@ mod process;
 pub mod profile;
 pub mod random;
 mod ranks;
+#[cfg(feature = "files")]
 pub mod safetensors;
 mod scope;
 pub mod shape;
+#[cfg(feature = "sim")]
 pub mod sim;
 mod tensor;
 mod transform;

@@ -17,12 +17,14 @@ pub(super) fn emit(namespace: &Namespace, op: &Op, root: &Pattern) -> TokenStrea
     });
     let pattern = pattern(namespace, root);
     quote! {
-        /// The calls that it replaces in a graph.
-        pub static FUSION: ::opwright::graph::Fusion = {
-            use ::opwright::graph::{Fusion, Pattern};
-            Fusion { name: #name, pattern: #pattern, counts: (#inputs, #attrs), call: #call }
-        };
-        ::opwright::register_rewrite!(::opwright::graph::Rewrite::fusion(&FUSION));
+        ::opwright::generated::if_graph! {
+            /// The calls that it replaces in a graph.
+            pub static FUSION: ::opwright::graph::Fusion = {
+                use ::opwright::graph::{Fusion, Pattern};
+                Fusion { name: #name, pattern: #pattern, counts: (#inputs, #attrs), call: #call }
+            };
+            ::opwright::register_rewrite!(::opwright::graph::Rewrite::fusion(&FUSION));
+        }
     }
 }
 

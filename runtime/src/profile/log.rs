@@ -6,16 +6,18 @@ use std::sync::LazyLock;
 use parking_lot::Mutex;
 use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, dispatcher};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use super::{Conversion, Fallback};
 use crate::error::Error;
 use crate::place::Place;
 
 /// The subscriber that `RUST_LOG` turns on. It is never installed globally, so a program can install its own.
+#[cfg(feature = "log")]
 static OWN_LOGGER: LazyLock<Option<Dispatch>> = LazyLock::new(|| {
-    let filter: Targets = std::env::var("RUST_LOG").ok()?.parse().ok()?;
+    use tracing_subscriber::prelude::*;
+
+    let filter: tracing_subscriber::filter::Targets =
+        std::env::var("RUST_LOG").ok()?.parse().ok()?;
     let printer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
     Some(tracing_subscriber::registry().with(printer.with_filter(filter)).into())
 });
@@ -38,10 +40,11 @@ pub(crate) fn unrecorded(place: Place, cause: &Error) {
 }
 
 fn emit(event: impl FnOnce()) {
-    match &*OWN_LOGGER {
-        Some(logger) if dispatcher::get_default(Dispatch::is::<NoSubscriber>) => {
-            dispatcher::with_default(logger, event)
-        }
-        _ => event(),
+    #[cfg(feature = "log")]
+    if let Some(logger) = &*OWN_LOGGER
+        && dispatcher::get_default(Dispatch::is::<NoSubscriber>)
+    {
+        return dispatcher::with_default(logger, event);
     }
+    event();
 }

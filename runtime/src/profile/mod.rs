@@ -4,12 +4,13 @@
 //!
 //! Each conversion is also a `tracing` event at level `debug`, and the first fallback of an op on a
 //! device is one at `warn`. A program without a subscriber of its own sees them on standard error
-//! with `RUST_LOG=debug`.
+//! with `RUST_LOG=debug`, if the feature `log` is on.
 
 pub(crate) mod log;
 mod records;
 mod table;
 pub(crate) mod timeline;
+#[cfg(feature = "files")]
 mod trace;
 
 use std::cell::RefCell;
