@@ -7,13 +7,13 @@ use std::{mem, slice};
 use super::call::Call;
 use super::conversion::is_same_side;
 use super::destination::OutputAlias;
-use super::executable::{Few, Operands};
-use super::inputs::{InputPlan, Preparation};
+use super::executable::{Few, OperandLists, Operands};
+use super::inputs::Preparation;
 use super::outputs::OutputPlan;
-use super::resolve::Resolved;
+use super::resolve::{MOST_PLAIN_INPUTS, Resolved};
 use crate::error::{Error, Result};
 use crate::kernel::erased::Unallocated;
-use crate::memory::{Access, Claims, Holder, Locks, PinnedBytes, UniqueHolder, WriteLock};
+use crate::memory::{Access, Holder, Locks, PinnedBytes, ReadLock, UniqueHolder, WriteLock};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::profile::{self, Conversion};
@@ -21,11 +21,8 @@ use crate::tensor::{NewTensor, Source, Tensor, transfer, write_all};
 
 const CHECKED: &str = "the tensor was found to fit its holder";
 
-/// The memory of one output tensor. It is two words at most, which a small op keeps in registers.
+/// The memory of one output tensor.
 pub(super) enum Output<'a> {
-    /// New memory on the CPU that goes straight to the caller.
-    Plain(UniqueHolder),
-    /// Any other new memory.
     New(Box<NewTensor>),
     Unallocated(Box<Unallocated>),
     /// The caller's tensor, which the kernel writes directly.
@@ -41,30 +38,44 @@ enum Staged<'a> {
     Pinned(PinnedBytes<'a>),
 }
 
-/// Runs `call`, and leaves an item in `outputs` for each of `resolved.outputs`.
+/// Binds a call that [needs no step but the kernel](Resolved::is_plain), on arrays in place of the lists of [`bind`],
+/// which would take a third of a small op's time. It gives `None` if a tensor is unfit or locked by a writer, and
+/// leaves the error or the waiting to `bind`. Since it never waits, it may lock in any order.
 #[inline(always)]
+pub(super) fn bind_plain(resolved: &Resolved, call: &Call<'_>) -> Option<Result<UniqueHolder>> {
+    let (mut locks, mut reads) =
+        ([const { None }; MOST_PLAIN_INPUTS], [&[][..]; MOST_PLAIN_INPUTS]);
+    for (input, (lock, bytes)) in zip(&resolved.reads, zip(&mut locks, &mut reads)) {
+        let (holder, window) = input.geometry.window_of(input.tensor(call))?;
+        *bytes = &lock.insert(ReadLock::try_acquire(holder)?).bytes()[window];
+    }
+    Some(UniqueHolder::new(resolved.outputs[0].geometry.meta.byte_size()).and_then(|mut output| {
+        let (reads, writes) = (&reads[..resolved.reads.len()], &mut [output.bytes_mut()]);
+        resolved.executable.run(
+            Operands { reads, writes, ..Operands::default() },
+            call.attrs,
+            None,
+        )?;
+        Ok(output)
+    }))
+}
+
+/// Runs `call`, and leaves an item in `outputs` for each of `resolved.outputs`.
 pub(super) fn bind<'a>(
     resolved: &Resolved,
     call: &Call<'a>,
     outputs: &mut Few<Output<'a>>,
 ) -> Result<()> {
-    let mut claims = Claims::new();
+    let mut claims = Few::new();
     for input in &resolved.reads {
-        claims.push((checked_holder(input, call)?, Access::Read));
+        claims.push(input.claim(call)?);
     }
     for plan in &resolved.outputs {
-        if plan.is_plain && call.allocator.is_none() {
-            outputs.push(Output::Plain(UniqueHolder::new(plan.geometry.meta.byte_size())?));
-        } else {
-            outputs.push(unusual_output(plan, resolved, call, &mut claims)?);
-        }
+        outputs.push(output_memory(plan, resolved, call, &mut claims)?);
     }
-    if resolved.has_reports() {
-        resolved.report();
-    }
+    resolved.report();
 
-    let mut locks = Locks::default();
-    locks.lock(&mut claims);
+    let mut locks = Locks::acquire(claims);
     let mut staged = Vec::new();
     if resolved.stages_operands {
         stage(resolved, call, &locks, &mut staged, outputs)?;
@@ -76,7 +87,7 @@ pub(super) fn bind<'a>(
         }
     }
 
-    let (mut operands, mut direct_locks) = (Operands::default(), direct.iter_mut());
+    let (mut operands, mut direct_locks) = (OperandLists::default(), direct.iter_mut());
     for (output, plan) in zip(outputs.iter_mut(), &resolved.outputs) {
         output.lend(plan, &mut direct_locks, &mut operands);
     }
@@ -92,7 +103,7 @@ pub(super) fn bind<'a>(
             _ => operands.read(staged_inputs.next().expect("it was staged").source(tensor)),
         }
     }
-    resolved.executable.run(&mut operands, call.attrs, None)?;
+    resolved.executable.run(operands.operands(), call.attrs, None)?;
 
     // An output may go to a pinned input, which the host must have let go of by then.
     drop(operands);
@@ -100,23 +111,12 @@ pub(super) fn bind<'a>(
     if resolved.delivers_outputs { deliver(resolved, call, outputs, &mut locks) } else { Ok(()) }
 }
 
-#[inline(always)]
-fn checked_holder<'a>(input: &InputPlan, call: &Call<'a>) -> Result<&'a Holder> {
-    let tensor = input.tensor(call);
-    if let Preparation::BorrowCpu = input.preparation
-        && let Some((holder, _)) = input.geometry.window_of(tensor)
-    {
-        return Ok(holder);
-    }
-    tensor.readable().map_err(call.blame(input.position.input))
-}
-
 /// Checks and claims the caller's tensor that an output reuses, if there is one, and finds the output's memory.
-fn unusual_output<'a>(
+fn output_memory<'a>(
     plan: &OutputPlan,
     resolved: &Resolved,
     call: &Call<'a>,
-    claims: &mut Claims<'a>,
+    claims: &mut Few<(&'a Holder, Access)>,
 ) -> Result<Output<'a>> {
     claims.extend(plan.claim(call)?);
     let (geometry, place) = (&plan.geometry, resolved.choice().workplace());
@@ -183,10 +183,9 @@ impl<'a> Output<'a> {
         &'o mut self,
         plan: &OutputPlan,
         locks: &mut slice::IterMut<'o, WriteLock<'a>>,
-        operands: &mut Operands<'o>,
+        operands: &mut OperandLists<'o>,
     ) {
         match self {
-            Self::Plain(holder) => operands.writes.push(holder.bytes_mut()),
             Self::New(output) => operands.write(output.target()),
             Self::Unallocated(output) => operands.unallocated.push(output),
             Self::Direct(target) => {
@@ -204,9 +203,8 @@ impl<'a> Output<'a> {
 
     /// The result, once the call has been bound.
     #[inline(always)]
-    pub(super) fn into_tensor(self, plan: &OutputPlan) -> Tensor {
+    pub(super) fn into_tensor(self) -> Tensor {
         match self {
-            Self::Plain(holder) => plan.geometry.tensor_in(holder.share()),
             Self::New(output) => output.into_tensor(),
             Self::Direct(target) => target.clone(),
             Self::Done(result) => *result,
@@ -256,7 +254,7 @@ fn deliver(
                     None => result.moved(choice.home)?,
                 }
             }
-            other => other.into_tensor(plan),
+            other => other.into_tensor(),
         };
         outputs.push(Output::Done(Box::new(result)));
     }

@@ -34,30 +34,27 @@ thread_local! {
 
 impl Call<'_> {
     /// What the call resolves to under this thread's policy.
-    #[inline(always)]
     pub(crate) fn resolve(&self) -> Result<Rc<Resolved>> {
-        let policy = Policy::current_bits();
-        match find(self, policy) {
-            Some(resolved) if resolved.is_current() => Ok(resolved),
-            _ => resolve_and_keep(self, policy),
-        }
+        self.find_resolved().map_or_else(|| resolve_and_keep(self, Policy::current_bits()), Ok)
     }
-}
 
-#[inline(always)]
-fn find(call: &Call<'_>, policy: u8) -> Option<Rc<Resolved>> {
-    let find = |cache: &RefCell<Option<Box<Cache>>>| {
-        let mut cache = cache.borrow_mut();
-        let Cache { sets, buffer } = cache.as_deref_mut()?;
-        let signature = Signature::of(call, policy, buffer)?;
-        // A call of `memcmp` would cost more than the few words do.
-        let is_same = |words: &[u64]| {
-            words.len() == signature.words.len() && zip(words, signature.words).all(|(a, b)| a == b)
+    /// What an earlier call with this signature was resolved to, if that is still kept.
+    #[inline(always)]
+    pub(super) fn find_resolved(&self) -> Option<Rc<Resolved>> {
+        let find = |cache: &RefCell<Option<Box<Cache>>>| {
+            let mut cache = cache.borrow_mut();
+            let Cache { sets, buffer } = cache.as_deref_mut()?;
+            let signature = Signature::of(self, Policy::current_bits(), buffer)?;
+            // A call of `memcmp` would cost more than comparing the few words does.
+            let is_same = |words: &[u64]| {
+                words.len() == signature.words.len()
+                    && zip(words, signature.words).all(|(a, b)| a == b)
+            };
+            let entry = sets[set_of(&signature)].iter().find(|entry| is_same(&entry.signature))?;
+            Some(Rc::clone(&entry.resolved))
         };
-        let entry = sets[set_of(&signature)].iter().find(|entry| is_same(&entry.signature))?;
-        Some(Rc::clone(&entry.resolved))
-    };
-    CACHE.try_with(find).ok()?
+        CACHE.try_with(find).ok()?.filter(|resolved| resolved.is_current())
+    }
 }
 
 #[cold]

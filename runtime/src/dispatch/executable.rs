@@ -79,17 +79,33 @@ enum LaunchShape {
 
 /// The memory for one run. Each list is in the order of the kernel's parameters.
 #[derive(Default)]
-pub(crate) struct Operands<'a> {
+pub(crate) struct Operands<'l, 'a> {
     /// The bytes of each input on the host, from its lowest element to its highest.
+    pub(crate) reads: &'l [&'a [u8]],
+    pub(crate) writes: &'l mut [&'a mut [u8]],
+    /// The inputs whose memory streams use. The caller has locked them.
+    pub(crate) tracked_reads: &'l [&'a Tensor],
+    pub(crate) tracked_writes: &'l [&'a Tensor],
+    pub(crate) unallocated: &'l mut [&'a mut Unallocated],
+}
+
+/// The lists of [`Operands`], while they are being gathered.
+#[derive(Default)]
+pub(crate) struct OperandLists<'a> {
     pub(crate) reads: Few<&'a [u8]>,
     pub(crate) writes: Few<&'a mut [u8]>,
-    /// Tensors whose memory streams use. The caller has locked them.
-    pub(crate) tracked_reads: Vec<&'a Tensor>,
-    pub(crate) tracked_writes: Vec<&'a Tensor>,
+    pub(crate) tracked_reads: Few<&'a Tensor>,
+    pub(crate) tracked_writes: Few<&'a Tensor>,
     pub(crate) unallocated: Vec<&'a mut Unallocated>,
 }
 
-impl<'a> Operands<'a> {
+impl<'a> OperandLists<'a> {
+    #[inline]
+    pub(crate) fn operands(&mut self) -> Operands<'_, 'a> {
+        let Self { reads, writes, tracked_reads, tracked_writes, unallocated } = self;
+        Operands { reads, writes, tracked_reads, tracked_writes, unallocated }
+    }
+
     pub(crate) fn read(&mut self, source: Source<'a>) {
         match source {
             Source::Cpu(view) => self.reads.push(view.bytes),
@@ -146,7 +162,7 @@ impl Executable {
     #[inline(always)]
     pub(crate) fn run(
         self: &Arc<Self>,
-        operands: &mut Operands<'_>,
+        operands: Operands<'_, '_>,
         attrs: &[Attr<'_>],
         generator: Option<Generator>,
     ) -> Result<()> {
@@ -169,18 +185,19 @@ impl Executable {
     #[inline(always)]
     fn call(
         &self,
-        operands: &mut Operands<'_>,
+        operands: Operands<'_, '_>,
         attrs: &[&Attr<'_>],
         work: Option<&Work>,
     ) -> Result<()> {
-        let Operands { reads, writes, .. } = operands;
         match (&self.code, self.choice.kernel.body, &self.shape) {
             (Some(Code::Kernel(_)), Body::Elementwise(body, _), LaunchShape::Strips(walk)) => walk
-                .run(reads, writes, |inputs, outputs, is_streamed| {
+                .run(operands.reads, operands.writes, |inputs, outputs, is_streamed| {
                     body(Strip::new(inputs, attrs, outputs).prefetching(is_streamed))
                 }),
             (Some(Code::Chain(chain)), _, LaunchShape::Strips(walk)) => {
-                walk.run(reads, writes, |inputs, outputs, _| chain.run_strip(inputs, outputs))
+                walk.run(operands.reads, operands.writes, |inputs, outputs, _| {
+                    chain.run_strip(inputs, outputs)
+                })
             }
             (Some(_), Body::General(body), _) => self.call_general(body, operands, attrs, work),
             (Some(_), ..) => unreachable!("a formula is queued, not called"),
@@ -192,7 +209,7 @@ impl Executable {
     fn call_general(
         &self,
         body: fn(Frame<'_, '_>) -> Result<()>,
-        operands: &mut Operands<'_>,
+        operands: Operands<'_, '_>,
         attrs: &[&Attr<'_>],
         work: Option<&Work>,
     ) -> Result<()> {
@@ -235,14 +252,14 @@ impl Executable {
     fn queue(
         self: &Arc<Self>,
         device: &Context,
-        operands: &mut Operands<'_>,
+        operands: Operands<'_, '_>,
         attrs: &[&Attr<'_>],
     ) -> Result<()> {
         let work = Work::new(device, Label::Kernel(self.name));
-        for tensor in &operands.tracked_reads {
+        for tensor in operands.tracked_reads {
             work.uses(tensor.known_holder(), Use::Read)?;
         }
-        for tensor in &operands.tracked_writes {
+        for tensor in operands.tracked_writes {
             work.uses(tensor.known_holder(), Use::Update)?;
         }
         match (&self.code, &self.shape) {
@@ -255,8 +272,8 @@ impl Executable {
                     Some(formula) => formula,
                     None => kept.insert(self.trace(code, attrs)?.into()),
                 };
-                self.set_constants(formula, &operands.reads);
-                work.submit(|work| self.launch_formula(work, formula, strides, operands))
+                self.set_constants(formula, operands.reads);
+                work.submit(|work| self.launch_formula(work, formula, strides, &operands))
             }
             _ if self.choice.is_host_code() => self.queue_host_code(work, operands, attrs),
             _ => work.submit(|work| self.call(operands, attrs, Some(work))),
@@ -310,7 +327,7 @@ impl Executable {
         work: &Work,
         formula: &Formula,
         strides: &[Strides],
-        operands: &Operands<'_>,
+        operands: &Operands<'_, '_>,
     ) -> Result<()> {
         let (mut reads, output) = (operands.tracked_reads.iter(), operands.tracked_writes[0]);
         let inputs = self.dense_inputs().filter_map(|input| match input.storage {
@@ -334,7 +351,7 @@ impl Executable {
     fn queue_host_code(
         self: &Arc<Self>,
         work: Work,
-        operands: &mut Operands<'_>,
+        operands: Operands<'_, '_>,
         attrs: &[&Attr<'_>],
     ) -> Result<()> {
         let waits = !operands.unallocated.is_empty();
@@ -346,18 +363,16 @@ impl Executable {
         // The kernel allocates such outputs on the host, from where they are delivered.
         let mut results: Vec<_> = operands.unallocated.iter().map(|it| it.on_cpu()).collect();
         let (sender, receiver) = mpsc::channel();
-        let [reads, writes] = [&operands.tracked_reads, &operands.tracked_writes]
+        let [reads, writes] = [operands.tracked_reads, operands.tracked_writes]
             .map(|tensors| tensors.iter().map(|tensor| tensor.elements().span).collect());
         let job = Job::new(work.reporter(), reads, writes, move |reads, writes| {
             let origin = executable.choice.kernel.origin;
             let outcome = catching_panics(format_args!("the kernel {origin}"), || {
-                let mut operands = Operands {
-                    reads: reads.into(),
-                    writes: writes.iter_mut().map(|bytes| &mut **bytes).collect(),
-                    unallocated: results.iter_mut().collect(),
-                    ..Operands::default()
-                };
-                executable.call(&mut operands, &attrs.iter().collect::<Few<_>>(), None)
+                let mut lists = OperandLists::default();
+                lists.reads.extend_from_slice(reads);
+                lists.writes.extend(writes.iter_mut().map(|bytes| &mut **bytes));
+                lists.unallocated.extend(&mut results);
+                executable.call(lists.operands(), &attrs.iter().collect::<Few<_>>(), None)
             });
             let _ = sender.send(outcome.clone().map(|()| results));
             outcome
@@ -366,7 +381,7 @@ impl Executable {
         if waits {
             let results =
                 receiver.recv().map_err(|_| Error::faulty("the device dropped the kernel"));
-            zip(&mut operands.unallocated, results??).for_each(|(slot, result)| **slot = result);
+            zip(operands.unallocated, results??).for_each(|(slot, result)| **slot = result);
         }
         Ok(())
     }

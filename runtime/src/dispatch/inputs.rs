@@ -9,6 +9,7 @@ use super::executable::{Operand, Storage};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernel::erased::{Form, Group, Requirement};
+use crate::memory::{Access, Holder};
 use crate::place::Place;
 use crate::profile::Conversion;
 use crate::tensor::{Geometry, Parts, Tensor};
@@ -96,6 +97,11 @@ impl InputPlan {
     #[inline(always)]
     pub(super) fn tensor<'a>(&self, call: &Call<'a>) -> &'a Tensor {
         &call.at(self.position).dense_parts()[self.part]
+    }
+
+    /// Checks that the tensor fits its holder, and says how to lock that.
+    pub(super) fn claim<'a>(&self, call: &Call<'a>) -> Result<(&'a Holder, Access)> {
+        Ok((self.tensor(call).readable().map_err(call.blame(self.position.input))?, Access::Read))
     }
 
     /// Whether the kernel would read the very elements of `target`, in the caller's memory.

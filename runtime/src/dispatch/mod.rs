@@ -40,7 +40,7 @@ pub use call::{Call, Flag, Input, TensorArgument};
 pub(crate) use choice::Choice;
 pub(crate) use conversion::InputConversion;
 pub(crate) use destination::{OutputAlias, check_fits};
-pub(crate) use executable::{Code, Executable, Operand as KernelOperand, Operands, Storage};
+pub(crate) use executable::{Code, Executable, Operand as KernelOperand, OperandLists, Storage};
 pub use expression::Expression;
 pub use function::WriteBack;
 pub use gradient_hints::if_wanted;

@@ -32,8 +32,6 @@ pub(crate) struct OutputPlan {
     pub(crate) start: Option<Position>,
     /// The kind of the output, if the kernel decides its size and so allocates it.
     pub(crate) sized_by_kernel: Option<Kind>,
-    /// Whether the output is new memory on the CPU, of low rank, that is neither filled before the kernel nor copied after it.
-    pub(super) is_plain: bool,
 }
 
 /// Plans the outputs, and marks the inputs that a kernel overwrites as it reads them.
@@ -83,10 +81,7 @@ pub(super) fn plan_outputs(
                 (Geometry::packed(meta, strides), alias, start)
             }
         };
-        let is_plain = choice.home == Place::Cpu
-            && geometry.meta.rank() <= INLINE_RANK
-            && matches!((alias, start, sized_by_kernel), (OutputAlias::None, None, None));
-        OutputPlan { index, geometry, alias, start, sized_by_kernel, is_plain }
+        OutputPlan { index, geometry, alias, start, sized_by_kernel }
     };
     let groups = destinations.into_iter().enumerate();
     groups.map(|(index, group)| group.map(|destination| plan(index, destination))).collect()
@@ -161,6 +156,12 @@ fn strides_for(requirement: Requirement, inputs: &Inputs, dims: &[usize]) -> Str
 }
 
 impl OutputPlan {
+    /// Whether the output is a new tensor whose dims need no allocation, and that is not filled before the kernel.
+    pub(super) fn is_plain(&self) -> bool {
+        matches!((self.alias, self.start, self.sized_by_kernel), (OutputAlias::None, None, None))
+            && self.geometry.meta.rank() <= INLINE_RANK
+    }
+
     /// Checks the caller's tensor that the output is written into or starts from, and says how to lock it.
     pub(super) fn claim<'a>(&self, call: &Call<'a>) -> Result<Option<(&'a Holder, Access)>> {
         let claim = match (self.alias.target(), self.start) {

@@ -17,6 +17,8 @@ use crate::kernel::erased::{Group, Groups};
 use crate::place::Place;
 use crate::profile::{self, Conversion, Fallback};
 
+pub(super) const MOST_PLAIN_INPUTS: usize = 4;
+
 /// The kernel of a call, each input's conversion, each output's meta, strides and aliasing, and the launch shape.
 /// It holds no tensor, and serves every call with the same [signature](super::signature).
 pub(crate) struct Resolved {
@@ -25,6 +27,8 @@ pub(crate) struct Resolved {
     pub(super) reads: Vec<InputPlan>,
     /// Every output tensor, in order.
     pub(crate) outputs: Vec<OutputPlan>,
+    /// Whether the call reads a few tensors on the CPU as they are, and gives one new tensor of low rank there.
+    pub(super) is_plain: bool,
     /// Whether some input has to be copied or waited for, or some output filled, before the kernel runs.
     pub(super) stages_operands: bool,
     /// Whether some output has to be checked or copied after the kernel has written it.
@@ -67,10 +71,15 @@ impl Resolved {
         let is_delivered = |output: &OutputPlan| {
             matches!(output.alias, OutputAlias::CopiedInto(_)) || output.sized_by_kernel.is_some()
         };
+        let is_plain = choice.home == Place::Cpu
+            && reads(&inputs).count() <= MOST_PLAIN_INPUTS
+            && reads(&inputs).all(|input| matches!(input.preparation, Preparation::BorrowCpu))
+            && matches!(&outputs[..], [Group::One(output)] if output.is_plain());
         let fallback = || Fallback { op: call.op.name, place: choice.home, dtype: dtype(call) };
         let device = (!choice.home.is_host()).then(|| Context::of(choice.home)).transpose()?;
         Ok(Self {
             executable: Arc::new(executable),
+            is_plain,
             reads: reads(&inputs).cloned().collect(),
             stages_operands: reads(&inputs).any(is_staged)
                 || flat_outputs.iter().any(|it| it.start.is_some()),
@@ -99,14 +108,7 @@ impl Resolved {
     /// Checks what a signature leaves open: that each tensor fits its holder, and that each target may be written.
     pub(crate) fn check_tensors(&self, call: &Call<'_>) -> Result<()> {
         self.outputs.iter().try_for_each(|output| output.claim(call).map(drop))?;
-        self.reads.iter().try_for_each(|input| {
-            input.tensor(call).readable().map(drop).map_err(call.blame(input.position.input))
-        })
-    }
-
-    #[inline]
-    pub(super) fn has_reports(&self) -> bool {
-        !self.conversions.is_empty() || self.fallback.is_some()
+        self.reads.iter().try_for_each(|input| input.claim(call).map(drop))
     }
 
     /// Tells the profiler and the log which inputs the call converts, and whether it falls back to the CPU.

@@ -1,9 +1,8 @@
 //! The ways into a call. Each passes it through the interceptors, and then resolves and binds it.
 
-use std::iter::zip;
 use std::mem;
 
-use super::bind::{Output, bind};
+use super::bind::{Output, bind, bind_plain};
 use super::call::{Call, Flag, Input};
 use super::choose::choose;
 use super::executable::Few;
@@ -27,33 +26,28 @@ impl Call<'_> {
     /// Runs a call whose only output is one tensor. It does what [`Call::run`] does, but builds no list of
     /// outputs unless an interceptor has to see one.
     pub fn run_single(&self) -> Result<Tensor> {
-        let is_distributed = |tensor: &&Tensor| tensor.interceptor().is_some();
-        if intercept::is_any_active()
-            || self.inputs.iter().any(|input| input.tensors.items().iter().any(is_distributed))
-        {
-            return self.run_single_intercepted();
-        }
+        // A call on a distributed tensor is never found, since the tensor's interceptor takes it over.
+        let Some(resolved) = (!intercept::is_any_active()).then(|| self.find_resolved()).flatten()
+        else {
+            return self.run()?.take(0);
+        };
         let in_op = |error: Error| error.in_op(self.op.name);
-        let (resolved, mut outputs) = (self.resolve().map_err(in_op)?, Few::new());
-        bind(&resolved, self, &mut outputs).map_err(in_op)?;
-        match (outputs.pop(), &resolved.outputs[..]) {
-            // This arm is apart so that the tensor is built where the caller takes it from.
-            (Some(Output::Plain(holder)), [plan]) => Ok(plan.geometry.tensor_in(holder.share())),
-            (Some(output), [plan]) => Ok(output.into_tensor(plan)),
-            _ => Err(in_op(Error::invalid("expected one tensor as the output"))),
+        if resolved.is_plain
+            && self.allocator.is_none()
+            && let Some(output) = bind_plain(&resolved, self)
+        {
+            return Ok(resolved.outputs[0].geometry.tensor_in(output.map_err(in_op)?.share()));
         }
-    }
-
-    #[inline(never)]
-    fn run_single_intercepted(&self) -> Result<Tensor> {
-        self.run()?.take(0)
+        let mut outputs = Few::new();
+        bind(&resolved, self, &mut outputs).map_err(in_op)?;
+        let output = outputs.pop().filter(|_| outputs.is_empty());
+        output.map(Output::into_tensor).ok_or_else(|| in_op(Error::invalid("expected one output")))
     }
 
     fn execute(call: &Call<'_>) -> Result<Groups<Tensor>> {
         let (resolved, mut outputs) = (call.resolve()?, Few::new());
         bind(&resolved, call, &mut outputs)?;
-        let outputs = zip(outputs, &resolved.outputs);
-        Ok(resolved.grouped(outputs.map(|(output, plan)| output.into_tensor(plan))))
+        Ok(resolved.grouped(outputs.into_iter().map(Output::into_tensor)))
     }
 
     /// The same call holding its own handles and values, to be run later or on another thread.

@@ -219,6 +219,11 @@ impl Holder {
         self.0.storage.read()
     }
 
+    #[inline]
+    pub(super) fn try_read(&self) -> Option<RwLockReadGuard<'_, Storage>> {
+        self.0.storage.try_read()
+    }
+
     pub(super) fn write(&self) -> RwLockWriteGuard<'_, Storage> {
         self.0.storage.write()
     }

@@ -17,11 +17,7 @@ pub(crate) enum Access {
     Read,
 }
 
-/// The holders that a call is going to lock. A holder may be claimed more than once.
-pub(crate) type Claims<'a> = SmallVec<[(&'a Holder, Access); 4]>;
-
 /// A guard for each distinct holder, in the order of their ids.
-#[derive(Default)]
 pub(crate) struct Locks<'a>(SmallVec<[(usize, Guard<'a>); 4]>);
 
 enum Guard<'a> {
@@ -30,6 +26,9 @@ enum Guard<'a> {
     /// [`Locks::take_for_writing`] has moved the guard out.
     Taken,
 }
+
+/// The read lock of one holder.
+pub(crate) struct ReadLock<'a>(RwLockReadGuard<'a, Storage>);
 
 /// The write lock of one holder.
 pub(crate) struct WriteLock<'a>(RwLockWriteGuard<'a, Storage>);
@@ -45,33 +44,24 @@ pub(crate) enum Loan<'a> {
 const CLAIMED: &str = "the holder was claimed for this use";
 
 impl<'a> Locks<'a> {
+    /// Locks each claimed holder. A holder may be claimed more than once, and is then locked for writing if any
+    /// claim asks for that.
+    #[inline]
     pub(crate) fn acquire(claims: impl IntoIterator<Item = (&'a Holder, Access)>) -> Self {
-        let mut locks = Self::default();
-        locks.lock(&mut claims.into_iter().collect());
-        locks
+        Self::of_claims(&mut claims.into_iter().collect::<SmallVec<[_; 4]>>())
     }
 
-    /// Takes the locks of `claims`, into a set that is still empty. A small op saves time by moving neither.
-    #[inline(always)]
-    pub(crate) fn lock(&mut self, claims: &mut Claims<'a>) {
+    fn of_claims(claims: &mut [(&'a Holder, Access)]) -> Self {
         // A write sorts before the reads of the same holder, so the first claim of each holder decides.
-        let order = |&(holder, access): &(&Holder, Access)| (holder.id(), access);
-        match &mut claims[..] {
-            [] | [_] => {}
-            [first, second] if order(first) > order(second) => mem::swap(first, second),
-            [_, _] => {}
-            claims => claims.sort_unstable_by_key(order),
+        claims.sort_unstable_by_key(|&(holder, access)| (holder.id(), access));
+        let mut locks = SmallVec::new();
+        for claims in claims.chunk_by(|a, b| a.0 == b.0) {
+            locks.push(match claims[0] {
+                (holder, Access::Write) => (holder.id(), Guard::Write(holder.write())),
+                (holder, Access::Read) => (holder.id(), Guard::Read(holder.read())),
+            });
         }
-        let mut last = None;
-        for &(holder, access) in claims.iter() {
-            if last.replace(holder.id()) != Some(holder.id()) {
-                let guard = match access {
-                    Access::Write => Guard::Write(holder.write()),
-                    Access::Read => Guard::Read(holder.read()),
-                };
-                self.0.push((holder.id(), guard));
-            }
-        }
+        Self(locks)
     }
 
     #[inline(always)]
@@ -116,6 +106,20 @@ impl<'a> Locks<'a> {
     #[inline(always)]
     fn position(&self, holder: &Holder) -> usize {
         self.0.binary_search_by_key(&holder.id(), |lock| lock.0).expect(CLAIMED)
+    }
+}
+
+impl<'a> ReadLock<'a> {
+    /// Locks `holder`, unless that would have to wait.
+    #[inline(always)]
+    pub(crate) fn try_acquire(holder: &'a Holder) -> Option<Self> {
+        holder.try_read().map(Self)
+    }
+
+    /// The holder's bytes, which may be followed by more.
+    #[inline(always)]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.0.bytes()
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) use disjoint::DisjointBorrows;
 pub use foreign::Owner;
 pub use holder::Holder;
 pub(crate) use holder::UniqueHolder;
-pub(crate) use locks::{Access, Claims, Loan, Loans, Locks, WriteLock};
+pub(crate) use locks::{Access, Loan, Loans, Locks, ReadLock, WriteLock};
 pub(crate) use reclaim::{Reclaimable, make_reclaimable};
 pub(crate) use results::computing_results;
 pub use scratch::{Scratch, try_collect, try_extend, try_resize};

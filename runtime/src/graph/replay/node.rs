@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::dispatch::{Code, Executable, KernelOperand, Operands, Storage};
+use crate::dispatch::{Code, Executable, KernelOperand, OperandLists, Storage};
 use crate::distributed::{self, Pending};
 use crate::dtype::DType;
 use crate::error::{Result, in_op};
@@ -95,11 +95,11 @@ impl ReadyNode {
             return self.finish_collective(self.start_collective(locate, loans)?, locate, loans);
         }
         self.timed(|| {
-            self.bind(locate, loans, |mut operands| match (&self.executable, &self.action) {
+            self.bind(locate, loans, |mut lists| match (&self.executable, &self.action) {
                 (Some(executable), Action::Call(call)) => (call.choice.policy)
-                    .scope(|| executable.run(&mut operands, &call.attrs, call.generator)),
-                (Some(executable), _) => executable.run(&mut operands, &[], None),
-                (None, _) => transfer(&self.source(&mut operands), self.target(&mut operands)),
+                    .scope(|| executable.run(lists.operands(), &call.attrs, call.generator)),
+                (Some(executable), _) => executable.run(lists.operands(), &[], None),
+                (None, _) => transfer(&self.source(&mut lists), self.target(&mut lists)),
             })
         })
     }
@@ -130,8 +130,8 @@ impl ReadyNode {
         self.timed(|| {
             let result = pending.wait()?;
             let locks = Locks::acquire([(result.known_holder(), Access::Read)]);
-            self.bind(locate, loans, |mut operands| {
-                transfer(&result.source_in(&locks), self.target(&mut operands))
+            self.bind(locate, loans, |mut lists| {
+                transfer(&result.source_in(&locks), self.target(&mut lists))
             })
         })
     }
@@ -149,8 +149,8 @@ impl ReadyNode {
         loans: &mut Loans<'_>,
     ) -> Result<Tensor> {
         let strides = Layout::RowMajor.strides(self.reads[0].operand.dims());
-        self.bind(locate, loans, |mut operands| {
-            NewTensor::copy_of(&self.source(&mut operands), place, dtype, strides)
+        self.bind(locate, loans, |mut lists| {
+            NewTensor::copy_of(&self.source(&mut lists), place, dtype, strides)
                 .map(NewTensor::into_tensor)
         })
     }
@@ -166,7 +166,7 @@ impl ReadyNode {
         &self,
         locate: &Locate<'_>,
         loans: &mut Loans<'_>,
-        body: impl FnOnce(Operands<'_>) -> R,
+        body: impl FnOnce(OperandLists<'_>) -> R,
     ) -> R {
         enum Memory {
             /// The id of a holder on the CPU, and the bytes in it.
@@ -186,36 +186,36 @@ impl ReadyNode {
             Memory::Cpu(id, bytes) => Some((*id, bytes.clone())),
             Memory::Tracked(_) => None,
         });
-        let (mut borrows, mut operands) =
-            (DisjointBorrows::new(loans, written), Operands::default());
+        let (mut borrows, mut lists) =
+            (DisjointBorrows::new(loans, written), OperandLists::default());
         for memory in reads {
             match memory {
-                Memory::Cpu(id, bytes) => operands.reads.push(borrows.read(*id, bytes.clone())),
-                Memory::Tracked(tensor) => operands.tracked_reads.push(tensor),
+                Memory::Cpu(id, bytes) => lists.reads.push(borrows.read(*id, bytes.clone())),
+                Memory::Tracked(tensor) => lists.tracked_reads.push(tensor),
             }
         }
         for memory in writes {
             match memory {
-                Memory::Cpu(id, bytes) => operands.writes.push(borrows.write(*id, bytes.clone())),
-                Memory::Tracked(tensor) => operands.tracked_writes.push(tensor),
+                Memory::Cpu(id, bytes) => lists.writes.push(borrows.write(*id, bytes.clone())),
+                Memory::Tracked(tensor) => lists.tracked_writes.push(tensor),
             }
         }
-        body(operands)
+        body(lists)
     }
 
     /// Takes the input of a step that has only one.
-    fn source<'a: 's, 's>(&'s self, operands: &mut Operands<'a>) -> Source<'s> {
-        match operands.reads.pop() {
+    fn source<'a: 's, 's>(&'s self, lists: &mut OperandLists<'a>) -> Source<'s> {
+        match lists.reads.pop() {
             Some(bytes) => Source::Cpu(self.reads[0].geometry.view(bytes)),
-            None => Source::Tracked(operands.tracked_reads[0]),
+            None => Source::Tracked(lists.tracked_reads[0]),
         }
     }
 
     /// Takes the output of a step that has only one.
-    fn target<'a: 's, 's>(&'s self, operands: &mut Operands<'a>) -> Target<'s> {
-        match operands.writes.pop() {
+    fn target<'a: 's, 's>(&'s self, lists: &mut OperandLists<'a>) -> Target<'s> {
+        match lists.writes.pop() {
             Some(bytes) => Target::Cpu(self.writes[0].geometry.view_mut(bytes)),
-            None => Target::Tracked(operands.tracked_writes[0]),
+            None => Target::Tracked(lists.tracked_writes[0]),
         }
     }
 }
