@@ -1,7 +1,5 @@
 //! Which checks a case gets, and what each is called.
 
-use opwright_runtime::Kind;
-
 use crate::inputs::Case;
 use crate::op_under_test::{Candidate, Form, OpUnderTest};
 use crate::runner::{Fault, Runner};
@@ -32,12 +30,9 @@ pub(super) enum Check {
 
 /// Returns the error with which the op refuses the case in the candidate's dtype, if it does.
 pub(super) fn refusal(tested: &OpUnderTest, candidate: Candidate, case: &Case) -> Option<String> {
-    let refusal_of =
-        |candidate| Runner { tested, candidate, form: Form::default() }.plain(case).ok()?.err();
-    let reference =
-        tested.reference(candidate, candidate.dtype).filter(|_| !candidate.is_reference());
+    let runner = Runner { tested, candidate, form: Form::default() };
     // The reference kernel decides. If only the candidate refuses the case, a check reports that as a fault.
-    refusal_of(reference.unwrap_or(candidate))
+    runner.reference().unwrap_or(runner).plain(case).ok()?.err()
 }
 
 impl Check {
@@ -118,7 +113,7 @@ impl Check {
     /// Whether this check passes input number `input` as a sparse tensor with repeated and unsorted entries.
     pub(super) fn splits_entries(self, case: &Case, input: usize) -> bool {
         matches!(self, Self::Stored(chosen, _) if chosen.is_none_or(|chosen| chosen == input))
-            && case.inputs[input].items().iter().any(|it| it.sample.kind != Kind::Dense)
+            && case.is_sparse(input)
     }
 
     pub(super) fn run(

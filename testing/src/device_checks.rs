@@ -10,7 +10,7 @@ use opwright_runtime::{Cause, DType, Meta, Place, Result, Tensor, catching_panic
 
 use crate::Failure;
 use crate::compare::{Rule, difference};
-use crate::runner::Fault;
+use crate::runner::{Fault, bail};
 use crate::staging::{all_bytes, relocated};
 use crate::storage::Storage;
 
@@ -62,9 +62,9 @@ pub(super) fn run_checks(place: Place, failures: &mut Vec<Failure>) -> Result<()
             Ok(Ok(Err(Fault(fault)))) => fault,
             Ok(Err(panic)) => panic.to_string(),
             Err(_) => {
-                return Err(failure(format!(
-                    "it has not finished after {PATIENCE:?}, so nothing more was tried"
-                )));
+                let fault =
+                    format!("it has not finished after {PATIENCE:?}, so nothing more was tried");
+                return Err(failure(fault));
             }
         };
         failures.push(failure(fault));
@@ -105,8 +105,8 @@ fn zeroes(place: Place) -> Outcome {
 fn runs_out(place: Place) -> Outcome {
     match Tensor::new_in(&Allocator::of(place)?, Meta::new(&[1 << 60], DType::U8)?) {
         Err(error) if matches!(error.cause(), Cause::OutOfMemory { .. }) => round_trips(place),
-        Err(error) => Err(Fault(format!("expected `Ok(None)` from `allocate`, found: {error}"))),
-        Ok(_) => Err(Fault("it claims to have allocated an exbibyte".to_owned())),
+        Err(error) => bail!("expected `Ok(None)` from `allocate`, found: {error}"),
+        Ok(_) => bail!("it claims to have allocated an exbibyte"),
     }
 }
 
@@ -190,9 +190,7 @@ fn tells_time(place: Place) -> Outcome {
     let elapsed = Stream::current(place)?.time(|| slowly_copied(&tensor).map(drop))?;
     let most = began.elapsed();
     if elapsed.is_zero() || elapsed > most + Duration::from_millis(1) {
-        return Err(Fault(format!(
-            "copies that took at most {most:?} are said to take {elapsed:?}"
-        )));
+        bail!("copies that took at most {most:?} are said to take {elapsed:?}");
     }
     Ok(())
 }
@@ -204,12 +202,8 @@ fn serves_threads(place: Place) -> Outcome {
         stream
             .scope(|| (0..50).try_for_each(|_| expect(&shared.flip(0)?.copy()?.flip(0)?, &values)))
     };
-    let streams = [
-        Stream::current(place)?,
-        Stream::current(place)?,
-        Stream::new(place)?,
-        Stream::new(place)?,
-    ];
+    let current = Stream::current(place)?;
+    let streams = [current.clone(), current, Stream::new(place)?, Stream::new(place)?];
     thread::scope(|scope| {
         let workers = streams.map(|stream| scope.spawn(|| work(stream)));
         let join = |worker: thread::ScopedJoinHandle<'_, Outcome>| {

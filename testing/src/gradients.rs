@@ -11,9 +11,9 @@ use opwright_runtime::{
 };
 
 use crate::compare::{Rule, difference, tolerance};
-use crate::inputs::{Case, Data};
+use crate::inputs::{Case, map_groups};
 use crate::op_under_test::{Candidate, OpUnderTest, TypedCall};
-use crate::runner::Fault;
+use crate::runner::{Fault, bail};
 use crate::staging::{dense_on_cpu, stage};
 use crate::storage::Storage;
 
@@ -43,11 +43,10 @@ pub(super) fn check(tested: &OpUnderTest, candidates: &[Candidate]) -> Result<()
         cases.dedup_by_key(|it| it.0.dtype);
         let mut widest = None;
         for (candidate, case) in &cases {
+            let Candidate { dtype, place, .. } = candidate;
             let blame = |Fault(fault)| {
-                Fault(format!(
-                    "its gradient goes wrong in {} on {}, for sample {number}\n{fault}",
-                    candidate.dtype, candidate.place
-                ))
+                let case = format!("in {dtype} on {place}, for sample {number}");
+                Fault(format!("its gradient goes wrong {case}\n{fault}"))
             };
             let function = Function::of(tested, case)?;
             let point = function.point();
@@ -58,10 +57,13 @@ pub(super) fn check(tested: &OpUnderTest, candidates: &[Candidate]) -> Result<()
             }
         }
     }
-    match floats[0].place == Place::Cpu && floats[0].dtype.size() >= 4 && tested.has_backward && !is_confirmed {
-        true => Err(Fault("no sample has a point at which its gradient can be checked; add one where it is smooth".into())),
-        false => Ok(()),
+    let needs_a_point = floats[0].place == Place::Cpu && floats[0].dtype.size() >= 4;
+    if needs_a_point && tested.has_backward && !is_confirmed {
+        bail!(
+            "no sample has a point at which its gradient can be checked; add one where it is smooth"
+        );
     }
+    Ok(())
 }
 
 /// Checks one sample in one dtype, and returns whether finite differences confirmed any element of a gradient.
@@ -81,24 +83,18 @@ fn check_case(
     };
     if place != Place::Cpu {
         let there = Function { place, ..function.clone() };
-        return agree(
-            "on the device",
-            there.gradients(&each(&point, |it| it.to(place))?),
-            &gradients,
-        )
-        .map(|()| false);
+        let found = there.gradients(&each(&point, |it| it.to(place))?);
+        return agree("on the device", found, &gradients).map(|()| false);
     }
     if let Some(widest) = widest {
         let widened = function.in_dtypes_of(widest)?;
         let wide = widened.gradients(&widened.point())?;
         // Rounding to 16 bits can make values tie, which changes the gradient of an op such as `max`. So in those
         // dtypes it is enough that the backward op runs.
-        let is_comparable = dtype == dtype.compute();
-        return if is_comparable {
-            agree("than in the widest dtype", Ok(gradients), &wide).map(|()| false)
-        } else {
-            Ok(false)
-        };
+        if dtype == dtype.compute() {
+            agree("than in the widest dtype", Ok(gradients), &wide)?;
+        }
+        return Ok(false);
     }
     if dtype != dtype.compute() {
         return Ok(false);
@@ -117,9 +113,8 @@ fn check_case(
     if let Some(call) = function.tested.call.and(function.tested.call_in_place) {
         let in_place = Function { call, writes: true, ..function.clone() };
         let keeps_forms = |outputs: Vec<Tensor>| {
-            function
-                .run(&point)
-                .is_ok_and(|own| zip(&own, &outputs).all(|(a, b)| a.meta() == b.meta()))
+            let own = function.run(&point);
+            own.is_ok_and(|own| zip(&own, &outputs).all(|(a, b)| a.meta() == b.meta()))
         };
         if in_place.run(&point).is_ok_and(keeps_forms) {
             agree("in place", in_place.gradients(&point), &gradients)?;
@@ -168,20 +163,10 @@ struct Function<'a> {
 
 impl<'a> Function<'a> {
     fn of(tested: &'a OpUnderTest, case: &'a Case) -> Result<Self> {
-        let inputs = case
-            .inputs
-            .iter()
-            .map(|group| group.as_ref().try_map(|it| stage(it, Place::Cpu)))
-            .collect::<Result<_>>()?;
+        let inputs = map_groups(&case.inputs, |_, input| stage(input, Place::Cpu))?;
         let call = tested.call.or(tested.call_in_place).expect("an op has a form to call");
-        Ok(Self {
-            tested,
-            case,
-            inputs,
-            call,
-            writes: tested.call.is_none() || !tested.viewed.is_empty(),
-            place: Place::Cpu,
-        })
+        let writes = tested.call.is_none() || !tested.viewed.is_empty();
+        Ok(Self { tested, case, inputs, call, writes, place: Place::Cpu })
     }
 
     /// Returns this function with each input, with a gradient or not, cast to the dtype that it has in `model`.
@@ -200,11 +185,8 @@ impl<'a> Function<'a> {
 
     /// Yields each tensor that has a gradient, with the number of its input.
     fn variables(&self) -> impl Iterator<Item = (usize, &Tensor)> {
-        let all = self
-            .inputs
-            .iter()
-            .enumerate()
-            .flat_map(|(index, group)| group.items().iter().map(move |it| (index, it)));
+        let groups = self.inputs.iter().enumerate();
+        let all = groups.flat_map(|(index, group)| group.items().iter().map(move |it| (index, it)));
         all.filter(|&(index, tensor)| self.varies(index, tensor))
     }
 
@@ -219,7 +201,7 @@ impl<'a> Function<'a> {
     /// Calls the op at `point`, and returns the outputs that have gradients.
     fn run(&self, point: &[Tensor]) -> Result<Vec<Tensor>> {
         let mut point = point.iter();
-        let mut argument = |index: usize, own: &Tensor| {
+        let inputs = map_groups(&self.inputs, |index, own| {
             let mut tensor = if self.varies(index, own) {
                 point.next().expect("it is of this case").clone()
             } else {
@@ -227,23 +209,15 @@ impl<'a> Function<'a> {
             };
             tensor.set_lod(own.lod().clone())?;
             if self.writes { tensor.copy() } else { Ok(tensor) }
-        };
-        let inputs = self
-            .inputs
-            .iter()
-            .enumerate()
-            .map(|(index, group)| group.as_ref().try_map(|own| argument(index, own)))
-            .collect::<Result<Vec<_>>>()?;
+        })?;
         let attrs: Vec<&Attr<'_>> = self.case.attrs.iter().collect();
         let outputs = random::with_seed(0, || {
             catching_panics("it", || (self.call)(Arguments::new(&inputs, &attrs)))
         })?;
         let outputs =
             (0..).zip(outputs).filter(|(index, _)| !self.tested.constant_outputs.contains(index));
-        Ok(outputs
-            .flat_map(|(_, group)| group.into_items())
-            .filter(|it| is_float(it) && it.kind() == Kind::Dense)
-            .collect())
+        let outputs = outputs.flat_map(|(_, group)| group.into_items());
+        Ok(outputs.filter(|it| is_float(it) && it.kind() == Kind::Dense).collect())
     }
 
     fn gradients(&self, point: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -260,10 +234,8 @@ impl<'a> Function<'a> {
         let (outputs, tape) = Tape::record(&point.to_vec(), || function(point))?;
         let outputs: Vec<_> = outputs.into_iter().filter(|it| it.kind() == Kind::Dense).collect();
         let seed = |(number, output): (usize, &Tensor)| {
-            Tensor::from_vec(
-                (0..output.numel()).map(|index| weight(number, index)).collect(),
-                output.dims(),
-            )
+            let weights = (0..output.numel()).map(|index| weight(number, index));
+            Tensor::from_vec(weights.collect(), output.dims())
         };
         let seeds = outputs.iter().enumerate().map(seed).collect::<Result<Vec<_>>>()?;
         catching_panics("its backward op", || {
@@ -280,13 +252,11 @@ impl<'a> Function<'a> {
     ) -> Result<(), Fault> {
         // A gradient passes through several kernels, and its terms often cancel.
         let slack = 100.0 * tolerance(dtype).min(1e-3);
+        let rule = Rule { relative: slack, absolute: slack, is_wider: true };
         for (name, (found, expected)) in zip(self.names(), zip(found, expected)) {
-            if let Some(difference) = difference(
-                &dense_on_cpu(found)?,
-                &dense_on_cpu(expected)?,
-                Rule { relative: slack, absolute: slack, is_wider: true },
-            )? {
-                return Err(Fault(format!("that of `{name}` is another {how}: {difference}")));
+            let (found, expected) = (dense_on_cpu(found)?, dense_on_cpu(expected)?);
+            if let Some(difference) = difference(&found, &expected, rule)? {
+                bail!("that of `{name}` is another {how}: {difference}");
             }
         }
         Ok(())
@@ -294,25 +264,18 @@ impl<'a> Function<'a> {
 
     /// Checks the gradients when each input is a broadcast of its first slice, so that the backward pass must sum.
     fn check_broadcasts(&self, point: &[Tensor]) -> Result<(), Fault> {
-        let is_given = self.case.all_inputs().any(|it| matches!(it.sample.data, Data::Values(_)));
+        let is_given = self.case.all_inputs().any(|it| it.sample.has_values());
         if is_given || point.iter().any(|it| it.rank() == 0 || it.numel() == 0) {
             return Ok(());
         }
         let slices = each(point, |it| it.narrow(0, 0, 1)?.copy())?;
         let expanded = |slices: &[Tensor]| {
-            self.run(
-                &zip(slices, point)
-                    .map(|(it, whole)| it.expand(whole.dims()))
-                    .collect::<Result<Vec<_>>>()?,
-            )
+            let expanded = zip(slices, point).map(|(it, whole)| it.expand(whole.dims()));
+            self.run(&expanded.collect::<Result<Vec<_>>>()?)
         };
         if expanded(&slices).is_ok() {
-            self.check_slopes(
-                "broadcast ",
-                &slices,
-                &self.differentiate(&slices, expanded)?,
-                expanded,
-            )?;
+            let gradients = self.differentiate(&slices, expanded)?;
+            self.check_slopes("broadcast ", &slices, &gradients, expanded)?;
         }
         Ok(())
     }
@@ -328,11 +291,8 @@ impl<'a> Function<'a> {
         function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
     ) -> Result<bool, Fault> {
         let evaluate = |point: &[Tensor]| {
-            function(point)?
-                .iter()
-                .filter(|it| it.kind() == Kind::Dense)
-                .map(values)
-                .collect::<Result<Vec<_>>>()
+            let dense = function(point)?.into_iter().filter(|it| it.kind() == Kind::Dense);
+            dense.map(|it| values(&it)).collect::<Result<Vec<_>>>()
         };
         let (middle, mut is_confirmed) = (evaluate(point)?, false);
         let is_finite = middle.iter().flatten().all(|value| value.is_finite());
@@ -372,9 +332,9 @@ impl<'a> Function<'a> {
                         continue;
                     }
                     let (value, found) = (elements[index], found[index]);
-                    return Err(Fault(format!(
+                    bail!(
                         "the {kind}gradient of `{name}` at its element {index}, {value}, is {found}; finite differences give {expected}"
-                    )));
+                    );
                 }
                 is_confirmed = true;
             }

@@ -25,10 +25,6 @@ pub(super) fn compiled(
     };
     let mut outputs =
         graph::compile(function).run(&dense.take(given).cloned().collect())?.into_iter();
-    Ok(form
-        .into_inner()
-        .unwrap_or_default()
-        .into_iter()
-        .map(|group| group.map(|()| outputs.next().expect("there is one for each")))
-        .collect())
+    let fill = |group: Group<()>| group.map(|()| outputs.next().expect("there is one for each"));
+    Ok(form.into_inner().unwrap_or_default().into_iter().map(fill).collect())
 }

@@ -66,27 +66,23 @@ impl Case {
     /// Makes the sample's tensors in the candidate's dtypes. Returns an error if their values or kinds do not fit.
     pub(super) fn of(tested: &OpUnderTest, sample: &Sample, candidate: Candidate) -> Result<Self> {
         let mut is_exact = true;
-        let mut input = |index: usize, sample: &SampleTensor| {
+        let input = |index: usize, sample: &SampleTensor| {
             let dtype = sample.dtype.unwrap_or(tested.dtype_of_input(candidate, index));
             let requirement =
                 tested.requirement(candidate, index).filter(|it| it.form != Form::NoData);
             if let Some(required) = requirement.filter(|it| it.kind != sample.kind) {
-                return Err(Error::invalid(format!(
-                    "it takes `{}` as {}",
-                    tested.inputs[index], required.kind
-                )));
+                let name = tested.inputs[index];
+                return Err(Error::invalid(format!("it takes `{name}` as {}", required.kind)));
             }
             let mut exact = sample.exact(dtype, random::draw())?;
-            if sample.kind != Kind::Dense && !matches!(sample.data, Data::Values(_)) {
+            if sample.kind != Kind::Dense && !sample.has_values() {
                 exact = thinned(&exact, sample.kind, random::draw())?;
             }
             exact.set_lod(sample.lod()?)?;
             let tensor = exact.to_dtype(dtype)?;
             // Rounding to a 16-bit float or an integer may change a value, and the expected outputs then do not
             // apply. Rounding to `f32` does not count, since a decimal in a spec means the nearest `f32`.
-            if matches!(sample.data, Data::Values(_)) && dtype.compute() != dtype
-                || dtype.family() < Family::Float
-            {
+            if sample.has_values() && dtype.compute() != dtype || dtype.family() < Family::Float {
                 let survives = are_identical(&tensor.to_dtype(exact.dtype())?, &exact)?;
                 if !survives && dtype.family() < Family::Float {
                     return Err(Error::invalid(format!("the sample's values are not all {dtype}")));
@@ -95,21 +91,18 @@ impl Case {
             }
             Ok(Input { tensor, sample: sample.clone() })
         };
-        let inputs = sample
-            .inputs
-            .iter()
-            .enumerate()
-            .map(|(index, group)| group.as_ref().try_map(|sample| input(index, sample)));
-        let inputs = random::with_seed(0, || inputs.collect::<Result<_>>())?;
-        Ok(Self {
-            inputs,
-            attrs: sample.attrs.clone(),
-            expected: if is_exact { sample.outputs.clone() } else { Vec::new() },
-        })
+        let inputs = random::with_seed(0, || map_groups(&sample.inputs, input))?;
+        let expected = if is_exact { sample.outputs.clone() } else { Vec::new() };
+        Ok(Self { inputs, attrs: sample.attrs.clone(), expected })
     }
 
     pub(super) fn all_inputs(&self) -> impl Iterator<Item = &Input> {
         self.inputs.iter().flat_map(Group::items)
+    }
+
+    /// Whether the sample makes input number `index` sparse.
+    pub(super) fn is_sparse(&self, index: usize) -> bool {
+        self.inputs[index].items().iter().any(|it| it.sample.kind != Kind::Dense)
     }
 
     /// Returns the case with `change` applied to each tensor. `change` also gets the number of the op's input.
@@ -117,36 +110,23 @@ impl Case {
         &self,
         mut change: impl FnMut(usize, &Input) -> Result<Tensor>,
     ) -> Result<Self> {
-        let inputs = self.inputs.iter().enumerate().map(|(index, group)| {
-            group.as_ref().try_map(|input| {
-                Ok(Input { tensor: change(index, input)?, sample: input.sample.clone() })
-            })
-        });
-        Ok(Self {
-            inputs: inputs.collect::<Result<_>>()?,
-            attrs: self.attrs.clone(),
-            expected: Vec::new(),
-        })
+        let inputs = map_groups(&self.inputs, |index, input| {
+            Ok(Input { tensor: change(index, input)?, sample: input.sample.clone() })
+        })?;
+        Ok(Self { inputs, attrs: self.attrs.clone(), expected: Vec::new() })
     }
 
     /// The distinct sizes of the inputs' axes, the largest first.
     pub(super) fn sizes(&self) -> Vec<usize> {
-        self.all_inputs()
-            .flat_map(|input| input.tensor.dims())
-            .copied()
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .rev()
-            .collect()
+        let sizes: BTreeSet<_> = self.all_inputs().flat_map(|input| input.tensor.dims()).collect();
+        sizes.into_iter().rev().copied().collect()
     }
 
     /// Cuts every axis of size `size` to `len`. Axes of one size tend to be the ones that must agree.
     pub(super) fn cut(&self, size: usize, len: usize) -> Result<Self> {
         self.map(|_, Input { tensor, .. }| {
-            let axes = (0..tensor.rank()).filter(|&axis| tensor.dims()[axis] == size);
-            axes.into_iter()
-                .try_fold(tensor.clone(), |tensor, axis| tensor.narrow(axis, 0, len))?
-                .contiguous()
+            let mut axes = (0..tensor.rank()).filter(|&axis| tensor.dims()[axis] == size);
+            axes.try_fold(tensor.clone(), |tensor, axis| tensor.narrow(axis, 0, len))?.contiguous()
         })
     }
 
@@ -204,12 +184,17 @@ impl Case {
                 Ok(tensor.clone())
             }
         });
-        cuts.map(|(size, len)| self.cut(size, len))
-            .chain(specials)
-            .chain(mixed)
-            .chain([zeros])
-            .flatten()
+        let cuts = cuts.map(|(size, len)| self.cut(size, len));
+        cuts.chain(specials).chain(mixed).chain([zeros]).flatten()
     }
+}
+
+/// Applies `change` to each item of each group. `change` also gets the number of the group.
+pub(super) fn map_groups<T, U>(
+    groups: &[Group<T>],
+    mut change: impl FnMut(usize, &T) -> Result<U>,
+) -> Result<Vec<Group<U>>> {
+    (0..).zip(groups).map(|(index, group)| group.as_ref().try_map(|it| change(index, it))).collect()
 }
 
 /// Returns a copy of `tensor` with `value` as its first element, and as one element of its second half.
@@ -220,6 +205,10 @@ fn sprinkled(tensor: &Tensor, value: f64) -> Result<Tensor> {
 }
 
 impl SampleTensor {
+    pub(super) fn has_values(&self) -> bool {
+        matches!(self.data, Data::Values(_))
+    }
+
     pub(super) fn lod(&self) -> Result<Lod> {
         Lod::new(self.lod.iter().map(|level| level.to_vec()).collect())
     }
@@ -248,10 +237,8 @@ impl SampleTensor {
             Family::Float => Tensor::from_vec(indices.map(real).collect(), self.dims),
             Family::Complex => {
                 let imaginary = |index: usize| generator.uniform(!index) - 0.5;
-                Tensor::from_vec(
-                    indices.map(|index| c128::new(real(index), imaginary(index))).collect(),
-                    self.dims,
-                )
+                let values = indices.map(|index| c128::new(real(index), imaginary(index)));
+                Tensor::from_vec(values.collect(), self.dims)
             }
         }
     }

@@ -140,10 +140,8 @@ impl OpUnderTest {
                 // sample.
                 let telling =
                     refusals.iter().find(|(dtype, _)| *dtype == DType::F32).or(refusals.last());
-                return Err(self.failure(format!(
-                    "no kernel takes sample {number}: {}",
-                    telling.map_or("there is none", |refusal| &refusal.1)
-                )));
+                let reason = telling.map_or("there is none", |refusal| &refusal.1);
+                return Err(self.failure(format!("no kernel takes sample {number}: {reason}")));
             }
         }
 
@@ -212,26 +210,18 @@ impl OpUnderTest {
         let mut text =
             format!("op `{}`: {}\n{}\n\n", self.name, check.describe(self, case), fault.0);
         let _ = writeln!(text, "in {candidate}, on this input, cut down from sample {number}:");
-        let indent = |value: &dyn fmt::Display| value.to_string().replace('\n', "\n    ");
         for (number, (name, group)) in self.inputs.iter().zip(&case.inputs).enumerate() {
             for (index, input) in group.items().iter().enumerate() {
-                let position = if matches!(group, Group::List(_)) {
-                    format!("[{index}]")
-                } else {
-                    String::new()
-                };
+                let is_list = matches!(group, Group::List(_));
+                let position = if is_list { format!("[{index}]") } else { String::new() };
+                let is_split = check.splits_entries(case, number);
                 let stored = match input.sample.kind {
                     Kind::Dense => None,
-                    kind => {
-                        sparse::to_sparse(&input.tensor, kind, check.splits_entries(case, number))
-                            .ok()
-                    }
+                    kind => sparse::to_sparse(&input.tensor, kind, is_split).ok(),
                 };
-                let _ = writeln!(
-                    text,
-                    "  {name}{position} =\n    {}",
-                    indent(stored.as_ref().unwrap_or(&input.tensor))
-                );
+                let shown = stored.as_ref().unwrap_or(&input.tensor).to_string();
+                let _ =
+                    writeln!(text, "  {name}{position} =\n    {}", shown.replace('\n', "\n    "));
             }
         }
         for (name, value) in self.attrs.iter().zip(&case.attrs) {

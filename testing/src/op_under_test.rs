@@ -1,5 +1,6 @@
 //! An op under test, and the running of one of its kernels.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::iter::zip;
 use std::ptr;
@@ -16,8 +17,9 @@ use opwright_runtime::{
 };
 
 use crate::graphs;
-use crate::inputs::{Case, Sample};
+use crate::inputs::{Case, Sample, map_groups};
 use crate::kernel_override::KernelOverride;
+use crate::runner::{Fault, Outcome, bail};
 use crate::staging::{dense_on_cpu, stage, write_back};
 
 /// Calls an op's typed function with all of its arguments, and gives the visible outputs.
@@ -86,6 +88,10 @@ impl Candidate {
     }
 }
 
+fn is_cpu_reference(kernel: &Kernel) -> bool {
+    kernel.place == "cpu" && kernel.tier == Tier::Reference
+}
+
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kernel {
@@ -94,12 +100,6 @@ impl fmt::Display for Candidate {
         }
         if self.place == Place::Cpu { Ok(()) } else { write!(f, " on {}", self.place) }
     }
-}
-
-/// Why a run gave no outputs.
-pub(super) enum Stop {
-    Refused(String),
-    Faulty(String),
 }
 
 /// All that decides one run of the op, apart from the arguments.
@@ -131,13 +131,9 @@ impl OpUnderTest {
     pub(super) fn candidates(&self, place: Place) -> Result<Vec<Candidate>> {
         let mut kernels = if self.op.is_some() { Vec::new() } else { vec![(None, None)] };
         for name in self.op.into_iter().flat_map(Op::kernel_names) {
-            let serves = |kernel: &&&Kernel| {
-                kernel.is_written_for(place)
-                    || kernel.place == "cpu" && kernel.tier == Tier::Reference
-            };
-            kernels.extend(
-                name.kernels(None)?.iter().filter(serves).map(|&it| (Some(name), Some(it))),
-            );
+            let serves = |it: &&&Kernel| it.is_written_for(place) || is_cpu_reference(it);
+            let serving = name.kernels(None)?.iter().filter(serves);
+            kernels.extend(serving.map(|&it| (Some(name), Some(it))));
         }
         let mut candidates = Vec::new();
         for (name, kernel) in kernels {
@@ -147,20 +143,15 @@ impl OpUnderTest {
             candidates.extend(dtypes.map(|dtype| Candidate { name, kernel, dtype, place }));
         }
         candidates.retain(|candidate| self.op.is_none_or(|op| op.can_choose(candidate.dtype)));
-        candidates.sort_by_key(|candidate| {
-            (
-                !candidate.is_reference(),
-                candidate.dtype.family() != Family::Float,
-                std::cmp::Reverse(candidate.dtype),
-            )
+        candidates.sort_by_key(|it| {
+            (!it.is_reference(), it.dtype.family() != Family::Float, Reverse(it.dtype))
         });
         Ok(candidates)
     }
 
     /// The reference kernel of the same entry as `candidate` for `dtype`, if there is one.
     pub(super) fn reference(&self, candidate: Candidate, dtype: DType) -> Option<Candidate> {
-        let is_reference =
-            |kernel: &&Kernel| kernel.place == "cpu" && kernel.tier == Tier::Reference;
+        let is_reference = |kernel: &&Kernel| is_cpu_reference(kernel);
         let kernel = match candidate.name {
             Some(name) => Some(name.kernels(Some(dtype)).ok()?.iter().copied().find(is_reference)?),
             None => None,
@@ -181,26 +172,24 @@ impl OpUnderTest {
 
     /// Runs the op once, and returns its outputs as dense tensors on the CPU. What the op writes to an input is
     /// copied back into `case`.
-    pub(super) fn run(&self, run: Run, case: &Case) -> Result<Groups<Tensor>, Stop> {
+    pub(super) fn run(&self, run: Run, case: &Case) -> Result<Outcome, Fault> {
         match catching_panics("it", || Ok(self.run_staged(run, case))) {
-            Ok(result) => result.map_err(|error| match error.cause() {
-                Cause::Faulty(_) | Cause::Device { .. } => Stop::Faulty(error.to_string()),
-                _ => Stop::Refused(error.to_string()),
-            }),
-            Err(panic) => Err(Stop::Faulty(format!(
+            Ok(Err(error)) if matches!(error.cause(), Cause::Faulty(_) | Cause::Device { .. }) => {
+                Err(error.into())
+            }
+            Ok(outcome) => Ok(outcome.map_err(|error| error.to_string())),
+            Err(panic) => bail!(
                 "{panic}\nthe shape rule should refuse what the kernel cannot take, and give the shape that it writes"
-            ))),
+            ),
         }
     }
 
     fn run_staged(&self, run: Run, case: &Case) -> Result<Groups<Tensor>> {
         let place = if self.can_choose_place(case) { run.candidate.place } else { Place::Cpu };
-        let staged = case.inputs.iter().enumerate().map(|(index, group)| {
-            let on_host =
-                self.requirement(run.candidate, index).is_some_and(|it| it.site == Site::Host);
-            group.as_ref().try_map(|input| stage(input, if on_host { Place::Cpu } else { place }))
-        });
-        let staged = staged.collect::<Result<Vec<_>>>()?;
+        let staged = map_groups(&case.inputs, |index, input| {
+            let site = self.requirement(run.candidate, index).map(|it| it.site);
+            stage(input, if site == Some(Site::Host) { Place::Cpu } else { place })
+        })?;
 
         let call = |inputs: &[Group<Tensor>]| match self.fusion.filter(|_| run.form.is_unfused) {
             Some(fusion) => fusion.pattern.evaluate(inputs, &case.attrs),
@@ -219,9 +208,8 @@ impl OpUnderTest {
             if let Some(found) =
                 places.find(|&found| self.op.is_some() && !place.is_host() && found != place)
             {
-                return Err(
-                    Cause::Faulty(format!("an output is on {found}, not on {place}")).into()
-                );
+                let fault = format!("an output is on {found}, not on {place}");
+                return Err(Cause::Faulty(fault).into());
             }
             outputs.into_iter().map(|group| group.try_map(|output| dense_on_cpu(&output))).collect()
         });

@@ -4,12 +4,12 @@ use std::iter::zip;
 
 use opwright_runtime::device::Stream;
 use opwright_runtime::kernel::erased::{Group, Groups, Kernel};
-use opwright_runtime::{DType, Error, Family, Kind, Result, Tensor};
+use opwright_runtime::{DType, Error, Family, Result, Tensor};
 
 use crate::compare::{Rule, are_identical, difference, nearer, numbers, tolerance};
 use crate::device_checks::keep_busy;
-use crate::inputs::{Case, Data};
-use crate::op_under_test::{Candidate, Form, OpUnderTest, Run, Stop};
+use crate::inputs::{Case, Input};
+use crate::op_under_test::{Candidate, Form, OpUnderTest, Run};
 use crate::padding::Unspecified;
 use crate::storage::Storage;
 
@@ -26,8 +26,14 @@ impl From<Error> for Fault {
     }
 }
 
+/// Returns a [`Fault`] with a formatted description from the enclosing function.
+macro_rules! bail {
+    ($($description:tt)+) => { return Err($crate::runner::Fault(format!($($description)+))) };
+}
+pub(super) use bail;
+
 /// The outputs of a run, or the error that it refused the case with.
-type Outcome = Result<Groups<Tensor>, String>;
+pub(super) type Outcome = Result<Groups<Tensor>, String>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Runner<'a> {
@@ -51,16 +57,10 @@ impl Runner<'_> {
         let OpUnderTest { call, call_in_place, .. } = *self.tested;
         let call = if in_place { call_in_place } else { call.or(call_in_place) }
             .expect("an op has a form to call");
-        let outcome = self
-            .tested
-            .run(Run { candidate: self.candidate, call, poison, form: self.form }, &stored);
-        let inputs =
-            stored.inputs.into_iter().map(|group| group.map(|input| input.tensor)).collect();
-        match outcome {
-            Ok(outputs) => Ok((Ok(outputs), inputs)),
-            Err(Stop::Refused(error)) => Ok((Err(error), inputs)),
-            Err(Stop::Faulty(error)) => Err(Fault(error)),
-        }
+        let run = Run { candidate: self.candidate, call, poison, form: self.form };
+        let outcome = self.tested.run(run, &stored)?;
+        let inputs = stored.inputs.into_iter().map(|group| group.map(|input| input.tensor));
+        Ok((outcome, inputs.collect()))
     }
 
     pub(super) fn plain(self, case: &Case) -> Result<Outcome, Fault> {
@@ -93,10 +93,7 @@ impl Runner<'_> {
             for (before, after) in zip(before.items(), after.items()).filter(|_| !may_change) {
                 if !are_identical(&before.tensor, after)? {
                     let when = if succeeded { "" } else { ", though the call was refused" };
-                    return Err(Fault(format!(
-                        "input `{}` was changed{when}",
-                        self.tested.inputs[index]
-                    )));
+                    bail!("input `{}` was changed{when}", self.tested.inputs[index]);
                 }
             }
         }
@@ -104,15 +101,15 @@ impl Runner<'_> {
     }
 
     pub(super) fn agrees_with_reference(self, case: &Case) -> Result<(), Fault> {
-        let Some(reference) = self
-            .tested
-            .reference(self.candidate, self.candidate.dtype)
-            .filter(|_| !self.candidate.is_reference())
-        else {
-            return Ok(());
-        };
-        let expected = Self { candidate: reference, ..self }.plain(case)?;
+        let Some(reference) = self.reference() else { return Ok(()) };
+        let expected = reference.plain(case)?;
         self.compare_kernels(case, &self.plain(case)?, &expected)
+    }
+
+    /// The runner of the reference kernel in the candidate's dtype, if there is one other than the candidate.
+    pub(super) fn reference(self) -> Option<Self> {
+        let candidate = self.tested.reference(self.candidate, self.candidate.dtype)?;
+        (!self.candidate.is_reference()).then_some(Self { candidate, ..self })
     }
 
     /// Compares the results of what may be two kernels, which need not agree where the op leaves them a choice.
@@ -202,12 +199,10 @@ impl Runner<'_> {
         }
         // At a step or a pole, the result for a neighbouring input is as right as any.
         for nudged in widened.nudged(tolerance(dtype.compute()) / 64.0) {
-            for (found, (expected, other)) in
-                zip(&found, zip(&mut expected, wide.plain(&nudged)?.unwrap_or_default()))
-            {
-                for (found, (expected, other)) in
-                    zip(found.items(), zip(expected.items_mut(), other.items()))
-                {
+            let others = wide.plain(&nudged)?.unwrap_or_default();
+            for (found, (expected, other)) in zip(&found, zip(&mut expected, others)) {
+                let pairs = zip(expected.items_mut(), other.items());
+                for (found, (expected, other)) in zip(found.items(), pairs) {
                     *expected = nearer(found, expected, other)?;
                 }
             }
@@ -219,9 +214,8 @@ impl Runner<'_> {
     /// Casts the inputs of `case` to the dtypes that the candidate takes.
     fn in_own_dtypes(self, case: &Case) -> Result<Case> {
         case.map(|index, input| {
-            input.tensor.to_dtype(
-                input.sample.dtype.unwrap_or(self.tested.dtype_of_input(self.candidate, index)),
-            )
+            let own = self.tested.dtype_of_input(self.candidate, index);
+            input.tensor.to_dtype(input.sample.dtype.unwrap_or(own))
         })
     }
 
@@ -233,16 +227,11 @@ impl Runner<'_> {
             }
             for (found, expected) in zip(found.items(), expected.items()) {
                 if let Some(dtype) = expected.dtype.filter(|&dtype| dtype != found.dtype()) {
-                    return Err(Fault(format!(
-                        "output `{name}`: found {}, expected {dtype}",
-                        found.dtype()
-                    )));
+                    bail!("output `{name}`: found {}, expected {dtype}", found.dtype());
                 }
                 if !expected.lod.is_empty() && found.lod().levels() != expected.lod {
                     let (found, expected) = (found.lod().levels(), expected.lod);
-                    return Err(Fault(format!(
-                        "output `{name}`: found LoD {found:?}, expected {expected:?}"
-                    )));
+                    bail!("output `{name}`: found LoD {found:?}, expected {expected:?}");
                 }
             }
             let given = expected.as_ref().try_map(|expected| expected.given())?;
@@ -272,10 +261,7 @@ impl Runner<'_> {
         let applies = |index: usize| {
             // A broadcast repeats values, so it suits neither an input whose values the sample gives nor one that
             // is written.
-            let is_fixed = case.inputs[index]
-                .items()
-                .iter()
-                .any(|input| matches!(input.sample.data, Data::Values(_)));
+            let is_fixed = case.inputs[index].items().iter().any(|it| it.sample.has_values());
             let is_written = viewed.contains(&index)
                 || call.is_none() && inplace.iter().any(|pair| pair.0 == index);
             let keeps_layout = self.is_refused_by_flag(case, index, storage);
@@ -294,12 +280,11 @@ impl Runner<'_> {
 
     /// Whether `storage` changes the layout of an input under `skip_transform`, which the op is right to refuse.
     fn is_refused_by_flag(self, case: &Case, index: usize, storage: Storage) -> bool {
+        let changes_layout = |Input { tensor, .. }: &Input| {
+            storage.store(tensor).is_ok_and(|stored| stored.layout() != tensor.layout())
+        };
         self.tested.skipped.contains(&index)
-            && case.inputs[index].items().iter().any(|input| {
-                storage
-                    .store(&input.tensor)
-                    .is_ok_and(|stored| stored.layout() != input.tensor.layout())
-            })
+            && case.inputs[index].items().iter().any(changes_layout)
     }
 
     pub(super) fn works_in_place(self, case: &Case, storage: Storage) -> Result<(), Fault> {
@@ -323,28 +308,21 @@ impl Runner<'_> {
                 .all(|(a, b)| (a.dims(), a.dtype()) == (b.dims(), b.dtype()))
         };
         // A sparse result whose indices differ from its input's may be refused too.
-        let is_sparse = |&(input, _): &(usize, usize)| {
-            case.inputs[input].items().iter().any(|input| input.sample.kind != Kind::Dense)
-        };
+        let is_sparse = |&(input, _): &(usize, usize)| case.is_sparse(input);
         if !pairs.iter().all(fits) || found.is_err() && pairs.iter().any(is_sparse) {
             return Ok(());
         }
         self.compare(&found, &expected, Rule::within)?;
-        for &(input, output) in pairs.iter().filter(|pair| {
-            !inputs[pair.0].items().is_empty() && !outputs[pair.1].items().is_empty()
-        }) {
-            compare_output(
-                self.tested.outputs[output],
-                &inputs[input],
-                &outputs[output],
-                Rule::within,
-            )
-            .map_err(|Fault(difference)| {
-                Fault(format!(
-                    "input `{}` does not hold the result: {difference}",
-                    self.tested.inputs[input]
-                ))
-            })?;
+        for &(input, output) in pairs {
+            let (target, result) = (&inputs[input], &outputs[output]);
+            if !target.items().is_empty()
+                && !result.items().is_empty()
+                && let Err(Fault(difference)) =
+                    compare_output(self.tested.outputs[output], target, result, Rule::within)
+            {
+                let name = self.tested.inputs[input];
+                bail!("input `{name}` does not hold the result: {difference}");
+            }
         }
         Ok(())
     }
@@ -358,12 +336,8 @@ impl Runner<'_> {
         match (found, expected) {
             (Ok(found), Ok(expected)) => self.compare_all(found, expected, rule),
             (Err(_), Err(_)) => Ok(()),
-            (Err(error), Ok(_)) => {
-                Err(Fault(format!("found the error \"{error}\", expected a result")))
-            }
-            (Ok(_), Err(error)) => {
-                Err(Fault(format!("found a result, expected the error \"{error}\"")))
-            }
+            (Err(error), Ok(_)) => bail!("found the error \"{error}\", expected a result"),
+            (Ok(_), Err(error)) => bail!("found a result, expected the error \"{error}\""),
         }
     }
 
@@ -387,16 +361,12 @@ fn compare_output(
     let is_list = matches!(found, Group::List(_));
     let (found, expected) = (found.items(), expected.items());
     if found.len() != expected.len() {
-        return Err(Fault(format!(
-            "output `{name}`: found {} tensors, expected {}",
-            found.len(),
-            expected.len()
-        )));
+        bail!("output `{name}`: found {} tensors, expected {}", found.len(), expected.len());
     }
     for (index, (found, expected)) in zip(found, expected).enumerate() {
         if let Some(difference) = difference(found, expected, rule(found.dtype()))? {
             let item = if is_list { format!("[{index}]") } else { String::new() };
-            return Err(Fault(format!("output `{name}{item}`: {difference}")));
+            bail!("output `{name}{item}`: {difference}");
         }
     }
     Ok(())

@@ -34,10 +34,8 @@ pub(super) fn smallest(
 /// Yields smaller cases: first with all axes of one size cut together, then with each axis cut alone, at either
 /// end.
 fn smaller(case: &Case) -> impl Iterator<Item = Result<Case>> {
-    let together = case
-        .sizes()
-        .into_iter()
-        .flat_map(move |size| shorter(size).map(move |len| case.cut(size, len)));
+    let cuts = move |size| shorter(size).map(move |len| case.cut(size, len));
+    let together = case.sizes().into_iter().flat_map(cuts);
     let axes =
         case.all_inputs().flat_map(|input| (0..input.tensor.rank()).map(move |axis| (input, axis)));
     let alone = axes.flat_map(move |(chosen, axis)| {

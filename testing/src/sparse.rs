@@ -100,13 +100,9 @@ pub(super) fn to_dense(tensor: &Tensor) -> Result<Tensor> {
         Kind::SparseCsr => {
             let (crows, [rows, columns]) =
                 (read(tensor.crows())?, [2, 1].map(|back| dims[dims.len() - back]));
-            let lens = crows
-                .chunks(rows + 1)
-                .flat_map(<[i64]>::array_windows)
-                .map(|[start, end]| end - start);
-            let row_starts = lens
-                .enumerate()
-                .flat_map(|(row, len)| (0..len).map(move |_| (row * columns) as i64));
+            let rows = crows.chunks(rows + 1).flat_map(<[i64]>::array_windows).enumerate();
+            let row_starts = rows
+                .flat_map(|(row, &[start, end])| (start..end).map(move |_| (row * columns) as i64));
             zip(row_starts, read(tensor.cols())?).map(|(start, column)| start + column).collect()
         }
     };

@@ -29,15 +29,12 @@ pub(super) fn stage(Input { tensor, sample }: &Input, place: Place) -> Result<Te
 
 /// Makes `original` show whatever the call wrote to `staged`.
 pub(super) fn write_back(staged: &Tensor, original: &Tensor) -> Result<()> {
+    let repeats = |(&dim, &stride): (&usize, &isize)| dim > 1 && stride == 0;
     match staged.kind() {
         Kind::Dense if staged.is_shared_with(original) => Ok(()),
         Kind::Dense => all_bytes(original)?.copy_from(&all_bytes(staged)?),
         // A broadcast cannot be written.
-        _ if zip(original.dims(), original.strides())
-            .any(|(&dim, &stride)| dim > 1 && stride == 0) =>
-        {
-            Ok(())
-        }
+        _ if zip(original.dims(), original.strides()).any(repeats) => Ok(()),
         _ => original.copy_from(&dense_on_cpu(staged)?),
     }
 }
