@@ -1,6 +1,8 @@
-# Each op has one planted fault, of a kind that other runtimes have shipped.
+# Each op has one planted fault, of a kind that other runtimes have shipped. Most take their signature
+# and their sample from `map` or `reduction`.
 
-- op: ignores_step
+- &map
+  op: ignores_step
   args: (Tensor x)
   output: Tensor
   infer_meta: {func: unchanged}
@@ -8,20 +10,16 @@
   samples: [{x: [9]}]
 
 - op: misreads_stride_zero
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: unchanged}
+  <<: *map
   kernel: {func: misreads_stride_zero}
-  samples: [{x: [9]}]
 
 - op: guesses_layout
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: unchanged}
+  <<: *map
   kernel: {func: guesses_layout}
   samples: [{x: [2, 3, 4, 5]}]
 
-- op: swallows_nan
+- &reduction
+  op: swallows_nan
   args: (Tensor x)
   output: Tensor
   infer_meta: {func: one_number}
@@ -29,53 +27,36 @@
   samples: [{x: [9]}]
 
 - op: overflows
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: one_number}
+  <<: *reduction
   kernel: {func: overflows}
   samples: [{x: {shape: [9], range: [90, 100]}}]
 
 - op: cancels
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: one_number}
+  <<: *reduction
   kernel: {func: cancels}
   samples: [{x: {shape: [64], range: [9999, 10001]}}]
 
 - op: stalls
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: one_number}
+  <<: *reduction
   kernel: {func: stalls}
   samples: [{x: {shape: [4096], range: [1, 1]}}]
 
 - op: adds_to_stale_output
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: one_number}
+  <<: *reduction
   kernel: {func: adds_to_stale_output}
-  samples: [{x: [9]}]
 
 - op: panics_on_empty
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: one_number}
+  <<: *reduction
   kernel: {func: panics_on_empty}
-  samples: [{x: [9]}]
 
 - op: skips_the_tail
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: unchanged}
+  <<: *map
   kernel: {func: skips_the_tail}
   samples: [{x: [37]}]
 
 - op: outgrows_its_rule
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: unchanged}
+  <<: *map
   kernel: {func: outgrows_its_rule}
-  samples: [{x: [9]}]
 
 - op: hides_a_bad_index
   args: (Tensor x, Tensor index)
@@ -85,9 +66,7 @@
   samples: [{x: [9], index: {shape: [], range: [5, 8]}}]
 
 - op: is_plainly_wrong
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: unchanged}
+  <<: *map
   kernel: {func: is_plainly_wrong}
   samples: [{x: {values: [3]}, out: {values: [9]}}]
 
@@ -111,16 +90,11 @@
   invoke: is_plainly_wrong(x)
 
 - op: forgets_its_first_row
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: unchanged}
+  <<: *map
   kernel: {func: forgets_its_first_row}
-  samples: [{x: [9]}]
 
 - op: loses_small_values
-  args: (Tensor x)
-  output: Tensor
-  infer_meta: {func: unchanged}
+  <<: *map
   kernel: {func: loses_small_values}
   samples: [{x: {values: [1, 2]}, out: {values: [0.00001, 0.00002]}}]
 

@@ -1,6 +1,6 @@
 //! Short ways to make tensors and to look at them.
 
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 
 use opwright::prelude::*;
 use opwright::{Value, ops, random};
@@ -53,6 +53,12 @@ pub fn assert_holds(found: &Tensor, expected: &[f64]) {
 /// Asserts that the result is an error whose message has each of `parts`.
 #[track_caller]
 pub fn assert_refused<T: Debug>(result: Result<T>, parts: &[&str]) {
-    let message = result.expect_err("the call should be refused").to_string();
-    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
+    assert_mentions(result.expect_err("the call should be refused"), parts);
+}
+
+/// Asserts that `text` has each of `parts`.
+#[track_caller]
+pub fn assert_mentions(text: impl Display, parts: &[&str]) {
+    let text = text.to_string();
+    assert!(parts.iter().all(|part| text.contains(part)), "this lacks one of {parts:?}:\n{text}");
 }
