@@ -24,11 +24,8 @@ const RELU_GRAD: &str = "\
 
 /// The exit code, standard output and standard error.
 fn opwright(folder: &Path, args: &[&str]) -> (i32, String, String) {
-    let output = Command::new(env!("CARGO_BIN_EXE_opwright"))
-        .current_dir(folder)
-        .args(args)
-        .output()
-        .unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_opwright"));
+    let output = command.current_dir(folder).args(args).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
 }
@@ -121,14 +118,10 @@ fn a_new_crate_has_a_valid_spec_and_python_only_if_asked() {
     assert_eq!(opwright(folder.path(), &["check", "in/Plain-Ops/ops.yaml"]).1, "1 ops\n");
     assert_eq!(read("both/ops.schema.json"), opwright(folder.path(), &["schema"]).1);
     assert!(read("in/Plain-Ops/benches/ops.rs").contains("use plain_ops::ops;"));
-    assert!(
-        !read("in/Plain-Ops/Cargo.toml").contains("python")
-            && read("in/Plain-Ops/pyproject.toml").is_empty()
-    );
-    assert!(
-        read("both/Cargo.toml")
-            .contains(r#"opwright-python = { git = "ssh://git@example.com/a\"b\\{name}","#)
-    );
+    assert!(!read("in/Plain-Ops/Cargo.toml").contains("python"));
+    assert!(read("in/Plain-Ops/pyproject.toml").is_empty());
+    let dependency = r#"opwright-python = { git = "ssh://git@example.com/a\"b\\{name}","#;
+    assert!(read("both/Cargo.toml").contains(dependency));
 }
 
 #[test]
@@ -144,8 +137,6 @@ fn new_refuses_a_bad_name_or_a_folder_in_use_and_writes_nothing() {
         let (code, _, stderr) = opwright(folder.path(), &["new", name]);
         assert!(code == 1 && stderr.contains(cause), "{stderr}");
     }
-    assert_eq!(
-        ["", "used"].map(|it| fs::read_dir(folder.path().join(it)).unwrap().count()),
-        [1, 1]
-    );
+    let entries = ["", "used"].map(|it| fs::read_dir(folder.path().join(it)).unwrap().count());
+    assert_eq!(entries, [1, 1]);
 }

@@ -21,10 +21,8 @@ fn stand_ins() -> PathBuf {
 fn without_a_driver_it_shows_the_cpu_and_what_to_install() {
     let lines =
         doctor(|it| it.env("OPWRIGHT_SIMD", "portable").env("OPWRIGHT_LIBCUDA", "./absent.so"));
-    assert_eq!(
-        (&lines[..2], lines.len()),
-        (&["cpu portable", "cuda no GPU"].map(String::from)[..], 7)
-    );
+    assert_eq!(lines[..2], ["cpu portable", "cuda no GPU"]);
+    assert_eq!(lines.len(), 7);
     assert!(lines[2].starts_with("the driver OPWRIGHT_LIBCUDA names ./absent.so"), "{lines:?}");
     assert!(lines[2].ends_with("install NVIDIA's driver, 570 or later"), "{lines:?}");
 }

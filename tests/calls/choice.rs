@@ -3,7 +3,6 @@
 use opwright::Policy;
 use opwright::kernel::Tier;
 use opwright::prelude::*;
-
 use support::*;
 
 #[kernel(implements = custom_ops::ops::which, tier = tuned, dtypes = [f32, f64])]
@@ -38,10 +37,8 @@ fn for_another_dtype<T: Number>(x: T) -> T {
 
 fn which(dtype: DType, layout: Layout) -> i32 {
     // `like` is under `skip_transform`, so its dtype has no say.
-    let (x, like) = (
-        counting(&[2, 3, 4, 5]).convert(dtype, layout).unwrap(),
-        Tensor::zeros(&[], DType::C128).unwrap(),
-    );
+    let like = Tensor::zeros(&[], DType::C128).unwrap();
+    let x = counting(&[2, 3, 4, 5]).convert(dtype, layout).unwrap();
     custom_ops::ops::which(&x, &like).unwrap().to_scalar().unwrap()
 }
 
@@ -55,31 +52,18 @@ fn the_highest_tier_wins_and_then_the_least_copying() {
 
 #[test]
 fn the_policy_rules_kernels_out() {
-    assert_eq!(
-        Policy::current().change_layout(false).scope(|| which(DType::F64, Layout::RowMajor)),
-        1
-    );
-    assert_eq!(
-        Policy::current()
-            .highest_tier(Tier::Tuned)
-            .scope(|| which(DType::F64, Layout::ChannelsLast)),
-        1
-    );
-    assert_eq!(
-        Policy::current()
-            .highest_tier(Tier::Reference)
-            .scope(|| which(DType::F32, Layout::RowMajor)),
-        0
-    );
+    let under = |policy: Policy, dtype, layout| policy.scope(|| which(dtype, layout));
+    let up_to = |tier| Policy::current().highest_tier(tier);
+    assert_eq!(under(Policy::current().change_layout(false), DType::F64, Layout::RowMajor), 1);
+    assert_eq!(under(up_to(Tier::Tuned), DType::F64, Layout::ChannelsLast), 1);
+    assert_eq!(under(up_to(Tier::Reference), DType::F32, Layout::RowMajor), 0);
 }
 
 #[test]
 fn another_crate_can_add_a_dtype() -> Result<()> {
     let affine = custom_ops::ops::extra::affine;
     assert_holds(&affine(&vector(&[2f64]))?, &[-2.0]);
-    assert_refused(
-        affine(&vector(&[2u8])),
-        &["no kernel for uint8 on cpu; there are kernels for float32, float64 on cpu"],
-    );
+    let message = "no kernel for uint8 on cpu; there are kernels for float32, float64 on cpu";
+    assert_refused(affine(&vector(&[2u8])), &[message]);
     Ok(())
 }

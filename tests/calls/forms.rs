@@ -2,17 +2,14 @@
 
 use custom_ops::ops;
 use opwright::prelude::*;
-
 use support::*;
 
 #[test]
 fn defaults_apply_until_with_sets_them() -> Result<()> {
     let x = vector(&[1f32, 70.0]);
     assert_holds(&ops::affine(&x)?, &[2.5, 100.0]);
-    assert_holds(
-        &ops::affine::with().scale(3).shift(0.0).limit(0).negate(true).call(&x)?,
-        &[-3.0, -210.0],
-    );
+    let negated = ops::affine::with().scale(3).shift(0.0).limit(0).negate(true).call(&x)?;
+    assert_holds(&negated, &[-3.0, -210.0]);
     assert_holds(&ops::extra::affine(&x)?, &[-1.0, -70.0]);
     ops::affine::with().scale(0.5).call_(&x)?;
     assert_holds(&x, &[1.0, 35.5]);
@@ -23,18 +20,10 @@ fn defaults_apply_until_with_sets_them() -> Result<()> {
 fn keywords_and_quoted_text_arrive_unharmed() -> Result<()> {
     let text = |x: Tensor| String::from_utf8(x.to_vec().unwrap()).unwrap();
     let meta_only = Tensor::without_data(Meta::new(&[2], DType::F32)?);
-    assert_eq!(
-        text(ops::r#type(&meta_only, None)?),
-        r#""}{\ 3 4 ["a"] channels-last cuda:1 [inf]"#
-    );
-    let with = ops::r#type::with()
-        .r#type("t")
-        .r#gen(5)
-        .call__(6)
-        .Some_(&[])
-        .layout(Layout::RowMajor)
-        .place(Place::Cpu)
-        .item(&[]);
+    let defaults = text(ops::r#type(&meta_only, None)?);
+    assert_eq!(defaults, r#""}{\ 3 4 ["a"] channels-last cuda:1 [inf]"#);
+    let with = ops::r#type::with().r#type("t").r#gen(5).call__(6).Some_(&[]);
+    let with = with.layout(Layout::RowMajor).place(Place::Cpu).item(&[]);
     assert_eq!(text(with.call(&meta_only, Some(&meta_only))?), "t 5 6 [] row-major cpu []");
     Ok(())
 }
@@ -43,10 +32,9 @@ fn keywords_and_quoted_text_arrive_unharmed() -> Result<()> {
 fn an_elementwise_kernel_can_have_several_outputs() -> Result<()> {
     let (x, y) = (vector(&[1f32, 5.0]), vector(&[3f32, 2.0]));
     let (low, _, swapped) = ops::order_(&x, &y)?;
-    assert_eq!(
-        (numbers(&x), numbers(&y), swapped.to_vec::<bool>()?),
-        (vec![1.0, 2.0], vec![3.0, 5.0], vec![false, true])
-    );
+    assert_eq!(numbers(&x), [1.0, 2.0]);
+    assert_eq!(numbers(&y), [3.0, 5.0]);
+    assert_eq!(swapped.to_vec::<bool>()?, [false, true]);
     assert!(low.is_shared_with(&x));
 
     // `y` cannot hold its result, so `x` must not be written either.
@@ -59,22 +47,18 @@ fn an_elementwise_kernel_can_have_several_outputs() -> Result<()> {
 fn lists_options_literals_and_intermediates() -> Result<()> {
     let xs = [vector(&[1f32]), vector(&[2f64, 3.0])];
     let (ys, count) = ops::spread(&xs, None)?;
-    assert_eq!(
-        (ys[0].to_vec::<f64>()?, ys[1].to_vec::<f64>()?, count.is_none()),
-        (vec![10.0], vec![20.0, 30.0], true)
-    );
+    assert_eq!(ys[0].to_vec::<f64>()?, [10.0]);
+    assert_eq!(ys[1].to_vec::<f64>()?, [20.0, 30.0]);
+    assert!(count.is_none());
 
     let offset = Tensor::scalar(1u8)?;
     let (_, count) = ops::spread_(&xs, Some(&[&offset, &offset]))?;
-    assert_eq!(
-        (xs[0].to_vec::<f32>()?, xs[1].to_vec::<f64>()?, count.unwrap().to_scalar::<i64>()?),
-        (vec![11.0], vec![21.0, 31.0], 2)
-    );
+    assert_eq!(xs[0].to_vec::<f32>()?, [11.0]);
+    assert_eq!(xs[1].to_vec::<f64>()?, [21.0, 31.0]);
+    assert_eq!(count.unwrap().to_scalar::<i64>()?, 2);
 
-    assert_refused(
-        ops::spread::with().dropped(1).call(&xs, None),
-        &["spread", "`ys` 1 tensors", "shape rule 2"],
-    );
+    let too_few = ops::spread::with().dropped(1).call(&xs, None);
+    assert_refused(too_few, &["spread", "`ys` 1 tensors", "shape rule 2"]);
     assert_refused(ops::spread::with().dropped(3).call(&xs, None), &["spread", "`ys`", "-1"]);
     Ok(())
 }
@@ -114,14 +98,10 @@ fn invoke_calls_an_op_or_a_function() -> Result<()> {
     let x = tensor(&[1f32, 2.0, 3.0], &[1, 3]);
     assert!(ops::scale_by_rank::with().axis(1).call_(&x)?.is_shared_with(&x));
     assert_holds(&x, &[6.0, 12.0, 18.0]);
-    assert_refused(
-        ops::scale_by_rank::with().axis(2).call(&x),
-        &["scale_by_rank: argument `x`: index 2 is out of range"],
-    );
-    assert_refused(
-        ops::scale_by_rank(&vector(&[true])),
-        &["scale_by_rank: affine: no kernel for bool"],
-    );
+    let no_such_axis = ops::scale_by_rank::with().axis(2).call(&x);
+    assert_refused(no_such_axis, &["scale_by_rank: argument `x`: index 2 is out of range"]);
+    let of_bools = ops::scale_by_rank(&vector(&[true]));
+    assert_refused(of_bools, &["scale_by_rank: affine: no kernel for bool"]);
 
     let (picked, first) = ops::pick(&[&x, &counting(&[2])], &[1, 0])?;
     assert!(picked[1].is_shared_with(&x) && first.dims() == [2]);

@@ -12,7 +12,7 @@ use opwright::kernel::erased::Groups;
 use opwright::memory::{Allocator, Holder, OutputAllocator};
 use opwright::prelude::*;
 use opwright::{autograd, ops};
-use support::{assert_holds, assert_refused, counting};
+use support::{assert_holds, assert_refused, counting, elsewhere};
 
 type Log = Rc<RefCell<Vec<String>>>;
 
@@ -96,7 +96,7 @@ fn the_innermost_comes_first_and_a_scope_ends_even_in_a_panic() -> Result<()> {
     logging("outer", &log, || {
         logging("inner", &log, || ops::neg(&x))?;
         catch_unwind(AssertUnwindSafe(|| logging("lost", &log, || panic!("planned")))).unwrap_err();
-        std::thread::scope(|scope| scope.spawn(|| ops::exp(&x)).join().unwrap())?;
+        elsewhere(|| ops::exp(&x))?;
         ops::abs(&x)
     })?;
     ops::sqrt(&x)?;

@@ -4,7 +4,6 @@ use custom_ops::ops;
 use opwright::Policy;
 use opwright::prelude::*;
 use opwright::profile::{self, Conversion};
-
 use support::*;
 
 /// 0 to 3 weighted by 1 to 4, as they lie, and transposed.
@@ -33,19 +32,15 @@ fn an_input_that_fits_is_borrowed() -> Result<()> {
 #[test]
 fn a_cast_needs_its_flag_and_shares_a_pass_with_the_rest() -> Result<()> {
     let x = square(DType::F16).t()?;
-    assert_refused(
-        ops::total(&x),
-        &["total: argument `x`", "float32", "float16", "support_trans_dtype"],
-    );
+    let parts = ["total: argument `x`", "float32", "float16", "support_trans_dtype"];
+    assert_refused(ops::total(&x), &parts);
 
     let [conversion] = &conversions(TRANSPOSED, || ops::total_casting(&x))[..] else {
         panic!("expected one pass")
     };
     assert_eq!((conversion.op, conversion.argument, conversion.bytes), ("total_casting", "x", 16));
-    assert_eq!(
-        (conversion.dtype, conversion.layout, conversion.made_contiguous),
-        (Some((DType::F16, DType::F32)), None, true)
-    );
+    assert_eq!(conversion.dtype, Some((DType::F16, DType::F32)));
+    assert_eq!((conversion.layout, conversion.made_contiguous), (None, true));
     assert!(x.dtype() == DType::F16 && !x.is_contiguous());
     Ok(())
 }
@@ -53,10 +48,8 @@ fn a_cast_needs_its_flag_and_shares_a_pass_with_the_rest() -> Result<()> {
 #[test]
 fn nothing_is_cast_to_a_lower_family_unasked() {
     let x = square(DType::F32);
-    assert_refused(
-        ops::total_casting::with().dtype(DType::I32).call(&x),
-        &["int32", "float32", "`cast`"],
-    );
+    let narrowed = ops::total_casting::with().dtype(DType::I32).call(&x);
+    assert_refused(narrowed, &["int32", "float32", "`cast`"]);
 }
 
 #[test]
@@ -64,10 +57,8 @@ fn a_complex_kernel_casts_without_the_flag_but_not_under_skip_transform() -> Res
     let x = square(DType::F32);
     assert_eq!(ops::total_as(&x)?.to_scalar::<c64>()?, c64::new(PLAIN as f32, 0.0));
     assert_eq!(ops::total_as::with().dtype(DType::F32).call(&x)?.dtype(), DType::F32);
-    assert_refused(
-        ops::total_skipping::with().dtype(DType::C64).call(&x),
-        &["`x`", "complex64", "skip_transform"],
-    );
+    let skipping = ops::total_skipping::with().dtype(DType::C64).call(&x);
+    assert_refused(skipping, &["`x`", "complex64", "skip_transform"]);
     Ok(())
 }
 
@@ -83,20 +74,14 @@ fn contiguity_is_provided_under_every_flag_and_policy() -> Result<()> {
 #[test]
 fn a_layout_changes_unless_the_flag_or_the_policy_forbids_it() -> Result<()> {
     let image = counting(&[1, 2, 1, 2]).to_layout(Layout::ChannelsLast)?;
-    assert_eq!(
-        conversions(PLAIN, || ops::total(&image))[0].layout,
-        Some((Layout::ChannelsLast, Layout::RowMajor))
-    );
-    assert_refused(
-        ops::total_skipping(&image),
-        &["`x`", "row-major", "channels-last", "skip_transform"],
-    );
+    let reordered = Some((Layout::ChannelsLast, Layout::RowMajor));
+    assert_eq!(conversions(PLAIN, || ops::total(&image))[0].layout, reordered);
+    let parts = ["`x`", "row-major", "channels-last", "skip_transform"];
+    assert_refused(ops::total_skipping(&image), &parts);
 
     Policy::current().change_layout(false).scope(|| {
         assert_refused(ops::total(&image), &["`x`", "row-major", "channels-last", "policy"]);
-        std::thread::scope(|scope| {
-            _ = scope.spawn(|| ops::total(&image).expect("the scope is one thread's"))
-        });
+        elsewhere(|| ops::total(&image)).expect("the scope is one thread's");
     });
     ops::total(&image).map(drop)
 }

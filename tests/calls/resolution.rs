@@ -8,7 +8,6 @@ use opwright::prelude::*;
 use opwright::sim::Sim;
 use opwright::{Lod, Policy, graph, ops as standard, profile};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use support::{assert_holds, assert_refused, counting, numbers};
 
 opwright::include_ops!("counted");
@@ -154,7 +153,7 @@ fn four_elements() -> impl Strategy<Value = (usize, usize, isize)> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(13), ..Default::default() })]
+    #![proptest_config(support::seeded(32, 13))]
 
     /// The calls have only a few metas between them, but share memory in every way.
     #[test]

@@ -21,10 +21,8 @@ fn every_kernel_compiles_for_sm_90() {
                 line.contains(&format!("opwright_{function}("))
                     && line.contains(&format!(" {dtype}* "))
             };
-            assert!(
-                sources.iter().flat_map(|it| it.lines()).any(is_it),
-                "{function} in {dtype} has not been run"
-            );
+            let was_run = sources.iter().flat_map(|it| it.lines()).any(is_it);
+            assert!(was_run, "{function} in {dtype} has not been run");
         }
     }
 

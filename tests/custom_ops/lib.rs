@@ -45,10 +45,8 @@ fn text_meta(
     place: Place,
     item: &[f64],
 ) -> Result<Meta> {
-    Meta::new(
-        &[format!("{} {} {call} {some:?} {layout} {place} {item:?}", r#type, r#gen).len()],
-        DType::U8,
-    )
+    let text = format!("{} {} {call} {some:?} {layout} {place} {item:?}", r#type, r#gen);
+    Meta::new(&[text.len()], DType::U8)
 }
 
 #[kernel]
@@ -63,9 +61,8 @@ fn r#fn(
     item: &[f64],
     mut out: Out<u8>,
 ) {
-    out.copy_from_slice(
-        format!("{text} {} {call} {some:?} {layout} {place} {item:?}", r#gen).as_bytes(),
-    );
+    let text = format!("{text} {} {call} {some:?} {layout} {place} {item:?}", r#gen);
+    out.copy_from_slice(text.as_bytes());
 }
 
 #[infer_meta]

@@ -105,24 +105,16 @@ fn strict_mode_allows_no_move_no_change_of_layout_and_no_fallback() {
     let cache = Tensor::zeros(&[2], DType::F32).unwrap();
     let (index, source) = (vector(&[0i64]).to(place).unwrap(), vector(&[1f32]).to(place).unwrap());
     Policy::STRICT.scope(|| {
-        assert_refused(
-            ops::add(&device, &host),
-            &["add", "`y`", "needs it on sim:", "found it on cpu", "policy"],
-        );
+        let parts = ["add", "`y`", "needs it on sim:", "found it on cpu", "policy"];
+        assert_refused(ops::add(&device, &host), &parts);
         assert_refused(ops::index_copy_(&cache, &index, &source), &["`x`", "found it on cpu"]);
-        assert_refused(
-            which(&channels_last, None).and_then(|_| ops::softmax(&channels_last)),
-            &["`x`", "layout"],
-        );
-        assert_refused(
-            ops::neg(&device),
-            &["neg: no kernel for float32 on sim:", "forbids falling back"],
-        );
+        let reordered = which(&channels_last, None).and_then(|_| ops::softmax(&channels_last));
+        assert_refused(reordered, &["`x`", "layout"]);
+        let parts = ["neg: no kernel for float32 on sim:", "forbids falling back"];
+        assert_refused(ops::neg(&device), &parts);
         assert!(ops::softmax(&device.t().unwrap()).is_ok(), "contiguity is always provided");
         assert!((&device + 1.0).is_ok(), "a plain number is no tensor to move");
-        let elsewhere =
-            std::thread::scope(|scope| scope.spawn(|| ops::neg(&device)).join().unwrap());
-        assert!(elsewhere.is_ok(), "the scope is this thread's alone");
+        assert!(elsewhere(|| ops::neg(&device)).is_ok(), "the scope is this thread's alone");
     });
     assert!(ops::add(&device, &host).is_ok());
 }

@@ -127,9 +127,7 @@ fn each_planted_fault_is_caught() -> Result<(), Failure> {
 fn every_check_that_a_device_fails_is_reported() {
     let place = place_of::<Flawed>(IGNORES_OFFSETS_AND_HAS_NO_CLOCK);
     let report = check_device(place).unwrap_err().to_string();
-    for words in ["copies keep to their spans", "events tell the time"] {
-        assert!(report.contains(words), "this lacks {words:?}:\n{report}");
-    }
+    assert_mentions(report, &["copies keep to their spans", "events tell the time"]);
 }
 
 #[kernel(implements = crate::odd::ops::stray, place = flawed, dtypes = [f32, f64])]
@@ -172,8 +170,5 @@ fn a_generated_test_catches_a_kernel_on_the_wrong_stream() -> Result<()> {
 #[test]
 fn a_generated_test_shows_the_repeats_that_a_kernel_forgets() {
     let failure = op_tests::square_coo::under_test().test().unwrap_err().to_string();
-    assert!(
-        failure.contains("repeated entries must be added up") && failure.contains("[6.0, -3.0]"),
-        "{failure}"
-    );
+    assert_mentions(failure, &["repeated entries must be added up", "[6.0, -3.0]"]);
 }

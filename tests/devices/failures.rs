@@ -16,10 +16,8 @@ fn a_bad_index_is_an_error_on_every_device_and_the_next_op_works() -> Result<()>
     for place in [Place::Cpu, Place::Pinned, fresh().1, NPU] {
         for index in [3, -4] {
             let read = bad_selection(place, index).and_then(|result| result.to_vec::<i32>());
-            assert_refused(
-                read,
-                &["index_select", &format!("index {index} is out of range"), "size 3"],
-            );
+            let cause = format!("index {index} is out of range");
+            assert_refused(read, &["index_select", &cause, "size 3"]);
             assert_holds(&bad_selection(place, 2)?, &[7.0]);
         }
     }
@@ -38,10 +36,8 @@ fn a_failure_reaches_every_reader_of_the_result_and_no_one_else() -> Result<()> 
     drop(stall);
 
     for tensor in [&updated, &failed, &failed, &derived, &pinned] {
-        assert_refused(
-            tensor.to_vec::<i32>(),
-            &["to_vec: index_select: argument `index`: index 3"],
-        );
+        let message = "to_vec: index_select: argument `index`: index 3";
+        assert_refused(tensor.to_vec::<i32>(), &[message]);
     }
     assert_refused(failed.to("cpu"), &["index_select"]);
     assert_refused(ops::neg(&pinned), &["neg: index_select"]);
@@ -93,14 +89,10 @@ fn a_panic_in_a_queued_kernel_is_an_error_for_its_reader() -> Result<()> {
 #[test]
 fn a_devices_own_kernel_reports_a_failure_and_cannot_write_an_input() -> Result<()> {
     let x = vector(&[1f64]).to(fresh().1)?;
-    assert_refused(
-        misbehave(&x, "fail later")?.to_vec::<f64>(),
-        &["misbehave: argument `x`: as asked"],
-    );
-    assert_refused(
-        misbehave(&x, "panic later")?.to_vec::<f64>(),
-        &["misbehave: the kernel panicked: as asked"],
-    );
+    let failed = misbehave(&x, "fail later")?.to_vec::<f64>();
+    assert_refused(failed, &["misbehave: argument `x`: as asked"]);
+    let panicked = misbehave(&x, "panic later")?.to_vec::<f64>();
+    assert_refused(panicked, &["misbehave: the kernel panicked: as asked"]);
     assert_refused(misbehave(&x, "write the input"), &["misbehave: the kernel writes to an input"]);
     assert_holds(&misbehave(&x, "nothing")?, &[1.0]);
     Ok(())
@@ -120,10 +112,8 @@ fn the_indices_that_a_kernel_writes_are_checked() -> Result<()> {
 #[test]
 fn a_sparse_operand_of_the_wrong_shape_is_refused_at_once() -> Result<()> {
     let x = counting(&[2, 3]).to(fresh().1)?;
-    assert_refused(
-        ops::add_(&x, &ops::to_sparse_coo(&counting(&[1, 3]))?),
-        &["`y`", "does not broadcast"],
-    );
+    let sum = ops::add_(&x, &ops::to_sparse_coo(&counting(&[1, 3]))?);
+    assert_refused(sum, &["`y`", "does not broadcast"]);
     assert_holds(&x, &[0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
     Ok(())
 }

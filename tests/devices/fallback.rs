@@ -1,7 +1,6 @@
 //! Calls on a device that lacks their kernel.
 
-use std::sync::{Arc, Mutex};
-use std::{io, thread};
+use std::{fs, thread};
 
 use opwright::prelude::*;
 use opwright::{ops, profile};
@@ -39,10 +38,8 @@ fn lists_and_optionals_are_moved_and_written_back() -> Result<()> {
     assert!(twice(&x, None, &list)?.1.is_none());
 
     twice_(&x, Some(&maybe.slice_axis(0, .., -2)?), &list)?;
-    assert_holds(
-        &ops::concat(&[&x, &maybe, &list[0], &list[1], &list[2]])?,
-        &[2.0, 4.0, 0.0, 6.0, 8.0, 10.0, 12.0],
-    );
+    let written = ops::concat(&[&x, &maybe, &list[0], &list[1], &list[2]])?;
+    assert_holds(&written, &[2.0, 4.0, 0.0, 6.0, 8.0, 10.0, 12.0]);
     assert_eq!((x.dtype(), list[0].place()?, list[1].place()?), (DType::F32, other, Place::Pinned));
     Ok(())
 }
@@ -88,30 +85,16 @@ fn an_update_by_way_of_another_place_acts_as_a_whole() -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 #[test]
 fn it_is_logged_once_for_each_op_and_device() -> Result<()> {
-    let (log, devices) = (Log::default(), [fresh(), fresh()]);
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
+    let (log, devices) = (tempfile::NamedTempFile::new().unwrap(), [fresh(), fresh()]);
+    let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
     tracing::subscriber::set_global_default(subscriber).unwrap();
     for (sim, place) in devices.into_iter().cycle().take(6) {
         sim.set_lacking(&["neg", "abs"]);
         ops::exp(&ops::abs(&ops::neg(&counting(&[2]).to(place)?)?)?)?;
     }
-    let text = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    let text = fs::read_to_string(log).unwrap();
     for (op, expected) in [("neg", 1), ("abs", 1), ("exp", 0)] {
         for (_, place) in devices {
             let line = format!("{op}: fell back to the CPU, as {place} has no kernel for float32");

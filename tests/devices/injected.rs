@@ -47,10 +47,8 @@ const SCENARIOS: [Scenario; 16] = [
 ];
 
 fn contents(tensors: &[Tensor]) -> Vec<Vec<f64>> {
-    tensors
-        .iter()
-        .map(|tensor| numbers(&ops::to_dense(&tensor.to("cpu").unwrap()).unwrap()))
-        .collect()
+    let dense = |tensor: &Tensor| ops::to_dense(&tensor.to("cpu")?);
+    tensors.iter().map(|tensor| numbers(&dense(tensor).unwrap())).collect()
 }
 
 #[test]
@@ -67,10 +65,8 @@ fn each_failure_is_an_error_that_leaks_nothing_and_changes_no_input() -> Result<
         for (name, call) in SCENARIOS {
             let expected = contents(&[call(&operands(a, b)?)?]);
             let mut failures = 0;
-            for (sim, step) in sims
-                .iter()
-                .flat_map(|sim| [Step::Allocation, Step::Copy, Step::Launch].map(|it| (sim, it)))
-            {
+            let steps = [Step::Allocation, Step::Copy, Step::Launch];
+            for (sim, step) in sims.iter().flat_map(|sim| steps.map(|step| (sim, step))) {
                 for skipped in 0.. {
                     let inputs = operands(a, b)?;
                     let before = contents(&inputs);
@@ -86,10 +82,8 @@ fn each_failure_is_an_error_that_leaks_nothing_and_changes_no_input() -> Result<
                         break;
                     }
                     failures += 1;
-                    assert!(
-                        result.expect_err(&context).to_string().contains("injected"),
-                        "{context}"
-                    );
+                    let message = result.expect_err(&context).to_string();
+                    assert!(message.contains("injected"), "{context}");
                     assert_eq!(live_bytes(), live, "{context}");
                     assert_eq!(contents(&inputs), before, "{context}");
                     assert_eq!(contents(&[call(&inputs)?]), expected, "{context}, and then none");

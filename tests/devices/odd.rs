@@ -53,15 +53,11 @@ fn misbehave_on_sim(
         "write the input" => launch.copy(&out, &x),
         "fail later" | "panic later" => {
             let panics = how == "panic later";
-            let job = Job::new(
-                launch.reporter(),
-                vec![launch.span(&x)],
-                vec![launch.span(&out)],
-                move |_, _| {
-                    assert!(!panics, "as asked");
-                    Err(Error::invalid_argument("x", "as asked"))
-                },
-            );
+            let (reads, writes) = (vec![launch.span(&x)], vec![launch.span(&out)]);
+            let job = Job::new(launch.reporter(), reads, writes, move |_, _| {
+                assert!(!panics, "as asked");
+                Err(Error::invalid_argument("x", "as asked"))
+            });
             launch.device().launch(launch.stream(), job)
         }
         _ => launch.copy(&x, &out),

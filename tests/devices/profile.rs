@@ -88,10 +88,8 @@ fn the_trace_has_a_row_for_each_stream() -> Result<()> {
             format!("{place} stream 1: download, upload"),
         ]
     );
-    assert_refused(
-        profile.save_chrome_trace(folder.path().join("no/trace.json")),
-        &["no/trace.json"],
-    );
+    let saved = profile.save_chrome_trace(folder.path().join("no/trace.json"));
+    assert_refused(saved, &["no/trace.json"]);
     Ok(())
 }
 
@@ -112,20 +110,14 @@ fn it_shows_a_way_through_the_host_and_no_fallback_of_a_refused_call() -> Result
     let x = counting(&[4, 4]).to(NPU)?;
     let (_, profile) = profile::record(|| {
         ops::relu_(&x.slice_axis(1, .., 2).unwrap()).unwrap();
-        ops::conv2d(
-            &x.t().unwrap().reshape(&[1, 1, 4, 4]).unwrap().flip(3).unwrap(),
-            &counting(&[1, 1, 1, 1]),
-            None,
-        )
-        .unwrap();
+        let image = x.t().unwrap().reshape(&[1, 1, 4, 4]).unwrap().flip(3).unwrap();
+        ops::conv2d(&image, &counting(&[1, 1, 1, 1]), None).unwrap();
         ops::softmax::with().axis(2).call(&x).unwrap_err();
     });
     let through_host =
         profile.conversions().iter().filter(|it| it.reason().contains("through the host"));
-    assert_eq!(
-        through_host.map(|it| (it.op, it.argument)).collect::<Vec<_>>(),
-        [("relu", "out"), ("conv2d", "x")]
-    );
+    let arguments = through_host.map(|it| (it.op, it.argument)).collect::<Vec<_>>();
+    assert_eq!(arguments, [("relu", "out"), ("conv2d", "x")]);
     assert_eq!(profile.fallbacks(), []);
     Ok(())
 }

@@ -30,16 +30,13 @@ fn access(
 #[test]
 fn two_accesses_race_if_they_overlap_one_writes_and_nothing_orders_them() -> Result<()> {
     type Order = fn(&Sim, [&SimStream; 3]) -> Result<()>;
+    let through_a_third: Order =
+        |sim, [a, b, c]| sim.wait(c, &sim.record(a)?).and_then(|()| sim.wait(b, &sim.record(c)?));
     let orders: [(Order, bool); 5] = [
         (|_, _| Ok(()), false),
         (|sim, [a, b, _]| sim.wait(a, &sim.record(b)?), false),
         (|sim, [a, b, _]| sim.wait(b, &sim.record(a)?), true),
-        (
-            |sim, [a, b, c]| {
-                sim.wait(c, &sim.record(a)?).and_then(|()| sim.wait(b, &sim.record(c)?))
-            },
-            true,
-        ),
+        (through_a_third, true),
         (|sim, [a, ..]| sim.synchronize(&sim.record(a)?), true),
     ];
     let (sim, _) = fresh();
@@ -52,13 +49,10 @@ fn two_accesses_race_if_they_overlap_one_writes_and_nothing_orders_them() -> Res
                 order(sim, [&a, &b, &c])?;
                 let outcome = access(sim, &b, &memory, range, second);
                 let expected = overlaps && (first || second) && !is_ordered;
-                assert_eq!(
-                    (outcome.is_err(), sim.races().len() - races),
-                    (expected, expected.into())
-                );
-                [&a, &b]
-                    .into_iter()
-                    .try_for_each(|stream| sim.synchronize(&sim.record(stream)?))?;
+                assert_eq!(outcome.is_err(), expected);
+                assert_eq!(sim.races().len() - races, usize::from(expected));
+                sim.synchronize(&sim.record(&a)?)?;
+                sim.synchronize(&sim.record(&b)?)?;
             }
         }
     }

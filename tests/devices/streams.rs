@@ -10,8 +10,8 @@ use crate::support::*;
 
 #[test]
 fn ops_and_copies_return_before_the_device_has_run_them() -> Result<()> {
-    without_hanging(|| {
-        let ((sim, place), (_, other)) = (fresh(), fresh());
+    on_a_sim(|sim, place| {
+        let (_, other) = fresh();
         let (stream, stall) = (Stream::current(place)?, stall(sim));
         let x = ops::add(&counting(&[2, 2]).to(place)?.t()?, &vector(&[1f64]).to("pinned")?)?;
         x.select(0, 0)?.fill(7)?;
@@ -47,8 +47,7 @@ fn a_scope_sets_the_stream_of_one_device_on_one_thread() -> Result<()> {
 
 #[test]
 fn streams_wait_for_each_other_only_where_they_share_a_write() -> Result<()> {
-    without_hanging(|| {
-        let (sim, place) = fresh();
+    on_a_sim(|sim, place| {
         let (slow, fast) = (Stream::new(place)?, Stream::new(place)?);
         let (x, y) = (vector(&[1, 2]).to(place)?, vector(&[5, 5]).to(place)?);
         device::synchronize(place)?;
@@ -64,15 +63,13 @@ fn streams_wait_for_each_other_only_where_they_share_a_write() -> Result<()> {
         assert_eq!(sim.traffic().waits, 1, "one wait orders all three");
         drop(stall);
         assert_holds(&ops::concat(&[&x, &sum, &doubled])?, &[6.0, 7.0, 8.0, 11.0, 0.0, 0.0]);
-        assert_eq!(sim.races(), []);
         Ok(())
     })
 }
 
 #[test]
 fn the_consumer_of_an_upload_does_not_wait_for_the_next_upload() -> Result<()> {
-    without_hanging(|| {
-        let (sim, place) = fresh();
+    on_a_sim(|sim, place| {
         let copies = Stream::new(place)?;
         let first = copies.scope(|| vector(&[1]).to(place))?;
         let _stall = sim.stall(&copies)?;
@@ -96,8 +93,7 @@ fn a_tensor_from_another_threads_stream_is_ordered() -> Result<()> {
 
 #[test]
 fn a_host_write_to_pinned_memory_waits_for_its_upload() -> Result<()> {
-    without_hanging(|| {
-        let (sim, place) = fresh();
+    on_a_sim(|sim, place| {
         let (p, stall) = (vector(&[1, 2]).to("pinned")?, stall(sim));
         let uploaded = p.to(place)?;
         assert_holds(&ops::add(&p, &p)?, &[2.0, 4.0]);
@@ -114,8 +110,7 @@ fn a_host_write_to_pinned_memory_waits_for_its_upload() -> Result<()> {
 
 #[test]
 fn pageable_memory_may_be_written_as_soon_as_its_upload_is_queued() -> Result<()> {
-    without_hanging(|| {
-        let (sim, place) = fresh();
+    on_a_sim(|sim, place| {
         let (x, stall) = (counting(&[100]), stall(sim));
         let uploaded = x.to(place)?;
         x.fill(0)?;
@@ -151,8 +146,7 @@ fn a_long_chain_on_two_streams_neither_overflows_nor_loses_a_step() -> Result<()
 
 #[test]
 fn a_thread_that_waits_to_read_does_not_hold_up_a_writer() -> Result<()> {
-    without_hanging(|| {
-        let (sim, place) = fresh();
+    on_a_sim(|sim, place| {
         let (x, stall) = (vector(&[1]).to(place)?, stall(sim));
         thread::scope(|scope| {
             let reader = scope.spawn(|| x.to("cpu"));

@@ -85,12 +85,8 @@ impl World {
         let streams = |place| {
             Ok::<_, Error>(vec![Stream::current(place)?, Stream::new(place)?, Stream::new(place)?])
         };
-        Ok(Self {
-            sims,
-            places: [a, b, Place::Pinned, Place::Cpu],
-            streams: [streams(a)?, streams(b)?],
-            refusals: 0.into(),
-        })
+        let (places, streams) = ([a, b, Place::Pinned, Place::Cpu], [streams(a)?, streams(b)?]);
+        Ok(Self { sims, places, streams, refusals: 0.into() })
     }
 
     fn run(&self, seed: u64) -> Result<()> {
@@ -115,13 +111,8 @@ impl World {
         let additions = shared.additions.into_inner();
         let total =
             Variable(shared.total, shared.constant.1.iter().map(|it| it * additions).collect());
-        shared
-            .mailbox
-            .into_inner()
-            .unwrap()
-            .iter()
-            .chain([&total, &shared.constant])
-            .try_for_each(Variable::check)
+        let mailbox = shared.mailbox.into_inner().unwrap();
+        mailbox.iter().chain([&total, &shared.constant]).try_for_each(Variable::check)
     }
 
     fn run_thread(&self, mut dice: Dice, shared: &Shared) -> Result<()> {
@@ -201,11 +192,8 @@ fn run_programs() -> Result<()> {
     for seed in 0..PROGRAMS {
         world.run(seed).unwrap_or_else(|error| panic!("program {seed}: {error}"));
         for place in world.places {
-            assert_eq!(
-                Allocator::of(place)?.statistics().live_bytes,
-                0,
-                "program {seed} leaks on {place}"
-            );
+            let live_bytes = Allocator::of(place)?.statistics().live_bytes;
+            assert_eq!(live_bytes, 0, "program {seed} leaks on {place}");
         }
     }
     for sim in world.sims {

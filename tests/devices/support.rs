@@ -23,6 +23,12 @@ pub fn stall(sim: &Sim) -> Stall {
     sim.stall(&Stream::current(sim.place()).unwrap()).unwrap()
 }
 
+/// Runs `test` on a [`fresh`] device, and fails if it hangs or races.
+pub fn on_a_sim(test: fn(&'static Sim, Place) -> Result<()>) -> Result<()> {
+    let (sim, place) = fresh();
+    without_hanging(move || test(sim, place)).inspect(|()| assert_eq!(sim.races(), []))
+}
+
 /// Turns a hang of `body` into a failure.
 pub fn without_hanging<R: Send + 'static>(body: impl FnOnce() -> R + Send + 'static) -> R {
     let (done, finished) = mpsc::channel::<()>();
@@ -30,10 +36,7 @@ pub fn without_hanging<R: Send + 'static>(body: impl FnOnce() -> R + Send + 'sta
         let _done = done;
         body()
     });
-    assert_ne!(
-        finished.recv_timeout(Duration::from_secs(300)),
-        Err(RecvTimeoutError::Timeout),
-        "it hangs"
-    );
+    let outcome = finished.recv_timeout(Duration::from_secs(300));
+    assert_ne!(outcome, Err(RecvTimeoutError::Timeout), "it hangs");
     worker.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload))
 }

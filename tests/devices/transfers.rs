@@ -25,11 +25,8 @@ fn the_smaller_form_crosses_the_link() -> Result<()> {
         sim.take_traffic();
         let (result, profile) = profile::record(|| ops::index_copy_(&target, &index, &source));
         let traffic = sim.take_traffic();
-        assert_eq!(
-            (traffic.uploaded_bytes, traffic.local_copies),
-            (crossing, passes_on_device),
-            "{source:?}"
-        );
+        assert_eq!(traffic.uploaded_bytes, crossing, "{source:?}");
+        assert_eq!(traffic.local_copies, passes_on_device, "{source:?}");
         assert_eq!((traffic.downloaded_bytes, profile.conversions().len()), (0, 1));
         assert_holds(&result?, &numbers(&source));
     }
@@ -77,10 +74,8 @@ fn every_pair_of_places_gives_what_the_cpu_gives() -> Result<()> {
         |x| x.select(1, 4)?.narrow(0, 0, 3),
         |x| x.select(0, 2)?.select(0, 3),
     ];
-    let targets: [Arrange; 3] = [sources[1], sources[2], |x| sources_transposed(&x)];
-    fn sources_transposed(x: &Tensor) -> Result<Tensor> {
-        x.flatten(0, 1)?.narrow(0, 5, 9)?.reshape(&[3, 3])?.t()?.flip(0)
-    }
+    let transposed: Arrange = |x| x.flatten(0, 1)?.narrow(0, 5, 9)?.reshape(&[3, 3])?.t()?.flip(0);
+    let targets = [sources[1], sources[2], transposed];
 
     let places = [Place::Cpu, Place::Pinned, fresh().1, fresh().1, NPU];
     for (from, to) in places.iter().flat_map(|&from| places.map(|to| (from, to))) {
@@ -110,10 +105,8 @@ fn tensor_methods_work_in_every_place() -> Result<()> {
         assert_eq!((moved.place()?, moved.lod()), (place, x.lod()));
         assert!(moved.to(place)?.is_shared_with(&moved));
         assert_eq!(moved.t()?.to(Place::Cpu)?.strides(), [1, 3], "the order of the axes is kept");
-        assert_eq!(
-            moved.select(0, 1)?.to_string(),
-            format!("[3.0, 4.0, 5.0] float32 [3] on {place}")
-        );
+        let row = moved.select(0, 1)?.to_string();
+        assert_eq!(row, format!("[3.0, 4.0, 5.0] float32 [3] on {place}"));
 
         let results =
             [moved.t()?.reshape(&[6])?, moved.t()?.contiguous()?, moved.to_dtype(DType::I8)?.t()?];

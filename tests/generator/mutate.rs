@@ -23,20 +23,8 @@ const AWKWARD_NAMES: &[&str] = &[
     "arguments", "kernel", "kernels", "default", "new", "clone", "i64", "f32", "bool", "str", "Scalar", "DType", "_x", "x_", "X",
 ];
 
-const TYPES: &[&str] = &[
-    "Tensor",
-    "bool",
-    "int",
-    "int64_t",
-    "float",
-    "double",
-    "str",
-    "Scalar",
-    "IntArray",
-    "DataType",
-    "DataLayout",
-    "Place",
-];
+const TYPES: &str =
+    "Tensor bool int int64_t float double str Scalar IntArray DataType DataLayout Place";
 
 /// One of the specs, after one to three edits.
 pub fn mutant(seed: u64) -> String {
@@ -68,7 +56,8 @@ fn edit_pieces(random: &mut Rng, spec: &str) -> String {
         1 => pieces[at] = pick(random, &pieces),
         // A word that changes everywhere leaves the spec consistent, so that more of it reaches the generator.
         _ if old.starts_with(is_in_word) => {
-            let new = pick(random, if TYPES.contains(&old) { TYPES } else { AWKWARD_NAMES });
+            let types: Vec<_> = TYPES.split(' ').collect();
+            let new = pick(random, if types.contains(&old) { &types } else { AWKWARD_NAMES });
             pieces.iter_mut().filter(|piece| **piece == old).for_each(|piece| *piece = new);
         }
         _ => pieces[at] = "",

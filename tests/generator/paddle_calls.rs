@@ -2,16 +2,13 @@
 
 use opwright::prelude::*;
 use specs::{older, ops};
-
 use support::*;
 
 #[test]
 fn defaults_and_an_in_place_form() -> Result<()> {
     let x = vector(&[1f32, 5.0]);
-    assert_holds(
-        &ops::scale::with().scale(2).bias(1).bias_after_scale(false).call(&x)?,
-        &[4.0, 12.0],
-    );
+    let scaled = ops::scale::with().scale(2).bias(1).bias_after_scale(false).call(&x)?;
+    assert_holds(&scaled, &[4.0, 12.0]);
     ops::clip_(&x, 2.0, 3.0)?;
     assert_holds(&x, &[2.0, 3.0]);
     Ok(())
@@ -33,10 +30,8 @@ fn ops_that_share_a_kernel_or_invoke_another() -> Result<()> {
 fn a_list_output_and_a_view() -> Result<()> {
     let x = counting(&[2, 3]);
     let columns = ops::unbind::with().axis(-1).call(&x)?;
-    assert_eq!(
-        columns.iter().map(numbers).collect::<Vec<_>>(),
-        [[0.0, 3.0], [1.0, 4.0], [2.0, 5.0]]
-    );
+    let columns = columns.iter().map(numbers).collect::<Vec<_>>();
+    assert_eq!(columns, [[0.0, 3.0], [1.0, 4.0], [2.0, 5.0]]);
     let flat = ops::reshape(&x, &[6])?;
     assert!(flat.is_shared_with(&x) && flat.dims() == [6]);
     Ok(())
@@ -53,14 +48,10 @@ fn optional_inputs_and_intermediate_outputs() -> Result<()> {
 #[test]
 fn skip_transform_keeps_the_dtype_but_not_the_strides() -> Result<()> {
     let x = vector(&[5f32, 6.0, 7.0]);
-    assert_holds(
-        &ops::index_select(&x, &vector(&[0i64, 1, 2, 1]).slice_axis(0, .., 2)?)?,
-        &[5.0, 7.0],
-    );
-    assert_refused(
-        ops::index_select(&x, &vector(&[0i32])),
-        &["`index`", "int64", "int32", "skip_transform"],
-    );
+    let selected = ops::index_select(&x, &vector(&[0i64, 1, 2, 1]).slice_axis(0, .., 2)?)?;
+    assert_holds(&selected, &[5.0, 7.0]);
+    let narrow = ops::index_select(&x, &vector(&[0i32]));
+    assert_refused(narrow, &["`index`", "int64", "int32", "skip_transform"]);
     Ok(())
 }
 
@@ -70,10 +61,8 @@ fn support_trans_dtype_casts_just_its_input() -> Result<()> {
     let (updated, master) = ops::sgd_(&param, &rate, &grad, None)?;
     assert!(updated.is_shared_with(&param) && master.is_none());
     assert_holds(&param, &[0.5, 1.5]);
-    assert_refused(
-        ops::sgd_(&param, &rate, &grad.to_dtype(DType::F64)?, None),
-        &["sgd_", "`grad`", "float64"],
-    );
+    let wide = ops::sgd_(&param, &rate, &grad.to_dtype(DType::F64)?, None);
+    assert_refused(wide, &["sgd_", "`grad`", "float64"]);
     Ok(())
 }
 

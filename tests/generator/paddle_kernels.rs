@@ -123,10 +123,6 @@ fn reshape(_x: &Meta, _shape: &[i64], _out: Alias) {}
 #[function(implements = specs::ops::add_n_impl)]
 fn add_n(inputs: Vec<&Tensor>) -> Result<Tensor> {
     let rows = inputs.iter().map(|input| input.to_vec::<f32>()).collect::<Result<Vec<_>>>()?;
-    Tensor::from_vec(
-        (0..inputs[0].numel())
-            .map(|index| rows.iter().map(|row| row[index]).sum::<f32>())
-            .collect(),
-        inputs[0].dims(),
-    )
+    let sum = |index: usize| rows.iter().map(|row| row[index]).sum::<f32>();
+    Tensor::from_vec((0..inputs[0].numel()).map(sum).collect(), inputs[0].dims())
 }

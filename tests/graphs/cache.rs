@@ -7,7 +7,6 @@ use std::thread;
 use opwright::graph::{Named, Tensors};
 use opwright::prelude::*;
 use opwright::{Policy, distributed, graph, ops, profile};
-
 use support::*;
 
 #[test]
@@ -19,14 +18,9 @@ fn the_plan_that_has_gone_unused_for_longest_is_dropped() -> Result<()> {
         });
         model.compilations()
     };
-    assert_eq!(
-        [
-            compilations_after(&[1, 2, 3, 4, 5, 6, 7, 8, 1]),
-            compilations_after(&[9, 1, 3]),
-            compilations_after(&[2])
-        ],
-        [8, 9, 10]
-    );
+    assert_eq!(compilations_after(&[1, 2, 3, 4, 5, 6, 7, 8, 1]), 8);
+    assert_eq!(compilations_after(&[9, 1, 3]), 9);
+    assert_eq!(compilations_after(&[2]), 10);
     Policy::STRICT.scope(|| assert_eq!(compilations_after(&[2]), 11));
     Ok(())
 }

@@ -6,7 +6,6 @@ use opwright::distributed::all_reduce;
 use opwright::graph::{self, Named, Replicas};
 use opwright::prelude::*;
 use opwright::{ops, random};
-
 use support::*;
 
 fn compiled(function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync) -> Result<Tensor> {
@@ -16,18 +15,12 @@ fn compiled(function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync) -> Resul
 #[test]
 fn reading_a_value_is_an_error_and_printing_says_why() {
     let weight = counting(&[]);
-    assert_refused(
-        compiled(|x| x.to_vec::<f32>().map(|_| x.clone())),
-        &["to_vec", "while a graph is captured", "graph::cond"],
-    );
-    assert_refused(
-        compiled(|x| x * f64::from(weight.to_scalar::<f32>()?)),
-        &["to_scalar", "while a graph is captured"],
-    );
-    assert_refused(
-        compiled(|x| Err(Error::invalid(x.to_string()))),
-        &["no value can be read", "float32 [2]"],
-    );
+    let read = compiled(|x| x.to_vec::<f32>().map(|_| x.clone()));
+    assert_refused(read, &["to_vec", "while a graph is captured", "graph::cond"]);
+    let scaled = compiled(|x| x * f64::from(weight.to_scalar::<f32>()?));
+    assert_refused(scaled, &["to_scalar", "while a graph is captured"]);
+    let printed = compiled(|x| Err(Error::invalid(x.to_string())));
+    assert_refused(printed, &["no value can be read", "float32 [2]"]);
     assert_holds(&(&weight + 1).unwrap(), &[1.0]);
 }
 
@@ -68,10 +61,9 @@ fn a_tensor_that_leaves_its_capture_or_its_branch_is_an_error() -> Result<()> {
     assert_refused(compiled(keep), &["a tensor of the capture outlived it", "float32 [2]"]);
     assert_refused(ops::relu(&stray()), &["relu", "no data outside that capture"]);
     assert_refused(compiled(|x| x + stray()), &["add", "no data outside that capture"]);
-    assert_refused(
-        compiled(|x| graph::cond(&Tensor::scalar(true)?, || keep(x), || keep(x))? + stray()),
-        &["inside a branch"],
-    );
+    let escaped =
+        compiled(|x| graph::cond(&Tensor::scalar(true)?, || keep(x), || keep(x))? + stray());
+    assert_refused(escaped, &["inside a branch"]);
     Ok(())
 }
 
@@ -95,15 +87,11 @@ fn a_tensor_that_the_function_makes_starts_afresh_in_each_run() -> Result<()> {
 #[test]
 fn inputs_may_overlap_unless_one_is_written() -> Result<()> {
     let (x, update) = (counting(&[4]), graph::compile(|[a, b]: &[Tensor; 2]| ops::add_(a, b)));
-    assert_holds(
-        &graph::compile(|[a, b]: &[Tensor; 2]| a * b).run(&[x.clone(), x.clone()])?,
-        &[0.0, 1.0, 4.0, 9.0],
-    );
+    let squares = graph::compile(|[a, b]: &[Tensor; 2]| a * b).run(&[x.clone(), x.clone()])?;
+    assert_holds(&squares, &[0.0, 1.0, 4.0, 9.0]);
     assert_refused(update.run(&[x.slice(0, 2)?, x.slice(1, 3)?]), &["input 1 overlaps input 0"]);
-    assert_refused(
-        graph::compile(|a| ops::add_(&x, a)).run(&x),
-        &["input 0 overlaps a tensor that the function has captured"],
-    );
+    let overlapping = graph::compile(|a| ops::add_(&x, a)).run(&x);
+    assert_refused(overlapping, &["input 0 overlaps a tensor that the function has captured"]);
     update.run(&[x.slice(0, 2)?, x.slice(2, 4)?])?;
     x.holder().unwrap().make_read_only();
     assert_refused(update.run(&[x.slice(0, 2)?, x.slice(2, 4)?]), &["input 0", "read-only"]);
@@ -115,10 +103,8 @@ fn inputs_may_overlap_unless_one_is_written() -> Result<()> {
 fn branches_and_loops_must_keep_their_forms() -> Result<()> {
     let holds = Tensor::scalar(true)?;
     let mismatch = |x: &Tensor| graph::cond(&holds, || Ok(x.clone()), || ops::sum(x));
-    assert_refused(
-        compiled(mismatch),
-        &["cond", "`otherwise`", "float32 [] on cpu", "float32 [2]"],
-    );
+    let parts = ["cond", "`otherwise`", "float32 [] on cpu", "float32 [2]"];
+    assert_refused(compiled(mismatch), &parts);
     assert_holds(&compiled(|x| mismatch(x).or_else(|_| ops::neg(x)))?, &[0.0, -1.0]);
     let grows = |x: &Tensor| graph::while_loop(x, |_| Ok(holds.clone()), |x| ops::concat(&[x, x]));
     let on_floats = |x: &Tensor| graph::cond(x, || Ok(x.clone()), || Ok(x.clone()));
@@ -164,14 +150,10 @@ fn ranks_that_disagree_get_an_error_and_do_not_hang() -> Result<()> {
         })?
         .run(&[(); 3].map(|()| counting(&[3])))
     };
-    assert_refused(
-        run(|rank, x| if rank == 1 { ops::neg(x) } else { all_reduce(x) }),
-        &["all_reduce", "rank 1 has ended"],
-    );
-    assert_refused(
-        run(|rank, x| all_reduce(&x.slice(0, 1 + rank / 2)?)),
-        &["all_reduce", "rank 2 has float32 [2]"],
-    );
+    let one_abstains = run(|rank, x| if rank == 1 { ops::neg(x) } else { all_reduce(x) });
+    assert_refused(one_abstains, &["all_reduce", "rank 1 has ended"]);
+    let lengths_differ = run(|rank, x| all_reduce(&x.slice(0, 1 + rank / 2)?));
+    assert_refused(lengths_differ, &["all_reduce", "rank 2 has float32 [2]"]);
     assert_refused(run(|rank, x| all_reduce(&x.slice(0, 3 + rank / 2)?)), &["slice", "4 indices"]);
     assert_refused(Replicas::new(&[], |_, _: &Tensor| Ok(Named::new())), &["`places`"]);
     Ok(())
@@ -187,9 +169,7 @@ fn a_seed_that_the_function_sets_holds_in_every_run() -> Result<()> {
         assert_holds(&random::with_seed(seed, || model.run(&x))?, &numbers(&expected));
     }
     let repeat = |x: &Tensor| graph::while_loop(x, |x| ops::isnan(&ops::sum(x)?), noisy);
-    assert_refused(
-        compiled(|x| random::with_seed(7, || repeat(x))),
-        &["uniform", "around the run"],
-    );
+    let seeded_loop = compiled(|x| random::with_seed(7, || repeat(x)));
+    assert_refused(seeded_loop, &["uniform", "around the run"]);
     Ok(())
 }

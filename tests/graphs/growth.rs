@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use opwright::prelude::*;
 use opwright::sim::Sim;
 use opwright::{graph, ops};
-
 use support::*;
 
 const RUNS: u32 = 5;

@@ -3,7 +3,6 @@
 use opwright::prelude::*;
 use opwright::testing::tolerance;
 use opwright::{graph, ops};
-
 use support::*;
 
 /// Gives the number of operands of the kernel that did it.
@@ -32,10 +31,8 @@ fn winograd_stays_within_the_tolerance_at_any_size_and_padding() {
         let x = noise(&[images, channels, height, width]);
         let residual = noise(conv(&x).unwrap().dims());
         // With both kinds of panels.
-        assert_eq!(
-            [assert_agrees(&x, conv), assert_agrees(&x, |x| ops::relu(&(conv(x)? + &residual)?))],
-            [4, 5]
-        );
+        assert_eq!(assert_agrees(&x, conv), 4);
+        assert_eq!(assert_agrees(&x, |x| ops::relu(&(conv(x)? + &residual)?)), 5);
     }
 }
 
@@ -139,11 +136,8 @@ fn products_are_right_however_they_are_cut() {
     {
         let (weight, bias, residual) =
             (noise(&[columns, depth]), noise(&[columns]), noise(&[rows, columns]));
-        assert_eq!(
-            assert_agrees(&noise(&[rows, depth]), |x| ops::linear(x, &weight, Some(&bias))?
-                + &residual),
-            4
-        );
+        let layer = |x: &Tensor| ops::linear(x, &weight, Some(&bias))? + &residual;
+        assert_eq!(assert_agrees(&noise(&[rows, depth]), layer), 4);
     }
 }
 
@@ -156,10 +150,8 @@ fn an_outlier_does_not_hide_behind_a_channel_in_other_units() -> Result<()> {
     let layer = |x: &Tensor| ops::conv2d(x, &weight, None);
     let (found, expected) = (graph::compile(layer).run(&x)?, layer(&x.to_dtype(DType::F64)?)?);
     for (found, expected) in numbers(&found).into_iter().zip(numbers(&expected)) {
-        assert!(
-            expected.abs() > 100.0 || (found - expected).abs() < 1e-3,
-            "{found} is not {expected}"
-        );
+        let is_right = expected.abs() > 100.0 || (found - expected).abs() < 1e-3;
+        assert!(is_right, "{found} is not {expected}");
     }
     Ok(())
 }

@@ -22,15 +22,8 @@ fn outline(x: &Tensor, function: impl Fn(&Tensor) -> Result<Tensor> + Sync) -> S
 #[test]
 fn conversions_merge_and_cancel_unless_they_lose_something() {
     let x = noise(&[2, 3, 4, 5]);
-    assert_eq!(
-        outline(&x, |x| ops::neg(
-            &ops::cast(x, DType::F64)?
-                .to_layout(Layout::ChannelsLast)?
-                .to_dtype(DType::F32)?
-                .contiguous()?
-        )),
-        "neg"
-    );
+    let wide = |x: &Tensor| ops::cast(x, DType::F64)?.to_layout(Layout::ChannelsLast);
+    assert_eq!(outline(&x, |x| ops::neg(&wide(x)?.to_dtype(DType::F32)?.contiguous()?)), "neg");
     assert_eq!(outline(&x, |x| x.to("sim:0")?.to("cpu")? * 2), "multiply");
     assert_eq!(outline(&x, |x| x.to_dtype(DType::F16)?.to_layout(Layout::ChannelsLast)), "copy");
     assert_eq!(outline(&x, |x| x.to_dtype(DType::F16)?.to_dtype(DType::F32)), "copy, copy");
@@ -39,10 +32,8 @@ fn conversions_merge_and_cancel_unless_they_lose_something() {
 #[test]
 fn a_region_takes_the_layout_that_its_readers_need() {
     let (x, weight) = (noise(&[1, 4, 6, 6]), noise(&[4, 4, 1, 1]));
-    assert_eq!(
-        outline(&x, |x| ops::conv2d(&ops::exp(&ops::neg(x)?)?, &weight, None)),
-        "neg+exp, conv2d"
-    );
+    let layer = |x: &Tensor| ops::conv2d(&ops::exp(&ops::neg(x)?)?, &weight, None);
+    assert_eq!(outline(&x, layer), "neg+exp, conv2d");
     let twice =
         |x: &Tensor| ops::conv2d(x, &weight, None)? * ops::conv2d(x, &weight.flip(0)?, None)?;
     assert_eq!(outline(&x, twice), "copy, conv2d, conv2d, multiply");
@@ -62,10 +53,8 @@ fn constants_fold_equal_nodes_merge_and_dead_ones_go() {
 fn a_constant_crosses_to_a_device_once() -> Result<()> {
     let (weight, x) = (noise(&[4]), noise(&[4]).to("sim:0")?);
     let steps = graph::compile(|x| x * &weight).plan(&x)?.steps();
-    assert_eq!(
-        (steps.len(), steps[1].reads[1].memory, steps[1].reads[1].place),
-        (3, Memory::Folded, x.place()?)
-    );
+    assert_eq!(steps.len(), 3);
+    assert_eq!((steps[1].reads[1].memory, steps[1].reads[1].place), (Memory::Folded, x.place()?));
     Ok(())
 }
 
@@ -82,42 +71,31 @@ fn a_call_with_a_side_effect_is_not_folded_merged_or_dropped() -> Result<()> {
 
 #[test]
 fn a_residual_block_becomes_its_convolutions() {
-    let (x, weight, statistics) = (
-        noise(&[1, 16, 9, 9]).to_layout(Layout::ChannelsLast).unwrap(),
-        noise(&[16, 16, 1, 1]),
-        noise(&[16]),
-    );
+    let x = noise(&[1, 16, 9, 9]).to_layout(Layout::ChannelsLast).unwrap();
+    let (weight, statistics) = (noise(&[16, 16, 1, 1]), noise(&[16]));
     let layer = |x: &Tensor| {
         let y = ops::conv2d(x, &(&weight / 4)?, Some(&statistics))?;
         ops::batch_norm(&y, &statistics.flip(0)?, &ops::exp(&statistics)?, Some(&statistics), None)
     };
-    assert_eq!(
-        outline(&x, |x| ops::relu_(&ops::add_(&layer(&ops::relu_(&layer(x)?)?)?, x)?)),
-        "conv2d, conv2d"
-    );
+    let block = |x: &Tensor| ops::relu_(&ops::add_(&layer(&ops::relu_(&layer(x)?)?)?, x)?);
+    assert_eq!(outline(&x, block), "conv2d, conv2d");
     assert_eq!(outline(&x, |x| ops::relu(&(x + layer(x)?)?)), "conv2d");
     assert_eq!(outline(&x, |x| ops::relu(&(layer(x)? + 1)?)), "conv2d, add+relu");
-    assert_eq!(
-        outline(&noise(&[9, 16]), |x| x + ops::matmul(x, &weight.flatten(1, 3)?)?),
-        "linear"
-    );
+    let residual = |x: &Tensor| x + ops::matmul(x, &weight.flatten(1, 3)?)?;
+    assert_eq!(outline(&noise(&[9, 16]), residual), "linear");
 }
 
 #[test]
 fn a_users_pattern_matches_its_literals_attributes_and_repeated_inputs() {
     let x = noise(&[3, 5]);
     let softmax = |axis| move |x: &Tensor| ops::softmax::with().axis(axis).call(&(x * x.flip(0)?)?);
-    assert_eq!(
-        [outline(&x, softmax(1)), outline(&x, softmax(0))],
-        ["copy, row_softmax_of_product", "multiply, softmax"]
-    );
+    assert_eq!(outline(&x, softmax(1)), "copy, row_softmax_of_product");
+    assert_eq!(outline(&x, softmax(0)), "multiply, softmax");
     assert_eq!(outline(&x.to_dtype(DType::F64).unwrap(), softmax(1)), "multiply, softmax");
     assert_eq!(outline(&x, |x| ops::clip(&(x * x)?, 0.5, 2.0)), "clipped_square");
     assert_eq!(outline(&x, |x| ops::clip(&(x * x.flip(1)?)?, 0.5, 2.0)), "multiply+clip");
-    assert_eq!(
-        outline(&x, |x| (x * x).and_then(|square| ops::clip(&square, 0.5, 2.0)? + square)),
-        "multiply+clip+add"
-    );
+    let reused = |x: &Tensor| (x * x).and_then(|square| ops::clip(&square, 0.5, 2.0)? + square);
+    assert_eq!(outline(&x, reused), "multiply+clip+add");
 }
 
 #[test]

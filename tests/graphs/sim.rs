@@ -7,7 +7,6 @@ use opwright::ops;
 use opwright::prelude::*;
 use opwright::sim::{Sim, Step};
 use plugin_device as _;
-
 use support::*;
 
 fn branches(x: &Tensor) -> Result<Tensor> {
@@ -40,10 +39,8 @@ fn each_replica_is_copied_straight_into_its_rows() -> Result<()> {
         Ok::<_, Error>(Named::new().with("v", counting(&[2 - rank, 2]).to(sims[rank].place())?))
     };
     Run::new(vec![named(0)?, named(1)?]).fetch(&["v"])?.remove(0).wait()?;
-    assert_eq!(
-        sims.map(|sim| (sim.traffic().downloaded_bytes, sim.traffic().local_copies)),
-        [(16, 0), (8, 0)]
-    );
+    let traffic = sims.map(|sim| (sim.traffic().downloaded_bytes, sim.traffic().local_copies));
+    assert_eq!(traffic, [(16, 0), (8, 0)]);
     Ok(())
 }
 

@@ -30,11 +30,8 @@ fn main() -> std::io::Result<()> {
         let path = Path::new("../..").join(page);
         println!("cargo::rerun-if-changed={}", path.display());
         let text = fs::read_to_string(&path)?;
-        let name = page
-            .trim_start_matches("docs/")
-            .trim_end_matches(".md")
-            .replace('-', "_")
-            .to_lowercase();
+        let stem = page.trim_start_matches("docs/").trim_end_matches(".md");
+        let name = stem.replace('-', "_").to_lowercase();
 
         let spec = out.join(&name).with_extension("yaml");
         let yaml: String = blocks(&text, "yaml").collect();

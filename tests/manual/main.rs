@@ -1,37 +1,20 @@
 //! The pages that only call the standard ops.
 
-mod coming_from {
-    include!(concat!(env!("OUT_DIR"), "/coming_from.rs"));
+/// Includes the examples of each page as a module of its name.
+macro_rules! pages {
+    ($($(#[$attribute:meta])* $page:ident),*) => {$(
+        $(#[$attribute])*
+        mod $page {
+            include!(concat!(env!("OUT_DIR"), "/", stringify!($page), ".rs"));
+        }
+    )*};
 }
 
-mod devices {
-    include!(concat!(env!("OUT_DIR"), "/devices.rs"));
-}
-
-#[expect(dead_code, reason = "no op here has the sharding rule")]
-mod distributed {
-    include!(concat!(env!("OUT_DIR"), "/distributed.rs"));
-}
-
-mod graphs {
-    include!(concat!(env!("OUT_DIR"), "/graphs.rs"));
-}
-
-mod profiling {
-    include!(concat!(env!("OUT_DIR"), "/profiling.rs"));
-}
-
-mod input_preparation {
-    include!(concat!(env!("OUT_DIR"), "/input_preparation.rs"));
-}
-
-mod standard_ops {
-    include!(concat!(env!("OUT_DIR"), "/standard_ops.rs"));
-}
-
-mod tensors {
-    include!(concat!(env!("OUT_DIR"), "/tensors.rs"));
-}
+pages!(coming_from, devices, graphs, input_preparation, profiling, standard_ops, tensors);
+pages!(
+    #[expect(dead_code, reason = "no op here has the sharding rule")]
+    distributed
+);
 
 #[test]
 fn every_standard_op_is_listed() {

@@ -37,11 +37,8 @@ fn minilm_gives_pytorchs_hidden_states_and_embeddings() -> Result<()> {
     let forward = |[ids, mask]: &[Tensor; 2]| model.forward(ids, mask);
     for is_eager in [true, false] {
         let hidden = runner(is_eager, forward)(&inputs)?;
-        assert_close(
-            &unpadded(&hidden)?,
-            &numbers(&unpadded(&expected["last_hidden_state"])?),
-            1e-3,
-        );
+        let wanted = numbers(&unpadded(&expected["last_hidden_state"])?);
+        assert_close(&unpadded(&hidden)?, &wanted, 1e-3);
         let embeddings =
             runner(is_eager, |[ids, mask]: &[Tensor; 2]| model.embed(ids, mask))(&inputs)?;
         assert_close(&embeddings, &numbers(&expected["embeddings"]), 1e-3);
@@ -66,24 +63,18 @@ fn the_decoding_step_compiles_once_and_gives_the_eager_tokens() -> Result<()> {
         || decoder::Decoder::load(&path, Place::Cpu, serde_json::from_slice(&config).unwrap(), 69);
     let continuation = |model: &decoder::Decoder, step: &dyn Fn(&[Tensor; 2]) -> Result<Tensor>| {
         // "The capital of France is"
-        let mut tokens = vec![
-            model.step(&decoder::tokens_at(0, &[504, 3575, 282, 4649, 314])?)?.to_scalar::<i64>()?
-                as u32,
-        ];
+        let first = model.step(&decoder::tokens_at(0, &[504, 3575, 282, 4649, 314])?)?;
+        let mut tokens = vec![first.to_scalar::<i64>()? as u32];
         for position in 5..69 {
-            tokens.push(
-                step(&decoder::tokens_at(position, &tokens[position - 5..])?)?.to_scalar::<i64>()?
-                    as u32,
-            );
+            let next = step(&decoder::tokens_at(position, &tokens[position - 5..])?)?;
+            tokens.push(next.to_scalar::<i64>()? as u32);
         }
         Ok::<_, Error>(tokens)
     };
     let (eager, model) = (load()?, load()?);
     let compiled = graph::compile(|tokens| model.step(tokens));
-    assert_eq!(
-        continuation(&model, &|tokens| compiled.run(tokens))?,
-        continuation(&eager, &|tokens| eager.step(tokens))?
-    );
+    let expected = continuation(&eager, &|tokens| eager.step(tokens))?;
+    assert_eq!(continuation(&model, &|tokens| compiled.run(tokens))?, expected);
     assert_eq!(compiled.compilations(), 1);
     Ok(())
 }

@@ -9,11 +9,8 @@ use support::{process, variable};
 /// What an example prints on standard output, and its peak memory in MB.
 fn run(example: &str, arguments: &[&str]) -> (String, f64) {
     variable("OPWRIGHT_MODELS");
-    let mut child = Command::new(process::example(example))
-        .args(arguments)
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
+    let mut command = Command::new(process::example(example));
+    let mut child = command.args(arguments).stdout(Stdio::piped()).spawn().unwrap();
     let mut peak = f64::NAN;
     while child.try_wait().unwrap().is_none() {
         peak = process::peak_megabytes(&child.id().to_string()).unwrap_or(peak);
@@ -34,10 +31,8 @@ fn resnet_names_the_cat() {
         let (printed, _) = run("resnet", &[flags, &[photo.to_str().unwrap()]].concat());
         let lines: Vec<Vec<_>> =
             printed.lines().map(|line| line.splitn(3, ' ').collect()).collect();
-        assert_eq!(
-            lines.iter().map(|line| line[0]).collect::<Vec<_>>()[..3],
-            ["285", "281", "282"]
-        );
+        let classes = lines.iter().map(|line| line[0]).collect::<Vec<_>>();
+        assert_eq!(classes[..3], ["285", "281", "282"]);
         assert_eq!((lines.len(), lines[0][2]), (5, "Egyptian cat"));
         assert!((lines[0][1].parse::<f64>().unwrap() - likeliest).abs() < 0.05, "{printed}");
     }

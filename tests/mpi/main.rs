@@ -58,11 +58,8 @@ fn launched_with(variables: &str) -> Output {
 
 #[track_caller]
 fn assert_fails(output: &Output, words: &str) {
-    assert!(
-        !output.status.success() && output.status.code() != HUNG && printed(output).contains(words),
-        "{}",
-        printed(output)
-    );
+    let (status, printed) = (output.status, printed(output));
+    assert!(!status.success() && status.code() != HUNG && printed.contains(words), "{printed}");
 }
 
 #[test]
@@ -129,10 +126,8 @@ fn tensors_of_a_device_go_through_the_host() {
 #[test]
 #[ignore = "needs OPWRIGHT_MPIRUN and the feature `mpi`"]
 fn ranks_that_disagree_end_the_job() {
-    assert_fails(
-        &job(2, || all_reduce(&vector(&[1.0f32, 2.0]).slice(0, rank() + 1)?).map(drop)),
-        "makes another call",
-    );
+    let output = job(2, || all_reduce(&vector(&[1.0f32, 2.0]).slice(0, rank() + 1)?).map(drop));
+    assert_fails(&output, "makes another call");
 }
 
 #[test]
@@ -148,16 +143,11 @@ fn a_rank_that_leaves_early_ends_the_job() {
 #[test]
 #[ignore = "needs OPWRIGHT_MPIRUN and the feature `mpi`"]
 fn a_rank_that_fails_ends_the_job() {
-    assert_fails(
-        &job(2, || {
-            if rank() == 1 {
-                Err(Error::invalid("its own fault"))
-            } else {
-                all_reduce(&vector(&[1])).map(drop)
-            }
-        }),
-        "its own fault",
-    );
+    let body = || match rank() {
+        1 => Err(Error::invalid("its own fault")),
+        _ => all_reduce(&vector(&[1])).map(drop),
+    };
+    assert_fails(&job(2, body), "its own fault");
 }
 
 fn train(ranks: usize) -> Command {
@@ -207,19 +197,13 @@ fn a_killed_rank_ends_the_job_and_the_checkpoint_resumes_it() {
 
     let children = |id: &str| fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
     let ranks = children(children(&job.id().to_string()).trim());
-    assert!(
-        Command::new("sh")
-            .args(["-c", "kill -9 $0", ranks.split(' ').next().unwrap()])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let victim = ranks.split(' ').next().unwrap();
+    assert!(Command::new("sh").args(["-c", "kill -9 $0", victim]).status().unwrap().success());
     let status = job.wait().unwrap();
     assert!(!status.success() && status.code() != HUNG, "{status}");
 
-    let done = opwright::safetensors::load(&checkpoint).unwrap()["steps"]
-        .to_scalar::<i64>()
-        .unwrap() as u64;
+    let saved = opwright::safetensors::load(&checkpoint).unwrap();
+    let done = saved["steps"].to_scalar::<i64>().unwrap() as u64;
     let unbroken = losses(train(2).args(["--steps", &(done + 5).to_string()]));
     assert!(done >= 4, "{done}");
     assert_eq!(losses(&mut saving(done + 5)), unbroken[done as usize..]);

@@ -30,19 +30,15 @@ fn readme_project() -> Scratch {
 fn a_users_crate_builds_and_follows_its_spec() {
     let project = readme_project();
     project.succeed("cargo run");
-    assert!(
-        !project.succeed("cargo build").contains("Compiling"),
-        "a build with no change did something"
-    );
+    let is_fresh = !project.succeed("cargo build").contains("Compiling");
+    assert!(is_fresh, "a build with no change did something");
     let packages = project.read("Cargo.lock");
     assert!(!packages.contains("cudarc") && !packages.contains("opwright-testing"), "{packages}");
 
     project.replace("ops.yaml", "0.25", "0.5");
     let (succeeded, printed) = project.run("cargo run");
-    assert!(
-        !succeeded && printed.contains("left: [2.0, 3.0, -2.0, -2.0]"),
-        "the new default was not used:\n{printed}"
-    );
+    let has_new_default = !succeeded && printed.contains("left: [2.0, 3.0, -2.0, -2.0]");
+    assert!(has_new_default, "the new default was not used:\n{printed}");
 
     project.replace("ops.yaml", "0.5", "0.25");
     project.replace("ops.yaml", "dtype: [x, gate]", "dtype: [x, gait]");
@@ -89,30 +85,24 @@ fn the_linker_keeps_a_kernel_that_nothing_refers_to() {
         "cargo run; cargo run --release; cargo run --release --config profile.release.lto=true",
     );
 
-    let bindings = format!(
-        "opwright-python.git = '{}'\n[lib]\ncrate-type = ['cdylib']\n[workspace]",
-        variable("OPWRIGHT_GIT_URL")
-    );
+    let (url, libraries) = (variable("OPWRIGHT_GIT_URL"), variable("OPWRIGHT_PYTHON_PATH"));
+    let bindings =
+        format!("opwright-python.git = '{url}'\n[lib]\ncrate-type = ['cdylib']\n[workspace]");
     project.replace("Cargo.toml", "[workspace]", &bindings);
-    project.write(
-        "build.rs",
-        r#"fn main() { opwright_codegen::Builder::new().file("ops.yaml").python().build(); }"#,
-    );
+    let build =
+        r#"fn main() { opwright_codegen::Builder::new().file("ops.yaml").python().build(); }"#;
+    project.write("build.rs", build);
     project
         .write("src/lib.rs", "use backend as _;\nuse spec::ops;\nopwright_python::package!(user);");
     let printed = project.succeed(&format!(
         r#"PYO3_BUILD_EXTENSION_MODULE=1 cargo build --release --lib
         cp "$CARGO_TARGET_DIR/release/libuser.so" user.so
-        PYTHONPATH={:?} python3 -c 'import numpy, user; print(numpy.asarray(user.ops.leaky_gate(numpy.array([-8.0]), numpy.ones(1))))'"#,
-        variable("OPWRIGHT_PYTHON_PATH")
+        PYTHONPATH={libraries:?} python3 -c 'import numpy, user; print(numpy.asarray(user.ops.leaky_gate(numpy.array([-8.0]), numpy.ones(1))))'"#
     ));
     assert!(printed.ends_with("[-2.]\n"), "{printed}");
 
     project.write("check.py", include_str!("../../python/tests/without_standard_ops.py"));
-    project.succeed(&format!(
-        "PYTHONPATH={:?} python3 check.py user",
-        variable("OPWRIGHT_PYTHON_PATH")
-    ));
+    project.succeed(&format!("PYTHONPATH={libraries:?} python3 check.py user"));
 }
 
 /// The spec goes to one dependency, and the kernel to a module of another that nothing refers to.
@@ -127,19 +117,13 @@ fn move_the_kernel_to_a_back_end(project: &Scratch) {
 
     write_package(project, "backend/", "backend", "spec = { path = '../spec' }");
     let kernel = kernel.replace("elementwise,", "elementwise, implements = spec::ops::leaky_gate,");
-    project.write(
-        "backend/src/lib.rs",
-        &format!("#![forbid(unsafe_code)]\nmod unused {{ use opwright::prelude::*; {kernel} }}"),
-    );
+    let backend =
+        format!("#![forbid(unsafe_code)]\nmod unused {{ use opwright::prelude::*; {kernel} }}");
+    project.write("backend/src/lib.rs", &backend);
 
-    write_package(
-        project,
-        "",
-        "user",
-        "spec = { path = 'spec' }\nbackend = { path = 'backend' }\n[workspace]",
-    );
-    project.write(
-        "src/main.rs",
-        &format!("use backend as _;\nuse opwright::prelude::*;\nuse spec::ops;\nfn main{main}"),
-    );
+    let rest = "spec = { path = 'spec' }\nbackend = { path = 'backend' }\n[workspace]";
+    write_package(project, "", "user", rest);
+    let main =
+        format!("use backend as _;\nuse opwright::prelude::*;\nuse spec::ops;\nfn main{main}");
+    project.write("src/main.rs", &main);
 }

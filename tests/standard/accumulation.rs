@@ -5,8 +5,6 @@ use opwright::prelude::*;
 use opwright::{Lod, autograd, device, ops};
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
 use support::*;
 
 const TERMS: usize = 3000;
@@ -79,12 +77,7 @@ fn three_thousand_ones_add_up() -> Result<()> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 32,
-        rng_seed: RngSeed::Fixed(3),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(32, 3))]
 
     /// The terms are small integers, so their exact total is known.
     #[test]

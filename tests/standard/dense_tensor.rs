@@ -4,7 +4,6 @@ use opwright::Lod;
 use opwright::memory::{Allocator, Holder};
 use opwright::ops;
 use opwright::prelude::*;
-
 use support::*;
 
 #[test]
@@ -119,10 +118,8 @@ fn writes_raise_the_version_and_stop_at_a_read_only_holder() -> Result<()> {
     // Its memory is the next small tensor's.
     drop(x);
     let next = counting(&[2]);
-    assert_eq!(
-        next.holder().map(|holder| (holder.version(), holder.is_read_only())),
-        Some((0, false))
-    );
+    let state = next.holder().map(|holder| (holder.version(), holder.is_read_only()));
+    assert_eq!(state, Some((0, false)));
     Ok(())
 }
 
@@ -190,18 +187,15 @@ fn the_layout_is_read_off_the_strides_and_carries_through_ops() -> Result<()> {
         assert_eq!(result?.layout(), Layout::ChannelsLast);
     }
     assert!(image.to_layout(Layout::ChannelsLast)?.is_shared_with(&image));
-    assert!(
-        image.flatten(2, 3)?.is_shared_with(&image) && !image.flatten(1, 2)?.is_shared_with(&image)
-    );
+    assert!(image.flatten(2, 3)?.is_shared_with(&image));
+    assert!(!image.flatten(1, 2)?.is_shared_with(&image));
     Ok(())
 }
 
 #[test]
 fn a_tensor_prints_its_rows_and_trims_long_axes() -> Result<()> {
-    assert_eq!(
-        tensor(&[0.1f32, 2.0, -3.5, 4.0], &[2, 2]).t()?.to_string(),
-        "[[0.1, -3.5],\n [2.0, 4.0]] float32 [2, 2]"
-    );
+    let printed = tensor(&[0.1f32, 2.0, -3.5, 4.0], &[2, 2]).t()?.to_string();
+    assert_eq!(printed, "[[0.1, -3.5],\n [2.0, 4.0]] float32 [2, 2]");
     assert_eq!(format!("{:.2}", Tensor::scalar(0.126)?), "0.13 float64 []");
     assert_eq!(ops::arange(0, 2000)?.to_string(), "[0, 1, 2, ..., 1997, 1998, 1999] int64 [2000]");
     assert!(Tensor::scalar(true)?.expand(&[3; 30])?.to_string().len() < 1 << 20);
@@ -216,10 +210,8 @@ fn an_allocator_serves_its_tensors_from_its_cache() -> Result<()> {
         assert_eq!(allocator.statistics().live_bytes, 4096);
     }
     let statistics = allocator.statistics();
-    assert_eq!(
-        (statistics.system_allocations, statistics.cache_hits, statistics.cached_bytes),
-        (1, 9, 4096)
-    );
+    assert_eq!((statistics.system_allocations, statistics.cache_hits), (1, 9));
+    assert_eq!(statistics.cached_bytes, 4096);
     Ok(())
 }
 

@@ -1,7 +1,6 @@
 //! Reading a float32 tensor that a failed kernel has written in place.
 
 use opwright::prelude::*;
-
 use support::assert_refused;
 
 /// The elements, after a first read has reported a failure whose message has each of `parts`.

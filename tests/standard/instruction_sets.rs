@@ -7,18 +7,13 @@ use std::process::Command;
 use opwright::cpu::{parallel, simd};
 use opwright::prelude::*;
 use opwright::{ops, random};
-
-use support::{numbers, process};
+use support::{assert_mentions, numbers, process};
 
 /// What the tests that match `filters` print, on standard output and then on standard error.
 fn rerun(settings: &[(&str, &str)], filters: &[&str]) -> String {
     let mut command = Command::new(process::this_program());
-    let output = command
-        .envs(settings.iter().copied())
-        .args(["--nocapture", "--include-ignored"])
-        .args(filters)
-        .output()
-        .unwrap();
+    command.envs(settings.iter().copied()).args(["--nocapture", "--include-ignored"]);
+    let output = command.args(filters).output().unwrap();
     let printed = process::printed(&output);
     assert!(output.status.success(), "with {settings:?}:\n{printed}");
     printed
@@ -36,10 +31,7 @@ fn every_op_on_the_cpu() {
 #[test]
 fn the_portable_path_passes_the_tests_of_the_kernels() {
     let printed = rerun(&[("OPWRIGHT_SIMD", "portable"), ("OPWRIGHT_THREADS", "3")], &KERNEL_TESTS);
-    assert!(
-        printed.contains(&format!("3 threads with {:?}", simd::Level::baseline())),
-        "{printed}"
-    );
+    assert_mentions(printed, &[&format!("3 threads with {:?}", simd::Level::baseline())]);
 }
 
 #[test]
@@ -62,10 +54,7 @@ fn results_do_not_depend_on_the_number_of_threads() {
 fn rust_log_shows_conversions_and_a_bad_setting_is_named() {
     let printed =
         rerun(&[("RUST_LOG", "opwright=debug"), ("OPWRIGHT_THREADS", "many")], &["::reports"]);
-    assert!(
-        printed.contains("conv2d: `x` [2, 16, 40, 40] was reordered from row-major"),
-        "{printed}"
-    );
+    assert_mentions(&printed, &["conv2d: `x` [2, 16, 40, 40] was reordered from row-major"]);
     assert!(printed.contains("ignoring OPWRIGHT_THREADS=many"), "{printed}");
     assert!(!rerun(&[("RUST_LOG", "warn")], &["::reports"]).contains("conv2d"));
 }
@@ -90,11 +79,7 @@ fn reports() -> Result<()> {
         assert!(values.iter().all(|value| value.is_finite()));
         values.iter().for_each(|value| value.to_bits().hash(&mut digest));
     }
-    println!(
-        "{} threads with {:?}, digest {}",
-        parallel::threads(),
-        simd::level(),
-        digest.finish()
-    );
+    let (threads, level) = (parallel::threads(), simd::level());
+    println!("{threads} threads with {level:?}, digest {}", digest.finish());
     Ok(())
 }

@@ -5,14 +5,11 @@ use opwright::kernel::Tier;
 use opwright::prelude::*;
 use opwright::testing::tolerance;
 use opwright::{Policy, ops, profile, random};
-
 use support::*;
 
 fn noise(dims: &[i64], dtype: DType) -> Tensor {
-    random::with_seed(dims.iter().sum::<i64>() as u64, || {
-        ops::normal::with().dtype(dtype).call(dims)
-    })
-    .unwrap()
+    let seed = dims.iter().sum::<i64>() as u64;
+    random::with_seed(seed, || ops::normal::with().dtype(dtype).call(dims)).unwrap()
 }
 
 #[track_caller]
@@ -36,11 +33,8 @@ fn products() {
         for [rows, depth, columns] in
             [[1, 1600, 131], [3, 77, 200], [7, 1600, 70], [203, 33, 65], [50, 20, 1]]
         {
-            let (x, weight, bias) = (
-                noise(&[rows, depth], left),
-                noise(&[columns, depth], right),
-                noise(&[columns], right),
-            );
+            let x = noise(&[rows, depth], left);
+            let (weight, bias) = (noise(&[columns, depth], right), noise(&[columns], right));
             assert_tuned_agrees(|| ops::linear(&x, &weight, Some(&bias)));
             assert_tuned_agrees(|| ops::matmul(&x, &weight.t()?.contiguous()?));
         }
@@ -71,11 +65,8 @@ fn convolutions() {
             let (x, bias, weight) =
                 (noise(&x, dtype), noise(&weight[..1], dtype), noise(&weight, dtype));
             assert_tuned_agrees(|| {
-                ops::conv2d::with().strides(&[stride]).padding(&[padding]).groups(groups).call(
-                    &x,
-                    &weight,
-                    Some(&bias),
-                )
+                let conv = ops::conv2d::with().groups(groups);
+                conv.strides(&[stride]).padding(&[padding]).call(&x, &weight, Some(&bias))
             });
         }
     }
@@ -83,11 +74,8 @@ fn convolutions() {
 
 #[test]
 fn attention() {
-    let (q, k, v) = (
-        noise(&[2, 4, 90, 8], DType::F32),
-        noise(&[2, 2, 800, 8], DType::BF16),
-        noise(&[2, 2, 800, 5], DType::F32),
-    );
+    let q = noise(&[2, 4, 90, 8], DType::F32);
+    let (k, v) = (noise(&[2, 2, 800, 8], DType::BF16), noise(&[2, 2, 800, 5], DType::F32));
     let hidden_rows =
         ops::greater_than(&noise(&[90, 1], DType::F32), &Tensor::scalar(0f32).unwrap()).unwrap();
     for (causal, mask) in

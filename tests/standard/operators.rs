@@ -1,7 +1,6 @@
 //! `+ - * /` on tensors and plain numbers.
 
 use opwright::prelude::*;
-
 use support::*;
 
 #[test]
@@ -20,9 +19,7 @@ fn a_plain_number_never_widens_a_tensor_of_its_family() -> Result<()> {
     assert_eq!((vector(&[150u8]) / 300)?.to_vec::<f32>()?, [0.5]);
     assert_eq!((vector(&[true]) + 1)?.to_vec::<i64>()?, [2]);
     // The number itself is too large for f16, but the product is not.
-    assert_eq!(
-        (vector(&[f16::from_f32(0.25)]) * 131_072.0)?.to_vec::<f16>()?,
-        [f16::from_f32(32768.0)]
-    );
+    let product = (vector(&[f16::from_f32(0.25)]) * 131_072.0)?.to_vec::<f16>()?;
+    assert_eq!(product, [f16::from_f32(32768.0)]);
     Ok(())
 }

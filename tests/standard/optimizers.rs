@@ -37,12 +37,8 @@ fn adam_refuses_a_bad_step_or_learning_rate() -> Result<()> {
                     ops::adam_(param, grad, moment1, moment2, step, learning_rate)?;
                     ops::neg(grad)
                 };
-                let inputs = [
-                    vector(&[1.0f32, -1.0]),
-                    Tensor::scalar(step)?,
-                    Tensor::scalar(learning_rate)?,
-                ]
-                .map(|input| input.to(place).unwrap());
+                let [step, rate] = [Tensor::scalar(step)?, Tensor::scalar(learning_rate)?];
+                let inputs = [vector(&[1.0f32, -1.0]), step, rate].map(|it| it.to(place).unwrap());
                 let queued =
                     if is_compiled { graph::compile(update).run(&inputs) } else { update(&inputs) };
                 assert_refused(queued.and_then(|_| param.to_vec::<f32>()), &["adam_", cause]);
@@ -92,14 +88,8 @@ fn the_first_step_of_adam_is_right_at_the_edges_of_what_it_takes() -> Result<()>
             let [param, moment1, moment2, grad] =
                 [[1.0f32; 3], [0.0; 3], [0.0; 3], [8.0, -2.0, 0.0]]
                     .map(|values| vector(&values).to(place).unwrap());
-            adam.call(
-                &param,
-                &grad,
-                &moment1,
-                &moment2,
-                &Tensor::scalar(1)?,
-                &Tensor::scalar(0.25)?,
-            )?;
+            let (step, learning_rate) = (Tensor::scalar(1)?, Tensor::scalar(0.25)?);
+            adam.call(&param, &grad, &moment1, &moment2, &step, &learning_rate)?;
             let found = numbers(&param);
             let is_right = zip(&found, [0.75, 1.25, 1.0]).all(|(a, b)| (a - b).abs() < 1e-6);
             assert!(is_right, "{why}: {found:?} on {place}");

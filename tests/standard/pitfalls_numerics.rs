@@ -3,7 +3,6 @@
 use opwright::kernel::Tier;
 use opwright::prelude::*;
 use opwright::{Policy, ops};
-
 use support::*;
 
 const FLOATS: [DType; 4] = [DType::F16, DType::BF16, DType::F32, DType::F64];
@@ -23,11 +22,8 @@ fn mixed_dtypes_meet_in_their_promotion() -> Result<()> {
         ops::matmul(&tensor(&[1f64, 2.0], &[1, 2]), &tensor(&[c64::I, c64::ONE], &[2, 1]))?;
     assert_eq!(product.to_vec::<c128>()?, [c128::new(2.0, 1.0)]);
     assert_eq!(ops::add(&vector(&[200u8]), &vector(&[-1i8]))?.to_vec::<i16>()?, [199]);
-    assert_eq!(
-        ops::add(&vector(&[f16::ONE]), &vector(&[bf16::from_f32(2f32.powi(-12))]))?
-            .to_vec::<f32>()?,
-        [1.0 + 2f32.powi(-12)]
-    );
+    let halves = ops::add(&vector(&[f16::ONE]), &vector(&[bf16::from_f32(2f32.powi(-12))]))?;
+    assert_eq!(halves.to_vec::<f32>()?, [1.0 + 2f32.powi(-12)]);
     assert_eq!(ops::add(&vector(&[200u8]), &Tensor::scalar(100i32)?)?.to_vec::<i32>()?, [300]);
     Ok(())
 }
@@ -48,11 +44,8 @@ fn promotion_has_no_holes() -> Result<()> {
             let (x, y) = (Tensor::ones(&[1, 1], a)?, Tensor::ones(&[1, 1], b)?);
             for (op, expected) in products {
                 let result = op(&x, &y)?;
-                assert_eq!(
-                    (result.dtype(), numbers(&result)),
-                    (a.promote(b), vec![expected]),
-                    "{a} with {b}"
-                );
+                assert_eq!(result.dtype(), a.promote(b), "{a} with {b}");
+                assert_eq!(numbers(&result), [expected], "{a} with {b}");
             }
         }
     }
@@ -86,19 +79,11 @@ fn float_to_integer_truncates_and_saturates() -> Result<()> {
 #[test]
 fn narrowing_rounds_once_to_nearest_even() -> Result<()> {
     let bit = |exponent| 2f64.powi(exponent);
-    assert_holds(
-        &ops::cast(
-            &vector(&[1.0 + bit(-8), 1.0 + 3.0 * bit(-8)]).to_dtype(DType::F32)?,
-            DType::BF16,
-        )?,
-        &[1.0, 1.015625],
-    );
+    let ties = vector(&[1.0 + bit(-8), 1.0 + 3.0 * bit(-8)]).to_dtype(DType::F32)?;
+    assert_holds(&ops::cast(&ties, DType::BF16)?, &[1.0, 1.015625]);
     assert_holds(&ops::cast(&vector(&[1.0 + bit(-11) + bit(-30)]), DType::F16)?, &[1.0009765625]);
-    assert_eq!(
-        ops::cast(&vector(&[c64::I, c64::ZERO, c64::new(0.5, 0.0)]), DType::Bool)?
-            .to_vec::<bool>()?,
-        [true, false, true]
-    );
+    let complex = vector(&[c64::I, c64::ZERO, c64::new(0.5, 0.0)]);
+    assert_eq!(ops::cast(&complex, DType::Bool)?.to_vec::<bool>()?, [true, false, true]);
     Ok(())
 }
 
@@ -111,14 +96,10 @@ fn vector_casts_of_f32_agree_with_scalar_ones() -> Result<()> {
     let expected =
         |round: fn(f32) -> f64| values.iter().map(|&value| round(value)).collect::<Vec<_>>();
     let round_trip = |dtype| vector(&values).to_dtype(dtype)?.to_dtype(DType::F32);
-    assert_holds(
-        &round_trip(DType::F16)?,
-        &expected(|value| f16::from_f32_const(value).to_f64_const()),
-    );
-    assert_holds(
-        &round_trip(DType::BF16)?,
-        &expected(|value| bf16::from_f32_const(value).to_f64_const()),
-    );
+    let halves = expected(|value| f16::from_f32_const(value).to_f64_const());
+    assert_holds(&round_trip(DType::F16)?, &halves);
+    let bfloats = expected(|value| bf16::from_f32_const(value).to_f64_const());
+    assert_holds(&round_trip(DType::BF16)?, &bfloats);
     Ok(())
 }
 
@@ -154,11 +135,8 @@ fn no_comparison_swallows_nan_wherever_it_stands() -> Result<()> {
 #[test]
 fn softmax_handles_infinities_row_by_row_on_any_axis() -> Result<()> {
     for_each_float_kernel(|dtype| {
-        let x = tensor(
-            &[-INFINITY, 0.0, 0.0, -INFINITY, -INFINITY, -INFINITY, 1000.0, 1000.0, -INFINITY],
-            &[3, 3],
-        )
-        .to_dtype(dtype)?;
+        let rows = [[-INFINITY, 0.0, 0.0], [-INFINITY; 3], [1000.0, 1000.0, -INFINITY]];
+        let x = tensor(rows.as_flattened(), &[3, 3]).to_dtype(dtype)?;
         let expected = [0.0, 0.5, 0.5, NAN, NAN, NAN, 0.5, 0.5, 0.0];
         assert_holds(&ops::softmax(&x)?, &expected);
         assert_holds(&ops::softmax::with().axis(0).call(&x.t()?)?.t()?, &expected);
@@ -171,11 +149,8 @@ fn layer_norm_is_accurate_far_from_zero() -> Result<()> {
     for (mean, repeats) in [(1e4, 1), (1e4, 257), (1e6, 2500)] {
         let x = vector(&[mean, mean + 1.0, mean + 2.0, mean + 3.0].repeat(repeats))
             .to_dtype(DType::F32)?;
-        assert_close(
-            &ops::layer_norm(&x, None, None)?,
-            &[-1.34164, -0.44721, 0.44721, 1.34164].repeat(repeats),
-            1e-4,
-        );
+        let expected = [-1.34164, -0.44721, 0.44721, 1.34164].repeat(repeats);
+        assert_close(&ops::layer_norm(&x, None, None)?, &expected, 1e-4);
     }
     Ok(())
 }
@@ -200,10 +175,8 @@ fn long_sums_neither_stall_nor_overflow() -> Result<()> {
         Ok(())
     })?;
     assert_holds(&ops::mean(&vector(&[f16::from_f32(60000.0); 2]))?, &[60000.0]);
-    assert_holds(
-        &ops::sum::with().axes(&[0]).call(&Tensor::ones(&[20_000_000, 2], DType::F32)?)?,
-        &[2e7, 2e7],
-    );
+    let columns = ops::sum::with().axes(&[0]).call(&Tensor::ones(&[20_000_000, 2], DType::F32)?)?;
+    assert_holds(&columns, &[2e7, 2e7]);
     assert_eq!(ops::sum(&vector(&[255u8; 300]))?.to_scalar::<i64>()?, 76500);
     Ok(())
 }
@@ -212,10 +185,8 @@ fn long_sums_neither_stall_nor_overflow() -> Result<()> {
 fn integers_wrap() -> Result<()> {
     assert_eq!(ops::add(&vector(&[i32::MAX]), &vector(&[1]))?.to_vec::<i32>()?, [i32::MIN]);
     assert_eq!(ops::abs(&vector(&[i8::MIN]))?.to_vec::<i8>()?, [i8::MIN]);
-    assert_eq!(
-        ops::pow(&vector(&[2u8, 3]), &vector(&[8u8, 6]))?.to_vec::<u8>()?,
-        [0, (729 % 256) as u8]
-    );
+    let powers = ops::pow(&vector(&[2u8, 3]), &vector(&[8u8, 6]))?.to_vec::<u8>()?;
+    assert_eq!(powers, [0, (729 % 256) as u8]);
     assert_eq!(ops::pow(&vector(&[-1i64, 2, 0]), &vector(&[-3i64]))?.to_vec::<i64>()?, [-1, 0, 0]);
     Ok(())
 }
@@ -226,10 +197,8 @@ fn complex_quotients_survive_large_and_small_parts() -> Result<()> {
     for size in [2f32.powi(70), 2f32.powi(-80)] {
         assert_eq!(quotient(c64::new(size, 0.0), c64::new(size, size))?, c64::new(0.5, -0.5));
         assert_eq!(quotient(c64::new(size, 0.0), c64::new(0.0, size))?, -c64::I);
-        assert_eq!(
-            ops::reciprocal(&vector(&[c64::new(size, size)]))?.to_scalar::<c64>()?,
-            c64::new(0.5, -0.5) / size
-        );
+        let reciprocal = ops::reciprocal(&vector(&[c64::new(size, size)]))?.to_scalar::<c64>()?;
+        assert_eq!(reciprocal, c64::new(0.5, -0.5) / size);
     }
     assert_eq!(ops::sigmoid(&vector(&[c64::new(-100.0, 0.0)]))?.to_scalar::<c64>()?, c64::ZERO);
     Ok(())
@@ -239,10 +208,8 @@ fn complex_quotients_survive_large_and_small_parts() -> Result<()> {
 fn an_integer_operand_is_rounded_to_the_promoted_dtype_by_every_kernel() -> Result<()> {
     let (x, one) = (tensor(&[2049], &[1, 1]), tensor(&[f16::ONE], &[1, 1]));
     for tier in [Tier::Reference, Tier::Tuned] {
-        let result = Policy::PERMISSIVE
-            .highest_tier(tier)
-            .scope(|| ops::linear(&x, &one, Some(&vector(&[-2048]))))?;
-        assert_holds(&result, &[0.0]);
+        let linear = || ops::linear(&x, &one, Some(&vector(&[-2048])));
+        assert_holds(&Policy::PERMISSIVE.highest_tier(tier).scope(linear)?, &[0.0]);
     }
     Ok(())
 }

@@ -2,7 +2,6 @@
 
 use opwright::ops;
 use opwright::prelude::*;
-
 use support::*;
 
 #[test]
@@ -10,14 +9,10 @@ fn a_product_over_nothing_is_zero_even_in_a_reused_block() -> Result<()> {
     for dtype in DType::ALL.into_iter().skip(1) {
         for (rows, columns) in [(2, 3), (20, 70)] {
             drop(Tensor::ones(&[rows, columns], dtype)?);
-            let product = ops::matmul(
-                &Tensor::ones(&[rows, 0], dtype)?,
-                &Tensor::ones(&[0, columns], dtype)?,
-            )?;
-            assert_eq!(
-                (product.dims(), numbers(&product)),
-                (&[rows, columns][..], vec![0.0; rows * columns])
-            );
+            let empty = Tensor::ones(&[rows, 0], dtype)?;
+            let product = ops::matmul(&empty, &Tensor::ones(&[0, columns], dtype)?)?;
+            assert_eq!(product.dims(), [rows, columns]);
+            assert_eq!(numbers(&product), vec![0.0; rows * columns]);
         }
     }
     Ok(())
@@ -37,10 +32,8 @@ fn reductions_of_empty_and_rank_zero_tensors() -> Result<()> {
         assert_eq!((index.rank(), index.to_scalar::<i64>()?), (0, 0));
     }
     assert_holds(&ops::mean(&counting(&[0]))?, &[f64::NAN]);
-    assert_holds(
-        &ops::sum::with().axes(&[1]).call(&counting(&[2, 0, 1025]).flip(0)?)?,
-        &[0.0; 2050],
-    );
+    let sums = ops::sum::with().axes(&[1]).call(&counting(&[2, 0, 1025]).flip(0)?)?;
+    assert_holds(&sums, &[0.0; 2050]);
     assert_eq!(ops::softmax(&Tensor::zeros(&[1 << 50, 0], DType::F32)?)?.dims(), [1 << 50, 0]);
     Ok(())
 }
@@ -62,10 +55,8 @@ fn a_size_that_overflows_is_an_error_that_names_the_shape() -> Result<()> {
     let keys = one.expand(&[1 << 50, 1])?;
     assert_refused(ops::attention(&one, &keys, &keys, None), &["attention", "out of memory"]);
     assert_refused(Tensor::zeros(&[1 << 62], DType::F32), &["[4611686018427387904]"]);
-    assert_refused(
-        ops::cast(&vector(&[0u8]).expand(&[1 << 62])?, DType::F32),
-        &["cast", "[4611686018427387904]"],
-    );
+    let widened = ops::cast(&vector(&[0u8]).expand(&[1 << 62])?, DType::F32);
+    assert_refused(widened, &["cast", "[4611686018427387904]"]);
     assert_refused(ops::relu(&one.expand(&[1 << 30, 1 << 30])?), &["relu", "out of memory"]);
     assert_refused(one.expand(&[1 << 30, 1 << 30])?.to_vec::<f32>(), &["out of memory"]);
     Ok(())
@@ -82,10 +73,8 @@ fn an_index_past_i32_is_kept_whole() -> Result<()> {
 #[test]
 fn an_axis_of_size_one_does_not_confuse_the_layout() -> Result<()> {
     let both = |x: Tensor| {
-        [
-            x.clone(),
-            x.permute(&[0, 2, 3, 1]).unwrap().copy().unwrap().permute(&[0, 3, 1, 2]).unwrap(),
-        ]
+        let channels_last = x.permute(&[0, 2, 3, 1]).unwrap().copy().unwrap();
+        [x, channels_last.permute(&[0, 3, 1, 2]).unwrap()]
     };
     for x in both(tensor(&[1f32, 2.0, 3.0, 4.0], &[1, 1, 2, 2])) {
         for weight in both(counting(&[2, 1, 2, 2])) {

@@ -3,7 +3,6 @@
 
 use opwright::ops;
 use opwright::prelude::*;
-
 use support::*;
 
 #[test]
@@ -16,20 +15,16 @@ fn an_input_that_skips_transforms_is_still_read_by_its_strides() -> Result<()> {
 #[test]
 fn a_prepared_copy_is_not_read_at_the_offset_of_the_view() -> Result<()> {
     let weight = counting(&[2, 4, 1, 1]).narrow(1, 1, 2)?;
-    assert_holds(
-        &ops::conv2d(&tensor(&[1f32, 10.0], &[1, 2, 1, 1]), &weight, None)?,
-        &[21.0, 65.0],
-    );
+    let convolved = ops::conv2d(&tensor(&[1f32, 10.0], &[1, 2, 1, 1]), &weight, None)?;
+    assert_holds(&convolved, &[21.0, 65.0]);
     Ok(())
 }
 
 #[test]
 fn matmul_reads_a_stride_of_zero() -> Result<()> {
     let repeated = tensor(&[1f32, 2.0, 3.0, 4.0], &[2, 2]).expand(&[2, 2, 2])?;
-    assert_holds(
-        &ops::matmul(&repeated, &counting(&[2, 2, 2]))?,
-        &[4.0, 7.0, 8.0, 15.0, 16.0, 19.0, 36.0, 43.0],
-    );
+    let product = ops::matmul(&repeated, &counting(&[2, 2, 2]))?;
+    assert_holds(&product, &[4.0, 7.0, 8.0, 15.0, 16.0, 19.0, 36.0, 43.0]);
     Ok(())
 }
 
@@ -54,10 +49,8 @@ fn nothing_is_written_into_a_tensor_that_overlaps_itself() -> Result<()> {
     assert_refused(ops::add_(&repeated, &three), &["add", "`x`", "overlaps itself"]);
     assert_refused(ops::relu_(&repeated), &["relu", "`x`", "overlaps itself"]);
     assert_refused(ops::copy_(&repeated, &three), &["copy_", "`x`", "overlaps itself"]);
-    assert_refused(
-        ops::index_copy_(&repeated, &vector(&[0i64]), &one),
-        &["index_copy_", "`x`", "overlaps itself"],
-    );
+    let copied = ops::index_copy_(&repeated, &vector(&[0i64]), &one);
+    assert_refused(copied, &["index_copy_", "`x`", "overlaps itself"]);
     assert_holds(&one, &[1.0]);
     Ok(())
 }
@@ -82,10 +75,8 @@ fn in_place_keeps_every_dtype_or_refuses_a_higher_family() -> Result<()> {
             let x = Tensor::zeros(&[2], target)?;
             let result = ops::add_(&x, &Tensor::ones(&[2], other)?);
             if other.family() > target.family() {
-                assert_refused(
-                    result,
-                    &["add", "`x`", target.name(), target.promote(other).name()],
-                );
+                let promoted = target.promote(other);
+                assert_refused(result, &["add", "`x`", target.name(), promoted.name()]);
                 assert_holds(&x, &[0.0, 0.0]);
             } else {
                 assert_eq!(result?.dtype(), target);
@@ -93,10 +84,8 @@ fn in_place_keeps_every_dtype_or_refuses_a_higher_family() -> Result<()> {
             }
         }
     }
-    assert_refused(
-        ops::divide_(&vector(&[4i32]), &vector(&[2i32])),
-        &["divide", "int32", "float32"],
-    );
+    let quotient = ops::divide_(&vector(&[4i32]), &vector(&[2i32]));
+    assert_refused(quotient, &["divide", "int32", "float32"]);
     assert_refused(ops::add_(&counting(&[3]), &counting(&[1, 3])), &["add", "[1, 3]", "[3]"]);
     Ok(())
 }

@@ -4,7 +4,6 @@ use std::iter::zip;
 
 use opwright::prelude::*;
 use opwright::{ops, random};
-
 use support::*;
 
 const COUNT: i64 = 400_000;
@@ -13,11 +12,8 @@ fn assert_moments(values: &[f64], mean: f64, variance: f64, kurtosis: f64) {
     let count = values.len() as f64;
     let moment = |power| values.iter().map(|value| (value - mean).powi(power)).sum::<f64>() / count;
     assert!(moment(1).abs() < 4.0 * (variance / count).sqrt(), "the mean is off by {}", moment(1));
-    assert!(
-        (moment(2) / variance - 1.0).abs() < 4.0 * ((kurtosis - 1.0) / count).sqrt(),
-        "the variance is {}",
-        moment(2)
-    );
+    let is_near = (moment(2) / variance - 1.0).abs() < 4.0 * ((kurtosis - 1.0) / count).sqrt();
+    assert!(is_near, "the variance is {}", moment(2));
 }
 
 /// Pearson's test that `fractions` spread evenly over 0 to 1.
@@ -26,10 +22,8 @@ fn assert_uniform(fractions: impl Iterator<Item = f64>) {
     fractions.for_each(|fraction| bins[(fraction * 256.0) as usize] += 1.0);
     let expected = bins.iter().sum::<f64>() / 256.0;
     let chi_squared: f64 = bins.iter().map(|count| (count - expected).powi(2) / expected).sum();
-    assert!(
-        (chi_squared - 255.0).abs() < 4.0 * 510f64.sqrt(),
-        "chi squared is {chi_squared} with 255 degrees of freedom"
-    );
+    let is_even = (chi_squared - 255.0).abs() < 4.0 * 510f64.sqrt();
+    assert!(is_even, "chi squared is {chi_squared} with 255 degrees of freedom");
 }
 
 #[test]
@@ -53,10 +47,8 @@ fn uniform_stays_below_its_bound_in_every_dtype() -> Result<()> {
             numbers(&ops::uniform::with().low(-3.0).high(-2.0).dtype(dtype).call(&[20_000])?);
         assert!(values.iter().all(|value| (-3.0..-2.0).contains(value)), "{dtype}");
     }
-    assert_refused(
-        ops::uniform::with().high(7e4).dtype(DType::F16).call(&[1]),
-        &["`high`", "65504"],
-    );
+    let too_high = ops::uniform::with().high(7e4).dtype(DType::F16).call(&[1]);
+    assert_refused(too_high, &["`high`", "65504"]);
     Ok(())
 }
 
@@ -66,9 +58,8 @@ fn normal_follows_its_distribution() -> Result<()> {
         ops::normal::with().mean(5.0).std(2.0).dtype(DType::F64).call(&[COUNT])
     })?;
     assert_moments(&numbers(&x), 5.0, 4.0, 3.0);
-    assert_uniform(
-        numbers(&x).into_iter().map(|value| (1.0 + Float::erf((value - 5.0) / 8f64.sqrt())) / 2.0),
-    );
+    let share_below = |value: f64| (1.0 + Float::erf((value - 5.0) / 8f64.sqrt())) / 2.0;
+    assert_uniform(numbers(&x).into_iter().map(share_below));
     Ok(())
 }
 

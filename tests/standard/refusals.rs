@@ -4,8 +4,7 @@ use opwright::ops;
 use opwright::prelude::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
-
-use crate::strategies::config;
+use proptest::sample::select;
 use support::*;
 
 #[test]
@@ -55,20 +54,13 @@ fn errors_name_the_op_the_argument_and_the_cause() {
 }
 
 fn tensors() -> impl Strategy<Value = Tensor> {
-    let dtypes = proptest::sample::select(vec![
-        DType::F32,
-        DType::F32,
-        DType::F32,
-        DType::BF16,
-        DType::I64,
-        DType::Bool,
-    ]);
+    let dtypes = vec![DType::F32, DType::F32, DType::F32, DType::BF16, DType::I64, DType::Bool];
     let dims = prop_oneof![vec(0..4usize, 0..5), vec(1..3usize, 4)];
-    (dims, dtypes).prop_map(|(dims, dtype)| Tensor::ones(&dims, dtype).unwrap())
+    (dims, select(dtypes)).prop_map(|(dims, dtype)| Tensor::ones(&dims, dtype).unwrap())
 }
 
 proptest! {
-    #![proptest_config(config(3000))]
+    #![proptest_config(seeded(3000, 1))]
 
     #[test]
     fn any_arguments_give_a_result_or_a_named_error(

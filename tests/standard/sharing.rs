@@ -8,8 +8,6 @@ use opwright::ops;
 use opwright::prelude::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
-
-use crate::strategies::config;
 use support::*;
 
 /// Runs each job on a thread of its own. A deadlock fails the test, where joining would hang it.
@@ -22,10 +20,9 @@ fn run_all(jobs: impl IntoIterator<Item = impl FnOnce() + Send + 'static>) {
         });
     };
     for _ in 0..jobs.into_iter().map(spawn).count() {
-        assert!(
-            finished.recv_timeout(Duration::from_secs(120)).expect("the threads are deadlocked"),
-            "a thread panicked"
-        );
+        let has_passed =
+            finished.recv_timeout(Duration::from_secs(120)).expect("the threads are deadlocked");
+        assert!(has_passed, "a thread panicked");
     }
 }
 
@@ -44,7 +41,7 @@ fn act(action: u8, x: &Tensor, y: &Tensor) -> Result<Tensor> {
 }
 
 proptest! {
-    #![proptest_config(config(12))]
+    #![proptest_config(seeded(12, 1))]
 
     #[test]
     fn every_call_acts_as_a_whole(

@@ -4,8 +4,6 @@ use opwright::prelude::*;
 use opwright::{Lod, ops};
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
 use support::*;
 
 fn integers(part: Result<Tensor>) -> Vec<i64> {
@@ -28,20 +26,15 @@ fn csr(dims: &[usize], crows: &[i32], cols: &[i32]) -> Result<Tensor> {
 fn selected_rows_stand_for_a_taller_tensor() -> Result<()> {
     let values = tensor(&[1, 2, 3, 4, 5, 6], &[3, 2]);
     let x = Tensor::selected_rows(4, &[2, 0, 2], &values)?;
-    assert_eq!(
-        (x.kind(), x.dims(), x.values()?.dims()),
-        (Kind::SelectedRows, &[4, 2][..], &[3, 2][..])
-    );
+    assert_eq!(x.kind(), Kind::SelectedRows);
+    assert_eq!(x.dims(), [4, 2]);
+    assert_eq!(x.values()?.dims(), [3, 2]);
     assert_eq!(dense(Ok(x.clone())), [3.0, 4.0, 0.0, 0.0, 6.0, 8.0, 0.0, 0.0]);
-    assert_eq!(
-        (integers(x.rows()), integers(ops::coalesce(&x)?.rows())),
-        (vec![2, 0, 2], vec![0, 2])
-    );
+    assert_eq!(integers(x.rows()), [2, 0, 2]);
+    assert_eq!(integers(ops::coalesce(&x)?.rows()), [0, 2]);
     assert_refused(Tensor::selected_rows(4, &[2, 0, 4], &values), &["`rows`", "index 4", "size 4"]);
-    assert_refused(
-        Tensor::selected_rows(4, &[2, 0], &values),
-        &["`values`", "expected shape [2, 2]"],
-    );
+    let too_few = Tensor::selected_rows(4, &[2, 0], &values);
+    assert_refused(too_few, &["`values`", "expected shape [2, 2]"]);
     assert_refused(Tensor::selected_rows(4, &[], &Tensor::scalar(1)?), &["`values`", "scalar"]);
     Ok(())
 }
@@ -51,19 +44,15 @@ fn coo_coalesces_and_converts_to_csr() -> Result<()> {
     let x = coo(&[3, 3], &[2, 0, 2, 1, 2, 1], &[5.0, 7.0, 1.0])?;
     let coalesced = ops::coalesce(&x)?;
     assert_eq!((x.is_coalesced(), coalesced.is_coalesced()), (false, true));
-    assert_eq!(
-        (integers(coalesced.indices()), integers(coalesced.values())),
-        (vec![0, 2, 2, 1], vec![7, 6])
-    );
+    assert_eq!(integers(coalesced.indices()), [0, 2, 2, 1]);
+    assert_eq!(integers(coalesced.values()), [7, 6]);
 
     let matrix = ops::to_sparse_csr(&x)?;
     let parts = [matrix.crows(), matrix.cols(), matrix.values()].map(integers);
     assert_eq!(parts, [vec![0, 1, 1, 2], vec![2, 1], vec![7, 6]]);
     let full = ops::to_dense(&x)?;
-    assert_eq!(
-        integers(ops::to_sparse_csr(&ops::stack(&[&full, &full])?)?.crows()),
-        [0, 1, 1, 2, 0, 1, 1, 2]
-    );
+    let batch = integers(ops::to_sparse_csr(&ops::stack(&[&full, &full])?)?.crows());
+    assert_eq!(batch, [0, 1, 1, 2, 0, 1, 1, 2]);
     Ok(())
 }
 
@@ -80,39 +69,27 @@ fn repeated_entries_add_up_before_an_op_sees_them() -> Result<()> {
     }
     let halves = Tensor::selected_rows(1, &[0; 4096], &Tensor::ones(&[4096], DType::F16)?)?;
     assert_eq!(dense(Ok(halves)), [4096.0], "the sum does not stall at 2048");
-    assert_eq!(
-        dense(Tensor::selected_rows(1, &[0; 256], &Tensor::ones(&[256], DType::Bool)?)),
-        [1.0]
-    );
+    let flags = dense(Tensor::selected_rows(1, &[0; 256], &Tensor::ones(&[256], DType::Bool)?));
+    assert_eq!(flags, [1.0]);
     Ok(())
 }
 
 #[test]
 fn invalid_parts_are_refused_by_name_and_value() -> Result<()> {
     let (one, index) = (vector(&[1f32]), tensor(&[0i64], &[1, 1]));
+    let of_three = |indices: &Tensor, values: &Tensor| Tensor::sparse_coo(&[3], indices, values);
+    let repeated = tensor(&[1, 1], &[1, 2]);
     for (result, parts) in [
         (coo(&[3], &[3], &[1.0]), ["`indices`", "index 3"]),
         (coo(&[3], &[-1], &[1.0]), ["`indices`", "index -1"]),
         (coo(&[3, 2], &[2, 2], &[1.0]), ["`indices`", "axis 1 of size 2"]),
         (Tensor::sparse_coo(&[], &index, &one), ["`indices`", "from 1 to the rank"]),
         (Tensor::sparse_coo(&[3], &vector(&[0i64]), &one), ["`indices`", "found [1]"]),
-        (
-            Tensor::sparse_coo(&[3], &index.to_dtype(DType::I16)?, &one),
-            ["`indices`", "found int16"],
-        ),
+        (of_three(&index.to_dtype(DType::I16)?, &one), ["`indices`", "found int16"]),
         (Tensor::sparse_coo(&[3, 2], &index, &one), ["`values`", "expected shape [1, 2]"]),
-        (
-            Tensor::sparse_coo(&[3], &index.to("sim:0")?, &one),
-            ["`indices`", "on sim:0, but `values` is on cpu"],
-        ),
-        (
-            Tensor::sparse_coo(&[3], &index, &coo(&[1], &[0], &[1.0])?),
-            ["`values`", "expected a dense tensor"],
-        ),
-        (
-            Tensor::coalesced_coo(&[3], &tensor(&[1, 1], &[1, 2]), &counting(&[2])),
-            ["`indices`", "entry 1"],
-        ),
+        (of_three(&index.to("sim:0")?, &one), ["`indices`", "on sim:0, but `values` is on cpu"]),
+        (of_three(&index, &coo(&[1], &[0], &[1.0])?), ["`values`", "expected a dense tensor"]),
+        (Tensor::coalesced_coo(&[3], &repeated, &counting(&[2])), ["`indices`", "entry 1"]),
         (csr(&[2, 2], &[0, 3, 2], &[0, 1]), ["`crows`", "from 3 to 2"]),
         (csr(&[2, 2], &[0, 1, 1], &[0, 1]), ["`crows`", "end at 1, but there are 2"]),
         (csr(&[2, 2], &[1, 1, 2], &[0, 1]), ["`crows`", "offset 1"]),
@@ -138,15 +115,12 @@ fn indices_stay_valid_and_values_are_shared() -> Result<()> {
         assert_refused(x.indices()?.fill(99), &["read-only"]);
         assert_eq!(dense(Ok(x)), [0.0, 0.0, 4.0]);
     }
-    assert_eq!(
-        (x.indices()?.dtype(), x.with_values(&vector(&[7u8]))?.dtype()),
-        (DType::I32, DType::U8)
-    );
+    assert_eq!(x.indices()?.dtype(), DType::I32);
+    assert_eq!(x.with_values(&vector(&[7u8]))?.dtype(), DType::U8);
     assert_refused(x.with_values(&counting(&[2])), &["`values`", "expected shape [1]"]);
-    assert_eq!(
-        x.to_string(),
-        "sparse_coo float32 [3]\nindices:\n[[2]] int32 [1, 1]\nvalues:\n[4.0] float32 [1]"
-    );
+    let printed =
+        "sparse_coo float32 [3]\nindices:\n[[2]] int32 [1, 1]\nvalues:\n[4.0] float32 [1]";
+    assert_eq!(x.to_string(), printed);
     Ok(())
 }
 
@@ -162,22 +136,16 @@ fn what_needs_another_kind_says_so() -> Result<()> {
     assert_refused(x.clone().resize(&[4]), &["found sparse_coo"]);
     assert_refused(x.crows(), &["expected sparse_csr, found sparse_coo"]);
     assert_refused(counting(&[1]).values(), &["expected a sparse tensor"]);
-    assert_refused(
-        ops::exp(&x),
-        &["exp: no kernel takes (`x`: sparse_coo); there are kernels for (dense)"],
-    );
-    assert_refused(
-        ops::add(&x, &matrix),
-        &["(`x`: sparse_coo, `y`: sparse_csr)", "(sparse_coo, sparse_coo)"],
-    );
+    let message = "exp: no kernel takes (`x`: sparse_coo); there are kernels for (dense)";
+    assert_refused(ops::exp(&x), &[message]);
+    let parts = ["(`x`: sparse_coo, `y`: sparse_csr)", "(sparse_coo, sparse_coo)"];
+    assert_refused(ops::add(&x, &matrix), &parts);
     assert_refused(ops::add(&x, &counting(&[3, 2, 2])), &["`x`", "does not broadcast"]);
     assert_refused(ops::add_(&x, &counting(&[2, 2])), &["`x`", "in place into sparse_coo"]);
     assert_refused(ops::matmul(&matrix, &vector(&[1, 2])), &["`y`", "needs float32, found int32"]);
     assert_refused(ops::to_sparse_csr(&counting(&[2])), &["`x`", "rank 2 or 3"]);
-    assert_refused(
-        ops::to_sparse_coo::with().sparse_rank(3).call(&x),
-        &["`sparse_rank`", "found 3"],
-    );
+    let too_deep = ops::to_sparse_coo::with().sparse_rank(3).call(&x);
+    assert_refused(too_deep, &["`sparse_rank`", "found 3"]);
     Ok(())
 }
 
@@ -185,10 +153,8 @@ fn what_needs_another_kind_says_so() -> Result<()> {
 fn the_work_follows_the_entries_and_not_the_dims() -> Result<()> {
     let x = coo(&[1 << 30, 1 << 30], &[5, 1 << 29, 7, 0], &[-1.0, 2.0])?;
     let result = ops::relu(&ops::add(&x, &x)?)?;
-    assert_eq!(
-        (integers(result.indices()), integers(result.values())),
-        (vec![5, 1 << 29, 7, 0], vec![0, 4])
-    );
+    assert_eq!(integers(result.indices()), [5, 1 << 29, 7, 0]);
+    assert_eq!(integers(result.values()), [0, 4]);
     assert_refused(ops::to_dense(&x), &["to_dense: out of memory"]);
     Ok(())
 }
@@ -200,10 +166,8 @@ fn sgd_touches_only_the_selected_rows() -> Result<()> {
         Tensor::selected_rows(3, &[2, 0, 2], &tensor(&[1f32, 2.0, 3.0, 4.0, 5.0, 6.0], &[3, 2]))?;
     assert!(ops::sgd_(&param, &grad, 0.5)?.is_shared_with(&param));
     assert_holds(&param, &[-0.5, -1.0, f64::NAN, 1.0, -2.0, -3.0]);
-    assert_refused(
-        ops::sgd_(&counting(&[4, 2]), &grad, 0.5),
-        &["`grad`", "expected shape [4, 2], found [3, 2]"],
-    );
+    let taller = ops::sgd_(&counting(&[4, 2]), &grad, 0.5);
+    assert_refused(taller, &["`grad`", "expected shape [4, 2], found [3, 2]"]);
     Ok(())
 }
 
@@ -242,18 +206,14 @@ const CONVERSIONS: [Convert; 6] = [
 /// Two tensors of one shape that are mostly zero.
 fn pairs() -> impl Strategy<Value = [Tensor; 2]> {
     vec(0..5usize, 2..=3).prop_flat_map(|dims| {
-        let values = || {
-            vec(
-                prop_oneof![2 => Just(0.0), 1 => (-9..9).prop_map(f64::from)],
-                dims.iter().product::<usize>(),
-            )
-        };
+        let value = prop_oneof![2 => Just(0.0), 1 => (-9..9).prop_map(f64::from)];
+        let values = || vec(value.clone(), dims.iter().product::<usize>());
         [values(), values()].prop_map(move |pair| pair.map(|values| tensor(&values, &dims)))
     })
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, cases: 64, ..ProptestConfig::default() })]
+    #![proptest_config(seeded(64, 4))]
 
     #[test]
     fn any_two_conversions_keep_the_values([x, _] in pairs()) {

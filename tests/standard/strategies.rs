@@ -2,16 +2,6 @@
 
 use opwright::prelude::*;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
-pub fn config(cases: u32) -> ProptestConfig {
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
-}
 
 pub fn dtypes() -> impl Strategy<Value = DType> {
     proptest::sample::select(DType::ALL.to_vec())
@@ -82,10 +72,8 @@ fn apply(view: &Tensor, model: Model, step: &Step) -> Result<(Tensor, Model)> {
     Ok(match *step {
         Step::Transpose(a, b) if rank > 0 => {
             dims.swap(a % rank, b % rank);
-            (
-                view.transpose(a % rank, b % rank)?,
-                model.gather(dims, |index| index.swap(a % rank, b % rank)),
-            )
+            let model = model.gather(dims, |index| index.swap(a % rank, b % rank));
+            (view.transpose(a % rank, b % rank)?, model)
         }
         Step::Slice { axis, start, step } if rank > 0 => {
             let axis = axis % rank;
@@ -101,10 +89,8 @@ fn apply(view: &Tensor, model: Model, step: &Step) -> Result<(Tensor, Model)> {
         Step::Unsqueeze(axis) | Step::Repeat(axis) => {
             let axis = axis % (rank + 1);
             dims.insert(axis, if matches!(step, Step::Repeat(_)) { 2 } else { 1 });
-            (
-                view.unsqueeze(axis)?.expand(&dims)?,
-                model.gather(dims, |index| _ = index.remove(axis)),
-            )
+            let expanded = view.unsqueeze(axis)?.expand(&dims)?;
+            (expanded, model.gather(dims, |index| _ = index.remove(axis)))
         }
         Step::Flatten(axis) if rank > 1 => {
             let axis = axis % (rank - 1);

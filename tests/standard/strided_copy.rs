@@ -4,11 +4,11 @@ use opwright::ops;
 use opwright::prelude::*;
 use proptest::prelude::*;
 
-use crate::strategies::{base, config, dtypes, shapes, steps, stored_as, value_at, view_of};
-use support::numbers;
+use crate::strategies::{base, dtypes, shapes, steps, stored_as, value_at, view_of};
+use support::{numbers, seeded};
 
 proptest! {
-    #![proptest_config(config(400))]
+    #![proptest_config(seeded(400, 1))]
 
     #[test]
     fn any_view_converts_to_any_dtype_and_layout(
@@ -79,10 +79,8 @@ fn streamed_outputs_are_right() -> Result<()> {
     };
 
     for dtype in [DType::F32, DType::F16] {
-        assert!(
-            numbers(&x.t()?.convert(dtype, Layout::RowMajor)?)
-                == table([columns, rows], &|row, column| at(column, row))
-        );
+        let transposed = table([columns, rows], &|row, column| at(column, row));
+        assert!(numbers(&x.t()?.convert(dtype, Layout::RowMajor)?) == transposed);
         assert!(numbers(&ops::cast(&x, dtype)?) == table([rows, columns], &at));
 
         let wider = Tensor::ones(&[rows, columns + 3], dtype)?;
@@ -92,9 +90,7 @@ fn streamed_outputs_are_right() -> Result<()> {
         };
         assert!(numbers(&wider) == table([rows, columns + 3], &framed));
     }
-    assert!(
-        numbers(&ops::add(&x, &x.select(0, 1)?)?)
-            == table([rows, columns], &|row, column| at(row, column) + at(1, column))
-    );
+    let sums = table([rows, columns], &|row, column| at(row, column) + at(1, column));
+    assert!(numbers(&ops::add(&x, &x.select(0, 1)?)?) == sums);
     Ok(())
 }

@@ -6,6 +6,7 @@ pub mod scenarios;
 mod tensors;
 
 use opwright::{Place, Tensor, device};
+use proptest::test_runner::{Config, RngSeed};
 pub use tensors::*;
 
 /// The value of an environment variable that an ignored test needs.
@@ -26,4 +27,14 @@ pub fn gpu() -> Place {
 pub fn two_gpus() -> [Place; 2] {
     let other = device::present().into_iter().find(|&it| it.kind() == "cuda" && it != gpu());
     [gpu(), other.unwrap_or_else(gpu)]
+}
+
+/// The settings of a property test that tries the same `cases` in every run.
+pub fn seeded(cases: u32, seed: u64) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Config::default() }
+}
+
+/// Runs `body` on another thread, and waits for its result.
+pub fn elsewhere<R: Send>(body: impl FnOnce() -> R + Send) -> R {
+    std::thread::scope(|scope| scope.spawn(body).join().unwrap())
 }

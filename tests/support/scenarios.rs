@@ -42,11 +42,8 @@ fn collectives(place: Place) -> Result<()> {
         check(all.all_reduce(&x)?, &[count, 2], sums.clone());
         check(all.all_gather(&x)?, &[count, count, 2], (0..count).flat_map(slices).collect());
         check(all.reduce_scatter(&x)?, &[2], sums[2 * own..][..2].to_vec());
-        check(
-            all.all_to_all(&x)?,
-            &[count, 2],
-            (0..count).flat_map(|rank| slices(rank).skip(2 * own).take(2)).collect(),
-        );
+        let exchanged = (0..count).flat_map(|rank| slices(rank).skip(2 * own).take(2));
+        check(all.all_to_all(&x)?, &[count, 2], exchanged.collect());
         check(all.broadcast(&x, count - 1)?, &[count, 2], slices(count - 1).collect());
     }
     assert_holds(&all_reduce(&vector(&[own == 0, false, true]).to(place)?)?, &[1.0, 0.0, 1.0]);
@@ -65,18 +62,14 @@ fn gradients_of_collectives(place: Place) -> Result<()> {
     let gradient = |collective: &dyn Fn() -> Result<Tensor>| {
         gradients(&x, || ops::sum(&collective()?)? * (rank() + 1) as f64).map(|it| it.1)
     };
-    let (total, by_rank) = (
-        vec![(count * (count + 1) / 2) as f64; count],
-        (1..=count).map(|it| it as f64).collect::<Vec<_>>(),
-    );
+    let total = vec![(count * (count + 1) / 2) as f64; count];
+    let by_rank: Vec<_> = (1..=count).map(|it| it as f64).collect();
     assert_holds(&gradient(&|| all.all_reduce(&x))?, &total);
     assert_holds(&gradient(&|| all.all_gather(&x))?, &total);
     assert_holds(&gradient(&|| all.reduce_scatter(&x))?, &by_rank);
     assert_holds(&gradient(&|| all.all_to_all(&x))?, &by_rank);
-    assert_holds(
-        &gradient(&|| all.broadcast(&x, 0))?,
-        &if rank() == 0 { total } else { vec![0.0; count] },
-    );
+    let broadcast = if rank() == 0 { total } else { vec![0.0; count] };
+    assert_holds(&gradient(&|| all.broadcast(&x, 0))?, &broadcast);
     Ok(())
 }
 
@@ -93,27 +86,19 @@ fn example_of_four(place: Place) -> Result<()> {
 
 fn examples_of_two(place: Place) -> Result<()> {
     let (mesh, own) = (Mesh::all(), rank());
-    let terms = Tensor::from_local(
-        &vector(&[[1.0f32, 2.0, 3.0], [10.0, 20.0, 30.0]][own]).to(place)?,
-        &[3],
-        &mesh,
-        &[Partial],
-    )?;
+    let term = vector(&[[1.0f32, 2.0, 3.0], [10.0, 20.0, 30.0]][own]).to(place)?;
+    let terms = Tensor::from_local(&term, &[3], &mesh, &[Partial])?;
     assert_holds(&terms.reshard(&[Replicate])?.local()?, &[11.0, 22.0, 33.0]);
     let shards = terms.reshard(&[Shard(0)])?;
     assert_holds(&shards.local()?, [&[11.0, 22.0][..], &[33.0]][own]);
-    assert_holds(
-        &shards.reshard(&[Partial])?.local()?,
-        &[[11.0, 22.0, 0.0], [0.0, 0.0, 33.0]][own],
-    );
+    let expected = [[11.0, 22.0, 0.0], [0.0, 0.0, 33.0]][own];
+    assert_holds(&shards.reshard(&[Partial])?.local()?, &expected);
 
     let rows =
         tensor(&[1.0f32, 2.0, 3.0, 4.0], &[2, 2]).to(place)?.distribute(&mesh, &[Shard(0)])?;
     let columns = rows.reshard(&[Shard(1)])?.local()?;
-    assert_eq!(
-        (columns.dims(), numbers(&columns)),
-        (&[2, 1][..], [[1.0, 3.0], [2.0, 4.0]][own].to_vec())
-    );
+    assert_eq!(columns.dims(), [2, 1]);
+    assert_holds(&columns, &[[1.0, 3.0], [2.0, 4.0]][own]);
     Ok(())
 }
 
@@ -121,20 +106,15 @@ fn examples_of_two(place: Place) -> Result<()> {
 fn pitfalls(place: Place) -> Result<()> {
     let own = rank();
     // The dtypes differ, so each parameter has a bucket of its own.
-    let parameters = [
-        vector(&[1.0f32]).to(place)?,
-        vector(&[1.0f64]).to(place)?,
-        vector(&[1.0f32, 1.0]).to(place)?,
-    ];
+    let parameters = [vector(&[1.0f32]), vector(&[1.0f64]), vector(&[1.0f32, 1.0])];
+    let parameters = parameters.map(|it| it.to(place).unwrap());
     let [a, b, lonely] = &parameters;
     let loss = || match own {
         0 => ((b * 10.0)? + ops::sum(&(lonely * vector(&[1.0f32, 2.0]))?)?)? + (a * 1.0)?,
         _ => (a * 2.0)? + (b * 20.0)?,
     };
-    assert_eq!(
-        summed_gradients(&parameters, loss)?.1.each_ref().map(numbers),
-        [vec![3.0], vec![30.0], vec![1.0, 2.0]]
-    );
+    let summed = summed_gradients(&parameters, loss)?.1.each_ref().map(numbers);
+    assert_eq!(summed, [vec![3.0], vec![30.0], vec![1.0, 2.0]]);
 
     let function = |x: &Tensor| all_reduce(&(x * 2.0)?)? + 1.0;
     let (compiled, x) = (graph::compile(function), vector(&[own as f32 + 1.0]).to(place)?);
@@ -152,12 +132,9 @@ fn pitfalls(place: Place) -> Result<()> {
 
 /// Each way to place a matrix on `mesh`.
 fn all_placements(mesh: &Mesh) -> Vec<Vec<Placement>> {
+    let choices = [Replicate, Shard(0), Shard(1), Partial];
     mesh.dims().iter().fold(vec![vec![]], |all, _| {
-        all.iter()
-            .flat_map(|first| {
-                [Replicate, Shard(0), Shard(1), Partial].map(|next| [&first[..], &[next]].concat())
-            })
-            .collect()
+        all.iter().flat_map(|first| choices.map(|next| [&first[..], &[next]].concat())).collect()
     })
 }
 
@@ -189,21 +166,15 @@ fn position(mesh: &Mesh) -> usize {
 }
 
 fn placed(whole: &Tensor, mesh: &Mesh, placements: &[Placement], place: Place) -> Result<Tensor> {
-    Tensor::from_local(
-        &local_part(whole, mesh, position(mesh), placements)?.to(place)?.copy()?,
-        whole.dims(),
-        mesh,
-        placements,
-    )
+    let local = local_part(whole, mesh, position(mesh), placements)?.to(place)?.copy()?;
+    Tensor::from_local(&local, whole.dims(), mesh, placements)
 }
 
 fn every_reshard(mesh: &Mesh, place: Place) -> Result<()> {
+    let all = all_placements(mesh);
     for whole in [[4, 12], [5, 3], [1, 7], [0, 2]].map(|dims| (counting(&dims) + 1.0).unwrap()) {
-        for (from, to) in all_placements(mesh)
-            .iter()
-            .flat_map(|from| all_placements(mesh).into_iter().map(move |to| (from, to)))
-        {
-            let found = placed(&whole, mesh, from, place)?.reshard(&to)?;
+        for (from, to) in all.iter().flat_map(|from| all.iter().map(move |to| (from, to))) {
+            let found = placed(&whole, mesh, from, place)?.reshard(to)?;
             let mut local = found.local()?;
             for axis in (0..to.len()).filter(|&axis| to[axis] == Partial) {
                 local = mesh.group(axis)?.all_reduce(&local)?;
@@ -240,9 +211,8 @@ fn ops_on_any_placements(mesh: &Mesh, place: Place) -> Result<()> {
         ("a function", |x, y| ops::linear_relu(x, y, None), [2, 3]),
         ("a dense input", |x, y| x.gathered()? * y, [5, 3]),
     ];
-    let (all, values) = (all_placements(mesh), |dims: &[usize]| {
-        ops::sin(&(counting(dims) + 1.0)?)?.to_dtype(DType::F64)
-    });
+    let all = all_placements(mesh);
+    let values = |dims: &[usize]| ops::sin(&(counting(dims) + 1.0)?)?.to_dtype(DType::F64);
     for (name, op, dims) in cases {
         let run = |inputs: &[Tensor; 2]| {
             let (_, [x, y]) =
@@ -252,32 +222,22 @@ fn ops_on_any_placements(mesh: &Mesh, place: Place) -> Result<()> {
         let plain = [values(&[5, 3])?, values(&dims)?];
         let expected = run(&plain)?;
         // On a square, a sample of the pairs.
-        let pairs = all
-            .iter()
-            .flat_map(|x| all.iter().map(move |y| [x, y]))
-            .step_by(if all.len() > 4 { 7 } else { 1 });
-        for [x, y] in pairs {
+        let pairs = all.iter().flat_map(|x| all.iter().map(move |y| [x, y]));
+        for [x, y] in pairs.step_by(if all.len() > 4 { 7 } else { 1 }) {
             let found =
                 run(&[placed(&plain[0], mesh, x, place)?, placed(&plain[1], mesh, y, place)?])?;
-            assert_eq!(
-                [found[1].placements(), found[2].placements()],
-                [Some(&x[..]), Some(&y[..])]
-            );
+            assert_eq!(found[1].placements(), Some(&x[..]));
+            assert_eq!(found[2].placements(), Some(&y[..]));
             for (found, expected) in found.iter().zip(&expected) {
                 let error = ops::max(&ops::abs(&(found.gathered()? - expected)?)?)?;
-                assert!(
-                    found.dims() == expected.dims() && numbers(&error)[0] < 1e-9,
-                    "{name} on {x:?} and {y:?}"
-                );
+                let is_right = found.dims() == expected.dims() && numbers(&error)[0] < 1e-9;
+                assert!(is_right, "{name} on {x:?} and {y:?}");
             }
         }
     }
     let dropped = ops::dropout(&placed(&values(&[5, 30])?, mesh, &all[1], place)?)?.local()?;
-    assert_eq!(
-        numbers(&Group::all().broadcast(&dropped, 0)?),
-        numbers(&dropped),
-        "the replicas of a random op differ"
-    );
+    let first = numbers(&Group::all().broadcast(&dropped, 0)?);
+    assert_eq!(first, numbers(&dropped), "the replicas of a random op differ");
     Ok(())
 }
 
@@ -296,13 +256,11 @@ fn tensor_parallel_mlp(place: Place) -> Result<()> {
 
     let compiled = graph::compile(|x| mlp(x, &split));
     assert_close(&compiled.run(&x)?, &numbers(&mlp(&x, &plain)?), 1e-5);
-    let steps = compiled.plan(&x)?.steps();
-    let collectives: Vec<_> = steps
-        .iter()
-        .map(|step| step.name)
-        .filter(|name| name.starts_with("all_") || name.contains("scatter") || *name == "broadcast")
-        .collect();
-    assert_eq!(collectives, ["all_reduce"]);
+    let mut names: Vec<_> = compiled.plan(&x)?.steps().iter().map(|step| step.name).collect();
+    names.retain(|name| {
+        name.starts_with("all_") || name.contains("scatter") || *name == "broadcast"
+    });
+    assert_eq!(names, ["all_reduce"]);
 
     let gradients_of = |weights| {
         gradients(weights, || ops::mean(&ops::square(&mlp(&x, weights)?)?)).map(|it| it.1)
@@ -337,25 +295,20 @@ fn data_parallel_step(place: Place) -> Result<()> {
             })?)
         };
         let (loss, gradients) = summed_gradients(&weights, loss)?;
-        weights
-            .iter()
-            .zip(&gradients)
-            .try_for_each(|(weight, gradient)| ops::sgd_(weight, gradient, 1.0).map(drop))
-            .map(|()| loss)
+        for (weight, gradient) in weights.iter().zip(&gradients) {
+            ops::sgd_(weight, gradient, 1.0)?;
+        }
+        Ok(loss)
     });
     let x = ops::full::with().place(place).call(&[SIZE as i64], rank() as f64 + 1.0)?;
     step.run(&x)?;
     let total = (ranks() * (ranks() + 1) / 2) as f64;
-    assert_eq!(
-        weights.each_ref().map(|it| numbers(it)[SIZE - 1]),
-        [1.0 - 6.0 * total, 2.0 - 3.0 * total, 3.0 - 2.0 * total]
-    );
+    let last = weights.each_ref().map(|it| numbers(it)[SIZE - 1]);
+    assert_eq!(last, [1.0 - 6.0 * total, 2.0 - 3.0 * total, 3.0 - 2.0 * total]);
 
     let names: Vec<_> = step.plan(&x)?.steps().iter().map(|step| step.name).collect();
     let sums: Vec<_> = (0..names.len()).filter(|&index| names[index] == "all_reduce").collect();
-    assert!(
-        ranks() == 1 || sums.len() == 2 && names[sums[0]..sums[1]].contains(&"cumsum"),
-        "{names:?}"
-    );
+    let is_hidden = ranks() == 1 || sums.len() == 2 && names[sums[0]..sums[1]].contains(&"cumsum");
+    assert!(is_hidden, "{names:?}");
     Ok(())
 }

@@ -7,12 +7,7 @@ use opwright::autograd::{gradients, untracked};
 use opwright::distributed::{all_reduce, on_threads};
 use opwright::prelude::*;
 use opwright::{graph, ops};
-
-use support::{assert_holds, assert_refused, numbers, vector};
-
-fn elsewhere<R: Send>(body: impl FnOnce() -> R + Send) -> R {
-    thread::scope(|scope| scope.spawn(body).join().unwrap())
-}
+use support::{assert_holds, assert_refused, elsewhere, numbers, vector};
 
 type Computation = fn(&Tensor) -> Result<Tensor>;
 
@@ -35,10 +30,9 @@ const DOUBLINGS: [(&str, Computation); 9] = [
 fn a_loss_that_another_thread_computed_from_a_parameter_is_an_error() {
     let w = vector(&[3.0f32]);
     for (how, double) in DOUBLINGS {
-        let losses: [&dyn Fn() -> Result<Tensor>; 3] =
-            [&|| elsewhere(|| double(&w)), &|| elsewhere(|| double(&w))? * &w, &|| {
-                (&w * 1.0).and_then(|hidden| elsewhere(|| double(&hidden)))? + 1.0
-            }];
+        let direct = || elsewhere(|| double(&w));
+        let indirect = || (&w * 1.0).and_then(|hidden| elsewhere(|| double(&hidden)))? + 1.0;
+        let losses: [&dyn Fn() -> Result<Tensor>; 3] = [&direct, &|| direct()? * &w, &indirect];
         for (number, loss) in losses.into_iter().enumerate() {
             let result = gradients(&w, loss).map_err(|error| error.to_string());
             let is_refused = result.as_ref().is_err_and(|it| it.contains("another thread"));

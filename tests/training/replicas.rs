@@ -6,7 +6,6 @@ use opwright::distributed::Placement::{Replicate, Shard};
 use opwright::distributed::{Group, Mesh, on_threads};
 use opwright::prelude::*;
 use opwright::{graph, ops};
-
 use support::{assert_holds, assert_refused, vector};
 
 fn on_two_ranks(body: impl Fn(&Tensor) -> Result<()> + Sync) -> Result<()> {

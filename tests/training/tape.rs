@@ -5,8 +5,6 @@ use opwright::prelude::*;
 use opwright::sim::Sim;
 use opwright::{graph, ops};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
 use support::{assert_close, assert_holds, assert_refused, counting, numbers, tensor, vector};
 
 #[test]
@@ -71,23 +69,15 @@ fn misuse_is_an_error() -> Result<()> {
     let x = vector(&[1.0f32, 2.0]);
     assert_refused(gradients(&x, || Ok(x.clone())), &["`loss`", "one float", "[2]"]);
     assert_refused(gradients(&vector(&[1]), || ops::sum(&x)), &["`parameters`", "int32"]);
-    assert_refused(
-        gradients(&x.expand(&[2, 2])?, || ops::sum(&x)),
-        &["`parameters`", "overlaps itself"],
-    );
-    assert_refused(
-        gradients(&x, || ops::sum(&ops::abs(&x.to_dtype(DType::C64)?)?)),
-        &["abs", "complex"],
-    );
-    assert_refused(
-        gradients(&x, || ops::sum(&ops::to_dense(&ops::to_sparse_coo(&x)?)?)),
-        &["to_dense", "sparse_coo"],
-    );
+    let of_a_broadcast = gradients(&x.expand(&[2, 2])?, || ops::sum(&x));
+    assert_refused(of_a_broadcast, &["`parameters`", "overlaps itself"]);
+    let through_complex = gradients(&x, || ops::sum(&ops::abs(&x.to_dtype(DType::C64)?)?));
+    assert_refused(through_complex, &["abs", "complex"]);
+    let through_sparse = gradients(&x, || ops::sum(&ops::to_dense(&ops::to_sparse_coo(&x)?)?));
+    assert_refused(through_sparse, &["to_dense", "sparse_coo"]);
     let plan = graph::compile(ops::sum).plan(&x)?;
-    assert_refused(
-        gradients(&x, || Ok(plan.run(&[&x])?.remove(0))),
-        &["no gradient passes through a replay"],
-    );
+    let through_a_replay = gradients(&x, || Ok(plan.run(&[&x])?.remove(0)));
+    assert_refused(through_a_replay, &["no gradient passes through a replay"]);
     let branch = |x: &Tensor| {
         gradients(x, || graph::cond(&Tensor::scalar(true)?, || ops::sum(x), || ops::max(x)))
             .map(|it| it.1)
@@ -138,11 +128,8 @@ fn program(x: &Tensor, steps: &[[u8; 7]]) -> Result<Tensor> {
     let mut values = vec![x.copy()?, ops::sin(x)?.t()?];
     for &[action, target, first, second, views @ ..] in steps {
         let whole = |number: u8| &values[usize::from(number) % values.len()];
-        let (target, first, second) = (
-            view(whole(target), views[0])?,
-            view(whole(first), views[1])?,
-            view(whole(second), views[2])?,
-        );
+        let target = view(whole(target), views[0])?;
+        let (first, second) = (view(whole(first), views[1])?, view(whole(second), views[2])?);
         match action % 8 {
             0 => target.copy_from(&first)?,
             1 => target.select(0, 0)?.fill(0.5)?,
@@ -164,7 +151,7 @@ fn program(x: &Tensor, steps: &[[u8; 7]]) -> Result<Tensor> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(support::seeded(300, 7))]
 
     #[test]
     fn views_and_writes_in_any_order_have_the_slopes_that_differences_give(steps in prop::collection::vec(any::<[u8; 7]>(), 1..10)) {

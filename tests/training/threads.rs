@@ -11,7 +11,6 @@ use opwright::distributed::{
 use opwright::prelude::*;
 use opwright::sim::Sim;
 use opwright::{graph, ops};
-
 use support::scenarios;
 use support::{assert_holds, assert_refused, counting, vector};
 
@@ -49,22 +48,15 @@ fn distribute_and_gathered_share_no_memory() -> Result<()> {
 #[test]
 fn ranks_that_disagree_get_errors() {
     let x = vector(&[1.0f32, 2.0]);
-    assert_refused(
-        on_threads(2, |rank| all_reduce(&x.slice(0, rank + 1)?)),
-        &["all_reduce", "[1]", "[2]"],
-    );
-    assert_refused(
-        on_threads(2, |rank| if rank == 0 { all_reduce(&x) } else { Group::all().all_gather(&x) }),
-        &["AllReduce", "AllGather"],
-    );
-    assert_refused(
-        on_threads(2, |rank| if rank == 0 { all_reduce(&x) } else { Ok(x.clone()) }),
-        &["rank 1 has ended"],
-    );
-    assert_refused(
-        on_threads(3, |rank| Group::new([rank, (rank + 1) % 3])?.all_reduce(&x)),
-        &["wait for each other"],
-    );
+    let shapes_differ = on_threads(2, |rank| all_reduce(&x.slice(0, rank + 1)?));
+    assert_refused(shapes_differ, &["all_reduce", "[1]", "[2]"]);
+    let calls_differ =
+        on_threads(2, |rank| if rank == 0 { all_reduce(&x) } else { Group::all().all_gather(&x) });
+    assert_refused(calls_differ, &["AllReduce", "AllGather"]);
+    let one_abstains = on_threads(2, |rank| if rank == 0 { all_reduce(&x) } else { Ok(x.clone()) });
+    assert_refused(one_abstains, &["rank 1 has ended"]);
+    let in_a_ring = on_threads(3, |rank| Group::new([rank, (rank + 1) % 3])?.all_reduce(&x));
+    assert_refused(in_a_ring, &["wait for each other"]);
 }
 
 #[test]
@@ -83,10 +75,8 @@ fn misuse_is_an_error() -> Result<()> {
     assert_refused(spread.to_vec::<f32>(), &["distributed", "`gathered`"]);
     assert_refused(spread.reshape(&[3, 1]), &["reshape", "distributed"]);
     assert_refused(ops::add(&spread, &counting(&[2])), &["add", "[2]", "[3]"]);
-    assert_refused(
-        ops::add(&spread, &x.distribute(&Mesh::new(&[1, 1], [0])?, &[Replicate; 2])?),
-        &["two meshes"],
-    );
+    let sum = ops::add(&spread, &x.distribute(&Mesh::new(&[1, 1], [0])?, &[Replicate; 2])?);
+    assert_refused(sum, &["two meshes"]);
     Ok(())
 }
 
@@ -95,10 +85,8 @@ fn a_users_rule_splits_the_call() -> Result<()> {
     let check = |_| {
         for (given, expected) in [(Shard(0), Shard(0)), (Shard(1), Partial), (Replicate, Replicate)]
         {
-            let product = crate::ops::row_dot(
-                &counting(&[2, 3]).distribute(&Mesh::all(), &[given])?,
-                &counting(&[3]),
-            )?;
+            let matrix = counting(&[2, 3]).distribute(&Mesh::all(), &[given])?;
+            let product = crate::ops::row_dot(&matrix, &counting(&[3]))?;
             assert_eq!(product.placements(), Some(&[expected][..]));
             assert_holds(&product.gathered()?, &[5.0, 14.0]);
         }

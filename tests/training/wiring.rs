@@ -6,7 +6,7 @@ use opwright::{graph, ops as standard};
 
 use crate::kernels::FUNCTIONS;
 use crate::{op_tests, ops};
-use support::{assert_close, assert_holds, assert_refused, numbers, vector};
+use support::*;
 
 #[test]
 fn derive_gives_the_slope_of_every_function() -> Result<()> {
@@ -20,10 +20,8 @@ fn derive_gives_the_slope_of_every_function() -> Result<()> {
         let expected = [at(x + step, y) - at(x - step, y), at(x, y + step) - at(x, y - step)]
             .map(|change| change / (2.0 * step));
         for (found, expected) in found.iter().map(|it| numbers(it)[0]).zip(expected) {
-            assert!(
-                (found - expected).abs() <= 1e-6 * expected.abs().max(1.0),
-                "function {which}: {found}, not {expected}"
-            );
+            let is_near = (found - expected).abs() <= 1e-6 * expected.abs().max(1.0);
+            assert!(is_near, "function {which}: {found}, not {expected}");
         }
     }
     Ok(())
@@ -39,41 +37,27 @@ fn the_generated_tests_confirm_right_gradients() {
 
 #[test]
 fn the_generated_tests_give_each_input_the_dtype_that_its_kernel_takes() {
-    let under_test = [
-        op_tests::masked::under_test,
-        op_tests::gain::under_test,
-        op_tests::single_only::under_test,
-    ];
-    let failures: Vec<_> = under_test.iter().filter_map(|it| it().test().err()).collect();
-    assert!(failures.is_empty(), "{failures:?}");
+    op_tests::masked::under_test().test().unwrap();
+    op_tests::gain::under_test().test().unwrap();
+    op_tests::single_only::under_test().test().unwrap();
 }
 
 #[test]
 fn a_gradient_that_the_backward_op_would_lose_is_an_error() {
     let (x, one) = (vector(&[2.0f32]), vector(&[1.0f32]));
-    assert_refused(
-        gradients(&x, || Ok(ops::weigh(&one, &x)?.0)),
-        &["weigh: argument `weight`", "gives no gradient"],
-    );
-    assert_refused(
-        gradients(&x, || Ok(ops::weigh(&x, &one)?.1)),
-        &["weigh: a gradient reaches its output 1"],
-    );
+    let of_the_weight = gradients(&x, || Ok(ops::weigh(&one, &x)?.0));
+    assert_refused(of_the_weight, &["weigh: argument `weight`", "gives no gradient"]);
+    let of_the_sum = gradients(&x, || Ok(ops::weigh(&x, &one)?.1));
+    assert_refused(of_the_sum, &["weigh: a gradient reaches its output 1"]);
     // The second derivative passes through the intermediate output.
-    assert_refused(
-        gradients(&x, || gradients(&x, || ops::cube(&x)).map(|it| it.1)),
-        &["cube: a gradient reaches its output 1"],
-    );
+    let second = gradients(&x, || gradients(&x, || ops::cube(&x)).map(|it| it.1));
+    assert_refused(second, &["cube: a gradient reaches its output 1"]);
 }
 
 #[test]
 fn the_generated_tests_catch_a_wrong_gradient() {
     let report = op_tests::reverse_gradient::under_test().test().unwrap_err().to_string();
-    assert!(
-        report.contains("gradient of `x` at its element 0")
-            && report.contains("finite differences"),
-        "{report}"
-    );
+    assert_mentions(report, &["gradient of `x` at its element 0", "finite differences"]);
 }
 
 #[test]
@@ -89,10 +73,8 @@ fn a_backward_op_with_a_backward_gives_second_derivatives() -> Result<()> {
 #[test]
 fn derive_gives_no_second_derivative_and_says_so() {
     let x = vector(&[2.0f64]);
-    assert_refused(
-        gradients(&x, || gradients(&x, || standard::gelu(&x)).map(|it| it.1)),
-        &["gelu_grad", "no `backward`"],
-    );
+    let second = gradients(&x, || gradients(&x, || standard::gelu(&x)).map(|it| it.1));
+    assert_refused(second, &["gelu_grad", "no `backward`"]);
 }
 
 #[test]
@@ -179,10 +161,8 @@ fn an_embeddings_gradient_can_be_selected_rows() -> Result<()> {
     };
     let (_, gradient) = gradients(&weight, || pick(&[3, 0, 3])? + pick(&[0])?)?;
     assert_eq!(gradient.kind(), Kind::SelectedRows);
-    assert_holds(
-        &standard::sgd_(&weight, &gradient, 0.5)?,
-        &[-1.0, -1.0, 0.0, 0.0, 0.0, 0.0, -1.0, -1.0],
-    );
+    let updated = standard::sgd_(&weight, &gradient, 0.5)?;
+    assert_holds(&updated, &[-1.0, -1.0, 0.0, 0.0, 0.0, 0.0, -1.0, -1.0]);
 
     let (_, tied) = gradients(&weight, || pick(&[1])? + standard::sum(&weight)?)?;
     assert_holds(&tied, &[1.0, 1.0, 2.0, 2.0, 1.0, 1.0, 1.0, 1.0]);

@@ -19,10 +19,8 @@ fn rival<T: Number>(x: T) -> T {
 #[test]
 fn an_interface_says_what_is_missing() {
     let x = counting(&[2]);
-    assert_refused(
-        ops::blend(&x, &x),
-        &["blend: nothing supplies shape rule `blend_meta`", "#[infer_meta]"],
-    );
+    let parts = ["blend: nothing supplies shape rule `blend_meta`", "#[infer_meta]"];
+    assert_refused(ops::blend(&x, &x), &parts);
     assert_refused(ops::load("x"), &["load: nothing supplies function `load_file`", "#[function]"]);
 }
 

@@ -2,7 +2,7 @@
 
 use opwright_codegen::Mode;
 
-use crate::support::{entry, load};
+use crate::support::{assert_only_error, entry, load};
 
 fn numbered(n: usize, separator: &str, item: impl Fn(usize) -> String) -> String {
     (0..n).map(item).collect::<Vec<_>>().join(separator)
@@ -14,8 +14,7 @@ fn with_default(expr: &str) -> String {
 
 #[track_caller]
 fn assert_error(yaml: String, words: &str) {
-    let report = load(yaml, Mode::Complete).unwrap_err();
-    assert!(matches!(&report.diagnostics[..], [only] if only.message.contains(words)), "{report}");
+    assert_only_error(&load(yaml, Mode::Complete).unwrap_err(), words);
 }
 
 #[track_caller]
@@ -55,10 +54,8 @@ fn deep_yaml_and_alias_bombs() {
     assert_error("- ".repeat(10_000), "recursion limit");
     assert_error("&a [*a]".into(), "recursion limit");
     let doubling = numbered(40, "\n", |i| format!("- &a{} [*a{i}, *a{i}]", i + 1));
-    assert_error(
-        format!("- &a0 {}\n{doubling}", "x".repeat(10_000)),
-        "aliases make the file too large",
-    );
+    let bomb = format!("- &a0 {}\n{doubling}", "x".repeat(10_000));
+    assert_error(bomb, "aliases make the file too large");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use opwright_codegen::{Mode, Severity, Source, check};
 
-use crate::support::{assert_refused, entry, load};
+use crate::support::{assert_only_error, assert_refused, entry, load};
 
 /// Each case changes lines of a valid entry, and stands after `before`.
 #[track_caller]
@@ -303,10 +303,6 @@ fn namespaces_are_checked_apart() {
         // An op may be in the file that cannot be read, so that is the only error.
         (vec![Source::file("no/such/file.yaml"), grad], "cannot read `no/such/file.yaml`"),
     ] {
-        let report = check(&sources, Mode::Complete).unwrap_err();
-        assert!(
-            matches!(&report.diagnostics[..], [only] if only.message.contains(words)),
-            "{report}"
-        );
+        assert_only_error(&check(&sources, Mode::Complete).unwrap_err(), words);
     }
 }

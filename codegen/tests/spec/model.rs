@@ -173,10 +173,8 @@ fn backward_and_forward_name_each_other() {
 fn samples_take_defaults_and_flatten_values() {
     let namespace = root(TOUR);
     let [by_shape, by_value] = &namespace.ops[0].samples[..] else { panic!("not two samples") };
-    assert_eq!(
-        by_shape.attrs,
-        [Value::Scalar(Number::Int(1)), Value::I64(4), Value::DType(DType::F64)]
-    );
+    let attrs = [Value::Scalar(Number::Int(1)), Value::I64(4), Value::DType(DType::F64)];
+    assert_eq!(by_shape.attrs, attrs);
     assert_eq!(by_shape.inputs[0].as_ref().unwrap()[0].shape, [2, 3]);
     let x = &by_value.inputs[0].as_ref().unwrap()[0];
     assert_eq!((&x.shape[..], x.dtype), (&[1, 2][..], Some(DType::F32)));

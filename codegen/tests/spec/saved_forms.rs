@@ -26,11 +26,8 @@ fn encodings_and_line_ends_change_nothing_not_even_places() {
         ("trailing spaces", plain.replace('\n', "  \n").into_bytes()),
         ("no last line end", plain.trim_end().into()),
     ] {
-        assert_eq!(
-            load(bytes, Mode::Complete),
-            Ok(load(&*plain, Mode::Complete).unwrap()),
-            "{form}"
-        );
+        let expected = Ok(load(&*plain, Mode::Complete).unwrap());
+        assert_eq!(load(bytes, Mode::Complete), expected, "{form}");
     }
 }
 

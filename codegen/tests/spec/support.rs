@@ -49,6 +49,12 @@ pub fn assert_refused<'a>(cases: impl IntoIterator<Item = (String, &'a str)>) {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
+/// Asserts that the report has one diagnostic, and that it holds `words`.
+#[track_caller]
+pub fn assert_only_error(report: &Report, words: &str) {
+    assert!(matches!(&report.diagnostics[..], [only] if only.message.contains(words)), "{report}");
+}
+
 fn failure(marked: &str, words: &str) -> Option<String> {
     let Err(report) = load(marked.replace(['«', '»'], ""), Mode::Complete) else {
         return Some(format!("accepted:\n{marked}"));

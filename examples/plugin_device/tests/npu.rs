@@ -22,10 +22,8 @@ fn it_passes_the_conformance_suite() -> Result<(), opwright::testing::Failure> {
 fn a_missing_index_and_a_full_device_are_errors() {
     assert_refused(counting(&[2]).to("npu:1"), &["npu:1: there is only npu:0"]);
     let full = ops::full::with().place(NPU);
-    assert_refused(
-        Tensor::ones(&[1], DType::U8).unwrap().expand(&[3 << 30]).unwrap().to(NPU),
-        &["out of memory on npu:0"],
-    );
+    let too_large = Tensor::ones(&[1], DType::U8).unwrap().expand(&[3 << 30]).unwrap().to(NPU);
+    assert_refused(too_large, &["out of memory on npu:0"]);
     assert_holds(&full.call(&[2], 7).unwrap(), &[7.0, 7.0]);
 }
 
@@ -46,12 +44,8 @@ fn logits_on_the_device(weights: &Path, images: &Tensor) -> Result<Tensor> {
     let (logits, profile) = profile::record(|| network.forward(images));
     let fell_back: BTreeSet<_> = profile.fallbacks().iter().map(|fallback| fallback.op).collect();
     assert_eq!(fell_back, ["adaptive_avg_pool2d", "batch_norm", "linear", "max_pool2d"].into());
-    let ran: BTreeMap<_, _> = profile
-        .ops()
-        .iter()
-        .filter(|it| !it.device.is_zero())
-        .map(|it| (it.op, it.calls))
-        .collect();
+    let on_the_device = profile.ops().into_iter().filter(|it| !it.device.is_zero());
+    let ran: BTreeMap<_, _> = on_the_device.map(|it| (it.op, it.calls)).collect();
     assert_eq!(ran, [("add", 8), ("conv2d", 20), ("relu", 17)].into());
     logits.inspect(|logits| assert_eq!(logits.place().unwrap(), NPU))
 }
@@ -74,17 +68,12 @@ fn random_weights() -> Result<BTreeMap<String, Tensor>> {
         layer(format!("{name}.conv1"), format!("{name}.bn1"), [width, before, 3, 3])?;
         layer(format!("{name}.conv2"), format!("{name}.bn2"), [width, width, 3, 3])?;
         if before != width {
-            layer(
-                format!("{name}.downsample.0"),
-                format!("{name}.downsample.1"),
-                [width, before, 1, 1],
-            )?;
+            let shortcut = format!("{name}.downsample");
+            layer(format!("{shortcut}.0"), format!("{shortcut}.1"), [width, before, 1, 1])?;
         }
     }
-    weights.extend([
-        ("fc.weight".into(), ops::normal(&[10, 32])?),
-        ("fc.bias".into(), ops::normal(&[10])?),
-    ]);
+    weights.insert("fc.weight".into(), ops::normal(&[10, 32])?);
+    weights.insert("fc.bias".into(), ops::normal(&[10])?);
     Ok(weights)
 }
 

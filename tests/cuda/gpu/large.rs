@@ -30,9 +30,8 @@ fn copies_through_tiles_of_any_size() {
 #[test]
 #[ignore = "needs OPWRIGHT_GPU"]
 fn elementwise_ops_take_any_rank_and_alignment() {
-    agrees([&noise(&[2, 3, 2, 3, 2, 3, 5]), &noise(&[3, 1, 3, 1, 3, 1])], |[x, y]| {
-        ops::swiglu(x, y)
-    });
+    let (x, y) = (noise(&[2, 3, 2, 3, 2, 3, 5]), noise(&[3, 1, 3, 1, 3, 1]));
+    agrees([&x, &y], |[x, y]| ops::swiglu(x, y));
     for start in 0..5 {
         agrees([&noise(&[7, 1030]), &noise(&[1024])], |[x, row]| {
             ops::add(&x.narrow(1, start, 1024)?, row)

@@ -61,11 +61,8 @@ fn resnet_runs_on_cuda_kernels_alone() -> Result<()> {
         for (conv, norm, taps) in
             [("conv1", "bn1", 3), ("conv2", "bn2", 3), ("downsample.0", "downsample.1", 1)]
         {
-            shapes.conv_norm(
-                &format!("{block}.{conv}"),
-                &format!("{block}.{norm}"),
-                &[4, 4, taps, taps],
-            );
+            let [conv, norm] = [conv, norm].map(|layer| format!("{block}.{layer}"));
+            shapes.conv_norm(&conv, &norm, &[4, 4, taps, taps]);
         }
     }
     let images = random::with_seed(1, || ops::normal(&[2, 3, 40, 40]))?;
@@ -85,27 +82,18 @@ fn embed_runs_on_cuda_kernels_alone() -> Result<()> {
         shapes.add(&format!("embeddings.{table}_embeddings"), &["weight"], &[9, 24]);
     }
     shapes.affine("embeddings.LayerNorm", &[24]);
-    for part in [
-        "attention.self.query",
-        "attention.self.key",
-        "attention.self.value",
-        "attention.output.dense",
-        "intermediate.dense",
-        "output.dense",
-    ] {
+    let projections = ["attention.self.query", "attention.self.key", "attention.self.value"];
+    let dense = ["attention.output.dense", "intermediate.dense", "output.dense"];
+    for part in [projections, dense].concat() {
         shapes.affine(&format!("encoder.layer.0.{part}"), &[24, 24]);
     }
     for part in ["attention.output", "output"] {
         shapes.affine(&format!("encoder.layer.0.{part}.LayerNorm"), &[24]);
     }
-    let (ids, mask) =
-        (tensor(&[1i64, 8, 3, 4, 5, 0], &[2, 3]), tensor(&[1i64, 1, 1, 1, 1, 0], &[2, 3]));
+    let inputs = [[1i64, 8, 3, 4, 5, 0], [1, 1, 1, 1, 1, 0]].map(|it| tensor(&it, &[2, 3]));
     let (found, expected) = shapes.on_both(DType::F32, |path, place, is_eager| {
         let model = Encoder::load(path, place)?;
-        runner(is_eager, |[ids, mask]: &[Tensor; 2]| model.embed(ids, mask))(&[
-            ids.clone(),
-            mask.clone(),
-        ])
+        runner(is_eager, |[ids, mask]: &[Tensor; 2]| model.embed(ids, mask))(&inputs)
     })?;
     found.iter().for_each(|found| assert_near(found, &expected, 1e-4));
     Ok(())
@@ -116,22 +104,13 @@ fn embed_runs_on_cuda_kernels_alone() -> Result<()> {
 fn generate_runs_on_cuda_kernels_alone() -> Result<()> {
     let mut shapes = Shapes::default();
     shapes.add("model", &["embed_tokens.weight"], &[50, 16]);
-    shapes.add(
-        "model",
-        &[
-            "norm.weight",
-            "layers.0.input_layernorm.weight",
-            "layers.0.post_attention_layernorm.weight",
-        ],
-        &[16],
-    );
+    shapes.add("model", &["norm.weight"], &[16]);
+    let norms = ["input_layernorm.weight", "post_attention_layernorm.weight"];
+    shapes.add("model.layers.0", &norms, &[16]);
     shapes.add("model.layers.0.self_attn", &["q_proj.weight", "o_proj.weight"], &[16, 16]);
     shapes.add("model.layers.0.self_attn", &["k_proj.weight", "v_proj.weight"], &[8, 16]);
-    shapes.add(
-        "model.layers.0.mlp",
-        &["gate_proj.weight", "up_proj.weight", "down_proj.weight"],
-        &[16, 16],
-    );
+    let projections = ["gate_proj.weight", "up_proj.weight", "down_proj.weight"];
+    shapes.add("model.layers.0.mlp", &projections, &[16, 16]);
     let config = json!({
         "hidden_size": 16, "num_attention_heads": 4, "num_key_value_heads": 2, "rms_norm_eps": 1e-5,
         "rope_theta": 100.0, "max_position_embeddings": 20, "eos_token_id": 0,

@@ -27,10 +27,8 @@ fn a_function_that_disagrees_with_its_arguments_is_an_error_and_the_next_call_wo
         assert_refused(ops::misbehave(&x, function), &["misbehave", "does not compile", function]);
     }
     for threads in [0, 1025] {
-        assert_refused(
-            ops::misbehave::with().threads(threads).call(&x, "copy"),
-            &["misbehave", "cannot launch"],
-        );
+        let launched = ops::misbehave::with().threads(threads).call(&x, "copy");
+        assert_refused(launched, &["misbehave", "cannot launch"]);
     }
     assert_holds(&ops::misbehave(&x, "copy")?, &[7.0]);
     Ok(())

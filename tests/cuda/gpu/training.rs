@@ -22,10 +22,8 @@ fn a_training_step_has_only_cuda_kernels_and_the_cpus_losses() -> Result<()> {
         })
     };
     let (found, expected) = (losses(gpu())?, losses(Place::Cpu)?);
-    assert!(
-        found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-3),
-        "{found:?} is not {expected:?}"
-    );
+    let is_near = found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-3);
+    assert!(is_near, "{found:?} is not {expected:?}");
     Ok(())
 }
 

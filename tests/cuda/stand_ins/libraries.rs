@@ -98,10 +98,8 @@ fn the_process_comes_before_a_variable_then_the_wheels_and_then_the_path() -> Re
 fn without_a_library_the_cpu_works_and_a_later_call_looks_again() -> Result<()> {
     let prepare = |missing: &str, child: &mut Command| with_path(child, all_but(missing));
     let Some(missing) = in_children(&FOLDERS, prepare) else { return Ok(()) };
-    assert_refused(
-        use_every_library(),
-        &[&format!("lib{missing}.so."), "was not found", "install"],
-    );
+    let file = format!("lib{missing}.so.");
+    assert_refused(use_every_library(), &[&file, "was not found", "install"]);
     assert_eq!(has_gpus(), missing == "nccl");
     assert_holds(&ops::exp(&counting(&[1]))?, &[1.0]);
 

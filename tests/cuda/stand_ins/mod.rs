@@ -12,7 +12,6 @@ use opwright::cuda::Nccl;
 use opwright::distributed::{self, Collective, Communicator, Group};
 use opwright::prelude::*;
 use opwright::{device, ops};
-
 use support::{assert_holds, assert_refused, counting};
 use support::{process, variable};
 
@@ -38,15 +37,10 @@ fn has_gpus() -> bool {
 #[test]
 #[ignore = "needs OPWRIGHT_STAND_INS"]
 fn a_gpu_that_is_not_there_is_an_error() {
-    let Some(count) =
-        in_children(&["0", "1"], |count, child| _ = child.env("STAND_IN_GPUS", count))
-    else {
-        return;
-    };
-    assert_refused(
-        counting(&[2]).to("cuda:1"),
-        &["cuda:1", &format!("the driver shows {count} GPU")],
-    );
+    let prepare = |count: &str, child: &mut Command| _ = child.env("STAND_IN_GPUS", count);
+    let Some(count) = in_children(&["0", "1"], prepare) else { return };
+    let moved = counting(&[2]).to("cuda:1");
+    assert_refused(moved, &["cuda:1", &format!("the driver shows {count} GPU")]);
     assert_eq!(has_gpus(), count == "1");
 }
 

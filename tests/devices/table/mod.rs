@@ -75,11 +75,8 @@ fn operand(param: Param, place: Place, dtype: DType, storage: Storage) -> Result
         }
         _ => (stored, Vec::new()),
     };
-    Ok(Some(Operand {
-        tensor,
-        values: counting.expand(dims)?.to_dtype(DType::C64)?.to_vec()?,
-        indices,
-    }))
+    let values = counting.expand(dims)?.to_dtype(DType::C64)?.to_vec()?;
+    Ok(Some(Operand { tensor, values, indices }))
 }
 
 /// Calls the op with `operand` in one form, among tensors that fit. In a list it comes second.
@@ -104,11 +101,8 @@ fn check(case: Case, places: Places, form: usize, operand: &Operand, fitting: &T
     let (out, expected) = match (result, case.prepared()) {
         (Ok(out), Ok(expected)) => (out, expected),
         (Err(error), Err(words)) => {
-            assert_eq!(
-                (error.op(), error.argument()),
-                (Some(op.name()), Some(FORMS[form])),
-                "{context}"
-            );
+            let blamed = (error.op(), error.argument());
+            assert_eq!(blamed, (Some(op.name()), Some(FORMS[form])), "{context}");
             return assert!(error.to_string().contains(&words), "{context}: {error}");
         }
         (found, expected) => panic!("{context}: found {found:?}, expected {expected:?}"),
@@ -133,23 +127,14 @@ fn check(case: Case, places: Places, form: usize, operand: &Operand, fitting: &T
     // One copy of the values does it all. Indices are only ever moved.
     let copies: Vec<_> = profile.conversions().iter().filter(|it| !it.is_output).collect();
     let index_arrays = usize::from(case.param.is_sparse()) + usize::from(case.param == Param::Csr);
-    assert_eq!(
-        copies.len(),
-        usize::from(is_copied) + index_arrays * usize::from(expected.is_moved),
-        "{context}"
-    );
+    let expected_copies = usize::from(is_copied) + index_arrays * usize::from(expected.is_moved);
+    assert_eq!(copies.len(), expected_copies, "{context}");
     if let Some(copy) = copies.last() {
-        let found = (
-            copy.place.is_some(),
-            copy.dtype.is_some(),
-            copy.layout.is_some() || copy.made_contiguous,
-        );
+        let is_repacked = copy.layout.is_some() || copy.made_contiguous;
+        let found = (copy.place.is_some(), copy.dtype.is_some(), is_repacked);
         assert_eq!(found, (expected.is_moved, expected.is_cast, expected.is_repacked), "{context}");
-        assert_eq!(
-            (copy.argument, copy.bytes),
-            (FORMS[form], stored.numel() * expected.dtype.size()),
-            "{context}"
-        );
+        assert_eq!(copy.argument, FORMS[form], "{context}");
+        assert_eq!(copy.bytes, stored.numel() * expected.dtype.size(), "{context}");
     }
 }
 

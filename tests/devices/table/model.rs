@@ -118,12 +118,7 @@ impl Case {
 
         let is_repacked =
             self.param.layout().is_some_and(|it| self.storage != Storage::Contiguous(it));
-        Ok(Prepared {
-            place,
-            dtype,
-            is_moved: place != side,
-            is_cast: dtype != self.dtype,
-            is_repacked,
-        })
+        let (is_moved, is_cast) = (place != side, dtype != self.dtype);
+        Ok(Prepared { place, dtype, is_moved, is_cast, is_repacked })
     }
 }

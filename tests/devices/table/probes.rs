@@ -75,22 +75,16 @@ impl OnTheHost for View<'_> {
 impl<T: Element> OnTheHost for SelectedRows<'_, T> {
     fn seen(&self) -> Seen {
         let strides = Layout::RowMajor.strides(self.dims());
-        on_host(
-            &strides,
-            self.values().iter().copied(),
-            (0..self.nnz()).map(|it| self.rows().at(it)).collect(),
-        )
+        let rows = (0..self.nnz()).map(|it| self.rows().at(it));
+        on_host(&strides, self.values().iter().copied(), rows.collect())
     }
 }
 
 impl<T: Element> OnTheHost for Coo<'_, T> {
     fn seen(&self) -> Seen {
         let (strides, indices) = (Layout::RowMajor.strides(self.dims()), self.indices(0));
-        on_host(
-            &strides,
-            self.values().iter().copied(),
-            (0..self.nnz()).map(|it| indices.at(it)).collect(),
-        )
+        let indices = (0..self.nnz()).map(|it| indices.at(it));
+        on_host(&strides, self.values().iter().copied(), indices.collect())
     }
 }
 
@@ -107,16 +101,13 @@ trait Probed {
 }
 
 fn on_device(tensor: &opwright::kernel::DeviceTensor, launch: &Launch<Sim>) -> Seen {
+    let read_indices = |part| launch.read::<i64>(part).unwrap();
     Seen {
         place: tensor.place(),
         dtype: tensor.meta().dtype(),
         strides: tensor.strides().to_vec(),
         values: launch.read(tensor).unwrap(),
-        indices: tensor
-            .indices()
-            .iter()
-            .flat_map(|part| launch.read::<i64>(part).unwrap())
-            .collect(),
+        indices: tensor.indices().iter().flat_map(read_indices).collect(),
     }
 }
 

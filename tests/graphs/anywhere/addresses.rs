@@ -19,11 +19,9 @@ fn copies(plan: &Plan) -> Vec<(Memory, Memory, usize)> {
 
 fn users(plan: &Plan, memory: Memory) -> Vec<&'static str> {
     let uses = |access: &Access| access.memory == memory;
-    plan.steps()
-        .into_iter()
-        .filter(|step| step.reads.iter().chain(&step.writes).any(uses))
-        .map(|step| step.name)
-        .collect()
+    let steps = plan.steps().into_iter();
+    let users = steps.filter(|step| step.reads.iter().chain(&step.writes).any(uses));
+    users.map(|step| step.name).collect()
 }
 
 const IN_AND_OUT: [(Memory, Memory, usize); 2] =

@@ -9,7 +9,7 @@ use opwright::prelude::*;
 use opwright::{autograd, graph, ops, safetensors};
 
 use super::on;
-use support::{assert_close, assert_holds, assert_refused, counting, numbers, tensor};
+use support::{assert_close, assert_holds, assert_refused, counting, elsewhere, numbers, tensor};
 
 const STEPS: usize = 4;
 
@@ -24,10 +24,8 @@ fn pick(place: Place, at: i64) -> Result<Tensor> {
 
 #[track_caller]
 fn assert_fails_for_good(result: &Tensor, part: &str) {
-    let elsewhere = thread::scope(|scope| scope.spawn(|| result.wait()).join().unwrap());
-    [elsewhere, result.wait(), result.wait()]
-        .into_iter()
-        .for_each(|it| assert_refused(it, &[part]));
+    assert_refused(elsewhere(|| result.wait()), &[part]);
+    (0..2).for_each(|_| assert_refused(result.wait(), &[part]));
 }
 
 /// A cache of two rows, whose first has been written from a bad lookup.
@@ -72,10 +70,9 @@ fn saved_after_one_error(
         save()?;
     }
     errors.extend(device::synchronize(state[0].place()?).err());
-    assert!(
-        matches!(&errors[..], [only] if only.to_string().contains("index 99 is out of range")),
-        "{reads:?}: {errors:?}"
-    );
+    let is_reported_once =
+        matches!(&errors[..], [only] if only.to_string().contains("index 99 is out of range"));
+    assert!(is_reported_once, "{reads:?}: {errors:?}");
     Ok(safetensors::load(&file)?.into_values().collect())
 }
 
@@ -158,12 +155,11 @@ on_devices! {
 
     fn a_failure_in_a_shared_target_goes_to_the_thread_that_queued_it([place, _]) {
         let cache = cache_after_a_bad_lookup(place)?;
-        let elsewhere = || {
+        elsewhere(|| {
             assert_holds(&ops::add_(&cache, &cache.flip(0)?)?, &[2.0, 2.0]);
             assert_holds(&graph::compile(ops::sum).run(&cache)?, &[4.0]);
             device::synchronize(place)
-        };
-        thread::scope(|scope| scope.spawn(elsewhere).join().unwrap())?;
+        })?;
         assert_refused(cache.wait(), &["embedding", "index 9 "]);
         assert_holds(&cache, &[2.0, 2.0]);
     }

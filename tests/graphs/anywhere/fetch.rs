@@ -14,14 +14,8 @@ fn run<T: Into<Item>>(places: [Place; 2], values: impl IntoIterator<Item = T>) -
         Item::Tensor(it) => it.to(place).unwrap().into(),
         Item::List(all) => all.iter().map(|it| it.to(place).unwrap()).collect::<Vec<_>>().into(),
     };
-    Run::new(
-        values
-            .into_iter()
-            .zip(places.into_iter().cycle())
-            .map(moved)
-            .map(|it| Named::new().with("v", it).with("other", counting(&[1])))
-            .collect(),
-    )
+    let items = values.into_iter().zip(places.into_iter().cycle()).map(moved);
+    Run::new(items.map(|it| Named::new().with("v", it).with("other", counting(&[1]))).collect())
 }
 
 fn merged(run: &Run) -> Result<Vec<Tensor>> {
@@ -29,15 +23,8 @@ fn merged(run: &Run) -> Result<Vec<Tensor>> {
 }
 
 fn unmerged(run: &Run) -> Vec<Tensor> {
-    run.fetch_unmerged(&["v"])
-        .unwrap()
-        .remove(0)
-        .wait()
-        .unwrap()
-        .iter()
-        .flat_map(Item::tensors)
-        .cloned()
-        .collect()
+    let items = run.fetch_unmerged(&["v"]).unwrap().remove(0).wait().unwrap();
+    items.iter().flat_map(Item::tensors).cloned().collect()
 }
 
 fn summary(tensors: &[Tensor]) -> Vec<(Vec<usize>, Vec<f64>)> {

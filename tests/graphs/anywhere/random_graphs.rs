@@ -99,10 +99,8 @@ fn run(program: &[Instruction], mut pool: Vec<Tensor>, flags: &Tensor) -> Result
                 &[Tensor::scalar(0)?.to(flags.place()?)?, pool[*start].clone()],
                 |[round, _]| ops::less_than(round, &Tensor::scalar(*rounds)?),
                 |[round, value]| {
-                    Ok([
-                        (round + 1)?,
-                        last(body, [&pool[..], std::slice::from_ref(value)].concat())?,
-                    ])
+                    let pool = [&pool[..], std::slice::from_ref(value)].concat();
+                    Ok([(round + 1)?, last(body, pool)?])
                 },
             )
             .map(|[_, value]| value),
@@ -155,14 +153,10 @@ fn check(seed: u64, places: [Place; 2]) -> Result<usize> {
         let host: Vec<Vec<_>> = (0..2 * count)
             .map(|_| (0..dims.iter().product()).map(|_| draw(state, 19) as i32 - 9).collect())
             .collect();
-        [(); 2].map(|()| {
-            [0, 1].map(|rank| {
-                host[rank * count..][..count]
-                    .iter()
-                    .map(|it| on(places[rank], it, &dims))
-                    .collect::<Vec<_>>()
-            })
-        })
+        let of_rank = |rank: usize| {
+            host[rank * count..][..count].iter().map(|it| on(places[rank], it, &dims)).collect()
+        };
+        [(); 2].map(|()| -> [Vec<_>; 2] { [0, 1].map(of_rank) })
     };
 
     let [captured, eager_captured] = values(2);
@@ -176,11 +170,8 @@ fn check(seed: u64, places: [Place; 2]) -> Result<usize> {
         let inputs =
             [0, 1].map(|rank| [&inputs[rank][..], &[on(places[rank], &flags, &[2])]].concat());
         let found = replicas.run(&inputs)?.fetch_unmerged(&["results"])?.remove(0);
-        let pools = reference(
-            &program,
-            [0, 1].map(|rank| [&eager_captured[rank][..], &eager_inputs[rank]].concat()),
-            flags,
-        );
+        let pools = [0, 1].map(|rank| [&eager_captured[rank][..], &eager_inputs[rank]].concat());
+        let pools = reference(&program, pools, flags);
         for (rank, found) in found.wait()?.iter().enumerate() {
             let found = found.tensors().iter().chain(&captured[rank]).chain(&inputs[rank][..2]);
             for (index, (found, expected)) in

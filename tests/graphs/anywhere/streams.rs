@@ -20,11 +20,8 @@ fn outline(steps: &[Step]) -> String {
     let words = steps.iter().flat_map(|step| {
         let name = (!step.is_mark && step.name != "address copy")
             .then(|| step.name.replace("all_reduce", "A"));
-        step.waits
-            .iter()
-            .map(|event| format!("W{event}"))
-            .chain(name)
-            .chain(step.record.map(|event| format!("R{event}")))
+        let waits = step.waits.iter().map(|event| format!("W{event}"));
+        waits.chain(name).chain(step.record.map(|event| format!("R{event}")))
     });
     words.collect::<Vec<_>>().join(" ")
 }
@@ -37,18 +34,14 @@ fn two_updates(x: &Tensor) -> Result<[Tensor; 2]> {
 /// Gives the number of waits.
 pub fn assert_every_wait_is_needed(steps: &[Step]) -> usize {
     check_races(steps).unwrap();
-    let waits: Vec<_> = steps
-        .iter()
-        .enumerate()
-        .flat_map(|(step, it)| (0..it.waits.len()).map(move |wait| (step, wait)))
-        .collect();
+    let waits_of = |step: usize| (0..steps[step].waits.len()).map(move |wait| (step, wait));
+    let waits: Vec<_> = (0..steps.len()).flat_map(waits_of).collect();
     for &(step, wait) in &waits {
         let mut broken = steps.to_vec();
         broken[step].waits.remove(wait);
-        assert!(
-            check_races(&broken).is_err_and(|error| error.to_string().contains("a race")),
-            "wait {wait} of step {step} in {steps:#?}"
-        );
+        let is_a_race =
+            check_races(&broken).is_err_and(|error| error.to_string().contains("a race"));
+        assert!(is_a_race, "wait {wait} of step {step} in {steps:#?}");
     }
     waits.len()
 }

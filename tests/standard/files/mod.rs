@@ -5,11 +5,19 @@ mod reading;
 mod saving;
 
 use std::fs;
+use std::path::PathBuf;
 
 use opwright::prelude::*;
 use opwright::safetensors::{load, save};
-
 use support::*;
+use tempfile::TempDir;
+
+/// A new folder, which lasts until it is dropped, and the path of `file` in it.
+fn temporary(file: &str) -> (TempDir, PathBuf) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(file);
+    (folder, path)
+}
 
 /// A file as the format's documentation lays it out.
 fn file_of(header: &str, data: &[u8]) -> Vec<u8> {
@@ -18,8 +26,7 @@ fn file_of(header: &str, data: &[u8]) -> Vec<u8> {
 
 #[test]
 fn views_of_every_dtype_come_back_as_they_went() -> Result<()> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("all.safetensors");
+    let (_folder, path) = temporary("all.safetensors");
     let view = |dtype: DType| {
         (dtype.name(), counting(&[2, 3]).to_dtype(dtype).unwrap().t().unwrap().flip(0).unwrap())
     };
@@ -30,19 +37,15 @@ fn views_of_every_dtype_come_back_as_they_went() -> Result<()> {
     let loaded = load(&path)?;
     assert_eq!(loaded.len(), tensors.len());
     for (name, tensor) in &tensors {
-        assert_eq!(
-            (loaded[*name].meta(), numbers(&loaded[*name])),
-            (tensor.meta(), numbers(tensor)),
-            "{name}"
-        );
+        assert_eq!(loaded[*name].meta(), tensor.meta(), "{name}");
+        assert_eq!(numbers(&loaded[*name]), numbers(tensor), "{name}");
     }
     Ok(())
 }
 
 #[test]
 fn a_file_lies_as_the_format_says_with_every_tensor_aligned() -> Result<()> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("x.safetensors");
+    let (_folder, path) = temporary("x.safetensors");
     let columns = tensor(&[1i16, 2, 3, 4], &[2, 2]).t()?;
     save(&path, [("a", &vector(&[9u8])), ("b", &columns)])?;
 
@@ -60,8 +63,7 @@ fn a_file_lies_as_the_format_says_with_every_tensor_aligned() -> Result<()> {
 
 #[test]
 fn a_damaged_file_is_an_error_that_names_it() -> Result<()> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("weights.safetensors");
+    let (folder, path) = temporary("weights.safetensors");
     let read = |bytes: &[u8]| {
         fs::write(&path, bytes).unwrap();
         load(&path)
@@ -88,10 +90,8 @@ fn a_refused_save_leaves_the_old_file() -> Result<()> {
     save(&path, [("x", &x)])?;
     assert_refused(save(&path, [("wide", &x.to_dtype(DType::C128)?)]), &["`wide`", "complex128"]);
     assert_refused(save(&path, [("a", &x), ("a", &x)]), &["`a`"]);
-    assert_refused(
-        save(&path, [("blank", &Tensor::without_data(x.meta().clone()))]),
-        &["`blank`", "no data"],
-    );
+    let blank = save(&path, [("blank", &Tensor::without_data(x.meta().clone()))]);
+    assert_refused(blank, &["`blank`", "no data"]);
     assert_holds(&load(&path)?["x"], &[0.0, 1.0]);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     Ok(())

@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use opwright::prelude::*;
 use opwright::safetensors::{Reader, load, save, save_with_metadata};
 
-use super::file_of;
+use super::{file_of, temporary};
 use support::*;
 
 #[test]
 fn metadata_can_be_read_and_written() -> Result<()> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("model.safetensors");
+    let (_folder, path) = temporary("model.safetensors");
     let header = r#"{"__metadata__":{"format":"pt","note":"é\n\""},"x":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}"#;
     fs::write(&path, file_of(header, &[7])).unwrap();
     let expected = [("format", "pt"), ("note", "é\n\"")].map(|(k, v)| (k.into(), v.into())).into();
@@ -32,8 +31,7 @@ fn metadata_can_be_read_and_written() -> Result<()> {
 
 #[test]
 fn a_dtype_that_is_not_supported_leaves_the_other_tensors_readable() -> Result<()> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("model.safetensors");
+    let (_folder, path) = temporary("model.safetensors");
     for (dtype, len) in [("F8_E4M3", 8), ("F8_E5M2", 8), ("F4", 16), ("U16", 4), ("U32", 2)] {
         let header = format!(
             r#"{{"odd":{{"dtype":"{dtype}","shape":[{len}],"data_offsets":[0,8]}},"x":{{"dtype":"I16","shape":[1],"data_offsets":[8,10]}}}}"#
@@ -101,8 +99,7 @@ fn a_faulty_index_is_an_error_that_says_why() -> Result<()> {
 
 #[test]
 fn a_file_of_another_format_is_named_for_what_it_is() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("model.safetensors");
+    let (folder, path) = temporary("model.safetensors");
     let whole = file_of(r#"{"x":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}"#, &[7]);
     let pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n";
     for (bytes, words) in [
@@ -127,8 +124,7 @@ fn a_file_of_another_format_is_named_for_what_it_is() {
 
 #[test]
 fn a_header_whose_length_looks_like_another_format_is_read() -> Result<()> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("model.safetensors");
+    let (_folder, path) = temporary("model.safetensors");
     let header = r#"{"x":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}"#;
     for len in [usize::from(b'{'), usize::from(b'<'), 0x0280] {
         fs::write(&path, file_of(&format!("{header:len$}"), &[7])).unwrap();
@@ -139,8 +135,7 @@ fn a_header_whose_length_looks_like_another_format_is_read() -> Result<()> {
 
 #[test]
 fn tensors_that_were_saved_under_the_name_of_an_index_load() -> Result<()> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("weights.json");
+    let (_folder, path) = temporary("weights.json");
     save(&path, [("x", &vector(&[8u8]))])?;
     assert_holds(&load(&path)?["x"], &[8.0]);
     Ok(())

@@ -13,6 +13,7 @@ use opwright::prelude::*;
 use opwright::safetensors::{load, save};
 use opwright::{graph, profile};
 
+use super::temporary;
 use support::process::{peak_megabytes, rerun, rerun_case, this_program};
 use support::*;
 
@@ -143,8 +144,7 @@ fn a_save_needs_little_memory_from_any_place_and_strides() {
 
 #[test]
 fn saves_at_once_do_not_mix() -> Result<()> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("x.safetensors");
+    let (folder, path) = temporary("x.safetensors");
     let save_and_check = |value: u8| {
         let own = vector(&[value; 20_000]);
         for _ in 0..20 {
@@ -160,8 +160,7 @@ fn saves_at_once_do_not_mix() -> Result<()> {
 
 #[test]
 fn a_file_holds_its_tensors_as_they_were_at_one_moment() -> Result<()> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("x.safetensors");
+    let (_folder, path) = temporary("x.safetensors");
     for place in ["cpu", "sim:0"] {
         // The large one is saved in several pieces.
         let large = Tensor::zeros(&[1 << 20], DType::I64)?.to(place)?;
@@ -193,8 +192,7 @@ fn a_file_holds_its_tensors_as_they_were_at_one_moment() -> Result<()> {
 
 #[test]
 fn saving_while_a_graph_is_captured_is_an_error() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("x.safetensors");
+    let (folder, path) = temporary("x.safetensors");
     let function = |x: &Tensor| save(&path, [("x", x)]).map(|()| x.clone());
     assert_refused(graph::compile(function).run(&counting(&[2])), &["graph is captured"]);
     assert_eq!(entries(folder.path()), 0);
