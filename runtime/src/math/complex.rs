@@ -1,37 +1,14 @@
 //! Complex arithmetic that neither overflows nor cancels on the way to a representable result.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
-
 use bytemuck::{Pod, Zeroable};
 
-use super::{Analytic, Number, assign_operators};
+use super::{Analytic, Number};
 use crate::dtype::Scalar;
 
 /// The compute type of the complex dtypes. Unlike `num_complex::Complex`, it divides without squaring the divisor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Complex<F>(pub num_complex::Complex<F>);
-
-macro_rules! operators {
-    ($part:ty: $($trait:ident::$name:ident($($argument:ident)?)),*) => {$(
-        impl $trait for Complex<$part> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $name(self $(, $argument: Self)?) -> Self {
-                Self(self.0.$name($($argument.0)?))
-            }
-        }
-    )*};
-}
-
-macro_rules! delegate {
-    ($($name:ident)*) => {$(
-        fn $name(self) -> Self {
-            Self(self.0.$name())
-        }
-    )*};
-}
 
 macro_rules! complex {
     ($($part:ty),*) => {$(
@@ -42,15 +19,14 @@ macro_rules! complex {
             }
         }
 
-        operators!($part: Add::add(other), Sub::sub(other), Mul::mul(other), Neg::neg());
-
-        /// Smith's method, which scales by the larger part of the divisor.
-        impl Div for Complex<$part> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn div(self, other: Self) -> Self {
-                let ((a, b), (c, d)) = ((self.0.re, self.0.im), (other.0.re, other.0.im));
+        operators! { impl[] Complex<$part>:
+            Neg::neg: |a| Self(-a.0);
+            Add::add: |a, b| Self(a.0 + b.0);
+            Sub::sub: |a, b| Self(a.0 - b.0);
+            Mul::mul: |a, b| Self(a.0 * b.0);
+            // Smith's method, which scales by the larger part of the divisor.
+            Div::div: |x, y| {
+                let ((a, b), (c, d)) = ((x.0.re, x.0.im), (y.0.re, y.0.im));
                 if d == 0.0 {
                     Self::of(a / c, b / c)
                 } else if c.abs() >= d.abs() {
@@ -60,7 +36,7 @@ macro_rules! complex {
                     let (ratio, scale) = (c / d, c * (c / d) + d);
                     Self::of((a * ratio + b) / scale, (b * ratio - a) / scale)
                 }
-            }
+            };
         }
 
         impl Number for Complex<$part> {
@@ -77,7 +53,7 @@ macro_rules! complex {
         }
 
         impl Analytic for Complex<$part> {
-            delegate!(ln sqrt sin cos sinh cosh);
+            forward!(Self, 0 -> Self: ln() sqrt() sin() cos() sinh() cosh());
 
             fn exp(self) -> Self {
                 // The general formula would multiply an overflow by a sine of zero, and give NaN.

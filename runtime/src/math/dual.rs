@@ -1,12 +1,10 @@
 //! Dual numbers, for forward-mode differentiation. Calling an element-wise kernel on such numbers differentiates it.
 
+use std::convert::identity;
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
-use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 
 use super::symbol::{Condition, Symbol};
-use super::{
-    Analytic, Equality, Float, Fused, Mask, Number, Order, Real, Select, assign_operators,
-};
+use super::{Analytic, Equality, Float, Fused, Mask, Number, Order, Real, Select};
 use crate::dtype::Scalar;
 
 /// A value, and how fast it changes with one input.
@@ -35,10 +33,8 @@ impl Select<Dual<Symbol>> for Condition {
             return holds.select(then, otherwise);
         }
         let (a, b) = (then(), otherwise());
-        Dual {
-            value: self.select(|| a.value, || b.value),
-            tangent: self.select(|| a.tangent, || b.tangent),
-        }
+        let value = self.select(|| a.value, || b.value);
+        Dual { value, tangent: self.select(|| a.tangent, || b.tangent) }
     }
 }
 
@@ -112,39 +108,8 @@ macro_rules! slopes {
     )*};
 }
 
-macro_rules! steps {
-    ($($name:ident)*) => {$(
-        #[inline(always)]
-        fn $name(self) -> Self {
-            Self::fixed(self.value.$name())
-        }
-    )*};
-}
-
-macro_rules! compare {
-    ($($name:ident($($argument:ident)?))*) => {$(
-        #[inline(always)]
-        fn $name(self $(, $argument: Self)?) -> T::Mask {
-            self.value.$name($($argument.value)?)
-        }
-    )*};
-}
-
-macro_rules! operators {
-    ($($trait:ident::$name:ident: |$a:ident, $b:ident| $result:expr;)*) => {$(
-        impl<T: Primal> $trait for Dual<T> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $name(self, $b: Self) -> Self {
-                let $a = self;
-                $result
-            }
-        }
-    )*};
-}
-
-operators! {
+operators! { impl[T: Primal] Dual<T>:
+    Neg::neg: |a| Self::new(-a.value, -a.tangent);
     Add::add: |a, b| Self::new(a.value + b.value, a.tangent + b.tangent);
     Sub::sub: |a, b| Self::new(a.value - b.value, a.tangent - b.tangent);
     Mul::mul: |a, b| a.chain_rule(b, a.value * b.value, [b.value, a.value]);
@@ -156,22 +121,13 @@ operators! {
 }
 assign_operators!(Dual);
 
-impl<T: Primal> Neg for Dual<T> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn neg(self) -> Self {
-        Self::new(-self.value, -self.tangent)
-    }
-}
-
 impl<T: Primal> Equality for Dual<T> {
     type Mask = T::Mask;
-    compare!(equals(other));
+    forward!(identity, value -> T::Mask: equals(other));
 }
 
 impl<T: Primal> Order for Dual<T> {
-    compare!(less(other) less_equal(other));
+    forward!(identity, value -> T::Mask: less(other) less_equal(other));
 }
 
 impl<T: Primal> Number for Dual<T> {
@@ -250,8 +206,10 @@ impl<T: Primal> Float for Dual<T> {
         to_degrees: |_, _| number(1f64.to_degrees());
         to_radians: |_, _| number(1f64.to_radians());
     }
-    steps!(floor ceil round round_ties_even trunc signum);
-    compare!(is_finite() is_infinite() is_sign_negative() is_sign_positive());
+    forward!(Self::fixed, value -> Self: floor() ceil() round() round_ties_even() trunc() signum());
+    forward!(Self::fixed, value -> Self: div_euclid(divisor));
+    forward!(identity, value -> T::Mask:
+        is_finite() is_infinite() is_sign_negative() is_sign_positive());
 
     #[inline(always)]
     fn powf(self, exponent: Self) -> Self {
@@ -275,11 +233,6 @@ impl<T: Primal> Float for Dual<T> {
     #[inline(always)]
     fn log(self, base: Self) -> Self {
         self.ln() / base.ln()
-    }
-
-    #[inline(always)]
-    fn div_euclid(self, divisor: Self) -> Self {
-        Self::fixed(self.value.div_euclid(divisor.value))
     }
 
     #[inline(always)]

@@ -1,8 +1,18 @@
 //! `f32` and `f64` as [`Float`].
 
 use super::polynomial::{ALWAYS_FUSED, BranchFree};
-use super::{Analytic, Float, Number, Real, inherit};
+use super::{Analytic, Float, Number, Real};
 use crate::dtype::Scalar;
+
+/// Implements methods by calling the inherent ones of the same name.
+macro_rules! inherit {
+    ($($name:ident($($argument:ident: $type:ty),*))* -> $output:ty) => {$(
+        #[inline(always)]
+        fn $name(self $(, $argument: $type)*) -> $output {
+            Self::$name(self $(, $argument)*)
+        }
+    )*};
+}
 
 macro_rules! branch_free {
     ($($name:ident)*) => {$(

@@ -1,10 +1,8 @@
 //! Integer arithmetic that cannot panic.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
-
 use bytemuck::{Pod, Zeroable};
 
-use super::{Number, Real, assign_operators};
+use super::{Number, Real};
 use crate::dtype::Scalar;
 
 /// The compute type of the integer dtypes. It wraps, and its division by zero gives zero.
@@ -12,39 +10,14 @@ use crate::dtype::Scalar;
 #[repr(transparent)]
 pub struct Int<T>(pub T);
 
-macro_rules! wrapping {
-    ($type:ty: $($trait:ident::$method:ident = $wrapping:ident),*) => {$(
-        impl $trait for Int<$type> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                Self(self.0.$wrapping(other.0))
-            }
-        }
-    )*};
-}
-
 macro_rules! integers {
     ($($type:ty),*) => {$(
-        wrapping!($type: Add::add = wrapping_add, Sub::sub = wrapping_sub, Mul::mul = wrapping_mul);
-
-        impl Div for Int<$type> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn div(self, other: Self) -> Self {
-                Self(if other.0 == 0 { 0 } else { self.0.wrapping_div(other.0) })
-            }
-        }
-
-        impl Neg for Int<$type> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn neg(self) -> Self {
-                Self(self.0.wrapping_neg())
-            }
+        operators! { impl[] Int<$type>:
+            Neg::neg: |a| Self(a.0.wrapping_neg());
+            Add::add: |a, b| Self(a.0.wrapping_add(b.0));
+            Sub::sub: |a, b| Self(a.0.wrapping_sub(b.0));
+            Mul::mul: |a, b| Self(a.0.wrapping_mul(b.0));
+            Div::div: |a, b| Self(if b.0 == 0 { 0 } else { a.0.wrapping_div(b.0) });
         }
 
         impl Number for Int<$type> {

@@ -13,6 +13,9 @@
 //! None of the traits lets a body look at a value: a comparison gives a [`Mask`], which can only select. So `T` need
 //! not be a machine number, and the loop around the body vectorises.
 
+#[macro_use]
+mod macros;
+
 mod complex;
 mod condition;
 mod dual;
@@ -154,34 +157,3 @@ pub trait Float: Real + Analytic + Rem<Output = Self> {
         self.exp()
     }
 }
-
-/// Implements methods by calling the inherent ones of the same name.
-macro_rules! inherit {
-    ($($name:ident($($argument:ident: $type:ty),*))* -> $output:ty) => {$(
-        #[inline(always)]
-        fn $name(self $(, $argument: $type)*) -> $output {
-            Self::$name(self $(, $argument)*)
-        }
-    )*};
-}
-use inherit;
-
-/// Implements `+=` and its relatives for a wrapper, by its operators.
-macro_rules! assign_operators {
-    ($wrapper:ident) => {
-        assign_operators!($wrapper: Add::add, AddAssign::add_assign; Sub::sub, SubAssign::sub_assign;
-            Mul::mul, MulAssign::mul_assign; Div::div, DivAssign::div_assign);
-    };
-    ($wrapper:ident: $($trait:ident::$method:ident, $assign:ident::$assign_method:ident);*) => {$(
-        impl<T> std::ops::$assign for $wrapper<T>
-        where
-            Self: Copy + $trait<Output = Self>,
-        {
-            #[inline(always)]
-            fn $assign_method(&mut self, other: Self) {
-                *self = $trait::$method(*self, other);
-            }
-        }
-    )*};
-}
-use assign_operators;

@@ -1,0 +1,48 @@
+//! The macros with which the number types implement their operators and methods.
+
+/// Implements operators for a type, each by an expression of its operands. The brackets hold the generic parameters.
+macro_rules! operators {
+    (impl $generics:tt $type:ty: $($trait:ident::$name:ident: |$($operand:ident),+| $result:expr;)*) => {
+        $(operators!($generics $type, $trait::$name($($operand),+) $result);)*
+    };
+    ([$($generics:tt)*] $type:ty, $trait:ident::$name:ident($a:ident $(, $b:ident)?) $result:expr) => {
+        impl<$($generics)*> std::ops::$trait for $type {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $name(self $(, $b: Self)?) -> Self {
+                let $a = self;
+                $result
+            }
+        }
+    };
+}
+
+/// Implements `+=` and its relatives for a wrapper, by its operators.
+macro_rules! assign_operators {
+    ($wrapper:ident) => {
+        assign_operators!($wrapper: Add::add, AddAssign::add_assign; Sub::sub, SubAssign::sub_assign;
+            Mul::mul, MulAssign::mul_assign; Div::div, DivAssign::div_assign);
+    };
+    ($wrapper:ident: $($trait:ident::$method:ident, $assign:ident::$assign_method:ident);*) => {$(
+        impl<T> std::ops::$assign for $wrapper<T>
+        where
+            Self: Copy + std::ops::$trait<Output = Self>,
+        {
+            #[inline(always)]
+            fn $assign_method(&mut self, other: Self) {
+                *self = std::ops::$trait::$method(*self, other);
+            }
+        }
+    )*};
+}
+
+/// Implements methods by calling those of the same name on `$field` of each operand, and `$wrap` on the result.
+macro_rules! forward {
+    ($wrap:expr, $field:tt -> $output:ty: $($name:ident($($argument:ident),*))*) => {$(
+        #[inline(always)]
+        fn $name(self $(, $argument: Self)*) -> $output {
+            $wrap(self.$field.$name($($argument.$field),*))
+        }
+    )*};
+}
