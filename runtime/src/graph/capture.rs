@@ -16,13 +16,11 @@ use super::capture_events::Capturing;
 use super::ir::{Action, Buffers, CapturedCall, Graph, Home, Node, Operand, Origin};
 use crate::error::{Error, Result};
 use crate::intercept::{self, Role, check_not_capturing, untracked};
-use crate::kernel::erased::Groups;
+use crate::kernel::erased::{Group, Groups};
 use crate::memory::Holder;
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::random;
-use crate::ranks::{Collective, Group};
-use crate::shape::Layout;
 use crate::tensor::{Tensor, escaped_capture};
 
 #[derive(Default)]
@@ -62,6 +60,11 @@ pub(super) fn with<R>(body: impl FnOnce(&mut Capture) -> R) -> R {
     body(&mut capturing.0.borrow_mut())
 }
 
+/// Turns a dense tensor into an operand of this thread's capture.
+pub(super) fn operand(tensor: &Tensor) -> Result<Tensor> {
+    tensor.readable().and_then(|_| with(|capture| capture.operand(tensor)))
+}
+
 /// Captures the graph of `function`, which gets a placeholder like each of `inputs`.
 pub(super) fn graph(
     inputs: &[&Tensor],
@@ -71,19 +74,12 @@ pub(super) fn graph(
     let mut capture = Capture { variables, ..Capture::default() };
     let placeholder = |(index, input): (usize, &&Tensor)| {
         let window = input.window().0;
-        input.rebased(
-            capture.buffers.add(input.site(), window.len(), Home::Input(index)),
-            -(window.start as isize),
-        )
+        let buffer = capture.buffers.add(input.site(), window.len(), Home::Input(index));
+        input.rebased(buffer, -(window.start as isize))
     };
     let inputs: Vec<_> = inputs.iter().enumerate().map(placeholder).collect();
-    let (capture, outputs) = capture.during(|| {
-        let results = function(inputs.clone())?;
-        let resolve = |result: &Tensor| {
-            result.readable().and_then(|_| with(|capture| capture.operand(result)))
-        };
-        results.iter().map(resolve).collect::<Result<_>>()
-    });
+    let (capture, outputs) =
+        capture.during(|| function(inputs.clone())?.iter().map(operand).collect::<Result<_>>());
     let outputs = outputs?;
     capture.check_literals()?;
     let Capture { buffers, nodes, .. } = capture;
@@ -94,17 +90,12 @@ pub(super) fn graph(
 /// Refuses a function that has kept a tensor of its capture, as if to carry state, which no run would update. Such a
 /// tensor shows as a handle to a placeholder beyond those that the graph has.
 fn check_nothing_is_kept(graph: &Graph) -> Result<()> {
-    let operands = || {
-        let of_nodes = graph.nodes.iter().flat_map(Node::accesses).map(|(operand, _)| operand);
-        of_nodes.chain(&graph.inputs).chain(&graph.outputs)
-    };
+    let of_nodes = || graph.nodes.iter().flat_map(Node::operands);
+    let operands = || of_nodes().chain(&graph.inputs).chain(&graph.outputs);
     let mut own = vec![1; graph.buffers.len()];
     operands().for_each(|operand| own[operand.buffer()] += 1);
-    let Some(kept) =
-        zip(&graph.buffers.0, own).position(|(it, own)| it.placeholder.handles() > own)
-    else {
-        return Ok(());
-    };
+    let kept = zip(&graph.buffers.0, own).position(|(it, own)| it.placeholder.handles() > own);
+    let Some(kept) = kept else { return Ok(()) };
     let meta = operands().find(|operand| operand.buffer() == kept).map(Tensor::meta);
     let meta = meta.map(|meta| format!(" ({meta:?})")).unwrap_or_default();
     Err(Error::invalid(format!(
@@ -130,9 +121,8 @@ pub(super) fn addition<R>(
     body: impl FnOnce() -> R,
 ) -> (Vec<Node>, R) {
     let (first_local, constants) = (buffers.len(), Arc::clone(constants));
-    let (capture, result) =
-        Capture { buffers: mem::take(buffers), first_local, constants, ..Capture::default() }
-            .during(body);
+    let blank = Capture { first_local, constants, ..Capture::default() };
+    let (capture, result) = Capture { buffers: mem::take(buffers), ..blank }.during(body);
     *buffers = capture.buffers;
     (capture.nodes, result)
 }
@@ -158,8 +148,8 @@ impl Capture {
 
     fn leave(&mut self, outer: usize, made: Range<usize>) {
         self.first_local = outer;
-        self.hidden
-            .extend(made.filter(|&number| matches!(self.buffers.0[number].home, Home::Arena)));
+        let is_local = |&number: &usize| matches!(self.buffers.0[number].home, Home::Arena);
+        self.hidden.extend(made.filter(is_local));
     }
 
     /// Turns a tensor of the captured function into an operand: the same view, of the buffer that has its present
@@ -177,24 +167,13 @@ impl Capture {
     fn number(&mut self, holder: &Holder) -> Result<usize> {
         let number = match (self.current.get(&holder.id()), holder.buffer_number()) {
             (Some(&number), _) => number,
-            (None, Some(number))
-                if self.buffers.0.get(number).is_some_and(|it| it.placeholder == *holder) =>
-            {
-                number
-            }
+            (None, Some(number)) if self.buffers.with_placeholder(holder).is_some() => number,
             (None, Some(_)) => return Err(escaped_capture()),
             (None, None) => {
-                let origin = if self.variables.contains(&holder.id()) {
-                    Origin::Variable
-                } else {
-                    Origin::Weight
-                };
+                let is_variable = self.variables.contains(&holder.id());
+                let origin = if is_variable { Origin::Variable } else { Origin::Weight };
                 self.current.insert(holder.id(), self.buffers.len());
-                self.buffers.add(
-                    holder.place(),
-                    holder.size(),
-                    Home::Captured(holder.clone(), origin),
-                );
+                self.buffers.add_like(holder, Home::Captured(holder.clone(), origin));
                 self.buffers.len() - 1
             }
         };
@@ -216,12 +195,12 @@ impl Capture {
             return Ok(operand);
         }
         self.current.insert(id, self.buffers.len());
-        Ok(operand.rebased(self.buffers.add(operand.site(), operand.capacity(), Home::Arena), 0))
+        Ok(operand.rebased(self.buffers.add_like(operand.known_holder(), Home::Arena), 0))
     }
 
     /// Counts a write to `holder`, and returns whether it is the first. The new version tells a tape that a value it
     /// has saved is gone.
-    fn note_write(&mut self, holder: &Holder) -> bool {
+    pub(super) fn note_write(&mut self, holder: &Holder) -> bool {
         holder.count_captured_write();
         self.written.insert(holder.id())
     }
@@ -240,7 +219,7 @@ impl Capture {
             .collect();
         let written: HashSet<_> = pairs.iter().map(|pair| pair.1.buffer()).collect();
         for (source, _) in pairs.iter_mut().filter(|pair| written.contains(&pair.0.buffer())) {
-            let staged = self.buffers.operand_like(source);
+            let staged = self.buffers.operand_like(source.site(), source);
             self.nodes.push(Node::copy(mem::replace(source, staged.clone()), staged));
         }
         self.nodes.extend(pairs.into_iter().map(|(source, target)| Node::copy(source, target)));
@@ -248,26 +227,16 @@ impl Capture {
 
     /// Adds a buffer like `model` for the result of a branch or a value that a loop carries, which several nodes write.
     pub(super) fn variable_like(&mut self, model: &Tensor) -> Tensor {
-        let variable = self.buffers.operand(
-            model.site(),
-            model.meta().clone(),
-            Layout::RowMajor.strides(model.dims()),
-        );
+        let variable = self.buffers.row_major(model.site(), model.meta().clone());
         self.written.insert(variable.known_holder().id());
         variable
     }
 
     pub(super) fn literal(&mut self, tensor: &Tensor) {
         let holder = tensor.known_holder();
-        let values = tensor.rebased(
-            self.buffers.add(
-                holder.place(),
-                holder.size(),
-                Home::Captured(holder.clone(), Origin::Literal),
-            ),
-            0,
-        );
-        let own = self.buffers.operand_like(&values);
+        let home = Home::Captured(holder.clone(), Origin::Literal);
+        let values = tensor.rebased(self.buffers.add_like(holder, home), 0);
+        let own = self.buffers.operand_like(values.site(), &values);
         self.current.insert(holder.id(), own.buffer());
         self.copy_operands(vec![values], vec![own]);
     }
@@ -286,36 +255,11 @@ impl Capture {
         for holder in outputs.iter().flat_map(|group| group.items()).filter_map(Tensor::holder) {
             self.note_write(holder);
         }
-        let [inputs, outputs] = [inputs, outputs].map(|groups| {
-            groups
-                .into_iter()
-                .map(|group| group.try_map(|it| self.operand(&it)))
-                .collect::<Result<_>>()
-        });
-        self.nodes.push(Node {
-            action: Action::Call(Arc::new(call)),
-            inputs: inputs?,
-            outputs: outputs?,
-        });
+        let mut operands = |group: Group<Tensor>| group.try_map(|it| self.operand(&it));
+        let inputs = inputs.into_iter().map(&mut operands).collect::<Result<_>>()?;
+        let outputs = outputs.into_iter().map(&mut operands).collect::<Result<_>>()?;
+        self.nodes.push(Node { action: Action::Call(Arc::new(call)), inputs, outputs });
         Ok(())
-    }
-
-    pub(super) fn collective(
-        &mut self,
-        collective: Collective,
-        group: &Group,
-        x: &Tensor,
-    ) -> Result<Tensor> {
-        let (own, meta) = (self.operand(x)?, collective.result(x.meta(), group.size())?);
-        let strides = Layout::RowMajor.strides(meta.dims());
-        let result = self.buffers.operand(x.site(), meta, strides);
-        self.note_write(result.known_holder());
-        self.nodes.push(Node::between(
-            Action::Collective(collective, group.clone()),
-            own,
-            result.clone(),
-        ));
-        Ok(result)
     }
 
     /// Refuses a tensor that the function has made from values, written and kept. Each run would start it afresh, which

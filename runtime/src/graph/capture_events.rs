@@ -7,7 +7,8 @@ use std::cell::RefCell;
 use std::iter::zip;
 
 use super::capture::Capture;
-use super::ir::CapturedCall;
+use super::ir::{Action, CapturedCall, Node, Operand};
+use super::tensors::without_data;
 use crate::dispatch::{Call, OutputAlias};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -17,7 +18,6 @@ use crate::meta::Meta;
 use crate::place::Place;
 use crate::random;
 use crate::ranks::{Collective, Group};
-use crate::shape::Layout;
 use crate::tensor::{Kind, Tensor};
 
 pub(super) struct Capturing(pub(super) RefCell<Capture>);
@@ -60,11 +60,9 @@ impl Interceptor for Capturing {
 
         // The graph must not keep alive, or order itself by, a tensor whose elements the kernel does not read.
         let inputs = zip(0.., call.inputs()).map(|(index, group)| {
-            let is_read =
-                op.requirement(choice.kernel, index).is_some_and(|it| it.form != Form::NoData);
-            group.map(
-                |it| if is_read { it.clone() } else { Tensor::without_data(it.meta().clone()) },
-            )
+            let need = op.requirement(choice.kernel, index);
+            let is_read = need.is_some_and(|it| it.form != Form::NoData);
+            group.map(|it| if is_read { it.clone() } else { without_data(it) })
         });
         let has_work = resolved.executable.has_work();
         let generator = (op.is_random && has_work).then(random::draw_scoped).flatten();
@@ -93,11 +91,17 @@ impl Interceptor for Capturing {
         x: &Tensor,
         _: Next<'_, Tensor>,
     ) -> Result<Tensor> {
-        self.0.borrow_mut().collective(collective, group, x)
+        let mut capture = self.0.borrow_mut();
+        let (own, meta) = (capture.operand(x)?, collective.result(x.meta(), group.size())?);
+        let result = capture.buffers.row_major(x.site(), meta);
+        capture.note_write(result.known_holder());
+        let action = Action::Collective(collective, group.clone());
+        capture.nodes.push(Node::between(action, own, result.clone()));
+        Ok(result)
     }
 
     fn allocate(&self, place: Place, meta: &Meta, _: Next<'_, Tensor>) -> Result<Tensor> {
-        Ok(self.placeholder(place, meta.clone(), &Layout::RowMajor.strides(meta.dims())))
+        Ok(self.0.borrow_mut().buffers.row_major(place, meta.clone()))
     }
 
     fn copy(

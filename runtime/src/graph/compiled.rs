@@ -1,6 +1,6 @@
 //! A function with its cache of plans.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,12 +9,11 @@ use parking_lot::Mutex;
 use super::capture::{self, is_capturing};
 use super::passes::Constants;
 use super::plan::{Plan, check_usable};
-use super::tensors::{Tensors, form_of, rebuilt};
+use super::tensors::{Tensors, rebuilt, try_map, without_data};
 use crate::dispatch::Policy;
 use crate::distributed;
 use crate::error::{Result, in_op};
-use crate::intercept::check_not_capturing;
-use crate::intercept::{self, Role, untracked};
+use crate::intercept::{self, Role, check_not_capturing, untracked};
 use crate::memory::Holder;
 use crate::tensor::Tensor;
 
@@ -78,11 +77,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
     /// graph. While a tape is open, the function itself runs, so that the tape sees its ops.
     pub fn run(&self, inputs: &I) -> Result<O> {
         if is_capturing() || intercept::is_active(Role::Tape) {
-            let results = (self.function)(inputs)?;
-            return Ok(rebuilt(
-                &results,
-                results.tensors().into_iter().map(Tensor::copy).collect::<Result<_>>()?,
-            ));
+            return try_map(&(self.function)(inputs)?, &Tensor::copy);
         }
         let tensors = inputs.tensors();
         // Another thread may write a folded tensor at any moment. The plan then does not run, and the next one is
@@ -114,17 +109,10 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         if let Some(entry) = self.cached(inputs, tensors) {
             return Ok(entry);
         }
-        let changed = self
-            .entries
-            .lock()
-            .extract_if(.., |entry| entry.plan.changed().next().is_some())
-            .collect::<Vec<_>>();
-        compiler.variables.extend(
-            changed
-                .iter()
-                .flat_map(|entry| entry.plan.changed())
-                .map(|holder| (holder.id(), holder.clone())),
-        );
+        let is_outdated = |entry: &mut Arc<Entry<I, O>>| entry.plan.changed().next().is_some();
+        let outdated: Vec<_> = self.entries.lock().extract_if(.., is_outdated).collect();
+        let changed = outdated.iter().flat_map(|entry| entry.plan.changed());
+        compiler.variables.extend(changed.map(|holder| (holder.id(), holder.clone())));
         let entry = Arc::new(untracked(|| self.compile(&mut compiler, inputs, tensors))?);
 
         let mut entries = self.entries.lock();
@@ -154,28 +142,24 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         inputs: &I,
         tensors: &[&Tensor],
     ) -> Result<Entry<I, O>> {
-        in_op("graph", || {
-            tensors.iter().enumerate().try_for_each(|(index, it)| check_usable("input", index, it))
-        })?;
-        let (variables, mut form) =
-            (compiler.variables.keys().copied().collect::<HashSet<_>>(), None);
+        check_all_usable("input", tensors)?;
+        let (variables, mut form) = (compiler.variables.keys().copied().collect(), None);
         let graph = capture::graph(tensors, variables, |placeholders| {
             let results = (self.function)(&rebuilt(inputs, placeholders))?;
-            form = Some(form_of(&results));
-            in_op("graph", || {
-                results
-                    .tensors()
-                    .into_iter()
-                    .enumerate()
-                    .map(|(index, it)| check_usable("output", index, it).map(|()| it.clone()))
-                    .collect()
-            })
+            form = Some(results.map(&mut without_data));
+            let results = results.tensors();
+            check_all_usable("output", &results).map(|()| results.into_iter().cloned().collect())
         })?;
         let plan = Arc::new(in_op("graph", || Plan::new(graph, &mut compiler.constants))?);
         compiler.compilations += 1;
-        let (inputs, outputs) = (form_of(inputs), form.expect("the function has run"));
+        let (inputs, outputs) =
+            (inputs.map(&mut without_data), form.expect("the function has run"));
         Ok(Entry { plan, setting: Setting::current(), inputs, outputs })
     }
+}
+
+fn check_all_usable(what: &str, tensors: &[&Tensor]) -> Result<()> {
+    in_op("graph", || (0..).zip(tensors).try_for_each(|(index, it)| check_usable(what, index, it)))
 }
 
 impl<I, O> fmt::Debug for Compiled<'_, I, O> {

@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use super::capture::{self, is_capturing};
 use super::ir::{Mark, Node, Operand};
-use super::tensors::{Tensors, rebuilt};
+use super::tensors::{Tensors, rebuilt, try_map};
 use crate::dtype::DType;
 use crate::ensure;
 use crate::error::{Error, Result, in_op};
@@ -30,8 +30,7 @@ pub fn cond<T: Tensors>(
             let results = new_variables(firsts);
             mark(Mark::Else, None)?;
             let (other_form, seconds) = capture::nested(|| otherwise().and_then(with_operands))?;
-            check_alike("otherwise", &seconds, "`then` gives", &results)?;
-            check_form("otherwise", &other_form, "`then` gives", &form)?;
+            check_alike("otherwise", &other_form, "`then` gives", &form)?;
             capture::with(|capture| capture.copy_operands(seconds, results.clone()));
             mark(Mark::EndIf, None)?;
             Ok(rebuilt(&form, results))
@@ -48,14 +47,12 @@ pub fn while_loop<T: Tensors>(
 ) -> Result<T> {
     let mut condition =
         |values: &T| condition(values).and_then(|holds| check_condition(&holds).map(|()| holds));
-    let owned = |values: &T| values.tensors().into_iter().cloned().collect::<Vec<_>>();
     in_op("while_loop", || {
         if !is_capturing() {
             let mut values = copies(initial)?;
             while condition(&values)?.to_scalar()? {
                 let next = copies(&body(&values)?)?;
-                check_alike("body", &owned(&next), "the loop starts with", &owned(&values))?;
-                check_form("body", &next, "the loop starts with", &values)?;
+                check_alike("body", &next, "the loop starts with", &values)?;
                 values = next;
             }
             return Ok(values);
@@ -66,8 +63,7 @@ pub fn while_loop<T: Tensors>(
             mark(Mark::Loop, None)?;
             capture::nested(|| mark(Mark::While, Some(&condition(&values)?)))?;
             let (form, next) = capture::nested(|| body(&values).and_then(with_operands))?;
-            check_alike("body", &next, "the loop starts with", &carried)?;
-            check_form("body", &form, "the loop starts with", &values)?;
+            check_alike("body", &form, "the loop starts with", &values)?;
             capture::with(|capture| capture.copy_operands(next, carried));
             mark(Mark::Repeat, None).map(|()| values)
         })
@@ -76,56 +72,26 @@ pub fn while_loop<T: Tensors>(
 
 fn check_condition(condition: &Tensor) -> Result<()> {
     condition.readable().map_err(|error| error.in_argument("condition"))?;
-    ensure!(
-        (condition.dtype(), condition.numel()) == (DType::Bool, 1),
-        "condition",
-        "expected one bool, found {:?}",
-        condition.meta()
-    );
+    let is_one_bool = (condition.dtype(), condition.numel()) == (DType::Bool, 1);
+    ensure!(is_one_bool, "condition", "expected one bool, found {:?}", condition.meta());
     Ok(())
 }
 
-fn check_form<T: Tensors>(
-    argument: &'static str,
-    found: &T,
-    source: &str,
-    expected: &T,
-) -> Result<()> {
-    ensure!(found.has_form_of(expected), argument, "it gives another form than {source}");
+fn check_alike<T: Tensors>(name: &'static str, found: &T, source: &str, model: &T) -> Result<()> {
+    let (tensors, models) = (found.tensors(), model.tensors());
+    let (count, expected) = (tensors.len(), models.len());
+    ensure!(count == expected, name, "it gives {count} tensors, but {source} {expected}");
+    let describe = |it: &Tensor| format!("{:?} on {}", it.meta(), it.site());
+    for (index, (a, b)) in zip(tensors, models).enumerate() {
+        let agree = (a.meta(), a.site()) == (b.meta(), b.site());
+        ensure!(agree, name, "its tensor {index} is {}, but {source} {}", describe(a), describe(b));
+    }
+    ensure!(found.has_form_of(model), name, "it gives another form than {source}");
     Ok(())
-}
-
-fn check_alike(
-    argument: &'static str,
-    found: &[Tensor],
-    source: &str,
-    expected: &[Tensor],
-) -> Result<()> {
-    ensure!(
-        found.len() == expected.len(),
-        argument,
-        "it gives {} tensors, but {source} {}",
-        found.len(),
-        expected.len()
-    );
-    let Some((index, (found, expected))) = zip(found, expected)
-        .enumerate()
-        .find(|(_, (a, b))| (a.meta(), a.site()) != (b.meta(), b.site()))
-    else {
-        return Ok(());
-    };
-    let [found, expected] = [found, expected].map(|it| format!("{:?} on {}", it.meta(), it.site()));
-    Err(Error::invalid_argument(
-        argument,
-        format!("its tensor {index} is {found}, but {source} {expected}"),
-    ))
 }
 
 fn copies<T: Tensors>(values: &T) -> Result<T> {
-    Ok(rebuilt(
-        values,
-        values.tensors().into_iter().map(Tensor::row_major_copy).collect::<Result<_>>()?,
-    ))
+    try_map(values, &Tensor::row_major_copy)
 }
 
 /// Captures a branch or a loop. On an error it removes the nodes again, since the function may go on, and must then not
@@ -141,17 +107,13 @@ fn all_or_nothing<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
 }
 
 fn mark(mark: Mark, condition: Option<&Tensor>) -> Result<()> {
-    capture::with(|capture| {
-        let condition = condition.map(|it| capture.operand(it)).transpose()?;
-        capture.nodes.push(Node::mark(mark, condition));
-        Ok(())
-    })
+    let node = Node::mark(mark, condition.map(capture::operand).transpose()?);
+    capture::with(|capture| capture.nodes.push(node));
+    Ok(())
 }
 
 fn operands(values: &impl Tensors) -> Result<Vec<Tensor>> {
-    let operand =
-        |it: &Tensor| it.readable().and_then(|_| capture::with(|capture| capture.operand(it)));
-    values.tensors().into_iter().map(operand).collect()
+    values.tensors().into_iter().map(capture::operand).collect()
 }
 
 fn with_operands<T: Tensors>(values: T) -> Result<(T, Vec<Tensor>)> {
@@ -160,8 +122,7 @@ fn with_operands<T: Tensors>(values: T) -> Result<(T, Vec<Tensor>)> {
 
 fn new_variables(sources: Vec<Tensor>) -> Vec<Tensor> {
     capture::with(|capture| {
-        let variables: Vec<_> =
-            sources.iter().map(|source| capture.variable_like(source)).collect();
+        let variables: Vec<_> = sources.iter().map(|it| capture.variable_like(it)).collect();
         capture.copy_operands(sources, variables.clone());
         variables
     })

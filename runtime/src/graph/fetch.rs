@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::tensors::Tensors;
 use crate::device::Stream;
-use crate::error::{Error, Result, in_op};
+use crate::error::{Cause, Error, Result, in_op};
 use crate::lod::Lod;
 use crate::memory::{Allocator, computing_results};
 use crate::meta::Meta;
@@ -153,21 +153,17 @@ impl Run {
     ) -> Result<Vec<Pending<T>>> {
         in_op("fetch", || {
             if super::is_capturing() {
-                return Err(Error::invalid(
-                    "a graph cannot wait for a fetch, so it cannot be captured",
-                ));
+                let cause = "a graph cannot wait for a fetch, so it cannot be captured";
+                return Err(Error::invalid(cause));
             }
             let values =
                 names.iter().map(|name| self.replicas_of(name)).collect::<Result<Vec<_>>>()?;
             let slot = |(slot, (name, items)): (usize, (&&str, Vec<&Item>))| {
-                let value = check_dense(&items).and_then(|()| start(&items)).map_err(|error| {
-                    match error.cause() {
-                        crate::Cause::Invalid(cause) => {
-                            Error::invalid(format!("slot {slot}, `{name}`: {cause}"))
-                        }
-                        _ => error,
-                    }
-                });
+                let blame = |error: Error| {
+                    let Cause::Invalid(cause) = error.cause() else { return error };
+                    Error::invalid(format!("slot {slot}, `{name}`: {cause}"))
+                };
+                let value = check_dense(&items).and_then(|()| start(&items)).map_err(blame);
                 Pending { copies: value.as_ref().map(copies).unwrap_or_default(), value }
             };
             Ok(computing_results(|| zip(names, values).enumerate().map(slot).collect()))
@@ -191,11 +187,8 @@ impl Run {
 fn check_dense(items: &[&Item]) -> Result<()> {
     for (rank, item) in items.iter().enumerate() {
         for tensor in item.tensors() {
-            let usable = if tensor.numel() == 0 {
-                tensor.check_dense()
-            } else {
-                tensor.readable().map(drop)
-            };
+            let is_empty = tensor.numel() == 0;
+            let usable = if is_empty { tensor.check_dense() } else { tensor.readable().map(drop) };
             usable.map_err(|error| Error::invalid(format!("replica {rank}: {error}")))?;
         }
     }
@@ -207,16 +200,14 @@ fn unmerged(items: &[&Item]) -> Result<Vec<Item>> {
         let copy = download_target(tensor.meta().clone(), &[tensor])?;
         download(tensor, &copy).map(|()| copy)
     };
-    items
-        .iter()
-        .map(|item| Ok(item.with_tensors(item.tensors().iter().map(copy).collect::<Result<_>>()?)))
-        .collect()
+    let copies = |item: &Item| item.tensors().iter().map(copy).collect::<Result<_>>();
+    items.iter().map(|item| Ok(item.with_tensors(copies(item)?))).collect()
 }
 
 fn merged(items: &[&Item]) -> Result<Item> {
     let first = items[0];
     if let Some(rank) = items.iter().position(|item| item.describe() != first.describe()) {
-        return Err(mismatch("", (rank, items[rank].describe()), (0, first.describe())));
+        return Err(mismatch("", [rank, 0], [items[rank].describe(), first.describe()]));
     }
     // Every position is checked before the first copy.
     let columns: Vec<Vec<_>> = (0..first.tensors().len())
@@ -244,19 +235,14 @@ fn merged_meta(replicas: &[&Tensor], position: &str) -> Result<Meta> {
     let reference = replicas.iter().position(|tensor| tensor.numel() > 0).unwrap_or(0);
     let model = replicas[reference];
     for (rank, tensor) in replicas.iter().enumerate() {
-        let traits = |it: &Tensor| {
+        let traits = |it: &Tensor| -> Vec<_> {
             let dims = (1..it.rank()).map(|axis| format!("size {} on dim {axis}", it.dims()[axis]));
             let dtype = (tensor.numel() > 0).then(|| it.dtype().to_string());
-            [format!("rank {}", it.rank()), format!("{} levels of LoD", it.lod().levels().len())]
-                .into_iter()
-                .chain(dims)
-                .chain(dtype)
-                .collect::<Vec<_>>()
+            let levels = format!("{} levels of LoD", it.lod().levels().len());
+            [format!("rank {}", it.rank()), levels].into_iter().chain(dims).chain(dtype).collect()
         };
-        if let Some((found, expected)) =
-            zip(traits(tensor), traits(model)).find(|(found, expected)| found != expected)
-        {
-            return Err(mismatch(position, (rank, found), (reference, expected)));
+        if let Some(traits) = zip(traits(tensor), traits(model)).find(|(a, b)| a != b) {
+            return Err(mismatch(position, [rank, reference], traits.into()));
         }
     }
     let rows = replicas.iter().map(|tensor| row_count(tensor)).fold(0, usize::saturating_add);
@@ -279,8 +265,8 @@ fn row_count(tensor: &Tensor) -> usize {
 
 fn mismatch(
     position: &str,
-    (rank, found): (usize, String),
-    (reference, expected): (usize, String),
+    [rank, reference]: [usize; 2],
+    [found, expected]: [String; 2],
 ) -> Error {
     Error::invalid(format!(
         "{position}replica {rank} has {found}, but replica {reference} has {expected}; use `fetch_unmerged`"

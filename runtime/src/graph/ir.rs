@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use crate::dispatch::{Choice, Op};
+use crate::dtype::DType;
 use crate::kernel::Tier;
 use crate::kernel::chain::Chain;
 use crate::kernel::erased::{Attr, Form, Group, Groups};
@@ -15,7 +16,7 @@ use crate::meta::Meta;
 use crate::place::Place;
 use crate::random::Generator;
 use crate::ranks::{self, Collective};
-use crate::shape::Strides;
+use crate::shape::{Layout, Strides};
 use crate::tensor::Tensor;
 
 #[derive(Default)]
@@ -120,14 +121,30 @@ impl Buffers {
         &self.0.push_mut(Buffer { placeholder, home }).placeholder
     }
 
+    /// Adds a buffer with the place and the size of `holder`.
+    pub(super) fn add_like(&mut self, holder: &Holder, home: Home) -> &Holder {
+        self.add(holder.place(), holder.size(), home)
+    }
+
     /// Adds a buffer to the arena, and returns an operand that covers it. `strides` must leave no gaps.
     pub(super) fn operand(&mut self, place: Place, meta: Meta, strides: Strides) -> Tensor {
         Tensor::packed_in(self.add(place, meta.byte_size(), Home::Arena).clone(), meta, strides)
     }
 
+    /// Adds a buffer to the arena, and returns a row-major operand that covers it.
+    pub(super) fn row_major(&mut self, place: Place, meta: Meta) -> Tensor {
+        let strides = Layout::RowMajor.strides(meta.dims());
+        self.operand(place, meta, strides)
+    }
+
     /// Adds a buffer to the arena for a gapless copy of `model`, with the axes in the same order in memory.
-    pub(super) fn operand_like(&mut self, model: &Tensor) -> Tensor {
-        self.operand(model.site(), model.meta().clone(), model.strides_without_gaps())
+    pub(super) fn operand_like(&mut self, place: Place, model: &Tensor) -> Tensor {
+        self.operand(place, model.meta().clone(), model.strides_without_gaps())
+    }
+
+    /// Returns the buffer whose placeholder is `holder`, or `None` if that is no placeholder of this graph.
+    pub(super) fn with_placeholder(&self, holder: &Holder) -> Option<&Buffer> {
+        self.0.get(holder.buffer_number()?).filter(|buffer| buffer.placeholder == *holder)
     }
 
     pub(super) fn home(&self, operand: &Tensor) -> &Home {
@@ -178,11 +195,8 @@ impl Operand for Tensor {
 impl Node {
     /// A node with one input and one output.
     pub(super) fn between(action: Action, source: Tensor, target: Tensor) -> Self {
-        Self {
-            action,
-            inputs: Groups::from_iter([Group::One(source)]),
-            outputs: Groups::from_iter([Group::One(target)]),
-        }
+        let [inputs, outputs] = [source, target].map(|it| Groups::from_iter([Group::One(it)]));
+        Self { action, inputs, outputs }
     }
 
     pub(super) fn copy(source: Tensor, target: Tensor) -> Self {
@@ -190,11 +204,8 @@ impl Node {
     }
 
     pub(super) fn mark(mark: Mark, condition: Option<Tensor>) -> Self {
-        Self {
-            action: Action::Mark(mark),
-            inputs: condition.into_iter().map(Group::One).collect(),
-            outputs: Groups::new(),
-        }
+        let inputs = condition.into_iter().map(Group::One).collect();
+        Self { action: Action::Mark(mark), inputs, outputs: Groups::new() }
     }
 
     pub(super) fn name(&self) -> &'static str {
@@ -259,9 +270,8 @@ impl Node {
 
     /// Whether the node reads the old contents of some output.
     pub(super) fn updates(&self) -> bool {
-        self.call().is_some_and(|call| {
-            call.choice.kernel.outputs.iter().any(|need| need.form == Form::Updated)
-        })
+        let mut needs = self.call().into_iter().flat_map(|call| call.choice.kernel.outputs);
+        needs.any(|need| need.form == Form::Updated)
     }
 
     pub(super) fn reads(&self) -> impl Iterator<Item = &Tensor> + Clone {
@@ -272,11 +282,13 @@ impl Node {
         operands(&self.outputs)
     }
 
+    pub(super) fn operands(&self) -> impl Iterator<Item = &Tensor> {
+        self.reads().chain(self.writes())
+    }
+
     /// Each operand, with whether it is written.
     pub(super) fn accesses(&self) -> impl Iterator<Item = (&Tensor, bool)> + Clone {
-        self.reads()
-            .map(|operand| (operand, false))
-            .chain(self.writes().map(|operand| (operand, true)))
+        self.reads().map(|it| (it, false)).chain(self.writes().map(|it| (it, true)))
     }
 
     /// Replaces each input operand for which `change` returns another.
@@ -286,19 +298,20 @@ impl Node {
 
     /// Replaces each operand, input or output, for which `change` returns another.
     pub(super) fn change_all(&mut self, change: impl FnMut(&Tensor) -> Option<Tensor>) {
-        change_operands(
-            self.inputs.iter_mut().chain(&mut self.outputs).flat_map(Group::items_mut),
-            change,
-        );
+        let groups = self.inputs.iter_mut().chain(&mut self.outputs);
+        change_operands(groups.flat_map(Group::items_mut), change);
     }
 }
 
+/// Returns all of `holder` as a vector of bytes.
+pub(super) fn bytes_of(holder: &Holder) -> Tensor {
+    let meta = Meta::new(&[holder.size()], DType::U8).expect("a holder's size fits");
+    Tensor::packed_in(holder.clone(), meta, [1].into_iter().collect())
+}
+
 fn operands(groups: &[Group<Tensor>]) -> impl Iterator<Item = &Tensor> + Clone {
-    groups
-        .iter()
-        .flat_map(Group::items)
-        .flat_map(Tensor::dense_parts)
-        .filter(|part| part.is_initialized())
+    let parts = groups.iter().flat_map(Group::items).flat_map(Tensor::dense_parts);
+    parts.filter(|part| part.is_initialized())
 }
 
 pub(super) fn change_operands<'a>(

@@ -10,8 +10,7 @@ use super::races::check_races;
 use super::replay::{Launches, Replayer, allocated_like};
 use super::steps::{Step, describe};
 use crate::error::{Error, Result, in_op};
-use crate::intercept::check_not_capturing;
-use crate::intercept::{self, Role};
+use crate::intercept::{self, Role, check_not_capturing};
 use crate::memory::Holder;
 use crate::tensor::Tensor;
 
@@ -35,7 +34,7 @@ impl Plan {
     pub fn run_into(&self, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<()> {
         let has_run = in_op("graph", || {
             self.check_call(inputs)?;
-            check_forms("output", outputs.iter(), &self.0.graph.outputs)?;
+            check_forms("output", &Vec::from_iter(outputs), &self.0.graph.outputs)?;
             overlaps::check(&self.0, inputs, outputs)?;
             self.0.run(inputs, outputs)
         })?;
@@ -55,7 +54,7 @@ impl Plan {
 
     /// What the plan's runs have handed to devices so far.
     pub fn launches(&self) -> Launches {
-        self.0.launches()
+        *self.0.launches.lock()
     }
 
     /// Why a device that records plans has failed to record this one, whose steps are then queued one by one.
@@ -87,7 +86,7 @@ impl Plan {
 
     fn check_call(&self, inputs: &[&Tensor]) -> Result<()> {
         check_can_replay()?;
-        check_forms("input", inputs.iter().copied(), &self.0.graph.inputs)
+        check_forms("input", inputs, &self.0.graph.inputs)
     }
 }
 
@@ -117,27 +116,19 @@ fn has_form(tensor: &Tensor, model: &Tensor) -> bool {
         && tensor.holder().is_some_and(|it| it.place() == model.site())
 }
 
-fn check_forms<'a>(
-    what: &str,
-    tensors: impl ExactSizeIterator<Item = &'a Tensor>,
-    models: &[Tensor],
-) -> Result<()> {
-    if tensors.len() != models.len() {
-        return Err(Error::invalid(format!(
-            "expected {} {what}s, found {}",
-            models.len(),
-            tensors.len()
-        )));
+fn check_forms(what: &str, tensors: &[&Tensor], models: &[Tensor]) -> Result<()> {
+    let (found, expected) = (tensors.len(), models.len());
+    if found != expected {
+        return Err(Error::invalid(format!("expected {expected} {what}s, found {found}")));
     }
-    for (index, (tensor, model)) in zip(tensors, models).enumerate() {
+    for (index, (&tensor, model)) in zip(tensors, models).enumerate() {
         check_usable(what, index, tensor)?;
         if !has_form(tensor, model) {
             let [expected, found] = [model, tensor].map(|it| {
                 format!("{:?} with strides {:?} on {}", it.meta(), it.strides(), it.site())
             });
-            return Err(Error::invalid(format!(
-                "{what} {index}: the plan is for {expected}, found {found}"
-            )));
+            let cause = format!("{what} {index}: the plan is for {expected}, found {found}");
+            return Err(Error::invalid(cause));
         }
     }
     Ok(())

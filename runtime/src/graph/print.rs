@@ -33,9 +33,9 @@ impl fmt::Display for Plan {
             step.record.iter().try_for_each(|event| write!(f, "; record e{event}"))?;
             writeln!(f)?;
         }
-        self.arenas()
-            .iter()
-            .try_for_each(|arena| writeln!(f, "arena on {}: {} bytes", arena.place, arena.bytes))?;
+        for arena in self.arenas() {
+            writeln!(f, "arena on {}: {} bytes", arena.place, arena.bytes)?;
+        }
         self.recording_failure().map_or(Ok(()), |cause| writeln!(f, "not recorded: {cause}"))
     }
 }
@@ -47,24 +47,19 @@ impl Plan {
             "node [shape=box, style=filled, fontname=Helvetica, fontsize=11]".to_owned(),
             "edge [fontname=Helvetica, fontsize=10]".to_owned(),
         ];
-        let (steps, mut streams) = (self.steps(), Vec::new());
+        let (steps, mut colours) = (self.steps(), HashMap::new());
         let (mut writers, mut recorders, mut tails) =
             (HashMap::new(), HashMap::new(), HashMap::new());
         for (index, step) in steps.iter().enumerate() {
-            streams.extend((!streams.contains(&step.stream)).then_some(step.stream));
-            let colour = COLOURS
-                [streams.iter().position(|&it| it == step.stream).unwrap_or(0) % COLOURS.len()];
-            let shape = if step.is_mark {
-                "hexagon"
-            } else if step.name.ends_with("copy") {
-                "ellipse"
-            } else {
-                "box"
+            let next_colour = COLOURS[colours.len() % COLOURS.len()];
+            let colour = colours.entry(step.stream).or_insert(next_colour);
+            let shape = match step.name {
+                _ if step.is_mark => "hexagon",
+                name if name.ends_with("copy") => "ellipse",
+                _ => "box",
             };
-            let label = format!("{}\\n{}", title(step), stream(step));
-            lines.push(format!(
-                "s{index} [label=\"{label}\", shape={shape}, fillcolor=\"{colour}\"]"
-            ));
+            let label = format!("label=\"{}\\n{}\"", title(step), stream(step));
+            lines.push(format!("s{index} [{label}, shape={shape}, fillcolor=\"{colour}\"]"));
 
             let mut arrows = Vec::new();
             for read in &step.reads {
@@ -88,9 +83,8 @@ impl Plan {
                 lines.push(format!("s{source} -> s{index} [label=\" e{event}\", {style}]"));
             }
             recorders.extend(step.record.map(|event| (event, index)));
-            if let Some(previous) =
-                tails.insert(step.stream, index).filter(|previous| !arrows.contains(previous))
-            {
+            let previous = tails.insert(step.stream, index);
+            if let Some(previous) = previous.filter(|previous| !arrows.contains(previous)) {
                 lines.push(format!("s{previous} -> s{index} [color=gray, style=dotted]"));
             }
         }
@@ -103,11 +97,8 @@ fn stream(step: &Step) -> String {
 }
 
 fn title(step: &Step) -> String {
-    if step.links.is_empty() {
-        step.name.to_owned()
-    } else {
-        format!("{}[{}]", step.name, step.links.join(" "))
-    }
+    let Step { name, links, .. } = step;
+    if links.is_empty() { name.to_string() } else { format!("{name}[{}]", links.join(" ")) }
 }
 
 fn list(accesses: &[Access], item: impl Fn(&Access) -> String) -> String {

@@ -55,24 +55,24 @@ impl Checker<'_> {
             format!("{}, waits for event {event} before it is recorded", name(index))
         })?;
         // The host does its own work, and its share of a copy, in the order of the list.
-        let is_after = |earlier: usize| {
-            steps[earlier]
-                .stream
-                .is_none_or(|stream| step.stream.is_none() || clock.get(&stream) >= Some(&earlier))
+        let is_after = |earlier: usize| match (steps[earlier].stream, step.stream) {
+            (Some(stream), Some(_)) => clock.get(&stream) >= Some(&earlier),
+            _ => true,
         };
 
         let reads = step.reads.iter().map(|it| (it, false));
         for (access, is_written) in reads.chain(step.writes.iter().map(|it| (it, true))) {
             let Access { value, place, memory, .. } = *access;
+            if access.meta.numel() == 0 {
+                continue;
+            }
             let key = (place, (memory != Memory::Arena).then_some(value));
             let shadow = self.memories.entry(key).or_default();
-            for cell in shadow.overlapping(access) {
+            for cell in shadow.starts(&access.bytes).iter().map(|start| &shadow.0[start]) {
                 let mut rivals = cell.write.iter().chain(cell.reads.iter().filter(|_| is_written));
                 if let Some(&rival) = rivals.find(|&&rival| !place.is_host() && !is_after(rival)) {
-                    return Err(format!(
-                        "a race on value {value} on {place}: {}",
-                        unordered(rival)
-                    ));
+                    let cause = unordered(rival);
+                    return Err(format!("a race on value {value} on {place}: {cause}"));
                 }
                 if let Some(writer) = cell.write.filter(|_| !is_written && cell.value != value) {
                     let (reader, writer) = (name(index), name(writer));
@@ -112,16 +112,10 @@ impl Order {
 }
 
 impl Shadow {
+    /// The starts of the cells that overlap `bytes`.
     fn starts(&self, bytes: &Range<usize>) -> Vec<usize> {
         let before_end = self.0.range(..bytes.end).rev();
         before_end.take_while(|(_, cell)| cell.end > bytes.start).map(|it| *it.0).collect()
-    }
-
-    fn overlapping(&self, access: &Access) -> impl Iterator<Item = &Cell> {
-        self.starts(&access.bytes)
-            .into_iter()
-            .filter(|_| access.meta.numel() > 0)
-            .map(|start| &self.0[&start])
     }
 
     /// Adds an access by `step`. A read replaces the earlier reads by steps for which `shares_stream` holds.
@@ -132,9 +126,6 @@ impl Shadow {
         is_written: bool,
         shares_stream: impl Fn(usize) -> bool,
     ) {
-        if access.meta.numel() == 0 {
-            return;
-        }
         let Range { start, end } = access.bytes;
         let new_cell = |write| Cell { end, value: access.value, write, reads: Vec::new() };
         if !is_written {

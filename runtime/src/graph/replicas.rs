@@ -7,7 +7,7 @@ use super::compiled::{Compiled, compile};
 use super::fetch::{Named, Run};
 use super::plan::{Plan, check_can_replay};
 use super::replay::report_earlier_failures;
-use super::tensors::{Tensors, rebuilt};
+use super::tensors::{Tensors, try_map};
 use crate::device::Thread;
 use crate::distributed::on_threads;
 use crate::ensure;
@@ -76,8 +76,7 @@ impl<'a, I: Tensors + Send + Sync> Replicas<'a, I> {
     }
 
     fn moved(&self, rank: usize, inputs: &I) -> Result<I> {
-        let moved = inputs.tensors().into_iter().map(|input| input.to(self.0[rank].0));
-        Ok(rebuilt(inputs, moved.collect::<Result<_>>()?))
+        try_map(inputs, &|input| input.to(self.0[rank].0))
     }
 }
 

@@ -64,35 +64,26 @@ pub enum Memory {
 
 pub(super) fn describe(graph: &Graph, schedule: &Schedule, offsets: &Offsets) -> Vec<Step> {
     let access = |operand: &Tensor| {
+        let (value, site) = (operand.buffer(), operand.site());
         let (memory, place, start) = match *graph.buffers.home(operand) {
-            Home::Arena => {
-                (Memory::Arena, arena_place(operand.site()), offsets.of_buffers[operand.buffer()].1)
-            }
-            Home::Input(index) => (Memory::Input(index), operand.site(), 0),
-            Home::Output(index) => (Memory::Output(index), operand.site(), 0),
-            Home::Captured(..) => (Memory::Captured, operand.site(), 0),
-            Home::Folded(_) => (Memory::Folded, operand.site(), 0),
+            Home::Arena => (Memory::Arena, arena_place(site), offsets.of_buffers[value].1),
+            Home::Input(index) => (Memory::Input(index), site, 0),
+            Home::Output(index) => (Memory::Output(index), site, 0),
+            Home::Captured(..) => (Memory::Captured, site, 0),
+            Home::Folded(_) => (Memory::Folded, site, 0),
         };
-        Access {
-            value: operand.buffer(),
-            meta: operand.meta().clone(),
-            place,
-            memory,
-            bytes: start..start + operand.capacity(),
-        }
+        let bytes = start..start + operand.capacity();
+        Access { value, meta: operand.meta().clone(), place, memory, bytes }
     };
     let sources: Vec<_> =
         (0..graph.nodes.len()).filter(|&index| schedule.slots[index].is_awaited).collect();
     let event = |source: &usize| sources.binary_search(source).ok();
     let step = |(index, node): (usize, &Node)| {
         let slot = &schedule.slots[index];
+        let links = if let Action::Chain(chain, _) = &node.action { &chain.0[..] } else { &[] };
         Step {
             name: node.name(),
-            links: if let Action::Chain(chain, _) = &node.action {
-                chain.0.iter().map(|link| link.op).collect()
-            } else {
-                Vec::new()
-            },
+            links: links.iter().map(|link| link.op).collect(),
             is_mark: node.as_mark().is_some(),
             stream: slot.stream.map(|stream| schedule.streams[stream]),
             waits: slot.waits.iter().filter_map(event).collect(),

@@ -1,5 +1,6 @@
 //! The forms in which tensors go into and come out of a graph.
 
+use crate::error::Result;
 use crate::tensor::Tensor;
 
 /// One tensor, an array or a vector of them, or a type of your own that holds some.
@@ -57,9 +58,17 @@ impl Tensors for Vec<Tensor> {
     }
 }
 
-/// Returns `values` with each tensor replaced by one without data, so that the copy keeps no memory alive.
-pub(super) fn form_of<T: Tensors>(values: &T) -> T {
-    values.map(&mut |tensor| Tensor::without_data(tensor.meta().clone()))
+/// Returns a tensor with the meta of `tensor`, which keeps no memory alive.
+pub(super) fn without_data(tensor: &Tensor) -> Tensor {
+    Tensor::without_data(tensor.meta().clone())
+}
+
+/// As [`Tensors::map`], for a `change` that can fail.
+pub(super) fn try_map<T: Tensors>(
+    all: &T,
+    change: &dyn Fn(&Tensor) -> Result<Tensor>,
+) -> Result<T> {
+    Ok(rebuilt(all, all.tensors().into_iter().map(change).collect::<Result<_>>()?))
 }
 
 /// Returns a copy of `model` with `tensors` in place of its own.

@@ -1,5 +1,7 @@
 //! Use-def information: which nodes read and write each buffer of a graph.
 
+use std::mem;
+
 use smallvec::SmallVec;
 
 use super::ir::{Graph, Home, Node, Operand, Origin};
@@ -21,6 +23,12 @@ pub(super) struct Users {
     pub(super) producer: Option<usize>,
     /// Whether the buffer holds the same value in every run.
     pub(super) is_constant: bool,
+}
+
+/// For each node and each buffer of a graph, whether some chosen buffers depend on it.
+pub(super) struct Upstream {
+    pub(super) nodes: Vec<bool>,
+    pub(super) buffers: Vec<bool>,
 }
 
 impl Uses {
@@ -52,8 +60,7 @@ impl Uses {
         let mut uses = Self { buffers, blocks };
         for node in &graph.nodes {
             let is_constant = uses.is_constant(node);
-            node.writes()
-                .for_each(|operand| uses.buffers[operand.buffer()].is_constant = is_constant);
+            node.writes().for_each(|it| uses.buffers[it.buffer()].is_constant = is_constant);
         }
         uses
     }
@@ -86,9 +93,8 @@ impl Uses {
     pub(super) fn can_move(&self, node: &Node, from: usize, to: usize) -> bool {
         let stays = |operand| {
             let writers = &self.users(operand).writers;
-            writers
-                .get(writers.partition_point(|&writer| writer < from))
-                .is_none_or(|&writer| writer >= to)
+            let next = writers.get(writers.partition_point(|&writer| writer < from));
+            next.is_none_or(|&writer| writer >= to)
         };
         self.blocks[from] == self.blocks[to] && self.is_pure(node) && node.reads().all(stays)
     }
@@ -101,6 +107,30 @@ impl Uses {
     ) -> Option<(usize, &'a Node)> {
         let index = self.buffers.get(operand.holder()?.buffer_number()?)?.producer?;
         nodes[index].writes().any(|output| output.is_same(operand)).then(|| (index, &nodes[index]))
+    }
+
+    /// Finds what the buffers `roots` depend on: the nodes that write them, the inputs of those nodes, and so on.
+    /// With `all_operands`, the other outputs of such a node are followed too.
+    pub(super) fn upstream(
+        &self,
+        nodes: &[Node],
+        mut roots: Vec<usize>,
+        all_operands: bool,
+    ) -> Upstream {
+        let mut found =
+            Upstream { nodes: vec![false; nodes.len()], buffers: vec![false; self.buffers.len()] };
+        // In a loop a later node feeds an earlier one, so one backward sweep would not do.
+        while let Some(number) = roots.pop() {
+            if mem::replace(&mut found.buffers[number], true) {
+                continue;
+            }
+            for &writer in &self.buffers[number].writers {
+                found.nodes[writer] = true;
+                let followed = nodes[writer].accesses().filter(|it| all_operands || !it.1);
+                roots.extend(followed.map(|(operand, _)| operand.buffer()));
+            }
+        }
+        found
     }
 }
 

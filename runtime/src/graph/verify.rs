@@ -42,10 +42,8 @@ fn check(graph: &Graph, stage: Stage) -> Outcome {
         marks.extend(node.as_mark());
     }
     marks_nest(marks)?;
-    require(
-        graph.outputs.iter().all(|operand| is_defined(&has_value, operand)),
-        "nothing writes an output",
-    )
+    let are_written = graph.outputs.iter().all(|operand| is_defined(&has_value, operand));
+    require(are_written, "nothing writes an output")
 }
 
 fn require(holds: bool, fault: &str) -> Outcome {
@@ -54,18 +52,12 @@ fn require(holds: bool, fault: &str) -> Outcome {
 
 fn check_node(graph: &Graph, node: &Node, stage: Stage) -> Outcome {
     for (operand, is_written) in node.accesses() {
-        let buffer =
-            operand.known_holder().buffer_number().and_then(|number| graph.buffers.0.get(number));
-        let buffer = buffer
-            .filter(|buffer| buffer.placeholder == *operand.known_holder())
-            .ok_or("uses a buffer of another graph")?;
+        let buffer = graph.buffers.with_placeholder(operand.known_holder());
+        let home = &buffer.ok_or("uses a buffer of another graph")?.home;
         require(operand.window().0.end <= operand.capacity(), "goes outside a buffer")?;
-        require(!is_written || !matches!(buffer.home, Home::Folded(_)), "writes a constant")?;
+        require(!is_written || !matches!(home, Home::Folded(_)), "writes a constant")?;
         let may_move = stage < Stage::Addressed || !node.is_fixed() || operand.numel() == 0;
-        require(
-            may_move || !buffer.home.moves(),
-            "needs fixed addresses, but has the caller's memory",
-        )?;
+        require(may_move || !home.moves(), "needs fixed addresses, but has the caller's memory")?;
     }
     for output in node.writes().filter(|output| output.numel() > 0) {
         let is_safe = |input: &Tensor| {
@@ -89,10 +81,8 @@ fn check_node(graph: &Graph, node: &Node, stage: Stage) -> Outcome {
                 && tensor.dense_parts().iter().all(|part| is_there(part) && lies_right(part))
     };
     let mut outputs = zip(call.choice.kernel.outputs, &node.outputs);
-    require(
-        outputs.all(|(need, group)| group.items().iter().all(|it| meets(need, it))),
-        "has an output that its kernel cannot write",
-    )?;
+    let are_met = outputs.all(|(need, group)| group.items().iter().all(|it| meets(need, it)));
+    require(are_met, "has an output that its kernel cannot write")?;
     let mut inputs = zip(call.choice.kernel.inputs, call.op.kernel_inputs());
     let are_met = stage < Stage::Prepared
         || inputs.all(|(need, index)| node.inputs[index].items().iter().all(|it| meets(need, it)));

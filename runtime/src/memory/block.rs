@@ -19,9 +19,8 @@ impl Block {
     /// Allocates `size` bytes, a whole number of cache lines. Returns `None` if the system refuses.
     pub(super) fn new(size: usize) -> Option<Self> {
         if size < MAPPED_BYTES {
-            return bytemuck::try_zeroed_slice_box(size / size_of::<CacheLine>())
-                .ok()
-                .map(Self::Heap);
+            let lines = size / size_of::<CacheLine>();
+            return bytemuck::try_zeroed_slice_box(lines).ok().map(Self::Heap);
         }
         let map = MmapMut::map_anon(size).ok()?;
         // Huge pages spare strided reads most of their TLB misses. A refusal does no harm.

@@ -45,10 +45,8 @@ impl<B> Cache<B> {
         const TRIES: usize = 4;
         let blocks = self.free.get_mut(&size)?;
         let newest = blocks.len().saturating_sub(TRIES);
-        let index = (newest..blocks.len())
-            .rev()
-            .chain(0..newest.min(TRIES))
-            .find(|&index| suits(&blocks[index].1))?;
+        let mut tried = (newest..blocks.len()).rev().chain(0..newest.min(TRIES));
+        let index = tried.find(|&index| suits(&blocks[index].1))?;
         let (_, block) = blocks.remove(index)?;
         self.statistics.cache_hits += 1;
         self.statistics.cached_bytes -= size;

@@ -57,9 +57,8 @@ impl<'m> DisjointBorrows<'m> {
         if range.is_empty() {
             return bytemuck::cast_slice::<CacheLine, _>(&[]);
         }
-        if let Some((_, start, gap)) =
-            self.gaps.iter().rfind(|gap| gap.0 == id && gap.1 <= range.start)
-        {
+        let gap = self.gaps.iter().rfind(|gap| gap.0 == id && gap.1 <= range.start);
+        if let Some((_, start, gap)) = gap {
             return &gap[range.start - start..range.end - start];
         }
         let find = |memories: &&'m Memories<'m>| {

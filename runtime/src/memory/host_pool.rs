@@ -78,11 +78,8 @@ mod tests {
         for size in [2048, 1024, 4096, 8192] {
             drop(Holder::new(&allocator, size).unwrap());
         }
-        assert_eq!(
-            allocator.statistics().cached_bytes,
-            1024 + 4096,
-            "2048 is evicted, 8192 never fits"
-        );
+        let cached = allocator.statistics().cached_bytes;
+        assert_eq!(cached, 1024 + 4096, "2048 is evicted, 8192 never fits");
         allocator.set_cache_limit(4096);
         assert_eq!(allocator.statistics().cached_bytes, 4096);
         allocator.empty_cache();
@@ -93,10 +90,8 @@ mod tests {
     fn an_impossible_request_is_an_error() {
         for bytes in [1 << 60, usize::MAX] {
             let error = HostPool::new(0).lease(bytes).err().unwrap();
-            assert_eq!(
-                error.to_string(),
-                format!("out of memory on cpu: cannot allocate {bytes} bytes")
-            );
+            let want = format!("out of memory on cpu: cannot allocate {bytes} bytes");
+            assert_eq!(error.to_string(), want);
         }
     }
 }

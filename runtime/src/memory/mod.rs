@@ -32,7 +32,7 @@ pub(crate) use locks::{Access, Loan, Loans, Locks, ReadLock, WriteLock};
 pub(crate) use reclaim::{Reclaimable, make_reclaimable};
 pub(crate) use results::computing_results;
 pub use scratch::{Scratch, try_collect, try_extend, try_resize};
-pub(crate) use sequencer::{Sequencer, replace_sequencer, spoil_recording};
+pub(crate) use sequencer::{Sequencer, spoil_recording, with_sequencer};
 pub(crate) use thread_cache::Staging;
 pub(crate) use tracked::{PinnedBytes, Tracked, Use};
 pub use tracked_pool::make_room;

@@ -34,14 +34,9 @@ pub(crate) struct Usage {
 impl Work {
     /// Starts a piece of work on the thread's current stream of `device`.
     pub(crate) fn new(device: &Context, label: Label) -> Self {
-        Self {
-            queue: device.current_queue(),
-            label,
-            status: CompletionStatus::on_results(),
-            uses: RefCell::default(),
-            is_queued: Cell::new(false),
-            is_marked: false,
-        }
+        let (queue, status) = (device.current_queue(), CompletionStatus::on_results());
+        let (uses, is_queued, is_marked) = Default::default();
+        Self { queue, label, status, uses, is_queued, is_marked }
     }
 
     /// Declares a use of `holder`, and orders the work after the uses that conflict with it. The caller keeps the
@@ -86,7 +81,7 @@ impl Work {
 
     pub(crate) fn reporter(&self) -> Reporter {
         let (Label::Kernel(op) | Label::Copy(op, _)) = self.label;
-        let alarm = with_sequencer(|sequencer| sequencer.alarm()).flatten();
+        let alarm = with_sequencer(|sequencer| sequencer.alarm.clone()).flatten();
         Reporter { op, status: Arc::clone(&self.status), alarm }
     }
 

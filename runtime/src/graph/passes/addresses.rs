@@ -3,21 +3,17 @@
 //! A library call's addresses cannot be patched, so it works in the arena. An *address copy* brings the caller's
 //! tensors in and out, and looks their addresses up when it runs. All other nodes use the caller's memory directly.
 
-use crate::dtype::DType;
-use crate::graph::ir::{Action, Graph, Home, Mark, Node, Operand};
+use crate::graph::ir::{Action, Graph, Home, Mark, Node, Operand, bytes_of};
 use crate::graph::uses::Uses;
 use crate::memory::Holder;
-use crate::meta::Meta;
 use crate::place::Place;
 use crate::tensor::Tensor;
 
 pub(super) fn insert_copies(graph: &mut Graph) {
     let uses = Uses::of(graph);
     let mut has_fixed_user = vec![false; graph.buffers.len()];
-    let fixed = graph.nodes.iter().filter(|node| node.is_fixed()).flat_map(Node::accesses);
-    fixed
-        .filter(|(operand, _)| operand.numel() > 0)
-        .for_each(|(operand, _)| has_fixed_user[operand.buffer()] = true);
+    let fixed = graph.nodes.iter().filter(|node| node.is_fixed()).flat_map(Node::operands);
+    fixed.filter(|it| it.numel() > 0).for_each(|it| has_fixed_user[it.buffer()] = true);
 
     copy_inputs(graph, &uses, &has_fixed_user);
     for index in 0..graph.outputs.len() {
@@ -54,7 +50,7 @@ fn copy_inputs(graph: &mut Graph, uses: &Uses, has_fixed_user: &[bool]) {
             }
             let staged = staged.get_or_insert_with(|| {
                 let own = operand.known_holder();
-                let staged = graph.buffers.add(own.place(), own.size(), Home::Arena).clone();
+                let staged = graph.buffers.add_like(own, Home::Arena).clone();
                 graph.nodes.push(address_copy(own, &staged));
                 copies_back.extend(is_written.then(|| address_copy(&staged, own)));
                 staged
@@ -75,11 +71,7 @@ fn copy_inputs(graph: &mut Graph, uses: &Uses, has_fixed_user: &[bool]) {
 }
 
 fn address_copy(from: &Holder, to: &Holder) -> Node {
-    let bytes = |holder: &Holder| {
-        let meta = Meta::new(&[holder.size()], DType::U8).expect("a buffer's size fits");
-        Tensor::packed_in(holder.clone(), meta, [1].into_iter().collect())
-    };
-    Node::between(Action::AddressCopy, bytes(from), bytes(to))
+    Node::between(Action::AddressCopy, bytes_of(from), bytes_of(to))
 }
 
 /// Has the producer of output `index` write straight to the caller's memory, or else adds a copy to there.
@@ -95,7 +87,7 @@ fn place_output(graph: &mut Graph, index: usize, uses: &Uses, has_fixed_user: &[
         *home = Home::Output(index);
         return;
     }
-    let copy = graph.buffers.operand_like(&value);
+    let copy = graph.buffers.operand_like(value.site(), &value);
     graph.buffers.0[copy.buffer()].home = Home::Output(index);
     graph.nodes.extend((copy.numel() > 0).then(|| Node::copy(value, copy.clone())));
     graph.outputs[index] = copy;
@@ -105,17 +97,15 @@ fn place_output(graph: &mut Graph, index: usize, uses: &Uses, has_fixed_user: &[
 mod tests {
     use super::*;
     use crate::distributed::all_reduce;
+    use crate::dtype::DType;
     use crate::graph::{capture, cond};
 
     #[test]
     fn a_second_run_adds_nothing() {
         let (x, holds) = (Tensor::zeros(&[2], DType::F32).unwrap(), Tensor::scalar(true).unwrap());
         let mut graph = capture::graph(&[&x, &holds], Default::default(), |inputs| {
-            inputs[0].copy_from(&cond(
-                &inputs[1],
-                || all_reduce(&inputs[0]),
-                || inputs[0].flip(0),
-            )?)?;
+            let chosen = cond(&inputs[1], || all_reduce(&inputs[0]), || inputs[0].flip(0))?;
+            inputs[0].copy_from(&chosen)?;
             Ok(vec![inputs[0].clone(), all_reduce(&inputs[0])?])
         })
         .unwrap();

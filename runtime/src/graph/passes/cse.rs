@@ -1,11 +1,10 @@
 //! Common subexpression elimination: merges nodes that do the same computation on the same operands.
 
 use std::collections::HashMap;
-use std::fmt::Write;
+use std::fmt::{Debug, Write};
 use std::iter::zip;
-use std::ptr;
 
-use crate::graph::ir::{Graph, Mark, Node, Operand, Substitutes, change_operands};
+use crate::graph::ir::{CapturedCall, Graph, Mark, Node, Operand, Substitutes, change_operands};
 use crate::graph::uses::Uses;
 use crate::tensor::Tensor;
 
@@ -34,20 +33,11 @@ pub(super) fn eliminate(graph: &mut Graph) {
 
 /// Returns a key that holds everything which decides the outputs of a call or a copy. `identity` names the value in an
 /// input's buffer.
-pub(super) fn signature<I: std::fmt::Debug>(
-    node: &Node,
-    identity: impl Fn(&Tensor) -> I,
-) -> String {
+pub(super) fn signature<I: Debug>(node: &Node, identity: impl Fn(&Tensor) -> I) -> String {
     let mut text = String::new();
-    if let Some(call) = node.call() {
-        let _ = write!(
-            text,
-            "{:p} {:p} {} {:?}",
-            ptr::from_ref(call.op),
-            ptr::from_ref(call.choice.kernel),
-            call.choice.policy.allows_tf32(),
-            call.attrs
-        );
+    if let Some(CapturedCall { op, attrs, choice, .. }) = node.call() {
+        let allows_tf32 = choice.policy.allows_tf32();
+        let _ = write!(text, "{:p} {:p} {allows_tf32} {attrs:?}", *op, choice.kernel);
     }
     for (index, group) in node.inputs.iter().chain(&node.outputs).enumerate() {
         text.push(';');
@@ -55,14 +45,8 @@ pub(super) fn signature<I: std::fmt::Debug>(
             let _ = write!(text, "{:?} {}", tensor.meta(), tensor.kind());
             for part in tensor.dense_parts().iter().filter(|part| part.is_initialized()) {
                 let held = (index < node.inputs.len()).then(|| identity(part));
-                let _ = write!(
-                    text,
-                    " {:?} {:?} {} {} {held:?},",
-                    part.dims(),
-                    part.strides(),
-                    part.offset(),
-                    part.site()
-                );
+                let view = (part.dims(), part.strides(), part.offset(), part.site());
+                let _ = write!(text, " {view:?} {held:?},");
             }
         }
     }

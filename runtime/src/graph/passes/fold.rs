@@ -10,13 +10,11 @@ use std::sync::{Arc, Weak};
 use sha2::{Digest, Sha256};
 
 use super::cse::signature;
-use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::ir::{Buffer, Graph, Home, Node, Operand, Origin};
+use crate::graph::ir::{Buffer, Graph, Home, Node, Operand, Origin, bytes_of};
 use crate::graph::replay::run_alone;
-use crate::graph::uses::Uses;
+use crate::graph::uses::{Users, Uses};
 use crate::memory::{Allocator, Holder};
-use crate::meta::Meta;
 use crate::tensor::Tensor;
 
 type Fingerprint = [u8; 32];
@@ -34,9 +32,8 @@ pub(super) fn fold(graph: &mut Graph, constants: &mut Constants) -> Result<()> {
     let fingerprints = fingerprints(graph, &folded)?;
 
     let used = graph.nodes.iter().flat_map(Node::reads).chain(&graph.outputs).map(Operand::buffer);
-    let wanted: Vec<_> = used
-        .filter(|&number| uses.buffer(number).is_constant && uses.buffer(number).producer.is_some())
-        .collect();
+    let is_folded = |users: &Users| users.is_constant && users.producer.is_some();
+    let wanted: Vec<_> = used.filter(|&number| is_folded(uses.buffer(number))).collect();
     constants.0.retain(|_, constant| constant.strong_count() > 0);
     let known_value = |buffer: &Buffer| match &buffer.home {
         Home::Captured(holder, _) => Some(Arc::new(holder.clone())),
@@ -60,8 +57,8 @@ fn fingerprints(graph: &mut Graph, folded: &[Node]) -> Result<HashMap<usize, Fin
     let mut fingerprints = HashMap::new();
     for node in folded {
         for operand in node.reads() {
-            if let Buffer { placeholder, home: Home::Captured(holder, origin) } =
-                &graph.buffers.0[operand.buffer()]
+            let Buffer { placeholder, home } = &graph.buffers.0[operand.buffer()];
+            if let Home::Captured(holder, origin) = home
                 && !fingerprints.contains_key(&placeholder.id())
             {
                 let version = holder.version();
@@ -76,9 +73,8 @@ fn fingerprints(graph: &mut Graph, folded: &[Node]) -> Result<HashMap<usize, Fin
                 fingerprints.insert(placeholder.id(), fingerprint);
             }
         }
-        let made = Sha256::new_with_prefix(signature(node, |operand| {
-            fingerprints[&operand.known_holder().id()]
-        }));
+        let identity = |operand: &Tensor| fingerprints[&operand.known_holder().id()];
+        let made = Sha256::new_with_prefix(signature(node, identity));
         for (index, operand) in node.writes().enumerate() {
             let of_output = made.clone().chain_update(index.to_le_bytes()).finalize();
             fingerprints.insert(operand.known_holder().id(), of_output.into());
@@ -88,11 +84,8 @@ fn fingerprints(graph: &mut Graph, folded: &[Node]) -> Result<HashMap<usize, Fin
 }
 
 fn digest_of_bytes(holder: &Holder) -> Result<Fingerprint> {
-    let bytes =
-        Tensor::from_holder(holder.clone(), Meta::new(&[holder.size()], DType::U8)?, &[1], 0)?;
-    bytes.read(|view| {
-        Ok(Sha256::new_with_prefix("literal").chain_update(view.bytes).finalize().into())
-    })
+    let hash = Sha256::new_with_prefix("literal");
+    bytes_of(holder).read(|view| Ok(hash.chain_update(view.bytes).finalize().into()))
 }
 
 /// Runs those of `nodes` that the `wanted` buffers still need, and frees every other value after its last use.

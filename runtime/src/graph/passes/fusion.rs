@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::graph::ir::{Action, Graph, Node, Operand};
 use crate::graph::uses::Uses;
 use crate::kernel::chain::{Chain, Link, Wire};
-use crate::kernel::erased::{Group, Groups};
+use crate::kernel::erased::Group;
 use crate::tensor::Tensor;
 
 /// The limits on a chain. Beyond them a GPU's kernel has too many parameters and registers, and gains little.
@@ -75,11 +75,8 @@ fn chain_to_join(
     // A result that is broadcast would be computed again for each use of an element.
     let is_as_large =
         nodes[last].writes().all(|it| (it.dims(), it.site()) == (output.dims(), output.site()));
-    (!users.is_output
-        && is_as_large
-        && users.readers.iter().all(reads_as_it_is)
-        && uses.can_move(node, index, last))
-    .then_some(last)
+    let is_inside = !users.is_output && users.readers.iter().all(reads_as_it_is);
+    (is_inside && is_as_large && uses.can_move(node, index, last)).then_some(last)
 }
 
 fn chain<'a>(nodes: impl Iterator<Item = &'a Node>) -> Node {
@@ -88,34 +85,22 @@ fn chain<'a>(nodes: impl Iterator<Item = &'a Node>) -> Node {
         let call = node.call().expect("a link is a call");
         let mut wire = |index: usize| {
             let operand = &node.inputs[index].items()[0];
-            if let Some(link) = members
-                .iter()
-                .position(|member| member.writes().any(|it| it.is_shared_with(operand)))
-            {
+            let writes_it = |member: &&Node| member.writes().any(|it| it.is_shared_with(operand));
+            if let Some(link) = members.iter().position(writes_it) {
                 return Wire::Link(link);
             }
-            Wire::Input(inputs.iter().position(|input| input.is_same(operand)).unwrap_or_else(
-                || {
-                    inputs.push(operand);
-                    inputs.len() - 1
-                },
-            ))
+            let known = inputs.iter().position(|input| input.is_same(operand));
+            inputs.extend(known.is_none().then_some(operand));
+            Wire::Input(known.unwrap_or(inputs.len() - 1))
         };
         let wires = call.op.kernel_inputs().into_iter().map(&mut wire).collect();
         members.push(node);
-        Link {
-            op: call.op.name(),
-            kernel: call.choice.kernel,
-            attrs: call.op.kernel_attrs(&call.attrs),
-            inputs: wires,
-        }
+        let attrs = call.op.kernel_attrs(&call.attrs);
+        Link { op: call.op.name(), kernel: call.choice.kernel, attrs, inputs: wires }
     };
     let chain = Arc::new(Chain(nodes.map(&mut link).collect()));
     let last = members[members.len() - 1];
-    let inputs: Groups<_> = inputs.into_iter().cloned().map(Group::One).collect();
-    Node {
-        action: Action::Chain(chain, last.call().expect("a link is a call").choice),
-        inputs,
-        outputs: last.outputs.clone(),
-    }
+    let action = Action::Chain(chain, last.call().expect("a link is a call").choice);
+    let inputs = inputs.into_iter().cloned().map(Group::One).collect();
+    Node { action, inputs, outputs: last.outputs.clone() }
 }

@@ -16,9 +16,7 @@ pub(super) fn choose(graph: &mut Graph) {
     let is_free = free_buffers(graph);
     let mut regions = Regions((0..graph.buffers.len()).collect());
     for node in graph.nodes.iter().filter(|node| is_flexible(node)) {
-        let mut free = full_size_operands(node)
-            .filter(|operand| is_free[operand.buffer()])
-            .map(Operand::buffer);
+        let mut free = full_size_operands(node).map(Operand::buffer).filter(|&it| is_free[it]);
         let first = free.next();
         free.zip(first.into_iter().cycle()).for_each(|(one, other)| regions.join(one, other));
     }
@@ -31,24 +29,17 @@ pub(super) fn choose(graph: &mut Graph) {
     for node in &graph.nodes {
         if is_flexible(node) {
             // Reading in the other layout is slow, but cheaper than a conversion, so this vote has half the weight.
-            let Some(free) = full_size_operands(node).find(|operand| is_free[operand.buffer()])
-            else {
-                continue;
-            };
+            let free = full_size_operands(node).find(|operand| is_free[operand.buffer()]);
+            let Some(free) = free else { continue };
             for fixed in full_size_operands(node).filter(|operand| !is_free[operand.buffer()]) {
-                LAYOUTS
-                    .into_iter()
-                    .filter(|&layout| fixed.is_contiguous_in(layout))
-                    .for_each(|layout| vote(free, layout, 1));
+                let layouts = LAYOUTS.into_iter().filter(|&layout| fixed.is_contiguous_in(layout));
+                layouts.for_each(|layout| vote(free, layout, 1));
             }
         } else if let Some(call) = node.call() {
             for (need, index) in zip(call.choice.kernel.inputs, call.op.kernel_inputs()) {
-                let free = node.inputs[index]
-                    .items()
-                    .iter()
-                    .filter(|it| it.holder().is_some() && is_free[it.buffer()]);
-                free.zip(need.layout().into_iter().cycle())
-                    .for_each(|(operand, layout)| vote(operand, layout, 2));
+                let Some(layout) = need.layout() else { continue };
+                let dense = node.inputs[index].items().iter().filter(|it| it.holder().is_some());
+                dense.filter(|it| is_free[it.buffer()]).for_each(|free| vote(free, layout, 2));
             }
         }
     }
@@ -73,7 +64,7 @@ fn is_flexible(node: &Node) -> bool {
 /// The operands of a flexible node that are as large as its output.
 fn full_size_operands(node: &Node) -> impl Iterator<Item = &Tensor> {
     let dims = node.outputs[0].items()[0].dims();
-    node.accesses().map(|(operand, _)| operand).filter(move |operand| operand.dims() == dims)
+    node.operands().filter(move |operand| operand.dims() == dims)
 }
 
 /// For each buffer, whether its layout is free to choose: a flexible node writes it, nothing takes a view of it, and
@@ -84,11 +75,9 @@ fn free_buffers(graph: &Graph) -> Vec<bool> {
         for operand in node.reads() {
             is_free[operand.buffer()] &= uses.producer(&graph.nodes, operand).is_some();
         }
-        for output in
-            node.writes().filter(|output| is_flexible(node) && matches!(output.rank(), 4 | 5))
-        {
-            is_free[output.buffer()] =
-                uses.users(output).producer.is_some() && !uses.users(output).is_output;
+        for output in node.writes().filter(|it| is_flexible(node) && matches!(it.rank(), 4 | 5)) {
+            let users = uses.users(output);
+            is_free[output.buffer()] = users.producer.is_some() && !users.is_output;
         }
     }
     is_free

@@ -63,9 +63,7 @@ pub(super) fn plan(graph: &Graph, schedule: &Schedule) -> Result<Offsets> {
         let alignment = if place.is_host() { 64 } else { 256 };
         let (mut taken, mut bytes) = (Occupancy::new(graph.nodes.len()), 0usize);
         let mut changes = vec![0i128; graph.nodes.len() + 1];
-        for &number in
-            numbers.iter().filter(|&&number| arena_place(buffer(number).place()) == place)
-        {
+        for &number in numbers.iter().filter(|&&it| arena_place(buffer(it).place()) == place) {
             let (Some(live), size) = (live_ranges[number], buffer(number).size()) else { continue };
             let room = size.next_multiple_of(alignment);
             if bytes.checked_add(room).is_none() {
@@ -93,11 +91,8 @@ fn live_ranges(graph: &Graph, schedule: &Schedule) -> Vec<Option<LiveRange>> {
     });
     let last_unordered = |index: usize| {
         let stream = schedule.slots[index].stream?;
-        let unordered = |nodes: &Vec<usize>| {
-            nodes[..nodes.partition_point(|&other| !schedule.slots[other].follows(stream, index))]
-                .last()
-                .copied()
-        };
+        let is_unordered = |&other: &usize| !schedule.slots[other].follows(stream, index);
+        let unordered = |all: &Vec<usize>| all[..all.partition_point(is_unordered)].last().copied();
         by_stream.iter().filter_map(unordered).max()
     };
 
@@ -110,7 +105,7 @@ fn live_ranges(graph: &Graph, schedule: &Schedule) -> Vec<Option<LiveRange>> {
             _ => {}
         }
         let in_arena = |operand: &&Tensor| matches!(graph.buffers.home(operand), Home::Arena);
-        for operand in node.reads().chain(node.writes()).filter(in_arena) {
+        for operand in node.operands().filter(in_arena) {
             let new = LiveRange { first: index, last: index, last_unordered: index };
             let live = live_ranges[operand.buffer()].get_or_insert(new);
             // A buffer from before a loop must stay live through all of the loop's iterations.
@@ -140,11 +135,8 @@ struct Spans(Vec<Range<usize>>);
 impl Occupancy {
     fn new(nodes: usize) -> Self {
         let leaves = nodes.next_power_of_two();
-        Self {
-            leaves,
-            throughout: vec![Spans::default(); 2 * leaves],
-            sometimes: vec![Spans::default(); 2 * leaves],
-        }
+        let empty = vec![Spans::default(); 2 * leaves];
+        Self { leaves, throughout: empty.clone(), sometimes: empty }
     }
 
     /// Takes the lowest `bytes` that are free throughout the nodes `during`, and returns their offset.

@@ -18,7 +18,7 @@ pub struct Fusion {
     pub name: &'static str,
     /// The calls that the op replaces. The root is always a [`Pattern::Call`].
     pub pattern: Pattern,
-    /// Rule many inputs and attributes the op has.
+    /// How many inputs and attributes the op has.
     pub counts: (usize, usize),
     /// Calls the op with all of its inputs, and those attributes that the pattern names.
     pub call: fn(Arguments<'_, Tensor>) -> Result<Groups<Tensor>>,
@@ -63,13 +63,9 @@ impl Fusion {
         let blank =
             Bindings { inputs: vec![None; self.counts.0], attrs: vec![None; self.counts.1] };
         self.pattern.matches(site, blank).into_iter().find_map(|Bindings { inputs, attrs }| {
-            let inputs: Vec<_> =
-                inputs.into_iter().map(|group| group.cloned().unwrap_or_default()).collect();
-            let results = (self.call)(Arguments::new(
-                &inputs,
-                &attrs.into_iter().flatten().collect::<Vec<_>>(),
-            ))
-            .ok()?;
+            let inputs = inputs.into_iter().map(|group| group.cloned().unwrap_or_default());
+            let attrs: Vec<_> = attrs.into_iter().flatten().collect();
+            let results = (self.call)(Arguments::new(&Vec::from_iter(inputs), &attrs)).ok()?;
             Some(results.into_iter().flat_map(Group::into_items).collect())
         })
     }
@@ -77,18 +73,14 @@ impl Fusion {
 
 impl Pattern {
     fn calls(&self) -> usize {
-        if let Self::Call(_, arguments) = self {
-            1 + arguments.iter().map(Self::calls).sum::<usize>()
-        } else {
-            0
-        }
+        let Self::Call(_, arguments) = self else { return 0 };
+        1 + arguments.iter().map(Self::calls).sum::<usize>()
     }
 
     /// Returns the bindings of each way in which this pattern matches `site`. Both must be calls of one op.
     fn matches<'a>(&self, site: Site<'a>, mut bindings: Bindings<'a>) -> Vec<Bindings<'a>> {
-        let (Self::Call(op, arguments), count) = (self, site.node.inputs.len()) else {
-            return Vec::new();
-        };
+        let Self::Call(op, arguments) = self else { return Vec::new() };
+        let count = site.node.inputs.len();
         let (tensors, attrs) = arguments.split_at(count.min(arguments.len()));
         let Some((named, others)) = site.call.attrs.split_at_checked(attrs.len()) else {
             return Vec::new();
@@ -100,12 +92,9 @@ impl Pattern {
         }
         let in_order = |is_swapped: bool| {
             (0..count).fold(vec![bindings.clone()], |found, index| {
-                let (pattern, input) =
-                    (tensors.get(index).unwrap_or(&Self::Nothing), index ^ usize::from(is_swapped));
-                found
-                    .into_iter()
-                    .flat_map(|bindings| pattern.matches_input(site, input, bindings))
-                    .collect()
+                let pattern = tensors.get(index).unwrap_or(&Self::Nothing);
+                let input = index ^ usize::from(is_swapped);
+                found.into_iter().flat_map(|it| pattern.matches_input(site, input, it)).collect()
             })
         };
         [false].into_iter().chain(commutes(site).then_some(true)).flat_map(in_order).collect()
@@ -120,9 +109,8 @@ impl Pattern {
         let group = &site.node.inputs[index];
         let is_match = match *self {
             Self::Call(op, _) => {
-                return site
-                    .producer(index, op)
-                    .map_or_else(Vec::new, |inner| self.matches(inner, bindings));
+                let Some(inner) = site.producer(index, op) else { return Vec::new() };
+                return self.matches(inner, bindings);
             }
             Self::Input(input) => {
                 let (earlier, items) =
@@ -139,10 +127,7 @@ impl Pattern {
     fn binds<'a>(&self, attr: &'a Attr<'static>, bindings: &mut Bindings<'a>) -> bool {
         match *self {
             Self::Attr(index) => *bindings.attrs[index].get_or_insert(attr) == attr,
-            _ => self
-                .literal()
-                .and_then(|literal| literal.in_type_of(attr))
-                .is_some_and(|it| it == *attr),
+            _ => self.literal_like(attr).is_some_and(|it| it == *attr),
         }
     }
 
@@ -162,31 +147,27 @@ impl Pattern {
             _ => Ok(Group::Absent),
         };
         let tensors = (0..op.input_count()).map(tensor).collect::<Result<Vec<_>>>()?;
-        let tensors: Vec<_> = tensors
-            .iter()
-            .map(|group| Input::prepare(group.as_ref(), Flag::SupportTransDtype))
-            .collect();
+        let tensors = tensors.iter().map(|it| Input::prepare(it.as_ref(), Flag::SupportTransDtype));
 
         let mut values = (op.blank_attrs)();
         for (value, pattern) in values.iter_mut().zip(others) {
             let given = match *pattern {
                 Self::Attr(index) => Some(attrs[index].clone()),
-                _ => pattern.literal().and_then(|literal| literal.in_type_of(value)),
+                _ => pattern.literal_like(value),
             };
-            *value = given.ok_or_else(|| {
-                Error::faulty(format!(
-                    "the pattern gives `{}` a value of another type than {value:?}",
-                    op.name()
-                ))
-            })?;
+            let name = op.name();
+            let cause =
+                || format!("the pattern gives `{name}` a value of another type than {value:?}");
+            *value = given.ok_or_else(|| Error::faulty(cause()))?;
         }
-        Ok(op.call(&tensors, &values).run()?.into_groups())
+        Ok(op.call(&Vec::from_iter(tensors), &values).run()?.into_groups())
     }
 
-    fn literal(&self) -> Option<Attr<'static>> {
+    /// The one value that the pattern matches, in the type of `model`.
+    fn literal_like(&self, model: &Attr<'static>) -> Option<Attr<'static>> {
         match self {
-            Self::Literal(value) => Some(value()),
-            Self::Nothing => Some(Attr::Scalars(Vec::new().into())),
+            Self::Literal(value) => value().in_type_of(model),
+            Self::Nothing => Attr::Scalars(Vec::new().into()).in_type_of(model),
             Self::Call(..) | Self::Input(_) | Self::Attr(_) => None,
         }
     }

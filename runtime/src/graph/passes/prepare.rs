@@ -16,9 +16,8 @@ pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
             // The capture has already checked the call against its flags and its policy.
             let choice = Choice { policy: Policy::PERMISSIVE, ..call.choice };
             for (&need, index) in zip(choice.kernel.inputs, call.op.kernel_inputs()) {
-                for tensor in
-                    node.inputs[index].items_mut().iter_mut().filter(|it| it.is_initialized())
-                {
+                let tensors = node.inputs[index].items_mut().iter_mut();
+                for tensor in tensors.filter(|it| it.is_initialized()) {
                     let changes =
                         InputConversion::of_parts(tensor, need, Flag::SupportTransDtype, &choice)?;
                     let mut changes = changes.all().iter().map(|part| part.1);
@@ -32,11 +31,7 @@ pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
             && !uses.users(target).is_constant
         {
             // A constant gets a copy of its own to the target's place, which is folded, so it crosses only once.
-            let moved = graph.buffers.operand(
-                target.site(),
-                source.meta().clone(),
-                source.strides_without_gaps(),
-            );
+            let moved = graph.buffers.operand_like(target.site(), source);
             graph.nodes.push(Node::copy(source.clone(), moved.clone()));
             node = Node::copy(moved, target.clone());
         }
@@ -47,15 +42,12 @@ pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
 
 fn prepared(graph: &mut Graph, part: &Tensor, change: Option<InputConversion>) -> Result<Tensor> {
     let copy = match change {
-        Some(change) => graph.buffers.operand(
-            change.place,
-            part.meta().with_dtype(change.dtype)?,
-            change.strides(part),
-        ),
-        // A kernel needs plain host memory, since a stream may still be using a pinned block.
-        None if part.site() == Place::Pinned => {
-            graph.buffers.operand(Place::Cpu, part.meta().clone(), part.strides_without_gaps())
+        Some(change) => {
+            let meta = part.meta().with_dtype(change.dtype)?;
+            graph.buffers.operand(change.place, meta, change.strides(part))
         }
+        // A kernel needs plain host memory, since a stream may still be using a pinned block.
+        None if part.site() == Place::Pinned => graph.buffers.operand_like(Place::Cpu, part),
         None => return Ok(part.clone()),
     };
     graph.nodes.push(Node::copy(part.clone(), copy.clone()));

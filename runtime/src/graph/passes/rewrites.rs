@@ -44,9 +44,11 @@ pub struct Rewrite {
     rule: Rule,
 }
 
+type Function = fn(Site<'_>) -> Result<Option<Tensor>>;
+
 #[derive(Debug)]
 enum Rule {
-    Function(fn(Site<'_>) -> Result<Option<Tensor>>),
+    Function(Function),
     Fusion(&'static Fusion),
 }
 
@@ -59,18 +61,12 @@ pub(super) enum Phase {
 
 impl Rewrite {
     /// Makes a rewrite that simplifies a call, so that the patterns of `fuses` see its result.
-    pub const fn before_fusion(
-        op: &'static Op,
-        function: fn(Site<'_>) -> Result<Option<Tensor>>,
-    ) -> Self {
+    pub const fn before_fusion(op: &'static Op, function: Function) -> Self {
         Self { op, phase: Phase::BeforeFusion, rule: Rule::Function(function) }
     }
 
     /// Makes a rewrite that specialises the calls which no pattern has taken, as by packing their weights.
-    pub const fn after_fusion(
-        op: &'static Op,
-        function: fn(Site<'_>) -> Result<Option<Tensor>>,
-    ) -> Self {
+    pub const fn after_fusion(op: &'static Op, function: Function) -> Self {
         Self { op, phase: Phase::AfterFusion, rule: Rule::Function(function) }
     }
 
@@ -86,10 +82,7 @@ impl Rewrite {
             }
             Rule::Fusion(fusion) => fusion.replace(site),
         };
-        let operand = |result: &Tensor| {
-            result.readable().and_then(|_| capture::with(|capture| capture.operand(result)))
-        };
-        results.map(|results| results.iter().map(operand).collect()).transpose()
+        results.map(|results| results.iter().map(capture::operand).collect()).transpose()
     }
 }
 
@@ -119,13 +112,10 @@ impl<'a> Site<'a> {
 
     /// The op's attribute of this number, in the type that a general kernel takes it in.
     pub fn attr<T: FromAttr<'a>>(&self, index: usize) -> Result<T> {
-        let misfit = || {
-            Error::faulty(format!(
-                "a rewrite asks for attribute {index}, which is no {}",
-                std::any::type_name::<T>()
-            ))
-        };
-        self.call.attrs.get(index).and_then(T::from_attr).ok_or_else(misfit)
+        self.call.attrs.get(index).and_then(T::from_attr).ok_or_else(|| {
+            let name = std::any::type_name::<T>();
+            Error::faulty(format!("a rewrite asks for attribute {index}, which is no {name}"))
+        })
     }
 
     /// The call of `op` whose result is input `index`, if nothing else needs that call.
@@ -135,11 +125,8 @@ impl<'a> Site<'a> {
         let call = node.call().filter(|call| ptr::eq(call.op, op))?;
         let reads: usize = node.writes().map(|output| self.uses.users(output).reads()).sum();
         let is_first = node.writes().next().is_some_and(|first| first.is_same(operand));
-        (reads == 1 && is_first && self.uses.can_move(node, position, self.root)).then_some(Self {
-            node,
-            call,
-            ..*self
-        })
+        let is_free = reads == 1 && is_first && self.uses.can_move(node, position, self.root);
+        is_free.then_some(Self { node, call, ..*self })
     }
 }
 
@@ -151,10 +138,9 @@ impl fmt::Debug for Site<'_> {
 
 pub(super) fn apply(graph: &mut Graph, phase: Phase) -> Result<()> {
     let mut rewrites: HashMap<_, Vec<_>> = HashMap::new();
-    REWRITES
-        .iter()
-        .filter(|it| it.phase == phase)
-        .for_each(|it| rewrites.entry(ptr::from_ref(it.op)).or_default().push(it));
+    for rewrite in REWRITES.iter().filter(|it| it.phase == phase) {
+        rewrites.entry(ptr::from_ref(rewrite.op)).or_default().push(rewrite);
+    }
     for candidates in rewrites.values_mut() {
         candidates.sort_by_key(|it| {
             if let Rule::Fusion(fusion) = it.rule { Some(fusion.precedence()) } else { None }
@@ -176,7 +162,8 @@ pub(super) fn apply(graph: &mut Graph, phase: Phase) -> Result<()> {
                 call.choice.policy.scope(|| rewrite.attempt(site))
             });
             if let Some(results) = results?.filter(|results| can_stand_in(site, &added, results)) {
-                deliver(&graph.buffers, first_new, &mut added, zip(results, node.writes()));
+                let pairs = zip(results, node.writes()).collect();
+                deliver(&graph.buffers, first_new, &mut added, pairs);
                 replacements.insert(root, added);
                 break;
             }
@@ -206,13 +193,12 @@ fn can_stand_in(site: Site<'_>, added: &[Node], results: &[Tensor]) -> bool {
 }
 
 /// Makes the nodes `added` write each result to the buffer that the replaced call wrote.
-fn deliver<'a>(
+fn deliver(
     buffers: &Buffers,
     first_new: usize,
     added: &mut Vec<Node>,
-    pairs: impl Iterator<Item = (Tensor, &'a Tensor)>,
+    mut pairs: Vec<(Tensor, &Tensor)>,
 ) {
-    let mut pairs: Vec<_> = pairs.collect();
     while let Some((result, output)) = pairs.pop() {
         let is_own = result.buffer() >= first_new
             && matches!(buffers.home(&result), Home::Arena)

@@ -115,14 +115,11 @@ pub(super) fn assign(graph: &mut Graph) -> Schedule {
             last_mark = Some(index);
             Some(compute)
         } else {
-            let source =
-                || histories[node.ends().0.buffer()].write.filter(|&it| Some(it) > last_mark);
             let copies_out = matches!(node.action, Action::AddressCopy)
                 && matches!(graph.buffers.home(node.ends().1), Home::Output(_));
-            let of_source = copies_out
-                .then(source)
-                .flatten()
-                .and_then(|source| planner.schedule.slots[source].stream);
+            let source = copies_out.then(|| histories[node.ends().0.buffer()].write).flatten();
+            let source = source.filter(|&it| Some(it) > last_mark);
+            let of_source = source.and_then(|source| planner.schedule.slots[source].stream);
             of_source.or_else(|| planner.choose(node, &after))
         };
         planner.add(stream, &after);
@@ -149,14 +146,10 @@ fn device_of(node: &Node) -> Option<Place> {
 
 /// Whether the node's work is all on one device, and the same in every run.
 pub(in crate::graph) fn is_self_contained(node: &Node) -> bool {
-    let takes_host = node
-        .call()
-        .is_some_and(|call| call.choice.kernel.inputs.iter().any(|need| need.site != Site::Own));
-    let place = device_of(node);
-    place.is_some()
-        && !takes_host
+    let mut needs = node.call().into_iter().flat_map(|call| call.choice.kernel.inputs);
+    device_of(node).is_some_and(|place| node.operands().all(|operand| operand.site() == place))
+        && needs.all(|need| need.site == Site::Own)
         && !node.has_effects()
-        && node.accesses().all(|(operand, _)| Some(operand.site()) == place)
 }
 
 impl Planner {
@@ -191,17 +184,10 @@ impl Planner {
         let mut roles = [Role::Compute].into_iter().chain((1..=BRANCHES).map(Role::Branch));
         let continued =
             roles.clone().find(|&role| tail(role).is_some_and(|(_, tail)| after.contains(&tail)));
-        let is_free = |&role: &Role| {
-            tail(role).is_none_or(|(stream, tail)| {
-                after.iter().any(|&it| slots[it].follows(stream, tail))
-            })
-        };
-        let bytes = node
-            .accesses()
-            .fold(0usize, |bytes, (operand, _)| bytes.saturating_add(operand.meta().byte_size()));
-        continued
-            .or_else(|| roles.find(is_free).filter(|_| bytes >= MIN_BRANCH_BYTES))
-            .unwrap_or(Role::Compute)
+        let is_behind = |(stream, tail)| after.iter().any(|&it| slots[it].follows(stream, tail));
+        let bytes = node.operands().map(|it| it.meta().byte_size()).fold(0, usize::saturating_add);
+        let free = || roles.find(|&it| bytes >= MIN_BRANCH_BYTES && tail(it).is_none_or(is_behind));
+        continued.or_else(free).unwrap_or(Role::Compute)
     }
 
     /// Puts the next node on `stream`, with the events that order it after the nodes `after`.
@@ -209,11 +195,8 @@ impl Planner {
         let slots = &mut self.schedule.slots;
         let Some(stream) = stream else { return slots.push(Slot::default()) };
         let previous = self.tails[stream].replace(slots.len());
-        let mut slot = Slot {
-            stream: Some(stream),
-            clock: previous.map(|it| slots[it].clock.clone()).unwrap_or_default(),
-            ..Slot::default()
-        };
+        let clock = previous.map(|it| slots[it].clock.clone()).unwrap_or_default();
+        let mut slot = Slot { stream: Some(stream), clock, ..Slot::default() };
         slot.clock.resize(self.tails.len(), 0);
 
         // The latest source comes first, since waiting for it may make the waits for earlier ones needless.
@@ -223,10 +206,8 @@ impl Planner {
             if slots[source].stream.is_some_and(|other| !slot.follows(other, source)) {
                 slot.waits.insert(0, source);
                 slots[source].is_awaited = true;
-                slot.clock
-                    .iter_mut()
-                    .zip(&slots[source].clock)
-                    .for_each(|(own, &other)| *own = other.max(*own));
+                let clocks = slot.clock.iter_mut().zip(&slots[source].clock);
+                clocks.for_each(|(own, &other)| *own = other.max(*own));
             }
         }
         slot.clock[stream] = slots.len() + 1;

@@ -44,18 +44,15 @@ impl<'a, 'e> Commands<'a, 'e> {
         let replayer = self.bindings.replayer;
         let mut index = 0;
         while index < replayer.graph.nodes.len() {
-            if let Ok(number) =
-                replayer.segments.binary_search_by_key(&index, |segment| segment.nodes.start)
-            {
+            let segment = replayer.segments.binary_search_by_key(&index, |it| it.nodes.start);
+            if let Ok(number) = segment {
                 self.run_segment(&replayer.segments[number], recordings[number].as_mut())?;
                 index = replayer.segments[number].nodes.end;
                 continue;
             }
             self.wait(index, replayer.schedule.slots[index].stream, 0..index)?;
             let node = &replayer.graph.nodes[index];
-            self.finish_collectives(|result| {
-                node.accesses().any(|(it, _)| it.is_shared_with(result))
-            })?;
+            self.finish_collectives(|result| node.operands().any(|it| it.is_shared_with(result)))?;
             // A jump skips the waits of the mark that it lands on, since they are for the skipped nodes.
             let jumps = match node.as_mark() {
                 Some(Mark::If | Mark::While) => !self.on_stream(index, ReadyNode::condition)?,
@@ -74,9 +71,8 @@ impl<'a, 'e> Commands<'a, 'e> {
             index += 1;
         }
         // An unread result in the arena is not written, since its bytes may be another value's by now.
-        self.finish_collectives(|result| {
-            !matches!(replayer.graph.buffers.home(result), Home::Arena)
-        })?;
+        let is_outside = |it: &Tensor| !matches!(replayer.graph.buffers.home(it), Home::Arena);
+        self.finish_collectives(is_outside)?;
         self.in_flight.into_iter().try_for_each(|(node, _, pending)| {
             pending.wait().map(drop).map_err(|error| error.in_op(node.name()))
         })?;
@@ -154,11 +150,9 @@ impl<'a, 'e> Commands<'a, 'e> {
     /// Makes `stream` wait for the events that node `index` needs from the nodes `among`.
     fn wait(&mut self, index: usize, stream: Option<usize>, among: Range<usize>) -> Result<()> {
         let waits = &self.bindings.replayer.schedule.slots[index].waits;
-        let sources = waits.iter().filter(|source| among.contains(source));
         let (Some(scope), Some(stream)) = (&mut self.scope, stream) else { return Ok(()) };
-        sources
-            .filter_map(|&source| self.events[source].as_ref())
-            .try_for_each(|event| scope.wait(stream, event))
+        let sources = waits.iter().filter(|source| among.contains(source));
+        sources.flat_map(|&it| &self.events[it]).try_for_each(|event| scope.wait(stream, event))
     }
 
     fn record(&mut self, index: usize) -> Result<()> {

@@ -11,8 +11,8 @@ use super::segments::Segment;
 use super::{Bindings, Replayer};
 use crate::device::{Context, Native, Recorded, Span, Stream};
 use crate::error::{Error, Result};
-use crate::graph::ir::Operand;
-use crate::memory::{Allocator, Holder, Locks, Reclaimable, Work, make_reclaimable};
+use crate::graph::ir::{Node, Operand};
+use crate::memory::{Allocator, Holder, Locks, Reclaimable, Sequencer, Work, make_reclaimable};
 use crate::place::Place;
 use crate::profile::log;
 use crate::profile::timeline::Label;
@@ -42,21 +42,13 @@ pub(super) struct Recording {
 }
 
 /// The instances of a plan that no thread is running at present.
-pub(super) struct IdleInstances(Mutex<Vec<Instance>>);
+pub(super) struct IdleInstances(pub(super) Mutex<Vec<Instance>>);
 
 impl IdleInstances {
     pub(super) fn new() -> Arc<Self> {
         let idle = Arc::new(Self(Mutex::default()));
         make_reclaimable(&idle);
         idle
-    }
-
-    pub(super) fn take(&self) -> Option<Instance> {
-        self.0.lock().pop()
-    }
-
-    pub(super) fn put(&self, instance: Instance) {
-        self.0.lock().push(instance);
     }
 }
 
@@ -106,13 +98,8 @@ impl Instance {
         // their addresses apart.
         let [inputs, outputs] = [&replayer.graph.inputs, &replayer.graph.outputs]
             .map(|all| all.iter().map(allocated_like).collect::<Result<Vec<_>>>());
-        let (inputs, outputs) = (inputs?, outputs?);
-        let bindings = Bindings {
-            replayer,
-            arenas: &self.arenas,
-            inputs: &inputs.iter().collect::<Vec<_>>(),
-            outputs: &outputs,
-        };
+        let (inputs, outputs, arenas) = (inputs?, &outputs?, &self.arenas);
+        let bindings = Bindings { replayer, arenas, inputs: &Vec::from_iter(&inputs), outputs };
         for (segment, slot) in replayer.segments.iter().zip(&mut self.recordings) {
             match record(bindings, &self.recorded_on, segment) {
                 Ok((recording, kept)) => {
@@ -151,34 +138,24 @@ fn record(
 ) -> Result<(Recording, Vec<Holder>)> {
     let (graph, device) = (&bindings.replayer.graph, streams[0].queue().device);
     let nodes = &graph.nodes[segment.nodes.clone()];
-    let operands = nodes.iter().flat_map(|node| node.accesses()).map(|(operand, _)| operand);
-    let moving: BTreeSet<_> = operands
-        .filter(|it| it.numel() > 0 && graph.buffers.home(it).moves())
-        .map(Operand::buffer)
-        .collect();
-    let moving: Vec<_> = moving.into_iter().collect();
+    let operands = nodes.iter().flat_map(Node::operands);
+    let moving = operands.filter(|it| it.numel() > 0 && graph.buffers.home(it).moves());
+    let moving = Vec::from_iter(moving.map(Operand::buffer).collect::<BTreeSet<_>>());
 
     let mut kept = Vec::new();
     let mut issue = || {
         let holders = bindings.arenas.iter().chain(bindings.outside().map(|it| it.0));
-        let mut scope = ReplayScope::recording(streams, holders);
+        let sequencer = Sequencer::recording(streams[0].queue(), holders.map(Holder::id).collect());
+        let mut scope = ReplayScope::enter(streams, sequencer);
         Commands::new(bindings, Locks::acquire([]).lend(), Some(&mut scope))
             .queue_segment(segment)?;
         kept = scope.into_kept()?;
         Ok(())
     };
-    let natives: Vec<_> = [&0]
-        .into_iter()
-        .chain(&segment.branches)
-        .map(|&stream| &*streams[stream].queue().native)
-        .collect();
-    let has_vendor_kernels = nodes.iter().any(|node| node.calls_library());
-    let recorded = device.driver.record_work(
-        &natives,
-        spans(bindings, &moving),
-        has_vendor_kernels,
-        &mut issue,
-    )?;
+    let used = [&0].into_iter().chain(&segment.branches);
+    let natives: Vec<_> = used.map(|&stream| &*streams[stream].queue().native).collect();
+    let (spans, has_vendor) = (spans(bindings, &moving), nodes.iter().any(Node::calls_library));
+    let recorded = device.driver.record_work(&natives, spans, has_vendor, &mut issue)?;
     Ok((Recording { device, recorded, moving }, kept))
 }
 

@@ -8,10 +8,7 @@ mod instance;
 mod node;
 mod scope;
 mod segments;
-mod state;
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use commands::Commands;
@@ -19,12 +16,13 @@ pub(super) use instance::allocated_like;
 use instance::{IdleInstances, Instance};
 use node::ReadyNode;
 pub(super) use node::run_alone;
+use parking_lot::Mutex;
 use scope::{PlannedUse, ReplayScope};
 use segments::Segment;
-use state::Upstream;
 
-use super::ir::{Graph, Home, Operand, jumps};
+use super::ir::{Graph, Home, Node, Operand, jumps};
 use super::passes::{Offsets, Schedule};
+use super::uses::{Upstream, Uses};
 use crate::device::{Context, Stream, report_failed_writes};
 use crate::distributed;
 use crate::error::{Error, Result};
@@ -43,10 +41,11 @@ pub(super) struct Replayer {
     segments: Vec<Segment>,
     /// The sorted buffers outside the arenas that a run uses, each with whether it is written.
     outside: Vec<(usize, bool)>,
+    /// What the plan's *state* is computed from. The state is the caller's tensors that it writes in place. A failure
+    /// anywhere in a run fails all of its outputs, but the state only if the failed step is upstream of the state.
     upstream: Upstream,
     idle: Arc<IdleInstances>,
-    /// The fields of [`Launches`].
-    launches: [AtomicU64; 2],
+    pub(super) launches: Mutex<Launches>,
     pub(super) recording_failure: OnceLock<Error>,
 }
 
@@ -70,46 +69,39 @@ struct Bindings<'a> {
 }
 
 impl Replayer {
-    pub(super) fn new(graph: Graph, schedule: Schedule, offsets: Offsets) -> Result<Self> {
-        let accesses = graph.nodes.iter().flat_map(|node| node.accesses());
-        let outside =
-            accesses.filter(|(operand, _)| !matches!(graph.buffers.home(operand), Home::Arena));
+    pub(super) fn new(mut graph: Graph, schedule: Schedule, offsets: Offsets) -> Result<Self> {
+        let home = |number: usize| &graph.buffers.0[number].home;
+        let accesses = graph.nodes.iter().flat_map(Node::accesses);
+        let accesses = accesses.map(|(operand, is_written)| (operand.buffer(), is_written));
         // An empty output may have no writer, but reading it must still report a failed run.
-        let outputs = (0..graph.buffers.len())
-            .filter(|&number| matches!(graph.buffers.0[number].home, Home::Output(_)));
-        let mut outside: Vec<_> = outside
-            .map(|(operand, is_written)| (operand.buffer(), is_written))
-            .chain(outputs.map(|number| (number, true)))
-            .collect();
+        let is_output = |number: usize| matches!(home(number), Home::Output(_));
+        let outputs = (0..graph.buffers.len()).filter(|&it| is_output(it)).map(|it| (it, true));
+        let mut outside: Vec<_> = accesses.chain(outputs).collect();
+        outside.retain(|it| !matches!(home(it.0), Home::Arena));
         outside.sort_unstable_by_key(|&(number, is_written)| (number, !is_written));
         outside.dedup_by_key(|it| it.0);
-        let (jumps, segments) = (jumps(&graph.nodes), segments::find(&graph, &schedule)?);
-        let mut replayer = Self {
-            upstream: Upstream::of(&graph),
+        let state = outside.iter().filter(|it| it.1 && !is_output(it.0)).map(|it| it.0).collect();
+
+        // The plan lets go of the captured tensors that no node uses any more.
+        for (number, buffer) in graph.buffers.0.iter_mut().enumerate() {
+            let is_used = outside.binary_search_by_key(&number, |it| it.0).is_ok();
+            if !is_used && matches!(buffer.home, Home::Captured(..)) {
+                buffer.home = Home::Arena;
+            }
+        }
+        Ok(Self {
+            jumps: jumps(&graph.nodes),
+            segments: segments::find(&graph, &schedule)?,
+            upstream: Uses::of(&graph).upstream(&graph.nodes, state, false),
             steps: graph.nodes.iter().map(ReadyNode::of).collect::<Result<_>>()?,
             graph,
             schedule,
             offsets,
-            jumps,
-            segments,
             outside,
             idle: IdleInstances::new(),
-            launches: Default::default(),
+            launches: Mutex::default(),
             recording_failure: OnceLock::new(),
-        };
-        replayer.forget_unused();
-        Ok(replayer)
-    }
-
-    /// Lets go of the captured tensors that no node uses any more.
-    fn forget_unused(&mut self) {
-        for (number, buffer) in self.graph.buffers.0.iter_mut().enumerate() {
-            if matches!(buffer.home, Home::Captured(..))
-                && self.outside.binary_search_by_key(&number, |it| it.0).is_err()
-            {
-                buffer.home = Home::Arena;
-            }
-        }
+        })
     }
 
     /// Whether some node writes input `index`. The inputs are the first buffers.
@@ -133,11 +125,6 @@ impl Replayer {
         baked.filter(|(holder, version)| holder.version() != *version).map(|it| &it.0)
     }
 
-    pub(super) fn launches(&self) -> Launches {
-        let [graphs, steps] = self.launches.each_ref().map(|count| count.load(Relaxed));
-        Launches { graphs, steps }
-    }
-
     /// Runs the plan, and returns `true`. It returns `false` without running if a folded tensor has
     /// [changed](Replayer::changed). The tensors must have the plan's dims and strides, and none that is written may
     /// overlap another.
@@ -146,9 +133,10 @@ impl Replayer {
         if distributed::ranks() == 1 {
             report_earlier_failures(self.schedule.streams.iter().map(|stream| stream.place))?;
         }
-        let mut instance = self.idle.take().map_or_else(|| Instance::new(self), Ok)?;
+        let idle = self.idle.0.lock().pop();
+        let mut instance = idle.map_or_else(|| Instance::new(self), Ok)?;
         let result = self.run_on(&mut instance, inputs, outputs);
-        self.idle.put(instance);
+        self.idle.0.lock().push(instance);
         if intercept::is_any_active() {
             self.notify_interceptors(inputs, outputs);
         }
@@ -192,20 +180,19 @@ impl Replayer {
 
         let streams: Vec<_> =
             [Stream::current(first.place)?].into_iter().chain(branches.iter().cloned()).collect();
-        let planned = |(holder, kind, buffer): (&Holder, Use, Option<usize>)| PlannedUse {
-            holder: holder.clone(),
-            kind,
-            is_output: buffer
-                .is_some_and(|at| matches!(self.graph.buffers.0[at].home, Home::Output(_))),
-            is_upstream: buffer.is_some_and(|at| self.upstream.buffers[at]),
+        let planned = |(holder, kind, buffer): (&Holder, Use, Option<usize>)| {
+            let home = buffer.map(|at| &self.graph.buffers.0[at].home);
+            let is_output = matches!(home, Some(Home::Output(_)));
+            let is_upstream = buffer.is_some_and(|at| self.upstream.buffers[at]);
+            PlannedUse { holder: holder.clone(), kind, is_output, is_upstream }
         };
         let on_devices = uses().filter(|(holder, ..)| !holder.place().is_host()).map(planned);
         let mut scope = ReplayScope::open(&streams, on_devices.collect())?;
-        let Launches { graphs, steps } =
-            Commands::new(bindings, locks.lend(), Some(&mut scope)).run(recordings)?;
+        let launched = Commands::new(bindings, locks.lend(), Some(&mut scope)).run(recordings)?;
         scope.complete();
-        self.launches[0].fetch_add(graphs, Relaxed);
-        self.launches[1].fetch_add(steps, Relaxed);
+        let mut total = self.launches.lock();
+        total.graphs += launched.graphs;
+        total.steps += launched.steps;
         Ok(true)
     }
 }

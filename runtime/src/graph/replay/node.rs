@@ -66,20 +66,15 @@ impl ReadyNode {
             tensor.parts().map(|part| list(part, &mut reads))
         };
         let parameters: Vec<&Group<Tensor>> = match node.call() {
-            Some(call) => {
-                call.op.kernel_inputs().iter().map(|&index| &node.inputs[index]).collect()
-            }
+            Some(call) => call.op.kernel_inputs().iter().map(|&it| &node.inputs[it]).collect(),
             None => node.inputs.iter().collect(),
         };
         let inputs = parameters.into_iter().map(|group| group.as_ref().map(&mut input)).collect();
-        let outputs =
-            node.outputs.iter().map(|group| group.as_ref().map(|it| list(it, &mut writes)));
-        let outputs = outputs.collect();
+        let mut output = |tensor: &Tensor| list(tensor, &mut writes);
+        let outputs = node.outputs.iter().map(|group| group.as_ref().map(&mut output)).collect();
 
         let kernel = match &node.action {
-            Action::Call(call) => {
-                Some((call.choice, call.has_work.then_some(Code::Kernel(call.op))))
-            }
+            Action::Call(it) => Some((it.choice, it.has_work.then_some(Code::Kernel(it.op)))),
             Action::Chain(chain, choice) => Some((*choice, Some(Code::Chain(Arc::clone(chain))))),
             Action::Copy | Action::AddressCopy | Action::Collective(..) | Action::Mark(_) => None,
         };

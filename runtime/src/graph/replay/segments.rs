@@ -36,9 +36,8 @@ pub(super) fn find(graph: &Graph, Schedule { streams, slots }: &Schedule) -> Res
     }
 
     let mut segments: Vec<Segment> = Vec::new();
-    for index in
-        (0..slots.len()).filter(|&index| is_inside(index) && is_self_contained(&graph.nodes[index]))
-    {
+    let is_recordable = |&index: &usize| is_inside(index) && is_self_contained(&graph.nodes[index]);
+    for index in (0..slots.len()).filter(is_recordable) {
         let continues = |last: &Segment| {
             last.nodes.end == index
                 && !last.is_awaited_outside
@@ -49,9 +48,8 @@ pub(super) fn find(graph: &Graph, Schedule { streams, slots }: &Schedule) -> Res
             _ => segments.push_mut(Segment { nodes: index..index, ..Segment::default() }),
         };
         (segment.nodes.end, segment.is_awaited_outside) = (index + 1, is_awaited_outside[index]);
-        segment.branches.extend(
-            slots[index].stream.filter(|stream| *stream != 0 && !segment.branches.contains(stream)),
-        );
+        let is_new = |stream: &usize| *stream != 0 && !segment.branches.contains(stream);
+        segment.branches.extend(slots[index].stream.filter(is_new));
     }
     Ok(segments)
 }
