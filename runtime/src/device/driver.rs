@@ -19,49 +19,6 @@ pub(crate) type Native = dyn Any + Send + Sync;
 pub(crate) type Recorded =
     Box<dyn FnMut(&dyn Driver, &Native, Vec<Span<'_, Native>>, &Reporter) -> Result<()> + Send>;
 
-/// The object-safe form of [`Device`]. Each method forwards to the method or constant of the same name there.
-pub(crate) trait Driver: Any + Send + Sync {
-    fn has_strided_copy(&self) -> bool;
-    fn runs_formulas(&self) -> bool;
-    fn records_work(&self) -> bool;
-    fn allocate(&self, bytes: usize) -> Result<Option<Box<Native>>>;
-    fn pin(&self, pages: &[u8]) -> Result<()>;
-    fn unpin(&self, pages: &[u8]);
-    fn create_stream(&self) -> Result<Box<Native>>;
-    fn upload(&self, stream: &Native, from: HostSpan, to: Span<'_, Native>) -> Result<()>;
-    fn download(&self, stream: &Native, from: Span<'_, Native>, to: HostSpan) -> Result<()>;
-    fn copy(&self, stream: &Native, from: Span<'_, Native>, to: Span<'_, Native>) -> Result<()>;
-    fn copy_strided(
-        &self,
-        stream: &Native,
-        dims: &[usize],
-        from: Elements<'_, Native>,
-        to: Elements<'_, Native>,
-    ) -> Result<()>;
-    fn reaches(&self, peer: &dyn Driver) -> bool;
-    fn record(&self, stream: &Native) -> Result<Box<Native>>;
-    fn wait(&self, stream: &Native, event: &Native) -> Result<()>;
-    fn is_reached(&self, event: &Native) -> Result<bool>;
-    fn synchronize(&self, event: &Native) -> Result<()>;
-    fn elapsed(&self, start: &Native, end: &Native) -> Result<Duration>;
-    fn launch_formula(
-        &self,
-        stream: &Native,
-        formula: &Formula,
-        dims: &[usize],
-        operands: Operands<'_>,
-    ) -> Result<()>;
-    fn runs_reference(&self, kernel: &str) -> bool;
-    fn launch(&self, stream: &Native, job: Job<'_, Native>) -> Result<()>;
-    fn record_work(
-        &self,
-        streams: &[&Native],
-        moving: Vec<Span<'_, Native>>,
-        has_vendor_kernels: bool,
-        issue: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<Recorded>;
-}
-
 fn own<T: Any>(native: &Native) -> &T {
     native.downcast_ref().expect("a back end is handed only what one of its kind made")
 }
@@ -89,7 +46,21 @@ impl<'a> Elements<'a, Native> {
     }
 }
 
-impl<D: Device> Driver for D {
+/// Declares [`Driver`] and implements it for every [`Device`] `D`, from one list of methods.
+macro_rules! driver {
+    ($(fn $name:ident $parameters:tt $(-> $output:ty)? $body:block)*) => {
+        /// The object-safe form of [`Device`]. Each method forwards to the method or constant of the same name there.
+        pub(crate) trait Driver: Any + Send + Sync {
+            $(fn $name $parameters $(-> $output)?;)*
+        }
+
+        impl<D: Device> Driver for D {
+            $(fn $name $parameters $(-> $output)? $body)*
+        }
+    };
+}
+
+driver! {
     fn has_strided_copy(&self) -> bool {
         D::HAS_STRIDED_COPY
     }
@@ -179,11 +150,8 @@ impl<D: Device> Driver for D {
         D::runs_reference(self, kernel)
     }
 
-    fn launch(
-        &self,
-        stream: &Native,
-        Job { op, reads, writes, code }: Job<'_, Native>,
-    ) -> Result<()> {
+    fn launch(&self, stream: &Native, job: Job<'_, Native>) -> Result<()> {
+        let Job { op, reads, writes, code } = job;
         D::launch(self, own(stream), Job { op, reads: typed(reads), writes: typed(writes), code })
     }
 

@@ -52,14 +52,8 @@ pub(crate) struct Point {
 
 impl Queue {
     pub(super) fn new(device: &'static Context, index: usize, native: Box<Native>) -> Self {
-        Self {
-            device,
-            index,
-            native,
-            done: AtomicU64::new(0),
-            state: Mutex::default(),
-            lost: OnceLock::new(),
-        }
+        let (done, state, lost) = Default::default();
+        Self { device, index, native, done, state, lost }
     }
 
     /// Numbers work that has just been handed to the device.

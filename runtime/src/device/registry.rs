@@ -176,13 +176,8 @@ impl Context {
         }
         let driver = (Backend::named(kind)?.open)(index)?;
         let native = driver.create_stream()?;
-        let context: &Self = Box::leak(Box::new(Self {
-            place,
-            driver,
-            process: process::id(),
-            default_queue: OnceLock::new(),
-            queues: Mutex::default(),
-        }));
+        let (process, (default_queue, queues)) = (process::id(), Default::default());
+        let context = &*Box::leak(Box::new(Self { place, driver, process, default_queue, queues }));
         context.default_queue.get_or_init(|| context.add_queue(native));
         OPEN.write().push(context);
         Ok(context)
@@ -206,9 +201,8 @@ impl Context {
     /// Takes a queue that no one else has, and that has no work left to hold up its new owner.
     pub(super) fn take_queue(&'static self) -> Result<&'static Queue> {
         let mut queues = self.queues.lock();
-        if let Some(index) =
-            queues.unused.iter().position(|queue| queue.end().is_reached().unwrap_or(false))
-        {
+        let is_idle = |queue: &&'static Queue| queue.end().is_reached().unwrap_or(false);
+        if let Some(index) = queues.unused.iter().position(is_idle) {
             return Ok(queues.unused.swap_remove(index));
         }
         drop(queues);
@@ -247,10 +241,8 @@ impl Context {
         if self.process == process::id() {
             return Ok(());
         }
-        Err(Error::device(
-            self.place,
-            "it was opened before this process was forked, and only the parent can use it",
-        ))
+        let cause = "it was opened before this process was forked, and only the parent can use it";
+        Err(Error::device(self.place, cause))
     }
 
     pub(super) fn give_back(&self, queue: &'static Queue) {

@@ -115,10 +115,9 @@ impl Stream {
     /// Runs `body` in this stream's scope, waits for the work that it queues here, and returns the time that
     /// the device took for that work.
     pub fn time(&self, body: impl FnOnce() -> Result<()>) -> Result<Duration> {
-        let (driver, stream) = (&self.queue.device.driver, &*self.queue.native);
-        let start = driver.record(stream)?;
+        let (driver, start) = (&self.queue.device.driver, self.queue.event_now()?);
         self.scope(body)?;
-        let end = driver.record(stream)?;
+        let end = self.queue.event_now()?;
         driver.synchronize(&*end)?;
         if !(driver.is_reached(&*start)? && driver.is_reached(&*end)?) {
             return Err(Error::device(self.place(), "an awaited event is not reached"));

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use super::memory::Operands;
+use super::memory::{Operands, Span};
 use super::races::{Access, Clock};
 use super::{Sim, SimEvent, SimMemory, SimStream, Step, Traffic};
-use crate::device::{Device, Elements, HostCode, HostSpan, Job, Span, place_of};
+use crate::device::{Device, Elements, HostCode, HostSpan, Job, place_of};
 use crate::error::{Error, Result};
 use crate::meta::Meta;
 use crate::random;
@@ -53,26 +53,21 @@ impl Device for Sim {
             .map_err(|error| Error::device(self.place, format!("cannot start a stream: {error}")))
     }
 
-    fn upload(&self, stream: &SimStream, from: HostSpan, to: Span<'_, SimMemory>) -> Result<()> {
+    fn upload(&self, stream: &SimStream, from: HostSpan, to: Span<'_>) -> Result<()> {
         let bytes = to.range.len();
         let code: HostCode = Box::new(move |_, to| from.read(|from| to[0].copy_from_slice(from)));
         let job = Job { op: "upload", reads: Vec::new(), writes: vec![to], code };
         self.submit(stream, Step::Copy, job, bytes, |traffic| traffic.uploaded_bytes += bytes)
     }
 
-    fn download(&self, stream: &SimStream, from: Span<'_, SimMemory>, to: HostSpan) -> Result<()> {
+    fn download(&self, stream: &SimStream, from: Span<'_>, to: HostSpan) -> Result<()> {
         let bytes = from.range.len();
         let code: HostCode = Box::new(move |from, _| to.write(|to| to.copy_from_slice(from[0])));
         let job = Job { op: "download", reads: vec![from], writes: Vec::new(), code };
         self.submit(stream, Step::Copy, job, bytes, |traffic| traffic.downloaded_bytes += bytes)
     }
 
-    fn copy(
-        &self,
-        stream: &SimStream,
-        from: Span<'_, SimMemory>,
-        to: Span<'_, SimMemory>,
-    ) -> Result<()> {
+    fn copy(&self, stream: &SimStream, from: Span<'_>, to: Span<'_>) -> Result<()> {
         let crossing = if from.memory.place == self.place { 0 } else { from.range.len() };
         let code: HostCode = Box::new(|from, to| to[0].copy_from_slice(from[0]));
         let job = Job { op: "copy", reads: vec![from], writes: vec![to], code };
@@ -144,8 +139,12 @@ impl Device for Sim {
 }
 
 impl Sim {
+    /// Counts one `step`, and gives an error if a failure is planned for it.
     fn attempt(&self, step: Step) -> Result<()> {
-        if self.state.lock().faults.should_fail(step) {
+        let faults = &mut self.state.lock().faults;
+        let due = faults.extract_if(.., |fault| *fault == (step, 0)).count();
+        faults.iter_mut().filter(|fault| fault.0 == step).for_each(|fault| fault.1 -= 1);
+        if due > 0 {
             return Err(Error::device(self.place, format!("an injected failure of step {step:?}")));
         }
         Ok(())
@@ -169,10 +168,8 @@ impl Sim {
             let writes = writes.iter().map(|span| (span, true));
             let uses = reads.iter().map(|span| (span, false)).chain(writes);
             let mut races = uses.filter_map(|(Span { memory, range }, writes)| {
-                memory.add_access(
-                    Access { what: op, stream, number, range: range.clone(), writes },
-                    clock,
-                )
+                let access = Access { what: op, stream, number, range: range.clone(), writes };
+                memory.add_access(access, clock)
             });
             races.next().map_or(Ok(()), |race| Err(Error::faulty(race.to_string())))
         };

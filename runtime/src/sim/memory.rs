@@ -8,12 +8,14 @@ use parking_lot::Mutex;
 
 use super::races::{Access, Clock, Race, Shadow};
 use super::{Sim, State};
-use crate::device::{HostCode, Span};
+use crate::device::{self, HostCode};
 use crate::memory::{CacheLine, DisjointBorrows, Loan};
 use crate::place::Place;
 
 /// The bytes of an allocation. The lock keeps a race in the simulated program from being a real data race.
 type Bytes = Arc<Mutex<Box<[CacheLine]>>>;
+
+pub(super) type Span<'a> = device::Span<'a, SimMemory>;
 
 /// One allocation of a [`Sim`].
 pub struct SimMemory {
@@ -34,13 +36,8 @@ impl SimMemory {
         }
         let lines = bytemuck::try_zeroed_slice_box(size.div_ceil(size_of::<CacheLine>())).ok()?;
         state.memory_used = used;
-        Some(Self {
-            place: device.place,
-            bytes: Arc::new(Mutex::new(lines)),
-            size,
-            shadow: Mutex::default(),
-            device: Arc::clone(&device.state),
-        })
+        let (bytes, shadow) = (Arc::new(Mutex::new(lines)), Mutex::default());
+        Some(Self { place: device.place, bytes, size, shadow, device: Arc::clone(&device.state) })
     }
 
     /// Records `access`, and gives the race if it makes one.
@@ -79,23 +76,18 @@ pub(super) struct Operands {
 
 impl Operands {
     /// Returns `None` if a span is out of bounds, or if one that is written overlaps another.
-    pub(super) fn new(
-        reads: &[Span<'_, SimMemory>],
-        writes: &[Span<'_, SimMemory>],
-    ) -> Option<Self> {
+    pub(super) fn new(reads: &[Span<'_>], writes: &[Span<'_>]) -> Option<Self> {
         let all = || reads.iter().chain(writes);
-        let is_inside = |Span { memory, range }: &Span<'_, SimMemory>| {
-            range.start <= range.end && range.end <= memory.size
-        };
-        let is_alone = |span: &Span<'_, SimMemory>| {
-            let overlaps = |other: &&Span<'_, SimMemory>| {
+        let is_inside = |it: &Span<'_>| (it.range.start..=it.memory.size).contains(&it.range.end);
+        let is_alone = |span: &Span<'_>| {
+            let overlaps = |other: &&Span<'_>| {
                 std::ptr::eq(other.memory, span.memory)
                     && other.range.start < span.range.end
                     && span.range.start < other.range.end
             };
             all().filter(overlaps).count() <= 1
         };
-        let own = |spans: &[Span<'_, SimMemory>]| {
+        let own = |spans: &[Span<'_>]| {
             spans.iter().map(|span| (Arc::clone(&span.memory.bytes), span.range.clone())).collect()
         };
         (all().all(is_inside) && writes.iter().all(is_alone))
@@ -109,10 +101,8 @@ impl Operands {
         all.dedup_by_key(|bytes| id(bytes));
         // Locking in address order keeps even racing work from deadlocking.
         let mut guards: Vec<_> = all.into_iter().map(|bytes| (id(bytes), bytes.lock())).collect();
-        let loans = guards
-            .iter_mut()
-            .map(|(id, lines)| (*id, Loan::Exclusive(bytemuck::cast_slice_mut(lines))));
-        let mut loans: Vec<_> = loans.collect();
+        let lent = guards.iter_mut().map(|(id, lines)| (*id, bytemuck::cast_slice_mut(lines)));
+        let mut loans: Vec<_> = lent.map(|(id, bytes)| (id, Loan::Exclusive(bytes))).collect();
 
         let [reads, writes] = [&self.reads, &self.writes]
             .map(|spans| spans.iter().map(|(bytes, range)| (id(bytes), range.clone())));

@@ -14,7 +14,6 @@
 //! ```
 
 mod backend;
-mod faults;
 mod memory;
 mod races;
 mod stream;
@@ -24,7 +23,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicUsize};
 use std::time::Duration;
 
-pub use faults::Step;
 pub use memory::SimMemory;
 use parking_lot::Mutex;
 pub use races::Race;
@@ -54,9 +52,24 @@ struct State {
     memory_size: Option<usize>,
     memory_used: usize,
     lacking: Vec<String>,
-    faults: faults::Faults,
+    /// Each planned failure, with the number of steps of its kind that are still to pass.
+    faults: Vec<(Step, usize)>,
     traffic: Traffic,
     races: Vec<Race>,
+}
+
+/// A kind of step that [`Sim::fail`] can make go wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// An allocation on the device, or the pinning of host memory, is an error. The allocator's
+    /// cache spares most of these.
+    Allocation,
+    /// Queueing a copy of any direction is an error.
+    Copy,
+    /// Queueing a kernel is an error.
+    Launch,
+    /// A stream's wait for an event is silently left out, which is a race for the detector to find.
+    Wait,
 }
 
 /// What has been queued on a [`Sim`].
@@ -123,12 +136,12 @@ impl Sim {
 
     /// Makes one `step` go wrong: the one after the next `skipped` of its kind.
     pub fn fail(&self, step: Step, skipped: usize) {
-        self.state.lock().faults.plan(step, skipped);
+        self.state.lock().faults.push((step, skipped));
     }
 
     /// Calls off the failures that have not happened yet, and says whether there were any.
     pub fn cancel_failures(&self) -> bool {
-        self.state.lock().faults.cancel()
+        !std::mem::take(&mut self.state.lock().faults).is_empty()
     }
 
     /// Holds up the work that is queued on `stream` from now on, until the result is dropped.
