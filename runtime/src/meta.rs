@@ -31,22 +31,14 @@ impl Meta {
         if bytes.is_none_or(|bytes| isize::try_from(bytes).is_err()) {
             return Err(Cause::TooLarge { dims: dims.to_vec(), dtype }.into());
         }
-        Ok(Self {
-            dims: Dims::from_slice(dims),
-            numel: dims.iter().product(),
-            lod: Lod::default(),
-            dtype,
-            unknown_axis: None,
-        })
+        let (numel, lod) = (dims.iter().product(), Lod::default());
+        Ok(Self { dims: Dims::from_slice(dims), numel, lod, dtype, unknown_axis: None })
     }
 
     /// Returns a meta with these dims and this LoD, but another dtype.
     pub fn with_dtype(&self, dtype: DType) -> Result<Self> {
-        Ok(Self {
-            lod: self.lod.clone(),
-            unknown_axis: self.unknown_axis,
-            ..Self::new(&self.dims, dtype)?
-        })
+        let meta = Self::new(&self.dims, dtype)?;
+        Ok(Self { lod: self.lod.clone(), unknown_axis: self.unknown_axis, ..meta })
     }
 
     /// Returns a meta with this dtype, other dims, and no LoD.

@@ -32,12 +32,10 @@ pub(super) struct Adjoint {
 impl Adjoints {
     /// Adds a gradient of any dtype and place, whose shape the view's broadcasts to.
     pub(super) fn add(&mut self, view: &WeakView, gradient: &Tensor) -> Result<()> {
-        if broadcast_strides(view.dims(), &vec![0; view.dims().len()], gradient.dims()).is_err() {
-            return Err(Error::faulty(format!(
-                "it has shape {:?}, but its gradient has {:?}",
-                view.dims(),
-                gradient.dims()
-            )));
+        let (dims, found) = (view.dims(), gradient.dims());
+        if broadcast_strides(dims, &vec![0; dims.len()], found).is_err() {
+            let cause = format!("it has shape {dims:?}, but its gradient has {found:?}");
+            return Err(Error::faulty(cause));
         }
         if gradient.numel() == 0 {
             return Ok(());
@@ -147,9 +145,8 @@ fn fitted(gradient: &Tensor, view: &WeakView) -> Result<Tensor> {
         return gradient.moved(view.place);
     }
     let (mut total, added) = (dense(gradient)?, gradient.rank() - dims.len());
-    for axis in (0..gradient.rank())
-        .filter(|&axis| axis < added || dims[axis - added] != gradient.dims()[axis])
-    {
+    let is_broadcast = |&axis: &usize| axis < added || dims[axis - added] != gradient.dims()[axis];
+    for axis in (0..gradient.rank()).filter(is_broadcast) {
         total = sum_along(total.to_dtype(total.dtype().compute())?, axis)?;
     }
     total.reshape(dims)?.to_dtype(dtype)?.moved(view.place)

@@ -28,18 +28,15 @@ pub(super) struct Buckets {
 impl Buckets {
     pub(super) fn new(parameters: &[&Tensor]) -> Result<Self> {
         let form = |it: &&Tensor| {
-            Ok((
-                it.readable().map_err(|error| error.in_argument("parameters"))?.place(),
-                it.meta().clone(),
-            ))
+            let holder = it.readable().map_err(|error| error.in_argument("parameters"))?;
+            Ok((holder.place(), it.meta().clone()))
         };
         let parameters = parameters.iter().map(form).collect::<Result<Vec<_>>>()?;
         let (mut buckets, mut bytes) = (Vec::<Range<usize>>::new(), 0);
         for (index, (place, meta)) in parameters.iter().enumerate().rev() {
             let has_room = bytes < if buckets.len() == 1 { FIRST_BYTES } else { BYTES };
-            let is_alike = parameters
-                .get(index + 1)
-                .is_some_and(|next| (next.0, next.1.dtype()) == (*place, meta.dtype()));
+            let next = parameters.get(index + 1).map(|(place, meta)| (place, meta.dtype()));
+            let is_alike = next == Some((place, meta.dtype()));
             match buckets.last_mut().filter(|_| has_room && is_alike) {
                 Some(bucket) => (bucket.start, bytes) = (index, bytes + meta.byte_size()),
                 None => {
@@ -48,13 +45,8 @@ impl Buckets {
                 }
             }
         }
-        Ok(Self {
-            group: Group::all(),
-            complete: vec![None; parameters.len()],
-            parameters,
-            buckets,
-            started: Vec::new(),
-        })
+        let complete = vec![None; parameters.len()];
+        Ok(Self { group: Group::all(), parameters, buckets, complete, started: Vec::new() })
     }
 
     pub(super) fn insert(&mut self, index: usize, gradient: Tensor) -> Result<()> {
@@ -66,9 +58,8 @@ impl Buckets {
             let (place, first) = &self.parameters[bucket.start];
             let len = self.parameters[bucket.clone()].iter().map(|it| it.1.numel()).sum();
             let flat = Tensor::blank(*place, Meta::new(&[len], first.dtype())?)?;
-            for (part, gradient) in
-                self.parts(bucket.clone(), &flat)?.iter().zip(&mut self.complete[bucket])
-            {
+            let parts = self.parts(bucket.clone(), &flat)?;
+            for (part, gradient) in parts.iter().zip(&mut self.complete[bucket]) {
                 gradient.take().map_or(Ok(()), |gradient| part.copy_from(&dense(&gradient)?))?;
             }
             self.started.push(self.group.start_all_reduce(flat)?);
@@ -78,18 +69,10 @@ impl Buckets {
 
     /// The sums, in the order of the parameters. Those of one bucket are views of one tensor.
     pub(super) fn finish(mut self) -> Result<Vec<Tensor>> {
-        let sums = self
-            .started
-            .drain(..)
-            .map(Pending::wait)
-            .collect::<Result<Vec<_>>>()
-            .map_err(|error| error.in_op("all_reduce"))?;
-        let parts = self
-            .buckets
-            .iter()
-            .zip(&sums)
-            .rev()
-            .map(|(bucket, sum)| self.parts(bucket.clone(), sum));
+        let sums = self.started.drain(..).map(Pending::wait).collect::<Result<Vec<_>>>();
+        let sums = sums.map_err(|error| error.in_op("all_reduce"))?;
+        let buckets = self.buckets.iter().cloned().zip(&sums).rev();
+        let parts = buckets.map(|(bucket, sum)| self.parts(bucket, sum));
         Ok(parts.collect::<Result<Vec<_>>>()?.concat())
     }
 

@@ -8,7 +8,7 @@ use super::other_threads::ForeignWrite;
 use super::weak_view::WeakView;
 use crate::dispatch::{Backward, DERIVATIVES, Flag, Input, Op, Saved, SavedArgument, wanting};
 use crate::dtype::{DType, Family};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, in_op};
 use crate::intercept::Exchange;
 use crate::kernel::erased::{Attr, Group, Groups, KernelName};
 use crate::meta::Meta;
@@ -107,16 +107,19 @@ struct Wanted<'a> {
     operand: &'a Operand,
 }
 
+/// Each operand of `groups`, after the index of its group and its own index in that.
+fn items(groups: &[Group<Operand>]) -> impl Iterator<Item = (usize, usize, &Operand)> {
+    zip(0.., groups).flat_map(|(at, all)| zip(0.., all.items()).map(move |it| (at, it.0, it.1)))
+}
+
 impl Entry {
     /// The followed holders that the entry reads or writes, and maybe others.
     pub(super) fn holders(&self) -> Vec<u64> {
         let views: Vec<_> = match self {
-            Self::Copies(copies) => {
-                copies.iter().flat_map(|(source, target)| source.iter().chain([target])).collect()
+            Self::Copies(all) => {
+                all.iter().flat_map(|(from, to)| from.iter().chain([to])).collect()
             }
-            Self::Call(call, _) => {
-                call.inputs.iter().flat_map(Group::items).flat_map(|it| &it.view).collect()
-            }
+            Self::Call(call, _) => items(&call.inputs).flat_map(|it| &it.2.view).collect(),
             Self::Replica(..) => Vec::new(),
             Self::Foreign(write) => return write.holders.clone(),
         };
@@ -127,8 +130,8 @@ impl Entry {
     pub(super) fn involves_replicas(&self) -> bool {
         match self {
             Self::Replica(..) => true,
-            Self::Call(call, _) => {
-                matches!(call.exchange, Some(Exchange::Enter(_) | Exchange::Leave(_)))
+            Self::Call(it, _) => {
+                matches!(it.exchange, Some(Exchange::Enter(_) | Exchange::Leave(_)))
             }
             Self::Copies(_) | Self::Foreign(_) => false,
         }
@@ -136,12 +139,8 @@ impl Entry {
 
     pub(super) fn reverse(&self, adjoints: &mut Adjoints) -> Result<()> {
         match self {
-            Self::Copies(copies) => {
-                reverse_copies(copies, adjoints).map_err(|error| error.in_op("copy"))
-            }
-            Self::Call(call, wanted) => {
-                call.reverse(wanted, adjoints).map_err(|error| error.in_op(call.name))
-            }
+            Self::Copies(copies) => in_op("copy", || reverse_copies(copies, adjoints)),
+            Self::Call(call, wanted) => in_op(call.name, || call.reverse(wanted, adjoints)),
             Self::Foreign(write) if write.holders.iter().any(|&it| adjoints.contains(it)) => {
                 let cause = "a gradient reaches its result, but another thread made the call, and a tape records only its own; make the call on the tape's thread, or `detach` the result";
                 Err(Error::invalid(cause).in_op(write.op))
@@ -177,18 +176,12 @@ impl Called {
 
     fn reverse(&self, is_wanted: &[bool], adjoints: &mut Adjoints) -> Result<()> {
         let Some(gradients) = self.output_gradients(adjoints)? else { return Ok(()) };
-        let all = self.inputs.iter().enumerate().flat_map(|(input, group)| {
-            group.items().iter().enumerate().map(move |(item, operand)| Wanted {
-                input,
-                item,
-                operand,
-            })
-        });
+        let wanted = zip(items(&self.inputs), is_wanted).filter(|it| *it.1);
         let wanted: Vec<_> =
-            zip(all, is_wanted).filter(|(_, is_wanted)| **is_wanted).map(|it| it.0).collect();
-        wanted
-            .iter()
-            .try_for_each(|it| it.operand.check_supported().map_err(self.blame(it.input)))?;
+            wanted.map(|((input, item, operand), _)| Wanted { input, item, operand }).collect();
+        for Wanted { input, operand, .. } in &wanted {
+            operand.check_supported().map_err(self.blame(*input))?;
+        }
         let Some(backward) = self.backward else {
             let cause = "it needs a gradient, but the op has no `backward`; add one to the spec, or `detach` the tensor";
             return Err(self.blame(wanted[0].input)(Error::unsupported(cause)));
@@ -197,19 +190,14 @@ impl Called {
         let restored = |groups: &[Group<Operand>]| {
             groups.iter().map(|it| it.as_ref().try_map(Operand::restored)).collect::<Result<_>>()
         };
-        let saved = Saved {
-            inputs: restored(&self.inputs)?,
-            outputs: restored(&self.outputs)?,
-            gradients,
-            attrs: self.attrs.clone(),
-        };
+        let (inputs, outputs) = (restored(&self.inputs)?, restored(&self.outputs)?);
+        let saved = Saved { inputs, outputs, gradients, attrs: self.attrs.clone() };
         let mut add_all = || {
             let gradients = self.input_gradients(backward, &saved, &wanted)?;
             zip(&wanted, gradients).try_for_each(|(it, gradient)| {
                 let view = it.operand.view.as_ref().expect("the tape follows it");
-                gradient
-                    .map_or(Ok(()), |gradient| adjoints.add(view, &gradient))
-                    .map_err(self.blame(it.input))
+                let Some(gradient) = gradient else { return Ok(()) };
+                adjoints.add(view, &gradient).map_err(self.blame(it.input))
             })
         };
         add_all().map_err(|error| self.changed().unwrap_or(error))
@@ -219,10 +207,7 @@ impl Called {
     /// unless other ranks may be waiting for this one's backward step.
     fn output_gradients(&self, adjoints: &mut Adjoints) -> Result<Option<Groups<Tensor>>> {
         let mut taken = Vec::new();
-        for (index, output) in (0..)
-            .zip(&self.outputs)
-            .flat_map(|(index, group)| group.items().iter().map(move |it| (index, it)))
-        {
+        for (index, _, output) in items(&self.outputs) {
             let gradient =
                 output.view.as_ref().map(|view| adjoints.take(view)).transpose()?.flatten();
             let fitted = |gradient: Tensor| {
@@ -240,24 +225,18 @@ impl Called {
             Some(gradient) => Ok(gradient),
             None => Tensor::uniform(output.place, &output.meta.with_dtype(output.dtype)?, 0),
         };
-        self.outputs
-            .iter()
-            .map(|group| group.as_ref().try_map(&mut or_zeros))
-            .collect::<Result<_>>()
-            .map(Some)
+        let gradients = self.outputs.iter().map(|group| group.as_ref().try_map(&mut or_zeros));
+        gradients.collect::<Result<_>>().map(Some)
     }
 
     fn check_takes_gradient(&self, output: usize) -> Result<()> {
-        match self.backward {
-            Some(Backward::Op { takes, .. })
-                if !takes.contains(&SavedArgument::Gradient(output)) =>
-            {
-                Err(Error::unsupported(format!(
-                    "a gradient reaches its output {output}, but the backward op takes none for that"
-                )))
-            }
-            _ => Ok(()),
+        let Some(Backward::Op { takes, .. }) = self.backward else { return Ok(()) };
+        if takes.contains(&SavedArgument::Gradient(output)) {
+            return Ok(());
         }
+        Err(Error::unsupported(format!(
+            "a gradient reaches its output {output}, but the backward op takes none for that"
+        )))
     }
 
     /// Computes the gradient of each of `wanted`. `None` stands for zeros.
@@ -274,15 +253,9 @@ impl Called {
         let results = wanting(is_wanted, || call(saved))?;
         let gradient = |it: &Wanted<'_>| {
             let group = zip(*gives, &results).find(|(input, _)| **input == it.input);
-            let missing = || {
-                Error::unsupported("the backward op gives no gradient for it; `detach` the tensor")
-            };
-            group
-                .and_then(|(_, group)| group.items().get(it.item))
-                .cloned()
-                .map(Some)
-                .ok_or_else(missing)
-                .map_err(self.blame(it.input))
+            let gradient = group.and_then(|(_, group)| group.items().get(it.item)).cloned();
+            let cause = "the backward op gives no gradient for it; `detach` the tensor";
+            gradient.map(Some).ok_or_else(|| self.blame(it.input)(Error::unsupported(cause)))
         };
         wanted.iter().map(gradient).collect()
     }
@@ -298,10 +271,9 @@ impl Called {
         let derivative = DERIVATIVES.iter().find(|it| {
             op.kernel.is_some_and(|name| ptr::eq(name, it.of)) && it.op.kernel.is_some_and(serves)
         });
-        let missing = || {
-            Error::unsupported(format!(
-                "`derive` needs an element-wise reference kernel for {dtype}"
-            ))
+        let Some(derivative) = derivative else {
+            let cause = format!("`derive` needs an element-wise reference kernel for {dtype}");
+            return Err(Error::unsupported(cause));
         };
 
         let tensors = taken.iter().map(|&index| &saved.inputs[index]).chain(&saved.gradients);
@@ -309,21 +281,17 @@ impl Called {
             tensors.map(|group| Input::prepare(group.as_ref(), Flag::SupportTransDtype)).collect();
         let mut attrs = op.kernel_attrs(&saved.attrs);
         attrs.extend(taken.iter().map(|&index| Attr::F64(f64::from(u8::from(index == input)))));
-        derivative.ok_or_else(missing)?.op.call(&tensors, &attrs).run_single().map(Some)
+        derivative.op.call(&tensors, &attrs).run_single().map(Some)
     }
 
     /// The error for a tensor that was kept and has changed, if there is one.
     fn changed(&self) -> Option<Error> {
         let has_changed = |group: &Group<Operand>| group.items().iter().any(Operand::has_changed);
         let advice = "was written in place after the call, but the gradient needs it as it was; write to a copy";
-        match self.inputs.iter().position(has_changed) {
-            Some(input) => Some(self.blame(input)(Error::invalid(format!("it {advice}")))),
-            None => self
-                .outputs
-                .iter()
-                .any(has_changed)
-                .then(|| Error::invalid(format!("its result {advice}"))),
+        if let Some(input) = self.inputs.iter().position(has_changed) {
+            return Some(self.blame(input)(Error::invalid(format!("it {advice}"))));
         }
+        self.outputs.iter().any(has_changed).then(|| Error::invalid(format!("its result {advice}")))
     }
 
     fn blame(&self, input: usize) -> impl Fn(Error) -> Error + use<> {

@@ -62,9 +62,7 @@ pub fn summed_gradients<P: Tensors>(
     }
     let mut buckets = in_op("summed_gradients", || Buckets::new(&parameters.tensors()))?;
     let (loss, one, tape) = record_loss(parameters, loss)?;
-    tape.sweep(&[(&loss, &one)], Reduction::Sum, |index, gradient| {
-        buckets.insert(index, gradient)
-    })?;
+    tape.sweep(&[(&loss, &one)], Reduction::Sum, |index, it| buckets.insert(index, it))?;
     Ok((loss, rebuilt(parameters, buckets.finish()?)))
 }
 

@@ -89,12 +89,9 @@ impl Tensor {
     /// That is not so for shared parameters, nor for what other threads compute from those alone.
     pub fn is_private_to_another_tape(&self) -> bool {
         let holder = self.differentiable_holder().filter(|holder| holder.has_serial());
-        holder.is_some_and(|holder| {
-            let (own, serial) = (thread::current().id(), holder.serial());
-            OPEN.read()
-                .iter()
-                .any(|it| it.owner != own && it.state.lock().private.contains(&serial))
-        })
+        let Some(serial) = holder.map(Holder::serial) else { return false };
+        let own = thread::current().id();
+        OPEN.read().iter().any(|it| it.owner != own && it.state.lock().private.contains(&serial))
     }
 
     /// Tells the tapes of other threads that this tensor has bytes of `source` in another holder. If one follows `source`, a
@@ -178,12 +175,9 @@ fn report<'a>(
     let writes: SmallVec<[_; 4]> = writes.into_iter().collect();
     let used = reads.into_iter().chain(writes.iter().copied()).filter(|it| it.has_serial());
     let used: SmallVec<[_; 4]> = used.map(Holder::serial).collect();
-    if !used.is_empty() && !writes.is_empty() {
-        note_foreign_write(op, &used, &writes);
+    if used.is_empty() || writes.is_empty() {
+        return;
     }
-}
-
-fn note_foreign_write(op: &'static str, used: &[u64], writes: &[&Holder]) {
     let own = thread::current().id();
     for tape in OPEN.read().iter().filter(|tape| tape.owner != own) {
         let mut state = tape.state.lock();

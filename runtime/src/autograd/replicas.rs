@@ -84,7 +84,8 @@ impl Walk {
         match entry {
             Entry::Copies(copies) => {
                 for (source, target) in copies {
-                    if let (Some(source), Some(shares)) = (source, self.shares.get(&target.holder))
+                    if let Some((source, shares)) =
+                        source.as_ref().zip(self.shares.get(&target.holder))
                     {
                         self.add(source.holder, shares.clone());
                     }
@@ -96,9 +97,8 @@ impl Walk {
                 }
             }
             Entry::Replica(holder, group) => {
-                self.shares
-                    .entry(*holder)
-                    .and_modify(|it| _ = it.insert(Share::Term(group.clone())));
+                let term = Share::Term(group.clone());
+                self.shares.entry(*holder).and_modify(|it| _ = it.insert(term));
             }
             Entry::Foreign(_) => {}
         }
@@ -166,11 +166,10 @@ impl Walk {
                     over.ranks()
                 );
             }
-            (Share::Whole(over), Reduction::None) => {
-                if mesh.is_some_and(|mesh| overlap(over, mesh)) {
-                    return Err(summed_twice());
-                }
+            (Share::Whole(over), Reduction::None) if mesh.is_some_and(|it| overlap(over, it)) => {
+                return Err(summed_twice());
             }
+            (Share::Whole(_), Reduction::None) => {}
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::iter::zip;
 
 use super::adjoints::Adjoints;
 use super::entry::Entry;
@@ -30,12 +31,7 @@ impl Tape {
         parameters: &impl Tensors,
         body: impl FnOnce() -> Result<R>,
     ) -> Result<(R, Self)> {
-        let parameters = parameters
-            .tensors()
-            .into_iter()
-            .enumerate()
-            .map(|(index, it)| Ok((it.clone(), view_of_parameter(index, it)?)));
-        let parameters = in_op("gradients", || parameters.collect::<Result<Vec<_>>>())?;
+        let parameters = in_op("gradients", || with_views(&parameters.tensors()))?;
         let (result, entries) = record(parameters.iter().map(|it| it.1.holder), body);
         Ok((result?, Self { parameters, entries }))
     }
@@ -83,17 +79,13 @@ impl Tape {
         })?;
 
         let mut members = HashMap::<_, Vec<_>>::new();
-        self.parameters
-            .iter()
-            .enumerate()
-            .for_each(|(index, it)| members.entry(it.1.holder).or_default().push(index));
+        for (index, (_, view)) in self.parameters.iter().enumerate() {
+            members.entry(view.holder).or_default().push(index);
+        }
         // For each entry, `due` lists the parameters that it is the first to use, whose gradients are complete once it
         // is reversed. Its last item lists the unused ones.
-        let first_uses = self.entries.iter().map(Entry::holders).chain([self
-            .parameters
-            .iter()
-            .map(|it| it.1.holder)
-            .collect()]);
+        let all = self.parameters.iter().map(|it| it.1.holder).collect();
+        let first_uses = self.entries.iter().map(Entry::holders).chain([all]);
         let mut due: Vec<Vec<_>> = first_uses
             .map(|holders| holders.iter().filter_map(|it| members.remove_entry(it)).collect())
             .collect();
@@ -111,10 +103,7 @@ impl Tape {
                 let gradients =
                     in_op("backward", || indices.iter().map(read).collect::<Result<Vec<_>>>())?;
                 drop(adjoint);
-                indices
-                    .into_iter()
-                    .zip(gradients)
-                    .try_for_each(|(index, it)| finished(index, it))?;
+                zip(indices, gradients).try_for_each(|(index, it)| finished(index, it))?;
             }
         }
         Ok(())
@@ -127,34 +116,29 @@ impl fmt::Debug for Tape {
     }
 }
 
-fn view_of_parameter(index: usize, parameter: &Tensor) -> Result<WeakView> {
-    let values =
-        if parameter.kind() == Kind::Distributed { parameter.value_part() } else { parameter };
-    values.readable().map_err(|error| error.in_argument("parameters"))?;
-    let dtype = values.dtype();
-    ensure!(
-        dtype.family() == Family::Float,
-        "parameters",
-        "expected floats, but number {index} is {dtype}"
-    );
-    ensure!(
-        is_nested(values.dims(), values.strides()),
-        "parameters",
-        "number {index} overlaps itself, as a broadcast does; name the tensor that it is a view of"
-    );
-    Ok(WeakView::of(values).expect("it has floats"))
+/// Checks the parameters, and pairs each with the view of its values.
+fn with_views(parameters: &[&Tensor]) -> Result<Vec<(Tensor, WeakView)>> {
+    let with_view = |(index, &it): (usize, &&Tensor)| {
+        let values = if it.kind() == Kind::Distributed { it.value_part() } else { it };
+        values.readable().map_err(|error| error.in_argument("parameters"))?;
+        let (dtype, is_float) = (values.dtype(), values.dtype().family() == Family::Float);
+        ensure!(is_float, "parameters", "expected floats, but number {index} is {dtype}");
+        ensure!(
+            is_nested(values.dims(), values.strides()),
+            "parameters",
+            "number {index} overlaps itself, as a broadcast does; name the tensor that it is a view of"
+        );
+        Ok((it.clone(), WeakView::of(values).expect("it has floats")))
+    };
+    parameters.iter().enumerate().map(with_view).collect()
 }
 
 fn plant(adjoints: &mut Adjoints, output: &Tensor, seed: &Tensor) -> Result<()> {
     output.readable().and(seed.readable()).map_err(|error| error.in_argument("seeds"))?;
-    let are_floats = [output, seed].iter().all(|it| it.dtype().family() == Family::Float);
-    ensure!(
-        are_floats && seed.dims() == output.dims(),
-        "seeds",
-        "expected floats of one shape, found {:?} and {:?}",
-        output.meta(),
-        seed.meta()
-    );
+    let (model, found) = (output.meta(), seed.meta());
+    let are_floats = [model, found].iter().all(|it| it.dtype().family() == Family::Float);
+    let fits = are_floats && found.dims() == model.dims();
+    ensure!(fits, "seeds", "expected floats of one shape, found {model:?} and {found:?}");
     // The seed inherits any failure of the forward pass. The backward pass would meet the same bad index, and must not
     // report it a second time.
     adjoints.add(&WeakView::of(output).expect("it has floats"), &seed.failing_with(output)?)

@@ -73,12 +73,9 @@ impl WeakView {
     /// Takes this view of `flat`, a contiguous tensor that mirrors the holder element for element, possibly in a wider
     /// dtype.
     pub(super) fn within(&self, flat: &Tensor) -> Result<Tensor> {
-        Tensor::from_holder(
-            flat.known_holder().clone(),
-            self.meta.with_dtype(flat.dtype())?,
-            &self.strides,
-            flat.offset() + self.offset / self.meta.dtype().size() * flat.dtype().size(),
-        )
+        let (holder, meta) = (flat.known_holder().clone(), self.meta.with_dtype(flat.dtype())?);
+        let offset = flat.offset() + self.offset / self.meta.dtype().size() * flat.dtype().size();
+        Tensor::from_holder(holder, meta, &self.strides, offset)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Collective, Group, Pending, rank, start};
 use crate::dispatch::{Backward, Saved, SavedArgument};
-use crate::error::{Error, Result, in_op};
+use crate::error::{Result, in_op};
 use crate::intercept::{self, Composite, Exchange, Role};
 use crate::kernel::erased::{self, Attr, Groups};
 use crate::tensor::Tensor;
@@ -36,13 +36,8 @@ impl Group {
 
     /// The `x` of rank `root`.
     pub fn broadcast(&self, x: &Tensor, root: usize) -> Result<Tensor> {
-        let outside = || {
-            Error::invalid_argument("root", format!("rank {root} is not among {:?}", self.ranks()))
-        };
-        self.run(
-            Collective::Broadcast(self.position(root).ok_or_else(|| outside().in_op("broadcast"))?),
-            x,
-        )
+        let position = self.position_of("root", root).map_err(|error| error.in_op("broadcast"))?;
+        self.run(Collective::Broadcast(position), x)
     }
 
     fn run(&self, collective: Collective, x: &Tensor) -> Result<Tensor> {

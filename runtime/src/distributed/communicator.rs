@@ -110,12 +110,16 @@ impl Group {
 
     /// This rank's position in the group. It is an error if the rank is not in it, or a member does not exist.
     pub(super) fn own_position(&self) -> Result<usize> {
-        let (own, count, members) = (rank(), ranks(), self.ranks());
+        let (count, members) = (ranks(), self.ranks());
         let exist = members.iter().all(|&member| member < count);
         ensure!(exist, "ranks", "there are {count} ranks, so not all of {members:?}");
-        let outside =
-            || Error::invalid_argument("ranks", format!("rank {own} is not among {members:?}"));
-        self.position(own).ok_or_else(outside)
+        self.position_of("ranks", rank())
+    }
+
+    /// The position of `rank` in the group. If it is no member, the error blames `argument`.
+    pub(super) fn position_of(&self, argument: &'static str, rank: usize) -> Result<usize> {
+        let cause = || format!("rank {rank} is not among {:?}", self.ranks());
+        self.position(rank).ok_or_else(|| Error::invalid_argument(argument, cause()))
     }
 }
 

@@ -65,13 +65,11 @@ impl Mpi {
     pub(super) fn finish(&self) -> Result<()> {
         let (reply, finished) = mpsc::channel();
         self.jobs.send(Job::Finish(reply)).map_err(|_| out_of_step())?;
-        match finished.recv() {
-            Ok(true) => Ok(()),
-            _ => Err(Error::invalid(format!(
-                "rank {} has ended, but another makes a collective",
-                self.rank()
-            ))),
+        if finished.recv() == Ok(true) {
+            return Ok(());
         }
+        let rank = self.rank();
+        Err(Error::invalid(format!("rank {rank} has ended, but another makes a collective")))
     }
 }
 
@@ -94,15 +92,10 @@ impl Communicator for Mpi {
 
     fn start(&self, collective: Collective, group: &Group, x: Tensor) -> Result<Pending> {
         let (place, meta) = (x.known_holder().place(), x.meta().clone());
-        let words = meta.numel().max(collective.result(&meta, group.size())?.numel())
-            * meta.dtype().size()
-            / meta.dtype().alignment();
-        ensure!(
-            i32::try_from(words).is_ok(),
-            "x",
-            "MPI takes at most {} numbers at a time, found {words}",
-            i32::MAX
-        );
+        let elements = meta.numel().max(collective.result(&meta, group.size())?.numel());
+        let words = elements * meta.dtype().size() / meta.dtype().alignment();
+        let most = i32::MAX as usize;
+        ensure!(words <= most, "x", "MPI takes at most {most} numbers at a time, found {words}");
         // MPI cannot add 16-bit floats or bools, so those are widened for a sum.
         let wire = match meta.dtype() {
             DType::F16 | DType::BF16 if collective.sums() => DType::F32,
@@ -110,19 +103,12 @@ impl Communicator for Mpi {
             dtype => dtype,
         };
         let (x, (reply, result)) = (x.moved(Place::Cpu)?.to_dtype(wire)?, mpsc::channel());
-        let job = Job::Exchange {
-            collective,
-            group: group.clone(),
-            signature: signature(collective, &meta),
-            x,
-            reply,
-        };
+        let (group, signature) = (group.clone(), signature(collective, &meta));
+        let job = Job::Exchange { collective, group, signature, x, reply };
         self.jobs.send(job).map_err(|_| out_of_step())?;
         Ok(Pending::new(move || {
-            let result = result
-                .recv()
-                .map_err(|_| out_of_step())??
-                .ok_or_else(|| disagreement(collective, &meta))?;
+            let result = result.recv().map_err(|_| out_of_step())??;
+            let result = result.ok_or_else(|| disagreement(collective, &meta))?;
             untracked(|| result.to_dtype(meta.dtype())?.moved(place))
         }))
     }
@@ -145,13 +131,11 @@ fn serve(started: &Sender<Position>, jobs: &Receiver<Job>) {
             Job::Exchange { collective, group, signature, x, reply } => {
                 let communicator = communicators.entry(group).or_insert_with_key(|group| {
                     let ranks: Vec<_> = group.ranks().iter().map(|&rank| rank as i32).collect();
-                    world
-                        .split_by_subgroup(&world.group().include(&ranks))
-                        .expect("this rank is a member")
+                    let members = world.group().include(&ranks);
+                    world.split_by_subgroup(&members).expect("this rank is a member")
                 });
-                let result = all_agree([&*communicator], signature)
-                    .then(|| exchange(communicator, collective, &x))
-                    .transpose();
+                let agree = all_agree(vec![communicator], signature);
+                let result = agree.then(|| exchange(communicator, collective, &x)).transpose();
                 let has_failed = result.is_err();
                 let _ = reply.send(result);
                 if has_failed {
@@ -159,12 +143,10 @@ fn serve(started: &Sender<Position>, jobs: &Receiver<Job>) {
                 }
             }
             Job::Finish(reply) => {
-                let have_finished = all_agree(communicators.values(), FAREWELL);
+                let have_finished = all_agree(communicators.values().collect(), FAREWELL);
                 if have_finished {
-                    drop((
-                        ManuallyDrop::into_inner(communicators),
-                        ManuallyDrop::into_inner(universe),
-                    ));
+                    drop(ManuallyDrop::into_inner(communicators));
+                    drop(ManuallyDrop::into_inner(universe));
                 }
                 let _ = reply.send(have_finished);
                 return;
@@ -175,33 +157,22 @@ fn serve(started: &Sender<Position>, jobs: &Receiver<Job>) {
 
 /// Whether the ranks of each communicator all have `signature`. The communicators are asked at the same time, so ranks
 /// that list them in different orders do not deadlock.
-fn all_agree<'a>(
-    communicators: impl IntoIterator<Item = &'a SimpleCommunicator>,
-    signature: i64,
-) -> bool {
+fn all_agree(communicators: Vec<&SimpleCommunicator>, signature: i64) -> bool {
     let own = [signature, -signature];
     let mut largest: Vec<_> = communicators.into_iter().map(|it| (it, [0i64; 2])).collect();
     mpi::request::multiple_scope(largest.len(), |scope, requests| {
         for (communicator, largest) in &mut largest {
-            requests.add(communicator.immediate_all_reduce_into(
-                scope,
-                &own[..],
-                &mut largest[..],
-                SystemOperation::max(),
-            ));
+            let (own, largest, max) = (&own[..], &mut largest[..], SystemOperation::max());
+            requests.add(communicator.immediate_all_reduce_into(scope, own, largest, max));
         }
         requests.wait_all(&mut Vec::new());
     });
     largest.iter().all(|it| it.1 == own)
 }
 
-fn exchange(
-    communicator: &SimpleCommunicator,
-    collective: Collective,
-    x: &Tensor,
-) -> Result<Tensor> {
-    let mut result =
-        Buffer::new(collective.result(x.meta(), communicator.size() as usize)?, Layout::RowMajor)?;
+fn exchange(ranks: &SimpleCommunicator, collective: Collective, x: &Tensor) -> Result<Tensor> {
+    let meta = collective.result(x.meta(), ranks.size() as usize)?;
+    let mut result = Buffer::new(meta, Layout::RowMajor)?;
     let typed = match x.dtype() {
         DType::Bool | DType::U8 => exchange_as::<u8>,
         DType::I8 => exchange_as::<i8>,
@@ -213,7 +184,7 @@ fn exchange(
     };
     if x.numel() > 0 {
         x.read(|x| {
-            typed(communicator, collective, x.bytes, result.bytes_mut());
+            typed(ranks, collective, x.bytes, result.bytes_mut());
             Ok(())
         })?;
     }
@@ -221,22 +192,21 @@ fn exchange(
 }
 
 fn exchange_as<T: Equivalence + Pod>(
-    communicator: &SimpleCommunicator,
+    ranks: &SimpleCommunicator,
     collective: Collective,
     x: &[u8],
     result: &mut [u8],
 ) {
     let (x, result): (&[T], &mut [T]) = (bytemuck::cast_slice(x), bytemuck::cast_slice_mut(result));
+    let sum = SystemOperation::sum();
     match collective {
-        Collective::AllReduce => communicator.all_reduce_into(x, result, SystemOperation::sum()),
-        Collective::AllGather => communicator.all_gather_into(x, result),
-        Collective::ReduceScatter => {
-            communicator.reduce_scatter_block_into(x, result, SystemOperation::sum())
-        }
-        Collective::AllToAll => communicator.all_to_all_into(x, result),
+        Collective::AllReduce => ranks.all_reduce_into(x, result, sum),
+        Collective::AllGather => ranks.all_gather_into(x, result),
+        Collective::ReduceScatter => ranks.reduce_scatter_block_into(x, result, sum),
+        Collective::AllToAll => ranks.all_to_all_into(x, result),
         Collective::Broadcast(root) => {
             result.copy_from_slice(x);
-            communicator.process_at_rank(root as i32).broadcast_into(result);
+            ranks.process_at_rank(root as i32).broadcast_into(result);
         }
     }
 }

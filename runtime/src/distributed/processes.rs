@@ -22,11 +22,9 @@ fn as_rank<R, E: From<Error>>(
     launch: &Launch,
     body: impl FnOnce() -> Result<R, E>,
 ) -> Result<R, E> {
-    use std::sync::Arc;
-
     use super::Communicator;
 
-    let mpi = Arc::new(super::mpi::Mpi::start()?);
+    let mpi = std::sync::Arc::new(super::mpi::Mpi::start()?);
     launch.check_joined(mpi.ranks())?;
     let communicator = super::COMMUNICATORS.iter().fold(mpi.clone() as _, |host, wrap| wrap(host));
     let result = super::with_communicator(communicator, body)?;

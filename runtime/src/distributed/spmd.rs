@@ -1,7 +1,7 @@
 //! Runs an op on distributed tensors: it reshards them as the op's rule asks, and calls it on the local parts.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::iter::zip;
 
 use super::{Mesh, Placement, Sharding};
@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::intercept::{self, Function, Interceptor, Next, NextCall, Role};
 use crate::kernel::erased::{Arguments, Group, Groups};
 use crate::meta::Meta;
-use crate::shape::broadcast;
+use crate::shape::{Dims, broadcast};
 use crate::tensor::{Kind, Tensor};
 
 /// The interceptor that every distributed tensor carries. It passes nothing on: the calls that it makes on local
@@ -22,12 +22,15 @@ impl Interceptor for SpmdDispatch {
         run_call(call)
     }
 
-    fn function(
-        &self,
-        function: &Function<'_>,
-        _: Next<'_, Groups<Tensor>>,
-    ) -> Result<Groups<Tensor>> {
-        run_function(function)
+    /// A function has no sharding rule, so it runs on whole values. It gets copies, since it may write them.
+    fn function(&self, call: &Function<'_>, _: Next<'_, Groups<Tensor>>) -> Result<Groups<Tensor>> {
+        let mesh = common_mesh(call.inputs.iter().flat_map(Group::items))?;
+        let whole = |tensor: &Tensor| {
+            local_part(tensor, mesh, &mesh.replicated())?.apart_from(tensor.value_part())
+        };
+        let inputs = call.inputs.iter().map(|group| group.as_ref().try_map(whole));
+        let results = Function { inputs: &inputs.collect::<Result<Vec<_>>>()?, ..*call }.run()?;
+        results.into_iter().map(|group| group.try_map(|it| replicated(it, mesh, true))).collect()
     }
 }
 
@@ -66,38 +69,22 @@ fn run_call(call: &Call<'_>) -> Result<Groups<Tensor>> {
     let results = call.with_inputs(&locals, |local| local.run())?.into_groups();
 
     let (share, mut metas) = (split.share_of_mean(&tensors, &locals), outputs.iter());
-    let mut spread =
-        |local: Tensor| match metas.next().filter(|_| split.labels.iter().any(Option::is_some)) {
-            Some(meta) => {
-                Tensor::of_local(weighted(local, share)?, meta.dims(), mesh, &split.of_outputs())
-            }
-            None => replicated(local, mesh, call.op.is_random),
+    let is_split = split.labels.iter().any(Option::is_some);
+    let mut spread = |local: Tensor| {
+        let Some(meta) = metas.next().filter(|_| is_split) else {
+            return replicated(local, mesh, call.op.is_random);
         };
+        Tensor::of_local(weighted(local, share)?, meta.dims(), mesh, &split.of_outputs())
+    };
     let results = results.into_iter().map(|group| group.try_map(&mut spread));
     write_back(call, &given, results.collect::<Result<_>>()?)
-}
-
-/// A function has no sharding rule, so it runs on whole values. It gets copies, since it may write them.
-fn run_function(function: &Function<'_>) -> Result<Groups<Tensor>> {
-    let mesh = common_mesh(function.inputs.iter().flat_map(Group::items))?;
-    let whole = |tensor: &Tensor| {
-        let local = local_part(tensor, mesh, &mesh.replicated())?;
-        if local.is_shared_with(tensor.value_part()) { local.copy() } else { Ok(local) }
-    };
-    let inputs = function.inputs.iter().map(|group| group.as_ref().try_map(whole));
-    let results = Function { inputs: &inputs.collect::<Result<Vec<_>>>()?, ..*function }.run()?;
-    results.into_iter().map(|group| group.try_map(|local| replicated(local, mesh, true))).collect()
 }
 
 fn common_mesh<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Result<&'a Mesh> {
     let mut meshes = tensors.filter_map(Tensor::mesh);
     let mesh = meshes.next().expect("some tensor is distributed");
-    match meshes.find(|&other| other != mesh) {
-        Some(other) => {
-            Err(Error::invalid(format!("its inputs are on two meshes: {mesh:?} and {other:?}")))
-        }
-        None => Ok(mesh),
-    }
+    let Some(other) = meshes.find(|&other| other != mesh) else { return Ok(mesh) };
+    Err(Error::invalid(format!("its inputs are on two meshes: {mesh:?} and {other:?}")))
 }
 
 fn can_spread(tensor: &Tensor) -> bool {
@@ -127,12 +114,9 @@ fn replicated(local: Tensor, mesh: &Mesh, may_differ: bool) -> Result<Tensor> {
 /// The sharding rule of an element-wise op, or `None` if its shape rule gives outputs of another shape than the inputs
 /// broadcast to.
 fn elementwise(inputs: &[&Tensor], output: &Meta) -> Option<Sharding> {
-    let dims = inputs.iter().try_fold(Default::default(), |dims: crate::shape::Dims, it| {
-        broadcast(&dims, it.dims()).ok()
-    })?;
-    let (rank, add) = (dims.len(), |sharding: Sharding, it: &&Tensor| {
-        sharding.input(dims.len() - it.rank()..dims.len())
-    });
+    let dims = inputs.iter().try_fold(Dims::new(), |dims, it| broadcast(&dims, it.dims()).ok())?;
+    let rank = dims.len();
+    let add = |sharding: Sharding, it: &&Tensor| sharding.input(rank - it.rank()..rank);
     (*dims == *output.dims()).then(|| inputs.iter().fold(Sharding::new(0..rank), add))
 }
 
@@ -150,10 +134,8 @@ impl Split {
         inputs: &[&Tensor],
         outputs: &[&Meta],
     ) -> Result<Self> {
-        let sharding = sharding
-            .map(|it| without_broadcasts(it, inputs, outputs))
-            .transpose()?
-            .unwrap_or_default();
+        let sharding = sharding.map(|it| without_broadcasts(it, inputs, outputs));
+        let sharding = sharding.transpose()?.unwrap_or_default();
         let label = |axis: usize| {
             let candidates = zip(inputs, &sharding.inputs).filter_map(|(input, (labels, _))| {
                 let Placement::Shard(dim) = input.placements()?[axis] else { return None };
@@ -174,14 +156,12 @@ impl Split {
     }
 
     fn of_outputs(&self) -> Vec<Placement> {
-        let whole =
-            |label| if self.is_summed(label) { Placement::Partial } else { Placement::Replicate };
-        self.labels
-            .iter()
-            .map(|&label| {
-                dim_of(&self.sharding.output, label).map_or(whole(label), Placement::Shard)
-            })
-            .collect()
+        let placement = |&label: &Option<usize>| match dim_of(&self.sharding.output, label) {
+            Some(dim) => Placement::Shard(dim),
+            None if self.is_summed(label) => Placement::Partial,
+            None => Placement::Replicate,
+        };
+        self.labels.iter().map(placement).collect()
     }
 
     fn is_summed(&self, label: Option<usize>) -> bool {
@@ -191,7 +171,7 @@ impl Split {
     /// For an op that takes a mean, the fraction of the averaged elements that this rank holds. It is 1 for any other
     /// op.
     fn share_of_mean(&self, inputs: &[&Tensor], locals: &[Group<Tensor>]) -> f64 {
-        let (mut shares, locals) = (HashMap::new(), locals.iter().flat_map(Group::items));
+        let (mut shares, locals) = (BTreeMap::new(), locals.iter().flat_map(Group::items));
         for ((labels, _), (input, local)) in zip(&self.sharding.inputs, zip(inputs, locals)) {
             for (dim, label) in labels.iter().enumerate() {
                 if self.sharding.is_mean && self.is_summed(*label) && self.labels.contains(label) {
@@ -199,9 +179,7 @@ impl Split {
                 }
             }
         }
-        let mut shares: Vec<_> = shares.into_iter().collect();
-        shares.sort_by_key(|it| it.0);
-        shares.into_iter().map(|it| it.1).product()
+        shares.into_values().product()
     }
 }
 
@@ -219,9 +197,8 @@ fn without_broadcasts(
         && zip(inputs, &sharding.inputs).all(|(input, (labels, _))| input.rank() == labels.len())
         && outputs.iter().all(|output| output.rank() == sharding.output.len());
     if !fits {
-        return Err(Error::faulty(format!(
-            "its `spmd_rule` does not label each dim of each tensor: {sharding:?}"
-        )));
+        let cause = format!("its `spmd_rule` does not label each dim of each tensor: {sharding:?}");
+        return Err(Error::faulty(cause));
     }
     for (input, (labels, _)) in zip(inputs, &mut sharding.inputs) {
         for (&size, label) in zip(input.dims(), labels) {

@@ -47,7 +47,8 @@ impl Tensor {
             .resharded(placements)
     }
 
-    fn apart_from(self, source: &Self) -> Result<Self> {
+    /// Returns this tensor, or a copy of it if it shares its memory with `source`.
+    pub(super) fn apart_from(self, source: &Self) -> Result<Self> {
         if self.is_shared_with(source) { self.copy() } else { Ok(self) }
     }
 
@@ -89,11 +90,8 @@ impl Tensor {
     ) -> Result<Self> {
         check_placements(mesh, placements, dims.len())?;
         let (expected, found) = (Position::own(mesh)?.local_dims(dims, placements), local.dims());
-        ensure!(
-            *expected == *found,
-            "local",
-            "this rank holds shape {expected:?} of {dims:?}, found {found:?}"
-        );
+        let fits = *expected == *found;
+        ensure!(fits, "local", "this rank holds shape {expected:?} of {dims:?}, found {found:?}");
         let distribution = Distribution { mesh: mesh.clone(), placements: placements.to_vec() };
         Self::distributed_from(local, dims, distribution, &SpmdDispatch)
     }
@@ -140,14 +138,9 @@ impl Tensor {
 
 fn check_placements(mesh: &Mesh, placements: &[Placement], rank: usize) -> Result<()> {
     let (axes, found) = (mesh.dims().len(), placements.len());
-    ensure!(
-        found == axes,
-        "placements",
-        "expected one for each of the mesh's {axes} axes, found {found}"
-    );
-    let fit = placements
-        .iter()
-        .all(|placement| !matches!(*placement, Placement::Shard(dim) if dim >= rank));
+    let fit = found == axes;
+    ensure!(fit, "placements", "expected one for each of the mesh's {axes} axes, found {found}");
+    let fit = placements.iter().all(|it| !matches!(*it, Placement::Shard(dim) if dim >= rank));
     ensure!(fit, "placements", "{placements:?} names a dim that a tensor of rank {rank} lacks");
     Ok(())
 }

@@ -74,12 +74,8 @@ pub fn on_threads<R: Send>(
         };
         threads.into_iter().map(finish).collect()
     });
-    let first_error = rendezvous
-        .state
-        .lock()
-        .ended
-        .iter()
-        .find_map(|&rank| results[rank].as_ref().err().cloned());
+    let ended = mem::take(&mut rendezvous.state.lock().ended);
+    let first_error = ended.iter().find_map(|&rank| results[rank].as_ref().err().cloned());
     first_error.map_or_else(|| results.into_iter().collect(), Err)
 }
 
@@ -155,17 +151,13 @@ impl Communicator for Rank {
         };
         let parts = contributions.iter().map(part).collect::<Result<Vec<_>>>()?;
         if collective.sums() {
-            let add = |total: Tensor, term: &Tensor| {
-                accumulate(&total, &term.moved(place)?)?.moved(place)
-            };
+            let add = |sum: Tensor, it: &Tensor| accumulate(&sum, &it.moved(place)?)?.moved(place);
             return parts[1..].iter().try_fold(parts[0].moved(place)?, add).map(Pending::ready);
         }
         let result = Tensor::blank(place, meta)?;
         match collective {
             Collective::Broadcast(root) => result.copy_from(&parts[root])?,
-            _ => (0..)
-                .zip(&parts)
-                .try_for_each(|(index, part)| result.select(0, index)?.copy_from(part))?,
+            _ => (0..).zip(&parts).try_for_each(|(at, it)| result.select(0, at)?.copy_from(it))?,
         }
         Ok(Pending::ready(result))
     }
@@ -175,9 +167,8 @@ fn check_agreement(group: &Group, contributions: &[Contribution]) -> Result<()> 
     let (first, (expected, model)) = (group.ranks()[0], &contributions[0]);
     for (rank, (found, x)) in group.ranks().iter().zip(contributions) {
         if found != expected {
-            return Err(Error::invalid(format!(
-                "rank {first} makes {expected:?}, but rank {rank} makes {found:?}"
-            )));
+            let cause = format!("rank {first} makes {expected:?}, but rank {rank} makes {found:?}");
+            return Err(Error::invalid(cause));
         }
         let are_alike = (x.dims(), x.dtype()) == (model.dims(), model.dtype());
         let (expected, found) = (model.meta(), x.meta());

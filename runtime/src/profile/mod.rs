@@ -61,15 +61,10 @@ impl Profile {
     pub fn ops(&self) -> Vec<OpTime> {
         let mut totals: Vec<OpTime> = Vec::new();
         for &HostCall { op, place, duration, .. } in &self.calls {
+            let first = OpTime { op, place, calls: 1, host: duration, device: Duration::ZERO };
             match totals.iter_mut().find(|total| (total.op, total.place) == (op, place)) {
                 Some(total) => (total.calls, total.host) = (total.calls + 1, total.host + duration),
-                None => totals.push(OpTime {
-                    op,
-                    place,
-                    calls: 1,
-                    host: duration,
-                    device: Duration::ZERO,
-                }),
+                None => totals.push(first),
             }
         }
         for work in &self.queued {

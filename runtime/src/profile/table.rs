@@ -12,12 +12,8 @@ use super::Profile;
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tables = [self.op_table(), self.conversion_table(), self.fallback_table()];
-        let tables: Vec<_> = tables.into_iter().flatten().collect();
-        f.write_str(&if tables.is_empty() {
-            "no op was called".to_owned()
-        } else {
-            tables.join("\n\n")
-        })
+        let tables = tables.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
+        f.write_str(if tables.is_empty() { "no op was called" } else { &tables })
     }
 }
 
@@ -35,9 +31,8 @@ impl Profile {
     fn conversion_table(&self) -> Option<String> {
         let mut totals = BTreeMap::<_, (usize, usize)>::new();
         for conversion in &self.conversions {
-            let total = totals
-                .entry((conversion.op, conversion.argument, conversion.reason()))
-                .or_default();
+            let row = (conversion.op, conversion.argument, conversion.reason());
+            let total = totals.entry(row).or_default();
             *total = (total.0 + 1, total.1.saturating_add(conversion.bytes));
         }
         let mut totals: Vec<_> = totals.into_iter().collect();
@@ -71,11 +66,8 @@ fn table<const N: usize>(
         std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
     let line = |row: &[String; N]| {
         let cells = zip(row, zip(headings, widths)).map(|(cell, (heading, width))| {
-            if heading.starts_with('>') {
-                format!("{cell:>width$}")
-            } else {
-                format!("{cell:width$}")
-            }
+            let is_right = heading.starts_with('>');
+            if is_right { format!("{cell:>width$}") } else { format!("{cell:width$}") }
         });
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };

@@ -47,7 +47,7 @@ fn intervals_of_queue(all_work: &[Rc<TimedWork>]) -> Result<Vec<Interval>> {
     let queue = all_work[0].queue;
     let driver = &queue.device.driver;
     queue.synchronize()?;
-    let anchor = driver.record(&*queue.native)?;
+    let anchor = queue.event_now()?;
     driver.synchronize(&*anchor)?;
     let now = Instant::now();
     let interval = |work: &Rc<TimedWork>| {
@@ -72,11 +72,10 @@ pub(crate) fn timed<R>(
     if profilers.is_empty() {
         return enqueue();
     }
-    let record = || queue.device.driver.record(&*queue.native);
-    let start = record()?;
+    let start = queue.event_now()?;
     let result = enqueue()?;
     // The work is queued, so the call has succeeded whether or not it can be timed.
-    if let Ok(end) = record() {
+    if let Ok(end) = queue.event_now() {
         let work = Rc::new(TimedWork { label, queue, start, end });
         profilers.iter().for_each(|it| it.queued.borrow_mut().push(Rc::clone(&work)));
     }

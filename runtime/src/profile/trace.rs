@@ -31,13 +31,12 @@ impl Profile {
             json!({ "ph": "M", "name": "thread_name", "pid": 1, "tid": row + 1, "args": { "name": name } })
         });
 
+        let slice = |row: usize, name: &str, start: Instant, duration: Duration, args: Value| {
+            let [ts, dur] = [start - self.start, duration].map(|it| it.as_nanos() as f64 / 1e3);
+            json!({ "ph": "X", "name": name, "pid": 1, "tid": row + 1, "ts": ts, "dur": dur, "args": args })
+        };
         let calls = self.calls.iter().map(|call| {
-            self.slice(
-                0,
-                call.op,
-                (call.start, call.duration),
-                json!({ "place": call.place.to_string() }),
-            )
+            slice(0, call.op, call.start, call.duration, json!({ "place": call.place.to_string() }))
         });
         let queued = self.queued.iter().map(|work| {
             let (name, args) = match work.label {
@@ -46,20 +45,8 @@ impl Profile {
             };
             let stream = (work.place.to_string(), work.stream);
             let row = 1 + streams.partition_point(|other| *other < stream);
-            self.slice(row, name, (work.start, work.duration), args)
+            slice(row, name, work.start, work.duration, args)
         });
         rows.chain(calls).chain(queued).collect()
-    }
-
-    fn slice(
-        &self,
-        row: usize,
-        name: &str,
-        (start, duration): (Instant, Duration),
-        args: Value,
-    ) -> Value {
-        let [start, duration] =
-            [start - self.start, duration].map(|time| time.as_nanos() as f64 / 1e3);
-        json!({ "ph": "X", "name": name, "pid": 1, "tid": row + 1, "ts": start, "dur": duration, "args": args })
     }
 }

@@ -52,15 +52,10 @@ impl Layout {
 
     /// Returns the layout that the strides show: row-major unless only channels-last fits.
     pub(crate) fn of(dims: &[usize], strides: &[isize]) -> Self {
-        let is_ordered = |layout: Self| layout.orders(dims, strides);
-        if is_ordered(Self::ChannelsLast)
-            && !is_ordered(Self::RowMajor)
-            && !is_expanded(dims, strides)
-        {
-            Self::ChannelsLast
-        } else {
-            Self::RowMajor
-        }
+        let is_channels_last = Self::ChannelsLast.orders(dims, strides)
+            && !Self::RowMajor.orders(dims, strides)
+            && !is_expanded(dims, strides);
+        if is_channels_last { Self::ChannelsLast } else { Self::RowMajor }
     }
 }
 
@@ -126,12 +121,12 @@ pub(crate) fn strides_without_gaps(dims: &[usize], strides: &[isize]) -> Strides
 /// indices share an address. Views of a packed tensor pass unless they are expanded.
 pub(crate) fn is_nested(dims: &[usize], strides: &[isize]) -> bool {
     let mut span = 1usize;
-    let nested =
-        memory_order(strides).into_iter().rev().filter(|&axis| dims[axis] > 1).all(|axis| {
-            let stride = strides[axis].unsigned_abs();
-            let clears = stride >= span;
-            span = span.saturating_add(stride.saturating_mul(dims[axis] - 1));
-            clears
-        });
+    let mut axes = memory_order(strides).into_iter().rev().filter(|&axis| dims[axis] > 1);
+    let nested = axes.all(|axis| {
+        let stride = strides[axis].unsigned_abs();
+        let clears = stride >= span;
+        span = span.saturating_add(stride.saturating_mul(dims[axis] - 1));
+        clears
+    });
     nested || dims.contains(&0)
 }

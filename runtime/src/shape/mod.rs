@@ -88,11 +88,8 @@ macro_rules! axis {
         impl Axis for $type {
             fn resolve_as(self, argument: &'static str, rank: usize) -> Result<usize> {
                 let (axis, count) = (self as i128, rank as i128);
-                crate::ensure!(
-                    (-count..count).contains(&axis),
-                    argument,
-                    "axis {axis} is out of range for rank {rank}"
-                );
+                let exists = (-count..count).contains(&axis);
+                crate::ensure!(exists, argument, "axis {axis} is out of range for rank {rank}");
                 Ok(axis.rem_euclid(count) as usize)
             }
         }
