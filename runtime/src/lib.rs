@@ -3,6 +3,7 @@
 //!
 //! Dependencies point one way. From the bottom: dtypes and shapes; `cpu` and `device`; `memory`;
 //! `transform`; `tensor`; `kernel`; `dispatch`; `distributed` and `sim`; `graph`; `autograd`.
+//! A lower layer reaches a higher one only through `intercept` and `profile`.
 
 // Some of what the core offers to the optional modules has no other caller. A build with all of them checks for dead code.
 #![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
