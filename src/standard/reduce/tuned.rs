@@ -2,7 +2,6 @@
 //! across them where they are kept. How the work is cut never depends on the number of threads,
 //! so neither does the result.
 
-use std::cmp::Reverse;
 use std::iter::zip;
 
 use opwright::cpu::parallel;
@@ -44,14 +43,13 @@ fn reduce<T: Element, R: Reducer<T>>(
     axes: &[i32],
     out: &mut [R::Output],
 ) -> Result<()> {
-    let [mut kept, reduced] = Axes::split(x.dims(), x.strides(), axes)?;
+    let [mut kept, mut reduced] = Axes::split(x.dims(), x.strides(), axes)?;
     let (memory, count) = (x.memory(), reduced.count());
     if count == 0 {
         out.fill(R::finish(R::identity(), 0));
         return Ok(());
     }
-    let mut reduced = reduced.in_memory_order();
-
+    reduced.sort_by_stride();
     let run = reduced.pop_run();
     let row_len = if run == 1 { kept.pop_run() } else { 1 };
     if row_len == 1 {
@@ -114,12 +112,14 @@ fn fold_block<T: Element, R: Reducer<T>>(block: &[T]) -> R::Total {
 }
 
 impl Axes {
-    fn in_memory_order(&self) -> Self {
-        let mut axes: Vec<_> =
-            zip(self.dims.iter().copied(), self.strides.iter().copied()).collect();
-        axes.sort_by_key(|&(_, stride)| Reverse(stride.unsigned_abs()));
-        let (dims, strides) = axes.into_iter().unzip();
-        Self { dims, strides }
+    /// Puts the axes in the order of falling strides. There are few, and they are nearly always in order already.
+    fn sort_by_stride(&mut self) {
+        for end in 1..self.dims.len() {
+            let (stride, earlier) = (self.strides[end].unsigned_abs(), &self.strides[..end]);
+            let start = earlier.partition_point(|other| other.unsigned_abs() >= stride);
+            self.dims[start..=end].rotate_right(1);
+            self.strides[start..=end].rotate_right(1);
+        }
     }
 
     /// Removes the last axes, as far as they are one contiguous run, and returns its length.
