@@ -108,12 +108,8 @@ impl Device for Cuda {
         }
         Library::Nvrtc.load()?;
         let chores = Context::open(index)?.create_stream()?;
-        Ok(Self {
-            chores,
-            kernels: Kernels::default(),
-            slots: Arc::default(),
-            peers: Mutex::default(),
-        })
+        let (kernels, slots, peers) = Default::default();
+        Ok(Self { chores, kernels, slots, peers })
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<CudaMemory>> {

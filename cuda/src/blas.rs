@@ -52,7 +52,9 @@ impl Blas {
         };
         let [a_type, b_type, c_type] =
             [data_type(dtype)?, data_type(operands[1].1)?, data_type(operands[2].1)?];
-        let [alpha, beta] = factors.map(|value| Aligned::of(value, dtype.compute()));
+        let factors = factors.map(|value| Aligned(Scalar::Float(value).to_bytes(dtype.compute())));
+        let [alpha, beta] = factors.each_ref().map(|factor| factor.0.as_ptr().cast());
+        let (handle, algorithm) = (self.raw.0, sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT);
         let [a_op, b_op, _] = gemm.operands.map(|it| {
             if it.is_transposed { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N }
         });
@@ -71,29 +73,8 @@ impl Blas {
                 allocating!(
                     self.context,
                     cublasGemmStridedBatchedEx_64(
-                        self.raw.0,
-                        a_op,
-                        b_op,
-                        m,
-                        n,
-                        k,
-                        alpha.as_ptr(),
-                        a,
-                        a_type,
-                        lda,
-                        a_stride,
-                        b,
-                        b_type,
-                        ldb,
-                        b_stride,
-                        beta.as_ptr(),
-                        c,
-                        c_type,
-                        ldc,
-                        c_stride,
-                        batch,
-                        compute,
-                        sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT
+                        handle, a_op, b_op, m, n, k, alpha, a, a_type, lda, a_stride, b, b_type,
+                        ldb, b_stride, beta, c, c_type, ldc, c_stride, batch, compute, algorithm
                     )
                 )
             }?;
@@ -112,16 +93,6 @@ impl Drop for Blas {
 /// A factor on the host. It is aligned because cuBLAS reads a complex double as one vector.
 #[repr(C, align(16))]
 struct Aligned([u8; 16]);
-
-impl Aligned {
-    fn of(value: f64, dtype: DType) -> Self {
-        Self(Scalar::Float(value).to_bytes(dtype))
-    }
-
-    fn as_ptr(&self) -> *const c_void {
-        self.0.as_ptr().cast()
-    }
-}
 
 fn data_type(dtype: DType) -> Result<Type> {
     Ok(match dtype {
@@ -145,12 +116,8 @@ pub(crate) fn multiply(
     adds: bool,
 ) -> Result<()> {
     let misfit = || {
-        Error::faulty(format!(
-            "cuBLAS cannot multiply {:?} and {:?} into {:?}",
-            x.meta(),
-            y.meta(),
-            out.meta()
-        ))
+        let [x, y, out] = [x.meta(), y.meta(), out.meta()];
+        Error::faulty(format!("cuBLAS cannot multiply {x:?} and {y:?} into {out:?}"))
     };
     let (&[.., rows, depth], &[.., y_depth, columns], [batch @ .., _, _]) =
         (x.dims(), y.dims(), out.dims())
@@ -173,11 +140,8 @@ pub(crate) fn multiply(
     let strides = |it: &DeviceTensor<'_>, matrix: [usize; 2]| {
         broadcast_strides(it.dims(), it.strides(), &[batch, &matrix].concat())
     };
-    let gemm = match Gemm::plan(
-        out.dims(),
-        depth,
-        [&strides(x, [rows, depth])?, &strides(y, [depth, columns])?, out.strides()],
-    ) {
+    let (x_strides, y_strides) = (strides(x, [rows, depth])?, strides(y, [depth, columns])?);
+    let gemm = match Gemm::plan(out.dims(), depth, [&x_strides, &y_strides, out.strides()]) {
         Ok(gemm) => gemm,
         Err(0) => return multiply(launch, &packed(launch, x)?, y, scale, out, adds),
         Err(1) => return multiply(launch, x, &packed(launch, y)?, scale, out, adds),

@@ -2,11 +2,11 @@
 //!
 //! The cache only saves time: what cannot be read is compiled, and what cannot be written is not kept.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use opwright_runtime::Result;
+use opwright_runtime::{Result, atomic_file};
 use sha2::{Digest, Sha256};
 
 use crate::library::{Library, Version};
@@ -46,17 +46,12 @@ fn cached(
         return Ok(cubin.to_vec());
     }
     let cubin = compile()?;
+    let write = |path: &Path, bytes: &[u8]| atomic_file::write(path, |file| file.write_all(bytes));
     // The source is kept for people to read.
-    let _ = replace(folder, &path, &[&checksum(&cubin), &cubin])
-        .and_then(|()| replace(folder, &path.with_extension("cu"), &[source.as_bytes()]));
+    let _ = fs::create_dir_all(folder)
+        .and_then(|()| write(&path, &[&checksum(&cubin)[..], &cubin].concat()))
+        .and_then(|()| write(&path.with_extension("cu"), source.as_bytes()));
     Ok(cubin)
-}
-
-fn replace(folder: &Path, path: &Path, parts: &[&[u8]]) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    opwright_runtime::atomic_file::write(path, |file| {
-        parts.iter().try_for_each(|part| file.write_all(part))
-    })
 }
 
 #[cfg(test)]
@@ -72,15 +67,9 @@ mod tests {
 
     #[test]
     fn the_source_the_architecture_and_the_compiler_each_change_the_key() {
-        let key = |source, architecture, [major, minor]: [u32; 2]| {
-            key(source, architecture, Version { major, minor })
-        };
-        let keys = [
-            key("a", 90, [13, 0]),
-            key("b", 90, [13, 0]),
-            key("a", 80, [13, 0]),
-            key("a", 90, [13, 1]),
-        ];
+        let keys = [("a", 90, 0), ("b", 90, 0), ("a", 80, 0), ("a", 90, 1)].map(
+            |(source, architecture, minor)| key(source, architecture, Version { major: 13, minor }),
+        );
         assert_eq!(HashSet::from(keys).len(), 4);
     }
 
@@ -94,13 +83,8 @@ mod tests {
         let whole = fs::read(&path).unwrap();
         let mut flipped = whole.clone();
         flipped[34] ^= 1;
-        for damaged in [
-            &[][..],
-            &whole[..20],
-            &whole[..35],
-            &flipped,
-            &fs::read(folder.join("b.cubin")).unwrap(),
-        ] {
+        let other = fs::read(folder.join("b.cubin")).unwrap();
+        for damaged in [&[][..], &whole[..20], &whole[..35], &flipped, &other] {
             fs::write(&path, damaged).unwrap();
             assert_eq!([fetch(folder, "a", b"again"), fetch(folder, "a", b"never")], [b"again"; 2]);
         }
@@ -113,11 +97,8 @@ mod tests {
         let (folder, is_whole) = (folder.path(), |cubin: Vec<u8>| cubin == vec![cubin[0]; 50_000]);
         thread::scope(|scope| {
             for writer in 0..8 {
-                scope.spawn(move || {
-                    (0..20).for_each(|key| {
-                        assert!(is_whole(fetch(folder, &key.to_string(), &[writer; 50_000])))
-                    })
-                });
+                let write = move |key: i32| fetch(folder, &key.to_string(), &[writer; 50_000]);
+                scope.spawn(move || assert!((0..20).map(write).all(is_whole)));
             }
         });
         assert!((0..20).all(|key| is_whole(fetch(folder, &key.to_string(), b"missed"))));

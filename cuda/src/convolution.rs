@@ -3,7 +3,7 @@
 use opwright_runtime::{Error, Result};
 
 /// The most elements that cuDNN takes in one tensor.
-const MOST_ELEMENTS: usize = i32::MAX as usize;
+pub(crate) const MOST_ELEMENTS: usize = i32::MAX as usize;
 
 /// How the filters of a convolution slide. Each pair is for H and for W.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,23 +32,10 @@ pub(crate) struct Descriptors {
 }
 
 impl Convolution {
-    /// Plans one call, or several if the batch is too large for cuDNN. No dim may be 0.
-    pub(crate) fn calls(
-        self,
-        x: [usize; 4],
-        weight: [usize; 4],
-        out: [usize; 4],
-    ) -> Result<Vec<Descriptors>> {
-        self.calls_within(MOST_ELEMENTS, x, weight, out)
-    }
-
-    fn calls_within(
-        self,
-        most: usize,
-        x: [usize; 4],
-        weight: [usize; 4],
-        out: [usize; 4],
-    ) -> Result<Vec<Descriptors>> {
+    /// Plans one call, or several if the batch has more than `most` elements. `dims` are those of `x`, the weight and
+    /// `out`, and none may be 0.
+    pub(crate) fn calls(self, most: usize, dims: [[usize; 4]; 3]) -> Result<Vec<Descriptors>> {
+        let [x, weight, out] = dims;
         let Self { strides, padding, dilations, groups } = self;
         let image_lens = [x, out].map(|dims| dims[1..].iter().product::<usize>());
         let fitting = most / image_lens[0].max(image_lens[1]);
@@ -84,7 +71,7 @@ impl Convolution {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use opwright_runtime::shape::{Layout, Offsets};
+    use opwright_runtime::shape::Layout;
 
     fn element(operand: i64, offset: usize) -> i64 {
         (offset as i64 * 7919 + operand * 31) % 101
@@ -101,10 +88,8 @@ mod tests {
             let (image, row, column, filter) =
                 (at / (p * q * k), at / (q * k) % p, at / k % q, at % k);
             for tap in 0..r * s * group_c {
-                let (y, x) = (
-                    row * u - pad_h + tap / (s * group_c) * dilation_h,
-                    column * v - pad_w + tap / group_c % s * dilation_w,
-                );
+                let y = row * u - pad_h + tap / (s * group_c) * dilation_h;
+                let x = column * v - pad_w + tap / group_c % s * dilation_w;
                 if (0..h).contains(&y) && (0..w).contains(&x) {
                     let source = ((image * h + y) * w + x) * c
                         + filter / (k / call.groups) * group_c
@@ -123,20 +108,12 @@ mod tests {
             Convolution { strides: [2, 1], padding: [1, 2], dilations: [1, 3], groups: 2 };
         let (x, weight, out) = ([5, 4, 6, 7], [6, 2, 3, 2], [5, 6, 3, 8]);
         let offset = |dims: [usize; 4], index: [usize; 4]| {
-            std::iter::zip(Layout::ChannelsLast.strides(&dims), index)
-                .map(|(by, at)| by as usize * at)
-                .sum::<usize>()
+            let strides = Layout::ChannelsLast.strides(&dims);
+            (0..4).map(|axis| strides[axis] as usize * index[axis]).sum::<usize>()
         };
-        let indices = |dims: [usize; 4]| {
-            let all = Offsets::new(&dims, &Layout::RowMajor.strides(&dims), 0).collect::<Vec<_>>();
-            all.into_iter().map(move |at| {
-                [
-                    at / (dims[1] * dims[2] * dims[3]),
-                    at / (dims[2] * dims[3]) % dims[1],
-                    at / dims[3] % dims[2],
-                    at % dims[3],
-                ]
-            })
+        let indices = |[n, c, h, w]: [usize; 4]| {
+            (0..n * c * h * w)
+                .map(move |at| [at / (c * h * w), at / (h * w) % c, at / w % h, at % w])
         };
         let mut expected = vec![0; out.iter().product()];
         for index @ [image, filter, row, column] in indices(out) {
@@ -151,14 +128,14 @@ mod tests {
             }
         }
         for (most, count) in [(MOST_ELEMENTS, 1), (400, 3), (168, 5)] {
-            let (calls, mut found) =
-                (convolution.calls_within(most, x, weight, out).unwrap(), vec![0; expected.len()]);
+            let calls = convolution.calls(most, [x, weight, out]).unwrap();
+            let mut found = vec![0; expected.len()];
             calls.iter().for_each(|call| documented(call, &mut found));
             assert_eq!((calls.len(), &found), (count, &expected));
         }
-        assert!(convolution.calls_within(167, x, weight, out).is_err());
+        assert!(convolution.calls(167, [x, weight, out]).is_err());
 
-        let odd = convolution.calls_within(10 * 15, [20, 1, 3, 5], [1; 4], [20, 1, 3, 5]).unwrap();
+        let odd = convolution.calls(10 * 15, [[20, 1, 3, 5], [1; 4], [20, 1, 3, 5]]).unwrap();
         assert_eq!(odd.iter().map(|call| call.starts[0]).collect::<Vec<_>>(), [0, 8 * 15, 16 * 15]);
     }
 }

@@ -74,8 +74,6 @@ fn tiled_axes(dims: &[usize], source: &[isize]) -> Option<[usize; 2]> {
     let (last, step) = (dims.len() - 1, |axis: usize| source[axis].unsigned_abs());
     let denser = (0..last)
         .filter(|&axis| dims[axis] >= LEAST_TILED && (1..step(last)).contains(&step(axis)));
-    denser
-        .min_by_key(|&axis| step(axis))
-        .filter(|_| dims[last] >= LEAST_TILED)
-        .map(|axis| [axis, last])
+    let axis = denser.min_by_key(|&axis| step(axis))?;
+    (dims[last] >= LEAST_TILED).then_some([axis, last])
 }

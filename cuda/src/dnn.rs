@@ -12,7 +12,7 @@ use opwright_runtime::shape::Layout;
 use opwright_runtime::{DType, Error, Meta, Policy, Result};
 
 use crate::arguments::address_for_library;
-use crate::convolution::Descriptors;
+use crate::convolution::{Descriptors, MOST_ELEMENTS};
 use crate::driver::{Context, Handle, Stream};
 use crate::library::{Library, allocating, call};
 use crate::{Convolution, Cuda};
@@ -46,8 +46,7 @@ impl Dnn {
         let (context, mut raw) = (stream.context, null_mut());
         // SAFETY: the pointer is to a local.
         unsafe { allocating!(context, cudnnCreate(&mut raw)) }?;
-        let (x, out, weight, window) =
-            (Handle(null_mut()), Handle(null_mut()), Handle(null_mut()), Handle(null_mut()));
+        let (x, out, weight, window) = Default::default();
         let mut dnn = Self { context, raw: Handle(raw), x, out, weight, window };
         // SAFETY: the pointers are to fields. The stream outlives the handle, which is dropped before it.
         unsafe {
@@ -71,12 +70,10 @@ impl Dnn {
             DType::F32 => (Type::CUDNN_DATA_FLOAT, Math::CUDNN_FMA_MATH),
             other => return Err(Error::faulty(format!("cuDNN does not convolve {other} here"))),
         };
-        let (format, mode) = (
-            sys::cudnnTensorFormat_t::CUDNN_TENSOR_NHWC,
-            sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION,
-        );
-        let ([k, c, r, s], [pad_h, pad_w, u, v, dilation_h, dilation_w]) =
-            (call.weight, call.window);
+        let format = sys::cudnnTensorFormat_t::CUDNN_TENSOR_NHWC;
+        let mode = sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION;
+        let ([k, c, r, s], sum_type) = (call.weight, Type::CUDNN_DATA_FLOAT);
+        let [pad_h, pad_w, u, v, dilation_h, dilation_w] = call.window;
         let (context, window) = (self.context, self.window.0);
         // SAFETY: the descriptors are alive, and cuDNN checks the numbers.
         unsafe {
@@ -87,15 +84,7 @@ impl Dnn {
             call!(
                 context,
                 cudnnSetConvolution2dDescriptor(
-                    window,
-                    pad_h,
-                    pad_w,
-                    u,
-                    v,
-                    dilation_h,
-                    dilation_w,
-                    mode,
-                    Type::CUDNN_DATA_FLOAT
+                    window, pad_h, pad_w, u, v, dilation_h, dilation_w, mode, sum_type
                 )
             )?;
             call!(context, cudnnSetConvolutionGroupCount(window, call.groups))?;
@@ -106,11 +95,12 @@ impl Dnn {
     /// Returns the size of the workspace that `algorithm` needs for the described convolution, or an error if it does
     /// not support it.
     fn workspace_bytes(&mut self, algorithm: Algorithm) -> Result<usize> {
-        let (mut bytes, Self { raw, x, out, weight, window, .. }) = (0, &*self);
+        let mut bytes = 0;
+        let Self { context, raw, x, out, weight, window } = &*self;
         // SAFETY: the descriptors are alive, and the pointer is to a local.
         unsafe {
             call!(
-                self.context,
+                context,
                 cudnnGetConvolutionForwardWorkspaceSize(
                     raw.0, x.0, weight.0, window.0, out.0, algorithm, &mut bytes
                 )
@@ -119,36 +109,27 @@ impl Dnn {
         Ok(bytes)
     }
 
-    /// Queues the described convolution. `addresses` are those of `x`, the weight, `out` and the workspace.
+    /// Queues the described convolution. `addresses` are those of `x`, the weight, `out` and the workspace, which has
+    /// `bytes` bytes.
     fn forward(
         &mut self,
         algorithm: Algorithm,
         addresses: [u64; 4],
-        workspace_bytes: usize,
+        bytes: usize,
         adds: bool,
     ) -> Result<()> {
-        let [x, weight, out, workspace] = addresses.map(|address| address as *mut c_void);
+        let [x_data, w_data, out_data, workspace] = addresses.map(|address| address as *mut c_void);
+        let Self { context, raw, x, out, weight, window } = &*self;
         let factors = [1.0, f32::from(adds)];
         let [alpha, beta] = factors.each_ref().map(|factor| std::ptr::from_ref(factor).cast());
         // SAFETY: the two factors are on the host, are floats as they must be for these dtypes, and are
         // read before the call returns. The rest is on the GPU.
         unsafe {
             allocating!(
-                self.context,
+                context,
                 cudnnConvolutionForward(
-                    self.raw.0,
-                    alpha,
-                    self.x.0,
-                    x,
-                    self.weight.0,
-                    weight,
-                    self.window.0,
-                    algorithm,
-                    workspace,
-                    workspace_bytes,
-                    beta,
-                    self.out.0,
-                    out
+                    raw.0, alpha, x.0, x_data, weight.0, w_data, window.0, algorithm, workspace,
+                    bytes, beta, out.0, out_data
                 )
             )
         }
@@ -184,16 +165,13 @@ pub(crate) fn convolve(
         let fits = it.meta().dtype() == dtype
             && Layout::ChannelsLast.packs(it.dims(), it.strides())
             && out.is_writable();
-        let misfit = || {
-            Error::faulty(format!(
-                "cuDNN needs channels-last images of {dtype}, found {:?}",
-                it.meta()
-            ))
-        };
-        <[usize; 4]>::try_from(it.dims()).ok().filter(|_| fits).ok_or_else(misfit)
+        let meta = it.meta();
+        <[usize; 4]>::try_from(it.dims()).ok().filter(|_| fits).ok_or_else(|| {
+            Error::faulty(format!("cuDNN needs channels-last images of {dtype}, found {meta:?}"))
+        })
     };
-    let (x_dims, weight_dims, out_dims) = (dims(x)?, dims(weight)?, dims(out)?);
-    if [x_dims, weight_dims, out_dims].as_flattened().contains(&0) {
+    let dims = [dims(x)?, dims(weight)?, dims(out)?];
+    if dims.as_flattened().contains(&0) {
         return if adds { Ok(()) } else { launch.fill(0, out) };
     }
     let (x, weight) = (aligned(launch, x)?, aligned(launch, weight)?);
@@ -205,19 +183,14 @@ pub(crate) fn convolve(
     }
 
     let mut dnn = launch.stream().dnn()?;
-    for call in convolution.calls(x_dims, weight_dims, out_dims)? {
+    for call in convolution.calls(MOST_ELEMENTS, dims)? {
         dnn.describe(&call, dtype)?;
         let mut attempt = |algorithm| {
             let bytes = dnn.workspace_bytes(algorithm)?;
             let workspace = launch.scratch(Meta::new(&[bytes], DType::U8)?)?;
             let workspace = address_for_library(&workspace)?;
-            let addresses = [
-                start(&x, call.starts[0])?,
-                start(&weight, 0)?,
-                start(out, call.starts[1])?,
-                workspace,
-            ];
-            dnn.forward(algorithm, addresses, bytes, adds)
+            let (x, out) = (start(&x, call.starts[0])?, start(out, call.starts[1])?);
+            dnn.forward(algorithm, [x, start(&weight, 0)?, out, workspace], bytes, adds)
         };
         // cuDNN refuses an algorithm before it has written anything.
         attempt(ALGORITHMS[0]).or_else(|first| attempt(ALGORITHMS[1]).map_err(|_| first))?;

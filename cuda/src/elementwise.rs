@@ -4,7 +4,6 @@
 //! where they lie that way. Shapes, strides and constants are parameters, so a formula is compiled
 //! once for each mix of dtypes.
 
-use std::fmt::Write;
 use std::iter::zip;
 
 use opwright_runtime::device::Elements;
@@ -157,28 +156,26 @@ pub(crate) fn source(steps: &[Step], outputs: &[usize], types: &[CType]) -> Stri
 
     let (mut before, mut body, mut after) = (String::new(), String::new(), String::new());
     for index in 0..inputs {
-        let _ = writeln!(before, "    const auto in{index} = run.load(x{index}, {index});");
+        before += &format!("    const auto in{index} = run.load(x{index}, {index});\n");
     }
     for (number, step) in steps.iter().enumerate() {
         let value = match step {
             Step::Input(index) => format!("widen(in{index}.at[lane])"),
             Step::Constant(index) => format!("k{index}"),
-            Step::Stored(dtype, step) => {
-                format!("widen(cast<{}>(v{step}))", CType::Element(*dtype))
-            }
+            Step::Stored(ty, step) => format!("widen(cast<{}>(v{step}))", CType::Element(*ty)),
             Step::Apply(function, arguments) => {
                 let arguments: Vec<_> = arguments.iter().map(|step| format!("v{step}")).collect();
                 // The underscore keeps names such as `max` clear of CUDA's own.
                 format!("step::{function}_({})", arguments.join(", "))
             }
         };
-        let _ = writeln!(body, "        [[maybe_unused]] const auto v{number} = {value};");
+        body += &format!("        [[maybe_unused]] const auto v{number} = {value};\n");
     }
     for (index, step) in (inputs..).zip(outputs) {
         let element = CType::Element(dtypes[index]);
-        let _ = writeln!(before, "    Pack<{element}, {len}> out{index};");
-        let _ = writeln!(body, "        out{index}.at[lane] = cast<{element}>(v{step});");
-        let _ = writeln!(after, "    run.store(x{index}, {index}, out{index});");
+        before += &format!("    Pack<{element}, {len}> out{index};\n");
+        body += &format!("        out{index}.at[lane] = cast<{element}>(v{step});\n");
+        after += &format!("    run.store(x{index}, {index}, out{index});\n");
     }
     format!(
         "#include \"opwright/elementwise.cuh\"
@@ -204,12 +201,8 @@ mod tests {
 
     /// The runs, the outer axes, which operands are vectors, and whether the indices are wide.
     fn plan(dims: &[usize], operands: &[(DType, u64, &[isize])]) -> (i64, i64, i64, bool) {
-        let elements = |&(dtype, _, strides)| Elements {
-            span: Span { memory: &(), range: 0..0 },
-            dtype,
-            strides,
-            origin: 0,
-        };
+        let span = || Span { memory: &(), range: 0..0 };
+        let elements = |&(dtype, _, strides)| Elements { span: span(), dtype, strides, origin: 0 };
         let walk = Walk::through(dims, &operands.iter().map(elements).collect::<Vec<_>>());
         let vectorised = walk.vectorised(operands.iter().map(|it| (it.0, it.1)));
         let is_wide = matches!(walk.ty, CType::Walk { is_wide: true, .. });

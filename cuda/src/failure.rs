@@ -56,14 +56,8 @@ impl Slots {
         if free.is_empty() {
             let (words, start) = context.mapped_words(512)?;
             let addresses = (start..).step_by(size_of::<[AtomicI64; 2]>());
-            free.extend(
-                words
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .zip(addresses)
-                    .map(|(words, address)| Slot { words, address }),
-            );
+            let slots = words.as_chunks().0.iter().zip(addresses);
+            free.extend(slots.map(|(words, address)| Slot { words, address }));
         }
         Ok(free.pop().expect("there are some now"))
     }

@@ -119,9 +119,8 @@ impl Kernel {
         parameters: &mut Parameters,
     ) -> Result<()> {
         if parameters.types() != self.types {
-            return Err(Error::faulty(
-                "a kernel is launched with other types than it was compiled for",
-            ));
+            let cause = "a kernel is launched with other types than it was compiled for";
+            return Err(Error::faulty(cause));
         }
         // SAFETY: the entry point was written from `self.types`, which are the types of these parameters.
         unsafe { stream.launch(&self.function, shape, &mut parameters.pointers()) }?;

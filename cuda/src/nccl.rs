@@ -83,11 +83,8 @@ impl Communicator for Nccl {
         }
         LIBRARY.load()?;
         check_agreement(&*self.host, collective, group, x.meta())?;
-        let x = if collective.sums() && matches!(dtype, DType::Bool | DType::I16) {
-            x.to_dtype(DType::I32)?
-        } else {
-            x
-        };
+        let needs_widening = collective.sums() && matches!(dtype, DType::Bool | DType::I16);
+        let x = if needs_widening { x.to_dtype(DType::I32)? } else { x };
         let result = queue_collective::<Cuda>(collective, group, &x, |stream, elements| {
             let (mut communicators, key) = (self.communicators.lock(), (group.clone(), place));
             let communicator = match communicators.entry(key) {
@@ -153,10 +150,7 @@ fn enqueue(
             Collective::AllToAll => {
                 call!(context, ncclGroupStart())?;
                 let queued = (0..ranks).try_for_each(|peer| {
-                    let (from, to) = (
-                        from.wrapping_byte_add(peer * slice * size),
-                        to.wrapping_byte_add(peer * slice * size),
-                    );
+                    let [from, to] = [from, to].map(|it| it.wrapping_byte_add(peer * slice * size));
                     call!(context, ncclSend(from, slice, ty, peer as i32, raw, stream))?;
                     call!(context, ncclRecv(to, slice, ty, peer as i32, raw, stream))
                 });

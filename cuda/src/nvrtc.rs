@@ -39,25 +39,22 @@ pub fn compile(source: &str, architecture: u32) -> Result<Vec<u8>> {
     let target = format!("--gpu-architecture=sm_{architecture}");
     let options = c_strings(OPTIONS.into_iter().chain([target.as_str()]))?;
     let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+    let (raw, count) = (program.0, options.len() as i32);
     // SAFETY: the options are that many C strings, which outlive the call.
-    match unsafe {
-        status!(nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr()))
-    }? {
-        status if status.is_success() => program.cubin(),
-        status if status.is(nvrtcResult::NVRTC_ERROR_COMPILATION as _) => {
-            Err(Error::faulty(format!("the CUDA C does not compile:\n{}", program.log()?)))
-        }
-        status if status.is(nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE as _) => {
-            Err(Error::unsupported(format!(
-                "NVRTC needs libnvrtc-builtins, beside it or on LD_LIBRARY_PATH: {}",
-                program.log()?
-            )))
-        }
-        status => Err(Error::unsupported(format!(
-            "NVRTC cannot compile for sm_{architecture}: {status}: {}",
-            program.log()?
-        ))),
+    let status = unsafe { status!(nvrtcCompileProgram(raw, count, options.as_ptr())) }?;
+    if status.is_success() {
+        return program.cubin();
     }
+    let log = program.log()?;
+    Err(if status.is(nvrtcResult::NVRTC_ERROR_COMPILATION as _) {
+        Error::faulty(format!("the CUDA C does not compile:\n{log}"))
+    } else if status.is(nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE as _) {
+        Error::unsupported(format!(
+            "NVRTC needs libnvrtc-builtins, beside it or on LD_LIBRARY_PATH: {log}"
+        ))
+    } else {
+        Error::unsupported(format!("NVRTC cannot compile for sm_{architecture}: {status}: {log}"))
+    })
 }
 
 fn c_strings<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Vec<CString>> {
@@ -76,17 +73,9 @@ impl Program {
         let [names, texts] =
             [&names, &texts].map(|all| all.iter().map(|it| it.as_ptr()).collect::<Vec<_>>());
         let (mut raw, name, count) = (null_mut(), c"kernel.cu".as_ptr(), HEADERS.len() as i32);
+        let (source, texts, names) = (source.as_ptr(), texts.as_ptr(), names.as_ptr());
         // SAFETY: both lists hold `count` C strings, which NVRTC copies.
-        unsafe {
-            call!(nvrtcCreateProgram(
-                &mut raw,
-                source.as_ptr(),
-                name,
-                count,
-                texts.as_ptr(),
-                names.as_ptr()
-            ))
-        }?;
+        unsafe { call!(nvrtcCreateProgram(&mut raw, source, name, count, texts, names)) }?;
         Ok(Self(raw))
     }
 

@@ -59,17 +59,9 @@ impl Gemm {
         };
         let b = operand(1, [rows, depth], [x_row, x[last]]).ok_or(0usize)?;
         let a = operand(0, [depth, dims[last]], [y[last - 1], y[last]]).ok_or(1usize)?;
-        let c = operand(2, [rows, dims[last]], [out_row, out[last]])
-            .filter(|c| !c.is_transposed)
-            .ok_or(2usize)?;
-        Ok(Self {
-            m: dims[last],
-            n: rows,
-            k: depth,
-            batch,
-            operands: [a, b, c],
-            outer: (outer, strides),
-        })
+        let c = operand(2, [rows, dims[last]], [out_row, out[last]]);
+        let operands = [a, b, c.filter(|c| !c.is_transposed).ok_or(2usize)?];
+        Ok(Self { m: dims[last], n: rows, k: depth, batch, operands, outer: (outer, strides) })
     }
 
     /// For each call of cuBLAS, the offsets of `A`, `B` and `C` from their first elements.
@@ -78,9 +70,8 @@ impl Gemm {
         const MIDDLE: usize = isize::MAX as usize;
         let (dims, strides) = &self.outer;
         let [a, b, c] = strides.each_ref().map(|strides| Offsets::new(dims, strides, MIDDLE));
-        a.zip(b)
-            .zip(c)
-            .map(|((a, b), c)| [a, b, c].map(|offset| offset.wrapping_sub(MIDDLE) as isize))
+        let calls = a.zip(b).zip(c);
+        calls.map(|((a, b), c)| [a, b, c].map(|offset| offset.wrapping_sub(MIDDLE) as isize))
     }
 }
 
@@ -115,23 +106,19 @@ mod tests {
     /// `cublasGemmStridedBatchedEx` as it is documented, with its checks.
     fn documented(gemm: &Gemm, out: &mut [i64]) {
         let Gemm { m, n, k, operands: [a, b, c], .. } = *gemm;
-        assert!(
-            a.ld >= if a.is_transposed { k } else { m }
-                && b.ld >= if b.is_transposed { n } else { k }
-                && c.ld >= m
-        );
-        for (starts, matrix) in
-            gemm.calls().flat_map(|starts| (0..gemm.batch).map(move |it| (starts, it)))
-        {
+        assert!(a.ld >= if a.is_transposed { k } else { m });
+        assert!(b.ld >= if b.is_transposed { n } else { k });
+        assert!(c.ld >= m);
+        let matrices = gemm.calls().flat_map(|starts| (0..gemm.batch).map(move |it| (starts, it)));
+        for (starts, matrix) in matrices {
             let at = |index: usize, row: usize, column: usize| {
                 let Operand { is_transposed, ld, stride } = gemm.operands[index];
                 let (row, column) = if is_transposed { (column, row) } else { (row, column) };
                 starts[index] + (matrix * stride + row + column * ld) as isize
             };
             for (row, column) in (0..m).flat_map(|row| (0..n).map(move |column| (row, column))) {
-                out[at(2, row, column) as usize] += (0..k)
-                    .map(|i| element(1, at(0, row, i)) * element(0, at(1, i, column)))
-                    .sum::<i64>();
+                let term = |i| element(1, at(0, row, i)) * element(0, at(1, i, column));
+                out[at(2, row, column) as usize] += (0..k).map(term).sum::<i64>();
             }
         }
     }
@@ -156,20 +143,16 @@ mod tests {
     /// Strides in any order of the axes, with gaps, reversals and broadcasts.
     fn strides(dims: Vec<usize>) -> impl Strategy<Value = Vec<isize>> {
         let order = Just((0..dims.len()).collect::<Vec<_>>());
-        let factors = vec(
-            prop_oneof![8 => Just(1isize), 1 => Just(2), 1 => Just(0), 1 => Just(-1)],
-            dims.len(),
-        );
-        (prop_oneof![order.clone(), order.prop_shuffle()], factors).prop_map(
-            move |(order, factors)| {
-                let (mut strides, mut step) = (vec![0; dims.len()], 1);
-                for &axis in order.iter().rev() {
-                    strides[axis] = step * factors[axis];
-                    step *= dims[axis] as isize * factors[axis].abs().max(1);
-                }
-                strides
-            },
-        )
+        let factor = prop_oneof![8 => Just(1isize), 1 => Just(2), 1 => Just(0), 1 => Just(-1)];
+        let order = prop_oneof![order.clone(), order.prop_shuffle()];
+        (order, vec(factor, dims.len())).prop_map(move |(order, factors)| {
+            let (mut strides, mut step) = (vec![0; dims.len()], 1);
+            for &axis in order.iter().rev() {
+                strides[axis] = step * factors[axis];
+                step *= dims[axis] as isize * factors[axis].abs().max(1);
+            }
+            strides
+        })
     }
 
     fn products() -> impl Strategy<Value = (Vec<usize>, usize, Vec<isize>, Vec<isize>)> {
@@ -213,9 +196,7 @@ mod tests {
         let gemm =
             Gemm::plan(&[4, 128, 30], 20, [&[2560, 20, 1], &[0, 1, 20], &[3840, 30, 1]]).unwrap();
         assert_eq!((gemm.m, gemm.n, gemm.k, gemm.batch, gemm.calls().count()), (30, 512, 20, 1, 1));
-        assert_eq!(
-            gemm.operands.map(|it| (it.is_transposed, it.ld)),
-            [(true, 20), (false, 20), (false, 30)]
-        );
+        let operands = gemm.operands.map(|it| (it.is_transposed, it.ld));
+        assert_eq!(operands, [(true, 20), (false, 20), (false, 30)]);
     }
 }

@@ -52,7 +52,7 @@ struct Patched {
 
 enum Patch {
     /// An address in a caller's tensor: the index of its span, and the offset in bytes.
-    Address(usize, u64),
+    Address((usize, u64)),
     /// The address of the slot that the check with this index has in this run.
     Failure(usize),
 }
@@ -119,11 +119,8 @@ pub(crate) fn record(
             _ => Ok(()),
         }
     })?;
-    Ok(Box::new(Graph {
-        executable,
-        notes: NOTES.take().unwrap_or_default(),
-        addresses: Vec::new(),
-    }))
+    let notes = NOTES.take().unwrap_or_default();
+    Ok(Box::new(Graph { executable, notes, addresses: Vec::new() }))
 }
 
 /// Notes the launch that `stream` has just been given, if it is recorded and needs patching.
@@ -136,13 +133,12 @@ pub(crate) fn note_launch(
     let patches = noting(|notes| {
         let patch = |(position, ty): (usize, &CType)| {
             let word = || parameters.words(position)[0];
-            match ty {
-                CType::Pointer { .. } => notes
-                    .find(word() as u64)
-                    .map(|(span, offset)| (position, Patch::Address(span, offset))),
-                CType::Failure => Some((position, Patch::Failure(word() as usize))),
-                _ => None,
-            }
+            let patch = match ty {
+                CType::Pointer { .. } => notes.find(word() as u64).map(Patch::Address)?,
+                CType::Failure => Patch::Failure(word() as usize),
+                _ => return None,
+            };
+            Some((position, patch))
         };
         Some(parameters.types().iter().enumerate().filter_map(patch).collect::<Vec<_>>())
     });
@@ -182,9 +178,9 @@ pub(crate) fn copy_through_table(
     let (source, target, entries) = noting(|notes| {
         let [source, target] = [from, to].map(|span| {
             let address = addresses(span).start;
-            notes
-                .find(address)
-                .map_or([-1, address as isize], |(entry, offset)| [entry as isize, offset as isize])
+            let entry =
+                notes.find(address).map(|(entry, offset)| [entry as isize, offset as isize]);
+            entry.unwrap_or([-1, address as isize])
         });
         (source[0] >= 0 || target[0] >= 0).then_some((source, target, notes.moving.len()))
     })?;
@@ -231,13 +227,10 @@ impl Recording<Cuda> for Graph {
         self.set_table(device, &stream.raw, &starts)?;
         for Patched { node, kernel, shape, parameters, patches } in &mut self.notes.nodes {
             let value = |patch: &Patch| match *patch {
-                Patch::Address(span, offset) => (starts[span] + offset) as i64,
+                Patch::Address((span, offset)) => (starts[span] + offset) as i64,
                 Patch::Failure(check) => slots[check] as i64,
             };
-            if patches
-                .iter()
-                .any(|(position, patch)| parameters.words(*position)[0] != value(patch))
-            {
+            if patches.iter().any(|(at, patch)| parameters.words(*at)[0] != value(patch)) {
                 let mut patched = parameters.clone();
                 for (position, patch) in patches {
                     patched.words_mut(*position)[0] = value(patch);
@@ -258,9 +251,8 @@ impl Graph {
             return Ok(());
         };
         self.addresses.clear();
-        for (first, chunk) in
-            zip((table.start..).step_by(ENTRIES * size_of::<u64>()), starts.chunks(ENTRIES))
-        {
+        let firsts = (table.start..).step_by(ENTRIES * size_of::<u64>());
+        for (first, chunk) in zip(firsts, starts.chunks(ENTRIES)) {
             let entries: [usize; ENTRIES] =
                 std::array::from_fn(|index| chunk.get(index).map_or(0, |&it| it as usize));
             let code = Code::Function(&ADDRESSES, "set_addresses");

@@ -1,8 +1,6 @@
 //! CUDA C, and the entry point that is written around a function of it.
 #![expect(unsafe_code, reason = "nothing checks the C of a source")]
 
-use std::fmt::Write;
-
 use crate::arguments::CType;
 
 /// A file of CUDA C, with functions for [`CudaLaunch::run`](crate::CudaLaunch::run).
@@ -49,14 +47,12 @@ pub(crate) fn entry(function: &str, types: &[CType]) -> String {
     let list = |item: &dyn Fn(usize, &CType) -> String| {
         types.iter().enumerate().map(|(index, ty)| item(index, ty)).collect::<Vec<_>>().join(", ")
     };
-    let mut text = "#line 1 \"the arguments from Rust\"\n".to_owned();
-    let _ = writeln!(
-        text,
-        "extern \"C\" __global__ void {}({}) {{\n    static_cast<void (*)({})>(&::{function})({});\n}}",
+    format!(
+        "#line 1 \"the arguments from Rust\"\n\
+         extern \"C\" __global__ void {}({}) {{\n    static_cast<void (*)({})>(&::{function})({});\n}}\n",
         entry_name(function),
         list(&|index, ty| format!("{ty} a{index}")),
         list(&|_, ty| ty.to_string()),
         list(&|index, _| format!("a{index}")),
-    );
-    text
+    )
 }

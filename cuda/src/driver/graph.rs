@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{null, null_mut};
 
-use cudarc::driver::sys;
+use cudarc::driver::sys::{self, CUstreamCaptureStatus as Capture};
 use opwright_runtime::{Error, Result};
 
 use super::{Context, Function, Handle, LIBRARY, Shape, Stream};
@@ -27,14 +27,14 @@ impl Stream {
     /// Records as a graph what `issue` queues on this stream, and on any stream that waits for this one meanwhile.
     pub(crate) fn capture(&self, issue: &mut dyn FnMut() -> Result<()>) -> Result<Executable> {
         // Kernels are compiled and memory is allocated on the way, which only this mode allows.
-        let (context, mode) =
-            (self.context, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
+        let context = self.context;
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         let _captures = context.captures.lock();
         // SAFETY: the stream is alive.
         unsafe { call!(context, cuStreamBeginCapture_v2(self.raw.0, mode)) }?;
         let issued = catch_unwind(AssertUnwindSafe(issue));
-        let mut executable =
-            Executable { context, graph: Handle(null_mut()), raw: Handle(null_mut()) };
+        let (graph, raw) = Default::default();
+        let mut executable = Executable { context, graph, raw };
         // SAFETY: the pointer is to a field. The capture ends here whatever has happened.
         let ended =
             unsafe { call!(context, cuStreamEndCapture(self.raw.0, &mut executable.graph.0)) };
@@ -42,40 +42,30 @@ impl Stream {
         // cuBLAS may have recorded allocations of its own.
         let flags =
             sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH.0.into();
+        let Executable { graph, raw, .. } = &mut executable;
         // SAFETY: the graph is alive, and the pointer is to a field.
-        unsafe {
-            allocating!(
-                context,
-                cuGraphInstantiateWithFlags(&mut executable.raw.0, executable.graph.0, flags)
-            )
-        }?;
+        unsafe { allocating!(context, cuGraphInstantiateWithFlags(&mut raw.0, graph.0, flags)) }?;
         Ok(executable)
     }
 
     /// The node of the launch that has just been captured here.
     pub(crate) fn last_captured(&self) -> Result<GraphNode> {
-        let (mut state, mut nodes, mut edges, mut count) =
-            (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, null(), null(), 0);
+        let (context, stream) = (self.context, self.raw.0);
+        let (mut state, id, graph) =
+            (Capture::CU_STREAM_CAPTURE_STATUS_NONE, null_mut(), null_mut());
+        let (mut nodes, mut edges, mut count) = (null(), null(), 0);
         // SAFETY: the pointers are to locals or may be null. While the capture is active, `nodes` has
         // `count` items until the next call on the stream.
         unsafe {
             call!(
-                self.context,
+                context,
                 cuStreamGetCaptureInfo_v3(
-                    self.raw.0,
-                    &mut state,
-                    null_mut(),
-                    null_mut(),
-                    &mut nodes,
-                    &mut edges,
-                    &mut count
+                    stream, &mut state, id, graph, &mut nodes, &mut edges, &mut count
                 )
             )?;
             match (state, count) {
-                (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE, 1) => {
-                    Ok(GraphNode(Handle(*nodes)))
-                }
-                _ => Err(Error::device(self.context.place, "a launch was not captured")),
+                (Capture::CU_STREAM_CAPTURE_STATUS_ACTIVE, 1) => Ok(GraphNode(Handle(*nodes))),
+                _ => Err(Error::device(context.place, "a launch was not captured")),
             }
         }
     }
@@ -124,12 +114,11 @@ impl Executable {
 
 impl Drop for Executable {
     fn drop(&mut self) {
+        let Self { context, graph: Handle(graph), raw: Handle(raw) } = *self;
         // SAFETY: each graph is destroyed once, and only if it was made.
         unsafe {
-            let _ = (!self.raw.0.is_null())
-                .then(|| call!(self.context, cuGraphExecDestroy(self.raw.0)));
-            let _ = (!self.graph.0.is_null())
-                .then(|| call!(self.context, cuGraphDestroy(self.graph.0)));
+            let _ = (!raw.is_null()).then(|| call!(context, cuGraphExecDestroy(raw)));
+            let _ = (!graph.is_null()).then(|| call!(context, cuGraphDestroy(graph)));
         }
     }
 }

@@ -33,6 +33,12 @@ const LIBRARY: Library = Library::Driver;
 #[derive(Debug)]
 pub(crate) struct Handle<T>(pub(crate) *mut T);
 
+impl<T> Default for Handle<T> {
+    fn default() -> Self {
+        Self(null_mut())
+    }
+}
+
 // SAFETY: the driver's handles may be used from any thread. Those of cuBLAS and cuDNN may too, one
 // thread at a time, and their owners need `&mut self` for that.
 unsafe impl<T> Send for Handle<T> {}
@@ -103,11 +109,10 @@ impl Context {
         self.bind()?;
         // SAFETY: the pointer is to a local.
         match unsafe { status!(cuMemAlloc_v2(&mut address, bytes.max(1))) }? {
-            status if status.may_lack_memory() => Ok(None),
-            status => status
-                .check(self.place)
-                .map(|()| Some(CudaMemory { context: self, start: address, bytes, owner: None })),
+            status if status.may_lack_memory() => return Ok(None),
+            status => status.check(self.place)?,
         }
+        Ok(Some(CudaMemory { context: self, start: address, bytes, owner: None }))
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
@@ -202,10 +207,8 @@ impl CudaMemory {
         if range.end <= self.bytes && range.len() == len && len > 0 {
             return Ok(self.start + range.start as u64);
         }
-        Err(Error::faulty(format!(
-            "{len} bytes cannot be copied at {range:?} of {} bytes",
-            self.bytes
-        )))
+        let bytes = self.bytes;
+        Err(Error::faulty(format!("{len} bytes cannot be copied at {range:?} of {bytes} bytes")))
     }
 }
 
@@ -265,18 +268,16 @@ impl Stream {
 
     pub(crate) fn copy(&self, from: &Span<'_>, to: &Span<'_>) -> Result<()> {
         let len = to.range.len();
-        let (source, target) =
-            (from.memory.address_of(&from.range, len)?, to.memory.address_of(&to.range, len)?);
-        let (there, here) = (from.memory.context, to.memory.context);
+        let source = from.memory.address_of(&from.range, len)?;
+        let target = to.memory.address_of(&to.range, len)?;
+        let (there, here, stream) =
+            (from.memory.context.raw.0, to.memory.context.raw.0, self.raw.0);
         // SAFETY: the copy touches only the GPUs' memory.
         unsafe {
-            if ptr::eq(there, here) {
-                call!(self.context, cuMemcpyDtoDAsync_v2(target, source, len, self.raw.0))
+            if ptr::eq(from.memory.context, to.memory.context) {
+                call!(self.context, cuMemcpyDtoDAsync_v2(target, source, len, stream))
             } else {
-                call!(
-                    self.context,
-                    cuMemcpyPeerAsync(target, here.raw.0, source, there.raw.0, len, self.raw.0)
-                )
+                call!(self.context, cuMemcpyPeerAsync(target, here, source, there, len, stream))
             }
         }
     }
@@ -286,24 +287,15 @@ impl Stream {
     pub(crate) unsafe fn launch(
         &self,
         function: &Function,
-        Shape { blocks: [x, y, z], threads: [width, height, depth], shared_bytes }: Shape,
+        Shape { blocks: [x, y, z], threads: [width, height, depth], shared_bytes: shared }: Shape,
         parameters: &mut [*mut c_void],
     ) -> Result<()> {
         let (function, stream, parameters) = (function.0.0, self.raw.0, parameters.as_mut_ptr());
+        let extra = null_mut();
         // SAFETY: the driver copies the parameters before it returns, and checks the shape.
         let launch = || unsafe {
             status!(cuLaunchKernel(
-                function,
-                x,
-                y,
-                z,
-                width,
-                height,
-                depth,
-                shared_bytes,
-                stream,
-                parameters,
-                null_mut()
+                function, x, y, z, width, height, depth, shared, stream, parameters, extra
             ))
         };
         // A function belongs to one context. So if another library has made a different one current, the driver

@@ -8,9 +8,9 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 use std::{fmt, mem, ptr};
 
-use cudarc::cublas::sys::cublasStatus_t as BlasStatus;
-use cudarc::cudnn::sys::cudnnStatus_t as DnnStatus;
-use cudarc::driver::sys::CUresult as DriverStatus;
+use cudarc::cublas::sys::cublasStatus_t::*;
+use cudarc::cudnn::sys::cudnnStatus_t::*;
+use cudarc::driver::sys::CUresult::{self, *};
 use opwright_runtime::{Error, Place, Result};
 
 use super::{Address, Library};
@@ -23,7 +23,7 @@ macro_rules! status {
         let prototype: unsafe fn($($crate::library::inferred!($argument)),*) -> _ = sys::$function;
         LIBRARY.address(stringify!($function), &ADDRESS).map(|address| {
             let code = with_prototype_of(prototype, address)($($argument),*);
-            Status::new(LIBRARY, stringify!($function), code)
+            Status { library: LIBRARY, function: stringify!($function), code }
         })
     }};
 }
@@ -84,16 +84,12 @@ pub(crate) unsafe fn with_prototype_of<P: Prototype>(_prototype: P, address: Add
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub(crate) struct Status {
-    library: Library,
-    function: &'static str,
-    code: c_int,
+    pub(crate) library: Library,
+    pub(crate) function: &'static str,
+    pub(crate) code: c_int,
 }
 
 impl Status {
-    pub(crate) fn new(library: Library, function: &'static str, code: c_int) -> Self {
-        Self { library, function, code }
-    }
-
     /// Whether the status is `code`, a member of the library's enum such as `CUDA_ERROR_NOT_READY`.
     pub(crate) fn is(self, code: c_int) -> bool {
         self.code == code
@@ -113,15 +109,12 @@ impl Status {
     /// make a handle.
     pub(crate) fn may_lack_memory(self) -> bool {
         let codes: &[c_int] = match self.library {
-            Library::Driver => &[DriverStatus::CUDA_ERROR_OUT_OF_MEMORY as _],
-            Library::Blas => &[
-                BlasStatus::CUBLAS_STATUS_ALLOC_FAILED as _,
-                BlasStatus::CUBLAS_STATUS_NOT_INITIALIZED as _,
-            ],
+            Library::Driver => &[CUDA_ERROR_OUT_OF_MEMORY as _],
+            Library::Blas => &[CUBLAS_STATUS_ALLOC_FAILED as _, CUBLAS_STATUS_NOT_INITIALIZED as _],
             Library::Dnn => &[
-                DnnStatus::CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED as _,
-                DnnStatus::CUDNN_STATUS_INTERNAL_ERROR as _,
-                DnnStatus::CUDNN_STATUS_NOT_INITIALIZED as _,
+                CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED as _,
+                CUDNN_STATUS_INTERNAL_ERROR as _,
+                CUDNN_STATUS_NOT_INITIALIZED as _,
             ],
             Library::Nvrtc | Library::Nccl => &[],
         };
@@ -155,8 +148,7 @@ impl Status {
     }
 
     fn advice(self) -> &'static str {
-        use DriverStatus::*;
-        const CRASHES: [DriverStatus; 6] = [
+        const CRASHES: [CUresult; 6] = [
             CUDA_ERROR_ILLEGAL_ADDRESS,
             CUDA_ERROR_MISALIGNED_ADDRESS,
             CUDA_ERROR_ILLEGAL_INSTRUCTION,
@@ -164,14 +156,13 @@ impl Status {
             CUDA_ERROR_ASSERT,
             CUDA_ERROR_LAUNCH_FAILED,
         ];
-        let is_among = |codes: &[DriverStatus]| codes.iter().any(|&code| self.is(code as _));
+        const BAD_IMAGES: [CUresult; 2] = [CUDA_ERROR_INVALID_IMAGE, CUDA_ERROR_NO_BINARY_FOR_GPU];
+        let is_among = |codes: &[CUresult]| codes.iter().any(|&code| self.is(code as _));
         match self.library {
             Library::Driver if is_among(&CRASHES) => {
                 "; a kernel has crashed, and this process can no longer use the GPU"
             }
-            Library::Driver
-                if is_among(&[CUDA_ERROR_INVALID_IMAGE, CUDA_ERROR_NO_BINARY_FOR_GPU]) =>
-            {
+            Library::Driver if is_among(&BAD_IMAGES) => {
                 "; NVRTC may be newer than the driver, as `opwright doctor` would show"
             }
             Library::Nccl => "; NCCL_DEBUG=WARN shows why",

@@ -9,7 +9,7 @@ pub(crate) type Address = unsafe extern "C" fn();
 
 pub(super) struct File {
     library: libloading::Library,
-    path: PathBuf,
+    pub(super) path: PathBuf,
 }
 
 impl File {
@@ -30,10 +30,6 @@ impl File {
     fn new(library: libloading::Library, name: &Path) -> Self {
         let (library, path) = system::with_path(library);
         Self { library, path: path.unwrap_or_else(|| name.to_owned()) }
-    }
-
-    pub(super) fn path(&self) -> &Path {
-        &self.path
     }
 
     pub(super) fn address(&self, function: &str) -> Result<Address, String> {
@@ -60,9 +56,8 @@ mod system {
 
     pub(super) fn already_loaded(name: &str) -> Option<libloading::Library> {
         // SAFETY: with this flag nothing is loaded, so no initialiser runs.
-        unsafe { Library::open(Some(name), libc::RTLD_NOLOAD | libc::RTLD_LAZY) }
-            .ok()
-            .map(Into::into)
+        let library = unsafe { Library::open(Some(name), libc::RTLD_NOLOAD | libc::RTLD_LAZY) };
+        library.ok().map(Into::into)
     }
 
     pub(super) fn with_path(

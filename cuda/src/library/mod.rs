@@ -57,7 +57,7 @@ impl Library {
 
     /// Loads the library unless it is loaded already, and returns its file and version. The error says what to install.
     pub fn load(self) -> Result<(&'static Path, Version)> {
-        self.loaded().map(|loaded| (loaded.file.path(), loaded.version))
+        self.loaded().map(|loaded| (loaded.file.path.as_path(), loaded.version))
     }
 
     pub(crate) fn is_present(self) -> bool {
@@ -99,18 +99,15 @@ impl Library {
     }
 
     fn advised(self, fault: &str) -> Error {
+        if self == Self::Driver {
+            return Error::unsupported(format!("{fault}: install NVIDIA's driver, 570 or later"));
+        }
         let wheel = match (self, self.cuda_to_advise()) {
-            (Self::Driver, _) => {
-                return Error::unsupported(format!(
-                    "{fault}: install NVIDIA's driver, 570 or later"
-                ));
-            }
             (Self::Nvrtc, 12) => "nvidia-cuda-nvrtc-cu12".to_owned(),
             (Self::Nvrtc, cuda) => format!("'nvidia-cuda-nvrtc=={cuda}.*'"),
             (Self::Blas, 12) => "nvidia-cublas-cu12".to_owned(),
             (Self::Blas, cuda) => format!("'nvidia-cublas=={cuda}.*'"),
-            (Self::Dnn, cuda) => format!("nvidia-cudnn-cu{cuda}"),
-            (Self::Nccl, cuda) => format!("nvidia-nccl-cu{cuda}"),
+            (_, cuda) => format!("nvidia-{}-cu{cuda}", self.stem()),
         };
         Error::unsupported(format!(
             "{fault}: install {self}, as `pip install {wheel}` does. Outside Python, put its folder on \

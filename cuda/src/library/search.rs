@@ -59,10 +59,10 @@ fn find_named(library: Library, names: &[String]) -> Result<File, String> {
 /// Opens the file `name` that belongs to the library `whole`: the copy that the process has, or else the one in the
 /// same folder.
 pub(super) fn find_part(whole: &File, name: &str) -> Result<File, String> {
-    let beside = whole.path().with_file_name(name);
+    let beside = whole.path.with_file_name(name);
     let path = if beside.exists() { &beside } else { Path::new(name) };
     File::in_process(name).map_or_else(|| File::open(path), Ok).map_err(|cause| {
-        format!("{} needs {name}, which does not load ({cause})", whole.path().display())
+        format!("{} needs {name}, which does not load ({cause})", whole.path.display())
     })
 }
 

@@ -43,7 +43,7 @@ macro_rules! ask {
 pub(super) fn checked(library: Library, file: File) -> Result<Loaded, String> {
     // If cuDNN misses one of its files, even asking for its version ends the process. So its files are opened first.
     let mut parts = if library == Library::Dnn { parts_of_dnn(&file)? } else { Vec::new() };
-    let (version, path) = (version_of(library, &file)?, file.path().display());
+    let (version, path) = (version_of(library, &file)?, file.path.display());
     match library {
         Library::Driver if version < OLDEST_DRIVER => {
             return Err(format!(
@@ -73,8 +73,8 @@ fn check_driver(library: Library, file: &File, version: Version, cuda: u32) -> R
     match Library::Driver.try_load() {
         Ok(driver) if driver.version.major < cuda => Err(format!(
             "{} is {library} {version} for CUDA {cuda}, but the driver, {}, runs only CUDA {}",
-            file.path().display(),
-            driver.file.path().display(),
+            file.path.display(),
+            driver.file.path.display(),
             driver.version
         )),
         _ => Ok(()),
@@ -102,10 +102,8 @@ fn version_of(library: Library, file: &File) -> Result<Version, String> {
         }
     };
     if status != 0 {
-        return Err(format!(
-            "{} does not give its version, but status {status}",
-            file.path().display()
-        ));
+        let path = file.path.display();
+        return Err(format!("{path} does not give its version, but status {status}"));
     }
     let [major, minor] = [major, minor].map(c_int::unsigned_abs);
     Ok(match library {
@@ -135,17 +133,14 @@ fn parts_of_dnn(file: &File) -> Result<Vec<File>, String> {
             && ask!(file, dnn::cudnnCnnVersionCheck()) == 0
     };
     if !agree {
-        let paths: Vec<_> = parts.iter().map(|part| part.path().display().to_string()).collect();
-        return Err(format!(
-            "{} and its parts {} differ in version",
-            file.path().display(),
-            paths.join(", ")
-        ));
+        let paths: Vec<_> = parts.iter().map(|part| part.path.display().to_string()).collect();
+        let (whole, parts) = (file.path.display(), paths.join(", "));
+        return Err(format!("{whole} and its parts {parts} differ in version"));
     }
 
     // The files of cuDNN's engines differ from release to release, and cuDNN does without an engine that does not load.
     let suffix = format!(".so.{major}");
-    let beside = entries(file.path().parent().unwrap_or(file.path()));
+    let beside = entries(file.path.parent().unwrap_or(&file.path));
     let names = beside.iter().filter_map(|path| path.file_name()?.to_str());
     let others = names.filter(|name| name.starts_with("libcudnn_") && name.ends_with(&suffix));
     parts.extend(others.filter_map(|name| find_part(file, name).ok()));
