@@ -86,9 +86,8 @@ fn sequence_pool<T: FloatElement>(
     let (width, sequences) = (x.dims()[1..].iter().product(), offsets.len() - 1);
     parallel::try_for_each_rows(&mut out, width, x.len() / sequences, |first, out| {
         let mut totals = Vec::new();
-        for (out, &[start, end]) in
-            zip(out.chunks_exact_mut(width), offsets[first..].array_windows())
-        {
+        let bounds = offsets[first..].array_windows();
+        for (out, &[start, end]) in zip(out.chunks_exact_mut(width), bounds) {
             let mut rows = x[start * width..end * width].chunks_exact(width);
             let Some(first_row) = rows.next() else {
                 out.fill(pad_value.cast());

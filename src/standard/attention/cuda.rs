@@ -5,7 +5,7 @@ use opwright::prelude::*;
 use opwright::shape::{Dims, broadcast_strides};
 
 use super::Shape;
-use crate::standard::shared::cuda::{per_row, source};
+use crate::standard::shared::cuda::{Arguments, per_row, source};
 
 source!(ATTENTION = "attention.cu");
 
@@ -51,43 +51,18 @@ fn attention<T: FloatElement>(
         let (scores, weights, sizes) =
             (scores?, weights?, [rows, first, group_rows, queries, keys]);
         launch.multiply(&q.narrow(axis, first, rows)?, &k_transposed, 1.0, &scores, false)?;
-        launch.run(
-            &ATTENTION,
-            "weigh",
-            per_row(groups * rows, keys),
-            &[
-                &scores.read_only(),
-                &mask,
-                &mask_rows,
-                &mask_step,
-                &sizes,
-                &causal,
-                &shape.scale(scale),
-                &boost,
-                &weights,
-            ],
-        )?;
+        let (scores, scale) = (scores.read_only(), shape.scale(scale));
+        let arguments: Arguments =
+            &[&scores, &mask, &mask_rows, &mask_step, &sizes, &causal, &scale, &boost, &weights];
+        launch.run(&ATTENTION, "weigh", per_row(groups * rows, keys), arguments)?;
         launch.multiply(&weights, &v, boost.recip(), &out.narrow(axis, first, rows)?, false)?;
         if causal {
-            let (v_groups, len) =
-                (Axes::new(&v.dims()[..axis], &v.strides()[..axis]), groups * rows * width);
+            let (weights, len) = (weights.read_only(), groups * rows * width);
+            let v_groups = Axes::new(&v.dims()[..axis], &v.strides()[..axis]);
             let v_strides = [v.strides()[axis], v.strides()[axis + 1]];
-            launch.run(
-                &ATTENTION,
-                "mend",
-                Grid::per_element(len),
-                &[
-                    &weights.read_only(),
-                    &v,
-                    &v_groups,
-                    &v_strides,
-                    &sizes,
-                    &width,
-                    &len,
-                    &boost,
-                    &out,
-                ],
-            )?;
+            let arguments: Arguments =
+                &[&weights, &v, &v_groups, &v_strides, &sizes, &width, &len, &boost, &out];
+            launch.run(&ATTENTION, "mend", Grid::per_element(len), arguments)?;
         }
     }
     Ok(())

@@ -39,28 +39,16 @@ impl Shape {
         let batch = rank.saturating_sub(3);
         let fits = k.len() == rank && k[..batch] == q[..batch] && k[rank - 1] == q[rank - 1];
         ensure!(fits, "k", "expected the rank, batch and last axis of q {q:?}, found shape {k:?}");
-        ensure!(
-            v.len() == rank && v[..rank - 1] == k[..rank - 1],
-            "v",
-            "expected all but the last axis of k {k:?}, found shape {v:?}"
-        );
+        let fits = v.len() == rank && v[..rank - 1] == k[..rank - 1];
+        ensure!(fits, "v", "expected all but the last axis of k {k:?}, found shape {v:?}");
         let (heads, groups) = if rank > 2 { (q[batch], k[batch]) } else { (1, 1) };
-        ensure!(
-            heads.is_multiple_of(groups),
-            "k",
-            "its {groups} groups do not divide the {heads} heads of q"
-        );
+        let divides = heads.is_multiple_of(groups);
+        ensure!(divides, "k", "its {groups} groups do not divide the {heads} heads of q");
 
-        let (queries, keys) = (q[rank - 2], k[rank - 2]);
+        let (queries, keys, depth, width) = (q[rank - 2], k[rank - 2], q[rank - 1], v[rank - 1]);
         let score_dims = q[..rank - 1].iter().copied().chain([keys]).collect();
-        Ok(Self {
-            score_dims,
-            group_rows: heads / groups.max(1) * queries,
-            queries,
-            keys,
-            depth: q[rank - 1],
-            width: v[rank - 1],
-        })
+        let group_rows = heads / groups.max(1) * queries;
+        Ok(Self { score_dims, group_rows, queries, keys, depth, width })
     }
 
     fn scale(&self, given: f64) -> f64 {
@@ -77,12 +65,8 @@ impl Shape {
 fn attention_meta(q: &Meta, k: &Meta, v: &Meta, mask: Option<&Meta>) -> Result<Meta> {
     let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
     if let Some(mask) = mask {
-        ensure!(
-            matches!(mask.dtype().family(), Family::Bool | Family::Float),
-            "mask",
-            "expected bool or floats, found {}",
-            mask.dtype()
-        );
+        let is_valid = matches!(mask.dtype().family(), Family::Bool | Family::Float);
+        ensure!(is_valid, "mask", "expected bool or floats, found {}", mask.dtype());
         let strides = Layout::RowMajor.strides(mask.dims());
         broadcast_strides(mask.dims(), &strides, &shape.score_dims)
             .map_err(|error| error.in_argument("mask"))?;
@@ -98,26 +82,21 @@ struct Masking<'a> {
 }
 
 impl<'a> Masking<'a> {
-    fn new(mask: Option<View<'a>>, shape: &'a Shape) -> Result<Option<Self>> {
+    fn new(mask: View<'a>, shape: &'a Shape) -> Result<Self> {
         let dims = &shape.score_dims;
-        mask.map(|mask| {
-            Ok(Self { strides: broadcast_strides(mask.dims(), mask.strides(), dims)?, mask, dims })
-        })
-        .transpose()
+        Ok(Self { strides: broadcast_strides(mask.dims(), mask.strides(), dims)?, mask, dims })
     }
 
     /// `scores` are the first of row `row`.
     fn apply<C: Factor>(&self, row: usize, scores: &mut [C], last: &mut MaskRow<C>) -> Result<()> {
         let axis = self.dims.len() - 1;
-        let origin = Offsets::new(&self.dims[..axis], &self.strides[..axis], self.mask.origin())
-            .nth(row)
-            .expect("the row exists");
+        let mut rows = Offsets::new(&self.dims[..axis], &self.strides[..axis], self.mask.origin());
+        let origin = rows.nth(row).expect("the row exists");
         let is_bool = self.mask.meta().dtype() == DType::Bool;
         if last.origin.replace(origin) != Some(origin) || last.values.len() != scores.len() {
             try_resize(&mut last.values, scores.len())?;
-            self.mask
-                .matrix(origin, [1, scores.len()], [0, self.strides[axis]])
-                .copy_to(&mut last.values, scores.len());
+            let values = self.mask.matrix(origin, [1, scores.len()], [0, self.strides[axis]]);
+            values.copy_to(&mut last.values, scores.len());
             last.hides_nothing = is_bool && !last.values.contains(&C::default());
         }
         if last.hides_nothing {
@@ -154,7 +133,8 @@ fn attention<T: FloatElement>(
     mut out: Out<T>,
 ) -> Result<()> {
     let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
-    let (masking, Shape { keys, depth, width, .. }) = (Masking::new(mask, &shape)?, &shape);
+    let Shape { keys, depth, width, .. } = &shape;
+    let masking = mask.map(|mask| Masking::new(mask, &shape)).transpose()?;
     for (row, out) in out.chunks_mut(*width).enumerate() {
         let first_key = row / shape.group_rows * keys;
         let score = |key: usize| {
@@ -164,9 +144,7 @@ fn attention<T: FloatElement>(
         let mut scores = Vec::new();
         try_resize(&mut scores, shape.visible(row, causal))?;
         zip(0.., &mut scores).for_each(|(key, slot)| *slot = score(key));
-        masking
-            .iter()
-            .try_for_each(|masking| masking.apply(row, &mut scores, &mut MaskRow::default()))?;
+        masking.iter().try_for_each(|it| it.apply(row, &mut scores, &mut MaskRow::default()))?;
 
         let largest = scores.iter().copied().fold(f64::NEG_INFINITY, Real::max);
         let total: f64 = scores.iter().map(|score| (score - largest).exp()).sum();
@@ -198,17 +176,11 @@ fn attention_tuned<T: GemmElement>(
         out.fill(T::default());
         return Ok(());
     }
-    let (queries, masking) = (Rows::new(&q)?, Masking::new(mask, &shape)?);
-    let blocks = Blocks {
-        row_starts: queries.starts()?,
-        queries,
-        k: &k,
-        v: &v,
-        masking,
-        causal,
-        scale: shape.scale(scale),
-        shape: &shape,
-    };
+    let queries = Rows::new(&q)?;
+    let masking = mask.map(|mask| Masking::new(mask, &shape)).transpose()?;
+    let (row_starts, scale) = (queries.starts()?, shape.scale(scale));
+    let blocks =
+        Blocks { shape: &shape, queries, row_starts, k: &k, v: &v, masking, causal, scale };
     in_compute_type(&mut out, |out| blocks.compute(out))
 }
 
@@ -238,11 +210,10 @@ impl<C: Factor> Blocks<'_, C> {
         let groups = zip((0..).step_by(group_rows), out.chunks_mut(group_rows * width));
         let blocks = groups
             .flat_map(|(first, out)| zip((first..).step_by(rows), out.chunks_mut(rows * width)));
-        parallel::try_for_each(
-            blocks,
-            work(self.row_starts.len(), depth + width, keys),
-            |buffers, (first, out)| self.compute_block(first, buffers, out),
-        )
+        let work = work(self.row_starts.len(), depth + width, keys);
+        parallel::try_for_each(blocks, work, |buffers, (first, out)| {
+            self.compute_block(first, buffers, out)
+        })
     }
 
     fn compute_block(&self, first: usize, buffers: &mut Buffers<C>, out: &mut [C]) -> Result<()> {
@@ -254,16 +225,11 @@ impl<C: Factor> Blocks<'_, C> {
         try_resize(scores, rows.len() * keys)?;
         try_resize(weights, rows.len() * keys)?;
 
-        self.queries.times(
-            &self.row_starts[rows.clone()],
-            first_rows(self.k, group, keys).transposed(),
-            None,
-            scores,
-        )?;
+        let right = first_rows(self.k, group, keys).transposed();
+        self.queries.times(&self.row_starts[rows.clone()], right, None, scores)?;
         scale_all(scores, C::constant(self.scale));
-        for (row, (scores, weights)) in
-            zip(rows.clone(), zip(scores.chunks_mut(keys), weights.chunks_mut(keys)))
-        {
+        let by_row = zip(scores.chunks_mut(keys), weights.chunks_mut(keys));
+        for (row, (scores, weights)) in zip(rows.clone(), by_row) {
             let scores = &mut scores[..visible(row)];
             self.masking.iter().try_for_each(|masking| masking.apply(row, scores, mask))?;
             let sees_nothing =
@@ -271,7 +237,7 @@ impl<C: Factor> Blocks<'_, C> {
             weights[if sees_nothing { 0 } else { scores.len() }..].fill(C::default());
         }
 
-        let weights = Rows::of_slice(weights, [rows.len(), keys]);
+        let weights = Rows::of_slice(weights, &[rows.len(), keys]);
         let starts = weights.starts()?;
         weights.times(&starts, first_rows(self.v, group, keys), None, out)?;
         for ((row, start), out) in zip(zip(rows, starts), out.chunks_mut(width)) {
@@ -288,9 +254,6 @@ impl<C: Factor> Blocks<'_, C> {
 fn first_rows<'a>(tensor: &View<'a>, group: usize, count: usize) -> Matrix<'a> {
     let (leading, dims, strides) = (tensor.dims().len() - 2, tensor.dims(), tensor.strides());
     let origin = Offsets::new(&dims[..leading], &strides[..leading], tensor.origin()).nth(group);
-    tensor.matrix(
-        origin.expect("the group exists"),
-        [count, dims[leading + 1]],
-        [strides[leading], strides[leading + 1]],
-    )
+    let origin = origin.expect("the group exists");
+    tensor.matrix(origin, [count, dims[leading + 1]], [strides[leading], strides[leading + 1]])
 }

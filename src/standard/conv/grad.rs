@@ -4,7 +4,7 @@ use opwright::autograd::if_wanted;
 use opwright::ops;
 use opwright::prelude::*;
 
-use crate::standard::shared::grad::{Three, sum_but, widened, zeros_like};
+use crate::standard::shared::grad::{sum_but, widened, zeros_like};
 use crate::standard::shared::taps::Tap;
 use crate::standard::shared::window::{Window, four_dims, image_dims};
 
@@ -19,37 +19,17 @@ fn conv2d_grad(
     groups: i32,
 ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
     let [.., height, width] = four_dims("weight", "out, C / groups, height, width", weight.dims())?;
-    let windows = Window::pair(
-        image_dims(x.dims())?,
-        ("weight", [height, width]),
-        strides,
-        padding,
-        dilations,
-    )?;
+    let image = image_dims(x.dims())?;
+    let windows = Window::pair(image, ("weight", [height, width]), strides, padding, dilations)?;
     ensure!(groups > 0, "groups", "expected at least 1, found {groups}");
-    convolution_grad(
-        x,
-        weight,
-        &widened(out_grad)?.to_layout(Layout::ChannelsLast)?,
-        &Tap::all(windows)?,
-        groups as usize,
-    )
-}
+    let out_grad = &widened(out_grad)?.to_layout(Layout::ChannelsLast)?;
+    let (taps, groups) = (&Tap::all(windows)?, groups as usize);
 
-fn convolution_grad(
-    x: &Tensor,
-    weight: &Tensor,
-    out_grad: &Tensor,
-    taps: &[Tap],
-    groups: usize,
-) -> Result<Three> {
     // From `[N, C, H, W]` to `[groups, pixels, channels of a group]`.
     let pixels = |image: Tensor| {
         let [images, channels, height, width] = image_dims(image.dims())?;
-        image
-            .permute(&[0, 2, 3, 1])?
-            .reshape(&[images * height * width, groups, channels / groups])?
-            .transpose(0, 1)
+        let by_group = [images * height * width, groups, channels / groups];
+        image.permute(&[0, 2, 3, 1])?.reshape(&by_group)?.transpose(0, 1)
     };
     let x_grad = if_wanted(0, || {
         let total = zeros_like(out_grad, x.dims())?.to_layout(Layout::ChannelsLast)?;

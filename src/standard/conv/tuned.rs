@@ -43,18 +43,10 @@ fn conv2d<T: GemmElement>(
         if conv.groups == conv.channels && conv.groups == conv.filters {
             return conv.depthwise(padded, filters, bias, out);
         }
-        let (row_starts, runs) = (conv.window_starts()?, conv.window_runs()?);
+        let (row_starts, runs) = (&conv.window_starts()?, &conv.window_runs()?);
         let (groups, group_offset) = (conv.groups, conv.group_channels());
-        Product {
-            left: padded,
-            row_starts: &row_starts,
-            runs: &runs,
-            right: filters,
-            bias,
-            groups,
-            group_offset,
-        }
-        .compute(out)
+        Product { left: padded, row_starts, runs, right: filters, bias, groups, group_offset }
+            .compute(out)
     })
 }
 
@@ -80,20 +72,16 @@ impl Convolution {
         parallel::for_each_rows(&mut padded, row_len, row_len, |first, rows| {
             for (index, row) in zip(first.., rows.chunks_mut(row_len)) {
                 let (image, padded_row) = (index / self.rows.padded(), index % self.rows.padded());
-                let source = padded_row
-                    .checked_sub(self.rows.padding)
-                    .filter(|&source| source < self.rows.input);
-                let Some(source) = source else {
+                let source = padded_row.checked_sub(self.rows.padding);
+                let Some(source) = source.filter(|&source| source < self.rows.input) else {
                     row.fill(C::default());
                     continue;
                 };
                 let (before, rest) = row.split_at_mut(self.columns.padding * self.channels);
                 let (inside, after) = rest.split_at_mut(source_len);
                 before.fill(C::default());
-                cast_slice(
-                    &x[(image * self.rows.input + source) * source_len..][..source_len],
-                    inside,
-                );
+                let start = (image * self.rows.input + source) * source_len;
+                cast_slice(&x[start..][..source_len], inside);
                 after.fill(C::default());
             }
         });
@@ -109,11 +97,8 @@ impl Convolution {
             (self.columns.stride, self.channels),
         ];
         // A step that is never taken may be huge.
-        Scratch::collect(Offsets::new(
-            &dims,
-            &steps.map(|(count, len)| count.wrapping_mul(len) as isize),
-            0,
-        ))
+        let strides = steps.map(|(count, len)| count.wrapping_mul(len) as isize);
+        Scratch::collect(Offsets::new(&dims, &strides, 0))
     }
 
     /// Where each tap is, from the start of its window.

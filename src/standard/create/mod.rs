@@ -29,14 +29,9 @@ fn arange_meta(start: Scalar, end: Scalar, step: Scalar, dtype: Option<DType>) -
 
     let are_integers = [start, end, step].iter().all(|value| value.family() < Family::Float);
     let (len, points_away) = if are_integers {
-        let (span, step) = (
-            i128::from(end.to::<i64>()) - i128::from(start.to::<i64>()),
-            i128::from(step.to::<i64>()),
-        );
-        (
-            span.unsigned_abs().div_ceil(step.unsigned_abs()) as usize,
-            span.signum() == -step.signum(),
-        )
+        let [start, end, step] = [start, end, step].map(|value| i128::from(value.to::<i64>()));
+        let len = (end - start).unsigned_abs().div_ceil(step.unsigned_abs());
+        (len as usize, (end - start).signum() == -step.signum())
     } else {
         let steps = (end.to::<f64>() - start.to::<f64>()) / step.to::<f64>();
         (steps.ceil() as usize, steps < 0.0)
@@ -92,20 +87,14 @@ pub(super) fn check_fits(argument: &'static str, value: Scalar, dtype: DType) ->
     };
     let whole =
         if let Scalar::Int(value) = value { i128::from(value) } else { value.to::<f64>() as i128 };
-    ensure!(
-        range.contains(&whole) && !value.to::<f64>().is_nan(),
-        argument,
-        "{value} does not fit {dtype}"
-    );
+    let fits = range.contains(&whole) && !value.to::<f64>().is_nan();
+    ensure!(fits, argument, "{value} does not fit {dtype}");
     Ok(())
 }
 
 /// An attribute that lists sizes.
 pub(super) fn sizes(argument: &'static str, values: &[i64]) -> Result<Dims> {
-    ensure!(
-        values.iter().all(|&size| size >= 0),
-        argument,
-        "expected no negative size, found {values:?}"
-    );
+    let are_sizes = values.iter().all(|&size| size >= 0);
+    ensure!(are_sizes, argument, "expected no negative size, found {values:?}");
     Ok(values.iter().map(|&size| size as usize).collect())
 }

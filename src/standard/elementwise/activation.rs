@@ -15,11 +15,6 @@ fn gelu<T: Float>(x: T) -> T {
 }
 
 #[kernel(elementwise, dtypes = [floats, complex])]
-fn tanh<T: Analytic>(x: T) -> T {
-    x.tanh()
-}
-
-#[kernel(elementwise, dtypes = [floats, complex])]
 fn sigmoid<T: Analytic>(x: T) -> T {
     1.0 / (1.0 + (-x).exp())
 }

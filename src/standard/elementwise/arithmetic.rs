@@ -40,11 +40,7 @@ static STANDARD: Operators = Operators {
 /// Python applies `& | ^ ~` to the bits of an integer, so the logical ops stand for them only on bools.
 fn check_mask(argument: &'static str, tensor: &Tensor) -> Result<()> {
     let dtype = tensor.dtype();
-    ensure!(
-        dtype.family() == Family::Bool,
-        argument,
-        "the operators `& | ^ ~` take bools, found {dtype}"
-    );
+    ensure!(dtype == DType::Bool, argument, "the operators `& | ^ ~` take bools, found {dtype}");
     Ok(())
 }
 
@@ -119,7 +115,6 @@ fn clip<T: Real>(x: T, min: T, max: T) -> T {
 #[kernel(implements = clip, dtypes = [integers])]
 fn clip_integers<T: RealElement>(x: Strided<T>, min: f64, max: f64, mut out: Out<T>) {
     let (min, max) = (T::Compute::constant(min), T::Compute::constant(max));
-    x.iter()
-        .zip(out.iter_mut())
-        .for_each(|(x, out)| *out = T::narrow(Real::clamp(x.widen(), min, max)));
+    let pairs = x.iter().zip(out.iter_mut());
+    pairs.for_each(|(x, out)| *out = T::narrow(Real::clamp(x.widen(), min, max)));
 }

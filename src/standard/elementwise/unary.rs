@@ -41,24 +41,27 @@ fn sign<T: Real>(x: T) -> T {
     }
 }
 
-#[kernel(elementwise, dtypes = [floats])]
-fn floor<T: Float>(x: T) -> T {
-    x.floor()
+/// Defines the kernel of each `op` as one `method` of the trait `$bound`.
+macro_rules! methods {
+    ($bound:ident for $dtypes:tt: $($op:ident = $method:ident),* $(,)?) => {$(
+        #[kernel(elementwise, dtypes = $dtypes)]
+        fn $op<T: $bound>(x: T) -> T {
+            x.$method()
+        }
+    )*};
 }
 
-#[kernel(elementwise, dtypes = [floats])]
-fn ceil<T: Float>(x: T) -> T {
-    x.ceil()
+methods! {
+    Float for [floats]:
+    floor = floor, ceil = ceil, round = round_ties_even, trunc = trunc,
+    expm1 = exp_m1, log1p = ln_1p, log2 = log2, log10 = log10,
+    asin = asin, acos = acos, atan = atan, erf = erf,
 }
 
-#[kernel(elementwise, dtypes = [floats])]
-fn round<T: Float>(x: T) -> T {
-    x.round_ties_even()
-}
-
-#[kernel(elementwise, dtypes = [floats])]
-fn trunc<T: Float>(x: T) -> T {
-    x.trunc()
+methods! {
+    Analytic for [floats, complex]:
+    exp = exp, log = ln, sqrt = sqrt, reciprocal = recip,
+    sin = sin, cos = cos, tan = tan, sinh = sinh, cosh = cosh, tanh = tanh,
 }
 
 /// Integers are whole already.
@@ -74,33 +77,8 @@ macro_rules! keep_integers {
 keep_integers!(floor_integers for floor, ceil_integers for ceil, round_integers for round, trunc_integers for trunc);
 
 #[kernel(elementwise, dtypes = [floats, complex])]
-fn exp<T: Analytic>(x: T) -> T {
-    x.exp()
-}
-
-#[kernel(elementwise, dtypes = [floats, complex])]
-fn sqrt<T: Analytic>(x: T) -> T {
-    x.sqrt()
-}
-
-#[kernel(elementwise, dtypes = [floats, complex])]
-fn reciprocal<T: Analytic>(x: T) -> T {
-    x.recip()
-}
-
-#[kernel(elementwise, dtypes = [floats, complex])]
 fn rsqrt<T: Analytic>(x: T) -> T {
     x.sqrt().recip()
-}
-
-#[kernel(elementwise, dtypes = [floats, complex])]
-fn log<T: Analytic>(x: T) -> T {
-    x.ln()
-}
-
-#[kernel(elementwise, dtypes = [floats])]
-fn log2<T: Float>(x: T) -> T {
-    x.log2()
 }
 
 #[kernel(elementwise, implements = log2, dtypes = [complex])]
@@ -108,67 +86,7 @@ fn log2_complex<T: Analytic>(x: T) -> T {
     x.ln() * T::constant(LOG2_E)
 }
 
-#[kernel(elementwise, dtypes = [floats])]
-fn log10<T: Float>(x: T) -> T {
-    x.log10()
-}
-
 #[kernel(elementwise, implements = log10, dtypes = [complex])]
 fn log10_complex<T: Analytic>(x: T) -> T {
     x.ln() * T::constant(LOG10_E)
-}
-
-#[kernel(elementwise, dtypes = [floats, complex])]
-fn sin<T: Analytic>(x: T) -> T {
-    x.sin()
-}
-
-#[kernel(elementwise, dtypes = [floats, complex])]
-fn cos<T: Analytic>(x: T) -> T {
-    x.cos()
-}
-
-#[kernel(elementwise, dtypes = [floats, complex])]
-fn tan<T: Analytic>(x: T) -> T {
-    x.tan()
-}
-
-#[kernel(elementwise, dtypes = [floats, complex])]
-fn sinh<T: Analytic>(x: T) -> T {
-    x.sinh()
-}
-
-#[kernel(elementwise, dtypes = [floats, complex])]
-fn cosh<T: Analytic>(x: T) -> T {
-    x.cosh()
-}
-
-#[kernel(elementwise, dtypes = [floats])]
-fn expm1<T: Float>(x: T) -> T {
-    x.exp_m1()
-}
-
-#[kernel(elementwise, dtypes = [floats])]
-fn log1p<T: Float>(x: T) -> T {
-    x.ln_1p()
-}
-
-#[kernel(elementwise, dtypes = [floats])]
-fn asin<T: Float>(x: T) -> T {
-    x.asin()
-}
-
-#[kernel(elementwise, dtypes = [floats])]
-fn acos<T: Float>(x: T) -> T {
-    x.acos()
-}
-
-#[kernel(elementwise, dtypes = [floats])]
-fn atan<T: Float>(x: T) -> T {
-    x.atan()
-}
-
-#[kernel(elementwise, dtypes = [floats])]
-fn erf<T: Float>(x: T) -> T {
-    x.erf()
 }

@@ -5,7 +5,7 @@ use opwright::kernel::DeviceTensor;
 use opwright::prelude::*;
 
 use super::out_of_range;
-use crate::standard::shared::cuda::source;
+use crate::standard::shared::cuda::{Arguments, source};
 use crate::standard::shared::lanes::Lanes;
 
 source!(INDEX = "index.cu");
@@ -42,14 +42,11 @@ fn gather<T: Element>(
     let (axis, len) = (axis.resolve(x.dims().len())?, out.meta().numel());
     let mut strides = x.strides().to_vec();
     let (size, step) = (x.dims()[axis], std::mem::take(&mut strides[axis]));
-    let (starts, failure) =
-        (Axes::new(out.dims(), &strides), failure(&launch, "index", axis, size)?);
-    launch.run(
-        &INDEX,
-        "gather",
-        Grid::per_element(len),
-        &[&x, &starts, &size, &step, &index, &axes(&index), &len, &failure, &out],
-    )
+    let starts = Axes::new(out.dims(), &strides);
+    let failure = failure(&launch, "index", axis, size)?;
+    let arguments: Arguments =
+        &[&x, &starts, &size, &step, &index, &axes(&index), &len, &failure, &out];
+    launch.run(&INDEX, "gather", Grid::per_element(len), arguments)
 }
 
 #[kernel(place = cuda, dtypes = [all], runs_when_empty)]
@@ -64,13 +61,8 @@ fn index_copy<T: Element>(
     let (count, numel, axes) = (index.meta().numel(), source.meta().numel(), axes(&index));
     let failure = failure(&launch, "index", axis.resolve(out.dims().len())?, len)?;
     let put = |winners: &dyn Argument| {
-        let grid = Grid::per_element(numel.max(count));
-        launch.run(
-            &INDEX,
-            "put",
-            grid,
-            &[&source, &index, &axes, &[count, len, inner, numel], winners, &failure, &out],
-        )
+        let (grid, sizes) = (Grid::per_element(numel.max(count)), [count, len, inner, numel]);
+        launch.run(&INDEX, "put", grid, &[&source, &index, &axes, &sizes, winners, &failure, &out])
     };
     if count <= 1 || numel == 0 {
         return put(&Null::Input(DType::I64));
@@ -129,26 +121,22 @@ fn add_along(
         .then(|| launch.scratch(out.meta().with_dtype(wide)?))
         .transpose()?;
     let no_totals = Null::Output(wide);
-    launch.run(
-        &INDEX,
-        "add_along",
-        Grid::per_element(lanes.max(indices)),
-        &[
-            index,
-            &axes(index),
-            &by_index.0,
-            &by_index.1,
-            source,
-            &by_source.0,
-            &by_source.1,
-            &by_out.0,
-            &by_out.1,
-            &[indices, lanes, count, size],
-            &failure(launch, "index", axis, size)?,
-            totals.as_ref().map_or(&no_totals as &dyn Argument, |totals| totals),
-            out,
-        ],
-    )
+    let arguments: Arguments = &[
+        index,
+        &axes(index),
+        &by_index.0,
+        &by_index.1,
+        source,
+        &by_source.0,
+        &by_source.1,
+        &by_out.0,
+        &by_out.1,
+        &[indices, lanes, count, size],
+        &failure(launch, "index", axis, size)?,
+        totals.as_ref().map_or(&no_totals as &dyn Argument, |totals| totals),
+        out,
+    ];
+    launch.run(&INDEX, "add_along", Grid::per_element(lanes.max(indices)), arguments)
 }
 
 fn take(
@@ -161,12 +149,8 @@ fn take(
     let Lanes { len, inner } = Lanes::along(x.dims(), axis)?;
     let (count, numel) = (index.meta().numel(), out.meta().numel());
     let failure = failure(launch, argument, axis.resolve(x.dims().len())?, len)?;
-    launch.run(
-        &INDEX,
-        "take",
-        Grid::per_element(numel.max(count)),
-        &[x, index, &axes(index), &[count, len, inner, numel], &failure, out],
-    )
+    let (grid, sizes) = (Grid::per_element(numel.max(count)), [count, len, inner, numel]);
+    launch.run(&INDEX, "take", grid, &[x, index, &axes(index), &sizes, &failure, out])
 }
 
 fn axes(tensor: &DeviceTensor) -> Axes {

@@ -40,10 +40,8 @@ fn masked_select<T: Element>(x: Strided<T>, mask: Strided<Bool>, out: Unsized<T>
     let dims = broadcast(x.dims(), mask.dims())?;
     let x_strides = broadcast_strides(x.dims(), x.strides(), &dims)?;
     let mask_strides = broadcast_strides(mask.dims(), mask.strides(), &dims)?;
-    let offsets = zip(
-        Offsets::new(&dims, &x_strides, x.origin()),
-        Offsets::new(&dims, &mask_strides, mask.origin()),
-    );
+    let in_x = Offsets::new(&dims, &x_strides, x.origin());
+    let offsets = zip(in_x, Offsets::new(&dims, &mask_strides, mask.origin()));
     let selected = offsets.filter(|&(_, in_mask)| mask.memory()[in_mask].get());
 
     let mut out = out.allocate(selected.clone().count())?;
@@ -53,11 +51,8 @@ fn masked_select<T: Element>(x: Strided<T>, mask: Strided<Bool>, out: Unsized<T>
 
 #[infer_meta]
 fn unique_meta(x: &Meta) -> Result<(Meta, Meta, Meta)> {
-    Ok((
-        vector_of_unknown_len(x.dtype())?,
-        x.with_dtype(DType::I64)?,
-        vector_of_unknown_len(DType::I64)?,
-    ))
+    let values = vector_of_unknown_len(x.dtype())?;
+    Ok((values, x.with_dtype(DType::I64)?, vector_of_unknown_len(DType::I64)?))
 }
 
 #[kernel(dtypes = [bool, integers, floats])]

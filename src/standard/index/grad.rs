@@ -23,11 +23,8 @@ fn embedding_grad(
     let (rows, terms) =
         (ids.reshape(&[ids.numel()])?, out_grad.reshape(&[ids.numel(), weight.dim(1)?])?);
     if sparse {
-        return Tensor::selected_rows(
-            weight.dim(0)?,
-            &rows.to_dtype(DType::I64)?.to_vec()?,
-            &terms,
-        );
+        let height = weight.dim(0)?;
+        return Tensor::selected_rows(height, &rows.to_dtype(DType::I64)?.to_vec()?, &terms);
     }
     index_select_grad(weight, &rows, &terms, 0)
 }
@@ -47,10 +44,8 @@ fn index_add_grad(
     out_grad: &Tensor,
     axis: i32,
 ) -> Result<(Tensor, Option<Tensor>)> {
-    Ok((
-        out_grad.clone(),
-        if_wanted(1, || ops::index_select::with().axis(axis).call(out_grad, index))?,
-    ))
+    let source_grad = if_wanted(1, || ops::index_select::with().axis(axis).call(out_grad, index))?;
+    Ok((out_grad.clone(), source_grad))
 }
 
 #[function]
@@ -70,11 +65,8 @@ fn index_copy_grad(
 ) -> Result<(Option<Tensor>, Option<Tensor>)> {
     let picked = ops::index_select::with().axis(axis).call(out_grad, index)?;
     let x_grad = if_wanted(0, || {
-        ops::index_copy_::with().axis(axis).call(
-            &out_grad.copy()?,
-            index,
-            &number_like(&picked, 0)?.expand(picked.dims())?,
-        )
+        let (x_grad, zeros) = (out_grad.copy()?, number_like(&picked, 0)?.expand(picked.dims())?);
+        ops::index_copy_::with().axis(axis).call(&x_grad, index, &zeros)
     })?;
     // Of repeated indices, only the last has any effect.
     let source_grad = if_wanted(1, || {

@@ -48,15 +48,10 @@ fn embedding<T: Element>(ids: View, weight: In<T>, mut out: Out<T>) -> Result<()
 fn gather_meta(x: &Meta, index: &Meta, axis: i32) -> Result<Meta> {
     check_integers("index", index)?;
     let axis = axis.resolve(x.rank())?;
-    let fits = index.rank() == x.rank()
-        && (0..x.rank()).all(|other| other == axis || index.dims()[other] <= x.dims()[other]);
-    ensure!(
-        fits,
-        "index",
-        "expected a shape within {:?} but for axis {axis}, found {:?}",
-        x.dims(),
-        index.dims()
-    );
+    let (dims, found) = (x.dims(), index.dims());
+    let fits = found.len() == dims.len()
+        && (0..dims.len()).all(|other| other == axis || found[other] <= dims[other]);
+    ensure!(fits, "index", "expected a shape within {dims:?} but for axis {axis}, found {found:?}");
     let out = x.with_dims(index.dims())?;
     Ok(if axis == 0 { out } else { out.with_rows_of(x) })
 }
@@ -156,7 +151,7 @@ fn take<T: Element>(x: In<T>, indices: &Indices, out: &mut [T]) -> Result<()> {
     indices.check()
 }
 
-fn check_integers(argument: &'static str, indices: &Meta) -> Result<()> {
+pub(super) fn check_integers(argument: &'static str, indices: &Meta) -> Result<()> {
     let dtype = indices.dtype();
     ensure!(dtype.family() == Family::Integer, argument, "expected integers, found {dtype}");
     Ok(())

@@ -31,19 +31,14 @@ fn matmul_meta(x: &Meta, y: &Meta) -> Result<Meta> {
 fn matmul<T: Element>(x: Strided<T>, y: Strided<T>, mut out: Out<T>) -> Result<()> {
     let shape = Shape::new(x.dims(), y.dims())?;
     let (left, right) = (shape.left(x.dims(), x.strides())?, shape.right(y.dims(), y.strides())?);
-    let origins = zip(
-        Offsets::new(&shape.batch, &left.batch, x.origin()),
-        Offsets::new(&shape.batch, &right.batch, y.origin()),
-    );
+    let x_origins = Offsets::new(&shape.batch, &left.batch, x.origin());
+    let origins = zip(x_origins, Offsets::new(&shape.batch, &right.batch, y.origin()));
     for (out, (x_origin, y_origin)) in zip(out.chunks_mut(shape.rows * shape.columns), origins) {
         for (index, out) in out.iter_mut().enumerate() {
             let (row, column) = (index / shape.columns, index % shape.columns);
-            *out = T::narrow(dot((0..shape.depth).map(|depth| {
-                (
-                    x.memory()[left.offset(x_origin, row, depth)],
-                    y.memory()[right.offset(y_origin, depth, column)],
-                )
-            })));
+            let x = |depth| x.memory()[left.offset(x_origin, row, depth)];
+            let y = |depth| y.memory()[right.offset(y_origin, depth, column)];
+            *out = T::narrow(dot((0..shape.depth).map(|depth| (x(depth), y(depth)))));
         }
     }
     Ok(())
@@ -71,11 +66,8 @@ fn multiply<C: Factor>(x: &View, y: &View, out: &mut [C]) -> Result<()> {
     let products = zip(out.chunks_mut(shape.rows * shape.columns), row_starts.chunks(shape.rows));
     let products = products.zip(Offsets::new(&shape.batch, &right.batch, y.origin()));
     // With fewer products than threads, it is each product that is shared.
-    let work = if products.len() < parallel::threads() {
-        0
-    } else {
-        work(row_starts.len(), shape.depth, shape.columns)
-    };
+    let is_few = products.len() < parallel::threads();
+    let work = if is_few { 0 } else { work(row_starts.len(), shape.depth, shape.columns) };
     parallel::try_for_each(products, work, |(): &mut (), ((out, row_starts), origin)| {
         rows.times(row_starts, right_matrix(origin), None, out)
     })
@@ -83,15 +75,11 @@ fn multiply<C: Factor>(x: &View, y: &View, out: &mut [C]) -> Result<()> {
 
 #[infer_meta]
 fn linear_meta(x: &Meta, weight: &Meta, bias: Option<&Meta>) -> Result<Meta> {
-    ensure!(weight.rank() == 2, "weight", "expected shape [out, in], found {:?}", weight.dims());
-    let (outputs, inputs) = (weight.dims()[0], weight.dims()[1]);
-    ensure!(
-        x.dims().last() == Some(&inputs),
-        "x",
-        "expected shape [..., {inputs}] for weight {:?}, found {:?}",
-        weight.dims(),
-        x.dims()
-    );
+    let (dims, found) = (weight.dims(), x.dims());
+    ensure!(dims.len() == 2, "weight", "expected shape [out, in], found {dims:?}");
+    let (outputs, inputs) = (dims[0], dims[1]);
+    let fits = found.last() == Some(&inputs);
+    ensure!(fits, "x", "expected shape [..., {inputs}] for weight {dims:?}, found {found:?}");
     check_dims("bias", bias, &[outputs])?;
     x.with_dim(x.rank() - 1, outputs)
 }
@@ -101,9 +89,8 @@ fn linear<T: Element>(x: In<T>, weight: In<T>, bias: Option<In<T>>, mut out: Out
     let (outputs, inputs) = (weight.dims()[0], weight.dims()[1]);
     for (index, out) in out.iter_mut().enumerate() {
         let (row, column) = (index / outputs, index % outputs);
-        let sum = dot(
-            (0..inputs).map(|depth| (x[row * inputs + depth], weight[column * inputs + depth]))
-        );
+        let pair = |depth| (x[row * inputs + depth], weight[column * inputs + depth]);
+        let sum = dot((0..inputs).map(pair));
         *out = T::narrow(bias.map_or(sum, |bias| sum + bias[column].widen()));
     }
 }
@@ -115,12 +102,8 @@ fn linear_tuned<T: GemmElement>(
     bias: Option<Widened<T>>,
     mut out: Out<T>,
 ) -> Result<()> {
-    let rows = Rows::new(&x)?;
-    let right = weight.matrix(
-        weight.origin(),
-        [weight.dims()[1], weight.dims()[0]],
-        [weight.strides()[1], weight.strides()[0]],
-    );
+    let (rows, dims, strides) = (Rows::new(&x)?, weight.dims(), weight.strides());
+    let right = weight.matrix(weight.origin(), [dims[1], dims[0]], [strides[1], strides[0]]);
     let bias = bias.map(|bias| bias.cast_to_vec()).transpose()?;
     in_compute_type(&mut out, |out| rows.times(&rows.starts()?, right, bias.as_deref(), out))
 }
@@ -150,17 +133,14 @@ impl Shape {
         ensure!(!y.is_empty(), "y", "expected at least one axis, found shape []");
         let ((x_batch, [rows, depth]), (y_batch, [y_depth, columns])) =
             (split_left(x, 1), split_right(y, 1));
-        ensure!(
-            depth == y_depth,
-            "y",
-            "shape {x:?} times shape {y:?}: the inner sizes {depth} and {y_depth} differ"
-        );
-        let batch = broadcast(x_batch, y_batch).map_err(|_| {
-            Error::invalid_argument(
-                "y",
-                format!("shape {x:?} times shape {y:?}: the leading axes do not broadcast"),
-            )
-        })?;
+        let misfit = |why: &str| {
+            Error::invalid_argument("y", format!("shape {x:?} times shape {y:?}: {why}"))
+        };
+        if depth != y_depth {
+            return Err(misfit(&format!("the inner sizes {depth} and {y_depth} differ")));
+        }
+        let batch =
+            broadcast(x_batch, y_batch).map_err(|_| misfit("the leading axes do not broadcast"))?;
         Ok(Self { batch, rows, depth, columns })
     }
 
@@ -177,16 +157,12 @@ impl Shape {
 
 /// Splits the left operand's dims or strides into the batch and the matrix. `missing` stands for a vector's rows.
 fn split_left<T: Copy>(values: &[T], missing: T) -> (&[T], [T; 2]) {
-    values
-        .split_last_chunk()
-        .map_or_else(|| (&[][..], [missing, values[0]]), |(batch, matrix)| (batch, *matrix))
+    values.split_last_chunk().map_or_else(|| (&[][..], [missing, values[0]]), |it| (it.0, *it.1))
 }
 
 /// Splits the right operand's dims or strides into the batch and the matrix. `missing` stands for a vector's columns.
 fn split_right<T: Copy>(values: &[T], missing: T) -> (&[T], [T; 2]) {
-    values
-        .split_last_chunk()
-        .map_or_else(|| (&[][..], [values[0], missing]), |(batch, matrix)| (batch, *matrix))
+    values.split_last_chunk().map_or_else(|| (&[][..], [values[0], missing]), |it| (it.0, *it.1))
 }
 
 impl Operand {

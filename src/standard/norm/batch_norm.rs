@@ -24,11 +24,10 @@ fn batch_norm_meta(
     bias: Option<&Meta>,
 ) -> Result<Meta> {
     ensure!(x.rank() >= 2, "x", "expected shape [N, C, ...], found {:?}", x.dims());
-    for (argument, vector) in
-        [("mean", Some(mean)), ("variance", Some(variance)), ("weight", weight), ("bias", bias)]
-    {
-        check_dims(argument, vector, &[x.dims()[1]])?;
-    }
+    check_dims("mean", Some(mean), &x.dims()[1..2])?;
+    check_dims("variance", Some(variance), &x.dims()[1..2])?;
+    check_dims("weight", weight, &x.dims()[1..2])?;
+    check_dims("bias", bias, &x.dims()[1..2])?;
     Ok(x.clone())
 }
 
@@ -61,11 +60,8 @@ fn batch_norm_row_major<T: FloatElement>(
     epsilon: f64,
     mut out: Out<T>,
 ) -> Result<()> {
-    Channels::new(&mean, &variance, weight.as_deref(), bias.as_deref(), epsilon)?.apply(
-        &x,
-        x.dims()[2..].iter().product(),
-        &mut out,
-    )
+    let channels = Channels::new(&mean, &variance, weight.as_deref(), bias.as_deref(), epsilon)?;
+    channels.apply(&x, x.dims()[2..].iter().product(), &mut out)
 }
 
 #[kernel(implements = batch_norm, tier = tuned, dtypes = [floats])]
@@ -78,9 +74,8 @@ fn batch_norm_channels_last<T: FloatElement>(
     epsilon: f64,
     mut out: OutChannelsLast<T>,
 ) -> Result<()> {
-    let plane_len = Layout::ChannelsLast.strides(x.dims())[1] as usize;
-    Channels::new(&mean, &variance, weight.as_deref(), bias.as_deref(), epsilon)?
-        .apply(&x, plane_len, &mut out)
+    let channels = Channels::new(&mean, &variance, weight.as_deref(), bias.as_deref(), epsilon)?;
+    channels.apply(&x, Layout::ChannelsLast.strides(x.dims())[1] as usize, &mut out)
 }
 
 /// `(x - mean) * scale + shift` for each channel.
@@ -116,9 +111,8 @@ impl<'a, C: Float + Element> Channels<'a, C> {
         let rows_at_once = (4096 / row_len).max(1);
         parallel::try_for_each_rows(out, row_len, row_len, |first, out| {
             let (mut inputs, mut results) = (Vec::new(), Vec::new());
-            for (first, out) in
-                zip((first..).step_by(rows_at_once), out.chunks_mut(rows_at_once * row_len))
-            {
+            let parts = out.chunks_mut(rows_at_once * row_len);
+            for (first, out) in zip((first..).step_by(rows_at_once), parts) {
                 let x = widen(&x[first * row_len..][..out.len()], &mut inputs)?;
                 narrow_with(out, &mut results, |out| match plane_len {
                     1 => self.apply_to_pixels(x, out),
@@ -134,9 +128,8 @@ impl<'a, C: Float + Element> Channels<'a, C> {
             #[inline(always)]
             || {
                 for (x, out) in zip(x.chunks(self.mean.len()), out.chunks_mut(self.mean.len())) {
-                    for ((&x, out), (&mean, (&scale, &shift))) in
-                        zip(zip(x, out), zip(self.mean, zip(&self.scale, &*self.shift)))
-                    {
+                    let channels = zip(self.mean, zip(&self.scale, &*self.shift));
+                    for ((&x, out), (&mean, (&scale, &shift))) in zip(zip(x, out), channels) {
                         *out = (x - mean) * scale + shift;
                     }
                 }
@@ -148,9 +141,8 @@ impl<'a, C: Float + Element> Channels<'a, C> {
         vectorize(
             #[inline(always)]
             || {
-                for (plane, (x, out)) in
-                    zip(first.., zip(x.chunks(plane_len), out.chunks_mut(plane_len)))
-                {
+                let planes = zip(x.chunks(plane_len), out.chunks_mut(plane_len));
+                for (plane, (x, out)) in zip(first.., planes) {
                     let channel = plane % self.mean.len();
                     let (mean, scale, shift) =
                         (self.mean[channel], self.scale[channel], self.shift[channel]);
@@ -185,10 +177,7 @@ fn fold_into_convolution(norm: Site<'_>) -> Result<Option<Tensor>> {
     let shift = (((prepared(conv.optional_input(2), 0.0)? - prepared(mean, 0.0)?)? * &scale)?
         + prepared(bias, 0.0)?)?;
     let filters = (prepared(Some(filters), 1.0)? * scale.reshape(&[scale.numel(), 1, 1, 1])?)?;
-    let call = ops::conv2d::with()
-        .strides(conv.attr(0)?)
-        .padding(conv.attr(1)?)
-        .dilations(conv.attr(2)?)
-        .groups(conv.attr(3)?);
+    let call = ops::conv2d::with().strides(conv.attr(0)?).padding(conv.attr(1)?);
+    let call = call.dilations(conv.attr(2)?).groups(conv.attr(3)?);
     call.call(x, &filters, Some(&shift)).map(Some)
 }

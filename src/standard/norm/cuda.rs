@@ -3,7 +3,7 @@
 use opwright::cuda::{Axes, Cuda, Grid};
 use opwright::prelude::*;
 
-use crate::standard::shared::cuda::{per_row, source};
+use crate::standard::shared::cuda::{Arguments, per_row, source};
 
 source!(NORM = "norm.cu");
 
@@ -46,12 +46,9 @@ fn batch_norm<T: FloatElement>(
 ) -> Result<()> {
     let (len, axes) = (out.meta().numel(), Axes::in_order_of(out.strides(), x.dims(), x.strides()));
     let sizes = [len, out.dims()[1], out.strides()[1].unsigned_abs()];
-    launch.run(
-        &NORM,
-        "batch_norm",
-        Grid::per_element(len),
-        &[&x, &axes, &mean, &variance, &weight, &bias, &epsilon, &sizes, &out],
-    )
+    let arguments: Arguments =
+        &[&x, &axes, &mean, &variance, &weight, &bias, &epsilon, &sizes, &out];
+    launch.run(&NORM, "batch_norm", Grid::per_element(len), arguments)
 }
 
 fn rows(x: &Meta) -> (Grid, usize) {

@@ -4,7 +4,7 @@ use opwright::autograd::if_wanted;
 use opwright::ops;
 use opwright::prelude::*;
 
-use crate::standard::shared::grad::{Two, sum_but, widened};
+use crate::standard::shared::grad::{sum_but, widened};
 
 fn row_mean(x: &Tensor) -> Result<Tensor> {
     ops::mean::with().axes(&[-1]).keepdim(true).call(x)
@@ -29,7 +29,15 @@ fn rms_norm_grad(
     out_grad: &Tensor,
     epsilon: f64,
 ) -> Result<(Option<Tensor>, Option<Tensor>)> {
-    root_mean_square_grad(&widened(x)?, weight, &widened(out_grad)?, epsilon)
+    ensure!(x.rank() > 0, "x", "expected at least one axis, found shape []");
+    let (x, out_grad) = (&widened(x)?, &widened(out_grad)?);
+    let scale = inverse_root(&row_mean(&(x * x)?)?, epsilon)?;
+    let normal = (x * &scale)?;
+    let x_grad = if_wanted(0, || {
+        let normal_grad = scaled(out_grad, weight)?;
+        (&normal_grad - (&normal * row_mean(&(&normal_grad * &normal)?)?)?)? * &scale
+    })?;
+    Ok((x_grad, if_wanted(1, || sum_but(&(out_grad * &normal)?, x.rank() - 1))?))
 }
 
 /// Layer norm is RMS norm of the centred rows.
@@ -42,28 +50,9 @@ fn layer_norm_grad(
 ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
     let out_grad = widened(out_grad)?;
     let (centred_grad, weight_grad) =
-        root_mean_square_grad(&centred(&widened(x)?)?, weight, &out_grad, epsilon)?;
-    Ok((
-        centred_grad.as_ref().map(centred).transpose()?,
-        weight_grad,
-        if_wanted(2, || sum_but(&out_grad, x.rank() - 1))?,
-    ))
-}
-
-fn root_mean_square_grad(
-    x: &Tensor,
-    weight: Option<&Tensor>,
-    out_grad: &Tensor,
-    epsilon: f64,
-) -> Result<Two> {
-    ensure!(x.rank() > 0, "x", "expected at least one axis, found shape []");
-    let scale = inverse_root(&row_mean(&(x * x)?)?, epsilon)?;
-    let normal = (x * &scale)?;
-    let x_grad = if_wanted(0, || {
-        let normal_grad = scaled(out_grad, weight)?;
-        (&normal_grad - (&normal * row_mean(&(&normal_grad * &normal)?)?)?)? * &scale
-    })?;
-    Ok((x_grad, if_wanted(1, || sum_but(&(out_grad * &normal)?, x.rank() - 1))?))
+        rms_norm_grad(&centred(&widened(x)?)?, weight, &out_grad, epsilon)?;
+    let x_grad = centred_grad.as_ref().map(centred).transpose()?;
+    Ok((x_grad, weight_grad, if_wanted(2, || sum_but(&out_grad, x.rank() - 1))?))
 }
 
 #[function]

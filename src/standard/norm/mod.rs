@@ -81,10 +81,8 @@ fn layer_norm_row<C: Float + Element>(
             let remainder = sum_of(x, |value| value - rough) / len;
             let variance =
                 sum_of(x, |value| (value - rough) * (value - rough)) / len - remainder * remainder;
-            let (remainder, scale) = (
-                C::constant(remainder),
-                C::constant((Real::max(variance, 0.0) + epsilon).sqrt().recip()),
-            );
+            let remainder = C::constant(remainder);
+            let scale = C::constant((Real::max(variance, 0.0) + epsilon).sqrt().recip());
             map_prefetching(
                 x,
                 out,

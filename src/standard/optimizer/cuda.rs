@@ -4,7 +4,7 @@ use opwright::cuda::{Cuda, Grid};
 use opwright::prelude::*;
 
 use super::{MovingAverage, bad_step, not_finite};
-use crate::standard::shared::cuda::source;
+use crate::standard::shared::cuda::{Arguments, source};
 
 source!(OPTIMIZER = "optimizer.cu");
 
@@ -25,28 +25,24 @@ fn adam<T: FloatElement>(
     let [first, second] = [beta1, beta2].map(MovingAverage::<T::Compute>::new);
     let reported = |bits: i64| f64::from(f32::from_bits(bits as u32));
     let len = grad.meta().numel();
-    launch.run(
-        &OPTIMIZER,
-        "adam",
-        Grid::per_element(len.max(1)),
-        &[
-            &grad,
-            &step,
-            &learning_rate,
-            &first.beta,
-            &first.one_less_beta,
-            &first.log_beta,
-            &second.beta,
-            &second.one_less_beta,
-            &second.log_beta,
-            &epsilon.cast::<T::Compute>(),
-            &weight_decay.cast::<T::Compute>(),
-            &len,
-            &launch.failure(move |bits| bad_step(reported(bits)))?,
-            &launch.failure(move |bits| not_finite("learning_rate", reported(bits)))?,
-            &param_out,
-            &moment1_out,
-            &moment2_out,
-        ],
-    )
+    let arguments: Arguments = &[
+        &grad,
+        &step,
+        &learning_rate,
+        &first.beta,
+        &first.one_less_beta,
+        &first.log_beta,
+        &second.beta,
+        &second.one_less_beta,
+        &second.log_beta,
+        &epsilon.cast::<T::Compute>(),
+        &weight_decay.cast::<T::Compute>(),
+        &len,
+        &launch.failure(move |bits| bad_step(reported(bits)))?,
+        &launch.failure(move |bits| not_finite("learning_rate", reported(bits)))?,
+        &param_out,
+        &moment1_out,
+        &moment2_out,
+    ];
+    launch.run(&OPTIMIZER, "adam", Grid::per_element(len.max(1)), arguments)
 }

@@ -56,21 +56,14 @@ fn adam_meta(
     epsilon: f64,
     weight_decay: f64,
 ) -> Result<(Meta, Meta, Meta)> {
-    for (argument, expected, found) in [
-        ("grad", param.dims(), grad),
-        ("moment1", param.dims(), moment1),
-        ("moment2", param.dims(), moment2),
-        ("step", &[], step),
-        ("learning_rate", &[], learning_rate),
-    ] {
-        check_dims(argument, Some(found), expected)?;
-    }
+    check_dims("grad", Some(grad), param.dims())?;
+    check_dims("moment1", Some(moment1), param.dims())?;
+    check_dims("moment2", Some(moment2), param.dims())?;
+    check_dims("step", Some(step), &[])?;
+    check_dims("learning_rate", Some(learning_rate), &[])?;
     for (argument, beta) in [("beta1", beta1), ("beta2", beta2)] {
-        ensure!(
-            (0.0..1.0).contains(&beta),
-            argument,
-            "expected at least 0 and less than 1, found {beta}"
-        );
+        let is_fraction = (0.0..1.0).contains(&beta);
+        ensure!(is_fraction, argument, "expected at least 0 and less than 1, found {beta}");
     }
     let dtype = param.dtype().promote(moment1.dtype()).promote(moment2.dtype());
     let dtype = if dtype.family() < Family::Float { DType::F32 } else { dtype };

@@ -27,11 +27,8 @@ fn conv2d_meta(
     let count = conv.filters.div_ceil(PANEL);
     check_dims("panels", Some(panels), &[count, conv.filter_len(), PANEL])?;
     if let Some(transformed) = transformed {
-        ensure!(
-            winograd::can_compute(&conv),
-            "transformed",
-            "Winograd's algorithm does not suit this convolution"
-        );
+        let suits = winograd::can_compute(&conv);
+        ensure!(suits, "transformed", "Winograd's algorithm does not suit this convolution");
         let points = if transformed.dims().first() == Some(&16) { 16 } else { 36 };
         check_dims("transformed", Some(transformed), &[points, count, conv.channels, PANEL])?;
     }
@@ -57,16 +54,15 @@ fn conv2d(
     let conv @ Convolution { images, channels, filters, rows, columns, .. } =
         Convolution::new(x.dims(), weight.dims(), strides, padding, dilations, 1)?;
     let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu };
-    for (at, [image, row, column, filter]) in
-        indices([images, rows.output(), columns.output(), filters]).enumerate()
-    {
-        let window =
-            indices([rows.taps, columns.taps, channels]).map(|[tap_row, tap_column, channel]| {
-                let source = rows.source(row, tap_row).zip(columns.source(column, tap_column));
-                source.map_or(0.0, |(row, column)| {
-                    x[((image * rows.input + row) * columns.input + column) * channels + channel]
-                })
-            });
+    let positions = indices([images, rows.output(), columns.output(), filters]);
+    for (at, [image, row, column, filter]) in positions.enumerate() {
+        let taps = indices([rows.taps, columns.taps, channels]);
+        let window = taps.map(|[tap_row, tap_column, channel]| {
+            let source = rows.source(row, tap_row).zip(columns.source(column, tap_column));
+            source.map_or(0.0, |(row, column)| {
+                x[((image * rows.input + row) * columns.input + column) * channels + channel]
+            })
+        });
         out[at] = epilogue.of_one(dot(window, &panels, conv.filter_len(), filter), at, filter);
     }
     Ok(())

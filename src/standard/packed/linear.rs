@@ -53,16 +53,8 @@ fn linear_tuned(
 ) -> Result<()> {
     let depth = panels.dims()[1];
     let starts = Scratch::collect((0..x.len()).step_by(depth))?;
-    let product = Product {
-        left: &x,
-        runs: &[Run { offset: 0, len: depth }],
-        panels: panels.as_chunks().0,
-        depth,
-    };
-    product.compute(
-        &starts,
-        Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu },
-        &mut out,
-    );
+    let (runs, panels) = (&[Run { offset: 0, len: depth }], panels.as_chunks().0);
+    let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu };
+    Product { left: &x, runs, panels, depth }.compute(&starts, epilogue, &mut out);
     Ok(())
 }

@@ -17,10 +17,8 @@ const PANEL: usize = 16;
 #[infer_meta(implements = crate::ops::packed::panels_meta)]
 fn panels_meta(weight: &Meta) -> Result<Meta> {
     let [leading @ .., outputs, depth] = weight.dims() else {
-        return Err(Error::invalid_argument(
-            "weight",
-            format!("expected shape [..., out, depth], found {:?}", weight.dims()),
-        ));
+        let cause = format!("expected shape [..., out, depth], found {:?}", weight.dims());
+        return Err(Error::invalid_argument("weight", cause));
     };
     weight.with_dims(&[leading, &[outputs.div_ceil(PANEL), *depth, PANEL]].concat())
 }

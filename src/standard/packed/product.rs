@@ -43,17 +43,14 @@ impl Product<'_> {
         let is_small = size_of_val(self.panels) <= SMALL_WEIGHT_BYTES && rows >= 4 * FEW_ROWS;
         let [most_rows, width] = if is_small { [FEW_ROWS, columns] } else { TASK };
         let tiles = parallel::tiles(out, columns, [rows.div_ceil(rows.div_ceil(most_rows)), width]);
-        let Ok(()) = parallel::try_for_each(
-            tiles,
-            work(rows, self.depth, columns),
-            |(): &mut (), tile| {
-                let (rows, panels) =
-                    (tile.rows(), tile.columns().start / PANEL..tile.columns().end.div_ceil(PANEL));
-                let mut sink = Stored { tile, epilogue, columns };
-                dispatch!(level(), simd => self.multiply(simd, rows, |row| starts[row], panels, self.depth, &mut sink));
-                Ok::<(), std::convert::Infallible>(())
-            },
-        );
+        let work = work(rows, self.depth, columns);
+        let Ok(()) = parallel::try_for_each(tiles, work, |(): &mut (), tile| {
+            let rows = tile.rows();
+            let panels = tile.columns().start / PANEL..tile.columns().end.div_ceil(PANEL);
+            let mut sink = Stored { tile, epilogue, columns };
+            dispatch!(level(), simd => self.multiply(simd, rows, |row| starts[row], panels, self.depth, &mut sink));
+            Ok::<(), std::convert::Infallible>(())
+        });
     }
 
     /// The panel that is needed next starts `ahead` lines further on, and is prefetched meanwhile.
@@ -93,10 +90,8 @@ impl Product<'_> {
         // Weights come from memory. The groups of rows each prefetch a share of the next panel, so that none waits.
         let step = (PANELS * PANEL).div_ceil(rows.len().div_ceil(MAX_ROWS));
         for (index, group) in even_parts(rows, MAX_ROWS).enumerate() {
-            let upcoming = Prefetch {
-                distance: (first * self.depth + ahead) * PANEL + index * step * self.depth,
-                step,
-            };
+            let distance = (first * self.depth + ahead) * PANEL + index * step * self.depth;
+            let upcoming = Prefetch { distance, step };
             // Each size is a function of its own, so that it has all the registers.
             macro_rules! with_rows {
                 ($rows:literal) => {
@@ -243,10 +238,6 @@ pub(super) fn dot(
     depth: usize,
     column: usize,
 ) -> f32 {
-    values
-        .enumerate()
-        .map(|(step, value)| {
-            value * panels[(column / PANEL * depth + step) * PANEL + column % PANEL]
-        })
-        .fold(0.0, |sum, term| sum + term)
+    let weight = |step: usize| panels[(column / PANEL * depth + step) * PANEL + column % PANEL];
+    values.enumerate().fold(0.0, |sum, (step, value)| sum + value * weight(step))
 }

@@ -16,12 +16,8 @@ register_rewrite!(
     Rewrite::after_fusion(&ops::linear::OP, |site| Layer::at(site)?.packed_linear(Tail::default()))
 );
 register_rewrite!(Rewrite::after_fusion(&ops::conv2d::OP, |site| {
-    let sliding = Sliding {
-        strides: site.attr(0)?,
-        padding: site.attr(1)?,
-        dilations: site.attr(2)?,
-        groups: site.attr(3)?,
-    };
+    let (strides, padding, dilations) = (site.attr(0)?, site.attr(1)?, site.attr(2)?);
+    let sliding = Sliding { strides, padding, dilations, groups: site.attr(3)? };
     Layer::at(site)?.packed_conv2d(sliding, Tail::default())
 }));
 
@@ -56,10 +52,8 @@ fn convolve_relu(
     dilations: &[i32],
     groups: i32,
 ) -> Result<Tensor> {
-    Layer { x, weight, bias }.conv2d(
-        Sliding { strides, padding, dilations, groups },
-        Tail { residual: None, relu: true },
-    )
+    let sliding = Sliding { strides, padding, dilations, groups };
+    Layer { x, weight, bias }.conv2d(sliding, Tail { residual: None, relu: true })
 }
 
 #[function]
@@ -73,10 +67,8 @@ fn convolve_add_relu(
     dilations: &[i32],
     groups: i32,
 ) -> Result<Tensor> {
-    Layer { x, weight, bias }.conv2d(
-        Sliding { strides, padding, dilations, groups },
-        Tail { residual: Some(residual), relu: true },
-    )
+    let sliding = Sliding { strides, padding, dilations, groups };
+    Layer { x, weight, bias }.conv2d(sliding, Tail { residual: Some(residual), relu: true })
 }
 
 #[derive(Clone, Copy)]
@@ -127,13 +119,9 @@ impl<'a> Layer<'a> {
 
     fn conv2d(self, sliding: Sliding<'_>, tail: Tail<'_>) -> Result<Tensor> {
         let Sliding { strides, padding, dilations, groups } = sliding;
-        let plain = ops::conv2d::with()
-            .strides(strides)
-            .padding(padding)
-            .dilations(dilations)
-            .groups(groups);
-        self.packed_conv2d(sliding, tail)?
-            .map_or_else(|| tail.after(plain.call(self.x, self.weight, self.bias)?), Ok)
+        let plain = ops::conv2d::with().strides(strides).padding(padding).dilations(dilations);
+        let unpacked = || tail.after(plain.groups(groups).call(self.x, self.weight, self.bias)?);
+        self.packed_conv2d(sliding, tail)?.map_or_else(unpacked, Ok)
     }
 
     /// Only a rewrite sees a constant, so the shapes have been checked.
@@ -145,18 +133,16 @@ impl<'a> Layer<'a> {
         {
             return Ok(None);
         }
+        let (panels, outputs) = (packed::panels(weight)?, weight.dim(0)? as i64);
         packed::linear::with()
             .relu(tail.relu)
-            .call(x, &packed::panels(weight)?, bias, tail.residual, weight.dim(0)? as i64)
+            .call(x, &panels, bias, tail.residual, outputs)
             .map(Some)
     }
 
-    fn packed_conv2d(
-        self,
-        Sliding { strides, padding, dilations, groups }: Sliding<'_>,
-        tail: Tail<'_>,
-    ) -> Result<Option<Tensor>> {
-        let Self { x, weight, bias } = self;
+    fn packed_conv2d(self, sliding: Sliding<'_>, tail: Tail<'_>) -> Result<Option<Tensor>> {
+        let (Self { x, weight, bias }, Sliding { strides, padding, dilations, groups }) =
+            (self, sliding);
         if !self.can_pack(tail) || groups != 1 {
             return Ok(None);
         }
@@ -168,11 +154,8 @@ impl<'a> Layer<'a> {
         let transformed = winograd::best_tile(&conv)
             .map(|tile| packed::panels(&packed::winograd_filters(weight, tile)?))
             .transpose()?;
-        let call = packed::conv2d::with()
-            .strides(strides)
-            .padding(padding)
-            .dilations(dilations)
-            .relu(tail.relu);
+        let call = packed::conv2d::with().strides(strides).padding(padding).dilations(dilations);
+        let call = call.relu(tail.relu);
         call.call(x, weight, &panels, transformed.as_ref(), bias, tail.residual).map(Some)
     }
 }

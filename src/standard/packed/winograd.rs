@@ -32,10 +32,8 @@ pub(super) fn can_compute(conv: &Convolution) -> bool {
     let fits = |window: Window| {
         (window.taps, window.stride, window.dilation) == (3, 1, 1) && window.padding <= 2
     };
-    fits(conv.rows)
-        && fits(conv.columns)
-        && conv.channels.is_multiple_of(PANEL)
-        && conv.filters.is_multiple_of(PANEL)
+    let fills_panels = conv.channels.is_multiple_of(PANEL) && conv.filters.is_multiple_of(PANEL);
+    fits(conv.rows) && fits(conv.columns) && fills_panels
 }
 
 /// The side of the tiles that are the fastest, if any are faster than the plain way.
@@ -50,10 +48,8 @@ pub(super) fn best_tile(conv: &Convolution) -> Option<i32> {
 fn winograd_filters_meta(weight: &Meta, tile: i32) -> Result<Meta> {
     ensure!(matches!(tile, 2 | 4), "tile", "expected 2 or 4, found {tile}");
     let &[filters, channels, 3, 3] = weight.dims() else {
-        return Err(Error::invalid_argument(
-            "weight",
-            format!("expected shape [out, C, 3, 3], found {:?}", weight.dims()),
-        ));
+        let cause = format!("expected shape [out, C, 3, 3], found {:?}", weight.dims());
+        return Err(Error::invalid_argument("weight", cause));
     };
     weight.with_dims(&[(tile as usize + 2).pow(2), filters, channels])
 }
@@ -74,11 +70,8 @@ fn winograd_filters(weight: In<f32>, tile: i32, mut out: Out<f32>) {
             let (down, across) = (points[point / points.len()], points[point % points.len()]);
             let factors: [f64; 9] = std::array::from_fn(|tap| down[tap / 3] * across[tap % 3]);
             for (out, taps) in matrix.iter_mut().zip(filters) {
-                *out = taps
-                    .iter()
-                    .zip(factors)
-                    .map(|(&tap, factor)| f64::from(tap) * factor)
-                    .sum::<f64>() as f32;
+                let terms = taps.iter().zip(factors).map(|(&tap, factor)| f64::from(tap) * factor);
+                *out = terms.sum::<f64>() as f32;
             }
         }
     });
@@ -142,32 +135,28 @@ impl<'a, const SIDE: usize> Tiling<'a, SIDE> {
         let mut points = Scratch::new(SIDE * SIDE * self.point_len)?;
         let tiles_per_task =
             parallel::items_per_task(self.down * self.across, SIDE * SIDE * channels);
+        let parts =
+            parallel::tiles(&mut points, self.point_len, [SIDE * SIDE, tiles_per_task * channels]);
         parallel::for_each(
-            parallel::tiles(&mut points, self.point_len, [SIDE * SIDE, tiles_per_task * channels]),
-            |mut part| {
-                dispatch!(level(), simd => self.evaluate(simd, x, &mut part));
-            },
+            parts,
+            |mut part| dispatch!(level(), simd => self.evaluate(simd, x, &mut part)),
         );
 
         // A task has whole rows of tiles.
         let bands = (self.down * self.across).div_ceil(TASK_TILES).min(self.down);
         let pixels = self.down.div_ceil(bands) * Self::STEP * self.conv.columns.output();
         let is_finite = AtomicBool::new(true);
-        parallel::try_for_each(
-            parallel::tiles(out, columns, [pixels, TASK_FILTERS]),
-            usize::MAX,
-            |(): &mut (), tile| {
-                let mut products = Scratch::new(
-                    SIDE * SIDE * self.down.div_ceil(bands) * self.across * TASK_FILTERS / PANEL,
-                )?;
-                let mut sink = Stored { tile, epilogue, columns };
-                if !dispatch!(level(), simd => self.compute_band(simd, &points, filters, &mut products, &mut sink))
-                {
-                    is_finite.store(false, Relaxed);
-                }
-                Ok::<(), Error>(())
-            },
-        )?;
+        let lines = SIDE * SIDE * self.down.div_ceil(bands) * self.across * TASK_FILTERS / PANEL;
+        let tasks = parallel::tiles(out, columns, [pixels, TASK_FILTERS]);
+        parallel::try_for_each(tasks, usize::MAX, |(): &mut (), tile| {
+            let (mut products, mut sink) =
+                (Scratch::new(lines)?, Stored { tile, epilogue, columns });
+            if !dispatch!(level(), simd => self.compute_band(simd, &points, filters, &mut products, &mut sink))
+            {
+                is_finite.store(false, Relaxed);
+            }
+            Ok::<(), Error>(())
+        })?;
         Ok(is_finite.into_inner())
     }
 
@@ -198,10 +187,8 @@ impl<'a, const SIDE: usize> Tiling<'a, SIDE> {
                 for (column, values) in by_row.iter_mut().enumerate() {
                     to_points(values);
                     for (row, value) in values.iter().enumerate() {
-                        value.store_slice(
-                            &mut part.row_mut(row * SIDE + column)
-                                [tile * channels + channel - first..][..PANEL],
-                        );
+                        let line = part.row_mut(row * SIDE + column);
+                        value.store_slice(&mut line[tile * channels + channel - first..][..PANEL]);
                     }
                 }
             }
@@ -234,21 +221,14 @@ impl<'a, const SIDE: usize> Tiling<'a, SIDE> {
                 panels: panels.len(),
                 points: SIDE * SIDE,
             };
-            product.multiply(
-                simd,
-                tiles.clone(),
-                |tile| tile * channels,
-                panels.clone(),
-                per_point,
-                &mut kept,
-            );
+            let start = |tile| tile * channels;
+            product.multiply(simd, tiles.clone(), start, panels.clone(), per_point, &mut kept);
         }
 
         let zero = f32x16::splat(simd, 0.0);
         let mut residue = zero;
-        for ([tile, panel], lines) in
-            indices([tiles.len(), panels.len()]).zip(products.chunks_exact(SIDE * SIDE))
-        {
+        let positions = indices([tiles.len(), panels.len()]);
+        for ([tile, panel], lines) in positions.zip(products.chunks_exact(SIDE * SIDE)) {
             let (tile, mut by_row) = (tiles.start + tile, [[zero; SIDE]; SIDE]);
             for (row, lines) in lines.chunks_exact(SIDE).enumerate() {
                 let mut values = [zero; SIDE];
@@ -256,10 +236,8 @@ impl<'a, const SIDE: usize> Tiling<'a, SIDE> {
                     *value = f32x16::load_array_ref(simd, line);
                 }
                 interpolate(&mut values);
-                by_row
-                    .iter_mut()
-                    .zip(&values[..Self::STEP])
-                    .for_each(|(line, &value)| line[row] = value);
+                let results = by_row.iter_mut().zip(&values[..Self::STEP]);
+                results.for_each(|(line, &value)| line[row] = value);
             }
             let (top, left) = (tile / self.across * Self::STEP, tile % self.across * Self::STEP);
             for (x, values) in (left..width).zip(&mut by_row[..Self::STEP]) {
@@ -286,10 +264,8 @@ struct Kept<'a> {
 impl Sink for Kept<'_> {
     #[inline(always)]
     fn put<S: Simd>(&mut self, row: usize, panel: usize, sums: f32x16<S>) {
-        sums.store_array(
-            &mut self.lines
-                [((row - self.first[0]) * self.panels + panel - self.first[1]) * self.points],
-        );
+        let index = (row - self.first[0]) * self.panels + panel - self.first[1];
+        sums.store_array(&mut self.lines[index * self.points]);
     }
 }
 

@@ -64,11 +64,6 @@ fn run(
     let geometry = |it: &DeviceTensor| -> [isize; 8] {
         std::array::from_fn(|at| if at < 4 { it.dims()[at] as isize } else { it.strides()[at - 4] })
     };
-    let grid = Grid::per_element(out.meta().numel());
-    launch.run(
-        &POOL,
-        function,
-        grid,
-        &[x, &geometry(x), &rows, &columns, &counts_padding, out, &geometry(out)],
-    )
+    let (grid, from, to) = (Grid::per_element(out.meta().numel()), geometry(x), geometry(out));
+    launch.run(&POOL, function, grid, &[x, &from, &rows, &columns, &counts_padding, out, &to])
 }

@@ -49,16 +49,14 @@ fn adaptive_avg_pool2d_grad(x: &Tensor, out_grad: &Tensor) -> Result<Tensor> {
 
 /// A window's mean is the mean of the means of its rows.
 fn mean_grad(grid: &Grid, out_grad: &Tensor) -> Result<Tensor> {
-    [(2, grid.rows), (3, grid.columns)].into_iter().try_fold(
-        out_grad.clone(),
-        |gradient, (axis, windows)| {
-            let (input, output) = windows.sizes();
-            let fixed_count = windows.taps().filter(|_| grid.fixed_count.is_some());
-            let links = (0..output).flat_map(|to| {
-                let weight = (fixed_count.unwrap_or(windows.at(to).len()) as f64).recip();
-                windows.at(to).map(move |from| Link { from, to, weight })
-            });
-            transposed(&try_collect(links)?, &gradient, axis, input)
-        },
-    )
+    let axes = [(2, grid.rows), (3, grid.columns)];
+    axes.into_iter().try_fold(out_grad.clone(), |gradient, (axis, windows)| {
+        let (input, output) = windows.sizes();
+        let fixed_count = windows.taps().filter(|_| grid.fixed_count.is_some());
+        let links = (0..output).flat_map(|to| {
+            let weight = (fixed_count.unwrap_or(windows.at(to).len()) as f64).recip();
+            windows.at(to).map(move |from| Link { from, to, weight })
+        });
+        transposed(&try_collect(links)?, &gradient, axis, input)
+    })
 }

@@ -47,11 +47,8 @@ fn max_pool2d_channels_last<T: RealElement>(
     padding: &[i32],
     mut out: OutChannelsLast<T>,
 ) -> Result<()> {
-    Grid::sliding(x.dims(), kernel_size, strides, padding, false)?.pool::<T, Max>(
-        &x,
-        x.dims()[1],
-        &mut out,
-    )
+    let grid = Grid::sliding(x.dims(), kernel_size, strides, padding, false)?;
+    grid.pool::<T, Max>(&x, x.dims()[1], &mut out)
 }
 
 #[kernel(dtypes = [floats])]
@@ -76,11 +73,8 @@ fn avg_pool2d_channels_last<T: Summand<Sum = T>>(
     count_include_pad: bool,
     mut out: OutChannelsLast<T>,
 ) -> Result<()> {
-    Grid::sliding(x.dims(), kernel_size, strides, padding, count_include_pad)?.pool::<T, Mean>(
-        &x,
-        x.dims()[1],
-        &mut out,
-    )
+    let grid = Grid::sliding(x.dims(), kernel_size, strides, padding, count_include_pad)?;
+    grid.pool::<T, Mean>(&x, x.dims()[1], &mut out)
 }
 
 #[kernel(dtypes = [floats])]
@@ -97,12 +91,9 @@ fn adaptive_avg_pool2d_channels_last<T: Summand<Sum = T>>(
 }
 
 fn filled_image(dims: &[usize]) -> Result<[usize; 4]> {
-    let image = image_dims(dims)?;
-    ensure!(
-        !image[2..].contains(&0),
-        "x",
-        "expected an image of at least 1 by 1, found shape {dims:?}"
-    );
+    let image @ [.., height, width] = image_dims(dims)?;
+    let is_filled = height > 0 && width > 0;
+    ensure!(is_filled, "x", "expected an image of at least 1 by 1, found shape {dims:?}");
     Ok(image)
 }
 

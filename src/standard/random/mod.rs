@@ -49,22 +49,17 @@ fn uniform<T: FloatElement>(low: f64, high: f64, generator: Generator, mut out: 
 /// Rounding could reach `high` itself, so a draw stops at a value that rounds to just below it.
 fn most_below<T: FloatElement>(low: f64, high: f64) -> f64 {
     let rounded = |value: f64| value.cast::<T>().cast::<f64>();
-    let steps = std::iter::successors(Some(high.abs().max(high - low) * f64::EPSILON), |step| {
-        Some(2.0 * step)
-    });
-    let below =
-        steps.take(64).map(|step| high - step).find(|&value| rounded(value) < rounded(high));
+    let least = high.abs().max(high - low) * f64::EPSILON;
+    let steps = std::iter::successors(Some(least), |step| Some(2.0 * step)).take(64);
+    let below = steps.map(|step| high - step).find(|&value| rounded(value) < rounded(high));
     below.unwrap_or(low).max(low)
 }
 
 #[infer_meta]
 fn normal_meta(shape: &[i64], mean: f64, std: f64, dtype: DType) -> Result<Meta> {
     ensure!(mean.is_finite(), "mean", "expected a finite number, found {mean}");
-    ensure!(
-        std.is_finite() && std >= 0.0,
-        "std",
-        "expected a finite number of at least 0, found {std}"
-    );
+    let is_valid = std.is_finite() && std >= 0.0;
+    ensure!(is_valid, "std", "expected a finite number of at least 0, found {std}");
     Meta::new(&sizes("shape", shape)?, dtype)
 }
 

@@ -30,10 +30,8 @@ fn stack_grad(out_grad: &Tensor, axis: i32) -> Result<Vec<Tensor>> {
 #[function]
 fn pad_grad(x: &Tensor, out_grad: &Tensor, padding: &[i32], mode: &str) -> Result<Tensor> {
     if mode == "constant" {
-        return ops::pad(
-            out_grad,
-            &padding.iter().map(|side| side.saturating_neg()).collect::<Vec<_>>(),
-        );
+        let negated: Vec<_> = padding.iter().map(|side| side.saturating_neg()).collect();
+        return ops::pad(out_grad, &negated);
     }
     let borders = Border::all(x.dims(), padding, mode)?.into_iter().enumerate().rev();
     borders.take(padding.len() / 2).try_fold(out_grad.clone(), |gradient, (axis, border)| {

@@ -55,8 +55,8 @@ fn concat(xs: Vec<View>, axis: i32, mut out: ViewMut) -> Result<()> {
 #[infer_meta]
 fn split_meta(x: &Meta, sections: &[i64], axis: i32) -> Result<Vec<Meta>> {
     let (axis, sizes) = (axis.resolve(x.rank())?, sizes("sections", sections)?);
-    let (total, dim) =
-        (sizes.iter().fold(0, |total: usize, &size| total.saturating_add(size)), x.dims()[axis]);
+    let total = sizes.iter().fold(0, |total: usize, &size| total.saturating_add(size));
+    let dim = x.dims()[axis];
     ensure!(
         total == dim,
         "sections",
@@ -82,12 +82,9 @@ fn stack_meta(xs: Vec<&Meta>, axis: i32) -> Result<Meta> {
     ensure!(!xs.is_empty(), "xs", "expected at least one tensor");
     let (mut dims, mut dtype) = (xs[0].dims().to_vec(), xs[0].dtype());
     for (position, x) in xs.iter().enumerate() {
-        ensure!(
-            x.dims() == dims,
-            "xs",
-            "tensor {position} has shape {:?}, but the first has {dims:?}",
-            x.dims()
-        );
+        let found = x.dims();
+        let agrees = found == dims;
+        ensure!(agrees, "xs", "tensor {position} has shape {found:?}, but the first has {dims:?}");
         dtype = dtype.promote(x.dtype());
     }
     dims.insert(axis.resolve(dims.len() + 1)?, xs.len());

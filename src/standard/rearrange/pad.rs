@@ -49,21 +49,15 @@ impl Border {
             let [before, after] =
                 pairs.get(dims.len() - 1 - axis).map_or([0, 0], |pair| pair.map(i64::from));
             let size = size as i64;
+            let kept = size + before.min(0) + after.min(0);
             let most = match mode {
-                Mode::Constant => i64::MAX,
-                Mode::Replicate => {
-                    if size > 0 {
-                        i64::MAX
-                    } else {
-                        0
-                    }
-                }
+                Mode::Replicate if size <= 0 => 0,
+                Mode::Constant | Mode::Replicate => i64::MAX,
                 Mode::Reflect => (size - 1).max(0),
-                Mode::Circular => size + before.min(0) + after.min(0),
+                Mode::Circular => kept,
             };
-            let fits = before.max(after) <= most && size + before.min(0) + after.min(0) >= 0;
             ensure!(
-                fits,
+                before.max(after) <= most && kept >= 0,
                 "padding",
                 "{before} and {after} do not fit axis {axis} of size {size} in mode {mode_name}"
             );
@@ -81,13 +75,8 @@ impl Border {
         let source = match self.mode {
             _ if (0..self.size).contains(&index) => index,
             Mode::Constant => return None,
-            Mode::Reflect => {
-                if index < 0 {
-                    -index
-                } else {
-                    2 * last - index
-                }
-            }
+            Mode::Reflect if index < 0 => -index,
+            Mode::Reflect => 2 * last - index,
             Mode::Replicate => index.clamp(0, last),
             // What a negative side removes is not wrapped around.
             Mode::Circular => {

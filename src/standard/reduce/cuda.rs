@@ -15,44 +15,26 @@ source!(REDUCE = "reduce.cu");
 /// Blocks enough to fill a GPU. With fewer, each result is shared among several.
 const BLOCKS: usize = 1024;
 
-#[kernel(place = cuda, dtypes = [all])]
-fn sum<T: Summand>(
-    launch: Launch<Cuda>,
-    x: OnDevice<Strided<T>>,
-    axes: &[i32],
-    out: OnDevice<Out<T::Sum>>,
-) -> Result<()> {
-    run(&launch, "reduce<Sum>", &x, axes, &out)
+/// Defines kernels that run a `reducer` of `reduce.cu` over `axes`.
+macro_rules! reductions {
+    ($($op:ident -> $out:ty = $reducer:literal for $dtypes:tt;)*) => {$(
+        #[kernel(place = cuda, dtypes = $dtypes)]
+        fn $op<T: Summand>(
+            launch: Launch<Cuda>,
+            x: OnDevice<Strided<T>>,
+            axes: &[i32],
+            out: OnDevice<Out<$out>>,
+        ) -> Result<()> {
+            run(&launch, $reducer, &x, axes, &out)
+        }
+    )*};
 }
 
-#[kernel(place = cuda, dtypes = [floats, complex])]
-fn mean<T: Summand>(
-    launch: Launch<Cuda>,
-    x: OnDevice<Strided<T>>,
-    axes: &[i32],
-    out: OnDevice<Out<T::Sum>>,
-) -> Result<()> {
-    run(&launch, "reduce<Mean>", &x, axes, &out)
-}
-
-#[kernel(place = cuda, dtypes = [bool, integers, floats])]
-fn max<T: Element>(
-    launch: Launch<Cuda>,
-    x: OnDevice<Strided<T>>,
-    axes: &[i32],
-    out: OnDevice<Out<T>>,
-) -> Result<()> {
-    run(&launch, "reduce<Max>", &x, axes, &out)
-}
-
-#[kernel(place = cuda, dtypes = [bool, integers, floats])]
-fn min<T: Element>(
-    launch: Launch<Cuda>,
-    x: OnDevice<Strided<T>>,
-    axes: &[i32],
-    out: OnDevice<Out<T>>,
-) -> Result<()> {
-    run(&launch, "reduce<Min>", &x, axes, &out)
+reductions! {
+    sum -> T::Sum = "reduce<Sum>" for [all];
+    mean -> T::Sum = "reduce<Mean>" for [floats, complex];
+    max -> T = "reduce<Max>" for [bool, integers, floats];
+    min -> T = "reduce<Min>" for [bool, integers, floats];
 }
 
 #[kernel(place = cuda, dtypes = [bool, integers, floats])]
@@ -88,11 +70,11 @@ fn run(
     let kept = Axes::new(&kept.dims, &kept.strides);
     let reduced = Axes::in_order_of(&reduced.strides, &reduced.dims, &reduced.strides);
     let pass = |blocks, partials: &dyn opwright::cuda::Argument, joins: bool| {
-        let sizes = [results, count, team, parts];
+        let (grid, sizes) = (Grid::new(blocks, Grid::THREADS), [results, count, team, parts]);
         launch.run(
             &REDUCE,
             function,
-            Grid::new(blocks, Grid::THREADS),
+            grid,
             &[x, &kept, &reduced, &sizes, &is_along, partials, &joins, out],
         )
     };

@@ -1,6 +1,9 @@
 //! What the CUDA kernels of several families use.
 
-use opwright::cuda::Grid;
+use opwright::cuda::{Argument, Grid};
+
+/// The arguments of a function in CUDA C.
+pub(crate) type Arguments<'a> = &'a [&'a dyn Argument];
 
 /// Declares a static that holds the CUDA C in `$file`, which lies beside the file that invokes the macro.
 macro_rules! source {

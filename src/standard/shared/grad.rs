@@ -7,10 +7,6 @@ use opwright::memory::try_collect;
 use opwright::ops;
 use opwright::prelude::*;
 
-/// The gradients of an op's inputs, each unless it is not wanted.
-pub(crate) type Two = (Option<Tensor>, Option<Tensor>);
-pub(crate) type Three = (Option<Tensor>, Option<Tensor>, Option<Tensor>);
-
 /// `value` in the dtype and place of `model`.
 pub(crate) fn number_like(model: &Tensor, value: impl Into<Scalar>) -> Result<Tensor> {
     ops::full::with().dtype(model.dtype()).place(model.place()?).call(&[], value)

@@ -17,10 +17,8 @@ impl Lanes {
     /// A tensor of rank 0 is one lane of one element.
     pub(crate) fn along(dims: &[usize], axis: i32) -> Result<Self> {
         let axis = axis.resolve(dims.len().max(1))?;
-        Ok(Self {
-            len: dims.get(axis).copied().unwrap_or(1),
-            inner: dims.iter().skip(axis + 1).product(),
-        })
+        let inner = dims.iter().skip(axis + 1).product();
+        Ok(Self { len: dims.get(axis).copied().unwrap_or(1), inner })
     }
 
     /// The elements with one outer index.

@@ -29,29 +29,21 @@ impl Tap {
                     .filter_map(|position| Some((position, window.source(position, tap)?)));
                 let first = inside.next()?;
                 let last = inside.next_back().unwrap_or(first);
-                Some(Reach {
-                    tap,
-                    positions: first.0..last.0 + 1,
-                    sources: first.1..last.1 + 1,
-                    stride: window.stride,
-                })
+                let (positions, sources) = (first.0..last.0 + 1, first.1..last.1 + 1);
+                Some(Reach { tap, positions, sources, stride: window.stride })
             };
             try_collect((0..window.taps).filter_map(reach))
         });
         let (rows, columns) = (rows?, columns?);
-        try_collect(
-            rows.iter()
-                .flat_map(|row| columns.iter().map(|column| Self([row.clone(), column.clone()]))),
-        )
+        let of_row =
+            |row: Reach| columns.iter().map(move |column| Self([row.clone(), column.clone()]));
+        try_collect(rows.into_iter().flat_map(of_row))
     }
 
     pub(crate) fn of_image(&self, image: &Tensor) -> Result<Tensor> {
         let [rows, columns] = self.0.clone();
-        image.slice_axis(2, rows.sources, rows.stride as isize)?.slice_axis(
-            3,
-            columns.sources,
-            columns.stride as isize,
-        )
+        let in_rows = image.slice_axis(2, rows.sources, rows.stride as isize)?;
+        in_rows.slice_axis(3, columns.sources, columns.stride as isize)
     }
 
     pub(crate) fn of_output(&self, output: &Tensor) -> Result<Tensor> {

@@ -22,11 +22,8 @@ impl Window {
         padding: &[i32],
         dilations: &[i32],
     ) -> Result<[Self; 2]> {
-        let (strides, padding, dilations) = (
-            pair("strides", strides, 1)?,
-            pair("padding", padding, 0)?,
-            pair("dilations", dilations, 1)?,
-        );
+        let (strides, padding) = (pair("strides", strides, 1)?, pair("padding", padding, 0)?);
+        let dilations = pair("dilations", dilations, 1)?;
         let windows = [0, 1].map(|axis| Self {
             input: image[2 + axis],
             taps: taps[axis],
@@ -34,17 +31,11 @@ impl Window {
             padding: padding[axis],
             dilation: dilations[axis],
         });
-        ensure!(
-            !taps.contains(&0),
-            argument,
-            "expected a window of at least 1 by 1, found {taps:?}"
-        );
+        let has_taps = !taps.contains(&0);
+        ensure!(has_taps, argument, "expected a window of at least 1 by 1, found {taps:?}");
         let (spans, padded) = (windows.map(Self::span), windows.map(Self::padded));
-        ensure!(
-            spans[0] <= padded[0] && spans[1] <= padded[1],
-            argument,
-            "the window spans {spans:?}, but the padded image is {padded:?}"
-        );
+        let fits = spans[0] <= padded[0] && spans[1] <= padded[1];
+        ensure!(fits, argument, "the window spans {spans:?}, but the padded image is {padded:?}");
         Ok(windows)
     }
 
@@ -65,9 +56,8 @@ impl Window {
     /// Where in the image a tap falls, or `None` in the padding.
     #[inline]
     pub(crate) fn source(self, position: usize, tap: usize) -> Option<usize> {
-        (position * self.stride + tap * self.dilation)
-            .checked_sub(self.padding)
-            .filter(|&index| index < self.input)
+        let padded = position * self.stride + tap * self.dilation;
+        padded.checked_sub(self.padding).filter(|&index| index < self.input)
     }
 }
 
@@ -85,11 +75,7 @@ pub(crate) fn image_dims(dims: &[usize]) -> Result<[usize; 4]> {
 
 /// An attribute with one value for both H and W, or one for each.
 pub(crate) fn pair(argument: &'static str, values: &[i32], least: i32) -> Result<[usize; 2]> {
-    let are_valid = matches!(values.len(), 1 | 2) && values.iter().all(|&value| value >= least);
-    ensure!(
-        are_valid,
-        argument,
-        "expected one or two values of at least {least}, found {values:?}"
-    );
+    let fits = matches!(values.len(), 1 | 2) && values.iter().all(|&value| value >= least);
+    ensure!(fits, argument, "expected one or two values of at least {least}, found {values:?}");
     Ok([values[0] as usize, values[values.len() - 1] as usize])
 }

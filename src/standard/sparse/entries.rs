@@ -187,10 +187,8 @@ impl<'a, T: Summand> Entries<'a, T> {
         let mut order = try_collect(zip(positions, (0..values.len()).step_by(len.max(1))))?;
         order.sort_unstable();
         for repeats in order.chunk_by(|a, b| a.0 == b.0) {
-            result.push_sum(
-                repeats[0].0,
-                repeats.iter().map(|&(_, start)| &values[start..][..len]),
-            )?;
+            let blocks = repeats.iter().map(|&(_, start)| &values[start..][..len]);
+            result.push_sum(repeats[0].0, blocks)?;
         }
         Ok(result)
     }

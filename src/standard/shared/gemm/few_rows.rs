@@ -20,11 +20,8 @@ const COLUMNS: usize = 4;
 impl<C: Factor> Product<'_, C> {
     /// `None` if the product is not of that kind.
     pub(super) fn compute_few_rows(&self, out: &mut [C]) -> Option<Result<()>> {
-        if self.row_starts.len() > MOST_ROWS
-            || self.groups > 1
-            || self.runs.len() != 1
-            || self.runs[0].len == 0
-        {
+        let is_one_run = matches!(self.runs, [run] if run.len > 0);
+        if self.row_starts.len() > MOST_ROWS || self.groups > 1 || !is_one_run {
             return None;
         }
         if let Some(column) = self.right.columns::<C>() {
@@ -62,15 +59,10 @@ impl<C: Factor> Product<'_, C> {
             let at = |index: usize| column((first + index).min(columns.end - 1));
             let group = [at(0), at(1), at(2), at(3)];
             for row in tile.rows() {
-                let sums = dots(
-                    simd,
-                    &self.left[self.row_starts[row] + run.offset..][..run.len],
-                    group,
-                    widen,
-                );
-                for (index, (out, sum)) in
-                    zip(&mut tile.row_mut(row)[first - columns.start..], sums).enumerate()
-                {
+                let left = &self.left[self.row_starts[row] + run.offset..][..run.len];
+                let sums = dots(simd, left, group, widen);
+                let out = &mut tile.row_mut(row)[first - columns.start..];
+                for (index, (out, sum)) in zip(out, sums).enumerate() {
                     *out = self.bias.map_or(sum, |bias| sum + bias[first + index]);
                 }
             }
@@ -94,14 +86,12 @@ fn dots<S: Simd, C: Factor, W: Element>(
             let values = &column[start..][..lanes];
             // In a weight matrix, this is the same place in the group after the next.
             prefetch(values, 2 * COLUMNS * row.len());
-            *sum = left.mul_add(
-                C::Native::<S>::from_fn(
-                    simd,
-                    #[inline(always)]
-                    |lane| widen(values[lane]),
-                ),
-                *sum,
+            let right = C::Native::<S>::from_fn(
+                simd,
+                #[inline(always)]
+                |lane| widen(values[lane]),
             );
+            *sum = left.mul_add(right, *sum);
         }
     }
     let mut totals = [C::default(); COLUMNS];

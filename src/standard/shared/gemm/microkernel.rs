@@ -127,11 +127,8 @@ impl<C: Factor> Panel<'_, C> {
         let first_column = self.columns.start - tile.columns().start;
         for (row, sums) in sums.into_iter().enumerate() {
             if row < starts.len() {
-                self.store(
-                    simd,
-                    sums,
-                    &mut tile.row_mut(first_row + row)[first_column..][..self.columns.len()],
-                );
+                let out = &mut tile.row_mut(first_row + row)[first_column..][..self.columns.len()];
+                self.store(simd, sums, out);
             }
         }
     }
@@ -152,10 +149,8 @@ impl<C: Factor> Panel<'_, C> {
             if self.accumulates {
                 sum += <C::Native<S> as SimdBase<S>>::from_slice(simd, out);
             } else if let Some(bias) = self.bias {
-                sum += <C::Native<S> as SimdBase<S>>::from_slice(
-                    simd,
-                    &bias[index * lanes..][..lanes],
-                );
+                let bias = &bias[index * lanes..][..lanes];
+                sum += <C::Native<S> as SimdBase<S>>::from_slice(simd, bias);
             }
             sum.store_slice(out);
         }

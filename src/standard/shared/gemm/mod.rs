@@ -77,18 +77,15 @@ impl<C: Factor> Product<'_, C> {
         }
         let (blocks, [depth, columns]) = (self.blocks()?, self.right.dims());
         let tiles = parallel::tiles(out, columns, [self.task_rows(), TASK_COLUMNS]);
-        parallel::try_for_each(
-            tiles,
-            work(self.row_starts.len(), depth, columns),
-            |packed: &mut Option<Scratch<C>>, mut tile| {
-                let packed = match packed {
-                    Some(packed) => packed,
-                    None => packed.insert(Scratch::new(blocks[0].depth.len() * TASK_COLUMNS)?),
-                };
-                dispatch!(level(), simd => self.compute_tile(simd, &blocks, packed, &mut tile));
-                Ok(())
-            },
-        )
+        let work = work(self.row_starts.len(), depth, columns);
+        parallel::try_for_each(tiles, work, |packed: &mut Option<Scratch<C>>, mut tile| {
+            let packed = match packed {
+                Some(packed) => packed,
+                None => packed.insert(Scratch::new(blocks[0].depth.len() * TASK_COLUMNS)?),
+            };
+            dispatch!(level(), simd => self.compute_tile(simd, &blocks, packed, &mut tile));
+            Ok(())
+        })
     }
 
     /// All rows, unless there are too few columns to keep the threads busy.

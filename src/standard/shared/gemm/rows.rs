@@ -19,37 +19,20 @@ pub(crate) struct Rows<'a, C> {
 impl<'a, C: Factor> Rows<'a, C> {
     /// `x` has at least one axis.
     pub(crate) fn new(x: &View<'a>) -> Result<Self> {
-        let dims = Dims::from_slice(x.dims());
-        if let Some(borrowed) =
-            x.memory().filter(|memory| !memory.is_empty() && x.strides().last() == Some(&1))
-        {
-            return Ok(Self {
-                borrowed,
-                copy: None,
-                dims,
-                origin: x.origin(),
-                strides: x.strides().into(),
-            });
+        let is_usable = |memory: &&[C]| !memory.is_empty() && x.strides().last() == Some(&1);
+        if let Some(borrowed) = x.memory().filter(is_usable) {
+            let (dims, strides) = (x.dims().into(), x.strides().into());
+            return Ok(Self { borrowed, copy: None, dims, origin: x.origin(), strides });
         }
         let mut copy = Scratch::new(x.meta().numel())?;
         x.copy_to_slice(&mut copy)?;
-        Ok(Self {
-            borrowed: &[],
-            copy: Some(copy),
-            origin: 0,
-            strides: Layout::RowMajor.strides(&dims),
-            dims,
-        })
+        Ok(Self { copy: Some(copy), ..Self::of_slice(&[], x.dims()) })
     }
 
-    pub(crate) fn of_slice(values: &'a [C], dims: [usize; 2]) -> Self {
-        Self {
-            borrowed: values,
-            copy: None,
-            dims: Dims::from_slice(&dims),
-            origin: 0,
-            strides: Layout::RowMajor.strides(&dims),
-        }
+    /// `values` are a row-major tensor of `dims`.
+    pub(crate) fn of_slice(values: &'a [C], dims: &[usize]) -> Self {
+        let strides = Layout::RowMajor.strides(dims);
+        Self { borrowed: values, copy: None, dims: dims.into(), origin: 0, strides }
     }
 
     /// Where each row starts, in row-major order of the leading axes.
@@ -66,10 +49,8 @@ impl<'a, C: Factor> Rows<'a, C> {
         bias: Option<&[C]>,
         out: &mut [C],
     ) -> Result<()> {
-        let (left, runs) = (
-            self.copy.as_deref().unwrap_or(self.borrowed),
-            &[Run { offset: 0, len: right.dims()[0] }],
-        );
+        let left = self.copy.as_deref().unwrap_or(self.borrowed);
+        let runs = &[Run { offset: 0, len: right.dims()[0] }];
         Product { left, row_starts, runs, right, bias, groups: 1, group_offset: 0 }.compute(out)
     }
 }
