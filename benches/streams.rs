@@ -36,12 +36,8 @@ fn main() -> Result<()> {
     let bytes = (2 * LAYERS * x.meta().byte_size()) as f64;
     sims.iter().for_each(|sim| sim.set_link_speed((bytes / compute) as u64));
     let (reduce, both) = (seconds(false, true)?, seconds(true, true)?);
-    println!(
-        "compute {:.0} ms, all-reduce {:.0} ms, both {:.0} ms",
-        1e3 * compute,
-        1e3 * reduce,
-        1e3 * both
-    );
+    let [compute, reduce, both] = [compute, reduce, both].map(|seconds| 1e3 * seconds);
+    println!("compute {compute:.0} ms, all-reduce {reduce:.0} ms, both {both:.0} ms");
     println!("hidden: {:.0}% of the all-reduce time", 100.0 * (compute + reduce - both) / reduce);
     Ok(())
 }

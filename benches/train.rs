@@ -49,12 +49,8 @@ fn mlp(criterion: &mut Criterion) {
         (graph::compile(move |batch| step(&parameters, batch)), batch())
     };
     time(criterion, "mlp_train_step", compiled, |(step, batch)| step.run(batch));
-    time(
-        criterion,
-        "mlp_eager_step",
-        || (parameters(), batch()),
-        |(parameters, batch)| step(parameters, batch),
-    );
+    let eager = || (parameters(), batch());
+    time(criterion, "mlp_eager_step", eager, |(parameters, batch)| step(parameters, batch));
 }
 
 criterion_group!(benches, mlp);

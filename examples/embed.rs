@@ -39,14 +39,11 @@ fn main() -> Result<()> {
     let file = |name| hub::find(weights.as_deref(), REPOSITORY, name);
     let encoder = Encoder::load(&file("model.safetensors")?, device)?;
     let path = file("tokenizer.json")?;
-    let mut tokenizer = Tokenizer::from_file(&path)
-        .map_err(|error| anyhow!(error))
-        .with_context(|| path.display().to_string())?;
+    let tokenizer = Tokenizer::from_file(&path).map_err(|error| anyhow!(error));
+    let mut tokenizer = tokenizer.with_context(|| path.display().to_string())?;
     let truncation = TruncationParams { max_length: MOST_TOKENS, ..TruncationParams::default() };
-    tokenizer
-        .with_padding(Some(PaddingParams::default()))
-        .with_truncation(Some(truncation))
-        .map_err(|error| anyhow!(error))?;
+    tokenizer.with_padding(Some(PaddingParams::default()));
+    tokenizer.with_truncation(Some(truncation)).map_err(|error| anyhow!(error))?;
 
     let texts: Vec<&str> = iter::once(&query).chain(&sentences).map(String::as_str).collect();
     let embed = runner(eager, |[ids, mask]: &[Tensor; 2]| encoder.embed(ids, mask));
@@ -57,8 +54,7 @@ fn main() -> Result<()> {
         ops::matmul(&vectors.narrow(0, 1, sentences.len())?, &vectors.select(0, 0)?)?;
 
     let (similarities, order) = ops::sort::with().descending(true).call(&similarities)?;
-    for (similarity, index) in similarities.to_vec::<f32>()?.into_iter().zip(order.to_vec::<i64>()?)
-    {
+    for (similarity, index) in iter::zip(similarities.to_vec::<f32>()?, order.to_vec::<i64>()?) {
         writeln!(io::stdout(), "{similarity:.4} {}", sentences[index as usize])?;
     }
     Ok(())

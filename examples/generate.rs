@@ -45,13 +45,10 @@ fn main() -> Result<()> {
     })?;
 
     let prompt = tokenizer.encode(prompt, true).map_err(|error| anyhow!(error))?.get_ids().to_vec();
-    let (total, most) = (prompt.len().saturating_add(tokens), config.max_position_embeddings);
-    ensure!(!prompt.is_empty(), "the prompt is empty");
-    ensure!(
-        total <= most,
-        "the prompt's {} tokens and {tokens} more exceed the model's {most}",
-        prompt.len()
-    );
+    let (len, most) = (prompt.len(), config.max_position_embeddings);
+    let total = len.saturating_add(tokens);
+    ensure!(len > 0, "the prompt is empty");
+    ensure!(total <= most, "the prompt's {len} tokens and {tokens} more exceed the model's {most}");
     let decoder = Decoder::load(&file("model.safetensors")?, device, config, total)?;
     let (step, mut seen) = (runner(eager, |tokens| decoder.step(tokens)), 0);
     let mut next_token = |tokens: &[u32]| {
@@ -69,27 +66,20 @@ fn main() -> Result<()> {
 
         // A token may end in the middle of a character, which the next one completes.
         let text = tokenizer.decode(&continuation, true).map_err(|error| anyhow!(error))?;
-        let settled = if continuation.len() < tokens {
-            text.trim_end_matches(char::REPLACEMENT_CHARACTER)
-        } else {
-            &text
-        };
+        let is_last = continuation.len() == tokens;
+        let settled =
+            if is_last { &text } else { text.trim_end_matches(char::REPLACEMENT_CHARACTER) };
         io::stdout().write_all(settled.as_bytes().get(printed..).unwrap_or_default())?;
         io::stdout().flush()?;
         printed = printed.max(settled.len());
     }
-    let seconds = start.elapsed().as_secs_f64();
-    eprintln!(
-        "\n{} tokens in {seconds:.2} s, prompt included: {:.1} tokens/s",
-        continuation.len(),
-        continuation.len() as f64 / seconds
-    );
+    let (count, seconds) = (continuation.len(), start.elapsed().as_secs_f64());
+    let speed = count as f64 / seconds;
+    eprintln!("\n{count} tokens in {seconds:.2} s, prompt included: {speed:.1} tokens/s");
     Ok(())
 }
 
 fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-    fs::read(path)
-        .map_err(Into::into)
-        .and_then(|bytes| parse(&bytes))
-        .with_context(|| format!("cannot read {}", path.display()))
+    let parsed = fs::read(path).map_err(Into::into).and_then(|bytes| parse(&bytes));
+    parsed.with_context(|| format!("cannot read {}", path.display()))
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::iter::zip;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -47,9 +48,7 @@ fn main() -> Result<()> {
         eprintln!("warning: the classes have no names: {error:#}");
         Value::Null
     });
-    for (class, probability) in
-        classes.to_vec::<i64>()?.into_iter().zip(probabilities.to_vec::<f32>()?)
-    {
+    for (class, probability) in zip(classes.to_vec::<i64>()?, probabilities.to_vec::<f32>()?) {
         let name = names[class.to_string()].as_str().unwrap_or("?");
         writeln!(io::stdout(), "{class} {probability:.4} {name}")?;
     }

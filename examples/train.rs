@@ -56,11 +56,8 @@ fn train(arguments: &Arguments) -> Result<()> {
         Some(path) => fs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
         None => include_bytes!("../README.md").into(),
     };
-    let (batches, batch, place) = (
-        Batches::new(text, seed)?,
-        usize::from(arguments.batch.get()),
-        own_device(arguments.device),
-    );
+    let (batches, batch) = (Batches::new(text, seed)?, usize::from(arguments.batch.get()));
+    let place = own_device(arguments.device);
     let rows = distributed::shard(batch, distributed::ranks(), distributed::rank());
     let windows = |step| batches.windows(step, rows.clone())?.to(place);
     let (mut out, mut notes): (Box<dyn Write>, Box<dyn Write>) = match distributed::rank() {

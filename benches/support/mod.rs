@@ -39,14 +39,10 @@ pub fn resnet(name: &str) -> (resnet::ResNet, Tensor) {
 
 /// MiniLM, and the ids and the mask of one sentence.
 pub fn minilm() -> (minilm::Encoder, [Tensor; 2]) {
-    let load = || {
-        let model = minilm::Encoder::load(
-            &weights_of("sentence-transformers/all-MiniLM-L6-v2"),
-            Place::Cpu,
-        )?;
-        let ids =
-            ops::uniform::with().low(1000.0).high(30000.0).call(&[1, 128])?.to_dtype(DType::I64)?;
-        Ok::<_, Error>((model, [ids, Tensor::ones(&[1, 128], DType::I64)?]))
-    };
-    load().expect("the weights load")
+    let model =
+        minilm::Encoder::load(&weights_of("sentence-transformers/all-MiniLM-L6-v2"), Place::Cpu);
+    let ids = ops::uniform::with().low(1000.0).high(30000.0).call(&[1, 128]);
+    let sentence =
+        [ids.and_then(|it| it.to_dtype(DType::I64)), Tensor::ones(&[1, 128], DType::I64)];
+    (model.expect("the weights load"), sentence.map(|it| it.expect("the shape is valid")))
 }

@@ -49,10 +49,8 @@ fn download(url: &str, folder: &Path, path: &Path) -> Result<()> {
     let body = config.build().new_agent().get(url).call()?.into_body();
 
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?;
-    let bar = body
-        .content_length()
-        .map_or_else(ProgressBar::no_length, ProgressBar::new)
-        .with_style(style);
+    let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
+    bar.set_style(style);
     bar.set_message(path.file_name().unwrap_or_default().display().to_string());
 
     fs::create_dir_all(folder)?;

@@ -42,28 +42,19 @@ impl Encoder {
         while weights.has(&format!("encoder.layer.{}.output.dense.weight", layers.len())) {
             layers.push(Layer::load(&weights, layers.len())?);
         }
-        Ok(Self {
-            words: weights.take("embeddings.word_embeddings.weight")?,
-            positions: ops::add(
-                &weights.take("embeddings.position_embeddings.weight")?,
-                &token_type,
-            )?,
-            norm: Affine::load(&weights, "embeddings.LayerNorm")?,
-            layers,
-        })
+        let words = weights.take("embeddings.word_embeddings.weight")?;
+        let positions = (weights.take("embeddings.position_embeddings.weight")? + token_type)?;
+        Ok(Self { words, positions, norm: Affine::load(&weights, "embeddings.LayerNorm")?, layers })
     }
 
     /// The last hidden state, `[sentences, tokens, width]`. `mask` is 0 for padding, and else 1.
     pub fn forward(&self, ids: &Tensor, mask: &Tensor) -> Result<Tensor> {
-        let embedded = ops::add_(
-            &ops::embedding(ids, &self.words)?,
-            &self.positions.narrow(0, 0, ids.dim(1)?)?,
-        )?;
+        let words = ops::embedding(ids, &self.words)?;
+        let embedded = ops::add_(&words, &self.positions.narrow(0, 0, ids.dim(1)?)?)?;
         let visible =
             mask.to_dtype(DType::Bool)?.to(embedded.place()?)?.unsqueeze(1)?.unsqueeze(1)?;
-        self.layers
-            .iter()
-            .try_fold(self.norm.normalize(&embedded)?, |x, layer| layer.forward(&x, &visible))
+        let start = self.norm.normalize(&embedded)?;
+        self.layers.iter().try_fold(start, |x, layer| layer.forward(&x, &visible))
     }
 
     /// A vector of length 1 for each sentence: the direction of the mean of its tokens.

@@ -23,12 +23,8 @@ pub fn load(path: &Path) -> Result<Tensor> {
     let short = photo.width().min(photo.height()).max(1);
     let photo = centre(&photo.into_rgb8(), short.saturating_mul(3));
     let scaled = |side: u32| (u64::from(side) * u64::from(SHORT_SIDE) / u64::from(short)) as u32;
-    let resized = imageops::resize(
-        &photo,
-        scaled(photo.width()),
-        scaled(photo.height()),
-        FilterType::CatmullRom,
-    );
+    let (width, height) = (scaled(photo.width()), scaled(photo.height()));
+    let resized = imageops::resize(&photo, width, height, FilterType::CatmullRom);
 
     // The pixels are channels-last already, which is what `conv2d` takes.
     let pixels =

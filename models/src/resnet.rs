@@ -42,11 +42,8 @@ impl ResNet {
                 if position > 0 && !weights.has(&format!("{name}.conv1.weight")) {
                     break;
                 }
-                blocks.push(Block::load(
-                    &weights,
-                    &name,
-                    if stage > 1 && position == 0 { 2 } else { 1 },
-                )?);
+                let stride = if stage > 1 && position == 0 { 2 } else { 1 };
+                blocks.push(Block::load(&weights, &name, stride)?);
             }
         }
         Ok(Self {
@@ -70,24 +67,16 @@ impl ResNet {
 impl Block {
     fn load(weights: &Weights, name: &str, stride: i32) -> Result<Self> {
         // The stride is on the first 3x3 convolution.
-        let strides = if weights.has(&format!("{name}.conv3.weight")) {
-            vec![1, stride, 1]
-        } else {
-            vec![stride, 1]
-        };
+        let is_bottleneck = weights.has(&format!("{name}.conv3.weight"));
+        let strides = if is_bottleneck { vec![1, stride, 1] } else { vec![stride, 1] };
         let layers = (1..).zip(strides).map(|(layer, stride)| {
-            ConvNorm::load(
-                weights,
-                &format!("{name}.conv{layer}"),
-                &format!("{name}.bn{layer}"),
-                stride,
-            )
+            let (conv, norm) = (format!("{name}.conv{layer}"), format!("{name}.bn{layer}"));
+            ConvNorm::load(weights, &conv, &norm, stride)
         });
         let layers = layers.collect::<Result<_>>()?;
         let (conv, norm) = (format!("{name}.downsample.0"), format!("{name}.downsample.1"));
-        let shortcut = weights
-            .has(&format!("{conv}.weight"))
-            .then(|| ConvNorm::load(weights, &conv, &norm, stride));
+        let has_shortcut = weights.has(&format!("{conv}.weight"));
+        let shortcut = has_shortcut.then(|| ConvNorm::load(weights, &conv, &norm, stride));
         Ok(Self { layers, shortcut: shortcut.transpose()? })
     }
 
@@ -115,12 +104,9 @@ impl ConvNorm {
     }
 
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let padding = self.filters.dim(-1)? as i32 / 2;
-        let y = ops::conv2d::with().strides(&[self.stride]).padding(&[padding]).call(
-            x,
-            &self.filters,
-            None,
-        )?;
+        let (strides, padding) = ([self.stride], [self.filters.dim(-1)? as i32 / 2]);
+        let y =
+            ops::conv2d::with().strides(&strides).padding(&padding).call(x, &self.filters, None)?;
         ops::batch_norm(&y, &self.mean, &self.variance, Some(&self.scale), Some(&self.shift))
     }
 }

@@ -57,9 +57,8 @@ impl Region {
 
     pub fn write<T: Pod>(&self, body: impl FnOnce(&mut [T])) {
         let mut words = self.memory.0.words.write().unwrap_or_else(PoisonError::into_inner);
-        body(bytemuck::cast_slice_mut(
-            &mut bytemuck::cast_slice_mut::<_, u8>(&mut words)[self.range.clone()],
-        ));
+        let bytes = bytemuck::cast_slice_mut::<_, u8>(&mut words);
+        body(bytemuck::cast_slice_mut(&mut bytes[self.range.clone()]));
     }
 }
 
@@ -73,9 +72,8 @@ pub struct CommandQueue(Sender<Box<dyn FnOnce() + Send>>);
 impl CommandQueue {
     pub fn start() -> io::Result<Self> {
         let (sender, commands) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        thread::Builder::new()
-            .name("npu".into())
-            .spawn(|| commands.into_iter().for_each(|run| run()))?;
+        let builder = thread::Builder::new().name("npu".into());
+        builder.spawn(|| commands.into_iter().for_each(|run| run()))?;
         Ok(Self(sender))
     }
 

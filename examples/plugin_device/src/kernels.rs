@@ -103,27 +103,19 @@ impl Convolution {
         let ([_, channels, height, width], [filters, depth, rows, columns]) = (self.x, self.weight);
         let [.., out_height, out_width] = self.out;
         for (pixel, sums) in out.chunks_mut(filters).enumerate() {
-            let (image, out_row, out_column) = (
-                pixel / (out_height * out_width),
-                pixel / out_width % out_height,
-                pixel % out_width,
-            );
+            let image = pixel / (out_height * out_width);
+            let (out_row, out_column) = (pixel / out_width % out_height, pixel % out_width);
             for (filter, sum) in sums.iter_mut().enumerate() {
                 let first_channel = filter / (filters / self.groups) * depth;
                 *sum = bias.map_or(0.0, |bias| bias[filter]);
                 for tap in 0..rows * columns {
                     let taps = &weight[(filter * rows * columns + tap) * depth..][..depth];
-                    let place = self.source(0, out_row, tap / columns).zip(self.source(
-                        1,
-                        out_column,
-                        tap % columns,
-                    ));
-                    *sum += match place {
-                        Some((row, column)) => dot(
-                            &x[((image * height + row) * width + column) * channels
-                                + first_channel..][..depth],
-                            taps,
-                        ),
+                    let row = self.source(0, out_row, tap / columns);
+                    *sum += match row.zip(self.source(1, out_column, tap % columns)) {
+                        Some((row, column)) => {
+                            let source = (image * height + row) * width + column;
+                            dot(&x[source * channels + first_channel..][..depth], taps)
+                        }
                         // Padding is zero, and zero times a weight that is not finite is NaN.
                         None => taps.iter().map(|weight| weight * 0.0).sum(),
                     };

@@ -58,19 +58,11 @@ impl Decoder {
         let cache_dims = [config.num_key_value_heads, capacity, config.head_width()];
         let mut layers = Vec::new();
         while weights.has(&format!("model.layers.{}.mlp.up_proj.weight", layers.len())) {
-            layers.push(Layer::load(
-                &weights,
-                layers.len(),
-                &Tensor::zeros(&cache_dims, DType::F32)?.to(place)?,
-            )?);
+            let empty_cache = Tensor::zeros(&cache_dims, DType::F32)?.to(place)?;
+            layers.push(Layer::load(&weights, layers.len(), &empty_cache)?);
         }
-        Ok(Self {
-            config,
-            embeddings: take(&weights, "model.embed_tokens")?,
-            layers,
-            norm: take(&weights, "model.norm")?,
-            capacity,
-        })
+        let embeddings = take(&weights, "model.embed_tokens")?;
+        Ok(Self { config, embeddings, layers, norm: take(&weights, "model.norm")?, capacity })
     }
 
     /// Reads some [tokens](tokens_at), and gives the likeliest next one. Their positions are a tensor, and
@@ -128,15 +120,13 @@ impl Step {
     /// `x` through a projection, as `[heads, tokens, D]`.
     fn heads(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
         let width = self.config.head_width().max(1);
-        ops::linear(x, weight, None)?
-            .reshape(&[x.dim(0)?, weight.dim(0)? / width, width])?
-            .transpose(0, 1)
+        let projected = ops::linear(x, weight, None)?;
+        projected.reshape(&[x.dim(0)?, weight.dim(0)? / width, width])?.transpose(0, 1)
     }
 
     fn turned_heads(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        crate::ops::rotary::with()
-            .theta(self.config.rope_theta)
-            .call(&self.heads(x, weight)?, &self.positions)
+        let heads = self.heads(x, weight)?;
+        crate::ops::rotary::with().theta(self.config.rope_theta).call(&heads, &self.positions)
     }
 
     /// Writes the new tokens' entries into `cache`, and gives that.
@@ -166,12 +156,8 @@ impl Layer {
     fn attend(&self, x: &Tensor, step: &Step) -> Result<Tensor> {
         let keys = step.remember(&self.keys, &step.turned_heads(x, &self.key)?)?;
         let values = step.remember(&self.values, &step.heads(x, &self.value)?)?;
-        let attended = ops::attention(
-            &step.turned_heads(x, &self.query)?,
-            &keys,
-            &values,
-            Some(&step.visible),
-        )?;
+        let queries = step.turned_heads(x, &self.query)?;
+        let attended = ops::attention(&queries, &keys, &values, Some(&step.visible))?;
         ops::linear(&attended.transpose(0, 1)?.flatten(1, 2)?, &self.mix, None)
     }
 

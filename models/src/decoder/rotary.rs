@@ -26,9 +26,8 @@ fn rotary<T: FloatElement>(x: In<T>, positions: In<i64>, theta: f64, mut out: Ou
     };
     let turns: Vec<_> = (0..tokens * half).map(turn).collect();
 
-    for ((x, out), turns) in
-        zip(x.chunks(width), out.chunks_mut(width)).zip(turns.chunks(half).cycle())
-    {
+    let rows = zip(x.chunks(width), out.chunks_mut(width));
+    for ((x, out), turns) in rows.zip(turns.chunks(half).cycle()) {
         for (pair, &(sin, cos)) in turns.iter().enumerate() {
             let (first, second) = (x[pair].widen(), x[pair + half].widen());
             out[pair] = T::narrow(first * cos - second * sin);
@@ -50,10 +49,6 @@ fn rotary_on_gpu<T: Element>(
     out: OnDevice<Out<T>>,
 ) -> Result<()> {
     let (pairs, tokens, half) = (x.meta().numel() / 2, x.dims()[1], x.dims()[2] / 2);
-    launch.run(
-        &ROTARY,
-        "rotary",
-        Grid::per_element(pairs),
-        &[&x, &positions, &theta, &pairs, &tokens, &half, &out],
-    )
+    let grid = Grid::per_element(pairs);
+    launch.run(&ROTARY, "rotary", grid, &[&x, &positions, &theta, &pairs, &tokens, &half, &out])
 }

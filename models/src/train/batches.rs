@@ -19,11 +19,8 @@ pub struct Batches {
 impl Batches {
     /// Returns an error if the text is shorter than one window.
     pub fn new(text: Vec<u8>, seed: u64) -> Result<Self> {
-        ensure!(
-            text.len() >= WINDOW,
-            "the text has {} bytes, but a window takes {WINDOW}",
-            text.len()
-        );
+        let len = text.len();
+        ensure!(len >= WINDOW, "the text has {len} bytes, but a window takes {WINDOW}");
         Ok(Self { text, seed })
     }
 
@@ -33,10 +30,8 @@ impl Batches {
         let start = |row: usize| {
             ([self.seed, step, row as u64].into_iter().fold(0, mixed) % starts) as usize
         };
-        Tensor::from_vec(
-            rows.flat_map(|row| &self.text[start(row)..][..WINDOW]).copied().collect(),
-            &dims,
-        )
+        let bytes = rows.flat_map(|row| &self.text[start(row)..][..WINDOW]);
+        Tensor::from_vec(bytes.copied().collect(), &dims)
     }
 }
 

@@ -51,20 +51,13 @@ pub fn total_loss(weights: &[Tensor], windows: &Tensor) -> Result<Tensor> {
     ops::cross_entropy::with().reduction("sum").call(&logits, &windows.narrow(1, 1, CONTEXT)?)
 }
 
-fn layer(
-    x: Tensor,
-    [attention_norm, qkv, mix, mlp_norm, up, down]: &[Tensor; 6],
-) -> Result<Tensor> {
+fn layer(x: Tensor, weights: &[Tensor; 6]) -> Result<Tensor> {
+    let [attention_norm, qkv, mix, mlp_norm, up, down] = weights;
     let projected = ops::linear(&ops::rms_norm(&x, Some(attention_norm))?, qkv, None)?;
-    let heads = projected
-        .reshape(&[x.dim(0)?, CONTEXT, 3, HEADS, WIDTH / HEADS])?
-        .permute(&[2, 0, 3, 1, 4])?;
-    let attended = ops::attention::with().causal(true).call(
-        &heads.select(0, 0)?,
-        &heads.select(0, 1)?,
-        &heads.select(0, 2)?,
-        None,
-    )?;
+    let by_head = [x.dim(0)?, CONTEXT, 3, HEADS, WIDTH / HEADS];
+    let heads = projected.reshape(&by_head)?.permute(&[2, 0, 3, 1, 4])?;
+    let (q, k, v) = (heads.select(0, 0)?, heads.select(0, 1)?, heads.select(0, 2)?);
+    let attended = ops::attention::with().causal(true).call(&q, &k, &v, None)?;
     let x = (&x + ops::linear(&attended.transpose(1, 2)?.flatten(2, 3)?, mix, None)?)?;
 
     let hidden =

@@ -30,12 +30,10 @@ impl State {
         let (names, weights): (_, Vec<_>) =
             random::with_seed(seed, model::initial_weights)?.into_iter().unzip();
         let zeros = |weight: &Tensor| Tensor::zeros(weight.dims(), DType::F32)?.to(place);
+        let moments = weights.iter().map(|it| Ok([zeros(it)?, zeros(it)?]));
         Ok(Self {
             names,
-            moments: weights
-                .iter()
-                .map(|it| Ok([zeros(it)?, zeros(it)?]))
-                .collect::<Result<_>>()?,
+            moments: moments.collect::<Result<_>>()?,
             weights: weights.iter().map(|it| it.to(place)).collect::<Result<_>>()?,
             steps: Tensor::scalar(0i64)?.to(place)?,
             loss: Tensor::scalar(f32::NAN)?.to(place)?,
@@ -64,9 +62,8 @@ impl State {
         let (term, gradients) =
             autograd::summed_gradients(&self.weights, || self.loss_term(windows, batch))?;
         self.steps.copy_from(&(&self.steps + 1)?)?;
-        for ((weight, gradient), [first, second]) in
-            zip(zip(&self.weights, &gradients), &self.moments)
-        {
+        let updates = zip(zip(&self.weights, &gradients), &self.moments);
+        for ((weight, gradient), [first, second]) in updates {
             ops::adam_(weight, gradient, first, second, &self.steps, &self.learning_rate)?;
         }
         ops::copy_(&self.loss, &distributed::all_reduce(&term)?)
@@ -92,12 +89,8 @@ impl State {
         let (saved, seed) = (safetensors::load(path)?, self.seed.to_scalar::<i64>()?);
         for (name, tensor) in self.named() {
             let found = saved.get(&name).with_context(|| format!("it has no `{name}`"))?;
-            ensure!(
-                found.meta() == tensor.meta(),
-                "`{name}` is {:?}, not {:?}",
-                found.meta(),
-                tensor.meta()
-            );
+            let (meta, expected) = (found.meta(), tensor.meta());
+            ensure!(meta == expected, "`{name}` is {meta:?}, not {expected:?}");
             tensor.copy_from(found)?;
         }
         let found = self.seed.to_scalar::<i64>()?;
@@ -106,18 +99,12 @@ impl State {
     }
 
     fn named(&self) -> impl Iterator<Item = (String, &Tensor)> {
-        let of_weights = zip(&self.names, zip(&self.weights, &self.moments)).flat_map(
-            |(name, (weight, [first, second]))| {
-                [
-                    (name.clone(), weight),
-                    (format!("{name}.moment1"), first),
-                    (format!("{name}.moment2"), second),
-                ]
-            },
-        );
-        of_weights.chain(
-            [("steps", &self.steps), ("loss", &self.loss), ("seed", &self.seed)]
-                .map(|(name, it)| (name.to_owned(), it)),
-        )
+        let parameters = zip(&self.names, zip(&self.weights, &self.moments));
+        let of_weights = parameters.flat_map(|(name, (weight, [first, second]))| {
+            [("", weight), (".moment1", first), (".moment2", second)]
+                .map(|(suffix, it)| (format!("{name}{suffix}"), it))
+        });
+        let others = [("steps", &self.steps), ("loss", &self.loss), ("seed", &self.seed)];
+        of_weights.chain(others.map(|(name, it)| (name.to_owned(), it)))
     }
 }

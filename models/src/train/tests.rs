@@ -8,11 +8,8 @@ use super::{Batches, State};
 fn losses(state: &State, batch: usize, steps: RangeInclusive<u64>) -> Result<Vec<f32>> {
     let batches = Batches::new(include_bytes!("../../../LICENSE-APACHE").into(), 1).unwrap();
     let step = graph::compile(|windows| state.step(windows, batch));
-    steps
-        .map(|number| {
-            step.run(&batches.windows(number, shard(batch, ranks(), rank()))?)?.to_scalar()
-        })
-        .collect()
+    let rows = shard(batch, ranks(), rank());
+    steps.map(|number| step.run(&batches.windows(number, rows.clone())?)?.to_scalar()).collect()
 }
 
 #[track_caller]
