@@ -75,7 +75,7 @@ pub(super) fn bind<'a>(
     }
     resolved.report();
 
-    let mut locks = Locks::acquire(claims);
+    let mut locks = Locks::of_claims(&mut claims);
     let mut staged = Vec::new();
     if resolved.stages_operands {
         stage(resolved, call, &locks, &mut staged, outputs)?;

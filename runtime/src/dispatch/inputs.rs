@@ -100,8 +100,14 @@ impl InputPlan {
     }
 
     /// Checks that the tensor fits its holder, and says how to lock that.
+    #[inline]
     pub(super) fn claim<'a>(&self, call: &Call<'a>) -> Result<(&'a Holder, Access)> {
-        Ok((self.tensor(call).readable().map_err(call.blame(self.position.input))?, Access::Read))
+        let tensor = self.tensor(call);
+        let holder = match (self.preparation, self.geometry.window_of(tensor)) {
+            (Preparation::BorrowCpu, Some((holder, _))) => holder,
+            _ => tensor.readable().map_err(call.blame(self.position.input))?,
+        };
+        Ok((holder, Access::Read))
     }
 
     /// Whether the kernel would read the very elements of `target`, in the caller's memory.

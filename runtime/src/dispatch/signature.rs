@@ -7,6 +7,8 @@ use std::hash::{Hash, Hasher};
 use std::iter::zip;
 use std::ptr;
 
+use smallvec::SmallVec;
+
 use super::call::Call;
 use crate::kernel::erased::Group;
 use crate::tensor::{Kind, Tensor};
@@ -70,7 +72,7 @@ const ABSENT: u64 = 1 << 2;
 const LIST: u64 = 1 << 3;
 const UNUSUAL: u64 = 1 << 4;
 
-/// Fills a buffer with words, and hashes them. Past the end of the buffer it only counts.
+/// Fills a buffer with words, and hashes them. Too many words wrap around, and `len` then shows that.
 ///
 /// Methods that are not inlined take and return it by value, so that the commonest calls keep it in registers.
 struct Writer<'b> {
@@ -82,9 +84,7 @@ struct Writer<'b> {
 impl Writer<'_> {
     #[inline(always)]
     fn push(&mut self, word: u64) {
-        if let Some(slot) = self.buffer.get_mut(self.len) {
-            *slot = word;
-        }
+        self.buffer[self.len % MOST_WORDS] = word;
         self.len += 1;
         self.hash = self.hash.rotate_left(19).wrapping_add(word);
     }
@@ -133,15 +133,14 @@ impl Writer<'_> {
     /// For each tensor, adds the first that has its holder, and the first that also has its offset. Those decide
     /// whether a kernel may write the caller's memory directly.
     fn push_aliases(&mut self, call: &Call<'_>) -> Option<()> {
-        let (mut seen, mut count) = ([(None, 0); MOST_ALIASED_TENSORS], 0);
+        let mut seen = SmallVec::<[_; 4]>::new();
         call.all_tensors().flat_map(Tensor::dense_parts).try_for_each(|tensor| {
             let own = (tensor.holder(), tensor.offset());
-            *seen.get_mut(count)? = own;
+            seen.push(own);
             let same_holder = seen.iter().position(|other| other.0 == own.0)?;
             let same_offset = seen.iter().position(|&other| other == own)?;
             self.push((same_holder as u64) << 32 | same_offset as u64);
-            count += 1;
-            Some(())
+            (seen.len() <= MOST_ALIASED_TENSORS).then_some(())
         })
     }
 }

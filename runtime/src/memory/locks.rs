@@ -51,7 +51,9 @@ impl<'a> Locks<'a> {
         Self::of_claims(&mut claims.into_iter().collect::<SmallVec<[_; 4]>>())
     }
 
-    fn of_claims(claims: &mut [(&'a Holder, Access)]) -> Self {
+    /// As [`Locks::acquire`], for claims that are in a list already.
+    #[inline]
+    pub(crate) fn of_claims(claims: &mut [(&'a Holder, Access)]) -> Self {
         // A write sorts before the reads of the same holder, so the first claim of each holder decides.
         claims.sort_unstable_by_key(|&(holder, access)| (holder.id(), access));
         let mut locks = SmallVec::new();

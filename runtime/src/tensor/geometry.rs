@@ -75,6 +75,12 @@ impl Geometry {
     pub(crate) fn tensor_in(&self, holder: Holder) -> Tensor {
         // With the other case ruled out, the copies go straight from registers to the result.
         assert!(self.meta.rank() <= INLINE_RANK && self.strides.len() <= INLINE_RANK);
-        Tensor::packed_in(holder, self.meta.clone(), copy_of(&self.strides))
+        Tensor {
+            meta: self.meta.clone(),
+            strides: copy_of(&self.strides),
+            offset: 0,
+            holder: Some(holder),
+            compound: None,
+        }
     }
 }

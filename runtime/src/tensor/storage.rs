@@ -51,7 +51,7 @@ impl Tensor {
 
     /// A tensor at the start of `holder`, which has room for it. `strides` are those of some order of the axes, without
     /// gaps.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn packed_in(holder: Holder, meta: Meta, strides: Strides) -> Self {
         Self { meta, strides, offset: 0, holder: Some(holder), compound: None }
     }
