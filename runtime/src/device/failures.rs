@@ -60,11 +60,16 @@ impl Failures {
 
     /// Merges `sets`, and leaves out the failures that have lapsed.
     pub(super) fn union<'a>(sets: impl Iterator<Item = &'a Self>) -> Self {
-        let is_in_force = |(failure, link): &&(Arc<Failure>, Link)| match link {
+        let mut all = Vec::new();
+        sets.for_each(|set| all.extend_from_slice(&set.0));
+        Self::in_force(all)
+    }
+
+    fn in_force(mut all: Vec<(Arc<Failure>, Link)>) -> Self {
+        all.retain(|(failure, link)| match link {
             Link::Result => true,
             Link::FromState(owner) | Link::State(owner) => !failure.was_reported_to(owner),
-        };
-        let mut all: Vec<_> = sets.flat_map(|set| &set.0).filter(is_in_force).cloned().collect();
+        });
         let key = |(failure, link): &(Arc<Failure>, Link)| match link {
             Link::Result => (0, failure.number, 0),
             Link::FromState(owner) => (1, failure.number, owner.0.as_ptr().addr()),
@@ -116,7 +121,7 @@ impl Failures {
                 }
             }
         }
-        Self::union([&self].into_iter())
+        Self::in_force(self.0)
     }
 
     fn of_result(&self) -> impl Iterator<Item = &Arc<Failure>> {

@@ -1,8 +1,6 @@
 //! Casts of contiguous runs.
 
-use std::iter::zip;
-
-use bytemuck::{cast_slice as reinterpret, cast_slice_mut as reinterpret_mut};
+use bytemuck::{Pod, cast_slice as reinterpret, cast_slice_mut as reinterpret_mut};
 
 use super::float16;
 use crate::cpu::simd::vectorize;
@@ -16,12 +14,13 @@ pub(crate) fn convert(from: &[u8], from_dtype: DType, to: &mut [u8], to_dtype: D
         _ if from_dtype == to_dtype => to.copy_from_slice(from),
         (DType::F32, DType::F16) => float16::narrow(reinterpret(from), reinterpret_mut(to)),
         (DType::F16, DType::F32) => float16::widen(reinterpret(from), reinterpret_mut(to)),
-        (DType::F32, DType::BF16) => map(reinterpret(from), reinterpret_mut(to), f32_to_bf16_bits),
-        (DType::BF16, DType::F32) => {
-            map(reinterpret(from), reinterpret_mut(to), |x: u16| u32::from(x) << 16)
-        }
+        (DType::F32, DType::BF16) => map(from, to, f32_to_bf16_bits),
+        (DType::BF16, DType::F32) => map(from, to, |x: u16| u32::from(x) << 16),
         _ => with_element!(from_dtype, From => with_element!(to_dtype, To => {
-            map(reinterpret(from), reinterpret_mut(to), From::cast::<To>);
+            // Equal dtypes never get here. The constant condition keeps their loops from being compiled.
+            if const { From::DTYPE as u8 != To::DTYPE as u8 } {
+                map(from, to, From::cast::<To>);
+            }
         })),
     }
 }
@@ -80,10 +79,16 @@ pub fn narrow_with<T: Element>(
 }
 
 #[inline(never)]
-fn map<From: Copy, To>(from: &[From], to: &mut [To], cast: impl Fn(From) -> To) {
+fn map<From: Pod, To: Pod>(from: &[u8], to: &mut [u8], cast: impl Fn(From) -> To) {
+    let (from, to): (&[From], &mut [To]) = (reinterpret(from), reinterpret_mut(to));
     vectorize(
         #[inline(always)]
-        || zip(from, to).for_each(|(&from, to)| *to = cast(from)),
+        || {
+            // Indexing gives the same loop as `zip`, which would be compiled anew for each pair of types.
+            for at in 0..from.len().min(to.len()) {
+                to[at] = cast(from[at]);
+            }
+        },
     );
 }
 
