@@ -25,7 +25,7 @@ pub fn build(file: impl AsRef<Path>) {
 #[must_use]
 pub struct Builder {
     name: Option<String>,
-    files: Vec<(PathBuf, Option<String>)>,
+    sources: Vec<Source>,
     mode: Mode,
     has_python: bool,
 }
@@ -56,13 +56,15 @@ impl Builder {
     }
 
     /// Adds several files to the root namespace.
-    pub fn files(self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        self.add(None, paths)
+    pub fn files(mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        self.sources.extend(paths.into_iter().map(Source::file));
+        self
     }
 
     /// Adds files to the submodule `ops::NAME`, which is a namespace of its own.
-    pub fn module(self, name: &str, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        self.add(Some(name), paths)
+    pub fn module(mut self, name: &str, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        self.sources.extend(paths.into_iter().map(|path| Source::file(path).in_module(name)));
+        self
     }
 
     /// Makes the spec an interface. It only declares ops, and any crate may supply as many of their
@@ -86,11 +88,7 @@ impl Builder {
         if let Some(fault) = syntax::name_fault(self.spec_name()) {
             return Err(Report::error(format!("cannot name a spec: {fault}")));
         }
-        let source = |(path, module): &(PathBuf, Option<String>)| match module {
-            Some(module) => Source::file(path).in_module(module),
-            None => Source::file(path),
-        };
-        let spec = check(&self.files.iter().map(source).collect::<Vec<_>>(), self.mode)?;
+        let spec = check(&self.sources, self.mode)?;
         let (code, tests) = (emit::ops(&spec, self.spec_name()), emit::tests(&spec));
         let mut python = Vec::new();
         if self.has_python {
@@ -111,17 +109,17 @@ impl Builder {
     }
 
     fn try_build(&self) -> Result<(), Report> {
-        for (path, _) in &self.files {
-            println!("cargo::rerun-if-changed={}", path.display());
+        for source in &self.sources {
+            println!("cargo::rerun-if-changed={}", source.name);
         }
         let Generated { code, tests, python, warnings } = self.generate()?;
         for line in warnings.to_string().lines().filter(|line| !line.is_empty()) {
             println!("cargo::warning={}", line.strip_prefix("warning: ").unwrap_or(line));
         }
 
-        let not_a_build_script =
-            || Report::error("OUT_DIR is not set: call this from build.rs".to_owned());
-        let folder = PathBuf::from(env::var_os("OUT_DIR").ok_or_else(not_a_build_script)?);
+        let Some(folder) = env::var_os("OUT_DIR").map(PathBuf::from) else {
+            return Err(Report::error("OUT_DIR is not set: call this from build.rs".to_owned()));
+        };
         let rust = [(self.rust_file("rs"), code), (self.rust_file("tests.rs"), tests)];
         rust.into_iter().chain(python).try_for_each(|(name, code)| {
             let file = folder.join(name);
@@ -129,13 +127,6 @@ impl Builder {
                 Report::error(format!("cannot write `{}`: {error}", file.display()))
             })
         })
-    }
-
-    fn add(mut self, module: Option<&str>, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        self.files.extend(
-            paths.into_iter().map(|path| (path.as_ref().to_owned(), module.map(str::to_owned))),
-        );
-        self
     }
 
     fn rust_file(&self, extension: &str) -> String {

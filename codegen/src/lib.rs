@@ -7,6 +7,7 @@
 
 mod builder;
 mod check;
+mod constant;
 mod diagnostics;
 mod emit;
 mod limits;

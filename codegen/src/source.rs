@@ -12,8 +12,8 @@ use crate::model::Location;
 /// One file of a spec. It is in the root namespace unless [`Source::in_module`] moves it.
 #[derive(Clone, Debug)]
 pub struct Source {
-    name: String,
-    module: Option<String>,
+    pub(crate) name: String,
+    pub(crate) module: Option<String>,
     content: Content,
 }
 
@@ -39,14 +39,6 @@ impl Source {
     #[must_use]
     pub fn in_module(self, module: impl Into<String>) -> Self {
         Self { module: Some(module.into()), ..self }
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub(crate) fn module(&self) -> Option<&str> {
-        self.module.as_deref()
     }
 
     pub(crate) fn load(&self) -> io::Result<SourceFile> {

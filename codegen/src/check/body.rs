@@ -1,12 +1,13 @@
 //! Decides what an op runs: its kernel, what it invokes, or else its composite.
 
-use super::expr::{Evaluator, named_constant};
+use super::expr::Evaluator;
 use super::header::{Header, Symbol, Want};
 use super::invoke;
 use super::kernel::{self, KernelDraft};
 use super::operand::Operand;
 use super::ops::Ops;
 use super::signatures::{Pending, Tables, Use};
+use crate::constant::named_constant;
 use crate::diagnostics::{Checked, Problem, all, peek};
 use crate::model::{Body, Composite, Element, Expr, ExprKind, FunctionId, Value};
 use crate::syntax::{self, Call, Name};
@@ -37,8 +38,9 @@ impl BodyDraft<'_> {
 }
 
 pub(super) fn draft<'a>(op: &'a Header<'a>, ops: &Ops, tables: &mut Tables<'a>) -> Draft<'a> {
+    let undeclared = |name: Name| op.report.undefined(op.undeclared(name, Want::Any));
     let call = peek(&op.entry.composite)
-        .and_then(|it| it.as_ref().map(|it| composite(op, it)).transpose());
+        .and_then(|it| it.as_ref().map(|it| function_call(op, it, undeclared)).transpose());
     Draft {
         body: choose(op, ops, &call, tables),
         composite: call.and_then(|call| call.map(describe_composite).transpose()),
@@ -54,9 +56,7 @@ fn choose<'a>(
     let rule = kernel::rule(op);
     let function = match (peek(&op.entry.kernel)?, peek(&op.entry.invoke)?) {
         (Some(_), Some(call)) => {
-            return Err(op
-                .report
-                .error(call.name.span, "an op has `kernel` or `invoke`, not both"));
+            return op.refuse(call.name.span, "an op has `kernel` or `invoke`, not both");
         }
         (Some(kernel), None) => {
             return kernel::draft(op, kernel, rule, tables).map(BodyDraft::Kernel);
@@ -85,10 +85,6 @@ fn invoked_function<'a>(op: &'a Header<'a>, call: &Call<'a>, ops: &Ops) -> Check
         op.report.warn(Problem::new(name.span, message).suggest(Some(near)));
     }
     function_call(op, call, |name| Err(op.report.problem(op.undeclared(name, Want::Any))))
-}
-
-fn composite<'a>(op: &'a Header<'a>, call: &Call<'a>) -> Checked<Use<'a>> {
-    function_call(op, call, |name| op.report.undefined(op.undeclared(name, Want::Any)))
 }
 
 /// A call of a hand-written function. It returns the outputs that Paddle's C++ takes as arguments.
@@ -132,23 +128,18 @@ fn length(op: &Header, output: &syntax::Output) -> Checked<Option<Expr>> {
     let Some(length) = &output.length else {
         if output.list && peek(&op.entry.kernel)?.is_some() {
             let problem = Problem::new(name.span, format!("list output `{name}` needs a length"));
-            return Err(op
-                .report
-                .problem(problem.help(format!("write `Tensor[]({name}){{length}}`"))));
+            let help = format!("write `Tensor[]({name}){{length}}`");
+            return Err(op.report.problem(problem.help(help)));
         }
         return Ok(None);
     };
     if !output.list {
-        return Err(op
-            .report
-            .error(length.span, format!("`{name}` is no list, so it has no length")));
+        return op.refuse(length.span, format!("`{name}` is no list, so it has no length"));
     }
     let subject = format!("the length of `{name}`");
     let expr = Evaluator::of_op(op).expect(length, Element::I64.into(), &subject)?;
     match expr.kind {
-        ExprKind::Const(Value::I64(..0)) => {
-            Err(op.report.error(length.span, subject + " is negative"))
-        }
+        ExprKind::Const(Value::I64(..0)) => op.refuse(length.span, subject + " is negative"),
         _ => Ok(Some(expr)),
     }
 }

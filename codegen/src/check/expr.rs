@@ -1,21 +1,13 @@
 //! Resolves the names in an expression and gives it a type.
 
-use std::sync::LazyLock;
-
-use super::constant::{self, Constant};
 use super::header::{Header, Want};
 use super::operand::Operand;
 use super::operators;
+use crate::constant::{Constant, NAMED, named_constant};
 use crate::diagnostics::{Checked, Problem, Reporter, all};
 use crate::model::{AttrType, Element, Expr, ExprKind, InputId, Place, TensorType, Type};
 use crate::near::nearest;
 use crate::syntax::{self, Call, ExprKind as Syntax, Name};
-
-static NAMED: LazyLock<Vec<(String, Constant)>> = LazyLock::new(|| constant::named().collect());
-
-pub(super) fn named_constant(name: &str) -> Option<&'static Constant> {
-    NAMED.iter().find(|(known, _)| known == name).map(|(_, constant)| constant)
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Evaluator<'a> {
@@ -44,10 +36,7 @@ impl<'a> Evaluator<'a> {
 
     pub fn operand(self, expr: &syntax::Expr) -> Checked<Operand> {
         let outcome = match &expr.kind {
-            Syntax::Bool(it) => Ok(Operand::Const(Constant::Bool(*it))),
-            Syntax::Int(it) => Ok(Operand::Const(Constant::Int(*it))),
-            Syntax::Float(it) => Ok(Operand::Const(Constant::Float(*it))),
-            Syntax::Str(it) => Ok(Operand::Const(Constant::Str(it.clone()))),
+            Syntax::Literal(constant) => Ok(Operand::Const(constant.clone())),
             Syntax::Name(name) => Ok(self.name(*name)?),
             Syntax::List(items) => {
                 Ok(Operand::Const(Constant::List(all(items.iter().map(|it| self.constant(it)))?)))
@@ -127,10 +116,9 @@ impl<'a> Evaluator<'a> {
                 let message = "`dims()` must be followed by `[index]` or `.size()`";
                 return Err(self.report.error(method.span, message));
             }
-            unknown => {
-                let problem = Problem::new(method.span, format!("unknown method `{method}`"));
+            _ => {
                 let known = ["size", "dims", "dtype", "place"];
-                return Err(self.report.problem(problem.choices(unknown, known)));
+                return Err(self.report.unknown("method", method, known));
             }
         };
         Ok(Operand::typed(Type::Attr(ty), kind))
@@ -155,10 +143,8 @@ impl<'a> Evaluator<'a> {
     fn index(self, list: &syntax::Expr, index: &syntax::Expr) -> Checked<Operand> {
         let position = self.expect(index, Element::I64.into(), "an index").map(Box::new);
         if let Some(tensor) = dims_of(list) {
-            return Ok(Operand::typed(
-                Element::I64,
-                ExprKind::Dim(self.tensor(tensor)?, position?),
-            ));
+            let kind = ExprKind::Dim(self.tensor(tensor)?, position?);
+            return Ok(Operand::typed(Element::I64, kind));
         }
         match self.operand(list)? {
             Operand::Typed(Expr {

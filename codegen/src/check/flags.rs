@@ -1,7 +1,7 @@
 //! The keys that say more about an op's tensors, and its traits.
 
 use super::header::{Header, Symbol, Want};
-use crate::diagnostics::{Checked, Problem, all, peek};
+use crate::diagnostics::{Checked, all, peek};
 use crate::model::{InputFlag, InputId, Output, Traits};
 use crate::syntax::{Alias, Entry, Name};
 
@@ -54,7 +54,7 @@ fn transform_flags(op: &mut Header) -> Checked<()> {
         if before != InputFlag::None && before != flag {
             let message =
                 format!("`{name}` is under both `skip_transform` and `support_trans_dtype`");
-            return Err(op.report.error(name.span, message));
+            return op.refuse(name.span, message);
         }
         Ok(())
     }))
@@ -86,10 +86,8 @@ fn alias(
 
 fn require_visible_output(op: &Header) -> Checked<()> {
     op.sound?;
-    match op.visible_outputs().next() {
-        Some(_) => Ok(()),
-        None => Err(op.lacks("an op needs an output that is not `intermediate`")),
-    }
+    let lacks = || op.lacks("an op needs an output that is not `intermediate`");
+    op.visible_outputs().next().map(drop).ok_or_else(lacks)
 }
 
 fn require_in_place(op: &Header) -> Checked<()> {
@@ -108,10 +106,9 @@ pub(super) fn traits(entry: &Entry) -> Checked<Traits> {
             "fixed_address" => traits.fixed_address = true,
             "pir::SideEffectTrait" => traits.side_effect = true,
             paddles if paddles.contains("::") => {}
-            unknown => {
-                let problem = Problem::new(name.span, format!("unknown trait `{name}`"));
+            _ => {
                 let known = ["random", "collective", "fixed_address"];
-                return Err(entry.report.problem(problem.choices(unknown, known)));
+                return Err(entry.report.unknown("trait", *name, known));
             }
         }
         Ok(())

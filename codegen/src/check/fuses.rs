@@ -6,13 +6,13 @@ use super::invoke::check_arity;
 use super::operand::Operand;
 use super::ops::Ops;
 use crate::diagnostics::{Checked, Problem, all, peek};
-use crate::model::{self, Callee, Pattern, TensorType, Type};
-use crate::syntax::{Call, Expr, ExprKind};
+use crate::model::{Callee, Expr, ExprKind, Pattern, Type};
+use crate::syntax::{self, Call};
 
 pub(super) fn check(op: &Header, ops: &Ops) -> Checked<Option<Pattern>> {
     let Some(root) = peek(&op.entry.fuses)? else { return Ok(None) };
     let pattern = call(op, ops, root)?;
-    let refuse = |why: String| Err(op.report.error(root.name.span, why));
+    let refuse = |why: String| op.refuse(root.name.span, why);
     if op.name().ends_with('_') {
         return refuse("an op that works only in place cannot fuse others".into());
     }
@@ -21,15 +21,11 @@ pub(super) fn check(op: &Header, ops: &Ops) -> Checked<Option<Pattern>> {
         Symbol::Input(id) => pattern.holds(&Pattern::Input(id)),
         Symbol::Attr(id) => pattern.holds(&Pattern::Attr(id)),
     };
-    match op
-        .arguments()
-        .find(|&it| !is_named(it) && op.default_of(it).is_none() && !op.type_of(it).is_optional())
-    {
-        Some(missing) => {
-            refuse(format!("the pattern gives no value to argument `{}`", op.name_of(missing)))
-        }
-        None => Ok(Some(pattern)),
+    let is_required = |it| op.default_of(it).is_none() && !op.type_of(it).is_optional();
+    if let Some(missing) = op.arguments().find(|&it| !is_named(it) && is_required(it)) {
+        return refuse(format!("the pattern gives no value to argument `{}`", op.name_of(missing)));
     }
+    Ok(Some(pattern))
 }
 
 fn call(op: &Header, ops: &Ops, call: &Call) -> Checked<Pattern> {
@@ -44,13 +40,11 @@ fn call(op: &Header, ops: &Ops, call: &Call) -> Checked<Pattern> {
         return Ok(Pattern::Call(Callee::Named(name.text.into()), args?));
     };
     if target.id == op.id {
-        return Err(op.report.error(name.span, "an op cannot fuse itself"));
+        return op.refuse(name.span, "an op cannot fuse itself");
     }
     if matches!(target.entry.kernel, Ok(None)) {
-        return Err(op.report.error(
-            name.span,
-            format!("`{name}` has no kernel, so a graph holds the calls that it makes; name those"),
-        ));
+        let why = "has no kernel, so a graph holds the calls that it makes; name those";
+        return op.refuse(name.span, format!("`{name}` {why}"));
     }
     check_arity(op, call, target)?;
     let args = call.args.iter().zip(target.arguments()).map(|(arg, param)| {
@@ -60,10 +54,12 @@ fn call(op: &Header, ops: &Ops, call: &Call) -> Checked<Pattern> {
     Ok(Pattern::Call(Callee::Op(target.id), all(args)?))
 }
 
-/// `param` is the type and the description of the parameter, if the callee is known.
-fn argument(op: &Header, ops: &Ops, arg: &Expr, param: Option<(Type, &str)>) -> Checked<Pattern> {
+/// The type and the description of a parameter, if the callee is known.
+type Param<'a> = Option<(Type, &'a str)>;
+
+fn argument(op: &Header, ops: &Ops, arg: &syntax::Expr, param: Param) -> Checked<Pattern> {
     let refuse = |why: String| op.report.error(arg.span, why);
-    if let ExprKind::Call(inner) = &arg.kind {
+    if let syntax::ExprKind::Call(inner) = &arg.kind {
         return match param {
             None | Some((Type::Tensor(_), _)) => call(op, ops, inner),
             Some((ty, subject)) => {
@@ -74,24 +70,17 @@ fn argument(op: &Header, ops: &Ops, arg: &Expr, param: Option<(Type, &str)>) -> 
     let mut operand = Evaluator::of_op(op).operand(arg)?;
     let (ty, subject) = param.unwrap_or((operand.natural_type(), "the argument"));
     let leaf = match &mut operand {
-        Operand::Typed(model::Expr {
-            kind: model::ExprKind::Input(id),
-            ty: Type::Tensor(found),
-        }) => {
+        Operand::Typed(Expr { kind: ExprKind::Input(id), ty: found }) => {
             // The pattern only binds the input, so it may be optional where the parameter is not.
-            *found = TensorType { optional: ty.is_optional(), ..*found };
+            *found = found.with_optional(ty.is_optional());
             Some(Pattern::Input(*id))
         }
-        Operand::Typed(model::Expr { kind: model::ExprKind::Attr(id), .. }) => {
-            Some(Pattern::Attr(*id))
-        }
+        Operand::Typed(Expr { kind: ExprKind::Attr(id), .. }) => Some(Pattern::Attr(*id)),
         _ => None,
     };
     let expr = operand.convert(ty).map_err(|mismatch| refuse(mismatch.describe(subject, &ty)))?;
-    match expr.kind {
-        model::ExprKind::Const(value) => Ok(Pattern::Literal(value)),
-        _ => {
-            leaf.ok_or_else(|| refuse("a pattern holds only calls, arguments and literals".into()))
-        }
+    if let ExprKind::Const(value) = expr.kind {
+        return Ok(Pattern::Literal(value));
     }
+    leaf.ok_or_else(|| refuse("a pattern holds only calls, arguments and literals".into()))
 }

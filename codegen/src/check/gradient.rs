@@ -11,10 +11,8 @@ use crate::model::{AttrType, Backward, Callee, Element, Forward, TensorType, Typ
 use crate::syntax::{self, Name};
 
 pub(super) fn backward(op: &Header, ops: &Ops) -> Checked<Option<Backward>> {
-    let Some(name) = op.entry.backward? else {
-        return Ok(None);
-    };
-    let refuse = |why: String| Err(op.report.error(name.span, why));
+    let Some(name) = op.entry.backward? else { return Ok(None) };
+    let refuse = |why: String| op.refuse(name.span, why);
     if name.text == "derive" {
         return match peek(&op.entry.kernel)? {
             Some(_) => Ok(Some(Backward::Derive)),
@@ -41,18 +39,22 @@ struct Declared<'a> {
 }
 
 pub(super) fn forward(op: &Header, ops: &Ops) -> Checked<Option<Forward>> {
-    let Some(forward) = peek(&op.entry.forward)? else {
-        return Ok(None);
-    };
+    let Some(forward) = peek(&op.entry.forward)? else { return Ok(None) };
     let target = ops.require(forward.name, "forward", op);
-    let (args, outputs) = declare(op, forward)?;
+    let [args, outputs] = declare(op, forward)?;
     let callee = match target? {
         Some(target) => {
-            compare(op, forward.name, &args, &outputs, target)?;
+            target.sound?;
+            let real_args: Vec<_> = target.arguments().map(|it| target.type_of(it)).collect();
+            let real_outputs: Vec<_> =
+                target.outputs.iter().map(|it| Type::Tensor(it.ty)).collect();
+            let args_agree = compare(op, forward.name, "argument", &args, &real_args);
+            compare(op, forward.name, "output", &outputs, &real_outputs).and(args_agree)?;
             check_names(op, &args, &outputs)?;
             // Paddle's C++ converts, so its specs are not exact here.
             if !op.report.is_interface() {
-                check_types(op, &args, &outputs, target)?;
+                let names = args.iter().chain(&outputs).map(|it| it.name.text);
+                check_types(op, target, &names.zip([real_args, real_outputs].concat()).collect())?;
             }
             Callee::Op(target.id)
         }
@@ -65,14 +67,11 @@ pub(super) fn forward(op: &Header, ops: &Ops) -> Checked<Option<Forward>> {
 }
 
 /// The arguments and outputs of a `forward` signature.
-fn declare<'a>(
-    op: &Header,
-    forward: &syntax::Forward<'a>,
-) -> Checked<(Vec<Declared<'a>>, Vec<Declared<'a>>)> {
+fn declare<'a>(op: &Header, forward: &syntax::Forward<'a>) -> Checked<[Vec<Declared<'a>>; 2]> {
     if forward.args.len() > MAX_ARGS || forward.outputs.len() > MAX_OUTPUTS {
         let message =
             format!("an op may have at most {MAX_ARGS} arguments and {MAX_OUTPUTS} outputs");
-        return Err(op.report.error(forward.name.span, message));
+        return op.refuse(forward.name.span, message);
     }
     let mut seen = HashMap::new();
     let mut declare = |name: Name<'a>, ty: Checked<Type>| match seen.insert(name.text, name.span) {
@@ -87,41 +86,22 @@ fn declare<'a>(
     let outputs = all(forward.outputs.iter().map(|output| {
         declare(output.name, Ok(Type::Tensor(TensorType { list: output.list, optional: false })))
     }));
-    Ok((args?, outputs?))
+    Ok([args?, outputs?])
 }
 
-/// Compares a `forward` signature with the op that it names, by position.
-fn compare(
-    op: &Header,
-    name: Name,
-    args: &[Declared],
-    outputs: &[Declared],
-    target: &Header,
-) -> Checked<()> {
-    target.sound?;
-    let real_args: Vec<_> = target.arguments().map(|symbol| target.type_of(symbol)).collect();
-    let real_outputs = target.outputs.iter().map(|output| Type::Tensor(output.ty)).collect();
-    let mut results = Vec::new();
-    for (noun, stated, real) in [("argument", args, real_args), ("output", outputs, real_outputs)] {
-        if stated.len() != real.len() {
-            let has = count(real.len(), noun);
-            let message = format!("`{name}` has {has}, but `forward` gives it {}", stated.len());
-            results.push(Err(op.report.error(name.span, message)));
-            continue;
-        }
-        results.extend(
-            stated.iter().zip(real).map(|(stated, real)| expect_type(op, stated, real, name)),
-        );
+/// Compares the arguments or the outputs of a `forward` signature with those of `target`, by position.
+fn compare(op: &Header, target: Name, noun: &str, ours: &[Declared], real: &[Type]) -> Checked<()> {
+    if ours.len() != real.len() {
+        let has = count(real.len(), noun);
+        let message = format!("`{target}` has {has}, but `forward` gives it {}", ours.len());
+        return op.refuse(target.span, message);
     }
-    results.into_iter().collect()
-}
-
-fn expect_type(op: &Header, stated: &Declared, real: Type, target: Name) -> Checked<()> {
-    let (Declared { name, ty }, real) = (stated, real.with_optional(false));
-    if are_alike(*ty, real) {
-        return Ok(());
-    }
-    Err(op.report.error(name.span, format!("`{name}` is `{ty}` here, but `{real}` in `{target}`")))
+    let real = real.iter().map(|ty| ty.with_optional(false));
+    let unlike = ours.iter().zip(real).filter(|(it, real)| !are_alike(it.ty, *real));
+    all(unlike.map(|(Declared { name, ty }, real)| {
+        op.refuse::<()>(name.span, format!("`{name}` is `{ty}` here, but `{real}` in `{target}`"))
+    }))
+    .map(drop)
 }
 
 /// Paddle writes `Scalar` for `Scalar(int)`, which is an `int` here.
@@ -134,29 +114,20 @@ fn are_alike(a: Type, b: Type) -> bool {
 }
 
 /// Checks that a backward op takes each value in the form that the forward call has it in, and that it gives a
-/// list for a list.
-fn check_types(
-    op: &Header,
-    args: &[Declared],
-    outputs: &[Declared],
-    target: &Header,
-) -> Checked<()> {
-    let real_args = args.iter().zip(target.arguments().map(|symbol| target.type_of(symbol)));
-    let real_outputs =
-        outputs.iter().zip(target.outputs.iter().map(|output| Type::Tensor(output.ty)));
-    let known: Vec<_> = real_args.chain(real_outputs).collect();
-    let find =
-        |name: &str| known.iter().find(|(declared, _)| declared.name.text == name).map(|it| it.1);
+/// list for a list. `known` has the type of each name in `forward`.
+fn check_types(op: &Header, target: &Header, known: &HashMap<&str, Type>) -> Checked<()> {
+    let find = |name: &str| known.get(name).copied();
     let of_gradient = |name: Name| find(name.text.strip_suffix("_grad")?);
     let check = |name: Name, ty: Type, real: Option<Type>| match real {
         Some(real)
             if !are_alike(ty.with_optional(false), real.with_optional(false))
                 || real.is_optional() && !ty.is_optional() =>
         {
-            Err(op.report.error(
+            let target = target.name();
+            op.refuse(
                 name.span,
-                format!("`{name}` is `{ty}` here, but `{}` makes it `{real}`", target.name()),
-            ))
+                format!("`{name}` is `{ty}` here, but `{target}` makes it `{real}`"),
+            )
         }
         _ => Ok(()),
     };
@@ -166,11 +137,8 @@ fn check_types(
     });
     let given = peek(&op.entry.outputs)?.iter().zip(&op.outputs);
     let given = given.map(|(it, output)| {
-        check(
-            it.name,
-            Type::Tensor(output.ty),
-            of_gradient(it.name).map(|ty| ty.with_optional(false)),
-        )
+        let real = of_gradient(it.name).map(|ty| ty.with_optional(false));
+        check(it.name, Type::Tensor(output.ty), real)
     });
     all(taken.chain(given)).map(drop)
 }

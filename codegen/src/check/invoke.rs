@@ -36,16 +36,13 @@ pub(super) fn check_arity(op: &Header, call: &Call, target: &Header) -> Checked<
     if let Some(extra) = call.args.get(arity) {
         let takes = count(arity, "argument");
         let message = format!("`{name}` takes {takes}, but is given {}", call.args.len());
-        return Err(op.report.error(extra.span, message));
+        return op.refuse(extra.span, message);
     }
-    match target.arguments().skip(call.args.len()).find(|&it| target.default_of(it).is_none()) {
-        Some(missing) => {
-            let message =
-                format!("the call of `{name}` lacks argument `{}`", target.name_of(missing));
-            Err(op.report.error(name.span, message))
-        }
-        None => Ok(()),
-    }
+    let mut left_out = target.arguments().skip(call.args.len());
+    let missing = left_out.find(|&it| target.default_of(it).is_none()).map(|it| target.name_of(it));
+    missing.map_or(Ok(()), |missing| {
+        op.refuse(name.span, format!("the call of `{name}` lacks argument `{missing}`"))
+    })
 }
 
 fn check_outputs(op: &Header, name: Name, target: &Header) -> Checked<()> {
@@ -53,7 +50,7 @@ fn check_outputs(op: &Header, name: Name, target: &Header) -> Checked<()> {
     let (ours, theirs) = (op.visible_outputs().count(), target.visible_outputs().count());
     if ours != theirs {
         let message = format!("`{name}` gives {}, but this op has {ours}", count(theirs, "output"));
-        return Err(op.report.error(name.span, message));
+        return op.refuse(name.span, message);
     }
     all(op.visible_outputs().zip(target.visible_outputs()).map(|(ours, theirs)| {
         let (want, got) = (Type::Tensor(ours.ty), Type::Tensor(theirs.ty));
@@ -61,7 +58,7 @@ fn check_outputs(op: &Header, name: Name, target: &Header) -> Checked<()> {
             return Ok(());
         }
         let message = format!("output `{}` is `{want}`, but `{name}` gives `{got}`", ours.name);
-        Err(op.report.error(name.span, message))
+        op.refuse(name.span, message)
     }))
     .map(drop)
 }
@@ -78,9 +75,7 @@ pub(super) fn refuse_cycles(ops: &Ops) {
         let mut op = start;
         while passed_by[op.id.0].is_none() {
             passed_by[op.id.0] = Some(start.id);
-            let Some((span, next)) = target(op) else {
-                break;
-            };
+            let Some((span, next)) = target(op) else { break };
             if passed_by[next.id.0] == Some(start.id) {
                 let message =
                     format!("invoking `{}` leads back to this op, in a cycle", next.name());

@@ -1,11 +1,11 @@
 //! Checks the `infer_meta` and `kernel` keys.
 
-use super::constant::Constant;
 use super::expr::Evaluator;
 use super::header::Header;
 use super::operand::Operand;
 use super::signatures::{Pending, Tables, Use};
 use super::{count, selector};
+use crate::constant::Constant;
 use crate::diagnostics::{Checked, Problem, all, peek};
 use crate::limits::MAX_KERNEL_ENTRIES;
 use crate::model::{
@@ -29,26 +29,18 @@ enum RuleDraft<'a> {
 
 impl KernelDraft<'_> {
     pub fn finish(self, tables: &Tables) -> Checked<KernelCall> {
-        let entries = all(self.entries.into_iter().map(|(call, kinds)| {
-            Ok(KernelEntry {
-                kernel: KernelId(call.index),
-                kinds,
-                args: tables.kernels.arguments(call)?,
-            })
+        let Self { rule, entries, data_type, backend } = self;
+        let entries = all(entries.into_iter().map(|(call, kinds)| {
+            let kernel = KernelId(call.index);
+            Ok(KernelEntry { kernel, kinds, args: tables.kernels.arguments(call)? })
         }));
-        let (rule, rule_args) = match self.rule {
+        let (rule, rule_args) = match rule {
             RuleDraft::BuiltIn(rule, args) => (rule, args),
             RuleDraft::Custom(call) => {
                 (Rule::Custom(RuleId(call.index)), tables.rules.arguments(call)?)
             }
         };
-        Ok(KernelCall {
-            rule,
-            rule_args,
-            entries: entries?,
-            data_type: self.data_type,
-            backend: self.backend,
-        })
+        Ok(KernelCall { rule, rule_args, entries: entries?, data_type, backend })
     }
 }
 
@@ -147,15 +139,13 @@ fn draft_entries<'a>(
     let entries = peek(&kernel.func)?;
     if let Some(extra) = entries.get(MAX_KERNEL_ENTRIES) {
         let message = format!("an op may have at most {MAX_KERNEL_ENTRIES} kernels");
-        return Err(op.report.error(extra.name.span, message));
+        return op.refuse(extra.name.span, message);
     }
     op.sound?;
     let tensors = tensors(&args).count();
     all(entries.iter().enumerate().map(|(at, entry)| {
-        if let Some(fault) = kinds_fault(entries, at, tensors, op.outputs.len()) {
-            return Err(op
-                .report
-                .error(entry.name.span, format!("kernel `{}` {fault}", entry.name)));
+        if let Some(fault) = kinds_fault(entries, at, [tensors, op.outputs.len()]) {
+            return op.refuse(entry.name.span, format!("kernel `{}` {fault}", entry.name));
         }
         let outputs = op.outputs.iter().collect();
         let kinds = entry.kinds.as_ref().filter(|kinds| !kinds.are_dense());
@@ -165,19 +155,13 @@ fn draft_entries<'a>(
     }))
 }
 
-fn kinds_fault(
-    entries: &[syntax::KernelEntry],
-    at: usize,
-    inputs: usize,
-    outputs: usize,
-) -> Option<String> {
+fn kinds_fault(entries: &[syntax::KernelEntry], at: usize, tensors: [usize; 2]) -> Option<String> {
     let Some(kinds) = &entries[at].kinds else {
         let fault = "is one of several, so it needs kinds such as `{dense -> dense}`";
         return (entries.len() > 1).then(|| fault.into());
     };
-    for (noun, want, got) in
-        [("input", inputs, kinds.inputs.len()), ("output", outputs, kinds.outputs.len())]
-    {
+    let counts = [("input", kinds.inputs.len()), ("output", kinds.outputs.len())];
+    for ((noun, got), want) in counts.into_iter().zip(tensors) {
         if want != got {
             return Some(format!("has {}, but {} for them", count(want, noun), count(got, "kind")));
         }

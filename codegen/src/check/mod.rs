@@ -1,7 +1,6 @@
 //! Turns the files of a spec into its checked model.
 
 mod body;
-mod constant;
 mod expr;
 mod flags;
 mod fuses;
@@ -20,7 +19,7 @@ mod signatures;
 mod types;
 
 use crate::diagnostics::{Checked, Diagnostics, Problem, Reporter, all, peek};
-use crate::model::{Mode, Namespace, Spec, rust_name};
+use crate::model::{Mode, Spec, rust_name};
 use crate::source::{FileId, Source, SourceFile};
 use crate::{Report, syntax, yaml};
 
@@ -50,13 +49,19 @@ pub fn check(sources: &[Source], mode: Mode) -> Result<Spec, Report> {
     let submodules = submodules(sources, report);
     let modules = std::iter::once(None).chain(submodules.iter().copied().map(Some));
     let namespaces = all(modules.map(|module| {
-        let members = sources.iter().zip(&ids).filter(|(source, _)| source.module() == module);
+        let members = sources.iter().zip(&ids).filter(|(it, _)| it.module.as_deref() == module);
         let trees = members.map(|(_, &id)| {
             let id = id?;
             yaml::load(&files[id.0], id).map_err(|problem| report.problem(problem))
         });
-        let beside = if module.is_none() { &submodules[..] } else { &[] };
-        check_files(module, beside, &trees.collect::<Vec<_>>(), report)
+        let (trees, mut entries) = (trees.collect::<Vec<_>>(), Vec::new());
+        for documents in trees.iter().map(peek) {
+            match documents {
+                Ok(all) => entries.extend(all.iter().flat_map(|it| syntax::entries(it, report))),
+                Err(reported) => entries.push(Err(reported)),
+            }
+        }
+        namespace::check(module, if module.is_none() { &submodules } else { &[] }, &entries)
     }));
     let report = diagnostics.into_report(&files);
     match namespaces {
@@ -69,7 +74,7 @@ pub fn check(sources: &[Source], mode: Mode) -> Result<Spec, Report> {
 
 fn read(source: &Source, files: &mut Vec<SourceFile>, to: &Diagnostics) -> Checked<FileId> {
     let file = source.load().map_err(|error| {
-        let message = format!("cannot read `{}`: {error}", source.name());
+        let message = format!("cannot read `{}`: {error}", source.name);
         to.reporter(&[]).problem(Problem::new(None, message))
     })?;
     files.push(file);
@@ -79,7 +84,7 @@ fn read(source: &Source, files: &mut Vec<SourceFile>, to: &Diagnostics) -> Check
 /// The submodules that the sources name, in order of first mention.
 fn submodules<'a>(sources: &'a [Source], report: Reporter) -> Vec<&'a str> {
     let mut modules: Vec<&str> = Vec::new();
-    for module in sources.iter().filter_map(Source::module) {
+    for module in sources.iter().filter_map(|source| source.module.as_deref()) {
         if modules.contains(&module) {
             continue;
         }
@@ -91,22 +96,6 @@ fn submodules<'a>(sources: &'a [Source], report: Reporter) -> Vec<&'a str> {
         modules.push(module);
     }
     modules
-}
-
-fn check_files(
-    module: Option<&str>,
-    submodules: &[&str],
-    trees: &[Checked<Vec<yaml::Node>>],
-    report: Reporter,
-) -> Checked<Namespace> {
-    let mut entries = Vec::new();
-    for documents in trees.iter().map(peek) {
-        match documents {
-            Ok(nodes) => entries.extend(nodes.iter().flat_map(|it| syntax::entries(it, report))),
-            Err(reported) => entries.push(Err(reported)),
-        }
-    }
-    namespace::check(module, submodules, &entries)
 }
 
 /// `1 input`, `2 inputs`

@@ -69,12 +69,9 @@ fn spmd_rule(op: &Header) -> Checked<Option<String>> {
     let infer_meta = peek(&op.entry.infer_meta)?.as_ref();
     let Some(name) = infer_meta.map_or(Ok(None), |it| it.spmd_rule)? else { return Ok(None) };
     if name.text.starts_with(char::is_lowercase) && !name.text.contains("::") {
-        let problem = Problem::new(
-            name.span,
-            format!("`{name}` is no path, so this `spmd_rule` has no effect"),
-        );
-        op.report
-            .warn(problem.help(format!("name a function of your crate, as in `crate::{name}`")));
+        let message = format!("`{name}` is no path, so this `spmd_rule` has no effect");
+        let help = format!("name a function of your crate, as in `crate::{name}`");
+        op.report.warn(Problem::new(name.span, message).help(help));
     }
     Ok(Some(name.text.into()))
 }

@@ -1,7 +1,7 @@
 //! A checked expression on its way to a parameter, and the conversions that lose nothing.
 
-use super::constant::{Constant, Mismatch};
 use super::header::{Header, Symbol};
+use crate::constant::{Constant, Mismatch};
 use crate::model::{AttrType, Element, Expr, ExprKind, Type};
 
 #[derive(Clone)]
@@ -58,9 +58,7 @@ impl Operand {
 fn widens(from: Type, to: Type) -> bool {
     use AttrType::{List, One};
     use Element::{Bool, F32, F64, I32, I64, Scalar};
-    let (Type::Attr(from), Type::Attr(to)) = (from, to) else {
-        return false;
-    };
+    let (Type::Attr(from), Type::Attr(to)) = (from, to) else { return false };
     matches!(
         (from, to),
         (One(I32), One(I64 | F64))

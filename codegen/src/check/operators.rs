@@ -2,13 +2,11 @@
 //!
 //! As in C, two numbers meet in the later of `int`, `int64_t`, `float` and `double`.
 
-use super::constant::Constant;
 use super::operand::Operand;
+use crate::constant::Constant;
 use crate::model::{AttrType, BinaryOp, Element, Expr, ExprKind, Type, UnaryOp};
 
 const NUMBERS: [Element; 4] = [Element::I32, Element::I64, Element::F32, Element::F64];
-const OVERFLOW: &str = "the result overflows";
-const DIVISION_BY_ZERO: &str = "division by zero";
 
 /// An operand, or why the operator gives none.
 type Outcome = Result<Operand, String>;
@@ -40,29 +38,22 @@ pub(super) fn binary(op: BinaryOp, left: Operand, right: Operand, float: Element
         common_type(&left, &right, float).filter(|&it| applies(op, it)).ok_or_else(|| {
             format!("`{}` cannot take {} and {}", op.symbol(), left.noun(), right.noun())
         })?;
-    match (op, &left, &right) {
-        (
-            BinaryOp::Div | BinaryOp::Rem,
-            _,
-            Operand::Const(Constant::Int(0) | Constant::Float(0.0)),
-        ) => Err(DIVISION_BY_ZERO.into()),
-        (_, Operand::Const(left), Operand::Const(right)) => {
-            fold(op, left, right).map(Operand::Const).ok_or_else(|| OVERFLOW.into())
-        }
-        _ => {
-            let kind = ExprKind::Binary(op, promote(left, element)?, promote(right, element)?);
-            Ok(Operand::typed(if op.is_comparison() { Element::Bool } else { element }, kind))
-        }
+    let divides = matches!(op, BinaryOp::Div | BinaryOp::Rem);
+    if divides && matches!(right, Operand::Const(Constant::Int(0) | Constant::Float(0.0))) {
+        return Err("division by zero".into());
     }
+    if let (Operand::Const(left), Operand::Const(right)) = (&left, &right) {
+        return Ok(Operand::Const(fold(op, left, right).ok_or("the result overflows")?));
+    }
+    let kind = ExprKind::Binary(op, promote(left, element)?, promote(right, element)?);
+    Ok(Operand::typed(if op.is_comparison() { Element::Bool } else { element }, kind))
 }
 
 pub(super) fn ternary(test: Operand, then: Operand, otherwise: Operand, float: Element) -> Outcome {
     let test = match test {
         Operand::Const(Constant::Bool(it)) => return Ok(if it { then } else { otherwise }),
         Operand::Typed(expr) if expr.ty == Element::Bool.into() => expr,
-        other => {
-            return Err(format!("a condition must be `bool`, but it is {}", other.noun()));
-        }
+        other => return Err(format!("a condition must be `bool`, but it is {}", other.noun())),
     };
     let element = common_type(&then, &otherwise, float).ok_or_else(|| {
         format!("`?:` cannot choose between {} and {}", then.noun(), otherwise.noun())

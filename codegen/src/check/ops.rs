@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::HashMap;
+use std::fmt;
 
 use super::header::Header;
 use crate::diagnostics::{Checked, Problem};
@@ -73,12 +74,12 @@ enum Owner<'a> {
     InPlaceForm(Name<'a>),
 }
 
-impl Owner<'_> {
-    fn describe(self) -> String {
+impl fmt::Display for Owner<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Submodule => "a submodule".into(),
-            Self::Op(name) => format!("op `{name}`"),
-            Self::InPlaceForm(name) => format!("the in-place form of `{name}`"),
+            Self::Submodule => f.write_str("a submodule"),
+            Self::Op(name) => write!(f, "op `{name}`"),
+            Self::InPlaceForm(name) => write!(f, "the in-place form of `{name}`"),
         }
     }
 }
@@ -101,11 +102,7 @@ fn claim_names<'a: 'b, 'b>(
             (Owner::Op(_), Owner::Op(first)) if first.text == name.text => {
                 format!("`{name}` is defined twice")
             }
-            _ => format!(
-                "`{identifier}` would name both {} and {}",
-                owner.describe(),
-                first.describe()
-            ),
+            _ => format!("`{identifier}` would name both {owner} and {first}"),
         };
         let problem = Problem::new(name.span, message);
         return Err(match first {

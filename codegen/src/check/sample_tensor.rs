@@ -5,21 +5,16 @@ use std::ops::RangeInclusive;
 use crate::diagnostics::{Checked, Problem, Reporter, all};
 use crate::limits::MAX_SAMPLE_ELEMENTS;
 use crate::model::{DType, Kind, Number, SampleData, SampleTensor};
-use crate::syntax::{Fields, SAMPLE_TENSOR};
+use crate::syntax::{Fields, Name, SAMPLE_TENSOR};
 use crate::yaml::{Data, Node};
 
 /// A shape, or a map with `shape` or `values`.
 pub(super) fn input(node: &Node, report: Reporter) -> Checked<SampleTensor> {
-    match node.data {
-        Data::Map(_) => described(node, report),
-        _ => Ok(SampleTensor {
-            shape: shape(node, report)?,
-            dtype: None,
-            data: SampleData::Any,
-            kind: Kind::Dense,
-            lod: Vec::new(),
-        }),
+    if let Data::Map(_) = node.data {
+        return described(node, report);
     }
+    let (shape, data) = (shape(node, report)?, SampleData::Any);
+    Ok(SampleTensor { shape, dtype: None, data, kind: Kind::Dense, lod: Vec::new() })
 }
 
 /// A map with `values`.
@@ -46,9 +41,8 @@ fn described(node: &Node, report: Reporter) -> Checked<SampleTensor> {
     let (shape, data) = match (fields.get("shape")?, fields.get("values")?, fields.get("range")?) {
         (None, None, _) => return Err(fields.missing("`shape` or `values`")),
         (Some(other), Some(_), _) | (_, Some(_), Some(other)) => {
-            return Err(
-                report.error(other.span, "a tensor with `values` has no `shape` or `range`")
-            );
+            let message = "a tensor with `values` has no `shape` or `range`";
+            return Err(report.error(other.span, message));
         }
         (Some(dims), None, bounds) => {
             let data = bounds.map_or(Ok(SampleData::Any), |bounds| range(bounds, report));
@@ -81,8 +75,8 @@ pub(super) fn keyword<T: Copy>(
     choices: &[(&str, T)],
     report: Reporter,
 ) -> Checked<T> {
-    let name = node.text(&format!("the name of a {noun}"), report)?.value.as_str();
-    report.choose(name, node.span, noun, choices)
+    let text = &node.text(&format!("the name of a {noun}"), report)?.value;
+    report.choose(Name { text, span: node.span }, noun, choices)
 }
 
 fn shape(node: &Node, report: Reporter) -> Checked<Vec<usize>> {

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::constant::{Constant, LAYOUTS};
 use super::header::{Header, Symbol, Want};
 use super::sample_tensor::{self, keyword};
+use crate::constant::{Constant, LAYOUTS};
 use crate::diagnostics::{Checked, Reporter, all};
 use crate::model::{Attr, AttrType, DType, Place, Sample, SampleTensor, TensorType, Type, Value};
 use crate::syntax::{Name, name_fault, repeated_key};
@@ -46,9 +46,9 @@ fn entries<'n>(op: &Header, sample: &'n Node) -> Checked<HashMap<&'n str, &'n No
             return Err(op.report.problem(repeated_key(key, first)));
         }
         match op.resolve(name, Want::Any)? {
-            Symbol::Output(id) if op.outputs[id.0].intermediate => Err(op
-                .report
-                .error(name.span, format!("`{name}` is intermediate, so no test sees it"))),
+            Symbol::Output(id) if op.outputs[id.0].intermediate => {
+                op.refuse(name.span, format!("`{name}` is intermediate, so no test sees it"))
+            }
             _ => Ok((name.text, value)),
         }
     }));

@@ -2,12 +2,11 @@
 //!
 //! A chain `a > b > c` parses as an expression; here `>` means "or else".
 
-use super::constant::Constant;
 use super::expr::Evaluator;
 use super::header::Header;
-use super::operand::Operand;
-use crate::diagnostics::{Checked, Problem, all, peek};
-use crate::model::{self, AttrType, BinaryOp, DTypeSelector, InputId, PlaceSelector, Type};
+use crate::diagnostics::{Checked, all, peek};
+use crate::model::ExprKind::{Attr, Const, Input};
+use crate::model::{self, AttrType, BinaryOp, DTypeSelector, PlaceSelector, Type, Value};
 use crate::syntax::{Call, Expr, ExprKind};
 
 type Chain<'a> = Checked<Option<Expr<'a>>>;
@@ -18,9 +17,9 @@ pub(super) fn data_type(op: &Header, chain: &Chain) -> Checked<Vec<DTypeSelector
             return dtype_function(op, call);
         }
         match source(op, link)? {
-            Source::Input(id) => Ok(DTypeSelector::Input(id)),
-            Source::Attr(id, AttrType::DType { .. }) => Ok(DTypeSelector::Attr(id)),
-            Source::Const(Constant::DType(Some(dtype))) => Ok(DTypeSelector::Fixed(dtype)),
+            Some((Input(id), _)) => Ok(DTypeSelector::Input(id)),
+            Some((Attr(id), Type::Attr(AttrType::DType { .. }))) => Ok(DTypeSelector::Attr(id)),
+            Some((Const(Value::DType(dtype)), _)) => Ok(DTypeSelector::Fixed(dtype)),
             _ => refuse(op, link, "data_type", "DataType"),
         }
     })
@@ -28,17 +27,15 @@ pub(super) fn data_type(op: &Header, chain: &Chain) -> Checked<Vec<DTypeSelector
 
 pub(super) fn backend(op: &Header, chain: &Chain) -> Checked<Vec<PlaceSelector>> {
     each_link(chain, |link| match source(op, link)? {
-        Source::Input(id) => Ok(PlaceSelector::Input(id)),
-        Source::Attr(id, AttrType::Place { .. }) => Ok(PlaceSelector::Attr(id)),
+        Some((Input(id), _)) => Ok(PlaceSelector::Input(id)),
+        Some((Attr(id), Type::Attr(AttrType::Place { .. }))) => Ok(PlaceSelector::Attr(id)),
         _ => refuse(op, link, "backend", "Place"),
     })
 }
 
 pub(super) fn layout(op: &Header, chain: &Chain) -> Checked<()> {
     let links = each_link(chain, |link| match source(op, link)? {
-        Source::Input(_)
-        | Source::Attr(_, AttrType::Layout { .. })
-        | Source::Const(Constant::Layout(_)) => Ok(()),
+        Some((Input(_), _) | (Attr(_) | Const(_), Type::Attr(AttrType::Layout { .. }))) => Ok(()),
         _ => refuse(op, link, "layout", "DataLayout"),
     });
     links.map(drop)
@@ -54,22 +51,11 @@ fn each_link<T>(chain: &Chain, check: impl Fn(&Expr) -> Checked<T>) -> Checked<V
     all(links.into_iter().chain(rest).rev().map(check))
 }
 
-enum Source {
-    Input(InputId),
-    Attr(model::AttrId, AttrType),
-    Const(Constant),
-    Other,
-}
-
-fn source(op: &Header, link: &Expr) -> Checked<Source> {
-    Ok(match Evaluator::of_op(op).operand(link)? {
-        Operand::Const(constant) => Source::Const(constant),
-        Operand::Typed(expr) => match (expr.kind, expr.ty) {
-            (model::ExprKind::Input(id), _) => Source::Input(id),
-            (model::ExprKind::Attr(id), Type::Attr(ty)) => Source::Attr(id, ty),
-            _ => Source::Other,
-        },
-    })
+/// What a link stands for, and its type. `None` for a constant that fits no type.
+fn source(op: &Header, link: &Expr) -> Checked<Option<(model::ExprKind, Type)>> {
+    let operand = Evaluator::of_op(op).operand(link)?;
+    let ty = operand.natural_type();
+    Ok(operand.convert(ty).ok().map(|expr| (expr.kind, ty)))
 }
 
 fn refuse<T>(op: &Header, link: &Expr, key: &str, ty: &str) -> Checked<T> {
@@ -79,22 +65,19 @@ fn refuse<T>(op: &Header, link: &Expr, key: &str, ty: &str) -> Checked<T> {
     };
     let message =
         format!("`{key}` selects by an input or a `{ty}` attribute, but {found} is neither");
-    Err(op.report.error(link.span, message))
+    op.refuse(link.span, message)
 }
 
 fn dtype_function(op: &Header, Call { name, args }: &Call) -> Checked<DTypeSelector> {
     let input = |arg: &Expr| match arg.kind {
         ExprKind::Name(name) => op.input(name),
-        _ => Err(op.report.error(arg.span, "expected the name of an input")),
+        _ => op.refuse(arg.span, "expected the name of an input"),
     };
     match (name.text, &args[..]) {
         ("complex", [arg]) => input(arg).map(DTypeSelector::Complex),
-        ("complex", _) => Err(op.report.error(name.span, "`complex` takes one input")),
-        ("float", []) => Err(op.report.error(name.span, "`float` takes at least one input")),
+        ("complex", _) => op.refuse(name.span, "`complex` takes one input"),
+        ("float", []) => op.refuse(name.span, "`float` takes at least one input"),
         ("float", _) => all(args.iter().map(input)).map(DTypeSelector::Float),
-        (unknown, _) => {
-            let problem = Problem::new(name.span, format!("unknown selector `{name}`"));
-            Err(op.report.problem(problem.choices(unknown, ["complex", "float"])))
-        }
+        _ => Err(op.report.unknown("selector", *name, ["complex", "float"])),
     }
 }

@@ -54,10 +54,8 @@ pub(super) struct Table<'a> {
 struct Shared<'a> {
     signature: Signature,
     first: Origin<'a>,
-    /// For each parameter, the use that gave it its type.
-    typed_by: Vec<Origin<'a>>,
-    /// For each parameter, whether all uses so far pass a constant, which leaves the type open.
-    open: Vec<bool>,
+    /// For each parameter, the use that gave it its type. Constants leave the type open.
+    typed_by: Vec<Option<Origin<'a>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,7 +70,7 @@ impl<'a> Table<'a> {
         let Use { op, name, .. } = call;
         if call.args.len() > MAX_ARGS {
             let message = format!("a call may have at most {MAX_ARGS} arguments");
-            return Err(op.report.error(name.span, message));
+            return op.refuse(name.span, message);
         }
         let next = self.shared.len();
         let index = *self.by_name.entry(rust_name(name.text)).or_insert(next);
@@ -90,7 +88,7 @@ impl<'a> Table<'a> {
         all(call.args.iter().zip(params).enumerate().map(|(at, (arg, (param, &origin)))| {
             arg.clone().convert(param.ty).map_err(|mismatch| {
                 let detail = mismatch.describe(&format!("argument {}", at + 1), &param.ty);
-                call.disagrees(self.noun, origin, &detail)
+                call.disagrees(self.noun, origin.unwrap_or(shared.first), &detail)
             })
         }))
     }
@@ -156,12 +154,9 @@ impl<'a> Shared<'a> {
             kinds: call.kinds.cloned(),
             names_agree: true,
         };
-        Self {
-            signature,
-            first: call.origin(),
-            typed_by: vec![call.origin(); call.args.len()],
-            open: call.args.iter().map(|arg| matches!(arg, Operand::Const(_))).collect(),
-        }
+        let first = call.origin();
+        let typed_by = call.args.iter().map(|it| matches!(it, Operand::Typed(_)).then_some(first));
+        Self { signature, first, typed_by: typed_by.collect() }
     }
 
     fn merge(&mut self, call: &Use<'a>, noun: &str) -> Checked<()> {
@@ -190,8 +185,8 @@ impl<'a> Shared<'a> {
         for (at, (arg, name)) in call.args.iter().zip(call.param_names()).enumerate() {
             let param = &mut self.signature.params[at];
             let optional = param.ty.is_optional() || arg.natural_type().is_optional();
-            if let (Operand::Typed(expr), true) = (arg, self.open[at]) {
-                (param.ty, self.typed_by[at], self.open[at]) = (expr.ty, call.origin(), false);
+            if let (Operand::Typed(expr), None) = (arg, self.typed_by[at]) {
+                (param.ty, self.typed_by[at]) = (expr.ty, Some(call.origin()));
             }
             param.ty = param.ty.with_optional(optional);
             self.signature.names_agree &= param.name == name;
@@ -218,19 +213,16 @@ impl<'a> Shared<'a> {
             let (want, got) = (want.with_optional(false), got.with_optional(false));
             (want != got).then(|| format!("{noun} {} must be `{want}`, but it is `{got}`", at + 1))
         };
-        let in_args = call.args.iter().enumerate().find_map(|(at, arg)| match arg {
-            Operand::Typed(expr) if !self.open[at] => {
-                Some((self.typed_by[at], differ("argument", at, params[at].ty, expr.ty)?))
+        for (at, arg) in call.args.iter().enumerate() {
+            if let (Operand::Typed(expr), Some(origin)) = (arg, self.typed_by[at])
+                && let Some(detail) = differ("argument", at, params[at].ty, expr.ty)
+            {
+                return Some((origin, detail));
             }
-            _ => None,
+        }
+        let detail = outputs.iter().zip(&call.outputs).enumerate().find_map(|(at, (want, got))| {
+            differ("output", at, Type::Tensor(want.ty), Type::Tensor(got.ty))
         });
-        in_args.or_else(|| {
-            outputs.iter().zip(&call.outputs).enumerate().find_map(|(at, (want, got))| {
-                Some((
-                    self.first,
-                    differ("output", at, Type::Tensor(want.ty), Type::Tensor(got.ty))?,
-                ))
-            })
-        })
+        Some((self.first, detail?))
     }
 }

@@ -28,12 +28,12 @@ const TYPES: [(&str, Type); 12] = [
 
 /// The type, which is never optional: other keys and the default decide that.
 pub(super) fn resolve(name: &TypeName, report: Reporter) -> Checked<Type> {
-    let mut ty = report.choose(name.base.text, name.base.span, "type", &TYPES)?;
+    let mut ty = report.choose(name.base, "type", &TYPES)?;
     if let Some(inner) = name.inner {
         if ty != one(Element::Scalar) {
             return Err(report.error(inner.span, "only `Scalar` takes a type in parentheses"));
         }
-        ty = report.choose(inner.text, inner.span, "number type", &TYPES[..NUMBERS])?;
+        ty = report.choose(inner, "number type", &TYPES[..NUMBERS])?;
     }
     match ty {
         _ if !name.list => Ok(ty),

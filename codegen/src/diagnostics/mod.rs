@@ -13,6 +13,7 @@ use crate::model::{Location, Mode};
 use crate::near::nearest;
 use crate::report::{Report, Severity};
 use crate::source::{SourceFile, Span};
+use crate::syntax::Name;
 
 /// Proof that an error has been reported.
 #[derive(Clone, Copy, Debug)]
@@ -127,7 +128,7 @@ impl<'a> Reporter<'a> {
 
     /// Reports a name that an interface may leave undefined.
     pub fn undefined(self, problem: Problem) -> Checked<()> {
-        if self.diagnostics.mode == Mode::Complete {
+        if !self.is_interface() {
             return Err(self.problem(problem));
         }
         self.warn(problem);
@@ -135,18 +136,21 @@ impl<'a> Reporter<'a> {
     }
 
     /// Looks `name` up in a fixed set of names, each of which is a `noun`.
-    pub fn choose<T: Copy>(
+    pub fn choose<T: Copy>(self, name: Name, noun: &str, choices: &[(&str, T)]) -> Checked<T> {
+        let found = choices.iter().find(|(known, _)| *known == name.text);
+        let known = choices.iter().map(|(known, _)| *known);
+        found.map(|&(_, value)| value).ok_or_else(|| self.unknown(noun, name, known))
+    }
+
+    /// Reports that `name` is none of the `known` ones, each of which is a `noun`.
+    pub fn unknown(
         self,
-        name: &str,
-        span: Span,
         noun: &str,
-        choices: &[(&str, T)],
-    ) -> Checked<T> {
-        let found = choices.iter().find(|(known, _)| *known == name);
-        found.map(|&(_, value)| value).ok_or_else(|| {
-            let problem = Problem::new(span, format!("unknown {noun} `{name}`"));
-            self.problem(problem.choices(name, choices.iter().map(|(known, _)| *known)))
-        })
+        name: Name,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Reported {
+        let problem = Problem::new(name.span, format!("unknown {noun} `{name}`"));
+        self.problem(problem.choices(name.text, known))
     }
 
     pub fn locate(self, span: Span) -> Location {

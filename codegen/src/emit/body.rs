@@ -1,9 +1,10 @@
 //! The statements of a typed function.
 
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote};
+use quote::quote;
 
-use super::names::{ident, setter};
+use super::names::ident;
+use super::op::{forms, result_type};
 use super::types::{self, index, one_or_tuple};
 use super::{erased, expr, gradient};
 use crate::model::{Body, Expr, ExprKind, FunctionId, Input, InputFlag, Namespace, Op, OpId, Type};
@@ -28,9 +29,7 @@ impl Function<'_> {
         let rest = match &self.op.body {
             Body::Kernel(_) => self.run_kernel(),
             Body::Invoke { op, args } => self.with_backward(self.invoke(*op, args)),
-            Body::Function { function, args } => {
-                self.with_backward(self.call_function(*function, args))
-            }
+            Body::Function { function, args } => self.with_backward(self.call(*function, args)),
         };
         quote!(#(#conversions)* #rest)
     }
@@ -41,14 +40,12 @@ impl Function<'_> {
         if gradient::emit(self.namespace, op).is_none() {
             return body;
         }
-        let (name, module, ty) = (&op.name, ident(&op.name), super::op::result_type(op));
+        let (name, module, ty) = (&op.name, ident(&op.name), result_type(op));
         let backward = if self.is_method { quote!(BACKWARD) } else { quote!(#module::BACKWARD) };
         let inputs: Vec<_> = op.inputs.iter().map(|input| ident(&input.name)).collect();
         let (attrs, results) = (op.attrs.iter().map(expr::attr), erased::results(op));
-        let written = op
-            .outputs
-            .iter()
-            .filter_map(|output| Some(index(output.inplace_of.filter(|_| self.in_place)?.index())));
+        let written = op.outputs.iter().filter_map(|output| output.inplace_of);
+        let written = written.filter(|_| self.in_place).map(|id| index(id.0));
         let call = quote!(
             around!(#backward, #name, [#(#inputs),*], [#(#attrs),*], [#(#written),*], #(#results),* = __body())?
         );
@@ -74,11 +71,8 @@ impl Function<'_> {
             .unzip();
 
         let preparations = op.inputs.iter().map(preparation);
-        let (name, inputs, attrs) = (
-            ident(&op.name),
-            op.inputs.iter().map(|input| ident(&input.name)),
-            op.attrs.iter().map(expr::attr),
-        );
+        let inputs = op.inputs.iter().map(|input| ident(&input.name));
+        let (name, attrs) = (ident(&op.name), op.attrs.iter().map(expr::attr));
         let descriptor = if self.is_method { quote!(OP) } else { quote!(#name::OP) };
         let in_place = self.in_place.then(|| quote!(.in_place()));
         let call = quote!(#descriptor.call(inputs![#(#inputs),*], attrs![#(#attrs),*]) #pass_lengths #in_place);
@@ -91,36 +85,18 @@ impl Function<'_> {
     }
 
     fn invoke(self, target: OpId, args: &[Expr]) -> TokenStream {
-        let (op, target, ops) = (self.op, &self.namespace[target], self.ops());
+        let (op, name, target) = (self.op, &self.op.name, &self.namespace[target]);
         let mut args = args.iter().map(|arg| expr::emit(op, arg));
-        let mut arguments: Vec<_> = args.by_ref().take(target.inputs.len()).collect();
-        let mut setters = Vec::new();
-        for (attr, value) in target.attrs.iter().zip(args) {
-            let setter = setter(&attr.name);
-            if attr.default.is_some() {
-                setters.push(quote!(.#setter(#value)))
-            } else {
-                arguments.push(value)
-            }
-        }
-
-        let (name, function) = (&op.name, ident(&target.name));
-        let function = if setters.is_empty() {
-            quote!(#ops::#function)
-        } else {
-            quote!(#ops::#function::with() #(#setters)* .call)
-        };
-        let made_optional = op
-            .visible_outputs()
-            .zip(target.visible_outputs())
-            .map(|((_, ours), (_, theirs))| ours.ty != theirs.ty);
-        self.finish(
-            &quote!(#function(#(#arguments),*).map_err(|error| error.in_op(#name))),
-            &made_optional.collect::<Vec<_>>(),
-        )
+        let inputs = args.by_ref().take(target.inputs.len()).collect();
+        let call =
+            forms(target)[0].call(target, &self.ops(), inputs, target.attrs.iter().zip(args));
+        let outputs = op.visible_outputs().zip(target.visible_outputs());
+        let made_optional: Vec<_> =
+            outputs.map(|(ours, theirs)| ours.1.ty != theirs.1.ty).collect();
+        self.finish(&quote!(#call.map_err(|error| error.in_op(#name))), &made_optional)
     }
 
-    fn call_function(self, function: FunctionId, args: &[Expr]) -> TokenStream {
+    fn call(self, function: FunctionId, args: &[Expr]) -> TokenStream {
         let (op, ops, function) = (self.op, self.ops(), ident(&self.namespace[function].name));
         let (tensors, attrs): (Vec<_>, Vec<_>) =
             args.iter().partition(|arg| matches!(arg.ty, Type::Tensor(_)));
@@ -134,21 +110,19 @@ impl Function<'_> {
         let attrs = attrs.into_iter().map(|attr| match (&attr.kind, attr.ty) {
             // `None` and `&[]` do not show their types.
             (ExprKind::Const(_), Type::Attr(ty)) => {
-                let (value, ty) = (expr::emit(op, attr), types::attr(ty, &quote!()));
+                let (value, ty) = (expr::emit(op, attr), types::attr(ty));
                 quote!(#value as #ty)
             }
             _ => expr::emit(op, attr),
         });
 
         let (name, count) = (&op.name, op.visible_outputs().count());
-        let results = take(
-            &quote!(#ops::__functions::#function.call(#name, &[#(#tensors),*], attrs![#(#attrs),*])?),
-            0..count,
-        );
+        let call = quote!(#ops::__functions::#function.call(#name, &[#(#tensors),*], attrs![#(#attrs),*])?);
+        let results = take(&call, 0..count);
         if !self.in_place {
             return results;
         }
-        let ty = super::op::result_type(op);
+        let ty = result_type(op);
         let finish = self.finish(&quote!(__results), &vec![false; count]);
         quote!(let __results: #ty = { #results }; #finish)
     }
@@ -158,15 +132,12 @@ impl Function<'_> {
         if !self.in_place && !made_optional.contains(&true) {
             return results.clone();
         }
-        let names: Vec<_> =
-            (0..made_optional.len()).map(|position| format_ident!("__result_{position}")).collect();
-        let write_backs =
-            self.op.visible_outputs().zip(&names).filter_map(|((_, output), result)| {
-                let input = &self.op[output.inplace_of?].name;
-                let tensors = ident(input);
-                Some(quote!(.add(#input, #tensors, &mut #result)?))
-            });
-        let name = &self.op.name;
+        let (op, name, names) = (self.op, &self.op.name, erased::results(self.op));
+        let write_backs = op.visible_outputs().zip(&names).filter_map(|((_, output), result)| {
+            let input = &op[output.inplace_of?].name;
+            let tensors = ident(input);
+            Some(quote!(.add(#input, #tensors, &mut #result)?))
+        });
         let write_back =
             self.in_place.then(|| quote!(WriteBack::new(#name) #(#write_backs)* .finish()?;));
 

@@ -76,7 +76,7 @@ fn spelling(ty: Type) -> String {
         Type::Tensor(tensor) => types::output(tensor),
         // The erased call holds each string apart, so there is no slice to lend.
         Type::Attr(AttrType::List(Element::Str)) => quote!(Vec<&str>),
-        Type::Attr(attr) => types::attr(attr, &quote!()),
+        Type::Attr(attr) => types::attr(attr),
     };
     tokens.to_string().replace(' ', "")
 }

@@ -6,10 +6,10 @@ use quote::quote;
 use super::declarations::is_random;
 use super::gradient;
 use super::names::{ident, setter};
-use super::types::{self, index};
+use super::types::{self, index, tagged};
 use crate::model::{
-    DTypeSelector, Expr, ExprKind, InputId, KernelCall, KernelEntry, Namespace, Op, Output,
-    PlaceSelector, Rule, Traits, Value,
+    DTypeSelector, Expr, ExprKind, InputId, KernelCall, KernelEntry, Namespace, Op, PlaceSelector,
+    Rule, Traits, Value,
 };
 
 pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenStream {
@@ -31,8 +31,8 @@ pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenSt
     let kernels = kernels(namespace, op, &call.entries);
     let data_type = list(&quote!(data_type), call.data_type.iter().map(dtype_selector));
     let backend = list(&quote!(backend), call.backend.iter().map(place_selector));
-    let inplace = list(&quote!(inplace), pairs(op, |output| output.inplace_of));
-    let view = list(&quote!(view), pairs(op, |output| output.view_of));
+    let inplace = list(&quote!(inplace), pairs(op.outputs.iter().map(|it| it.inplace_of)));
+    let view = list(&quote!(view), pairs(op.outputs.iter().map(|it| it.view_of)));
 
     let Traits { collective, fixed_address, side_effect, .. } = op.traits;
     let traits = [
@@ -42,7 +42,7 @@ pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenSt
     ];
     let traits = traits.into_iter().filter_map(|(has, call)| has.then_some(call));
     let blanks = op.attrs.iter().map(|attr| {
-        let (name, ty) = (setter(&attr.name), types::attr(attr.ty, &quote!()));
+        let (name, ty) = (setter(&attr.name), types::attr(attr.ty));
         if attr.default.is_some() { quote!(#name) } else { quote!(#name: #ty) }
     });
     let attrs = (!op.attrs.is_empty()).then(|| quote!(.attrs(blanks![#(#blanks),*])));
@@ -73,23 +73,22 @@ fn kernels(namespace: &Namespace, op: &Op, entries: &[KernelEntry]) -> TokenStre
             }
         }
     }
-    let sparse = list(&quote!(sparse_kernels), sparse.into_iter());
+    let sparse = list(&quote!(sparse_kernels), sparse);
     let params = params(op, &entries[0].args, true).map(|params| quote!(.kernel_param(#params)));
     let random = entries.iter().any(|entry| is_random(namespace, &namespace[entry.kernel]));
     let random = random.then(|| quote!(.random()));
     quote!(#dense #sparse #params #random)
 }
 
-fn list(key: &TokenStream, items: impl Iterator<Item = TokenStream>) -> Option<TokenStream> {
-    let items: Vec<_> = items.collect();
+fn list(key: &TokenStream, items: impl IntoIterator<Item = TokenStream>) -> Option<TokenStream> {
+    let items = Vec::from_iter(items);
     (!items.is_empty()).then(|| quote!(.#key(&[#(#items),*])))
 }
 
-fn pairs(op: &Op, source: fn(&Output) -> Option<InputId>) -> impl Iterator<Item = TokenStream> {
-    op.outputs.iter().enumerate().filter_map(move |(position, output)| {
-        let (input, output) = (index(source(output)?.index()), index(position));
-        Some(quote!((#input, #output)))
-    })
+/// `(input, output)` for each output that has an input among `sources`.
+pub(super) fn pairs(sources: impl Iterator<Item = Option<InputId>>) -> Vec<TokenStream> {
+    let pairs = sources.enumerate().filter_map(|(at, source)| Some([source?.0, at].map(index)));
+    pairs.map(|[input, output]| quote!((#input, #output))).collect()
 }
 
 /// `None` if they are all of the op's arguments, in order.
@@ -113,11 +112,6 @@ fn params(op: &Op, args: &[Expr], reads_attrs: bool) -> Option<TokenStream> {
         _ => unreachable!("`param` holds arguments and literals"),
     });
     Some(quote!(params![#(#params),*]))
-}
-
-fn tagged(variant: &TokenStream, position: usize) -> TokenStream {
-    let position = index(position);
-    quote!(#variant(#position))
 }
 
 /// Built from variants alone, so that it can stand in a static.

@@ -19,11 +19,8 @@ pub(super) fn of_op(op: &Op) -> TokenStream {
             op.inputs.iter().filter(|input| input.flag == flag).map(|input| input.name.clone());
         code_list(names).map(|names| format!("{what}: {names}."))
     };
-    let defaults = op
-        .attrs
-        .iter()
-        .filter(|attr| attr.default.is_some())
-        .map(|attr| setter(&attr.name).to_string());
+    let defaults = op.attrs.iter().filter(|attr| attr.default.is_some());
+    let defaults = defaults.map(|attr| setter(&attr.name).to_string());
     let facts = [
         Some(format!("`{}`, declared at {}.", op.name, escape(&op.location.to_string()))),
         op.is_in_place_only().then(|| format!("It writes to {}.", targets(op))),

@@ -3,7 +3,6 @@
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 
-use super::names::{ident, setter};
 use super::op::Form;
 use super::types;
 use crate::model::{AttrType, Element, Op};
@@ -16,7 +15,7 @@ pub(super) fn typed_call(
     ops: &TokenStream,
     given: impl Fn(usize) -> bool,
 ) -> TokenStream {
-    let (mut bindings, mut arguments, mut setters) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut bindings, mut inputs, mut attrs) = (Vec::new(), Vec::new(), Vec::new());
     for (position, input) in op.inputs.iter().enumerate() {
         let name = format_ident!("input_{position}");
         let (ty, argument) = match (input.ty.list, input.ty.optional) {
@@ -25,32 +24,21 @@ pub(super) fn typed_call(
             (true, true) => (quote!(Option<Vec<&Tensor>>), quote!(#name.as_deref())),
         };
         bindings.push(quote!(let #name: #ty = arguments.tensor()?;));
-        arguments.push(argument);
+        inputs.push(argument);
     }
     for (position, attr) in op.attrs.iter().enumerate().filter(|&(position, _)| given(position)) {
-        let (name, setter) = (format_ident!("attr_{position}"), setter(&attr.name));
+        let name = format_ident!("attr_{position}");
         let (ty, value) = match attr.ty {
             AttrType::List(Element::Str) => (quote!(Vec<&str>), quote!(&#name)),
-            other => (types::attr(other, &quote!()), quote!(#name)),
+            other => (types::attr(other), quote!(#name)),
         };
         bindings.push(quote!(let #name: #ty = arguments.attr()?;));
-        if attr.default.is_some() {
-            setters.push(quote!(.#setter(#value)))
-        } else {
-            arguments.push(value)
-        }
+        attrs.push((attr, value));
     }
-
-    let (module, Form { function, method, .. }) = (ident(&op.name), form);
-    let callee = if setters.is_empty() {
-        quote!(#ops::#function)
-    } else {
-        quote!(#ops::#module::with() #(#setters)* .#method)
-    };
-    let results = results(op);
+    let (results, call) = (results(op), form.call(op, ops, inputs, attrs));
     quote!(|mut arguments| {
         #(#bindings)*
-        groups!(#(#results),* = #callee(#(#arguments),*))
+        groups!(#(#results),* = #call)
     })
 }
 

@@ -1,96 +1,53 @@
 //! One op, explained for a reader.
 
-use std::fmt::Write;
+use quote::quote;
 
-use syn::{ImplItem, Item};
-
-use super::{format, op};
+use super::format;
+use super::names::{ident, setter};
+use super::op::{self, Form};
 use crate::model::{Backward, Body, Input, InputFlag, Namespace, Op, Spec};
 use crate::near::nearest;
 use crate::report::Report;
 
 /// The Rust signatures of the op `name`, what may happen to each of its inputs, and its generated code.
 pub fn explain(spec: &Spec, name: &str) -> Result<String, Report> {
-    let all = || {
-        spec.namespaces
-            .iter()
-            .flat_map(|namespace| namespace.ops.iter().map(move |op| (namespace, op)))
-    };
+    let all = || spec.namespaces.iter().flat_map(|it| it.ops.iter().map(move |op| (it, op)));
     let is_in_place_form = |op: &Op| op.has_in_place() && name.strip_suffix('_') == Some(&op.name);
-    let Some((namespace, op)) = all()
-        .find(|(_, op)| op.name == name)
-        .or_else(|| all().find(|(_, op)| is_in_place_form(op)))
-    else {
-        let help = nearest(name, all().map(|(_, op)| op.name.as_str()))
-            .map(|near| format!("; did you mean `{near}`?"));
-        return Err(Report::error(format!(
-            "the spec has no op `{name}`{}",
-            help.unwrap_or_default()
-        )));
+    let named = all().find(|(_, op)| op.name == name);
+    let Some((namespace, op)) = named.or_else(|| all().find(|(_, op)| is_in_place_form(op))) else {
+        let near = nearest(name, all().map(|(_, op)| op.name.as_str()));
+        let help = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+        return Err(Report::error(format!("the spec has no op `{name}`{help}")));
     };
 
+    let sections = [
+        ("Rust", signatures(op)),
+        ("Inputs", op.inputs.iter().enumerate().map(|(at, input)| fate(op, at, input)).collect()),
+        ("Gradient", gradient(namespace, op)),
+        ("Generated code", format(op::items(namespace, op))),
+    ];
     let mut text = format!("`{}`, declared at {}\n", op.name, op.location);
-    let mut section = |title: &str, body: &str| {
-        let _ = write!(
-            text,
-            "\n{title}\n{}",
-            body.lines()
-                .map(|line| format!("    {line}").trim_end().to_owned() + "\n")
-                .collect::<String>()
-        );
-    };
-    let items = op::items(namespace, op);
-    section(
-        "Rust",
-        &signatures(op, syn::parse2(items.clone()).expect("the emitter writes valid Rust")),
-    );
-    section(
-        "Inputs",
-        &op.inputs
-            .iter()
-            .enumerate()
-            .map(|(index, input)| fate(op, index, input))
-            .collect::<String>(),
-    );
-    section("Gradient", &gradient(namespace, op));
-    section("Generated code", &format(items));
+    for (title, body) in sections {
+        text += &format!("\n{title}\n");
+        text.extend(body.lines().map(|line| format!("    {line}").trim_end().to_owned() + "\n"));
+    }
     Ok(text)
 }
 
-fn signatures(op: &Op, file: syn::File) -> String {
-    let head = |signature: &syn::Signature| {
-        format(quote::quote!(#signature {})).trim_end().trim_end_matches("{}").trim_end().to_owned()
-            + "\n"
-    };
-    let mut text = String::new();
-    for item in &file.items {
-        match item {
-            Item::Fn(function) => text += &head(&function.sig),
-            Item::Mod(module) => {
-                let blocks =
-                    module.content.iter().flat_map(|it| &it.1).filter_map(|it| {
-                        if let Item::Impl(it) = it { Some(&it.items) } else { None }
-                    });
-                let setters: String = op
-                    .attrs
-                    .iter()
-                    .filter(|it| it.default.is_some())
-                    .map(|it| format!(".{}(..)", super::names::setter(&it.name)))
-                    .collect();
-                for method in blocks.flatten().filter_map(|it| {
-                    if let ImplItem::Fn(it) = it { Some(&it.sig.ident) } else { None }
-                }) {
-                    text += &format!("{}::with(){setters}.{method}(..)\n", module.ident);
-                }
-            }
-            _ => {}
-        }
+fn signatures(op: &Op) -> String {
+    let ((names, types), result) = (op::parameters(op), op::result_type(op));
+    let optional = op.attrs.iter().filter(|it| it.default.is_some());
+    let setters: String = optional.map(|it| format!(".{}(..)", setter(&it.name))).collect();
+    let (mut functions, mut methods) = (String::new(), String::new());
+    for Form { function, method, .. } in op::forms(op) {
+        let empty = format(quote!(fn #function(#(#names: #types),*) -> #result {}));
+        functions += &format!("{}\n", empty.trim_end().trim_end_matches("{}").trim_end());
+        methods += &format!("{}::with(){setters}.{method}(..)\n", ident(&op.name));
     }
-    text
+    if setters.is_empty() { functions } else { functions + &methods }
 }
 
 fn fate(op: &Op, index: usize, input: &Input) -> String {
-    let is_source = |id: Option<crate::model::InputId>| id.is_some_and(|id| id.index() == index);
     let preparation = match (&op.body, input.flag) {
         (Body::Invoke { .. } | Body::Function { .. }, _) => {
             "is passed on as it is, to what the op invokes"
@@ -108,11 +65,8 @@ fn fate(op: &Op, index: usize, input: &Input) -> String {
     let facts = [
         Some(preparation),
         input.ty.optional.then_some("it may be absent"),
-        op.outputs
-            .iter()
-            .any(|it| is_source(it.inplace_of))
-            .then_some("the in-place form writes it"),
-        op.outputs.iter().any(|it| is_source(it.view_of)).then_some("a result is a view of it"),
+        op.overwrites(index).then_some("the in-place form writes it"),
+        op.views(index).then_some("a result is a view of it"),
     ];
     format!("`{}` {}\n", input.name, facts.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }

@@ -8,56 +8,33 @@ use crate::model::{Attr, AttrType, BinaryOp, Element, Expr, ExprKind, InputId, O
 
 /// An attribute with a default is a field of `With`; any other is a parameter.
 pub(super) fn attr(attr: &Attr) -> TokenStream {
-    if attr.default.is_some() {
-        let field = names::setter(&attr.name);
-        quote!(self.#field)
-    } else {
-        let parameter = names::ident(&attr.name);
-        quote!(#parameter)
-    }
+    let (field, parameter) = (names::setter(&attr.name), names::ident(&attr.name));
+    if attr.default.is_some() { quote!(self.#field) } else { quote!(#parameter) }
 }
 
 pub(super) fn emit(op: &Op, expr: &Expr) -> TokenStream {
     let name = &op.name;
-    let input = |id: InputId| names::ident(&op[id].name);
+    let input = |id: InputId| names::ident(&op[id].name).into_token_stream();
+    let call = |receiver: TokenStream, method: TokenStream| quote!(#receiver.#method);
+    let signed = |size: TokenStream| quote!((#size as i64));
     let item = |argument: &str, items: TokenStream, index: &Expr| {
         let index = emit(op, index);
         quote!(Expression::item(#name, #argument, #items, #index)?)
     };
     match &expr.kind {
         ExprKind::Const(value) => types::constant(value, expr.ty.is_optional()),
-        &ExprKind::Input(id) => input(id).into_token_stream(),
+        &ExprKind::Input(id) => input(id),
         &ExprKind::Attr(id) => attr(&op[id]),
-        &ExprKind::InputLen(id) => {
-            let list = input(id);
-            if op[id].ty.optional {
-                quote!((#list.unwrap_or_default().len() as i64))
-            } else {
-                quote!((#list.len() as i64))
-            }
+        &ExprKind::InputLen(id) if op[id].ty.optional => {
+            signed(call(input(id), quote!(unwrap_or_default().len())))
         }
-        &ExprKind::AttrLen(id) => {
-            let list = attr(&op[id]);
-            quote!((#list.len() as i64))
-        }
-        &ExprKind::Rank(id) => {
-            let tensor = input(id);
-            quote!((#tensor.rank() as i64))
-        }
-        ExprKind::Dim(id, index) => {
-            let tensor = input(*id);
-            let dim = item(&op[*id].name, quote!(#tensor.dims()), index);
-            quote!((#dim as i64))
-        }
-        ExprKind::Item(id, index) => item(&op[*id].name, attr(&op[*id]), index),
-        &ExprKind::DTypeOf(id) => {
-            let tensor = input(id);
-            quote!(#tensor.dtype())
-        }
-        &ExprKind::PlaceOf(id) => {
-            let tensor = input(id);
-            quote!(#tensor.place()?)
-        }
+        &ExprKind::InputLen(id) => signed(call(input(id), quote!(len()))),
+        &ExprKind::AttrLen(id) => signed(call(attr(&op[id]), quote!(len()))),
+        &ExprKind::Rank(id) => signed(call(input(id), quote!(rank()))),
+        ExprKind::Dim(id, at) => signed(item(&op[*id].name, call(input(*id), quote!(dims())), at)),
+        ExprKind::Item(id, at) => item(&op[*id].name, attr(&op[*id]), at),
+        &ExprKind::DTypeOf(id) => call(input(id), quote!(dtype())),
+        &ExprKind::PlaceOf(id) => call(input(id), quote!(place()?)),
         ExprKind::Unary(operator, operand) => unary(op, *operator, operand),
         ExprKind::Binary(operator, left, right) => binary(op, *operator, left, right),
         ExprKind::Ternary(condition, then, otherwise) => {
@@ -73,9 +50,7 @@ pub(super) fn emit(op: &Op, expr: &Expr) -> TokenStream {
 /// The integer type of an operand, if it has one.
 fn integer_type(operand: &Expr) -> Option<TokenStream> {
     match operand.ty {
-        Type::Attr(ty @ AttrType::One(Element::I32 | Element::I64)) => {
-            Some(types::attr(ty, &quote!()))
-        }
+        Type::Attr(ty @ AttrType::One(Element::I32 | Element::I64)) => Some(types::attr(ty)),
         _ => None,
     }
 }
@@ -116,11 +91,11 @@ fn widen(value: &TokenStream, to: Type) -> TokenStream {
     match to {
         Type::Attr(AttrType::One(Element::Scalar)) => quote!(Scalar::from(#value)),
         Type::Attr(AttrType::List(element)) => {
-            let element = types::attr(AttrType::One(element), &quote!());
+            let element = types::attr(AttrType::One(element));
             quote!((&Expression::widened::<_, #element>(#value)[..]))
         }
         Type::Attr(number) => {
-            let number = types::attr(number, &quote!());
+            let number = types::attr(number);
             quote!((#value as #number))
         }
         Type::Tensor(_) => unreachable!("only attributes widen"),

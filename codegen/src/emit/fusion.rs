@@ -6,7 +6,7 @@ use quote::quote;
 use super::erased::typed_call;
 use super::names::ident;
 use super::op::forms;
-use super::types::{self, index};
+use super::types::{self, index, tagged};
 use crate::model::{AttrId, Callee, Namespace, Number, Op, Pattern, Value};
 
 /// For the op's own module.
@@ -38,25 +38,17 @@ fn pattern(namespace: &Namespace, part: &Pattern) -> TokenStream {
             let arguments = arguments.iter().map(|argument| pattern(namespace, argument));
             quote!(Pattern::Call(&#ops::#name::OP, &[#(#arguments),*]))
         }
-        Pattern::Input(id) => {
-            let position = index(id.index());
-            quote!(Pattern::Input(#position))
-        }
-        Pattern::Attr(id) => {
-            let position = index(id.index());
-            quote!(Pattern::Attr(#position))
-        }
+        Pattern::Input(id) => tagged(&quote!(Pattern::Input), id.0),
+        Pattern::Attr(id) => tagged(&quote!(Pattern::Attr), id.0),
         Pattern::Literal(Value::Unset) => quote!(Pattern::Nothing),
         Pattern::Literal(Value::List(items)) if items.is_empty() => quote!(Pattern::Nothing),
         Pattern::Literal(value) => {
             // Of a standard op's parameter the type is not known here, so the runtime converts a number.
-            let value = types::constant(&untyped(value), false);
-            let value = if let Pattern::Literal(Value::List(_)) = part {
-                quote!(<[_]>::as_ref(#value))
-            } else {
-                value
-            };
-            quote!(Pattern::Literal(|| Attr::from(#value)))
+            let constant = types::constant(&untyped(value), false);
+            match value {
+                Value::List(_) => quote!(Pattern::Literal(|| Attr::from(<[_]>::as_ref(#constant)))),
+                _ => quote!(Pattern::Literal(|| Attr::from(#constant))),
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use quote::{format_ident, quote};
 
 use super::names::{ident, setter};
 use super::types::index;
-use crate::model::{Attr, AttrType, Backward, Body, Element, Forward, Input, Namespace, Op};
+use crate::model::{Attr, AttrType, Backward, Element, Forward, Input, Namespace, Op};
 
 /// An expression of type `&Backward`, for the op's own module. `None` if the op has no gradient.
 pub(super) fn emit(namespace: &Namespace, op: &Op) -> Option<TokenStream> {
@@ -25,10 +25,8 @@ pub(super) fn emit(namespace: &Namespace, op: &Op) -> Option<TokenStream> {
         }
     }
     let results = backward.visible_outputs().map(|(_, output)| {
-        let (name, input) = (
-            ident(&output.name),
-            index(position(&wiring.names.inputs, output.name.strip_suffix("_grad")?)?),
-        );
+        let input = position(&wiring.names.inputs, output.name.strip_suffix("_grad")?)?;
+        let (name, input) = (ident(&output.name), index(input));
         Some(quote!(#name: #input))
     });
     let (name, results) = (ident(&backward.name), results.collect::<Option<Vec<_>>>()?);
@@ -57,46 +55,36 @@ struct Wiring<'a> {
 
 impl Wiring<'_> {
     fn tensor(&self, input: &Input) -> Option<TokenStream> {
-        let (Forward { inputs, outputs, .. }, meta) =
-            (self.names, if input.no_need_buffer { "Meta" } else { "" });
-        let (source, number) = match (position(inputs, &input.name), position(outputs, &input.name))
-        {
-            (Some(number), _) => (format_ident!("Input{meta}"), number),
-            (_, Some(number)) => (format_ident!("Output{meta}"), self.output(number)),
-            _ => (
+        let (Forward { inputs, outputs, .. }, name) = (self.names, &input.name);
+        let meta = if input.no_need_buffer { "Meta" } else { "" };
+        let (source, number) = if let Some(number) = position(inputs, name) {
+            (format_ident!("Input{meta}"), number)
+        } else if let Some(number) = position(outputs, name) {
+            (format_ident!("Output{meta}"), self.output(number))
+        } else {
+            (
                 format_ident!("Gradient"),
-                self.output(position(outputs, input.name.strip_suffix("_grad")?)?),
-            ),
+                self.output(position(outputs, name.strip_suffix("_grad")?)?),
+            )
         };
-        let form = input
-            .ty
-            .list
-            .then(|| if input.ty.optional { quote!(as OptionalList) } else { quote!(as List) });
-        let number = index(number);
+        let list = if input.ty.optional { quote!(as OptionalList) } else { quote!(as List) };
+        let (number, form) = (index(number), input.ty.list.then_some(list));
         Some(quote!(#source(#number) #form))
     }
 
     /// Only a kernel gives the intermediate outputs. For any other op they are past the end, and so absent.
     fn output(&self, number: usize) -> usize {
-        if matches!(self.op.body, Body::Kernel(_)) {
-            return number;
-        }
-        self.op
-            .visible_outputs()
-            .position(|(id, _)| id.index() == number)
-            .unwrap_or(self.op.outputs.len())
+        let visible = self.op.visible_outputs().position(|(id, _)| id.0 == number);
+        if self.op.has_kernel() { number } else { visible.unwrap_or(self.op.outputs.len()) }
     }
 
     /// `None` for one that the forward op lacks.
     fn attr(&self, attr: &Attr) -> Option<TokenStream> {
         let number = position(&self.names.attrs, &attr.name)?;
+        let differs = self.op.attrs[number].ty != attr.ty;
         let form = match attr.ty {
             AttrType::One(Element::Scalar) => quote!(as Scalar),
-            AttrType::One(element)
-                if element != Element::Str && self.op.attrs[number].ty != attr.ty =>
-            {
-                quote!(as Number)
-            }
+            AttrType::One(element) if differs && element != Element::Str => quote!(as Number),
             AttrType::List(Element::Str) => quote!(as List),
             AttrType::DType { unsettable: true } => quote!(as DType),
             AttrType::Layout { unsettable: true } => quote!(as Layout),

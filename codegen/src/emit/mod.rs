@@ -28,10 +28,7 @@ pub use explain::explain;
 /// The contents of `pub mod ops`. `name` tells it from the package's other specs.
 pub(crate) fn ops(spec: &Spec, name: &str) -> String {
     file(spec, |namespace| {
-        let id = namespace
-            .module
-            .as_ref()
-            .map_or_else(|| name.to_owned(), |module| format!("{name}_{module}"));
+        let id = namespace.module.as_ref().map_or(name.to_owned(), |it| format!("{name}_{it}"));
         let imports = quote!(
             use ::opwright::generated::*;
         );

@@ -16,6 +16,31 @@ pub(super) struct Form {
     pub(super) method: Ident,
 }
 
+impl Form {
+    /// A call of this form of `op`, whose namespace has the path `ops`. Each of `attrs` is an argument, or goes
+    /// through its setter if it has a default.
+    pub(super) fn call<'a>(
+        &self,
+        op: &Op,
+        ops: &TokenStream,
+        mut arguments: Vec<TokenStream>,
+        attrs: impl IntoIterator<Item = (&'a Attr, TokenStream)>,
+    ) -> TokenStream {
+        let (module, Self { function, method, .. }) = (ident(&op.name), self);
+        let mut setters = Vec::new();
+        for (attr, value) in attrs {
+            match attr.default.as_ref().map(|_| setter(&attr.name)) {
+                Some(setter) => setters.push(quote!(.#setter(#value))),
+                None => arguments.push(value),
+            }
+        }
+        if setters.is_empty() {
+            return quote!(#ops::#function(#(#arguments),*));
+        }
+        quote!(#ops::#module::with() #(#setters)* .#method(#(#arguments),*))
+    }
+}
+
 pub(super) fn forms(op: &Op) -> Vec<Form> {
     let first = Form {
         in_place: op.is_in_place_only(),
@@ -32,18 +57,15 @@ pub(super) fn forms(op: &Op) -> Vec<Form> {
 
 pub(super) fn items(namespace: &Namespace, op: &Op) -> TokenStream {
     let (module, result) = (ident(&op.name), result_type(op));
-    let (optional, required): (Vec<_>, Vec<_>) =
-        op.attrs.iter().partition(|attr| attr.default.is_some());
-    let (names, parameter_types) = parameters(op, &required);
+    let optional: Vec<_> = op.attrs.iter().filter(|attr| attr.default.is_some()).collect();
+    let (names, parameter_types) = parameters(op);
 
     let (mut functions, mut methods) = (TokenStream::new(), TokenStream::new());
     for Form { in_place, function, method } in forms(op) {
         let mut body = Function { namespace, op, in_place, is_method: !optional.is_empty() }.body();
         if !optional.is_empty() {
-            let doc = docs::lines([format!(
-                "Calls [`{function}`](fn@super::{function}) with these attributes."
-            )]);
-            methods.extend(quote!(#doc pub fn #method(self, #(#names: #parameter_types),*) -> #result { #body }));
+            let doc = format!(" Calls [`{function}`](fn@super::{function}) with these attributes.");
+            methods.extend(quote!(#[doc = #doc] pub fn #method(self, #(#names: #parameter_types),*) -> #result { #body }));
             body = quote!(#module::with().#method(#(#names),*));
         }
         let doc = if method == "call" { docs::of_op(op) } else { docs::of_in_place_form(op) };
@@ -87,17 +109,17 @@ pub(super) fn result_type(op: &Op) -> TokenStream {
 }
 
 /// The names and types of the tensors, then of the attributes without a default.
-fn parameters(op: &Op, required: &[&Attr]) -> (Vec<Ident>, Vec<TokenStream>) {
+pub(super) fn parameters(op: &Op) -> (Vec<Ident>, Vec<TokenStream>) {
     let inputs = op.inputs.iter().map(|input| (ident(&input.name), types::input(input.ty)));
-    let attrs = required.iter().map(|attr| {
-        let ty = types::attr(attr.ty, &quote!());
+    let attrs = op.attrs.iter().filter(|attr| attr.default.is_none()).map(|attr| {
+        let ty = types::attr(attr.ty);
         (ident(&attr.name), if types::converts(attr.ty) { quote!(impl Into<#ty>) } else { ty })
     });
     inputs.chain(attrs).unzip()
 }
 
 fn option(attr: &Attr) -> TokenStream {
-    let (name, ty) = (setter(&attr.name), types::attr(attr.ty, &quote!('a)));
+    let (name, ty) = (setter(&attr.name), types::attr_with_lifetime(attr.ty, &quote!('a)));
     let default =
         attr.default.as_ref().map(|value| types::constant(value, attr.ty.is_unsettable()));
     let from = types::converts(attr.ty).then(|| quote!(=> impl Into<#ty>));

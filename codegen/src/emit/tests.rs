@@ -4,11 +4,11 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use super::erased::typed_call;
-use super::gradient;
 use super::names::ident;
 use super::op::forms;
 use super::types::{self, index};
-use crate::model::{Body, InputFlag, Namespace, Op, Sample, SampleData, SampleTensor, Value};
+use super::{descriptor, gradient};
+use crate::model::{InputFlag, Namespace, Op, Sample, SampleData, SampleTensor, Value};
 
 pub(super) fn items(namespace: &Namespace) -> impl Iterator<Item = TokenStream> {
     let module = namespace.module.as_deref().map(ident);
@@ -37,37 +37,27 @@ fn test(namespace: &Namespace, op: &Op) -> TokenStream {
             }
         };
     }
-    let has_kernel = matches!(op.body, Body::Kernel(_));
+    let has_kernel = op.has_kernel();
     let outputs: Vec<_> =
         op.outputs.iter().filter(|output| has_kernel || !output.intermediate).collect();
 
     let input_names = op.inputs.iter().map(|input| &input.name);
     let attr_names = op.attrs.iter().map(|attr| &attr.name);
     let output_names = outputs.iter().map(|output| &output.name);
-    let descriptor = if has_kernel { quote!(Some(&__ops::#function::OP)) } else { quote!(None) };
-    let fusion =
-        if op.fuses.is_some() { quote!(Some(&__ops::#function::FUSION)) } else { quote!(None) };
+    let descriptor = types::option(has_kernel.then(|| quote!(&__ops::#function::OP)));
+    let fusion = types::option(op.fuses.as_ref().map(|_| quote!(&__ops::#function::FUSION)));
     let [call, call_in_place] = [false, true].map(|in_place| {
         let form = forms(op).into_iter().find(|form| form.in_place == in_place);
-        form.map_or_else(
-            || quote!(None),
-            |form| {
-                let call = typed_call(op, &form, &quote!(__ops), |_| true);
-                quote!(Some(#call))
-            },
-        )
+        types::option(form.map(|form| typed_call(op, &form, &quote!(__ops), |_| true)))
     });
-    let inplace = outputs.iter().enumerate().filter_map(|(position, output)| {
-        let (input, output) = (index(output.inplace_of?.index()), index(position));
-        Some(quote!((#input, #output)))
-    });
+    let inplace = descriptor::pairs(outputs.iter().map(|output| output.inplace_of));
     let viewed = op.outputs.iter().filter_map(|output| Some(index(output.view_of?.index())));
     let skipped = (0..op.inputs.len())
         .filter(|&position| op.inputs[position].flag == InputFlag::SkipTransform)
         .map(index);
     let (has_backward, [constant_inputs, constant_outputs]) =
         (op.backward.is_some(), gradient::constants(namespace, op));
-    let samples = op.samples.iter().map(|entry| sample(op, entry, has_kernel));
+    let samples = op.samples.iter().map(|entry| sample(op, entry));
 
     quote! {
         __test! { #function }
@@ -100,24 +90,16 @@ fn test(namespace: &Namespace, op: &Op) -> TokenStream {
     }
 }
 
-fn sample(op: &Op, sample: &Sample, has_kernel: bool) -> TokenStream {
-    let inputs = op
-        .inputs
-        .iter()
-        .zip(&sample.inputs)
-        .map(|(input, tensors)| group(input.ty.list, tensors.as_deref()));
+fn sample(op: &Op, sample: &Sample) -> TokenStream {
+    let inputs = op.inputs.iter().zip(&sample.inputs);
+    let inputs = inputs.map(|(input, tensors)| group(input.ty.list, tensors.as_deref()));
     let attrs = op.attrs.iter().zip(&sample.attrs).map(|(attr, value)| {
-        let (ty, value) = (
-            types::attr(attr.ty, &quote!('static)),
-            types::constant(value, attr.ty.is_unsettable()),
-        );
+        let ty = types::attr_with_lifetime(attr.ty, &quote!('static));
+        let value = types::constant(value, attr.ty.is_unsettable());
         quote!(<Attr as From<#ty>>::from(#value))
     });
-    let outputs = op
-        .outputs
-        .iter()
-        .zip(&sample.outputs)
-        .filter(|(output, _)| has_kernel || !output.intermediate);
+    let outputs = op.outputs.iter().zip(&sample.outputs);
+    let outputs = outputs.filter(|(output, _)| op.has_kernel() || !output.intermediate);
     let outputs = outputs.map(|(output, tensors)| group(output.ty.list, tensors.as_deref()));
     quote!(Sample { inputs: Vec::from([#(#inputs),*]), attrs: Vec::from([#(#attrs),*]), outputs: Vec::from([#(#outputs),*]) })
 }

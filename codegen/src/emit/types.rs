@@ -20,8 +20,11 @@ pub(super) fn output(ty: TensorType) -> TokenStream {
     optional(ty.optional, if ty.list { quote!(Vec<Tensor>) } else { quote!(Tensor) })
 }
 
-/// `lifetime` is that of any references, or nothing to leave it out.
-pub(super) fn attr(ty: AttrType, lifetime: &TokenStream) -> TokenStream {
+pub(super) fn attr(ty: AttrType) -> TokenStream {
+    attr_with_lifetime(ty, &quote!())
+}
+
+pub(super) fn attr_with_lifetime(ty: AttrType, lifetime: &TokenStream) -> TokenStream {
     let element = |element| match element {
         Element::Bool => quote!(bool),
         Element::I32 => quote!(i32),
@@ -58,6 +61,17 @@ pub(super) fn one_or_tuple(items: &[impl ToTokens]) -> TokenStream {
         [one] => quote!(#one),
         several => quote!((#(#several),*)),
     }
+}
+
+/// `Some(value)` or `None`.
+pub(super) fn option(value: Option<impl ToTokens>) -> TokenStream {
+    value.map_or_else(|| quote!(None), |value| quote!(Some(#value)))
+}
+
+/// A variant that holds one position, such as `Input(0)`.
+pub(super) fn tagged(variant: &TokenStream, position: usize) -> TokenStream {
+    let position = index(position);
+    quote!(#variant(#position))
 }
 
 pub(super) fn index(value: usize) -> Literal {

@@ -94,39 +94,11 @@ impl fmt::Debug for Location {
 /// `a::B` becomes `a_B`. The keywords that have no raw form gain an underscore, as do the names
 /// that generated code uses. Names that share a scope in a checked spec stay distinct.
 pub fn rust_name(name: &str) -> Cow<'_, str> {
-    const TAKEN: &[&str] = &[
-        "self",
-        "Self",
-        "super",
-        "crate",
-        "_",
-        "BACKWARD",
-        "Borrow",
-        "DType",
-        "Err",
-        "Expression",
-        "FUSION",
-        "Flag",
-        "Group",
-        "Input",
-        "Into",
-        "Layout",
-        "None",
-        "OP",
-        "Ok",
-        "Option",
-        "Place",
-        "Result",
-        "Scalar",
-        "Some",
-        "Tensor",
-        "TensorArgument",
-        "TryFrom",
-        "Vec",
-        "WriteBack",
-    ];
     match name {
-        _ if TAKEN.contains(&name) => format!("{name}_").into(),
+        "self" | "Self" | "super" | "crate" | "_" | "BACKWARD" | "Borrow" | "DType" | "Err"
+        | "Expression" | "FUSION" | "Flag" | "Group" | "Input" | "Into" | "Layout" | "None"
+        | "OP" | "Ok" | "Option" | "Place" | "Result" | "Scalar" | "Some" | "Tensor"
+        | "TensorArgument" | "TryFrom" | "Vec" | "WriteBack" => format!("{name}_").into(),
         _ if name.contains("::") => name.replace("::", "_").into(),
         _ => name.into(),
     }

@@ -54,6 +54,20 @@ impl Op {
         let outputs = (0..).map(OutputId).zip(&self.outputs);
         outputs.filter(|(_, output)| !output.intermediate)
     }
+
+    pub(crate) fn has_kernel(&self) -> bool {
+        matches!(self.body, Body::Kernel(_))
+    }
+
+    /// Whether the in-place form writes the input at `position`.
+    pub(crate) fn overwrites(&self, position: usize) -> bool {
+        self.outputs.iter().any(|output| output.inplace_of == Some(InputId(position)))
+    }
+
+    /// Whether an output is a view of the input at `position`.
+    pub(crate) fn views(&self, position: usize) -> bool {
+        self.outputs.iter().any(|output| output.view_of == Some(InputId(position)))
+    }
 }
 
 /// A tensor argument.

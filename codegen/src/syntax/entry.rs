@@ -3,6 +3,7 @@
 use super::fields::{DATA_TRANSFORM, ENTRY, Fields, INFER_META, KERNEL};
 use super::parser::{Parser, Rule};
 use super::{Alias, Arg, Call, Expr, ExprKind, Forward, KernelEntry, Name, Output, Param};
+use crate::constant::Constant;
 use crate::diagnostics::{Checked, Reporter, all, peek};
 use crate::yaml::{Data, Node};
 
@@ -81,9 +82,7 @@ fn entry<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<Entry<'a>> {
         report,
         stray: fields.stray,
         doc: fields.optional("doc", |node| Ok(node.text("text under `doc`", report)?.value.trim())),
-        args: fields.required("args").and_then(|node| {
-            Parser::parse(node.text("arguments in parentheses", report)?, report, Parser::args)
-        }),
+        args: fields.required_value("args", "arguments in parentheses", Parser::args),
         outputs: fields.required("output").and_then(|_| fields.items("output", Parser::output)),
         optional: fields.items("optional", Parser::name),
         intermediate: fields.items("intermediate", Parser::name),
@@ -128,9 +127,7 @@ fn infer_meta<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<InferMeta<'a>
     let _ = fields.items("local_shape", Parser::name);
     let _ = fields.items("global_shape", Parser::name);
     Ok(InferMeta {
-        func: fields.required("func").and_then(|node| {
-            Parser::parse(node.text("the name of a shape rule", report)?, report, Parser::path)
-        }),
+        func: fields.required_value("func", "the name of a shape rule", Parser::path),
         param: fields.optional("param", |node| params(node, report)),
         spmd_rule: fields.value("spmd_rule", Parser::path),
     })
@@ -156,11 +153,11 @@ fn kernel<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<Kernel<'a>> {
 fn params<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<Vec<Param<'a>>> {
     let is_list = matches!(node.data, Data::List(_));
     flatten(node, |item| {
-        let literal = |kind| Ok(vec![Param::Expr(Expr::new(kind, item.span))]);
+        let literal = |it| Ok(vec![Param::Expr(Expr::new(ExprKind::Literal(it), item.span))]);
         match &item.data {
-            Data::Bool(value) => literal(ExprKind::Bool(*value)),
-            Data::Int(value) => literal(ExprKind::Int(*value)),
-            Data::Float(value) => literal(ExprKind::Float(*value)),
+            Data::Bool(value) => literal(Constant::Bool(*value)),
+            Data::Int(value) => literal(Constant::Int(*value)),
+            Data::Float(value) => literal(Constant::Float(*value)),
             Data::Text(text) if is_list && text.quoted && !text.value.starts_with('"') => {
                 Ok(vec![Param::Quoted(Name { text: &text.value, span: item.span })])
             }
@@ -183,6 +180,10 @@ fn flatten<'a, T>(node: &'a Node, read: impl Fn(&'a Node) -> Checked<Vec<T>>) ->
 impl<'a> Fields<'a> {
     fn value<T>(&self, key: &str, rule: impl Rule<'a, T>) -> Checked<Option<T>> {
         self.optional(key, |node| self.parse(key, node, rule))
+    }
+
+    fn required_value<T>(&self, key: &str, what: &str, rule: impl Rule<'a, T>) -> Checked<T> {
+        Parser::parse(self.required(key)?.text(what, self.report)?, self.report, rule)
     }
 
     fn items<T>(&self, key: &str, item: impl Rule<'a, T>) -> Checked<Vec<T>> {

@@ -3,6 +3,7 @@
 use super::lexer::Token;
 use super::parser::Parser;
 use super::{Call, Expr, ExprKind};
+use crate::constant::Constant;
 use crate::diagnostics::Checked;
 use crate::model::{BinaryOp, UnaryOp};
 use crate::source::Span;
@@ -16,11 +17,7 @@ const PRECEDENCE: [&[BinaryOp]; 7] = {
 impl<'a> Expr<'a> {
     pub(super) fn new(kind: ExprKind<'a>, span: Span) -> Self {
         let children: &[Expr] = match &kind {
-            ExprKind::Bool(_)
-            | ExprKind::Int(_)
-            | ExprKind::Float(_)
-            | ExprKind::Str(_)
-            | ExprKind::Name(_) => &[],
+            ExprKind::Literal(_) | ExprKind::Name(_) => &[],
             ExprKind::List(items) | ExprKind::Call(Call { args: items, .. }) => items,
             ExprKind::Method(child, _) | ExprKind::Unary(_, child) => std::slice::from_ref(child),
             ExprKind::Index(pair) | ExprKind::Binary(_, pair) => &pair[..],
@@ -98,7 +95,7 @@ impl<'a> Parser<'a> {
         }
         let kind = if let Some(literal) = self.literal() {
             self.advance()?;
-            literal
+            ExprKind::Literal(literal)
         } else if self.eat("{")? {
             ExprKind::List(self.list(Self::inner_expr, "}")?)
         } else if self.token == Token::Name {
@@ -115,12 +112,10 @@ impl<'a> Parser<'a> {
         self.finish(start, kind)
     }
 
-    fn literal(&self) -> Option<ExprKind<'a>> {
+    fn literal(&self) -> Option<Constant> {
         match &self.token {
-            Token::Int(value) => Some(ExprKind::Int(*value)),
-            Token::Float(value) => Some(ExprKind::Float(*value)),
-            Token::Str(value) => Some(ExprKind::Str(value.clone())),
-            Token::Name => self.source().parse().ok().map(ExprKind::Bool),
+            Token::Literal(constant) => Some(constant.clone()),
+            Token::Name => self.source().parse().ok().map(Constant::Bool),
             Token::Symbol | Token::End => None,
         }
     }

@@ -134,16 +134,11 @@ mod tests {
     #[test]
     fn the_json_schema_has_the_same_keys() {
         let json: serde_yaml::Value = serde_yaml::from_str(crate::SCHEMA).unwrap();
-        for (name, schema) in ["entry", "infer_meta", "kernel", "data_transform", "sample_tensor"]
-            .into_iter()
-            .zip(SCHEMAS)
-        {
+        let names = ["entry", "infer_meta", "kernel", "data_transform", "sample_tensor"];
+        for (name, schema) in names.into_iter().zip(SCHEMAS) {
             let keys = json["definitions"][name]["properties"].as_mapping().unwrap().keys();
-            assert_eq!(
-                keys.map(|key| key.as_str().unwrap()).collect::<Vec<_>>(),
-                schema.keys,
-                "{name}"
-            );
+            let keys: Vec<_> = keys.map(|key| key.as_str().unwrap()).collect();
+            assert_eq!(keys, schema.keys, "{name}");
         }
     }
 }

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
+use crate::constant::Constant;
 use crate::limits::MAX_NAME_BYTES;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Token {
     /// An identifier, or several joined by `::`.
     Name,
-    Int(i128),
-    Float(f64),
-    Str(String),
+    /// A number or a string.
+    Literal(Constant),
     Symbol,
     End,
 }
@@ -84,31 +84,31 @@ fn number(text: &str) -> Scan {
     let len = text.char_indices().find(|c| !continues(c)).map_or(text.len(), |(at, _)| at);
     let literal = &text[..len];
     let digits = literal.trim_end_matches(['l', 'L', 'u', 'U']);
-    let token = if is_hex {
-        i128::from_str_radix(&digits[2..], 16).map(Token::Int).map_err(|_| "not a valid number")
+    let number = if is_hex {
+        i128::from_str_radix(&digits[2..], 16).map(Constant::Int).map_err(|_| "not a valid number")
     } else if digits.bytes().all(|byte| byte.is_ascii_digit()) {
         integer(digits)
     } else {
         float(literal.strip_suffix(['f', 'F']).unwrap_or(literal))
     };
-    (token.map_err(|why| format!("`{literal}` is {why}")), len)
+    (number.map(Token::Literal).map_err(|why| format!("`{literal}` is {why}")), len)
 }
 
-fn integer(digits: &str) -> Result<Token, &'static str> {
+fn integer(digits: &str) -> Result<Constant, &'static str> {
     if digits.len() > 1 && digits.starts_with('0') {
         return Err("ambiguous, since C reads a leading zero as octal");
     }
-    digits.parse().map(Token::Int).map_err(|_| "out of range")
+    digits.parse().map(Constant::Int).map_err(|_| "out of range")
 }
 
-fn float(digits: &str) -> Result<Token, &'static str> {
+fn float(digits: &str) -> Result<Constant, &'static str> {
     let value: f64 = digits.parse().map_err(|_| "not a valid number")?;
     let mut mantissa = digits.chars().take_while(|c| !matches!(c, 'e' | 'E'));
     let underflows = value == 0.0 && mantissa.any(|c| matches!(c, '1'..='9'));
     if underflows || value.is_infinite() {
         return Err("out of range");
     }
-    Ok(Token::Float(value))
+    Ok(Constant::Float(value))
 }
 
 fn string(text: &str) -> Scan {
@@ -116,7 +116,7 @@ fn string(text: &str) -> Scan {
     let mut chars = text.char_indices().skip(1);
     while let Some((at, c)) = chars.next() {
         value.push(match c {
-            '"' => return (Ok(Token::Str(value)), at + 1),
+            '"' => return (Ok(Token::Literal(Constant::Str(value))), at + 1),
             '\\' => match chars.next() {
                 Some((_, 'n')) => '\n',
                 Some((_, 'r')) => '\r',

@@ -13,6 +13,7 @@ pub(crate) use entry::{Entry, InferMeta, Kernel, entries};
 pub(crate) use fields::{Fields, SAMPLE_TENSOR, repeated_key};
 pub(crate) use lexer::name_fault;
 
+use crate::constant::Constant;
 use crate::model::{BinaryOp, Kinds, UnaryOp};
 use crate::source::Span;
 
@@ -90,10 +91,7 @@ pub(crate) struct Expr<'a> {
 }
 
 pub(crate) enum ExprKind<'a> {
-    Bool(bool),
-    Int(i128),
-    Float(f64),
-    Str(String),
+    Literal(Constant),
     Name(Name<'a>),
     List(Vec<Expr<'a>>),
     Call(Call<'a>),

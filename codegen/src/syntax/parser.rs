@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Name;
 use super::lexer::{Token, name_fault, scan};
+use crate::constant::Constant;
 use crate::diagnostics::{Checked, Reported, Reporter};
 use crate::limits::MAX_NESTING;
 use crate::source::Span;
@@ -68,16 +69,13 @@ impl<'a> Parser<'a> {
     }
 
     pub fn expect(&mut self, symbol: &str) -> Checked<()> {
-        match self.eat(symbol)? {
-            true => Ok(()),
-            false => Err(self.expected(&format!("`{symbol}`"))),
-        }
+        self.eat(symbol)?.then_some(()).ok_or_else(|| self.expected(&format!("`{symbol}`")))
     }
 
     pub fn expected(&self, what: &str) -> Reported {
         let (span, found) = match self.token {
             Token::End => (self.previous, "the end of the value".into()),
-            Token::Str(_) => (self.span(), "a string".into()),
+            Token::Literal(Constant::Str(_)) => (self.span(), "a string".into()),
             _ => (self.span(), format!("`{}`", self.source())),
         };
         self.report.error(span, format!("expected {what}, found {found}"))
@@ -95,16 +93,12 @@ impl<'a> Parser<'a> {
 
     pub fn name(&mut self) -> Checked<Name<'a>> {
         let name = self.path()?;
-        match name_fault(name.text) {
-            Some(fault) => Err(self.report.error(name.span, fault)),
-            None => Ok(name),
-        }
+        name_fault(name.text).map_or(Ok(name), |fault| Err(self.report.error(name.span, fault)))
     }
 
     /// A name out of a fixed set, each of which is a `noun`.
     pub fn keyword<T: Copy>(&mut self, noun: &str, choices: &[(&str, T)]) -> Checked<T> {
-        let name = self.path()?;
-        self.report.choose(name.text, name.span, noun, choices)
+        self.report.choose(self.path()?, noun, choices)
     }
 
     /// What stands between `open` and `close`, if `open` is next.

@@ -56,16 +56,9 @@ fn marked_names(text: &str, mark: char) -> impl Iterator<Item = (usize, &str)> {
         let rest = &text[at + 1..];
         let len = rest.find(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
         let name = &rest[..len.unwrap_or(rest.len())];
-        let in_comment = || {
-            // A comment's `#` is looked for only nearby, which keeps long lines linear.
-            before
-                .bytes()
-                .rev()
-                .take(200)
-                .take_while(|&byte| byte != b'\n')
-                .any(|byte| byte == b'#')
-        };
-        let starts_value = before.ends_with([':', '-', '[', ',']) && !in_comment();
+        // A comment's `#` is looked for only nearby, which keeps long lines linear.
+        let mut line = before.bytes().rev().take(200).take_while(|&byte| byte != b'\n');
+        let starts_value = before.ends_with([':', '-', '[', ',']) && !line.any(|it| it == b'#');
         (starts_value && !name.is_empty()).then_some((at + 1, name))
     })
 }

@@ -59,7 +59,7 @@ impl Header<'_> {
             Some(Symbol::Output(_)) => "an output",
             None => return Err(self.report.problem(self.undeclared(name, want))),
         };
-        Err(self.report.error(name.span, format!("`{name}` is {found}, not {}", want.noun())))
+        self.refuse(name.span, format!("`{name}` is {found}, not {}", want.noun()))
     }
 
     pub fn undeclared(&self, name: Name, want: Want) -> Problem {

@@ -7,15 +7,16 @@ use std::collections::HashMap;
 
 pub(super) use lookup::{Symbol, Want};
 
-use super::constant::Constant;
 use super::expr::Evaluator;
 use super::{flags, types};
+use crate::constant::Constant;
 use crate::diagnostics::{Checked, Problem, Reported, Reporter, all, peek};
 use crate::limits::{MAX_ARGS, MAX_OUTPUTS};
 use crate::model::{
     Attr, AttrId, Input, InputFlag, InputId, OpId, Output, OutputId, TensorType, Type, Value,
     rust_name,
 };
+use crate::source::Span;
 use crate::syntax::{self, Arg, Entry, Name};
 
 pub(super) struct Header<'a> {
@@ -67,9 +68,9 @@ impl<'a> Header<'a> {
     ) -> Checked<&'a [T]> {
         let items = peek(items)?;
         match items.get(limit) {
-            Some(extra) => Err(self
-                .report
-                .error(name(extra).span, format!("an op may have at most {limit} {noun}"))),
+            Some(extra) => {
+                self.refuse(name(extra).span, format!("an op may have at most {limit} {noun}"))
+            }
             None => Ok(items),
         }
     }
@@ -101,7 +102,7 @@ impl<'a> Header<'a> {
         }
         if let Some(attr) = self.attrs.first() {
             let message = format!("tensor `{name}` must come before attribute `{}`", attr.name);
-            return Err(self.report.error(name.span, message));
+            return self.refuse(name.span, message);
         }
         let name = name.text.into();
         self.inputs.push(Input { name, ty, flag: InputFlag::None, no_need_buffer: false });
@@ -150,6 +151,11 @@ impl<'a> Header<'a> {
     /// The op's name, for messages.
     pub fn name(&self) -> &'a str {
         self.entry.name.map_or("", |name| name.text)
+    }
+
+    /// Reports an error in this op, and fails.
+    pub fn refuse<T>(&self, span: Span, message: impl Into<String>) -> Checked<T> {
+        Err(self.report.error(span, message))
     }
 
     /// Reports a fault of the entry as a whole, unless an unknown key may explain it.

@@ -13,6 +13,14 @@ pub(super) fn text(text: &str) -> String {
     format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
+pub(super) fn list(items: impl Iterator<Item = String>) -> String {
+    format!("[{}]", join(items, ", "))
+}
+
+pub(super) fn join(items: impl IntoIterator<Item = String>, separator: &str) -> String {
+    Vec::from_iter(items).join(separator)
+}
+
 pub(super) fn boolean(value: bool) -> &'static str {
     if value { "True" } else { "False" }
 }
@@ -28,10 +36,9 @@ pub(super) fn value(constant: &Value) -> String {
         Value::F32(it) => float(it.into()),
         Value::F64(it) | Value::Scalar(Number::Float(it)) => float(it),
         Value::Str(ref it) => text(it),
-        Value::List(ref items) => format!(
-            "({})",
-            items.iter().map(|item| value(item) + ",").collect::<Vec<_>>().join(" ")
-        ),
+        Value::List(ref items) => {
+            format!("({})", join(items.iter().map(|it| value(it) + ","), " "))
+        }
         Value::DType(dtype) => text(DType::NAMES[dtype as usize].0),
         Value::Layout(layout) => text(if layout == Layout::RowMajor { "NCHW" } else { "NHWC" }),
         Value::Place(Place::Cpu) => text("cpu"),

@@ -12,7 +12,7 @@ use super::names::ident;
 use super::op::{Form, forms};
 use super::{format, types};
 use crate::model::{Body, Expr, ExprKind, InputFlag, Namespace, Op, Rule, Spec};
-use signature::{Signature, identifier};
+use signature::identifier;
 
 /// One form of an op. A backward op has no function.
 struct Function<'a> {
@@ -23,12 +23,7 @@ struct Function<'a> {
 
 impl Function<'_> {
     fn writes(&self, input: usize) -> bool {
-        let is_source =
-            |id: Option<crate::model::InputId>| id.is_some_and(|id| id.index() == input);
-        self.op
-            .outputs
-            .iter()
-            .any(|it| self.form.in_place && is_source(it.inplace_of) || is_source(it.view_of))
+        self.form.in_place && self.op.overwrites(input) || self.op.views(input)
     }
 
     /// Whether the input is broadcast against others and promoted with them, as an operator's operand is.
@@ -65,26 +60,19 @@ fn broadcast_inputs(op: &Op) -> Vec<usize> {
 fn functions(namespace: &Namespace) -> Vec<Function<'_>> {
     let forward = namespace.ops.iter().filter(|op| op.forward.is_none());
     let all = forward.flat_map(|op| forms(op).into_iter().map(move |form| (op, form)));
-    all.map(|(op, form)| Function {
-        name: op.name.clone() + if form.method == "call" { "" } else { "_" },
-        op,
-        form,
-    })
-    .collect()
+    let name =
+        |op: &Op, form: &Form| op.name.clone() + if form.method == "call" { "" } else { "_" };
+    all.map(|(op, form)| Function { name: name(op, &form), op, form }).collect()
 }
 
 /// What `opwright_python::package!` includes.
 pub(crate) fn table(spec: &Spec) -> String {
     let namespaces = spec.namespaces.iter().map(|namespace| {
         let (functions, module) = (functions(namespace), namespace.module.as_deref());
-        let ops = module
-            .map(ident)
-            .map_or_else(|| quote!(super::ops), |module| quote!(super::ops::#module));
+        let ops = module.map(ident).map_or(quote!(super::ops), |it| quote!(super::ops::#it));
         let entries = functions.iter().map(|function| entry(function, &ops));
-        let (source, module) = (
-            source(namespace, &functions),
-            module.map(identifier).map_or_else(|| quote!(None), |it| quote!(Some(#it))),
-        );
+        let (source, module) =
+            (source(namespace, &functions), types::option(module.map(identifier)));
         quote!(Namespace { module: #module, source: #source, functions: &[#(#entries),*] })
     });
     format(quote! {
@@ -94,12 +82,9 @@ pub(crate) fn table(spec: &Spec) -> String {
 }
 
 fn entry(function: &Function<'_>, ops: &TokenStream) -> TokenStream {
-    let (Function { op, form, name }, module) = (function, ident(&function.op.name));
-    let descriptor = if matches!(op.body, Body::Kernel(_)) {
-        quote!(Some(&#ops::#module::OP))
-    } else {
-        quote!(None)
-    };
+    let Function { op, form, .. } = function;
+    let (name, module) = (&op.name, ident(&op.name));
+    let descriptor = types::option(op.has_kernel().then(|| quote!(&#ops::#module::OP)));
     let inputs = op.inputs.iter().enumerate().map(|(position, input)| {
         let (name, is_list, is_optional, is_written) = (&input.name, input.ty.list, input.ty.optional, function.writes(position));
         let is_operand = function.is_operand(position);
@@ -107,78 +92,52 @@ fn entry(function: &Function<'_>, ops: &TokenStream) -> TokenStream {
         quote!(Parameter { name: #name, is_list: #is_list, is_optional: #is_optional, is_written: #is_written, is_overwritten: #is_overwritten, is_operand: #is_operand })
     });
     let attrs = op.attrs.iter().map(|attr| {
-        let (name, ty) = (&attr.name, types::attr(attr.ty, &quote!()));
+        let (name, ty) = (&attr.name, types::attr(attr.ty));
         quote!(attribute::<#ty>(#name))
     });
-    let (name, call) = (
-        name.strip_suffix('_').filter(|_| !op.is_in_place_only() && form.in_place).unwrap_or(name),
-        typed_call(op, form, ops, |_| true),
-    );
+    let call = typed_call(op, form, ops, |_| true);
     quote!(Function { name: #name, op: #descriptor, inputs: &[#(#inputs),*], attrs: &[#(#attrs),*], call: #call })
 }
 
 /// The package puts `Tensor` and `_functions` into the module before it runs this.
 fn source(namespace: &Namespace, functions: &[Function<'_>]) -> String {
-    let mut text = format!(
-        "\"\"\"The ops of the spec.\"\"\"\nfrom __future__ import annotations\n{}\n",
-        exports(functions)
-    );
+    let mut text =
+        "\"\"\"The ops of the spec.\"\"\"\nfrom __future__ import annotations\n".to_owned();
+    text += &exports(functions);
+    let mut specs = String::new();
     for (index, function) in functions.iter().enumerate() {
-        let signature = Signature::of(function);
-        text += &format!(
-            "__{index} = _functions[{index}]\n{}\n    return __{index}({})\n",
-            signature.head(""),
-            signature.names.join(", ")
-        );
+        let (head, names) = (function.head(""), function.parameter_names().join(", "));
+        text +=
+            &format!("__{index} = _functions[{index}]\n{head}\n    return __{index}({names})\n");
+        specs.extend(torch::spec(namespace, index, function));
     }
-    let specs = functions
-        .iter()
-        .enumerate()
-        .filter_map(|(index, function)| torch::spec(namespace, index, function));
-    text + &format!("_torch_specs = [\n{}]\n", specs.collect::<String>())
+    text + &format!("_torch_specs = [\n{specs}]\n")
 }
 
 fn exports(functions: &[Function<'_>]) -> String {
-    format!(
-        "__all__ = [{}]",
-        functions
-            .iter()
-            .map(|it| literals::text(&identifier(&it.name)))
-            .collect::<Vec<_>>()
-            .join(", ")
-    )
+    let names = functions.iter().map(|it| literals::text(&identifier(&it.name)));
+    format!("__all__ = {}\n", literals::list(names))
 }
-
 /// The files that type checkers read, each with its path in the package.
 pub(crate) fn stubs(spec: &Spec) -> Vec<(String, String)> {
-    let of_namespace = |namespace: &Namespace| {
-        let functions = functions(namespace);
-        let submodules = spec
-            .namespaces
-            .iter()
-            .filter(|_| namespace.module.is_none())
-            .filter_map(|it| it.module.as_deref().map(identifier));
-        let submodules: String =
-            submodules.map(|name| format!("from . import {name} as {name}\n")).collect();
+    let mut files = vec![
+        ("__init__.pyi".to_owned(), include_str!("__init__.pyi").to_owned()),
+        ("py.typed".to_owned(), String::new()),
+    ];
+    for namespace in &spec.namespaces {
+        let (functions, module) = (functions(namespace), namespace.module.as_deref());
+        let mut text =
+            "import builtins as _builtins\nfrom collections.abc import Sequence\n\n".to_owned();
+        text += "from .. import Tensor, _Array, _Operand\n";
+        if module.is_none() {
+            let names =
+                spec.namespaces.iter().filter_map(|it| it.module.as_deref().map(identifier));
+            text.extend(names.map(|name| format!("from . import {name} as {name}\n")));
+        }
+        text += &format!("\n{}\n", exports(&functions));
         // An op may have the name of a type, as Paddle's `complex` does.
-        let definitions: String =
-            functions.iter().map(|it| Signature::of(it).head("_builtins.") + "\n").collect();
-        let text = format!(
-            "import builtins as _builtins\nfrom collections.abc import Sequence\n\nfrom .. import Tensor, _Array, _Operand\n{submodules}\n{}\n\n{definitions}",
-            exports(&functions)
-        );
-        (
-            format!(
-                "ops/{}.pyi",
-                namespace.module.as_deref().map_or("__init__".into(), identifier)
-            ),
-            text,
-        )
-    };
-    let fixed = [("__init__.pyi", include_str!("__init__.pyi")), ("py.typed", "")];
-    fixed
-        .map(|(path, text)| (path.into(), text.into()))
-        .into_iter()
-        .chain(spec.namespaces.iter().map(of_namespace))
-        .collect()
+        text.extend(functions.iter().map(|function| function.head("_builtins.") + "\n"));
+        files.push((format!("ops/{}.pyi", module.map_or("__init__".into(), identifier)), text));
+    }
+    files
 }

@@ -21,71 +21,52 @@ pub(super) fn identifier(name: &str) -> String {
     name.to_owned() + if is_taken { "_" } else { "" }
 }
 
-pub(super) struct Signature<'a> {
-    function: &'a Function<'a>,
-    pub(super) names: Vec<String>,
-}
-
-impl<'a> Signature<'a> {
-    pub(super) fn of(function: &'a Function<'a>) -> Self {
-        let op = function.op;
-        let names = op.inputs.iter().map(|it| &it.name).chain(op.attrs.iter().map(|it| &it.name));
-        Self { function, names: names.map(|name| identifier(name)).collect() }
+impl Function<'_> {
+    pub(super) fn parameter_names(&self) -> Vec<String> {
+        let inputs = self.op.inputs.iter().map(|it| identifier(&it.name));
+        inputs.chain(self.op.attrs.iter().map(|it| identifier(&it.name))).collect()
     }
 
     /// The line with `def`, and the docstring. `builtins` goes before the name of each built-in type.
     pub(super) fn head(&self, builtins: &str) -> String {
-        let Function { op, name, .. } = self.function;
-        let outputs: Vec<_> = op
-            .visible_outputs()
-            .map(|(_, output)| tensor_type(output.ty, "Tensor", &format!("{builtins}list")))
-            .collect();
-        let result = if let [one] = &outputs[..] {
-            one.clone()
-        } else {
-            format!("{builtins}tuple[{}]", outputs.join(", "))
+        let list = format!("{builtins}list");
+        let outputs = self.op.visible_outputs().map(|(_, it)| tensor_type(it.ty, "Tensor", &list));
+        let result = match &outputs.collect::<Vec<_>>()[..] {
+            [one] => one.clone(),
+            several => format!("{builtins}tuple[{}]", several.join(", ")),
         };
-        format!(
-            "def {}({}) -> {result}:\n    {}",
-            identifier(name),
-            self.parameters(builtins).join(", "),
-            literals::text(&self.doc())
-        )
+        let (name, parameters) = (identifier(&self.name), self.parameters(builtins).join(", "));
+        format!("def {name}({parameters}) -> {result}:\n    {}", literals::text(&self.doc()))
     }
 
     fn parameters(&self, builtins: &str) -> Vec<String> {
-        let op = self.function.op;
-        let first_default = first_with_default(self.function);
+        let (op, first_default) = (self.op, self.first_with_default());
         let inputs = op.inputs.iter().enumerate().map(|(position, it)| {
-            let takes_number =
-                self.function.is_operand(position) && !self.function.writes(position);
-            (
-                tensor_type(it.ty, if takes_number { "_Operand" } else { "_Array" }, "Sequence"),
-                (position >= first_default).then(|| "None".to_owned()),
-            )
+            let takes_number = self.is_operand(position) && !self.writes(position);
+            let ty =
+                tensor_type(it.ty, if takes_number { "_Operand" } else { "_Array" }, "Sequence");
+            (ty, (position >= first_default).then(|| "None".to_owned()))
         });
         let attrs = op
             .attrs
             .iter()
             .map(|it| (attr_type(it.ty, builtins), it.default.as_ref().map(literals::value)));
         let (mut parameters, mut has_default, mut needs_names) = (Vec::new(), false, false);
-        for (name, (ty, default)) in self.names.iter().zip(inputs.chain(attrs)) {
+        for (name, (ty, default)) in self.parameter_names().iter().zip(inputs.chain(attrs)) {
             // Python takes a required parameter after an optional one only by name.
             if has_default && default.is_none() && !needs_names {
                 parameters.push("*".to_owned());
                 needs_names = true;
             }
             has_default |= default.is_some();
-            parameters.push(format!(
-                "{name}: {ty}{}",
-                default.map(|it| format!(" = {it}")).unwrap_or_default()
-            ));
+            let default = default.map(|it| format!(" = {it}")).unwrap_or_default();
+            parameters.push(format!("{name}: {ty}{default}"));
         }
         parameters
     }
 
     fn doc(&self) -> String {
-        let Function { op, form, .. } = self.function;
+        let Self { op, form, .. } = self;
         let written = op.doc.clone().unwrap_or_else(|| format!("The op `{}`.", op.name));
         if form.in_place {
             format!("{written}\n\nIt writes to {}.", super::super::docs::targets(op))
@@ -93,16 +74,12 @@ impl<'a> Signature<'a> {
             written
         }
     }
-}
-
-/// The first argument from which on all can be left out.
-pub(super) fn first_with_default(Function { op, .. }: &Function<'_>) -> usize {
-    let can_be_left_out = op
-        .inputs
-        .iter()
-        .map(|it| it.ty.optional)
-        .chain(op.attrs.iter().map(|it| it.default.is_some()));
-    can_be_left_out.enumerate().filter(|it| !it.1).last().map_or(0, |it| it.0 + 1)
+    /// The first argument from which on all can be left out.
+    pub(super) fn first_with_default(&self) -> usize {
+        let inputs = self.op.inputs.iter().map(|it| it.ty.optional);
+        let can_be_left_out = inputs.chain(self.op.attrs.iter().map(|it| it.default.is_some()));
+        can_be_left_out.enumerate().filter(|it| !it.1).last().map_or(0, |it| it.0 + 1)
+    }
 }
 
 fn tensor_type(ty: TensorType, one: &str, list: &str) -> String {
@@ -110,14 +87,19 @@ fn tensor_type(ty: TensorType, one: &str, list: &str) -> String {
         + if ty.optional { " | None" } else { "" }
 }
 
-fn attr_type(ty: AttrType, builtins: &str) -> String {
-    let element = |element| match element {
+/// The type's name in Python and in a schema of PyTorch's, which differ only in the name for a `scalar`.
+pub(super) fn element_type(element: Element, scalar: &str) -> &str {
+    match element {
         Element::Bool => "bool",
         Element::I32 | Element::I64 => "int",
         Element::F32 | Element::F64 => "float",
         Element::Str => "str",
-        Element::Scalar => "complex",
-    };
+        Element::Scalar => scalar,
+    }
+}
+
+fn attr_type(ty: AttrType, builtins: &str) -> String {
+    let element = |element| element_type(element, "complex");
     match ty {
         AttrType::One(one) => format!("{builtins}{}", element(one)),
         AttrType::List(item) => format!("Sequence[{builtins}{0}] | {builtins}{0}", element(item)),

@@ -1,11 +1,12 @@
 //! Constants before they have a type: `1` may yet become an `int`, a `float` or a `Scalar`.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use crate::model::{AttrType, DType, Element, Layout, Number, Place, Type, Value};
 
-#[derive(Clone)]
-pub(super) enum Constant {
+#[derive(Clone, PartialEq)]
+pub(crate) enum Constant {
     Bool(bool),
     /// Wider than `int64_t`, so that its lowest value can be written as a negation.
     Int(i128),
@@ -19,7 +20,7 @@ pub(super) enum Constant {
 }
 
 /// Why a constant or an expression is not of some type.
-pub(super) enum Mismatch {
+pub(crate) enum Mismatch {
     /// It is this instead.
     Found(String),
     OutOfRange,
@@ -34,7 +35,7 @@ impl Mismatch {
     }
 }
 
-pub(super) const LAYOUTS: [(&str, Option<Layout>); 7] = [
+pub(crate) const LAYOUTS: [(&str, Option<Layout>); 7] = [
     ("NCHW", Some(Layout::RowMajor)),
     ("NCDHW", Some(Layout::RowMajor)),
     ("NHWC", Some(Layout::ChannelsLast)),
@@ -45,7 +46,7 @@ pub(super) const LAYOUTS: [(&str, Option<Layout>); 7] = [
 ];
 
 /// Every constant that has a name.
-pub(super) fn named() -> impl Iterator<Item = (String, Constant)> {
+pub(crate) static NAMED: LazyLock<Vec<(String, Constant)>> = LazyLock::new(|| {
     let limits = [
         ("INT_MAX", Constant::Int(i32::MAX.into())),
         ("INT_MIN", Constant::Int(i32::MIN.into())),
@@ -62,7 +63,11 @@ pub(super) fn named() -> impl Iterator<Item = (String, Constant)> {
         (format!("DataType::{}", name.to_uppercase()), Constant::DType(Some(it)))
     });
     let layouts = LAYOUTS.map(|(name, it)| (format!("DataLayout::{name}"), Constant::Layout(it)));
-    limits.into_iter().map(|(name, it)| (name.into(), it)).chain(dtypes).chain(layouts)
+    limits.into_iter().map(|(name, it)| (name.into(), it)).chain(dtypes).chain(layouts).collect()
+});
+
+pub(crate) fn named_constant(name: &str) -> Option<&'static Constant> {
+    NAMED.iter().find(|(known, _)| known == name).map(|(_, constant)| constant)
 }
 
 impl Constant {
