@@ -98,13 +98,12 @@ pub(crate) enum Reuse {
 impl Declaration {
     pub(crate) fn parse(role: Role, name: String, line: &LitStr) -> syn::Result<Self> {
         let line = line.value();
-        let (signature, location) = line
-            .split_once(" @ ")
-            .ok_or_else(|| syn::Error::new(Span::call_site(), "no location"))?;
+        let no_location = || syn::Error::new(Span::call_site(), "no location");
+        let (signature, location) = line.split_once(" @ ").ok_or_else(no_location)?;
         let parser = |input: ParseStream<'_>| {
             let flags: Vec<Ident> = std::iter::from_fn(|| input.parse().ok().flatten()).collect();
             let has = |flag: &str| flags.iter().any(|it| it == flag);
-            let params = slots(input, param)?;
+            let params = slots(input, false)?;
             input.parse::<Token![->]>()?;
             Ok(Self {
                 role,
@@ -113,7 +112,7 @@ impl Declaration {
                 has_fixed_names: !has("any_names"),
                 derives: has("derive"),
                 params,
-                outputs: slots(input, output)?,
+                outputs: slots(input, true)?,
             })
         };
         parser.parse_str(signature)
@@ -127,46 +126,31 @@ impl Declaration {
     /// An error at `tokens`, which ends with what the spec declares.
     pub(crate) fn error(&self, tokens: impl quote::ToTokens, message: &str) -> syn::Error {
         let (noun, name, location) = (self.role.noun(), &self.name, &self.location);
-        syn::Error::new_spanned(
-            tokens,
-            format!("{message}\nnote: {noun} `{name}` is declared at {location}"),
-        )
+        let note = format!("note: {noun} `{name}` is declared at {location}");
+        syn::Error::new_spanned(tokens, format!("{message}\n{note}"))
     }
 }
 
-fn slots(
-    input: ParseStream<'_>,
-    slot: fn(ParseStream<'_>) -> syn::Result<Slot>,
-) -> syn::Result<Vec<Slot>> {
+fn slots(input: ParseStream<'_>, are_outputs: bool) -> syn::Result<Vec<Slot>> {
     let list;
     parenthesized!(list in input);
-    Ok(list.parse_terminated(slot, Token![,])?.into_iter().collect())
-}
-
-fn name_and_type(input: ParseStream<'_>) -> syn::Result<(Ident, Type)> {
-    let name = Ident::parse_any(input)?;
-    input.parse::<Token![:]>()?;
-    Ok((name, input.parse()?))
-}
-
-fn param(input: ParseStream<'_>) -> syn::Result<Slot> {
-    let (name, ty) = name_and_type(input)?;
-    let (arity, item) = Arity::peel(&ty);
-    let kind =
-        if head(item) == "Tensor" { SlotKind::Input(arity) } else { SlotKind::Attr(spelling(&ty)) };
-    Ok(Slot { name, kind, sparse: argument_of("Tensor", item).map(spelling) })
-}
-
-fn output(input: ParseStream<'_>) -> syn::Result<Slot> {
-    let reuse = if input.peek2(Token![:]) {
-        Reuse::None
-    } else if input.parse::<Ident>()? == "view" {
-        Reuse::View
-    } else {
-        Reuse::InPlace
-    };
-    let (name, ty) = name_and_type(input)?;
-    let (arity, item) = Arity::peel(&ty);
-    let sparse = argument_of("Tensor", item).map(spelling);
-    Ok(Slot { name, kind: SlotKind::Output(arity, reuse), sparse })
+    let mut slots = Vec::new();
+    while !list.is_empty() {
+        let reuse = match (!list.peek2(Token![:])).then(|| list.parse::<Ident>()).transpose()? {
+            None => Reuse::None,
+            Some(word) if word == "view" => Reuse::View,
+            Some(_) => Reuse::InPlace,
+        };
+        let name = Ident::parse_any(&list)?;
+        let (_, ty, _): (Token![:], Type, Option<Token![,]>) =
+            (list.parse()?, list.parse()?, list.parse()?);
+        let (arity, item) = Arity::peel(&ty);
+        let kind = match head(item).as_str() {
+            _ if are_outputs => SlotKind::Output(arity, reuse),
+            "Tensor" => SlotKind::Input(arity),
+            _ => SlotKind::Attr(spelling(&ty)),
+        };
+        slots.push(Slot { name, kind, sparse: argument_of("Tensor", item).map(spelling) });
+    }
+    Ok(slots)
 }

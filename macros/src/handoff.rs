@@ -6,7 +6,7 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
-use syn::parse::{Parse, ParseStream, Parser};
+use syn::parse::{ParseStream, Parser};
 use syn::{Ident, ItemFn, LitStr, Path, Signature, braced, bracketed, parse_quote, token};
 
 use crate::declaration::{Declaration, Role};
@@ -106,27 +106,6 @@ pub(crate) fn first_stage(
     })
 }
 
-/// What `__check!` says about the name.
-enum Answer {
-    Declared { spec: LitStr, line: LitStr },
-    Unknown { declared: Vec<String> },
-}
-
-impl Parse for Answer {
-    fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
-        if !input.peek(token::Bracket) {
-            return Ok(Self::Declared { spec: input.parse()?, line: input.parse()? });
-        }
-        let list;
-        bracketed!(list in input);
-        let mut declared = Vec::new();
-        while !list.is_empty() {
-            declared.push(list.parse::<LitStr>()?.value());
-        }
-        Ok(Self::Unknown { declared })
-    }
-}
-
 /// What the second stage makes of a function that agrees with its declaration.
 pub(crate) struct Registered {
     /// Items that the registration refers to.
@@ -138,27 +117,36 @@ pub(crate) struct Registered {
 
 pub(crate) fn second_stage(input: TokenStream) -> syn::Result<TokenStream> {
     let parser = |input: ParseStream<'_>| {
-        let (answer, _name): (Answer, LitStr) = (input.parse()?, input.parse()?);
+        // `__check!` gives the spec and the declaration of the name, or else all the names that it knows.
+        let declared: Result<(LitStr, LitStr), Vec<LitStr>> = if input.peek(token::Bracket) {
+            let known;
+            bracketed!(known in input);
+            Err(std::iter::from_fn(|| known.parse().ok()).collect())
+        } else {
+            Ok((input.parse()?, input.parse()?))
+        };
+        input.parse::<LitStr>()?;
         let role = Role::of_module(&input.parse()?)?;
         let (ops, options);
         braced!(ops in input);
         let target = Target { role, ops: ops.parse()?, name: input.parse()? };
         braced!(options in input);
         let signature = (!input.is_empty()).then(|| input.parse::<Signature>()).transpose()?;
-        Ok((answer, target, options.parse::<TokenStream>()?, signature))
+        Ok((declared, target, options.parse::<TokenStream>()?, signature))
     };
-    let (answer, target, options, signature) = parser.parse2(input)?;
-    let (spec, line) = match answer {
-        Answer::Declared { spec, line } => (spec.value(), line),
-        Answer::Unknown { declared } => return Err(unknown_name(&target, &declared)),
-    };
+    let (declared, target, options, signature) = parser.parse2(input)?;
+    let (spec, line) = declared.map_err(|known| unknown_name(&target, &known))?;
+    let spec = spec.value();
     let Some(signature) = signature else { return Ok(target.rejected(&spec, options)) };
 
     let declaration = Declaration::parse(target.role, target.name.unraw().to_string(), &line)?;
-    let registered = check_qualifiers(&signature).and_then(|()| match target.role {
-        Role::Kernel => kernel::register(&declaration, &target, options.clone(), &signature),
-        Role::Rule | Role::Function => plain::register(&declaration, &target, &signature),
-    });
+    let registered = match (&signature.asyncness, target.role) {
+        (Some(token), _) => Err(syn::Error::new_spanned(token, "this function cannot be `async`")),
+        (None, Role::Kernel) => {
+            kernel::register(&declaration, &target, options.clone(), &signature)
+        }
+        (None, _) => plain::register(&declaration, &target, &signature),
+    };
     Ok(match registered {
         Ok(Registered { items, registration, claims }) => {
             let claims = claims.iter().map(|claim| target.claim(&spec, claim));
@@ -187,17 +175,10 @@ pub(crate) fn origin(function: &Ident) -> TokenStream {
     quote!(::core::concat!("`", ::core::module_path!(), #place))
 }
 
-fn check_qualifiers(signature: &Signature) -> syn::Result<()> {
-    match &signature.asyncness {
-        Some(token) => Err(syn::Error::new_spanned(token, "this function cannot be `async`")),
-        None => Ok(()),
-    }
-}
-
-fn unknown_name(target: &Target, declared: &[String]) -> syn::Error {
+fn unknown_name(target: &Target, known: &[LitStr]) -> syn::Error {
     let (name, role) = (target.name.unraw().to_string(), target.role);
-    let distance = |other: &&String| strsim::damerau_levenshtein(&name, other);
-    let help = match declared.iter().min_by_key(distance) {
+    let distance = |other: &String| strsim::damerau_levenshtein(&name, other);
+    let help = match known.iter().map(LitStr::value).min_by_key(distance) {
         Some(near) if distance(&near) <= name.len().div_ceil(3) => {
             format!("did you mean `{near}`?")
         }

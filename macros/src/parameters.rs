@@ -24,20 +24,15 @@ pub(crate) fn pair<'a>(
     let help = format!("help: the parameters are `({})`", list(&slots, &expected));
 
     let is_random = slots.iter().any(|slot| expected(slot) == "Generator");
-    if let Some(generator) =
-        parameters.iter().find(|parameter| !is_random && spelling(&parameter.ty) == "Generator")
-    {
-        return Err(declaration.error(
-            generator,
-            "only the kernel of an op with `traits: random` takes a `Generator`",
-        ));
+    let generator = parameters.iter().find(|parameter| spelling(&parameter.ty) == "Generator");
+    if let Some(generator) = generator.filter(|_| !is_random) {
+        let message = "only the kernel of an op with `traits: random` takes a `Generator`";
+        return Err(declaration.error(generator, message));
     }
     let (wanted, found) = (slots.len(), parameters.len());
     if wanted != found {
-        let message = format!(
-            "expected {wanted} parameter{}, found {found}\n{help}",
-            if wanted == 1 { "" } else { "s" }
-        );
+        let plural = if wanted == 1 { "" } else { "s" };
+        let message = format!("expected {wanted} parameter{plural}, found {found}\n{help}");
         return Err(match parameters.get(wanted) {
             Some(extra) => declaration.error(extra, &message),
             None => declaration.error(&signature.ident, &message),
@@ -63,11 +58,8 @@ pub(crate) fn pair<'a>(
 
 /// `name: Type, ...`.
 pub(crate) fn list(slots: &[&Slot], expected: impl Fn(&Slot) -> String) -> String {
-    slots
-        .iter()
-        .map(|slot| format!("{}: {}", slot.name, expected(slot)))
-        .collect::<Vec<_>>()
-        .join(", ")
+    let parameters = slots.iter().map(|slot| format!("{}: {}", slot.name, expected(slot)));
+    parameters.collect::<Vec<_>>().join(", ")
 }
 
 /// One type as itself, and several as a tuple.

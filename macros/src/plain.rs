@@ -27,17 +27,13 @@ pub(crate) fn claim() -> Ident {
 }
 
 pub(crate) fn stub(declaration: &Declaration, name: &Ident) -> String {
-    let attribute = if declaration.role == Role::Rule { "infer_meta" } else { "function" };
-    let body = if declaration.role == Role::Rule {
-        "todo!()"
-    } else {
-        "todo!() // The standard ops are in `opwright::ops`."
+    let (attribute, body) = match declaration.role {
+        Role::Rule => ("infer_meta", "todo!()"),
+        _ => ("function", "todo!() // The standard ops are in `opwright::ops`."),
     };
     let parameters = list(&declaration.slots(false), |slot| expected(declaration.role, slot));
-    format!(
-        "#[{attribute}]\nfn {name}({parameters}) -> {} {{\n    {body}\n}}",
-        expected_result(declaration)
-    )
+    let result = expected_result(declaration);
+    format!("#[{attribute}]\nfn {name}({parameters}) -> {result} {{\n    {body}\n}}")
 }
 
 pub(crate) fn register(
@@ -47,9 +43,8 @@ pub(crate) fn register(
 ) -> syn::Result<Registered> {
     let role = declaration.role;
     let mut arguments = Vec::new();
-    for (slot, ty) in
-        pair(declaration, declaration.slots(false), signature, |slot| expected(role, slot))?
-    {
+    let slots = declaration.slots(false);
+    for (slot, ty) in pair(declaration, slots, signature, |slot| expected(role, slot))? {
         if spelling(ty) != expected(role, slot) {
             return Err(wrong_type(declaration, slot, ty, &format!("`{}`", expected(role, slot))));
         }
@@ -79,11 +74,8 @@ pub(crate) fn register(
     let (path, origin) = (target.path(), origin(function));
     let registration =
         quote!(::opwright::kernel::erased::Registration::#variant(&#path, __run, #origin));
-    Ok(Registered {
-        items,
-        registration,
-        claims: vec![format_ident!("{}", claim(), span = function.span())],
-    })
+    let claims = vec![format_ident!("{}", claim(), span = function.span())];
+    Ok(Registered { items, registration, claims })
 }
 
 fn expected(role: Role, slot: &Slot) -> String {
@@ -96,10 +88,8 @@ fn expected(role: Role, slot: &Slot) -> String {
 }
 
 fn expected_result(declaration: &Declaration) -> String {
-    format!(
-        "Result<{}>",
-        one_or_tuple(declaration.outputs.iter().map(|slot| expected(declaration.role, slot)))
-    )
+    let outputs = declaration.outputs.iter().map(|slot| expected(declaration.role, slot));
+    format!("Result<{}>", one_or_tuple(outputs))
 }
 
 fn check_result(declaration: &Declaration, signature: &Signature) -> syn::Result<()> {

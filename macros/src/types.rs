@@ -16,10 +16,8 @@ impl Arity {
     pub(crate) fn peel(ty: &Type) -> (Self, &Type) {
         let in_option = argument_of("Option", ty);
         let in_vec = argument_of("Vec", in_option.unwrap_or(ty));
-        (
-            Self { optional: in_option.is_some(), list: in_vec.is_some() },
-            in_vec.or(in_option).unwrap_or(ty),
-        )
+        let item = in_vec.or(in_option).unwrap_or(ty);
+        (Self { optional: in_option.is_some(), list: in_vec.is_some() }, item)
     }
 
     /// Puts them around `item`.
@@ -67,20 +65,13 @@ pub(crate) fn spelling(ty: &Type) -> String {
     match ungrouped(ty) {
         Type::Path(path) if path.qself.is_none() => {
             let last = path.path.segments.last().expect("a path has a segment");
-            let arguments: Vec<_> = type_arguments(&last.arguments).map(spelling).collect();
-            if arguments.is_empty() {
-                last.ident.to_string()
-            } else {
-                format!("{}<{}>", last.ident, arguments.join(", "))
+            match &type_arguments(&last.arguments).map(spelling).collect::<Vec<_>>()[..] {
+                [] => last.ident.to_string(),
+                arguments => format!("{}<{}>", last.ident, arguments.join(", ")),
             }
         }
-        Type::Reference(reference) => {
-            format!(
-                "&{}{}",
-                if reference.mutability.is_some() { "mut " } else { "" },
-                spelling(&reference.elem)
-            )
-        }
+        Type::Reference(it) if it.mutability.is_some() => format!("&mut {}", spelling(&it.elem)),
+        Type::Reference(it) => format!("&{}", spelling(&it.elem)),
         Type::Slice(slice) => format!("[{}]", spelling(&slice.elem)),
         other => other.to_token_stream().to_string(),
     }

@@ -3,7 +3,7 @@
 //! `T` may be a number that has no value yet, such as an expression being printed. So literals,
 //! comparisons and `if` become trait calls, and whatever depends on running in order is refused.
 
-use proc_macro2::Span;
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
@@ -29,12 +29,9 @@ pub(super) fn rewrite(
     if !function.attrs.iter().any(|attribute| attribute.path().is_ident("inline")) {
         function.attrs.push(parse_quote!(#[inline(always)]));
     }
-    let Some(error) = rewriter.errors.into_iter().reduce(|mut all, error| {
-        all.combine(error);
-        all
-    }) else {
-        return Ok(());
-    };
+    let mut errors = rewriter.errors.into_iter();
+    let Some(mut error) = errors.next() else { return Ok(()) };
+    error.extend(errors);
     // What is left of the body would only give errors that follow from these.
     function.attrs.push(parse_quote!(#[allow(unused)]));
     function.block = parse_quote!({ ::core::unreachable!() });
@@ -49,34 +46,29 @@ struct Rewriter<'a> {
 
 impl Rewriter<'_> {
     fn refuse(&mut self, tokens: impl ToTokens, what: &str) {
-        self.errors.push(syn::Error::new_spanned(
-            tokens,
-            format!("{what} is not supported in an element-wise kernel\n{HELP}"),
-        ));
+        let message = format!("{what} is not supported in an element-wise kernel\n{HELP}");
+        self.errors.push(syn::Error::new_spanned(tokens, message));
     }
 
-    fn literal(&mut self, literal: &Lit) -> Option<Expr> {
+    fn literal(&mut self, literal: &Lit) -> Option<TokenStream> {
         let digits = match literal {
             Lit::Float(float) => float.base10_digits(),
             Lit::Int(int) if int.suffix().starts_with('f') => int.base10_digits(),
             _ => return None,
         };
-        if let Some(dtype) =
-            self.integer.filter(|_| digits.parse::<f64>().is_ok_and(|value| value.fract() != 0.0))
-        {
+        let is_fraction = digits.parse::<f64>().is_ok_and(|value| value.fract() != 0.0);
+        if let Some(dtype) = self.integer.filter(|_| is_fraction) {
             let message = format!(
                 "`{dtype}` cannot hold {digits}\nhelp: give the integer dtypes a kernel of their own, with `implements`"
             );
             self.errors.push(syn::Error::new(literal.span(), message));
         }
-        let (element, value) =
-            (self.element, LitFloat::new(&format!("{digits}f64"), literal.span()));
-        Some(verbatim(
-            quote_spanned!(literal.span()=> <#element as ::opwright::math::Number>::constant(#value)),
-        ))
+        let (element, span) = (self.element, literal.span());
+        let value = LitFloat::new(&format!("{digits}f64"), span);
+        Some(quote_spanned!(span=> <#element as ::opwright::math::Number>::constant(#value)))
     }
 
-    fn binary(&self, ExprBinary { left, op, right, .. }: &ExprBinary) -> Option<Expr> {
+    fn binary(&self, ExprBinary { left, op, right, .. }: &ExprBinary) -> Option<TokenStream> {
         let (element, span) = (self.element, op.span());
         let function = match op {
             BinOp::Lt(_) => quote_spanned!(span=> ::opwright::math::Order::less),
@@ -91,21 +83,16 @@ impl Rewriter<'_> {
         };
         let lazily =
             matches!(op, BinOp::And(_) | BinOp::Or(_)).then(|| quote::quote!(#[inline(always)] ||));
-        Some(verbatim(quote_spanned!(span=> #function(#left, #lazily #right))))
+        Some(quote_spanned!(span=> #function(#left, #lazily #right)))
     }
 }
 
-fn choice(ExprIf { if_token, cond, then_branch, else_branch, .. }: &ExprIf) -> Option<Expr> {
+fn choice(ExprIf { if_token, cond, then_branch, else_branch, .. }: &ExprIf) -> Option<TokenStream> {
     let otherwise = &else_branch.as_ref()?.1;
     let span = Span::call_site().located_at(if_token.span);
-    Some(verbatim(quote_spanned! {span=>
+    Some(quote_spanned! {span=>
         ::opwright::math::Select::select(#cond, #[inline(always)] || #then_branch, #[inline(always)] || #otherwise)
-    }))
-}
-
-/// Each replacement is a call, so it needs no parentheses wherever it stands.
-fn verbatim(call: proc_macro2::TokenStream) -> Expr {
-    Expr::Verbatim(call)
+    })
 }
 
 /// What to call `expr` in an error, if it is refused.
@@ -114,16 +101,10 @@ fn refusal(expr: &Expr) -> Option<&'static str> {
         Expr::Binary(binary) if is_assignment(&binary.op) => "assignment",
         Expr::If(choice) if choice.else_branch.is_none() => "`if` without `else`",
         Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => "a reference",
-        Expr::Binary(_)
-        | Expr::Block(_)
-        | Expr::Call(_)
-        | Expr::Cast(_)
-        | Expr::Field(_)
-        | Expr::Group(_) => return None,
-        Expr::If(_) | Expr::Lit(_) | Expr::MethodCall(_) | Expr::Paren(_) | Expr::Path(_) => {
-            return None;
-        }
-        Expr::Tuple(_) | Expr::Unary(_) => return None,
+        Expr::Binary(_) | Expr::Unary(_) | Expr::Cast(_) | Expr::If(_) => return None,
+        Expr::Call(_) | Expr::MethodCall(_) | Expr::Field(_) | Expr::Tuple(_) => return None,
+        Expr::Block(_) | Expr::Group(_) | Expr::Paren(_) => return None,
+        Expr::Lit(_) | Expr::Path(_) => return None,
         Expr::Assign(_) => "assignment",
         Expr::Return(_) => "`return`",
         Expr::ForLoop(_) | Expr::While(_) | Expr::Loop(_) => "a loop",
@@ -137,20 +118,8 @@ fn refusal(expr: &Expr) -> Option<&'static str> {
 }
 
 fn is_assignment(op: &BinOp) -> bool {
-    use BinOp::*;
-    matches!(
-        op,
-        AddAssign(_)
-            | SubAssign(_)
-            | MulAssign(_)
-            | DivAssign(_)
-            | RemAssign(_)
-            | BitXorAssign(_)
-            | BitAndAssign(_)
-            | BitOrAssign(_)
-            | ShlAssign(_)
-            | ShrAssign(_)
-    )
+    let symbol = op.to_token_stream().to_string();
+    matches!(&*symbol, "+=" | "-=" | "*=" | "/=" | "%=" | "^=" | "&=" | "|=" | "<<=" | ">>=")
 }
 
 /// The argument of `T::constant(...)` is ordinary Rust.
@@ -175,8 +144,9 @@ impl VisitMut for Rewriter<'_> {
             Expr::If(expr) => choice(expr),
             _ => None,
         };
-        if let Some(replacement) = replacement {
-            *expr = replacement;
+        // Each replacement is a call, so it needs no parentheses wherever it stands.
+        if let Some(call) = replacement {
+            *expr = Expr::Verbatim(call);
         }
     }
 

@@ -30,8 +30,7 @@ pub(super) fn register(
         return Err(declaration.error(&signature.ident, message));
     };
 
-    let Function { declaration, signature: derived, body } =
-        Function::of(declaration, signature, element);
+    let (declaration, derived, body) = derivative(declaration, signature, element);
     let parameter = derived.generics.type_params().next().expect("it is generic");
     let erased = elementwise::erase(&declaration, &derived, parameter)?;
     let kernels = items(erased, &options, &derived, Some(parameter), &origin(&signature.ident));
@@ -62,71 +61,57 @@ pub(super) fn register(
 }
 
 /// The derivative as a scalar function, with the parameters that `Derivative` in the runtime describes.
-struct Function {
-    declaration: Declaration,
-    signature: Signature,
-    body: TokenStream,
-}
-
-impl Function {
-    fn of(declared: &Declaration, signature: &Signature, element: &Ident) -> Self {
-        let dual = quote!(::opwright::math::Dual);
-        let is_number = |ty: &Type| *element == spelling(ty);
-        let slot = |name: &Ident, kind| Slot { name: name.clone(), kind, sparse: None };
-        let (mut params, mut seeds, mut arguments) = (Vec::new(), Vec::new(), Vec::new());
-        let types = signature
-            .inputs
-            .iter()
-            .filter_map(|it| if let FnArg::Typed(it) = it { Some(&*it.ty) } else { None });
-        for (index, (own, ty)) in declared.params.iter().zip(types).enumerate() {
-            let (name, seed) = (format_ident!("__value_{index}"), format_ident!("__seed_{index}"));
-            let is_input = matches!(own.kind, SlotKind::Input(_));
-            arguments.push(match (is_number(ty), is_input) {
-                (true, true) => quote!(#dual::new(#name, #seed)),
-                (true, false) => quote!(#dual::fixed(#name)),
-                (false, _) => quote!(#name),
-            });
-            seeds.extend(
-                is_input
-                    .then(|| (slot(&seed, SlotKind::Attr("f64".into())), quote!(#seed: #element))),
-            );
-            params.push((own.clone(), quote!(#name: #ty)));
+/// Returns its declaration, its signature and its body.
+fn derivative(
+    declared: &Declaration,
+    signature: &Signature,
+    element: &Ident,
+) -> (Declaration, Signature, TokenStream) {
+    let dual = quote!(::opwright::math::Dual);
+    let is_number = |ty: &Type| *element == spelling(ty);
+    let slot = |name: &Ident, kind| Slot { name: name.clone(), kind, sparse: None };
+    let (mut params, mut seeds, mut arguments) = (Vec::new(), Vec::new(), Vec::new());
+    let types = signature
+        .inputs
+        .iter()
+        .filter_map(|it| if let FnArg::Typed(it) = it { Some(&*it.ty) } else { None });
+    for (index, (own, ty)) in declared.params.iter().zip(types).enumerate() {
+        let (name, seed) = (format_ident!("__value_{index}"), format_ident!("__seed_{index}"));
+        let is_input = matches!(own.kind, SlotKind::Input(_));
+        arguments.push(match (is_number(ty), is_input) {
+            (true, true) => quote!(#dual::new(#name, #seed)),
+            (true, false) => quote!(#dual::fixed(#name)),
+            (false, _) => quote!(#name),
+        });
+        if is_input {
+            seeds.push((slot(&seed, SlotKind::Attr("f64".into())), quote!(#seed: #element)));
         }
-
-        let ReturnType::Type(_, returned) = &signature.output else {
-            unreachable!("it returns its outputs")
-        };
-        let (mut results, mut shares) = (Vec::new(), Vec::new());
-        for (index, ty) in tuple_items(returned).into_iter().enumerate() {
-            let (result, gradient) =
-                (format_ident!("__result_{index}"), format_ident!("__gradient_{index}"));
-            params
-                .push((slot(&gradient, SlotKind::Input(Arity::default())), quote!(#gradient: #ty)));
-            shares.extend(is_number(ty).then(|| quote!(#result.share(#gradient))));
-            results.push(result);
-        }
-        shares.extend(
-            shares
-                .is_empty()
-                .then(|| quote!(<#element as ::opwright::math::Number>::constant(0.0))),
-        );
-
-        let (slots, parameters): (Vec<_>, Vec<_>) = params.into_iter().chain(seeds).unzip();
-        let function = &signature.ident;
-        let call = quote_spanned!(function.span()=> #function::<#dual<#element>>(#(#arguments),*));
-        let output =
-            slot(&format_ident!("gradient"), SlotKind::Output(Arity::default(), Reuse::None));
-        let name = format!("{}_grad", declared.name);
-        Self {
-            declaration: Declaration {
-                name,
-                has_fixed_names: false,
-                params: slots,
-                outputs: vec![output],
-                ..declared.clone()
-            },
-            signature: parse_quote!(fn __derivative<#element: ::opwright::math::Primal>(#(#parameters),*) -> #element),
-            body: quote!(let (#(#results),*) = #call; #(#shares)+*),
-        }
+        params.push((own.clone(), quote!(#name: #ty)));
     }
+
+    let ReturnType::Type(_, returned) = &signature.output else {
+        unreachable!("it returns its outputs")
+    };
+    let (mut results, mut shares) = (Vec::new(), Vec::new());
+    for (index, ty) in tuple_items(returned).into_iter().enumerate() {
+        let (result, gradient) =
+            (format_ident!("__result_{index}"), format_ident!("__gradient_{index}"));
+        params.push((slot(&gradient, SlotKind::Input(Arity::default())), quote!(#gradient: #ty)));
+        shares.extend(is_number(ty).then(|| quote!(#result.share(#gradient))));
+        results.push(result);
+    }
+    if shares.is_empty() {
+        shares.push(quote!(<#element as ::opwright::math::Number>::constant(0.0)));
+    }
+
+    let (params, parameters): (Vec<_>, Vec<_>) = params.into_iter().chain(seeds).unzip();
+    let function = &signature.ident;
+    let call = quote_spanned!(function.span()=> #function::<#dual<#element>>(#(#arguments),*));
+    let output = slot(&format_ident!("gradient"), SlotKind::Output(Arity::default(), Reuse::None));
+    let (name, outputs) = (format!("{}_grad", declared.name), vec![output]);
+    (
+        Declaration { name, has_fixed_names: false, params, outputs, ..declared.clone() },
+        parse_quote!(fn __derivative<#element: ::opwright::math::Primal>(#(#parameters),*) -> #element),
+        quote!(let (#(#results),*) = #call; #(#shares)+*),
+    )
 }

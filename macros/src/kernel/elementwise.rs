@@ -19,11 +19,8 @@ enum Lane {
 
 impl Lane {
     fn of(ty: &Type, element: &Ident) -> Option<Self> {
-        if *element == spelling(ty) {
-            Some(Self::Number)
-        } else {
-            (head(ty) == "Mask").then_some(Self::Mask)
-        }
+        let is_number = *element == spelling(ty);
+        is_number.then_some(Self::Number).or((head(ty) == "Mask").then_some(Self::Mask))
     }
 
     fn need(self, element: &Ident) -> TokenStream {
@@ -60,29 +57,19 @@ pub(super) fn erase(
 ) -> syn::Result<Erased> {
     let (function, element) = (&signature.ident, &parameter.ident);
     check_possible(declaration).map_err(|reason| {
-        declaration.error(
-            function,
-            &format!("this cannot be an element-wise kernel: {reason}; write a general one"),
-        )
+        let why = format!("this cannot be an element-wise kernel: {reason}; write a general one");
+        declaration.error(function, &why)
     })?;
     let expected = |slot: &Slot| expected(slot, &element.to_string());
-    let lane = |slot, ty| {
-        Lane::of(ty, element).ok_or_else(|| {
-            wrong_type(
-                declaration,
-                slot,
-                ty,
-                &format!("`{element}`, or `Mask<{element}>` for bool"),
-            )
-        })
-    };
+    let lanes = format!("`{element}`, or `Mask<{element}>` for bool");
+    let lane =
+        |slot, ty| Lane::of(ty, element).ok_or_else(|| wrong_type(declaration, slot, ty, &lanes));
 
     // Outputs come first: their length bounds the inputs, which frees the loop of checks.
-    let (mut bindings, mut outputs, mut stores, mut results) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (index, (slot, ty)) in
-        declaration.outputs.iter().zip(result_types(declaration, signature)?).enumerate()
-    {
+    let (mut bindings, mut outputs) = (Vec::new(), Vec::new());
+    let (mut targets, mut values, mut results) = (Vec::new(), Vec::new(), Vec::new());
+    let types = result_types(declaration, signature)?;
+    for (index, (slot, ty)) in declaration.outputs.iter().zip(types).enumerate() {
         let (lane, output, result) =
             (lane(slot, ty)?, format_ident!("__output_{index}"), format_ident!("__result_{index}"));
         let stored = lane.stored(element);
@@ -90,16 +77,16 @@ pub(super) fn erase(
             0 => quote!(let #output = __strip.output::<#stored>()?; let __len = #output.len();),
             _ => quote!(let #output = __strip.output::<#stored>()?;),
         });
-        stores.push((output, quote!(<#stored as ::core::convert::From<_>>::from(#result))));
+        targets.push(output);
+        values.push(quote!(<#stored as ::core::convert::From<_>>::from(#result)));
         results.push(result);
         outputs.push(lane.need(element));
     }
 
     let (mut inputs, mut slices, mut arguments, mut symbols) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (index, (slot, ty)) in
-        pair(declaration, declaration.slots(false), signature, expected)?.into_iter().enumerate()
-    {
+    let pairs = pair(declaration, declaration.slots(false), signature, expected)?;
+    for (index, (slot, ty)) in pairs.into_iter().enumerate() {
         let name = format_ident!("__argument_{index}");
         if let SlotKind::Attr(declared) = &slot.kind {
             if spelling(ty) != expected(slot) {
@@ -131,7 +118,6 @@ pub(super) fn erase(
         slices.push(name);
     }
 
-    let (targets, values): (Vec<_>, Vec<_>) = stores.into_iter().unzip();
     let call = quote_spanned!(function.span()=> #function::<#element>(#(#arguments),*));
     let symbol = quote_spanned!(element.span()=> ::opwright::kernel::erased::Symbol);
     let bounds = signature.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
@@ -190,13 +176,11 @@ fn check_possible(declaration: &Declaration) -> Result<(), String> {
         }
         match kind {
             SlotKind::Input(arity) | SlotKind::Output(arity, _) if *arity != Arity::default() => {
-                return Err(format!(
-                    "`{name}` is {}",
-                    if arity.list { "a list" } else { "optional" }
-                ));
+                let form = if arity.list { "a list" } else { "optional" };
+                return Err(format!("`{name}` is {form}"));
             }
             SlotKind::Attr(ty)
-                if !arrives_as_element(ty) && !matches!(ty.as_str(), "bool" | "i32" | "i64") =>
+                if !arrives_as_element(ty) && !matches!(&**ty, "bool" | "i32" | "i64") =>
             {
                 return Err(format!("`{name}` is not a number or a bool"));
             }

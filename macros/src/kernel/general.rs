@@ -62,10 +62,9 @@ pub(super) fn erase(
         ReturnType::Default => quote!(#call; ::core::result::Result::Ok(())),
         ReturnType::Type(_, returned) if head(returned) == "Result" => call,
         ReturnType::Type(_, returned) => {
-            return Err(declaration.error(
-                returned,
-                "a general kernel writes its outputs, and returns nothing or `Result<()>`",
-            ));
+            let message =
+                "a general kernel writes its outputs, and returns nothing or `Result<()>`";
+            return Err(declaration.error(returned, message));
         }
     };
     let bounds = &signature.generics.where_clause;

@@ -36,7 +36,7 @@ pub(crate) fn prepare(
     let element = type_parameter(&function.sig)?.map(|parameter| parameter.ident.clone());
     let refuse = |message| Err(syn::Error::new_spanned(&function.sig.ident, message));
     match element {
-        _ if options.elementwise && options.place() != "cpu" => {
+        _ if options.elementwise && options.place != "cpu" => {
             refuse("an element-wise kernel is code for the CPU; for a device, write a general one")
         }
         Some(element) if options.elementwise => {
@@ -62,11 +62,8 @@ fn require_dtypes(options: &Options, signature: &Signature) -> syn::Result<()> {
 }
 
 fn type_parameter(signature: &Signature) -> syn::Result<Option<&TypeParam>> {
-    let mut parameters = signature
-        .generics
-        .params
-        .iter()
-        .filter(|parameter| !matches!(parameter, GenericParam::Lifetime(_)));
+    let all = signature.generics.params.iter();
+    let mut parameters = all.filter(|parameter| !matches!(parameter, GenericParam::Lifetime(_)));
     match (parameters.next(), parameters.next()) {
         (None, _) => Ok(None),
         (Some(GenericParam::Type(parameter)), None) => Ok(Some(parameter)),
@@ -90,24 +87,18 @@ pub(crate) fn register(
         Some(parameter) if options.elementwise => {
             elementwise::erase(declaration, signature, parameter)?
         }
-        _ => general::erase(declaration, signature, parameter, &options.place())?,
+        _ => general::erase(declaration, signature, parameter, &options.place)?,
     };
 
     let claims = dtypes(&options).into_iter().map(|dtype| {
         let mut claim =
-            claim(&options.tier(), erased.layout, dtype.map(|dtype| dtype.name), &options.place());
+            claim(&options.tier, erased.layout, dtype.map(|it| it.name), &options.place);
         claim.set_span(dtype.map_or(signature.ident.span(), |dtype| dtype.span));
         claim
     });
-    let (claims, path) = (claims.collect(), target.path());
+    let (claims, path, element) = (claims.collect(), target.path(), parameter.map(|it| &it.ident));
     let mut items = items(erased, &options, signature, parameter, &origin(&signature.ident));
-    items.extend(derivative::register(
-        declaration,
-        target,
-        options,
-        signature,
-        parameter.map(|it| &it.ident),
-    )?);
+    items.extend(derivative::register(declaration, target, options, signature, element)?);
     let registration = quote!(::opwright::kernel::erased::Registration::Kernels(&#path, __KERNELS));
     Ok(Registered { items, registration, claims })
 }
@@ -125,12 +116,10 @@ fn items(
     parameter: Option<&TypeParam>,
     origin: &TokenStream,
 ) -> TokenStream {
-    let (place, tier) = (options.place(), options.tier_variant());
-    let layout_value = optional(
-        layout
-            .map(|variant| format_ident!("{variant}"))
-            .map(|variant| quote!(::opwright::Layout::#variant)),
-    );
+    let Options { place, tier, .. } = options;
+    let tier = format_ident!("{}{}", tier[..1].to_uppercase(), tier[1..]);
+    let layout = layout.map(|variant| format_ident!("{variant}"));
+    let layout_value = optional(layout.map(|variant| quote!(::opwright::Layout::#variant)));
     let runs_when_empty = options.runs_when_empty;
     // The needs depend on the element that is stored, and an element-wise body on the one computed in.
     let generics = match parameter {
@@ -142,9 +131,8 @@ fn items(
     };
     let bounds = signature.generics.where_clause.as_ref().filter(|_| !options.elementwise);
 
-    let kernels = dtypes(options)
-        .into_iter()
-        .map(|dtype| instance(dtype, parameter.is_some(), options.elementwise));
+    let kernels = dtypes(options).into_iter();
+    let kernels = kernels.map(|dtype| instance(dtype, parameter.is_some(), options.elementwise));
     quote! {
         #run
 
@@ -172,13 +160,11 @@ fn items(
 /// The `Kernel` for one dtype, or for any. A dtype that misses the bound is reported at its name.
 fn instance(dtype: Option<&DType>, is_generic: bool, is_elementwise: bool) -> TokenStream {
     let body = quote!(::opwright::kernel::erased::Body);
-    let key = optional(
-        dtype.map(DType::element).map(|element| quote!(<#element as ::opwright::Element>::DTYPE)),
-    );
+    let element = dtype.map(DType::element);
+    let key = optional(element.as_ref().map(|it| quote!(<#it as ::opwright::Element>::DTYPE)));
     let Some(dtype) = dtype.filter(|_| is_generic) else {
         return quote!(__kernel(#key, #body::General(__run)));
     };
-    let element = dtype.element();
     if is_elementwise {
         let compute = quote_spanned!(dtype.span=> <#element as ::opwright::Element>::Compute);
         let run =
@@ -190,10 +176,8 @@ fn instance(dtype: Option<&DType>, is_generic: bool, is_elementwise: bool) -> To
 }
 
 fn optional(value: Option<TokenStream>) -> TokenStream {
-    value.map_or_else(
-        || quote!(::core::option::Option::None),
-        |value| quote!(::core::option::Option::Some(#value)),
-    )
+    let option = quote!(::core::option::Option);
+    value.map_or(quote!(#option::None), |value| quote!(#option::Some(#value)))
 }
 
 /// Spells out the key, since it is what the error for a second kernel with the same key shows.
@@ -215,21 +199,13 @@ pub(crate) fn may_be_reference(options: TokenStream) -> bool {
 
 /// The claims of which a kernel name in a complete spec needs one.
 pub(crate) fn reference_claims() -> Vec<Ident> {
-    DTYPES
-        .into_iter()
-        .map(Some)
-        .chain([None])
-        .map(|dtype| claim("reference", None, dtype, "cpu"))
-        .collect()
+    let dtypes = DTYPES.into_iter().map(Some).chain([None]);
+    dtypes.map(|dtype| claim("reference", None, dtype, "cpu")).collect()
 }
 
 /// A function to paste: in both forms, if the op could be element-wise.
 pub(crate) fn stub(declaration: &Declaration, name: &Ident) -> String {
     let general = general::stub(declaration, name);
-    match elementwise::stub(declaration, name) {
-        Some(elementwise) => {
-            format!("{general}\n\nor, if it works element by element:\n\n{elementwise}")
-        }
-        None => general,
-    }
+    let Some(elementwise) = elementwise::stub(declaration, name) else { return general };
+    format!("{general}\n\nor, if it works element by element:\n\n{elementwise}")
 }

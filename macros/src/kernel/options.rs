@@ -1,7 +1,7 @@
 //! The options of `#[kernel]`.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote_spanned};
+use quote::quote_spanned;
 use syn::meta::ParseNestedMeta;
 use syn::parse::{Parse, Parser};
 use syn::{Ident, Path, Token, bracketed};
@@ -15,8 +15,8 @@ pub(super) struct Options {
     pub(super) elementwise: bool,
     pub(super) runs_when_empty: bool,
     pub(super) dtypes: Vec<DType>,
-    tier: Option<Ident>,
-    place: Option<Ident>,
+    pub(super) tier: String,
+    pub(super) place: String,
 }
 
 /// One dtype of the list, with the place where it or its group is named.
@@ -40,12 +40,12 @@ impl DType {
 impl Options {
     /// Whether it is the kernel that defines the op.
     pub(super) fn is_reference(&self) -> bool {
-        self.tier() == "reference" && self.place() == "cpu"
+        self.tier == "reference" && self.place == "cpu"
     }
 
     /// `implements` is set as soon as it is read, so that it is known even after an error.
     pub(super) fn parse(tokens: TokenStream, implements: &mut Option<Path>) -> syn::Result<Self> {
-        let mut options = Self::default();
+        let mut options = Self { tier: "reference".into(), place: "cpu".into(), ..Self::default() };
         let mut seen = Vec::new();
         let parser = syn::meta::parser(|option| {
             let name = option.path.require_ident()?.to_string();
@@ -57,8 +57,8 @@ impl Options {
                 "runs_when_empty" => options.runs_when_empty = true,
                 "dtypes" => options.dtypes = dtypes(&option)?,
                 "implements" => *implements = Some(option.value()?.call(Path::parse_mod_style)?),
-                "tier" => options.tier = Some(tier(&option)?),
-                "place" => options.place = Some(place(&option)?),
+                "tier" => options.tier = tier(&option)?,
+                "place" => options.place = place(&option)?,
                 _ => {
                     return Err(option.error(
                         "expected `elementwise`, `dtypes`, `implements`, `tier`, `place` or `runs_when_empty`",
@@ -75,41 +75,25 @@ impl Options {
     pub(super) fn first_integer(&self) -> Option<&'static str> {
         self.dtypes.iter().map(|dtype| dtype.name).find(|name| DTYPES[..6].contains(name))
     }
-
-    pub(super) fn tier(&self) -> String {
-        self.tier.as_ref().map_or_else(|| TIERS[0].to_owned(), Ident::to_string)
-    }
-
-    /// The variant of `Tier`.
-    pub(super) fn tier_variant(&self) -> Ident {
-        let tier = self.tier();
-        format_ident!("{}{}", tier[..1].to_uppercase(), tier[1..])
-    }
-
-    pub(super) fn place(&self) -> String {
-        self.place.as_ref().map_or_else(|| "cpu".to_owned(), Ident::to_string)
-    }
 }
 
-fn tier(option: &ParseNestedMeta<'_>) -> syn::Result<Ident> {
+fn tier(option: &ParseNestedMeta<'_>) -> syn::Result<String> {
     let tier: Ident = option.value()?.parse()?;
     if TIERS.iter().any(|known| tier == known) {
-        return Ok(tier);
+        return Ok(tier.to_string());
     }
     Err(syn::Error::new(tier.span(), "expected `reference`, `tuned` or `vendor`"))
 }
 
-fn place(option: &ParseNestedMeta<'_>) -> syn::Result<Ident> {
+fn place(option: &ParseNestedMeta<'_>) -> syn::Result<String> {
     let place: Ident = option.value()?.parse()?;
     let name = place.to_string();
     let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
     if name != "pinned" && name.len() <= 13 && name.bytes().all(is_plain) {
-        return Ok(place);
+        return Ok(name);
     }
-    Err(syn::Error::new(
-        place.span(),
-        "expected `cpu`, `plugin`, or the `KIND` of a device, such as `sim`",
-    ))
+    let message = "expected `cpu`, `plugin`, or the `KIND` of a device, such as `sim`";
+    Err(syn::Error::new(place.span(), message))
 }
 
 fn dtypes(option: &ParseNestedMeta<'_>) -> syn::Result<Vec<DType>> {
@@ -132,22 +116,14 @@ fn dtypes(option: &ParseNestedMeta<'_>) -> syn::Result<Vec<DType>> {
 }
 
 fn members(word: &Ident) -> syn::Result<&'static [&'static str]> {
-    let range = match word.to_string().as_str() {
-        "all" => 0..12,
-        "integers" => 1..6,
-        "floats" => 6..10,
-        "complex" => 10..12,
-        name => DTYPES
-            .iter()
-            .position(|&dtype| dtype == name)
-            .map(|index| index..index + 1)
-            .ok_or_else(|| {
-                let message = format!(
-                    "expected one of {}, or a group: integers, floats, complex, all",
-                    DTYPES.join(", ")
-                );
-                syn::Error::new(word.span(), message)
-            })?,
-    };
-    Ok(&DTYPES[range])
+    match word.to_string().as_str() {
+        "all" => Ok(&DTYPES),
+        "integers" => Ok(&DTYPES[1..6]),
+        "floats" => Ok(&DTYPES[6..10]),
+        "complex" => Ok(&DTYPES[10..]),
+        name => DTYPES.iter().find(|&&it| it == name).map(std::slice::from_ref).ok_or_else(|| {
+            let (dtypes, groups) = (DTYPES.join(", "), "integers, floats, complex, all");
+            syn::Error::new(word.span(), format!("expected one of {dtypes}, or a group: {groups}"))
+        }),
+    }
 }

@@ -57,10 +57,8 @@ impl TensorType {
 
     /// With its usual wrapper.
     pub(super) fn spelling(&self) -> String {
-        let plain = self.plain;
-        self.wrappers
-            .first()
-            .map_or_else(|| plain.to_owned(), |wrapper| format!("{wrapper}<{plain}>"))
+        let Self { plain, wrappers } = *self;
+        wrappers.first().map_or(plain.to_owned(), |wrapper| format!("{wrapper}<{plain}>"))
     }
 
     /// Its name without wrapper or element, if `ty` is written as it.
