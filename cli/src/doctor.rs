@@ -45,13 +45,11 @@ fn library_row(library: Library) -> (String, String) {
 }
 
 fn sys_path(python: &Path) -> Result<Vec<PathBuf>, Box<dyn std::error::Error>> {
-    let output = Command::new(python)
-        .args(["-c", "import json, sys; print(json.dumps(sys.path))"])
-        .output()?;
+    let script = "import json, sys; print(json.dumps(sys.path))";
+    let output = Command::new(python).args(["-c", script]).output()?;
     if !output.status.success() {
-        return Err(
-            format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr)).into()
-        );
+        let errors = String::from_utf8_lossy(&output.stderr);
+        return Err(format!("{}: {errors}", output.status).into());
     }
     Ok(serde_json::from_slice(&output.stdout)?)
 }

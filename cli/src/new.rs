@@ -47,9 +47,8 @@ pub struct Arguments {
 pub fn run(Arguments { folder, python, git }: &Arguments) -> Result<String, String> {
     let name = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();
     let library = library_name(name)?;
-    if fs::read_dir(folder)
-        .map_or(folder.symlink_metadata().is_ok(), |mut entries| entries.next().is_some())
-    {
+    let is_filled = fs::read_dir(folder).map(|mut entries| entries.next().is_some());
+    if is_filled.unwrap_or_else(|_| folder.symlink_metadata().is_ok()) {
         return Err(format!("`{}` exists, and is not an empty folder", folder.display()));
     }
     let source = match git {
@@ -62,20 +61,13 @@ pub fn run(Arguments { folder, python, git }: &Arguments) -> Result<String, Stri
         let text: String = lines.map(|line| line.strip_prefix('+').unwrap_or(line)).collect();
         text.replace("{name}", name).replace("{library}", &library).replace("{source}", &source)
     };
-    let files = TEMPLATES
-        .map(|(path, template)| (path, fill(template)))
-        .into_iter()
-        .filter(|(_, text)| !text.is_empty());
-    let files = files.chain([
-        ("ops.schema.json", SCHEMA.to_owned()),
-        (".gitignore", "/.venv\n/dist\n/target\n".to_owned()),
-    ]);
-    write_all(folder, files)
-        .map_err(|error| format!("cannot make `{}`: {error}", folder.display()))?;
-    Ok(format!(
-        "Made `{name}`. In its folder, try `cargo test`{}.\n",
-        if *python { " and `pip install .`" } else { "" }
-    ))
+    let mut files = TEMPLATES.map(|(path, template)| (path, fill(template))).to_vec();
+    files.retain(|(_, text)| !text.is_empty());
+    files.push(("ops.schema.json", SCHEMA.to_owned()));
+    files.push((".gitignore", "/.venv\n/dist\n/target\n".to_owned()));
+    write_all(folder, files).map_err(|it| format!("cannot make `{}`: {it}", folder.display()))?;
+    let install = if *python { " and `pip install .`" } else { "" };
+    Ok(format!("Made `{name}`. In its folder, try `cargo test`{install}.\n"))
 }
 
 fn library_name(name: &str) -> Result<String, String> {
@@ -106,14 +98,12 @@ fn as_url(git: &str) -> Result<String, String> {
     if ![".git", "HEAD"].iter().any(|name| folder.join(name).exists()) {
         return Err(format!("`{git}` is not the root of a git repository"));
     }
-    Ok(format!("file://{}", folder.display())
-        .replace('%', "%25")
-        .replace('#', "%23")
-        .replace('?', "%3F"))
+    let url = format!("file://{}", folder.display());
+    Ok(url.replace('%', "%25").replace('#', "%23").replace('?', "%3F"))
 }
 
 /// The folder appears whole, or not at all.
-fn write_all<'a>(folder: &Path, files: impl Iterator<Item = (&'a str, String)>) -> io::Result<()> {
+fn write_all(folder: &Path, files: Vec<(&str, String)>) -> io::Result<()> {
     let parent = folder.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(parent)?;
     let staging = tempfile::tempdir_in(parent)?;
