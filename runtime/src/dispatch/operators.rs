@@ -27,52 +27,8 @@ pub struct Operators {
     pub abs: UnaryOp,
     /// `~x`.
     pub not: UnaryOp,
-    /// `+`.
-    pub add: BinaryOp,
-    /// `-`.
-    pub sub: BinaryOp,
-    /// `*`.
-    pub mul: BinaryOp,
-    /// `/`.
-    pub div: BinaryOp,
-    /// `**`.
-    pub pow: BinaryOp,
-    /// `@`.
-    pub matmul: BinaryOp,
-    /// `==`.
-    pub eq: BinaryOp,
-    /// `!=`.
-    pub ne: BinaryOp,
-    /// `<`.
-    pub lt: BinaryOp,
-    /// `<=`.
-    pub le: BinaryOp,
-    /// `>`.
-    pub gt: BinaryOp,
-    /// `>=`.
-    pub ge: BinaryOp,
-    /// `&`.
-    pub and: BinaryOp,
-    /// `|`.
-    pub or: BinaryOp,
-    /// `^`.
-    pub xor: BinaryOp,
-    /// `+=`.
-    pub add_assign: BinaryOp,
-    /// `-=`.
-    pub sub_assign: BinaryOp,
-    /// `*=`.
-    pub mul_assign: BinaryOp,
-    /// `/=`.
-    pub div_assign: BinaryOp,
-    /// `**=`.
-    pub pow_assign: BinaryOp,
-    /// `&=`.
-    pub and_assign: BinaryOp,
-    /// `|=`.
-    pub or_assign: BinaryOp,
-    /// `^=`.
-    pub xor_assign: BinaryOp,
+    /// The op of each [`Operator`], in the order of the variants, with its in-place form if it has one.
+    pub binary: [(BinaryOp, Option<BinaryOp>); Operator::Xor as usize + 1],
 }
 
 /// Exactly one entry makes the operators work.
@@ -141,62 +97,32 @@ impl Operator {
     /// Applies the operator with `tensor` on the left.
     #[inline]
     pub fn apply(self, tensor: &Tensor, right: Operand<'_>) -> Result<Tensor> {
-        let op = self.op(Operators::get()?);
+        let (op, _) = self.ops()?;
         self.with_operand(tensor, right, |right| op(tensor, right))
     }
 
     /// Applies the operator with `tensor` on the right.
     #[inline]
     pub fn apply_reflected(self, tensor: &Tensor, left: Operand<'_>) -> Result<Tensor> {
-        let op = self.op(Operators::get()?);
+        let (op, _) = self.ops()?;
         self.with_operand(tensor, left, |left| op(left, tensor))
     }
 
     /// Writes the operator's result into `target`, which is its left operand.
     pub fn assign(self, target: &Tensor, right: Operand<'_>) -> Result<()> {
-        let op = self.in_place_op(Operators::get()?);
+        let (_, op) = self.ops()?;
         let op = op.ok_or_else(|| Error::unsupported("it has no in-place form"))?;
         self.with_operand(target, right, |right| op(target, right)).map(drop)
     }
 
     /// Whether [`Operator::assign`] has an op to call.
     pub fn can_assign(self) -> bool {
-        Operators::get().is_ok_and(|operators| self.in_place_op(operators).is_some())
+        matches!(self.ops(), Ok((_, Some(_))))
     }
 
     #[inline]
-    fn op(self, operators: &Operators) -> BinaryOp {
-        match self {
-            Self::Add => operators.add,
-            Self::Sub => operators.sub,
-            Self::Mul => operators.mul,
-            Self::Div => operators.div,
-            Self::Pow => operators.pow,
-            Self::MatMul => operators.matmul,
-            Self::Eq => operators.eq,
-            Self::Ne => operators.ne,
-            Self::Lt => operators.lt,
-            Self::Le => operators.le,
-            Self::Gt => operators.gt,
-            Self::Ge => operators.ge,
-            Self::And => operators.and,
-            Self::Or => operators.or,
-            Self::Xor => operators.xor,
-        }
-    }
-
-    fn in_place_op(self, operators: &Operators) -> Option<BinaryOp> {
-        match self {
-            Self::Add => Some(operators.add_assign),
-            Self::Sub => Some(operators.sub_assign),
-            Self::Mul => Some(operators.mul_assign),
-            Self::Div => Some(operators.div_assign),
-            Self::Pow => Some(operators.pow_assign),
-            Self::And => Some(operators.and_assign),
-            Self::Or => Some(operators.or_assign),
-            Self::Xor => Some(operators.xor_assign),
-            Self::MatMul | Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge => None,
-        }
+    fn ops(self) -> Result<(BinaryOp, Option<BinaryOp>)> {
+        Ok(Operators::get()?.binary[self as usize])
     }
 
     /// Whether the operator is one of the six comparisons.
@@ -297,7 +223,7 @@ macro_rules! operator {
 
             #[inline]
             fn $method(self, other: $right) -> Result<Tensor> {
-                (Operators::get()?.$method)(&self, &other)
+                (Operator::$trait.ops()?.0)(&self, &other)
             }
         }
     };

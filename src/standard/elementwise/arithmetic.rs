@@ -3,7 +3,7 @@
 use opwright::Family;
 use opwright::dispatch::{BinaryOp, OPERATORS, Operators};
 use opwright::generated::linkme;
-use opwright::ops;
+use opwright::ops::{self, logical_and, logical_or, logical_xor};
 use opwright::prelude::*;
 
 #[linkme::distributed_slice(OPERATORS)]
@@ -12,29 +12,23 @@ static STANDARD: Operators = Operators {
     neg: ops::neg,
     abs: ops::abs,
     not: |x| check_mask("x", x).and_then(|()| ops::logical_not(x)),
-    add: ops::add,
-    sub: ops::subtract,
-    mul: ops::multiply,
-    div: ops::divide,
-    pow: ops::pow,
-    matmul: ops::matmul,
-    eq: ops::equal,
-    ne: ops::not_equal,
-    lt: ops::less_than,
-    le: ops::less_equal,
-    gt: ops::greater_than,
-    ge: ops::greater_equal,
-    and: |x, y| combine(ops::logical_and, x, y),
-    or: |x, y| combine(ops::logical_or, x, y),
-    xor: |x, y| combine(ops::logical_xor, x, y),
-    add_assign: ops::add_,
-    sub_assign: ops::subtract_,
-    mul_assign: ops::multiply_,
-    div_assign: ops::divide_,
-    pow_assign: ops::pow_,
-    and_assign: |x, y| combine_into(ops::logical_and, x, y),
-    or_assign: |x, y| combine_into(ops::logical_or, x, y),
-    xor_assign: |x, y| combine_into(ops::logical_xor, x, y),
+    binary: [
+        (ops::add, Some(ops::add_)),
+        (ops::subtract, Some(ops::subtract_)),
+        (ops::multiply, Some(ops::multiply_)),
+        (ops::divide, Some(ops::divide_)),
+        (ops::pow, Some(ops::pow_)),
+        (ops::matmul, None),
+        (ops::equal, None),
+        (ops::not_equal, None),
+        (ops::less_than, None),
+        (ops::less_equal, None),
+        (ops::greater_than, None),
+        (ops::greater_equal, None),
+        (|x, y| combine(logical_and, x, y), Some(|x, y| combine_into(logical_and, x, y))),
+        (|x, y| combine(logical_or, x, y), Some(|x, y| combine_into(logical_or, x, y))),
+        (|x, y| combine(logical_xor, x, y), Some(|x, y| combine_into(logical_xor, x, y))),
+    ],
 };
 
 /// Python applies `& | ^ ~` to the bits of an integer, so the logical ops stand for them only on bools.

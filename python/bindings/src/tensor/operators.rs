@@ -25,25 +25,28 @@ pub(super) enum Side {
     Right,
 }
 
-/// The standard op that an operator stands for, which its errors name.
+/// Each operator in the order of the variants, with the standard op that it stands for, and NumPy's ufuncs for it.
+pub(super) const NAMES: [(Operator, &str, &[&str]); Operator::Xor as usize + 1] = [
+    (Operator::Add, "add", &["add"]),
+    (Operator::Sub, "subtract", &["subtract"]),
+    (Operator::Mul, "multiply", &["multiply"]),
+    (Operator::Div, "divide", &["divide", "true_divide"]),
+    (Operator::Pow, "pow", &["power"]),
+    (Operator::MatMul, "matmul", &["matmul"]),
+    (Operator::Eq, "equal", &["equal"]),
+    (Operator::Ne, "not_equal", &["not_equal"]),
+    (Operator::Lt, "less_than", &["less"]),
+    (Operator::Le, "less_equal", &["less_equal"]),
+    (Operator::Gt, "greater_than", &["greater"]),
+    (Operator::Ge, "greater_equal", &["greater_equal"]),
+    (Operator::And, "logical_and", &["bitwise_and"]),
+    (Operator::Or, "logical_or", &["bitwise_or"]),
+    (Operator::Xor, "logical_xor", &["bitwise_xor"]),
+];
+
+/// The name in an operator's errors.
 fn op_name(operator: Operator) -> &'static str {
-    match operator {
-        Operator::Add => "add",
-        Operator::Sub => "subtract",
-        Operator::Mul => "multiply",
-        Operator::Div => "divide",
-        Operator::Pow => "pow",
-        Operator::MatMul => "matmul",
-        Operator::Eq => "equal",
-        Operator::Ne => "not_equal",
-        Operator::Lt => "less_than",
-        Operator::Le => "less_equal",
-        Operator::Gt => "greater_than",
-        Operator::Ge => "greater_equal",
-        Operator::And => "logical_and",
-        Operator::Or => "logical_or",
-        Operator::Xor => "logical_xor",
-    }
+    NAMES[operator as usize].1
 }
 
 pub(super) fn unary(
@@ -90,17 +93,16 @@ pub(super) fn assign(
     target: &Bound<'_, PyAny>,
     other: &Bound<'_, PyAny>,
 ) -> Result<()> {
-    const fn operand(name: &'static str, is_written: bool) -> Parameter {
-        Parameter {
-            name,
-            is_list: false,
-            is_optional: false,
-            is_written,
-            is_overwritten: is_written,
-            is_operand: true,
-        }
-    }
-    static PARAMETERS: [Parameter; 2] = [operand("x", true), operand("y", false)];
+    const Y: Parameter = Parameter {
+        name: "y",
+        is_list: false,
+        is_optional: false,
+        is_written: false,
+        is_overwritten: false,
+        is_operand: true,
+    };
+    static PARAMETERS: [Parameter; 2] =
+        [Parameter { name: "x", is_written: true, is_overwritten: true, ..Y }, Y];
 
     in_op(op_name(operator), || {
         let ([x, y], number) = (&PARAMETERS, number(other)?);

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
 use super::PyTensor;
-use super::operators::{Side, assign, binary};
+use super::operators::{NAMES, Side, assign, binary};
 use crate::classes::{NUMPY_ARRAY, NUMPY_SCALAR};
 use crate::error::Result;
 
@@ -46,9 +46,8 @@ pub(super) fn array_ufunc<'py>(
     let converted = PyDict::new(py);
     for (name, value) in options.into_iter().flatten() {
         // NumPy would write a tensor without its lock, and unseen by any tape.
-        if value
-            .cast::<PyTuple>()
-            .is_ok_and(|out| out.iter().any(|it| it.is_instance_of::<PyTensor>()))
+        if let Ok(out) = value.cast::<PyTuple>()
+            && out.iter().any(|it| it.is_instance_of::<PyTensor>())
         {
             return Ok(py.NotImplemented().into_bound(py));
         }
@@ -78,24 +77,7 @@ fn name_of<'py>(function: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyString>> 
 }
 
 fn operator_of_ufunc(name: &str) -> Option<Operator> {
-    Some(match name {
-        "add" => Operator::Add,
-        "subtract" => Operator::Sub,
-        "multiply" => Operator::Mul,
-        "divide" | "true_divide" => Operator::Div,
-        "power" => Operator::Pow,
-        "matmul" => Operator::MatMul,
-        "equal" => Operator::Eq,
-        "not_equal" => Operator::Ne,
-        "less" => Operator::Lt,
-        "less_equal" => Operator::Le,
-        "greater" => Operator::Gt,
-        "greater_equal" => Operator::Ge,
-        "bitwise_and" => Operator::And,
-        "bitwise_or" => Operator::Or,
-        "bitwise_xor" => Operator::Xor,
-        _ => return None,
-    })
+    NAMES.iter().find(|(.., ufuncs)| ufuncs.contains(&name)).map(|&(operator, ..)| operator)
 }
 
 /// PyTorch reports an in-place operator under its own name, or under that of the method behind it.
