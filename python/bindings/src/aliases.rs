@@ -70,7 +70,12 @@ impl Scope {
         arguments: impl Iterator<Item = &'a PyTensor>,
         body: impl FnOnce(&Self) -> Result<R>,
     ) -> Result<R> {
-        let own: Vec<_> = arguments.map(|it| Arc::new(Source::of(it))).collect();
+        let source = |argument: &PyTensor| Source {
+            thread: thread::current().id(),
+            argument: ptr::from_ref(argument).addr(),
+            footprint: Footprint::of(&argument.0),
+        };
+        let own: Vec<_> = arguments.map(source).map(Arc::new).collect();
         sources().extend(own.iter().cloned());
         let is_outermost = EXPORTED.with_borrow(Option::is_none);
         if is_outermost {
@@ -108,16 +113,6 @@ impl Drop for Scope {
         }
         if self.is_outermost {
             EXPORTED.take();
-        }
-    }
-}
-
-impl Source {
-    fn of(argument: &PyTensor) -> Self {
-        Self {
-            thread: thread::current().id(),
-            argument: ptr::from_ref(argument).addr(),
-            footprint: Footprint::of(&argument.0),
         }
     }
 }

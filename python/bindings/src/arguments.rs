@@ -70,8 +70,8 @@ pub(crate) fn each<T>(
         Ok(list) => list.as_sequence().to_tuple()?,
         Err(_) => value
             .cast::<PyTuple>()
-            .map_err(|error| Failure::expected("a list", value, error.into()))?
-            .clone(),
+            .cloned()
+            .map_err(|error| Failure::expected("a list", value, error.into()))?,
     };
     let mut values = reserved(items.len())?;
     for it in items.iter_borrowed() {

@@ -27,18 +27,16 @@ pub(crate) fn call<R: Send>(
     }
     if aliases::is_any_scope_open() {
         for (parameter, group) in zip(parameters, &*inputs).filter(|(it, _)| it.is_overwritten) {
-            let check =
-                |target| aliases::check_target(target, inputs.iter().flat_map(Group::items));
-            group
-                .items()
-                .iter()
-                .try_for_each(check)
-                .map_err(|it| it.in_argument(parameter.name))?;
+            for target in group.items() {
+                aliases::check_target(target, inputs.iter().flat_map(Group::items))
+                    .map_err(|it| it.in_argument(parameter.name))?;
+            }
         }
     }
     let (result, targets) = gil::release_unless(is_quick, py, || {
-        let written = tensors(parameters, inputs).filter(|&(_, is_written)| is_written);
-        let targets: Vec<_> = written.filter_map(|(tensor, _)| Target::of(tensor)).collect();
+        let written = zip(parameters, &*inputs).filter(|(parameter, _)| parameter.is_written);
+        let targets: Vec<_> =
+            written.flat_map(|(_, it)| it.items()).filter_map(Target::of).collect();
         let result = separate(parameters, inputs, &targets).and_then(|()| Ok(body(inputs)?));
         (result, targets)
     });
@@ -52,15 +50,6 @@ pub(crate) fn call<R: Send>(
     result
 }
 
-/// Each tensor of the inputs, with whether the call may write it.
-fn tensors<'a>(
-    parameters: &'a [Parameter],
-    inputs: &'a [Group<Tensor>],
-) -> impl Iterator<Item = (&'a Tensor, bool)> + Clone {
-    zip(parameters, inputs)
-        .flat_map(|(parameter, group)| group.items().iter().map(|it| (it, parameter.is_written)))
-}
-
 /// A tensor that the call may write. An op with a view, or one that is refused, does not.
 struct Target {
     footprint: Footprint,
@@ -69,10 +58,8 @@ struct Target {
 
 impl Target {
     fn of(tensor: &Tensor) -> Option<Self> {
-        Some(Self {
-            footprint: Footprint::of(tensor)?,
-            version: tensor.holder().map(Holder::version),
-        })
+        let version = tensor.holder().map(Holder::version);
+        Some(Self { footprint: Footprint::of(tensor)?, version })
     }
 
     fn has_changed(&self) -> bool {

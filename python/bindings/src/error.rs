@@ -88,10 +88,8 @@ impl From<Failure> for PyErr {
 #[inline]
 pub(crate) fn in_op<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
-        let message = payload
-            .downcast_ref::<String>()
-            .map(String::as_str)
-            .or(payload.downcast_ref().copied());
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or(payload.downcast_ref().copied());
         Err(Failure::invalid(format!("it panicked: {}", message.unwrap_or("no message"))))
     });
     result.map_err(|failure| failure.in_op(op))

@@ -60,18 +60,16 @@ impl Footprint {
         }
 
         // The columns of one array interleave, so only their elements can tell.
-        let addresses = other.addresses();
-        let mut sorted = reserved(addresses.len())?;
-        sorted.extend(addresses.iter());
+        let mut sorted = reserved(other.count())?;
+        sorted.extend(other.addresses(&other.distinct_dims()));
         sorted.sort_unstable();
         let is_shared = |start: &usize| {
             let next = sorted.partition_point(|&it| it + other_size <= *start);
             sorted.get(next).is_some_and(|&it| it < start + size)
         };
-        let own = self.addresses();
-        Ok(match own.iter().filter(is_shared).count() {
+        Ok(match self.addresses(&self.distinct_dims()).filter(is_shared).count() {
             0 => Overlap::None,
-            count if count == own.len() => whole,
+            count if count == self.count() => whole,
             _ => Overlap::Partial,
         })
     }
@@ -88,31 +86,24 @@ impl Footprint {
     }
 
     fn is_gapless(&self) -> bool {
-        self.addresses().len() * self.tensor.dtype().size() == self.range.len()
+        self.count() * self.tensor.dtype().size() == self.range.len()
     }
 
-    fn addresses(&self) -> Addresses<'_> {
+    /// The dims, in which an element that is broadcast counts once.
+    fn distinct_dims(&self) -> Vec<usize> {
         let distinct = |(&dim, &stride): (&usize, &isize)| if stride == 0 { 1 } else { dim };
-        let dims = zip(self.tensor.dims(), self.tensor.strides()).map(distinct).collect();
-        Addresses { of: self, dims }
-    }
-}
-
-/// Where each element starts. One that is broadcast counts once.
-struct Addresses<'a> {
-    of: &'a Footprint,
-    dims: Vec<usize>,
-}
-
-impl Addresses<'_> {
-    fn len(&self) -> usize {
-        self.dims.iter().product()
+        zip(self.tensor.dims(), self.tensor.strides()).map(distinct).collect()
     }
 
-    fn iter(&self) -> impl Iterator<Item = usize> {
-        let (first, size) = (self.of.first(), self.of.tensor.dtype().size());
+    fn count(&self) -> usize {
+        self.distinct_dims().iter().product()
+    }
+
+    /// Where each element within `dims` starts.
+    fn addresses<'a>(&'a self, dims: &'a [usize]) -> impl Iterator<Item = usize> {
+        let (first, size) = (self.first(), self.tensor.dtype().size());
         // An offset below the first element has wrapped.
-        Offsets::new(&self.dims, self.of.tensor.strides(), 0)
+        Offsets::new(dims, self.tensor.strides(), 0)
             .map(move |offset| first.wrapping_add(offset.wrapping_mul(size)))
     }
 }

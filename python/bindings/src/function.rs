@@ -2,6 +2,7 @@
 
 use std::iter::zip;
 
+use opwright_runtime as runtime;
 use opwright_runtime::dispatch::{Flag, Input, Op, number_as_input};
 use opwright_runtime::kernel::erased::{Arguments, Attr, FunctionBody, Group, Groups};
 use opwright_runtime::{Cause, DType, Meta, Place, Scalar, Tensor, graph};
@@ -69,9 +70,8 @@ impl PyFunction {
             Ok(self.0.infer(&inputs, &attrs)?)
         })?;
         let describe = |(meta, place): (Meta, Place)| {
-            let dims = (0..)
-                .zip(meta.dims())
-                .map(|(axis, &dim)| (Some(axis) != meta.unknown_axis()).then_some(dim));
+            let known = |(axis, &dim)| (Some(axis) != meta.unknown_axis()).then_some(dim);
+            let dims = zip(0.., meta.dims()).map(known);
             (dims.collect::<Vec<_>>(), meta.dtype().name(), place.to_string())
         };
         Ok(to_python(arguments.py(), results.into_iter(), describe)?)
@@ -146,11 +146,7 @@ impl Function {
         Ok(())
     }
 
-    fn run(
-        &self,
-        inputs: &[Group<Tensor>],
-        attrs: &[Attr<'_>],
-    ) -> opwright_runtime::Result<Groups<Tensor>> {
+    fn run(&self, inputs: &[Group<Tensor>], attrs: &[Attr<'_>]) -> runtime::Result<Groups<Tensor>> {
         (self.call)(Arguments::new(inputs, &attrs.iter().collect::<Vec<_>>()))
     }
 
@@ -158,18 +154,14 @@ impl Function {
         &self,
         metas: &[Group<Meta>],
         attrs: &[Attr<'_>],
-    ) -> opwright_runtime::Result<Groups<(Meta, Place)>> {
+    ) -> runtime::Result<Groups<(Meta, Place)>> {
         let all: Vec<_> = metas.iter().flat_map(Group::items).cloned().collect();
-        let mut results = graph::dry_run(&all, |tensors| {
+        let results = graph::dry_run(&all, |tensors| {
             let mut tensors = tensors.into_iter();
-            let inputs: Vec<_> = metas
-                .iter()
-                .map(|group| group.as_ref().map(|_| tensors.next().expect("there is one for each")))
-                .collect();
-            self.run(&inputs, attrs)?
-                .into_iter()
-                .map(|group| group.try_map(|it| Ok((it.meta().clone(), it.place()?))))
-                .collect()
+            let mut next = |_: &Meta| tensors.next().expect("there is one for each");
+            let inputs: Vec<_> = metas.iter().map(|group| group.as_ref().map(&mut next)).collect();
+            let describe = |it: Tensor| Ok((it.meta().clone(), it.place()?));
+            self.run(&inputs, attrs)?.into_iter().map(|group| group.try_map(describe)).collect()
         });
         // A dry run cannot go on from a size that depends on the data, but a shape rule can say which that is.
         if let (Err(error), Some(op)) = (&results, self.op)
@@ -177,14 +169,10 @@ impl Function {
         {
             let tensors: Vec<_> =
                 metas.iter().map(|group| group.clone().map(Tensor::without_data)).collect();
-            let inputs: Vec<_> = tensors
-                .iter()
-                .map(|group| Input::prepare(group.as_ref(), Flag::SupportTransDtype))
-                .collect();
-            let outputs = op.call(&inputs, attrs).output_metas();
-            results = outputs.map(|all| {
-                all.into_iter().map(|group| group.map(|meta| (meta, Place::Cpu))).collect()
-            });
+            let inputs =
+                tensors.iter().map(|it| Input::prepare(it.as_ref(), Flag::SupportTransDtype));
+            let outputs = op.call(&inputs.collect::<Vec<_>>(), attrs).output_metas()?;
+            return Ok(outputs.into_iter().map(|it| it.map(|meta| (meta, Place::Cpu))).collect());
         }
         results
     }

@@ -21,11 +21,8 @@ pub(crate) fn are_small<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> bo
         }
         _ => usize::MAX,
     };
-    tensors
-        .into_iter()
-        .map(size)
-        .reduce(usize::saturating_mul)
-        .is_some_and(|size| size <= QUICK_ELEMENTS)
+    let product = tensors.into_iter().map(size).reduce(usize::saturating_mul);
+    product.is_some_and(|size| size <= QUICK_ELEMENTS)
 }
 
 #[inline]

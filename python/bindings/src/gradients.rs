@@ -107,16 +107,8 @@ fn backward(
         (None, _) => Vec::new(),
     };
     let (expected, found) = (outputs.len(), seeds.len());
-    ensure!(
-        expected == found,
-        "seeds",
-        "the result is not one float, so expected {expected} of them, found {found}"
-    );
-    tape.backward(
-        &outputs
-            .iter()
-            .zip(&seeds)
-            .filter_map(|(output, seed)| Some((output, seed.as_ref()?)))
-            .collect::<Vec<_>>(),
-    )
+    let why = "the result is not one float";
+    ensure!(expected == found, "seeds", "{why}, so expected {expected} of them, found {found}");
+    let seeded = zip(outputs, &seeds).filter_map(|(output, seed)| Some((output, seed.as_ref()?)));
+    tape.backward(&seeded.collect::<Vec<_>>())
 }

@@ -44,22 +44,15 @@ pub fn fill(
     let folders = py.import("sys")?.getattr("path")?.try_iter()?;
     opwright_cuda::search_wheels(folders.filter_map(|folder| folder.ok()?.extract().ok()));
 
-    let mut modules = Vec::new();
+    let mut modules: Vec<Bound<'_, PyModule>> = Vec::new();
     for Namespace { module, source, functions } in namespaces {
         let path =
             module.map_or_else(|| format!("{name}.ops"), |module| format!("{name}.ops.{module}"));
         let functions = functions.iter().map(PyFunction).collect::<Vec<_>>().into_pyobject(py)?;
-        let ops = submodule(
-            py,
-            &path,
-            source,
-            [("_functions", functions), ("Tensor", native.getattr("Tensor")?)],
-        )?;
-        match module {
-            Some(module) => modules
-                .iter()
-                .take(1)
-                .try_for_each(|root: &Bound<'_, PyModule>| root.setattr(module, &ops))?,
+        let given = [("_functions", functions), ("Tensor", native.getattr("Tensor")?)];
+        let ops = submodule(py, &path, source, given)?;
+        match module.zip(modules.first()) {
+            Some((module, root)) => root.setattr(module, &ops)?,
             None => native.add("ops", &ops)?,
         }
         modules.push(ops);
@@ -78,13 +71,8 @@ pub fn fill(
     native.add("register_torch", torch.getattr("register_torch")?)?;
 
     if let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? {
-        register.call(
-            (),
-            Some(
-                &[("before", wrap_pyfunction!(gil::finish_calls_before_fork, native)?)]
-                    .into_py_dict(py)?,
-            ),
-        )?;
+        let before = wrap_pyfunction!(gil::finish_calls_before_fork, native)?;
+        register.call((), Some(&[("before", before)].into_py_dict(py)?))?;
     }
     Ok(())
 }

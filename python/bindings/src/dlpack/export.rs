@@ -38,16 +38,13 @@ impl Drop for Loan {
     }
 }
 
-/// Answers a call of `__dlpack__` with these arguments.
+/// Answers a call of `__dlpack__`.
 pub(crate) fn export(
     py: Python<'_>,
     tensor: &Tensor,
-    stream: Option<&Bound<'_, PyAny>>,
-    max_version: Option<(u32, u32)>,
-    dl_device: Option<(u32, i32)>,
+    request: ExportRequest<'_>,
     copy: Option<bool>,
 ) -> Result<Py<PyAny>> {
-    let request = ExportRequest::parse(stream, max_version, dl_device, None)?;
     let place = tensor.place()?;
     let wanted = request.device().map_or(Ok(place), place_of)?;
     let copied = match (wanted == place, copy) {

@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "DLPack gives memory as an address")]
 
 use std::ffi::c_void;
+use std::iter::zip;
 use std::ptr::NonNull;
 
 use dlpark::ffi::DLDevice;
@@ -47,9 +48,12 @@ pub(crate) enum Intent {
 }
 
 pub(crate) fn import(source: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor> {
-    let refusal = |error| refusal(source, error);
+    let refusal = |failure| match failure {
+        Failure::Python(error) => refusal(source, error),
+        own => own,
+    };
     let is_array = NUMPY_ARRAY.is_type_of(source)?;
-    if !is_array && let Some(detached) = check_plain(source).map_err(refusal)?? {
+    if !is_array && let Some(detached) = check_plain(source).map_err(refusal)? {
         return import(&detached, intent);
     }
     let exported = Exported::by(source)?;
@@ -60,8 +64,7 @@ pub(crate) fn import(source: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor
     let tensor = exported.borrow(is_torch.then_some(source))?;
     // Only a complex tensor can be conjugated, so the others are spared the question.
     if !is_array && tensor.dtype().family() == Family::Complex {
-        check_resolved(source, intern!(source.py(), "is_conj"), "resolve_conj")
-            .map_err(refusal)??;
+        check_resolved(source, intern!(source.py(), "is_conj"), "resolve_conj").map_err(refusal)?;
     }
     Ok(tensor)
 }
@@ -73,40 +76,35 @@ fn refusal(source: &Bound<'_, PyAny>, error: PyErr) -> Failure {
 /// DLPack cannot carry a mask or these of PyTorch's flags, and their producers do not always refuse them.
 ///
 /// Under `no_grad` no gradient is lost, so it gives the detached tensor to import, which shares the source's version.
-fn check_plain<'py>(source: &Bound<'py, PyAny>) -> PyResult<Result<Option<Bound<'py, PyAny>>>> {
+fn check_plain<'py>(source: &Bound<'py, PyAny>) -> Result<Option<Bound<'py, PyAny>>> {
     let py = source.py();
     let cause = match source.getattr_opt(intern!(py, "requires_grad"))? {
         Some(requires_grad) if requires_grad.is_truthy()? => {
             if TORCH_TENSOR.has_instance(source)?
                 && !py.import("torch")?.call_method0("is_grad_enabled")?.is_truthy()?
             {
-                return Ok(Ok(Some(source.call_method0("detach")?)));
+                return Ok(Some(source.call_method0("detach")?));
             }
             "it requires a gradient, which would be lost; `detach` it, use `no_grad`, or call the op through `register_torch`"
         }
         Some(_) => {
-            return Ok(check_resolved(source, intern!(py, "is_neg"), "resolve_neg")?.map(|()| None));
+            return check_resolved(source, intern!(py, "is_neg"), "resolve_neg").map(|()| None);
         }
         None if MASKED_ARRAY.has_instance(source)? => {
             "it has a mask, which would be lost; call its `filled` or `compressed`"
         }
-        None => return Ok(Ok(None)),
+        None => return Ok(None),
     };
-    Ok(Err(Failure::invalid(cause)))
+    Err(Failure::invalid(cause))
 }
 
 /// Refuses a view of PyTorch's whose method `flag` says that a sign is still to be applied.
-fn check_resolved(
-    source: &Bound<'_, PyAny>,
-    flag: &Bound<'_, PyString>,
-    remedy: &str,
-) -> PyResult<Result<()>> {
-    if source.getattr_opt(flag)?.map_or(Ok(false), |flag| flag.call0()?.is_truthy())? {
-        return Ok(Err(Failure::invalid(format!(
-            "its memory does not hold its values; call its `{remedy}`"
-        ))));
+fn check_resolved(view: &Bound<'_, PyAny>, flag: &Bound<'_, PyString>, remedy: &str) -> Result<()> {
+    if view.getattr_opt(flag)?.map_or(Ok(false), |flag| flag.call0()?.is_truthy())? {
+        let message = format!("its memory does not hold its values; call its `{remedy}`");
+        return Err(Failure::invalid(message));
     }
-    Ok(Ok(()))
+    Ok(())
 }
 
 /// What a producer has handed over.
@@ -154,9 +152,8 @@ impl Exported {
             Ok::<_, Failure>((!described.shape().contains(&0)).then_some(first))
         };
         if self.is_copy() || !self.is_capsule && address(self)? != address(&Self::by(source)?)? {
-            return Err(Failure::invalid(
-                "it exports a copy of its memory, so a write would be lost",
-            ));
+            let message = "it exports a copy of its memory, so a write would be lost";
+            return Err(Failure::invalid(message));
         }
         Ok(())
     }
@@ -200,18 +197,13 @@ impl Exported {
 
 fn geometry(described: &TensorRef<'_>) -> Result<(Meta, Vec<isize>)> {
     let found = described.dtype();
-    let dtype =
-        DType::ALL.into_iter().find(|&dtype| data_type(dtype).matches(found)).ok_or_else(|| {
-            let names: Vec<_> = DType::ALL.map(DType::name).into();
-            Failure::invalid(format!(
-                "expected one of {}; found DLPack's type {} of {} bits",
-                names.join(", "),
-                found.code.0,
-                found.bits
-            ))
-        })?;
-    let meta =
-        Meta::new(&described.shape().iter().map(|&dim| dim as usize).collect::<Vec<_>>(), dtype)?;
+    let Some(dtype) = DType::ALL.into_iter().find(|&dtype| data_type(dtype).matches(found)) else {
+        let names = DType::ALL.map(DType::name).join(", ");
+        let found = format!("DLPack's type {} of {} bits", found.code.0, found.bits);
+        return Err(Failure::invalid(format!("expected one of {names}; found {found}")));
+    };
+    let dims: Vec<_> = described.shape().iter().map(|&dim| dim as usize).collect();
+    let meta = Meta::new(&dims, dtype)?;
     let strides = match described.strides() {
         Some(strides) => strides.iter().map(|&stride| stride as isize).collect(),
         None => opwright_runtime::Layout::RowMajor.strides(meta.dims()).to_vec(),
@@ -225,29 +217,20 @@ fn window(
     meta: &Meta,
     strides: &[isize],
 ) -> Result<(NonNull<u8>, usize, usize)> {
-    let (size, data) = (meta.dtype().size() as i128, described.data_ptr().cast_mut().cast::<u8>());
-    let reaches = || {
-        meta.dims().iter().zip(strides).map(|(&dim, &stride)| (dim as i128 - 1) * stride as i128)
-    };
+    let (dtype, data) = (meta.dtype(), described.data_ptr().cast_mut().cast::<u8>());
+    let size = dtype.size() as i128;
     let [below, above] = [-1, 1].map(|sign| {
-        reaches()
-            .map(|reach| (sign * reach).max(0))
-            .fold(0, i128::saturating_add)
-            .saturating_mul(size)
+        let reach = |(&dim, &stride)| (sign * (dim as i128 - 1) * stride as i128).max(0);
+        zip(meta.dims(), strides).map(reach).fold(0, i128::saturating_add).saturating_mul(size)
     });
-    let (shift, len) = (
-        i128::from(described.byte_offset()) - below,
-        below.saturating_add(above).saturating_add(size),
-    );
+    let shift = i128::from(described.byte_offset()) - below;
+    let len = below.saturating_add(above).saturating_add(size);
     let lowest = data.addr() as i128 + shift;
     if data.is_null() || lowest <= 0 || lowest.saturating_add(len) > isize::MAX as i128 {
         return Err(Failure::invalid("its elements are not in memory"));
     }
-    if lowest % meta.dtype().alignment() as i128 != 0 {
-        return Err(Failure::invalid(format!(
-            "its memory is not aligned for {}; copy it",
-            meta.dtype()
-        )));
+    if lowest % dtype.alignment() as i128 != 0 {
+        return Err(Failure::invalid(format!("its memory is not aligned for {dtype}; copy it")));
     }
     let start = NonNull::new(data.wrapping_offset(shift as isize)).expect("it is above 0");
     Ok((start, below as usize, len as usize))

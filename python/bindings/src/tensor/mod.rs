@@ -6,8 +6,9 @@ mod pickle;
 
 use std::borrow::Cow;
 
+use dlpark::python::ExportRequest;
 use opwright_runtime::dispatch::Operator;
-use opwright_runtime::{DType, Family, Lod, Scalar, Tensor, c128, ensure};
+use opwright_runtime::{DType, Family, Lod, Place, Scalar, Tensor, c128, ensure};
 use pyo3::IntoPyObjectExt;
 use pyo3::basic::CompareOp;
 use pyo3::prelude::*;
@@ -26,10 +27,9 @@ pub(crate) struct PyTensor(pub(crate) Tensor);
 /// A tensor of this package, or whatever can lend its memory.
 #[inline]
 pub(crate) fn tensor(value: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor> {
-    let read = || {
-        value
-            .cast::<PyTensor>()
-            .map_or_else(|_| dlpack::import(value, intent), |own| Ok(own.get().0.clone()))
+    let read = || match value.cast::<PyTensor>() {
+        Ok(own) => Ok(own.get().0.clone()),
+        Err(_) => dlpack::import(value, intent),
     };
     if !aliases::is_any_scope_open() {
         return read();
@@ -60,12 +60,8 @@ fn infer_dims(shape: &[i64], numel: usize) -> opwright_runtime::Result<Vec<usize
     ensure!(is_valid, "shape", "expected sizes of at least 0 and at most one -1, found {shape:?}");
     let known =
         shape.iter().filter_map(|&size| usize::try_from(size).ok()).fold(1, usize::saturating_mul);
-    let is_determined = unknown == 0 || known > 0 && numel.is_multiple_of(known);
-    ensure!(
-        is_determined,
-        "shape",
-        "no single size for the -1 makes {shape:?} hold {numel} elements"
-    );
+    let fits = unknown == 0 || known > 0 && numel.is_multiple_of(known);
+    ensure!(fits, "shape", "no single size for the -1 makes {shape:?} hold {numel} elements");
     Ok(shape.iter().map(|&size| usize::try_from(size).unwrap_or_else(|_| numel / known)).collect())
 }
 
@@ -138,8 +134,7 @@ impl PyTensor {
     /// This tensor if it is in `place`, else a copy there.
     fn to(&self, place: &Bound<'_, PyAny>) -> Result<Self> {
         in_op("to", || {
-            let target = opwright_runtime::Place::of(place)
-                .map_err(|failure| failure.in_argument("place"))?;
+            let target = Place::of(place).map_err(|failure| failure.in_argument("place"))?;
             self.changed(place.py(), |tensor| tensor.to(target))
         })
     }
@@ -175,10 +170,9 @@ impl PyTensor {
     /// A view whose rows are grouped into sequences. Each level lists offsets into the next.
     fn with_lod(&self, levels: &Bound<'_, PyAny>) -> Result<Self> {
         in_op("with_lod", || {
+            let levels = Vec::of(levels).map_err(|failure| failure.in_argument("levels"))?;
             let mut tensor = self.0.clone();
-            tensor.set_lod(Lod::new(
-                Vec::of(levels).map_err(|failure| failure.in_argument("levels"))?,
-            )?)?;
+            tensor.set_lod(Lod::new(levels)?)?;
             Ok(Self(tensor))
         })
     }
@@ -202,7 +196,8 @@ impl PyTensor {
         in_op("__dlpack__", || {
             aliases::check_may_leave(self)?;
             aliases::note_export(&self.0)?;
-            dlpack::export(py, &self.0, stream, max_version, dl_device, copy)
+            let request = ExportRequest::parse(stream, max_version, dl_device, None)?;
+            dlpack::export(py, &self.0, request, copy)
         })
     }
 
@@ -218,11 +213,8 @@ impl PyTensor {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (numpy, options) = (this.py().import("numpy")?, PyDict::new(this.py()));
         options.set_item("copy", copy)?;
-        numpy.call_method(
-            "array",
-            (numpy.call_method1("from_dlpack", (this,))?, dtype),
-            Some(&options),
-        )
+        let shared = numpy.call_method1("from_dlpack", (this,))?;
+        numpy.call_method("array", (shared, dtype), Some(&options))
     }
 
     #[pyo3(signature = (ufunc, method, /, *inputs, **options))]
