@@ -27,17 +27,18 @@ use crate::tensor::{Tensor, escaped_capture};
 pub(super) struct Capture {
     pub(super) buffers: Buffers,
     pub(super) nodes: Vec<Node>,
-    /// For the id of a holder, the buffer that has its present value. A placeholder that has not moved is not listed.
+    /// By a holder's id, the buffer that now has its value. A placeholder is listed only once a write has moved its
+    /// value to another buffer than its own.
     current: HashMap<usize, usize>,
-    /// The ids of the holders that were written.
+    /// The ids of the holders that the captured function has written so far.
     written: HashSet<usize>,
-    /// The buffers from this one on were made in the innermost branch or loop.
+    /// The number of the first buffer that was made inside the innermost branch or loop now being captured.
     first_local: usize,
     /// The buffers that were made in branches and loops which have ended, and that may no longer be used.
     hidden: HashSet<usize>,
-    /// In a rewrite, which of the graph's buffers are constant.
+    /// When a rewrite's replacement is captured: for each buffer of the graph, whether it is the same in every run.
     constants: Arc<[bool]>,
-    /// The ids of captured holders that must not be taken for constants.
+    /// The ids of outside holders, such as weights, that were seen to change between runs, and so must not be folded.
     variables: HashSet<usize>,
 }
 
@@ -46,26 +47,26 @@ pub fn is_capturing() -> bool {
     intercept::is_active(Role::Capture)
 }
 
-/// In a [`Rewrite`](super::Rewrite), or in an op that `fuses` has put in: whether `tensor` is an input of the
-/// replaced calls that is the same in every run, so that whatever is computed from it alone costs a run nothing.
+/// For use in a [`Rewrite`](super::Rewrite), or in a fused op that is replacing its `fuses` pattern: whether `tensor`
+/// is an input of the replaced calls that is the same in every run, so that work on it alone is done at compile time.
 pub fn is_constant(tensor: &Tensor) -> bool {
     let number = tensor.holder().and_then(Holder::buffer_number);
     is_capturing()
         && number.is_some_and(|number| with(|capture| capture.constants.get(number) == Some(&true)))
 }
 
-/// Gives `body` this thread's capture. It must call no op, since that would use the capture too.
+/// Lends `body` this thread's capture. `body` must call no op, since that would borrow the capture a second time.
 pub(super) fn with<R>(body: impl FnOnce(&mut Capture) -> R) -> R {
     let capturing = intercept::innermost::<Capturing>().expect("a graph is being captured");
     body(&mut capturing.0.borrow_mut())
 }
 
-/// Turns a dense tensor into an operand of this thread's capture.
+/// Returns a dense tensor as an operand of this thread's capture: the same view, of the buffer that has its value.
 pub(super) fn operand(tensor: &Tensor) -> Result<Tensor> {
     tensor.readable().and_then(|_| with(|capture| capture.operand(tensor)))
 }
 
-/// Captures the graph of `function`, which gets a placeholder like each of `inputs`.
+/// Captures the graph of `function`, by calling it on tensors that are laid out like `inputs` but have no data.
 pub(super) fn graph(
     inputs: &[&Tensor],
     variables: HashSet<usize>,
@@ -87,8 +88,8 @@ pub(super) fn graph(
     check_nothing_is_kept(&graph).map(|()| graph)
 }
 
-/// Refuses a function that has kept a tensor of its capture, as if to carry state, which no run would update. Such a
-/// tensor shows as a handle to a placeholder beyond those that the graph has.
+/// Refuses a captured function that has stored one of the capture's dataless tensors, as if to carry state, which no
+/// run would update. That shows as a buffer's holder having more references than the graph itself accounts for.
 fn check_nothing_is_kept(graph: &Graph) -> Result<()> {
     let of_nodes = || graph.nodes.iter().flat_map(Node::operands);
     let operands = || of_nodes().chain(&graph.inputs).chain(&graph.outputs);
@@ -114,7 +115,7 @@ pub fn dry_run<R>(inputs: &[Meta], function: impl FnOnce(Vec<Tensor>) -> Result<
     untracked(|| Capture::default().during(|| function(blanks()?)).1)
 }
 
-/// Captures `body`, which works on operands of an existing graph with these buffers, and returns its nodes.
+/// Captures `body`, which calls ops on operands of the existing graph that owns `buffers`, and returns the new nodes.
 pub(super) fn addition<R>(
     buffers: &mut Buffers,
     constants: &Arc<[bool]>,
@@ -127,7 +128,7 @@ pub(super) fn addition<R>(
     (capture.nodes, result)
 }
 
-/// Runs `body` as a branch, or as the inside of a loop. What it makes cannot be used afterwards.
+/// Captures `body` as a branch, or as the inside of a loop. The tensors that it makes are refused after it ends.
 pub(super) fn nested<R>(body: impl FnOnce() -> R) -> R {
     let (outer, first) = with(|capture| {
         (mem::replace(&mut capture.first_local, capture.buffers.len()), capture.first_local)
@@ -140,7 +141,7 @@ pub(super) fn nested<R>(body: impl FnOnce() -> R) -> R {
 impl Capture {
     fn during<R>(self, body: impl FnOnce() -> R) -> (Self, R) {
         let capturing = Rc::new(Capturing(RefCell::new(self)));
-        // A seed that was set outside the function is that of one run, and must not be captured.
+        // A random seed that the caller has set applies to one run only, so it is hidden from the captured function.
         let result =
             intercept::scope_as(Role::Capture, capturing.clone(), || random::unscoped(body));
         (capturing.0.take(), result)
@@ -185,7 +186,8 @@ impl Capture {
         Ok(number)
     }
 
-    /// As [`Capture::operand`], for a tensor whose every element is about to be replaced.
+    /// As [`Capture::operand`], for a tensor that is about to be overwritten. A whole intermediate value that was
+    /// already written gets a new buffer, so that each buffer is written once.
     fn target(&mut self, tensor: &Tensor) -> Result<Tensor> {
         let (operand, id) = (self.operand(tensor)?, tensor.known_holder().id());
         let is_local = operand.buffer() >= self.first_local
@@ -198,8 +200,8 @@ impl Capture {
         Ok(operand.rebased(self.buffers.add_like(operand.known_holder(), Home::Arena), 0))
     }
 
-    /// Counts a write to `holder`, and returns whether it is the first. The new version tells a tape that a value it
-    /// has saved is gone.
+    /// Notes that the captured function writes `holder`, and returns whether that is its first write. This raises the
+    /// holder's version, which tells a tape that a value it has saved is gone.
     pub(super) fn note_write(&mut self, holder: &Holder) -> bool {
         holder.count_captured_write();
         self.written.insert(holder.id())
@@ -212,7 +214,7 @@ impl Capture {
         Ok(())
     }
 
-    /// Adds nodes that copy each source into its target, as if all sources were copied first.
+    /// Adds nodes that copy each source into its target, as if all sources were read before any target is written.
     pub(super) fn copy_operands(&mut self, sources: Vec<Tensor>, targets: Vec<Tensor>) {
         let mut pairs: Vec<_> = zip(sources, targets)
             .filter(|(source, target)| target.numel() > 0 && !source.is_same(target))
@@ -262,8 +264,8 @@ impl Capture {
         Ok(())
     }
 
-    /// Refuses a tensor that the function has made from values, written and kept. Each run would start it afresh, which
-    /// is wrong for state that the function sets up on first use.
+    /// Refuses a tensor that the captured function has made from host values, written, and stored elsewhere. Each run
+    /// would reset it to those values, which is wrong for state that the function sets up on first use.
     fn check_literals(&self) -> Result<()> {
         let is_state = |home: &Home| matches!(home, Home::Captured(holder, Origin::Literal) if self.written.contains(&holder.id()) && !holder.is_unique());
         if self.buffers.0.iter().any(|buffer| is_state(&buffer.home)) {

@@ -1,4 +1,4 @@
-//! The interceptor that turns each event of a capture into nodes, and runs none.
+//! The interceptor of a graph capture, which turns each op call, copy and collective into nodes, and runs none.
 //!
 //! A captured call is resolved exactly as one that runs, so it is refused for the same reasons, and its results
 //! have the strides that they would have had. That matters, since strides decide whether `reshape` gives a view.
@@ -45,8 +45,8 @@ impl Interceptor for Capturing {
             written.push(match (plan.alias, plan.sized_by_kernel) {
                 (_, Some(kind)) => return Err(size_unknown(op.output_name(plan.index), kind)),
                 (OutputAlias::View(_), _) => Tensor::without_data(meta),
-                // An element-wise result gets a buffer of its own, which passes can move. One of them then
-                // lets the kernel write its target after all.
+                // Only a general kernel writes an in-place target directly here. An element-wise one gets a new buffer,
+                // so that passes can move it, and the pass `write_through` later drops the copy to the target.
                 (OutputAlias::Direct(target), _) if !choice.kernel.is_elementwise() => {
                     call.at(target).clone()
                 }

@@ -22,7 +22,7 @@ const MOST_PLANS: usize = 8;
 
 type Function<'a, I, O> = dyn Fn(&I) -> Result<O> + Send + Sync + 'a;
 
-/// What [`compile`] gives. Any number of threads may run it at once.
+/// A function that runs as a graph, as [`compile`] returns it. Any number of threads may run it at once.
 pub struct Compiled<'a, I = Tensor, O = Tensor> {
     function: Box<Function<'a, I, O>>,
     /// The cached plans, with the most recently used last.
@@ -34,12 +34,12 @@ pub struct Compiled<'a, I = Tensor, O = Tensor> {
 struct Entry<I, O> {
     plan: Arc<Plan>,
     setting: Setting,
-    /// The function's argument and result, without data.
+    /// The compiled function's argument and result, with dataless tensors: models to match calls and build results by.
     inputs: I,
     outputs: O,
 }
 
-/// All that a capture depends on, apart from its inputs.
+/// The thread's settings that a captured graph depends on. A cached plan is reused only under the same ones.
 #[derive(PartialEq)]
 struct Setting {
     policy: Policy,
@@ -56,16 +56,16 @@ impl Setting {
 #[derive(Default)]
 struct Compiler {
     constants: Constants,
-    /// The captured holders that have changed after a plan folded them, by id.
+    /// The holders, by id, that were written after a plan folded them into constants. Later plans do not fold them.
     variables: HashMap<usize, Holder>,
     compilations: usize,
 }
 
 /// Makes `function` run as a graph.
 ///
-/// For each new set of input shapes it is called once, on tensors without data. Its ops are captured, and all else that
-/// it does happens only then. The other tensors that it uses are read, and may be written, by every run. One that the
-/// graph does not write counts as constant until it is seen to change.
+/// For each new set of input shapes, `function` is called once, on tensors without data. Its ops are captured, and all
+/// else that it does happens only then. Tensors that it uses beside its arguments are read, and may be written, by
+/// every run. One that the graph does not write counts as constant until it is seen to change.
 pub fn compile<'a, I: Tensors, O: Tensors>(
     function: impl Fn(&I) -> Result<O> + Send + Sync + 'a,
 ) -> Compiled<'a, I, O> {
@@ -73,15 +73,15 @@ pub fn compile<'a, I: Tensors, O: Tensors>(
 }
 
 impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
-    /// Returns what the function gives, in new tensors. Inside another capture, the function becomes a part of that
-    /// graph. While a tape is open, the function itself runs, so that the tape sees its ops.
+    /// Runs the function's graph on `inputs`, and returns new tensors. Inside another capture, the function becomes a
+    /// part of that graph. While a tape is open, the plain function runs instead, so that the tape sees its ops.
     pub fn run(&self, inputs: &I) -> Result<O> {
         if is_capturing() || intercept::is_active(Role::Tape) {
             return try_map(&(self.function)(inputs)?, &Tensor::copy);
         }
         let tensors = inputs.tensors();
-        // Another thread may write a folded tensor at any moment. The plan then does not run, and the next one is
-        // compiled to read that tensor in each run.
+        // Another thread may at any moment write a tensor that the plan has folded into a constant. The plan then
+        // declines to run, and this loop compiles another, which reads that tensor in each run.
         loop {
             let entry = self.entry(inputs, &tensors)?;
             if let Some(outputs) = entry.plan.run_if_current(&tensors)? {

@@ -11,9 +11,9 @@ use crate::error::{Error, Result, in_op};
 use crate::intercept::{self, Role};
 use crate::tensor::Tensor;
 
-/// Copies of the results of `then` if `condition`, which is one bool, holds, and else of `otherwise`.
+/// Calls `then` if `condition`, a tensor of one bool, is true, or else `otherwise`. Returns copies of the results.
 ///
-/// In a graph both are captured, so they must give the same shapes, dtypes and places.
+/// In a graph both closures are captured, so their results must have the same shapes, dtypes and places.
 pub fn cond<T: Tensors>(
     condition: &Tensor,
     then: impl FnOnce() -> Result<T>,
@@ -94,8 +94,8 @@ fn copies<T: Tensors>(values: &T) -> Result<T> {
     try_map(values, &Tensor::row_major_copy)
 }
 
-/// Captures a branch or a loop. On an error it removes the nodes again, since the function may go on, and must then not
-/// be left inside a branch.
+/// Runs `body`, which captures a branch or a loop. On an error it removes the nodes that `body` added, since the
+/// captured function may handle the error and go on, and the graph must not be left with an unclosed branch.
 fn all_or_nothing<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
     if intercept::is_active(Role::Tape) {
         return Err(Error::unsupported(

@@ -15,7 +15,7 @@ use crate::meta::Meta;
 use crate::place::Place;
 use crate::tensor::Tensor;
 
-/// A value that can be fetched.
+/// A named result of a replica, which can be *fetched*: copied to the host.
 #[derive(Clone, Debug)]
 pub enum Item {
     /// One dense tensor.
@@ -24,15 +24,15 @@ pub enum Item {
     List(Vec<Tensor>),
 }
 
-/// Values by name, such as those of one replica.
+/// Tensors and lists of tensors by name, such as the results of one replica of a function.
 #[derive(Clone, Debug, Default)]
 pub struct Named(BTreeMap<String, Item>);
 
-/// The values of every replica, in the order of their ranks. Work on them may still be queued.
+/// The named results of one run of every replica, in the order of their ranks. Work on them may still be queued.
 #[derive(Debug)]
 pub struct Run(Vec<Named>);
 
-/// A fetched value whose copies may still be running. Dropping it is safe.
+/// A result whose copies to the host may still be running. It is safe to drop without waiting for them.
 #[derive(Debug)]
 #[must_use]
 pub struct Pending<T> {
@@ -113,7 +113,7 @@ impl Tensors for Named {
 }
 
 impl<T> Pending<T> {
-    /// Waits for the copies. It fails if this value could not be fetched, or if the work that computed it failed.
+    /// Waits for the copies to the host, and returns the value. It fails if they, or the work that computed it, failed.
     pub fn wait(self) -> Result<T> {
         in_op("fetch", || {
             let mut blocks = self.copies.iter().filter_map(|copy| copy.holder()?.tracked());
@@ -209,7 +209,7 @@ fn merged(items: &[&Item]) -> Result<Item> {
     if let Some(rank) = items.iter().position(|item| item.describe() != first.describe()) {
         return Err(mismatch("", [rank, 0], [items[rank].describe(), first.describe()]));
     }
-    // Every position is checked before the first copy.
+    // A column is every replica's tensor at one list position. All columns are checked before the first copy starts.
     let columns: Vec<Vec<_>> = (0..first.tensors().len())
         .map(|at| items.iter().map(|item| &item.tensors()[at]).collect())
         .collect();
@@ -258,7 +258,7 @@ fn merged_meta(replicas: &[&Tensor], position: &str) -> Result<Meta> {
     meta.set_lod(Lod::new((0..model.lod().levels().len()).map(level).collect())?).map(|()| meta)
 }
 
-/// A tensor without axes counts as one row.
+/// The rows that `tensor` adds when replicas are joined on dim 0. A tensor without axes counts as one row.
 fn row_count(tensor: &Tensor) -> usize {
     tensor.dims().first().copied().unwrap_or(1)
 }
@@ -292,6 +292,6 @@ fn download(source: &Tensor, target: &Tensor) -> Result<()> {
         None => streams.entry(place).or_insert(Stream::new(place)?).clone(),
     };
     drop(streams);
-    // The device makes the source contiguous, because the host would have to wait for the copy to do that.
+    // The source is made contiguous on the device. To rearrange it on the host would mean waiting for the download.
     stream.scope(|| target.copy_from(&source.contiguous()?))
 }

@@ -1,8 +1,8 @@
 //! A graph: a flat list of nodes that read and write views of numbered buffers.
 //!
-//! An *operand* is a [`Tensor`] whose holder is the placeholder of a buffer. Most buffers are *pure*: one node writes
-//! all of it, and nothing changes it after that. Passes move only the nodes that write pure buffers, and keep the
-//! others in order. Branches and loops are *marks* in the list, and the nodes between two marks are a basic block.
+//! An *operand* is a [`Tensor`] whose holder is a buffer's *placeholder*, a holder with no memory. Most buffers are
+//! *pure*: one node writes all of it, and nothing changes it after that. Passes move only the nodes that write pure
+//! buffers. Branches and loops are *marks* in the list, and the nodes between two marks are a basic block.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ pub(super) struct Graph {
     pub(super) nodes: Vec<Node>,
     pub(super) inputs: Vec<Tensor>,
     pub(super) outputs: Vec<Tensor>,
-    /// The captured holders whose values were folded, with the versions that they had.
+    /// The holders that folded constants were computed from, each with its version then, to detect later writes.
     pub(super) baked: Vec<(Holder, u64)>,
 }
 
@@ -40,10 +40,10 @@ pub(super) struct Buffer {
 /// Where a buffer's bytes are while the graph runs.
 pub(super) enum Home {
     Arena,
-    /// The caller's input of this number, from its lowest element to its highest.
+    /// The memory of the caller's input of this number, from its lowest element's address to its highest's.
     Input(usize),
     Output(usize),
-    /// The whole of a holder that the function used without being given it, such as a weight.
+    /// All of a holder that the captured function used without getting it as an argument, such as a weight.
     Captured(Holder, Origin),
     /// A constant that was computed at compile time, and that several plans may share.
     Folded(Arc<Holder>),
@@ -51,7 +51,7 @@ pub(super) enum Home {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
-    /// The function made the tensor from values on the host.
+    /// The captured function itself made the tensor, from values on the host.
     Literal,
     /// The tensor existed before the capture, and counts as constant unless the graph writes it.
     Weight,
@@ -62,28 +62,28 @@ pub(super) enum Origin {
 #[derive(Clone)]
 pub(super) struct Node {
     pub(super) action: Action,
-    /// For a call, the op's inputs in order. An input without a holder provides only its meta.
+    /// What the node reads: for a call, the op's inputs in order. An input without a holder provides only its meta.
     pub(super) inputs: Groups<Tensor>,
     pub(super) outputs: Groups<Tensor>,
 }
 
-/// What a captured call was resolved to, as far as that holds however the passes change its operands.
+/// An op call in a graph, without its operands, which passes change: the op, its attributes and its chosen kernel.
 pub(super) struct CapturedCall {
     pub(super) op: &'static Op,
     pub(super) attrs: Vec<Attr<'static>>,
     pub(super) choice: Choice,
     /// Whether the kernel is called. One with only empty outputs is not.
     pub(super) has_work: bool,
-    /// What a random op draws from in every run, if the function itself has set a seed.
+    /// The generator that a random op draws from in every run, if the captured function itself has set a seed.
     pub(super) generator: Option<Generator>,
 }
 
 #[derive(Clone)]
 pub(super) enum Action {
     Call(Arc<CapturedCall>),
-    /// Fused element-wise calls, with the kernel choice of the last one.
+    /// Element-wise calls fused into one kernel, and what was chosen for the last call, such as its device.
     Chain(Arc<Chain>, Choice),
-    /// The strided copy, between any places.
+    /// A copy of the input into the output, which may differ in strides, dtype and place.
     Copy,
     /// A copy of plain bytes from or to the caller's memory, whose address changes from run to run.
     AddressCopy,
@@ -105,11 +105,11 @@ pub(super) enum Mark {
     End,
 }
 
-/// The tag of a buffer's placeholder: the buffer's index in [`Buffers`].
+/// The tag on a placeholder, the holder without memory that stands for a buffer: that buffer's index in [`Buffers`].
 struct BufferNumber(usize);
 
 impl Holder {
-    /// Returns the number of the buffer that this holder is the placeholder of, if it is one.
+    /// If this holder is a placeholder, which has no memory and stands for a graph's buffer, returns its number.
     pub(super) fn buffer_number(&self) -> Option<usize> {
         self.placeholder_tag()?.downcast_ref().map(|&BufferNumber(number)| number)
     }
@@ -163,13 +163,13 @@ impl Home {
     }
 }
 
-/// What passes ask of a dense operand.
+/// Queries on a dense tensor that is a node's input or output, and so a view of one of the graph's buffers.
 pub(super) trait Operand {
     fn buffer(&self) -> usize;
     fn site(&self) -> Place;
-    /// Whether the two have the same dims, dtype and strides.
+    /// Whether this operand and `other` have the same dims, dtype and strides.
     fn lies_like(&self, other: &Self) -> bool;
-    /// Whether the two have the same elements of the same buffer, at the same indices.
+    /// Whether this operand and `other` are the same view of the same buffer.
     fn is_same(&self, other: &Self) -> bool;
 }
 
@@ -268,7 +268,7 @@ impl Node {
             || self.call().is_some_and(|call| call.op.has_fixed_addresses)
     }
 
-    /// Whether the node reads the old contents of some output.
+    /// Whether the node's kernel updates some output in place, and so reads that output's old contents.
     pub(super) fn updates(&self) -> bool {
         let mut needs = self.call().into_iter().flat_map(|call| call.choice.kernel.outputs);
         needs.any(|need| need.form == Form::Updated)
@@ -286,7 +286,7 @@ impl Node {
         self.reads().chain(self.writes())
     }
 
-    /// Each operand, with whether it is written.
+    /// Each of the node's inputs and outputs that has a buffer, with whether the node writes it.
     pub(super) fn accesses(&self) -> impl Iterator<Item = (&Tensor, bool)> + Clone {
         self.reads().map(|it| (it, false)).chain(self.writes().map(|it| (it, true)))
     }
@@ -336,19 +336,20 @@ impl Substitutes {
         Self(vec![None; buffers.len()])
     }
 
-    /// Makes `new` stand in for `old`, which covers its whole buffer and has the dims and strides of `new`.
+    /// Notes that readers of `old` must read `new` instead. `old` fills its buffer, and has `new`'s dims and strides.
     pub(super) fn insert(&mut self, old: &Tensor, new: &Tensor) {
         self.0[old.buffer()] = Some(new.clone());
     }
 
-    /// If the buffer of `operand` has a substitute, returns the same view of that.
+    /// If a pass has replaced the buffer of `operand` by another, returns the same view of that other buffer.
     pub(super) fn of(&self, operand: &Tensor) -> Option<Tensor> {
         let substitute = self.0.get(operand.buffer())?.as_ref()?;
         Some(operand.rebased(substitute.known_holder(), substitute.offset() as isize))
     }
 }
 
-/// For each mark that can jump, returns the mark that it jumps to. A `Loop` never jumps, and gets its `Repeat`.
+/// For each node that is a mark of control flow, returns the index of the mark that it jumps to, as an `If` does to its
+/// `Else`. A `Loop` never jumps, and gets the index of its `Repeat`.
 pub(super) fn jumps(nodes: &[Node]) -> Vec<usize> {
     let (mut jumps, mut open) = (vec![0; nodes.len()], Vec::new());
     for (index, node) in nodes.iter().enumerate() {

@@ -25,12 +25,12 @@ impl Plan {
         Replayer::new(graph, schedule, offsets).map(Self)
     }
 
-    /// Runs the plan, and gives new tensors. On a device that only queues the work, unless the host has a step.
+    /// Runs the plan, and returns new tensors. It does not wait for a device, unless a step on the host needs a result.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         self.run_if_current(inputs)?.ok_or_else(outdated)
     }
 
-    /// As [`Plan::run`], into tensors like those that it would give.
+    /// As [`Plan::run`], but writes the results to `outputs`, which must have their metas, strides and places.
     pub fn run_into(&self, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<()> {
         let has_run = in_op("graph", || {
             self.check_call(inputs)?;
@@ -52,7 +52,7 @@ impl Plan {
         })
     }
 
-    /// What the plan's runs have handed to devices so far.
+    /// Counts the recordings and the single steps that all runs of this plan have launched on devices so far.
     pub fn launches(&self) -> Launches {
         *self.0.launches.lock()
     }
@@ -68,7 +68,7 @@ impl Plan {
         describe(&self.0.graph, &self.0.schedule, &self.0.offsets)
     }
 
-    /// The memory that stays allocated for each thread that runs the plan at the same time.
+    /// The plan's arena on each place. Each thread that runs the plan at once gets a set, which stays allocated.
     pub fn arenas(&self) -> &[Arena] {
         &self.0.offsets.arenas
     }
@@ -79,7 +79,7 @@ impl Plan {
             && zip(inputs, models).all(|(input, model)| has_form(input, model))
     }
 
-    /// The captured holders that have been written since their values were folded.
+    /// The holders, such as weights, that were written after the plan folded them into constants, and so outdate it.
     pub(super) fn changed(&self) -> impl Iterator<Item = &Holder> {
         self.0.changed()
     }
@@ -105,7 +105,7 @@ pub(super) fn check_can_replay() -> Result<()> {
     check_not_capturing()
 }
 
-/// Checks that a tensor can be an input or an output at all.
+/// Checks that `tensor` is dense and has data, as a graph's inputs and outputs must. `what` and `index` name it.
 pub(super) fn check_usable(what: &str, index: usize, tensor: &Tensor) -> Result<()> {
     tensor.readable().map(drop).map_err(|error| Error::invalid(format!("{what} {index}: {error}")))
 }

@@ -8,9 +8,9 @@ use super::steps::{Access, Memory, Step};
 use crate::error::{Error, Result};
 use crate::place::Place;
 
-/// Checks that the order within each stream, and the events, put every two uses of the same bytes in order if one of
-/// them writes; that no value is overwritten while it is needed; and that all streams meet at each mark. Every plan has
-/// passed this check.
+/// Checks a plan's `steps` for races: that its streams and events order every two uses of the same bytes if one of them
+/// writes; that no value is overwritten while it is needed; and that each mark of control flow is ordered against all
+/// streams. Every compiled plan has passed this check.
 pub fn check_races(steps: &[Step]) -> Result<()> {
     let mut checker = Checker { steps, order: Order::default(), memories: HashMap::new() };
     (0..steps.len()).try_for_each(|index| checker.check(index)).map_err(Error::faulty)
@@ -19,11 +19,11 @@ pub fn check_races(steps: &[Step]) -> Result<()> {
 struct Checker<'a> {
     steps: &'a [Step],
     order: Order,
-    /// The shadow of each place's arena, and of each value outside the arenas, by the value's number.
+    /// The last accesses to each memory: a place's arena, under `None`, or a value outside the arenas, by its number.
     memories: HashMap<(Place, Option<usize>), Shadow>,
 }
 
-/// A vector clock: for each stream, its last step that is ordered before some moment.
+/// The vector clock of a step or an event: for each stream, the index of its last step that is sure to be done by then.
 type Clock = HashMap<StreamName, usize>;
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ struct Order {
     last_mark: Option<usize>,
 }
 
-/// The last uses of each range of one memory, by its start.
+/// For each byte range of one arena or tensor, keyed by its start: the last step that wrote it, and the reads since.
 #[derive(Default)]
 struct Shadow(BTreeMap<usize, Cell>);
 
@@ -54,7 +54,7 @@ impl Checker<'_> {
         let clock = self.order.advance(index, step).map_err(|event| {
             format!("{}, waits for event {event} before it is recorded", name(index))
         })?;
-        // The host does its own work, and its share of a copy, in the order of the list.
+        // Whether this step is ordered after step `earlier`. It is if the host runs either, as that goes in list order.
         let is_after = |earlier: usize| match (steps[earlier].stream, step.stream) {
             (Some(stream), Some(_)) => clock.get(&stream) >= Some(&earlier),
             _ => true,
@@ -96,7 +96,8 @@ impl Checker<'_> {
 }
 
 impl Order {
-    /// Returns the clock of step `index`. The error is an event that the step waits for before it is recorded.
+    /// Applies the event waits of step `index` to its stream's vector clock, and returns that clock. The error is the
+    /// number of an event that the step waits for before it is recorded.
     fn advance(&mut self, index: usize, step: &Step) -> Result<Clock, usize> {
         let Some(stream) = step.stream else { return Ok(Clock::new()) };
         let clock = self.clocks.entry(stream).or_default();
@@ -112,13 +113,13 @@ impl Order {
 }
 
 impl Shadow {
-    /// The starts of the cells that overlap `bytes`.
+    /// The start offsets of the tracked byte ranges that overlap `bytes`.
     fn starts(&self, bytes: &Range<usize>) -> Vec<usize> {
         let before_end = self.0.range(..bytes.end).rev();
         before_end.take_while(|(_, cell)| cell.end > bytes.start).map(|it| *it.0).collect()
     }
 
-    /// Adds an access by `step`. A read replaces the earlier reads by steps for which `shares_stream` holds.
+    /// Notes that `step` reads or writes the bytes of `access`. A read supersedes earlier reads on the same stream.
     fn note(
         &mut self,
         access: &Access,

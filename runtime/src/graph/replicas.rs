@@ -1,4 +1,4 @@
-//! One function on several devices of one process.
+//! Data parallelism: compiles one function for each of several devices of one process, and runs the copies together.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::error::{Result, in_op};
 use crate::place::Place;
 use crate::tensor::Tensor;
 
-/// Which of the [`Replicas`] a call of their function is for.
+/// Tells the function given to [`Replicas`] which of its copies, one for each device, is being captured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Replica {
@@ -63,7 +63,7 @@ impl<'a, I: Tensors + Send + Sync> Replicas<'a, I> {
         })
     }
 
-    /// The plan of one replica, for inputs like these.
+    /// Returns the plan that replica `rank` runs for tensors like `inputs`, and compiles it if need be.
     pub fn plan(&self, rank: usize, inputs: &I) -> Result<Arc<Plan>> {
         in_op("replicas", || {
             let count = self.0.len();

@@ -15,9 +15,9 @@ pub struct Step {
     /// An op's name, or `fused`, `copy`, `address copy` or a collective's. The marks are `start`, `end`, `if`,
     /// `else`, `end if`, `loop`, `while` and `repeat`.
     pub name: &'static str,
-    /// The ops of a `fused` step.
+    /// If this step is several element-wise ops fused into one kernel, the names of those ops. Otherwise it is empty.
     pub links: Vec<&'static str>,
-    /// Whether the step is a mark of control flow, at which all streams meet.
+    /// Whether the step is a mark: it delimits a branch, a loop or the plan, and waits for all the plan's streams.
     pub is_mark: bool,
     /// The stream that runs the step, or `None` if the host does.
     pub stream: Option<StreamName>,
@@ -35,7 +35,7 @@ pub struct Step {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Access {
-    /// The value's number. A view counts as the value that it looks into.
+    /// The number of the graph's buffer that is accessed. Every view of a buffer has that buffer's number.
     pub value: usize,
     /// The dims and dtype with which the step sees the value.
     pub meta: Meta,
@@ -43,7 +43,7 @@ pub struct Access {
     pub place: Place,
     /// Who owns the value's memory.
     pub memory: Memory,
-    /// The range of that memory which the whole value takes.
+    /// The bytes that the whole value takes in its arena or tensor, even if the step sees only a part of it.
     pub bytes: Range<usize>,
 }
 
@@ -56,7 +56,7 @@ pub enum Memory {
     Input(usize),
     /// The output of this number.
     Output(usize),
-    /// A tensor that the function used without being given it.
+    /// A tensor that the compiled function used without getting it as an argument, such as a weight.
     Captured,
     /// A constant that was computed at compile time.
     Folded,

@@ -1,4 +1,4 @@
-//! The forms in which tensors go into and come out of a graph.
+//! The containers, such as arrays and vectors, in which tensors go into and come out of a compiled function.
 
 use crate::error::Result;
 use crate::tensor::Tensor;
@@ -8,11 +8,11 @@ pub trait Tensors: Sized {
     /// Returns all the tensors, in order.
     fn tensors(&self) -> Vec<&Tensor>;
 
-    /// Returns a value of the same form, with `change` applied to each tensor in that order.
+    /// Returns a container like this one, with `change` applied to each tensor, in the order that `tensors` lists them.
     fn map(&self, change: &mut dyn FnMut(&Tensor) -> Tensor) -> Self;
 
-    /// Whether the two are equal in all but their tensors: in lengths, names and any other field. A graph is
-    /// compiled for each form.
+    /// Whether `self` and `other` are equal in all but their tensors: in lengths, names and any other field. Arguments
+    /// that differ in this way get separate compiled graphs.
     fn has_form_of(&self, other: &Self) -> bool;
 }
 

@@ -15,17 +15,17 @@ pub(super) struct Uses {
 
 #[derive(Clone, Default)]
 pub(super) struct Users {
-    /// The nodes that read the buffer, in order, each once for every operand that it has there.
+    /// The indices of the nodes that read the buffer, in order. A node that reads it as two inputs is listed twice.
     pub(super) readers: SmallVec<[usize; 2]>,
     pub(super) writers: SmallVec<[usize; 2]>,
     pub(super) is_output: bool,
-    /// The node that writes the buffer, if the buffer is pure.
+    /// The node that writes the buffer, if the buffer is *pure*: an intermediate value that is written whole, once.
     pub(super) producer: Option<usize>,
     /// Whether the buffer holds the same value in every run.
     pub(super) is_constant: bool,
 }
 
-/// For each node and each buffer of a graph, whether some chosen buffers depend on it.
+/// For each node and each buffer of a graph, whether it helps to compute the `roots` given to `Uses::upstream`.
 pub(super) struct Upstream {
     pub(super) nodes: Vec<bool>,
     pub(super) buffers: Vec<bool>,
@@ -73,7 +73,7 @@ impl Uses {
         self.buffer(operand.buffer())
     }
 
-    /// Whether `node` does nothing but write pure buffers.
+    /// Whether `node` has no side effect, and writes only whole intermediate buffers that no other node writes.
     pub(super) fn is_pure(&self, node: &Node) -> bool {
         !node.has_effects() && node.writes().all(|operand| self.users(operand).producer.is_some())
     }
@@ -119,7 +119,7 @@ impl Uses {
     ) -> Upstream {
         let mut found =
             Upstream { nodes: vec![false; nodes.len()], buffers: vec![false; self.buffers.len()] };
-        // In a loop a later node feeds an earlier one, so one backward sweep would not do.
+        // This is a worklist, and not one backward sweep, since in a graph's loop a later node can feed an earlier one.
         while let Some(number) = roots.pop() {
             if mem::replace(&mut found.buffers[number], true) {
                 continue;

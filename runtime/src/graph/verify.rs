@@ -7,13 +7,13 @@ use crate::error::{Error, Result};
 use crate::kernel::erased::{Form, Requirement, Site};
 use crate::tensor::Tensor;
 
-/// How far the passes have come. Each stage keeps the promises of those before it.
+/// How far the passes have come, which decides the invariants to check. Each stage includes those of earlier ones.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
     Captured,
     /// Every input has the dtype, layout and place that its kernel needs.
     Prepared,
-    /// Nothing that needs fixed addresses is given the caller's memory.
+    /// No node that needs the same addresses in every run, such as a cuBLAS call, uses the caller's inputs or outputs.
     Addressed,
 }
 
@@ -25,7 +25,7 @@ pub(super) fn verify(graph: &Graph, stage: Stage, pass: &str) -> Result<()> {
     })
 }
 
-/// Checks every node, that each value is written before it is read, and that the marks nest.
+/// Checks each node's operands, that each value is written before it is read, and that branches and loops nest.
 fn check(graph: &Graph, stage: Stage) -> Outcome {
     let starts_with_value = |home: &Home| !matches!(home, Home::Arena | Home::Output(_));
     let mut has_value: Vec<_> =

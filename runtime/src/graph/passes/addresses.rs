@@ -33,10 +33,10 @@ pub(super) fn insert_copies(graph: &mut Graph) {
 }
 
 fn copy_inputs(graph: &mut Graph, uses: &Uses, has_fixed_user: &[bool]) {
-    // The inputs are the first buffers.
+    // For each input, its copy in the arena, once it has one. An input's index is also its buffer's number.
     let mut staging: Vec<Option<Holder>> = vec![None; graph.inputs.len()];
     let (mut copies_back, mut depth) = (Vec::new(), 0);
-    // The nodes of the outermost open branch or loop are held back here, so that the copies go before it.
+    // The nodes of an unfinished branch or loop are held back here, so that inputs are copied in before it starts.
     let mut open = Vec::new();
     for mut node in std::mem::take(&mut graph.nodes) {
         let is_fixed = node.is_fixed();
@@ -44,7 +44,7 @@ fn copy_inputs(graph: &mut Graph, uses: &Uses, has_fixed_user: &[bool]) {
             let number = operand.buffer();
             let (staged, is_written) =
                 (staging.get_mut(number)?, !uses.buffer(number).writers.is_empty());
-            // An input that is written must have one home, so then every node uses the copy in the arena.
+            // Only nodes that need fixed addresses use an input's copy in the arena, unless it is written: then all do.
             if !has_fixed_user[number] || !is_fixed && !is_written {
                 return None;
             }
@@ -113,7 +113,7 @@ mod tests {
             insert_copies(&mut graph);
             graph.nodes.iter().filter(|node| matches!(node.action, Action::AddressCopy)).count()
         };
-        // Both inputs go in, the first goes back, and both outputs go out.
+        // The five copies: both inputs into the arena, the written first input back, and both outputs out of it.
         assert_eq!([copies(), copies()], [5, 5]);
     }
 }

@@ -7,7 +7,7 @@ use crate::tensor::Tensor;
 
 pub(super) fn merge(graph: &mut Graph) {
     let (uses, mut substitutes) = (Uses::of(graph), Substitutes::new(&graph.buffers));
-    // For each pure buffer that a copy writes, the source and the target of that copy.
+    // For each buffer whose only write is one copy into all of it, the source and the target of that copy.
     let mut copied: Vec<Option<(Tensor, Tensor)>> = vec![None; graph.buffers.len()];
     for mut node in std::mem::take(&mut graph.nodes) {
         node.change_reads(|operand| substitutes.of(operand));
@@ -36,7 +36,7 @@ fn may_skip(uses: &Uses, first: &Tensor, middle: &Tensor, last: &Tensor) -> bool
     let (is_alone, crosses) = (uses.users(middle).reads() == 1, first.site() != last.site());
     let keeps_values =
         is_exact(first.dtype(), middle.dtype()) || is_alone && middle.dtype() == last.dtype();
-    // A copy into a constant is folded away, so merging it would turn it into work for every run.
+    // If only `middle` is constant, the first copy runs at compile time, and merging would redo its work in each run.
     keeps_values
         && (is_alone || !crosses)
         && uses.users(middle).is_constant == uses.users(last).is_constant

@@ -10,7 +10,7 @@ use crate::tensor::Tensor;
 
 pub(super) fn eliminate(graph: &mut Graph) {
     let (uses, mut substitutes) = (Uses::of(graph), Substitutes::new(&graph.buffers));
-    // Where each signature was first seen, in a table for each branch and loop that is open.
+    // The first node with each computation's key. Each open branch or loop has its own table, dropped when it ends.
     let mut seen = vec![HashMap::<String, usize>::new()];
     for mut node in std::mem::take(&mut graph.nodes) {
         node.change_reads(|operand| substitutes.of(operand));
@@ -31,8 +31,8 @@ pub(super) fn eliminate(graph: &mut Graph) {
     change_operands(graph.outputs.iter_mut(), |operand| substitutes.of(operand));
 }
 
-/// Returns a key that holds everything which decides the outputs of a call or a copy. `identity` names the value in an
-/// input's buffer.
+/// Returns a key that is equal for two calls or copies only if they compute the same outputs. `identity` gives the part
+/// of the key that says which value an input's buffer holds.
 pub(super) fn signature<I: Debug>(node: &Node, identity: impl Fn(&Tensor) -> I) -> String {
     let mut text = String::new();
     if let Some(CapturedCall { op, attrs, choice, .. }) = node.call() {

@@ -19,8 +19,8 @@ use crate::tensor::Tensor;
 
 type Fingerprint = [u8; 32];
 
-/// The folded constants of the live plans. Those plans keep the sources alive too, so no other holder can take the ids
-/// that went into a fingerprint.
+/// The folded constants of the live plans, by a hash of how each was computed. That hash includes the ids of the source
+/// holders, which those plans keep alive, so that no other holder can take an id and match by mistake.
 #[derive(Default)]
 pub(in crate::graph) struct Constants(HashMap<Fingerprint, Weak<Holder>>);
 
@@ -51,8 +51,8 @@ pub(super) fn fold(graph: &mut Graph, constants: &mut Constants) -> Result<()> {
     Ok(())
 }
 
-/// Returns the fingerprint of each buffer that the `folded` nodes use, by the id of its placeholder. It also adds the
-/// captured holders that they read to `graph.baked`.
+/// Returns, for each buffer that the `folded` nodes use, a hash of how its value is computed, keyed by the id of the
+/// buffer's holder. It also lists the outside holders that they read in `graph.baked`, to detect later writes.
 fn fingerprints(graph: &mut Graph, folded: &[Node]) -> Result<HashMap<usize, Fingerprint>> {
     let mut fingerprints = HashMap::new();
     for node in folded {
@@ -63,7 +63,7 @@ fn fingerprints(graph: &mut Graph, folded: &[Node]) -> Result<HashMap<usize, Fin
             {
                 let version = holder.version();
                 graph.baked.push((holder.clone(), version));
-                // Each capture makes new holders for its literals, so only their bytes can identify them.
+                // A tensor made from host values has a new holder in each capture, so its bytes identify it instead.
                 let fingerprint = match origin {
                     Origin::Literal => digest_of_bytes(holder)?,
                     Origin::Weight | Origin::Variable => {
@@ -88,7 +88,7 @@ fn digest_of_bytes(holder: &Holder) -> Result<Fingerprint> {
     bytes_of(holder).read(|view| Ok(hash.chain_update(view.bytes).finalize().into()))
 }
 
-/// Runs those of `nodes` that the `wanted` buffers still need, and frees every other value after its last use.
+/// Runs the `nodes` needed to fill in `values` for the `wanted` buffers, and frees other values after their last use.
 fn compute(nodes: &[Node], wanted: &[usize], values: &mut [Option<Arc<Holder>>]) -> Result<()> {
     let mut reads_left = vec![0; values.len()];
     wanted.iter().for_each(|&number| reads_left[number] += 1);

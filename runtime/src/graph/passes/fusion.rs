@@ -1,4 +1,4 @@
-//! Element-wise fusion: joins calls into *chains*, so that the values between their *links* are never stored.
+//! Element-wise fusion: joins calls, the *links*, into one kernel, a *chain*, which stores no values between them.
 
 use std::collections::HashMap;
 use std::mem;
@@ -10,11 +10,11 @@ use crate::kernel::chain::{Chain, Link, Wire};
 use crate::kernel::erased::Group;
 use crate::tensor::Tensor;
 
-/// The limits on a chain. Beyond them a GPU's kernel has too many parameters and registers, and gains little.
+/// The most calls and inputs of a fused kernel. With more, a GPU needs too many registers and parameters to gain much.
 const MAX_LINKS: usize = 32;
 const MAX_INPUTS: usize = 10;
 
-/// The nodes of a chain that is being built, from its last node backwards.
+/// The element-wise nodes gathered so far to be fused into one kernel, a *chain*, from its last node backwards.
 #[derive(Default)]
 struct Members {
     nodes: Vec<usize>,
@@ -55,8 +55,8 @@ fn is_link(node: &Node) -> bool {
         && node.call().is_some_and(|call| call.has_work)
 }
 
-/// Returns the last node of the chain that node `index` can join. That chain must hold every reader of the node's
-/// result, and each must read it whole and not through a view.
+/// Finds the *chain*, a group of element-wise nodes to fuse, that node `index` can join, and returns its last node. The
+/// chain must hold every reader of the node's result, and each must read it whole and not through a view.
 fn chain_to_join(
     nodes: &[Node],
     uses: &Uses,
@@ -72,7 +72,7 @@ fn chain_to_join(
         chain_ends[reader] == Some(last)
             && nodes[reader].reads().all(|it| !it.is_shared_with(output) || it.is_same(output))
     };
-    // A result that is broadcast would be computed again for each use of an element.
+    // The result must be as large as the fused output. If broadcast, each element would be computed again for each use.
     let is_as_large =
         nodes[last].writes().all(|it| (it.dims(), it.site()) == (output.dims(), output.site()));
     let is_inside = !users.is_output && users.readers.iter().all(reads_as_it_is);

@@ -28,7 +28,8 @@ pub(super) fn choose(graph: &mut Graph) {
     };
     for node in &graph.nodes {
         if is_flexible(node) {
-            // Reading in the other layout is slow, but cheaper than a conversion, so this vote has half the weight.
+            // An element-wise node or a copy votes for the layout of its operands that cannot change. A mismatch is
+            // slow, but cheaper than the conversion that a general kernel needs, so this vote has half the weight.
             let free = full_size_operands(node).find(|operand| is_free[operand.buffer()]);
             let Some(free) = free else { continue };
             for fixed in full_size_operands(node).filter(|operand| !is_free[operand.buffer()]) {
@@ -56,19 +57,20 @@ pub(super) fn choose(graph: &mut Graph) {
     }
 }
 
-/// Whether the node can write either layout. One with several outputs cannot, as all would have to change together.
+/// Whether the node can write either row-major or channels-last. One with several outputs is left alone, since they
+/// would all have to change together.
 fn is_flexible(node: &Node) -> bool {
     (node.is_elementwise() || matches!(node.action, Action::Copy)) && node.outputs.len() == 1
 }
 
-/// The operands of a flexible node that are as large as its output.
+/// The operands of an element-wise node or a copy that have its output's dims, and so are not broadcast.
 fn full_size_operands(node: &Node) -> impl Iterator<Item = &Tensor> {
     let dims = node.outputs[0].items()[0].dims();
     node.operands().filter(move |operand| operand.dims() == dims)
 }
 
-/// For each buffer, whether its layout is free to choose: a flexible node writes it, nothing takes a view of it, and
-/// the caller does not see it.
+/// For each buffer, whether this pass may choose its layout: it has 4 or 5 axes, one element-wise node or copy writes
+/// it, nothing takes a view of it, and the caller does not see it.
 fn free_buffers(graph: &Graph) -> Vec<bool> {
     let (uses, mut is_free) = (Uses::of(graph), vec![false; graph.buffers.len()]);
     for node in &graph.nodes {
@@ -83,7 +85,7 @@ fn free_buffers(graph: &Graph) -> Vec<bool> {
     is_free
 }
 
-/// A union-find over buffers: each names its parent, and a root names itself.
+/// A union-find of the buffers that are to share one layout. Each item is a buffer's parent, and a root is its own.
 struct Regions(Vec<usize>);
 
 impl Regions {

@@ -12,7 +12,7 @@ use crate::graph::ir::{Graph, Home, Mark, Operand, jumps};
 use crate::place::Place;
 use crate::tensor::Tensor;
 
-/// What a plan needs of one place's memory, apart from its constants and outputs.
+/// The block of one place's memory that a plan's intermediate values share. Constants and outputs are not in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Arena {
@@ -30,18 +30,18 @@ pub(in crate::graph) struct Offsets {
     pub(in crate::graph) of_buffers: Vec<(usize, usize)>,
 }
 
-/// Returns the place of the arena that serves `place`. Intermediate values are never pinned, as only the caller could
-/// tell.
+/// Returns the place of the arena that holds intermediate values on `place`. Pinned ones go in the CPU's arena, since
+/// the caller never sees them.
 pub(in crate::graph) fn arena_place(place: Place) -> Place {
     if place.is_host() { Place::Cpu } else { place }
 }
 
-/// The nodes during which a buffer holds a value that is needed.
+/// The span of nodes, by their indices in the graph, during which a buffer holds a value that is needed.
 #[derive(Clone, Copy)]
 struct LiveRange {
     first: usize,
     last: usize,
-    /// The last node that may run beside one of its uses.
+    /// The last node that may run, on another stream, while the buffer is in use. Its bytes are reserved until then.
     last_unordered: usize,
 }
 
@@ -119,11 +119,11 @@ fn live_ranges(graph: &Graph, schedule: &Schedule) -> Vec<Option<LiveRange>> {
     live_ranges
 }
 
-/// Which bytes of an arena are taken during which nodes. It is a segment tree over the nodes, so that placing a buffer
-/// need not look at every other buffer that is live with it.
+/// Which bytes of an arena are taken while which of the graph's nodes run. It is a segment tree over the nodes'
+/// indices, so that finding room for a buffer need not look at every other buffer that is live with it.
 struct Occupancy {
     leaves: usize,
-    /// For each range of nodes, the bytes that are taken during all of it, and during any of it.
+    /// For each tree entry, a range of graph nodes: the arena's bytes taken during all of it, and during any of it.
     throughout: Vec<Spans>,
     sometimes: Vec<Spans>,
 }
@@ -139,7 +139,7 @@ impl Occupancy {
         Self { leaves, throughout: empty.clone(), sometimes: empty }
     }
 
-    /// Takes the lowest `bytes` that are free throughout the nodes `during`, and returns their offset.
+    /// Reserves the arena's lowest gap of `bytes` that is free while the graph nodes `during` run. Returns its offset.
     fn take_lowest(&mut self, during: RangeInclusive<usize>, bytes: usize) -> usize {
         let met = self.ranges_that_meet(&during);
         let spans = met.iter().flat_map(|&(at, is_inside)| {
@@ -159,7 +159,8 @@ impl Occupancy {
         offset
     }
 
-    /// Returns the tree's largest ranges inside `during` and their ancestors, each with whether it is inside.
+    /// Returns the entries of the segment tree over the graph's nodes that say which bytes are taken while the nodes
+    /// `during` run: the largest entries inside that range, paired with `true`, and their ancestors, with `false`.
     fn ranges_that_meet(&self, during: &RangeInclusive<usize>) -> Vec<(usize, bool)> {
         let (mut met, mut open) = (Vec::new(), vec![(1, 0, self.leaves)]);
         while let Some((at, start, len)) = open.pop() {

@@ -1,4 +1,4 @@
-//! From a captured graph to a plan. Each pass is a plain function, and is verified.
+//! The passes that turn a captured graph into a plan, in order. Each is a plain function, whose result is verified.
 
 mod addresses;
 mod conversions;

@@ -1,4 +1,4 @@
-//! Matches the patterns of `fuses`, which the generator writes down as static data.
+//! Finds the nested calls that an op's `fuses` entry in the spec describes, so that one call of it can replace them.
 
 use std::cmp::Reverse;
 use std::iter::zip;
@@ -11,7 +11,7 @@ use crate::kernel::erased::{Arguments, Attr, Group, Groups};
 use crate::math::Step;
 use crate::tensor::Tensor;
 
-/// An op with `fuses`.
+/// A fused op: one whose spec has `fuses`, a pattern of calls that a graph may replace by one call of this op.
 #[derive(Debug)]
 pub struct Fusion {
     /// The op's name.
@@ -24,7 +24,7 @@ pub struct Fusion {
     pub call: fn(Arguments<'_, Tensor>) -> Result<Groups<Tensor>>,
 }
 
-/// A part of a pattern.
+/// A node of the tree of calls that an op's `fuses` entry describes: a call, or one of a call's arguments.
 #[derive(Debug)]
 pub enum Pattern {
     /// A call of this op. Arguments that are left out at the end must be absent, or have their defaults.
@@ -52,7 +52,7 @@ impl Fusion {
         op
     }
 
-    /// The largest pattern is tried first. The name breaks ties, so the linker's order never shows.
+    /// The key to order fusions by: the pattern with most calls first, then by name, so that link order never matters.
     pub(super) fn precedence(&self) -> (Reverse<usize>, &'static str) {
         (Reverse(self.pattern.calls()), self.name)
     }
@@ -131,7 +131,7 @@ impl Pattern {
         }
     }
 
-    /// Makes the pattern's calls one by one, with the fused op's arguments at its leaves.
+    /// Computes what the fused op should give, by making the pattern's calls one by one on that op's arguments.
     pub fn evaluate(
         &self,
         inputs: &[Group<Tensor>],
@@ -163,7 +163,7 @@ impl Pattern {
         Ok(op.call(&Vec::from_iter(tensors), &values).run()?.into_groups())
     }
 
-    /// The one value that the pattern matches, in the type of `model`.
+    /// If the pattern is a literal or `Nothing`, the attribute value that it stands for, in the type of `model`.
     fn literal_like(&self, model: &Attr<'static>) -> Option<Attr<'static>> {
         match self {
             Self::Literal(value) => value().in_type_of(model),

@@ -1,4 +1,4 @@
-//! Makes input preparation explicit: each conversion becomes a copy that other passes can merge and fold.
+//! Adds a copy node for each move, cast or change of layout that a kernel's input needs, for passes to merge and fold.
 
 use std::iter::zip;
 
@@ -13,7 +13,7 @@ pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
     let uses = Uses::of(graph);
     for mut node in std::mem::take(&mut graph.nodes) {
         if let Some(call) = node.call() {
-            // The capture has already checked the call against its flags and its policy.
+            // Any conversion is allowed here, since the capture has refused those that the op or the policy forbids.
             let choice = Choice { policy: Policy::PERMISSIVE, ..call.choice };
             for (&need, index) in zip(choice.kernel.inputs, call.op.kernel_inputs()) {
                 let tensors = node.inputs[index].items_mut().iter_mut();
@@ -30,7 +30,7 @@ pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
             && uses.users(source).is_constant
             && !uses.users(target).is_constant
         {
-            // A constant gets a copy of its own to the target's place, which is folded, so it crosses only once.
+            // Splits a constant's copy to another place in two. The move is then folded, and not repeated in each run.
             let moved = graph.buffers.operand_like(target.site(), source);
             graph.nodes.push(Node::copy(source.clone(), moved.clone()));
             node = Node::copy(moved, target.clone());

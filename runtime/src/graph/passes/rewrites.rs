@@ -1,4 +1,4 @@
-//! Replaces calls by what is registered beside their ops: a function, or an op that `fuses` them.
+//! Applies the registered rewrites: replaces a call by what a function gives, or a pattern by the op that `fuses` it.
 
 use std::collections::HashMap;
 use std::iter::zip;
@@ -17,7 +17,7 @@ use crate::graph::uses::Uses;
 use crate::kernel::erased::{FromAttr, Group};
 use crate::tensor::Tensor;
 
-/// Every rewrite of the program.
+/// Every graph rewrite that any crate of the program has registered, as the linker gathers them.
 #[distributed_slice]
 pub static REWRITES: [Rewrite];
 
@@ -60,12 +60,12 @@ pub(super) enum Phase {
 }
 
 impl Rewrite {
-    /// Makes a rewrite that simplifies a call, so that the patterns of `fuses` see its result.
+    /// Makes a rewrite of the calls of `op` that runs before `fuses` patterns are matched, so they see its result.
     pub const fn before_fusion(op: &'static Op, function: Function) -> Self {
         Self { op, phase: Phase::BeforeFusion, rule: Rule::Function(function) }
     }
 
-    /// Makes a rewrite that specialises the calls which no pattern has taken, as by packing their weights.
+    /// Makes a rewrite of the calls of `op` that are left after `fuses` patterns are matched, as to pack their weights.
     pub const fn after_fusion(op: &'static Op, function: Function) -> Self {
         Self { op, phase: Phase::AfterFusion, rule: Rule::Function(function) }
     }
@@ -91,7 +91,7 @@ impl Rewrite {
 pub struct Site<'a> {
     nodes: &'a [Node],
     uses: &'a Uses,
-    /// The call that is being replaced.
+    /// The index of the call that is being replaced. `node` is that call, or one that produces an input for it.
     root: usize,
     pub(super) node: &'a Node,
     pub(super) call: &'a CapturedCall,
@@ -118,7 +118,7 @@ impl<'a> Site<'a> {
         })
     }
 
-    /// The call of `op` whose result is input `index`, if nothing else needs that call.
+    /// The call that produces this call's input `index`, if that is a call of `op` whose results nothing else reads.
     pub fn producer(&self, index: usize, op: &Op) -> Option<Self> {
         let operand = self.optional_input(index)?;
         let (position, node) = self.uses.producer(self.nodes, operand)?;
@@ -150,7 +150,7 @@ pub(super) fn apply(graph: &mut Graph, phase: Phase) -> Result<()> {
     let constants: Arc<[_]> =
         (0..graph.buffers.len()).map(|number| uses.buffer(number).is_constant).collect();
 
-    // The calls inside a replaced pattern may be replaced too. They are dead either way.
+    // A call may get a replacement, and then be absorbed by a later call's pattern. DCE drops that replacement below.
     let (nodes, mut replacements) = (&graph.nodes, HashMap::new());
     for (root, node) in nodes.iter().enumerate() {
         let Some(call) = node.call() else { continue };
@@ -192,7 +192,7 @@ fn can_stand_in(site: Site<'_>, added: &[Node], results: &[Tensor]) -> bool {
         && !added.iter().any(falls_back)
 }
 
-/// Makes the nodes `added` write each result to the buffer that the replaced call wrote.
+/// Makes a rewrite's new nodes, `added`, leave each result where the replaced call wrote it, by a copy if need be.
 fn deliver(
     buffers: &Buffers,
     first_new: usize,

@@ -15,7 +15,7 @@ use crate::place::Place;
 /// The number of streams, beside a device's compute stream, that independent work may take.
 const BRANCHES: u8 = 3;
 
-/// A node that touches fewer bytes than this takes less time than an event, and so starts no branch.
+/// A node that touches fewer bytes than this takes less time than an event, so it does not start work on a side stream.
 const MIN_BRANCH_BYTES: usize = 32 << 10;
 
 /// One stream of a plan.
@@ -23,22 +23,22 @@ const MIN_BRANCH_BYTES: usize = 32 << 10;
 pub struct StreamName {
     /// The stream's device.
     pub place: Place,
-    /// What the stream is for.
+    /// The kind of work that the plan puts on the stream, such as kernels or uploads.
     pub role: Role,
 }
 
 /// What a stream of a plan is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
-    /// Most kernels. On the plan's first device it is the caller's current stream, where a run starts and ends.
+    /// The stream for most kernels. On the plan's first device it is the caller's stream, where a run starts and ends.
     Compute,
-    /// Kernels that do not depend on what the other streams are doing.
+    /// A numbered side stream, for kernels that do not depend on what the other streams are doing.
     Branch(u8),
-    /// Copies from the host, and from other devices.
+    /// The stream for copies from the host, and from other devices.
     Upload,
-    /// Copies to the host.
+    /// The stream for copies to the host.
     Download,
-    /// All collectives, in the order of the graph.
+    /// The stream for all collectives, which run in the order of the graph.
     Collectives,
 }
 
@@ -67,7 +67,7 @@ pub(in crate::graph) struct Slot {
     pub(in crate::graph) waits: SmallVec<[usize; 2]>,
     /// Whether an event is recorded after this node.
     pub(in crate::graph) is_awaited: bool,
-    /// A vector clock: for each stream, one past its last node that is done when this node is.
+    /// A vector clock: for each stream, 1 + the index of its last node that is sure to be done when this node is.
     clock: SmallVec<[usize; 4]>,
 }
 
@@ -144,7 +144,7 @@ fn device_of(node: &Node) -> Option<Place> {
     }
 }
 
-/// Whether the node's work is all on one device, and the same in every run.
+/// Whether the node has no side effect and uses only one device's memory, so it can be recorded or on a side stream.
 pub(in crate::graph) fn is_self_contained(node: &Node) -> bool {
     let mut needs = node.call().into_iter().flat_map(|call| call.choice.kernel.inputs);
     device_of(node).is_some_and(|place| node.operands().all(|operand| operand.site() == place))
@@ -173,8 +173,8 @@ impl Planner {
         Some(self.stream(StreamName { place, role }))
     }
 
-    /// Picks a kernel's stream: one whose last node it depends on, or else, for a large kernel, one that has no
-    /// unrelated work for it to wait behind.
+    /// Picks the stream for a kernel that must follow the nodes `after`: a stream that ends in one of those, or else,
+    /// for a large kernel, one with no unrelated work to wait behind, or else the compute stream.
     fn role_of_kernel(&self, node: &Node, place: Place, after: &[usize]) -> Role {
         let Schedule { streams, slots } = &self.schedule;
         let tail = |role| {
@@ -199,7 +199,7 @@ impl Planner {
         let mut slot = Slot { stream: Some(stream), clock, ..Slot::default() };
         slot.clock.resize(self.tails.len(), 0);
 
-        // The latest source comes first, since waiting for it may make the waits for earlier ones needless.
+        // The latest dependency is waited for first, since that may make the waits for earlier ones needless.
         let mut after: SmallVec<[_; 8]> = after.into();
         after.sort_unstable();
         for source in after.into_iter().rev() {

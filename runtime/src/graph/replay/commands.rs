@@ -1,4 +1,4 @@
-//! The command list: each node on its stream, with its events, and the jumps of branches and loops.
+//! Walks a plan's nodes for one run: queues each on its stream, with its events, and follows branches and loops.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ use crate::tensor::Tensor;
 pub(super) struct Commands<'a, 'e> {
     bindings: Bindings<'a>,
     loans: Loans<'a>,
-    /// The replay scope, unless the plan runs on the host alone.
+    /// This run's streams, and the status of the work on each. It is `None` if the plan runs on the host alone.
     scope: Option<&'a mut ReplayScope<'e>>,
     /// For each node, the event that was last recorded after it.
     events: Vec<Option<Rc<Event>>>,
@@ -39,7 +39,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         Self { bindings, loans, scope, events, in_flight, launches }
     }
 
-    /// Runs all the nodes. `recordings` has an item for each segment.
+    /// Runs all the plan's nodes. `recordings` has an item for each stretch of nodes that a device can record.
     pub(super) fn run(mut self, recordings: &mut [Option<Recording>]) -> Result<Launches> {
         let replayer = self.bindings.replayer;
         let mut index = 0;
@@ -53,7 +53,7 @@ impl<'a, 'e> Commands<'a, 'e> {
             self.wait(index, replayer.schedule.slots[index].stream, 0..index)?;
             let node = &replayer.graph.nodes[index];
             self.finish_collectives(|result| node.operands().any(|it| it.is_shared_with(result)))?;
-            // A jump skips the waits of the mark that it lands on, since they are for the skipped nodes.
+            // A branch or loop resumes after the mark it jumps to, and omits that mark's waits on the skipped nodes.
             let jumps = match node.as_mark() {
                 Some(Mark::If | Mark::While) => !self.on_stream(index, ReadyNode::condition)?,
                 Some(mark) => matches!(mark, Mark::Else | Mark::Repeat),
@@ -70,7 +70,8 @@ impl<'a, 'e> Commands<'a, 'e> {
             self.record(index)?;
             index += 1;
         }
-        // An unread result in the arena is not written, since its bytes may be another value's by now.
+        // Finishes the host's collectives. One whose result is in the arena and was never read is only waited for, and
+        // not written, since its bytes may be another value's by now.
         let is_outside = |it: &Tensor| !matches!(replayer.graph.buffers.home(it), Home::Arena);
         self.finish_collectives(is_outside)?;
         self.in_flight.into_iter().try_for_each(|(node, _, pending)| {
@@ -87,15 +88,16 @@ impl<'a, 'e> Commands<'a, 'e> {
         })
     }
 
-    /// Launches the segment's recording, or queues its steps. Either way, other nodes see it as one piece of work on
-    /// the first stream.
+    /// Runs a stretch of recordable nodes: launches its recording, or else queues them one by one. Either way, other
+    /// nodes see it as one piece of work on the plan's first stream.
     fn run_segment(&mut self, segment: &Segment, recording: Option<&mut Recording>) -> Result<()> {
         self.wait(segment.nodes.start, Some(0), 0..segment.nodes.start)?;
-        // A profile times each step, which a recording would hide.
+        // The recording is not used while a profile is active, since that times each step separately.
         let bindings = self.bindings;
         match recording.filter(|it| it.suits(bindings) && !profile::is_active()) {
             Some(recording) => {
-                // The recording knows which of its own steps are upstream of the state.
+                // With `true`, a failure can reach the tensors written in place, but only from the steps that they
+                // depend on, which the recording knows.
                 self.scope().on(0, true, || recording.launch(bindings))?;
                 self.launches.graphs += 1;
             }
@@ -107,7 +109,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         Ok(())
     }
 
-    /// Queues the steps of a segment one by one. Its other streams fork from the first stream, and join it at the end.
+    /// Queues the nodes of `segment` one by one. Its side streams fork from the plan's first, and join it at the end.
     pub(super) fn queue_segment(&mut self, segment: &Segment) -> Result<()> {
         if !segment.branches.is_empty() {
             let start = self.scope().event(0)?;

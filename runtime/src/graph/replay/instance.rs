@@ -23,9 +23,9 @@ const MOVING_ALIGNMENT: usize = 16;
 
 pub(super) struct Instance {
     pub(super) arenas: Vec<Holder>,
-    /// A stream for each of the plan's but the first, which is the caller's current stream.
+    /// The streams on which this instance runs the plan, except the first, which is the caller's current stream.
     pub(super) branches: Vec<Stream>,
-    /// The recording of each segment, or `None` if the segment has to be queued step by step.
+    /// For each segment (a stretch of recordable nodes), its recording, or `None` if it must be queued step by step.
     pub(super) recordings: Vec<Option<Recording>>,
     /// The scratch memory of the recordings.
     pub(super) kept: Vec<Holder>,
@@ -37,11 +37,11 @@ pub(super) struct Instance {
 pub(super) struct Recording {
     device: &'static Context,
     recorded: Recorded,
-    /// The buffers of the caller's that the recording uses, whose addresses are patched before each launch.
+    /// The numbers of the input and output buffers that the recording uses, whose addresses are patched at each launch.
     moving: Vec<usize>,
 }
 
-/// The instances of a plan that no thread is running at present.
+/// A plan's spare instances, each a set of arenas, streams and recordings. A run takes one, and then puts it back.
 pub(super) struct IdleInstances(pub(super) Mutex<Vec<Instance>>);
 
 impl IdleInstances {
@@ -88,14 +88,14 @@ impl Instance {
         self.arenas.iter().chain(&self.kept)
     }
 
-    /// Records each segment. An error only leaves a segment unrecorded: a kernel that fails here fails again, and is
-    /// reported, when it is queued.
+    /// Has the device record each segment, a stretch of recordable nodes. An error only leaves a segment unrecorded: a
+    /// kernel that fails here fails again, and is reported, when a run queues it.
     fn record(&mut self, replayer: &Replayer) -> Result<()> {
         let streams = replayer.schedule.streams.iter().map(|it| Stream::for_recording(it.place));
         self.recorded_on = streams.collect::<Result<_>>()?;
 
-        // The recording is made on stand-ins: the caller's tensors could overlap, and the device could then not tell
-        // their addresses apart.
+        // The recording is made on new tensors like the inputs and outputs. The caller's could overlap, and the device
+        // could then not tell which tensor an address belongs to, when it patches that.
         let [inputs, outputs] = [&replayer.graph.inputs, &replayer.graph.outputs]
             .map(|all| all.iter().map(allocated_like).collect::<Result<Vec<_>>>());
         let (inputs, outputs, arenas) = (inputs?, &outputs?, &self.arenas);
@@ -123,14 +123,14 @@ impl Replayer {
 impl Drop for Instance {
     fn drop(&mut self) {
         if self.recordings.iter().any(Option::is_some) {
-            // If the wait fails, the device is lost and runs nothing more, so the recordings are safe to drop.
+            // Waits for the recordings' launches to end. If that fails, the device is lost, so they are safe to drop.
             let mut blocks = self.memory().filter_map(Holder::tracked);
             let _ = blocks.try_for_each(|it| it.block_until_unused());
         }
     }
 }
 
-/// Records one segment, and returns the recording with the scratch memory that it needs.
+/// Has the device record the nodes of `segment`, and returns the recording with the scratch memory that it needs.
 fn record(
     bindings: Bindings<'_>,
     streams: &[Stream],

@@ -1,7 +1,7 @@
 //! Runs a plan on the caller's tensors.
 //!
-//! A run locks all of its holders once, and so is atomic, as one op is. Its steps are a command list. Where the device
-//! can record work, *segments* of steps are recorded once, and each segment is then one launch.
+//! A run locks all of its holders once, and so is atomic, as one op is. Where the device can record work, *segments*,
+//! which are stretches of consecutive nodes, are recorded once, and each segment is then one launch.
 
 mod commands;
 mod instance;
@@ -35,21 +35,21 @@ pub(super) struct Replayer {
     pub(super) graph: Graph,
     pub(super) schedule: Schedule,
     pub(super) offsets: Offsets,
-    /// For each node of the graph, what runs it.
+    /// For each node of the graph, its specialised kernel or copy, which needs only a run's memory.
     steps: Vec<ReadyNode>,
     jumps: Vec<usize>,
     segments: Vec<Segment>,
-    /// The sorted buffers outside the arenas that a run uses, each with whether it is written.
+    /// The numbers of the buffers outside the arenas that a run uses, sorted, each with whether the run writes it.
     outside: Vec<(usize, bool)>,
-    /// What the plan's *state* is computed from. The state is the caller's tensors that it writes in place. A failure
-    /// anywhere in a run fails all of its outputs, but the state only if the failed step is upstream of the state.
+    /// The nodes and buffers that the plan's *state*, the caller's tensors that it writes in place, is computed from. A
+    /// failed step fails all of the run's outputs, but it fails the state only if it is one of these nodes.
     upstream: Upstream,
     idle: Arc<IdleInstances>,
     pub(super) launches: Mutex<Launches>,
     pub(super) recording_failure: OnceLock<Error>,
 }
 
-/// What the runs of a [`Plan`](super::Plan) have handed to devices.
+/// Counts of the work that the runs of a [`Plan`](super::Plan) have launched on devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Launches {
@@ -59,7 +59,7 @@ pub struct Launches {
     pub steps: u64,
 }
 
-/// Where each buffer is in one run.
+/// The memory of one run of a plan, from which the holder and the offset of each of the graph's buffers are found.
 #[derive(Clone, Copy)]
 struct Bindings<'a> {
     replayer: &'a Replayer,
@@ -73,7 +73,7 @@ impl Replayer {
         let home = |number: usize| &graph.buffers.0[number].home;
         let accesses = graph.nodes.iter().flat_map(Node::accesses);
         let accesses = accesses.map(|(operand, is_written)| (operand.buffer(), is_written));
-        // An empty output may have no writer, but reading it must still report a failed run.
+        // Each output counts as written, even an empty one with no writer, so that reading it reports a failed run.
         let is_output = |number: usize| matches!(home(number), Home::Output(_));
         let outputs = (0..graph.buffers.len()).filter(|&it| is_output(it)).map(|it| (it, true));
         let mut outside: Vec<_> = accesses.chain(outputs).collect();
@@ -82,7 +82,7 @@ impl Replayer {
         outside.dedup_by_key(|it| it.0);
         let state = outside.iter().filter(|it| it.1 && !is_output(it.0)).map(|it| it.0).collect();
 
-        // The plan lets go of the captured tensors that no node uses any more.
+        // Drops the plan's references to captured tensors that no node uses after the passes, so they can be freed.
         for (number, buffer) in graph.buffers.0.iter_mut().enumerate() {
             let is_used = outside.binary_search_by_key(&number, |it| it.0).is_ok();
             if !is_used && matches!(buffer.home, Home::Captured(..)) {
@@ -104,12 +104,12 @@ impl Replayer {
         })
     }
 
-    /// Whether some node writes input `index`. The inputs are the first buffers.
+    /// Whether some node writes the plan's input `index` in place. An input's index is also its buffer's number.
     pub(super) fn writes(&self, index: usize) -> bool {
         self.outside.binary_search(&(index, true)).is_ok()
     }
 
-    /// The captured holders that a run uses, each with whether the run writes it.
+    /// The holders that a run uses without being passed them, such as weights, each with whether the run writes it.
     pub(super) fn captured(&self) -> impl Iterator<Item = (&Holder, bool)> {
         self.outside.iter().filter_map(|&(number, is_written)| {
             match &self.graph.buffers.0[number].home {
@@ -119,17 +119,17 @@ impl Replayer {
         })
     }
 
-    /// The captured holders that have been written since their values were folded.
+    /// The holders, such as weights, that were written after the plan folded them into constants, and so outdate it.
     pub(super) fn changed(&self) -> impl Iterator<Item = &Holder> {
         let baked = self.graph.baked.iter();
         baked.filter(|(holder, version)| holder.version() != *version).map(|it| &it.0)
     }
 
-    /// Runs the plan, and returns `true`. It returns `false` without running if a folded tensor has
-    /// [changed](Replayer::changed). The tensors must have the plan's dims and strides, and none that is written may
-    /// overlap another.
+    /// Runs the plan, and returns `true`. It returns `false` without running if a tensor that was folded into a
+    /// constant has [changed](Replayer::changed). `inputs` and `outputs` must have the plan's dims and strides, and
+    /// none that is written may overlap another.
     pub(super) fn run(&self, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<bool> {
-        // A rank that skipped a run would be out of step with the others.
+        // An earlier failure stops this run only if there is one rank: others would wait for it in their collectives.
         if distributed::ranks() == 1 {
             report_earlier_failures(self.schedule.streams.iter().map(|stream| stream.place))?;
         }
@@ -143,7 +143,7 @@ impl Replayer {
         result
     }
 
-    /// To an interceptor, all that a run writes depends on all that it reads.
+    /// Tells the interceptors of a run, as one step in which every written holder depends on every holder that is read.
     fn notify_interceptors(&self, inputs: &[&Tensor], outputs: &[Tensor]) {
         let reads = inputs.iter().filter_map(|input| input.differentiable_holder());
         let captured = self.captured().map(|it| it.0);
@@ -169,7 +169,7 @@ impl Replayer {
         let mut locks = Locks::acquire(uses().map(|(holder, kind, _)| {
             (holder, if kind == Use::Read { Access::Read } else { Access::Write })
         }));
-        // Under the locks, a tensor that is both folded and read cannot show two values in one run.
+        // Folded weights are checked under the locks, so a run never mixes a weight's folded value with a newer one.
         if self.changed().next().is_some() {
             return Ok(false);
         }

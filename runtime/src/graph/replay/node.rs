@@ -27,7 +27,7 @@ pub(super) type Locate<'a> = dyn Fn(usize) -> (&'a Holder, usize) + 'a;
 pub(super) struct ReadyNode {
     name: &'static str,
     action: Action,
-    /// It is there if the action runs a kernel.
+    /// The node's kernel, specialised to its operands. It is `None` for a copy, a collective or a mark.
     executable: Option<Arc<Executable>>,
     /// The operands that have memory, in the order of the kernel's parameters.
     reads: Vec<Binding>,
@@ -42,7 +42,7 @@ struct Binding {
     geometry: Geometry,
 }
 
-/// Runs `node` outside any plan. Each of its buffers is all of a holder.
+/// Runs `node` outside any plan, for constant folding. `holder` maps a buffer's number to the holder that it fills.
 pub(in crate::graph) fn run_alone<'a>(
     node: &Node,
     holder: impl Fn(usize) -> &'a Holder + 'a,
@@ -99,7 +99,7 @@ impl ReadyNode {
         })
     }
 
-    /// Other ranks read the collective's input when they come to it, so it is copied out of the arena.
+    /// Starts this node's collective on a copy of its input, since other ranks may read that after the arena is reused.
     pub(super) fn start_collective(
         &self,
         locate: &Locate<'_>,
@@ -131,7 +131,7 @@ impl ReadyNode {
         })
     }
 
-    /// Reads the condition of a branch or a loop, and so waits for it.
+    /// Reads the bool that this `If` or `While` mark branches on. The host waits until that has been computed.
     pub(super) fn condition(&self, locate: &Locate<'_>, loans: &mut Loans<'_>) -> Result<bool> {
         self.copy_of_input(Place::Cpu, DType::Bool, locate, loans)?.to_scalar()
     }
@@ -198,7 +198,7 @@ impl ReadyNode {
         body(lists)
     }
 
-    /// Takes the input of a step that has only one.
+    /// Takes from `lists` the memory of this node's only input, as the source of a copy.
     fn source<'a: 's, 's>(&'s self, lists: &mut OperandLists<'a>) -> Source<'s> {
         match lists.reads.pop() {
             Some(bytes) => Source::Cpu(self.reads[0].geometry.view(bytes)),
@@ -206,7 +206,7 @@ impl ReadyNode {
         }
     }
 
-    /// Takes the output of a step that has only one.
+    /// Takes from `lists` the memory of this node's only output, as the target of a copy.
     fn target<'a: 's, 's>(&'s self, lists: &mut OperandLists<'a>) -> Target<'s> {
         match lists.writes.pop() {
             Some(bytes) => Target::Cpu(self.writes[0].geometry.view_mut(bytes)),

@@ -1,4 +1,4 @@
-//! The replay scope, in which a plan's events keep its work in order.
+//! The replay scope: while it is open, the plan's own events order its work, in place of the runtime's usual tracking.
 //!
 //! To the rest of the program, a replay is one piece of work on the thread's current stream. Inside it, the
 //! holders that the plan knows keep no access history. Other memory, such as a kernel's scratch, is tracked as usual.
@@ -21,20 +21,20 @@ pub(super) struct PlannedUse {
     pub(super) holder: Holder,
     pub(super) kind: Use,
     pub(super) is_output: bool,
-    /// Whether the holder is state, or some state is computed from it.
+    /// Whether the holder is *state*, a caller's tensor that the run writes in place, or goes into computing state.
     pub(super) is_upstream: bool,
 }
 
-/// One run, or one recording, of a plan's steps. It starts and ends on the first stream, and ends when dropped.
+/// Tracks the streams of one run, or one recording, of a plan until dropped. Work starts and ends on the first stream.
 pub(super) struct ReplayScope<'a> {
     streams: &'a [Stream],
     /// The status of the last work on each stream.
     latest: Vec<Arc<CompletionStatus>>,
     /// The uses that go into the holders' access histories when the run ends. A recording has none.
     uses: Option<Vec<PlannedUse>>,
-    /// Raised when a step that is upstream of the state fails.
+    /// A flag that is raised when a step fails on which the *state*, the tensors that the run writes in place, depends.
     alarm: Alarm,
-    /// The sequencer to restore when the scope ends. Until then, the thread's sequencer is the scope's own.
+    /// The thread's earlier `Sequencer`, which orders work in place of access histories. It is restored on drop.
     outer: Option<Sequencer>,
     is_complete: bool,
 }
@@ -47,7 +47,7 @@ pub(super) struct Event {
 }
 
 impl<'a> ReplayScope<'a> {
-    /// Opens the scope of a run, and orders its first stream after the earlier uses of the holders.
+    /// Begins a run of a plan, and makes the first of `streams` wait for earlier work that conflicts with `uses`.
     pub(super) fn open(streams: &'a [Stream], uses: Vec<PlannedUse>) -> Result<Self> {
         let opening = Work::new(streams[0].queue().device, LABEL);
         uses.iter().try_for_each(|it| opening.admit(&it.holder, it.kind))?;
@@ -67,7 +67,7 @@ impl<'a> ReplayScope<'a> {
         Self { streams, latest, uses: None, alarm: Alarm::default(), outer, is_complete: false }
     }
 
-    /// Runs `body` as one step on stream `stream`. If the step `is_upstream`, its failure reaches the state.
+    /// Runs `body` as one step on stream `stream`. If it `is_upstream`, its failure fails the run's in-place writes.
     pub(super) fn on<R>(
         &mut self,
         stream: usize,
@@ -95,13 +95,13 @@ impl<'a> ReplayScope<'a> {
         Ok(())
     }
 
-    /// Ends a run whose first stream already waits for all the others.
+    /// Ends a run that got through all its steps, so its first stream already waits for the others and `drop` need not.
     pub(super) fn complete(mut self) {
         self.is_complete = true;
     }
 
-    /// Ends a recording, and returns the memory that must live as long as it does. It is an error if a kernel has
-    /// spoiled the recording.
+    /// Ends a recording, and returns the scratch memory that must live as long as it does. It is an error if a kernel
+    /// has done something that a device cannot record.
     pub(super) fn into_kept(self) -> Result<Vec<Holder>> {
         with_sequencer(Sequencer::end_recording).expect("the scope has installed one")
     }
@@ -121,7 +121,8 @@ impl<'a> ReplayScope<'a> {
         let usage = |PlannedUse { holder, kind, is_output, .. }| {
             let in_place = match (kind, is_output) {
                 (Use::Update, false) => state.clone(),
-                // An output that is only a part of its holder must not make the rest unreadable for good.
+                // An output that is a part of its holder counts as written in place, so a failure is reported once, and
+                // does not make the rest of the holder unreadable for good.
                 (Use::Update, true) => Some(Arc::clone(&run)),
                 (Use::Read | Use::Replace, _) => None,
             };
@@ -137,7 +138,7 @@ impl Drop for ReplayScope<'_> {
         let Some(uses) = self.uses.take() else { return };
         if !self.is_complete {
             for stream in 1..self.streams.len() {
-                // If this wait fails, the device is lost and runs nothing more.
+                // After an early exit the first stream must still join the others. If it cannot, the device is lost.
                 let _ = self.event(stream).and_then(|end| self.wait(0, &end));
             }
         }

@@ -1,7 +1,7 @@
 //! Finds the *segments* of a plan: the runs of consecutive nodes that a device can record.
 //!
 //! A node that the host takes part in cannot be recorded: a mark, a random op, a collective, or a copy between places.
-//! A segment also ends where such a node on another stream starts or is waited for, so that the two still overlap.
+//! A segment also ends where it waits for such a node on another stream, or that for it, so the two can run at once.
 
 use std::ops::Range;
 
@@ -13,9 +13,9 @@ use crate::graph::passes::{Role, Schedule, is_self_contained};
 #[derive(Default)]
 pub(super) struct Segment {
     pub(super) nodes: Range<usize>,
-    /// The segment's streams, apart from the first.
+    /// The streams that the segment's nodes run on, apart from the plan's first stream, as indices in the schedule.
     pub(super) branches: Vec<usize>,
-    /// Whether a stream that segments do not use waits for the segment's last node.
+    /// Whether the segment's last node is waited for on a stream that is never recorded, such as one for downloads.
     pub(super) is_awaited_outside: bool,
 }
 
