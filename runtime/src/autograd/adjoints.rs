@@ -1,7 +1,7 @@
 //! The gradients of a backward pass: one for each holder, which mirrors its memory.
 //!
-//! Most tensors are all of their holder, and their gradient is then kept as it came. Only a slice makes it a
-//! flat vector, in which each view finds its own elements.
+//! Most tensors cover all of their holder, and their gradient keeps the shape that it arrived in. Once a slice is
+//! involved, the holder's gradient becomes a flat vector, in which each view finds its own elements.
 
 use std::collections::HashMap;
 
@@ -12,8 +12,8 @@ use crate::error::{Error, Result};
 use crate::shape::broadcast_strides;
 use crate::tensor::{Kind, Tensor};
 
-/// Past this many terms, a 16-bit gradient adds up in its compute type, or else it would stall. A residual
-/// connection or a split has fewer, and is spared the casts.
+/// A 16-bit gradient that is a sum of more terms than this is added up in float32, or else small terms would be rounded
+/// away. A residual connection or a split has fewer terms, and is spared the casts.
 const MOST_NARROW_TERMS: usize = 4;
 
 #[derive(Default)]
@@ -22,15 +22,16 @@ pub(super) struct Adjoints(HashMap<u64, Adjoint>);
 pub(super) struct Adjoint {
     /// A view of the whole holder, which says how `value` is indexed.
     view: WeakView,
-    /// The gradient so far, in the view's dtype or the compute type of that.
+    /// The holder's gradient so far, in the holder's dtype, or in float32 if it sums many 16-bit terms.
     value: Tensor,
     terms: usize,
-    /// Whether the value is flat, contiguous, and shared with nothing.
+    /// Whether `value` is a contiguous vector that shares its memory with nothing, and so may be written in place.
     is_own: bool,
 }
 
 impl Adjoints {
-    /// Adds a gradient of any dtype and place, whose shape the view's broadcasts to.
+    /// Adds `gradient` to that of the elements of `view`. It may have any dtype and place, and dims that `view`'s
+    /// broadcast to, in which case it is summed over the broadcast axes.
     pub(super) fn add(&mut self, view: &WeakView, gradient: &Tensor) -> Result<()> {
         let (dims, found) = (view.dims(), gradient.dims());
         if broadcast_strides(dims, &vec![0; dims.len()], found).is_err() {
@@ -60,8 +61,8 @@ impl Adjoints {
         Ok(())
     }
 
-    /// Removes and returns the gradient of elements that a step has written. The values that they had before the step
-    /// have no gradient so far.
+    /// Returns the gradient of the elements of `view`, which a forward call wrote, and resets it to zero, since their
+    /// values before that write did not contribute to it.
     pub(super) fn take(&mut self, view: &WeakView) -> Result<Option<Tensor>> {
         if view.meta.numel() == 0 || !self.contains(view.holder) {
             return Ok(None);
@@ -82,7 +83,7 @@ impl Adjoints {
         self.0.remove(&holder)
     }
 
-    /// The holder's gradient as a flat vector that may be written in place. It is about to get `more` terms.
+    /// The gradient of all of `view`'s holder, as a vector to write in place. The caller will add `more` terms to it.
     fn own(&mut self, view: &WeakView, more: usize) -> Result<&Tensor> {
         let (flat, earlier) = (view.flat()?, self.0.remove(&view.holder));
         let terms = more + earlier.as_ref().map_or(0, |adjoint| adjoint.terms);
@@ -103,13 +104,13 @@ fn dtype_of_sum(view: &WeakView, terms: usize) -> DType {
 }
 
 impl Adjoint {
-    /// The gradient of the elements of `view`. It may share memory with the adjoint, and stays sparse only if it is all
-    /// of that.
+    /// Returns the part of this holder's gradient that `view` selects. It may share memory with the stored gradient. A
+    /// sparse gradient stays sparse only if `view` is the same whole view that it was stored for.
     pub(super) fn read(&self, view: &WeakView) -> Result<Tensor> {
         self.unrounded(view)?.to_dtype(view.meta.dtype())
     }
 
-    /// As [`Adjoint::read`], in the dtype of the value.
+    /// As [`Adjoint::read`], but keeps the dtype that the gradient is summed in, which may be wider than the view's.
     fn unrounded(&self, view: &WeakView) -> Result<Tensor> {
         self.check_dtype(view)?;
         match view.is_whole {
@@ -137,7 +138,7 @@ pub(super) fn dense(gradient: &Tensor) -> Result<Tensor> {
     }
 }
 
-/// Gives `gradient` the shape, dtype and place of `view`, which undoes broadcasting and input preparation.
+/// Sums, casts and moves `gradient` to the dims, dtype and place of `view`, undoing the forward call's conversions.
 fn fitted(gradient: &Tensor, view: &WeakView) -> Result<Tensor> {
     let (dims, dtype) = (view.dims(), view.meta.dtype());
     gradient.value_part().readable()?;

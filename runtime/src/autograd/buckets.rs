@@ -1,4 +1,4 @@
-//! Sums gradients over the ranks, many at a time, while the backward pass goes on.
+//! Sums gradients over the ranks while the backward pass goes on, in *buckets*: groups that share one all-reduce.
 //!
 //! The buckets and their order depend on the parameters alone. So ranks agree on them, whichever gradients
 //! each has, and in whichever order those are complete.
@@ -12,14 +12,14 @@ use crate::meta::Meta;
 use crate::place::Place;
 use crate::tensor::Tensor;
 
-/// The sizes of the first bucket and of the others. The first is small, so that its all-reduce starts early.
+/// The bytes of gradients in the first all-reduce, and in each later one. The first is small, so that it starts early.
 const FIRST_BYTES: usize = 1 << 20;
 const BYTES: usize = 25 << 20;
 
 pub(super) struct Buckets {
     group: Group,
     parameters: Vec<(Place, Meta)>,
-    /// The range of parameters in each bucket. The first bucket has the last parameters.
+    /// For each bucket, the range of parameters whose gradients it all-reduces. The first has the last parameters.
     buckets: Vec<Range<usize>>,
     complete: Vec<Option<Tensor>>,
     started: Vec<Pending>,
@@ -51,7 +51,8 @@ impl Buckets {
 
     pub(super) fn insert(&mut self, index: usize, gradient: Tensor) -> Result<()> {
         self.complete[index] = Some(gradient);
-        // The first parameter of a bucket tends to be complete last, so the scan of an incomplete bucket ends at once.
+        // Starts the all-reduce of each next bucket whose gradients are all there. The check usually stops at once,
+        // since a bucket's first parameter tends to get its gradient last.
         while let Some(bucket) = self.buckets.get(self.started.len()).cloned()
             && self.complete[bucket.clone()].iter().all(Option::is_some)
         {
@@ -67,7 +68,7 @@ impl Buckets {
         Ok(())
     }
 
-    /// The sums, in the order of the parameters. Those of one bucket are views of one tensor.
+    /// Waits for the all-reduces, and returns each parameter's summed gradient. Those of a bucket view one tensor.
     pub(super) fn finish(mut self) -> Result<Vec<Tensor>> {
         let sums = self.started.drain(..).map(Pending::wait).collect::<Result<Vec<_>>>();
         let sums = sums.map_err(|error| error.in_op("all_reduce"))?;

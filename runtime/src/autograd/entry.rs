@@ -21,9 +21,9 @@ pub(super) enum Entry {
     Copies(Vec<(Option<WeakView>, WeakView)>),
     /// A call, and for each tensor among its inputs whether the tape follows that.
     Call(Box<Called>, Vec<bool>),
-    /// This holder is used as one of the replicas that the group holds of a distributed tensor.
+    /// Notes that the holder of this serial number is this rank's copy of a tensor that is replicated over the group.
     Replica(u64, ranks::Group),
-    /// A write by another thread. The tape does not know how those values came about, so no gradient may reach them.
+    /// Another thread's call on the tape's tensors. It is not recorded, so no gradient may reach its results.
     Foreign(ForeignWrite),
 }
 
@@ -38,13 +38,13 @@ pub(super) struct Called {
     pub(super) outputs: Groups<Operand>,
 }
 
-/// A tensor of a call.
+/// What the tape keeps about one input or output tensor of a recorded call.
 pub(super) struct Operand {
     pub(super) view: Option<WeakView>,
     meta: Meta,
     kind: Kind,
     place: Place,
-    /// The dtype that the kernel had the tensor in.
+    /// The dtype in which the forward kernel saw the tensor, after any cast. The backward op gets it in that too.
     dtype: DType,
     /// If the backward op reads the tensor: the saved tensor, and the version that its holder had then.
     kept: Option<(Tensor, u64)>,
@@ -70,8 +70,8 @@ impl Operand {
         self.kept.as_ref().is_some_and(|(tensor, then)| version(tensor) != *then)
     }
 
-    /// The tensor for the backward op. If it was not saved or has changed since, it has no data, which is an error only
-    /// if the backward op reads it.
+    /// Returns this input or output of the forward call, to pass to the backward op. If it was not saved or has been
+    /// written since, the result has no data, which is an error only if the backward op reads it.
     fn restored(&self) -> Result<Tensor> {
         match &self.kept {
             Some((tensor, _)) if !self.has_changed() => tensor.to_dtype(self.dtype),
@@ -99,7 +99,7 @@ fn check_real(dtype: DType) -> Result<()> {
     }
 }
 
-/// A tensor of the inputs whose gradient is wanted.
+/// An input tensor of a recorded call that depends on a parameter, and so needs a gradient.
 struct Wanted<'a> {
     input: usize,
     /// The tensor's index in the input, if that is a list.
@@ -113,7 +113,7 @@ fn items(groups: &[Group<Operand>]) -> impl Iterator<Item = (usize, usize, &Oper
 }
 
 impl Entry {
-    /// The followed holders that the entry reads or writes, and maybe others.
+    /// The serial numbers of the holders that the entry uses, followed or not, to find each parameter's first use.
     pub(super) fn holders(&self) -> Vec<u64> {
         let views: Vec<_> = match self {
             Self::Copies(all) => {
@@ -168,7 +168,7 @@ impl Called {
         self.outputs.iter().flat_map(Group::items).filter_map(Operand::holder)
     }
 
-    /// The holders of the inputs that the tape follows.
+    /// The serial numbers of the holders of those inputs that depend on a parameter, as flagged in `is_wanted`.
     pub(super) fn wanted_holders(&self, is_wanted: &[bool]) -> impl Iterator<Item = u64> {
         let inputs = zip(self.inputs.iter().flat_map(Group::items), is_wanted);
         inputs.filter(|it| *it.1).filter_map(|it| it.0.holder())
@@ -203,8 +203,8 @@ impl Called {
         add_all().map_err(|error| self.changed().unwrap_or(error))
     }
 
-    /// Takes the gradients of the call's outputs, with zeros for those that have none. It gives `None` if none has one,
-    /// unless other ranks may be waiting for this one's backward step.
+    /// Removes from `adjoints` and returns the gradients of the call's outputs, with zeros for those that have none. It
+    /// gives `None` if none has one, unless the call involves other ranks, which may wait for its backward step.
     fn output_gradients(&self, adjoints: &mut Adjoints) -> Result<Option<Groups<Tensor>>> {
         let mut taken = Vec::new();
         for (index, _, output) in items(&self.outputs) {
@@ -239,7 +239,7 @@ impl Called {
         )))
     }
 
-    /// Computes the gradient of each of `wanted`. `None` stands for zeros.
+    /// Runs the call's backward op, and returns the gradient of each of the inputs `wanted`. `None` stands for zeros.
     fn input_gradients(
         &self,
         backward: &Backward,
@@ -260,7 +260,8 @@ impl Called {
         wanted.iter().map(gradient).collect()
     }
 
-    /// The gradient of `input` under `backward: derive`, or `None` if the kernel does not take that input.
+    /// The gradient of input `input` for an op with `backward: derive`, which differentiates its element-wise kernel.
+    /// It is `None` if the kernel does not take that input.
     fn derived(&self, saved: &Saved, input: usize) -> Result<Option<Tensor>> {
         let op = self.op.expect("only an op with a kernel has `derive`");
         let (taken, dtype) = (op.kernel_inputs(), self.inputs[input].items()[0].dtype);
@@ -284,7 +285,7 @@ impl Called {
         derivative.op.call(&tensors, &attrs).run_single().map(Some)
     }
 
-    /// The error for a tensor that was kept and has changed, if there is one.
+    /// If a tensor that this call saved for the backward pass has been written since, returns the error that says so.
     fn changed(&self) -> Option<Error> {
         let has_changed = |group: &Group<Operand>| group.items().iter().any(Operand::has_changed);
         let advice = "was written in place after the call, but the gradient needs it as it was; write to a copy";

@@ -1,8 +1,8 @@
 //! Gradients, in reverse mode.
 //!
-//! A [`Tape`] follows some parameters through the calls of one thread. It follows memory, and not handles:
-//! clones and views of a tensor need no record, and an in-place op means what it does. [`gradients`] is the
-//! usual way in.
+//! A [`Tape`] records the calls of one thread that depend on some parameters. It follows memory, and not `Tensor`
+//! values, so clones and views need no record, and an in-place write affects the gradients of all views of its
+//! elements. [`gradients`] is the usual way in.
 //!
 //! ```
 //! # use opwright_runtime::{Tensor, autograd};
@@ -35,7 +35,7 @@ use crate::tensor::Tensor;
 use buckets::Buckets;
 use replicas::Reduction;
 
-/// What `loss` gives, which is one float, and its gradient for each of `parameters`.
+/// Calls `loss`, which must give one float. Returns that, and its gradient with respect to each of `parameters`.
 ///
 /// A gradient is a new tensor with the shape, dtype and place of its parameter, and zeros if the loss does not
 /// depend on that. Inside another such call, it can be differentiated in turn.
@@ -80,10 +80,10 @@ fn record_loss(
     Ok((loss, one, tape))
 }
 
-/// Runs `body` out of the sight of every tape, of any thread. What it makes counts as constant.
+/// Runs `body` so that no tape, of any thread, records it. No gradient passes through the tensors that it makes.
 ///
-/// That holds for the ranks of [`on_threads`](distributed::on_threads) in it. Any other thread that it starts
-/// calls this itself.
+/// The threads that `body` starts with [`on_threads`](distributed::on_threads) are unrecorded too. Any other thread
+/// that it starts must call `untracked` itself.
 pub fn untracked<R>(body: impl FnOnce() -> R) -> R {
     intercept::untracked(body)
 }

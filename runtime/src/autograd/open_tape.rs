@@ -1,7 +1,7 @@
-//! The interceptor that writes a tape: it notes what a thread does with the tensors that the tape follows.
+//! The interceptor that writes a tape. It notes calls on the tensors that it *follows*, which depend on parameters.
 //!
-//! Nested tapes are separate interceptors. Each is suspended while it handles an event, so the copies that it
-//! makes for its backward pass are events for the tapes outside it, which may differentiate that pass.
+//! Nested tapes are separate interceptors. Each is suspended while it handles a call, so the copies that it saves for
+//! its backward pass are seen only by the tapes outside it, which may differentiate that pass.
 
 use std::cell::{Cell, RefCell};
 use std::iter::zip;
@@ -25,11 +25,11 @@ use crate::tensor::Tensor;
 struct OpenTape {
     followed: Followed,
     entries: RefCell<Vec<Entry>>,
-    /// The test that [`Tape::copy_exposed_constants`] has set.
+    /// Whether another library could write a tensor unnoticed, as [`Tape::copy_exposed_constants`] has set it.
     is_exposed: Cell<fn(&Tensor) -> bool>,
 }
 
-/// A step that is being written on the tape, with its op and kernel if it has those.
+/// A call that is being noted on the tape. `kernel` is `None` for one without a kernel, such as a `#[function]` op.
 #[derive(Clone, Copy)]
 struct Step<'a> {
     composite: &'a Composite<'a>,
@@ -37,14 +37,15 @@ struct Step<'a> {
 }
 
 impl Tape {
-    /// Has the tapes that are open on this thread keep a copy of each constant that they need and for which
-    /// `is_exposed` holds. That is for memory which another library can write without raising its version.
+    /// Makes this thread's open tapes copy, and not just refer to, each input that they save for the backward pass, if
+    /// it depends on no parameter and `is_exposed` holds for it. That is for memory which another library can write
+    /// without raising the holder's version.
     pub fn copy_exposed_constants(is_exposed: fn(&Tensor) -> bool) {
         intercept::each::<OpenTape>().iter().for_each(|tape| tape.is_exposed.set(is_exposed));
     }
 
-    /// Declares that only the function on the tape has the holder of `parameter`. See
-    /// [`Tensor::is_private_to_another_tape`].
+    /// Tells this thread's open tapes that other threads can get the holder of `parameter` only from the function being
+    /// recorded, as if that had made it. See [`Tensor::is_private_to_another_tape`].
     pub fn claim(parameter: &Tensor) {
         for tape in intercept::each::<OpenTape>() {
             tape.followed.extend(tape.view_if_followed(parameter).map(|view| view.holder));
@@ -52,7 +53,7 @@ impl Tape {
     }
 }
 
-/// Runs `body`, and gives the entries for what it does with `holders` and with all that it makes from them.
+/// Runs `body` on a new tape, and returns its entries: the calls that depend on `holders`, given by serial number.
 pub(super) fn record<R>(
     holders: impl Iterator<Item = u64>,
     body: impl FnOnce() -> R,
@@ -67,7 +68,7 @@ pub(super) fn record<R>(
     (result, tape.entries.take())
 }
 
-/// Whether a tape that is open on this thread follows `tensor`, since that depends on a parameter.
+/// Whether `tensor` is, or is computed from, a parameter of a tape that is open on this thread.
 pub fn is_followed(tensor: &Tensor) -> bool {
     intercept::each::<OpenTape>().iter().any(|tape| tape.view_if_followed(tensor).is_some())
 }
@@ -126,7 +127,7 @@ impl OpenTape {
         tensor.differentiable_holder().is_some_and(|holder| self.followed.contains(holder))
     }
 
-    /// Adds `entry`, after the writes of other threads so far, which it may have read.
+    /// Appends to the tape what other threads have computed from its tensors so far, then `entry`, which may read that.
     fn push(&self, entry: Option<Entry>) {
         let foreign = self.followed.take_foreign_writes().into_iter().map(Entry::Foreign);
         self.entries.borrow_mut().extend(foreign.chain(entry));
@@ -206,7 +207,8 @@ impl Step<'_> {
     }
 
     fn output(self, versions: &Versions, index: usize, result: &mut Tensor) -> Result<Operand> {
-        // A function may give a view of anything, whose other uses must not get this op's gradient.
+        // An op without a kernel may return a view of any tensor. It is copied, so that the gradients from that
+        // tensor's other uses do not go to this op's backward.
         let is_shared = result.holder().is_some_and(|it| !it.is_unique() || !result.is_whole());
         if self.kernel.is_none() && is_shared && !self.overwrites(result) {
             *result = result.copy()?;

@@ -1,4 +1,4 @@
-//! Which holders each open tape follows, kept where every thread can see it.
+//! Lets every thread see which holders each open tape *follows*: those that depend on the tape's parameters.
 //!
 //! A tape holds the calls of one thread. When another thread computes from a holder that the tape follows, the
 //! tape learns which holders that has written, and no more: it keeps nothing alive and refuses no call. So a
@@ -24,7 +24,7 @@ use crate::tensor::Tensor;
 /// Every tape that is open, on any thread.
 static OPEN: RwLock<Vec<Arc<Shared>>> = RwLock::new(Vec::new());
 
-/// The holders that depend on a tape's parameters, or have done so. Other threads add to them until it is dropped.
+/// The holders that depend on a tape's parameters, or once did. While this lives, other threads add their results too.
 pub(super) struct Followed {
     shared: Arc<Shared>,
     _watching: SharedScope,
@@ -37,15 +37,15 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    /// The serial numbers of the followed holders.
+    /// The serial numbers of the holders that the tape *follows*: its parameters, and what is computed from them.
     holders: HashSet<u64>,
-    /// The followed holders that another thread can have got only from the function on the tape.
+    /// Those of `holders` that come from the recorded function's own results, unlike parameters, which threads share.
     private: HashSet<u64>,
-    /// The writes of other threads that the tape has not taken yet, in order.
+    /// What other threads have computed from `holders`, in order, and is not yet among the tape's entries.
     foreign_writes: Vec<ForeignWrite>,
 }
 
-/// A call by another thread that has used a followed holder.
+/// A call that used a holder which depends on a tape's parameters, made by another thread than the tape's.
 pub(super) struct ForeignWrite {
     pub(super) op: &'static str,
     /// The serial numbers of the holders that the call has written.
@@ -64,7 +64,7 @@ impl Followed {
         holder.has_serial() && self.shared.state.lock().holders.contains(&holder.serial())
     }
 
-    /// Adds holders that the function on the tape has made or written.
+    /// Marks holders, by serial number, as depending on the parameters, and as results of the recorded function itself.
     pub(super) fn extend(&self, holders: impl IntoIterator<Item = u64>) {
         let mut state = self.shared.state.lock();
         for holder in holders {
@@ -85,8 +85,8 @@ impl Drop for Followed {
 }
 
 impl Tensor {
-    /// Whether the tape of another thread follows the tensor, and only the function on that tape can have handed it out.
-    /// That is not so for shared parameters, nor for what other threads compute from those alone.
+    /// Whether another thread's tape follows this tensor, and it comes from results of the function being recorded
+    /// there. It is false for shared parameters, and for what other threads compute from those alone.
     pub fn is_private_to_another_tape(&self) -> bool {
         let holder = self.differentiable_holder().filter(|holder| holder.has_serial());
         let Some(serial) = holder.map(Holder::serial) else { return false };
@@ -94,8 +94,8 @@ impl Tensor {
         OPEN.read().iter().any(|it| it.owner != own && it.state.lock().private.contains(&serial))
     }
 
-    /// Tells the tapes of other threads that this tensor has bytes of `source` in another holder. If one follows `source`, a
-    /// gradient that reaches what this thread computes from it is then an error.
+    /// Tells other threads' tapes that this tensor shares memory with `source` under another holder, as a DLPack import
+    /// can. If `source` depends on a tape's parameters, a gradient that reaches this tensor is then an error.
     pub fn report_as_alias_of(&self, source: &Self) {
         let (Some(alias), Some(source)) = (self.differentiable_holder(), source.holder()) else {
             return;
@@ -110,7 +110,7 @@ impl Tensor {
     }
 }
 
-/// The interceptor that tells the tapes of other threads which holders this thread has computed from theirs.
+/// The interceptor that tells other threads' tapes what this thread has computed from their parameters and results.
 struct Reporter;
 
 impl Interceptor for Reporter {
@@ -151,7 +151,7 @@ fn report_step(
 ) -> Result<Groups<Tensor>> {
     let inputs = || inputs.iter().flat_map(Group::items).copied();
     let reads = || inputs().filter_map(Tensor::differentiable_holder);
-    // A tape gives each holder that it follows a serial number, so this rules out nearly all others.
+    // A holder gets a serial number when a tape tracks it, so a call whose inputs have none concerns no tape.
     if !reads().any(Holder::has_serial) {
         return run();
     }

@@ -1,4 +1,4 @@
-//! Checks that a backward pass counts each replica once.
+//! Checks that a backward pass counts each *replica*, a rank's copy of a distributed tensor's values, exactly once.
 //!
 //! The ranks that hold replicas of a distributed tensor each get a term of its gradient, while those that have a
 //! dense tensor in common each get all of it. `distribute` and `gathered` convert between the two. `from_local`
@@ -35,10 +35,10 @@ impl Reduction {
     }
 }
 
-/// What is known of one contribution to a holder's gradient.
+/// How far one contribution to a holder's gradient has been summed over the ranks.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Share {
-    /// The contribution comes from this rank's loss, and not through `gathered`.
+    /// The contribution comes from this rank's own loss, and not through a tensor that `Tensor::gathered` made.
     Own,
     /// The contribution is a term, which has yet to be summed over these ranks.
     Term(Group),
@@ -52,11 +52,11 @@ type Shares = BTreeSet<Share>;
 struct Walk {
     /// The contributions to each holder that a gradient reaches, by the holder's serial number.
     shares: HashMap<u64, Shares>,
-    /// Whether some gradient has passed through `gathered`, and so counts once for all ranks.
+    /// Whether some gradient has passed through `Tensor::gathered`, whose result is one value that all ranks share.
     has_left: bool,
 }
 
-/// Checks a tape before its backward pass, which starts at the holders `seeds`.
+/// Refuses a tape whose backward pass, from the holders `seeds`, would sum a gradient over ranks twice or never.
 pub(super) fn check(
     entries: &[Entry],
     parameters: &[(Tensor, WeakView)],
@@ -105,7 +105,7 @@ impl Walk {
         Ok(())
     }
 
-    /// The contributions that the call passes to its inputs, or `None` if no gradient reaches it.
+    /// How far the gradients that `call` passes to its inputs are summed over ranks, or `None` if none reaches it.
     fn of_inputs(&mut self, call: &Called) -> Result<Option<Shares>> {
         let reached = call.written_holders().filter_map(|holder| self.shares.get(&holder));
         let Some(mut shares) = reached.cloned().reduce(|all, more| &all | &more) else {
@@ -175,7 +175,7 @@ impl Walk {
     }
 }
 
-/// Accounts for a backward step that sums the ranks' gradients over `group`. It is an error if they were summed before.
+/// Updates `shares` for a backward step that sums the gradients of the ranks in `group`. Summing twice is an error.
 fn sum_over(group: &Group, shares: &mut Shares) -> Result<()> {
     if shares.iter().any(|it| matches!(it, Share::Whole(over) if overlap(over, group))) {
         return Err(summed_twice());

@@ -17,7 +17,7 @@ use crate::memory::computing_results;
 use crate::shape::is_nested;
 use crate::tensor::{Kind, Tensor};
 
-/// What a function has done with some parameters, and the tensors that its gradient needs.
+/// The calls that a function has made with some parameters, and the tensors saved from them for the backward pass.
 pub struct Tape {
     parameters: Vec<(Tensor, WeakView)>,
     entries: Vec<Entry>,
@@ -26,7 +26,7 @@ pub struct Tape {
 impl Tape {
     /// Runs `body`, and records its calls on this thread. `parameters` are floats, dense or distributed.
     ///
-    /// Other threads may use them meanwhile, but a gradient that reaches what those compute from them is an error.
+    /// Other threads may use the parameters meanwhile, but a gradient that reaches their results is an error.
     pub fn record<R>(
         parameters: &impl Tensors,
         body: impl FnOnce() -> Result<R>,
@@ -36,8 +36,8 @@ impl Tape {
         Ok((result?, Self { parameters, entries }))
     }
 
-    /// The gradient for each parameter, as its value was when the tape began. `seeds` are dense results of the
-    /// function, each with the gradient for it.
+    /// Runs the backward pass, and returns the gradient for each parameter, as its value was when the tape began.
+    /// `seeds` are where the pass starts: dense results of the recorded function, each paired with its gradient.
     pub fn backward(self, seeds: &[(&Tensor, &Tensor)]) -> Result<Vec<Tensor>> {
         let parameters: Vec<_> = self.parameters.iter().map(|it| it.0.clone()).collect();
         let mut gradients = vec![None; parameters.len()];
@@ -53,7 +53,7 @@ impl Tape {
     }
 
     /// Runs the backward pass, and gives `finished` each parameter's number and gradient as soon as that is complete.
-    /// The gradient may be any view.
+    /// The gradient may have any strides, and may share its memory with other tensors.
     pub(super) fn sweep(
         self,
         seeds: &[(&Tensor, &Tensor)],
@@ -82,8 +82,8 @@ impl Tape {
         for (index, (_, view)) in self.parameters.iter().enumerate() {
             members.entry(view.holder).or_default().push(index);
         }
-        // For each entry, `due` lists the parameters that it is the first to use, whose gradients are complete once it
-        // is reversed. Its last item lists the unused ones.
+        // For each entry of the tape, `due` lists the parameters that it is the first to use, whose gradients are
+        // complete once the backward pass has handled that entry. One extra last item lists the unused parameters.
         let all = self.parameters.iter().map(|it| it.1.holder).collect();
         let first_uses = self.entries.iter().map(Entry::holders).chain([all]);
         let mut due: Vec<Vec<_>> = first_uses
@@ -116,7 +116,7 @@ impl fmt::Debug for Tape {
     }
 }
 
-/// Checks the parameters, and pairs each with the view of its values.
+/// Checks that each parameter is floats and does not overlap itself, and pairs it with where in its holder it lies.
 fn with_views(parameters: &[&Tensor]) -> Result<Vec<(Tensor, WeakView)>> {
     let with_view = |(index, &it): (usize, &&Tensor)| {
         let values = if it.kind() == Kind::Distributed { it.value_part() } else { it };
@@ -139,8 +139,8 @@ fn plant(adjoints: &mut Adjoints, output: &Tensor, seed: &Tensor) -> Result<()> 
     let are_floats = [model, found].iter().all(|it| it.dtype().family() == Family::Float);
     let fits = are_floats && found.dims() == model.dims();
     ensure!(fits, "seeds", "expected floats of one shape, found {model:?} and {found:?}");
-    // The seed inherits any failure of the forward pass. The backward pass would meet the same bad index, and must not
-    // report it a second time.
+    // The starting gradient inherits any failure of `output`. So an error of the forward pass, such as a bad index, is
+    // not met and reported a second time by the backward pass.
     adjoints.add(&WeakView::of(output).expect("it has floats"), &seed.failing_with(output)?)
 }
 

@@ -1,4 +1,4 @@
-//! Which elements of which holder a tensor is, without keeping that holder alive.
+//! Describes where a tensor's elements lie, and in which holder, so a tape can name them without keeping them alive.
 
 use smallvec::SmallVec;
 
@@ -22,7 +22,7 @@ pub(super) struct WeakView {
 }
 
 impl WeakView {
-    /// The view of a tensor's values, or `None` for a tensor that has no gradient: one of integers, or without data.
+    /// Describes where the values of `tensor` lie. It is `None` for integers or no data, which have no gradient.
     pub(super) fn of(tensor: &Tensor) -> Option<Self> {
         let (values, holder) = (tensor.value_part(), tensor.differentiable_holder()?);
         Some(Self {
@@ -53,8 +53,8 @@ impl WeakView {
         Ok(Self { meta, strides: [1].into_iter().collect(), offset: 0, is_whole: true, ..*self })
     }
 
-    /// Rearranges `value`, which is indexed as this view is, to be indexed as `other` is. Both views cover the whole
-    /// holder.
+    /// Permutes and reshapes `value`, a gradient with this view's dims, into the gradient of the same memory with the
+    /// dims of `other`. Both views cover the whole holder.
     pub(super) fn reindexed(&self, value: &Tensor, other: &Self) -> Result<Tensor> {
         if self.lies_like(other) {
             return Ok(value.clone());
@@ -70,8 +70,8 @@ impl WeakView {
         (self.dims(), &self.strides) == (other.dims(), &other.strides)
     }
 
-    /// Takes this view of `flat`, a contiguous tensor that mirrors the holder element for element, possibly in a wider
-    /// dtype.
+    /// Returns the elements of `flat` that this view selects. `flat` is a contiguous gradient with an element for each
+    /// of the viewed holder's, possibly in a wider dtype.
     pub(super) fn within(&self, flat: &Tensor) -> Result<Tensor> {
         let (holder, meta) = (flat.known_holder().clone(), self.meta.with_dtype(flat.dtype())?);
         let offset = flat.offset() + self.offset / self.meta.dtype().size() * flat.dtype().size();
@@ -79,7 +79,7 @@ impl WeakView {
     }
 }
 
-/// The ids of the holders of a call's inputs, with their versions before the call.
+/// The ids of the holders of a call's inputs, with their versions before the call, to tell later which it has written.
 pub(super) struct Versions(SmallVec<[(usize, u64); 4]>);
 
 impl Versions {
