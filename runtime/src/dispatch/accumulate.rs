@@ -51,8 +51,8 @@ static KERNELS: [Kernel; 12] = [
     kernel::<c128>(),
 ];
 
-/// The sum of two tensors of one shape, dtype and place. The caller has no say in how it is computed, so
-/// no policy applies.
+/// Adds two tensors of one shape, dtype and place. It ignores the thread's policy, since this is the runtime's own work
+/// and not an op that the user called.
 pub(crate) fn accumulate(total: &Tensor, term: &Tensor) -> Result<Tensor> {
     let inputs = [total, term].map(|tensor| Input::prepare(tensor, Flag::Default));
     Policy::PERMISSIVE.scope(|| OP.call(&inputs, &[]).run_single())

@@ -15,47 +15,48 @@ pub enum Backward {
     Derive,
     /// A backward op computes the gradient.
     Op {
-        /// The backward op's arguments, but for attributes that have defaults.
+        /// What the backward op is passed from the forward call, in order, leaving out its attributes that have
+        /// defaults.
         takes: &'static [SavedArgument],
         /// For each output of the backward op, the input of the forward op whose gradient that is.
         gives: &'static [usize],
-        /// Calls the backward op on what was saved.
+        /// Calls the backward op on the tensors and attributes that were saved from the forward call.
         call: fn(&Saved) -> Result<Groups<Tensor>>,
     },
 }
 
-/// What a backward op takes of the forward call: a saved tensor or an attribute, by its number.
+/// One argument of a backward op: a tensor or an attribute of the forward call, by its index there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SavedArgument {
-    /// An input.
+    /// An input of the forward call.
     Input(usize),
-    /// Only the meta of an input.
+    /// Only the meta of a forward input, so its memory need not be kept.
     InputMeta(usize),
-    /// An output.
+    /// An output of the forward call.
     Output(usize),
-    /// Only the meta of an output.
+    /// Only the meta of a forward output, so its memory need not be kept.
     OutputMeta(usize),
-    /// An output's gradient.
+    /// The gradient of an output of the forward call.
     Gradient(usize),
-    /// An attribute.
+    /// An attribute of the forward call.
     Attr(usize),
 }
 
-/// What `#[kernel]` makes of an element-wise function for `derive`.
+/// The derivative that `#[kernel]` generates from an element-wise kernel, for ops whose spec has `backward : derive`.
 #[derive(Debug)]
 pub struct Derivative {
     /// The kernel name that the differentiated function implements.
     pub of: &'static KernelName,
-    /// An op that takes the kernel's inputs and its outputs' gradients, then its attributes and a number for each
-    /// input. It gives the sum of the gradients of the inputs whose number is 1.
+    /// The op that computes the gradients. It takes the kernel's inputs, its outputs' gradients, its attributes, and a
+    /// 0 or 1 for each input. It gives the sum of the gradients of the inputs that have a 1.
     pub op: &'static Op,
 }
 
-/// Every derivative of the program.
+/// Every derivative that `#[kernel]` has generated in any crate of the program, gathered by the linker.
 #[distributed_slice]
 pub static DERIVATIVES: [Derivative];
 
-/// A forward call, and the gradients of its outputs.
+/// What a backward op is called with: the tensors and attributes saved from a forward call, and its outputs' gradients.
 #[derive(Debug)]
 pub struct Saved {
     pub(crate) inputs: Groups<Tensor>,
@@ -78,12 +79,12 @@ impl Saved {
         T::from_group(group.map(Group::as_ref).unwrap_or_default())
     }
 
-    /// The attribute of this number.
+    /// The forward call's attribute `index`. It is an error if that is not a `T`.
     pub fn attr<'a, T: FromAttr<'a>>(&'a self, index: usize) -> Result<T> {
         self.attrs.get(index).and_then(T::from_attr).ok_or_else(|| misfit(index))
     }
 
-    /// The attribute of this number as a scalar, whichever numeric type it has.
+    /// The forward call's attribute `index` as a scalar, whichever numeric type it has.
     pub fn number(&self, index: usize) -> Result<Scalar> {
         Ok(match self.attrs.get(index) {
             Some(&Attr::Bool(value)) => value.into(),

@@ -27,20 +27,20 @@ pub(super) enum Output<'a> {
     Unallocated(Box<Unallocated>),
     /// The caller's tensor, which the kernel writes directly.
     Direct(&'a Tensor),
-    /// The result, which needs nothing more.
+    /// A finished output: a view of an input, or a result that has been delivered.
     Done(Box<Tensor>),
 }
 
-/// The memory of an input that the kernel cannot simply borrow.
+/// An input that had to be made ready before the kernel can read it: a converted copy, or pinned memory.
 enum Staged<'a> {
     Copy(NewTensor),
-    /// The bytes of a pinned holder, which no stream writes any more.
+    /// The bytes of an input in pinned memory, after the host has waited for the streams that write them.
     Pinned(PinnedBytes<'a>),
 }
 
-/// Binds a call that [needs no step but the kernel](Resolved::is_plain), on arrays in place of the lists of [`bind`],
-/// which would take a third of a small op's time. It gives `None` if a tensor is unfit or locked by a writer, and
-/// leaves the error or the waiting to `bind`. Since it never waits, it may lock in any order.
+/// The fast path of [`bind`], for a [CPU call that converts nothing](Resolved::is_plain). It uses fixed arrays, since
+/// lists would take a third of a small op's time. It gives `None` if a tensor does not fit its holder or is locked by a
+/// writer, and leaves the error or the waiting to `bind`. Since it never waits, it may lock in any order.
 #[inline(always)]
 pub(super) fn bind_plain(resolved: &Resolved, call: &Call<'_>) -> Option<Result<UniqueHolder>> {
     let (mut locks, mut reads) =
@@ -105,13 +105,14 @@ pub(super) fn bind<'a>(
     }
     resolved.executable.run(operands.operands(), call.attrs, None)?;
 
-    // An output may go to a pinned input, which the host must have let go of by then.
+    // Delivery may write into an input in pinned memory, so the host's read access to the inputs must end first.
     drop(operands);
     drop(staged);
     if resolved.delivers_outputs { deliver(resolved, call, outputs, &mut locks) } else { Ok(()) }
 }
 
-/// Checks and claims the caller's tensor that an output reuses, if there is one, and finds the output's memory.
+/// Allocates or finds the memory of one output. If the output overwrites or starts from a tensor of the caller's, this
+/// checks that tensor and adds it to `claims`, the holders that the call will lock.
 fn output_memory<'a>(
     plan: &OutputPlan,
     resolved: &Resolved,
@@ -136,7 +137,8 @@ fn output_memory<'a>(
     })
 }
 
-/// Converts or awaits the inputs that need it, and copies in the values that outputs start with.
+/// Readies the operands before the kernel runs: copies the inputs that need converting, waits for streams that still
+/// write pinned inputs, and fills each new `InOut` output with the values of the input that it starts from.
 fn stage<'a>(
     resolved: &Resolved,
     call: &Call<'a>,
@@ -177,7 +179,7 @@ impl Staged<'_> {
 }
 
 impl<'a> Output<'a> {
-    /// Adds the output's memory to `operands`. A direct output takes the next of `locks`.
+    /// Adds the output's memory to the kernel's `operands`. One that is the caller's tensor uses the next of `locks`.
     #[inline(always)]
     fn lend<'o>(
         &'o mut self,
@@ -201,7 +203,7 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// The result, once the call has been bound.
+    /// The tensor to return to the caller, once the kernel has run and the output has been delivered.
     #[inline(always)]
     pub(super) fn into_tensor(self) -> Tensor {
         match self {
@@ -213,7 +215,8 @@ impl<'a> Output<'a> {
     }
 }
 
-/// Brings each output to where it belongs. The caller's tensors are written last, all or none.
+/// Copies each result that the kernel could not write at its destination: to the call's place, or into the target of an
+/// in-place call. Targets are written last, all or none.
 fn deliver(
     resolved: &Resolved,
     call: &Call<'_>,
@@ -261,7 +264,7 @@ fn deliver(
     write_all(locks, &mut writes)
 }
 
-/// The values of a sparse `result`, if they can replace those of `target`.
+/// Copies the values of a sparse `result`, to be written over those of `target`. Fails if their indices differ.
 fn values_for(target: &Tensor, result: &Tensor) -> Result<NewTensor> {
     if !result.has_indices_of(target)? {
         return Err(Error::invalid(

@@ -1,4 +1,4 @@
-//! Keeps what calls were resolved to, by their signatures.
+//! Caches each call's `Resolved` (its kernel and its plans for inputs and outputs) under the call's signature.
 //!
 //! Each thread has a cache of its own, so a lookup takes no lock. The cache is set-associative: a signature can
 //! be in only one set, where it replaces the oldest entry. That bounds the cache however many shapes a program has.
@@ -22,30 +22,30 @@ struct Entry {
 }
 
 struct Cache {
-    /// Each set has its newest entry first.
+    /// The hash buckets, each with its newest entry first. A signature's hash picks its bucket.
     sets: [Vec<Entry>; SETS],
     buffer: signature::Buffer,
 }
 
 thread_local! {
-    /// The cache is made when the thread first has something to keep. A thread that is ending has none.
+    /// This thread's cache of resolved calls, allocated at the first insertion. A thread that is exiting has none.
     static CACHE: RefCell<Option<Box<Cache>>> = const { RefCell::new(None) };
 }
 
 impl Call<'_> {
-    /// What the call resolves to under this thread's policy.
+    /// The call's `Resolved` under this thread's policy: from the cache, or else computed now and cached.
     pub(crate) fn resolve(&self) -> Result<Rc<Resolved>> {
         self.find_resolved().map_or_else(|| resolve_and_keep(self, Policy::current_bits()), Ok)
     }
 
-    /// What an earlier call with this signature was resolved to, if that is still kept.
+    /// The cached `Resolved` of an earlier call with the same signature, if there is one and it is still valid.
     #[inline(always)]
     pub(super) fn find_resolved(&self) -> Option<Rc<Resolved>> {
         let find = |cache: &RefCell<Option<Box<Cache>>>| {
             let mut cache = cache.borrow_mut();
             let Cache { sets, buffer } = cache.as_deref_mut()?;
             let signature = Signature::of(self, Policy::current_bits(), buffer)?;
-            // A call of `memcmp` would cost more than comparing the few words does.
+            // Signatures are short, so this loop compares them faster than `==` on slices, which calls `memcmp`.
             let is_same = |words: &[u64]| {
                 words.len() == signature.words.len()
                     && zip(words, signature.words).all(|(a, b)| a == b)
@@ -81,7 +81,7 @@ fn set_of(signature: &Signature<'_>) -> usize {
     (signature.hash >> (u64::BITS - SETS.ilog2())) as usize
 }
 
-/// Empties this thread's cache, after a change to something that a shape rule can read besides its arguments.
+/// Empties this thread's cache. Call it when state that shape rules read changes, such as the number of ranks.
 pub(crate) fn forget_resolved_calls() {
     let _ = CACHE.try_with(RefCell::take);
 }

@@ -9,7 +9,7 @@ use crate::kernel::erased::{Attr, Group, Groups, Kernel};
 use crate::memory::OutputAllocator;
 use crate::tensor::Tensor;
 
-/// What `data_transform` allows for an input. Contiguity is provided under every flag.
+/// Which conversions the spec's `data_transform` allows for an input. Any input may be made contiguous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flag {
     /// The input's layout may change, but not its dtype, unless the kernel's is complex.
@@ -20,7 +20,7 @@ pub enum Flag {
     SkipTransform,
 }
 
-/// One tensor argument, and how it may be prepared.
+/// One tensor argument of a call, and which conversions the runtime may apply to it for the kernel.
 #[derive(Clone, Debug)]
 pub struct Input<'a> {
     pub(super) tensors: Group<&'a Tensor>,
@@ -76,7 +76,7 @@ pub struct Call<'a> {
     pub(crate) attrs: &'a [Attr<'a>],
     pub(super) lengths: &'a [(usize, i64)],
     pub(crate) in_place: bool,
-    /// Without it the kernel is skipped, and the outputs may hold anything.
+    /// Whether the outputs' values matter. If not, the kernel is skipped, and the outputs may hold anything.
     pub(crate) wants_values: bool,
     pub(super) kernel_override: Option<&'static Kernel>,
     pub(super) allocator: Option<&'a OutputAllocator>,
@@ -113,13 +113,13 @@ impl<'a> Call<'a> {
         Self { in_place: true, ..self }
     }
 
-    /// Gives the number of each list output, with the length that the spec declares.
+    /// Sets how many tensors the spec declares for each list output, as pairs of the output's index and that length.
     #[inline]
     pub fn lengths(self, lengths: &'a [(usize, i64)]) -> Self {
         Self { lengths, ..self }
     }
 
-    /// Rules out every kernel but `kernel`, whatever its tier.
+    /// Makes the call choose `kernel` or fail, even if the policy would exclude the kernel's tier.
     pub fn with_kernel(self, kernel: &'static Kernel) -> Self {
         Self { kernel_override: Some(kernel), ..self }
     }
@@ -149,7 +149,7 @@ impl<'a> Call<'a> {
         if self.in_place { self.op.inplace } else { &[] }
     }
 
-    /// Gives `body` the same call on other tensors, and not in place.
+    /// Calls `body` with a copy of this call that has `tensors` as its inputs, and is not in place.
     pub(crate) fn with_inputs<R>(
         &self,
         tensors: &[Group<Tensor>],
@@ -177,7 +177,7 @@ impl<'a> Call<'a> {
         self.tensors(position.input)[position.item]
     }
 
-    /// A function that blames input `index` for an error.
+    /// Returns a function that adds the name of input `index` to an error, as the argument at fault.
     #[inline]
     pub(crate) fn blame(&self, index: usize) -> impl Fn(Error) -> Error + use<> {
         let op = self.op;

@@ -13,7 +13,7 @@ pub(crate) struct Choice {
     pub(crate) kernel: &'static Kernel,
     /// The device that runs the kernel, or `None` for the host.
     pub(crate) device: Option<&'static Context>,
-    /// The place of the call, where its new outputs end up. A fallback runs elsewhere.
+    /// The place of the call, where its new outputs end up, even if the kernel falls back to the CPU.
     pub(crate) home: Place,
     pub(crate) policy: Policy,
 }
@@ -37,7 +37,7 @@ impl Choice {
         self.kernel.place == "cpu"
     }
 
-    /// Whether the device compiles the CPU's element-wise kernel for itself.
+    /// Whether the kernel is element-wise and runs on a device that compiles it from its traced `Formula`.
     pub(super) fn runs_as_formula(&self) -> bool {
         self.kernel.is_elementwise()
             && self.device.is_some_and(|device| device.driver.runs_formulas())

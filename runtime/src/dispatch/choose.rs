@@ -1,4 +1,4 @@
-//! Chooses the kernel of a call: by kind, place and dtype, then tier, then the least copying.
+//! Chooses a call's kernel: by storage kind (dense or sparse), place and dtype, then by tier, then by least copying.
 
 use std::cmp::Reverse;
 use std::iter::zip;
@@ -45,7 +45,7 @@ pub(super) fn choose(call: &Call<'_>, policy: Policy) -> Result<Choice> {
     best_on(None)?.ok_or_else(|| Error::unsupported(missing()))
 }
 
-/// Whether the host, or else the device, of `choice` can run its kernel at all.
+/// Whether the kernel of `choice` can run on the device of `choice`, or on the host if that has no device.
 fn can_run(choice: &Choice) -> bool {
     let Some(device) = choice.device else { return choice.is_host_code() };
     if choice.is_host_code() {
@@ -55,8 +55,8 @@ fn can_run(choice: &Choice) -> bool {
     choice.kernel.is_written_for(device.place)
 }
 
-/// The best of `choices`, which come with the highest tier first. It is an error if there are some, but the
-/// flags and the policy forbid the conversions that each would need.
+/// Picks from `choices`, sorted by falling tier, the kernel of the highest usable tier that needs the least copying. It
+/// is an error if there are choices, but each needs a conversion that the spec or the policy forbids.
 fn best(call: &Call<'_>, choices: impl Iterator<Item = Choice>) -> Result<Option<Choice>> {
     let mut best: Option<(Choice, _)> = None;
     let mut refusal = None;
@@ -64,13 +64,14 @@ fn best(call: &Call<'_>, choices: impl Iterator<Item = Choice>) -> Result<Option
         if best.is_some_and(|(best, _)| best.kernel.tier > choice.kernel.tier) {
             break;
         }
-        // A kernel that was written for this very device comes before one that the device merely can run.
+        // Within a tier, prefer a device's kernel to CPU code, then the one that copies fewer bytes, then one written
+        // for this kind of device to one for every plug-in.
         let merit =
             |bytes| (!choice.is_host_code(), Reverse(bytes), choice.kernel.place != "plugin");
         match bytes_to_copy(call, &choice).map(merit) {
             Ok(merit) if best.is_none_or(|(_, most)| merit > most) => best = Some((choice, merit)),
             Ok(_) => {}
-            // The last refusal is that of the plainest kernel, which explains the most.
+            // Keep the last error: it is that of the lowest-tier kernel, whose needs are the easiest to understand.
             Err(error) => refusal = Some(error),
         }
     }
@@ -80,7 +81,7 @@ fn best(call: &Call<'_>, choices: impl Iterator<Item = Choice>) -> Result<Option
     }
 }
 
-/// The entry of `kernel.func` for the kinds of the inputs. An absent input fits any kind.
+/// The name in the spec's `kernel.func` that takes the inputs' storage kinds (dense, COO, ...). Absent inputs fit any.
 fn entry(call: &Call<'_>) -> Result<&'static KernelName> {
     let params = call.op.kernel_params.inputs(call.inputs.len());
     let is = |index: usize, kind: Kind| call.tensors(index).iter().all(|it| it.kind() == kind);
@@ -91,7 +92,7 @@ fn entry(call: &Call<'_>) -> Result<&'static KernelName> {
 }
 
 fn place(call: &Call<'_>) -> Place {
-    // Only an attribute can ask for pinned outputs.
+    // A pinned input selects the CPU. A call's outputs are pinned only if a `Place` attribute asks for that.
     let on_host_or = |place: Place| if place.is_host() { Place::Cpu } else { place };
     let selected = call.op.backend.iter().find_map(|selector| match *selector {
         PlaceSelector::Input(index) => call.tensors(index).first()?.location().map(on_host_or),
@@ -120,7 +121,7 @@ pub(super) fn dtype(call: &Call<'_>) -> Option<DType> {
     selected.or_else(|| promotion(call, voters(call)))
 }
 
-/// The inputs that decide the place and the dtype where no selector does.
+/// The inputs that decide a call's place and dtype if the spec names none: all that are not under `skip_transform`.
 fn voters(call: &Call<'_>) -> impl Iterator<Item = usize> {
     (0..call.inputs.len()).filter(|&index| call.inputs[index].flag != Flag::SkipTransform)
 }
@@ -129,7 +130,7 @@ fn promotion(call: &Call<'_>, inputs: impl Iterator<Item = usize>) -> Option<DTy
     inputs.flat_map(|index| call.tensors(index)).map(|tensor| tensor.dtype()).reduce(DType::promote)
 }
 
-/// The bytes of the inputs that `choice` needs converted. It is an error if a conversion is forbidden.
+/// How many bytes of input must be copied to suit the kernel of `choice`. It is an error if such a copy is forbidden.
 fn bytes_to_copy(call: &Call<'_>, choice: &Choice) -> Result<usize> {
     let mut bytes = 0usize;
     for (index, &requirement) in

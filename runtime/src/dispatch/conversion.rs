@@ -1,4 +1,4 @@
-//! Input preparation: makes a tensor what the kernel's parameter needs, in one pass or none.
+//! Input preparation: gives a tensor the place, dtype and layout that the kernel needs, with at most one copy.
 
 use super::call::Flag;
 use super::choice::Choice;
@@ -20,8 +20,8 @@ pub(crate) struct InputConversion {
 }
 
 impl InputConversion {
-    /// Pairs each dense part of `tensor` with the conversion that makes it meet `requirement`, or with `None` if it does
-    /// already. It is an error if the flag or the policy forbids that conversion.
+    /// Pairs each dense part of `tensor` (itself, or a sparse one's indices and values) with the conversion that makes
+    /// it meet `requirement`, or `None` if it does already. Fails if the spec's `flag` or the policy forbids that.
     #[inline]
     pub(crate) fn of_parts<'a>(
         tensor: &'a Tensor,
@@ -51,7 +51,7 @@ impl InputConversion {
         })
     }
 
-    /// Copies `tensor`, whose locked elements are `source`.
+    /// Copies `tensor` into new memory of this place, dtype and layout. `source` is its elements, locked by the caller.
     pub(super) fn apply(self, tensor: &Tensor, source: &Source<'_>) -> Result<NewTensor> {
         NewTensor::copy_of(source, self.place, self.dtype, self.strides(tensor))
     }
@@ -104,7 +104,7 @@ pub(super) fn place_for(found: Place, site: Site, flag: Flag, choice: &Choice) -
         Site::Any if !found.is_host() => found,
         Site::Any | Site::Host => Place::Cpu,
     };
-    // A fallback stands in for the device's kernel, which would have taken the tensor where it is.
+    // A CPU fallback may always copy a tensor from the call's device, since a device's kernel would need no move.
     if is_same_side(found, needed) || may_move || choice.falls_back() && found == choice.home {
         return Ok(needed);
     }
@@ -159,8 +159,8 @@ fn takes_full_preparation(requirement: Requirement, choice: &Choice) -> bool {
         && needs.all(|requirement| matches!(requirement.kind, Kind::Dense | Kind::SelectedRows))
 }
 
-/// Whether packing `tensor` in `layout` goes from one layout to the other, as opposed to only
-/// closing its gaps or undoing some other permutation.
+/// Whether making `tensor` contiguous in `layout` converts between row-major and channels-last, which a policy can
+/// forbid, as opposed to only closing its gaps or undoing some other permutation.
 #[inline]
 fn changes_layout(tensor: &Tensor, layout: Layout) -> bool {
     !tensor.is_contiguous_in(layout)

@@ -12,12 +12,12 @@ use crate::kernel::erased::{Form, Group, Groups, Site};
 use crate::meta::Meta;
 use crate::tensor::{Kind, Tensor};
 
-/// One output tensor, before anything is allocated.
+/// Where one output tensor is to end up, as decided before its strides are chosen or anything is allocated.
 pub(super) struct Destination {
-    /// What the kernel writes.
+    /// The dims and dtype of the result, as the shape rule gave them.
     pub(super) meta: Meta,
     pub(super) alias: OutputAlias,
-    /// The input whose values the output starts with, if the kernel only updates it.
+    /// The input whose values the output starts with, if the kernel takes the output as `InOut`.
     pub(super) start: Option<Position>,
 }
 
@@ -26,7 +26,7 @@ pub(super) struct Destination {
 pub(crate) enum OutputAlias {
     /// The output is a new tensor.
     None,
-    /// The kernel writes this input.
+    /// The kernel writes the output straight into the memory of this input.
     Direct(Position),
     /// The kernel writes new memory, which is then copied into this input.
     CopiedInto(Position),
@@ -45,7 +45,7 @@ impl OutputAlias {
     }
 }
 
-/// The destination of each output. None is [direct](OutputAlias::Direct) yet.
+/// Decides which outputs reuse an input. Only `plan_outputs`, later, makes any of them [direct](OutputAlias::Direct).
 pub(super) fn destinations(
     call: &Call<'_>,
     choice: &Choice,
@@ -65,7 +65,7 @@ pub(super) fn destinations(
             prepared_dtype: call.op.needed_dtype(kernel, input),
         };
         let destinations = reuse.each(call, metas).map_err(call.blame(input))?;
-        // A tensor that the kernel updates is an input in all but name.
+        // The tensor that an `InOut` output starts from is read like an input, so any move of it must be allowed.
         for start in destinations.items().iter().filter_map(|it| it.start) {
             let found = call.at(start).known_holder().place();
             place_for(found, Site::Own, call.inputs[input].flag, choice)
@@ -89,7 +89,7 @@ struct Reuse {
     kind: Kind,
     /// Whether this call puts the output in the input's memory. The plain form of an `inplace` op does not.
     shares_memory: bool,
-    /// Whether other dims or another dtype mean a misuse, and not an op like `reshape_` or `cast_`.
+    /// Whether the result must fit the input's dims and dtype. It need not for an op like `reshape_` or `cast_`.
     keeps_meta: bool,
     /// The dtype that the kernel takes the input in.
     prepared_dtype: Option<DType>,
@@ -145,8 +145,8 @@ impl Reuse {
         Ok(Destination { meta, alias, start })
     }
 
-    /// Whether the result goes into `source`. An op that changes the meta in a way that the input's memory cannot
-    /// hold gives a new tensor.
+    /// Whether an in-place call writes its result, of `meta`, into the input `source`. If the op casts, or reshapes in
+    /// a way that no view of `source` can, the result is a new tensor instead.
     fn can_hold(&self, source: &Tensor, meta: &Meta) -> Result<bool> {
         let reshapes =
             !self.keeps_meta && meta.dims() != source.dims() && meta.numel() == source.numel();
@@ -174,7 +174,8 @@ fn check_start(source: &Tensor, meta: &Meta) -> Result<()> {
     Ok(())
 }
 
-/// Checks all but that the result has the target's indices, which is known only once the kernel has run.
+/// Checks that a sparse result can be written into `target`. Their indices are compared later, after the kernel has
+/// run.
 fn check_sparse_target(target: &Tensor, result: &Meta, kind: Kind) -> Result<()> {
     if target.kind() != kind {
         let found = target.kind();

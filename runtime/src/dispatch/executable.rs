@@ -1,4 +1,4 @@
-//! A kernel that is specialised to how its operands lie, and lacks only their memory and its attributes.
+//! An `Executable` is a kernel specialised to its operands' dims and strides. A run supplies memory and attributes.
 //!
 //! This is the one place where kernels are run. An eager call, a step of a replay and a device's host thread each
 //! gather [`Operands`] in their own way, and hand them over.
@@ -30,9 +30,9 @@ pub(super) type Few<T> = SmallVec<[T; 4]>;
 pub(crate) struct Executable {
     name: &'static str,
     pub(super) choice: Choice,
-    /// It is `None` if there is nothing to compute. On a device the outputs then still inherit any failure.
+    /// What to run, or `None` if there is nothing to compute. Device outputs then still inherit the inputs' failures.
     code: Option<Code>,
-    /// The kernel's tensor parameters.
+    /// The geometry and storage of each input, in the order of the kernel's parameters.
     inputs: Vec<Group<Parts<Operand>>>,
     pub(super) outputs: Vec<Group<Operand>>,
     shape: LaunchShape,
@@ -45,13 +45,13 @@ pub(crate) enum Code {
     Chain(Arc<Chain>),
 }
 
-/// One dense tensor as the kernel gets it.
+/// Describes one dense input or output of the kernel: its dims and strides, and what sort of memory it is in.
 pub(crate) struct Operand {
     pub(crate) geometry: Geometry,
     pub(crate) storage: Storage,
 }
 
-/// Which list of [`Operands`] has the memory of an operand.
+/// What sort of memory an operand is in, which tells in which list of [`Operands`] a run finds it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Storage {
     /// The kernel touches no element: it takes an input's meta, or leaves a `view` output alone.
@@ -60,36 +60,36 @@ pub(crate) enum Storage {
     Device,
     /// The input is one number on the host, and goes to the device in the launch, as this dtype.
     Constant(DType),
-    /// The input is the only output of an element-wise kernel, which runs in place.
+    /// The input has no memory of its own: an element-wise kernel runs in place, and reads it from its only output.
     Output,
     /// The kernel decides the output's size, and allocates it.
     Unallocated,
 }
 
-/// How the elements are divided up for an element-wise kernel.
+/// How a run presents the operands to the kernel: as whole tensors, strip by strip, or through a compiled formula.
 enum LaunchShape {
     /// The kernel is a general one, and sees whole tensors.
     Whole,
-    /// Host code sees a strip at a time.
+    /// The kernel is element-wise CPU code, and is called on one strip at a time, in the order of this walk.
     Strips(Walk),
-    /// A device sees each operand in its memory with these strides for the outputs' dims. The first run traces the
-    /// formula, and the device keeps its compiled function in that.
+    /// The kernel is element-wise and compiled by a device. This holds each operand's strides, broadcast to the
+    /// outputs' dims, and the formula once the first run has traced it. The device caches its compiled code in that.
     Formula(Vec<Strides>, Mutex<Option<Box<Formula>>>),
 }
 
-/// The memory for one run. Each list is in the order of the kernel's parameters.
+/// The memory of the inputs and outputs for one run of a kernel. Each list is in the order of the kernel's parameters.
 #[derive(Default)]
 pub(crate) struct Operands<'l, 'a> {
     /// The bytes of each input on the host, from its lowest element to its highest.
     pub(crate) reads: &'l [&'a [u8]],
     pub(crate) writes: &'l mut [&'a mut [u8]],
-    /// The inputs whose memory streams use. The caller has locked them.
+    /// The inputs in device memory, whose uses by streams are tracked. The caller has locked them.
     pub(crate) tracked_reads: &'l [&'a Tensor],
     pub(crate) tracked_writes: &'l [&'a Tensor],
     pub(crate) unallocated: &'l mut [&'a mut Unallocated],
 }
 
-/// The lists of [`Operands`], while they are being gathered.
+/// Owns the lists that [`Operands`] borrows, so that a caller can fill them before it runs a kernel.
 #[derive(Default)]
 pub(crate) struct OperandLists<'a> {
     pub(crate) reads: Few<&'a [u8]>,
@@ -157,8 +157,8 @@ impl Executable {
         self.code.is_some()
     }
 
-    /// Runs the kernel, or on a device queues it. `attrs` are the op's, and for a formula the same in every run.
-    /// A random op draws from `generator`, or without one from the thread's next.
+    /// Runs the kernel, or on a device queues it. `attrs` are the op's, and must be the same in every run of a formula,
+    /// which keeps them. A random op uses `generator`, or if that is `None` draws a new one from this thread's state.
     #[inline(always)]
     pub(crate) fn run(
         self: &Arc<Self>,
@@ -217,7 +217,7 @@ impl Executable {
         let (mut reads, mut tracked) = (operands.reads.iter(), operands.tracked_reads.iter());
         let mut source = |operand| match operand {
             &Operand { storage: Storage::None, ref geometry } => Source::Cpu(geometry.view(&[])),
-            // Host code that a device runs gets the device's memory as plain bytes.
+            // Only a device's own kernel gets device tensors. CPU code that a device runs gets plain bytes, below.
             Operand { storage: Storage::Device, .. } if work.is_some() => {
                 Source::Tracked(tracked.next().expect(LISTED))
             }
@@ -266,7 +266,7 @@ impl Executable {
             (None, _) => work.submit(|_| Ok(())),
             (Some(code), LaunchShape::Formula(strides, kept)) => {
                 let mut kept = kept.lock();
-                // A random op's generator is an attribute that differs in each run.
+                // A random op is traced anew in each run, since the formula holds its generator, which changes.
                 kept.take_if(|_| matches!(code, Code::Kernel(op) if op.is_random));
                 let formula = match &mut *kept {
                     Some(formula) => formula,
@@ -284,7 +284,7 @@ impl Executable {
         self.inputs.iter().flat_map(Group::items).flat_map(Parts::all)
     }
 
-    /// The formula of `code`. Each input that is passed by value has become one of its last constants.
+    /// Traces `code` to a formula. Each CPU number among the inputs becomes a constant, appended after the others.
     fn trace(&self, code: &Code, attrs: &[&Attr<'_>]) -> Result<Formula> {
         let mut formula = match code {
             Code::Kernel(_) => self.choice.kernel.formula(attrs),
@@ -307,7 +307,7 @@ impl Executable {
         Ok(formula)
     }
 
-    /// Puts the numbers in `reads` into the constants that [`Executable::trace`] has made for them.
+    /// Stores this run's CPU numbers, `reads`, in the formula constants that [`Executable::trace`] appended for them.
     fn set_constants(&self, formula: &mut Formula, reads: &[&[u8]]) {
         let inputs = self.dense_inputs().filter_map(|input| match input.storage {
             Storage::Constant(dtype) => Some((&input.geometry, dtype)),
@@ -360,7 +360,7 @@ impl Executable {
         }
         let executable = Arc::clone(self);
         let attrs: Vec<_> = attrs.iter().map(|attr| attr.to_static()).collect();
-        // The kernel allocates such outputs on the host, from where they are delivered.
+        // An output that the kernel sizes is allocated on the CPU, and delivery then moves it to the device.
         let mut results: Vec<_> = operands.unallocated.iter().map(|it| it.on_cpu()).collect();
         let (sender, receiver) = mpsc::channel();
         let [reads, writes] = [operands.tracked_reads, operands.tracked_writes]

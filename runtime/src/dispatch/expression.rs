@@ -1,4 +1,4 @@
-//! The steps of a spec's expressions that take more than an operator.
+//! Functions that generated code calls to evaluate the expressions in a spec, such as the length of a list output.
 
 use std::borrow::Borrow;
 
@@ -12,14 +12,14 @@ use crate::tensor::Tensor;
 pub enum Expression {}
 
 impl Expression {
-    /// The result of checked integer arithmetic.
+    /// Unwraps the `result` of checked integer arithmetic. An overflow or a division by zero becomes an error of `op`.
     pub fn checked<T>(op: &'static str, result: Option<T>) -> Result<T> {
         result.ok_or_else(|| {
             Error::invalid("an expression in the spec overflows or divides by zero").in_op(op)
         })
     }
 
-    /// `items[index]`, where the items are the argument `argument` or its dims.
+    /// `items[index]`, or an error that names `op` and `argument`. The items are that list argument, or its dims.
     pub fn item<T: Copy + std::fmt::Debug>(
         op: &'static str,
         argument: &'static str,
@@ -37,17 +37,17 @@ impl Expression {
         found.copied().ok_or_else(refusal)
     }
 
-    /// Each item as a wider type.
+    /// Converts a list attribute to a wider element type, such as `int[]` to `int64_t[]`, for an op that takes that.
     pub fn widened<T: Copy, Wider: From<T>>(items: &[T]) -> Vec<Wider> {
         items.iter().copied().map(Wider::from).collect()
     }
 
-    /// A list argument in the form that an optional one has.
+    /// Borrows each tensor of a list, to pass it to an op's optional list parameter, which takes only references.
     pub fn references(tensors: &[impl Borrow<Tensor>]) -> Vec<&Tensor> {
         tensors.iter().map(Borrow::borrow).collect()
     }
 
-    /// A device of a kind whose name the generator has checked.
+    /// The place of device `index` of `kind`, such as `cuda`. Panics on a bad name, which the generator has ruled out.
     pub fn device(kind: &str, index: u16) -> Place {
         Place::Device(DeviceKind::new(kind).expect("a spec names only valid devices"), index)
     }

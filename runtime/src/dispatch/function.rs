@@ -12,7 +12,7 @@ use crate::memory::computing_results;
 use crate::tensor::Tensor;
 
 impl FunctionName {
-    /// Calls the function as the body of `op`.
+    /// Runs the `#[function]` of this name as the body of the op `op`, after the interceptors have seen the call.
     pub fn call(
         &self,
         op: &'static str,
@@ -31,7 +31,8 @@ impl FunctionName {
 }
 
 impl Backward {
-    /// Runs `body`, which is that of an op without a kernel, as one step that has this gradient.
+    /// Runs `body`, which implements an op by calling others, so that a tape notes one step with `self` as its
+    /// gradient.
     pub fn around(
         &'static self,
         name: &'static str,
@@ -54,7 +55,7 @@ pub struct WriteBack<'a> {
     pairs: Vec<(&'a mut Tensor, &'a Tensor)>,
 }
 
-/// The forms of an op's result.
+/// The types that one result of an op can have: a tensor, a list of them, or an `Option` of either.
 pub trait Results {
     fn tensors(&mut self) -> &mut [Tensor];
 }
@@ -78,12 +79,12 @@ impl<T: Results> Results for Option<T> {
 }
 
 impl<'a> WriteBack<'a> {
-    /// Starts with nothing to write.
+    /// Starts an empty list of results to copy into inputs. `op` names the op in errors.
     pub fn new(op: &'static str) -> Self {
         Self { op, pairs: Vec::new() }
     }
 
-    /// Checks that `result` fits the input `argument`, whose tensors are `targets`.
+    /// Checks that `result` fits `targets`, the tensors of the input `argument`, and notes it to be copied there.
     pub fn add(
         mut self,
         argument: &'static str,
@@ -105,7 +106,7 @@ impl<'a> WriteBack<'a> {
         Ok(self)
     }
 
-    /// Writes every result, or on an error none, and replaces it by the tensor that now holds it.
+    /// Copies every result into its input, or on an error none. Each result is then replaced by a handle to that input.
     pub fn finish(self) -> Result<()> {
         let changed = self.pairs.iter().filter(|(result, target)| !result.has_elements_of(target));
         let copies: Vec<_> = changed.map(|(result, target)| (&**result, *target)).collect();

@@ -15,8 +15,8 @@ use crate::tensor::Tensor;
 /// Tells a backward op that is a `#[function]` which of its outputs are needed.
 struct WantedOutputs {
     wanted: Vec<bool>,
-    /// How many functions are running. Only the outermost is the backward op, and those that it calls give all
-    /// of their outputs.
+    /// How many nested `#[function]`s are running. `wanted` applies only at depth 1, which is the backward op itself,
+    /// and not to the functions that it calls.
     depth: Cell<usize>,
 }
 
@@ -29,20 +29,20 @@ impl Interceptor for WantedOutputs {
     }
 }
 
-/// In a `#[function]` that is a backward op: `gradient()`, unless nothing needs the op's output of this
-/// number. List that output under `optional`.
+/// Lets a backward op that is a `#[function]` skip work: returns `gradient()`, or `None` if the backward pass does not
+/// need the op's output with index `output`. The spec must list that output under `optional`.
 pub fn if_wanted<T>(output: u32, gradient: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
     let hint = intercept::innermost::<WantedOutputs>().filter(|hint| hint.depth.get() == 1);
     let is_skipped = hint.is_some_and(|hint| hint.wanted.get(output as usize) == Some(&false));
     (!is_skipped).then(gradient).transpose()
 }
 
-/// Runs `body`, which calls a backward op. `wanted` says for each of that op's outputs whether it is needed.
+/// Runs `body`, which calls a backward op, and lets `if_wanted` there see which of the op's outputs are `wanted`.
 pub(crate) fn wanting<R>(wanted: impl Iterator<Item = bool>, body: impl FnOnce() -> R) -> R {
     intercept::scope(Rc::new(WantedOutputs { wanted: wanted.collect(), depth: Cell::new(0) }), body)
 }
 
-/// Skips the kernel of an op's calls.
+/// An interceptor under which calls of this op, unless in place, allocate their outputs but do not run the kernel.
 struct SkipKernel(&'static Op);
 
 impl Interceptor for SkipKernel {
@@ -53,8 +53,8 @@ impl Interceptor for SkipKernel {
 }
 
 impl Op {
-    /// Runs `body`, in which a tape records a call of this op for the sake of its gradient alone. The kernel runs
-    /// only if the backward op reads its results, so those may hold anything.
+    /// Runs `body`, which calls this op only so that a tape notes the call. The op's kernel is skipped unless the
+    /// backward op reads its results, so the outputs may hold anything.
     pub fn only_for_gradients<R>(&'static self, body: impl FnOnce() -> R) -> R {
         let is_output = |it: &SavedArgument| matches!(it, SavedArgument::Output(_));
         match self.backward {

@@ -1,4 +1,4 @@
-//! Runs the shape rule, and holds it to what the spec and the kernel say.
+//! Runs a call's shape rule, and checks the resulting metas against what the spec and the kernel declare.
 
 use std::iter::zip;
 
@@ -85,7 +85,7 @@ fn broadcast_all(
     Ok(Group::One(result))
 }
 
-/// The outputs of a built-in rule: each is like `model`, in the dtype that the kernel writes.
+/// The output metas of a built-in shape rule: each is a copy of `model`, with the dtype that the kernel writes.
 fn built_in(call: &Call<'_>, kernel: &Kernel, model: &Group<Meta>) -> Result<Groups<Meta>> {
     let output = |index: usize, dtype: Option<DType>| {
         let group = model.as_ref().try_map(|meta| with_dtype(meta, dtype))?;

@@ -1,4 +1,4 @@
-//! Resolves how each input reaches the kernel.
+//! Plans how each input of a call reaches the kernel: borrowed where it is, or as a converted copy.
 
 use std::iter::zip;
 
@@ -14,7 +14,7 @@ use crate::place::Place;
 use crate::profile::Conversion;
 use crate::tensor::{Geometry, Parts, Tensor};
 
-/// A plan for each dense part of each tensor parameter of the kernel.
+/// The plans of a kernel's inputs: by parameter, by tensor in a list, and by part (indices, values) of a sparse one.
 pub(super) type Inputs = Vec<Group<Parts<InputPlan>>>;
 
 /// How one dense tensor of the call, or one part of a sparse one, reaches the kernel.
@@ -23,27 +23,27 @@ pub(super) struct InputPlan {
     pub(super) position: Position,
     part: usize,
     pub(super) preparation: Preparation,
-    /// How the elements lie when the kernel gets them.
+    /// The meta and strides that the kernel sees, which after a conversion are those of the copy.
     pub(super) geometry: Geometry,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Preparation {
-    /// The kernel takes only the meta.
+    /// The kernel takes only the input's meta, and reads none of its elements.
     MetaOnly,
-    /// The kernel reads the caller's memory on the CPU.
+    /// The kernel reads the caller's tensor without a copy, in ordinary CPU memory.
     BorrowCpu,
-    /// The kernel reads the caller's memory in another place.
+    /// The kernel reads the caller's tensor without a copy, in this place, which is pinned memory or a device.
     Borrow(Place),
     /// The input is one number on the CPU, which a device's formula gets as a constant of this dtype.
     ByValue(DType),
-    /// The kernel reads a copy.
+    /// The kernel reads a copy of the input, in the place, dtype and layout that it needs.
     Convert(InputConversion),
-    /// The input is the very elements of the output, which an element-wise kernel overwrites as it goes.
+    /// The input is also the target of an in-place call, so the element-wise kernel reads it from the output's memory.
     Overwritten,
 }
 
-/// Plans the inputs, and adds each conversion that this takes to `conversions`.
+/// Plans how each input reaches the kernel. Each copy that this needs is described in `conversions`, for the profiler.
 pub(super) fn plan_inputs(
     call: &Call<'_>,
     choice: &Choice,
@@ -86,7 +86,7 @@ pub(super) fn plan_inputs(
     zip(call.op.kernel_inputs(), choice.kernel.inputs).map(plan_group).collect()
 }
 
-/// The plans whose tensors the call locks and reads.
+/// The plans of the inputs that are locked for reading: all but the meta-only ones and those overwritten in place.
 pub(super) fn reads(inputs: &Inputs) -> impl Iterator<Item = &InputPlan> + Clone {
     let plans = inputs.iter().flat_map(Group::items).flat_map(Parts::all);
     plans.filter(|it| !matches!(it.preparation, Preparation::MetaOnly | Preparation::Overwritten))
@@ -99,7 +99,7 @@ impl InputPlan {
         &call.at(self.position).dense_parts()[self.part]
     }
 
-    /// Checks that the tensor fits its holder, and says how to lock that.
+    /// Checks that the input's elements lie within its holder, and returns that holder to be locked for reading.
     #[inline]
     pub(super) fn claim<'a>(&self, call: &Call<'a>) -> Result<(&'a Holder, Access)> {
         let tensor = self.tensor(call);
@@ -110,7 +110,7 @@ impl InputPlan {
         Ok((holder, Access::Read))
     }
 
-    /// Whether the kernel would read the very elements of `target`, in the caller's memory.
+    /// Whether this input is borrowed, not copied, and is exactly the same elements as the in-place `target`.
     pub(super) fn is_alias_of(&self, target: &Tensor, call: &Call<'_>) -> bool {
         matches!(self.preparation, Preparation::BorrowCpu | Preparation::Borrow(_))
             && self.tensor(call).has_elements_of(target)

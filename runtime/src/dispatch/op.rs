@@ -27,64 +27,63 @@ pub struct Op {
     pub(crate) is_collective: bool,
     pub(crate) has_fixed_addresses: bool,
     pub(crate) has_side_effect: bool,
-    /// Each attribute's default, or else some value of its type.
+    /// Gives each attribute's default, or any value of its type. Fusion patterns use it for those that they omit.
     pub(crate) blank_attrs: fn() -> Vec<Attr<'static>>,
     pub(super) inplace: &'static [(usize, usize)],
     view: &'static [(usize, usize)],
 }
 
-/// An entry of `kernel.func` with a kind other than `dense`: the name, and the kind of each tensor
-/// that the kernel takes.
+/// A sparse kernel in the spec's `kernel.func`: its name, and the storage kind (dense, COO, ...) of each input.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry(pub &'static KernelName, pub &'static [Kind]);
 
-/// A shape rule.
+/// The shape rule of an op: one of the two built-in ones, or the op's own.
 #[derive(Clone, Copy, Debug)]
 pub enum Rule {
-    /// Each output is like the first tensor.
+    /// Each output has the dims and the LoD of the rule's first input.
     Unchanged,
     /// Each output has the shape that the tensors broadcast to.
     Broadcast,
-    /// A function marked `#[infer_meta]`.
+    /// The rule is the function of this name that is marked `#[infer_meta]`.
     Custom(&'static RuleName),
 }
 
-/// An item of `param`.
+/// One argument in a spec's `param` list, which says what the shape rule or the kernel is passed.
 #[derive(Clone, Copy, Debug)]
 pub enum Param {
-    /// An input of the op.
+    /// The op's input with this index.
     Input(usize),
-    /// An attribute of the op.
+    /// The op's attribute with this index.
     Attr(usize),
-    /// A constant.
+    /// A constant that is written in the spec, and is passed like an attribute.
     Literal(&'static Attr<'static>),
 }
 
-/// A source for the kernel's dtype, under `kernel.data_type`.
+/// Where a call gets the dtype that its kernel is chosen by: one item of the spec's `kernel.data_type`.
 #[derive(Clone, Copy, Debug)]
 pub enum DTypeSelector {
-    /// An input's dtype.
+    /// The dtype of the input with this index.
     Input(usize),
-    /// A `DataType` attribute.
+    /// The value of the `DataType` attribute with this index.
     Attr(usize),
-    /// The complex dtype that holds an input's.
+    /// The smallest complex dtype that can hold the values of the input with this index.
     Complex(usize),
-    /// The promotion of these inputs, or float32 if that is bool or an integer.
+    /// The dtype that the inputs with these indices promote to, or float32 if that is bool or an integer.
     Float(&'static [usize]),
     /// This dtype, whatever the arguments are.
     Fixed(DType),
 }
 
-/// A source for the kernel's place, under `kernel.backend`.
+/// Where a call gets the place that its kernel is chosen by: one item of the spec's `kernel.backend`.
 #[derive(Clone, Copy, Debug)]
 pub enum PlaceSelector {
-    /// An input's place.
+    /// The place of the input with this index.
     Input(usize),
-    /// A `Place` attribute.
+    /// The value of the `Place` attribute with this index.
     Attr(usize),
 }
 
-/// The arguments that a rule or kernel takes: all of the op's, or a list.
+/// Which of an op's arguments its shape rule or kernel takes: all of them, or those in the spec's `param` list.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Params {
     All,
@@ -92,7 +91,7 @@ pub(super) enum Params {
 }
 
 impl Params {
-    /// The numbers of the inputs among the arguments, in an op that has `count` inputs.
+    /// The indices of the op's inputs that the rule or kernel takes. The op has `count` inputs in all.
     pub(super) fn inputs(self, count: usize) -> SmallVec<[usize; 4]> {
         match self {
             Self::All => (0..count).collect(),
@@ -105,14 +104,14 @@ impl Params {
         }
     }
 
-    /// The attributes and constants among the arguments, given all of the op's attributes.
+    /// The attributes that the rule or kernel takes, picked from `all` of the call's, and any constants of `param`.
     pub(super) fn attrs<'a>(self, all: &'a [Attr<'a>]) -> SmallVec<[&'a Attr<'a>; 4]> {
         let mut attrs = SmallVec::new();
         self.push_attrs(all, &mut attrs);
         attrs
     }
 
-    /// As [`Params::attrs`], into a list that a small call then need not move.
+    /// As [`Params::attrs`], but appends to the caller's list, since returning a list would slow a small call.
     #[inline(always)]
     pub(super) fn push_attrs<'a>(
         self,
@@ -133,7 +132,7 @@ impl Params {
 }
 
 impl Op {
-    /// An op with these inputs and outputs. Each further method sets the key of its name.
+    /// Starts a descriptor with these input and output names. Each builder method sets the spec key of its name.
     pub const fn new(
         name: &'static str,
         inputs: &'static [&'static str],
@@ -197,17 +196,17 @@ impl Op {
         Self { kernel_params: Params::Listed(params), ..self }
     }
 
-    /// Sets `kernel.data_type`. The first selector whose argument is present decides.
+    /// Sets `kernel.data_type`: the first selector whose argument the call has gives the dtype to choose a kernel by.
     pub const fn data_type(self, data_type: &'static [DTypeSelector]) -> Self {
         Self { data_type, ..self }
     }
 
-    /// Sets `kernel.backend`. The first selector whose argument is present decides.
+    /// Sets `kernel.backend`: the first selector whose argument the call has gives the place to choose a kernel by.
     pub const fn backend(self, backend: &'static [PlaceSelector]) -> Self {
         Self { backend, ..self }
     }
 
-    /// The trait `random`: the kernel takes a generator after its attributes.
+    /// Sets the spec's trait `random`: the kernel takes a random number generator after its attributes.
     pub const fn random(self) -> Self {
         Self { is_random: true, ..self }
     }
@@ -227,17 +226,17 @@ impl Op {
         Self { has_side_effect: true, ..self }
     }
 
-    /// For each attribute under `args`, its default, or else any value of its type.
+    /// Sets the function that lists each attribute's default, or for one without a default any value of its type.
     pub const fn attrs(self, blank_attrs: fn() -> Vec<Attr<'static>>) -> Self {
         Self { blank_attrs, ..self }
     }
 
-    /// Sets `inplace`, as pairs of an input and an output.
+    /// Sets `inplace`: pairs of indices, of an input and of the output that the in-place form writes into it.
     pub const fn inplace(self, inplace: &'static [(usize, usize)]) -> Self {
         Self { inplace, ..self }
     }
 
-    /// Sets `view`, as pairs of an input and an output.
+    /// Sets `view`: pairs of indices, of an input and of the output that shares its memory.
     pub const fn view(self, view: &'static [(usize, usize)]) -> Self {
         Self { view, ..self }
     }
@@ -251,17 +250,17 @@ impl Op {
         self.inputs.len()
     }
 
-    /// The entries of `kernel.func`, the dense one first.
+    /// The kernel names that the spec lists under `kernel.func`, the one for dense tensors first.
     pub fn kernel_names(&self) -> impl Iterator<Item = &'static KernelName> {
         self.kernel.into_iter().chain(self.sparse_kernels.iter().map(|entry| entry.0))
     }
 
-    /// The attribute that comes first in choosing the kernel's dtype, if one does.
+    /// The index of the attribute that sets the kernel's dtype, if `kernel.data_type` starts with an attribute.
     pub fn dtype_attr(&self) -> Option<usize> {
         if let [DTypeSelector::Attr(index), ..] = *self.data_type { Some(index) } else { None }
     }
 
-    /// The sources of the kernel's place, of which the first that is set wins.
+    /// The arguments that can decide where the kernel runs (`kernel.backend`). The first that a call has decides.
     pub fn place_selectors(&self) -> &'static [PlaceSelector] {
         self.backend
     }
@@ -281,7 +280,7 @@ impl Op {
         self.requirement(kernel, index)?.dtype
     }
 
-    /// What `kernel` asks of input `index`, if it takes it.
+    /// The dtype, layout and place that `kernel` needs the op's input `index` in, or `None` if it does not take it.
     pub fn requirement(&self, kernel: &Kernel, index: usize) -> Option<Requirement> {
         kernel.inputs.get(self.kernel_inputs().iter().position(|&param| param == index)?).copied()
     }
@@ -291,7 +290,7 @@ impl Op {
         self.kernel_params.inputs(self.inputs.len())
     }
 
-    /// The attributes that the kernel takes out of the op's `attrs`, with the constants under `param`.
+    /// Owned copies of those of the op's `attrs` that the kernel takes, and of any constants in `kernel.param`.
     pub(crate) fn kernel_attrs(&self, attrs: &[Attr<'_>]) -> Vec<Attr<'static>> {
         self.kernel_params.attrs(attrs).into_iter().map(Attr::to_static).collect()
     }

@@ -31,12 +31,12 @@ pub struct Operators {
     pub binary: [(BinaryOp, Option<BinaryOp>); Operator::Xor as usize + 1],
 }
 
-/// Exactly one entry makes the operators work.
+/// Where the standard ops register the functions behind the operators. With no entry, or several, operators fail.
 #[distributed_slice]
 pub static OPERATORS: [Operators];
 
 impl Operators {
-    /// The one entry of [`OPERATORS`].
+    /// The functions registered in [`OPERATORS`]. It is an error unless exactly one set is registered.
     #[inline]
     pub fn get() -> Result<&'static Self> {
         match &*OPERATORS {
@@ -89,7 +89,7 @@ pub enum Operator {
 pub enum Operand<'a> {
     /// Another tensor.
     Tensor(&'a Tensor),
-    /// A number, which never widens a tensor of its own family.
+    /// A number. It takes the tensor's dtype if both are of one family (integer, float, ...): float16 * 2.0 is float16.
     Number(Scalar),
 }
 
@@ -115,7 +115,7 @@ impl Operator {
         self.with_operand(target, right, |right| op(target, right)).map(drop)
     }
 
-    /// Whether [`Operator::assign`] has an op to call.
+    /// Whether the operator has an in-place form, such as `+=`, for [`Operator::assign`] to call.
     pub fn can_assign(self) -> bool {
         matches!(self.ops(), Ok((_, Some(_))))
     }
@@ -142,7 +142,7 @@ impl Operator {
             Operand::Number(number) => number,
         };
         let dtype = self.operand_dtype(number, tensor.dtype())?;
-        // In a 16-bit float the number itself could round or overflow, before the op does.
+        // Beside a 16-bit float tensor, pass the number as float32, where it does not round or overflow before the op.
         let is_widened = matches!(dtype, DType::F16 | DType::BF16) && !self.is_comparison();
         let number = Tensor::number(number, if is_widened { DType::F32 } else { dtype })?;
         let result = match tensor.location() {
@@ -154,7 +154,8 @@ impl Operator {
         if is_widened { result.to_dtype(dtype) } else { Ok(result) }
     }
 
-    /// The dtype in which `number` meets a tensor. An integer may wrap where the result would wrap to the same value.
+    /// The dtype to give `number` when the other operand has dtype `tensor`. An integer that is out of range may wrap
+    /// for operators like `+`, whose result would wrap to the same value anyway.
     fn operand_dtype(self, number: Scalar, tensor: DType) -> Result<DType> {
         let dtype = number.promote(tensor);
         let is_whole = dtype.family() < Family::Float;
@@ -169,14 +170,15 @@ impl Operator {
     }
 }
 
-/// `number` as the input of any op, beside others that promote to `dtype` and are in `place`.
+/// Makes a tensor of `number`, to pass to an op whose other inputs promote to `dtype` and are in `place`.
 ///
-/// It never widens them within its own family, so it is an error if it is out of their range.
+/// If `number` is of the family of `dtype` (integer, float, ...), it takes that dtype, and it is an error if it does
+/// not fit.
 pub fn number_as_input(number: Scalar, dtype: DType, place: Place) -> Result<Tensor> {
     let dtype = number.promote(dtype);
     check_in_range(number, dtype)?;
     let number = Tensor::number(number, dtype)?;
-    // The number is moved here, since a policy that forbids moves would ask the caller to move a tensor that it lacks.
+    // Move it now: if dispatch had to, a strict policy would tell the user to move a tensor that they never made.
     if place.is_host() { Ok(number) } else { number.moved(place) }
 }
 

@@ -25,16 +25,16 @@ use crate::tensor::{Geometry, Kind, Parts, Tensor};
 pub(crate) struct OutputPlan {
     /// The number of the op's output that the tensor belongs to.
     pub(crate) index: usize,
-    /// How the elements lie where the kernel writes them.
+    /// The meta and strides of the memory that the kernel writes.
     pub(crate) geometry: Geometry,
     pub(crate) alias: OutputAlias,
-    /// The input whose values are copied in first, for a kernel that only updates the output.
+    /// The input whose values are copied into the output before the kernel runs, if it takes the output as `InOut`.
     pub(crate) start: Option<Position>,
-    /// The kind of the output, if the kernel decides its size and so allocates it.
+    /// The output's storage kind (dense or sparse), if the kernel decides its size and so allocates it.
     pub(crate) sized_by_kernel: Option<Kind>,
 }
 
-/// Plans the outputs, and marks the inputs that a kernel overwrites as it reads them.
+/// Plans each output's memory and strides, and marks in `inputs` those that an in-place kernel reads from its output.
 pub(super) fn plan_outputs(
     call: &Call<'_>,
     choice: &Choice,
@@ -53,7 +53,8 @@ pub(super) fn plan_outputs(
         })
         .collect();
 
-    // Away from the CPU a delivery can fail, and a direct write could not be taken back then.
+    // A refused or failed call must change no target. Copying a result to or on a device can fail, and could not undo a
+    // direct write. So targets are written directly only if all is on the CPU, or no output needs such a copy.
     let mut targets = all().filter_map(|(_, it)| it.alias.target());
     let is_all_on_cpu = choice.home == Place::Cpu
         && targets.all(|position| call.at(position).location() == Some(Place::Cpu));
@@ -87,7 +88,7 @@ pub(super) fn plan_outputs(
     groups.map(|(index, group)| group.map(|destination| plan(index, destination))).collect()
 }
 
-/// The sorted ids of the holders that a call uses, once for each use.
+/// The sorted ids of a call's holders, once for each use, to tell whether other arguments share a target's memory.
 struct Sharing(Vec<usize>);
 
 impl Sharing {
@@ -96,7 +97,7 @@ impl Sharing {
         inputs: &Inputs,
         destinations: impl Iterator<Item = &'d Destination>,
     ) -> Self {
-        // An output's target and its start are the same tensor, so they count as one use.
+        // The tensor that an output overwrites is also the one that an `InOut` output starts from, so count it once.
         let reused = destinations.filter_map(|it| it.alias.target().or(it.start));
         let tensors = reads(inputs).map(|it| it.tensor(call));
         let tensors = tensors.chain(reused.map(|position| call.at(position).value_part()));
@@ -110,7 +111,8 @@ impl Sharing {
     }
 }
 
-/// A general kernel may fail halfway, so it gets the caller's memory only where it asks for that with `InOut`.
+/// Whether the kernel may write an in-place output straight into the caller's tensor. A general kernel may fail
+/// halfway, so it may do so only where it asks for that with `InOut`.
 fn can_write_directly(
     call: &Call<'_>,
     choice: &Choice,
@@ -140,7 +142,7 @@ fn mark_overwritten(call: &Call<'_>, inputs: &mut Inputs, target: &Tensor) {
     }
 }
 
-/// An output that may have any strides gets those of an input, so that a layout carries through.
+/// The strides of a new output: the layout that the kernel needs, or else an input's, so that channels-last carries on.
 fn strides_for(requirement: Requirement, inputs: &Inputs, dims: &[usize]) -> Strides {
     if let Some(layout) = requirement.layout() {
         return layout.strides(dims);
@@ -156,13 +158,14 @@ fn strides_for(requirement: Requirement, inputs: &Inputs, dims: &[usize]) -> Str
 }
 
 impl OutputPlan {
-    /// Whether the output is a new tensor whose dims need no allocation, and that is not filled before the kernel.
+    /// Whether the output suits the fast path `bind_plain`: new, of known size, not prefilled, and with inline dims.
     pub(super) fn is_plain(&self) -> bool {
         matches!((self.alias, self.start, self.sized_by_kernel), (OutputAlias::None, None, None))
             && self.geometry.meta.rank() <= INLINE_RANK
     }
 
-    /// Checks the caller's tensor that the output is written into or starts from, and says how to lock it.
+    /// Checks the caller's tensor that the output overwrites or starts from, and returns its holder and the lock
+    /// needed.
     pub(super) fn claim<'a>(&self, call: &Call<'a>) -> Result<Option<(&'a Holder, Access)>> {
         let claim = match (self.alias.target(), self.start) {
             (Some(at), _) => (at, call.at(at).value_part().writable(), Access::Write),
@@ -173,7 +176,7 @@ impl OutputPlan {
         Ok(Some((holder.map_err(call.blame(position.input))?, access)))
     }
 
-    /// The caller's tensor at `position`, seen with the output's dims.
+    /// The call's input at `position`, which this output reuses, reshaped to the output's dims if those differ.
     pub(crate) fn seen_in(&self, call: &Call<'_>, position: Position) -> Result<Tensor> {
         let (tensor, dims) = (call.at(position), self.geometry.meta.dims());
         match self.alias {

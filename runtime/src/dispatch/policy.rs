@@ -1,4 +1,4 @@
-//! What the runtime may do on its own.
+//! The policy: which conversions, fallbacks and kernels dispatch may use without being asked.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU8;
@@ -26,7 +26,7 @@ pub struct Policy {
     allows_tf32: bool,
 }
 
-/// Every call reads the policy, so it is kept as [bits](Policy::to_bits), which need no lock.
+/// The policy of the process, outside any scope. Every call reads it, so it is [one byte](Policy::to_bits), not a lock.
 static DEFAULT: AtomicU8 = AtomicU8::new(Policy::PERMISSIVE.to_bits());
 
 thread_local! {
@@ -34,7 +34,7 @@ thread_local! {
 }
 
 impl Policy {
-    /// Allows all that leaves a result as it is. It is the default until [`Policy::make_default`] sets another.
+    /// Allows every move, layout change and fallback, but not TF32. The default, until [`Policy::make_default`].
     pub const PERMISSIVE: Self = Self {
         change_place: true,
         change_layout: true,
@@ -81,7 +81,7 @@ impl Policy {
         Self { change_place: allowed, ..self }
     }
 
-    /// Whether the CPU's kernel may run a call on a device that has none.
+    /// Sets whether a call on a device that has no kernel for it may run the CPU's kernel instead.
     pub const fn fall_back(self, allowed: bool) -> Self {
         Self { fall_back: allowed, ..self }
     }
@@ -91,7 +91,7 @@ impl Policy {
         Self { change_layout: allowed, ..self }
     }
 
-    /// Ignores kernels above `tier`. [`Tier::Reference`] gives the results to test others against.
+    /// Makes dispatch ignore kernels above `tier`. [`Tier::Reference`] leaves the plain ones that tests compare with.
     pub const fn highest_tier(self, tier: Tier) -> Self {
         Self { highest_tier: tier, ..self }
     }
@@ -101,7 +101,7 @@ impl Policy {
         Self { allows_tf32: allowed, ..self }
     }
 
-    /// What [`Policy::allow_tf32`] has set, for a kernel to ask.
+    /// Whether a GPU kernel may multiply float32 in the less precise TF32, as set by [`Policy::allow_tf32`].
     pub const fn allows_tf32(self) -> bool {
         self.allows_tf32
     }

@@ -1,4 +1,4 @@
-//! Decides all about a call that does not depend on where its tensors' memory is, or on what is in it.
+//! Resolving: makes every decision about a call that does not depend on its tensors' addresses or values.
 
 use std::sync::Arc;
 
@@ -19,15 +19,15 @@ use crate::profile::{self, Conversion, Fallback};
 
 pub(super) const MOST_PLAIN_INPUTS: usize = 4;
 
-/// The kernel of a call, each input's conversion, each output's meta, strides and aliasing, and the launch shape.
-/// It holds no tensor, and serves every call with the same [signature](super::signature).
+/// All that is decided before a call runs: its kernel, each input's conversion, and each output's meta, strides and
+/// memory. It holds no tensor, and serves every call with the same [signature](super::signature).
 pub(crate) struct Resolved {
     pub(crate) executable: Arc<Executable>,
     /// The dense tensors whose elements the kernel reads, in the kernel's order.
     pub(super) reads: Vec<InputPlan>,
-    /// Every output tensor, in order.
+    /// The plan of every output tensor, in order, with list outputs flattened.
     pub(crate) outputs: Vec<OutputPlan>,
-    /// Whether the call reads a few tensors on the CPU as they are, and gives one new tensor of low rank there.
+    /// Whether the fast path `bind_plain` applies: a few unconverted CPU inputs, and one new CPU output of low rank.
     pub(super) is_plain: bool,
     /// Whether some input has to be copied or waited for, or some output filled, before the kernel runs.
     pub(super) stages_operands: bool,
@@ -35,12 +35,12 @@ pub(crate) struct Resolved {
     pub(super) delivers_outputs: bool,
     conversions: Vec<Conversion>,
     fallback: Option<Fallback>,
-    /// The call's device, with whether it ran the op's reference kernel when the kernel was chosen.
+    /// The call's device, and whether it offered to run the op's CPU reference kernel. If that changes, this is stale.
     runs_reference: Option<(&'static Context, bool)>,
 }
 
 impl Resolved {
-    /// Gives every error that the call's shapes, dtypes, places and attributes can cause.
+    /// Resolves `call`. Any error that its shapes, dtypes, places and attributes can cause is reported here.
     pub(super) fn new(call: &Call<'_>, policy: Policy) -> Result<Self> {
         let choice = choose(call, policy)?;
         let destinations = destinations(call, &choice, infer(call, choice.kernel)?)?;
@@ -97,7 +97,7 @@ impl Resolved {
         &self.executable.choice
     }
 
-    /// Whether the choice of kernel still stands. A device may change which reference kernels it runs.
+    /// Whether this cached result is still valid. A device may change which CPU reference kernels it offers to run.
     #[inline]
     pub(super) fn is_current(&self) -> bool {
         self.runs_reference.is_none_or(|(device, answer)| {
@@ -121,7 +121,7 @@ impl Resolved {
         }
     }
 
-    /// Arranges one item for each of [`Resolved::outputs`] as the op's outputs.
+    /// Regroups a flat list, one item for each of [`Resolved::outputs`], into the op's single, list or absent outputs.
     pub(crate) fn grouped<T>(&self, items: impl IntoIterator<Item = T>) -> Groups<T> {
         let mut items = items.into_iter();
         let mut next = |_| items.next().expect("there is an item for each output");
@@ -129,7 +129,7 @@ impl Resolved {
     }
 }
 
-/// Whether the kernel is called at all.
+/// Whether the kernel must run. It is usually skipped if all outputs are empty, or their values are not wanted.
 fn has_work(call: &Call<'_>, choice: &Choice, outputs: &[OutputPlan]) -> bool {
     let runs_when_empty = choice.kernel.runs_when_empty && !choice.kernel.is_elementwise();
     let has_elements = outputs.iter().any(|output| output.geometry.meta.numel() > 0);

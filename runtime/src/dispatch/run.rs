@@ -1,4 +1,4 @@
-//! The ways into a call. Each passes it through the interceptors, and then resolves and binds it.
+//! The entry points that run a call. Each passes it through the interceptors, and then resolves and binds it.
 
 use std::mem;
 
@@ -26,7 +26,8 @@ impl Call<'_> {
     /// Runs a call whose only output is one tensor. It does what [`Call::run`] does, but builds no list of
     /// outputs unless an interceptor has to see one.
     pub fn run_single(&self) -> Result<Tensor> {
-        // A call on a distributed tensor is never found, since the tensor's interceptor takes it over.
+        // With no interceptor active, a cached call can be bound at once. One on a distributed tensor is never cached,
+        // so it still reaches the interceptor that the tensor carries.
         let Some(resolved) = (!intercept::is_any_active()).then(|| self.find_resolved()).flatten()
         else {
             return self.run()?.take(0);
@@ -50,7 +51,7 @@ impl Call<'_> {
         Ok(resolved.grouped(outputs.into_iter().map(Output::into_tensor)))
     }
 
-    /// The same call holding its own handles and values, to be run later or on another thread.
+    /// Copies the call with its own tensor handles and attribute values, to be run later or on another thread.
     pub fn to_owned(&self) -> OwnedCall {
         let own = |input: &Input<'_>| (input.tensors.clone().map(Tensor::clone), input.flag);
         OwnedCall {
@@ -68,8 +69,8 @@ impl Call<'_> {
         in_op(self.op.name, || Ok(self.infer()?.0))
     }
 
-    /// The metas of the outputs, and whether the kernel is element-wise. A distributed input counts as a
-    /// dense one.
+    /// Runs only the shape rule, and returns the outputs' metas and whether the chosen kernel is element-wise. A
+    /// distributed input counts as a dense one of its global shape.
     pub(crate) fn infer(&self) -> Result<(Groups<Meta>, bool)> {
         let stand_in = |tensor: &Tensor| match tensor.kind() {
             Kind::Distributed => Tensor::without_data(tensor.meta().clone()),
@@ -103,7 +104,7 @@ impl OwnedCall {
     }
 }
 
-/// Every output of a call, the intermediate ones included.
+/// Every output of a call, even those that the spec marks `intermediate` and the typed function does not return.
 #[derive(Debug)]
 pub struct Outputs {
     pub(super) op: &'static str,

@@ -1,20 +1,20 @@
-//! What an op's `spmd_rule` says.
+//! Sharding rules, which a spec names under `spmd_rule`: they say how a call may be divided among ranks.
 
 use crate::error::Result;
 use crate::kernel::erased::Arguments;
 use crate::meta::Meta;
 
-/// A function that `spmd_rule` names. It gets all of the op's arguments, with the tensors as global metas.
+/// An op's sharding rule. It gets all of the op's arguments, with each tensor as the meta of the whole, undivided one.
 pub type SpmdRule = fn(Arguments<'_, Meta>) -> Result<Sharding>;
 
-/// A label for each dim of a tensor. A dim without one is never split.
+/// An `einsum`-style label for each dim of a tensor. A dim without one is never split over ranks.
 pub(crate) type Labels = Vec<Option<usize>>;
 
 /// Which dims of a call can be split over ranks, in the manner of `einsum`.
 ///
-/// Dims with the same label are split together, and each rank calls the kernel on its slices. If the
-/// outputs have the label, the results are their slices. If not, the results add up to them. A dim of size 1
-/// whose label is larger in the outputs is broadcast.
+/// Dims with the same label are split together, and each rank calls the kernel on its slices. If the outputs have the
+/// split label, each rank's results are slices of the outputs. If not, the ranks' results add up to the outputs. A dim
+/// of size 1 whose label is larger in the outputs is broadcast.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Sharding {
@@ -25,12 +25,12 @@ pub struct Sharding {
 }
 
 impl Sharding {
-    /// Starts with the labels of the outputs. All outputs have the same labels.
+    /// Starts a rule with a label, or `None`, for each dim of the outputs. All outputs have the same labels.
     pub fn new(output: impl IntoIterator<Item = impl Into<Option<usize>>>) -> Self {
         Self { output: output.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
-    /// Adds the labels of the next tensor that is present among the inputs.
+    /// Adds a label, or `None`, for each dim of the op's next input tensor. Absent optional inputs are skipped.
     pub fn input(mut self, labels: impl IntoIterator<Item = impl Into<Option<usize>>>) -> Self {
         self.inputs.push((labels.into_iter().map(Into::into).collect(), false));
         self

@@ -1,7 +1,7 @@
 //! The signature of a call: everything that [resolving](super::resolve) it can depend on, as a sequence of words.
 //!
-//! Two calls with the same words share one `Resolved`. So whatever resolving starts to look at must be added here.
-//! Each list is preceded by its length, so the words of different calls cannot be confused.
+//! Calls with the same 64-bit words share one cached `Resolved`, so whatever resolving starts to look at must be added
+//! here. Each list is preceded by its length, so the words of different calls cannot be confused.
 
 use std::hash::{Hash, Hasher};
 use std::iter::zip;
@@ -13,23 +13,23 @@ use super::call::Call;
 use crate::kernel::erased::Group;
 use crate::tensor::{Kind, Tensor};
 
-/// The limits of a signature. Finding out which tensors share memory takes time quadratic in their number.
+/// A call beyond these limits is not cached. The second bounds the quadratic search for tensors that share memory.
 const MOST_WORDS: usize = 512;
 const MOST_ALIASED_TENSORS: usize = 32;
 
-/// Room for the words of one signature.
+/// Room for the 64-bit words that encode one call's signature.
 pub(super) type Buffer = [u64; MOST_WORDS];
 
 pub(super) const EMPTY_BUFFER: Buffer = [0; _];
 
 pub(super) struct Signature<'b> {
     pub(super) words: &'b [u64],
-    /// A hash of the words, whose high bits are the best mixed.
+    /// A hash of `words`. Its high bits are the best mixed, so the cache indexes by those.
     pub(super) hash: u64,
 }
 
 impl<'b> Signature<'b> {
-    /// The signature of `call` under the policy with these bits, or `None` if the call is too large to have one.
+    /// Encodes `call` and `policy` (a packed `Policy`) in `buffer`. Gives `None` if the call is too large to cache.
     #[inline(always)]
     pub(super) fn of(call: &Call<'_>, policy: u8, buffer: &'b mut Buffer) -> Option<Self> {
         let mut writer = Writer { buffer, len: 0, hash: 0 };
@@ -54,8 +54,8 @@ impl<'b> Signature<'b> {
                 }
             }
         }
-        // A float attribute that changes in every call, such as a rate, should not resolve the call again. On a
-        // device it must, since the formula that is kept there has the attributes in it.
+        // Attributes are left out where they cannot matter, so that a changing learning rate does not miss the cache.
+        // On a device they always matter, since the cached formula has their values in it.
         let has_attrs = !call.attrs.is_empty() && (!is_plain || call.op.resolves_by_attrs());
         let has_aliases = call.in_place || call.op.has_views();
         if has_attrs || has_aliases || !call.lengths.is_empty() || call.kernel_override.is_some() {
@@ -67,14 +67,14 @@ impl<'b> Signature<'b> {
     }
 }
 
-// These bits tell apart the first words of the forms of an input. Its flag is in the two bits below them.
+// Tags in an input's first word. `UNUSUAL` marks a tensor that is not plain. Bits 0 and 1 hold the input's `Flag`.
 const ABSENT: u64 = 1 << 2;
 const LIST: u64 = 1 << 3;
 const UNUSUAL: u64 = 1 << 4;
 
-/// Fills a buffer with words, and hashes them. Too many words wrap around, and `len` then shows that.
+/// Writes and hashes a signature. On overflow it wraps around, and a `len` beyond the buffer marks the result invalid.
 ///
-/// Methods that are not inlined take and return it by value, so that the commonest calls keep it in registers.
+/// Methods that are not inlined pass the writer by value, so that the commonest calls can keep it in registers.
 struct Writer<'b> {
     buffer: &'b mut Buffer,
     len: usize,
@@ -89,7 +89,7 @@ impl Writer<'_> {
         self.hash = self.hash.rotate_left(19).wrapping_add(word);
     }
 
-    /// Adds a tensor, and returns whether it is plain: dense, on the CPU and without a LoD.
+    /// Appends a tensor's description, and returns whether it is *plain*: dense, on the CPU and without a LoD.
     #[inline(always)]
     fn push_tensor(&mut self, tensor: &Tensor, flag: u64) -> bool {
         let is_plain = tensor.holder().is_some_and(|it| it.is_on_cpu()) && tensor.lod().is_empty();
@@ -130,8 +130,8 @@ impl Writer<'_> {
         Some(self)
     }
 
-    /// For each tensor, adds the first that has its holder, and the first that also has its offset. Those decide
-    /// whether a kernel may write the caller's memory directly.
+    /// Appends which tensors of `call` share memory: for each, the index of the first with the same holder, and of the
+    /// first with the same holder and offset. That decides whether a kernel may write the caller's memory directly.
     fn push_aliases(&mut self, call: &Call<'_>) -> Option<()> {
         let mut seen = SmallVec::<[_; 4]>::new();
         call.all_tensors().flat_map(Tensor::dense_parts).try_for_each(|tensor| {
@@ -145,7 +145,7 @@ impl Writer<'_> {
     }
 }
 
-/// Whatever implements [`Hash`] can be added as words, and none of it is lost.
+/// Lets any [`Hash`] value be appended to a signature. Its bytes are stored in full, so two values cannot collide.
 impl Hasher for Writer<'_> {
     #[inline]
     fn write(&mut self, bytes: &[u8]) {
