@@ -1,4 +1,4 @@
-//! Hands the arguments of an erased call to a typed function, one parameter at a time.
+//! Hands a call's untyped arguments to a typed kernel, shape rule or `#[function]`, one parameter at a time.
 //!
 //! The macros have checked the function against the op, so a mismatch here means a call that was
 //! put together by hand. It is an error, never a wrong cast.
@@ -23,7 +23,7 @@ pub struct Arguments<'a, T> {
 }
 
 impl<'a, T> Arguments<'a, T> {
-    /// All of the tensors, and all of the attributes, each in order.
+    /// Starts handing out a call's `tensors` and `attrs`, each in the order of the receiving function's parameters.
     pub fn new(tensors: &'a [Group<T>], attrs: &'a [&'a Attr<'a>]) -> Self {
         Self { tensors: tensors.iter(), attrs: attrs.iter() }
     }
@@ -41,7 +41,7 @@ impl<'a, T> Arguments<'a, T> {
 
 /// The prepared inputs, the attributes and the outputs of one run of a general kernel.
 pub struct Frame<'a, 'out> {
-    /// The work that a device's kernel queues on. A kernel that runs on the host has none.
+    /// The piece of stream work that a device's kernel adds its launches to. A kernel that runs on the host has none.
     work: Option<&'a Work>,
     arguments: Arguments<'a, Argument<'a>>,
     outputs: slice::IterMut<'a, Group<Slot<'out>>>,
@@ -56,7 +56,7 @@ impl<'a, 'out> Frame<'a, 'out> {
         Self { work, arguments, outputs: outputs.iter_mut() }
     }
 
-    /// The first parameter of a kernel for a device.
+    /// Makes the `Launch` that a device's kernel takes as its first parameter. It is an error on the host.
     pub fn launch<P: LaunchParam<'a>>(&self) -> Result<P> {
         P::from_work(self.work.ok_or_else(|| Error::faulty("the call is not on a device"))?)
     }
@@ -84,7 +84,7 @@ pub(super) fn read_attr<'a, P: FromAttr<'a>>(attr: &'a Attr<'_>) -> Result<P> {
     P::from_attr(attr).ok_or_else(|| wrong_type(std::any::type_name::<P>(), attr))
 }
 
-/// The attribute `name`, a `float`, `double` or `Scalar`, as a `T`.
+/// Converts a `float`, `double` or `Scalar` attribute to the kernel's number type `T`. `name` is for the error.
 #[inline]
 pub(super) fn read_number<T: Number>(name: &'static str, attr: &Attr<'_>) -> Result<T> {
     let value = match *attr {

@@ -9,7 +9,7 @@ use crate::place::Place;
 use crate::random::Generator;
 use crate::shape::Layout;
 
-/// A Rust type that an attribute arrives as.
+/// A Rust type that a kernel, a shape rule or a function can take an attribute as.
 pub trait FromAttr<'a>: Sized {
     /// Reads the attribute, or gives `None` if it has another type.
     fn from_attr(attr: &'a Attr<'_>) -> Option<Self>;
@@ -44,7 +44,7 @@ macro_rules! attrs {
         }
 
         impl Attr<'_> {
-            /// The same value, borrowing nothing.
+            /// A copy of the attribute that owns its strings and lists, so that it can outlive the call.
             pub fn to_static(&self) -> Attr<'static> {
                 match self {
                     $(Self::$plain(value) => Attr::$plain(*value),)*
@@ -135,7 +135,7 @@ impl Attr<'_> {
         }
     }
 
-    /// Converts a literal of a spec to the type of `model`, if it can have that. An empty list also stands for unset.
+    /// Converts this literal from a spec to the type of the attribute `model`, if it can. `[]` also means unset.
     pub(crate) fn in_type_of(self, model: &Attr<'_>) -> Option<Self> {
         fn whole<T: TryFrom<i64>>(number: Scalar) -> Option<T> {
             if let Scalar::Int(number) = number { number.try_into().ok() } else { None }

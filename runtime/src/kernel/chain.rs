@@ -1,5 +1,5 @@
-//! Element-wise kernels that run as one: on the CPU a piece at a time, so that what passes between them
-//! stays in the cache, and on a GPU as one formula. Each result is rounded as if it were stored.
+//! Runs element-wise kernels that a graph has fused: on the CPU a few elements at a time, so that intermediate results
+//! stay in the cache, and on a GPU as one formula. Each is rounded to its dtype, as it would be without fusion.
 
 use smallvec::SmallVec;
 
@@ -12,7 +12,7 @@ use crate::math::{Formula, Step};
 use crate::memory::Scratch;
 use crate::transform::convert;
 
-/// How many elements go through all links at a time.
+/// How many elements go through all the fused kernels at a time, few enough for their results to stay in the cache.
 const PIECE: usize = 512;
 
 /// Fused element-wise kernels, the *links*, in order. The last link gives the outputs, and each other has one result.
@@ -27,7 +27,7 @@ pub(crate) struct Link {
     pub(crate) inputs: SmallVec<[Wire; 3]>,
 }
 
-/// Where a link's input comes from.
+/// Where an input of one fused kernel (a link) comes from: an input of the whole chain, or an earlier link.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Wire {
     Input(usize),
@@ -50,7 +50,7 @@ impl Link {
 }
 
 impl Chain {
-    /// Computes one strip. Its operands are in their compute types.
+    /// Runs all the fused kernels on one strip. The operands are in their compute types, such as float32 for float16.
     pub(crate) fn run_strip(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let (last, others) = self.0.split_last().expect("a chain has links");
         let len = outputs[0].len() / last.dtype().compute().size();

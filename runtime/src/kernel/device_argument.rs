@@ -16,17 +16,17 @@ pub enum DeviceArgument<'a> {
     Absent(Option<DType>),
     /// A number, and the dtype to pass it in. A `usize` or an `isize` is an int64.
     Number(Scalar, DType),
-    /// A `bool`, as opposed to an element of the dtype bool.
+    /// A Rust `bool`, such as an option of the kernel, as opposed to an element of a tensor of dtype bool.
     Flag(bool),
     /// An array of `usize` or of `isize`.
     Sizes(SmallVec<[i64; 4]>),
-    /// The generator of a random op.
+    /// The random number generator of a random op.
     Generator(Generator),
 }
 
-/// A type whose values are [`DeviceArgument`]s. A back end implements its own trait for all of these at once.
+/// A type that can be passed as a [`DeviceArgument`]. A back end can cover all such types with one blanket `impl`.
 pub trait AsDeviceArgument {
-    /// The value as an argument.
+    /// Describes the value in the form that a back end encodes for a launch.
     fn as_device_argument(&self) -> DeviceArgument<'_>;
 }
 

@@ -1,8 +1,8 @@
 //! Runs an element-wise kernel over strided, broadcast operands, a strip at a time.
 //!
-//! The walk follows the outputs' memory. An input that is contiguous along it is borrowed. Any
-//! other is gathered into a buffer that stays in the first-level cache, and only when the strip
-//! differs from the last, so a broadcast scalar or row is gathered once.
+//! Elements are visited in the outputs' memory order. An input that is contiguous in that order is borrowed. Any other
+//! is gathered into a *staging buffer* that stays in the first-level cache, and only when the strip differs from the
+//! last, so a broadcast scalar or row is gathered once. 16-bit floats are staged too, as float32, their *compute type*.
 
 use std::iter::zip;
 use std::ops::Range;
@@ -19,11 +19,11 @@ use crate::shape::{
 use crate::tensor::Geometry;
 use crate::transform::{Matrix, convert};
 
-/// The most elements in a strip. A strip whose results are streamed to memory is four times as long, since they
-/// need not stay in the cache.
+/// The most elements in a strip, so that staging buffers fit the first-level cache. For an output so large that it is
+/// *streamed*, or written past the cache, strips are four times as long.
 const STRIP: usize = 2048;
 
-/// A streamed strip is computed and stored in pieces this long, so that reads and writes overlap.
+/// An output that is written past the cache is computed this many elements at a time, so reads and writes overlap.
 const STREAMED_PIECE: usize = 1024;
 
 type Few<T> = SmallVec<[T; 4]>;
@@ -33,8 +33,9 @@ type Few<T> = SmallVec<[T; 4]>;
 pub(crate) trait Body: Fn(&[&[u8]], &mut [&mut [u8]], bool) -> Result<()> + Sync {}
 impl<F: Fn(&[&[u8]], &mut [&mut [u8]], bool) -> Result<()> + Sync> Body for F {}
 
-/// The order in which the elements of some operands are visited, over their merged axes. A *row* is one index of
-/// the axes up to `axis`, with everything inside it, and a strip is a few rows that follow each other on `axis`.
+/// How an element-wise kernel's operands are cut into strips. `dims` are the outputs' axes in memory order, merged
+/// where strides allow. A *row* is all elements with one index up to `axis`, and a strip is a few successive rows on
+/// `axis`.
 pub(crate) struct Walk {
     inputs: Vec<Input>,
     output_dtypes: Few<DType>,
@@ -51,18 +52,18 @@ pub(crate) struct Walk {
 
 struct Input {
     dtype: DType,
-    /// The strides for the walk's dims.
+    /// The input's stride along each of `Walk::dims`, which is 0 where it is broadcast.
     strides: Strides,
-    /// The index of the input's bytes in a run, and that of its first element in those. It is `None` for an input
-    /// that is the only output, so that the kernel runs in place.
+    /// The input's index in the `reads` of `Walk::run`, and the offset of its first element there. It is `None` if the
+    /// kernel runs in place, and reads this input from its only output.
     source: Option<(usize, usize)>,
-    /// Whether each strip is one run of the input's bytes.
+    /// Whether the input's elements for each strip are adjacent in memory, so that they need no gathering.
     is_contiguous: bool,
 }
 
 impl Walk {
-    /// Each input broadcasts to the outputs' dims, or is `None` if it is the only output. The outputs are not empty,
-    /// and have the same dims and strides, which are positive and without gaps.
+    /// Plans the strips for these operands. Each input must broadcast to the outputs' dims, or be `None` if it is also
+    /// the only output. The outputs must be non-empty, with the same dims and strides, which are positive and gapless.
     pub(crate) fn new<'a>(
         inputs: impl Iterator<Item = Option<&'a Geometry>>,
         outputs: &[&'a Geometry],
@@ -106,7 +107,7 @@ impl Walk {
             || output_dtypes.iter().copied().any(is_staged);
         let dtypes = inputs.iter().map(|input| input.dtype).chain(output_dtypes.iter().copied());
         let widest = dtypes.map(|dtype| dtype.compute().size()).max().unwrap_or(0);
-        // The extra line keeps the buffers from all falling into the same sets of the cache.
+        // Pad each staging buffer by a cache line, so that the buffers do not compete for the same cache sets.
         let lines = (meta.numel().min(strip_len) * widest).div_ceil(size_of::<CacheLine>()) + 1;
         let stage_bytes = if has_stages { lines * size_of::<CacheLine>() } else { 0 };
         let rows = meta.numel() / row_len;
@@ -123,7 +124,7 @@ impl Walk {
         })
     }
 
-    /// Runs `body` on every element. `reads` and `writes` are the bytes that the operands span.
+    /// Calls the kernel `body` on every strip. `reads` and `writes` are the bytes that the inputs and outputs span.
     #[inline(always)]
     pub(crate) fn run(
         &self,
@@ -166,7 +167,7 @@ impl Walk {
         })
     }
 
-    /// Cuts `rows` into strips.
+    /// Cuts a range of rows into strips, each of at most `strip_rows` rows and within one index of the outer axes.
     fn strips(&self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let dim = self.dims[self.axis];
         let strip_from = move |row: usize| {
@@ -216,7 +217,8 @@ impl Walk {
         Ok(())
     }
 
-    /// As [`Walk::store_rows`], for one large output, which is stored in its compute type and is no input.
+    /// As [`Walk::store_rows`], but writes past the cache. It is for one large output that needs no cast and is no
+    /// input.
     fn stream_rows(
         &self,
         stages: &mut Stages,
@@ -245,7 +247,7 @@ impl Walk {
         Ok(())
     }
 
-    /// Adds each input's strip to `strips`, in its compute type. `old_values` is the first output's strip.
+    /// Adds each input's elements for `strip` to `strips`, staged if need be. An in-place input reads `old_values`.
     #[inline(always)]
     fn read_strips<'s>(
         &self,
@@ -284,7 +286,8 @@ impl Walk {
         }
     }
 
-    /// Packs `rows` rows of `input`, of which the first starts at `origin`, into `stage` in their compute type.
+    /// Copies `rows` rows of a strided `input`, from element `origin` on, into `stage`: contiguous, in the compute
+    /// type.
     fn gather(&self, input: &Input, bytes: &[u8], origin: usize, rows: usize, stage: &mut [u8]) {
         let (dims, strides, dtype) =
             (&self.dims[self.axis..], &input.strides[self.axis..], input.dtype);
@@ -317,7 +320,7 @@ impl Walk {
     }
 }
 
-/// The origin and the number of rows of the strip that an input's buffer holds.
+/// Which strip an input's staging buffer holds (its first element's offset, its row count), to skip gathering it again.
 type Held = Option<(usize, usize)>;
 
 /// One thread's staging buffers, one for each operand.
@@ -328,7 +331,7 @@ struct Stages {
 }
 
 impl Stages {
-    /// The buffers of the inputs and those of the outputs, which are allocated on first use, and what each input's holds.
+    /// Returns the inputs' buffers, the outputs' buffers, and which strip each input's holds. Allocates on first use.
     #[inline(always)]
     fn split(&mut self, walk: &Walk) -> (&mut [u8], &mut [u8], &mut [Held]) {
         let (inputs, outputs) = (walk.inputs.len(), walk.output_dtypes.len());

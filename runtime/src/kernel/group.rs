@@ -1,18 +1,18 @@
-//! One tensor argument or output, in any of its forms.
+//! One tensor argument or output of an op, which may be absent, one tensor or a list.
 
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
 
-/// What stands for one argument or output: nothing, one item or a list.
+/// One argument or output of an op: absent, one item or a list. An item is a tensor, or stands for one, as a meta does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Group<T> {
     /// An optional argument or output that is absent.
     #[default]
     Absent,
-    /// A `Tensor`.
+    /// The item of an argument or output that the spec declares as `Tensor`.
     One(T),
-    /// A `Tensor[]`.
+    /// The items of an argument or output that the spec declares as `Tensor[]`.
     List(Vec<T>),
 }
 
@@ -20,7 +20,7 @@ pub enum Group<T> {
 pub type Groups<T> = SmallVec<[Group<T>; 2]>;
 
 impl<T> Group<T> {
-    /// The items, however many.
+    /// The group's items as a slice, which is empty if the group is absent.
     #[inline]
     pub fn items(&self) -> &[T] {
         match self {
@@ -30,7 +30,7 @@ impl<T> Group<T> {
         }
     }
 
-    /// The items, mutably.
+    /// The group's items as a mutable slice, which is empty if the group is absent.
     #[inline]
     pub fn items_mut(&mut self) -> &mut [T] {
         match self {
@@ -40,7 +40,7 @@ impl<T> Group<T> {
         }
     }
 
-    /// The items, by value.
+    /// The group's items as a vector, which is empty if the group is absent.
     pub fn into_items(self) -> Vec<T> {
         match self {
             Self::Absent => Vec::new(),
@@ -49,7 +49,7 @@ impl<T> Group<T> {
         }
     }
 
-    /// A group of the same form that borrows the items.
+    /// Borrows each item, and keeps whether the group is absent, one item or a list.
     #[inline]
     pub fn as_ref(&self) -> Group<&T> {
         match self {
@@ -69,13 +69,13 @@ impl<T> Group<T> {
         }
     }
 
-    /// A group of the same form that has each item's index in its place.
+    /// Replaces each item by its index, and keeps whether the group is absent, one item or a list.
     pub(crate) fn indices(&self) -> Group<usize> {
         let mut indices = 0..;
         self.as_ref().map(|_| indices.next().unwrap_or(0))
     }
 
-    /// A group of the same form with each item changed.
+    /// Applies `change` to each item, and keeps whether the group is absent, one item or a list.
     #[inline]
     pub fn map<U>(self, mut change: impl FnMut(T) -> U) -> Group<U> {
         match self {
@@ -108,7 +108,7 @@ impl<T> Group<T> {
 
 /// The typed forms of a [`Group`]: `T`, `Option<T>`, `Vec<T>` and `Option<Vec<T>>`.
 pub trait FromGroup<T>: Sized {
-    /// Converts the group. It is an error if the group has another form.
+    /// Converts the group to this type. It is an error if it does not fit, as a list does not fit a single `T`.
     fn from_group(group: Group<T>) -> Result<Self>;
 }
 

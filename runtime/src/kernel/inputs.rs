@@ -13,10 +13,10 @@ use crate::transform::View;
 
 pub(super) const MEETS_REQUIREMENT: &str = "the runtime gives a parameter what its need asks for";
 
-/// One prepared input tensor.
+/// The elements of one input after any conversion: one dense part, or the indices and values of a sparse tensor.
 pub type Argument<'a> = Parts<Source<'a>>;
 
-/// The elements of a dense tensor, or of a part, that is on the host.
+/// The host view of a dense input, or of one part (indices or values) of a sparse one. Panics if it is on a device.
 #[inline]
 pub(super) fn view_of<'a>(part: &'a Source<'a>) -> &'a View<'a> {
     let Source::Cpu(view) = part else { unreachable!("{MEETS_REQUIREMENT}") };
@@ -30,7 +30,7 @@ fn dense<'a>(argument: &'a Argument<'a>) -> &'a View<'a> {
 
 /// A type that a general kernel can take an input as.
 pub trait InputParam<'a> {
-    /// What input preparation must provide.
+    /// The dtype, layout and place that the runtime must give the input before the kernel gets it as this type.
     const REQUIREMENT: Requirement;
 
     /// Wraps an argument that meets [`InputParam::REQUIREMENT`], for a kernel of `device` or of the CPU.
@@ -88,7 +88,7 @@ packed_input! {
     ChannelsLast, Layout::ChannelsLast
 }
 
-/// An input with any strides, also zero or negative ones. Only a cast ever copies it.
+/// An input with any strides, also zero or negative ones. The runtime never copies it just to change its strides.
 #[derive(Clone, Copy, Debug)]
 pub struct Strided<'a, T> {
     view: &'a View<'a>,
@@ -153,8 +153,8 @@ impl<'a, T: Element> InputParam<'a> for Strided<'a, T> {
     }
 }
 
-/// A [`View`] of `T`, or of a narrower float whose cast to `T` is left to the kernel. A kernel that
-/// packs its operand anyway takes bf16 weights this way without a copy.
+/// A [`View`] of `T`, or of a narrower float whose cast to `T` is left to the kernel. A kernel that rearranges its
+/// operand anyway, as a matrix product does, takes bf16 weights this way without an extra copy.
 #[derive(Clone, Copy, Debug)]
 pub struct Widened<'a, T> {
     view: &'a View<'a>,

@@ -1,4 +1,4 @@
-//! What a kernel for a device queues its work with.
+//! `Launch`, the handle through which a device's kernel gets its stream and scratch memory, and queues its work.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -37,7 +37,7 @@ pub trait LaunchParam<'a>: Sized {
     fn from_work(work: &'a Work) -> Result<Self>;
 }
 
-/// Whether a kernel that is registered for `place` may take a `P`.
+/// Whether a kernel that is registered for the device kind `place` may take the `Launch` type `P` as its parameter.
 pub const fn suits<'a, P: LaunchParam<'a>>(place: &str) -> bool {
     match P::KIND {
         Some(kind) => kind.eq_ignore_ascii_case(place),
@@ -77,7 +77,7 @@ impl<'a, D: Device> Launch<'a, D> {
         self.elements(tensor).span
     }
 
-    /// The span of `tensor`, with its dtype and strides.
+    /// The device memory that `tensor` spans, with the dtype and strides that locate its elements there.
     pub fn elements<'t, P>(&self, tensor: &'t OnDevice<'_, P>) -> Elements<'t, D::Memory> {
         tensor.elements().typed()
     }
@@ -92,7 +92,8 @@ impl<'a, D> Launch<'a, D> {
     /// Returns the reporter through which queued work says that it has failed. A kernel that sees an error at once
     /// simply returns it.
     pub fn reporter(&self) -> Reporter {
-        // A recording repeats the work without calling the kernel, so later runs would have no reporter of their own.
+        // A recording, such as a CUDA graph, repeats work without calling the kernel, so its later runs would have no
+        // reporter of their own.
         spoil_recording("a kernel takes `launch.reporter()`");
         self.work.reporter()
     }
@@ -113,8 +114,8 @@ impl<'a, D> Launch<'a, D> {
         self.adopt(Cow::Owned(tensor))
     }
 
-    /// Allocates `output`, given its unknown dim or its number of entries. Returns its parts: first any indices, as
-    /// int64, and last the values.
+    /// Allocates an output that the kernel sizes. `len` is its unknown dim, or if it is sparse its number of entries.
+    /// Returns its tensors: first any indices, as int64, and last the values.
     pub fn allocate<'t, P>(
         &self,
         output: ToAllocate<'t, P>,
@@ -128,7 +129,7 @@ impl<'a, D> Launch<'a, D> {
         parts.map(adopt).collect()
     }
 
-    /// Queues a copy, broadcast and cast, between two tensors that do not overlap.
+    /// Queues a copy of `from` into `to`, which broadcasts and casts as needed. The two must not overlap.
     pub fn copy(&self, from: &DeviceTensor<'_>, to: &DeviceTensor<'_>) -> Result<()> {
         if from.tensor.overlaps(&to.tensor) {
             return Err(Error::faulty("the kernel copies within one tensor"));
@@ -136,7 +137,7 @@ impl<'a, D> Launch<'a, D> {
         self.write(&Source::Tracked(&from.tensor), to)
     }
 
-    /// Queues a copy of `values`, which are all the elements of `to` in row-major order.
+    /// Queues a copy of `values` from the host into `to`. They are all of its elements, in row-major order.
     pub fn upload<T: Element>(&self, values: &[T], to: &DeviceTensor<'_>) -> Result<()> {
         View::of_slice(values, to.dims(), |view| self.write(&Source::Cpu(view.clone()), to))
     }
@@ -148,7 +149,7 @@ impl<'a, D> Launch<'a, D> {
         })
     }
 
-    /// Waits for what is queued so far, and gives the elements in row-major order, cast to `T`.
+    /// Waits for the work queued so far, and returns the elements of `from` on the host, row-major and cast to `T`.
     pub fn read<T: Value>(&self, from: &DeviceTensor<'_>) -> Result<Vec<T>> {
         let (source, strides) =
             (Source::Tracked(&from.tensor), Layout::RowMajor.strides(from.dims()));

@@ -1,7 +1,7 @@
-//! What kernels are written with.
+//! The parameter types that kernels are written with.
 //!
-//! A general kernel states what it needs by the types of its parameters, and input preparation
-//! meets that. So a kernel cannot misread a view, and checks neither dtype nor strides.
+//! A general kernel states the dtype and layout that it needs by the types of its parameters, and the runtime converts
+//! the inputs to match. So a kernel cannot misread a view, and checks neither dtype nor strides.
 //!
 //! | input | output | the elements |
 //! |---|---|---|
@@ -52,7 +52,7 @@ pub use crate::transform::{
     Matrix, View, ViewMut, cast_slice, narrow_with, same_type, same_type_mut, widen,
 };
 
-/// The erased form behind each typed kernel, shape rule and function. The macros write it.
+/// The untyped interface through which the runtime calls kernels, shape rules and functions. The macros use it.
 pub mod erased {
     pub use super::arguments::{Arguments, Frame};
     pub use super::attr::{Attr, FromAttr};

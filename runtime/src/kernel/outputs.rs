@@ -15,7 +15,7 @@ use crate::shape::Layout;
 use crate::tensor::{Target, Tensor};
 use crate::transform::ViewMut;
 
-/// What the runtime has for one output tensor.
+/// The untyped memory of one output tensor, from which the kernel's typed parameter, such as `Out<T>`, is made.
 #[derive(Debug)]
 pub enum Slot<'a> {
     /// The output has no memory, since it is a view that the kernel does not write.
@@ -40,7 +40,7 @@ impl<'a> From<Target<'a>> for Slot<'a> {
 
 /// A type that a general kernel can take an output as.
 pub trait OutputParam<'a> {
-    /// What the runtime must allocate.
+    /// The dtype and layout that the output's memory must have for the kernel to get it as this type.
     const REQUIREMENT: Requirement;
 
     /// Wraps a slot that meets [`OutputParam::REQUIREMENT`].
@@ -57,7 +57,7 @@ macro_rules! packed_output {
         }
 
         impl<'a, T> $name<'a, T> {
-            /// The meta that the shape rule gave.
+            /// The output's dims, dtype and LoD, as the op's shape rule gave them.
             pub fn meta(&self) -> &'a Meta {
                 self.meta
             }
@@ -109,8 +109,8 @@ packed_output! {
 packed_output! {
     /// An output under `inplace` or `view` that starts with its input's values, in row-major order.
     ///
-    /// In place it is the caller's own memory where that fits, so a kernel that changes a few
-    /// elements copies nothing. Such a kernel must make all its checks before its first write.
+    /// In an in-place call it is the caller's own memory if possible, so a kernel that changes a few elements copies
+    /// nothing. Such a kernel must make all its checks before its first write.
     InOut, Form::Updated
 }
 
@@ -145,7 +145,7 @@ pub struct Unsized<'a, T> {
 }
 
 impl<'a, T: Element> Unsized<'a, T> {
-    /// Gives the unknown dim its size. The kernel must write all of the result.
+    /// Allocates the output with `size` as its unknown dim. The kernel must write all of the returned slice.
     pub fn allocate(self, size: usize) -> Result<Out<'a, T>> {
         Ok(Out::from_slot(self.output.allocate(size, 0)?[0].target().into()))
     }

@@ -15,8 +15,8 @@ use crate::meta::Meta;
 use crate::place::Place;
 use crate::tensor::{Parts, Source, Sparse, Tensor};
 
-/// A tensor on some device, as the methods of [`Launch`](super::Launch) take it. For a sparse input, these are its
-/// values.
+/// A tensor on some device, as the methods of [`Launch`](super::Launch) take it. For a sparse input, this is the dense
+/// tensor of its stored values.
 #[derive(Clone, Debug)]
 pub struct DeviceTensor<'a> {
     pub(super) tensor: Cow<'a, Tensor>,
@@ -58,17 +58,17 @@ impl<'a> DeviceTensor<'a> {
         self.tensor.known_holder().place()
     }
 
-    /// The `len` indices from `start` on axis `axis`.
+    /// Returns a view of the `len` indices from `start` on axis `axis`.
     pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
         self.tensor.narrow(axis, start, len).map(|view| self.seen_as(view))
     }
 
-    /// The elements at `index` on axis `axis`, without that axis.
+    /// Returns a view of the elements at `index` on axis `axis`, without that axis.
     pub fn select(&self, axis: usize, index: usize) -> Result<Self> {
         self.tensor.select(axis, index).map(|view| self.seen_as(view))
     }
 
-    /// Axis `i` of the result is axis `axes[i]` of this tensor.
+    /// Returns a view with reordered axes: its axis `i` is axis `axes[i]` of this tensor.
     pub fn permute(&self, axes: &[usize]) -> Result<Self> {
         self.tensor.permute(axes).map(|view| self.seen_as(view))
     }
@@ -81,12 +81,12 @@ impl<'a> DeviceTensor<'a> {
         self.tensor.reshaped_view(dims)?.map(|view| self.seen_as(view)).ok_or_else(misfit)
     }
 
-    /// Returns a view that counts as an input, such as for scratch memory that earlier work has written.
+    /// Returns a view that may only be read, like an input. It suits scratch memory that an earlier launch has filled.
     pub fn read_only(&self) -> Self {
         Self { is_writable: false, ..self.clone() }
     }
 
-    /// Whether the tensor is an output or scratch memory.
+    /// Whether the kernel may write the tensor, which holds for outputs and scratch memory but not for inputs.
     pub fn is_writable(&self) -> bool {
         self.is_writable
     }
@@ -112,7 +112,7 @@ impl<'a> DeviceTensor<'a> {
         self.whole.map_or(self.meta(), |(meta, _)| meta)
     }
 
-    /// The contiguous indices of a sparse input: its rows, its coordinates, or `crows` and `cols`.
+    /// A sparse input's contiguous index tensors: row numbers, COO coordinates, or CSR row offsets and columns.
     pub fn indices(&self) -> Vec<Self> {
         self.whole.iter().flat_map(|(_, sparse)| sparse.indices()).map(Self::of_part).collect()
     }
@@ -191,7 +191,7 @@ impl<'a, P: InputParam<'a>> InputParam<'a> for OnHost<P> {
     }
 }
 
-/// An input that stays where it is. Only pinned memory is uploaded, where it may be.
+/// An input that the kernel takes wherever it is. Only a pinned one is uploaded, if the spec and the policy allow it.
 #[derive(Debug)]
 pub enum Anywhere<'a, P> {
     /// The input is on the host.
@@ -226,7 +226,7 @@ pub struct ToAllocate<'a, P> {
 }
 
 impl<P> ToAllocate<'_, P> {
-    /// The dims that the shape rule gave.
+    /// The output's dims as the op's shape rule gave them, before the kernel has decided its size.
     pub fn dims(&self) -> &[usize] {
         self.output.meta.dims()
     }

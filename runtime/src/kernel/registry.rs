@@ -1,7 +1,7 @@
 //! How a name in a spec finds what implements it, in any crate of the program.
 //!
-//! The linker gathers every registration into one slice. Each name searches it on first use and
-//! keeps what it found.
+//! The linker gathers the registrations of all kernels, shape rules and functions into one slice. Each name searches
+//! that on first use, and caches what it found.
 
 use std::cmp::Reverse;
 use std::sync::OnceLock;
@@ -23,11 +23,11 @@ use crate::place::Place;
 use crate::shape::Layout;
 use crate::tensor::Tensor;
 
-/// Everything that the macros have registered.
+/// Every kernel, shape rule and function that the attribute macros have registered, in any crate of the program.
 #[distributed_slice]
 pub static REGISTRY: [Registration];
 
-/// What one attribute macro adds to the program.
+/// What one use of `#[kernel]`, `#[infer_meta]` or `#[function]` registers under a name of the spec.
 #[derive(Debug)]
 pub enum Registration {
     /// The kernels of one `#[kernel]` function: one for each dtype.
@@ -38,13 +38,13 @@ pub enum Registration {
     Function(&'static FunctionName, FunctionBody, &'static str),
 }
 
-/// The erased form of a shape rule.
+/// A shape rule behind an untyped signature, which `#[infer_meta]` generates: from arguments to the outputs' metas.
 pub type RuleBody = fn(Arguments<'_, Meta>) -> Result<Groups<Meta>>;
 
-/// The erased form of a hand-written function.
+/// A hand-written op body behind an untyped signature, which `#[function]` generates: from arguments to outputs.
 pub type FunctionBody = fn(Arguments<'_, Tensor>) -> Result<Groups<Tensor>>;
 
-/// How much a kernel is preferred. Of those that can take a call, the highest runs.
+/// A kernel's level of preference. Of the kernels that can take a call, one of the highest tier runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Tier {
     /// The kernel is plain and easy to read: the definition that other kernels are tested against.
@@ -63,7 +63,7 @@ pub struct Kernel {
     pub place: &'static str,
     /// The dtype of the calls that the kernel takes, or `None` for any.
     pub dtype: Option<DType>,
-    /// How much the kernel is preferred.
+    /// The kernel's level of preference, when several can take a call.
     pub tier: Tier,
     /// The layout that the kernel works in, or `None` if it takes any strides.
     pub layout: Option<Layout>,
@@ -75,16 +75,16 @@ pub struct Kernel {
     pub body: Body,
     /// Whether the kernel runs even if every output is empty.
     pub runs_when_empty: bool,
-    /// The function's path and line, for messages.
+    /// The path and source line of the kernel's Rust function, for error messages.
     pub origin: &'static str,
 }
 
-/// The erased form of a kernel.
+/// A kernel's code behind an untyped signature, which `#[kernel]` generates.
 #[derive(Clone, Copy, Debug)]
 pub enum Body {
-    /// A function of whole tensors.
+    /// A general kernel, which takes whole tensors.
     General(fn(Frame<'_, '_>) -> Result<()>),
-    /// A loop over one strip of each operand, and the same body on symbols, which traces the kernel's formula.
+    /// An element-wise kernel, twice: as a CPU loop over one strip, and as a function that traces its formula.
     Elementwise(fn(Strip<'_, '_>) -> Result<()>, fn(Tracer<'_>) -> Result<()>),
 }
 
@@ -95,7 +95,7 @@ impl Kernel {
         matches!(self.body, Body::Elementwise(..))
     }
 
-    /// Traces an element-wise kernel with these attributes.
+    /// Calls this element-wise kernel on symbols, with these attributes, and returns its arithmetic as a formula.
     pub(crate) fn formula(&self, attrs: &[&Attr<'_>]) -> Result<Formula> {
         let Body::Elementwise(_, trace) = self.body else {
             unreachable!("the kernel is element-wise")
@@ -108,14 +108,14 @@ impl Kernel {
         self.place == place.kind() || self.place == "plugin" && crate::device::is_plug_in(place)
     }
 
-    /// What no two kernels of a name may have in common. There is one reference kernel for each dtype, whatever its
-    /// layout.
+    /// The key that detects duplicates: two kernels of one name with equal keys are an error. A reference kernel's
+    /// layout is left out, since there may be only one such kernel for each place and dtype.
     fn key(&self) -> impl PartialEq {
         (self.place, self.dtype, self.tier, self.layout.filter(|_| self.tier != Tier::Reference))
     }
 }
 
-/// A name under `kernel.func`.
+/// A kernel name from a spec's `kernel.func`, which finds and caches the kernels that are registered for it.
 pub struct KernelName {
     name: &'static str,
     found: OnceLock<Result<Box<Kernels>, String>>,
@@ -133,7 +133,7 @@ impl KernelName {
         Self { name, found: OnceLock::new() }
     }
 
-    /// The name.
+    /// The kernel name as the spec writes it.
     pub fn as_str(&self) -> &'static str {
         self.name
     }
@@ -218,12 +218,12 @@ macro_rules! single_name {
 }
 
 single_name! {
-    /// A name under `infer_meta.func`.
+    /// A shape rule's name from a spec's `infer_meta.func`, which finds the function that is registered for it.
     RuleName, Rule, RuleBody, "shape rule", "#[infer_meta]"
 }
 
 single_name! {
-    /// A hand-written function that `invoke` or `composite` names.
+    /// A name from a spec's `invoke` or `composite`, which finds the `#[function]` that is registered for it.
     FunctionName, Function, FunctionBody, "function", "#[function]"
 }
 

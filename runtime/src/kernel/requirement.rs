@@ -4,20 +4,20 @@ use crate::dtype::DType;
 use crate::shape::Layout;
 use crate::tensor::Kind;
 
-/// The requirement that a parameter's type states.
+/// What a kernel needs of one input or output, as stated by the type of its parameter, such as `In<f32>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Requirement {
     /// The dtype that the tensor must have, or `None` for any.
     pub dtype: Option<DType>,
-    /// How the elements must lie. For a sparse input, those of each part.
+    /// Which strides the tensor may have. For a sparse input, this holds for its indices and its values.
     pub form: Form,
-    /// How the tensor is stored.
+    /// Whether the tensor must be dense, or in which sparse format.
     pub kind: Kind,
     /// Where the tensor must be.
     pub site: Site,
 }
 
-/// Where a parameter takes its tensor.
+/// Where a tensor's memory must be for a kernel to take it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Site {
     /// The tensor is where the kernel runs.
@@ -28,7 +28,7 @@ pub enum Site {
     Any,
 }
 
-/// How a parameter takes its elements.
+/// How a kernel's parameter accesses its tensor's elements, and so which strides the tensor may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     /// The kernel touches no element: an input's meta is enough, or an output is a view of an input.
@@ -39,9 +39,9 @@ pub enum Form {
     Widened,
     /// The elements lie in this layout, without gaps.
     Packed(Layout),
-    /// An output, row-major without gaps, that starts with the values of the input that it reuses.
+    /// An `InOut` output: row-major without gaps, and prefilled from the input that `inplace` or `view` pairs it with.
     Updated,
-    /// An output, row-major without gaps, whose size the kernel decides. Every sparse one is.
+    /// An output, row-major without gaps, whose size the kernel decides. Every sparse output has this form.
     Unsized,
 }
 

@@ -1,6 +1,6 @@
 //! The types of sparse inputs and outputs.
 //!
-//! The indices of an input are valid. Those of an output are checked when the kernel has run.
+//! A kernel may trust the indices of an input to be in range. Those of an output are checked when the kernel has run.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -19,9 +19,9 @@ use crate::tensor::{Kind, NewTensor, Parts, Source, Sparse};
 /// Indices in either of the dtypes that a sparse tensor may hold them in.
 #[derive(Clone, Copy, Debug)]
 pub enum Indices<'a> {
-    /// int32.
+    /// The indices are stored as int32.
     I32(&'a [i32]),
-    /// int64.
+    /// The indices are stored as int64.
     I64(&'a [i64]),
 }
 
@@ -72,7 +72,7 @@ macro_rules! sparse_types {
                 self.meta.dims()
             }
 
-            /// The number of entries.
+            /// The number of stored entries: rows of selected rows, coordinates of COO, or elements of CSR.
             pub fn nnz(&self) -> usize {
                 view_of(self.sparse.values()).dims()[0]
             }
@@ -82,7 +82,7 @@ macro_rules! sparse_types {
                 self.values
             }
 
-            /// Whether the entries are known to be in order, with no repeats. Repeats add up.
+            /// Whether the entries are known to be sorted by index, with no index twice. Entries of one index add up.
             pub fn is_coalesced(&self) -> bool {
                 self.sparse.is_coalesced
             }
@@ -129,7 +129,7 @@ macro_rules! sparse_types {
 
 sparse_types! {
     SelectedRows;
-    /// An input of kind `selected_rows`. Each entry is a row.
+    /// A sparse input that stores only some rows of a dense tensor, each with its row number: the kind `selected_rows`.
     SelectedRows;
     /// An output of kind `selected_rows`.
     OutSelectedRows
@@ -137,7 +137,7 @@ sparse_types! {
 
 sparse_types! {
     SparseCoo;
-    /// An input of kind `sparse_coo`. Each entry is a block that spans the axes after the sparse ones.
+    /// A sparse input of kind `sparse_coo`. Each entry has coordinates on the leading axes, and is dense on the others.
     Coo;
     /// An output of kind `sparse_coo`.
     OutCoo
@@ -145,7 +145,7 @@ sparse_types! {
 
 sparse_types! {
     SparseCsr;
-    /// An input of kind `sparse_csr`. Each entry is an element.
+    /// A sparse input of kind `sparse_csr` (compressed sparse rows). Each stored entry is one element.
     Csr;
     /// An output of kind `sparse_csr`.
     OutCsr
@@ -174,13 +174,13 @@ impl<'a, T> Coo<'a, T> {
 }
 
 impl<'a, T> Csr<'a, T> {
-    /// The entries of each row, through all the matrices of a batch.
+    /// For each row, of each matrix of a batch in turn, the range of its entries in `cols` and `values`.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Range<usize>> + use<'a, T> {
         let (offsets, dims) = (Indices::of(&self.sparse.parts[0]), self.dims());
         let (height, count) = (dims[dims.len() - 2], dims[..dims.len() - 1].iter().product());
         let (mut end, mut position, mut rows_left) = (0, 0, height);
         (0..count).map(move |_| {
-            // Each matrix has one offset more than it has rows, which is skipped here.
+            // Each matrix of a batch has one more row offset than it has rows. Skip that one on moving to the next.
             if rows_left == 0 {
                 (position, rows_left) = (position + 1, height);
             }
@@ -198,7 +198,7 @@ impl<'a, T> Csr<'a, T> {
 }
 
 impl<'a, T: Element> OutSelectedRows<'a, T> {
-    /// The row numbers and the values of `nnz` rows.
+    /// Allocates the output with `nnz` rows, and returns their row numbers and their values for the kernel to fill.
     pub fn allocate(self, nnz: usize) -> Result<(&'a mut [i64], &'a mut [T])> {
         let [rows, values] = self.output.allocate(nnz, 1)? else {
             unreachable!("{MEETS_REQUIREMENT}")
@@ -208,8 +208,8 @@ impl<'a, T: Element> OutSelectedRows<'a, T> {
 }
 
 impl<'a, T: Element> OutCoo<'a, T> {
-    /// The indices of `nnz` entries, for one of the first `sparse_rank` axes after another, and
-    /// their values. The result counts as coalesced if it is.
+    /// Allocates `nnz` entries, and returns their coordinates, as a `[sparse_rank, nnz]` matrix, and their values, for
+    /// the kernel to fill. The runtime finds out by itself whether the entries are sorted and without repeats.
     pub fn allocate(self, sparse_rank: usize, nnz: usize) -> Result<(&'a mut [i64], &'a mut [T])> {
         let [indices, values] = self.output.allocate(nnz, sparse_rank)? else {
             unreachable!("{MEETS_REQUIREMENT}")
@@ -219,7 +219,7 @@ impl<'a, T: Element> OutCoo<'a, T> {
 }
 
 impl<'a, T: Element> OutCsr<'a, T> {
-    /// `crows`, `cols` and the values of `nnz` entries, as [`Tensor::sparse_csr`] takes them.
+    /// Allocates `nnz` entries, and returns the row offsets, columns and values, as [`Tensor::sparse_csr`] takes them.
     ///
     /// [`Tensor::sparse_csr`]: crate::Tensor::sparse_csr
     pub fn allocate(self, nnz: usize) -> Result<(&'a mut [i64], &'a mut [i64], &'a mut [T])> {

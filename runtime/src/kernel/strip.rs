@@ -1,7 +1,7 @@
-//! What an element-wise kernel is compiled to: a loop over equal, contiguous slices.
+//! What an element-wise kernel is compiled to: a loop over a *strip*, which is equally long slices of its operands.
 //!
-//! Strides, broadcasting, threads and the 16-bit floats are the driver's work. So a kernel costs
-//! its crate only one small loop for each compute type and instruction set.
+//! `elementwise.rs` handles strides, broadcasting, threads and the 16-bit floats. So a kernel costs its crate only one
+//! small loop for each instruction set and *compute type*, the type of its arithmetic, such as float32 for float16.
 
 use std::slice;
 
@@ -19,7 +19,7 @@ const PREFETCHED_BLOCK: usize = 64;
 
 /// A [`Number`] that the CPU holds in a vector lane.
 pub trait Lane: Number<Mask = bool> + Pod {
-    /// The type that stands for this one in code for an instruction set with fused multiply-add.
+    /// The type to compute in instead on a CPU with fused multiply-add: a wrapper that uses it, or else `Self`.
     type Fused: Lane;
 }
 
@@ -37,13 +37,13 @@ lanes! {
     Complex<f32> => Self, Complex<f64> => Self
 }
 
-/// The loop of one element-wise kernel. `run` is `#[inline(always)]`.
+/// The loop of one element-wise kernel. `run` must be `#[inline(always)]`, to be compiled for each instruction set.
 pub trait StripLoop<T> {
     /// Computes the outputs of a strip.
     fn run(strip: Strip<'_, '_>) -> Result<()>;
 }
 
-/// Runs the loop of `K`, compiled for the best instruction set.
+/// Runs the element-wise kernel `K` on `strip`, with the best vector instructions that this CPU has.
 pub fn run_strip<K: StripLoop<T> + StripLoop<T::Fused>, T: Lane>(
     strip: Strip<'_, '_>,
 ) -> Result<()> {
@@ -55,7 +55,7 @@ pub fn run_strip<K: StripLoop<T> + StripLoop<T::Fused>, T: Lane>(
     )
 }
 
-/// One run of elements of each operand, in its compute type. A mask is a `u8` of 0 or 1.
+/// A contiguous run of each operand, in the type that the kernel computes in. A bool is a `u8` of 0 or 1.
 #[derive(Debug)]
 pub struct Strip<'a, 'out> {
     inputs: slice::Iter<'a, &'a [u8]>,
@@ -85,13 +85,13 @@ impl<'a, 'out> Strip<'a, 'out> {
         Self { prefetches, ..self }
     }
 
-    /// How many of the `remaining` elements the loop computes next.
+    /// How many of the strip's `remaining` elements the loop computes next: a small block if it prefetches, else all.
     #[inline(always)]
     pub fn block_len(&self, remaining: usize) -> usize {
         if self.prefetches { remaining.min(PREFETCHED_BLOCK) } else { remaining }
     }
 
-    /// The `len` elements of `input` from `start`. If the loop prefetches, this also requests a later block.
+    /// The `len` elements of `input` from `start`. If prefetching is on, this also prefetches elements further on.
     #[inline(always)]
     pub fn block<T>(&self, input: &'a [T], start: usize, len: usize) -> &'a [T] {
         let block = &input[start..][..len];
@@ -101,25 +101,25 @@ impl<'a, 'out> Strip<'a, 'out> {
         block
     }
 
-    /// The next input.
+    /// The strip's elements of the kernel's next input.
     #[inline]
     pub fn input<T: Pod>(&mut self) -> Result<&'a [T]> {
         Ok(bytemuck::cast_slice(self.inputs.next().ok_or_else(too_few)?))
     }
 
-    /// The next attribute, in its own type.
+    /// The kernel's next attribute, in the type that the spec gives it.
     #[inline]
     pub fn attr<P: FromAttr<'a>>(&mut self) -> Result<P> {
         read_attr(self.attrs.next().ok_or_else(too_few)?)
     }
 
-    /// The next attribute, `name`, a `float`, `double` or `Scalar`, as a `T`.
+    /// The kernel's next attribute, a `float`, `double` or `Scalar`, converted to `T`. `name` is for the error.
     #[inline]
     pub fn number<T: Number>(&mut self, name: &'static str) -> Result<T> {
         read_number(name, self.attrs.next().ok_or_else(too_few)?)
     }
 
-    /// The next output.
+    /// The strip's elements of the kernel's next output, to be written.
     #[inline]
     pub fn output<T: Pod>(&mut self) -> Result<&'a mut [T]> {
         Ok(bytemuck::cast_slice_mut(self.outputs.next().ok_or_else(too_few)?))

@@ -30,12 +30,13 @@ impl Unallocated {
         Self { meta, kind, place, allocator, parts: Vec::new() }
     }
 
-    /// An output like this one, for host code to allocate on the CPU.
+    /// An unallocated copy that will allocate on the CPU, for when a device such as `sim` runs a CPU kernel.
     pub(crate) fn on_cpu(&self) -> Self {
         Self::new(self.meta.clone(), self.kind, Place::Cpu, self.allocator.clone())
     }
 
-    /// Allocates the output's parts. `len` is its unknown dim, or its number of entries. Only COO reads `sparse_rank`.
+    /// Allocates any indices, and the values. `len` is the unknown dim, or the entry count. Only COO uses
+    /// `sparse_rank`.
     pub(super) fn allocate(&mut self, len: usize, sparse_rank: usize) -> Result<&mut [NewTensor]> {
         let fresh = |meta: Meta| {
             let strides = Layout::RowMajor.strides(meta.dims());
@@ -45,7 +46,7 @@ impl Unallocated {
         Ok(&mut self.parts)
     }
 
-    /// Returns the output as the kernel from `origin` has left it. Its indices are checked like a user's.
+    /// Makes the output tensor once the kernel has run, and validates any sparse indices. `origin` names the kernel.
     pub(crate) fn finish(self, origin: &str) -> Result<Tensor> {
         let mut parts: Vec<_> = self.parts.into_iter().map(NewTensor::into_tensor).collect();
         if parts.is_empty() {
@@ -57,7 +58,7 @@ impl Unallocated {
         if self.kind == Kind::Dense {
             return Ok(parts.remove(0));
         }
-        // The wait comes first, so that a failure of the kernel or the device is not taken for bad indices.
+        // Wait for the kernel before checking its indices, so that its failure, or the device's, is reported as such.
         parts[0].known_holder().tracked().map_or(Ok(()), |block| block.await_contents())?;
         Tensor::checked_sparse(self.kind, self.meta, parts).map_err(|error| {
             match error.argument() {
