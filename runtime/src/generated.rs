@@ -1,4 +1,4 @@
-//! The vocabulary of generated code. It is not an API to write by hand.
+//! The types and macros that the code generated from a spec uses. It is not an API to call by hand.
 
 pub use std::borrow::{Borrow, Cow};
 
@@ -30,7 +30,7 @@ macro_rules! __if_graph {
     ($($item:item)*) => {};
 }
 
-// The list macros also keep the formatter from giving each item a line of its own.
+// Generated code writes lists through the next four macros, partly so that the formatter keeps each on few lines.
 
 #[doc(hidden)]
 #[macro_export]
@@ -56,7 +56,7 @@ macro_rules! __attrs {
     ($($value:expr),*) => { &[$($crate::generated::Attr::from($value)),*] };
 }
 
-/// Turns the results of a typed call into groups. The macro takes a variable name for each result.
+/// Runs `$call`, an op's typed function, and collects its results as untyped `Groups`. Each `$name` names one result.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __groups {
@@ -68,7 +68,7 @@ macro_rules! __groups {
     }};
 }
 
-/// An op's name, with those of its inputs and outputs.
+/// Starts an op's descriptor from its name, the names of its inputs, and after `=>` those of its outputs.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __op {
@@ -77,8 +77,8 @@ macro_rules! __op {
     };
 }
 
-/// The call of a backward op, for the forward op's module. Attributes with defaults are in braces. After `=>`,
-/// each result has the number of the input that it is for.
+/// Builds the `Backward::Op` of a forward op's descriptor, which calls the backward op `$op` on saved arguments. Its
+/// attributes with defaults are in braces. After `=>`, each result has the index of the input whose gradient it is.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __backward {
@@ -108,7 +108,7 @@ macro_rules! __backward {
     };
 }
 
-/// Runs the body of an op that has a `backward` and no kernel.
+/// Runs the body of an op that has a `backward` and no kernel, so that a tape notes it as one step with that gradient.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __around {
@@ -124,7 +124,7 @@ macro_rules! __around {
     };
 }
 
-/// Makes a function that gives an op's attributes. An attribute that has no default gets a blank of its type.
+/// Makes a function that lists a value for each attribute of an op: its default, or if it has none a placeholder.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __blanks {
@@ -135,7 +135,7 @@ macro_rules! __blanks {
     (@one $name:ident: $type:ty) => { $crate::generated::Attr::from(<$type as $crate::generated::Blank>::BLANK) };
 }
 
-/// Some value of an attribute's type.
+/// A placeholder value, such as 0, that stands for an attribute without a default where only its type matters.
 pub trait Blank {
     const BLANK: Self;
 }

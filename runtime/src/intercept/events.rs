@@ -1,4 +1,4 @@
-//! The events that take more than a few arguments to describe.
+//! Descriptions of two things that an interceptor sees: a call of a `#[function]`, and a composite step.
 
 use std::fmt;
 
@@ -21,8 +21,8 @@ pub struct Function<'a> {
 
 type FunctionBody<'a> = dyn Fn(&[Group<Tensor>]) -> Result<Groups<Tensor>> + 'a;
 
-/// A step that has a gradient of its own but no kernel: an op with `invoke` or `composite` whose spec gives it a
-/// `backward`, or an exchange between ranks.
+/// Work that a tape notes as one step with its own gradient, though it has no kernel: an op that calls others (`invoke`
+/// or `composite` in the spec) and has a `backward`, or an exchange of tensors between ranks.
 #[derive(Clone, Copy, Debug)]
 pub struct Composite<'a> {
     /// The name of the op or of the exchange.
@@ -38,19 +38,19 @@ pub struct Composite<'a> {
     pub(crate) exchange: Option<&'a Exchange>,
 }
 
-/// How a step involves other ranks.
+/// How a composite step involves other ranks, which decides how its gradient is passed between them.
 #[derive(Clone, Debug)]
 pub(crate) enum Exchange {
-    /// A collective over a group. The group is not known for an op with the trait `collective`.
+    /// A collective, such as all-reduce, over these ranks. They are unknown for an op with the trait `collective`.
     Collective(Option<ranks::Group>),
-    /// A dense tensor that the ranks have in common becomes their replicas of a distributed one.
+    /// A dense tensor that is equal on all these ranks becomes a distributed one, of which each holds a full copy.
     Enter(ranks::Group),
-    /// The ranks' replicas of a distributed tensor become a dense one that they have in common.
+    /// A distributed tensor of which each of these ranks holds a full copy becomes an ordinary dense one on each.
     Leave(ranks::Group),
 }
 
 impl Function<'_> {
-    /// Passes the call through the interceptors, and then runs the function.
+    /// Shows this call to the interceptors, and then runs the body of the `#[function]`, unless one of them answers it.
     pub fn run(&self) -> Result<Groups<Tensor>> {
         let tensors = self.inputs.iter().flat_map(Group::items);
         through(tensors, &|it, next| it.function(self, next), &|| (self.body)(self.inputs))
@@ -64,7 +64,7 @@ impl fmt::Debug for Function<'_> {
 }
 
 impl Composite<'_> {
-    /// Passes the step through the interceptors, and then runs `body`.
+    /// Shows this step to the interceptors, and then runs `body`, which does the step's work, unless one answers it.
     pub(crate) fn run(&self, body: &dyn Fn() -> Result<Groups<Tensor>>) -> Result<Groups<Tensor>> {
         through([], &|it, next| it.composite(self, next), body)
     }

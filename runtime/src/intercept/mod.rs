@@ -50,23 +50,23 @@ use crate::place::Place;
 use crate::ranks::{Collective, Group};
 use crate::tensor::Tensor;
 
-/// Passes an event on to the next interceptor, or after the last one carries it out.
+/// Passes an event (an op, a copy, ...) on to the next interceptor, or after the last one carries it out.
 pub type Next<'a, R> = &'a dyn Fn() -> Result<R>;
 
 /// As [`Next`], for a call, which an interceptor may change on the way.
 pub type NextCall<'a> = &'a dyn Fn(&Call<'_>) -> Result<Groups<Tensor>>;
 
-/// Watches or takes over the events of one thread. By default each method passes its event on.
+/// Watches or takes over one thread's *events*: its ops, copies and collectives. By default each method passes one on.
 ///
-/// What a method itself does with tensors goes through the whole stack, unless it is [`suspending`] itself.
+/// Ops and copies that a method itself makes are intercepted too, also by `self`, unless it is [`suspending`] itself.
 #[expect(unused_variables, reason = "the names document the methods")]
 pub trait Interceptor: Any {
-    /// A call of an op that has a kernel. The result has every output, the intermediate ones included.
+    /// Intercepts a call of an op that has a kernel. The result has every output, even those marked `intermediate`.
     fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> Result<Groups<Tensor>> {
         next(call)
     }
 
-    /// A call of a hand-written `#[function]`. The ops in its body are further events.
+    /// Intercepts a call of a hand-written `#[function]`. Each op that its body calls is then intercepted too.
     fn function(
         &self,
         function: &Function<'_>,
@@ -75,7 +75,7 @@ pub trait Interceptor: Any {
         next()
     }
 
-    /// A step that has a gradient of its own but no kernel. Whatever it is made of gives further events.
+    /// Intercepts a step that has a gradient of its own but no kernel. Each op or copy in it is then intercepted too.
     fn composite(
         &self,
         step: &Composite<'_>,
@@ -84,7 +84,7 @@ pub trait Interceptor: Any {
         next()
     }
 
-    /// A collective over the ranks of `group`, to which this rank gives `x`.
+    /// Intercepts a collective, such as all-reduce, over the ranks of `group`, to which this rank gives `x`.
     fn collective(
         &self,
         collective: Collective,
@@ -95,12 +95,12 @@ pub trait Interceptor: Any {
         next()
     }
 
-    /// A new contiguous tensor, whose every element the runtime is about to write.
+    /// Intercepts the allocation of a contiguous tensor, whose every element the runtime is about to write.
     fn allocate(&self, place: Place, meta: &Meta, next: Next<'_, Tensor>) -> Result<Tensor> {
         next()
     }
 
-    /// A copy of `source` into a new tensor that has this place, dtype and strides.
+    /// Intercepts a copy of `source` into a new tensor that has this place, dtype and strides.
     fn copy(
         &self,
         source: &Tensor,
@@ -110,22 +110,22 @@ pub trait Interceptor: Any {
         next()
     }
 
-    /// A copy of each source into its target, as if all sources were copied first. A fill is one too.
+    /// Intercepts a write to existing tensors, or a fill. Each pair is a source and its target. All are read first.
     fn write(&self, pairs: &[(&Tensor, &Tensor)], next: Next<'_, ()>) -> Result<()> {
         next()
     }
 
-    /// Notice that `tensor` has just been made from values on the host.
+    /// Tells the interceptor that `tensor` has just been made from values on the host, and not by an op.
     fn on_literal(&self, tensor: &Tensor) {}
 
-    /// Notice that `local` is about to be used as one of the replicas that `group` holds of a distributed tensor.
+    /// Tells the interceptor that `local` is about to be used as this rank's copy of a tensor replicated over `group`.
     fn on_replica(&self, local: &Tensor, group: &Group) {}
 
-    /// Notice that a compiled plan has computed `writes` from `reads`. Its steps are not events.
+    /// Tells the interceptor that a graph's replay has computed `writes` from `reads`. Its nodes are not intercepted.
     fn on_replay(&self, reads: &[&Holder], writes: &[&Holder]) {}
 }
 
-/// Refuses what needs the values of a tensor while this thread captures a graph, since its tensors have none.
+/// Fails if this thread is capturing a graph, whose tensors have no values. Call it before reading a tensor's values.
 pub(crate) fn check_not_capturing() -> Result<()> {
     if !is_active(Role::Capture) {
         return Ok(());

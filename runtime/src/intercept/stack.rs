@@ -1,4 +1,4 @@
-//! Each thread's stack of interceptors, and the passing of an event through it.
+//! Each thread's stack of interceptors, and the passing of an *event* (an op, a copy or a collective) through it.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -16,12 +16,12 @@ use crate::error::Result;
 use crate::kernel::erased::Groups;
 use crate::tensor::Tensor;
 
-/// What an interceptor is for, as far as code that cannot name its type has to know.
+/// Tells tapes and captures from other interceptors, for lower layers of the runtime that cannot name their types.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// It records for a backward pass. [`untracked`] hides it.
+    /// The interceptor is a tape, which notes calls for a backward pass. [`untracked`] hides it.
     Tape,
-    /// It turns events into a graph, and runs none. While it is on the stack, no tensor's bytes may be touched.
+    /// The interceptor is a capture, which turns calls into a graph. Under it, no tensor's bytes may be touched.
     Capture,
     Other,
 }
@@ -32,10 +32,10 @@ struct Layer {
     interceptor: Rc<dyn Interceptor>,
 }
 
-/// A stack is never changed, only replaced for a scope. So an event can keep walking the one that it started on.
+/// A thread's interceptors. A scope swaps in a new stack, so a call under way can keep walking the one it started on.
 #[derive(Clone, Default)]
 struct Stack {
-    /// The layers, the innermost first, or `None` if there is none.
+    /// The interceptors with their roles, the innermost first, or `None` if there is none.
     layers: Option<Rc<[Layer]>>,
     /// Whether the tapes of other threads are kept from hearing of this thread's events.
     is_untracked: bool,
@@ -45,13 +45,13 @@ thread_local! {
     static STACK: RefCell<Stack> = const { RefCell::new(Stack { layers: None, is_untracked: false }) };
 }
 
-/// The interceptor that sees the events of every thread, for as long as `SHARED_SCOPES` is above 0. Whatever hands a
-/// thread a tensor that concerns it also orders that count before the thread's next call.
+/// The interceptor by which tapes learn what other threads compute. It is active while `SHARED_SCOPES` is above 0. That
+/// count can be relaxed: whatever hands a tape's tensor to another thread also makes the increment visible there.
 static SHARED: OnceLock<&(dyn Interceptor + Sync)> = OnceLock::new();
 static SHARED_SCOPES: AtomicUsize = AtomicUsize::new(0);
 
 impl Stack {
-    /// A thread that is ending has an empty stack.
+    /// This thread's stack, or an empty one if the thread is exiting and its thread-locals are gone.
     fn current() -> Self {
         STACK.try_with(|stack| stack.borrow().clone()).unwrap_or_default()
     }
@@ -114,7 +114,7 @@ pub fn suspending<R>(interceptor: &dyn Interceptor, body: impl FnOnce() -> R) ->
     Stack::current().without(|layer| ptr::addr_eq(&*layer.interceptor, interceptor)).scope(body)
 }
 
-/// Runs `body` out of the sight of the tapes that are open, on any thread.
+/// Runs `body` so that no tape that is now open, on this thread or another, notes its calls.
 pub(crate) fn untracked<R>(body: impl FnOnce() -> R) -> R {
     let stack = Stack::current().without(|layer| layer.role == Role::Tape);
     Stack { is_untracked: true, ..stack }.scope(body)
@@ -167,7 +167,7 @@ pub(crate) fn is_any_active() -> bool {
         || SHARED_SCOPES.load(Relaxed) > 0
 }
 
-/// Passes a call on `tensors` through the interceptors, and then to `last`.
+/// Passes an op's call, whose inputs are `tensors`, through the interceptors, and then to `last`, which runs it.
 pub(crate) fn call<'t>(
     call: &Call<'_>,
     tensors: impl IntoIterator<Item = &'t Tensor>,
@@ -186,11 +186,11 @@ pub(crate) fn call<'t>(
     pass(&Stack::current().chain(tensors), call, last)
 }
 
-/// Calls the method of an interceptor that stands for some event.
+/// A closure that shows one event to the given interceptor, by calling the matching method, such as `copy`.
 type Method<'a, R> = &'a dyn Fn(&dyn Interceptor, Next<'_, R>) -> Result<R>;
 
-/// Passes any other event through the interceptors, and then to `last`. An interceptor that one of `tensors`
-/// carries comes first.
+/// Passes an event other than a kernel op's call through the interceptors, by `method`, and then to `last`, which
+/// carries it out. The interceptor of a distributed tensor among `tensors` comes first.
 pub(crate) fn through<'t, R>(
     tensors: impl IntoIterator<Item = &'t Tensor>,
     method: Method<'_, R>,
@@ -205,7 +205,7 @@ pub(crate) fn through<'t, R>(
     pass(&Stack::current().chain(tensors), method, last)
 }
 
-/// Gives every interceptor a notice, which none can keep from the others.
+/// Calls `method` on every active interceptor. Unlike with `through`, none can stop it from reaching the others.
 #[inline]
 pub(crate) fn notify(method: impl Fn(&dyn Interceptor)) {
     if is_any_active() {
