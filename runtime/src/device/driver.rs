@@ -9,13 +9,13 @@ use super::{Device, Elements, HostSpan, Job, Reporter, Span};
 use crate::error::Result;
 use crate::math::Formula;
 
-/// The operands of a formula.
+/// The inputs and then the outputs of one launch of an element-wise kernel's formula.
 pub(crate) type Operands<'a> = SmallVec<[Elements<'a, Native>; 4]>;
 
-/// A back end's memory, stream or event.
+/// A back end's own memory, stream or event, with its type erased.
 pub(crate) type Native = dyn Any + Send + Sync;
 
-/// A [`Recording`](super::Recording), as a function of its device, a stream and the moving spans.
+/// A [`Recording`](super::Recording) with its types erased: a closure that does what its `launch` method does.
 pub(crate) type Recorded =
     Box<dyn FnMut(&dyn Driver, &Native, Vec<Span<'_, Native>>, &Reporter) -> Result<()> + Send>;
 
@@ -28,7 +28,7 @@ fn typed<M: Any>(spans: Vec<Span<'_, Native>>) -> Vec<Span<'_, M>> {
 }
 
 impl<'a> Span<'a, Native> {
-    /// The span with the type that its back end gave its memory.
+    /// Downcasts the span's memory to `M`, the back end's own type for it. Panics if it has another type.
     pub(crate) fn typed<M: Any>(self) -> Span<'a, M> {
         Span { memory: own(self.memory), range: self.range }
     }
@@ -40,7 +40,7 @@ impl<'a> Elements<'a, Native> {
         Elements { span: span.typed(), dtype, strides, origin }
     }
 
-    /// Returns `None` if the memory is of another back end than the one whose memory is an `M`.
+    /// Downcasts the elements' memory to `M`, a back end's type for it. Returns `None` if it is another back end's.
     pub(crate) fn downcast<M: Any>(self) -> Option<Elements<'a, M>> {
         self.span.memory.is::<M>().then(|| self.typed())
     }

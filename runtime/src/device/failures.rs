@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::error::{Error, Result};
 use crate::place::Place;
 
-/// The most failures that one value or thread keeps, in case the program never reads. The earliest are kept.
+/// The most failures of queued work that one value or thread keeps, in case nothing reads them. The earliest are kept.
 const MAX_FAILURES: usize = 512;
 
 struct Failure {
@@ -38,18 +38,20 @@ impl Failure {
     }
 }
 
-/// How a failure has reached a value. A link that names a thread lapses once that thread has had the error.
+/// How a kernel's failure has reached a value, which decides who gets the error. A link that names a thread stops
+/// counting once that thread has had the error.
 #[derive(Clone)]
 enum Link {
     /// The value is the failed kernel's result, or is computed from that result.
     Result,
-    /// The thread has computed the value from state that one of its own writes passed the failure to.
+    /// The given thread wrote a failed result in place to state, such as a weight, and computed this value from that.
     FromState(Thread),
-    /// The value is state that the thread's write passed the failure to, or another thread computed it from that state.
+    /// The value is state, such as a weight, to which the given thread wrote a failed result in place. Or another
+    /// thread computed the value from such state.
     State(Thread),
 }
 
-/// The failures that have reached a value. Permanent ones ([`Link::Result`]) come first.
+/// The kernel failures that a value depends on. Those that make it invalid for good ([`Link::Result`]) come first.
 #[derive(Default)]
 pub(super) struct Failures(Vec<(Arc<Failure>, Link)>);
 
@@ -58,7 +60,7 @@ impl Failures {
         self.0.is_empty()
     }
 
-    /// Merges `sets`, and leaves out the failures that have lapsed.
+    /// Merges `sets`, and leaves out each failed in-place write whose error the writing thread has already had.
     pub(super) fn union<'a>(sets: impl Iterator<Item = &'a Self>) -> Self {
         let mut all = Vec::new();
         sets.for_each(|set| all.extend_from_slice(&set.0));
@@ -100,8 +102,8 @@ impl Failures {
         self
     }
 
-    /// Turns the failures of a value into those of the tensor on `place` that `thread` writes the value to. `before`
-    /// are the failures that the tensor already had.
+    /// Turns the failures of a value into those of the tensor on `place` that `thread` writes the value to in place.
+    /// `before` are the failures that the tensor already had.
     pub(super) fn passed_to_target(
         mut self,
         thread: &Thread,
@@ -109,7 +111,7 @@ impl Failures {
         before: Option<&Self>,
     ) -> Self {
         for (failure, link) in &mut self.0 {
-            // An invalid result is not state, and writing it in place does not make it valid.
+            // If this failure had already made the target invalid for good, an in-place write must not undo that.
             let was_invalid =
                 || before.is_some_and(|it| it.of_result().any(|old| Arc::ptr_eq(old, failure)));
             match link {
@@ -128,7 +130,8 @@ impl Failures {
         self.0.iter().filter(|it| matches!(it.1, Link::Result)).map(|it| &it.0)
     }
 
-    /// Returns the error that this thread is due for reading the value. One error stands for all of its failures.
+    /// Returns the error, if any, that this thread gets for reading a value with these failures, and marks them as
+    /// reported to it. One error stands for them all.
     pub(super) fn report(&self) -> Result<()> {
         if self.is_empty() {
             return Ok(());
@@ -143,7 +146,7 @@ impl Failures {
                 Link::FromState(owner) | Link::State(owner) if failure.was_reported_to(owner) => {
                     false
                 }
-                // The thread that should have had the error has ended, so the reader gets it instead.
+                // The thread that made the failed write has ended without the error, so the reader gets it instead.
                 Link::FromState(owner) | Link::State(owner) if owner.has_ended() => {
                     failure.mark_reported(owner) && failure.mark_reported(&reader)
                 }
@@ -154,7 +157,8 @@ impl Failures {
         }
         let Some((failure, link)) = first else { return Ok(()) };
         if !matches!(link, Link::Result) {
-            // One bad index fails the write to every cache of a model. Equal messages are reported only once.
+            // One cause, such as a bad index, can fail the in-place writes to many tensors. So this thread's other
+            // unreported failures with the same message count as reported too.
             let message = failure.error.to_string();
             reader.take_pending(|_, other| other.error.to_string() == message);
         }
@@ -178,7 +182,8 @@ impl Thread {
         Self(OWED.try_with(|owed| Arc::downgrade(&owed.borrow())).unwrap_or_default())
     }
 
-    /// Makes the calling thread, a worker of `self`, count as `self` for the rest of its life.
+    /// Makes the calling thread, a worker of `self`, count as `self` from now on, so that `self` gets the errors of the
+    /// worker's failed in-place writes.
     pub(crate) fn adopt_caller(&self) {
         self.0.upgrade().into_iter().for_each(|owed| OWED.set(owed));
     }
@@ -197,8 +202,8 @@ impl Thread {
         }
     }
 
-    /// Marks the thread's pending failures that `is_wanted` picks as reported, and returns the first that was new to
-    /// it.
+    /// Marks those failures of this thread's in-place writes that `is_wanted` picks as reported to it. Returns the
+    /// error of the first that had not been reported before.
     fn take_pending(&self, is_wanted: impl Fn(Place, &Failure) -> bool) -> Option<Error> {
         let owed = self.0.upgrade()?;
         let mut taken: Vec<_> = owed.lock().extract_if(.., |it| is_wanted(it.0, &it.1)).collect();

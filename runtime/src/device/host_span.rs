@@ -8,8 +8,8 @@ use parking_lot::RwLock;
 
 #[derive(Debug)]
 pub(crate) struct Pages {
-    /// The runtime orders all uses of the pages, so nothing waits at this lock. The lock only keeps a faulty back end
-    /// from causing a data race.
+    /// The pinned memory. The runtime orders all uses of it, so nothing waits at this lock. The lock only keeps a
+    /// faulty back end from causing a data race.
     pub(crate) bytes: RwLock<MmapMut>,
     address: usize,
 }
@@ -34,12 +34,12 @@ impl HostSpan {
         self.range.len()
     }
 
-    /// Calls `body` on the bytes. Do so only once the stream has come to the copy.
+    /// Calls `body` on the bytes to upload. Do so only once the stream's work before that upload is done.
     pub fn read<R>(&self, body: impl FnOnce(&[u8]) -> R) -> R {
         body(&self.pages.bytes.read_recursive()[self.range.clone()])
     }
 
-    /// Calls `body` on the bytes, to change them. Do so only once the stream has come to the copy.
+    /// Calls `body` on the bytes that a download fills. Do so only once the stream's work before that download is done.
     pub fn write<R>(&self, body: impl FnOnce(&mut [u8]) -> R) -> R {
         body(&mut self.pages.bytes.write()[self.range.clone()])
     }

@@ -19,10 +19,10 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// The name that the places of these devices start with: `"npu"` gives `npu:0`.
     const KIND: &'static str;
 
-    /// Whether the kernels for `place = plugin` run on these devices.
+    /// Whether these devices run the kernels that are declared with `place = plugin`, which name no particular device.
     const IS_PLUG_IN: bool = true;
 
-    /// Whether the back end implements [`Device::copy_strided`]. If not, such copies go through the host.
+    /// Whether the back end implements [`Device::copy_strided`]. If not, casts and reorderings run on the host.
     const HAS_STRIDED_COPY: bool = false;
 
     /// Whether the back end implements [`Device::launch_formula`], and so runs every element-wise kernel.
@@ -31,13 +31,13 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Whether the back end implements [`Device::record_work`]. If not, a graph queues its steps on every run.
     const RECORDS_WORK: bool = false;
 
-    /// One allocation. Dropping it frees it.
+    /// One allocation of the device's memory. Dropping it frees it.
     type Memory: Send + Sync + 'static;
 
     /// A queue whose work runs in order.
     type Stream: Send + Sync + 'static;
 
-    /// A position in a stream.
+    /// A position in a stream, which another stream or the host can wait for.
     type Event: Send + Sync + 'static;
 
     /// How many devices of this kind are present.
@@ -50,8 +50,8 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Allocates zeroed memory that is aligned for every dtype. Returns `None` if there is no room.
     fn allocate(&self, bytes: usize) -> Result<Option<Self::Memory>>;
 
-    /// Locks whole pages of host memory, before a device of this kind first copies from or to them. The runtime calls
-    /// this on only one device of the kind, so the lock must serve all of them.
+    /// Page-locks host memory, before a device of this kind first copies from or to it. The runtime calls this on only
+    /// one device of the kind, so the pages must then be pinned for all of them.
     fn pin(&self, pages: &[u8]) -> Result<()> {
         Ok(())
     }
@@ -62,7 +62,7 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Creates a stream that does not wait for any other.
     fn create_stream(&self) -> Result<Self::Stream>;
 
-    /// Queues a copy from the host. The spans are equally long.
+    /// Queues a copy from pinned host memory to this device. `from` and `to` are equally long.
     fn upload(
         &self,
         stream: &Self::Stream,
@@ -70,7 +70,7 @@ pub trait Device: Sized + Send + Sync + 'static {
         to: Span<'_, Self::Memory>,
     ) -> Result<()>;
 
-    /// Queues a copy to the host.
+    /// Queues a copy from this device to pinned host memory.
     fn download(
         &self,
         stream: &Self::Stream,
@@ -110,7 +110,7 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Makes later work on `stream` wait for `event`, without blocking the host.
     fn wait(&self, stream: &Self::Stream, event: &Self::Event) -> Result<()>;
 
-    /// Whether `event` has been reached.
+    /// Whether the work that was queued before `event` is done. The call does not block.
     fn is_reached(&self, event: &Self::Event) -> Result<bool>;
 
     /// Blocks until `event` is reached.
@@ -119,8 +119,8 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Returns the time from one event to a later one of the same stream. Both events have been reached.
     fn elapsed(&self, start: &Self::Event, end: &Self::Event) -> Result<Duration>;
 
-    /// Queues `formula` for each element of shape `dims`, which is not empty. `operands` are its inputs
-    /// and then its outputs, with strides for `dims`. An input may be the very elements of an output.
+    /// Queues `formula` for each element of shape `dims`, which has no zero. `operands` are the formula's inputs and
+    /// then its outputs, with strides for `dims`. An input may be the very same memory as an output.
     ///
     /// The runtime launches one `Formula` value only on one device, and always with the same dims, dtypes and strides.
     /// So what the back end compiles and plans from those can stay in [`Formula::compiled`]. The addresses, their
@@ -135,9 +135,9 @@ pub trait Device: Sized + Send + Sync + 'static {
         Err(Error::unsupported(format!("{} does not implement `launch_formula`", Self::KIND)))
     }
 
-    /// Whether the device runs the reference kernel of this name, through [`Device::launch`]. That suits a device whose
-    /// memory the host's threads can address. Kernels written for the device need neither method: they queue their work
-    /// on the stream themselves.
+    /// Whether the device runs the *reference* (plain CPU) kernel of this name, through [`Device::launch`]. That suits
+    /// a device whose memory the host's threads can address. Kernels written for the device need neither method: they
+    /// queue their work on the stream themselves.
     fn runs_reference(&self, kernel: &str) -> bool {
         false
     }
@@ -148,11 +148,11 @@ pub trait Device: Sized + Send + Sync + 'static {
     }
 
     /// Records the kernels, copies and waits that `issue` queues on `streams`, and runs none of them. The work starts
-    /// and ends on the first stream. The spans in `moving` stand for the caller's tensors, which are elsewhere in each
-    /// run. No kernel of `tier = vendor` is given those spans, and `has_vendor_kernels` says whether the work has such
-    /// a kernel.
+    /// and ends on the first stream. The spans in `moving` stand for the caller's tensors, whose addresses change from
+    /// run to run. No kernel of `tier = vendor` (a call of a library such as cuBLAS) is given those spans, and
+    /// `has_vendor_kernels` says whether the work has such a kernel.
     ///
-    /// The runtime uses these streams for nothing else. After an error it queues the steps one by one.
+    /// The runtime uses `streams` only for recording. If recording fails, it queues the graph's steps one by one.
     fn record_work(
         &self,
         streams: &[&Self::Stream],
@@ -166,8 +166,9 @@ pub trait Device: Sized + Send + Sync + 'static {
 
 /// Work that [`Device::record_work`] has recorded. The runtime drops a recording only once its runs are done.
 pub trait Recording<D: Device>: Send {
-    /// Queues the recorded work, with `moving` in place of the spans that it was recorded with. Each span starts at a
-    /// multiple of 16 bytes. The runtime orders the runs, but an earlier run may still be queued.
+    /// Queues one run of the recorded work. `moving` is where the caller's tensors are in this run, and replaces the
+    /// `moving` spans that the work was recorded with. Each span starts at a multiple of 16 bytes. The runtime orders
+    /// the runs, but an earlier run may still be queued.
     fn launch(
         &mut self,
         device: &D,
@@ -177,10 +178,10 @@ pub trait Recording<D: Device>: Send {
     ) -> Result<()>;
 }
 
-/// Some bytes of one allocation.
+/// A range of bytes in one allocation of a device's memory.
 #[derive(Debug)]
 pub struct Span<'a, M: ?Sized> {
-    /// The allocation.
+    /// The allocation that the bytes are in.
     pub memory: &'a M,
     /// The range of bytes in the allocation.
     pub range: Range<usize>,
@@ -189,29 +190,29 @@ pub struct Span<'a, M: ?Sized> {
 /// A tensor's elements in a device's memory: one side of a strided copy, or an operand of a formula.
 #[derive(Debug)]
 pub struct Elements<'a, M: ?Sized> {
-    /// The bytes from the lowest element to the highest.
+    /// The bytes from the element at the lowest address to the end of the one at the highest.
     pub span: Span<'a, M>,
     /// The element type.
     pub dtype: DType,
-    /// The strides, in elements. They may be negative, and those of a source may be zero.
+    /// The strides, in elements. They may be negative, and zero where a tensor that is read is broadcast.
     pub strides: &'a [isize],
-    /// The offset of the first element in the span, in elements.
+    /// The offset in `span`, in elements, of the element at index 0. Only negative strides make it more than 0.
     pub origin: usize,
 }
 
 /// A function of the bytes that a [`Job`] reads and of those that it writes. It does not panic.
 pub type HostCode = Box<dyn FnOnce(&[&[u8]], &mut [&mut [u8]]) + Send>;
 
-/// Host code, and the memory to run it on. No span that is written overlaps another span.
+/// CPU code that a stream is to run on a device's memory. No span that is written overlaps another span.
 #[non_exhaustive]
 pub struct Job<'a, M: ?Sized> {
-    /// The op that the job belongs to.
+    /// The name of the op whose kernel the job runs.
     pub op: &'static str,
     /// The memory that the code reads.
     pub reads: Vec<Span<'a, M>>,
     /// The memory that the code writes.
     pub writes: Vec<Span<'a, M>>,
-    /// The code to run on that memory.
+    /// The code to run. It takes the bytes of `reads` and those of `writes`.
     pub code: HostCode,
 }
 

@@ -14,10 +14,10 @@ use parking_lot::Mutex;
 use super::{CompletionStatus, Context, Native};
 use crate::error::{Error, Result};
 
-/// An event is recorded after this many pieces of work, so that the statuses of finished work can be dropped.
+/// A stream records an event after this many pieces of work, to learn which are done and drop their statuses.
 const WORK_PER_EVENT: u64 = 64;
 
-/// The host waits when it is this many pieces of work ahead of the stream, which bounds the list of statuses.
+/// The host waits when a stream has this many unfinished pieces of work, which bounds the completion statuses kept.
 const MAX_IN_FLIGHT: u64 = 4096;
 
 pub(crate) struct Queue {
@@ -25,25 +25,25 @@ pub(crate) struct Queue {
     /// The stream's index among those of its device. The default stream is 0.
     pub(crate) index: usize,
     pub(crate) native: Box<Native>,
-    /// The work up to this number is known to be done.
+    /// The number of the last piece of work that is known to be done. A stream numbers its work from 1.
     done: AtomicU64,
     state: Mutex<State>,
-    /// Set if the device has failed to report the stream's progress. The queue then takes no more work.
+    /// The error, if asking the device about this stream's progress has failed. The queue then takes no more work.
     pub(crate) lost: OnceLock<Error>,
 }
 
 #[derive(Default)]
 struct State {
     queued: u64,
-    /// The statuses of the work that is not yet known to be done, in order.
+    /// The completion statuses of the work that is not yet known to be done, oldest first.
     statuses: VecDeque<Arc<CompletionStatus>>,
     /// The recorded events, each with the number of the last work before it.
     events: VecDeque<(u64, Arc<Native>)>,
-    /// For each other queue, the latest of its points that this queue already waits for.
+    /// For each other queue, the latest position in it that this one already waits for, so that no wait is repeated.
     awaited: Vec<Point>,
 }
 
-/// The end of one piece of work on a queue.
+/// A position in a stream: the end of the piece of work with this number. Unlike an event, it costs the device nothing.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Point {
     pub(crate) queue: &'static Queue,
@@ -56,7 +56,7 @@ impl Queue {
         Self { device, index, native, done, state, lost }
     }
 
-    /// Numbers work that has just been handed to the device.
+    /// Gives the next number to work that has just been handed to the device, and returns the position of its end.
     pub(crate) fn enter(&'static self, status: Arc<CompletionStatus>) -> Point {
         let mut state = self.state.lock();
         state.queued += 1;
@@ -80,7 +80,7 @@ impl Queue {
             || self.state.lock().awaited.iter().any(covers)
     }
 
-    /// Orders all later work after `point`.
+    /// Makes all work that is queued here from now on wait for `point`, which may be in another stream.
     pub(crate) fn follow(&self, point: Point) -> Result<()> {
         if self.follows(point) {
             return Ok(());
@@ -98,12 +98,12 @@ impl Queue {
         Ok(())
     }
 
-    /// Records an event after everything on the stream, for a caller that keeps its own order.
+    /// Records an event after all work now on the stream, for a caller that waits for it or times it by itself.
     pub(crate) fn event_now(&self) -> Result<Box<Native>> {
         self.device.driver.record(&*self.native)
     }
 
-    /// Orders all later work after `event`, which [`Queue::event_now`] has recorded on `other`.
+    /// Makes this queue's later work wait for `event`, which [`Queue::event_now`] has recorded on `other`.
     pub(crate) fn await_event(&self, other: &Self, event: &Native) -> Result<()> {
         if self.device.reaches(other.device) {
             self.device.driver.wait(&*self.native, event)
@@ -125,7 +125,7 @@ impl Queue {
         Ok(())
     }
 
-    /// Retires the work before the events that the device has reached, without waiting.
+    /// Asks the device, without waiting, which of this stream's events are reached, and marks earlier work as done.
     pub(crate) fn poll(&self) -> Result<()> {
         let oldest = || self.state.lock().events.front().cloned();
         while let Some((covered, event)) = oldest()
@@ -136,7 +136,7 @@ impl Queue {
         Ok(())
     }
 
-    /// Notes that the work up to `number` is done.
+    /// Notes that the work up to `number` is done: works out which of it failed, and drops its statuses and events.
     fn retire(&self, number: u64) {
         let mut state = self.state.lock();
         let Some(count) = number.checked_sub(self.done.load(Acquire)) else { return };
@@ -147,7 +147,7 @@ impl Queue {
 }
 
 impl Point {
-    /// Asks the device whether the work is done, without waiting.
+    /// Asks the device, without waiting, whether the stream's work up to this point is done.
     pub(crate) fn is_reached(self) -> Result<bool> {
         if self.is_known_reached() || self.event()?.is_none() {
             return Ok(true);
@@ -155,7 +155,7 @@ impl Point {
         self.queue.poll().map(|()| self.is_known_reached())
     }
 
-    /// Blocks the host until the work is done.
+    /// Blocks the host until the stream's work up to this point is done.
     pub(crate) fn block(self) -> Result<()> {
         if let Some((covered, event)) = self.event()? {
             self.queue.device.driver.synchronize(&*event)?;
@@ -164,9 +164,9 @@ impl Point {
         Ok(())
     }
 
-    /// Records the point's event now, so that waiting for the point will not mean waiting for later work too.
+    /// Records an event for this point now. One recorded on demand would make its waiters wait for later work too.
     pub(crate) fn mark(self) {
-        // If this fails, whoever needs the event tries again and gets the error.
+        // If recording the event fails, whoever needs it later tries again and gets the error.
         let _ = self.event();
     }
 
@@ -179,8 +179,8 @@ impl Point {
         self.queue.done.load(Acquire) >= self.number
     }
 
-    /// Returns the first event at or after the point, and the number of the last work before that event. It records one
-    /// if need be. `None` means that the work is done.
+    /// Returns the first event at or after this point, and the number of the last work before that event. It records
+    /// one if there is none. `None` means that the work up to this point is already known to be done.
     fn event(self) -> Result<Option<(u64, Arc<Native>)>> {
         let Queue { device, native, state, .. } = self.queue;
         let mut state = state.lock();

@@ -17,12 +17,12 @@ use crate::process;
 #[distributed_slice]
 pub static BACKENDS: [Backend];
 
-/// The kinds of device whose back end is a feature of `opwright` that is turned off. The feature has the name of the
-/// kind.
+/// The kinds of device whose back end is left out because the Cargo feature of `opwright` with that name is turned off.
+/// The error for such a device can then name the feature.
 #[distributed_slice]
 pub static LEFT_OUT: [&str];
 
-/// What [`register_device!`](crate::register_device) adds to the program.
+/// A back end's name and how to open its devices. [`register_device!`](crate::register_device) adds one to the program.
 #[derive(Debug)]
 pub struct Backend {
     kind: DeviceKind,
@@ -101,7 +101,7 @@ pub fn get<D: Device>(index: u16) -> Result<&'static D> {
     Context::of(place_of::<D>(index))?.typed()
 }
 
-/// Whether `place` is a device that the kernels for `place = plugin` serve.
+/// Whether `place` is a device that runs the kernels declared with `place = plugin`, which name no particular device.
 pub(crate) fn is_plug_in(place: Place) -> bool {
     let Place::Device(kind, _) = place else { return false };
     BACKENDS.iter().all(|backend| backend.kind != kind || backend.is_plug_in)
@@ -122,8 +122,8 @@ pub fn runs_formulas(place: Place) -> bool {
 
 /// Blocks until all work that is queued on a device, on any stream, is done. For the host it returns at once.
 ///
-/// The call reports a failure that has reached a tensor which this thread wrote in place, unless a read has reported
-/// it. The failure of any other kernel goes only to the readers of its result.
+/// It returns an error if failed work has spoiled a tensor that this thread wrote in place, unless a read has already
+/// returned that error. The failure of any other kernel goes only to the readers of its result.
 pub fn synchronize(place: impl IntoPlace) -> Result<()> {
     let place = place.into_place()?;
     if place.is_host() {
@@ -134,11 +134,11 @@ pub fn synchronize(place: impl IntoPlace) -> Result<()> {
     in_op("synchronize", || report_failed_writes(place))
 }
 
-/// An open device.
+/// The runtime's state for one open device: its back end and its streams.
 pub(crate) struct Context {
     pub(crate) place: Place,
     pub(crate) driver: Box<dyn Driver>,
-    /// The id of the process that opened the device.
+    /// The id of the process that opened the device, by which a forked child is recognised and refused.
     process: u32,
     default_queue: OnceLock<&'static Queue>,
     queues: Mutex<Queues>,
@@ -149,7 +149,7 @@ pub(crate) struct Context {
 struct Queues {
     all: Vec<&'static Queue>,
     unused: Vec<&'static Queue>,
-    /// The unused queues among those that only record work. No such queue is in `all`.
+    /// The idle queues that are set aside for recording plans, and never run work. No such queue is in `all`.
     unused_for_recording: Vec<&'static Queue>,
     /// The queues of other libraries' streams, each with its stream's handle.
     borrowed: Vec<(usize, &'static Queue)>,
@@ -159,8 +159,8 @@ impl Context {
     pub(crate) fn of(place: Place) -> Result<&'static Self> {
         // A program has few devices, so searching a list is faster than hashing a place.
         static OPEN: RwLock<Vec<&Context>> = RwLock::new(Vec::new());
-        // Opening has a lock of its own, since it is slow and other devices must go on meanwhile.
-        // The lock is reentrant, for a back end that is built on another.
+        // Opening a device has a lock of its own, since it is slow and the open devices must stay usable meanwhile. The
+        // lock is reentrant, for a back end whose `open` opens a device of another back end.
         static OPENING: ReentrantMutex<()> = ReentrantMutex::new(());
 
         let Place::Device(kind, index) = place else {
@@ -198,7 +198,7 @@ impl Context {
         self.default_queue.wait()
     }
 
-    /// Takes a queue that no one else has, and that has no work left to hold up its new owner.
+    /// Returns a queue for a new `Stream`: a dropped stream's, if all its work is done, or else a new one.
     pub(super) fn take_queue(&'static self) -> Result<&'static Queue> {
         let mut queues = self.queues.lock();
         let is_idle = |queue: &&'static Queue| queue.end().is_reached().unwrap_or(false);
@@ -209,8 +209,8 @@ impl Context {
         Ok(self.add_queue(self.driver.create_stream()?))
     }
 
-    /// Takes a queue that no one else has, and that only records work. A device may forbid any other use of a stream
-    /// while it records, so no memory block and no other thread may know of this queue.
+    /// Returns a queue for the caller alone to record a plan on. A device may forbid any other use of a stream while it
+    /// records, so this queue is in no block's access history, and no other thread knows of it.
     pub(super) fn take_recording_queue(&'static self) -> Result<&'static Queue> {
         let unused = self.queues.lock().unused_for_recording.pop();
         let new = || Ok(&*Box::leak(Box::new(Queue::new(self, 0, self.driver.create_stream()?))));

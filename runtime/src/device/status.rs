@@ -11,7 +11,8 @@ use super::failures::{Failures, Thread};
 use crate::error::{Error, Result};
 use crate::place::Place;
 
-/// Whether the queued work that computes a value has succeeded. The status is *settled* once that work is done.
+/// Whether the queued work that computes a value has succeeded. The status is *settled* once that work is done and its
+/// failures, with those that it inherits, have been worked out.
 ///
 /// The default status has no work of its own, and fails if any status that it depends on does.
 #[derive(Default)]
@@ -20,7 +21,7 @@ pub(crate) struct CompletionStatus {
     error: OnceLock<Error>,
     /// Callbacks that find out, once the work is done, whether it failed.
     checks: Mutex<Vec<Check>>,
-    /// The statuses that this one depends on. The list is cleared when it is settled.
+    /// The statuses whose failures this one inherits. The list is cleared once the work is done and they are copied.
     sources: Mutex<Statuses>,
     settled: OnceLock<Failures>,
 }
@@ -32,16 +33,17 @@ type Statuses = SmallVec<[Arc<CompletionStatus>; 2]>;
 enum Kind {
     #[default]
     Sources,
-    /// A join of the sources that counts only if the alarm has been raised.
+    /// The status inherits the failures of its `sources` only if a kernel has raised this alarm flag by failing.
     SourcesIf(Alarm),
-    /// The results of work that this thread has queued.
+    /// The status is that of the new results of work which the given thread has queued.
     Results(Thread),
-    /// A tensor that this thread writes in place, with work on this device. The sources are the status on the new
-    /// value, and then any on the old contents.
+    /// The status is that of a tensor which the given thread writes in place, by work on the given device. Its
+    /// `sources` are the status of the value that is written, and then that of the old contents, if they have one.
     Target(Thread, Place),
 }
 
-/// A flag that some kernels share, and that any of them raises by failing.
+/// A flag that tells whether a replay has spoiled a tensor that it writes in place. The kernels whose results flow into
+/// such a tensor share the flag, and any of them raises it by failing.
 #[derive(Clone, Default)]
 pub(crate) struct Alarm(Arc<AtomicBool>);
 
@@ -63,7 +65,7 @@ impl CompletionStatus {
         status
     }
 
-    /// Makes a status that has the failures of `source` if `alarm` is raised, and otherwise none.
+    /// Makes a status that inherits the failures of `source` only if a failing kernel has set the flag `alarm`.
     pub(crate) fn if_raised(alarm: Alarm, source: &Arc<Self>) -> Arc<Self> {
         let status = Self::on(Kind::SourcesIf(alarm));
         status.depend_on(source);
@@ -90,7 +92,7 @@ impl CompletionStatus {
         }
     }
 
-    /// Returns the error that this thread is due for reading the value. The work must be done.
+    /// Returns the error, if any, that this thread gets for reading the value with this status. Its work must be done.
     pub(crate) fn report(self: &Arc<Self>) -> Result<()> {
         self.settle();
         self.settled.wait().report()
@@ -98,7 +100,7 @@ impl CompletionStatus {
 
     /// Works out the failures of this status and of all that it depends on. Their work must be done.
     pub(super) fn settle(self: &Arc<Self>) {
-        // A chain of sources can be thousands long, which rules out recursion.
+        // A chain of statuses that depend on each other can be thousands long, so recursion could overflow the stack.
         let mut waiting: Statuses = smallvec![Arc::clone(self)];
         while let Some(status) = waiting.pop() {
             let open = status.settle_or_list_open_sources();
@@ -141,13 +143,13 @@ impl CompletionStatus {
 pub struct Reporter {
     pub(crate) op: &'static str,
     pub(crate) status: Arc<CompletionStatus>,
-    /// Present if the work is a step of a graph whose results flow into a tensor that the graph writes in place.
+    /// A flag to raise on failure, if the work is a graph's step whose results flow into a tensor written in place.
     pub(crate) alarm: Option<Alarm>,
 }
 
 impl Reporter {
-    /// Gives `error`, with the op's name, to whoever reads a result of the work, or anything that
-    /// is computed from one. Call it before the stream moves on. Of several errors, the first counts.
+    /// Gives `error`, with the op's name, to whoever reads a result of the work, or anything that is computed from one.
+    /// Call it before the stream counts the work as done. Of several errors, the first counts.
     pub fn fail(&self, error: Error) {
         self.status.error.get_or_init(|| error.in_op(self.op));
         self.alarm.iter().for_each(Alarm::raise);
@@ -161,8 +163,8 @@ impl Reporter {
         self.status.checks.lock().push(Box::new(move || check().map_err(|error| error.in_op(op))));
     }
 
-    /// Turns the reporter that a kernel took while it was recorded into that kernel's reporter for one run of the
-    /// recording. `run` is the reporter that [`Recording::launch`](super::Recording::launch) is given.
+    /// Returns a kernel's reporter for one run of a recording. `self` is the reporter that the kernel took while it was
+    /// recorded, and `run` is the one that [`Recording::launch`](super::Recording::launch) is given.
     pub fn in_run(&self, run: &Self) -> Self {
         let alarm = run.alarm.clone().filter(|_| self.alarm.is_some());
         Self { op: self.op, status: Arc::clone(&run.status), alarm }

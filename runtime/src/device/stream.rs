@@ -27,7 +27,7 @@ pub struct Stream {
     _owner: Option<Arc<Owner>>,
 }
 
-/// Gives a queue back when the last handle to it is dropped.
+/// Returns a stream's queue to its device, for reuse, when the last clone of the `Stream` is dropped.
 struct Owner {
     queue: &'static Queue,
     give_back: fn(&Context, &'static Queue),
@@ -40,18 +40,18 @@ impl Drop for Owner {
 }
 
 thread_local! {
-    /// The streams of the open scopes, the innermost last.
+    /// The streams of the `Stream::scope` calls that this thread is inside, the innermost last.
     static SCOPES: RefCell<Vec<Stream>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Stream {
-    /// Makes a further stream of the device at `place`. Dropping the stream does not cancel its work.
+    /// Makes an additional stream on the device at `place`. Dropping the stream does not cancel its work.
     pub fn new(place: impl IntoPlace) -> Result<Self> {
         let queue = Context::of(place.into_place()?)?.take_queue()?;
         Ok(Self::owning(queue, Context::give_back))
     }
 
-    /// A stream on which the device only records work.
+    /// Makes a stream that is used only to record a plan's work, as into a CUDA graph, and never runs any.
     pub(crate) fn for_recording(place: Place) -> Result<Self> {
         let queue = Context::of(place)?.take_recording_queue()?;
         Ok(Self::owning(queue, Context::give_back_recording_queue))
@@ -129,7 +129,7 @@ impl Stream {
         self.queue
     }
 
-    /// The back end's own stream, if the device is a `D`.
+    /// The back end's own object for this stream, or `None` if the device's back end is not `D`.
     pub fn native<D: Device>(&self) -> Option<&D::Stream> {
         self.queue.device.typed::<D>().ok().and(self.queue.native.downcast_ref())
     }
@@ -143,7 +143,7 @@ impl Context {
 }
 
 fn innermost<R>(device: &Context, pick: impl FnOnce(&Stream) -> R) -> Option<R> {
-    // A thread that is ending may have lost its thread-locals, and then counts as having no scopes.
+    // A thread that is ending may have lost its thread-locals, and then uses the device's default stream.
     let found = SCOPES.try_with(|scopes| {
         scopes.borrow().iter().rfind(|stream| stream.queue.device == device).map(pick)
     });
