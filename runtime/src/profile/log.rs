@@ -1,4 +1,5 @@
-//! Conversions, fallbacks and failed recordings as `tracing` events.
+//! Logs, as `tracing` events, each argument that the runtime converts, each op that falls back to the CPU, and each
+//! plan that a device fails to record.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -26,7 +27,7 @@ pub(super) fn conversion(conversion: impl Fn() -> Conversion) {
     emit(|| tracing::debug!(target: "opwright", "{}", conversion()));
 }
 
-/// Logs a fallback, unless the op has fallen back on that device before.
+/// Warns that an op ran on the CPU for lack of a kernel on its device, once for each op and device.
 pub(super) fn fallback(fallback: Fallback) {
     static LOGGED: LazyLock<Mutex<HashSet<(&str, Place)>>> = LazyLock::new(Mutex::default);
     if LOGGED.lock().insert((fallback.op, fallback.place)) {

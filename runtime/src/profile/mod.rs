@@ -1,4 +1,4 @@
-//! Seeing where the time went, and what the runtime did unasked.
+//! The profiler: where the time went, which arguments the runtime converted, and which ops fell back to the CPU.
 //!
 //! [`record`] profiles a scope. The result prints as tables, and saves as a trace for Perfetto.
 //!
@@ -27,7 +27,7 @@ use crate::kernel::erased::Groups;
 use crate::place::Place;
 use crate::tensor::Tensor;
 
-/// What happened in the scope of [`record`].
+/// The timings, conversions of arguments and fallbacks to the CPU of the calls made inside one [`record`].
 #[derive(Clone, Debug)]
 pub struct Profile {
     start: Instant,
@@ -37,7 +37,7 @@ pub struct Profile {
     fallbacks: Vec<Fallback>,
 }
 
-/// The time that the calling thread spent in one call.
+/// The time that the calling thread spent in one call of an op.
 #[derive(Clone, Debug)]
 struct HostCall {
     op: &'static str,
@@ -47,7 +47,7 @@ struct HostCall {
 }
 
 impl Profile {
-    /// Every conversion, in order.
+    /// Every copy that the runtime made to move, cast or reorder an op's argument, in the order that they were made.
     pub fn conversions(&self) -> &[Conversion] {
         &self.conversions
     }
@@ -57,7 +57,7 @@ impl Profile {
         &self.fallbacks
     }
 
-    /// The time of each op in each place, the longest first.
+    /// The total time of each op on each device or the CPU, the longest first.
     pub fn ops(&self) -> Vec<OpTime> {
         let mut totals: Vec<OpTime> = Vec::new();
         for &HostCall { op, place, duration, .. } in &self.calls {
@@ -76,7 +76,7 @@ impl Profile {
     }
 }
 
-/// The interceptor behind one scope of [`record`].
+/// The interceptor that times the calls of ops inside one [`record`], and collects its profile.
 struct Profiler {
     profile: RefCell<Profile>,
     queued: RefCell<Vec<Rc<TimedWork>>>,
@@ -96,7 +96,7 @@ impl Interceptor for Profiler {
 
 /// Runs `body`, and profiles the calls that it makes on this thread. Scopes nest.
 ///
-/// At its end it waits for the work that those calls queued.
+/// Before it returns, it waits for the work that those calls queued on devices, to read its timings.
 pub fn record<R>(body: impl FnOnce() -> R) -> (R, Profile) {
     let (calls, queued, conversions, fallbacks) = Default::default();
     let profile = Profile { start: Instant::now(), calls, queued, conversions, fallbacks };
@@ -131,7 +131,8 @@ pub(crate) fn timed_step(
     Ok(())
 }
 
-/// Tells the profiles and the log of a conversion. `conversion` is not called if none of them wants it.
+/// Reports that an op's argument was moved, cast or reordered, to this thread's open profiles and to the log.
+/// `conversion` builds the report, and is not called if none of them wants it.
 pub(crate) fn note(conversion: impl Fn() -> Conversion) {
     for_each_profile(|profile| profile.conversions.push(conversion()));
     log::conversion(conversion);

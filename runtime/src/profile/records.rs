@@ -7,53 +7,53 @@ use crate::dtype::DType;
 use crate::place::Place;
 use crate::shape::Layout;
 
-/// The calls of one op in one place.
+/// The count and total time of the profiled calls of one op on one device, or on the CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct OpTime {
-    /// The op.
+    /// The name of the op.
     pub op: &'static str,
-    /// The place of the calls.
+    /// The device that the calls were made on, or the CPU.
     pub place: Place,
     /// How many of the calls succeeded.
     pub calls: usize,
     /// The time that the calls took on the calling thread, with their conversions and any waiting.
     pub host: Duration,
-    /// The time that their kernels took on the device's streams.
+    /// The time that the calls' kernels took on the device's streams.
     pub device: Duration,
 }
 
-/// One input that was copied before its kernel ran, or one output that was moved afterwards. Of a
-/// sparse tensor, each part counts.
+/// A copy that the runtime made unasked: of an input, to give it the place, dtype or strides that the kernel takes, or
+/// of an output, to move it afterwards. Each part of a sparse tensor counts separately.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Conversion {
     /// The op that was called.
     pub op: &'static str,
-    /// The input or output.
+    /// The name of the op's input or output that was copied.
     pub argument: &'static str,
-    /// The tensor's shape.
+    /// The shape of the tensor that was copied.
     pub dims: Vec<usize>,
-    /// The size of the copy.
+    /// The size of the copy, in bytes.
     pub bytes: usize,
-    /// The places before and after, if it was moved.
+    /// The tensor's places before and after the copy, if it was moved.
     pub place: Option<(Place, Place)>,
-    /// The dtypes before and after, if it was cast.
+    /// The tensor's dtypes before and after the copy, if it was cast.
     pub dtype: Option<(DType, DType)>,
-    /// The layouts before and after, if they differ.
+    /// The tensor's layouts (row-major or channels-last) before and after the copy, if they differ.
     pub layout: Option<(Layout, Layout)>,
-    /// Whether the tensor was a view whose strides the kernel does not take.
+    /// Whether the tensor was made contiguous, because it was a view with strides that the kernel does not take.
     pub made_contiguous: bool,
-    /// Whether the tensor went to the host and back, on a device that has no strided copy.
+    /// Whether the tensor went to the host and back, because its device cannot cast or reorder elements itself.
     pub is_through_host: bool,
-    /// Whether the tensor is an output.
+    /// Whether the copied tensor is an output of the op, and not an input.
     pub is_output: bool,
-    /// Whether the call fell back to the CPU.
+    /// Whether the call ran on the CPU because its device has no kernel for the op.
     pub for_fallback: bool,
 }
 
 impl Conversion {
-    /// What changed and why, in words.
+    /// Says in words how the runtime converted the tensor (moved, cast, reordered or made contiguous), and why.
     pub fn reason(&self) -> String {
         let why_moved = match (self.for_fallback, self.is_output) {
             (true, _) => "as the op fell back to the CPU",
@@ -87,14 +87,14 @@ impl fmt::Display for Conversion {
 pub struct Fallback {
     /// The op that was called.
     pub op: &'static str,
-    /// The device.
+    /// The device that had no kernel for the op.
     pub place: Place,
     /// The dtype that the kernel was chosen by, if the call has one.
     pub dtype: Option<DType>,
 }
 
 impl Fallback {
-    /// Why the call fell back, in words.
+    /// Says in words why the call ran on the CPU: which device has no kernel, and for which dtype.
     pub fn reason(&self) -> String {
         let dtype = self.dtype.map(|dtype| format!(" for {dtype}")).unwrap_or_default();
         format!("{} has no kernel{dtype}", self.place)

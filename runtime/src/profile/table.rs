@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use super::Profile;
 
-/// Prints up to three tables: the ops, the conversions and the fallbacks. Equal rows are merged and counted.
+/// Prints up to three tables: the ops' times, the conversions of arguments, and the fallbacks to the CPU. Equal rows
+/// are merged and counted.
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tables = [self.op_table(), self.conversion_table(), self.fallback_table()];

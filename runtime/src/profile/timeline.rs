@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::intercept;
 use crate::place::Place;
 
-/// What a piece of queued work is.
+/// What a profile shows a piece of queued work as: a kernel, by its op's name, or a copy.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Label {
     Kernel(&'static str),
@@ -17,7 +17,7 @@ pub(crate) enum Label {
     Copy(&'static str, usize),
 }
 
-/// One piece of work, as it ran.
+/// When one kernel or copy ran on a device's stream, and for how long.
 #[derive(Clone, Debug)]
 pub(crate) struct Interval {
     pub(crate) label: Label,
@@ -27,7 +27,7 @@ pub(crate) struct Interval {
     pub(crate) duration: Duration,
 }
 
-/// A piece of queued work, between two events.
+/// A queued kernel or copy, with the events that were recorded just before and after it to time it.
 pub(super) struct TimedWork {
     label: Label,
     queue: &'static Queue,
@@ -35,14 +35,15 @@ pub(super) struct TimedWork {
     end: Box<Native>,
 }
 
-/// Waits for the work, and says when it ran. The work of a device that has failed is left out.
+/// Waits for each piece of `work`, and returns when it ran on its device. The work of a failed device is left out.
 pub(super) fn intervals(mut work: Vec<Rc<TimedWork>>) -> Vec<Interval> {
     work.sort_by_key(|it| std::ptr::from_ref(it.queue));
     let by_queue = work.chunk_by(|a, b| a.queue == b.queue);
     by_queue.flat_map(|work| intervals_of_queue(work).unwrap_or_default()).collect()
 }
 
-/// An event on the idle queue ties its clock to the host's.
+/// Returns when each piece of one stream's work ran, by the host's clock. A device only gives the time between two
+/// events, so this records one on the idle stream, notes the host's time, and measures back from there.
 fn intervals_of_queue(all_work: &[Rc<TimedWork>]) -> Result<Vec<Interval>> {
     let queue = all_work[0].queue;
     let driver = &queue.device.driver;
