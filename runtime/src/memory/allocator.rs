@@ -29,7 +29,7 @@ pub(super) static HOST: LazyLock<HostPool> =
     LazyLock::new(|| HostPool::new(Allocator::DEFAULT_CACHE_LIMIT));
 
 impl Allocator {
-    /// The cache limit for `cpu` and for `pinned` until it is changed: 1 GiB. A device has none.
+    /// How many bytes of freed blocks `cpu` and `pinned` each keep by default: 1 GiB. A device has no limit by default.
     pub const DEFAULT_CACHE_LIMIT: usize = 1 << 30;
 
     /// The allocator of every CPU tensor that is not given another.
@@ -76,7 +76,7 @@ impl Allocator {
         }
     }
 
-    /// Returns the allocator's present counts.
+    /// Returns how many bytes the allocator has in use and in its cache, and how many requests it has served.
     pub fn statistics(&self) -> Statistics {
         match &self.0 {
             Pool::Host(pool) => pool.0.lock().statistics,
@@ -91,6 +91,6 @@ impl fmt::Debug for Allocator {
     }
 }
 
-/// Gives the memory of a call's new outputs, in place of the runtime's own allocators. It gets a place and a size in
-/// bytes, and returns a holder of that size there which nothing else shares. Any thread may call it.
+/// A function that allocates a call's new outputs, instead of the runtime's own allocators. It takes a place and a size
+/// in bytes, and returns an unshared holder of that size in that place. Any thread may call it.
 pub type OutputAllocator = Arc<dyn Fn(Place, usize) -> Result<Holder> + Send + Sync>;

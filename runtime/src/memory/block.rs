@@ -23,7 +23,7 @@ impl Block {
             return bytemuck::try_zeroed_slice_box(lines).ok().map(Self::Heap);
         }
         let map = MmapMut::map_anon(size).ok()?;
-        // Huge pages spare strided reads most of their TLB misses. A refusal does no harm.
+        // Huge pages spare strided reads most of their TLB misses. If they are refused, ordinary pages serve.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         Some(Self::Mapped(map))

@@ -8,26 +8,27 @@ use std::collections::{BTreeMap, VecDeque};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statistics {
-    /// Bytes in use, after rounding each block up to its size class.
+    /// Bytes in use, counting each block at the size that the allocator rounded it up to.
     pub live_bytes: usize,
     /// The most that `live_bytes` has been.
     pub peak_bytes: usize,
     /// Bytes in freed blocks that wait to be reused.
     pub cached_bytes: usize,
-    /// Requests that the cache served.
+    /// How many allocations reused a freed block from the cache.
     pub cache_hits: u64,
-    /// Requests that went to the system or the device.
+    /// How many allocations took new memory from the system or the device.
     pub system_allocations: u64,
 }
 
-/// Rounds up to a multiple of `unit`, and to one of eight sizes per doubling, so that little is wasted.
+/// The block size for a request of `bytes`: a multiple of `unit`, and one of eight sizes per doubling, so that freed
+/// blocks often fit later requests and little is wasted.
 pub(super) fn size_class(bytes: usize, unit: usize) -> Option<usize> {
     let step = (bytes.checked_next_power_of_two()? / 16).max(unit);
     Some(bytes.max(1).next_multiple_of(step))
 }
 
 pub(super) struct Cache<B> {
-    /// For each size class, its free blocks with the time of their release, oldest first.
+    /// For each block size, the freed blocks, oldest first. Each has the value of `releases` when it was freed.
     free: BTreeMap<usize, VecDeque<(u64, B)>>,
     releases: u64,
     pub(super) limit: usize,
@@ -39,8 +40,8 @@ impl<B> Cache<B> {
         Self { free: BTreeMap::new(), releases: 0, limit, statistics: Statistics::default() }
     }
 
-    /// Takes a free block of `size` that `suits`. Only a few are tried, since many may wait behind a busy stream: the
-    /// newest, which are likeliest to be in the CPU's cache, and the oldest, which are likeliest to be idle.
+    /// Takes a cached block of `size` that `suits` accepts. Only a few are tried, as a busy stream may still use many:
+    /// the newest, which are likeliest to be in the CPU's cache, and the oldest, which are likeliest to be idle.
     pub(super) fn take(&mut self, size: usize, suits: impl Fn(&B) -> bool) -> Option<B> {
         const TRIES: usize = 4;
         let blocks = self.free.get_mut(&size)?;
@@ -60,7 +61,7 @@ impl<B> Cache<B> {
         self.count_live(size);
     }
 
-    /// Puts `block` in the cache. To stay within the limit it frees blocks, but only `idle` ones.
+    /// Puts a freed `block` in the cache. To keep within the limit it frees blocks that no stream uses (`idle`).
     pub(super) fn release(&mut self, size: usize, block: B, idle: impl Fn(&B) -> bool) {
         self.statistics.live_bytes -= size;
         if size > self.limit && idle(&block) {
@@ -77,7 +78,7 @@ impl<B> Cache<B> {
         self.shrink_to(bytes, idle);
     }
 
-    /// Frees `idle` blocks, the least recently used first, until at most `bytes` are cached.
+    /// Frees cached blocks that no stream uses (`idle`), the oldest first, until at most `bytes` are cached.
     pub(super) fn shrink_to(&mut self, bytes: usize, idle: impl Fn(&B) -> bool) {
         while self.statistics.cached_bytes > bytes {
             let classes = (self.free.iter_mut())

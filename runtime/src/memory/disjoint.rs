@@ -7,20 +7,21 @@ use smallvec::SmallVec;
 
 use super::{CacheLine, Loan};
 
-/// The bytes of each block with its id, sorted by id.
+/// The borrowed bytes of each locked block of memory, with the id of its holder, sorted by id.
 type Memories<'a> = [(usize, Loan<'a>)];
 
 pub(crate) struct DisjointBorrows<'m> {
-    /// The ranges to write, each with the id of its block and its start in that.
+    /// The byte ranges to write, each as the id of its block, its offset in the block, and its bytes.
     writes: SmallVec<[(usize, usize, &'m mut [u8]); 4]>,
-    /// The rest of the blocks that are written, in the same form.
+    /// The readable ranges around the written ones, each as the id of its block, its offset there, and its bytes.
     gaps: SmallVec<[(usize, usize, &'m [u8]); 6]>,
-    /// The blocks of which nothing is written.
+    /// The blocks that have no range to write, and can be read whole.
     untouched: SmallVec<[&'m Memories<'m>; 4]>,
 }
 
 impl<'m> DisjointBorrows<'m> {
-    /// Splits off `writes`, which must not overlap, and must be in blocks that are lent exclusively.
+    /// Splits `memories` into the ranges in `writes`, each given with its block's id, and the rest, which can be read.
+    /// The ranges must not overlap, and must be in blocks that are borrowed mutably.
     pub(crate) fn new(
         mut memories: &'m mut Memories<'_>,
         writes: impl Iterator<Item = (usize, Range<usize>)>,
@@ -71,7 +72,7 @@ impl<'m> DisjointBorrows<'m> {
         }
     }
 
-    /// Takes one of the ranges that were split off for writing. Each can be taken once.
+    /// Takes the bytes of a range of block `id` that was given to `new` as a write. Each range can be taken once.
     pub(crate) fn write(&mut self, id: usize, range: Range<usize>) -> &'m mut [u8] {
         if range.is_empty() {
             return bytemuck::cast_slice_mut::<CacheLine, _>(&mut []);

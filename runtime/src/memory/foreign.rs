@@ -1,4 +1,4 @@
-//! Memory that another library owns, or can reach.
+//! Holders of CPU memory that another library owns, and access for such a library to any holder's bytes.
 #![expect(unsafe_code, reason = "only its address is known")]
 
 use std::ptr::NonNull;

@@ -25,7 +25,7 @@ const INLINE_BYTES: usize = 64;
 pub struct Holder(Arc<Shared>);
 
 struct Shared {
-    /// The bytes, if they are on the CPU. Wherever they are, this lock makes each call on the holder atomic.
+    /// The holder's bytes, if they are on the CPU. In any place, this lock makes each call on the holder atomic.
     storage: RwLock<Storage>,
     /// The memory if it is not on the CPU, in which case `storage` serves only as a lock.
     off_cpu: Option<Box<OffCpu>>,
@@ -38,7 +38,7 @@ struct Shared {
 
 enum OffCpu {
     Tracked(TrackedLease),
-    /// There is no memory, only a place and a tag that the holder's maker understands.
+    /// A stand-in without memory, as a graph capture makes: a place, and a tag that says what it stands for.
     Placeholder(Place, Box<dyn Any + Send + Sync>),
 }
 
@@ -132,17 +132,17 @@ impl Holder {
         }
     }
 
-    /// A counter that rises with every write through any tensor.
+    /// A counter that rises with every write to the holder through any tensor, and so shows that its contents changed.
     pub fn version(&self) -> u64 {
         self.0.version.load(Relaxed)
     }
 
-    /// Whether writes are refused.
+    /// Whether calls that would write to the holder's memory are refused with an error.
     pub fn is_read_only(&self) -> bool {
         self.0.read_only.load(Relaxed)
     }
 
-    /// Refuses every call that would write, through any tensor, from now on.
+    /// From now on, makes every call that would write to this holder, through any tensor, an error.
     pub fn make_read_only(&self) {
         self.0.read_only.store(true, Relaxed);
     }
@@ -153,7 +153,7 @@ impl Holder {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// A number that no other holder has or has had. It is assigned on the first call.
+    /// The holder's *serial number*, by which a tape follows it. It is assigned on first use, and never reused.
     pub(crate) fn serial(&self) -> u64 {
         static LAST: AtomicU64 = AtomicU64::new(0);
         if self.0.serial.load(Relaxed) == 0 {
@@ -163,28 +163,28 @@ impl Holder {
         self.0.serial.load(Relaxed)
     }
 
-    /// Whether anything has asked for the holder's [serial number](Holder::serial).
+    /// Whether the holder has been given a [serial number](Holder::serial). If not, no tape can be following it.
     #[inline]
     pub(crate) fn has_serial(&self) -> bool {
         self.0.serial.load(Relaxed) != 0
     }
 
-    /// The holder's block, if it is pinned or on a device.
+    /// The holder's block of memory with its access history, if the memory is pinned or on a device.
     #[inline]
     pub(crate) fn tracked(&self) -> Option<&Tracked> {
         let OffCpu::Tracked(lease) = self.0.off_cpu.as_deref()? else { return None };
         Some(lease.block())
     }
 
-    /// Whether queued work that writes the holder changes a tensor which the caller already has, and does not fill a
-    /// new result. A new result has version 0, unless it is still being computed piece by piece.
+    /// Whether queued work that writes the holder changes state, which the caller already has, and does not fill a new
+    /// result. A new result has version 0, or was allocated inside the `computing_results` call that is still running.
     pub(super) fn is_written_in_place(&self) -> bool {
         let is_finished =
             |off_cpu: &OffCpu| matches!(off_cpu, OffCpu::Tracked(it) if !it.is_unfinished());
         self.version() > 0 && self.0.off_cpu.as_deref().is_some_and(is_finished)
     }
 
-    /// Returns the tag that the holder was made with, if it is a [placeholder](Holder::placeholder).
+    /// If the holder is a [placeholder](Holder::placeholder) without memory, returns the tag that identifies it.
     #[inline]
     pub(crate) fn placeholder_tag(&self) -> Option<&dyn Any> {
         let OffCpu::Placeholder(_, tag) = self.0.off_cpu.as_deref()? else { return None };
@@ -206,7 +206,7 @@ impl Holder {
         self.0.off_cpu.is_none()
     }
 
-    /// The allocator that a larger replacement should come from.
+    /// The allocator to take a new holder from, when a resized tensor outgrows this one.
     pub(crate) fn allocator(&self) -> Result<Allocator> {
         match &*self.read() {
             Storage::Leased(lease) => Ok(Allocator(Pool::Host(lease.pool.clone()))),
@@ -228,12 +228,12 @@ impl Holder {
         self.0.storage.write()
     }
 
-    /// Raises the version for one write. The caller must hold the write lock.
+    /// Adds 1 to the holder's version, which counts its writes. The caller must hold the write lock.
     pub(crate) fn count_write(&self) {
         self.0.version.store(self.version() + 1, Relaxed);
     }
 
-    /// Raises the version for a write that a graph captures. No lock is held, since nothing is written yet.
+    /// Adds 1 to the holder's count of writes, for a write that a graph captures. No lock is needed: nothing runs.
     pub(crate) fn count_captured_write(&self) {
         self.0.version.fetch_add(1, Relaxed);
     }
@@ -271,7 +271,7 @@ impl Holder {
         }
     }
 
-    /// Drops the holder, or keeps it for this thread's next small tensor.
+    /// Drops this handle. If it is the last one to a tiny CPU holder, the thread keeps that for its next small tensor.
     #[inline]
     pub(crate) fn recycle(self) {
         if self.size() <= INLINE_BYTES

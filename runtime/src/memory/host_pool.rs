@@ -18,7 +18,7 @@ impl HostPool {
         Self(Arc::new(Mutex::new(Cache::new(cache_limit))))
     }
 
-    /// Leases a block of at least `bytes`.
+    /// Takes a cached or new block of at least `bytes`, which returns to the cache when the lease is dropped.
     pub(super) fn lease(&self, bytes: usize) -> Result<Lease> {
         let block = size_class(bytes, size_of::<CacheLine>()).and_then(|size| self.take(size));
         let block = block.ok_or(Cause::OutOfMemory { place: Place::Cpu, bytes })?;

@@ -1,4 +1,4 @@
-//! The locks of one call.
+//! Locks all the holders that one call of an op reads or writes.
 //!
 //! Each distinct holder is locked once, and all in address order. A lock for each argument would
 //! deadlock on `add(&x, &x)` beside a writer. No lock outlives the call that took it, so a program
@@ -17,7 +17,7 @@ pub(crate) enum Access {
     Read,
 }
 
-/// A guard for each distinct holder, in the order of their ids.
+/// The locks that one call holds: a guard for each distinct holder, in the order of the holders' ids.
 pub(crate) struct Locks<'a>(SmallVec<[(usize, Guard<'a>); 4]>);
 
 enum Guard<'a> {
@@ -44,17 +44,17 @@ pub(crate) enum Loan<'a> {
 const CLAIMED: &str = "the holder was claimed for this use";
 
 impl<'a> Locks<'a> {
-    /// Locks each claimed holder. A holder may be claimed more than once, and is then locked for writing if any
-    /// claim asks for that.
+    /// Locks the holders in `claims`, each of which asks to read or to write one. A holder that is listed more than
+    /// once is locked once, and for writing if any claim asks for that.
     #[inline]
     pub(crate) fn acquire(claims: impl IntoIterator<Item = (&'a Holder, Access)>) -> Self {
         Self::of_claims(&mut claims.into_iter().collect::<SmallVec<[_; 4]>>())
     }
 
-    /// As [`Locks::acquire`], for claims that are in a list already.
+    /// As [`Locks::acquire`], for holders and their kinds of access that are already in a slice, which this sorts.
     #[inline]
     pub(crate) fn of_claims(claims: &mut [(&'a Holder, Access)]) -> Self {
-        // A write sorts before the reads of the same holder, so the first claim of each holder decides.
+        // A write sorts before the reads of the same holder, so a holder's first entry says which lock it needs.
         claims.sort_unstable_by_key(|&(holder, access)| (holder.id(), access));
         let mut locks = SmallVec::new();
         for claims in claims.chunk_by(|a, b| a.0 == b.0) {
@@ -76,7 +76,7 @@ impl<'a> Locks<'a> {
         &bytes[..holder.size()]
     }
 
-    /// Counts a write to `holder`, and gives its bytes, which may be followed by more.
+    /// Raises the version of `holder`, and returns its bytes to write. The slice may be longer than the holder's size.
     pub(crate) fn write(&mut self, holder: &Holder) -> &mut [u8] {
         let index = self.position(holder);
         let Guard::Write(storage) = &mut self.0[index].1 else { unreachable!("{CLAIMED}") };
@@ -84,7 +84,7 @@ impl<'a> Locks<'a> {
         storage.bytes_mut()
     }
 
-    /// Counts a write to `holder`, and splits off its lock, so that it can be written while the others are read.
+    /// Raises the version of `holder`, and moves its lock out, so that it can be written while others are read.
     #[inline]
     pub(crate) fn take_for_writing(&mut self, holder: &Holder) -> WriteLock<'a> {
         let index = self.position(holder);
@@ -95,7 +95,7 @@ impl<'a> Locks<'a> {
         WriteLock(storage)
     }
 
-    /// Lends the bytes of every holder at once. It counts no write.
+    /// Borrows the bytes of every locked holder at once, mutably if it is locked for writing. No version is raised.
     pub(crate) fn lend(&mut self) -> Loans<'_> {
         let loans = self.0.iter_mut().filter_map(|(id, guard)| match guard {
             Guard::Read(storage) => Some((*id, Loan::Shared(storage.bytes()))),
@@ -118,7 +118,7 @@ impl<'a> ReadLock<'a> {
         holder.try_read().map(Self)
     }
 
-    /// The holder's bytes, which may be followed by more.
+    /// The locked holder's bytes. The slice may be longer than the holder's size, since blocks are rounded up.
     #[inline(always)]
     pub(crate) fn bytes(&self) -> &[u8] {
         self.0.bytes()
@@ -126,7 +126,7 @@ impl<'a> ReadLock<'a> {
 }
 
 impl WriteLock<'_> {
-    /// The holder's bytes, which may be followed by more.
+    /// The locked holder's bytes. The slice may be longer than the holder's size, since blocks are rounded up.
     #[inline]
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         self.0.bytes_mut()

@@ -24,8 +24,8 @@ pub(crate) fn make_reclaimable(owner: &Arc<impl Reclaimable + 'static>) {
     owners.push(Arc::downgrade(owner) as _);
 }
 
-/// Asks every owner for its memory in `place`. That memory goes to the cache of `place`, whose lock the caller must not
-/// hold.
+/// Asks everything that keeps memory only to save time, such as idle plans, to free what it has in `place`. That memory
+/// goes to the allocator's cache for `place`, whose lock the caller must not hold.
 pub(super) fn reclaim(place: Place) {
     let owners: Vec<_> = OWNERS.lock().iter().filter_map(Weak::upgrade).collect();
     owners.iter().for_each(|owner| owner.release(place));

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::scope;
 
-/// Identifies one outermost call of [`computing_results`].
+/// Identifies one outermost call of [`computing_results`], to tell which blocks were allocated inside it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Computation(u64);
 
@@ -23,7 +23,8 @@ impl Computation {
     }
 }
 
-/// Runs `body`. Until that returns, no tensor that it has made counts as state.
+/// Runs `body`, and meanwhile treats in-place writes to the tensors that it allocates as computing new results, not as
+/// changing state. So if such a write fails, every reader of the tensor gets the error.
 pub(crate) fn computing_results<R>(body: impl FnOnce() -> R) -> R {
     static COUNT: AtomicU64 = AtomicU64::new(0);
     let computation =

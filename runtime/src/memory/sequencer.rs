@@ -1,4 +1,4 @@
-//! Lets a caller that has planned the order of some work keep that order itself.
+//! Lets the replay of a plan order its queued work by the plan's own events, and not by access histories.
 //!
 //! Normally each [`Work`](super::Work) is ordered by the access history of every block that it uses. While a
 //! [`Sequencer`] is installed on a thread, that thread's work asks the sequencer first.
@@ -11,25 +11,25 @@ use super::{Holder, block_of};
 use crate::device::{Alarm, CompletionStatus, Queue};
 use crate::error::{Error, Result};
 
-/// Keeps the steps of a plan in order, in place of the access histories of their memory.
+/// One thread's state during a replay, when the plan orders the uses of its holders and their access histories do not.
 pub(crate) struct Sequencer {
     /// The sorted ids of the holders whose uses the plan orders.
     holders: Vec<usize>,
-    /// The queue that the plan has given the present step.
+    /// The stream that the plan has assigned to the step which is now being queued.
     pub(crate) queue: &'static Queue,
-    /// The status of the last work on that queue.
+    /// The completion status of the last work on `queue`, whose failures the next work inherits.
     pub(crate) latest: Arc<CompletionStatus>,
-    /// The alarm that the work of the present step must raise if it fails.
+    /// The flag that the present step must set if it fails, if its results flow into a tensor that is written in place.
     pub(crate) alarm: Option<Alarm>,
-    /// Present while a device records the work and runs none of it.
+    /// Present while a device records the plan's work, as into a CUDA graph, and runs none of it.
     recording: Option<Recording>,
 }
 
 #[derive(Default)]
 struct Recording {
-    /// The memory that the recorded work uses and the plan does not know, each with the queue that uses it.
+    /// Memory outside the plan that recorded kernels use, such as their scratch, each with the queue that uses it.
     kept: Vec<(&'static Queue, Holder)>,
-    /// What a kernel has done that the recording could not repeat.
+    /// Why the recording is unusable, if a kernel has done something that a run of the recording could not repeat.
     obstacle: Option<&'static str>,
 }
 
@@ -38,7 +38,8 @@ thread_local! {
 }
 
 impl Sequencer {
-    /// Makes a sequencer for the holders with these `ids`, whose work comes after `latest` on `queue`.
+    /// Makes a sequencer for running a plan, which orders the holders with these `ids`. The plan's work starts on
+    /// `queue`, and inherits the failures of `latest`.
     pub(crate) fn running(
         queue: &'static Queue,
         mut ids: Vec<usize>,
@@ -48,7 +49,7 @@ impl Sequencer {
         Self { holders: ids, queue, latest, alarm: None, recording: None }
     }
 
-    /// Makes a sequencer for the holders with these `ids`, whose work a device only records.
+    /// Makes a sequencer for recording a plan without running it. The plan orders the holders with these `ids`.
     pub(crate) fn recording(queue: &'static Queue, ids: Vec<usize>) -> Self {
         Self { recording: Some(Recording::default()), ..Self::running(queue, ids, Arc::default()) }
     }
@@ -58,7 +59,8 @@ impl Sequencer {
         CURRENT.replace(sequencer)
     }
 
-    /// Returns the memory that must live as long as the recording does, or an error if a kernel has spoiled that.
+    /// Returns the memory outside the plan that the recorded kernels use, which must live as long as the recording. It
+    /// is an error if a kernel did something that a run of the recording could not repeat.
     pub(crate) fn end_recording(&mut self) -> Result<Vec<Holder>> {
         match self.recording.take().unwrap_or_default() {
             Recording { obstacle: Some(obstacle), .. } => Err(Error::unsupported(obstacle)),
@@ -66,7 +68,8 @@ impl Sequencer {
         }
     }
 
-    /// Offers a use of `holder` by work on `queue`. Returns whether the sequencer takes care of ordering it.
+    /// Returns whether this use of `holder` on `queue` can skip the access history. It can if the plan orders the
+    /// holder, or during a recording, which waits until the holder is idle and then keeps it alive.
     pub(super) fn takes_over(&mut self, holder: &Holder, queue: &'static Queue) -> Result<bool> {
         if self.holders.binary_search(&holder.id()).is_ok() {
             return Ok(true);
@@ -79,19 +82,19 @@ impl Sequencer {
         Ok(true)
     }
 
-    /// Returns the queue that new work must stay in order with, or `None` if a device only records the work.
+    /// Returns the stream of the plan's present step, or `None` if a device is only recording the work.
     pub(super) fn queue(&self) -> Option<&'static Queue> {
         self.recording.is_none().then_some(self.queue)
     }
 
-    /// Adds work to the sequence, so that its `status` inherits the failures of the work before it.
+    /// Makes `status`, that of the work just queued, inherit the failures of the plan's work before it on this stream.
     pub(super) fn append(&mut self, status: &Arc<CompletionStatus>) {
         if self.recording.is_none() {
             status.depend_on(&mem::replace(&mut self.latest, Arc::clone(status)));
         }
     }
 
-    /// Returns scratch memory of at least `bytes` that earlier work on `queue` has finished with.
+    /// During a recording, finds scratch memory of at least `bytes` that earlier work on `queue` has finished with.
     pub(super) fn spare(&self, queue: &Queue, bytes: usize) -> Option<Holder> {
         let kept = self.recording.as_ref()?.kept.iter().filter(|it| it.0 == queue).map(|it| &it.1);
         kept.filter(|it| it.place() == queue.device.place && it.size() >= bytes && it.is_unique())
@@ -105,7 +108,7 @@ pub(crate) fn with_sequencer<R>(body: impl FnOnce(&mut Sequencer) -> R) -> Optio
     CURRENT.try_with(|current| current.borrow_mut().as_mut().map(body)).ok()?
 }
 
-/// Makes the recording that a device is taking of this thread's work, if any, fail because of `obstacle`.
+/// If a device is recording this thread's work, as into a CUDA graph, makes that fail with the message `obstacle`.
 pub(crate) fn spoil_recording(obstacle: &'static str) {
     with_sequencer(|it| it.recording.as_mut().map(|recording| recording.obstacle = Some(obstacle)));
 }

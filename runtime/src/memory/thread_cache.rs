@@ -1,5 +1,5 @@
-//! The memory that each thread keeps for itself, so that what it needs again and again costs no lock and no
-//! allocation.
+//! Each thread's own cache of a small holder, scratch blocks and staging buffers, so that reusing them costs no lock
+//! and no allocation.
 
 use std::cell::{Cell, RefCell};
 use std::mem;
@@ -8,16 +8,16 @@ use super::block::CacheLine;
 use super::holder::UniqueHolder;
 use super::host_pool::Lease;
 
-/// The bounds on the scratch blocks that a thread keeps.
+/// The most freed scratch blocks that a thread keeps for reuse, and then the most bytes in all of them.
 const MOST_BLOCKS: usize = 16;
 const MOST_BYTES: usize = 16 << 20;
 
 struct ThreadCache {
-    /// The last inline holder that the thread has dropped. A chain of small ops frees one for each that it makes.
+    /// The last dropped holder that stores its few bytes inside itself, kept for the thread's next tiny tensor.
     holder: Cell<Option<UniqueHolder>>,
-    /// Dropped scratch blocks, from the smallest to the largest.
+    /// The blocks of kernels' dropped `Scratch` slices, kept for reuse, from the smallest to the largest.
     scratch: RefCell<Vec<Lease>>,
-    /// Dropped staging buffers. There are only as many as were ever in use at once.
+    /// The memory of dropped `Staging` buffers, kept for reuse. There are only as many as were ever in use at once.
     staging: RefCell<Vec<Vec<CacheLine>>>,
 }
 
@@ -42,7 +42,7 @@ pub(super) fn keep_holder(holder: UniqueHolder) {
     let _ = CACHE.try_with(|cache| cache.holder.set(Some(holder)));
 }
 
-/// The smallest kept block that has at least `bytes`.
+/// Takes from this thread's cache the smallest scratch block that has at least `bytes`.
 pub(super) fn take_scratch(bytes: usize) -> Option<Lease> {
     let take = |cache: &ThreadCache| {
         let mut blocks = cache.scratch.borrow_mut();
@@ -51,7 +51,7 @@ pub(super) fn take_scratch(bytes: usize) -> Option<Lease> {
     CACHE.try_with(take).ok().flatten()
 }
 
-/// Keeps `block`, and drops the smallest blocks if the thread then has too many.
+/// Puts a freed scratch block in this thread's cache, and drops the smallest blocks if that is then over its limits.
 pub(super) fn keep_scratch(block: Lease) {
     if size(&block) > MOST_BYTES {
         return;
@@ -66,7 +66,7 @@ pub(super) fn keep_scratch(block: Lease) {
     });
 }
 
-/// A buffer in which the runtime's own loops stage strips and tiles, and which goes back to the thread when dropped.
+/// A small buffer for the strip or tile that one of the runtime's loops is working on. A thread reuses dropped ones.
 ///
 /// Its size does not grow with any tensor's. So unlike scratch memory it cannot fail, and no allocator counts it.
 pub(crate) struct Staging {
@@ -75,7 +75,7 @@ pub(crate) struct Staging {
 }
 
 impl Staging {
-    /// `len` bytes, which are initialised but otherwise arbitrary.
+    /// Takes a buffer of `len` bytes, which are initialised but otherwise arbitrary.
     #[inline]
     pub(crate) fn new(len: usize) -> Self {
         let kept = CACHE.try_with(|cache| cache.staging.borrow_mut().pop()).ok().flatten();

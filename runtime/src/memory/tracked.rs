@@ -1,7 +1,7 @@
 //! Memory that streams use: a device's, or pinned. Each block has an *access history*: its last write and the reads
 //! since then, which a new use must be ordered after if it conflicts with them.
 //!
-//! A caller that starts a use must hold the lock of the block's holder, unless nothing shares that holder yet.
+//! A caller that queues work on a block must hold the lock of its holder, unless nothing shares that holder yet.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub(crate) enum Use {
     Read,
     /// A write that keeps or reads some of the old contents.
     Update,
-    /// A write after which nothing of the old contents is left, not even their failure.
+    /// A write of the whole block. If the work that wrote the old contents failed, that failure is forgotten too.
     Replace,
 }
 
@@ -69,8 +69,8 @@ impl Tracked {
         Self { memory: Memory::Device(device, memory), history: Mutex::default() }
     }
 
-    /// Waits until a borrowed block can go back to its owner. Uses on a borrowed stream are not waited for, since that
-    /// stream's owner keeps the order there.
+    /// Waits until our streams are done with a block that another library owns, so that it can be given back. Uses on
+    /// another library's stream are not waited for, since that library keeps the order there.
     pub(super) fn block_until_returnable(&self) -> Result<()> {
         let uses = self.conflicts(Use::Replace).into_iter();
         uses.filter(|point| !point.queue.device.has_borrowed(point.queue))
@@ -103,7 +103,8 @@ impl Tracked {
         Ok(HostSpan { pages: Arc::clone(pages), range })
     }
 
-    /// Waits for the last write, and returns the error that this thread is due if the write failed.
+    /// Waits for the last write to the block. If that work failed, returns its error, unless the write was in place and
+    /// the error has been reported already or is another thread's to get.
     pub(crate) fn await_contents(&self) -> Result<()> {
         self.block_before(Use::Read)?;
         self.status().map_or(Ok(()), |status| status.report())
@@ -125,7 +126,7 @@ impl Tracked {
     }
 
     /// Prepares a use of the block by work on `queue`: makes the queue wait for conflicting uses, and makes the work's
-    /// `status` depend on the contents that it reads.
+    /// `status` inherit any failure of the block's contents, unless the work replaces them.
     pub(super) fn admit(&self, kind: Use, queue: &Queue, status: &CompletionStatus) -> Result<()> {
         let history = self.history.lock();
         if let Some(source) = history.status.as_ref().filter(|_| kind != Use::Replace) {
@@ -143,7 +144,8 @@ impl Tracked {
         self.history.lock().status.clone()
     }
 
-    /// Adds a use that ends at `point` to the access history. A write without a `status` keeps the old one.
+    /// Adds a use that ends at `point` in a stream to the access history. A write also sets the block's completion
+    /// status to `status`, if there is one.
     pub(super) fn record(&self, kind: Use, point: Point, status: Option<&Arc<CompletionStatus>>) {
         let mut history = self.history.lock();
         if kind != Use::Read {
@@ -156,7 +158,7 @@ impl Tracked {
         }
     }
 
-    /// Whether `queue`, or else the host, could write the block without waiting.
+    /// Whether work on `queue`, or the host if that is `None`, could overwrite the block without waiting.
     pub(super) fn is_ready_for(&self, queue: Option<&Queue>) -> bool {
         let is_past = |point| {
             queue.is_some_and(|queue| queue.follows(point)) || point.is_reached().unwrap_or(false)

@@ -18,7 +18,7 @@ use crate::place::Place;
 
 const DEVICE_UNIT: usize = 256;
 
-/// The unit of pinned memory, which is pinned by the page.
+/// The size of a pinned block is a multiple of this, since memory is pinned by the page.
 const PAGE: usize = 4096;
 
 pub(super) struct TrackedPool {
@@ -26,7 +26,7 @@ pub(super) struct TrackedPool {
     /// The device whose memory this is, or `None` for pinned memory.
     device: Option<&'static Context>,
     pub(super) cache: Mutex<Cache<Tracked>>,
-    /// Held while the cache is emptied, so that no one reports a full device in the meantime.
+    /// Held while the cache is emptied, so that other threads wait for that memory and do not report a full device.
     emptying: Mutex<()>,
 }
 
@@ -57,7 +57,7 @@ impl TrackedPool {
         Ok(find(&pools, place).unwrap_or_else(|| *pools.push_mut(new())))
     }
 
-    /// Leases a block of at least `bytes`.
+    /// Takes a cached or new block of at least `bytes`, which returns to the cache when the lease is dropped.
     pub(super) fn lease(&'static self, bytes: usize) -> Result<TrackedLease> {
         let full = || Cause::OutOfMemory { place: self.place, bytes };
         let unit = if self.device.is_some() { DEVICE_UNIT } else { PAGE };
@@ -70,7 +70,7 @@ impl TrackedPool {
         Ok(TrackedLease { block: Some(block), size: Some(size), pool: self, made_in })
     }
 
-    /// Wraps a device's memory that another library owns as a lease, which never enters the cache.
+    /// Wraps device memory that another library owns, so that a holder can use it. It never enters the cache.
     pub(super) fn borrow(&'static self, memory: Box<Native>) -> TrackedLease {
         let block = Tracked::borrowed(self.device.expect("it is a device's pool"), memory);
         TrackedLease { block: Some(block), size: None, pool: self, made_in: None }
@@ -81,7 +81,7 @@ impl TrackedPool {
         let _emptying = self.emptying.lock();
         let blocks = self.cache.lock().drain();
         for block in blocks.into_iter().map(ManuallyDrop::new) {
-            // If the wait fails, the device may still write the block, so the block is leaked.
+            // If waiting for the block's streams fails, the device may still write the block, so it is leaked.
             if block.block_until_unused().is_ok() {
                 drop(ManuallyDrop::into_inner(block));
             }
@@ -89,7 +89,7 @@ impl TrackedPool {
     }
 
     /// Takes back the memory of idle plans, and empties the cache. A plan costs more to set up again than a block does,
-    /// so this is the last resort.
+    /// so an allocation tries this only when all else has failed.
     fn make_room(&self) {
         let emptying = self.emptying.lock();
         reclaim(self.place);
@@ -100,7 +100,8 @@ impl TrackedPool {
     fn recycled(&self, size: usize) -> Option<Tracked> {
         let queue = self.device.map(Context::current_queue);
         let mut cache = self.cache.lock();
-        // Over the limit, the host is far ahead of the streams, and had better wait than grow.
+        // The cache is over its limit when the host is far ahead of the streams, which still use the freed blocks. Then
+        // it is better to take a busy block, and wait for it, than to allocate more.
         let may_wait = cache.statistics.cached_bytes > cache.limit;
         let block = cache.take(size, |block| may_wait || block.is_ready_for(queue))?;
         block.forget_failure();
@@ -109,7 +110,7 @@ impl TrackedPool {
 
     /// Allocates a new block of `size` bytes, or of `least` if nothing makes room for that. Returns it with its size.
     fn fresh(&self, size: usize, least: usize) -> Result<Option<(Tracked, usize)>> {
-        // The last step empties again, since other threads may free blocks while this one waits.
+        // Each step frees more memory and retries. The last frees again, as other threads may have dropped blocks.
         let steps: [(&dyn Fn(), usize); 5] = [
             (&|| {}, size),
             (&|| self.cache.lock().shrink_to(0, Tracked::is_idle), size),
@@ -138,7 +139,8 @@ pub(super) struct TrackedLease {
 }
 
 impl TrackedLease {
-    /// Whether the block belongs to a result that this thread is still computing.
+    /// Whether the block was allocated inside the `computing_results` call that this thread is still in. In-place
+    /// writes to it then build a new result, and do not change state.
     pub(super) fn is_unfinished(&self) -> bool {
         self.made_in.is_some() && self.made_in == Computation::current()
     }
@@ -154,7 +156,8 @@ impl Drop for TrackedLease {
             (Some(block), Some(size)) => {
                 self.pool.cache.lock().release(size, block, Tracked::is_idle)
             }
-            // If the wait fails, the device is lost and runs nothing more, so the memory is safe to return.
+            // Another library's memory goes back once our streams are done with it. If that wait fails, the device runs
+            // nothing more, so returning it is still safe.
             (Some(block), None) => _ = block.block_until_returnable(),
             (None, _) => {}
         }

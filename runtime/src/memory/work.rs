@@ -1,4 +1,4 @@
-//! One piece of work on its way into a stream.
+//! Queues one kernel or copy on a stream, after the earlier uses of its memory that it conflicts with.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -11,23 +11,23 @@ use crate::device::{CompletionStatus, Context, Native, Queue, Reporter};
 use crate::error::Result;
 use crate::profile::timeline::{self, Label};
 
-/// A kernel or a copy that is being queued. Dropping it adds its uses to the access histories of their blocks, so they
-/// count even if it fails or panics half queued.
+/// A kernel or a copy that is being queued. Dropping it adds its reads and writes to the access histories of their
+/// blocks, so that later work waits for them even if queueing failed or panicked halfway.
 pub struct Work {
     queue: &'static Queue,
     label: Label,
     status: Arc<CompletionStatus>,
     uses: RefCell<SmallVec<[Usage; 4]>>,
     is_queued: Cell<bool>,
-    /// Whether an event is recorded right after this work.
+    /// Whether an event is recorded right after this work, so that waiting for it does not mean waiting for later work.
     is_marked: bool,
 }
 
-/// One piece of work's use of one holder.
+/// A read or a write of one holder by one queued kernel or copy.
 pub(crate) struct Usage {
     pub(crate) holder: Holder,
     pub(crate) kind: Use,
-    /// If the holder is written in place, the status of the value that is written to it.
+    /// If the holder is written in place, the completion status of the value that is written to it.
     pub(crate) in_place: Option<Arc<CompletionStatus>>,
 }
 
@@ -57,8 +57,8 @@ impl Work {
         block_of(holder).admit(kind, self.queue, &self.status)
     }
 
-    /// Ends the work with `uses`, which earlier work has admitted. If `is_marked`, an event follows it, so that a poll
-    /// can see that it is done.
+    /// Ends the work, and adds `uses` to their blocks' access histories. Earlier work, such as the start of a replay,
+    /// has already waited for what they conflict with. `is_marked` records an event, so that a poll sees the end.
     pub(crate) fn finish_with(mut self, uses: impl Iterator<Item = Usage>, is_marked: bool) {
         (*self.uses.get_mut(), self.is_marked) = (uses.collect(), is_marked);
         self.is_queued.set(true);
@@ -74,7 +74,7 @@ impl Work {
         self.queue.device
     }
 
-    /// The back end's stream.
+    /// The back end's own object for the stream that the work is queued on.
     pub(crate) fn stream(&self) -> &'static Native {
         &*self.queue.native
     }
@@ -90,9 +90,10 @@ impl Work {
         self.queue.device.check_process()?;
         self.queue.lost.get().cloned().map_or(Ok(()), Err)?;
         match with_sequencer(|sequencer| sequencer.queue()) {
-            // Recorded work does not run now, so there is nothing to time.
+            // A device is only recording the work, as into a CUDA graph, so the profiler has nothing to time.
             Some(None) => enqueue(&self)?,
-            // A copy between two devices may take a step on the device for which the sequencer has no stream.
+            // In a replay, part of a copy between two devices may run on a stream that is not the plan's. Events before
+            // and after it keep it in order with the plan's stream.
             Some(Some(planned)) if planned != self.queue => {
                 self.queue.await_event(planned, &*planned.event_now()?)?;
                 timeline::timed(self.queue, self.label, || enqueue(&self))?;
@@ -121,7 +122,8 @@ impl Drop for Work {
             Some(CompletionStatus::on_target(place, value, block_of(holder).status()))
         };
         let targets: SmallVec<[_; 4]> = uses.iter().map(target).collect();
-        // A thread learns of a failed write when the target's status is settled, so the queue settles those too.
+        // A thread learns that its in-place write failed only when the target's completion status is worked out. So the
+        // queue gets those statuses too, and works them out once the work is done.
         let all = targets.iter().flatten().chain([&self.status]);
         let point = self.queue.enter(CompletionStatus::joined(all));
         for (Usage { holder, kind, .. }, target) in uses.iter().zip(&targets) {
