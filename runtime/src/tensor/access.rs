@@ -1,4 +1,4 @@
-//! The checks that stand between a tensor and its bytes.
+//! Checks that a tensor may be read or written, and finds its bytes in its holder.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -39,7 +39,7 @@ impl Tensor {
         Ok(holder)
     }
 
-    /// Whether the two have the same elements at the same indices.
+    /// Whether the two tensors are the same view of the same memory: equal in holder, offset, dtype, dims and strides.
     pub(crate) fn has_elements_of(&self, other: &Self) -> bool {
         self.is_shared_with(other)
             && (self.offset, self.dtype(), self.dims(), self.strides())
@@ -60,8 +60,8 @@ impl Tensor {
         Ok(holder)
     }
 
-    /// The holder's bytes from the lowest element to the end of the highest, or `None` if that range is not
-    /// representable.
+    /// The range of the holder's bytes from the element at the lowest address to the end of the one at the highest, or
+    /// `None` if computing it overflows.
     fn extent(&self) -> Option<Range<usize>> {
         if self.numel() == 0 {
             return Some(0..0);
@@ -76,7 +76,8 @@ impl Tensor {
         Some(start..end)
     }
 
-    /// The bytes of its holder that a readable tensor spans, and how many elements into those its first element is.
+    /// The range of its holder's bytes that the tensor spans, and how many elements into that range the one at index 0
+    /// is. The tensor must have passed the check `readable`.
     pub(crate) fn window(&self) -> (Range<usize>, usize) {
         let extent = self.extent().expect("the tensor was found readable");
         let origin =
@@ -84,13 +85,13 @@ impl Tensor {
         (extent, origin)
     }
 
-    /// Reads the locked bytes of the holder as this tensor, which was found readable.
+    /// Views this tensor's elements in `holder_bytes`, the bytes of its locked holder. It must be `readable`.
     pub(crate) fn view_of<'a>(&'a self, holder_bytes: &'a [u8]) -> View<'a> {
         let ((window, origin), meta) = (self.window(), Cow::Borrowed(&self.meta));
         View { meta, strides: &self.strides, bytes: &holder_bytes[window], origin }
     }
 
-    /// As [`Tensor::view_of`], for a tensor that was found writable.
+    /// As [`Tensor::view_of`], to write the elements. The tensor must have passed the check `writable`.
     pub(crate) fn view_mut_of<'a>(&'a self, holder_bytes: &'a mut [u8]) -> ViewMut<'a> {
         let ((window, origin), meta) = (self.window(), Cow::Borrowed(&self.meta));
         ViewMut {
@@ -107,8 +108,8 @@ impl Tensor {
         self.is_shared_with(other) && own.start < others.end && others.start < own.end
     }
 
-    /// Calls `body` on the elements, once they are on the host. `body` must touch no other tensor, since a lock is
-    /// held.
+    /// Calls `body` on the tensor's elements, after downloading them if they are on a device. `body` must touch no
+    /// other tensor, since this one's holder may be locked.
     pub(crate) fn read<R>(&self, body: impl FnOnce(&View<'_>) -> Result<R>) -> Result<R> {
         intercept::check_not_capturing()?;
         let locks = Locks::acquire([(self.readable()?, Access::Read)]);
@@ -117,8 +118,8 @@ impl Tensor {
             return source.on_host(body);
         }
         let copy = self.downloaded()?;
-        // The lock goes first, so that other threads can queue more work on the tensor while this one waits for the
-        // copy.
+        // The tensor is unlocked before the wait for the download, so that other threads can queue more work on it
+        // meanwhile.
         drop(source);
         drop(locks);
         Source::Tracked(&copy).on_host(body)

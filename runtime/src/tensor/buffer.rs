@@ -11,7 +11,7 @@ use crate::place::Place;
 use crate::shape::{Layout, Strides};
 use crate::transform::{View, ViewMut};
 
-/// A new tensor on the CPU, without gaps.
+/// A new tensor on the CPU, with no gaps between its elements. Nothing shares it yet, so it is filled without locking.
 pub(crate) struct Buffer {
     meta: Meta,
     strides: Strides,
@@ -59,7 +59,7 @@ impl Buffer {
     }
 }
 
-/// A new tensor without gaps, in any place.
+/// A new tensor in any place, with no gaps between its elements. Nothing shares it yet, so it needs no locking.
 pub(crate) enum NewTensor {
     Cpu(Buffer),
     Tracked(Tensor),
@@ -95,7 +95,7 @@ impl NewTensor {
         })
     }
 
-    /// Copies the elements of `source` to `place`, cast to `dtype` and laid out by `strides`.
+    /// Copies the elements of `source` into a new tensor in `place`, cast to `dtype` and laid out by `strides`.
     pub(crate) fn copy_of(
         source: &Source<'_>,
         place: Place,

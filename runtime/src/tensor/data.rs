@@ -37,7 +37,7 @@ impl Tensor {
         in_op("ones", || Self::filled(dims, Scalar::Int(1), dtype))
     }
 
-    /// The elements in row-major order. `T` must be exactly the dtype. It waits for the work that
+    /// Copies the elements out, in row-major order. `T` must be exactly the dtype. The call waits for the work that
     /// computes them, and gives that work's error if it failed.
     pub fn to_vec<T: Value>(&self) -> Result<Vec<T>> {
         in_op("to_vec", || self.elements_as())
@@ -53,7 +53,7 @@ impl Tensor {
         })
     }
 
-    /// This tensor if it is in `place`, else a copy there whose axes lie in the same order.
+    /// This tensor if it is in `place`, else a copy there that keeps the order of the axes in memory.
     ///
     /// A move to a device, or from one to `pinned`, is only queued. Later writes to this tensor do
     /// not show in the copy.
@@ -72,8 +72,8 @@ impl Tensor {
         in_op("to_layout", || self.converted(self.dtype(), layout))
     }
 
-    /// This tensor if it has `dtype`, else a cast copy whose axes lie in the same order.
-    /// [`Element::cast`] has the rules.
+    /// This tensor if it has `dtype`, else a cast copy that keeps the order of the axes in memory. [`Element::cast`]
+    /// has the rules for casting.
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype() {
             return Ok(self.clone());
@@ -92,13 +92,13 @@ impl Tensor {
         in_op("convert", || self.converted(dtype, layout))
     }
 
-    /// A copy with a holder of its own, whose axes lie in the same order.
+    /// Copies the tensor to new memory in the same place, and keeps the order of the axes in memory.
     pub fn copy(&self) -> Result<Self> {
         in_op("copy", || self.copied_to(self.value_part().data_holder()?.place()))
     }
 
-    /// Writes `source` here, from any place, broadcast to these dims and cast to this dtype. The two
-    /// may overlap: the result is as if `source` were copied first.
+    /// Overwrites this tensor's elements with those of `source`, which may be in any place, broadcast to this tensor's
+    /// dims and cast to its dtype. The two may overlap: the result is as if `source` were copied first.
     pub fn copy_from(&self, source: &Self) -> Result<()> {
         in_op("copy_from", || {
             self.writable()?;
@@ -117,7 +117,8 @@ impl Tensor {
         })
     }
 
-    /// Copies each readable source into its writable target, as if all sources were copied first.
+    /// Copies the first tensor of each pair into the second, as if all sources were read before any target is written.
+    /// The caller has checked the sources with `readable` and the targets with `writable`.
     pub(crate) fn copy_all(pairs: &[(&Self, &Self)]) -> Result<()> {
         intercept::through([], &|it, next| it.write(pairs, next), &|| Self::write_pairs(pairs))
     }
@@ -159,7 +160,7 @@ impl Tensor {
         Ok(Self::packed_in(holder.share(), Meta::new(&[], dtype)?, Strides::new()).literal())
     }
 
-    /// A contiguous tensor whose every element the caller is about to write.
+    /// Allocates a contiguous tensor in `place` with arbitrary contents, for a caller that will write every element.
     pub(crate) fn blank(place: Place, meta: Meta) -> Result<Self> {
         intercept::through([], &|it, next| it.allocate(place, &meta, next), &|| {
             let strides = Layout::RowMajor.strides(meta.dims());
@@ -167,7 +168,7 @@ impl Tensor {
         })
     }
 
-    /// A tensor like `meta` in `place` whose elements are all `value`. It stores only one, which is broadcast.
+    /// A tensor in `place` with the dims and dtype of `meta`, all of whose elements are one broadcast `value`.
     pub(crate) fn uniform(place: Place, meta: &Meta, value: i64) -> Result<Self> {
         Self::number(value.into(), meta.dtype())?.moved(place)?.expand(meta.dims())
     }
@@ -197,7 +198,7 @@ impl Tensor {
 
     fn new_copy(&self, place: Place, dtype: DType, strides: Strides) -> Result<Self> {
         if place == Place::Cpu {
-            // This goes through `read`, which holds no lock while it waits for a device.
+            // A copy to the CPU goes through `read`, which holds no lock while it waits for a device.
             return self.read(|view| {
                 NewTensor::copy_of(&Source::Cpu(view.clone()), place, dtype, strides)
                     .map(NewTensor::into_tensor)

@@ -11,8 +11,8 @@ use crate::transform::View;
 const MOST_ELEMENTS: usize = 1000;
 const END_ITEMS: usize = 3;
 
-/// Nested rows, then the dtype, the shape and any place but `cpu`. A precision, as in `{:.3}`,
-/// applies to the elements. A sparse tensor prints each of its parts.
+/// Prints the elements as nested rows, then the dtype, the shape and any place but `cpu`. A precision, as in `{:.3}`,
+/// applies to the elements. A sparse tensor prints its indices and its values.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.kind() != Kind::Dense {
@@ -29,7 +29,7 @@ impl fmt::Display for Tensor {
                 fmt::Display::fmt(part, f)
             });
         }
-        // The text is made first, so that no lock is held while the caller's writer runs.
+        // The elements go into a string first, so that the tensor is not locked while the caller's writer runs.
         let text = self.read(|view| {
             let mut printer = Printer {
                 view,
@@ -71,7 +71,7 @@ impl fmt::Debug for Tensor {
 struct Printer<'a> {
     view: &'a View<'a>,
     precision: Option<usize>,
-    /// How many more elements may be printed. With many short axes, trimming each axis is not enough.
+    /// How many more elements may be printed. Eliding the middle of long axes does not limit many short ones.
     budget: usize,
     text: String,
 }
@@ -112,7 +112,7 @@ impl Printer<'_> {
     fn element(&mut self, offset: usize) {
         let dtype = self.view.meta().dtype();
         let value = with_element!(dtype, T => bytemuck::cast_slice::<u8, T>(self.view.bytes)[offset].to_scalar());
-        // The shortest digits that identify an `f32` are fewer than those of the same `f64`.
+        // A float narrower than `f64` prints as an `f32`, since as an `f64` its 0.1 would show spurious digits.
         let text = match (value, dtype, self.precision) {
             (Scalar::Float(_) | Scalar::Complex(_), _, Some(digits)) => format!("{value:.digits$}"),
             (Scalar::Float(value), DType::F64, None) => format!("{value:?}"),

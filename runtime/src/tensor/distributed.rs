@@ -1,4 +1,4 @@
-//! What a distributed tensor is made of. All that takes other ranks is in `distributed`.
+//! What a distributed tensor is made of. All that communicates with other ranks is in the top-level `distributed`.
 
 use super::{Compound, Tensor};
 use crate::error::{Error, Result, in_op};
@@ -10,22 +10,22 @@ pub(super) struct Distributed {
     /// The part that this rank holds.
     pub(super) local: Tensor,
     distribution: Distribution,
-    /// It gets every call that the tensor is an input of, before the thread's own interceptors do.
+    /// SPMD dispatch, which gets every call that the tensor is an input of, before the thread's own interceptors do.
     interceptor: &'static (dyn Interceptor + Sync),
 }
 
 impl Tensor {
-    /// What this rank holds of a distributed tensor. Writing it changes that.
+    /// The dense part of a distributed tensor that this rank holds. Writing to it changes the distributed tensor.
     pub fn local(&self) -> Result<Self> {
         in_op("local", || self.as_distributed().map(|_| self.value_part().clone()))
     }
 
-    /// The mesh of a distributed tensor.
+    /// The grid of ranks that a distributed tensor is spread over, or `None` for any other tensor.
     pub fn mesh(&self) -> Option<&Mesh> {
         Some(&self.distribution()?.mesh)
     }
 
-    /// The placements of a distributed tensor: one for each axis of its mesh.
+    /// How a distributed tensor is divided along each axis of its mesh of ranks, or `None` for any other tensor.
     pub fn placements(&self) -> Option<&[Placement]> {
         Some(&self.distribution()?.placements)
     }
@@ -58,13 +58,13 @@ impl Tensor {
         ))
     }
 
-    /// This distributed tensor with another local part, which has the dims of the present one.
+    /// Returns a distributed tensor like this one, with `local`, of the old part's dims, as this rank's part.
     pub(crate) fn with_local(&self, local: Self) -> Result<Self> {
         let Distributed { distribution, interceptor, .. } = self.expect_distributed()?;
         Self::distributed_from(local, self.dims(), distribution.clone(), *interceptor)
     }
 
-    /// [`Tensor::permute`] for a distributed tensor. `axes` have been checked.
+    /// [`Tensor::permute`] for a distributed tensor. The caller has checked that `axes` is a permutation.
     pub(super) fn permuted_everywhere(&self, axes: &[usize]) -> Result<Self> {
         let Distributed { local, distribution, interceptor } = self.expect_distributed()?;
         let mut distribution = distribution.clone();

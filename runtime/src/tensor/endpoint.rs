@@ -34,7 +34,7 @@ impl Source<'_> {
         if let Self::Tracked(tensor) = self { tensor.block().device() } else { None }
     }
 
-    /// Calls `body` on a source that is not on a device, once no stream writes it any more.
+    /// Calls `body` on the elements of a source in CPU or pinned memory, once no stream is writing them.
     pub(super) fn on_host<R>(&self, body: impl FnOnce(&View<'_>) -> Result<R>) -> Result<R> {
         match self {
             Self::Cpu(view) => body(view),
@@ -55,7 +55,7 @@ impl Target<'_> {
         if let Self::Tracked(tensor) = self { tensor.block().device() } else { None }
     }
 
-    /// Calls `body` on a target that is not on a device, once no stream uses it any more. `body` writes every element.
+    /// Calls `body`, which must write every element, on a target in CPU or pinned memory, once no stream is using it.
     pub(super) fn on_host(
         &mut self,
         body: impl FnOnce(&mut ViewMut<'_>) -> Result<()>,
@@ -69,14 +69,14 @@ impl Target<'_> {
     }
 }
 
-/// These methods panic unless the tensor is dense and was found readable.
+/// These methods panic unless the tensor is dense and has passed the check `readable`.
 impl Tensor {
     #[inline]
     pub(crate) fn known_holder(&self) -> &Holder {
         self.holder.as_ref().expect("the tensor was found readable")
     }
 
-    /// The block of a tensor that is pinned or on a device.
+    /// The memory block, with its access history, of a tensor that is pinned or on a device.
     pub(crate) fn block(&self) -> &Tracked {
         self.known_holder().tracked().expect("the tensor is pinned or on a device")
     }
@@ -86,7 +86,7 @@ impl Tensor {
         if self.meta.byte_size() == self.capacity() { Use::Replace } else { Use::Update }
     }
 
-    /// The tensor as the source of a copy. `locks` has its holder.
+    /// The tensor as the source of a copy. `locks` must hold the lock of its holder.
     #[inline]
     pub(crate) fn source_in<'a>(&'a self, locks: &'a Locks<'_>) -> Source<'a> {
         match self.known_holder() {
@@ -95,7 +95,7 @@ impl Tensor {
         }
     }
 
-    /// The tensor as the target of a copy, which counts as a write. `locks` has its holder for that.
+    /// The tensor as the target of a copy, which raises its holder's version. `locks` must hold its write lock.
     #[inline]
     pub(crate) fn target_in<'a>(&'a self, locks: &'a mut Locks<'_>) -> Target<'a> {
         self.target(locks.write(self.known_holder()))

@@ -1,4 +1,4 @@
-//! How the elements of a dense tensor lie in memory, apart from any memory.
+//! How the elements of a dense tensor are laid out, without reference to any particular holder or offset.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -14,14 +14,14 @@ use crate::transform::{View, ViewMut};
 pub(crate) struct Geometry {
     pub(crate) meta: Meta,
     pub(crate) strides: Strides,
-    /// How many elements the first one lies above the lowest, which only negative strides make more than 0.
+    /// How many elements above the lowest address the one at index 0 lies. Only negative strides make it more than 0.
     pub(crate) origin: usize,
-    /// The bytes from the lowest element to the end of the highest.
+    /// The number of bytes from the element at the lowest address to the end of the one at the highest.
     span: usize,
 }
 
 impl Geometry {
-    /// The geometry of a tensor that was found readable.
+    /// The meta, strides and byte span of `tensor`, which must have passed the check `readable`.
     pub(crate) fn of(tensor: &Tensor) -> Self {
         let (window, origin) = tensor.window();
         Self {
@@ -32,18 +32,18 @@ impl Geometry {
         }
     }
 
-    /// The geometry of new memory. `strides` are those of some order of the axes, without gaps.
+    /// The geometry of a tensor that is yet to be allocated. `strides` lay the axes out in some order, without gaps.
     pub(crate) fn packed(meta: Meta, strides: Strides) -> Self {
         Self { span: meta.byte_size(), meta, strides, origin: 0 }
     }
 
-    /// The geometry of an operand whose elements no kernel touches.
+    /// A geometry with no strides and no bytes, for an operand of which a kernel uses only the meta.
     pub(crate) fn of_meta(meta: Meta) -> Self {
         Self { meta, strides: Strides::new(), origin: 0, span: 0 }
     }
 
-    /// The holder of `tensor`, which has this geometry, and the bytes in it that the tensor spans. It gives `None`
-    /// where [`Tensor::readable`] gives an error, but need not walk the axes as that does.
+    /// The holder of `tensor`, which has this geometry, and the bytes in it that the tensor spans. It gives `None` if
+    /// the tensor has no holder, overruns it or is misaligned. Unlike [`Tensor::readable`], it need not walk the axes.
     #[inline(always)]
     pub(crate) fn window_of<'a>(&self, tensor: &'a Tensor) -> Option<(&'a Holder, Range<usize>)> {
         let (holder, dtype) = (tensor.holder.as_ref()?, self.meta.dtype());
@@ -57,7 +57,7 @@ impl Geometry {
         (is_aligned && end <= holder.size()).then_some((holder, start..end))
     }
 
-    /// Reads `bytes`, which run from the lowest element to the highest, as elements.
+    /// Views `bytes` as elements with this geometry. They run from the lowest element in memory to the highest.
     #[inline]
     pub(crate) fn view<'a>(&'a self, bytes: &'a [u8]) -> View<'a> {
         View { meta: Cow::Borrowed(&self.meta), strides: &self.strides, bytes, origin: self.origin }
@@ -70,10 +70,10 @@ impl Geometry {
         ViewMut { meta, strides, bytes, origin: self.origin }
     }
 
-    /// A tensor of this packed geometry that takes all of `holder`. Its rank is at most `INLINE_RANK`.
+    /// Makes a tensor that fills `holder` with this geometry, which must have no gaps and at most `INLINE_RANK` axes.
     #[inline(always)]
     pub(crate) fn tensor_in(&self, holder: Holder) -> Tensor {
-        // With the other case ruled out, the copies go straight from registers to the result.
+        // Ruling out dims and strides on the heap lets the compiler copy them straight into the new tensor.
         assert!(self.meta.rank() <= INLINE_RANK && self.strides.len() <= INLINE_RANK);
         Tensor {
             meta: self.meta.clone(),

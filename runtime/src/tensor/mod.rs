@@ -40,9 +40,9 @@ use crate::shape::{Axis, Layout, Strides, copy_of, is_packed, memory_order};
 /// own dims, strides and LoD. Tensors may be shared between threads: every kernel locks the holders
 /// that it touches, and so acts as a whole.
 ///
-/// A tensor of a sparse [`Kind`] has the dims and dtype of the dense one that it stands for. Its
-/// memory is in its parts, such as [`Tensor::values`], and it has no views. So it is with a
-/// [distributed](crate::distributed) one, whose part is [`Tensor::local`].
+/// A tensor of a sparse [`Kind`] has the dims and dtype of the dense one that it stands for. Its memory is in its
+/// parts, such as [`Tensor::values`], and it has no views. Likewise a [distributed](crate::distributed) tensor has the
+/// dims of the whole, and its memory is in [`Tensor::local`].
 ///
 /// ```
 /// # use opwright_runtime::Tensor;
@@ -57,7 +57,7 @@ pub struct Tensor {
     strides: Strides,
     offset: usize,
     holder: Option<Holder>,
-    /// The parts of a tensor that is not dense. Such a tensor has no holder, and its strides are row-major.
+    /// The dense tensors that a sparse or distributed one is made of. It then has no holder, and row-major strides.
     compound: Option<Arc<Compound>>,
 }
 
@@ -121,7 +121,7 @@ impl Tensor {
         Layout::RowMajor.packs(self.dims(), &self.strides)
     }
 
-    /// Whether the elements lie in `layout` without gaps. With axes of size 1, both layouts may.
+    /// Whether the elements lie in `layout` without gaps. With axes of size 1, both layouts can fit at once.
     #[inline]
     pub fn is_contiguous_in(&self, layout: Layout) -> bool {
         layout.packs(self.dims(), &self.strides)
@@ -140,7 +140,7 @@ impl Tensor {
             && is_packed(self.dims(), &self.strides, memory_order(&self.strides))
     }
 
-    /// The layout that the strides show: row-major unless only channels-last fits them.
+    /// The tensor's layout, judged from its strides: row-major unless only channels-last fits them.
     pub fn layout(&self) -> Layout {
         Layout::of(self.dims(), &self.strides)
     }
@@ -168,7 +168,7 @@ impl Tensor {
         self.meta.lod()
     }
 
-    /// Sets the LoD of this handle. It must end at dim 0.
+    /// Sets the LoD of this handle, not of its clones. The last offset of its last level must be the size of dim 0.
     pub fn set_lod(&mut self, lod: Lod) -> Result<()> {
         in_op("set_lod", || self.meta.set_lod(lod))
     }

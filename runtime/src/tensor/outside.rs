@@ -1,4 +1,4 @@
-//! Ordering and failures that no op carries, such as those of another library which uses a tensor's memory.
+//! Waiting for a tensor, passing on its failure, and ordering another library's use of its memory, all without an op.
 
 use super::transfer::pass_on_failure;
 use super::{Source, Target, Tensor};
@@ -27,10 +27,11 @@ impl Tensor {
         })
     }
 
-    /// Returns this tensor's values in a tensor that counts as failed if `source` does. On a device that takes a copy.
+    /// Returns a tensor with this one's values that also fails if the work which computes `source` does. If `source` is
+    /// on a device the result is a copy there, and otherwise this tensor itself.
     pub(crate) fn failing_with(&self, source: &Self) -> Result<Self> {
         let holder = source.readable()?;
-        // All outputs of a graph fail together, so a capture needs no such copy.
+        // All outputs of a graph fail together, so a capture needs no copy to pass on the failure of `source`.
         let block = holder.tracked().filter(|_| !intercept::is_active(Role::Capture));
         let Some(device) = block.and_then(|block| block.device()) else { return Ok(self.clone()) };
         let copy = self.copied(device.place, self.dtype(), self.strides_without_gaps())?;
@@ -39,8 +40,8 @@ impl Tensor {
         Ok(copy)
     }
 
-    /// Counts as a write of the tensor on the current stream of its device. So what another library queues there next
-    /// comes after all uses so far, and all later uses come after what that library has queued there by now.
+    /// Orders another library's use of the tensor, by counting as a write on the current stream of its device. What
+    /// that library queues there next follows all uses so far, and all later uses follow what it has queued by now.
     pub fn join_current_stream(&self) -> Result<()> {
         in_op("join_current_stream", || {
             let holder = self.readable()?;

@@ -5,15 +5,15 @@ use std::{fmt, slice};
 use crate::error::Result;
 use crate::meta::Meta;
 
-/// How a tensor is stored. It prints as a spec names it under `kernel.func`.
+/// How a tensor is stored: dense, in a sparse format, or distributed. It prints as a spec names it under `kernel.func`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// Every element is stored.
     #[default]
     Dense,
-    /// Some rows of dim 0 are stored, with their numbers. Repeats add up.
+    /// Only some rows of dim 0 are stored, with their row numbers. If a number is repeated, its rows are summed.
     SelectedRows,
-    /// Some elements or blocks are stored, with their coordinates. Repeats add up.
+    /// Only some elements or sub-tensors are stored, with their coordinates. Entries with equal coordinates are summed.
     SparseCoo,
     /// Some elements of a matrix or a batch of them are stored, by row and then by column.
     SparseCsr,
@@ -33,13 +33,13 @@ impl fmt::Display for Kind {
     }
 }
 
-/// The parts of a sparse tensor, each as a `P`.
+/// The dense index and value tensors that a sparse tensor is made of. `P` is a tensor, or what stands in for one.
 #[derive(Clone, Debug)]
 pub struct Sparse<P> {
     pub(crate) kind: Kind,
-    /// Whether the entries are known to be in order, with no repeats.
+    /// Whether the stored entries are known to be sorted by index, with no index repeated.
     pub(crate) is_coalesced: bool,
-    /// The indices, which for CSR are `crows` and `cols`, and last the values.
+    /// The index tensors, which for CSR are `crows` and `cols`, and last the tensor of values.
     pub(crate) parts: Vec<P>,
 }
 
@@ -57,7 +57,7 @@ impl<P> Sparse<P> {
     }
 }
 
-/// A tensor of any kind, with each of its dense parts as a `P`.
+/// A dense or sparse tensor as the dense tensors that it is made of. `P` is a tensor, or what stands in for one.
 #[derive(Clone, Debug)]
 pub enum Parts<P> {
     /// A dense tensor is its own only part.

@@ -1,7 +1,7 @@
 //! Making sparse tensors, and taking them apart.
 //!
-//! A sparse tensor has its own read-only copy of its indices, so what was checked stays true. It
-//! shares its values with the tensor that gave them.
+//! A sparse tensor has its own read-only copy of its indices, so they stay valid once they have been checked. It shares
+//! its values with the tensor that gave them.
 
 use std::slice;
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use crate::meta::Meta;
 use crate::shape::Layout;
 
 impl Tensor {
-    /// A tensor of `height` rows that is zero but for `rows`, which hold the rows of `values`. They
-    /// may be in any order, and repeats add up.
+    /// A sparse tensor of `height` rows that is zero except at the row numbers `rows`, which hold the rows of `values`.
+    /// The numbers may be in any order, and the rows of a repeated one are summed.
     pub fn selected_rows(height: usize, rows: &[i64], values: &Self) -> Result<Self> {
         in_op("selected_rows", || {
             ensure!(
@@ -30,8 +30,8 @@ impl Tensor {
         })
     }
 
-    /// A COO tensor of shape `dims`. `indices` is `[s, nnz]`: a column of coordinates on the first
-    /// `s` axes for each entry. `values` is `[nnz]` followed by the other dims. Repeats add up.
+    /// A COO tensor of shape `dims` that stores `nnz` entries. `indices` is `[s, nnz]`: for each entry, a column of
+    /// coordinates on the first `s` axes. `values` is `[nnz]` followed by the other dims. Repeated entries are summed.
     ///
     /// ```
     /// # use opwright_runtime::Tensor;
@@ -53,15 +53,15 @@ impl Tensor {
         })
     }
 
-    /// A CSR matrix, or with three `dims` a batch of them. For each matrix, `crows` has an offset for
-    /// each row and one for the end, starting again at 0. `cols` rises within each row.
+    /// A CSR matrix, or with three `dims` a batch of them. For each matrix, `crows` has the offset of each row's
+    /// entries and then their count, starting again at 0. `cols` has the entries' columns, rising within each row.
     pub fn sparse_csr(dims: &[usize], crows: &Self, cols: &Self, values: &Self) -> Result<Self> {
         in_op("sparse_csr", || {
             Self::assemble(Kind::SparseCsr, dims, &[("crows", crows), ("cols", cols)], values, true)
         })
     }
 
-    /// How the tensor is stored.
+    /// How the tensor is stored: dense, in one of the sparse formats, or distributed.
     #[inline]
     pub fn kind(&self) -> Kind {
         match self.compound.as_deref() {
@@ -71,7 +71,7 @@ impl Tensor {
         }
     }
 
-    /// Whether the tensor is known to hold no entry twice, and all in order. Dense and CSR tensors always do.
+    /// Whether the stored entries are known to be sorted by index, with no repeats, as in any dense or CSR tensor.
     pub fn is_coalesced(&self) -> bool {
         self.sparse().is_none_or(|sparse| sparse.is_coalesced)
     }
@@ -81,12 +81,12 @@ impl Tensor {
         in_op("nnz", || Ok(self.as_sparse()?.values().dims()[0]))
     }
 
-    /// The values of a sparse tensor, with its entries on dim 0. Writing them changes it.
+    /// The stored values of a sparse tensor, with its entries on dim 0. Writing to them changes the sparse tensor.
     pub fn values(&self) -> Result<Self> {
         in_op("values", || Ok(self.as_sparse()?.values().clone()))
     }
 
-    /// The row numbers of selected rows. Like all indices, they are read-only.
+    /// The numbers of the rows that a `SelectedRows` tensor stores. Like all sparse indices, they are read-only.
     pub fn rows(&self) -> Result<Self> {
         in_op("rows", || self.index_part(Kind::SelectedRows, 0))
     }
@@ -145,7 +145,8 @@ impl Tensor {
         }
     }
 
-    /// Rebuilds the tensor from `change` of each dense part. `change` may move a part, but must keep its elements.
+    /// Applies `change` to each dense tensor that this one is made of, such as its indices and values, and rebuilds it
+    /// from the results. `change` may move a part to another place, but must keep its elements.
     pub(crate) fn map_parts(&self, mut change: impl FnMut(&Self) -> Result<Self>) -> Result<Self> {
         match self.compound.as_deref() {
             None => change(self),
@@ -159,15 +160,15 @@ impl Tensor {
         }
     }
 
-    /// Builds a sparse tensor from parts whose indices nothing else shares. It checks them, and finds out whether they
-    /// are coalesced.
+    /// Builds a sparse tensor from `parts`, its indices and then its values, without copying the indices, which nothing
+    /// else may share. It checks the parts, and finds out whether the entries are sorted with no repeats.
     pub(crate) fn checked_sparse(kind: Kind, meta: Meta, parts: Vec<Self>) -> Result<Self> {
         let mut sparse = Sparse { kind, is_coalesced: false, parts };
         sparse.is_coalesced = check(&meta, &sparse)?.is_none();
         Ok(Self::of_parts(meta, sparse))
     }
 
-    /// Whether the two sparse tensors store the same entries, in the same order.
+    /// Whether the two sparse tensors are of one kind and store entries at the same indices, in the same order.
     pub(crate) fn has_indices_of(&self, other: &Self) -> Result<bool> {
         let read = |tensor: &Self| -> Result<Vec<Vec<i64>>> {
             let indices = tensor.as_sparse()?.indices().iter();

@@ -1,4 +1,4 @@
-//! What makes the parts of a sparse tensor valid. Kernels rely on all of it.
+//! Checks the shapes, dtypes and index ranges of a sparse tensor's parts. Kernels rely on these checks.
 
 use super::{Kind, Sparse, Tensor};
 use crate::dtype::DType;
@@ -6,7 +6,8 @@ use crate::ensure;
 use crate::error::Result;
 use crate::meta::Meta;
 
-/// Checks the parts of a sparse tensor. Returns the first entry that does not come after the one before it, if any.
+/// Checks the indices and values of a sparse tensor. Returns the position of the first entry that is out of order or
+/// repeated, if any, which is not an error.
 pub(super) fn check(meta: &Meta, sparse: &Sparse<Tensor>) -> Result<Option<usize>> {
     let (dims, indices, values) = (meta.dims(), sparse.indices(), sparse.values());
     match sparse.kind {

@@ -20,7 +20,7 @@ impl Tensor {
         Ok(Self::row_major(meta, 0, Some(holder)))
     }
 
-    /// Adopts `holder`, with `strides` in elements and `offset` in bytes.
+    /// Makes a tensor over the memory of `holder`, with `strides` in elements and `offset` in bytes.
     pub fn from_holder(
         holder: Holder,
         meta: Meta,
@@ -56,7 +56,7 @@ impl Tensor {
         Self { meta, strides, offset: 0, holder: Some(holder), compound: None }
     }
 
-    /// The same dims and strides on `holder`, with the first element `shift` bytes further on.
+    /// Returns a tensor with this one's meta and strides but in `holder`, and with `shift` bytes added to its offset.
     pub(crate) fn rebased(&self, holder: &Holder, shift: isize) -> Self {
         let mut rebased = self.clone();
         (rebased.holder, rebased.offset) =
@@ -70,7 +70,7 @@ impl Tensor {
         self.holder.as_ref()
     }
 
-    /// Whether the tensor has memory, even if that is no bytes.
+    /// Whether the tensor has memory, even an empty block. One from `without_data` has none until it is allocated.
     pub fn is_initialized(&self) -> bool {
         self.location().is_some()
     }
@@ -85,15 +85,15 @@ impl Tensor {
         self.holder.as_ref().map_or(0, Holder::size)
     }
 
-    /// Sets the dims of a contiguous tensor, and touches no memory. If the holder is then too
-    /// small, reading the tensor is an error. A new dim 0 clears the LoD.
+    /// Sets the dims of a contiguous tensor, and touches no memory. If the holder is then too small, reading the tensor
+    /// is an error. Changing the size of dim 0 clears the LoD.
     pub fn resize(&mut self, dims: &[usize]) -> Result<()> {
         *self = in_op("resize", || self.resized(dims))?;
         Ok(())
     }
 
-    /// Resizes, and takes a new holder if the present one is too small. Data is not carried over,
-    /// and other tensors keep the old holder. A tensor without a holder is only resized.
+    /// Sets the tensor's dims, and takes a new holder if the present one is too small. Data is not carried over, and
+    /// other tensors keep the old holder. A tensor without a holder only gets the new dims.
     pub fn resize_and_allocate(&mut self, dims: &[usize]) -> Result<()> {
         in_op("resize_and_allocate", || {
             let mut resized = self.resized(dims)?;
@@ -107,8 +107,9 @@ impl Tensor {
         })
     }
 
-    /// Sets the dtype, and makes sure of a holder: the present one if it fits and is in the
-    /// allocator's place, else a new one, in which the tensor is contiguous. `requested` reserves room in bytes, and 0 asks for just enough.
+    /// Sets the tensor's dtype, and gives it memory. It keeps its holder if that is large enough and in the allocator's
+    /// place, and else gets a new one, in which it is contiguous. `requested` is the number of bytes to reserve, where
+    /// 0 asks for just enough.
     pub fn allocate(
         &mut self,
         allocator: &Allocator,

@@ -1,7 +1,7 @@
 //! The strided copy between any two places.
 //!
-//! A link carries plain bytes, so a cast or a reordering runs on one side of it: the side that
-//! lets fewer bytes cross. Only the last step of a transfer writes its target.
+//! A *link*, between the host and a device or between two devices, carries plain bytes. So a cast or a reordering runs
+//! on one side of it: the side that lets fewer bytes cross. Only the last step of a transfer writes its target.
 
 use std::borrow::Cow;
 use std::iter::zip;
@@ -20,7 +20,7 @@ use crate::profile::timeline::Label;
 use crate::shape::{Dims, Strides, broadcast_strides, is_nested, strides_without_gaps};
 use crate::transform::View;
 
-/// Copies `source` into `target`, broadcast and cast. The two do not overlap.
+/// Copies `source` into `target`, broadcast to the target's dims and cast to its dtype. The two must not overlap.
 #[inline]
 pub(crate) fn transfer(source: &Source<'_>, mut target: Target<'_>) -> Result<()> {
     match (source.device(), target.device()) {
@@ -61,7 +61,7 @@ fn transfer_with_device(source: &Source<'_>, target: Target<'_>) -> Result<()> {
     }
 }
 
-/// Makes `target` inherit any failure of `source`, for a copy of no elements. An empty result can have failed too.
+/// Makes `target` fail if the work that computes `source` does, and copies nothing. Even empty results can fail.
 pub(super) fn pass_on_failure(source: &Source<'_>, target: &Target<'_>) -> Result<()> {
     match (source, target, target.device().or(source.device())) {
         (Source::Tracked(from), Target::Tracked(to), Some(device)) => {
@@ -75,10 +75,10 @@ pub(super) fn pass_on_failure(source: &Source<'_>, target: &Target<'_>) -> Resul
     }
 }
 
-/// Copies between the host and a device, or between two devices. `strides` read the source at the target's dims.
+/// Copies between the host and a device, or two devices. `strides` are the source's, broadcast to the target's dims.
 fn cross_link(source: &Source<'_>, strides: &[isize], target: Target<'_>) -> Result<()> {
     let ((from, _), (to, target_strides)) = (source.geometry(), target.geometry());
-    // A broadcast source crosses the link before it is expanded, so that each element is sent once.
+    // A broadcast source is sent with its repeated axes at size 1 and expanded on arrival, so no element goes twice.
     let dims: Dims =
         zip(to.dims(), strides).map(|(&dim, &by)| if by == 0 { 1 } else { dim }).collect();
     let distinct = Meta::new(&dims, from.dtype())?;
@@ -113,7 +113,7 @@ fn cross_link(source: &Source<'_>, strides: &[isize], target: Target<'_>) -> Res
     }
 }
 
-/// Writes each result into its target, or if that fails leaves every target as it was.
+/// Copies each new tensor in `writes` into the target paired with it. If a copy fails, earlier targets are restored.
 pub(crate) fn write_all(locks: &mut Locks<'_>, writes: &mut [(NewTensor, Tensor)]) -> Result<()> {
     let is_on_cpu = |(result, target): &(NewTensor, Tensor)| {
         matches!(result, NewTensor::Cpu(_)) && target.known_holder().is_on_cpu()
@@ -138,7 +138,7 @@ pub(crate) fn write_all(locks: &mut Locks<'_>, writes: &mut [(NewTensor, Tensor)
     Ok(())
 }
 
-/// Where the runtime stages elements for a device, or for the host.
+/// The place for a copy's temporary tensors: the memory of `device`, or pinned memory if it is `None`, for the host.
 fn side(device: Option<&Context>) -> Place {
     device.map_or(Place::Pinned, |device| device.place)
 }
@@ -152,7 +152,7 @@ fn has_gaps(tensor: &Tensor) -> bool {
         || !is_nested(tensor.dims(), tensor.strides())
 }
 
-/// Whether a plain copy of bytes gives `to` the elements of `from`. `strides` read `from` at the dims of `to`.
+/// Whether copying raw bytes gives `to` the elements of `from`, whose strides at the dims of `to` are `strides`.
 fn is_plain_copy(from: &Tensor, strides: &[isize], to: &Tensor) -> bool {
     let mut axes = zip(to.dims(), zip(strides, to.strides()));
     from.dtype() == to.dtype()
@@ -175,7 +175,7 @@ fn mirror(tensor: &Tensor, place: Place) -> Result<Tensor> {
     copy_bytes(tensor, &copy).map(|()| copy)
 }
 
-/// Queues a copy of all the bytes that `from` spans. At least one of the two is on a device.
+/// Queues a raw copy of all the bytes that `from` spans, gaps included, to those of `to`. At least one is on a device.
 fn copy_bytes(from: &Tensor, to: &Tensor) -> Result<()> {
     let ((source, _), (target, _)) = (from.window(), to.window());
     let (direction, device) = match (from.block().device(), to.block().device()) {
@@ -210,7 +210,7 @@ fn copy_strided(from: &Tensor, strides: &[isize], to: &Tensor) -> Result<()> {
     work.submit(|work| device.driver.copy_strided(work.stream(), to.dims(), from, to.elements()))
 }
 
-/// Sets every element of `to` by a formula. The number travels in the launch, and needs no pinned memory or upload.
+/// Sets every element of `to` to `value` with an element-wise kernel. As a launch argument, `value` needs no upload.
 fn fill(value: Scalar, to: &Tensor) -> Result<()> {
     let device = to.block().device().expect("it is on a device");
     let work = Work::new(device, Label::Copy("fill", to.meta.byte_size()));
@@ -222,13 +222,13 @@ fn fill(value: Scalar, to: &Tensor) -> Result<()> {
 }
 
 impl Tensor {
-    /// Whether the tensor is on a device that can only copy plain bytes.
+    /// Whether the tensor is on a device that can only copy plain bytes, and cannot cast or reorder them as it does.
     pub(crate) fn lacks_strided_copy(&self) -> bool {
         let device = self.holder().and_then(Holder::tracked).and_then(|block| block.device());
         device.is_some_and(|device| !device.driver.has_strided_copy())
     }
 
-    /// Where the elements of a tensor on a device are.
+    /// Describes a tensor on a device as its back end takes it: its bytes in the allocation, its dtype and its strides.
     pub(crate) fn elements(&self) -> Elements<'_, Native> {
         let (extent, origin) = self.window();
         Elements {
@@ -239,7 +239,8 @@ impl Tensor {
         }
     }
 
-    /// Starts to download a tensor on a device, whose holder is locked. A broadcast element is downloaded only once.
+    /// Queues a copy of this device tensor, whose holder is locked, to pinned memory, and returns the copy. A broadcast
+    /// element is downloaded only once.
     pub(super) fn downloaded(&self) -> Result<Self> {
         let axes = || zip(self.dims(), self.strides());
         let dims: Dims = axes().map(|(&dim, &by)| if by == 0 { dim.min(1) } else { dim }).collect();

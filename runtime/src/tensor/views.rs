@@ -74,7 +74,7 @@ impl Tensor {
         })
     }
 
-    /// The `len` indices from `start` on `axis`.
+    /// A view of the `len` indices from `start` on `axis`.
     pub fn narrow(&self, axis: impl Axis, start: usize, len: usize) -> Result<Self> {
         in_op("narrow", || self.stepped(axis.resolve(self.rank())?, start, len, 1))
     }
@@ -120,7 +120,7 @@ impl Tensor {
         })
     }
 
-    /// A view with other dims, if the strides allow one. `dims` hold as many elements.
+    /// Reshapes the tensor to `dims` without copying, or returns `None` if its strides do not allow that.
     pub(crate) fn reshaped_view(&self, dims: &[usize]) -> Result<Option<Self>> {
         let meta = self.meta.with_dims(dims)?;
         let (found, count) = (meta.numel(), self.numel());
@@ -207,12 +207,13 @@ impl Tensor {
     }
 }
 
-/// The strides that show a non-empty tensor with `new_dims`. Each new axis must lie within a run
-/// of old axes that steps evenly through memory.
+/// The strides with which a non-empty tensor of `dims` and `strides` can be reshaped to `new_dims` without a copy, if
+/// any. Each new axis must lie within a run of old axes that steps evenly through memory.
 fn reshaped_strides(dims: &[usize], strides: &[isize], new_dims: &[usize]) -> Option<Strides> {
     let mut old_axes = dims.iter().zip(strides).filter(|&(&dim, _)| dim != 1).rev();
     let mut new_strides: Strides = smallvec![0; new_dims.len()];
-    // The old axes that have been merged so far still have `run` elements to give out, `stride` apart.
+    // From the last axis back, old axes are merged into a run of evenly spaced elements, and new axes are split off it.
+    // `run` is how many elements of it are left, and `stride` is their spacing.
     let (mut run, mut stride) = (1, 1isize);
     for (new_stride, &new_dim) in new_strides.iter_mut().zip(new_dims).rev() {
         while run % new_dim != 0 {
