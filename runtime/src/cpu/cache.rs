@@ -1,8 +1,8 @@
 //! Hints to the memory system: prefetches, and stores that bypass the cache.
 #![expect(unsafe_code, reason = "streaming stores and prefetches take raw pointers")]
 
-/// The size from which an output is written past the cache, which it would overflow before anything reads it. That
-/// saves the read that an ordinary store makes of each line.
+/// An output this large would overflow the CPU's cache before anything reads it, so it is written with non-temporal
+/// stores. They bypass the cache, and save the read that an ordinary store makes of each cache line.
 pub(crate) const STREAMING_BYTES: usize = 12 << 20;
 
 /// How far ahead of a sequential read to prefetch. The CPU's own prefetcher stops at each page.
@@ -10,7 +10,7 @@ pub(crate) const PREFETCH_BYTES: usize = 4096;
 
 const LINE: usize = 64;
 
-/// Prefetches the cache lines that lie `distance` elements after `values`. They need not exist.
+/// Prefetches as many bytes as `values` has, from `distance` elements past its start. That memory need not exist.
 ///
 /// Call it for a few lines at a time between computations: a burst of requests stalls.
 #[inline(always)]
@@ -25,14 +25,14 @@ pub fn prefetch<T>(values: &[T], distance: usize) {
     let _ = (values, distance);
 }
 
-/// Writes a slice from front to back, past the cache where the CPU can.
+/// Writes a slice from front to back, with non-temporal stores, which bypass the cache, where the CPU has them.
 pub(crate) struct StreamingWriter<'a> {
     rest: &'a mut [u8],
 }
 
 impl StreamingWriter<'_> {
-    /// Calls `body` with a writer of `target`. The writer exists only there, so it cannot be leaked with its stores
-    /// unfenced.
+    /// Calls `body` with a writer of `target`. `body` only borrows the writer, and so cannot leak it and skip its
+    /// `drop`, whose store fence must run before anything reads `target`.
     pub(crate) fn over<R>(
         target: &mut [u8],
         body: impl FnOnce(&mut StreamingWriter<'_>) -> R,
@@ -40,11 +40,11 @@ impl StreamingWriter<'_> {
         body(&mut StreamingWriter { rest: target })
     }
 
-    /// Writes the next bytes.
+    /// Writes `bytes` at the current position in the target slice, and moves past them.
     #[inline]
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         let to = self.rest.split_off_mut(..bytes.len()).expect("the target has room");
-        // Streaming part of a line is far slower than storing it.
+        // A non-temporal store of part of a cache line is slow, so the unaligned head and tail get ordinary stores.
         let head = to.as_ptr().align_offset(LINE).min(to.len());
         let (lines, tail) = bytes[head..].as_chunks();
         let (to_head, to_rest) = to.split_at_mut(head);
@@ -58,7 +58,7 @@ impl StreamingWriter<'_> {
         unsafe { stream_lines(lines, to_lines) };
     }
 
-    /// Leaves up to `len` bytes as they are.
+    /// Moves `len` bytes ahead in the target slice, or to its end, without writing them.
     pub(crate) fn skip(&mut self, len: usize) {
         self.rest = std::mem::take(&mut self.rest).get_mut(len..).unwrap_or_default();
     }
@@ -75,7 +75,7 @@ impl Drop for StreamingWriter<'_> {
 }
 
 /// # Safety
-/// `to` is aligned to a line, and this thread runs a store fence before anything touches it again.
+/// `to` is aligned to a cache line, and this thread runs a store fence before anything touches `to` again.
 #[inline]
 unsafe fn stream_lines(from: &[[u8; LINE]], to: &mut [[u8; LINE]]) {
     #[cfg(target_arch = "x86_64")]
@@ -91,8 +91,8 @@ unsafe fn stream_lines(from: &[[u8; LINE]], to: &mut [[u8; LINE]]) {
                     for (half, vector) in
                         bytemuck::cast::<_, [__m256i; 2]>(*from).into_iter().enumerate()
                     {
-                        // SAFETY: `avx2` proves the instruction. The address is that of an aligned half
-                        // of `to`, and the caller fences.
+                        // SAFETY: the token `avx2` proves that the CPU has this instruction. The address is that of an
+                        // aligned half of the cache line `to`, and the caller runs the store fence.
                         unsafe {
                             _mm256_stream_si256(to.as_mut_ptr().cast::<__m256i>().add(half), vector)
                         };

@@ -1,4 +1,4 @@
-//! Loops over the runtime's own threads.
+//! Parallel loops, which run on the runtime's own thread pool.
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::pool;
 pub use super::tiles::{Tile, tiles};
 
-/// The least work, in elements of simple arithmetic, that is worth handing to another thread.
+/// The least work that is worth handing to another thread, counted in simple operations such as one addition.
 const GRAIN: usize = 16 << 10;
 
 thread_local! {
@@ -37,9 +37,9 @@ where
     });
 }
 
-/// As [`for_each`], for tasks that can fail or that keep scratch state between items. Each thread
-/// has its own state. `work` is the cost of all items, in elements of simple work: a small job stays
-/// on this thread. After an error no further item is started.
+/// As [`for_each`], for tasks that can fail or that keep scratch state between items. Each thread has its own state.
+/// `work` is the cost of all items, counted in simple operations such as one addition: a small job stays on this
+/// thread. After an error no further item is started.
 pub fn try_for_each<I, S: Default, E: Send>(
     items: I,
     work: usize,
@@ -65,8 +65,8 @@ where
     remaining.into_inner().map(drop)
 }
 
-/// How many of `count` items to give a task, if each costs as much as `cost` elements of simple
-/// work: enough to be worth a thread, and few enough that the threads finish together.
+/// How many of `count` items to give one task of a parallel loop, if each costs `cost` simple operations such as an
+/// addition: enough to be worth a thread, and few enough that the threads finish together.
 pub fn items_per_task(count: usize, cost: usize) -> usize {
     const TASKS_PER_THREAD: usize = 8;
     SCOPED_GRAIN
@@ -76,8 +76,8 @@ pub fn items_per_task(count: usize, cost: usize) -> usize {
         .max(count.div_ceil(threads() * TASKS_PER_THREAD))
 }
 
-/// Splits `values` into rows of `row_len`, and calls `task(first_row, rows)` on runs of them.
-/// Each row costs as much as `row_cost` elements of simple work.
+/// Splits `values` into rows of `row_len`, and calls `task(first_row, rows)` in parallel on runs of consecutive rows.
+/// `row_cost`, a row's cost in simple operations such as one addition, decides how long the runs are.
 pub fn for_each_rows<T: Send>(
     values: &mut [T],
     row_len: usize,
@@ -90,7 +90,7 @@ pub fn for_each_rows<T: Send>(
     });
 }
 
-/// As [`for_each_rows`], for tasks that can fail. After an error no further run is started.
+/// As [`for_each_rows`], for tasks that can fail. After an error `task` is not called on further rows.
 pub fn try_for_each_rows<T: Send, E: Send>(
     values: &mut [T],
     row_len: usize,

@@ -1,4 +1,4 @@
-//! The worker threads.
+//! The thread pool behind the parallel loops of CPU kernels.
 //!
 //! A caller offers one job, and runs it too. It never runs anyone else's work: it holds tensor
 //! locks, and foreign work could wait for those. If the workers are taken, it works alone, so no
@@ -34,12 +34,12 @@ pub(super) static THREADS: LazyLock<usize> = LazyLock::new(|| {
 struct Pool {
     /// The id of the process that started this pool's workers.
     process: u32,
-    /// The pool of a forked child, which has none of these workers, and may find these locks held for good.
+    /// The pool that a forked child uses instead: a fork copies no worker thread, and may leave this pool's locks held.
     successor: OnceLock<&'static Pool>,
     /// Whether some caller is using the workers.
     taken: AtomicBool,
     job: Mutex<Option<Job<'static>>>,
-    /// How many jobs have been offered. It changes only under the lock of `job`.
+    /// Counts the jobs put in `job` so far, so that a worker notices a new one. It changes only under that lock.
     offers: AtomicU64,
     offered: Condvar,
     /// The number of workers that are running the job. It rises only under the lock of `job`.
@@ -82,7 +82,7 @@ impl Pool {
     fn start(process: u32) -> &'static Self {
         let pool: &Self = Box::leak(Box::new(Self { process, ..Self::default() }));
         for index in 1..*THREADS {
-            // A worker that the system refuses only leaves more for the others.
+            // A failure to spawn a worker is ignored: the other threads do its share of each job.
             let _ = thread::Builder::new().name(format!("opwright-{index}")).spawn(|| pool.work());
         }
         pool
@@ -103,7 +103,7 @@ impl Pool {
 
     fn run(&self, job: Job<'_>) {
         if let Err(payload) = catch_unwind(AssertUnwindSafe(job)) {
-            // Dropping a second payload here could itself panic.
+            // If another thread panicked first, its payload is leaked, since dropping it here could itself panic.
             std::mem::forget(self.panic.lock().replace(payload));
         }
     }

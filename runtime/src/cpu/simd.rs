@@ -1,4 +1,4 @@
-//! The instruction set, chosen once at run time.
+//! The SIMD instruction set that CPU kernels use, chosen once at run time.
 //!
 //! Code uses that instruction set in one of two ways. [`vectorize`] compiles a plain loop for each instruction set.
 //! `dispatch!(level(), simd => ...)` gives explicit vectors, from `fearless_simd`.
@@ -58,8 +58,8 @@ pub fn vectorize<R>(body: impl FnOnce() -> R) -> R {
     )
 }
 
-/// Runs `wide` compiled for AVX2 or AVX-512, which have fused multiply-add, or else `portable`. Whichever runs is given
-/// `state`.
+/// Runs `wide(state)`, compiled for AVX2 or AVX-512 and so with fused multiply-add, if one of those is the instruction
+/// set in use. Otherwise it runs `portable(state)`.
 #[inline(always)]
 pub fn vectorize_or<S, R>(state: S, wide: impl FnOnce(S) -> R, portable: impl FnOnce(S) -> R) -> R {
     match level() {
