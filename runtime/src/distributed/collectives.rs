@@ -1,4 +1,4 @@
-//! The collectives as events, which a capture turns into nodes and a tape can differentiate.
+//! The collectives, such as all-reduce. They pass through the interceptors, so captures and tapes see them.
 
 use super::{Collective, Group, Pending, rank, start};
 use crate::dispatch::{Backward, Saved, SavedArgument};
@@ -12,9 +12,9 @@ pub fn all_reduce(x: &Tensor) -> Result<Tensor> {
     Group::all().all_reduce(x)
 }
 
-/// Each rank gives the same shape and dtype, and gets a new tensor in the place of its own.
+/// The collectives. Every rank passes an `x` of the same shape and dtype, and gets a new tensor in the place of `x`.
 impl Group {
-    /// The sum of `x` over the ranks. Each gets the same bits.
+    /// Returns the sum of all ranks' `x`, bit for bit the same on each rank.
     pub fn all_reduce(&self, x: &Tensor) -> Result<Tensor> {
         self.run(Collective::AllReduce, x)
     }
@@ -24,17 +24,17 @@ impl Group {
         self.run(Collective::AllGather, x)
     }
 
-    /// Sums the ranks' slices for this rank. `x` has a slice on dim 0 for each rank.
+    /// Gives the group's `i`th rank the sum of all ranks' `x[i]`. Dim 0 of `x` must be the group's size.
     pub fn reduce_scatter(&self, x: &Tensor) -> Result<Tensor> {
         self.run(Collective::ReduceScatter, x)
     }
 
-    /// Stacks the ranks' slices for this rank. `x` has a slice on dim 0 for each rank.
+    /// Gives the group's `i`th rank all ranks' `x[i]`, stacked on dim 0. Dim 0 of `x` must be the group's size.
     pub fn all_to_all(&self, x: &Tensor) -> Result<Tensor> {
         self.run(Collective::AllToAll, x)
     }
 
-    /// The `x` of rank `root`.
+    /// Gives every rank of the group a copy of the `x` that rank `root` passed.
     pub fn broadcast(&self, x: &Tensor, root: usize) -> Result<Tensor> {
         let position = self.position_of("root", root).map_err(|error| error.in_op("broadcast"))?;
         self.run(Collective::Broadcast(position), x)
@@ -59,16 +59,16 @@ impl Group {
         in_op("all_reduce", || start(Collective::AllReduce, self, x))
     }
 
-    /// Marks where `x`, which every rank has whole, enters work that the ranks share. Each rank then computes only a
-    /// term of its gradient, so the backward pass sums those.
+    /// Returns `x`, and tells the tape that this dense tensor, the same on all ranks, becomes a distributed one. Each
+    /// rank then computes only a summand of its gradient, so the backward pass adds those up with an all-reduce.
     pub(super) fn enter(&self, x: &Tensor) -> Result<Tensor> {
         static BACKWARD: Backward =
             backward_of!(|group, _, gradient| group.leave(&group.all_reduce(gradient)?));
         self.call("distribute", &Exchange::Enter(self.clone()), &BACKWARD, 0, x, &|| Ok(x.clone()))
     }
 
-    /// Marks where `x` leaves work that the ranks share. Every rank gets the whole gradient of the result, so the
-    /// backward pass keeps it on only one.
+    /// Returns `x`, and tells the tape that a distributed tensor becomes this dense one. Every rank gets its whole
+    /// gradient, so the backward pass zeroes that on all ranks but the first, so that a sum over ranks counts it once.
     pub(super) fn leave(&self, x: &Tensor) -> Result<Tensor> {
         static BACKWARD: Backward =
             backward_of!(|group, _, gradient| kept_by(group.ranks()[0], &group.enter(gradient)?));
@@ -98,8 +98,8 @@ impl Group {
     }
 }
 
-/// Gives a copy of `x` on rank `keeper`, and zeros on the others. The zeros start as a copy too, so that all ranks'
-/// tapes follow the same tensors.
+/// Gives a copy of `x` on rank `keeper`, and zeros on the others. The zeros overwrite a copy of `x`, so that every
+/// rank's tape sees the result depend on `x`, and all ranks make the same collectives in the backward pass.
 pub(super) fn kept_by(keeper: usize, x: &Tensor) -> Result<Tensor> {
     let copy = x.copy()?;
     if rank() == keeper { Ok(copy) } else { copy.fill(0).map(|()| copy) }

@@ -1,4 +1,4 @@
-//! What carries collectives between ranks.
+//! The trait for a transport of collectives between ranks, such as MPI, and which transport this thread uses.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -14,7 +14,7 @@ use crate::memory::computing_results;
 use crate::meta::Meta;
 use crate::tensor::Tensor;
 
-/// One rank's end of a transport.
+/// One rank's connection to the others, over which it makes collectives: MPI, say, or memory that threads share.
 pub trait Communicator: Send + Sync {
     /// The number of this rank.
     fn rank(&self) -> usize;
@@ -27,8 +27,8 @@ pub trait Communicator: Send + Sync {
         self.rank()
     }
 
-    /// Starts this rank's part in a collective. `group` has this rank and others. `x` is contiguous, suits the
-    /// collective, and nothing else uses it. The result is a new tensor in the same place.
+    /// Starts this rank's part in a collective. `group` has this rank and at least one other. `x` is contiguous, has a
+    /// valid shape for the collective, and nothing else uses it. The result is a new tensor in the place of `x`.
     ///
     /// If the ranks differ in the collective, the shape or the dtype, or one has ended, each gets an error.
     fn start(&self, collective: Collective, group: &Group, x: Tensor) -> Result<Pending>;
@@ -39,17 +39,17 @@ pub trait Communicator: Send + Sync {
 pub struct Pending(Box<dyn FnOnce() -> Result<Tensor>>);
 
 impl Pending {
-    /// A result that `wait` gives, blocking until it is there. Work on a device may still be queued then.
+    /// Wraps `wait`, which blocks until it can return the collective's result. A device may still be computing that.
     pub fn new(wait: impl FnOnce() -> Result<Tensor> + 'static) -> Self {
         Self(Box::new(wait))
     }
 
-    /// A result that is there already.
+    /// Wraps the result of a collective that has already finished.
     pub fn ready(result: Tensor) -> Self {
         Self::new(|| Ok(result))
     }
 
-    /// Blocks until the result is there.
+    /// Blocks until the collective's result is available, and returns it.
     pub fn wait(self) -> Result<Tensor> {
         self.0()
     }
@@ -65,7 +65,7 @@ thread_local! {
     static CURRENT: RefCell<Option<Arc<dyn Communicator>>> = const { RefCell::new(None) };
 }
 
-/// Runs `body` with this thread as the rank of `communicator`.
+/// Runs `body` with `communicator` as this thread's, which gives the thread its rank and carries its collectives.
 pub fn with_communicator<R>(communicator: Arc<dyn Communicator>, body: impl FnOnce() -> R) -> R {
     struct Restore(Option<Arc<dyn Communicator>>);
 
@@ -77,7 +77,7 @@ pub fn with_communicator<R>(communicator: Arc<dyn Communicator>, body: impl FnOn
     }
 
     let _restore = Restore(CURRENT.replace(Some(communicator)));
-    // A shape rule may ask for the rank, or for the number of ranks.
+    // Empty the dispatch cache: its output shapes may depend on the rank or the number of ranks, which just changed.
     forget_resolved_calls();
     body()
 }
@@ -123,7 +123,7 @@ impl Group {
     }
 }
 
-/// As [`Communicator::start`], for a group of any size.
+/// Calls [`Communicator::start`] on this thread's communicator. A group of one rank needs none, and gets `x` reshaped.
 pub(crate) fn start(collective: Collective, group: &Group, x: Tensor) -> Result<Pending> {
     group.own_position()?;
     let result = collective.result(x.meta(), group.size())?;
@@ -133,13 +133,13 @@ pub(crate) fn start(collective: Collective, group: &Group, x: Tensor) -> Result<
     }
 }
 
-/// A positive digest of all that the ranks of a collective must agree on, for them to compare.
+/// Hashes a collective's kind, shape and dtype to a positive number, which ranks compare to check that they agree.
 pub(crate) fn signature(collective: Collective, x: &Meta) -> i64 {
     let digest = Sha256::digest(format!("{collective:?} {:?} {}", x.dims(), x.dtype()));
     digest.iter().take(7).fold(1, |number, &byte| number << 8 | i64::from(byte))
 }
 
-/// The error for signatures that differ.
+/// The error for when this rank makes `collective` on a tensor like `x`, but another rank makes a different call.
 pub(crate) fn disagreement(collective: Collective, x: &Meta) -> Error {
     Error::invalid(format!(
         "rank {} makes {collective:?} on {x:?}, but another rank makes another call, or has ended",

@@ -1,4 +1,4 @@
-//! Tells from the environment whether a launcher has started this process as one of several.
+//! Tells from the environment whether a launcher, such as `mpirun`, has started this process as one of several.
 //!
 //! MPI itself cannot tell: under another implementation's launcher it silently makes each process a job of its own. So
 //! this module keeps what the launcher has announced, and checks MPI's job against it.
@@ -7,7 +7,7 @@ use std::env;
 
 use crate::error::{Error, Result};
 
-/// The environment variables by which a launcher shows in the processes that it starts.
+/// A launcher such as `mpirun`, known by the environment variables that it sets in the processes that it starts.
 struct Launcher {
     name: &'static str,
     /// The variables that hold this process's rank and, if there is one, the number of processes.
@@ -34,7 +34,7 @@ const LAUNCHERS: [Launcher; 4] = [
     Launcher { name: "a launcher with PMIx", rank: "PMIX_RANK", size: Some(SRUN_TASKS) },
 ];
 
-/// What a launcher has told this process.
+/// This process's rank and the number of processes, as a launcher such as `mpirun` set them in the environment.
 pub(super) struct Launch {
     launcher: &'static str,
     rank: usize,
@@ -55,7 +55,7 @@ impl Launch {
         }
     }
 
-    /// Checks that the job in which MPI has `ranks` ranks is the one that was launched.
+    /// Checks that `ranks`, the number of processes that MPI reports, agrees with what the launcher announced.
     #[cfg(feature = "mpi")]
     pub(super) fn check_joined(&self, ranks: usize) -> Result<()> {
         if self.size.map_or(self.rank < ranks, |size| size == ranks) {

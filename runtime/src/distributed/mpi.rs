@@ -1,7 +1,7 @@
 //! Collectives on MPI.
 //!
-//! One thread makes all calls of MPI, in the order that the collectives were started in, so they go on while the rank
-//! computes. MPI hangs or aborts if ranks disagree, so the ranks first compare the signatures of their calls.
+//! One background thread makes all calls of MPI, in the order that the collectives were started in, so they go on while
+//! the rank computes. MPI hangs or aborts if ranks disagree, so they first compare a hash of their calls.
 
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
@@ -22,7 +22,7 @@ use crate::place::Place;
 use crate::shape::Layout;
 use crate::tensor::{Buffer, Tensor};
 
-/// The signature of a rank that makes no more collectives.
+/// What a rank that has finished sends in place of the hash of its next collective, which is always positive.
 const FAREWELL: i64 = 0;
 
 pub(super) struct Mpi {
@@ -30,7 +30,7 @@ pub(super) struct Mpi {
     jobs: Sender<Job>,
 }
 
-/// Where this process is in its job.
+/// This process's rank in the MPI job, the job's size, and the process's number among those on its machine.
 struct Position {
     rank: usize,
     ranks: usize,
@@ -155,8 +155,8 @@ fn serve(started: &Sender<Position>, jobs: &Receiver<Job>) {
     }
 }
 
-/// Whether the ranks of each communicator all have `signature`. The communicators are asked at the same time, so ranks
-/// that list them in different orders do not deadlock.
+/// Whether all ranks of each communicator passed the same `signature`, the hash of their next collective. All
+/// communicators are asked at the same time, so ranks that list them in different orders do not deadlock.
 fn all_agree(communicators: Vec<&SimpleCommunicator>, signature: i64) -> bool {
     let own = [signature, -signature];
     let mut largest: Vec<_> = communicators.into_iter().map(|it| (it, [0i64; 2])).collect();

@@ -1,4 +1,4 @@
-//! Ranks that are processes.
+//! Runs a program as one rank of a job whose ranks are separate processes, joined by MPI.
 
 use super::launcher::Launch;
 use crate::error::Error;

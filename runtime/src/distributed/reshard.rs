@@ -1,4 +1,4 @@
-//! Changes placements, one axis of the mesh at a time.
+//! Reshards a distributed tensor, one axis at a time of its mesh, the grid of ranks that hold it.
 //!
 //! A reshard is made of views, copies and collectives, so a graph can capture it and a tape differentiate it. A rank
 //! whose shard is empty makes the same calls as the others.
@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::shape::Dims;
 use crate::tensor::Tensor;
 
-/// A mesh, and one rank's row-major position in it.
+/// A mesh, which is a grid of ranks, and one rank's row-major position in it.
 #[derive(Clone, Copy)]
 pub(super) struct Position<'a>(&'a Mesh, usize);
 
@@ -20,8 +20,8 @@ impl<'a> Position<'a> {
         mesh.all.own_position().map(|position| Self(mesh, position))
     }
 
-    /// The dims of this rank's part of a tensor of `dims`, after the mesh's first axes have split them as `placements`
-    /// say.
+    /// The dims of this rank's part of a tensor whose whole shape is `dims`. `placements` says how each axis of the
+    /// mesh divides the tensor. If it covers only the first axes, the remaining axes divide nothing.
     pub(super) fn local_dims(self, dims: &[usize], placements: &[Placement]) -> Dims {
         let mut dims = Dims::from_slice(dims);
         for (axis, placement) in placements.iter().enumerate() {
@@ -34,7 +34,7 @@ impl<'a> Position<'a> {
     }
 }
 
-/// Turns this rank's part of a tensor of `dims` under the placements `from` into its part under `to`.
+/// Reshards `local`, this rank's part of a tensor whose whole shape is `dims`, from the placements `from` to `to`.
 pub(super) fn reshard(
     position: Position<'_>,
     local: &Tensor,
@@ -42,7 +42,8 @@ pub(super) fn reshard(
     from: &[Placement],
     to: &[Placement],
 ) -> Result<Tensor> {
-    // A later axis splits the shards of an earlier one, so it must be gathered before the earlier one changes.
+    // When two axes of the mesh shard the same dim, the later one subdivides the earlier one's shards. So the later
+    // axis is made replicated first, if an earlier one is about to start or stop sharding its dim.
     let is_in_the_way = |&axis: &usize| {
         matches!(from[axis], Placement::Shard(_))
             && zip(&from[..axis], to)
@@ -60,7 +61,7 @@ pub(super) fn reshard(
     Ok(local)
 }
 
-/// The ranks whose positions differ only on one axis of the mesh.
+/// The ranks along one axis of the mesh, this one among them. They exchange data when that axis is resharded.
 struct AxisGroup {
     group: Group,
     index: usize,
@@ -95,7 +96,7 @@ impl AxisGroup {
         }
     }
 
-    /// The size of the largest shard of `dim`.
+    /// The length of the largest slice when `dim` is divided among this group's ranks.
     fn longest(&self, dim: usize) -> usize {
         self.dims[dim].div_ceil(self.group.size())
     }
@@ -104,7 +105,7 @@ impl AxisGroup {
         whole.slice_axis(dim, shard(self.dims[dim], self.group.size(), self.index), 1)
     }
 
-    /// Pads `x` with zeros along `dim`, to the length of `shards` of the largest shard.
+    /// Pads `dim` of `x` with zeros to `shards` times the longest shard, since a collective needs equal shapes.
     fn padded(&self, x: &Tensor, dim: usize, shards: usize) -> Result<Tensor> {
         let (len, wanted) = (x.dims()[dim], shards * self.longest(dim));
         if len == wanted {
@@ -118,7 +119,7 @@ impl AxisGroup {
         padded.narrow(dim, 0, shard(self.dims[dim], self.group.size(), self.index).len())
     }
 
-    /// Splits `x` along `dim` into padded shards, and stacks them on a new dim 0.
+    /// Splits `x` along `dim` into a shard for each rank, zero-padded to one length, and stacks them on a new dim 0.
     fn pieces(&self, x: &Tensor, dim: usize) -> Result<Tensor> {
         let (count, dims) = (self.group.size(), x.dims());
         let split = [&dims[..dim], &[count, self.longest(dim)], &dims[dim + 1..]].concat();
@@ -127,7 +128,7 @@ impl AxisGroup {
         self.padded(x, dim, count)?.reshape(&split)?.permute(&order)
     }
 
-    /// Joins padded shards, which are stacked on dim 0, along `dim`, and drops the padding.
+    /// Concatenates along `dim` the ranks' shards, which a collective stacked on dim 0, and drops their zero padding.
     fn joined(&self, pieces: &Tensor, dim: usize) -> Result<Tensor> {
         let mut order: Dims = (1..pieces.rank()).collect();
         order.insert(dim, 0);

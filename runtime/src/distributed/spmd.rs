@@ -22,7 +22,8 @@ impl Interceptor for SpmdDispatch {
         run_call(call)
     }
 
-    /// A function has no sharding rule, so it runs on whole values. It gets copies, since it may write them.
+    /// An op that is a `#[function]` has no sharding rule, so every rank runs it on the whole of each input. It gets
+    /// copies, since it may write them.
     fn function(&self, call: &Function<'_>, _: Next<'_, Groups<Tensor>>) -> Result<Groups<Tensor>> {
         let mesh = common_mesh(call.inputs.iter().flat_map(Group::items))?;
         let whole = |tensor: &Tensor| {
@@ -57,7 +58,7 @@ fn run_call(call: &Call<'_>) -> Result<Groups<Tensor>> {
     let locals = given.iter().enumerate().map(|(index, group)| {
         let local = |tensor: &&Tensor| {
             let local = local_part(tensor, mesh, &split.of_input(position.next().unwrap_or(0)))?;
-            // A tape may save this input, and needs its old values after the result has been written back over it.
+            // An in-place call will overwrite this input, but a tape may save it for the backward pass, so copy it.
             let mut targets = call.overwrites().iter().flat_map(|pair| given[pair.0].items());
             let is_lost = intercept::is_active(Role::Tape)
                 && targets.any(|it| it.value_part().is_shared_with(&local));
@@ -91,7 +92,7 @@ fn can_spread(tensor: &Tensor) -> bool {
     tensor.is_initialized() && matches!(tensor.kind(), Kind::Dense | Kind::Distributed)
 }
 
-/// What this rank holds of `tensor` under `placements`. A tensor that is not distributed counts as replicated.
+/// Reshards `tensor` to `placements`, and returns this rank's part. A dense tensor counts as the same on all ranks.
 fn local_part(tensor: &Tensor, mesh: &Mesh, placements: &[Placement]) -> Result<Tensor> {
     match tensor.kind() {
         Kind::Distributed => tensor.resharded(placements)?.local(),
@@ -100,8 +101,8 @@ fn local_part(tensor: &Tensor, mesh: &Mesh, placements: &[Placement]) -> Result<
     }
 }
 
-/// Makes a replicated tensor of each rank's `local`. If those `may_differ`, as random ones do, the first rank's is
-/// taken.
+/// Wraps `local` as a distributed tensor that every rank holds whole. If the ranks' values `may_differ`, as random ones
+/// do, all take the first rank's.
 fn replicated(local: Tensor, mesh: &Mesh, may_differ: bool) -> Result<Tensor> {
     if !can_spread(&local) {
         return Ok(local);
@@ -120,14 +121,15 @@ fn elementwise(inputs: &[&Tensor], output: &Meta) -> Option<Sharding> {
     (*dims == *output.dims()).then(|| inputs.iter().fold(Sharding::new(0..rank), add))
 }
 
-/// How one call is divided: its sharding rule, and for each axis of the mesh the label that it splits, if any.
+/// How one call is divided among ranks. `sharding` labels the tensors' dims as `einsum` does, and `labels` has, for
+/// each axis of the mesh of ranks, the label of the dims that are split along it, if any.
 struct Split {
     sharding: Sharding,
     labels: Vec<Option<usize>>,
 }
 
 impl Split {
-    /// Lets each axis of the mesh split the dim that it already splits in the largest input, which then need not move.
+    /// Chooses the dims to split along each mesh axis: as in the largest input split there, which then need not move.
     fn choose(
         mesh: &Mesh,
         sharding: Option<Sharding>,
@@ -187,7 +189,7 @@ fn dim_of(labels: &[Option<usize>], label: Option<usize>) -> Option<usize> {
     label.and_then(|_| labels.iter().position(|&own| own == label))
 }
 
-/// Checks that a sharding rule fits the call, and removes the labels of the dims that are broadcast.
+/// Checks that a sharding rule has an entry for every dim, and unlabels broadcast dims, so that they are not split.
 fn without_broadcasts(
     mut sharding: Sharding,
     inputs: &[&Tensor],
@@ -211,7 +213,8 @@ fn without_broadcasts(
     Ok(sharding)
 }
 
-/// Scales this rank's mean by its share of the elements. A rank with no elements has a NaN, which must count as 0.
+/// Scales this rank's mean by its share of the elements, so that the ranks' results add up to the whole mean. The mean
+/// of a rank with no elements is NaN, and must count as 0.
 fn weighted(mean: Tensor, share: f64) -> Result<Tensor> {
     match share {
         1.0 => Ok(mean),

@@ -30,9 +30,10 @@ impl Mesh {
     }
 }
 
-/// Every rank of the mesh makes these calls.
+/// Methods for distributed tensors. Every rank that holds a part of the tensor must call them, in the same order.
 impl Tensor {
-    /// A copy of this dense tensor, of which every rank has the same, spread over `mesh`. No rank sends anything.
+    /// Copies this dense tensor into a distributed one, divided over `mesh` as `placements` say. Every rank must pass
+    /// the same values, since each just keeps its own part and sends nothing.
     pub fn distribute(&self, mesh: &Mesh, placements: &[Placement]) -> Result<Self> {
         in_op("distribute", || {
             let spread = self.spread_over(mesh, placements)?;
@@ -40,7 +41,7 @@ impl Tensor {
         })
     }
 
-    /// As [`Tensor::distribute`], but a replica may be this tensor itself.
+    /// As [`Tensor::distribute`], but a rank that keeps the whole tensor may share its memory and not copy it.
     pub(super) fn spread_over(&self, mesh: &Mesh, placements: &[Placement]) -> Result<Self> {
         self.readable()?;
         Self::of_local(mesh.all.enter(self)?, self.dims(), mesh, &mesh.replicated())?
@@ -54,8 +55,8 @@ impl Tensor {
 
     /// The distributed tensor of shape `dims` of which this rank holds `local`. The two share their memory.
     ///
-    /// Each replica gets only a term of the gradient, so it is an error if that would be all that a dense parameter
-    /// gets. [`Tensor::distribute`] sums the terms.
+    /// Where several ranks hold the same part, each one's `local` gets only a summand of the gradient. It is an error
+    /// if a dense parameter would be left with just that: use [`Tensor::distribute`], which adds the summands up.
     pub fn from_local(
         local: &Self,
         dims: &[usize],
@@ -68,7 +69,7 @@ impl Tensor {
         })
     }
 
-    /// The same value with other placements. If the tensor has those already, its memory is shared.
+    /// Divides this tensor among its ranks anew, as `placements` say. If it is so divided already, memory is shared.
     pub fn reshard(&self, placements: &[Placement]) -> Result<Self> {
         in_op("reshard", || self.resharded(placements))
     }
@@ -105,9 +106,8 @@ impl Tensor {
         Self::of_local(local, self.dims(), mesh, placements)
     }
 
-    /// Tells this thread's tapes which ranks hold replicas of the local part, and so each get only a term of its
-    /// gradient. Every op reshards its inputs, if only to their own placements, so resharding is the place to tell
-    /// them.
+    /// Tells this thread's tapes which ranks hold copies of this rank's part, and so each get only a summand of its
+    /// gradient. Resharding calls this, since every op reshards its inputs, if only to the placements they have.
     fn report_replicas(&self) -> Result<()> {
         if !intercept::is_active(Role::Tape) {
             return Ok(());
@@ -122,8 +122,8 @@ impl Tensor {
         Ok(())
     }
 
-    /// The gradient of this distributed tensor, from that of its local part. The gradients of replicas add up to it,
-    /// and each term of a partial tensor has all of it.
+    /// Builds this distributed tensor's gradient from `gradient`, that of this rank's part. Along a `Replicate` axis
+    /// the ranks' gradients add up to the whole, and along a `Partial` axis each rank already has the whole.
     pub(crate) fn gradient_from_local(&self, gradient: Self) -> Result<Self> {
         let Distribution { mesh, placements } = self.as_distributed()?;
         let dual = |&placement| match placement {

@@ -25,18 +25,18 @@ struct Rendezvous {
 #[derive(Default)]
 struct State {
     groups: HashMap<Group, Exchanges>,
-    /// The ranks whose threads have finished, in that order.
+    /// The ranks whose threads have finished, the earliest first.
     ended: Vec<usize>,
-    /// For each rank that waits, its group, and how many exchanges the group had completed when the rank arrived.
+    /// For each rank that waits in a collective: its group, and how many the group had completed when the rank arrived.
     waiting: HashMap<usize, (Group, u64)>,
 }
 
 type Contribution = (Collective, Tensor);
 
-/// The exchanges of one group.
+/// The state of one group's exchanges. In each, the ranks' threads meet and hand each other a collective's inputs.
 #[derive(Default)]
 struct Exchanges {
-    /// The contributions to the next exchange so far, each with its rank's position in the group.
+    /// The inputs handed in so far for the group's next collective, each with its rank's position in the group.
     arrived: Vec<(usize, Contribution)>,
     last: Arc<[Contribution]>,
     count: u64,
@@ -54,7 +54,7 @@ pub fn on_threads<R: Send>(
         Arc::new(Rendezvous { ranks, state: Mutex::default(), changed: Condvar::new() });
     // Each rank draws from a seed of its own, so that timing does not decide who gets which numbers.
     let (policy, seeds) = (Policy::current(), random::draw());
-    // Ranks that are started inside `untracked` are untracked too.
+    // If the caller is inside `untracked`, which hides its calls from all tapes, the new threads are hidden too.
     let is_untracked = intercept::is_untracked();
     let body = |rank| if is_untracked { untracked(|| body(rank)) } else { body(rank) };
     let results: Vec<_> = thread::scope(|scope| {
@@ -87,7 +87,7 @@ impl Drop for Rank {
 }
 
 impl State {
-    /// Why the next exchange of `group` will never happen, if that is so.
+    /// Detects a deadlock: returns why the ranks of `group` can never all arrive at their next collective, if so.
     fn obstacle(&self, group: &Group, ranks: usize) -> Option<String> {
         if let Some(other) = self.ended.iter().find(|&&rank| group.position(rank).is_some()) {
             return Some(format!("rank {other} has ended without this collective"));
@@ -100,7 +100,7 @@ impl State {
 }
 
 impl Rank {
-    /// Hands in this rank's contribution, waits for the other ranks of `group`, and returns all contributions in order.
+    /// Hands in this rank's input to a collective, waits for the rest of `group`, and returns all inputs in its order.
     fn exchange(&self, group: &Group, own: Contribution) -> Result<Arc<[Contribution]>> {
         let (Self(rank, rendezvous), position) = (self, group.own_position()?);
         let mut state = rendezvous.state.lock();

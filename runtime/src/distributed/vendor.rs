@@ -18,8 +18,8 @@ pub static COMMUNICATORS: [fn(Arc<dyn Communicator>) -> Arc<dyn Communicator>];
 
 /// Has [`distributed::run`](crate::distributed::run) put a back end's [`Communicator`] in front of MPI's.
 ///
-/// The argument is a function from the communicator so far, an `Arc<dyn Communicator>`, to the back end's. The back
-/// end's communicator takes the tensors on its own devices, and hands all others on.
+/// The argument is a function that takes the communicator to wrap, an `Arc<dyn Communicator>`, and returns the back
+/// end's. That one handles the tensors on its own devices, and hands all others to the wrapped one.
 #[macro_export]
 macro_rules! register_communicator {
     ($wrap:expr) => {
