@@ -64,13 +64,13 @@ pub trait Element: Pod + Send + Sync + Default + PartialEq + fmt::Debug + sealed
     /// Converts the element to a [`Scalar`], without loss.
     fn to_scalar(self) -> Scalar;
 
-    /// The nearest value, by the rules of [`Element::cast`].
+    /// Converts a number of any dtype to this type, by the rules of [`Element::cast`].
     fn from_scalar(value: Scalar) -> Self;
 
-    /// The value in its compute type.
+    /// Converts the element to the type that its arithmetic is done in, such as `f32` for `f16`.
     fn widen(self) -> Self::Compute;
 
-    /// Rounds a value of the compute type to this type.
+    /// Rounds a result back from the type that arithmetic is done in, such as from `f32` to `f16`.
     fn narrow(value: Self::Compute) -> Self;
 
     /// Converts to another element type.
@@ -92,8 +92,8 @@ impl<T: Element<Compute: Real + PartialOrd>> RealElement for T {}
 pub trait AnalyticElement: Element<Compute: Analytic> {}
 impl<T: Element<Compute: Analytic>> AnalyticElement for T {}
 
-/// `f16`, `bf16`, `f32` or `f64`. Its compute type is an element too, so a kernel can take
-/// `In<T::Compute>`.
+/// `f16`, `bf16`, `f32` or `f64`. The type that its arithmetic is done in, `T::Compute`, can be stored in tensors too,
+/// so a kernel can take an input as `In<T::Compute>`.
 pub trait FloatElement: Element<Compute: Float + Element + PartialOrd> {}
 impl<T: Element<Compute: Float + Element + PartialOrd>> FloatElement for T {}
 
@@ -105,7 +105,7 @@ pub trait Value: Copy + 'static {
     /// Converts the value to the type that a tensor stores.
     fn to_element(self) -> Self::Element;
 
-    /// Converts a stored element back.
+    /// Converts an element, as a tensor stores it, to this type.
     fn from_element(element: Self::Element) -> Self;
 }
 
@@ -172,7 +172,7 @@ macro_rules! element {
     };
 }
 
-/// Rust's `as` has exactly the rules that [`Element::cast`] states.
+/// Makes `from_scalar` for a primitive type, by Rust's `as`, which has exactly the rules of [`Element::cast`].
 macro_rules! primitive_from_scalar {
     ($type:ty) => {
         |value| match value {
@@ -233,8 +233,8 @@ fn is_nonzero(value: Scalar) -> bool {
     }
 }
 
-/// Rounds an inexact value to the neighbouring `f32` whose last bit is set. That is never a tie of a 16-bit float, so
-/// rounding it again gives what rounding `value` once would.
+/// The first step of a cast to a 16-bit float: rounds to `f32`, if inexactly then to the neighbour with an odd last
+/// bit. That is never halfway between two 16-bit floats, so the second rounding gives what a single one would.
 #[inline(always)]
 fn round_to_odd(value: Scalar) -> f32 {
     let nearest = f32::from_scalar(value);
@@ -282,7 +282,7 @@ mod tests {
         }
     }
 
-    /// Tries values just below, at and just above the midpoint of each pair of neighbours.
+    /// Casts values just below, at and just above the midpoint of each two adjacent 16-bit floats.
     #[test]
     fn sixteen_bit_floats_round_once() {
         fn check<T: Element>(infinity: u16, from_bits: fn(u16) -> T) {

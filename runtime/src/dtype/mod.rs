@@ -41,7 +41,7 @@ pub enum DType {
     C128,
 }
 
-/// A group of dtypes. Nothing is cast implicitly to a lower family.
+/// A kind of dtype, in rising order: bool, integer, float, complex. Nothing is cast implicitly to a lower one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Family {
     /// `bool`.
@@ -108,7 +108,7 @@ impl DType {
         }
     }
 
-    /// The dtype of an op on `self` and `other`: the higher family, then the wider type.
+    /// The dtype in which an op combines `self` and `other`: that of the higher family, then the wider type.
     #[inline]
     pub fn promote(self, other: Self) -> Self {
         match (self.min(other), self.max(other)) {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{DType, Element, Family, Value, c128, with_element};
 
-/// A number of any family, held without loss. It is the type of a `Scalar` attribute.
+/// A bool, integer, float or complex number, held without loss. It is the type of a `Scalar` attribute.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar {
     /// A truth value.
@@ -33,7 +33,7 @@ impl Scalar {
         bytes
     }
 
-    /// The family of the value.
+    /// Whether the value is a bool, an integer, a float or a complex number.
     pub fn family(self) -> Family {
         self.default_dtype().family()
     }
@@ -48,7 +48,8 @@ impl Scalar {
         }
     }
 
-    /// The dtype of an op on this number and a tensor. A number never widens a tensor of its own family.
+    /// The dtype in which an op combines this number with a tensor of dtype `tensor`. That is the tensor's own, unless
+    /// the number is of a higher family, as a float is beside an integer tensor.
     pub fn promote(self, tensor: DType) -> DType {
         if self.family() <= tensor.family() { tensor } else { tensor.promote(self.default_dtype()) }
     }
