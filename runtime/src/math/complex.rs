@@ -5,7 +5,8 @@ use bytemuck::{Pod, Zeroable};
 use super::{Analytic, Number};
 use crate::dtype::Scalar;
 
-/// The compute type of the complex dtypes. Unlike `num_complex::Complex`, it divides without squaring the divisor.
+/// The type in which kernels do complex arithmetic. Unlike `num_complex::Complex`, it divides without squaring the
+/// divisor, which could overflow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Complex<F>(pub num_complex::Complex<F>);
@@ -24,7 +25,7 @@ macro_rules! complex {
             Add::add: |a, b| Self(a.0 + b.0);
             Sub::sub: |a, b| Self(a.0 - b.0);
             Mul::mul: |a, b| Self(a.0 * b.0);
-            // Smith's method, which scales by the larger part of the divisor.
+            // Smith's method of division, which scales by the divisor's larger part, so that no square overflows.
             Div::div: |x, y| {
                 let ((a, b), (c, d)) = ((x.0.re, x.0.im), (y.0.re, y.0.im));
                 if d == 0.0 {
@@ -46,7 +47,7 @@ macro_rules! complex {
             }
 
             fn pow(self, exponent: Self) -> Self {
-                // By way of the logarithm, zero to any power would be NaN.
+                // `powc` goes by way of the logarithm, and so would give NaN for zero to a positive power.
                 let stays_zero = self == Self::default() && exponent.0.re > 0.0;
                 if stays_zero { self } else { Self(self.0.powc(exponent.0)) }
             }
@@ -56,7 +57,7 @@ macro_rules! complex {
             forward!(Self, 0 -> Self: ln() sqrt() sin() cos() sinh() cosh());
 
             fn exp(self) -> Self {
-                // The general formula would multiply an overflow by a sine of zero, and give NaN.
+                // For a large real input, `e^re * (cos im + i sin im)` would multiply infinity by 0, and give NaN.
                 if self.0.im == 0.0 { Self::of(self.0.re.exp(), self.0.im) } else { Self(self.0.exp()) }
             }
 
@@ -65,7 +66,7 @@ macro_rules! complex {
                 Self::of(turned.im, -turned.re)
             }
 
-            /// Kahan's form, which neither cancels near a pole nor overflows far from one.
+            /// Kahan's formula for the complex `tanh`, which neither cancels near a pole nor overflows far from one.
             fn tanh(self) -> Self {
                 let (re, im) = (self.0.re, self.0.im);
                 if re.abs() > 20.0 {

@@ -24,7 +24,7 @@ impl<V> Select<V> for bool {
     }
 }
 
-/// `==`, with a result that need not be a `bool`.
+/// `==` in an element-wise kernel. Its result need not be a `bool`, since the kernel is also traced on symbols.
 pub trait Equality: Copy {
     /// The result of a comparison. On machine numbers it is `bool`.
     type Mask: Copy
@@ -45,7 +45,7 @@ pub trait Equality: Copy {
     }
 }
 
-/// `a && b`, where each is a mask or a plain `bool`. `b` is skipped where `a` settles it.
+/// `a && b` in an element-wise kernel, on comparison results or `bool`s. `b` is skipped if `a` is known to be false.
 #[inline(always)]
 pub fn both<T: Equality, B: Into<Mask<T>>>(
     a: impl Into<Mask<T>>,
@@ -54,7 +54,7 @@ pub fn both<T: Equality, B: Into<Mask<T>>>(
     Select::<Mask<T>>::select(a.into(), || b().into(), || false.into())
 }
 
-/// `a || b`, where each is a mask or a plain `bool`. `b` is skipped where `a` settles it.
+/// `a || b` in an element-wise kernel, on comparison results or `bool`s. `b` is skipped if `a` is known to be true.
 #[inline(always)]
 pub fn either<T: Equality, B: Into<Mask<T>>>(
     a: impl Into<Mask<T>>,
@@ -117,6 +117,6 @@ macro_rules! order {
     )*};
 }
 
-// `bool`, `i32` and `i64` are here for attributes, which keep their types.
+// No kernel computes in plain `bool`, `i32` or `i64`, but its body may compare attributes of those types.
 equality!(bool, Complex<f32>, Complex<f64>);
 order!(i32, i64, f32, f64, Int<u8>, Int<i8>, Int<i16>, Int<i32>, Int<i64>);

@@ -7,7 +7,7 @@ use super::symbol::{Condition, Symbol};
 use super::{Analytic, Equality, Float, Fused, Mask, Number, Order, Real, Select};
 use crate::dtype::Scalar;
 
-/// A value, and how fast it changes with one input.
+/// A dual number: a value, and its derivative (`tangent`) with respect to one chosen input of the kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct Dual<T> {
     value: T,
@@ -55,7 +55,7 @@ fn choose<T: Number>(condition: Mask<T>, then: T, otherwise: T) -> T {
 }
 
 /// Multiplies, but gives exactly zero if either factor is zero, even beside an infinity or NaN. So a constant adds
-/// nothing to a derivative, as the exponent of `x.powf(2.0)` must not at a negative `x`.
+/// nothing to a derivative: in `x.powf(2.0)`, the exponent's term is 0 times `ln(x)`, which is NaN for negative `x`.
 #[inline(always)]
 fn times<T: Number>(a: T, b: T) -> T {
     let zero = number(0.0);
@@ -63,19 +63,19 @@ fn times<T: Number>(a: T, b: T) -> T {
 }
 
 impl<T: Primal> Dual<T> {
-    /// `value`, changing at the rate `tangent`.
+    /// Makes a dual number from a value and its derivative, `tangent`.
     #[inline(always)]
     pub fn new(value: T, tangent: T) -> Self {
         Self { value, tangent }
     }
 
-    /// A value that does not change.
+    /// Makes a constant: a dual number whose derivative is zero.
     #[inline(always)]
     pub fn fixed(value: T) -> Self {
         Self::new(value, number(0.0))
     }
 
-    /// Returns what this result adds to the input's gradient, given the result's own `gradient`.
+    /// Returns what this kernel output adds to the gradient of the differentiated input, given its own `gradient`.
     #[inline(always)]
     pub fn share(self, gradient: T) -> T {
         times(self.tangent, gradient)
@@ -87,7 +87,7 @@ impl<T: Primal> Dual<T> {
         Self::new(value, times(self.tangent, slopes[0]) + times(other.tangent, slopes[1]))
     }
 
-    /// Differentiates a `max` or `min` whose result is `value`. In a tie, the two arguments share the derivative.
+    /// Differentiates a `max` or `min` whose result is `value`. A tie gets the mean of the two arguments' derivatives.
     #[inline(always)]
     fn extreme(self, other: Self, value: T) -> Self {
         let tie = (self.tangent + other.tangent) * number(0.5);
@@ -96,7 +96,7 @@ impl<T: Primal> Dual<T> {
     }
 }
 
-/// Implements functions of one number, each from its derivative, in terms of the argument and the result.
+/// Implements unary functions on dual numbers. Each entry is `name: |argument, result| derivative`.
 macro_rules! slopes {
     ($($name:ident: |$x:pat_param, $y:pat_param| $slope:expr;)*) => {$(
         #[inline(always)]

@@ -4,7 +4,7 @@ use super::polynomial::{ALWAYS_FUSED, BranchFree};
 use super::{Analytic, Float, Number, Real};
 use crate::dtype::Scalar;
 
-/// Implements methods by calling the inherent ones of the same name.
+/// Implements trait methods for `f32` or `f64` by calling the standard library's methods of the same names.
 macro_rules! inherit {
     ($($name:ident($($argument:ident: $type:ty),*))* -> $output:ty) => {$(
         #[inline(always)]

@@ -1,4 +1,4 @@
-//! Floats whose polynomials use the fused multiply-add instruction.
+//! Floats whose `exp`, `ln`, `tanh` and `erf` evaluate their polynomials with the fused multiply-add instruction.
 //!
 //! Without hardware for it, `mul_add` is a slow library call, and a function cannot ask which instruction set it was
 //! inlined into. So the type carries the answer: an element-wise kernel is compiled with `Fused<f32>` for the

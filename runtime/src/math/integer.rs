@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{Number, Real};
 use crate::dtype::Scalar;
 
-/// The compute type of the integer dtypes. It wraps, and its division by zero gives zero.
+/// The type in which kernels do integer arithmetic. It wraps on overflow, and its division by zero gives zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Int<T>(pub T);
@@ -36,7 +36,7 @@ macro_rules! integers {
             fn pow(self, exponent: Self) -> Self {
                 let mut bits = i64::from(exponent.0);
                 if bits < 0 {
-                    // Only the powers of 1 and -1 are whole, and those repeat after two.
+                    // A negative power truncates to 0 unless the base is 1 or -1, where only its parity matters.
                     if i64::from(self.0).unsigned_abs() != 1 {
                         return Self(0);
                     }

@@ -18,7 +18,7 @@ macro_rules! operators {
     };
 }
 
-/// Implements `+=` and its relatives for a wrapper, by its operators.
+/// Implements `+=`, `-=`, `*=` and `/=` for a generic number type such as `Int<T>`, from its binary operators.
 macro_rules! assign_operators {
     ($wrapper:ident) => {
         assign_operators!($wrapper: Add::add, AddAssign::add_assign; Sub::sub, SubAssign::sub_assign;

@@ -55,7 +55,7 @@ pub trait Number:
     /// A constant, converted as a cast would. A float literal in a kernel's body becomes this.
     fn constant(value: impl Into<Scalar>) -> Self;
 
-    /// The constant, unless `Self` is an integer type that does not hold it.
+    /// Converts `value` as `constant` does, but gives `None` if `Self` is an integer type that cannot hold it exactly.
     #[inline(always)]
     fn checked(value: Scalar) -> Option<Self> {
         Some(Self::constant(value))
@@ -148,8 +148,8 @@ pub trait Float: Real + Analytic + Rem<Output = Self> {
     /// The error function.
     fn erf(self) -> Self;
 
-    /// `exp` by fused multiply-adds, for the wide branch of [`vectorize_or`]. It is faster there, and
-    /// much slower elsewhere. An element-wise kernel gets this without asking.
+    /// `exp` by fused multiply-adds, for the closure that [`vectorize_or`] compiles for AVX2 and AVX-512. It is faster
+    /// than `exp` there, and much slower elsewhere. Element-wise kernels get it automatically.
     ///
     /// [`vectorize_or`]: crate::cpu::simd::vectorize_or
     #[inline(always)]

@@ -2,7 +2,7 @@
 //!
 //! With `FUSED` the functions use fused multiply-adds, which changes at most the last bit or two.
 
-/// Whether all code of this build has fused multiply-add.
+/// Whether the compilation target guarantees a fused multiply-add instruction, so no check at run time is needed.
 pub(super) const ALWAYS_FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
 pub trait BranchFree: Copy + std::ops::Mul<Output = Self> {
@@ -12,8 +12,8 @@ pub trait BranchFree: Copy + std::ops::Mul<Output = Self> {
     fn tanh<const FUSED: bool>(self) -> Self;
     fn erf<const FUSED: bool>(self) -> Self;
 
-    /// Returns `(m, a, b)` with `exp(self) = (1 + m) * a * b`, where `a` and `b` are powers of two. Two factors reach
-    /// the subnormal and infinite results that one could not hold.
+    /// Returns `(m, a, b)` with `exp(self) = (1 + m) * a * b`, where `a` and `b` are powers of two. There are two
+    /// since, for a subnormal or infinite result, a single power would be outside the range of normal floats.
     fn exp_factors<const FUSED: bool>(self) -> (Self, Self, Self);
 
     /// `self * factor + addend`.
@@ -45,8 +45,8 @@ macro_rules! branch_free {
             fn exp_factors<const FUSED: bool>(self) -> (Self, Self, Self) {
                 const FRACTION_BITS: u32 = $float::MANTISSA_DIGITS - 1;
                 const BIAS: $float = ($float::MAX_EXP - 1) as $float;
-                // Adding this rounds to an integer, and leaves it in the low bits with the biases
-                // of both factors added.
+                // Adding this to `x / ln 2` rounds it to an integer `n`. The sum's low bits are then `n + 2 * BIAS`,
+                // which splits into the exponent fields of two floats whose product is `2^n`.
                 const ROUNDER: $float = (3u64 << (FRACTION_BITS - 1)) as $float + 2.0 * BIAS;
 
                 let x = self.clamp(-$limit, $limit);
@@ -72,7 +72,7 @@ macro_rules! branch_free {
             fn exp_m1<const FUSED: bool>(self) -> Self {
                 let (m, a, b) = self.exp_factors::<FUSED>();
                 let moderate = m.times_plus::<FUSED>(a * b, a * b - 1.0);
-                // Past 40, subtracting 1 is lost in rounding, and `a * b` alone may overflow.
+                // Past 40, the `- 1` of `exp(x) - 1` is lost in rounding, and the scale `a * b` alone may overflow.
                 (if self > 40.0 { (1.0 + m) * a * b } else { moderate }).copysign(self)
             }
 
@@ -98,7 +98,7 @@ macro_rules! branch_free {
                 let scaled_by = if subnormal { FRACTION_BITS as Self } else { 0.0 };
                 let whole = exponent as i32 as Self - scaled_by;
 
-                // ln(1 + f) = 2 atanh(s), and 2s = f - f s.
+                // The mantissa is 1 + f. With s = f / (2 + f), its ln is the series of 2 atanh(s), and 2s = f - f s.
                 let f = mantissa - 1.0;
                 let s = f / (mantissa + 1.0);
                 let ln_mantissa = f - s * (f - s * s * (s * s).polynomial::<FUSED, _>($ln_terms));
@@ -117,13 +117,14 @@ macro_rules! branch_free {
     };
 }
 
-/// `2/3, 2/5, 2/7, ...`: the series of `2 atanh(s)` after its first term.
+/// `2/3, 2/5, 2/7, ...`: the coefficients of the series of `2 atanh(s)` after the first, from which `ln` is computed.
 macro_rules! atanh_terms {
     ($($odd:literal)*) => { [$(2.0 / $odd),*] };
 }
 
-// `ln_2` is split so that its first part times any exponent is exact. `exp_terms` approximate
-// (exp(r) - 1 - r) / r² for |r| <= ln(2) / 2: at Chebyshev nodes in f32, by Taylor's series in f64.
+// `ln_2` is ln(2) as a sum of two parts, the first so short that its product with any float's exponent is exact.
+// `exp_terms` are the coefficients of a polynomial for (exp(r) - 1 - r) / r² on |r| <= ln(2) / 2: fitted at Chebyshev
+// nodes in f32, and Taylor's series in f64.
 branch_free!(f32, exp_limit: 104.0, ln_2: 355.0 / 512.0, -2.121_944_4e-4,
     exp_terms: [0.5, 0.166_665_76, 4.166_655_6e-2, 8.363_195e-3, 1.392_620_4e-3],
     ln_terms: atanh_terms!(3.0 5.0 7.0 9.0), erf: erf::<FUSED>);

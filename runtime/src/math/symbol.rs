@@ -29,7 +29,7 @@ pub struct Formula {
     compiled: Compiled,
 }
 
-/// What a back end keeps with a formula. A clone is empty, since it may be changed or launched elsewhere.
+/// A back end's compiled code for a formula. A clone is empty, since that formula may be changed or run elsewhere.
 #[derive(Debug, Default)]
 struct Compiled(OnceLock<Box<dyn Any + Send + Sync>>);
 
@@ -42,7 +42,7 @@ impl Clone for Compiled {
 /// One step of a [`Formula`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Step {
-    /// The element of this input, in its compute type.
+    /// The current element of the input with this index, in the type that arithmetic is done in (`f32` for `f16`).
     Input(usize),
     /// The constant with this index in [`Formula::constants`].
     Constant(usize),
@@ -82,7 +82,7 @@ impl Formula {
         }
     }
 
-    /// Traces what `body` does with symbols, which compute in `dtype`.
+    /// Runs `body`, and returns the formula of the arithmetic that it does on `Symbol`s, whose dtype is `dtype`.
     pub(crate) fn trace(dtype: DType, body: impl FnOnce() -> Result<()>) -> Result<Self> {
         let outer = TRACE.replace((Self::default(), dtype));
         let outcome = body();
@@ -106,16 +106,16 @@ fn apply(function: &'static str, arguments: &[u32]) -> u32 {
     push(Step::Apply(function, arguments.into()))
 }
 
-/// The number that a step gives.
+/// A stand-in for a number while a kernel is traced: the index of the formula's step that computes it.
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol(u32);
 
-/// The truth value that a step gives.
+/// A stand-in for a truth value while a kernel is traced into a formula.
 #[derive(Clone, Copy, Debug)]
 pub enum Condition {
     /// The condition depends on attributes alone, so only the branch that it picks is traced.
     Known(bool),
-    /// The condition depends on the elements, and this step computes it.
+    /// The condition depends on the tensors' elements, and the formula's step with this index computes it.
     Step(u32),
 }
 
@@ -129,9 +129,9 @@ impl Symbol {
     }
 }
 
-/// A [`Symbol`] or a [`Condition`].
+/// A value that a kernel computes while it is traced into a formula: a [`Symbol`] or a [`Condition`].
 pub trait Traced: Sized {
-    /// Returns the number of the step that computes this value.
+    /// Returns the index of the step that computes this value, in the formula being traced.
     fn step(self) -> u32;
 
     /// Makes this value the formula's next output.
@@ -177,7 +177,7 @@ macro_rules! selects {
 
 selects!(Symbol: Symbol, Condition: Condition::Step);
 
-/// Implements methods that each become one step of their own name.
+/// Implements methods that each append one step, named after the method, to the formula being traced.
 macro_rules! steps {
     ($wrap:expr => $output:ty: $($name:ident($($argument:ident),*))*) => {$(
         fn $name(self $(, $argument: Self)*) -> $output {
