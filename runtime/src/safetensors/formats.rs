@@ -1,6 +1,6 @@
 //! Recognises other formats that get mistaken for safetensors, so that the error can say what the file is.
 
-/// The first bytes of each format, and what to say of it.
+/// The first bytes of each format that gets mistaken for safetensors, and how the error message describes it.
 const SIGNATURES: [(&[u8], &str); 8] = [
     (
         b"version https://git-lfs",
@@ -21,7 +21,7 @@ const SIGNATURES: [(&[u8], &str); 8] = [
     (b"{", "JSON, which is read as an index of shards only under a name that ends in `.json`"),
 ];
 
-/// Says what a file with this `start` is, in words that follow "it is".
+/// Names the format of a file whose first bytes are `start`, if known, in words that follow "it is" in an error.
 pub(super) fn describe(start: &[u8]) -> Option<&'static str> {
     if start.is_empty() {
         return Some("empty");

@@ -1,4 +1,4 @@
-//! The index of a sharded model: JSON whose `weight_map` gives each tensor's file.
+//! The index of a model that is saved as several files, its shards: JSON whose `weight_map` gives each tensor's file.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::shard::open_regular;
 use super::{MAX_HEADER_BYTES, formats, invalid, invalid_tensor};
 
-/// Whether `path` is an index. Its name must end in `.json`, but tensors may be saved under such a name too. Their file
-/// starts with a small 64-bit length, whose high half is four zero bytes, and no text has those.
+/// Whether `path` is the JSON index of a model in several files. Its name must end in `.json`, but a safetensors file
+/// may have such a name too. That starts with a small 64-bit length, and so has four zero bytes, unlike text.
 pub(super) fn is_index(path: &Path) -> bool {
     let mut start = [0; 8];
     let mut has_length =
@@ -19,7 +19,7 @@ pub(super) fn is_index(path: &Path) -> bool {
         && !has_length().unwrap_or(false)
 }
 
-/// The path of each shard, with the names of the tensors that are to be read from it.
+/// Reads the index at `path`, and returns each file that it lists, with the names of the tensors in that file.
 pub(super) fn read(path: &Path) -> io::Result<BTreeMap<PathBuf, Vec<String>>> {
     let index = parse(path)?;
     let missing = || invalid("not an index of shards: expected an object under `weight_map`");

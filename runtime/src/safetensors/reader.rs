@@ -9,12 +9,12 @@ use super::{in_file, index, invalid, invalid_tensor};
 use crate::error::Result;
 use crate::tensor::Tensor;
 
-/// An open `.safetensors` file, or the shards of an index. It reads a tensor only when it is asked for it, so
+/// An open `.safetensors` file, or all the files that a model's JSON index lists. It reads a tensor only on request, so
 /// one of a dtype that opwright lacks, such as fp8, does not keep the others from being read.
 pub struct Reader {
     path: PathBuf,
     shards: Vec<Shard>,
-    /// For each tensor, the position of the shard that holds it.
+    /// For each tensor's name, the index in `shards` of the file that holds it.
     shard_of: BTreeMap<String, usize>,
     metadata: BTreeMap<String, String>,
 }

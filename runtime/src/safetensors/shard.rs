@@ -1,4 +1,4 @@
-//! One open file: its header, and the bytes of each tensor.
+//! Reads one `.safetensors` file, which may be one shard of a model: its header, and the bytes of each tensor.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -15,7 +15,7 @@ use crate::meta::Meta;
 use crate::shape::Layout;
 use crate::tensor::{Buffer, Tensor};
 
-/// The header follows its length, which has this many bytes.
+/// The size of the field at the start of a file that holds the length of its JSON header.
 const LENGTH_BYTES: usize = size_of::<u64>();
 /// This much of a file's start is enough to tell its format.
 const SIGNATURE_BYTES: u64 = 64;

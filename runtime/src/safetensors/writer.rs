@@ -20,11 +20,11 @@ use crate::shape::Layout;
 use crate::tensor::{Buffer, Target, Tensor, transfer};
 use crate::transform::ViewMut;
 
-/// A piece has at most this many bytes.
+/// Tensors are copied to a buffer and written in pieces of at most this many bytes, which bounds the memory used.
 const PIECE_BYTES: usize = 4 << 20;
 const METADATA_KEY: &str = "__metadata__";
 
-/// A readable tensor that the format can hold.
+/// A tensor to be saved, which has been checked to have data, and a dtype that safetensors can hold.
 struct Entry<'a> {
     name: String,
     tensor: &'a Tensor,
@@ -88,7 +88,7 @@ fn header(entries: &[Entry<'_>], metadata: &BTreeMap<String, String>) -> io::Res
 }
 
 impl Entry<'_> {
-    /// Writes a view of the tensor in row-major order. One that is too large is halved on its outermost axis.
+    /// Writes `part`, a view of this entry's tensor, in row-major order. One above `PIECE_BYTES` is written in halves.
     fn write_part(&self, part: &Tensor, locks: &Locks<'_>, out: &mut impl Write) -> io::Result<()> {
         let blame = |error| invalid_tensor(&self.name, error);
         if part.meta().byte_size() > PIECE_BYTES
@@ -104,8 +104,8 @@ impl Entry<'_> {
     }
 }
 
-/// Copies `source` to `target`. A device without a strided copy sends all the bytes that a view spans, gaps included.
-/// So there a view that spans too many is halved on the axis of its longest stride.
+/// Copies `source` to `target` on the CPU. A device that can only copy plain bytes sends all that a view spans, gaps
+/// included. So there a view that spans more than `PIECE_BYTES` is halved on the axis of its longest stride.
 fn copy_to_host(source: &Tensor, locks: &Locks<'_>, mut target: ViewMut<'_>) -> Result<()> {
     let (dims, strides) = (source.dims(), source.strides());
     if source.lacks_strided_copy()
