@@ -1,14 +1,14 @@
-//! Fewer, longer axes for a loop over several strided operands.
+//! Merges adjacent axes of strided tensors where it can, so that a loop over them has fewer and longer levels.
 
 use smallvec::SmallVec;
 
 use super::{Dims, Strides};
 
-/// Puts the axes in `order`, drops those of size 1, and merges neighbours that every operand steps
-/// through evenly. Each of `operands` is replaced by its strides for the returned dims, of which
-/// there are at least two.
+/// Simplifies a loop over tensors of shape `dims`, whose strides are `operands`. It puts the axes in `order`, drops
+/// those of size 1, and merges neighbours that one stride can walk in every tensor. It returns the new dims, padded
+/// with 1s to at least two, and changes `operands` to match.
 pub fn merge_axes(dims: &[usize], order: &[usize], operands: &mut [Strides]) -> Dims {
-    // Each merged axis is known by its innermost member, whose strides it keeps.
+    // For each merged axis: the innermost of the original axes in it, whose strides it takes, and its total size.
     let mut merged: SmallVec<[(usize, usize); 4]> = SmallVec::new();
     for &axis in order.iter().filter(|&&axis| dims[axis] != 1) {
         let continues = |outer: usize| {

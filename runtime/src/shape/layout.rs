@@ -44,7 +44,7 @@ impl Layout {
         }
     }
 
-    /// Whether the axes lie in this layout's order, gaps or not.
+    /// Whether the strides shrink from this layout's slowest axis to its fastest, with or without gaps in memory.
     pub(crate) fn orders(self, dims: &[usize], strides: &[isize]) -> bool {
         let moving = self.axis_order(dims.len()).into_iter().filter(|&axis| dims[axis] > 1);
         moving.map(|axis| Reverse(strides[axis].unsigned_abs())).is_sorted()
@@ -103,13 +103,13 @@ pub fn memory_order(strides: &[isize]) -> Dims {
     order
 }
 
-/// Whether some axis repeats its elements.
+/// Whether the tensor is a broadcast view: some axis longer than 1 has stride 0, and so repeats its elements.
 pub(crate) fn is_expanded(dims: &[usize], strides: &[isize]) -> bool {
     dims.iter().zip(strides).any(|(&dim, &stride)| dim > 1 && stride == 0)
 }
 
-/// Returns gapless strides with the axes in the same order in memory. An expanded tensor has no such order, and gets
-/// row-major strides.
+/// Returns gapless strides with the axes in the same order in memory as under `strides`. A broadcast view, which has a
+/// stride of 0, has no such order, and gets row-major strides.
 pub(crate) fn strides_without_gaps(dims: &[usize], strides: &[isize]) -> Strides {
     if is_expanded(dims, strides) || Layout::RowMajor.orders(dims, strides) {
         return Layout::RowMajor.strides(dims);
@@ -118,7 +118,7 @@ pub(crate) fn strides_without_gaps(dims: &[usize], strides: &[isize]) -> Strides
 }
 
 /// Whether each axis's stride is larger than the span of all axes with smaller strides, which proves that no two
-/// indices share an address. Views of a packed tensor pass unless they are expanded.
+/// indices share an address. Views of a gapless tensor pass unless they are broadcast.
 pub(crate) fn is_nested(dims: &[usize], strides: &[isize]) -> bool {
     let mut span = 1usize;
     let mut axes = memory_order(strides).into_iter().rev().filter(|&axis| dims[axis] > 1);

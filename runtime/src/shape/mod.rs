@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 /// The most axes that a tensor can have.
 pub const MAX_RANK: usize = 32;
 
-/// The most axes whose dims or strides need no allocation.
+/// `Dims` and `Strides` hold up to this many axes inline, without a heap allocation.
 pub(crate) const INLINE_RANK: usize = 4;
 
 /// The size of each axis, or a list of axes.
@@ -49,7 +49,7 @@ pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Dims> {
     Ok(dims)
 }
 
-/// The strides that read a tensor as if it had the dims `target`.
+/// The strides that broadcast a tensor of `dims` and `strides` to the shape `target`: 0 on each repeated axis.
 pub fn broadcast_strides(dims: &[usize], strides: &[isize], target: &[usize]) -> Result<Strides> {
     let refusal = || Error::invalid(format!("shape {dims:?} does not broadcast to {target:?}"));
     let added = target.len().checked_sub(dims.len()).ok_or_else(refusal)?;

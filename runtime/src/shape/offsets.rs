@@ -1,4 +1,4 @@
-//! Walking strided elements.
+//! An iterator over the positions in memory of a strided tensor's elements.
 
 use smallvec::smallvec;
 
