@@ -139,7 +139,7 @@ impl Device for Sim {
 }
 
 impl Sim {
-    /// Counts one `step`, and gives an error if a failure is planned for it.
+    /// Counts one operation of the kind `step`, and gives an error if `Sim::fail` has planned for this one to fail.
     fn attempt(&self, step: Step) -> Result<()> {
         let faults = &mut self.state.lock().faults;
         let due = faults.extract_if(.., |fault| *fault == (step, 0)).count();
@@ -150,8 +150,8 @@ impl Sim {
         Ok(())
     }
 
-    /// Checks a job for races, and queues it. `crossing` bytes of it go between places, and `count` adds it to the
-    /// traffic if it is queued.
+    /// Checks a kernel or copy for races, and queues it. `crossing` is how many bytes it moves between places, which
+    /// sets its simulated transfer time. Once it is queued, `count` adds it to the device's statistics.
     fn submit(
         &self,
         stream: &SimStream,

@@ -40,7 +40,7 @@ impl SimMemory {
         Some(Self { place: device.place, bytes, size, shadow, device: Arc::clone(&device.state) })
     }
 
-    /// Records `access`, and gives the race if it makes one.
+    /// Records `access`. Returns a race if it conflicts with an earlier access that `clock` does not order before it.
     pub(super) fn add_access(&self, access: Access, clock: &Clock) -> Option<Race> {
         let rival = self.shadow.lock().add(access.clone(), clock)?;
         Some(self.report(&rival, access.to_string()))
@@ -68,7 +68,7 @@ impl fmt::Debug for SimMemory {
     }
 }
 
-/// The spans of one piece of work, in a form that can wait in a stream.
+/// The byte ranges that a kernel or copy reads and writes. It keeps their memory alive while the work is queued.
 pub(super) struct Operands {
     reads: Vec<(Bytes, Range<usize>)>,
     writes: Vec<(Bytes, Range<usize>)>,

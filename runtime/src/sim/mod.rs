@@ -1,7 +1,7 @@
 //! `sim`: an asynchronous device that is built from threads, to test device code on any machine.
 //!
-//! Its memory is out of the host's reach, each stream is a thread, and it runs the reference kernels.
-//! It checks every access against the order that streams and events give, so it finds a race even
+//! Its memory is out of the host's reach, each stream is a thread, and it runs the ops' reference kernels, which are
+//! plain host code. It checks every access against the order that streams and events give, so it finds a race even
 //! where the timing hid it.
 //!
 //! ```
@@ -46,23 +46,23 @@ pub struct Sim {
 #[derive(Debug, Default)]
 struct State {
     delay: Duration,
-    /// The longest random delay, and the seed of the next one.
+    /// The upper bound of the random delay that is added to each kernel and copy, and the seed for drawing the next.
     jitter: (Duration, u64),
     link_speed: Option<u64>,
     memory_size: Option<usize>,
     memory_used: usize,
     lacking: Vec<String>,
-    /// Each planned failure, with the number of steps of its kind that are still to pass.
+    /// Each failure that `Sim::fail` has planned: the kind of operation, and how many of those succeed before it.
     faults: Vec<(Step, usize)>,
     traffic: Traffic,
     races: Vec<Race>,
 }
 
-/// A kind of step that [`Sim::fail`] can make go wrong.
+/// A kind of device operation that [`Sim::fail`] can make go wrong, to test the handling of errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// An allocation on the device, or the pinning of host memory, is an error. The allocator's
-    /// cache spares most of these.
+    /// An allocation on the device, or the pinning of host memory, is an error. A request that the allocator serves
+    /// from its cache of freed blocks never reaches the device, and does not count.
     Allocation,
     /// Queueing a copy of any direction is an error.
     Copy,
@@ -72,7 +72,7 @@ pub enum Step {
     Wait,
 }
 
-/// What has been queued on a [`Sim`].
+/// Counts of the copies, kernels and waits that have been queued on a [`Sim`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Traffic {
@@ -129,17 +129,17 @@ impl Sim {
         self.state.lock().memory_size = Some(bytes);
     }
 
-    /// Makes the device lack the kernels with these names under `kernel.func`, and have all others.
+    /// Makes the device lack just these kernels, named as in the spec's `kernel.func`, to test the fallback to the CPU.
     pub fn set_lacking(&self, kernels: &[&str]) {
         self.state.lock().lacking = kernels.iter().map(|&name| name.to_owned()).collect();
     }
 
-    /// Makes one `step` go wrong: the one after the next `skipped` of its kind.
+    /// Plans a failure: the next `skipped` operations of the kind `step` succeed, and the one after them goes wrong.
     pub fn fail(&self, step: Step, skipped: usize) {
         self.state.lock().faults.push((step, skipped));
     }
 
-    /// Calls off the failures that have not happened yet, and says whether there were any.
+    /// Cancels the failures that `fail` has planned and that have not happened yet, and says whether there were any.
     pub fn cancel_failures(&self) -> bool {
         !std::mem::take(&mut self.state.lock().faults).is_empty()
     }
@@ -151,7 +151,7 @@ impl Sim {
         Ok(native.ok_or_else(foreign)?.stall())
     }
 
-    /// The counts since the device was opened, or since [`Sim::take_traffic`].
+    /// The counts of copies, kernels and waits queued since the device was opened, or since [`Sim::take_traffic`].
     pub fn traffic(&self) -> Traffic {
         self.state.lock().traffic
     }

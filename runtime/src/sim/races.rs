@@ -11,7 +11,7 @@ use crate::place::Place;
 /// The work that the host knows to be done. Whatever the host queues from then on comes after it, on any device.
 pub(super) static SEEN_BY_HOST: Mutex<Clock> = Mutex::new(Clock(BTreeMap::new()));
 
-/// A stream, by its device's index and its own.
+/// Identifies a stream: the index of its device, and its index among that device's streams.
 pub(super) type StreamId = (u16, usize);
 
 /// A vector clock: for each stream, how many pieces of its work are ordered before some moment.
@@ -38,7 +38,7 @@ impl Clock {
     }
 }
 
-/// One piece of work's use of some bytes.
+/// A read or write of a range of one allocation, by the kernel or copy that is number `number` on `stream`.
 #[derive(Clone, Debug)]
 pub(super) struct Access {
     pub(super) what: &'static str,
@@ -79,14 +79,15 @@ impl fmt::Display for Race {
 pub(super) struct Shadow(Vec<Access>);
 
 impl Shadow {
-    /// Adds `new`, which comes after all that `clock` covers. Gives an access that it races with.
+    /// Records `new`, which is ordered after the work that `clock` counts. Returns an access that it races with.
     pub(super) fn add(&mut self, new: Access, clock: &Clock) -> Option<Access> {
         self.forget_finished();
         let overlaps =
             |old: &Access| old.range.start < new.range.end && new.range.start < old.range.end;
         let conflicts = |old: &&Access| (old.writes || new.writes) && overlaps(old);
         let rival = self.0.iter().filter(conflicts).find(|old| !clock.covers(old)).cloned();
-        // An older access that the new one covers can go: whatever races with it races with the new one too.
+        // Forget an access that is ordered before the new one and lies within its bytes, unless it writes and the new
+        // one only reads: whatever would race with it races with the new one too.
         self.0.retain(|old| {
             let is_inside = new.range.start <= old.range.start && old.range.end <= new.range.end;
             !(is_inside && new.writes >= old.writes && clock.covers(old))

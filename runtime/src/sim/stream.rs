@@ -12,12 +12,12 @@ use super::races::{Clock, SEEN_BY_HOST, StreamId};
 
 type Task = Box<dyn FnOnce() + Send>;
 
-/// A thread that works through a queue.
+/// A stream of the simulated device: a thread that runs the queued work in order.
 #[derive(Debug)]
 pub struct SimStream {
     id: StreamId,
     tasks: Sender<Task>,
-    /// The vector clock of the stream's next work. Its lock is held while work is queued.
+    /// How much of each stream's work is ordered before this stream's next. It is locked while work is queued.
     clock: Mutex<Clock>,
 }
 
@@ -45,7 +45,8 @@ impl SimStream {
         Ok(Self { id, tasks, clock: Mutex::default() })
     }
 
-    /// Queues `task`, unless `check` refuses it. `check` gets the task's stream, number and vector clock.
+    /// Queues `task`, unless the race check `check` refuses it. `check` gets this stream's id, the task's number on it,
+    /// and the vector clock that says which work is ordered before the task.
     pub(super) fn queue<E>(
         &self,
         check: impl FnOnce(StreamId, u64, &Clock) -> Result<(), E>,
