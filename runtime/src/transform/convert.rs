@@ -1,4 +1,4 @@
-//! Casts of contiguous runs.
+//! Casts of contiguous slices of elements from one dtype to another.
 
 use bytemuck::{Pod, cast_slice as reinterpret, cast_slice_mut as reinterpret_mut};
 
@@ -46,7 +46,8 @@ pub fn same_type_mut<From: Element, To: Element>(values: &mut [From]) -> Option<
     (From::DTYPE == To::DTYPE).then(|| reinterpret_mut(values))
 }
 
-/// Returns `values` in their compute type: the slice itself if it already has that type, or else a copy in `buffer`.
+/// Returns `values` in the type that their arithmetic is done in, such as `f32` for `f16`: the slice itself if it
+/// already has that type, or else a copy in `buffer`.
 #[inline]
 pub fn widen<'a, T: Element>(
     values: &'a [T],
@@ -60,8 +61,8 @@ pub fn widen<'a, T: Element>(
     Ok(buffer)
 }
 
-/// Has `fill` compute all of `out` in the compute type. It writes `out` itself if that has the type, and otherwise
-/// `buffer`, which is then rounded into `out`.
+/// Has `fill` compute all of `out` in the type that arithmetic is done in, such as `f32` for `f16`. `fill` writes `out`
+/// itself if that has the type, and otherwise `buffer`, which is then rounded into `out`.
 #[inline(always)]
 pub fn narrow_with<T: Element>(
     out: &mut [T],
@@ -84,7 +85,7 @@ fn map<From: Pod, To: Pod>(from: &[u8], to: &mut [u8], cast: impl Fn(From) -> To
     vectorize(
         #[inline(always)]
         || {
-            // Indexing gives the same loop as `zip`, which would be compiled anew for each pair of types.
+            // Indexing is as fast here as `zip`, and builds faster: `zip` would be instantiated for each pair of types.
             for at in 0..from.len().min(to.len()) {
                 to[at] = cast(from[at]);
             }

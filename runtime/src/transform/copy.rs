@@ -8,25 +8,25 @@ use crate::cpu::{STREAMING_BYTES, parallel};
 use crate::dtype::DType;
 use crate::shape::{Dims, Offsets, Strides, merge_axes};
 
-/// A part of the target that no other thread writes.
+/// One thread's share of a strided copy: a block of the target, and the offset at which its source elements start.
 struct Piece<'a> {
     dims: Dims,
     source_origin: usize,
     target: &'a mut [u8],
 }
 
-/// A copy whose axes are merged and in the target's memory order, with the target's strides all positive.
+/// A strided copy, simplified: its axes are merged where possible, and sorted by the target's strides, all positive.
 struct Plan<'a> {
     source: &'a View<'a>,
     source_strides: Strides,
     target_strides: Strides,
     target_dtype: DType,
-    /// Tiles span this axis and the last.
+    /// The copy is done as a series of 2-D copies, whose rows are this axis and whose columns are the last axis.
     row_axis: usize,
     bypasses_cache: bool,
 }
 
-/// Copies `source`, read by `source_strides` at the target's dims, into `target`.
+/// Copies and casts `source` into `target`. `source_strides` are the source's, broadcast to the target's dims.
 pub(super) fn copy(source: &View<'_>, source_strides: Strides, target: &mut ViewMut<'_>) {
     if target.meta.numel() == 0 {
         return;
@@ -71,8 +71,8 @@ pub(super) fn copy(source: &View<'_>, source_strides: Strides, target: &mut View
     parallel::for_each(pieces.into_iter(), |piece| plan.copy(piece));
 }
 
-/// Picks the axis that tiles span beside the last: the source's densest if it is denser than the last, or else the last
-/// but one.
+/// Picks the row axis of the 2-D copies whose columns are the last axis: the one with the smallest nonzero stride in
+/// the source, if that is below the last axis's, so that reads stay close. Otherwise it is the last but one.
 fn row_axis(dims: &[usize], source_strides: &[isize]) -> usize {
     let last = dims.len() - 1;
     let step = |axis: usize| source_strides[axis].unsigned_abs();
@@ -81,10 +81,10 @@ fn row_axis(dims: &[usize], source_strides: &[isize]) -> usize {
 }
 
 impl Plan<'_> {
-    /// Cuts along the target's outer axes, whose parts are disjoint ranges of its memory, until a
-    /// piece has about `size` elements.
+    /// Cuts `piece` into `pieces` of about `size` elements, for threads to copy. It cuts along `axis` and then further
+    /// in, since the parts of the target's outer axes are disjoint ranges of its memory.
     fn split<'t>(&self, piece: Piece<'t>, axis: usize, size: usize, pieces: &mut Vec<Piece<'t>>) {
-        /// Cuts are this many indices apart on an axis that tiles span, to keep vectors whole.
+        /// On the last axis or a transposed one, cuts fall on multiples of this, so that none splits a SIMD vector.
         const TILE_MULTIPLE: usize = 64;
 
         let dim = piece.dims[axis];

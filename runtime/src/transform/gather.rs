@@ -86,8 +86,8 @@ fn gather_part<T: Pod>(
     }
 }
 
-/// Transposes the whole squares of a matrix whose columns are contiguous, and returns the rows and
-/// columns that they cover.
+/// Copies a matrix with contiguous columns to the rows of `to`, by transposing square blocks in SIMD registers. Returns
+/// how many rows and columns the whole blocks cover. The caller copies the rest.
 #[inline(always)]
 fn transpose<S: Simd>(simd: S, from: &Matrix<'_>, to: &mut [u8], stride: usize) -> [usize; 2] {
     match from.dtype.size() {
@@ -124,7 +124,8 @@ fn transpose_squares<S: Simd, V: SimdBase<S, Element: Pod>>(
                 prefetch(lanes, 4 * V::LEN);
                 *vector = V::from_slice(simd, lanes);
             }
-            // Each perfect shuffle rotates the bits of an element's (vector, lane) index by one.
+            // Transposes the block in registers. Each round of interleaving rotates the bits of an element's (vector,
+            // lane) index by one, so log2(lanes) rounds swap vector and lane.
             for _ in 0..V::LEN.ilog2() {
                 let before = square;
                 for pair in 0..V::LEN / 2 {

@@ -10,17 +10,17 @@ use crate::cpu::{PREFETCH_BYTES, StreamingWriter, prefetch};
 use crate::dtype::{DType, Element};
 use crate::memory::{CacheLine, Staging};
 
-/// The tile of a copy along rows stays in the first-level cache.
+/// The size of the tiles, the blocks copied at a time, of a copy that does not transpose. One fits the L1 cache.
 const ROW_TILE_BYTES: usize = 8 << 10;
-/// A transposing tile is larger, so that both its reads and its writes come in long runs.
+/// The size of the blocks that a transposing copy moves at a time: large, so that reads and writes come in long runs.
 const TRANSPOSING_TILE_BYTES: usize = 256 << 10;
 const TRANSPOSING_TILE_COLUMNS: usize = 256;
-/// Streamed elements are cast and stored this many at a time.
+/// A copy that bypasses the CPU's cache casts and stores this many elements at a time.
 const STREAMED_PIECE: usize = 256;
-/// Rows shorter than this are packed together before they are cast.
+/// Rows with fewer elements than this are first copied into one gapless buffer, so that the cast gets a long run.
 const SHORT_ROW: usize = 32;
 
-/// A two-dimensional window on a slice, with any strides. Kernels use it to pack their operands.
+/// A two-dimensional view of a slice, with any strides. Kernels use it to copy blocks of an input into dense buffers.
 #[derive(Clone, Copy, Debug)]
 pub struct Matrix<'a> {
     pub(super) bytes: &'a [u8],
@@ -35,7 +35,7 @@ pub(super) struct Target<'a> {
     pub(super) bytes: &'a mut [u8],
     pub(super) dtype: DType,
     pub(super) strides: [usize; 2],
-    /// Whether to write past the cache.
+    /// Whether to use non-temporal stores, which bypass the CPU's cache, as suits a very large target.
     pub(super) bypasses_cache: bool,
 }
 
@@ -151,8 +151,8 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Gathers, casts and stores, leaving out each stage that has nothing to do. `next` is the
-    /// tile that follows, if its columns are contiguous.
+    /// Copies this cache-sized block to `target`: gathers it into contiguous rows, casts and stores them, and skips any
+    /// stage with nothing to do. `next` is the block to prefetch meanwhile, given if its columns are contiguous.
     fn copy_tile(&self, target: Target<'_>, next: Option<Self>) {
         let columns = self.dims[1];
         if target.strides[1] == 1 && !target.bypasses_cache && self.dtype == target.dtype {
@@ -185,7 +185,7 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Whether the matrix can be cast without being gathered first.
+    /// Whether the rows are contiguous, and long or gapless enough to be cast without first being copied to a buffer.
     fn has_long_rows(&self) -> bool {
         self.is_packed() || self.strides[1] == 1 && self.dims[1] >= SHORT_ROW
     }
@@ -211,8 +211,8 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Casts the rows and writes them past the cache. It goes in short pieces, so that the reads from memory overlap
-    /// the writes.
+    /// Casts the rows and writes them to `to` with stores that bypass the CPU's cache. It goes in short pieces, so that
+    /// the reads from memory overlap the writes.
     fn stream_rows(
         &self,
         to: &mut [u8],

@@ -1,4 +1,4 @@
-//! Locked memory, read as a tensor of any dtype and strides.
+//! Views of a holder's locked memory as a tensor whose dtype and strides are known only at run time.
 
 use std::borrow::Cow;
 
@@ -22,7 +22,7 @@ pub struct View<'a> {
     pub(crate) origin: usize,
 }
 
-/// A kernel's output of any dtype. The runtime chooses its strides, to follow the inputs'.
+/// A kernel's output of any dtype. The runtime chooses its strides, so that its layout follows that of the inputs.
 #[derive(Debug)]
 pub struct ViewMut<'a> {
     pub(crate) meta: Cow<'a, Meta>,
