@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 
 const SUFFIX: &str = ".partial";
 const RANDOM_BYTES: usize = 8;
-/// A temporary name repeats at most this much of the file's, and so stays within the usual limit of 255 bytes.
+/// A temporary file's name repeats at most this much of the final name, to stay within the usual limit of 255 bytes.
 const MAX_NAME_BYTES: usize = 128;
 
 /// Gives `contents` an empty file to write, which takes the place of `path` once it is whole and on disk.
@@ -45,12 +45,12 @@ pub fn write(
     contents(temporary.as_file_mut())?;
     temporary.as_file().sync_all()?;
     temporary.persist(&path)?;
-    // This makes the new name survive a power cut. Not every system can sync a folder, and the file is in place.
+    // Syncing the folder makes the rename survive a power cut. Some systems cannot, and the write succeeds anyway.
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
     Ok(())
 }
 
-/// The error for a folder, a device, a pipe or a socket.
+/// The error for a path that names a folder, a device, a pipe or a socket where a regular file is needed.
 pub(crate) fn not_a_file() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file")
 }
@@ -64,8 +64,8 @@ fn old_file(path: &Path) -> io::Result<Option<Metadata>> {
     }
 }
 
-/// Resolves symbolic links. Unlike `fs::canonicalize`, this follows a link whose target does not exist yet.
-/// [`old_file`] refuses a cycle.
+/// Resolves symbolic links. Unlike `fs::canonicalize`, this follows a link whose target does not exist yet. A cycle of
+/// links would loop forever, so the caller first runs [`old_file`], which fails on one.
 fn without_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
     while path.is_symlink() {
@@ -92,8 +92,8 @@ fn remove_abandoned(folder: &Path, prefix: &str) {
     }
 }
 
-/// Creates and locks a temporary file. If it will get an old file's permissions it starts private, since whoever opened
-/// it before then could go on reading.
+/// Creates and locks a temporary file. One that will get the replaced file's permissions starts readable only by its
+/// owner (`is_private`), since anyone who opened it before they were set could go on reading it.
 fn locked_temporary(folder: &Path, prefix: &str, is_private: bool) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(prefix).rand_bytes(RANDOM_BYTES).suffix(SUFFIX);
@@ -103,9 +103,9 @@ fn locked_temporary(folder: &Path, prefix: &str, is_private: bool) -> io::Result
             true => builder.tempfile_in(folder),
             false => builder.make_in(folder, |path| File::create_new(path)),
         }?;
-        // On a file system without locks no other writer gets one either, and so none removes this file.
+        // The lock tells other writers not to delete this file. Where locks are unsupported, they delete none anyway.
         let _ = temporary.as_file().lock();
-        // Another writer may have taken it for abandoned before it was locked.
+        // Before the lock was taken, another writer may have deleted this file as a killed writer's. Then try again.
         if temporary.path().try_exists()? {
             return Ok(temporary);
         }
@@ -117,11 +117,11 @@ fn copy_permissions(old: &Metadata, new: &File) -> io::Result<()> {
     {
         use std::os::unix::fs::{MetadataExt, fchown};
 
-        // Either call may be refused: only a member may give a file to a group, and only root to another user.
+        // Keep the old file's group and owner if allowed: only a member may set the group, and only root the owner.
         let _ = fchown(new, None, Some(old.gid()));
         let _ = fchown(new, Some(old.uid()), None);
     }
-    // A file system whose files all have one mode may refuse to set even that.
+    // Skip a needless `chmod`: a file system whose files all have one mode may refuse to set even that mode.
     if new.metadata()?.permissions() == old.permissions() {
         return Ok(());
     }

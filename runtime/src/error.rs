@@ -19,7 +19,7 @@ pub struct Error(Box<Details>);
 
 #[derive(Clone)]
 struct Details {
-    /// The ops that the error has passed through, innermost first: an op with `invoke` follows the op that it called.
+    /// The ops that the error has passed through, innermost first. There are several if one op called another.
     ops: Vec<&'static str>,
     argument: Option<&'static str>,
     /// The cause is shared, since the failure of a queued kernel reaches every reader of its result.
@@ -41,7 +41,7 @@ pub enum Cause {
         /// The element type that was asked for.
         dtype: DType,
     },
-    /// The system refused memory, even after the cache was emptied.
+    /// The system refused memory, even after the allocator had released its cache of freed blocks.
     #[error("out of memory on {place}: cannot allocate {bytes} bytes")]
     OutOfMemory {
         /// Where the memory was needed.
@@ -104,7 +104,7 @@ impl Error {
         Cause::Faulty(message.into()).into()
     }
 
-    /// Blames `argument`, unless another is blamed already.
+    /// Names `argument` as the one at fault, unless the error names one already.
     #[cold]
     #[must_use]
     pub fn in_argument(mut self, argument: &'static str) -> Self {
@@ -122,7 +122,7 @@ impl Error {
         self
     }
 
-    /// The op or tensor method that the caller called.
+    /// The outermost op or tensor method that the error passed through, which is the one that the user called.
     pub fn op(&self) -> Option<&'static str> {
         self.0.ops.last().copied()
     }

@@ -5,7 +5,7 @@
 //! `transform`; `tensor`; `kernel`; `dispatch`; `distributed` and `sim`; `graph`; `autograd`.
 //! A lower layer reaches a higher one only through `intercept` and `profile`.
 
-// Some of what the core offers to the optional modules has no other caller. A build with all of them checks for dead code.
+// Some items are used only by feature-gated modules, so only a build with all features checks for dead code.
 #![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
 
 #[cfg(target_endian = "big")]

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 pub struct Lod(Option<Arc<Vec<Vec<usize>>>>);
 
 impl Lod {
-    /// Checks that each level starts at 0, never decreases, and ends where the next one does.
+    /// Checks that each level starts at 0, never decreases, and ends at the number of sequences in the next, if any.
     pub fn new(levels: Vec<Vec<usize>>) -> Result<Self> {
         for (depth, level) in levels.iter().enumerate() {
             ensure!(level.first() == Some(&0), "lod", "level {depth} does not start at 0");
@@ -38,7 +38,7 @@ impl Lod {
         self.0.as_deref().map_or(&[], Vec::as_slice)
     }
 
-    /// Whether there is no level.
+    /// Whether the LoD has no levels, and so does not group the rows.
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_none()

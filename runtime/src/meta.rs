@@ -57,8 +57,8 @@ impl Meta {
         Ok(if axis == 0 { meta } else { meta.with_rows_of(self) })
     }
 
-    /// For a shape rule: leaves the size of `axis` to the kernel, which takes the output as
-    /// [`Unsized`](crate::kernel::Unsized). Until then it counts as 0.
+    /// For a shape rule: marks the size of `axis` as known only once the kernel runs. The kernel takes that output as
+    /// [`Unsized`](crate::kernel::Unsized), and sets the size. Until then the size counts as 0.
     ///
     /// # Panics
     /// If `axis` is not below the rank.
@@ -71,7 +71,7 @@ impl Meta {
         self.unknown_axis.map(usize::from)
     }
 
-    /// Fixes an unknown dim at its present size, so that the meta can be a tensor's.
+    /// Drops the mark that an axis's size is left to the kernel, which a tensor's meta must not have. The dims stay.
     pub(crate) fn settled(self) -> Self {
         Self { unknown_axis: None, ..self }
     }
@@ -85,7 +85,7 @@ impl Meta {
         self
     }
 
-    /// Sets the LoD, which must end at dim 0.
+    /// Sets the LoD. It is an error unless it groups exactly as many rows as dim 0 has, or has no levels.
     pub fn set_lod(&mut self, lod: Lod) -> Result<()> {
         if let Some(rows) = lod.rows() {
             crate::ensure!(

@@ -34,7 +34,7 @@ impl Place {
     }
 }
 
-/// A [`Place`], or its name.
+/// An argument that stands for a place: a [`Place`], or its name such as `"cuda:0"`.
 pub trait IntoPlace {
     /// Returns the place, or an error for text that does not name one.
     fn into_place(self) -> Result<Place>;

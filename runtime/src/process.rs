@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The id, or 0 if this process has not asked the system yet.
+/// The cached process id, or 0 if it has not been read since the process started or was forked.
 static ID: AtomicU32 = AtomicU32::new(0);
 
 /// Returns what [`std::process::id`] does.

@@ -1,4 +1,4 @@
-//! Random numbers that depend only on a seed, a call's number and an element's index.
+//! Random numbers that depend only on a seed, on how many random ops were called since, and on an element's index.
 //!
 //! The generator is Philox 4x32 with ten rounds, a pure function of a counter. So a kernel may cut
 //! its work among threads in any way, and still give the same numbers.
@@ -19,19 +19,19 @@ use parking_lot::Mutex;
 
 use crate::{process, scope};
 
-/// What the kernel of a `random` op draws from. Each call of the op gets another.
+/// The source of random numbers for one call of an op that its spec marks `random`. Each call gets a different one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Generator {
     seed: u64,
     call: u64,
 }
 
-/// Where the process's next generator comes from.
+/// The process-wide random state, which gives each call of a random op its generator, outside any `with_seed`.
 enum Source {
     Unused,
     /// The user has set a seed, which holds in a forked child too.
     Seeded(Generator),
-    /// This process has chosen the seed, so a forked child must choose another.
+    /// The user has set no seed, so `process` picked one at random. A forked child must pick another.
     Unseeded {
         next: Generator,
         process: u32,
@@ -44,7 +44,7 @@ thread_local! {
     static SCOPED_NEXT: Cell<Option<Generator>> = const { Cell::new(None) };
 }
 
-/// Restarts the process's random numbers. Threads share them, in the order of their calls.
+/// Seeds the process's random numbers. All threads draw from this one sequence, in the order of their calls.
 ///
 /// A forked child goes on with its parent's numbers. Without a seed, each process has its own.
 pub fn set_seed(seed: u64) {
@@ -57,7 +57,7 @@ pub fn with_seed<R>(seed: u64, body: impl FnOnce() -> R) -> R {
     starting_at(Generator::new(seed), body)
 }
 
-/// What `body` gives, or `None` if it has called a random op outside a [`with_seed`] of its own.
+/// Runs `body` and returns its result, or `None` if it called a random op without setting a [`with_seed`] around it.
 pub fn unless_drawn<R>(body: impl FnOnce() -> R) -> Option<R> {
     let first = Generator::new(0);
     starting_at(first, || Some(body()).filter(|_| SCOPED_NEXT.get() == Some(first)))
@@ -67,7 +67,7 @@ fn starting_at<R>(first: Generator, body: impl FnOnce() -> R) -> R {
     scope::with(&SCOPED_NEXT, first, body)
 }
 
-/// Runs `body` outside any [`with_seed`] that is open.
+/// Runs `body` with this thread's enclosing [`with_seed`] suspended, so that it draws from the process-wide state.
 pub(crate) fn unscoped<R>(body: impl FnOnce() -> R) -> R {
     scope::replacing(&SCOPED_NEXT, None, body)
 }
@@ -77,7 +77,7 @@ pub fn draw() -> Generator {
     draw_scoped().unwrap_or_else(|| SOURCE.lock().draw())
 }
 
-/// As [`draw`] inside a [`with_seed`], and `None` outside any.
+/// Takes the next generator of the enclosing [`with_seed`], as [`draw`] does. Returns `None` if there is no such scope.
 pub(crate) fn draw_scoped() -> Option<Generator> {
     SCOPED_NEXT.replace(SCOPED_NEXT.get().map(Generator::advanced))
 }
@@ -91,8 +91,8 @@ impl Source {
             }
             Self::Unused | Self::Unseeded { .. } => {
                 let process = process::id();
-                // The time goes in too, since a forked child inherits the keys of `RandomState`, and may have the id of
-                // an earlier child.
+                // The seed also hashes the time, since a forked child inherits the keys of `RandomState`, and may have
+                // the process id of an earlier child.
                 let seed = RandomState::new().hash_one((process, SystemTime::now()));
                 let first = Generator::new(seed);
                 *self = Self::Unseeded { next: first.advanced(), process };
@@ -111,12 +111,13 @@ impl Generator {
         Self { seed, call: 0 }
     }
 
-    /// The seed and the call's number, which are Philox's key and the high half of its counter.
+    /// The seed, and how many generators were drawn from it before this one. A device's kernel needs them to run the
+    /// Philox algorithm itself: they are its key and the high half of its counter.
     pub fn words(self) -> [u64; 2] {
         [self.seed, self.call]
     }
 
-    /// 128 random bits for `index`.
+    /// 128 random bits for the element at `index`. The same generator and index always give the same bits.
     #[inline(always)]
     pub fn bits(self, index: usize) -> [u64; 2] {
         let halves = |word: u64| [word as u32, (word >> 32) as u32];
@@ -135,7 +136,7 @@ impl Generator {
     #[inline]
     pub fn normal(self, index: usize) -> f64 {
         let [radial, angular] = self.bits(index).map(fraction);
-        // `libm` gives the same bits on every platform.
+        // `libm`, unlike the standard library, gives the same bits on every platform, so a seed does too.
         libm::sqrt(-2.0 * libm::log(1.0 - radial)) * libm::cos(TAU * angular)
     }
 }

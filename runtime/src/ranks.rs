@@ -9,7 +9,7 @@ use crate::error::{Result, in_op};
 use crate::meta::Meta;
 use crate::shape::Dims;
 
-/// The ranks that make a collective together, in the order of their parts.
+/// The ranks that take part in a collective, in the order in which it stacks or hands out their slices.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Group(Arc<[usize]>);
 
@@ -50,13 +50,13 @@ impl Group {
 /// What the ranks of a [`Group`] do with one tensor from each. The tensors all have the same shape and dtype.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Collective {
-    /// Every rank gets the sum of the tensors, with the same bits.
+    /// Every rank gets the sum of all ranks' tensors, bit for bit the same on each.
     AllReduce,
     /// Every rank gets all the tensors, stacked on a new dim 0.
     AllGather,
-    /// Each tensor has a slice on dim 0 for each rank. Every rank gets the sum of its slices.
+    /// Each tensor has a slice on dim 0 for each rank. The group's `i`th rank gets the sum of all tensors' slice `i`.
     ReduceScatter,
-    /// Each tensor has a slice on dim 0 for each rank. Every rank gets its slices, stacked.
+    /// Each tensor has a slice on dim 0 for each rank. The group's `i`th rank gets all tensors' slice `i`, stacked.
     AllToAll,
     /// Every rank gets the tensor of the rank at this position in the group.
     Broadcast(usize),
@@ -97,7 +97,7 @@ impl Collective {
     }
 }
 
-/// An array of distinct ranks, with any number of axes.
+/// Distinct ranks arranged in a grid of any number of axes. Each axis can divide a distributed tensor in its own way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mesh {
     dims: Dims,
@@ -126,7 +126,7 @@ impl Mesh {
         self.all.ranks()
     }
 
-    /// The ranks that differ only on `axis` from the one at `position`, and that rank's index among them.
+    /// Returns the ranks on the grid line along `axis` through the rank at row-major `position`, and its index on it.
     pub(crate) fn line(&self, position: usize, axis: usize) -> (Group, usize) {
         let step: usize = self.dims[axis + 1..].iter().product();
         let index = position / step % self.dims[axis];
@@ -140,9 +140,9 @@ impl Mesh {
 pub enum Placement {
     /// Every rank has the whole tensor.
     Replicate,
-    /// Every rank has a slice of this dim, as [`shard`] says.
+    /// Every rank has one slice of the tensor along this dim. [`shard`] gives the slice's range.
     Shard(usize),
-    /// Every rank has a term of full size, and the value is their sum.
+    /// Every rank has a tensor of the full shape, and the distributed tensor's value is the sum of those.
     Partial,
 }
 
@@ -153,7 +153,7 @@ pub fn shard(len: usize, parts: usize, index: usize) -> Range<usize> {
     bound(index)..bound(index.saturating_add(1))
 }
 
-/// One placement for each axis of a mesh.
+/// How a tensor is divided among ranks: their grid (`mesh`), and for each of its axes what the ranks along it hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Distribution {
     pub(crate) mesh: Mesh,
