@@ -30,6 +30,18 @@ pub use opwright_runtime::*;
 #[cfg(feature = "testing")]
 pub use opwright_testing as testing;
 
+// The glob above covers these modules. They are named so that the error for a missing one names its feature.
+#[cfg(feature = "autograd")]
+pub use opwright_runtime::autograd;
+#[cfg(feature = "distributed")]
+pub use opwright_runtime::distributed;
+#[cfg(feature = "graph")]
+pub use opwright_runtime::graph;
+#[cfg(feature = "files")]
+pub use opwright_runtime::safetensors;
+#[cfg(feature = "sim")]
+pub use opwright_runtime::sim;
+
 /// Gives each op a test, with the feature `testing`. That feature is off, so building the tests is an error.
 #[cfg(not(feature = "testing"))]
 #[macro_export]
