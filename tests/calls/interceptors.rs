@@ -8,11 +8,11 @@ use std::sync::Arc;
 use opwright::dispatch::Call;
 use opwright::distributed::{self, Collective, Group};
 use opwright::intercept::{self, Interceptor, Next, NextCall};
-use opwright::kernel::erased::Groups;
+use opwright::kernel::erased::{Attr, Group as Inputs, Groups};
 use opwright::memory::{Allocator, Holder, OutputAllocator};
 use opwright::prelude::*;
-use opwright::{autograd, ops};
-use support::{assert_holds, assert_refused, counting, elsewhere};
+use opwright::{autograd, graph, ops, profile};
+use support::{assert_holds, assert_refused, counting, elsewhere, vector};
 
 type Log = Rc<RefCell<Vec<String>>>;
 
@@ -130,5 +130,71 @@ fn outputs_come_from_the_allocator_that_an_interceptor_gives() -> Result<()> {
     let y = with_spare_bytes(0)?;
     assert_eq!((own.statistics().live_bytes, y.to_vec::<f32>()?[63]), (256, -63.0));
     assert_refused(with_spare_bytes(1), &["neg", "holder of 256 bytes", "257"]);
+    Ok(())
+}
+
+/// Runs `body` with the bounds of every `clip` in it widened to 0 and 10.
+fn clipping_at_ten<R>(body: impl FnOnce() -> R) -> R {
+    let change = |call: &Call<'_>, next: NextCall<'_>| match call.op().name() {
+        "clip" => next(&call.with_attrs(&[Attr::F64(0.0), Attr::F64(10.0)])),
+        _ => next(call),
+    };
+    calls_through(change, body)
+}
+
+fn clip_at_two(x: &Tensor) -> Result<Tensor> {
+    ops::clip(x, 0.0, 2.0)
+}
+
+#[test]
+fn a_tape_notes_a_changed_call_as_it_runs_whichever_scope_is_outside() -> Result<()> {
+    let x = vector(&[1f32, 5.0, 20.0]);
+    let outside = autograd::Tape::record(&x, || clipping_at_ten(|| clip_at_two(&x)))?;
+    let inside = clipping_at_ten(|| autograd::Tape::record(&x, || clip_at_two(&x)))?;
+    for (y, tape) in [outside, inside] {
+        assert_holds(&y, &[1.0, 5.0, 10.0]);
+        assert_holds(&tape.backward(&[(&y, &vector(&[1f32; 3]))])?[0], &[1.0, 1.0, 0.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn only_an_interceptor_inside_a_compiled_function_shapes_its_graph() -> Result<()> {
+    let (x, log) = (vector(&[5f32]), Log::default());
+    let plain = graph::compile(clip_at_two);
+    assert_holds(&logging("a", &log, || clipping_at_ten(|| plain.run(&x)))?, &[2.0]);
+    assert!(log.borrow().is_empty(), "{log:?}");
+    assert_holds(&graph::compile(|x| clipping_at_ten(|| clip_at_two(x))).run(&x)?, &[5.0]);
+    Ok(())
+}
+
+#[test]
+fn a_call_on_other_inputs_stays_in_place_and_is_profiled_as_it_ran() -> Result<()> {
+    let (refused, other) = (counting(&[3]), counting(&[2]));
+    let replacements = [other.clone(), other.clone()].map(Inputs::One);
+    let replace = move |call: &Call<'_>, next: NextCall<'_>| {
+        assert!(call.is_in_place());
+        call.with_inputs(&replacements, next)
+    };
+    let (result, profile) =
+        calls_through(replace, || profile::record(|| ops::add_(&refused, &other)));
+    assert_holds(&result?, &[0.0, 2.0]);
+    assert_holds(&other, &[0.0, 2.0]);
+    assert_eq!(profile.ops()[0].calls, 1);
+    Ok(())
+}
+
+#[test]
+fn a_kernel_is_skipped_only_while_a_tape_is_open() -> Result<()> {
+    let (x, w) = (counting(&[2]), vector(&[3f32, 5.0]));
+    let multiply = Rc::new(RefCell::new(None));
+    let found = multiply.clone();
+    let note = move |call: &Call<'_>, next: NextCall<'_>| {
+        found.replace(Some(call.op()));
+        next(call)
+    };
+    calls_through(note, || ops::multiply(&x, &w))?;
+    let gradients = || autograd::gradients(&x, || ops::sum(&ops::multiply(&x, &w)?));
+    assert_holds(&multiply.take().unwrap().only_for_gradients(gradients)?.1, &[3.0, 5.0]);
     Ok(())
 }

@@ -27,6 +27,17 @@ fn repeat_rows<T: FloatElement>(x: In<T>, _times: i32, mut out: Out<T>) {
     out.chunks_mut(x.len()).for_each(|part| part.copy_from_slice(&x));
 }
 
+#[infer_meta(implements = crate::resolution::ops::copies_meta)]
+fn copies_meta(x: &Meta, count: i32) -> Result<Vec<Meta>> {
+    RULE_CALLS.set(RULE_CALLS.get() + 1);
+    Ok(vec![x.clone(); count as usize])
+}
+
+#[kernel(implements = crate::resolution::ops::copies, dtypes = [f32])]
+fn copies<T: FloatElement>(x: In<T>, out: Vec<Out<T>>) {
+    out.into_iter().for_each(|mut copy| copy.copy_from_slice(&x));
+}
+
 #[infer_meta(implements = crate::resolution::ops::times_ranks_meta)]
 fn times_ranks_meta(x: &Meta) -> Result<Meta> {
     x.with_dims(&[distributed::ranks()])
@@ -78,6 +89,10 @@ fn the_cache_is_bounded() -> Result<()> {
     assert_eq!(resolutions(each), SHAPES);
     let kept = SHAPES - resolutions(each);
     assert!(kept <= 2048, "{kept} were kept");
+
+    // Nor does it keep an entry that is itself large.
+    let twice = |count| resolutions(|| ops::copies(&long, count).and(ops::copies(&long, count)));
+    assert_eq!([twice(31), twice(32)], [1, 2]);
     Ok(())
 }
 

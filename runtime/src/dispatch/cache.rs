@@ -16,6 +16,9 @@ use crate::error::Result;
 const SETS: usize = 512;
 const ENTRIES_PER_SET: usize = 4;
 
+/// A call on more tensors than this, inputs and outputs together, is not kept. That bounds the size of an entry.
+const MOST_TENSORS: usize = 32;
+
 struct Entry {
     signature: Box<[u64]>,
     resolved: Rc<Resolved>,
@@ -60,6 +63,9 @@ impl Call<'_> {
 #[cold]
 fn resolve_and_keep(call: &Call<'_>, policy: u8) -> Result<Rc<Resolved>> {
     let resolved = Rc::new(Resolved::new(call, Policy::from_bits(policy))?);
+    if call.all_tensors().count() + resolved.outputs.len() > MOST_TENSORS {
+        return Ok(resolved);
+    }
     let _ = CACHE.try_with(|cache| {
         let mut cache = cache.borrow_mut();
         let empty = || Cache { sets: [const { Vec::new() }; _], buffer: signature::EMPTY_BUFFER };

@@ -149,8 +149,23 @@ impl<'a> Call<'a> {
         if self.in_place { self.op.inplace } else { &[] }
     }
 
-    /// Calls `body` with a copy of this call that has `tensors` as its inputs, and is not in place.
-    pub(crate) fn with_inputs<R>(
+    /// Whether this is the op's in-place form, which writes some of its inputs.
+    pub fn is_in_place(&self) -> bool {
+        self.in_place
+    }
+
+    /// Replaces all of the call's attributes.
+    pub fn with_attrs(self, attrs: &'a [Attr<'a>]) -> Self {
+        Self { attrs, ..self }
+    }
+
+    /// The op's plain form, which gives new tensors and writes no input.
+    pub(crate) fn out_of_place(self) -> Self {
+        Self { in_place: false, ..self }
+    }
+
+    /// Calls `body` with a copy of this call that has `tensors` as its inputs.
+    pub fn with_inputs<R>(
         &self,
         tensors: &[Group<Tensor>],
         body: impl FnOnce(&Call<'_>) -> R,
@@ -158,7 +173,7 @@ impl<'a> Call<'a> {
         let inputs = tensors.iter().zip(self.inputs);
         let inputs: Vec<_> =
             inputs.map(|(group, input)| Input::prepare(group.as_ref(), input.flag)).collect();
-        body(&Call { inputs: &inputs, in_place: false, ..*self })
+        body(&Call { inputs: &inputs, ..*self })
     }
 
     /// The tensors of input `index`.

@@ -8,7 +8,7 @@ use super::backward::{Backward, SavedArgument};
 use super::call::Call;
 use super::op::Op;
 use crate::error::Result;
-use crate::intercept::{self, Function, Interceptor, Next, NextCall};
+use crate::intercept::{self, Function, Interceptor, Next, NextCall, Role};
 use crate::kernel::erased::Groups;
 use crate::tensor::Tensor;
 
@@ -47,7 +47,8 @@ struct SkipKernel(&'static Op);
 
 impl Interceptor for SkipKernel {
     fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> Result<Groups<Tensor>> {
-        let is_skipped = ptr::eq(call.op, self.0) && !call.in_place;
+        let is_skipped =
+            ptr::eq(call.op, self.0) && !call.in_place && intercept::is_active(Role::Tape);
         next(&Call { wants_values: call.wants_values && !is_skipped, ..*call })
     }
 }

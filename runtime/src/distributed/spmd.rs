@@ -67,7 +67,7 @@ fn run_call(call: &Call<'_>) -> Result<Groups<Tensor>> {
         group.as_ref().try_map(local).map_err(call.blame(index))
     });
     let locals = locals.collect::<Result<Vec<_>>>()?;
-    let results = call.with_inputs(&locals, |local| local.run())?.into_groups();
+    let results = call.out_of_place().with_inputs(&locals, |local| local.run())?.into_groups();
 
     let (share, mut metas) = (split.share_of_mean(&tensors, &locals), outputs.iter());
     let is_split = split.labels.iter().any(Option::is_some);

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use super::capture_events::Capturing;
 use super::ir::{Action, Buffers, CapturedCall, Graph, Home, Node, Operand, Origin};
 use crate::error::{Error, Result};
-use crate::intercept::{self, Role, check_not_capturing, untracked};
+use crate::intercept::{self, Role, check_not_capturing, isolated};
 use crate::kernel::erased::{Group, Groups};
 use crate::memory::Holder;
 use crate::meta::Meta;
@@ -112,7 +112,7 @@ pub fn dry_run<R>(inputs: &[Meta], function: impl FnOnce(Vec<Tensor>) -> Result<
     check_not_capturing()?;
     let blanks =
         || inputs.iter().map(|meta| Tensor::blank(Place::Cpu, meta.clone())).collect::<Result<_>>();
-    untracked(|| Capture::default().during(|| function(blanks()?)).1)
+    isolated(|| Capture::default().during(|| function(blanks()?)).1)
 }
 
 /// Captures `body`, which calls ops on operands of the existing graph that owns `buffers`, and returns the new nodes.

@@ -13,7 +13,7 @@ use super::tensors::{Tensors, rebuilt, try_map, without_data};
 use crate::dispatch::Policy;
 use crate::distributed;
 use crate::error::{Result, in_op};
-use crate::intercept::{self, Role, check_not_capturing, untracked};
+use crate::intercept::{self, Role, check_not_capturing, isolated};
 use crate::memory::Holder;
 use crate::tensor::Tensor;
 
@@ -113,7 +113,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         let outdated: Vec<_> = self.entries.lock().extract_if(.., is_outdated).collect();
         let changed = outdated.iter().flat_map(|entry| entry.plan.changed());
         compiler.variables.extend(changed.map(|holder| (holder.id(), holder.clone())));
-        let entry = Arc::new(untracked(|| self.compile(&mut compiler, inputs, tensors))?);
+        let entry = Arc::new(isolated(|| self.compile(&mut compiler, inputs, tensors))?);
 
         let mut entries = self.entries.lock();
         let own = (0..entries.len()).filter(|&it| entries[it].setting.rank == entry.setting.rank);

@@ -2,7 +2,8 @@
 //!
 //! Each thread has one stack of them. An op, a copy or a collective goes to the innermost interceptor first, which
 //! may look at it, change it, pass it on, or answer it itself. What the last one passes on is run. A tape, a capture,
-//! the profiler and the test harness are all interceptors, and [`scope`] adds one of your own.
+//! the profiler and the test harness are all interceptors, and [`scope`] adds one of your own. Yours come before any
+//! tape, capture or profiler. One that is outside a compiled function sees only [`Interceptor::on_replay`] of it.
 //!
 //! Two interceptors come before a thread's stack. A distributed tensor carries one, which splits a call over the
 //! ranks. And while any thread has a tape open, another tells that tape what other threads compute from its tensors.
@@ -35,8 +36,8 @@ use std::any::Any;
 pub(crate) use events::Exchange;
 pub use events::{Composite, Function};
 pub(crate) use stack::{
-    Role, SharedScope, call, each, innermost, is_active, is_any_active, is_untracked, notify,
-    scope_as, through, untracked,
+    Role, SharedScope, call, each, innermost, is_active, is_any_active, is_untracked, isolated,
+    notify, scope_as, through, untracked,
 };
 pub use stack::{scope, suspending};
 
@@ -59,6 +60,7 @@ pub type NextCall<'a> = &'a dyn Fn(&Call<'_>) -> Result<Groups<Tensor>>;
 /// Watches or takes over one thread's *events*: its ops, copies and collectives. By default each method passes one on.
 ///
 /// Ops and copies that a method itself makes are intercepted too, also by `self`, unless it is [`suspending`] itself.
+/// Who else sees the event in hand is already settled, so a scope around `next` does not change that.
 #[expect(unused_variables, reason = "the names document the methods")]
 pub trait Interceptor: Any {
     /// Intercepts a call of an op that has a kernel. The result has every output, even those marked `intermediate`.

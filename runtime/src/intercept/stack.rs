@@ -2,11 +2,11 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::ptr;
 use std::rc::Rc;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{iter, ptr};
 
 use smallvec::SmallVec;
 
@@ -16,14 +16,17 @@ use crate::error::Result;
 use crate::kernel::erased::Groups;
 use crate::tensor::Tensor;
 
-/// Tells tapes and captures from other interceptors, for lower layers of the runtime that cannot name their types.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// What an interceptor is for. Events pass through the roles in this order, however their scopes nest. So a tape notes
+/// a call as it is run, after any change, and the profiler times nothing but the run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
+    /// The interceptor comes from [`scope`], and may change calls.
+    Custom,
     /// The interceptor is a tape, which notes calls for a backward pass. [`untracked`] hides it.
     Tape,
     /// The interceptor is a capture, which turns calls into a graph. Under it, no tensor's bytes may be touched.
     Capture,
-    Other,
+    Profiler,
 }
 
 #[derive(Clone)]
@@ -35,7 +38,7 @@ struct Layer {
 /// A thread's interceptors. A scope swaps in a new stack, so a call under way can keep walking the one it started on.
 #[derive(Clone, Default)]
 struct Stack {
-    /// The interceptors with their roles, the innermost first, or `None` if there is none.
+    /// The interceptors by role, and within a role the innermost first, or `None` if there is none.
     layers: Option<Rc<[Layer]>>,
     /// Whether the tapes of other threads are kept from hearing of this thread's events.
     is_untracked: bool,
@@ -96,7 +99,7 @@ impl Stack {
 
 /// Runs `body` with `interceptor` as the innermost one of this thread.
 pub fn scope<R>(interceptor: Rc<dyn Interceptor>, body: impl FnOnce() -> R) -> R {
-    scope_as(Role::Other, interceptor, body)
+    scope_as(Role::Custom, interceptor, body)
 }
 
 pub(crate) fn scope_as<R>(
@@ -105,7 +108,10 @@ pub(crate) fn scope_as<R>(
     body: impl FnOnce() -> R,
 ) -> R {
     let outer = Stack::current();
-    let layers = iter::once(Layer { role, interceptor }).chain(outer.layers().iter().cloned());
+    let (before, after) =
+        outer.layers().split_at(outer.layers().partition_point(|it| it.role < role));
+    let layers =
+        before.iter().cloned().chain([Layer { role, interceptor }]).chain(after.iter().cloned());
     Stack { layers: Some(layers.collect()), ..outer }.scope(body)
 }
 
@@ -117,6 +123,13 @@ pub fn suspending<R>(interceptor: &dyn Interceptor, body: impl FnOnce() -> R) ->
 /// Runs `body` so that no tape that is now open, on this thread or another, notes its calls.
 pub(crate) fn untracked<R>(body: impl FnOnce() -> R) -> R {
     let stack = Stack::current().without(|layer| layer.role == Role::Tape);
+    Stack { is_untracked: true, ..stack }.scope(body)
+}
+
+/// Runs `body`, which builds a graph, out of the sight of every present interceptor but the profiler. The graph outlives
+/// their scopes, so they must have no say in it.
+pub(crate) fn isolated<R>(body: impl FnOnce() -> R) -> R {
+    let stack = Stack::current().without(|layer| layer.role != Role::Profiler);
     Stack { is_untracked: true, ..stack }.scope(body)
 }
 

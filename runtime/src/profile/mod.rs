@@ -85,11 +85,9 @@ struct Profiler {
 impl Interceptor for Profiler {
     fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> Result<Groups<Tensor>> {
         let start = Instant::now();
+        let (op, place) = (call.op().name(), call.resolve()?.choice().home);
         let (outputs, duration) = (next(call)?, start.elapsed());
-        if !intercept::is_active(Role::Capture) {
-            let (op, place) = (call.op().name(), call.resolve()?.choice().home);
-            self.profile.borrow_mut().calls.push(HostCall { op, place, start, duration });
-        }
+        self.profile.borrow_mut().calls.push(HostCall { op, place, start, duration });
         Ok(outputs)
     }
 }
@@ -101,7 +99,7 @@ pub fn record<R>(body: impl FnOnce() -> R) -> (R, Profile) {
     let (calls, queued, conversions, fallbacks) = Default::default();
     let profile = Profile { start: Instant::now(), calls, queued, conversions, fallbacks };
     let profiler = Rc::new(Profiler { profile: profile.into(), queued: RefCell::default() });
-    let result = intercept::scope(profiler.clone(), body);
+    let result = intercept::scope_as(Role::Profiler, profiler.clone(), body);
     let profiler = Rc::into_inner(profiler).expect("the scope has ended");
     let queued = timeline::intervals(profiler.queued.take());
     (result, Profile { queued, ..profiler.profile.into_inner() })
