@@ -23,7 +23,8 @@ pub(super) enum Entry {
     Call(Box<Called>, Vec<bool>),
     /// Notes that the holder of this serial number is this rank's copy of a tensor that is replicated over the group.
     Replica(u64, ranks::Group),
-    /// Another thread's call on the tape's tensors. It is not recorded, so no gradient may reach its results.
+    /// A mark that another thread has computed from the tape's tensors. The tape cannot reverse that call, so it is an
+    /// error if a gradient reaches its results.
     Foreign(ForeignWrite),
 }
 
@@ -113,7 +114,8 @@ fn items(groups: &[Group<Operand>]) -> impl Iterator<Item = (usize, usize, &Oper
 }
 
 impl Entry {
-    /// The serial numbers of the holders that the entry uses, followed or not, to find each parameter's first use.
+    /// The serial numbers of the holders that the entry takes as inputs or copies into. A parameter's gradient is
+    /// complete once the backward pass has passed the first entry that uses it.
     pub(super) fn holders(&self) -> Vec<u64> {
         let views: Vec<_> = match self {
             Self::Copies(all) => {

@@ -116,7 +116,7 @@ impl fmt::Debug for Tape {
     }
 }
 
-/// Checks that each parameter is floats and does not overlap itself, and pairs it with where in its holder it lies.
+/// Checks that each parameter has a float dtype and does not overlap itself, and pairs it with its view of its holder.
 fn with_views(parameters: &[&Tensor]) -> Result<Vec<(Tensor, WeakView)>> {
     let with_view = |(index, &it): (usize, &&Tensor)| {
         let values = if it.kind() == Kind::Distributed { it.value_part() } else { it };

@@ -209,7 +209,9 @@ fn merged(items: &[&Item]) -> Result<Item> {
     if let Some(rank) = items.iter().position(|item| item.describe() != first.describe()) {
         return Err(mismatch("", [rank, 0], [items[rank].describe(), first.describe()]));
     }
-    // A column is every replica's tensor at one list position. All columns are checked before the first copy starts.
+    // Each replica, a copy of the compiled function on one device, has given a list. The tensors at one position of
+    // those lists form a column, which is joined on dim 0. Every column is checked to fit together before the first
+    // copy.
     let columns: Vec<Vec<_>> = (0..first.tensors().len())
         .map(|at| items.iter().map(|item| &item.tensors()[at]).collect())
         .collect();

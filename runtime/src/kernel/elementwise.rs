@@ -167,7 +167,8 @@ impl Walk {
         })
     }
 
-    /// Cuts a range of rows into strips, each of at most `strip_rows` rows and within one index of the outer axes.
+    /// Cuts a range of the walk's rows into the strips that the kernel gets. A strip has at most `strip_rows` rows, and
+    /// ends where `axis` does, since an input's next row may lie anywhere.
     fn strips(&self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let dim = self.dims[self.axis];
         let strip_from = move |row: usize| {

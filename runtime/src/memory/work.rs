@@ -32,7 +32,7 @@ pub(crate) struct Usage {
 }
 
 impl Work {
-    /// Starts a piece of work on the thread's current stream of `device`.
+    /// Prepares a piece of work for the thread's current stream of `device`. Nothing is queued yet.
     pub(crate) fn new(device: &Context, label: Label) -> Self {
         let (queue, status) = (device.current_queue(), CompletionStatus::on_results());
         let (uses, is_queued, is_marked) = Default::default();
