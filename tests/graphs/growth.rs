@@ -1,5 +1,6 @@
 //! How the cost of a run grows with its graph.
 
+use std::iter::zip;
 use std::time::{Duration, Instant};
 
 use opwright::prelude::*;
@@ -9,22 +10,27 @@ use support::*;
 
 const RUNS: u32 = 5;
 
-/// The least of some runs, since other tests only ever add to the time.
-fn time_to_write(inputs: Vec<Tensor>) -> Result<Duration> {
+/// The time to double each of `inputs` in place, by plans of `size` inputs each. It is the least of some runs, since
+/// other tests only ever add to the time.
+fn time_to_write(inputs: &[Tensor], size: usize) -> Result<Duration> {
     let double = |inputs: &Vec<Tensor>| {
         inputs.iter().try_for_each(|input| ops::add_(input, input).map(drop)).map(|()| [])
     };
-    let (plan, inputs) = (graph::compile(double).plan(&inputs)?, inputs.iter().collect::<Vec<_>>());
+    let plan = |inputs: &[Tensor]| graph::compile(double).plan(&inputs.to_vec());
+    let plans = inputs.chunks(size).map(plan).collect::<Result<Vec<_>>>()?;
+    let inputs: Vec<_> = inputs.iter().collect();
     let run = |_| {
         let start = Instant::now();
-        plan.run(&inputs).and_then(|_| inputs[0].wait()).map(|()| start.elapsed())
+        zip(&plans, inputs.chunks(size)).try_for_each(|(plan, it)| plan.run(it).map(drop))?;
+        inputs[inputs.len() - 1].wait().map(|()| start.elapsed())
     };
     let times = (0..RUNS).map(run).collect::<Result<Vec<_>>>()?;
     assert_holds(inputs[inputs.len() - 1], &[f64::from(1 << RUNS)]);
     Ok(times.into_iter().min().unwrap())
 }
 
-/// This is no bound on speed: 64 times the inputs would take 4,096 times as long if it were quadratic.
+/// This is no bound on speed: if a run were quadratic, one plan would take 64 times as long as 64 small ones. Both
+/// sides touch as much memory, so the processor's caches favour neither.
 #[test]
 fn a_run_is_linear_in_the_inputs_that_it_writes() -> Result<()> {
     let device = Sim::fresh()?.place();
@@ -38,8 +44,9 @@ fn a_run_is_linear_in_the_inputs_that_it_writes() -> Result<()> {
         },
     ];
     for (form, inputs) in forms.into_iter().enumerate() {
-        let (few, many) = (time_to_write(inputs(125)?)?, time_to_write(inputs(8000)?)?);
-        assert!(many < 8 * 64 * few, "form {form}: {few:?} for 125 inputs, and {many:?} for 8,000");
+        let (apart, whole) =
+            (time_to_write(&inputs(8000)?, 125)?, time_to_write(&inputs(8000)?, 8000)?);
+        assert!(whole < 8 * apart, "form {form}: {apart:?} in 64 plans, and {whole:?} in one");
     }
     Ok(())
 }
