@@ -107,7 +107,7 @@ pub fn record<R>(body: impl FnOnce() -> R) -> (R, Profile) {
 
 /// Whether this thread is inside [`record`].
 pub(crate) fn is_active() -> bool {
-    intercept::innermost::<Profiler>().is_some()
+    intercept::is_active(Role::Profiler)
 }
 
 fn for_each_profile(mut add: impl FnMut(&mut Profile)) {
