@@ -1,6 +1,9 @@
 //! Hints to the memory system: prefetches, and stores that bypass the cache.
 #![expect(unsafe_code, reason = "streaming stores and prefetches take raw pointers")]
 
+#[cfg(target_arch = "x86_64")]
+use super::simd::InstructionSet;
+
 /// An output this large would overflow the CPU's cache before anything reads it, so it is written with non-temporal
 /// stores. They bypass the cache, and save the read that an ordinary store makes of each cache line.
 pub(crate) const STREAMING_BYTES: usize = 12 << 20;
@@ -79,27 +82,24 @@ impl Drop for StreamingWriter<'_> {
 #[inline]
 unsafe fn stream_lines(from: &[[u8; LINE]], to: &mut [[u8; LINE]]) {
     #[cfg(target_arch = "x86_64")]
-    if let Some(avx2) = super::simd::level().as_avx2() {
-        use std::arch::x86_64::{__m256i, _mm256_stream_si256};
-
-        use fearless_simd::Simd;
-
-        return avx2.vectorize(
-            #[inline(always)]
-            || {
-                for (from, to) in from.iter().zip(to) {
-                    for (half, vector) in
-                        bytemuck::cast::<_, [__m256i; 2]>(*from).into_iter().enumerate()
-                    {
-                        // SAFETY: the token `avx2` proves that the CPU has this instruction. The address is that of an
-                        // aligned half of the cache line `to`, and the caller runs the store fence.
-                        unsafe {
-                            _mm256_stream_si256(to.as_mut_ptr().cast::<__m256i>().add(half), vector)
-                        };
-                    }
-                }
-            },
-        );
+    if InstructionSet::current() >= InstructionSet::Avx2 {
+        // SAFETY: a CPU with AVX2 has AVX, and the caller meets the other conditions.
+        return unsafe { stream_lines_avx(from, to) };
     }
     to.copy_from_slice(from);
+}
+
+/// # Safety
+/// The CPU has AVX, and the conditions of [`stream_lines`] hold.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn stream_lines_avx(from: &[[u8; LINE]], to: &mut [[u8; LINE]]) {
+    use std::arch::x86_64::{__m256i, _mm256_stream_si256};
+
+    for (from, to) in from.iter().zip(to) {
+        for (half, vector) in bytemuck::cast::<_, [__m256i; 2]>(*from).into_iter().enumerate() {
+            // SAFETY: the address is that of an aligned half of the cache line `to`, and the caller runs the fence.
+            unsafe { _mm256_stream_si256(to.as_mut_ptr().cast::<__m256i>().add(half), vector) };
+        }
+    }
 }

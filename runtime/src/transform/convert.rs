@@ -1,12 +1,13 @@
 //! Casts of contiguous slices of elements from one dtype to another.
 
+use std::iter::zip;
+
 use bytemuck::{Pod, cast_slice as reinterpret, cast_slice_mut as reinterpret_mut};
 
-use super::float16;
-use crate::cpu::simd::vectorize;
+use crate::cpu::simd::{float16, vectorize};
 use crate::dtype::{DType, Element, with_element};
 use crate::error::Result;
-use crate::memory::try_resize;
+use crate::memory::{Staging, try_resize};
 
 /// Casts each element of `from` into `to`, which has as many.
 pub(crate) fn convert(from: &[u8], from_dtype: DType, to: &mut [u8], to_dtype: DType) {
@@ -16,12 +17,48 @@ pub(crate) fn convert(from: &[u8], from_dtype: DType, to: &mut [u8], to_dtype: D
         (DType::F16, DType::F32) => float16::widen(reinterpret(from), reinterpret_mut(to)),
         (DType::F32, DType::BF16) => map(from, to, f32_to_bf16_bits),
         (DType::BF16, DType::F32) => map(from, to, |x: u16| u32::from(x) << 16),
+        _ if let Some(between) = intermediate(from_dtype, to_dtype) => {
+            convert_in_two_steps(from, [from_dtype, between, to_dtype], to);
+        }
         _ => with_element!(from_dtype, From => with_element!(to_dtype, To => {
-            // Equal dtypes never get here. The constant condition keeps their loops from being compiled.
-            if const { From::DTYPE as u8 != To::DTYPE as u8 } {
+            // The constant condition keeps loops from being compiled for the pairs that the arms above have taken.
+            if const { From::DTYPE as u8 != To::DTYPE as u8 && intermediate(From::DTYPE, To::DTYPE).is_none() } {
                 map(from, to, From::cast::<To>);
             }
         })),
+    }
+}
+
+/// A dtype through which a cast can go in two steps with the same result as in one. Such a pair of dtypes needs no loop
+/// of its own, which shortens every user's build, and a 16-bit float gets the fast casts to and from `f32`.
+const fn intermediate(from: DType, to: DType) -> Option<DType> {
+    use DType::*;
+    match (from, to) {
+        (F32, _) | (_, F32) | (F64, C128) | (C128, F64) => None,
+        // The first step is exact.
+        (F16 | BF16, _) | (Bool | U8 | I8 | I16, F16 | BF16) => Some(F32),
+        (I32, F16 | BF16) => Some(F64),
+        (Bool | U8 | I8 | I16, Bool | U8 | I8 | I16 | I64 | F64) => Some(I32),
+        // Both steps keep the lowest bits.
+        (I64, U8 | I8 | I16) => Some(I32),
+        // These casts need the imaginary part. The other ones from a complex dtype drop it.
+        (C64 | C128, Bool | C64 | C128) => None,
+        (C64, _) | (_, C64) => Some(F32),
+        (C128, _) | (_, C128) => Some(F64),
+        _ => None,
+    }
+}
+
+/// Casts `from` into `to` through the middle one of three dtypes, in pieces that stay in the L1 cache.
+fn convert_in_two_steps(from: &[u8], [from_dtype, between, to_dtype]: [DType; 3], to: &mut [u8]) {
+    const PIECE: usize = 512;
+    let mut staging = Staging::new(PIECE * between.size());
+    for (from, to) in
+        zip(from.chunks(PIECE * from_dtype.size()), to.chunks_mut(PIECE * to_dtype.size()))
+    {
+        let middle = &mut staging.bytes_mut()[..from.len() / from_dtype.size() * between.size()];
+        convert(from, from_dtype, middle, between);
+        convert(middle, between, to, to_dtype);
     }
 }
 
@@ -100,4 +137,44 @@ fn f32_to_bf16_bits(value: f32) -> u16 {
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
     (if value.is_nan() { bits | QUIET } else { rounded } >> 16) as u16
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dtype::{Scalar, c128};
+
+    /// Each pair of dtypes, whether it has a loop of its own or goes in two steps, against one scalar cast.
+    #[test]
+    fn every_cast_of_a_slice_agrees_with_the_scalar_one() {
+        // These numbers are at and just off the ties of floats with 8, 11 and 24 significant bits, where rounding
+        // twice would differ from rounding once.
+        let integers = (0..63).flat_map(|power| {
+            let ties = [1, 8, 11, 24].map(|bits| (1i64 << power) + (1i64 << power >> bits));
+            ties.into_iter().flat_map(|tie| [tie - 1, tie, tie + 1, -tie - 1])
+        });
+        let mut values: Vec<_> = integers.clone().map(Scalar::Int).collect();
+        let fractions = integers.map(|value| value as f64 / f64::from(1 << 30));
+        values.extend(
+            fractions.chain([-0.0, 1e-300, 1e300, f64::NEG_INFINITY, f64::NAN]).map(Scalar::Float),
+        );
+        values.extend([c128::I, c128::new(-2.5, 3.0), c128::new(0.0, 1e-300)].map(Scalar::Complex));
+
+        for (from_dtype, to_dtype) in
+            DType::ALL.into_iter().flat_map(|from| DType::ALL.map(|to| (from, to)))
+        {
+            with_element!(from_dtype, From => with_element!(to_dtype, To => check::<From, To>(&values)));
+        }
+    }
+
+    fn check<From: Element, To: Element>(values: &[Scalar]) {
+        let from: Vec<From> = values.iter().map(|value| value.to()).collect();
+        let mut to = vec![To::default(); from.len()];
+        cast_slice(&from, &mut to);
+        for (from, to) in zip(from, to) {
+            // As text, NaN equals itself, and the two zeros differ.
+            let (found, expected) = (format!("{to:?}"), format!("{:?}", from.cast::<To>()));
+            assert_eq!(found, expected, "{} {from:?} to {}", From::DTYPE, To::DTYPE);
+        }
+    }
 }

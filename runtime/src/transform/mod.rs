@@ -6,9 +6,9 @@
 
 mod convert;
 mod copy;
-mod float16;
 mod gather;
 mod matrix;
+mod transpose;
 mod view;
 
 pub(crate) use convert::convert;
