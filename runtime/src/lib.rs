@@ -43,6 +43,7 @@ mod scope;
 pub mod shape;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod sort;
 mod tensor;
 mod transform;
 

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::place::Place;
+use crate::sort::sorted_by_key;
 
 /// The most failures of queued work that one value or thread keeps, in case nothing reads them. The earliest are kept.
 const MAX_FAILURES: usize = 512;
@@ -77,7 +78,7 @@ impl Failures {
             Link::FromState(owner) => (1, failure.number, owner.0.as_ptr().addr()),
             Link::State(owner) => (2, failure.number, owner.0.as_ptr().addr()),
         };
-        all.sort_unstable_by_key(key);
+        let mut all = sorted_by_key(&all, key);
         all.dedup_by_key(|it| key(it));
         all.truncate(MAX_FAILURES);
         Self(all)

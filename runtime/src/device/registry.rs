@@ -12,6 +12,7 @@ use super::{Device, Queue, report_failed_writes};
 use crate::error::{Error, Result, in_op};
 use crate::place::{DeviceKind, IntoPlace, Place};
 use crate::process;
+use crate::sort::sorted_by_key;
 
 /// Every back end of the program.
 #[distributed_slice]
@@ -58,8 +59,7 @@ impl Backend {
                 "there is no back end for `{name}`; turn on the feature `{name}` of opwright"
             ))),
             (None, _) => {
-                let mut known: Vec<_> = BACKENDS.iter().map(|other| other.kind.as_str()).collect();
-                known.sort_unstable();
+                let known: Vec<_> = backends_by_name().iter().map(|it| it.kind.as_str()).collect();
                 Err(Error::unsupported(format!(
                     "there is no back end for `{name}`, only for cpu, {}; \
                      link a crate that has one with `use that_crate as _`",
@@ -109,10 +109,12 @@ pub(crate) fn is_plug_in(place: Place) -> bool {
 
 /// Lists the devices that are present, in order of name and index.
 pub fn present() -> Vec<Place> {
-    let mut backends: Vec<_> = BACKENDS.iter().collect();
-    backends.sort_unstable_by_key(|backend| backend.kind.as_str());
     let places = |&Backend { kind, count, .. }| (0..count()).map(move |at| Place::Device(kind, at));
-    backends.into_iter().flat_map(places).collect()
+    backends_by_name().into_iter().flat_map(places).collect()
+}
+
+fn backends_by_name() -> Vec<&'static Backend> {
+    sorted_by_key(&BACKENDS.iter().collect::<Vec<_>>(), |backend| backend.kind.as_str())
 }
 
 /// Whether `place` is a device that runs the formulas of element-wise kernels.

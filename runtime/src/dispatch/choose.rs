@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::kernel::erased::{FromAttr, Kernel, KernelName};
 use crate::kernel::{Tier, not_supplied};
 use crate::place::Place;
+use crate::sort::sorted_by_key;
 use crate::tensor::Kind;
 
 pub(super) fn choose(call: &Call<'_>, policy: Policy) -> Result<Choice> {
@@ -170,21 +171,16 @@ fn no_entry(call: &Call<'_>, params: &[usize]) -> Error {
 
 #[cold]
 fn no_kernel(name: &KernelName, place: Place, dtype: Option<DType>) -> String {
-    let mut keys: Vec<_> = name
-        .kernels(None)
-        .unwrap_or_default()
-        .iter()
-        .map(|kernel| (kernel.place, kernel.dtype))
-        .collect();
-    if keys.is_empty() {
+    let key = |kernel: &&Kernel| (kernel.place, kernel.dtype);
+    let mut kernels = sorted_by_key(name.kernels(None).unwrap_or_default(), key);
+    if kernels.is_empty() {
         return not_supplied(&format!("kernel `{name}`"), "#[kernel]");
     }
-    keys.sort_unstable();
-    keys.dedup();
+    kernels.dedup_by_key(|kernel| key(kernel));
     let dtype_name = |dtype: Option<DType>| dtype.map_or("any dtype", DType::name);
-    let existing = keys.chunk_by(|a, b| a.0 == b.0).map(|keys| {
-        let dtypes: Vec<_> = keys.iter().map(|key| dtype_name(key.1)).collect();
-        format!("{} on {}", dtypes.join(", "), keys[0].0)
+    let existing = kernels.chunk_by(|a, b| a.place == b.place).map(|kernels| {
+        let dtypes: Vec<_> = kernels.iter().map(|kernel| dtype_name(kernel.dtype)).collect();
+        format!("{} on {}", dtypes.join(", "), kernels[0].place)
     });
     let existing = existing.collect::<Vec<_>>().join("; ");
     format!("no kernel for {} on {place}; there are kernels for {existing}", dtype_name(dtype))

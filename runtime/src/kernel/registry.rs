@@ -21,6 +21,7 @@ use crate::math::Formula;
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::Layout;
+use crate::sort::sorted_by_key;
 use crate::tensor::Tensor;
 
 /// Every kernel, shape rule and function that the attribute macros have registered, in any crate of the program.
@@ -153,9 +154,9 @@ impl KernelName {
             Registration::Kernels(name, kernels) if ptr::eq(name, self) => Some(kernels),
             _ => None,
         });
-        let mut all: Vec<_> = registered.flatten().collect();
+        let all: Vec<_> = registered.flatten().collect();
         // Ties are broken by where the kernels are defined, so that the linker's order never decides.
-        all.sort_by_key(|kernel| (Reverse(kernel.tier), kernel.dtype.is_none(), kernel.origin));
+        let all = sorted_by_key(&all, |it| (Reverse(it.tier), it.dtype.is_none(), it.origin));
 
         for (index, kernel) in all.iter().enumerate() {
             if let Some(other) = all[..index].iter().find(|other| other.key() == kernel.key()) {

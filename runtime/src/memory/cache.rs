@@ -1,7 +1,7 @@
 //! Freed blocks, kept for the next request of their size class. On a large tensor fresh pages cost
 //! more than filling them, and a device's allocation costs more than most kernels.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 /// What an [`Allocator`](super::Allocator) holds and has done. CPU tensors of up to 64 bytes are
 /// stored inside their holder, and are not counted.
@@ -28,8 +28,9 @@ pub(super) fn size_class(bytes: usize, unit: usize) -> Option<usize> {
 }
 
 pub(super) struct Cache<B> {
-    /// For each block size, the freed blocks, oldest first. Each has the value of `releases` when it was freed.
-    free: BTreeMap<usize, VecDeque<(u64, B)>>,
+    /// Each block size that has been freed, in rising order, with its cached blocks, oldest first. Each block has the
+    /// value of `releases` when it was freed. [`size_class`] gives only a few hundred sizes.
+    free: Vec<(usize, VecDeque<(u64, B)>)>,
     releases: u64,
     pub(super) limit: usize,
     pub(super) statistics: Statistics,
@@ -37,14 +38,15 @@ pub(super) struct Cache<B> {
 
 impl<B> Cache<B> {
     pub(super) fn new(limit: usize) -> Self {
-        Self { free: BTreeMap::new(), releases: 0, limit, statistics: Statistics::default() }
+        Self { free: Vec::new(), releases: 0, limit, statistics: Statistics::default() }
     }
 
     /// Takes a cached block of `size` that `suits` accepts. Only a few are tried, as a busy stream may still use many:
     /// the newest, which are likeliest to be in the CPU's cache, and the oldest, which are likeliest to be idle.
     pub(super) fn take(&mut self, size: usize, suits: impl Fn(&B) -> bool) -> Option<B> {
         const TRIES: usize = 4;
-        let blocks = self.free.get_mut(&size)?;
+        let class = self.class_of(size).ok()?;
+        let (_, blocks) = &mut self.free[class];
         let newest = blocks.len().saturating_sub(TRIES);
         let mut tried = (newest..blocks.len()).rev().chain(0..newest.min(TRIES));
         let index = tried.find(|&index| suits(&blocks[index].1))?;
@@ -70,7 +72,11 @@ impl<B> Cache<B> {
         self.shrink_to(self.limit.saturating_sub(size), idle);
         self.releases += 1;
         self.statistics.cached_bytes += size;
-        self.free.entry(size).or_default().push_back((self.releases, block));
+        let class = self.class_of(size).unwrap_or_else(|class| {
+            self.free.insert(class, (size, VecDeque::new()));
+            class
+        });
+        self.free[class].1.push_back((self.releases, block));
     }
 
     pub(super) fn set_limit(&mut self, bytes: usize, idle: impl Fn(&B) -> bool) {
@@ -87,13 +93,18 @@ impl<B> Cache<B> {
                 return;
             };
             blocks.pop_front();
-            self.statistics.cached_bytes -= size;
+            self.statistics.cached_bytes -= *size;
         }
     }
 
     pub(super) fn drain(&mut self) -> Vec<B> {
         self.statistics.cached_bytes = 0;
-        std::mem::take(&mut self.free).into_values().flatten().map(|(_, block)| block).collect()
+        self.free.drain(..).flat_map(|(_, blocks)| blocks).map(|(_, block)| block).collect()
+    }
+
+    /// The index of `size` in `free`, or as the error, the index at which it belongs.
+    fn class_of(&self, size: usize) -> Result<usize, usize> {
+        self.free.binary_search_by_key(&size, |&(size, _)| size)
     }
 
     fn count_live(&mut self, size: usize) {

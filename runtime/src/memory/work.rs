@@ -87,6 +87,12 @@ impl Work {
 
     /// Queues the work, by calling `enqueue` to hand it to the device.
     pub(crate) fn submit(self, enqueue: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let mut enqueue = Some(enqueue);
+        self.submit_erased(&mut |work| enqueue.take().map_or(Ok(()), |enqueue| enqueue(work)))
+    }
+
+    /// The body of [`Work::submit`], which is not generic so that it is compiled once. It calls `enqueue` at most once.
+    fn submit_erased(self, enqueue: &mut dyn FnMut(&Self) -> Result<()>) -> Result<()> {
         self.queue.device.check_process()?;
         self.queue.lost.get().cloned().map_or(Ok(()), Err)?;
         match with_sequencer(|sequencer| sequencer.queue()) {

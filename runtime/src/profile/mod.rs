@@ -14,6 +14,7 @@ pub(crate) mod timeline;
 mod trace;
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,7 @@ use crate::error::Result;
 use crate::intercept::{self, Interceptor, NextCall, Role};
 use crate::kernel::erased::Groups;
 use crate::place::Place;
+use crate::sort::sorted_by_key;
 use crate::tensor::Tensor;
 
 /// The timings, conversions of arguments and fallbacks to the CPU of the calls made inside one [`record`].
@@ -71,8 +73,7 @@ impl Profile {
             let is_its = |total: &&mut OpTime| matches!(work.label, Label::Kernel(op) if (op, work.place) == (total.op, total.place));
             totals.iter_mut().filter(is_its).for_each(|total| total.device += work.duration);
         }
-        totals.sort_by_key(|total| std::cmp::Reverse(total.host + total.device));
-        totals
+        sorted_by_key(&totals, |total| Reverse(total.host + total.device))
     }
 }
 
@@ -101,7 +102,7 @@ pub fn record<R>(body: impl FnOnce() -> R) -> (R, Profile) {
     let profiler = Rc::new(Profiler { profile: profile.into(), queued: RefCell::default() });
     let result = intercept::scope_as(Role::Profiler, profiler.clone(), body);
     let profiler = Rc::into_inner(profiler).expect("the scope has ended");
-    let queued = timeline::intervals(profiler.queued.take());
+    let queued = timeline::intervals(&profiler.queued.take());
     (result, Profile { queued, ..profiler.profile.into_inner() })
 }
 

@@ -1,12 +1,11 @@
 //! A profile as text.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::fmt;
-use std::iter::zip;
 use std::time::Duration;
 
 use super::Profile;
+use crate::sort::{sorted_by, sorted_by_key};
 
 /// Prints up to three tables: the ops' times, the conversions of arguments, and the fallbacks to the CPU. Equal rows
 /// are merged and counted.
@@ -24,53 +23,71 @@ impl Profile {
         let rows = self.ops().into_iter().map(|time| {
             let (op, place, calls) =
                 (time.op.into(), time.place.to_string(), time.calls.to_string());
-            [op, place, calls, milliseconds(time.host), milliseconds(time.device)]
+            vec![op, place, calls, milliseconds(time.host), milliseconds(time.device)]
         });
-        table(["op", "place", ">calls", ">host ms", ">device ms"], rows)
+        table(&["op", "place", ">calls", ">host ms", ">device ms"], rows.collect())
     }
 
     fn conversion_table(&self) -> Option<String> {
-        let mut totals = BTreeMap::<_, (usize, usize)>::new();
-        for conversion in &self.conversions {
-            let row = (conversion.op, conversion.argument, conversion.reason());
-            let total = totals.entry(row).or_default();
-            *total = (total.0 + 1, total.1.saturating_add(conversion.bytes));
-        }
-        let mut totals: Vec<_> = totals.into_iter().collect();
-        totals.sort_by_key(|&(_, (_, bytes))| Reverse(bytes));
-        let rows = totals.into_iter().map(|((op, argument, reason), (copies, bytes))| {
-            [op.into(), argument.into(), copies.to_string(), bytes.to_string(), reason]
+        let conversions = self.conversions.iter();
+        let totals =
+            totals(conversions.map(|it| ((it.op, it.argument, it.reason()), it.bytes)).collect());
+        let rows = sorted_by_key(&totals, |total| Reverse(total.bytes)).into_iter();
+        let rows = rows.map(|Total { key: (op, argument, reason), count, bytes }| {
+            vec![op.into(), argument.into(), count.to_string(), bytes.to_string(), reason]
         });
-        table(["converted for", "argument", ">copies", ">bytes", "reason"], rows)
+        table(&["converted for", "argument", ">copies", ">bytes", "reason"], rows.collect())
     }
 
     fn fallback_table(&self) -> Option<String> {
-        let mut totals = BTreeMap::<_, usize>::new();
-        for fallback in &self.fallbacks {
-            *totals.entry((fallback.op, fallback.reason())).or_default() += 1;
-        }
-        let rows =
-            totals.into_iter().map(|((op, reason), calls)| [op.into(), calls.to_string(), reason]);
-        table(["fell back", ">calls", "reason"], rows)
+        let totals =
+            totals(self.fallbacks.iter().map(|it| ((it.op, "", it.reason()), 0)).collect());
+        let rows = totals.into_iter();
+        let rows = rows.map(|Total { key: (op, _, reason), count, .. }| {
+            vec![op.into(), count.to_string(), reason]
+        });
+        table(&["fell back", ">calls", "reason"], rows.collect())
     }
 }
 
-/// Lays out a table, or gives `None` if it has no rows. A heading that starts with `>` aligns its column to the right.
-fn table<const N: usize>(
-    headings: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> Option<String> {
-    let mut rows: Vec<_> = rows.collect();
-    rows.first()?;
-    rows.insert(0, headings.map(|heading| heading.trim_start_matches('>').to_owned()));
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells = zip(row, zip(headings, widths)).map(|(cell, (heading, width))| {
-            let is_right = heading.starts_with('>');
-            if is_right { format!("{cell:>width$}") } else { format!("{cell:width$}") }
-        });
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+/// What makes two conversions or fallbacks share a row: the op, the argument if there is one, and the reason.
+type Key = (&'static str, &'static str, String);
+
+/// How many conversions or fallbacks have one key, and how many bytes they copied.
+#[derive(Clone)]
+struct Total {
+    key: Key,
+    count: usize,
+    bytes: usize,
+}
+
+/// Adds up the `records`, each a key and a number of bytes, that have equal keys. The totals are sorted by key.
+fn totals(records: Vec<(Key, usize)>) -> Vec<Total> {
+    let total = |equal: &[(Key, usize)]| Total {
+        key: equal[0].0.clone(),
+        count: equal.len(),
+        bytes: equal.iter().fold(0, |sum, (_, bytes)| sum.saturating_add(*bytes)),
     };
-    Some(rows.iter().map(line).collect::<Vec<_>>().join("\n"))
+    sorted_by(&records, |a, b| a.0.cmp(&b.0)).chunk_by(|a, b| a.0 == b.0).map(total).collect()
+}
+
+/// Lays out a table, or gives `None` if it has no rows. A heading that starts with `>` aligns its column to the right.
+fn table(headings: &[&str], mut rows: Vec<Vec<String>>) -> Option<String> {
+    rows.first()?;
+    rows.insert(
+        0,
+        headings.iter().map(|heading| heading.trim_start_matches('>').to_owned()).collect(),
+    );
+    for (column, heading) in headings.iter().enumerate() {
+        let width = rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+        for cell in rows.iter_mut().map(|row| &mut row[column]) {
+            *cell = if heading.starts_with('>') {
+                format!("{cell:>width$}")
+            } else {
+                format!("{cell:width$}")
+            };
+        }
+    }
+    let lines: Vec<_> = rows.iter().map(|row| row.join("  ").trim_end().to_owned()).collect();
+    Some(lines.join("\n"))
 }

@@ -8,6 +8,7 @@ use crate::device::{Native, Queue};
 use crate::error::Result;
 use crate::intercept;
 use crate::place::Place;
+use crate::sort::sorted_by_key;
 
 /// What a profile shows a piece of queued work as: a kernel, by its op's name, or a copy.
 #[derive(Clone, Copy, Debug)]
@@ -36,8 +37,8 @@ pub(super) struct TimedWork {
 }
 
 /// Waits for each piece of `work`, and returns when it ran on its device. The work of a failed device is left out.
-pub(super) fn intervals(mut work: Vec<Rc<TimedWork>>) -> Vec<Interval> {
-    work.sort_by_key(|it| std::ptr::from_ref(it.queue));
+pub(super) fn intervals(work: &[Rc<TimedWork>]) -> Vec<Interval> {
+    let work = sorted_by_key(work, |it| std::ptr::from_ref(it.queue));
     let by_queue = work.chunk_by(|a, b| a.queue == b.queue);
     by_queue.flat_map(|work| intervals_of_queue(work).unwrap_or_default()).collect()
 }
@@ -64,21 +65,21 @@ fn intervals_of_queue(all_work: &[Rc<TimedWork>]) -> Result<Vec<Interval>> {
 }
 
 /// Runs `enqueue`, and times what it puts on `queue` if this thread is being profiled.
-pub(crate) fn timed<R>(
+pub(crate) fn timed(
     queue: &'static Queue,
     label: Label,
-    enqueue: impl FnOnce() -> Result<R>,
-) -> Result<R> {
+    enqueue: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let profilers = intercept::each::<Profiler>();
     if profilers.is_empty() {
         return enqueue();
     }
     let start = queue.event_now()?;
-    let result = enqueue()?;
+    enqueue()?;
     // The work is queued, so the call has succeeded whether or not it can be timed.
     if let Ok(end) = queue.event_now() {
         let work = Rc::new(TimedWork { label, queue, start, end });
         profilers.iter().for_each(|it| it.queued.borrow_mut().push(Rc::clone(&work)));
     }
-    Ok(result)
+    Ok(())
 }

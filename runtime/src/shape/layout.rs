@@ -9,6 +9,7 @@ use std::fmt;
 use smallvec::smallvec;
 
 use super::{Dims, Strides};
+use crate::sort::sorted_indices;
 
 /// An order of axes in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -98,9 +99,8 @@ pub(crate) fn is_packed(
 
 /// The axes from the largest stride to the smallest.
 pub fn memory_order(strides: &[isize]) -> Dims {
-    let mut order: Dims = (0..strides.len()).collect();
-    order.sort_by_key(|&axis| Reverse(strides[axis].unsigned_abs()));
-    order
+    let step = |axis: usize| strides[axis].unsigned_abs();
+    sorted_indices(strides.len(), &|a, b| step(b).cmp(&step(a)))
 }
 
 /// Whether the tensor is a broadcast view: some axis longer than 1 has stride 0, and so repeats its elements.
