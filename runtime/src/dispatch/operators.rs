@@ -6,7 +6,7 @@ use std::ops::{Add, Div, Mul, Sub};
 use linkme::distributed_slice;
 
 use super::policy::Policy;
-use crate::dtype::{DType, Element, Family, Scalar, c128, with_element};
+use crate::dtype::{DType, Family, Scalar, c128};
 use crate::error::{Error, Result};
 use crate::intercept::{self, Role};
 use crate::place::Place;
@@ -27,8 +27,8 @@ pub struct Operators {
     pub abs: UnaryOp,
     /// `~x`.
     pub not: UnaryOp,
-    /// The op of each [`Operator`], in the order of the variants, with its in-place form if it has one.
-    pub binary: [(BinaryOp, Option<BinaryOp>); Operator::Xor as usize + 1],
+    /// Gives the op of an [`Operator`], with its in-place form if it has one.
+    pub binary: fn(Operator) -> (BinaryOp, Option<BinaryOp>),
 }
 
 /// Where the standard ops register the functions behind the operators. With no entry, or several, operators fail.
@@ -122,7 +122,7 @@ impl Operator {
 
     #[inline]
     fn ops(self) -> Result<(BinaryOp, Option<BinaryOp>)> {
-        Ok(Operators::get()?.binary[self as usize])
+        Ok((Operators::get()?.binary)(self))
     }
 
     /// Whether the operator is one of the six comparisons.
@@ -195,7 +195,7 @@ fn takes_numbers_by_value(tensor: &Tensor) -> bool {
 /// Whether `dtype` holds `number` without wrapping it, or rounding it to zero or to infinity.
 fn is_in_range(number: Scalar, dtype: DType) -> bool {
     let class = |it: Scalar| (it.to::<bool>(), it.to::<c128>().is_finite());
-    match with_element!(dtype, T => T::from_scalar(number).to_scalar()) {
+    match number.rounded_to(dtype) {
         Scalar::Int(held) => held == number.to::<i64>(),
         held => class(held) == class(number),
     }

@@ -24,6 +24,11 @@ impl Scalar {
         T::from_element(T::Element::from_scalar(self))
     }
 
+    /// The value that an element of `dtype` holds after this one is cast to it.
+    pub(crate) fn rounded_to(self, dtype: DType) -> Self {
+        with_element!(dtype, T => self.to::<T>().to_scalar())
+    }
+
     /// The bytes of the value as an element of `dtype`, followed by zeros. It suits the parameter of a device's kernel.
     pub fn to_bytes(self, dtype: DType) -> [u8; 16] {
         let mut bytes = [0; 16];

@@ -1,7 +1,7 @@
 //! Arithmetic on broadcast tensors, and the operators that stand for it.
 
 use opwright::Family;
-use opwright::dispatch::{BinaryOp, OPERATORS, Operators};
+use opwright::dispatch::{BinaryOp, OPERATORS, Operator, Operators};
 use opwright::generated::linkme;
 use opwright::ops::{self, logical_and, logical_or, logical_xor};
 use opwright::prelude::*;
@@ -12,23 +12,29 @@ static STANDARD: Operators = Operators {
     neg: ops::neg,
     abs: ops::abs,
     not: |x| check_mask("x", x).and_then(|()| ops::logical_not(x)),
-    binary: [
-        (ops::add, Some(ops::add_)),
-        (ops::subtract, Some(ops::subtract_)),
-        (ops::multiply, Some(ops::multiply_)),
-        (ops::divide, Some(ops::divide_)),
-        (ops::pow, Some(ops::pow_)),
-        (ops::matmul, None),
-        (ops::equal, None),
-        (ops::not_equal, None),
-        (ops::less_than, None),
-        (ops::less_equal, None),
-        (ops::greater_than, None),
-        (ops::greater_equal, None),
-        (|x, y| combine(logical_and, x, y), Some(|x, y| combine_into(logical_and, x, y))),
-        (|x, y| combine(logical_or, x, y), Some(|x, y| combine_into(logical_or, x, y))),
-        (|x, y| combine(logical_xor, x, y), Some(|x, y| combine_into(logical_xor, x, y))),
-    ],
+    binary: |operator| match operator {
+        Operator::Add => (ops::add, Some(ops::add_)),
+        Operator::Sub => (ops::subtract, Some(ops::subtract_)),
+        Operator::Mul => (ops::multiply, Some(ops::multiply_)),
+        Operator::Div => (ops::divide, Some(ops::divide_)),
+        Operator::Pow => (ops::pow, Some(ops::pow_)),
+        Operator::MatMul => (ops::matmul, None),
+        Operator::Eq => (ops::equal, None),
+        Operator::Ne => (ops::not_equal, None),
+        Operator::Lt => (ops::less_than, None),
+        Operator::Le => (ops::less_equal, None),
+        Operator::Gt => (ops::greater_than, None),
+        Operator::Ge => (ops::greater_equal, None),
+        Operator::And => {
+            (|x, y| combine(logical_and, x, y), Some(|x, y| combine_into(logical_and, x, y)))
+        }
+        Operator::Or => {
+            (|x, y| combine(logical_or, x, y), Some(|x, y| combine_into(logical_or, x, y)))
+        }
+        Operator::Xor => {
+            (|x, y| combine(logical_xor, x, y), Some(|x, y| combine_into(logical_xor, x, y)))
+        }
+    },
 };
 
 /// Python applies `& | ^ ~` to the bits of an integer, so the logical ops stand for them only on bools.
