@@ -10,14 +10,11 @@ use std::rc::Rc;
 use super::call::Call;
 use super::policy::Policy;
 use super::resolve::Resolved;
-use super::signature::{self, Signature};
+use super::signature::{self, MOST_TENSORS, Signature};
 use crate::error::Result;
 
 const SETS: usize = 512;
 const ENTRIES_PER_SET: usize = 4;
-
-/// A call on more tensors than this, inputs and outputs together, is not kept. That bounds the size of an entry.
-const MOST_TENSORS: usize = 32;
 
 struct Entry {
     signature: Box<[u64]>,
@@ -38,7 +35,7 @@ thread_local! {
 impl Call<'_> {
     /// The call's `Resolved` under this thread's policy: from the cache, or else computed now and cached.
     pub(crate) fn resolve(&self) -> Result<Rc<Resolved>> {
-        self.find_resolved().map_or_else(|| resolve_and_keep(self, Policy::current_bits()), Ok)
+        self.find_resolved().map_or_else(|| resolve_and_keep(self), Ok)
     }
 
     /// The cached `Resolved` of an earlier call with the same signature, if there is one and it is still valid.
@@ -61,7 +58,9 @@ impl Call<'_> {
 }
 
 #[cold]
-fn resolve_and_keep(call: &Call<'_>, policy: u8) -> Result<Rc<Resolved>> {
+fn resolve_and_keep(call: &Call<'_>) -> Result<Rc<Resolved>> {
+    // The policy is read once, since another thread may change the default between resolving and keeping.
+    let policy = Policy::current_bits();
     let resolved = Rc::new(Resolved::new(call, Policy::from_bits(policy))?);
     if call.all_tensors().count() + resolved.outputs.len() > MOST_TENSORS {
         return Ok(resolved);

@@ -183,7 +183,7 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    pub(super) fn all_tensors(&self) -> impl Iterator<Item = &'a Tensor> + Clone + use<'a> {
+    pub(crate) fn all_tensors(&self) -> impl Iterator<Item = &'a Tensor> + Clone + use<'a> {
         self.inputs.iter().flat_map(|input| input.tensors.items()).copied()
     }
 

@@ -50,7 +50,7 @@ pub(super) fn destinations(
     call: &Call<'_>,
     choice: &Choice,
     metas: Groups<Meta>,
-) -> Result<Groups<Destination>> {
+) -> Result<Vec<Group<Destination>>> {
     let kernel = choice.kernel;
     let of_output = |(output, metas): (usize, Group<Meta>)| {
         let Some(input) = call.op.reused_input(output) else {

@@ -4,7 +4,7 @@
 //! gather [`Operands`] in their own way, and hand them over.
 
 use std::iter::zip;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::choice::Choice;
 use super::op::Op;
 use crate::device::{Context, Elements, Job};
-use crate::dtype::{DType, Element, Scalar, with_element};
+use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result, catching_panics};
 use crate::kernel::chain::Chain;
 use crate::kernel::elementwise::Walk;
@@ -137,17 +137,18 @@ impl Executable {
     ) -> Result<Self> {
         let reads = inputs.iter().flat_map(Group::items).flat_map(Parts::all);
         let reads = reads.filter(|it| !matches!(it.storage, Storage::Constant(_)));
-        let reads = reads.map(|it| (it.storage != Storage::Output).then_some(&it.geometry));
+        let reads: Vec<_> =
+            reads.map(|it| (it.storage != Storage::Output).then_some(&it.geometry)).collect();
         let writes: Vec<_> = outputs.iter().flat_map(Group::items).map(|it| &it.geometry).collect();
         let shape = if code.is_none() || !choice.kernel.is_elementwise() {
             LaunchShape::Whole
         } else if choice.runs_as_formula() {
-            let all = reads.map(|it| it.unwrap_or(writes[0])).chain(writes.iter().copied());
+            let all = reads.iter().map(|it| it.unwrap_or(writes[0])).chain(writes.iter().copied());
             let dims = writes[0].meta.dims();
             let strides = all.map(|it| broadcast_strides(it.meta.dims(), &it.strides, dims));
             LaunchShape::Formula(strides.collect::<Result<_>>()?, Mutex::default())
         } else {
-            LaunchShape::Strips(Walk::new(reads, &writes)?)
+            LaunchShape::Strips(Walk::new(&reads, &writes)?)
         };
         Ok(Self { name, choice, code, inputs, outputs, shape })
     }
@@ -317,8 +318,7 @@ impl Executable {
         for ((constant, bytes), (geometry, dtype)) in
             zip(zip(&mut formula.constants[first..], reads), inputs)
         {
-            let value = geometry.view(bytes).first();
-            constant.0 = with_element!(dtype, T => value.to::<T>().to_scalar());
+            constant.0 = geometry.view(bytes).first().rounded_to(dtype);
         }
     }
 
@@ -362,7 +362,8 @@ impl Executable {
         let attrs: Vec<_> = attrs.iter().map(|attr| attr.to_static()).collect();
         // An output that the kernel sizes is allocated on the CPU, and delivery then moves it to the device.
         let mut results: Vec<_> = operands.unallocated.iter().map(|it| it.on_cpu()).collect();
-        let (sender, receiver) = mpsc::channel();
+        let finished = Arc::new(Mutex::new(None));
+        let finished_in_job = Arc::clone(&finished);
         let [reads, writes] = [operands.tracked_reads, operands.tracked_writes]
             .map(|tensors| tensors.iter().map(|tensor| tensor.elements().span).collect());
         let job = Job::new(work.reporter(), reads, writes, move |reads, writes| {
@@ -374,13 +375,15 @@ impl Executable {
                 lists.unallocated.extend(&mut results);
                 executable.call(lists.operands(), &attrs.iter().collect::<Few<_>>(), None)
             });
-            let _ = sender.send(outcome.clone().map(|()| results));
+            *finished_in_job.lock() = Some(outcome.clone().map(|()| results));
             outcome
         });
-        work.submit(|work| work.device().driver.launch(work.stream(), job))?;
+        let (driver, stream) = (&work.device().driver, work.stream());
+        work.submit(|_| driver.launch(stream, job))?;
         if waits {
-            let results =
-                receiver.recv().map_err(|_| Error::faulty("the device dropped the kernel"));
+            driver.synchronize(&*driver.record(stream)?)?;
+            let results = finished.lock().take();
+            let results = results.ok_or_else(|| Error::faulty("the device dropped the kernel"));
             zip(operands.unallocated, results??).for_each(|(slot, result)| **slot = result);
         }
         Ok(())

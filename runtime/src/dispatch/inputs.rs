@@ -14,8 +14,15 @@ use crate::place::Place;
 use crate::profile::Conversion;
 use crate::tensor::{Geometry, Parts, Tensor};
 
-/// The plans of a kernel's inputs: by parameter, by tensor in a list, and by part (indices, values) of a sparse one.
-pub(super) type Inputs = Vec<Group<Parts<InputPlan>>>;
+/// How the inputs of a call reach its kernel.
+pub(super) struct Inputs {
+    /// The plan of each dense tensor, in the order of the kernel's parameters.
+    pub(super) plans: Vec<InputPlan>,
+    /// Indices into `plans`: by parameter, by tensor in a list, and by part (indices, values) of a sparse tensor.
+    by_parameter: Vec<Group<Parts<usize>>>,
+    /// A description of each copy that the plans make, for the profiler.
+    pub(super) conversions: Vec<Conversion>,
+}
 
 /// How one dense tensor of the call, or one part of a sparse one, reaches the kernel.
 #[derive(Clone)]
@@ -43,22 +50,38 @@ pub(super) enum Preparation {
     Overwritten,
 }
 
-/// Plans how each input reaches the kernel. Each copy that this needs is described in `conversions`, for the profiler.
-pub(super) fn plan_inputs(
-    call: &Call<'_>,
-    choice: &Choice,
-    conversions: &mut Vec<Conversion>,
-) -> Result<Inputs> {
-    let mut plan = |position: Position, requirement: Requirement| {
-        let (tensor, flag) = (call.at(position), call.inputs[position.input].flag);
+impl Inputs {
+    /// Plans how each input of `call` reaches the kernel of `choice`.
+    pub(super) fn plan(call: &Call<'_>, choice: &Choice) -> Result<Self> {
+        let mut inputs =
+            Self { plans: Vec::new(), by_parameter: Vec::new(), conversions: Vec::new() };
+        for (input, &requirement) in zip(call.op.kernel_inputs(), choice.kernel.inputs) {
+            let items = call.inputs[input].tensors.indices();
+            let group = items
+                .try_map(|item| inputs.add(call, choice, Position { input, item }, requirement));
+            inputs.by_parameter.push(group.map_err(call.blame(input))?);
+        }
+        Ok(inputs)
+    }
+
+    /// Adds a plan for each dense part of the call's tensor at `position`, and returns their indices.
+    fn add(
+        &mut self,
+        call: &Call<'_>,
+        choice: &Choice,
+        position: Position,
+        requirement: Requirement,
+    ) -> Result<Parts<usize>> {
+        let (tensor, first) = (call.at(position), self.plans.len());
         if requirement.form == Form::NoData {
             let (preparation, geometry) =
                 (Preparation::MetaOnly, Geometry::of_meta(tensor.meta().clone()));
-            return Ok(Parts::Dense(InputPlan { position, part: 0, preparation, geometry }));
+            self.plans.push(InputPlan { position, part: 0, preparation, geometry });
+            return Ok(Parts::Dense(first));
         }
-        let mut parts = 0..;
+        let flag = call.inputs[position.input].flag;
         let needed = InputConversion::of_parts(tensor, requirement, flag, choice)?;
-        needed.try_map(|&(tensor, conversion)| {
+        for (part, &(tensor, conversion)) in needed.all().iter().enumerate() {
             let holder = tensor.readable()?;
             let (preparation, geometry) = match conversion {
                 None if holder.is_on_cpu() => (Preparation::BorrowCpu, Geometry::of(tensor)),
@@ -70,26 +93,36 @@ pub(super) fn plan_inputs(
                 }
                 Some(conversion) => {
                     let argument = call.op.input_name(position.input);
-                    conversions.push(conversion.describe(call.op.name, argument, tensor, choice));
+                    self.conversions.push(conversion.describe(
+                        call.op.name,
+                        argument,
+                        tensor,
+                        choice,
+                    ));
                     let meta = tensor.meta().with_dtype(conversion.dtype)?;
                     let geometry = Geometry::packed(meta, conversion.strides(tensor));
                     (Preparation::Convert(conversion), geometry)
                 }
             };
-            Ok(InputPlan { position, part: parts.next().unwrap_or(0), preparation, geometry })
-        })
-    };
-    let plan_group = |(input, &requirement): (usize, &Requirement)| {
-        let positions = call.inputs[input].tensors.indices().map(|item| Position { input, item });
-        positions.try_map(|position| plan(position, requirement)).map_err(call.blame(input))
-    };
-    zip(call.op.kernel_inputs(), choice.kernel.inputs).map(plan_group).collect()
-}
+            self.plans.push(InputPlan { position, part, preparation, geometry });
+        }
+        let mut indices = first..;
+        Ok(needed.map(|_| indices.next().unwrap_or(first)))
+    }
 
-/// The plans of the inputs that are locked for reading: all but the meta-only ones and those overwritten in place.
-pub(super) fn reads(inputs: &Inputs) -> impl Iterator<Item = &InputPlan> + Clone {
-    let plans = inputs.iter().flat_map(Group::items).flat_map(Parts::all);
-    plans.filter(|it| !matches!(it.preparation, Preparation::MetaOnly | Preparation::Overwritten))
+    /// The plans of the inputs that are locked for reading: all but the meta-only ones and those overwritten in place.
+    pub(super) fn reads(&self) -> impl Iterator<Item = &InputPlan> + Clone {
+        let plans = self.plans.iter();
+        plans.filter(|it| {
+            !matches!(it.preparation, Preparation::MetaOnly | Preparation::Overwritten)
+        })
+    }
+
+    /// The geometry and storage in which the kernel gets each input, grouped by its parameters.
+    pub(super) fn operands(&self) -> Vec<Group<Parts<Operand>>> {
+        let operands = |parts: &Parts<usize>| parts.map(|&index| self.plans[index].operand());
+        self.by_parameter.iter().map(|group| group.as_ref().map(operands)).collect()
+    }
 }
 
 impl InputPlan {
@@ -116,7 +149,7 @@ impl InputPlan {
             && self.tensor(call).has_elements_of(target)
     }
 
-    pub(super) fn operand(&self) -> Operand {
+    fn operand(&self) -> Operand {
         let storage = match self.preparation {
             Preparation::MetaOnly => Storage::None,
             Preparation::BorrowCpu => Storage::Host,

@@ -9,6 +9,7 @@
 //! Everything that can refuse a call comes before the first write, so a refused call changes
 //! nothing. The runtime knows no op: a generated [`Op`] tells it all that it needs.
 
+#[cfg(feature = "distributed")]
 mod accumulate;
 mod backward;
 mod bind;
@@ -33,6 +34,7 @@ mod run;
 mod sharding;
 mod signature;
 
+#[cfg(feature = "distributed")]
 pub(crate) use accumulate::accumulate;
 pub use backward::{Backward, DERIVATIVES, Derivative, Saved, SavedArgument};
 pub(crate) use cache::forget_resolved_calls;

@@ -10,15 +10,15 @@ use super::call::{Call, Position};
 use super::choice::Choice;
 use super::destination::{Destination, OutputAlias};
 use super::executable::{Operand, Storage};
-use super::inputs::{Inputs, Preparation, reads};
+use super::inputs::{Inputs, Preparation};
 use crate::error::Result;
-use crate::kernel::erased::{Form, Group, Groups, Requirement};
+use crate::kernel::erased::{Form, Group, Requirement};
 use crate::memory::{Access, Holder};
 use crate::place::Place;
 use crate::shape::{
     INLINE_RANK, Layout, Strides, is_expanded, is_packed, memory_order, strides_without_gaps,
 };
-use crate::tensor::{Geometry, Kind, Parts, Tensor};
+use crate::tensor::{Geometry, Kind, Tensor};
 
 /// Where the kernel writes one output tensor, and where the result goes from there.
 #[derive(Clone)]
@@ -38,28 +38,27 @@ pub(crate) struct OutputPlan {
 pub(super) fn plan_outputs(
     call: &Call<'_>,
     choice: &Choice,
-    destinations: Groups<Destination>,
+    destinations: Vec<Group<Destination>>,
     inputs: &mut Inputs,
 ) -> Vec<Group<OutputPlan>> {
-    let all = || {
-        let groups = zip(choice.kernel.outputs, &destinations);
-        groups
-            .flat_map(|(&requirement, group)| group.items().iter().map(move |it| (requirement, it)))
-    };
-    let sharing = Sharing::of(call, inputs, all().map(|it| it.1));
-    let could_be_direct: Vec<_> = all()
-        .map(|(requirement, it)| {
+    let mut all = Vec::new();
+    for (&requirement, group) in zip(choice.kernel.outputs, &destinations) {
+        all.extend(group.items().iter().map(|destination| (requirement, destination)));
+    }
+    let sharing = Sharing::of(call, inputs, all.iter().map(|it| it.1));
+    let could_be_direct: Vec<_> = (all.iter())
+        .map(|&(requirement, it)| {
             can_write_directly(call, choice, requirement, it, inputs, &sharing)
         })
         .collect();
 
     // A refused or failed call must change no target. Copying a result to or on a device can fail, and could not undo a
     // direct write. So targets are written directly only if all is on the CPU, or no output needs such a copy.
-    let mut targets = all().filter_map(|(_, it)| it.alias.target());
+    let mut targets = all.iter().filter_map(|(_, it)| it.alias.target());
     let is_all_on_cpu = choice.home == Place::Cpu
         && targets.all(|position| call.at(position).location() == Some(Place::Cpu));
     let needs_no_delivery = choice.home == choice.workplace()
-        && zip(all(), &could_be_direct).all(|((requirement, it), &is_direct)| {
+        && zip(&all, &could_be_direct).all(|((requirement, it), &is_direct)| {
             if it.alias.target().is_some() { is_direct } else { requirement.form != Form::Unsized }
         });
 
@@ -99,7 +98,7 @@ impl Sharing {
     ) -> Self {
         // The tensor that an output overwrites is also the one that an `InOut` output starts from, so count it once.
         let reused = destinations.filter_map(|it| it.alias.target().or(it.start));
-        let tensors = reads(inputs).map(|it| it.tensor(call));
+        let tensors = inputs.reads().map(|it| it.tensor(call));
         let tensors = tensors.chain(reused.map(|position| call.at(position).value_part()));
         let mut ids: Vec<_> = tensors.map(|tensor| tensor.known_holder().id()).collect();
         ids.sort_unstable();
@@ -131,13 +130,12 @@ fn can_write_directly(
         return requirement.form == Form::Updated && other_uses == 0 && target.is_contiguous();
     }
     choice.kernel.outputs.len() == 1
-        && reads(inputs).filter(|input| input.is_alias_of(target, call)).count() == other_uses
+        && inputs.reads().filter(|input| input.is_alias_of(target, call)).count() == other_uses
         && is_packed(target.dims(), target.strides(), memory_order(target.strides()))
 }
 
 fn mark_overwritten(call: &Call<'_>, inputs: &mut Inputs, target: &Tensor) {
-    let plans = inputs.iter_mut().flat_map(Group::items_mut).flat_map(Parts::all_mut);
-    for input in plans.filter(|input| input.is_alias_of(target, call)) {
+    for input in inputs.plans.iter_mut().filter(|input| input.is_alias_of(target, call)) {
         input.preparation = Preparation::Overwritten;
     }
 }
@@ -147,7 +145,7 @@ fn strides_for(requirement: Requirement, inputs: &Inputs, dims: &[usize]) -> Str
     if let Some(layout) = requirement.layout() {
         return layout.strides(dims);
     }
-    let mut peers = reads(inputs).map(|it| &it.geometry).filter(|it| it.meta.rank() == dims.len());
+    let mut peers = inputs.reads().map(|it| &it.geometry).filter(|it| it.meta.rank() == dims.len());
     let is_model = |peer: &&Geometry| peer.meta.dims() == dims && !is_expanded(dims, &peer.strides);
     match peers.clone().find(is_model) {
         Some(model) => strides_without_gaps(dims, &model.strides),

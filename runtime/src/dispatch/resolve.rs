@@ -8,7 +8,7 @@ use super::choose::{choose, dtype};
 use super::destination::{OutputAlias, destinations};
 use super::executable::{Code, Executable};
 use super::infer::infer;
-use super::inputs::{InputPlan, Preparation, plan_inputs, reads};
+use super::inputs::{InputPlan, Inputs, Preparation};
 use super::outputs::{OutputPlan, plan_outputs};
 use super::policy::Policy;
 use crate::device::Context;
@@ -44,21 +44,18 @@ impl Resolved {
     pub(super) fn new(call: &Call<'_>, policy: Policy) -> Result<Self> {
         let choice = choose(call, policy)?;
         let destinations = destinations(call, &choice, infer(call, choice.kernel)?)?;
-        let mut conversions = Vec::new();
-        let mut inputs = plan_inputs(call, &choice, &mut conversions)?;
+        let mut inputs = Inputs::plan(call, &choice)?;
         let outputs = plan_outputs(call, &choice, destinations, &mut inputs);
 
         let flat_outputs: Vec<_> = outputs.iter().flat_map(Group::items).cloned().collect();
         let code = has_work(call, &choice, &flat_outputs).then_some(Code::Kernel(call.op));
-        let input_operands =
-            inputs.iter().map(|group| group.as_ref().map(|parts| parts.map(InputPlan::operand)));
         let output_operands =
             outputs.iter().map(|group| group.as_ref().map(|it| it.operand(choice.workplace())));
         let executable = Executable::new(
             call.op.name,
             choice,
             code,
-            input_operands.collect(),
+            inputs.operands(),
             output_operands.collect(),
         )?;
 
@@ -71,22 +68,23 @@ impl Resolved {
         let is_delivered = |output: &OutputPlan| {
             matches!(output.alias, OutputAlias::CopiedInto(_)) || output.sized_by_kernel.is_some()
         };
+        let reads: Vec<_> = inputs.reads().cloned().collect();
         let is_plain = choice.home == Place::Cpu
-            && reads(&inputs).count() <= MOST_PLAIN_INPUTS
-            && reads(&inputs).all(|input| matches!(input.preparation, Preparation::BorrowCpu))
+            && reads.len() <= MOST_PLAIN_INPUTS
+            && reads.iter().all(|input| matches!(input.preparation, Preparation::BorrowCpu))
             && matches!(&outputs[..], [Group::One(output)] if output.is_plain());
         let fallback = || Fallback { op: call.op.name, place: choice.home, dtype: dtype(call) };
         let device = (!choice.home.is_host()).then(|| Context::of(choice.home)).transpose()?;
         Ok(Self {
             executable: Arc::new(executable),
             is_plain,
-            reads: reads(&inputs).cloned().collect(),
-            stages_operands: reads(&inputs).any(is_staged)
+            stages_operands: reads.iter().any(is_staged)
                 || flat_outputs.iter().any(|it| it.start.is_some()),
             delivers_outputs: choice.home != choice.workplace()
                 || flat_outputs.iter().any(is_delivered),
             outputs: flat_outputs,
-            conversions,
+            reads,
+            conversions: inputs.conversions,
             fallback: choice.falls_back().then(fallback),
             runs_reference: device.map(|it| (it, it.driver.runs_reference(choice.name.as_str()))),
         })

@@ -19,7 +19,7 @@ impl Call<'_> {
     /// Runs the call.
     pub fn run(&self) -> Result<Outputs> {
         let op = self.op.name;
-        let tensors = in_op(op, || intercept::call(self, self.all_tensors(), &Call::execute))?;
+        let tensors = in_op(op, || intercept::call(self, &Call::execute))?;
         Ok(Outputs { op, tensors })
     }
 

@@ -13,9 +13,12 @@ use super::call::Call;
 use crate::kernel::erased::Group;
 use crate::tensor::{Kind, Tensor};
 
-/// A call beyond these limits is not cached. The second bounds the quadratic search for tensors that share memory.
+/// A call whose signature has more words than this is not cached.
 const MOST_WORDS: usize = 512;
-const MOST_ALIASED_TENSORS: usize = 32;
+
+/// A call on more tensors than this is not cached. That bounds the size of an entry, and the quadratic search for
+/// tensors that share memory.
+pub(super) const MOST_TENSORS: usize = 32;
 
 /// Room for the 64-bit words that encode one call's signature.
 pub(super) type Buffer = [u64; MOST_WORDS];
@@ -140,7 +143,7 @@ impl Writer<'_> {
             let same_holder = seen.iter().position(|other| other.0 == own.0)?;
             let same_offset = seen.iter().position(|&other| other == own)?;
             self.push((same_holder as u64) << 32 | same_offset as u64);
-            (seen.len() <= MOST_ALIASED_TENSORS).then_some(())
+            (seen.len() <= MOST_TENSORS).then_some(())
         })
     }
 }

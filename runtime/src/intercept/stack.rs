@@ -84,17 +84,20 @@ impl Stack {
         body()
     }
 
-    /// Every interceptor that an event on `tensors` goes through, in order.
-    fn chain<'t>(
-        &self,
-        tensors: impl IntoIterator<Item = &'t Tensor>,
-    ) -> SmallVec<[&dyn Interceptor; 4]> {
-        let carried = tensors.into_iter().find_map(Tensor::interceptor);
+    /// Every interceptor that an event goes through, in order. `carried` is the one that its tensors carry, if any.
+    fn chain(&self, carried: Carried) -> SmallVec<[&dyn Interceptor; 4]> {
         let is_shared = !self.is_untracked && SHARED_SCOPES.load(Relaxed) > 0;
         let shared = SHARED.get().copied().filter(|_| is_shared);
         let first = carried.into_iter().chain(shared).map(|it| it as &dyn Interceptor);
         first.chain(self.layers().iter().map(|layer| &*layer.interceptor)).collect()
     }
+}
+
+/// The interceptor that a distributed tensor carries.
+type Carried = Option<&'static (dyn Interceptor + Sync)>;
+
+fn carried_by<'t>(tensors: impl IntoIterator<Item = &'t Tensor>) -> Carried {
+    tensors.into_iter().find_map(Tensor::interceptor)
 }
 
 /// Runs `body` with `interceptor` as the innermost one of this thread.
@@ -180,12 +183,8 @@ pub(crate) fn is_any_active() -> bool {
         || SHARED_SCOPES.load(Relaxed) > 0
 }
 
-/// Passes an op's call, whose inputs are `tensors`, through the interceptors, and then to `last`, which runs it.
-pub(crate) fn call<'t>(
-    call: &Call<'_>,
-    tensors: impl IntoIterator<Item = &'t Tensor>,
-    last: NextCall<'_>,
-) -> Result<Groups<Tensor>> {
+/// Passes an op's call through the interceptors, and then to `last`, which runs it.
+pub(crate) fn call(call: &Call<'_>, last: NextCall<'_>) -> Result<Groups<Tensor>> {
     fn pass(
         chain: &[&dyn Interceptor],
         call: &Call<'_>,
@@ -196,7 +195,7 @@ pub(crate) fn call<'t>(
             [first, rest @ ..] => first.call(call, &|call| pass(rest, call, last)),
         }
     }
-    pass(&Stack::current().chain(tensors), call, last)
+    pass(&Stack::current().chain(carried_by(call.all_tensors())), call, last)
 }
 
 /// A closure that shows one event to the given interceptor, by calling the matching method, such as `copy`.
@@ -215,13 +214,13 @@ pub(crate) fn through<'t, R>(
             [first, rest @ ..] => method(*first, &|| pass(rest, method, last)),
         }
     }
-    pass(&Stack::current().chain(tensors), method, last)
+    pass(&Stack::current().chain(carried_by(tensors)), method, last)
 }
 
 /// Calls `method` on every active interceptor. Unlike with `through`, none can stop it from reaching the others.
 #[inline]
 pub(crate) fn notify(method: impl Fn(&dyn Interceptor)) {
     if is_any_active() {
-        Stack::current().chain([]).into_iter().for_each(method);
+        Stack::current().chain(None).into_iter().for_each(method);
     }
 }

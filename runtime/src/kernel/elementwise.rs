@@ -64,11 +64,8 @@ struct Input {
 impl Walk {
     /// Plans the strips for these operands. Each input must broadcast to the outputs' dims, or be `None` if it is also
     /// the only output. The outputs must be non-empty, with the same dims and strides, which are positive and gapless.
-    pub(crate) fn new<'a>(
-        inputs: impl Iterator<Item = Option<&'a Geometry>>,
-        outputs: &[&'a Geometry],
-    ) -> Result<Self> {
-        let (inputs, Geometry { meta, strides, .. }): (Few<_>, _) = (inputs.collect(), outputs[0]);
+    pub(crate) fn new(inputs: &[Option<&Geometry>], outputs: &[&Geometry]) -> Result<Self> {
+        let Geometry { meta, strides, .. } = outputs[0];
         let is_staged = |dtype: DType| dtype != dtype.compute();
         let is_streamed = outputs.len() == 1
             && meta.byte_size() >= STREAMING_BYTES
@@ -97,7 +94,7 @@ impl Walk {
             let is_contiguous = is_packed(&strip_dims, &strides[axis..], 0..strip_dims.len());
             Input { dtype, strides, source, is_contiguous }
         };
-        let inputs: Vec<_> = zip(&inputs, spread).map(input).collect();
+        let inputs: Vec<_> = zip(inputs, spread).map(input).collect();
         let output_dtypes: Few<_> = outputs.iter().map(|output| output.meta.dtype()).collect();
 
         let has_stages = is_streamed

@@ -76,14 +76,6 @@ impl<P> Parts<P> {
     }
 
     #[inline]
-    pub(crate) fn all_mut(&mut self) -> &mut [P] {
-        match self {
-            Self::Dense(part) => slice::from_mut(part),
-            Self::Sparse(whole) => &mut whole.1.parts,
-        }
-    }
-
-    #[inline]
     pub(crate) fn try_map<'a, Q>(
         &'a self,
         mut change: impl FnMut(&'a P) -> Result<Q>,

@@ -107,7 +107,10 @@ impl<'a> View<'a> {
         dtype: DType,
         body: impl FnOnce(&View<'_>) -> Result<()>,
     ) -> Result<()> {
-        with_element!(dtype, T => View::of_slice(&[value.to::<T>()], &[], body))
+        // Two words hold an element of any dtype, and are aligned for it.
+        let words: [u64; 2] = bytemuck::cast(value.to_bytes(dtype));
+        let bytes = &bytemuck::bytes_of(&words)[..dtype.size()];
+        body(&View { meta: Cow::Owned(Meta::new(&[], dtype)?), strides: &[], bytes, origin: 0 })
     }
 
     /// Calls `body` on `values`, seen as a row-major tensor of shape `dims`.
