@@ -1,7 +1,7 @@
-//! The gradients of a backward pass: one for each holder, which mirrors its memory.
+//! The gradients (*adjoints*) of a backward pass: one for each holder, with an element for each of the holder's.
 //!
-//! Most tensors cover all of their holder, and their gradient keeps the shape that it arrived in. Once a slice is
-//! involved, the holder's gradient becomes a flat vector, in which each view finds its own elements.
+//! Most tensors cover all of their holder, and their gradient is stored with the tensor's own dims. Once a gradient
+//! arrives for a slice, the holder's gradient becomes a flat vector, which each view indexes by its strides and offset.
 
 use std::collections::HashMap;
 
@@ -20,7 +20,7 @@ const MOST_NARROW_TERMS: usize = 4;
 pub(super) struct Adjoints(HashMap<u64, Adjoint>);
 
 pub(super) struct Adjoint {
-    /// A view of the whole holder, which says how `value` is indexed.
+    /// The dims and strides that `value` is the gradient of, as a view that covers the whole holder.
     view: WeakView,
     /// The holder's gradient so far, in the holder's dtype, or in float32 if it sums many 16-bit terms.
     value: Tensor,
@@ -61,8 +61,8 @@ impl Adjoints {
         Ok(())
     }
 
-    /// Returns the gradient of the elements of `view`, which a forward call wrote, and resets it to zero, since their
-    /// values before that write did not contribute to it.
+    /// Returns the gradient of the elements of `view`, which a forward call wrote, and resets the stored one to zero.
+    /// The write replaced the older values of those elements, so none of this gradient belongs to them.
     pub(super) fn take(&mut self, view: &WeakView) -> Result<Option<Tensor>> {
         if view.meta.numel() == 0 || !self.contains(view.holder) {
             return Ok(None);
@@ -83,7 +83,8 @@ impl Adjoints {
         self.0.remove(&holder)
     }
 
-    /// The gradient of all of `view`'s holder, as a vector to write in place. The caller will add `more` terms to it.
+    /// Returns the gradient of `view`'s whole holder, as a flat vector that may be written in place. `more` is how many
+    /// terms the caller will add to it, which decides whether it is widened to float32.
     fn own(&mut self, view: &WeakView, more: usize) -> Result<&Tensor> {
         let (flat, earlier) = (view.flat()?, self.0.remove(&view.holder));
         let terms = more + earlier.as_ref().map_or(0, |adjoint| adjoint.terms);

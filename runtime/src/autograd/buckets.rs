@@ -1,7 +1,7 @@
 //! Sums gradients over the ranks while the backward pass goes on, in *buckets*: groups that share one all-reduce.
 //!
-//! The buckets and their order depend on the parameters alone. So ranks agree on them, whichever gradients
-//! each has, and in whichever order those are complete.
+//! The buckets and their order depend only on the list of parameters. So all ranks start the same all-reduces in the
+//! same order, even if they compute different gradients, or finish them in a different order.
 
 use std::ops::Range;
 
@@ -51,8 +51,8 @@ impl Buckets {
 
     pub(super) fn insert(&mut self, index: usize, gradient: Tensor) -> Result<()> {
         self.complete[index] = Some(gradient);
-        // Starts the all-reduce of each next bucket whose gradients are all there. The check usually stops at once,
-        // since a bucket's first parameter tends to get its gradient last.
+        // Starts the buckets' all-reduces in order, while the next bucket has all its gradients. The check is cheap: it
+        // usually fails on a bucket's first parameter, which tends to get its gradient last.
         while let Some(bucket) = self.buckets.get(self.started.len()).cloned()
             && self.complete[bucket.clone()].iter().all(Option::is_some)
         {
@@ -68,7 +68,7 @@ impl Buckets {
         Ok(())
     }
 
-    /// Waits for the all-reduces, and returns each parameter's summed gradient. Those of a bucket view one tensor.
+    /// Waits for the all-reduces, and returns each parameter's summed gradient, as a view of its bucket's tensor.
     pub(super) fn finish(mut self) -> Result<Vec<Tensor>> {
         let sums = self.started.drain(..).map(Pending::wait).collect::<Result<Vec<_>>>();
         let sums = sums.map_err(|error| error.in_op("all_reduce"))?;

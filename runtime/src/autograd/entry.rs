@@ -19,12 +19,12 @@ use crate::tensor::{Kind, Tensor};
 pub(super) enum Entry {
     /// Copies that were made together, as sources and targets. A source that the tape does not follow is `None`.
     Copies(Vec<(Option<WeakView>, WeakView)>),
-    /// A call, and for each tensor among its inputs whether the tape follows that.
+    /// A call, and for each of its input tensors whether it depends on a parameter, and so needs a gradient.
     Call(Box<Called>, Vec<bool>),
     /// Notes that the holder of this serial number is this rank's copy of a tensor that is replicated over the group.
     Replica(u64, ranks::Group),
-    /// A mark that another thread has computed from the tape's tensors. The tape cannot reverse that call, so it is an
-    /// error if a gradient reaches its results.
+    /// A call that another thread has made on tensors that depend on the parameters. The tape cannot reverse that call,
+    /// so it is an error if a gradient reaches its results.
     Foreign(ForeignWrite),
 }
 
@@ -108,7 +108,7 @@ struct Wanted<'a> {
     operand: &'a Operand,
 }
 
-/// Each operand of `groups`, after the index of its group and its own index in that.
+/// Lists each operand of `groups` as (the index of its group, its index within the group, the operand).
 fn items(groups: &[Group<Operand>]) -> impl Iterator<Item = (usize, usize, &Operand)> {
     zip(0.., groups).flat_map(|(at, all)| zip(0.., all.items()).map(move |it| (at, it.0, it.1)))
 }
@@ -205,8 +205,8 @@ impl Called {
         add_all().map_err(|error| self.changed().unwrap_or(error))
     }
 
-    /// Removes from `adjoints` and returns the gradients of the call's outputs, with zeros for those that have none. It
-    /// gives `None` if none has one, unless the call involves other ranks, which may wait for its backward step.
+    /// Takes the gradients of the call's outputs out of `adjoints`, with zeros for an output that has none. If none has
+    /// one, returns `None` to skip the call, unless it involves other ranks, which may wait for its backward step.
     fn output_gradients(&self, adjoints: &mut Adjoints) -> Result<Option<Groups<Tensor>>> {
         let mut taken = Vec::new();
         for (index, _, output) in items(&self.outputs) {

@@ -66,7 +66,7 @@ pub fn summed_gradients<P: Tensors>(
     Ok((loss, rebuilt(parameters, buckets.finish()?)))
 }
 
-/// Runs `loss` on a tape. Returns the loss, the seed of the backward pass, which is 1, and the tape.
+/// Runs `loss` on a tape. Returns the loss, the gradient that starts the backward pass (a tensor of 1), and the tape.
 fn record_loss(
     parameters: &impl Tensors,
     loss: impl FnOnce() -> Result<Tensor>,

@@ -25,7 +25,7 @@ use crate::tensor::Tensor;
 struct OpenTape {
     followed: Followed,
     entries: RefCell<Vec<Entry>>,
-    /// Whether another library could write a tensor unnoticed, as [`Tape::copy_exposed_constants`] has set it.
+    /// Tests whether another library can write a tensor's memory unnoticed. [`Tape::copy_exposed_constants`] sets it.
     is_exposed: Cell<fn(&Tensor) -> bool>,
 }
 
@@ -37,15 +37,15 @@ struct Step<'a> {
 }
 
 impl Tape {
-    /// Makes this thread's open tapes copy, and not just refer to, each input that they save for the backward pass, if
-    /// it depends on no parameter and `is_exposed` holds for it. That is for memory which another library can write
-    /// without raising the holder's version.
+    /// Makes this thread's open tapes save a copy of an input for the backward pass, and not a reference, if the input
+    /// depends on no parameter and `is_exposed` is true for it. Use this for memory that another library can write,
+    /// since a tape does not notice such a write, and would compute a gradient from the changed values.
     pub fn copy_exposed_constants(is_exposed: fn(&Tensor) -> bool) {
         intercept::each::<OpenTape>().iter().for_each(|tape| tape.is_exposed.set(is_exposed));
     }
 
-    /// Tells this thread's open tapes that other threads can get the holder of `parameter` only from the function being
-    /// recorded, as if that had made it. See [`Tensor::is_private_to_another_tape`].
+    /// Makes this thread's open tapes treat `parameter` as a result of the function being recorded, and not as a weight
+    /// that threads share. [`Tensor::is_private_to_another_tape`] is then true for it on other threads.
     pub fn claim(parameter: &Tensor) {
         for tape in intercept::each::<OpenTape>() {
             tape.followed.extend(tape.view_if_followed(parameter).map(|view| view.holder));
@@ -127,7 +127,7 @@ impl OpenTape {
         tensor.differentiable_holder().is_some_and(|holder| self.followed.contains(holder))
     }
 
-    /// Appends to the tape what other threads have computed from its tensors so far, then `entry`, which may read that.
+    /// Appends the calls that other threads have made on the tape's tensors, then `entry`, which may depend on them.
     fn push(&self, entry: Option<Entry>) {
         let foreign = self.followed.take_foreign_writes().into_iter().map(Entry::Foreign);
         self.entries.borrow_mut().extend(foreign.chain(entry));
@@ -207,8 +207,8 @@ impl Step<'_> {
     }
 
     fn output(self, versions: &Versions, index: usize, result: &mut Tensor) -> Result<Operand> {
-        // An op without a kernel may return a view of any tensor. It is copied, so that the gradients from that
-        // tensor's other uses do not go to this op's backward.
+        // An op without a kernel may return a view of another tensor. Gradients are kept per holder, so such a result
+        // is copied, or else this op's backward would also get the gradients from the viewed tensor's other uses.
         let is_shared = result.holder().is_some_and(|it| !it.is_unique() || !result.is_whole());
         if self.kernel.is_none() && is_shared && !self.overwrites(result) {
             *result = result.copy()?;

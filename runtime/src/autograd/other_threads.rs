@@ -1,8 +1,8 @@
 //! Lets every thread see which holders each open tape *follows*: those that depend on the tape's parameters.
 //!
-//! A tape holds the calls of one thread. When another thread computes from a holder that the tape follows, the
-//! tape learns which holders that has written, and no more: it keeps nothing alive and refuses no call. So a
-//! thread that serves or saves the weights runs as ever, and only a gradient that reaches its results is an error.
+//! A tape holds the calls of one thread. When another thread makes a call on a followed holder, the tape notes only
+//! which holders that call wrote. It keeps no tensor alive and refuses no call, so another thread can still run
+//! inference with the weights, or save them. The only error is a gradient that reaches such a call's results.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -24,7 +24,8 @@ use crate::tensor::Tensor;
 /// Every tape that is open, on any thread.
 static OPEN: RwLock<Vec<Arc<Shared>>> = RwLock::new(Vec::new());
 
-/// The holders that depend on a tape's parameters, or once did. While this lives, other threads add their results too.
+/// The set of holders that depend on a tape's parameters, or once did. Until it is dropped, other threads add to it the
+/// holders that they compute from its members.
 pub(super) struct Followed {
     shared: Arc<Shared>,
     _watching: SharedScope,
@@ -39,9 +40,10 @@ struct Shared {
 struct State {
     /// The serial numbers of the holders that the tape *follows*: its parameters, and what is computed from them.
     holders: HashSet<u64>,
-    /// Those of `holders` that come from the recorded function's own results, unlike parameters, which threads share.
+    /// The subset of `holders` that the recorded function has computed or claimed, and all that derives from them. A
+    /// plain parameter is not in it, since other threads may use one with no need for a gradient.
     private: HashSet<u64>,
-    /// What other threads have computed from `holders`, in order, and is not yet among the tape's entries.
+    /// The calls that other threads have made on `holders`, in order, and that the tape has not yet added as entries.
     foreign_writes: Vec<ForeignWrite>,
 }
 
@@ -64,7 +66,8 @@ impl Followed {
         holder.has_serial() && self.shared.state.lock().holders.contains(&holder.serial())
     }
 
-    /// Marks holders, by serial number, as depending on the parameters, and as results of the recorded function itself.
+    /// Adds holders, by serial number, that the recorded function has computed from the parameters. They also count as
+    /// `private`, which is how other threads tell them from the shared parameters.
     pub(super) fn extend(&self, holders: impl IntoIterator<Item = u64>) {
         let mut state = self.shared.state.lock();
         for holder in holders {
@@ -85,8 +88,8 @@ impl Drop for Followed {
 }
 
 impl Tensor {
-    /// Whether another thread's tape follows this tensor, and it comes from results of the function being recorded
-    /// there. It is false for shared parameters, and for what other threads compute from those alone.
+    /// Whether another thread's open tape tracks this tensor as a result of its recorded function, or as computed from
+    /// one. It is false for parameters that threads share, and for what other threads compute from parameters alone.
     pub fn is_private_to_another_tape(&self) -> bool {
         let holder = self.differentiable_holder().filter(|holder| holder.has_serial());
         let Some(serial) = holder.map(Holder::serial) else { return false };

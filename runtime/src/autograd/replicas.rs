@@ -1,10 +1,10 @@
 //! Checks that a backward pass counts each *replica*, a rank's copy of a distributed tensor's values, exactly once.
 //!
-//! The ranks that hold replicas of a distributed tensor each get a term of its gradient, while those that have a
-//! dense tensor in common each get all of it. `distribute` and `gathered` convert between the two. `from_local`
-//! and `local` do not, since they serve code that works on the parts. A program that goes in by one pair and out by
-//! the other would get a fraction or a multiple of its gradient, so this walks the tape backwards first and
-//! refuses that. It needs no values, and all ranks come to the same answer.
+//! Each rank that holds a replica gets a partial gradient, and the true one is their sum. But if the ranks hold equal
+//! dense tensors, each gets the full gradient. `distribute` and `gathered` convert a gradient between these two forms.
+//! `from_local` and `local` do not, since they are for code that works on one rank's part. A program that mixes the
+//! pairs, such as `from_local` with `gathered`, would get a fraction or a multiple of its gradient. So this module
+//! walks the tape backwards first, and refuses such a program. It reads no values, and all ranks reach the same answer.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::intercept::Exchange;
 use crate::tensor::Tensor;
 
-/// What becomes of the gradients that the ranks get for their parameters.
+/// Whether a backward pass sums the parameters' gradients over the ranks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reduction {
     /// Each rank keeps its own gradients.
@@ -35,14 +35,14 @@ impl Reduction {
     }
 }
 
-/// How far one contribution to a holder's gradient has been summed over the ranks.
+/// Whether one part of a holder's gradient still needs to be summed over ranks, or has been, and over which ranks.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Share {
-    /// The contribution comes from this rank's own loss, and not through a tensor that `Tensor::gathered` made.
+    /// The gradient comes from this rank's own loss, without passing through a result of `Tensor::gathered`.
     Own,
-    /// The contribution is a term, which has yet to be summed over these ranks.
+    /// Each of these ranks holds a partial gradient, and the sum over them has yet to be taken.
     Term(Group),
-    /// The contribution has been summed over these ranks, so each of them has all of it.
+    /// The gradient has already been summed over these ranks, so each of them holds the total.
     Whole(Group),
 }
 
@@ -50,13 +50,14 @@ type Shares = BTreeSet<Share>;
 
 #[derive(Default)]
 struct Walk {
-    /// The contributions to each holder that a gradient reaches, by the holder's serial number.
+    /// For each holder that a gradient reaches, by serial number: how far each part of it is summed over the ranks.
     shares: HashMap<u64, Shares>,
-    /// Whether some gradient has passed through `Tensor::gathered`, whose result is one value that all ranks share.
+    /// Whether a gradient has passed through `Tensor::gathered`, so that a part of the loss is common to several ranks.
     has_left: bool,
 }
 
-/// Refuses a tape whose backward pass, from the holders `seeds`, would sum a gradient over ranks twice or never.
+/// Refuses a tape whose backward pass would sum a gradient over the ranks twice, or omit a sum that is needed. `seeds`
+/// are the serial numbers of the holders that the pass starts from.
 pub(super) fn check(
     entries: &[Entry],
     parameters: &[(Tensor, WeakView)],
@@ -175,7 +176,7 @@ impl Walk {
     }
 }
 
-/// Updates `shares` for a backward step that sums the gradients of the ranks in `group`. Summing twice is an error.
+/// Updates `shares` for a backward step that sums gradients over `group`. It fails if one is summed there already.
 fn sum_over(group: &Group, shares: &mut Shares) -> Result<()> {
     if shares.iter().any(|it| matches!(it, Share::Whole(over) if overlap(over, group))) {
         return Err(summed_twice());
@@ -190,7 +191,7 @@ fn summed_twice() -> Error {
     )
 }
 
-/// Whether the two groups have more in common than this rank.
+/// Whether the two groups share at least two ranks. Sharing only the current rank does not count.
 fn overlap(a: &Group, b: &Group) -> bool {
     a.ranks().iter().filter(|&&rank| b.position(rank).is_some()).count() > 1
 }

@@ -139,8 +139,8 @@ fn plant(adjoints: &mut Adjoints, output: &Tensor, seed: &Tensor) -> Result<()> 
     let are_floats = [model, found].iter().all(|it| it.dtype().family() == Family::Float);
     let fits = are_floats && found.dims() == model.dims();
     ensure!(fits, "seeds", "expected floats of one shape, found {model:?} and {found:?}");
-    // The starting gradient inherits any failure of `output`. So an error of the forward pass, such as a bad index, is
-    // not met and reported a second time by the backward pass.
+    // The starting gradient inherits any failure of `output`. If the forward pass has failed, as on a bad index, the
+    // backward pass thus fails with that same error, and does not report a second one of its own.
     adjoints.add(&WeakView::of(output).expect("it has floats"), &seed.failing_with(output)?)
 }
 

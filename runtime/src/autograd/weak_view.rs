@@ -53,8 +53,8 @@ impl WeakView {
         Ok(Self { meta, strides: [1].into_iter().collect(), offset: 0, is_whole: true, ..*self })
     }
 
-    /// Permutes and reshapes `value`, a gradient with this view's dims, into the gradient of the same memory with the
-    /// dims of `other`. Both views cover the whole holder.
+    /// Given `value`, a gradient indexed by this view, returns the same gradient indexed by the view `other`, by
+    /// permuting and reshaping. Both views must cover the whole holder.
     pub(super) fn reindexed(&self, value: &Tensor, other: &Self) -> Result<Tensor> {
         if self.lies_like(other) {
             return Ok(value.clone());
@@ -87,7 +87,7 @@ impl Versions {
         Self(inputs.filter_map(Self::of_tensor).collect())
     }
 
-    /// Whether `output` is a view of an input that the call has not written.
+    /// Whether `output` shares its holder with one of the call's inputs, and the call has not written that holder.
     pub(super) fn is_only_viewed_by(&self, output: &Tensor) -> bool {
         Self::of_tensor(output).is_some_and(|it| self.0.contains(&it))
     }
