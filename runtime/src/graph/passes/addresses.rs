@@ -44,7 +44,8 @@ fn copy_inputs(graph: &mut Graph, uses: &Uses, has_fixed_user: &[bool]) {
             let number = operand.buffer();
             let (staged, is_written) =
                 (staging.get_mut(number)?, !uses.buffer(number).writers.is_empty());
-            // Only nodes that need fixed addresses use an input's copy in the arena, unless it is written: then all do.
+            // If an input has a copy in the arena, the nodes that need fixed addresses use that copy. The other nodes
+            // use it only if the graph writes the input, since all nodes must then see the same memory.
             if !has_fixed_user[number] || !is_fixed && !is_written {
                 return None;
             }

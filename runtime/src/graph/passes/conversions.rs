@@ -36,7 +36,7 @@ fn may_skip(uses: &Uses, first: &Tensor, middle: &Tensor, last: &Tensor) -> bool
     let (is_alone, crosses) = (uses.users(middle).reads() == 1, first.site() != last.site());
     let keeps_values =
         is_exact(first.dtype(), middle.dtype()) || is_alone && middle.dtype() == last.dtype();
-    // If only `middle` is constant, the first copy runs at compile time, and merging would redo its work in each run.
+    // If `middle` is constant and `last` is not, the first copy is folded, so merging would redo its work in each run.
     keeps_values
         && (is_alone || !crosses)
         && uses.users(middle).is_constant == uses.users(last).is_constant

@@ -1,7 +1,7 @@
 //! Constant folding: computes at compile time the values that are the same in every run.
 //!
-//! A constant is known by its *fingerprint*, a hash of how it is computed. So a plan for another shape finds the packed
-//! weights of the first, and computes none of the steps that led to them.
+//! A constant is cached by its *fingerprint*, a hash of how it is computed. So when a function is compiled again for
+//! other input shapes, the new plan reuses the first plan's constants, such as packed weights, and skips their nodes.
 
 use std::collections::HashMap;
 use std::mem;
@@ -19,8 +19,8 @@ use crate::tensor::Tensor;
 
 type Fingerprint = [u8; 32];
 
-/// The folded constants of the live plans, by a hash of how each was computed. That hash includes the ids of the source
-/// holders, which those plans keep alive, so that no other holder can take an id and match by mistake.
+/// The folded constants of the live plans, by a hash of how each was computed. The hash includes the ids of the source
+/// holders. The plans keep those holders alive, so no new holder can reuse an id and match by mistake.
 #[derive(Default)]
 pub(in crate::graph) struct Constants(HashMap<Fingerprint, Weak<Holder>>);
 

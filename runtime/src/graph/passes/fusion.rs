@@ -72,7 +72,8 @@ fn chain_to_join(
         chain_ends[reader] == Some(last)
             && nodes[reader].reads().all(|it| !it.is_shared_with(output) || it.is_same(output))
     };
-    // The result must be as large as the fused output. If broadcast, each element would be computed again for each use.
+    // The node's result must have the fused output's dims and place. If it were broadcast, the fused kernel would
+    // compute each of its elements many times.
     let is_as_large =
         nodes[last].writes().all(|it| (it.dims(), it.site()) == (output.dims(), output.site()));
     let is_inside = !users.is_output && users.readers.iter().all(reads_as_it_is);

@@ -1,7 +1,7 @@
 //! Gives each buffer of the arena its offset.
 //!
-//! A buffer holds its bytes from its first use until every later node, on whichever stream, is ordered after
-//! all of its uses. So reuse never needs an event. The largest buffers are placed first, each as low as it fits.
+//! A buffer's bytes are reserved from its first use until all later nodes, on every stream, are already ordered after
+//! its uses. So reusing them needs no extra event. The largest buffers go first, each at the lowest offset that fits.
 
 use std::cmp::Reverse;
 use std::ops::{Range, RangeInclusive};
@@ -41,7 +41,7 @@ pub(in crate::graph) fn arena_place(place: Place) -> Place {
 struct LiveRange {
     first: usize,
     last: usize,
-    /// The last node that may run, on another stream, while the buffer is in use. Its bytes are reserved until then.
+    /// The last node that may overlap in time with a use of the buffer, on any stream. The bytes are reserved up to it.
     last_unordered: usize,
 }
 
@@ -52,7 +52,7 @@ pub(super) fn plan(graph: &Graph, schedule: &Schedule) -> Result<Offsets> {
         (0..live_ranges.len()).filter(|&number| live_ranges[number].is_some()).collect();
     numbers.sort_by_key(|&number| Reverse(buffer(number).size()));
 
-    // The first device always gets an arena, even an empty one, whose access history orders the plan's runs.
+    // The first device always gets an arena, even an empty one: its access history orders successive runs of the plan.
     let home = schedule.streams.first().map(|stream| stream.place);
     let mut places: Vec<_> = home.into_iter().collect();
     for place in numbers.iter().map(|&number| arena_place(buffer(number).place())) {
@@ -123,7 +123,8 @@ fn live_ranges(graph: &Graph, schedule: &Schedule) -> Vec<Option<LiveRange>> {
 /// indices, so that finding room for a buffer need not look at every other buffer that is live with it.
 struct Occupancy {
     leaves: usize,
-    /// For each tree entry, a range of graph nodes: the arena's bytes taken during all of it, and during any of it.
+    /// Each tree entry covers a range of graph nodes. `throughout` has the bytes of the buffers that were stored at the
+    /// entry, live for all of its range. `sometimes` also has those stored below it, live for a part of the range.
     throughout: Vec<Spans>,
     sometimes: Vec<Spans>,
 }
@@ -159,8 +160,8 @@ impl Occupancy {
         offset
     }
 
-    /// Returns the entries of the segment tree over the graph's nodes that say which bytes are taken while the nodes
-    /// `during` run: the largest entries inside that range, paired with `true`, and their ancestors, with `false`.
+    /// Returns the segment tree's entries to visit for the range of graph nodes `during`: the largest entries that lie
+    /// inside the range, each paired with `true`, and all their ancestors, each paired with `false`.
     fn ranges_that_meet(&self, during: &RangeInclusive<usize>) -> Vec<(usize, bool)> {
         let (mut met, mut open) = (Vec::new(), vec![(1, 0, self.leaves)]);
         while let Some((at, start, len)) = open.pop() {

@@ -20,7 +20,7 @@ pub struct Fusion {
     pub pattern: Pattern,
     /// How many inputs and attributes the op has.
     pub counts: (usize, usize),
-    /// Calls the op with all of its inputs, and those attributes that the pattern names.
+    /// Calls the fused op. It takes all of the op's inputs, but only the attributes that occur in the pattern.
     pub call: fn(Arguments<'_, Tensor>) -> Result<Groups<Tensor>>,
 }
 
@@ -39,7 +39,7 @@ pub enum Pattern {
     Nothing,
 }
 
-/// The tensors and values that a pattern's leaves have matched, by the fused op's inputs and attributes.
+/// The tensors and attribute values that a pattern has matched, indexed as the fused op's inputs and attributes are.
 #[derive(Clone)]
 struct Bindings<'a> {
     inputs: Vec<Option<&'a Group<Tensor>>>,
@@ -163,7 +163,7 @@ impl Pattern {
         Ok(op.call(&Vec::from_iter(tensors), &values).run()?.into_groups())
     }
 
-    /// If the pattern is a literal or `Nothing`, the attribute value that it stands for, in the type of `model`.
+    /// If the pattern is a literal or `Nothing`, returns the attribute value that it matches, cast to `model`'s type.
     fn literal_like(&self, model: &Attr<'static>) -> Option<Attr<'static>> {
         match self {
             Self::Literal(value) => value().in_type_of(model),

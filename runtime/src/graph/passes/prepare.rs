@@ -30,7 +30,8 @@ pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
             && uses.users(source).is_constant
             && !uses.users(target).is_constant
         {
-            // Splits a constant's copy to another place in two. The move is then folded, and not repeated in each run.
+            // The node copies a constant to another place, into a target that is not constant. The transfer is split
+            // off as a copy of its own, which can be folded, so that each run only copies within the target's place.
             let moved = graph.buffers.operand_like(target.site(), source);
             graph.nodes.push(Node::copy(source.clone(), moved.clone()));
             node = Node::copy(moved, target.clone());

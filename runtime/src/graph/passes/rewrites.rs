@@ -1,4 +1,4 @@
-//! Applies the registered rewrites: replaces a call by what a function gives, or a pattern by the op that `fuses` it.
+//! Applies the registered rewrites: each replaces a call by other ops, or a `fuses` pattern by the op that declares it.
 
 use std::collections::HashMap;
 use std::iter::zip;
@@ -65,7 +65,7 @@ impl Rewrite {
         Self { op, phase: Phase::BeforeFusion, rule: Rule::Function(function) }
     }
 
-    /// Makes a rewrite of the calls of `op` that are left after `fuses` patterns are matched, as to pack their weights.
+    /// Makes a rewrite of the calls of `op` that no `fuses` pattern has absorbed, for example to pack their weights.
     pub const fn after_fusion(op: &'static Op, function: Function) -> Self {
         Self { op, phase: Phase::AfterFusion, rule: Rule::Function(function) }
     }
@@ -150,7 +150,7 @@ pub(super) fn apply(graph: &mut Graph, phase: Phase) -> Result<()> {
     let constants: Arc<[_]> =
         (0..graph.buffers.len()).map(|number| uses.buffer(number).is_constant).collect();
 
-    // A call may get a replacement, and then be absorbed by a later call's pattern. DCE drops that replacement below.
+    // A replaced call may also be absorbed by a later call's pattern. Its replacement is then dead, and DCE drops it.
     let (nodes, mut replacements) = (&graph.nodes, HashMap::new());
     for (root, node) in nodes.iter().enumerate() {
         let Some(call) = node.call() else { continue };
@@ -192,7 +192,7 @@ fn can_stand_in(site: Site<'_>, added: &[Node], results: &[Tensor]) -> bool {
         && !added.iter().any(falls_back)
 }
 
-/// Makes a rewrite's new nodes, `added`, leave each result where the replaced call wrote it, by a copy if need be.
+/// Makes a rewrite's new nodes, `added`, write each result to the replaced call's output, through a copy if need be.
 fn deliver(
     buffers: &Buffers,
     first_new: usize,

@@ -173,8 +173,8 @@ impl Planner {
         Some(self.stream(StreamName { place, role }))
     }
 
-    /// Picks the stream for a kernel that must follow the nodes `after`: a stream that ends in one of those, or else,
-    /// for a large kernel, one with no unrelated work to wait behind, or else the compute stream.
+    /// Picks the stream for a kernel that must follow the nodes `after`. It prefers a stream whose last node is one of
+    /// them. Failing that, a large kernel takes a stream with no unrelated work pending. The default is compute.
     fn role_of_kernel(&self, node: &Node, place: Place, after: &[usize]) -> Role {
         let Schedule { streams, slots } = &self.schedule;
         let tail = |role| {

@@ -1,5 +1,5 @@
-//! Lets an element-wise node write straight to where its result would next be copied: the target of an
-//! in-place op, the result of a branch, or what a loop carries.
+//! Removes a copy after an element-wise node, by making the node write the copy's target directly. That target is the
+//! tensor of an in-place op, the result of a branch, or a loop variable.
 
 use crate::graph::ir::{Graph, Node, Operand};
 use crate::graph::uses::Uses;
