@@ -53,7 +53,8 @@ impl<'a, 'e> Commands<'a, 'e> {
             self.wait(index, replayer.schedule.slots[index].stream, 0..index)?;
             let node = &replayer.graph.nodes[index];
             self.finish_collectives(|result| node.operands().any(|it| it.is_shared_with(result)))?;
-            // A branch or loop resumes after the mark it jumps to, and omits that mark's waits on the skipped nodes.
+            // After a jump, the run resumes just past the target mark. That mark's waits are omitted, since they are
+            // for nodes that were skipped.
             let jumps = match node.as_mark() {
                 Some(Mark::If | Mark::While) => !self.on_stream(index, ReadyNode::condition)?,
                 Some(mark) => matches!(mark, Mark::Else | Mark::Repeat),
@@ -70,8 +71,8 @@ impl<'a, 'e> Commands<'a, 'e> {
             self.record(index)?;
             index += 1;
         }
-        // Finishes the host's collectives. One whose result is in the arena and was never read is only waited for, and
-        // not written, since its bytes may be another value's by now.
+        // Finishes the collectives that still run on the host. If a result belongs in the arena and no node has read
+        // it, it is waited for but not written, since the arena may have reused its bytes for another value.
         let is_outside = |it: &Tensor| !matches!(replayer.graph.buffers.home(it), Home::Arena);
         self.finish_collectives(is_outside)?;
         self.in_flight.into_iter().try_for_each(|(node, _, pending)| {
@@ -96,8 +97,8 @@ impl<'a, 'e> Commands<'a, 'e> {
         let bindings = self.bindings;
         match recording.filter(|it| it.suits(bindings) && !profile::is_active()) {
             Some(recording) => {
-                // With `true`, a failure can reach the tensors written in place, but only from the steps that they
-                // depend on, which the recording knows.
+                // `true` lets the launch fail the tensors that the run writes in place. The recording passes on only
+                // the failures of those of its steps that these tensors depend on.
                 self.scope().on(0, true, || recording.launch(bindings))?;
                 self.launches.graphs += 1;
             }
@@ -149,7 +150,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         }
     }
 
-    /// Makes `stream` wait for the events that node `index` needs from the nodes `among`.
+    /// Makes `stream` wait for the event of each node that node `index` must follow and whose index is in `among`.
     fn wait(&mut self, index: usize, stream: Option<usize>, among: Range<usize>) -> Result<()> {
         let waits = &self.bindings.replayer.schedule.slots[index].waits;
         let (Some(scope), Some(stream)) = (&mut self.scope, stream) else { return Ok(()) };

@@ -29,8 +29,8 @@ pub(super) struct Instance {
     pub(super) recordings: Vec<Option<Recording>>,
     /// The scratch memory of the recordings.
     pub(super) kept: Vec<Holder>,
-    /// The streams that the recordings were made on. They stay reserved, because a library's workspace belongs to its
-    /// stream, and two recordings that shared one could not run at the same time.
+    /// The streams that the recordings were made on. No other instance may record on them, since a library such as
+    /// cuBLAS has one workspace per stream, and two recordings that shared a workspace could not run at the same time.
     recorded_on: Vec<Stream>,
 }
 
@@ -94,8 +94,8 @@ impl Instance {
         let streams = replayer.schedule.streams.iter().map(|it| Stream::for_recording(it.place));
         self.recorded_on = streams.collect::<Result<_>>()?;
 
-        // The recording is made on new tensors like the inputs and outputs. The caller's could overlap, and the device
-        // could then not tell which tensor an address belongs to, when it patches that.
+        // The recording is made on fresh tensors shaped like the inputs and outputs. The caller's could overlap, and
+        // the device could then not tell which tensor a recorded address belongs to, which it must know to patch it.
         let [inputs, outputs] = [&replayer.graph.inputs, &replayer.graph.outputs]
             .map(|all| all.iter().map(allocated_like).collect::<Result<Vec<_>>>());
         let (inputs, outputs, arenas) = (inputs?, &outputs?, &self.arenas);
@@ -123,7 +123,7 @@ impl Replayer {
 impl Drop for Instance {
     fn drop(&mut self) {
         if self.recordings.iter().any(Option::is_some) {
-            // Waits for the recordings' launches to end. If that fails, the device is lost, so they are safe to drop.
+            // Waits for the recordings' launches to end. An error means that the device is lost, and runs them no more.
             let mut blocks = self.memory().filter_map(Holder::tracked);
             let _ = blocks.try_for_each(|it| it.block_until_unused());
         }

@@ -41,8 +41,8 @@ pub(super) struct Replayer {
     segments: Vec<Segment>,
     /// The numbers of the buffers outside the arenas that a run uses, sorted, each with whether the run writes it.
     outside: Vec<(usize, bool)>,
-    /// The nodes and buffers that the plan's *state*, the caller's tensors that it writes in place, is computed from. A
-    /// failed step fails all of the run's outputs, but it fails the state only if it is one of these nodes.
+    /// The nodes and buffers that feed the caller's tensors which the plan writes in place. Any failed step makes all
+    /// of the run's outputs fail, but it makes those tensors fail only if the step is one of these nodes.
     upstream: Upstream,
     idle: Arc<IdleInstances>,
     pub(super) launches: Mutex<Launches>,
@@ -119,7 +119,7 @@ impl Replayer {
         })
     }
 
-    /// The holders, such as weights, that were written after the plan folded them into constants, and so outdate it.
+    /// The holders, such as weights, that were written after being folded into constants. If any, the plan is stale.
     pub(super) fn changed(&self) -> impl Iterator<Item = &Holder> {
         let baked = self.graph.baked.iter();
         baked.filter(|(holder, version)| holder.version() != *version).map(|it| &it.0)
@@ -129,7 +129,7 @@ impl Replayer {
     /// constant has [changed](Replayer::changed). `inputs` and `outputs` must have the plan's dims and strides, and
     /// none that is written may overlap another.
     pub(super) fn run(&self, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<bool> {
-        // An earlier failure stops this run only if there is one rank: others would wait for it in their collectives.
+        // With several ranks, an earlier failure must not stop this run: the others would hang in their collectives.
         if distributed::ranks() == 1 {
             report_earlier_failures(self.schedule.streams.iter().map(|stream| stream.place))?;
         }
@@ -197,8 +197,8 @@ impl Replayer {
     }
 }
 
-/// Returns the error of an earlier in-place write on `places` that is known to have failed, without waiting. A loop of
-/// runs that reads nothing would otherwise never see it.
+/// Returns the error of an earlier in-place write on `places` that is already known to have failed. It does not wait.
+/// Without this check, a loop that runs a plan and never reads a result on the host would never see the error.
 pub(super) fn report_earlier_failures(places: impl Iterator<Item = Place>) -> Result<()> {
     places.filter(|place| !place.is_host()).try_for_each(|place| {
         Context::of(place)?.current_queue().poll().and_then(|()| report_failed_writes(place))

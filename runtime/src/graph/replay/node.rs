@@ -99,7 +99,7 @@ impl ReadyNode {
         })
     }
 
-    /// Starts this node's collective on a copy of its input, since other ranks may read that after the arena is reused.
+    /// Starts this node's collective on a copy of its input: other ranks may still read once the arena is reused.
     pub(super) fn start_collective(
         &self,
         locate: &Locate<'_>,
@@ -215,7 +215,7 @@ impl ReadyNode {
     }
 }
 
-/// Describes a dense operand for a kernel, and adds it to `bindings` if it has memory.
+/// Returns the description of a dense `operand` that a kernel gets. If it has data, also adds it to `bindings`.
 fn list(operand: &Tensor, bindings: &mut Vec<Binding>) -> KernelOperand {
     if !operand.is_initialized() {
         let geometry = Geometry::of_meta(operand.meta().clone());

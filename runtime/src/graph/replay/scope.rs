@@ -1,10 +1,10 @@
 //! The replay scope: while it is open, the plan's own events order its work, in place of the runtime's usual tracking.
 //!
-//! To the rest of the program, a replay is one piece of work on the thread's current stream. Inside it, the
-//! holders that the plan knows keep no access history. Other memory, such as a kernel's scratch, is tracked as usual.
+//! To the rest of the program, a replay is one piece of work on the thread's current stream. During it, the plan's
+//! arenas, inputs, outputs and weights keep no access history. Other memory, such as scratch, is tracked as usual.
 //!
-//! Each step inherits the failures of the steps that are ordered before it, and the outputs inherit those of all
-//! steps. The *state*, which is what the run writes in place, inherits only the failures upstream of it.
+//! Each step inherits the failures of the steps that are ordered before it, and the outputs inherit those of all steps.
+//! A tensor that the run writes in place fails only if work that feeds such tensors has failed.
 
 use std::mem;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub(super) struct PlannedUse {
     pub(super) holder: Holder,
     pub(super) kind: Use,
     pub(super) is_output: bool,
-    /// Whether the holder is *state*, a caller's tensor that the run writes in place, or goes into computing state.
+    /// Whether the run writes this holder in place, or uses it to compute a tensor that the run writes in place.
     pub(super) is_upstream: bool,
 }
 
@@ -30,11 +30,11 @@ pub(super) struct ReplayScope<'a> {
     streams: &'a [Stream],
     /// The status of the last work on each stream.
     latest: Vec<Arc<CompletionStatus>>,
-    /// The uses that go into the holders' access histories when the run ends. A recording has none.
+    /// The reads and writes to add to the holders' access histories when the run ends. It is `None` while recording.
     uses: Option<Vec<PlannedUse>>,
-    /// A flag that is raised when a step fails on which the *state*, the tensors that the run writes in place, depends.
+    /// A flag that a step raises if it fails and its result feeds a caller's tensor that the run writes in place.
     alarm: Alarm,
-    /// The thread's earlier `Sequencer`, which orders work in place of access histories. It is restored on drop.
+    /// The `Sequencer` (which orders a replay's work) that this thread had before the scope opened. `drop` restores it.
     outer: Option<Sequencer>,
     is_complete: bool,
 }
@@ -67,7 +67,8 @@ impl<'a> ReplayScope<'a> {
         Self { streams, latest, uses: None, alarm: Alarm::default(), outer, is_complete: false }
     }
 
-    /// Runs `body` as one step on stream `stream`. If it `is_upstream`, its failure fails the run's in-place writes.
+    /// Runs `body` as one step on stream `stream`. `is_upstream` says that the step feeds a tensor that the run writes
+    /// in place, so that a failure of the step must make that tensor fail too.
     pub(super) fn on<R>(
         &mut self,
         stream: usize,
@@ -95,7 +96,7 @@ impl<'a> ReplayScope<'a> {
         Ok(())
     }
 
-    /// Ends a run that got through all its steps, so its first stream already waits for the others and `drop` need not.
+    /// Ends a run that queued all its steps. The last step made stream 0 wait for the others, so `drop` skips that.
     pub(super) fn complete(mut self) {
         self.is_complete = true;
     }
@@ -121,8 +122,8 @@ impl<'a> ReplayScope<'a> {
         let usage = |PlannedUse { holder, kind, is_output, .. }| {
             let in_place = match (kind, is_output) {
                 (Use::Update, false) => state.clone(),
-                // An output that is a part of its holder counts as written in place, so a failure is reported once, and
-                // does not make the rest of the holder unreadable for good.
+                // An output that covers only a part of its holder is treated as an in-place write. A failed run is then
+                // reported once, and does not leave the holder's other elements unreadable for good.
                 (Use::Update, true) => Some(Arc::clone(&run)),
                 (Use::Read | Use::Replace, _) => None,
             };
@@ -138,7 +139,7 @@ impl Drop for ReplayScope<'_> {
         let Some(uses) = self.uses.take() else { return };
         if !self.is_complete {
             for stream in 1..self.streams.len() {
-                // After an early exit the first stream must still join the others. If it cannot, the device is lost.
+                // After an early exit, stream 0 must still wait for the others. An error means that the device is lost.
                 let _ = self.event(stream).and_then(|end| self.wait(0, &end));
             }
         }

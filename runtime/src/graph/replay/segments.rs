@@ -1,7 +1,8 @@
 //! Finds the *segments* of a plan: the runs of consecutive nodes that a device can record.
 //!
 //! A node that the host takes part in cannot be recorded: a mark, a random op, a collective, or a copy between places.
-//! A segment also ends where it waits for such a node on another stream, or that for it, so the two can run at once.
+//! If such a node runs on another stream, a segment also ends before a node that waits for it, and after a node that it
+//! waits for. The rest of the recorded work can then overlap with that stream's work.
 
 use std::ops::Range;
 
@@ -15,7 +16,7 @@ pub(super) struct Segment {
     pub(super) nodes: Range<usize>,
     /// The streams that the segment's nodes run on, apart from the plan's first stream, as indices in the schedule.
     pub(super) branches: Vec<usize>,
-    /// Whether the segment's last node is waited for on a stream that is never recorded, such as one for downloads.
+    /// Whether a node on a stream that is never recorded, such as the download stream, waits for the segment's end.
     pub(super) is_awaited_outside: bool,
 }
 
