@@ -1,8 +1,8 @@
 //! Runs ordinary code on tensors without data, and builds a graph of what it does.
 //!
 //! Views need no node: an operand simply has the view's dims, strides and offset. When an in-place op overwrites all of
-//! an intermediate value, that value moves to a new buffer, and every view of it follows. So most in-place code gives
-//! buffers that are written once, which passes can move. Other writes stay writes.
+//! an intermediate value, the result gets a new buffer, and all views of the value then refer to it. So most buffers
+//! are written once, and passes can move their nodes. A partial write, or one to a caller's tensor, stays in place.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -27,8 +27,8 @@ use crate::tensor::{Tensor, escaped_capture};
 pub(super) struct Capture {
     pub(super) buffers: Buffers,
     pub(super) nodes: Vec<Node>,
-    /// By a holder's id, the buffer that now has its value. A placeholder is listed only once a write has moved its
-    /// value to another buffer than its own.
+    /// For a holder's id, the number of the buffer that now holds its value. A buffer's own placeholder holder is
+    /// listed only after an in-place write has moved its value to a new buffer.
     current: HashMap<usize, usize>,
     /// The ids of the holders that the captured function has written so far.
     written: HashSet<usize>,
@@ -47,8 +47,8 @@ pub fn is_capturing() -> bool {
     intercept::is_active(Role::Capture)
 }
 
-/// For use in a [`Rewrite`](super::Rewrite), or in a fused op that is replacing its `fuses` pattern: whether `tensor`
-/// is an input of the replaced calls that is the same in every run, so that work on it alone is done at compile time.
+/// Whether `tensor` is the same in every run, so that ops on it alone are computed at compile time. It is true only for
+/// an input of the calls that a [`Rewrite`](super::Rewrite), or a fused op through its `fuses` pattern, is replacing.
 pub fn is_constant(tensor: &Tensor) -> bool {
     let number = tensor.holder().and_then(Holder::buffer_number);
     is_capturing()
@@ -61,7 +61,7 @@ pub(super) fn with<R>(body: impl FnOnce(&mut Capture) -> R) -> R {
     body(&mut capturing.0.borrow_mut())
 }
 
-/// Returns a dense tensor as an operand of this thread's capture: the same view, of the buffer that has its value.
+/// Returns `tensor` as an operand of this thread's capture: the same view, but of the buffer that now holds its value.
 pub(super) fn operand(tensor: &Tensor) -> Result<Tensor> {
     tensor.readable().and_then(|_| with(|capture| capture.operand(tensor)))
 }
@@ -88,8 +88,8 @@ pub(super) fn graph(
     check_nothing_is_kept(&graph).map(|()| graph)
 }
 
-/// Refuses a captured function that has stored one of the capture's dataless tensors, as if to carry state, which no
-/// run would update. That shows as a buffer's holder having more references than the graph itself accounts for.
+/// Refuses a captured function that keeps one of the capture's dataless tensors after it returns, since no run would
+/// update that tensor. It is detected by a buffer's holder having more references than the graph's own.
 fn check_nothing_is_kept(graph: &Graph) -> Result<()> {
     let of_nodes = || graph.nodes.iter().flat_map(Node::operands);
     let operands = || of_nodes().chain(&graph.inputs).chain(&graph.outputs);
@@ -115,7 +115,7 @@ pub fn dry_run<R>(inputs: &[Meta], function: impl FnOnce(Vec<Tensor>) -> Result<
     isolated(|| Capture::default().during(|| function(blanks()?)).1)
 }
 
-/// Captures `body`, which calls ops on operands of the existing graph that owns `buffers`, and returns the new nodes.
+/// Captures `body` as extra nodes for an existing graph, whose `buffers` it uses and adds to. Returns the new nodes.
 pub(super) fn addition<R>(
     buffers: &mut Buffers,
     constants: &Arc<[bool]>,
@@ -141,7 +141,7 @@ pub(super) fn nested<R>(body: impl FnOnce() -> R) -> R {
 impl Capture {
     fn during<R>(self, body: impl FnOnce() -> R) -> (Self, R) {
         let capturing = Rc::new(Capturing(RefCell::new(self)));
-        // A random seed that the caller has set applies to one run only, so it is hidden from the captured function.
+        // A `with_seed` around the compiled call is for that run only, so it is suspended to keep it out of the graph.
         let result =
             intercept::scope_as(Role::Capture, capturing.clone(), || random::unscoped(body));
         (capturing.0.take(), result)
@@ -227,7 +227,7 @@ impl Capture {
         self.nodes.extend(pairs.into_iter().map(|(source, target)| Node::copy(source, target)));
     }
 
-    /// Adds a buffer like `model` for the result of a branch or a value that a loop carries, which several nodes write.
+    /// Adds a buffer with `model`'s meta and place, for a branch's result or a loop variable. Several nodes write it.
     pub(super) fn variable_like(&mut self, model: &Tensor) -> Tensor {
         let variable = self.buffers.row_major(model.site(), model.meta().clone());
         self.written.insert(variable.known_holder().id());
@@ -264,8 +264,8 @@ impl Capture {
         Ok(())
     }
 
-    /// Refuses a tensor that the captured function has made from host values, written, and stored elsewhere. Each run
-    /// would reset it to those values, which is wrong for state that the function sets up on first use.
+    /// Refuses a tensor that the captured function creates from host values, writes, and keeps beyond the call, as
+    /// lazily initialised state would be. Each run of the graph would reset that tensor to its initial values.
     fn check_literals(&self) -> Result<()> {
         let is_state = |home: &Home| matches!(home, Home::Captured(holder, Origin::Literal) if self.written.contains(&holder.id()) && !holder.is_unique());
         if self.buffers.0.iter().any(|buffer| is_state(&buffer.home)) {

@@ -45,8 +45,8 @@ impl Interceptor for Capturing {
             written.push(match (plan.alias, plan.sized_by_kernel) {
                 (_, Some(kind)) => return Err(size_unknown(op.output_name(plan.index), kind)),
                 (OutputAlias::View(_), _) => Tensor::without_data(meta),
-                // Only a general kernel writes an in-place target directly here. An element-wise one gets a new buffer,
-                // so that passes can move it, and the pass `write_through` later drops the copy to the target.
+                // Only a general kernel is captured as writing its in-place target directly. An element-wise one gets a
+                // new buffer and a copy, so that passes can move it. The pass `write_through` later drops the copy.
                 (OutputAlias::Direct(target), _) if !choice.kernel.is_elementwise() => {
                     call.at(target).clone()
                 }
@@ -58,7 +58,7 @@ impl Interceptor for Capturing {
             });
         }
 
-        // The graph must not keep alive, or order itself by, a tensor whose elements the kernel does not read.
+        // An input whose elements the kernel never reads loses its data, so the graph neither keeps nor waits for it.
         let inputs = zip(0.., call.inputs()).map(|(index, group)| {
             let need = op.requirement(choice.kernel, index);
             let is_read = need.is_some_and(|it| it.form != Form::NoData);

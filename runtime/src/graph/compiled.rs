@@ -34,7 +34,8 @@ pub struct Compiled<'a, I = Tensor, O = Tensor> {
 struct Entry<I, O> {
     plan: Arc<Plan>,
     setting: Setting,
-    /// The compiled function's argument and result, with dataless tensors: models to match calls and build results by.
+    /// The function's argument and result, with dataless tensors. A call must match `inputs`, and its result is built
+    /// in the form of `outputs`.
     inputs: I,
     outputs: O,
 }
@@ -63,9 +64,10 @@ struct Compiler {
 
 /// Makes `function` run as a graph.
 ///
-/// For each new set of input shapes, `function` is called once, on tensors without data. Its ops are captured, and all
-/// else that it does happens only then. Tensors that it uses beside its arguments are read, and may be written, by
-/// every run. One that the graph does not write counts as constant until it is seen to change.
+/// For each new set of input shapes, `function` is called once, on tensors without data, to capture its ops. Its other
+/// effects, such as printing, happen only in that call. Every run reads, and may write, the tensors that it uses beside
+/// its arguments, such as weights. If the graph does not write such a tensor, it is folded as a constant. If other code
+/// writes it later, the next run compiles a new plan, which reads the tensor each time.
 pub fn compile<'a, I: Tensors, O: Tensors>(
     function: impl Fn(&I) -> Result<O> + Send + Sync + 'a,
 ) -> Compiled<'a, I, O> {

@@ -15,7 +15,7 @@ use crate::meta::Meta;
 use crate::place::Place;
 use crate::tensor::Tensor;
 
-/// A named result of a replica, which can be *fetched*: copied to the host.
+/// One result of a replica, which is one device's copy of a compiled function. To *fetch* it is to copy it to the host.
 #[derive(Clone, Debug)]
 pub enum Item {
     /// One dense tensor.
@@ -124,7 +124,7 @@ impl<T> Pending<T> {
 }
 
 impl Run {
-    /// Makes a run from values that do not come from [`Replicas::run`](super::Replicas::run).
+    /// Wraps each replica's results, so that they can be fetched without [`Replicas::run`](super::Replicas::run).
     pub fn new(replicas: Vec<Named>) -> Self {
         Self(replicas)
     }
@@ -140,7 +140,7 @@ impl Run {
         self.slots(names, merged, |item| item.tensors().to_vec())
     }
 
-    /// Starts copying each replica's value of each name to the host, unjoined. The replicas need not agree in anything.
+    /// Starts copying each named value to the host, as one item for each replica. Their shapes and dtypes may differ.
     pub fn fetch_unmerged(&self, names: &[&str]) -> Result<Vec<Pending<Vec<Item>>>> {
         self.slots(names, unmerged, |items| items.iter().flat_map(Item::tensors).cloned().collect())
     }

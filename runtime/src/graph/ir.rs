@@ -40,7 +40,7 @@ pub(super) struct Buffer {
 /// Where a buffer's bytes are while the graph runs.
 pub(super) enum Home {
     Arena,
-    /// The memory of the caller's input of this number, from its lowest element's address to its highest's.
+    /// The caller's input at this index. The buffer spans from the input's lowest byte in memory to its highest.
     Input(usize),
     Output(usize),
     /// All of a holder that the captured function used without getting it as an argument, such as a weight.
@@ -74,18 +74,18 @@ pub(super) struct CapturedCall {
     pub(super) choice: Choice,
     /// Whether the kernel is called. One with only empty outputs is not.
     pub(super) has_work: bool,
-    /// The generator that a random op draws from in every run, if the captured function itself has set a seed.
+    /// The generator that a random op uses in every run, if the captured function calls the op inside `with_seed`.
     pub(super) generator: Option<Generator>,
 }
 
 #[derive(Clone)]
 pub(super) enum Action {
     Call(Arc<CapturedCall>),
-    /// Element-wise calls fused into one kernel, and what was chosen for the last call, such as its device.
+    /// Element-wise calls fused into one kernel, with the last call's dispatch `Choice`, which gives the device.
     Chain(Arc<Chain>, Choice),
     /// A copy of the input into the output, which may differ in strides, dtype and place.
     Copy,
-    /// A copy of plain bytes from or to the caller's memory, whose address changes from run to run.
+    /// A byte copy between the arena and a caller's tensor. It looks up the tensor's address anew in each run.
     AddressCopy,
     Collective(Collective, ranks::Group),
     Mark(Mark),

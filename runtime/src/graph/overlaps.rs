@@ -44,7 +44,7 @@ pub(super) fn check(replayer: &Replayer, inputs: &[&Tensor], outputs: &[Tensor])
     let outputs = (0..).zip(outputs).map(|(at, it)| given(Name::Output(at), it, true));
     let mut claims: Vec<_> = inputs.chain(outputs).collect();
 
-    // A captured tensor, such as a weight, can overlap only an input or output with its holder. The rest are skipped.
+    // The sort is for the search below: a weight is checked for overlap only if an input or output shares its holder.
     claims.sort_unstable_by_key(|claim| claim.holder.id());
     let given = claims.len();
     let folded = replayer.graph.baked.iter().map(|(holder, _)| (holder, false));
@@ -70,9 +70,9 @@ pub(super) fn check(replayer: &Replayer, inputs: &[&Tensor], outputs: &[Tensor])
     Err(Error::invalid(format!("{first} overlaps {second}, and the graph writes one of them")))
 }
 
-/// Names two tensors whose bytes overlap, and of which one is written. `claims` are on one holder, sorted by start.
+/// Finds two overlapping byte ranges, at least one of them written. `claims` are on one holder, sorted by start.
 fn first_clash(claims: &[Claim<'_>]) -> Option<[Name; 2]> {
-    // Of the reads so far, and of the writes, the one that ends last: if any overlaps the next claim, that one does.
+    // The read and the write that end last so far. If any earlier range clashes with the next, one of these two does.
     let mut furthest: [Option<&Claim<'_>>; 2] = [None; 2];
     for claim in claims {
         let clashes = |earlier: &&Claim<'_>| {

@@ -68,7 +68,7 @@ impl Plan {
         describe(&self.0.graph, &self.0.schedule, &self.0.offsets)
     }
 
-    /// The plan's arena on each place. Each thread that runs the plan at once gets a set, which stays allocated.
+    /// The size of the plan's arena on each place. Each concurrent run allocates its own arenas, kept for later runs.
     pub fn arenas(&self) -> &[Arena] {
         &self.0.offsets.arenas
     }
@@ -79,7 +79,7 @@ impl Plan {
             && zip(inputs, models).all(|(input, model)| has_form(input, model))
     }
 
-    /// The holders, such as weights, that were written after the plan folded them into constants, and so outdate it.
+    /// The holders, such as weights, that were written after being folded into constants. If any, the plan is stale.
     pub(super) fn changed(&self) -> impl Iterator<Item = &Holder> {
         self.0.changed()
     }

@@ -19,7 +19,8 @@ pub fn check_races(steps: &[Step]) -> Result<()> {
 struct Checker<'a> {
     steps: &'a [Step],
     order: Order,
-    /// The last accesses to each memory: a place's arena, under `None`, or a value outside the arenas, by its number.
+    /// The last accesses to each block of memory. The key is a place with `None` for that place's arena, and a place
+    /// with a buffer's number for a buffer outside the arenas.
     memories: HashMap<(Place, Option<usize>), Shadow>,
 }
 
@@ -54,7 +55,7 @@ impl Checker<'_> {
         let clock = self.order.advance(index, step).map_err(|event| {
             format!("{}, waits for event {event} before it is recorded", name(index))
         })?;
-        // Whether this step is ordered after step `earlier`. It is if the host runs either, as that goes in list order.
+        // Whether this step is ordered after step `earlier`. It is if either is a host step: those run in list order.
         let is_after = |earlier: usize| match (steps[earlier].stream, step.stream) {
             (Some(stream), Some(_)) => clock.get(&stream) >= Some(&earlier),
             _ => true,

@@ -25,7 +25,7 @@ pub(super) struct Users {
     pub(super) is_constant: bool,
 }
 
-/// For each node and each buffer of a graph, whether it helps to compute the `roots` given to `Uses::upstream`.
+/// For each node and each buffer of a graph, whether some chosen buffers depend on it. `Uses::upstream` makes this.
 pub(super) struct Upstream {
     pub(super) nodes: Vec<bool>,
     pub(super) buffers: Vec<bool>,
@@ -83,7 +83,7 @@ impl Uses {
         self.is_pure(node) && node.reads().all(|operand| self.users(operand).is_constant)
     }
 
-    /// Whether every reader of the buffer of `operand` finds the same value there.
+    /// Whether `operand`'s buffer has one value for all readers: no node writes it, or just one does, and all of it.
     pub(super) fn is_stable(&self, operand: &Tensor) -> bool {
         let users = self.users(operand);
         users.writers.is_empty() || users.producer.is_some()
