@@ -32,8 +32,8 @@ use crate::device::{self, Stream};
 use crate::error::{Error, Result};
 use crate::place::Place;
 
-/// One simulated device, and its controls. `sim:0` counts as present, and any other index opens on
-/// first use. A setting applies to the work that is queued after it.
+/// One simulated device, and its controls. The device count is 1, so only `sim:0` is listed, but any other index opens
+/// on first use. A setting applies to the work that is queued after it.
 #[derive(Debug)]
 pub struct Sim {
     place: Place,

@@ -86,8 +86,8 @@ impl Shadow {
             |old: &Access| old.range.start < new.range.end && new.range.start < old.range.end;
         let conflicts = |old: &&Access| (old.writes || new.writes) && overlaps(old);
         let rival = self.0.iter().filter(conflicts).find(|old| !clock.covers(old)).cloned();
-        // Forget an access that is ordered before the new one and lies within its bytes, unless it writes and the new
-        // one only reads: whatever would race with it races with the new one too.
+        // The new access supersedes an old one that is ordered before it and lies within its bytes, since whatever
+        // would race with the old one races with the new one too. A read does not supersede a write.
         self.0.retain(|old| {
             let is_inside = new.range.start <= old.range.start && old.range.end <= new.range.end;
             !(is_inside && new.writes >= old.writes && clock.covers(old))

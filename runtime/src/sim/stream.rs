@@ -38,7 +38,7 @@ pub struct Stall {
 impl SimStream {
     pub(super) fn spawn(id: StreamId) -> io::Result<Self> {
         let (tasks, queue) = mpsc::channel::<Task>();
-        // A panic in a user's job has been printed by now, and must not end the stream.
+        // A task that panics, as a user's kernel may, must not end the stream's thread. The panic hook has printed it.
         let work =
             move || queue.into_iter().for_each(|task| _ = catch_unwind(AssertUnwindSafe(task)));
         thread::Builder::new().name(format!("sim:{} stream {}", id.0, id.1)).spawn(work)?;
