@@ -15,8 +15,8 @@ pub enum Backward {
     Derive,
     /// A backward op computes the gradient.
     Op {
-        /// What the backward op is passed from the forward call, in order, leaving out its attributes that have
-        /// defaults.
+        /// The backward op's arguments in order, each named by where it comes from in the forward call. Any attribute
+        /// for which the backward op has a default is not listed.
         takes: &'static [SavedArgument],
         /// For each output of the backward op, the input of the forward op whose gradient that is.
         gives: &'static [usize],
@@ -47,8 +47,8 @@ pub enum SavedArgument {
 pub struct Derivative {
     /// The kernel name that the differentiated function implements.
     pub of: &'static KernelName,
-    /// The op that computes the gradients. It takes the kernel's inputs, its outputs' gradients, its attributes, and a
-    /// 0 or 1 for each input. It gives the sum of the gradients of the inputs that have a 1.
+    /// The op that computes a gradient. It takes the kernel's inputs, the gradients of its outputs, its attributes, and
+    /// a 0 or 1 for each input. Passing 1 for one input and 0 for the others gives the gradient of that input.
     pub op: &'static Op,
 }
 

@@ -39,8 +39,9 @@ enum Staged<'a> {
 }
 
 /// The fast path of [`bind`], for a [CPU call that converts nothing](Resolved::is_plain). It uses fixed arrays, since
-/// lists would take a third of a small op's time. It gives `None` if a tensor does not fit its holder or is locked by a
-/// writer, and leaves the error or the waiting to `bind`. Since it never waits, it may lock in any order.
+/// building lists would take a third of a small op's time. If a tensor does not fit its holder or is locked by a
+/// writer, it returns `None`, and `bind` then reports the error or waits. It never waits for a lock, so it cannot
+/// deadlock, whatever order it locks in.
 #[inline(always)]
 pub(super) fn bind_plain(resolved: &Resolved, call: &Call<'_>) -> Option<Result<UniqueHolder>> {
     let (mut locks, mut reads) =
@@ -179,7 +180,7 @@ impl Staged<'_> {
 }
 
 impl<'a> Output<'a> {
-    /// Adds the output's memory to the kernel's `operands`. One that is the caller's tensor uses the next of `locks`.
+    /// Adds the output's memory to `operands`. An output written straight into the caller's tensor takes the next lock.
     #[inline(always)]
     fn lend<'o>(
         &'o mut self,

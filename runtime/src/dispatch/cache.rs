@@ -59,7 +59,7 @@ impl Call<'_> {
 
 #[cold]
 fn resolve_and_keep(call: &Call<'_>) -> Result<Rc<Resolved>> {
-    // The policy is read once, since another thread may change the default between resolving and keeping.
+    // Read the policy once, so that the result and its cache key agree even if another thread changes the default.
     let policy = Policy::current_bits();
     let resolved = Rc::new(Resolved::new(call, Policy::from_bits(policy))?);
     if call.all_tensors().count() + resolved.outputs.len() > MOST_TENSORS {

@@ -12,7 +12,7 @@ use crate::tensor::Tensor;
 /// Which conversions the spec's `data_transform` allows for an input. Any input may be made contiguous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flag {
-    /// The input's layout may change, but not its dtype, unless the kernel's is complex.
+    /// The input may be moved or change its layout. It is cast only if the kernel needs it in a complex dtype.
     Default,
     /// `support_trans_dtype`: the input may also be cast.
     SupportTransDtype,
@@ -144,7 +144,7 @@ impl<'a> Call<'a> {
         self.attrs
     }
 
-    /// The inputs that the call writes in place, each with the output that goes there.
+    /// The index pairs (input, output) in which the output overwrites the input. Only an in-place call has any.
     pub(crate) fn overwrites(&self) -> &'static [(usize, usize)] {
         if self.in_place { self.op.inplace } else { &[] }
     }
@@ -159,7 +159,7 @@ impl<'a> Call<'a> {
         Self { attrs, ..self }
     }
 
-    /// The op's plain form, which gives new tensors and writes no input.
+    /// Turns the call into the op's out-of-place form, which returns new tensors and writes no input.
     pub(crate) fn out_of_place(self) -> Self {
         Self { in_place: false, ..self }
     }

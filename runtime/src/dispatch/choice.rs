@@ -31,7 +31,7 @@ impl Choice {
         self.device.is_none() && !self.home.is_host()
     }
 
-    /// Whether the kernel was written for the CPU. Some devices run such kernels too.
+    /// Whether the kernel was written for the CPU. It may still run on a device, such as `sim`, or as a traced formula.
     #[inline]
     pub(super) fn is_host_code(&self) -> bool {
         self.kernel.place == "cpu"

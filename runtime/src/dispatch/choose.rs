@@ -1,4 +1,5 @@
-//! Chooses a call's kernel: by storage kind (dense or sparse), place and dtype, then by tier, then by least copying.
+//! Chooses a call's kernel. Of those that fit its storage kinds (dense or sparse), place and dtype, it takes the one of
+//! the highest *tier* (vendor library, then tuned, then reference) that needs the fewest bytes of input converted.
 
 use std::cmp::Reverse;
 use std::iter::zip;
@@ -46,7 +47,7 @@ pub(super) fn choose(call: &Call<'_>, policy: Policy) -> Result<Choice> {
     best_on(None)?.ok_or_else(|| Error::unsupported(missing()))
 }
 
-/// Whether the kernel of `choice` can run on the device of `choice`, or on the host if that has no device.
+/// Whether the kernel of `choice` can run where `choice` puts it: on its device, or on the host if it names none.
 fn can_run(choice: &Choice) -> bool {
     let Some(device) = choice.device else { return choice.is_host_code() };
     if choice.is_host_code() {
@@ -56,8 +57,8 @@ fn can_run(choice: &Choice) -> bool {
     choice.kernel.is_written_for(device.place)
 }
 
-/// Picks from `choices`, sorted by falling tier, the kernel of the highest usable tier that needs the least copying. It
-/// is an error if there are choices, but each needs a conversion that the spec or the policy forbids.
+/// Picks the best usable kernel in `choices`, which are sorted from the highest tier down. Returns `None` if there are
+/// no choices, and an error if every choice needs a conversion that the spec or the policy forbids.
 fn best(call: &Call<'_>, choices: impl Iterator<Item = Choice>) -> Result<Option<Choice>> {
     let mut best: Option<(Choice, _)> = None;
     let mut refusal = None;
@@ -65,14 +66,14 @@ fn best(call: &Call<'_>, choices: impl Iterator<Item = Choice>) -> Result<Option
         if best.is_some_and(|(best, _)| best.kernel.tier > choice.kernel.tier) {
             break;
         }
-        // Within a tier, prefer a device's kernel to CPU code, then the one that copies fewer bytes, then one written
-        // for this kind of device to one for every plug-in.
+        // Within a tier, prefer a device's kernel to CPU code. Next prefer fewer bytes to copy. Last, prefer a kernel
+        // for this kind of device to a generic one, which is registered for all plug-in devices (place `plugin`).
         let merit =
             |bytes| (!choice.is_host_code(), Reverse(bytes), choice.kernel.place != "plugin");
         match bytes_to_copy(call, &choice).map(merit) {
             Ok(merit) if best.is_none_or(|(_, most)| merit > most) => best = Some((choice, merit)),
             Ok(_) => {}
-            // Keep the last error: it is that of the lowest-tier kernel, whose needs are the easiest to understand.
+            // Keep the last error, which is about the simplest (lowest-tier) kernel, and so the clearest to report.
             Err(error) => refusal = Some(error),
         }
     }
@@ -82,7 +83,7 @@ fn best(call: &Call<'_>, choices: impl Iterator<Item = Choice>) -> Result<Option
     }
 }
 
-/// The name in the spec's `kernel.func` that takes the inputs' storage kinds (dense, COO, ...). Absent inputs fit any.
+/// Picks the name in the spec's `kernel.func` whose storage kinds (dense, COO, ...) match the inputs that are present.
 fn entry(call: &Call<'_>) -> Result<&'static KernelName> {
     let params = call.op.kernel_params.inputs(call.inputs.len());
     let is = |index: usize, kind: Kind| call.tensors(index).iter().all(|it| it.kind() == kind);
@@ -131,7 +132,7 @@ fn promotion(call: &Call<'_>, inputs: impl Iterator<Item = usize>) -> Option<DTy
     inputs.flat_map(|index| call.tensors(index)).map(|tensor| tensor.dtype()).reduce(DType::promote)
 }
 
-/// How many bytes of input must be copied to suit the kernel of `choice`. It is an error if such a copy is forbidden.
+/// How many bytes of input must be converted for the kernel of `choice`. Fails if the spec or the policy forbids that.
 fn bytes_to_copy(call: &Call<'_>, choice: &Choice) -> Result<usize> {
     let mut bytes = 0usize;
     for (index, &requirement) in

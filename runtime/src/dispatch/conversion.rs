@@ -104,7 +104,8 @@ pub(super) fn place_for(found: Place, site: Site, flag: Flag, choice: &Choice) -
         Site::Any if !found.is_host() => found,
         Site::Any | Site::Host => Place::Cpu,
     };
-    // A CPU fallback may always copy a tensor from the call's device, since a device's kernel would need no move.
+    // A fallback to the CPU may copy inputs from the call's device even if moves are forbidden: the caller put them in
+    // the right place, and the policy has allowed the fallback.
     if is_same_side(found, needed) || may_move || choice.falls_back() && found == choice.home {
         return Ok(needed);
     }

@@ -45,7 +45,8 @@ impl OutputAlias {
     }
 }
 
-/// Decides which outputs reuse an input. Only `plan_outputs`, later, makes any of them [direct](OutputAlias::Direct).
+/// Decides which outputs overwrite or view an input. An in-place output is `CopiedInto` its target for now, and
+/// `plan_outputs` later makes it [direct](OutputAlias::Direct) if the kernel can write the target itself.
 pub(super) fn destinations(
     call: &Call<'_>,
     choice: &Choice,
@@ -65,7 +66,7 @@ pub(super) fn destinations(
             prepared_dtype: call.op.needed_dtype(kernel, input),
         };
         let destinations = reuse.each(call, metas).map_err(call.blame(input))?;
-        // The tensor that an `InOut` output starts from is read like an input, so any move of it must be allowed.
+        // An `InOut` output starts as a copy of an input, so check that this input may be moved to the kernel's place.
         for start in destinations.items().iter().filter_map(|it| it.start) {
             let found = call.at(start).known_holder().place();
             place_for(found, Site::Own, call.inputs[input].flag, choice)
@@ -145,8 +146,8 @@ impl Reuse {
         Ok(Destination { meta, alias, start })
     }
 
-    /// Whether an in-place call writes its result, of `meta`, into the input `source`. If the op casts, or reshapes in
-    /// a way that no view of `source` can, the result is a new tensor instead.
+    /// Whether an in-place call can store its result, of `meta`, in the input `source`. It cannot if the op changes the
+    /// dtype, or gives a shape that no view of `source` can have. The call then returns a new tensor.
     fn can_hold(&self, source: &Tensor, meta: &Meta) -> Result<bool> {
         let reshapes =
             !self.keeps_meta && meta.dims() != source.dims() && meta.numel() == source.numel();

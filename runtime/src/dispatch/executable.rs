@@ -30,7 +30,8 @@ pub(super) type Few<T> = SmallVec<[T; 4]>;
 pub(crate) struct Executable {
     name: &'static str,
     pub(super) choice: Choice,
-    /// What to run, or `None` if there is nothing to compute. Device outputs then still inherit the inputs' failures.
+    /// What to run, or `None` if there is nothing to compute. A run on a device then still queues empty work, so that
+    /// an input whose computation failed marks the outputs as failed too.
     code: Option<Code>,
     /// The geometry and storage of each input, in the order of the kernel's parameters.
     inputs: Vec<Group<Parts<Operand>>>,
@@ -54,7 +55,7 @@ pub(crate) struct Operand {
 /// What sort of memory an operand is in, which tells in which list of [`Operands`] a run finds it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Storage {
-    /// The kernel touches no element: it takes an input's meta, or leaves a `view` output alone.
+    /// The kernel gets no memory: the operand is an input of which it reads only the meta, or an output that is a view.
     None,
     Host,
     Device,
@@ -70,10 +71,10 @@ pub(crate) enum Storage {
 enum LaunchShape {
     /// The kernel is a general one, and sees whole tensors.
     Whole,
-    /// The kernel is element-wise CPU code, and is called on one strip at a time, in the order of this walk.
+    /// The kernel is element-wise CPU code, called once for each strip. The `Walk` cuts the operands into strips.
     Strips(Walk),
-    /// The kernel is element-wise and compiled by a device. This holds each operand's strides, broadcast to the
-    /// outputs' dims, and the formula once the first run has traced it. The device caches its compiled code in that.
+    /// The kernel is element-wise and compiled by a device. The fields are each operand's strides, broadcast to the
+    /// outputs' dims, and the formula, which the first run traces and in which the device caches its compiled code.
     Formula(Vec<Strides>, Mutex<Option<Box<Formula>>>),
 }
 
@@ -158,8 +159,9 @@ impl Executable {
         self.code.is_some()
     }
 
-    /// Runs the kernel, or on a device queues it. `attrs` are the op's, and must be the same in every run of a formula,
-    /// which keeps them. A random op uses `generator`, or if that is `None` draws a new one from this thread's state.
+    /// Runs the kernel, or on a device queues it. `attrs` are the op's attributes. A kernel that runs as a formula must
+    /// get the same ones in every run, since they are traced into it only once. A random op uses `generator`, or if
+    /// that is `None` draws a new one from this thread's state.
     #[inline(always)]
     pub(crate) fn run(
         self: &Arc<Self>,
@@ -182,7 +184,7 @@ impl Executable {
         }
     }
 
-    /// Calls the kernel on this thread. With `work`, it is a device's kernel, which queues what it does.
+    /// Calls the kernel on this thread. `work` is given only for a device's kernel, which uses it to queue launches.
     #[inline(always)]
     fn call(
         &self,
@@ -218,7 +220,7 @@ impl Executable {
         let (mut reads, mut tracked) = (operands.reads.iter(), operands.tracked_reads.iter());
         let mut source = |operand| match operand {
             &Operand { storage: Storage::None, ref geometry } => Source::Cpu(geometry.view(&[])),
-            // Only a device's own kernel gets device tensors. CPU code that a device runs gets plain bytes, below.
+            // Only a kernel written for the device gets `work`, and so device tensors. A CPU kernel gets bytes.
             Operand { storage: Storage::Device, .. } if work.is_some() => {
                 Source::Tracked(tracked.next().expect(LISTED))
             }
@@ -267,7 +269,7 @@ impl Executable {
             (None, _) => work.submit(|_| Ok(())),
             (Some(code), LaunchShape::Formula(strides, kept)) => {
                 let mut kept = kept.lock();
-                // A random op is traced anew in each run, since the formula holds its generator, which changes.
+                // A random op's formula contains the generator's state, which differs in each run, so trace it again.
                 kept.take_if(|_| matches!(code, Code::Kernel(op) if op.is_random));
                 let formula = match &mut *kept {
                     Some(formula) => formula,
@@ -308,7 +310,8 @@ impl Executable {
         Ok(formula)
     }
 
-    /// Stores this run's CPU numbers, `reads`, in the formula constants that [`Executable::trace`] appended for them.
+    /// Updates the formula for this run. Inputs that are single numbers on the CPU are passed as the constants that
+    /// [`Executable::trace`] appended, and `reads` holds their current bytes.
     fn set_constants(&self, formula: &mut Formula, reads: &[&[u8]]) {
         let inputs = self.dense_inputs().filter_map(|input| match input.storage {
             Storage::Constant(dtype) => Some((&input.geometry, dtype)),
@@ -346,8 +349,8 @@ impl Executable {
         )
     }
 
-    /// Queues the CPU's kernel on a device that runs host code, such as `sim`. The call waits for the kernel only
-    /// if that decides the size of an output.
+    /// Queues a CPU kernel on a device that runs host code, such as `sim`. If the kernel decides the size of an output,
+    /// this waits for it to finish. Otherwise it returns at once.
     fn queue_host_code(
         self: &Arc<Self>,
         work: Work,

@@ -6,8 +6,8 @@ use crate::error::{Error, Result};
 use crate::place::{DeviceKind, Place};
 use crate::tensor::Tensor;
 
-/// The functions that generated code computes list lengths and the arguments of `invoke` with. They are not free
-/// functions, which an op or an argument of the same name would shadow.
+/// A namespace for the functions that generated code calls to evaluate a spec's expressions: list lengths and the
+/// arguments of `invoke`. Free functions would be shadowed by an op or an argument of the same name.
 #[derive(Debug)]
 pub enum Expression {}
 
@@ -19,7 +19,8 @@ impl Expression {
         })
     }
 
-    /// `items[index]`, or an error that names `op` and `argument`. The items are that list argument, or its dims.
+    /// Returns `items[index]`, or if that is out of range an error that names `op` and `argument`. `items` is the value
+    /// of the list attribute `argument`, or the dims of the tensor `argument`.
     pub fn item<T: Copy + std::fmt::Debug>(
         op: &'static str,
         argument: &'static str,

@@ -31,8 +31,8 @@ impl FunctionName {
 }
 
 impl Backward {
-    /// Runs `body`, which implements an op by calling others, so that a tape notes one step with `self` as its
-    /// gradient.
+    /// Runs `body`, which implements an op by calling other ops. A tape records the whole of `body` as one step, and
+    /// differentiates it with `self` instead of through the inner calls.
     pub fn around(
         &'static self,
         name: &'static str,

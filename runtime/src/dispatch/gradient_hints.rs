@@ -1,4 +1,4 @@
-//! Two interceptors that spare a backward pass the work whose results nothing reads.
+//! Two interceptors that let a backward pass skip unneeded work: unwanted gradients, and a repeated forward kernel.
 
 use std::cell::Cell;
 use std::ptr;
@@ -54,8 +54,8 @@ impl Interceptor for SkipKernel {
 }
 
 impl Op {
-    /// Runs `body`, which calls this op only so that a tape notes the call. The op's kernel is skipped unless the
-    /// backward op reads its results, so the outputs may hold anything.
+    /// Runs `body`, which calls this op only to put the call on a tape, as PyTorch's backward pass needs. The op's
+    /// kernel is skipped, and its outputs hold arbitrary values, unless the backward op reads those outputs.
     pub fn only_for_gradients<R>(&'static self, body: impl FnOnce() -> R) -> R {
         let is_output = |it: &SavedArgument| matches!(it, SavedArgument::Output(_));
         match self.backward {

@@ -63,7 +63,7 @@ fn broadcast_all(
     for (index, meta) in items {
         let dims = broadcast(result.dims(), meta.dims()).map_err(call.blame(index))?;
         let mut merged = Meta::new(&dims, result.dtype().promote(meta.dtype()))?;
-        // The result takes the LoD of the first input whose rows are still the result's rows.
+        // The result inherits the LoD of the first input that has one, and whose rank and dim 0 survive broadcasting.
         if let Some(source) = [&result, meta].into_iter().find(|meta| {
             meta.lod().rows().is_some() && meta.rank() == dims.len() && meta.dims()[0] == dims[0]
         }) {

@@ -27,7 +27,8 @@ pub struct Op {
     pub(crate) is_collective: bool,
     pub(crate) has_fixed_addresses: bool,
     pub(crate) has_side_effect: bool,
-    /// Gives each attribute's default, or any value of its type. Fusion patterns use it for those that they omit.
+    /// Returns each attribute's default, or a placeholder if it has none. A `fuses` pattern that leaves out an
+    /// attribute stands for this value.
     pub(crate) blank_attrs: fn() -> Vec<Attr<'static>>,
     pub(super) inplace: &'static [(usize, usize)],
     view: &'static [(usize, usize)],
@@ -211,17 +212,17 @@ impl Op {
         Self { is_random: true, ..self }
     }
 
-    /// The trait `collective`: every rank makes the call, so a graph keeps such calls in order.
+    /// Sets the spec's trait `collective`: all ranks make the call together, so a graph keeps such calls in order.
     pub const fn collective(self) -> Self {
         Self { is_collective: true, ..self }
     }
 
-    /// The trait `fixed_address`: a graph gives the kernel tensors that have the same addresses in every run.
+    /// Sets the spec's trait `fixed_address`: in a graph, the kernel's tensors keep their addresses from run to run.
     pub const fn fixed_address(self) -> Self {
         Self { has_fixed_addresses: true, ..self }
     }
 
-    /// `pir::SideEffectTrait`: a graph neither folds, merges nor drops a call.
+    /// Sets the spec's trait `pir::SideEffectTrait`: graph passes never constant-fold, merge or remove such a call.
     pub const fn side_effect(self) -> Self {
         Self { has_side_effect: true, ..self }
     }
@@ -260,12 +261,13 @@ impl Op {
         if let [DTypeSelector::Attr(index), ..] = *self.data_type { Some(index) } else { None }
     }
 
-    /// The arguments that can decide where the kernel runs (`kernel.backend`). The first that a call has decides.
+    /// The arguments listed in `kernel.backend`. The first one that is present in a call sets where the kernel runs.
     pub fn place_selectors(&self) -> &'static [PlaceSelector] {
         self.backend
     }
 
-    /// Whether any call of this op could choose a kernel of `dtype`. Kernels that it cannot choose may serve other ops.
+    /// Whether the op's `kernel.data_type` can ever select a kernel of `dtype`. Ops may share a kernel name, so a
+    /// kernel can be registered under this op's name that only another op reaches.
     pub fn can_choose(&self, dtype: DType) -> bool {
         match self.data_type.first() {
             Some(&DTypeSelector::Fixed(fixed)) => dtype == fixed,
@@ -280,7 +282,7 @@ impl Op {
         self.requirement(kernel, index)?.dtype
     }
 
-    /// The dtype, layout and place that `kernel` needs the op's input `index` in, or `None` if it does not take it.
+    /// The dtype, layout and place that `kernel` needs for input `index`, or `None` if the kernel lacks that input.
     pub fn requirement(&self, kernel: &Kernel, index: usize) -> Option<Requirement> {
         kernel.inputs.get(self.kernel_inputs().iter().position(|&param| param == index)?).copied()
     }

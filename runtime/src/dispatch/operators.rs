@@ -142,7 +142,7 @@ impl Operator {
             Operand::Number(number) => number,
         };
         let dtype = self.operand_dtype(number, tensor.dtype())?;
-        // Beside a 16-bit float tensor, pass the number as float32, where it does not round or overflow before the op.
+        // A 16-bit float could round the number or overflow, so compute in float32 and cast the result back.
         let is_widened = matches!(dtype, DType::F16 | DType::BF16) && !self.is_comparison();
         let number = Tensor::number(number, if is_widened { DType::F32 } else { dtype })?;
         let result = match tensor.location() {
@@ -154,8 +154,8 @@ impl Operator {
         if is_widened { result.to_dtype(dtype) } else { Ok(result) }
     }
 
-    /// The dtype to give `number` when the other operand has dtype `tensor`. An integer that is out of range may wrap
-    /// for operators like `+`, whose result would wrap to the same value anyway.
+    /// The dtype to give `number` when the other operand has dtype `tensor`. For operators like `+`, an integer that
+    /// does not fit is allowed to wrap, since wrapping the exact result would give the same value.
     fn operand_dtype(self, number: Scalar, tensor: DType) -> Result<DType> {
         let dtype = number.promote(tensor);
         let is_whole = dtype.family() < Family::Float;
@@ -178,12 +178,12 @@ pub fn number_as_input(number: Scalar, dtype: DType, place: Place) -> Result<Ten
     let dtype = number.promote(dtype);
     check_in_range(number, dtype)?;
     let number = Tensor::number(number, dtype)?;
-    // Move it now: if dispatch had to, a strict policy would tell the user to move a tensor that they never made.
+    // Move the number here. In dispatch, a strict policy would refuse, and blame a tensor that the user never made.
     if place.is_host() { Ok(number) } else { number.moved(place) }
 }
 
-/// Whether an operator on `tensor`, which is on a device, can leave its number on the CPU, to go along in the launch.
-/// A tape or a graph would keep the number for other ops, which need it on the device.
+/// Whether an operator such as `tensor * 2.0` can pass its number to the device as a launch argument, without a copy.
+/// Under a tape or a capture it cannot: they would save the number for later ops, which need it in device memory.
 fn takes_numbers_by_value(tensor: &Tensor) -> bool {
     let device = tensor.holder().and_then(|holder| holder.tracked()?.device());
     device.is_some_and(|device| device.driver.runs_formulas())
@@ -192,7 +192,7 @@ fn takes_numbers_by_value(tensor: &Tensor) -> bool {
         && !intercept::is_active(Role::Capture)
 }
 
-/// Whether `dtype` holds `number` without wrapping it, or rounding it to zero or to infinity.
+/// Whether `number` survives a cast to `dtype`: an integer must not wrap, nor a float round to zero or to infinity.
 fn is_in_range(number: Scalar, dtype: DType) -> bool {
     let class = |it: Scalar| (it.to::<bool>(), it.to::<c128>().is_finite());
     match number.rounded_to(dtype) {

@@ -52,8 +52,9 @@ pub(super) fn plan_outputs(
         })
         .collect();
 
-    // A refused or failed call must change no target. Copying a result to or on a device can fail, and could not undo a
-    // direct write. So targets are written directly only if all is on the CPU, or no output needs such a copy.
+    // A failed call must leave every target unchanged. If one output were written directly, and copying another to or
+    // on a device then failed, the first write could not be undone. So the kernel writes targets directly only if the
+    // call and its targets are on the CPU, or if no output has to be copied afterwards.
     let mut targets = all.iter().filter_map(|(_, it)| it.alias.target());
     let is_all_on_cpu = choice.home == Place::Cpu
         && targets.all(|position| call.at(position).location() == Some(Place::Cpu));
@@ -96,7 +97,7 @@ impl Sharing {
         inputs: &Inputs,
         destinations: impl Iterator<Item = &'d Destination>,
     ) -> Self {
-        // The tensor that an output overwrites is also the one that an `InOut` output starts from, so count it once.
+        // An `InOut` output that overwrites an input also starts from that input, so count the two uses as one.
         let reused = destinations.filter_map(|it| it.alias.target().or(it.start));
         let tensors = inputs.reads().map(|it| it.tensor(call));
         let tensors = tensors.chain(reused.map(|position| call.at(position).value_part()));
@@ -110,8 +111,8 @@ impl Sharing {
     }
 }
 
-/// Whether the kernel may write an in-place output straight into the caller's tensor. A general kernel may fail
-/// halfway, so it may do so only where it asks for that with `InOut`.
+/// Whether the kernel may write an in-place output straight into the caller's tensor. A general kernel could fail
+/// halfway and leave that tensor partly written, so it must opt in, by taking the output as `InOut`.
 fn can_write_directly(
     call: &Call<'_>,
     choice: &Choice,
@@ -140,7 +141,8 @@ fn mark_overwritten(call: &Call<'_>, inputs: &mut Inputs, target: &Tensor) {
     }
 }
 
-/// The strides of a new output: the layout that the kernel needs, or else an input's, so that channels-last carries on.
+/// The strides of a new output. They follow the layout that the kernel requires, or else the strides of an input, so
+/// that a channels-last input gives a channels-last output.
 fn strides_for(requirement: Requirement, inputs: &Inputs, dims: &[usize]) -> Strides {
     if let Some(layout) = requirement.layout() {
         return layout.strides(dims);
@@ -156,7 +158,7 @@ fn strides_for(requirement: Requirement, inputs: &Inputs, dims: &[usize]) -> Str
 }
 
 impl OutputPlan {
-    /// Whether the output suits the fast path `bind_plain`: new, of known size, not prefilled, and with inline dims.
+    /// Whether `bind_plain`, the fast path, can make this output: new, of known size, not `InOut`, and of low rank.
     pub(super) fn is_plain(&self) -> bool {
         matches!((self.alias, self.start, self.sized_by_kernel), (OutputAlias::None, None, None))
             && self.geometry.meta.rank() <= INLINE_RANK
@@ -174,7 +176,7 @@ impl OutputPlan {
         Ok(Some((holder.map_err(call.blame(position.input))?, access)))
     }
 
-    /// The call's input at `position`, which this output reuses, reshaped to the output's dims if those differ.
+    /// Returns the output as a view of the input at `position`, whose memory it shares, with the output's dims.
     pub(crate) fn seen_in(&self, call: &Call<'_>, position: Position) -> Result<Tensor> {
         let (tensor, dims) = (call.at(position), self.geometry.meta.dims());
         match self.alias {

@@ -35,7 +35,7 @@ pub(crate) struct Resolved {
     pub(super) delivers_outputs: bool,
     conversions: Vec<Conversion>,
     fallback: Option<Fallback>,
-    /// The call's device, and whether it offered to run the op's CPU reference kernel. If that changes, this is stale.
+    /// The call's device, and whether it said that it runs the op's reference (plain CPU) kernel, for `is_current`.
     runs_reference: Option<(&'static Context, bool)>,
 }
 
@@ -95,7 +95,8 @@ impl Resolved {
         &self.executable.choice
     }
 
-    /// Whether this cached result is still valid. A device may change which CPU reference kernels it offers to run.
+    /// Whether this cache entry is still valid. It is stale if the device has since changed its answer to whether it
+    /// runs the op's reference (plain CPU) kernel, because another kernel might now be chosen.
     #[inline]
     pub(super) fn is_current(&self) -> bool {
         self.runs_reference.is_none_or(|(device, answer)| {

@@ -26,8 +26,8 @@ impl Call<'_> {
     /// Runs a call whose only output is one tensor. It does what [`Call::run`] does, but builds no list of
     /// outputs unless an interceptor has to see one.
     pub fn run_single(&self) -> Result<Tensor> {
-        // With no interceptor active, a cached call can be bound at once. One on a distributed tensor is never cached,
-        // so it still reaches the interceptor that the tensor carries.
+        // Fast path: with no interceptor active, bind a cached call at once. A call on a distributed tensor is never
+        // cached, so it takes the slow path, which hands it to SPMD dispatch.
         let Some(resolved) = (!intercept::is_any_active()).then(|| self.find_resolved()).flatten()
         else {
             return self.run()?.take(0);

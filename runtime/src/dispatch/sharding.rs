@@ -10,11 +10,11 @@ pub type SpmdRule = fn(Arguments<'_, Meta>) -> Result<Sharding>;
 /// An `einsum`-style label for each dim of a tensor. A dim without one is never split over ranks.
 pub(crate) type Labels = Vec<Option<usize>>;
 
-/// Which dims of a call can be split over ranks, in the manner of `einsum`.
+/// Which dims of a call can be split over ranks. Each dim has a *label*, a number that acts like a letter in `einsum`.
 ///
 /// Dims with the same label are split together, and each rank calls the kernel on its slices. If the outputs have the
-/// split label, each rank's results are slices of the outputs. If not, the ranks' results add up to the outputs. A dim
-/// of size 1 whose label is larger in the outputs is broadcast.
+/// split label, each rank's results are slices of the outputs. If not, the ranks' results add up to the outputs. An
+/// input dim of size 1 is broadcast, and not split, if the output dim with the same label is larger.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Sharding {
@@ -36,8 +36,8 @@ impl Sharding {
         self
     }
 
-    /// As [`Sharding::input`], for an input that is added to the result, such as a bias. Where the ranks' results add
-    /// up, only one of them may add it.
+    /// As [`Sharding::input`], for an input that is added to the result, such as a bias. If the ranks' partial results
+    /// are to be summed, each rank gets only a term of this input, so that the sum includes it once.
     pub fn addend(mut self, labels: impl IntoIterator<Item = impl Into<Option<usize>>>) -> Self {
         self.inputs.push((labels.into_iter().map(Into::into).collect(), true));
         self

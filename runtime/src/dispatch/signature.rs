@@ -57,8 +57,8 @@ impl<'b> Signature<'b> {
                 }
             }
         }
-        // Attributes are left out where they cannot matter, so that a changing learning rate does not miss the cache.
-        // On a device they always matter, since the cached formula has their values in it.
+        // Attributes are left out where they cannot matter, so that a changing learning rate does not miss the cache. A
+        // call on a device always includes them, since its cached `Formula` holds their values as constants.
         let has_attrs = !call.attrs.is_empty() && (!is_plain || call.op.resolves_by_attrs());
         let has_aliases = call.in_place || call.op.has_views();
         if has_attrs || has_aliases || !call.lengths.is_empty() || call.kernel_override.is_some() {
@@ -70,12 +70,14 @@ impl<'b> Signature<'b> {
     }
 }
 
-// Tags in an input's first word. `UNUSUAL` marks a tensor that is not plain. Bits 0 and 1 hold the input's `Flag`.
+// Tag bits in the first word that encodes an input. Bits 0 and 1 hold the input's `Flag`. `UNUSUAL` marks a tensor that
+// is sparse, distributed, not in CPU memory, or has a LoD.
 const ABSENT: u64 = 1 << 2;
 const LIST: u64 = 1 << 3;
 const UNUSUAL: u64 = 1 << 4;
 
-/// Writes and hashes a signature. On overflow it wraps around, and a `len` beyond the buffer marks the result invalid.
+/// Writes and hashes a signature. Writes past the buffer's end wrap around while `len` keeps growing, so one check of
+/// `len` at the end detects a signature that is too long.
 ///
 /// Methods that are not inlined pass the writer by value, so that the commonest calls can keep it in registers.
 struct Writer<'b> {
