@@ -67,8 +67,9 @@ impl Group {
         self.call("distribute", &Exchange::Enter(self.clone()), &BACKWARD, 0, x, &|| Ok(x.clone()))
     }
 
-    /// Returns `x`, and tells the tape that a distributed tensor becomes this dense one. Every rank gets its whole
-    /// gradient, so the backward pass zeroes that on all ranks but the first, so that a sum over ranks counts it once.
+    /// Returns `x`, and tells the tape that a distributed tensor becomes this dense one. Every rank computes the dense
+    /// tensor's full gradient, so the backward pass zeroes it on all ranks but the first, and a sum over ranks counts
+    /// it once.
     pub(super) fn leave(&self, x: &Tensor) -> Result<Tensor> {
         static BACKWARD: Backward =
             backward_of!(|group, _, gradient| kept_by(group.ranks()[0], &group.enter(gradient)?));
@@ -98,14 +99,14 @@ impl Group {
     }
 }
 
-/// Gives a copy of `x` on rank `keeper`, and zeros on the others. The zeros overwrite a copy of `x`, so that every
-/// rank's tape sees the result depend on `x`, and all ranks make the same collectives in the backward pass.
+/// Returns a copy of `x` on rank `keeper`, and zeros on all other ranks. Those ranks zero a copy of `x` so that their
+/// tapes too see the result depend on `x`. Otherwise they would skip collectives of the backward pass.
 pub(super) fn kept_by(keeper: usize, x: &Tensor) -> Result<Tensor> {
     let copy = x.copy()?;
     if rank() == keeper { Ok(copy) } else { copy.fill(0).map(|()| copy) }
 }
 
-/// The backward op of a collective. It gives the gradient of the sum of all ranks' losses.
+/// Returns the backward op of `collective`. The loss that it differentiates is the sum of all ranks' losses.
 fn adjoint(collective: Collective) -> &'static Backward {
     match collective {
         Collective::AllReduce => &backward_of!(|group, _, gradient| group.all_reduce(gradient)),

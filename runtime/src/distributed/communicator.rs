@@ -28,9 +28,9 @@ pub trait Communicator: Send + Sync {
     }
 
     /// Starts this rank's part in a collective. `group` has this rank and at least one other. `x` is contiguous, has a
-    /// valid shape for the collective, and nothing else uses it. The result is a new tensor in the place of `x`.
+    /// valid shape for the collective, and nothing else uses it. The result is a new tensor with the same place as `x`.
     ///
-    /// If the ranks differ in the collective, the shape or the dtype, or one has ended, each gets an error.
+    /// Every rank gets an error if the ranks disagree on the collective, shape or dtype, or if a rank has ended.
     fn start(&self, collective: Collective, group: &Group, x: Tensor) -> Result<Pending>;
 }
 
@@ -39,7 +39,7 @@ pub trait Communicator: Send + Sync {
 pub struct Pending(Box<dyn FnOnce() -> Result<Tensor>>);
 
 impl Pending {
-    /// Wraps `wait`, which blocks until it can return the collective's result. A device may still be computing that.
+    /// Wraps `wait`, which blocks until it has the result tensor. The work that fills that tensor may still be queued.
     pub fn new(wait: impl FnOnce() -> Result<Tensor> + 'static) -> Self {
         Self(Box::new(wait))
     }
@@ -123,7 +123,8 @@ impl Group {
     }
 }
 
-/// Calls [`Communicator::start`] on this thread's communicator. A group of one rank needs none, and gets `x` reshaped.
+/// Calls [`Communicator::start`] on this thread's communicator. A group of one rank has nothing to exchange, so its
+/// result is just `x`, reshaped as the collective requires.
 pub(crate) fn start(collective: Collective, group: &Group, x: Tensor) -> Result<Pending> {
     group.own_position()?;
     let result = collective.result(x.meta(), group.size())?;

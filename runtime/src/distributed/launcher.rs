@@ -21,8 +21,8 @@ const HYDRA: &str = "the `mpiexec` of MPICH or Intel MPI, or `srun --mpi=pmi2`";
 /// the script of `sbatch` has them though it is a single process.
 const SRUN_TASKS: &str = "SLURM_STEP_NUM_TASKS";
 
-/// The known launchers. The first whose rank variable is set counts. An `mpirun` may start its daemons with `srun`, so
-/// Slurm's variables come last.
+/// The known launchers, tried in order until one's rank variable is set. The entries that match Slurm's `srun` come
+/// last, because `mpirun` may start its daemons with `srun`, and its processes then inherit Slurm's variables too.
 const LAUNCHERS: [Launcher; 4] = [
     Launcher {
         name: "Open MPI's `mpirun`",

@@ -22,7 +22,7 @@ use crate::place::Place;
 use crate::shape::Layout;
 use crate::tensor::{Buffer, Tensor};
 
-/// What a rank that has finished sends in place of the hash of its next collective, which is always positive.
+/// A rank that has finished sends this instead of its next collective's hash. Hashes are positive, so none equals it.
 const FAREWELL: i64 = 0;
 
 pub(super) struct Mpi {
@@ -114,8 +114,8 @@ impl Communicator for Mpi {
     }
 }
 
-/// The loop of the thread that calls MPI. Finalising MPI waits for all ranks, so after any failure it is skipped, and
-/// the launcher ends the job.
+/// The main loop of the background thread that makes all MPI calls. After a failure it returns without finalising MPI,
+/// which would wait for every rank. The launcher, such as `mpirun`, then ends the job.
 fn serve(started: &Sender<Position>, jobs: &Receiver<Job>) {
     let Some((universe, _)) = mpi::initialize_with_threading(mpi::Threading::Funneled) else {
         return;

@@ -42,8 +42,8 @@ pub(super) fn reshard(
     from: &[Placement],
     to: &[Placement],
 ) -> Result<Tensor> {
-    // When two axes of the mesh shard the same dim, the later one subdivides the earlier one's shards. So the later
-    // axis is made replicated first, if an earlier one is about to start or stop sharding its dim.
+    // When two mesh axes shard the same dim, the later axis subdivides the shards of the earlier one. So before an axis
+    // starts or stops sharding a dim, each later axis that shards that dim is gathered (made `Replicate`).
     let is_in_the_way = |&axis: &usize| {
         matches!(from[axis], Placement::Shard(_))
             && zip(&from[..axis], to)
@@ -65,7 +65,7 @@ pub(super) fn reshard(
 struct AxisGroup {
     group: Group,
     index: usize,
-    /// The dims of what these ranks hold together. Only the dims that this axis splits are used.
+    /// The shape of the part that this group's ranks hold between them. Only the dims that they shard are read.
     dims: Dims,
 }
 

@@ -13,8 +13,8 @@ use crate::meta::Meta;
 use crate::shape::{Dims, broadcast};
 use crate::tensor::{Kind, Tensor};
 
-/// The interceptor that every distributed tensor carries. It passes nothing on: the calls that it makes on local
-/// parts go through the thread's stack themselves.
+/// The interceptor that every distributed tensor carries. It never calls `next`. It makes new calls on this rank's
+/// local parts instead, and the thread's interceptors see those calls.
 pub(super) struct SpmdDispatch;
 
 impl Interceptor for SpmdDispatch {
@@ -22,8 +22,8 @@ impl Interceptor for SpmdDispatch {
         run_call(call)
     }
 
-    /// An op that is a `#[function]` has no sharding rule, so every rank runs it on the whole of each input. It gets
-    /// copies, since it may write them.
+    /// Runs a `#[function]` op on every rank with the whole of each input, since it has no sharding rule. The function
+    /// may write its inputs, so none of them shares memory with the caller's tensors.
     fn function(&self, call: &Function<'_>, _: Next<'_, Groups<Tensor>>) -> Result<Groups<Tensor>> {
         let mesh = common_mesh(call.inputs.iter().flat_map(Group::items))?;
         let whole = |tensor: &Tensor| {
@@ -58,7 +58,7 @@ fn run_call(call: &Call<'_>) -> Result<Groups<Tensor>> {
     let locals = given.iter().enumerate().map(|(index, group)| {
         let local = |tensor: &&Tensor| {
             let local = local_part(tensor, mesh, &split.of_input(position.next().unwrap_or(0)))?;
-            // An in-place call will overwrite this input, but a tape may save it for the backward pass, so copy it.
+            // If the in-place call will overwrite this input, pass a copy, since a tape may save it for gradients.
             let mut targets = call.overwrites().iter().flat_map(|pair| given[pair.0].items());
             let is_lost = intercept::is_active(Role::Tape)
                 && targets.any(|it| it.value_part().is_shared_with(&local));
@@ -112,8 +112,8 @@ fn replicated(local: Tensor, mesh: &Mesh, may_differ: bool) -> Result<Tensor> {
     Tensor::of_local(agreed, local.dims(), mesh, &mesh.replicated())
 }
 
-/// The sharding rule of an element-wise op, or `None` if its shape rule gives outputs of another shape than the inputs
-/// broadcast to.
+/// Builds the sharding rule of an element-wise op, in which dims that broadcast together share a label. Returns `None`
+/// if `output` does not have the shape that the inputs broadcast to.
 fn elementwise(inputs: &[&Tensor], output: &Meta) -> Option<Sharding> {
     let dims = inputs.iter().try_fold(Dims::new(), |dims, it| broadcast(&dims, it.dims()).ok())?;
     let rank = dims.len();
@@ -129,7 +129,8 @@ struct Split {
 }
 
 impl Split {
-    /// Chooses the dims to split along each mesh axis: as in the largest input split there, which then need not move.
+    /// Chooses which label to split along each mesh axis. It follows the largest input that is already sharded along
+    /// that axis, so that this input need not be sent between ranks.
     fn choose(
         mesh: &Mesh,
         sharding: Option<Sharding>,
@@ -189,7 +190,7 @@ fn dim_of(labels: &[Option<usize>], label: Option<usize>) -> Option<usize> {
     label.and_then(|_| labels.iter().position(|&own| own == label))
 }
 
-/// Checks that a sharding rule has an entry for every dim, and unlabels broadcast dims, so that they are not split.
+/// Checks that a sharding rule covers every dim, and removes the labels of broadcast dims, which must not be split.
 fn without_broadcasts(
     mut sharding: Sharding,
     inputs: &[&Tensor],
@@ -213,8 +214,8 @@ fn without_broadcasts(
     Ok(sharding)
 }
 
-/// Scales this rank's mean by its share of the elements, so that the ranks' results add up to the whole mean. The mean
-/// of a rank with no elements is NaN, and must count as 0.
+/// Scales this rank's mean by its share of the elements, so that the ranks' results add up to the whole mean. A rank
+/// with no elements has a mean of NaN, which scaling would keep, so its mean is overwritten with 0.
 fn weighted(mean: Tensor, share: f64) -> Result<Tensor> {
     match share {
         1.0 => Ok(mean),

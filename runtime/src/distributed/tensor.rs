@@ -41,7 +41,7 @@ impl Tensor {
         })
     }
 
-    /// As [`Tensor::distribute`], but a rank that keeps the whole tensor may share its memory and not copy it.
+    /// As [`Tensor::distribute`], but the local part may share memory with `self` if this rank keeps the whole tensor.
     pub(super) fn spread_over(&self, mesh: &Mesh, placements: &[Placement]) -> Result<Self> {
         self.readable()?;
         Self::of_local(mesh.all.enter(self)?, self.dims(), mesh, &mesh.replicated())?
@@ -53,10 +53,11 @@ impl Tensor {
         if self.is_shared_with(source) { self.copy() } else { Ok(self) }
     }
 
-    /// The distributed tensor of shape `dims` of which this rank holds `local`. The two share their memory.
+    /// Makes a distributed tensor of shape `dims`, with `local` as this rank's part. The two share their memory.
     ///
-    /// Where several ranks hold the same part, each one's `local` gets only a summand of the gradient. It is an error
-    /// if a dense parameter would be left with just that: use [`Tensor::distribute`], which adds the summands up.
+    /// If several ranks hold the same part, the gradient of each rank's `local` is only one term of the true gradient.
+    /// A backward pass fails if such a term would reach a dense parameter. For that case use [`Tensor::distribute`],
+    /// whose backward pass sums the terms over the ranks.
     pub fn from_local(
         local: &Self,
         dims: &[usize],
@@ -69,7 +70,7 @@ impl Tensor {
         })
     }
 
-    /// Divides this tensor among its ranks anew, as `placements` say. If it is so divided already, memory is shared.
+    /// Divides this tensor among its ranks as `placements` say. If they are unchanged, the result shares its memory.
     pub fn reshard(&self, placements: &[Placement]) -> Result<Self> {
         in_op("reshard", || self.resharded(placements))
     }
@@ -106,8 +107,8 @@ impl Tensor {
         Self::of_local(local, self.dims(), mesh, placements)
     }
 
-    /// Tells this thread's tapes which ranks hold copies of this rank's part, and so each get only a summand of its
-    /// gradient. Resharding calls this, since every op reshards its inputs, if only to the placements they have.
+    /// Tells this thread's tapes which ranks hold copies of this rank's part, so that a backward pass can check that it
+    /// counts each copy once. Resharding calls this, since every op reshards its inputs, even if their placements stay.
     fn report_replicas(&self) -> Result<()> {
         if !intercept::is_active(Role::Tape) {
             return Ok(());
@@ -122,8 +123,8 @@ impl Tensor {
         Ok(())
     }
 
-    /// Builds this distributed tensor's gradient from `gradient`, that of this rank's part. Along a `Replicate` axis
-    /// the ranks' gradients add up to the whole, and along a `Partial` axis each rank already has the whole.
+    /// Builds this distributed tensor's gradient from `gradient`, the gradient of the local part. Along a `Replicate`
+    /// mesh axis the ranks' local gradients must be summed. Along a `Partial` axis each already is the full gradient.
     pub(crate) fn gradient_from_local(&self, gradient: Self) -> Result<Self> {
         let Distribution { mesh, placements } = self.as_distributed()?;
         let dual = |&placement| match placement {

@@ -27,7 +27,7 @@ struct State {
     groups: HashMap<Group, Exchanges>,
     /// The ranks whose threads have finished, the earliest first.
     ended: Vec<usize>,
-    /// For each rank that waits in a collective: its group, and how many the group had completed when the rank arrived.
+    /// Maps each waiting rank to its group, and to the group's count of finished collectives when the rank arrived.
     waiting: HashMap<usize, (Group, u64)>,
 }
 
@@ -52,7 +52,7 @@ pub fn on_threads<R: Send>(
 ) -> Result<Vec<R>> {
     let rendezvous =
         Arc::new(Rendezvous { ranks, state: Mutex::default(), changed: Condvar::new() });
-    // Each rank draws from a seed of its own, so that timing does not decide who gets which numbers.
+    // Each rank gets its own random seed, so that its random numbers do not depend on how the threads are scheduled.
     let (policy, seeds) = (Policy::current(), random::draw());
     // If the caller is inside `untracked`, which hides its calls from all tapes, the new threads are hidden too.
     let is_untracked = intercept::is_untracked();
@@ -87,7 +87,7 @@ impl Drop for Rank {
 }
 
 impl State {
-    /// Detects a deadlock: returns why the ranks of `group` can never all arrive at their next collective, if so.
+    /// Returns an error message if `group` is deadlocked: a member has ended, or all running ranks are waiting.
     fn obstacle(&self, group: &Group, ranks: usize) -> Option<String> {
         if let Some(other) = self.ended.iter().find(|&&rank| group.position(rank).is_some()) {
             return Some(format!("rank {other} has ended without this collective"));

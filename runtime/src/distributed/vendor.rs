@@ -1,4 +1,4 @@
-//! What a back end needs to carry collectives on its vendor's own library.
+//! Helpers for a back end that runs collectives with its vendor's library, such as NCCL, instead of MPI.
 
 use std::sync::Arc;
 
@@ -16,10 +16,11 @@ use crate::tensor::Tensor;
 #[distributed_slice]
 pub static COMMUNICATORS: [fn(Arc<dyn Communicator>) -> Arc<dyn Communicator>];
 
-/// Has [`distributed::run`](crate::distributed::run) put a back end's [`Communicator`] in front of MPI's.
+/// Registers a back end's [`Communicator`], which [`distributed::run`](crate::distributed::run) then wraps around
+/// MPI's.
 ///
-/// The argument is a function that takes the communicator to wrap, an `Arc<dyn Communicator>`, and returns the back
-/// end's. That one handles the tensors on its own devices, and hands all others to the wrapped one.
+/// The argument is a function from the inner communicator, an `Arc<dyn Communicator>`, to the back end's communicator.
+/// The latter runs the collectives on its own devices' tensors, and forwards all others to the inner one.
 #[macro_export]
 macro_rules! register_communicator {
     ($wrap:expr) => {
