@@ -32,7 +32,7 @@ pub struct Composite<'a> {
     /// The attributes, in the spec's order.
     pub attrs: &'a [Attr<'a>],
     pub(crate) input_names: &'static [&'static str],
-    /// The numbers of the inputs that the step overwrites.
+    /// The indices, in `inputs`, of the inputs that the step overwrites in place.
     pub(crate) written: &'a [usize],
     pub(crate) backward: Option<&'static Backward>,
     pub(crate) exchange: Option<&'a Exchange>,

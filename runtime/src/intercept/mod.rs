@@ -1,12 +1,13 @@
 //! Whatever watches or takes over what a thread does with tensors is an [`Interceptor`].
 //!
-//! Each thread has one stack of them. An op, a copy or a collective goes to the innermost interceptor first, which
-//! may look at it, change it, pass it on, or answer it itself. What the last one passes on is run. A tape, a capture,
-//! the profiler and the test harness are all interceptors, and [`scope`] adds one of your own. Yours come before any
-//! tape, capture or profiler. One that is outside a compiled function sees only [`Interceptor::on_replay`] of it.
+//! Each thread has one stack of them. An op, a copy or a collective goes to the innermost interceptor first, which may
+//! look at it, change it, pass it on, or answer it itself. What the last one passes on is run. A tape, a capture, the
+//! profiler and the test harness are all interceptors, and [`scope`] adds one of your own. Yours come before any tape,
+//! capture or profiler. An interceptor does not see the ops of a compiled graph that runs under it. It is only told of
+//! the whole run, through [`Interceptor::on_replay`].
 //!
-//! Two interceptors come before a thread's stack. A distributed tensor carries one, which splits a call over the
-//! ranks. And while any thread has a tape open, another tells that tape what other threads compute from its tensors.
+//! Two interceptors come before a thread's stack. A distributed tensor carries one, which splits a call over the ranks.
+//! And while any thread has a tape open, another tells that tape what other threads compute from its tensors.
 //!
 //! ```
 //! # use std::{cell::Cell, rc::Rc};
@@ -57,10 +58,10 @@ pub type Next<'a, R> = &'a dyn Fn() -> Result<R>;
 /// As [`Next`], for a call, which an interceptor may change on the way.
 pub type NextCall<'a> = &'a dyn Fn(&Call<'_>) -> Result<Groups<Tensor>>;
 
-/// Watches or takes over one thread's *events*: its ops, copies and collectives. By default each method passes one on.
+/// Watches or takes over one thread's *events*: its ops, copies and collectives. By default each method calls `next`.
 ///
-/// Ops and copies that a method itself makes are intercepted too, also by `self`, unless it is [`suspending`] itself.
-/// Who else sees the event in hand is already settled, so a scope around `next` does not change that.
+/// Ops and copies that a method makes are intercepted too, even by `self`, unless they run inside [`suspending`]. The
+/// interceptors that see an event are fixed when it starts, so opening a scope around `next` does not change them.
 #[expect(unused_variables, reason = "the names document the methods")]
 pub trait Interceptor: Any {
     /// Intercepts a call of an op that has a kernel. The result has every output, even those marked `intermediate`.
@@ -112,7 +113,7 @@ pub trait Interceptor: Any {
         next()
     }
 
-    /// Intercepts a write to existing tensors, or a fill. Each pair is a source and its target. All are read first.
+    /// Intercepts a fill, or copies into existing tensors, as (source, target) pairs. All reads precede all writes.
     fn write(&self, pairs: &[(&Tensor, &Tensor)], next: Next<'_, ()>) -> Result<()> {
         next()
     }

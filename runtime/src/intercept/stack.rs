@@ -40,7 +40,7 @@ struct Layer {
 struct Stack {
     /// The interceptors by role, and within a role the innermost first, or `None` if there is none.
     layers: Option<Rc<[Layer]>>,
-    /// Whether the tapes of other threads are kept from hearing of this thread's events.
+    /// Whether this thread's ops and copies are hidden from the tapes that are open on other threads.
     is_untracked: bool,
 }
 
@@ -48,8 +48,8 @@ thread_local! {
     static STACK: RefCell<Stack> = const { RefCell::new(Stack { layers: None, is_untracked: false }) };
 }
 
-/// The interceptor by which tapes learn what other threads compute. It is active while `SHARED_SCOPES` is above 0. That
-/// count can be relaxed: whatever hands a tape's tensor to another thread also makes the increment visible there.
+/// The interceptor that tells tapes what other threads compute. It is active while `SHARED_SCOPES` is above 0. That
+/// counter can use `Relaxed`, since sending a tape's tensor to another thread synchronises the two threads anyway.
 static SHARED: OnceLock<&(dyn Interceptor + Sync)> = OnceLock::new();
 static SHARED_SCOPES: AtomicUsize = AtomicUsize::new(0);
 
@@ -129,14 +129,14 @@ pub(crate) fn untracked<R>(body: impl FnOnce() -> R) -> R {
     Stack { is_untracked: true, ..stack }.scope(body)
 }
 
-/// Runs `body`, which builds a graph, out of the sight of every present interceptor but the profiler. The graph outlives
-/// their scopes, so they must have no say in it.
+/// Runs `body`, which builds a graph, with all current interceptors hidden except the profiler. The graph is reused
+/// after their scopes end, so they must not change what it contains.
 pub(crate) fn isolated<R>(body: impl FnOnce() -> R) -> R {
     let stack = Stack::current().without(|layer| layer.role != Role::Profiler);
     Stack { is_untracked: true, ..stack }.scope(body)
 }
 
-/// Whether the tapes of other threads are kept from hearing of this thread's events.
+/// Whether this thread's ops and copies are hidden from the tapes that are open on other threads.
 pub(crate) fn is_untracked() -> bool {
     Stack::current().is_untracked
 }
@@ -158,8 +158,8 @@ pub(crate) fn innermost<T: Interceptor>() -> Option<Rc<T>> {
     each().into_iter().next()
 }
 
-/// While one of these lives, its interceptor sees the events of every thread. The runtime has only one such
-/// interceptor, by which tapes learn what other threads do.
+/// A guard that keeps the `SHARED` interceptor active on every thread. That interceptor tells open tapes what other
+/// threads compute from their tensors.
 pub(crate) struct SharedScope(());
 
 impl SharedScope {
@@ -217,7 +217,7 @@ pub(crate) fn through<'t, R>(
     pass(&Stack::current().chain(carried_by(tensors)), method, last)
 }
 
-/// Calls `method` on every active interceptor. Unlike with `through`, none can stop it from reaching the others.
+/// Calls `method` on every active interceptor. This is a broadcast: no interceptor can keep it from the later ones.
 #[inline]
 pub(crate) fn notify(method: impl Fn(&dyn Interceptor)) {
     if is_any_active() {
