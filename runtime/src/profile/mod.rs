@@ -115,7 +115,7 @@ fn for_each_profile(mut add: impl FnMut(&mut Profile)) {
     intercept::each::<Profiler>().iter().for_each(|it| add(&mut it.profile.borrow_mut()));
 }
 
-/// Runs `body`, which is a step of a plan, and counts it as a call of `op` in `place`.
+/// Runs `body`, one step of a graph's replay, and reports its time to open profiles as a call of `op` in `place`.
 #[inline]
 pub(crate) fn timed_step(
     op: &'static str,

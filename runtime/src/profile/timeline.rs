@@ -43,8 +43,8 @@ pub(super) fn intervals(work: &[Rc<TimedWork>]) -> Vec<Interval> {
     by_queue.flat_map(|work| intervals_of_queue(work).unwrap_or_default()).collect()
 }
 
-/// Returns when each piece of one stream's work ran, by the host's clock. A device only gives the time between two
-/// events, so this records one on the idle stream, notes the host's time, and measures back from there.
+/// Returns when each piece of one stream's work ran, by the host's clock. A device reports only the time between two
+/// events. So this drains the stream, records an event at a known host time, and measures back from that event.
 fn intervals_of_queue(all_work: &[Rc<TimedWork>]) -> Result<Vec<Interval>> {
     let queue = all_work[0].queue;
     let driver = &queue.device.driver;
@@ -76,7 +76,7 @@ pub(crate) fn timed(
     }
     let start = queue.event_now()?;
     enqueue()?;
-    // The work is queued, so the call has succeeded whether or not it can be timed.
+    // The work is already queued, so a failure to record its end event loses the timing but must not fail the call.
     if let Ok(end) = queue.event_now() {
         let work = Rc::new(TimedWork { label, queue, start, end });
         profilers.iter().for_each(|it| it.queued.borrow_mut().push(Rc::clone(&work)));
