@@ -15,7 +15,7 @@ const LINE: usize = 64;
 
 /// Prefetches as many bytes as `values` has, from `distance` elements past its start. That memory need not exist.
 ///
-/// Call it for a few lines at a time between computations: a burst of requests stalls.
+/// Prefetch only a few cache lines at a time, between computations, since a burst of requests stalls the CPU.
 #[inline(always)]
 pub fn prefetch<T>(values: &[T], distance: usize) {
     #[cfg(target_arch = "x86_64")]
@@ -56,8 +56,8 @@ impl StreamingWriter<'_> {
             to_head.copy_from_slice(&bytes[..head]);
             to_tail.copy_from_slice(tail);
         }
-        // SAFETY: `to_lines` starts on a line. It has left `self.rest`, so nothing can touch it
-        // until the borrow of the target ends, which is after the fence in `drop`.
+        // SAFETY: `to_lines` is aligned to a cache line. It was split off `self.rest`, so nothing can touch it until
+        // the borrow of the target ends, which is after the store fence in `drop`.
         unsafe { stream_lines(lines, to_lines) };
     }
 

@@ -9,8 +9,8 @@ mod tiles;
 pub use cache::prefetch;
 pub(crate) use cache::{PREFETCH_BYTES, STREAMING_BYTES, StreamingWriter};
 
-/// Reads the environment variable `name` with `parse`. A value that `parse` refuses is reported on standard error,
-/// since no call is there to fail, and then counts as unset.
+/// Reads the environment variable `name` with `parse`. A value that `parse` refuses counts as unset. It is reported on
+/// standard error, since settings are read lazily by code that cannot return an error.
 fn setting<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
     let parsed = value.to_str().and_then(|text| parse(text.trim()));

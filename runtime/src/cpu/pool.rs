@@ -32,22 +32,23 @@ pub(super) static THREADS: LazyLock<usize> = LazyLock::new(|| {
 
 #[derive(Default)]
 struct Pool {
-    /// The id of the process that started this pool's workers.
+    /// The id of the process that started this pool's workers. A forked child sees that its own id differs.
     process: u32,
     /// The pool that a forked child uses instead: a fork copies no worker thread, and may leave this pool's locks held.
     successor: OnceLock<&'static Pool>,
     /// Whether some caller is using the workers.
     taken: AtomicBool,
     job: Mutex<Option<Job<'static>>>,
-    /// Counts the jobs put in `job` so far, so that a worker notices a new one. It changes only under that lock.
+    /// Counts the jobs put in `job` so far, so that a worker notices a new one. It changes only while `job` is locked.
     offers: AtomicU64,
     offered: Condvar,
-    /// The number of workers that are running the job. It rises only under the lock of `job`.
+    /// The number of workers that are running the job. It rises only while `job` is locked and holds a job.
     working: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-/// Runs `job` on this thread and, at the same time, on any number of workers.
+/// Calls `job` on this thread, and at the same time on each worker that joins in, which may be none. So `job` must
+/// divide the work among its calls itself. This returns once all those calls have ended.
 pub(super) fn share(job: Job<'_>) {
     let pool = Pool::own();
     if pool.taken.swap(true, Acquire) {

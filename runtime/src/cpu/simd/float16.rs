@@ -22,7 +22,7 @@ macro_rules! conversion {
                                 *to = bytemuck::cast($intrinsic(bytemuck::cast(*from)));
                             }
                         }
-                        // SAFETY: the CPU has the current instruction set, and `$feature` is a part of it.
+                        // SAFETY: `$set` is the current instruction set, so the CPU has it. It includes `$feature`.
                         unsafe { vectors(from, to) };
                         from.len() / $lanes * $lanes
                     }

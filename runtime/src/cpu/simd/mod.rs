@@ -66,7 +66,7 @@ macro_rules! x86_features {
                 $(is_x86_feature_detected!($feature))&&*
             }
 
-            /// Runs `body`, which may use the instruction set if it is inlined here.
+            /// Runs `body`. Code that is inlined into this function is compiled with the instruction set's features.
             #[inline]
             $(#[target_feature(enable = $feature)])*
             pub(super) fn run<R>(body: impl FnOnce() -> R) -> R {
