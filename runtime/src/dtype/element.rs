@@ -233,8 +233,9 @@ fn is_nonzero(value: Scalar) -> bool {
     }
 }
 
-/// The first step of a cast to a 16-bit float: rounds to `f32`, if inexactly then to the neighbour with an odd last
-/// bit. That is never halfway between two 16-bit floats, so the second rounding gives what a single one would.
+/// The first step of a cast to a 16-bit float: rounds to `f32`, and picks the neighbour with an odd last bit if the
+/// value is not exact. That neighbour is never halfway between two 16-bit floats, so rounding it again to 16 bits gives
+/// the same result as rounding the original value once.
 #[inline(always)]
 fn round_to_odd(value: Scalar) -> f32 {
     let nearest = f32::from_scalar(value);

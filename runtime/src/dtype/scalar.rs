@@ -29,7 +29,7 @@ impl Scalar {
         with_element!(dtype, T => self.to::<T>().to_scalar())
     }
 
-    /// The bytes of the value as an element of `dtype`, followed by zeros. It suits the parameter of a device's kernel.
+    /// Casts the value to `dtype`, and returns its bytes padded with zeros, as for an argument of a GPU function.
     pub fn to_bytes(self, dtype: DType) -> [u8; 16] {
         let mut bytes = [0; 16];
         with_element!(dtype, T => {
