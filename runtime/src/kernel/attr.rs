@@ -97,7 +97,7 @@ attrs! {
 }
 
 impl Attr<'_> {
-    /// Hashes all of the value. Floats go by their bits, so NaN is like itself and -0 is not like 0.
+    /// Hashes the whole value, for a call's signature. Floats hash by their bits, so NaN matches NaN but -0 is not 0.
     #[inline]
     pub(crate) fn hash_bits<H: Hasher>(&self, state: &mut H) {
         let scalar = |value: &Scalar, state: &mut H| match *value {
@@ -135,7 +135,8 @@ impl Attr<'_> {
         }
     }
 
-    /// Converts this literal from a spec to the type of the attribute `model`, if it can. `[]` also means unset.
+    /// Converts this literal, from a fusion pattern in a spec, to the type that the attribute `model` has, if it can.
+    /// The empty list `[]` also converts to an unset dtype, layout or place.
     pub(crate) fn in_type_of(self, model: &Attr<'_>) -> Option<Self> {
         fn whole<T: TryFrom<i64>>(number: Scalar) -> Option<T> {
             if let Scalar::Int(number) = number { number.try_into().ok() } else { None }

@@ -1,5 +1,6 @@
-//! Runs element-wise kernels that a graph has fused: on the CPU a few elements at a time, so that intermediate results
-//! stay in the cache, and on a GPU as one formula. Each is rounded to its dtype, as it would be without fusion.
+//! Runs element-wise kernels that a graph has fused. The CPU runs them all on a few elements at a time, so that
+//! intermediate results stay in the cache, and a GPU runs them as one formula. Each intermediate result is rounded to
+//! its dtype, as it would be without fusion.
 
 use smallvec::SmallVec;
 

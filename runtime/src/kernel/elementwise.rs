@@ -23,19 +23,19 @@ use crate::transform::{Matrix, convert};
 /// *streamed*, or written past the cache, strips are four times as long.
 const STRIP: usize = 2048;
 
-/// An output that is written past the cache is computed this many elements at a time, so reads and writes overlap.
+/// A streamed output is computed and stored this many elements at a time, so that memory reads and writes overlap.
 const STREAMED_PIECE: usize = 1024;
 
 type Few<T> = SmallVec<[T; 4]>;
 
-/// A kernel with its attributes, as a function of one strip of each input and output. Its last argument says
-/// whether the inputs come from memory, and not from the cache.
+/// A closure that runs a kernel, with its attributes, on one strip of each input and output. The `bool` tells it to
+/// prefetch the inputs, which pays when they come from main memory and not from the cache.
 pub(crate) trait Body: Fn(&[&[u8]], &mut [&mut [u8]], bool) -> Result<()> + Sync {}
 impl<F: Fn(&[&[u8]], &mut [&mut [u8]], bool) -> Result<()> + Sync> Body for F {}
 
 /// How an element-wise kernel's operands are cut into strips. `dims` are the outputs' axes in memory order, merged
-/// where strides allow. A *row* is all elements with one index up to `axis`, and a strip is a few successive rows on
-/// `axis`.
+/// where strides allow. A *row* is the `row_len` elements that share their indices on the axes `0..=axis`. A strip is
+/// up to `strip_rows` successive rows along `axis`.
 pub(crate) struct Walk {
     inputs: Vec<Input>,
     output_dtypes: Few<DType>,
@@ -54,8 +54,8 @@ struct Input {
     dtype: DType,
     /// The input's stride along each of `Walk::dims`, which is 0 where it is broadcast.
     strides: Strides,
-    /// The input's index in the `reads` of `Walk::run`, and the offset of its first element there. It is `None` if the
-    /// kernel runs in place, and reads this input from its only output.
+    /// Where the input is: its index in the argument `reads` of `Walk::run`, and the offset of its first element in
+    /// that slice. It is `None` if the kernel runs in place, and so reads this input from its only output.
     source: Option<(usize, usize)>,
     /// Whether the input's elements for each strip are adjacent in memory, so that they need no gathering.
     is_contiguous: bool,
@@ -164,8 +164,8 @@ impl Walk {
         })
     }
 
-    /// Cuts a range of the walk's rows into the strips that the kernel gets. A strip has at most `strip_rows` rows, and
-    /// ends where `axis` does, since an input's next row may lie anywhere.
+    /// Cuts a range of rows into the strips that the kernel gets. A strip has at most `strip_rows` rows. It also stops
+    /// at the end of `axis`, since beyond that an input's rows are no longer one stride apart.
     fn strips(&self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let dim = self.dims[self.axis];
         let strip_from = move |row: usize| {
@@ -215,8 +215,8 @@ impl Walk {
         Ok(())
     }
 
-    /// As [`Walk::store_rows`], but writes past the cache. It is for one large output that needs no cast and is no
-    /// input.
+    /// As [`Walk::store_rows`], but with non-temporal stores, which bypass the cache. It serves a kernel with a single,
+    /// large output that needs no cast and is not also an input.
     fn stream_rows(
         &self,
         stages: &mut Stages,
@@ -245,7 +245,8 @@ impl Walk {
         Ok(())
     }
 
-    /// Adds each input's elements for `strip` to `strips`, staged if need be. An in-place input reads `old_values`.
+    /// Appends to `strips` each input's elements for the rows `strip`, borrowed or else copied to its staging buffer.
+    /// An input that the kernel overwrites in place is copied from `old_values`, the output's elements for these rows.
     #[inline(always)]
     fn read_strips<'s>(
         &self,
@@ -309,8 +310,8 @@ impl Walk {
         }
     }
 
-    /// Splits the next operand's buffer off `stages`, and gives room in it for `len` elements in the compute type of
-    /// `dtype`. A walk without buffers gives an empty one.
+    /// Splits the next operand's staging buffer off `stages`, and returns the part of it that holds `len` elements in
+    /// the compute type of `dtype`. The slice is empty if no operand needs staging.
     #[inline(always)]
     fn next_stage<'s>(&self, stages: &mut &'s mut [u8], dtype: DType, len: usize) -> &'s mut [u8] {
         let stage = stages.split_off_mut(..self.stage_bytes).expect("each operand has a buffer");
@@ -318,7 +319,8 @@ impl Walk {
     }
 }
 
-/// Which strip an input's staging buffer holds (its first element's offset, its row count), to skip gathering it again.
+/// The strip that an input's staging buffer holds, as the offset of its first element and its number of rows. If the
+/// next strip is the same, as with a broadcast input, it is not gathered again.
 type Held = Option<(usize, usize)>;
 
 /// One thread's staging buffers, one for each operand.
@@ -329,7 +331,8 @@ struct Stages {
 }
 
 impl Stages {
-    /// Returns the inputs' buffers, the outputs' buffers, and which strip each input's holds. Allocates on first use.
+    /// Returns the inputs' staging buffers, the outputs' staging buffers, and for each input the strip that its buffer
+    /// holds now. The first call allocates the buffers.
     #[inline(always)]
     fn split(&mut self, walk: &Walk) -> (&mut [u8], &mut [u8], &mut [Held]) {
         let (inputs, outputs) = (walk.inputs.len(), walk.output_dtypes.len());

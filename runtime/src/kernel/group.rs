@@ -16,7 +16,7 @@ pub enum Group<T> {
     List(Vec<T>),
 }
 
-/// A group for each argument or output.
+/// The tensor arguments or the outputs of a call, as one `Group` for each that the spec declares.
 pub type Groups<T> = SmallVec<[Group<T>; 2]>;
 
 impl<T> Group<T> {
@@ -69,7 +69,7 @@ impl<T> Group<T> {
         }
     }
 
-    /// Replaces each item by its index, and keeps whether the group is absent, one item or a list.
+    /// Returns a group of the same variant and length, whose items are their own positions: 0, 1, 2 and so on.
     pub(crate) fn indices(&self) -> Group<usize> {
         let mut indices = 0..;
         self.as_ref().map(|_| indices.next().unwrap_or(0))
@@ -143,7 +143,7 @@ impl<T> FromGroup<T> for Option<Vec<T>> {
     }
 }
 
-/// The reverse of [`FromGroup`].
+/// A type that converts into a `Group`: `T`, `Option<T>`, `Vec<T>` or `Option<Vec<T>>`. [`FromGroup`] converts back.
 pub trait IntoGroup<T> {
     /// Puts the items in a group.
     fn into_group(self) -> Group<T>;

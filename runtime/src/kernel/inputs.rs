@@ -13,7 +13,7 @@ use crate::transform::View;
 
 pub(super) const MEETS_REQUIREMENT: &str = "the runtime gives a parameter what its need asks for";
 
-/// The elements of one input after any conversion: one dense part, or the indices and values of a sparse tensor.
+/// One input as a general kernel gets it, after any conversion: a dense tensor, or a sparse one's indices and values.
 pub type Argument<'a> = Parts<Source<'a>>;
 
 /// The host view of a dense input, or of one part (indices or values) of a sparse one. Panics if it is on a device.

@@ -14,17 +14,17 @@ use crate::shape::Layout;
 use crate::tensor::{NewTensor, Source, Target, Tensor, transfer};
 use crate::transform::View;
 
-/// The first parameter of a kernel for a device. The stream is already ordered after whatever else
-/// uses the call's tensors, and they stay allocated until the work that the kernel queues is done.
+/// The first parameter of a kernel for a device, through which it queues work. Its stream already waits for earlier
+/// conflicting uses of the call's tensors, and they stay allocated until the work that the kernel queues is done.
 ///
-/// `Launch<D>` gives the back end's own stream and memory. A plain `Launch` has what every device
-/// can do, and is what a kernel for `place = plugin` takes.
+/// `Launch<D>` gives the stream and memory types of the back end `D`. A plain `Launch` offers only what every device
+/// can do, such as copies, and is what a kernel that is registered with `place = plugin` takes.
 pub struct Launch<'a, D = AnyDevice> {
     work: &'a Work,
     device: &'a D,
 }
 
-/// The device type of a plain [`Launch`], which serves whichever device a call is on.
+/// The default for `D` in [`Launch`]. It stands for any back end, so a kernel that takes it works on every device.
 #[derive(Debug)]
 pub struct AnyDevice(());
 
@@ -33,11 +33,11 @@ pub trait LaunchParam<'a>: Sized {
     /// The kind of device that the launch is for, or `None` for any.
     const KIND: Option<&'static str>;
 
-    /// Makes the launch through which a kernel queues `work`.
+    /// Makes the `Launch` for one kernel call. `work` is the piece of stream work that the kernel's launches belong to.
     fn from_work(work: &'a Work) -> Result<Self>;
 }
 
-/// Whether a kernel that is registered for the device kind `place` may take the `Launch` type `P` as its parameter.
+/// Whether `P`, a `Launch` type, is for the device kind `place` or for any device. `#[kernel]` asserts this.
 pub const fn suits<'a, P: LaunchParam<'a>>(place: &str) -> bool {
     match P::KIND {
         Some(kind) => kind.eq_ignore_ascii_case(place),
@@ -72,7 +72,7 @@ impl<'a, D: Device> Launch<'a, D> {
         self.work.stream().downcast_ref().expect("the device made its stream")
     }
 
-    /// The bytes of `tensor`, from its lowest element to its highest.
+    /// Returns the range of device memory that `tensor` occupies, from its lowest address to its highest.
     pub fn span<'t, P>(&self, tensor: &'t OnDevice<'_, P>) -> Span<'t, D::Memory> {
         self.elements(tensor).span
     }
@@ -92,14 +92,14 @@ impl<'a, D> Launch<'a, D> {
     /// Returns the reporter through which queued work says that it has failed. A kernel that sees an error at once
     /// simply returns it.
     pub fn reporter(&self) -> Reporter {
-        // A recording, such as a CUDA graph, repeats work without calling the kernel, so its later runs would have no
-        // reporter of their own.
+        // Stop the device from recording this kernel. A recording, such as a CUDA graph, repeats the work without
+        // calling the kernel, so its later runs would get no reporter for their failures.
         spoil_recording("a kernel takes `launch.reporter()`");
         self.work.reporter()
     }
 
-    /// Returns a reporter without keeping the kernel out of a [recording](Device::record_work). A back end that
-    /// records the kernel must keep this reporter, and report each run's failure through [`Reporter::in_run`].
+    /// As `reporter`, but a device may still [record](Device::record_work) the kernel, as into a CUDA graph. A back end
+    /// that records it must keep this reporter, and report each run's failure through [`Reporter::in_run`].
     pub fn recordable_reporter(&self) -> Reporter {
         self.work.reporter()
     }
@@ -114,8 +114,8 @@ impl<'a, D> Launch<'a, D> {
         self.adopt(Cow::Owned(tensor))
     }
 
-    /// Allocates an output that the kernel sizes. `len` is its unknown dim, or if it is sparse its number of entries.
-    /// Returns its tensors: first any indices, as int64, and last the values.
+    /// Allocates an output whose size the kernel decides. `len` is the size of its unknown dim or, if it is sparse, its
+    /// number of entries. Returns the output's tensors: first any indices, as int64, and last the values.
     pub fn allocate<'t, P>(
         &self,
         output: ToAllocate<'t, P>,

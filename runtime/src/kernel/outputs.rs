@@ -18,13 +18,13 @@ use crate::transform::ViewMut;
 /// The untyped memory of one output tensor, from which the kernel's typed parameter, such as `Out<T>`, is made.
 #[derive(Debug)]
 pub enum Slot<'a> {
-    /// The output has no memory, since it is a view that the kernel does not write.
+    /// The kernel gets no memory for the output, since it is a view of an input that the kernel does not write.
     Alias,
     /// The output's memory on the host.
     Memory(ViewMut<'a>),
     /// The output's memory on the kernel's device.
     Device(&'a Tensor),
-    /// The means for the kernel to allocate the output.
+    /// The output has no memory yet: the kernel decides its size, and allocates it through this value.
     Unsized(&'a mut Unallocated),
 }
 
@@ -107,7 +107,7 @@ packed_output! {
 }
 
 packed_output! {
-    /// An output under `inplace` or `view` that starts with its input's values, in row-major order.
+    /// A row-major output that starts with the values of the input that the spec's `inplace` or `view` pairs it with.
     ///
     /// In an in-place call it is the caller's own memory if possible, so a kernel that changes a few elements copies
     /// nothing. Such a kernel must make all its checks before its first write.
@@ -123,8 +123,8 @@ impl<'a> OutputParam<'a> for ViewMut<'a> {
     }
 }
 
-/// A `view` output that the kernel does not write: it is the input, with the dims that the shape
-/// rule gave.
+/// An output that the spec's key `view` pairs with an input, and that the kernel does not write. It shares that input's
+/// memory, and has the dims that the shape rule gave.
 #[derive(Clone, Copy, Debug)]
 pub struct Alias(());
 

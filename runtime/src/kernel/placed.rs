@@ -58,7 +58,7 @@ impl<'a> DeviceTensor<'a> {
         self.tensor.known_holder().place()
     }
 
-    /// Returns a view of the `len` indices from `start` on axis `axis`.
+    /// Returns a view of the elements whose index on axis `axis` is in `start..start + len`.
     pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
         self.tensor.narrow(axis, start, len).map(|view| self.seen_as(view))
     }
@@ -191,7 +191,8 @@ impl<'a, P: InputParam<'a>> InputParam<'a> for OnHost<P> {
     }
 }
 
-/// An input that the kernel takes wherever it is. Only a pinned one is uploaded, if the spec and the policy allow it.
+/// An input that the kernel takes wherever it is, on the host or on any device. Pinned memory is the exception: it is
+/// copied to the kernel's device, if the spec and the policy allow that.
 #[derive(Debug)]
 pub enum Anywhere<'a, P> {
     /// The input is on the host.

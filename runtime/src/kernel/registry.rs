@@ -104,13 +104,13 @@ impl Kernel {
         Formula::trace(self.dtype.map_or(DType::F32, DType::compute), || trace(Tracer::new(attrs)))
     }
 
-    /// Whether the kernel was registered for the kind of `place`.
+    /// Whether the kernel was registered for the kind of `place`, or for `plugin` and `place` is a plug-in device.
     pub fn is_written_for(&self, place: Place) -> bool {
         self.place == place.kind() || self.place == "plugin" && crate::device::is_plug_in(place)
     }
 
-    /// The key that detects duplicates: two kernels of one name with equal keys are an error. A reference kernel's
-    /// layout is left out, since there may be only one such kernel for each place and dtype.
+    /// The key that detects duplicates: two kernels of one name with equal keys are an error. In `Tier::Reference` the
+    /// layout is left out, since each place and dtype may have only one reference kernel, whatever its layout.
     fn key(&self) -> impl PartialEq {
         (self.place, self.dtype, self.tier, self.layout.filter(|_| self.tier != Tier::Reference))
     }
@@ -129,7 +129,7 @@ struct Kernels {
 }
 
 impl KernelName {
-    /// A name that nothing is known to implement yet.
+    /// Makes the name. Its kernels are looked up in the registry on first use.
     pub const fn new(name: &'static str) -> Self {
         Self { name, found: OnceLock::new() }
     }
@@ -199,7 +199,7 @@ macro_rules! single_name {
         }
 
         impl $type {
-            /// A name that nothing is known to implement yet.
+            /// Makes the name. Its implementation is looked up in the registry on first use.
             pub const fn new(name: &'static str) -> Self {
                 Self { name, found: OnceLock::new() }
             }

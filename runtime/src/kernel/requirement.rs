@@ -20,7 +20,7 @@ pub struct Requirement {
 /// Where a tensor's memory must be for a kernel to take it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Site {
-    /// The tensor is where the kernel runs.
+    /// The tensor is in the place where the kernel runs: on its device, or on the host for a CPU kernel.
     Own,
     /// The tensor is on the host, though the kernel is a device's.
     Host,
@@ -31,22 +31,23 @@ pub enum Site {
 /// How a kernel's parameter accesses its tensor's elements, and so which strides the tensor may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
-    /// The kernel touches no element: an input's meta is enough, or an output is a view of an input.
+    /// The kernel touches no element: it needs only an input's meta, or the output is a view that it does not write.
     NoData,
     /// The elements may have any strides.
     Strided,
-    /// The elements may have any strides, and also a narrower float dtype, which the kernel widens itself.
+    /// The elements may have any strides, and a narrower float dtype than the required one. The kernel casts them.
     Widened,
     /// The elements lie in this layout, without gaps.
     Packed(Layout),
-    /// An `InOut` output: row-major without gaps, and prefilled from the input that `inplace` or `view` pairs it with.
+    /// An `InOut` output: row-major without gaps, and prefilled from the input that the spec's key `inplace` or `view`
+    /// pairs it with.
     Updated,
     /// An output, row-major without gaps, whose size the kernel decides. Every sparse output has this form.
     Unsized,
 }
 
 impl Requirement {
-    /// A requirement for a dense tensor of one dtype, where the kernel runs.
+    /// Requires a dense tensor of this dtype and form, in the place where the kernel runs.
     pub const fn of(dtype: DType, form: Form) -> Self {
         Self { dtype: Some(dtype), ..Self::any(form) }
     }

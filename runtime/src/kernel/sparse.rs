@@ -180,7 +180,7 @@ impl<'a, T> Csr<'a, T> {
         let (height, count) = (dims[dims.len() - 2], dims[..dims.len() - 1].iter().product());
         let (mut end, mut position, mut rows_left) = (0, 0, height);
         (0..count).map(move |_| {
-            // Each matrix of a batch has one more row offset than it has rows. Skip that one on moving to the next.
+            // Each matrix of a batch has one more row offset than rows. Skip its last offset to reach the next matrix.
             if rows_left == 0 {
                 (position, rows_left) = (position + 1, height);
             }

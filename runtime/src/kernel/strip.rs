@@ -14,12 +14,12 @@ use crate::cpu::{PREFETCH_BYTES, prefetch};
 use crate::error::Result;
 use crate::math::{Complex, Fused, Int, Number};
 
-/// A loop that prefetches does so for this many elements at a time, which spreads its requests to memory evenly.
+/// How many elements a kernel's loop computes between prefetches. Small blocks avoid bursts of requests, which stall.
 const PREFETCHED_BLOCK: usize = 64;
 
-/// A [`Number`] that the CPU holds in a vector lane.
+/// A [`Number`] that is a machine number and not a traced symbol, so that a CPU loop over a strip can compute in it.
 pub trait Lane: Number<Mask = bool> + Pod {
-    /// The type to compute in instead on a CPU with fused multiply-add: a wrapper that uses it, or else `Self`.
+    /// The type used in place of `Self` on a CPU with fused multiply-add: `Fused<Self>` for a float, or else `Self`.
     type Fused: Lane;
 }
 
@@ -85,7 +85,7 @@ impl<'a, 'out> Strip<'a, 'out> {
         Self { prefetches, ..self }
     }
 
-    /// How many of the strip's `remaining` elements the loop computes next: a small block if it prefetches, else all.
+    /// How many of the strip's `remaining` elements to compute next: all, or a small block if inputs are prefetched.
     #[inline(always)]
     pub fn block_len(&self, remaining: usize) -> usize {
         if self.prefetches { remaining.min(PREFETCHED_BLOCK) } else { remaining }

@@ -11,7 +11,7 @@ use crate::place::Place;
 use crate::shape::Layout;
 use crate::tensor::{Kind, NewTensor, Tensor};
 
-/// A sparse output or one with an unknown dim, and its memory once the kernel has asked for some.
+/// An output that is sparse or has an unknown dim, so that the kernel must allocate it. It then holds that memory.
 pub struct Unallocated {
     pub(crate) meta: Meta,
     kind: Kind,
@@ -30,13 +30,13 @@ impl Unallocated {
         Self { meta, kind, place, allocator, parts: Vec::new() }
     }
 
-    /// An unallocated copy that will allocate on the CPU, for when a device such as `sim` runs a CPU kernel.
+    /// Returns the same output, unallocated, but placed on the CPU. A device such as `sim` runs a CPU kernel with it.
     pub(crate) fn on_cpu(&self) -> Self {
         Self::new(self.meta.clone(), self.kind, Place::Cpu, self.allocator.clone())
     }
 
-    /// Allocates any indices, and the values. `len` is the unknown dim, or the entry count. Only COO uses
-    /// `sparse_rank`.
+    /// Allocates the output's index tensors, if it is sparse, and its values. `len` is the size of the unknown dim, or
+    /// the number of sparse entries. `sparse_rank` is the number of axes that a COO output's coordinates cover.
     pub(super) fn allocate(&mut self, len: usize, sparse_rank: usize) -> Result<&mut [NewTensor]> {
         let fresh = |meta: Meta| {
             let strides = Layout::RowMajor.strides(meta.dims());
@@ -58,7 +58,7 @@ impl Unallocated {
         if self.kind == Kind::Dense {
             return Ok(parts.remove(0));
         }
-        // Wait for the kernel before checking its indices, so that its failure, or the device's, is reported as such.
+        // Wait for the kernel first, so that a failure of it or of the device is not misreported as bad indices.
         parts[0].known_holder().tracked().map_or(Ok(()), |block| block.await_contents())?;
         Tensor::checked_sparse(self.kind, self.meta, parts).map_err(|error| {
             match error.argument() {
