@@ -117,6 +117,6 @@ macro_rules! order {
     )*};
 }
 
-// No kernel computes in plain `bool`, `i32` or `i64`, but its body may compare attributes of those types.
+// Plain `bool`, `i32` and `i64` are listed since a kernel may compare attributes of those types. None computes in them.
 equality!(bool, Complex<f32>, Complex<f64>);
 order!(i32, i64, f32, f64, Int<u8>, Int<i8>, Int<i16>, Int<i32>, Int<i64>);

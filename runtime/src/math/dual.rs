@@ -75,7 +75,7 @@ impl<T: Primal> Dual<T> {
         Self::new(value, number(0.0))
     }
 
-    /// Returns what this kernel output adds to the gradient of the differentiated input, given its own `gradient`.
+    /// Returns this output's term in the gradient of the differentiated input: `tangent` times the output's `gradient`.
     #[inline(always)]
     pub fn share(self, gradient: T) -> T {
         times(self.tangent, gradient)
@@ -158,7 +158,7 @@ impl<T: Primal> Real for Dual<T> {
         self.extreme(other, self.value.min(other.value))
     }
 
-    /// A value that is exactly at a bound keeps its own derivative, as one between the bounds does.
+    /// The derivative of `clamp` is that of `self` between the bounds and exactly at one, and else the bound's.
     #[inline(always)]
     fn clamp(self, low: Self, high: Self) -> Self {
         let value = self.value.clamp(low.value, high.value);

@@ -36,7 +36,7 @@ macro_rules! integers {
             fn pow(self, exponent: Self) -> Self {
                 let mut bits = i64::from(exponent.0);
                 if bits < 0 {
-                    // A negative power truncates to 0 unless the base is 1 or -1, where only its parity matters.
+                    // A negative power truncates to 0 unless the base is ±1. Then only the exponent's parity matters.
                     if i64::from(self.0).unsigned_abs() != 1 {
                         return Self(0);
                     }

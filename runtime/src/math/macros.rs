@@ -37,7 +37,8 @@ macro_rules! assign_operators {
     )*};
 }
 
-/// Implements methods by calling those of the same name on `$field` of each operand, and `$wrap` on the result.
+/// Implements methods of a wrapper type: each calls the method of the same name on its operands' `$field`, and passes
+/// the result to `$wrap`.
 macro_rules! forward {
     ($wrap:expr, $field:tt -> $output:ty: $($name:ident($($argument:ident),*))*) => {$(
         #[inline(always)]

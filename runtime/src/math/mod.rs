@@ -10,8 +10,8 @@
 //! | [`Analytic`] | `exp`, `ln`, `sqrt`, `tanh`, ... | float and complex |
 //! | [`Float`] | both, and `erf`, `powf`, `floor`, ... | float |
 //!
-//! None of the traits lets a body look at a value: a comparison gives a [`Mask`], which can only select. So `T` need
-//! not be a machine number, and the loop around the body vectorises.
+//! A kernel cannot branch on an element: a comparison gives a [`Mask`], which can only choose between two results. So
+//! the kernel can also be traced on symbols, for a device to compile, and the CPU's loop around it vectorises.
 
 #[macro_use]
 mod macros;
@@ -52,7 +52,7 @@ pub trait Number:
     + DivAssign
     + 'static
 {
-    /// A constant, converted as a cast would. A float literal in a kernel's body becomes this.
+    /// Converts `value` to this type as a cast would. `#[kernel]` wraps the body's float literals in calls of this.
     fn constant(value: impl Into<Scalar>) -> Self;
 
     /// Converts `value` as `constant` does, but gives `None` if `Self` is an integer type that cannot hold it exactly.
@@ -91,7 +91,7 @@ pub trait Real: Number + Order {
     }
 }
 
-/// Declares methods that mean what they mean on `f32`.
+/// Declares trait methods, each documented by a link to the method of `f32` that has its name and meaning.
 macro_rules! as_on_f32 {
     ($($name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
         #[doc = concat!("As [`f32::", stringify!($name), "`].")]
@@ -148,8 +148,8 @@ pub trait Float: Real + Analytic + Rem<Output = Self> {
     /// The error function.
     fn erf(self) -> Self;
 
-    /// `exp` by fused multiply-adds, for the closure that [`vectorize_or`] compiles for AVX2 and AVX-512. It is faster
-    /// than `exp` there, and much slower elsewhere. Element-wise kernels get it automatically.
+    /// Computes `exp` with fused multiply-adds. Call it only in the `wide` closure of [`vectorize_or`], where it is
+    /// faster than `exp`: elsewhere it is much slower. In an element-wise kernel, plain `exp` already does this.
     ///
     /// [`vectorize_or`]: crate::cpu::simd::vectorize_or
     #[inline(always)]

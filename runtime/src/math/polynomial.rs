@@ -12,8 +12,8 @@ pub trait BranchFree: Copy + std::ops::Mul<Output = Self> {
     fn tanh<const FUSED: bool>(self) -> Self;
     fn erf<const FUSED: bool>(self) -> Self;
 
-    /// Returns `(m, a, b)` with `exp(self) = (1 + m) * a * b`, where `a` and `b` are powers of two. There are two
-    /// since, for a subnormal or infinite result, a single power would be outside the range of normal floats.
+    /// Returns `(m, a, b)` with `exp(self) = (1 + m) * a * b`, where `a` and `b` are powers of two. The scale is split
+    /// in two since, for a subnormal or infinite result, `a * b` itself is outside the range of normal floats.
     fn exp_factors<const FUSED: bool>(self) -> (Self, Self, Self);
 
     /// `self * factor + addend`.
@@ -45,8 +45,9 @@ macro_rules! branch_free {
             fn exp_factors<const FUSED: bool>(self) -> (Self, Self, Self) {
                 const FRACTION_BITS: u32 = $float::MANTISSA_DIGITS - 1;
                 const BIAS: $float = ($float::MAX_EXP - 1) as $float;
-                // Adding this to `x / ln 2` rounds it to an integer `n`. The sum's low bits are then `n + 2 * BIAS`,
-                // which splits into the exponent fields of two floats whose product is `2^n`.
+                // Adding `ROUNDER` to `x / ln 2` rounds that to an integer `n`, since the sum has no bits for a
+                // fraction. The sum's low bits are then `n + 2 * BIAS`, whose two halves are the exponent fields of two
+                // floats with the product `2^n`.
                 const ROUNDER: $float = (3u64 << (FRACTION_BITS - 1)) as $float + 2.0 * BIAS;
 
                 let x = self.clamp(-$limit, $limit);
@@ -72,7 +73,7 @@ macro_rules! branch_free {
             fn exp_m1<const FUSED: bool>(self) -> Self {
                 let (m, a, b) = self.exp_factors::<FUSED>();
                 let moderate = m.times_plus::<FUSED>(a * b, a * b - 1.0);
-                // Past 40, the `- 1` of `exp(x) - 1` is lost in rounding, and the scale `a * b` alone may overflow.
+                // Above 40, `a * b` in `moderate` may overflow before the result does, and rounding loses the `- 1`.
                 (if self > 40.0 { (1.0 + m) * a * b } else { moderate }).copysign(self)
             }
 
@@ -98,7 +99,8 @@ macro_rules! branch_free {
                 let scaled_by = if subnormal { FRACTION_BITS as Self } else { 0.0 };
                 let whole = exponent as i32 as Self - scaled_by;
 
-                // The mantissa is 1 + f. With s = f / (2 + f), its ln is the series of 2 atanh(s), and 2s = f - f s.
+                // With mantissa = 1 + f and s = f / (2 + f), ln(mantissa) = 2 atanh(s) = 2s + 2s³/3 + 2s⁵/5 + ...
+                // The first term is computed as f - f s, which equals 2s and has less rounding error.
                 let f = mantissa - 1.0;
                 let s = f / (mantissa + 1.0);
                 let ln_mantissa = f - s * (f - s * s * (s * s).polynomial::<FUSED, _>($ln_terms));
@@ -122,9 +124,9 @@ macro_rules! atanh_terms {
     ($($odd:literal)*) => { [$(2.0 / $odd),*] };
 }
 
-// `ln_2` is ln(2) as a sum of two parts, the first so short that its product with any float's exponent is exact.
-// `exp_terms` are the coefficients of a polynomial for (exp(r) - 1 - r) / r² on |r| <= ln(2) / 2: fitted at Chebyshev
-// nodes in f32, and Taylor's series in f64.
+// `ln_2` is ln(2) as a sum of two parts. The first has so few bits that its product with any float's exponent is exact.
+// `exp_terms` are the coefficients of a polynomial for (exp(r) - 1 - r) / r² on |r| <= ln(2) / 2. They are fitted at
+// Chebyshev nodes in f32, and come from Taylor's series in f64.
 branch_free!(f32, exp_limit: 104.0, ln_2: 355.0 / 512.0, -2.121_944_4e-4,
     exp_terms: [0.5, 0.166_665_76, 4.166_655_6e-2, 8.363_195e-3, 1.392_620_4e-3],
     ln_terms: atanh_terms!(3.0 5.0 7.0 9.0), erf: erf::<FUSED>);

@@ -16,8 +16,8 @@ use crate::error::{Error, Result};
 
 /// What an element-wise kernel computes for one element, in one call.
 ///
-/// Literals and attributes are all [constants](Formula::constants), so calls that differ only in
-/// their values have the same steps, and can share their compiled code.
+/// Literals and float attributes become [constants](Formula::constants), so calls that differ only in their values have
+/// the same steps, and can share their compiled code.
 #[derive(Clone, Debug, Default)]
 pub struct Formula {
     /// The steps in order. Each computes a number or a truth value from the results of earlier steps.
@@ -29,7 +29,8 @@ pub struct Formula {
     compiled: Compiled,
 }
 
-/// A back end's compiled code for a formula. A clone is empty, since that formula may be changed or run elsewhere.
+/// The cache of a back end's compiled code for a formula. Cloning gives an empty cache, since the cloned formula may be
+/// changed or run on another device.
 #[derive(Debug, Default)]
 struct Compiled(OnceLock<Box<dyn Any + Send + Sync>>);
 
@@ -46,18 +47,18 @@ pub enum Step {
     Input(usize),
     /// The constant with this index in [`Formula::constants`].
     Constant(usize),
-    /// The result of an earlier step, rounded as if it were stored in this dtype and read again.
+    /// The result of the step with this index, rounded to this dtype. Fused kernels use it to round as if unfused.
     Stored(DType, usize),
-    /// A function of earlier steps. Its name is that of the method of [`Float`] or of one of its
-    /// supertraits, or `select`, `is_true`, `always` or `never`.
+    /// A function, by name, applied to the results of the steps with these indices. The name is that of a method of
+    /// [`Float`] or of one of its supertraits, or `select`, `is_true`, or the constant conditions `always` and `never`.
     Apply(&'static str, SmallVec<[u32; 4]>),
 }
 
 impl Formula {
-    /// Returns what `compile` gave when this was first called on the formula. A back end keeps its compiled function
-    /// and its launch shape here, as [`Device::launch_formula`](crate::device::Device::launch_formula) allows.
+    /// Calls `compile` on first use, and caches its result in the formula. A back end keeps its compiled function and
+    /// its launch dimensions here, as [`Device::launch_formula`](crate::device::Device::launch_formula) allows.
     ///
-    /// An error is not kept. Threads that race may each call `compile`, and all get the same result.
+    /// An error is not cached. Threads that race may each call `compile`, and all get the same result.
     pub fn compiled<T: Any + Send + Sync>(
         &self,
         compile: impl FnOnce() -> Result<T>,
@@ -72,7 +73,7 @@ impl Formula {
         kept.downcast_ref().ok_or_else(|| Error::faulty("two back ends launch one formula"))
     }
 
-    /// Makes a formula that gives `value`, cast to `dtype`, whatever the element.
+    /// Makes a formula without inputs that gives `value`, cast to `dtype`, for every element. It fills a tensor.
     pub(crate) fn constant(value: Scalar, dtype: DType) -> Self {
         Self {
             steps: smallvec![Step::Constant(0)],
