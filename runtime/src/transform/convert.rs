@@ -21,7 +21,7 @@ pub(crate) fn convert(from: &[u8], from_dtype: DType, to: &mut [u8], to_dtype: D
             convert_in_two_steps(from, [from_dtype, between, to_dtype], to);
         }
         _ => with_element!(from_dtype, From => with_element!(to_dtype, To => {
-            // The constant condition keeps loops from being compiled for the pairs that the arms above have taken.
+            // Equal dtypes and two-step casts never get here. The `const` test avoids compiling loops for them.
             if const { From::DTYPE as u8 != To::DTYPE as u8 && intermediate(From::DTYPE, To::DTYPE).is_none() } {
                 map(from, to, From::cast::<To>);
             }
@@ -35,13 +35,13 @@ const fn intermediate(from: DType, to: DType) -> Option<DType> {
     use DType::*;
     match (from, to) {
         (F32, _) | (_, F32) | (F64, C128) | (C128, F64) => None,
-        // The first step is exact.
+        // In the next three arms the cast to the intermediate dtype is exact, so only the second step can round.
         (F16 | BF16, _) | (Bool | U8 | I8 | I16, F16 | BF16) => Some(F32),
         (I32, F16 | BF16) => Some(F64),
         (Bool | U8 | I8 | I16, Bool | U8 | I8 | I16 | I64 | F64) => Some(I32),
-        // Both steps keep the lowest bits.
+        // A cast to a narrower integer keeps the lowest bits, so going through int32 changes nothing.
         (I64, U8 | I8 | I16) => Some(I32),
-        // These casts need the imaginary part. The other ones from a complex dtype drop it.
+        // These casts need the imaginary part, which a real intermediate dtype would drop.
         (C64 | C128, Bool | C64 | C128) => None,
         (C64, _) | (_, C64) => Some(F32),
         (C128, _) | (_, C128) => Some(F64),
@@ -98,8 +98,8 @@ pub fn widen<'a, T: Element>(
     Ok(buffer)
 }
 
-/// Has `fill` compute all of `out` in the type that arithmetic is done in, such as `f32` for `f16`. `fill` writes `out`
-/// itself if that has the type, and otherwise `buffer`, which is then rounded into `out`.
+/// Lets the closure `fill` compute all of `out` in the type that arithmetic is done in, such as `f32` for `f16`. If `T`
+/// is that type, `fill` writes `out` directly. Otherwise it writes `buffer`, which is then rounded into `out`.
 #[inline(always)]
 pub fn narrow_with<T: Element>(
     out: &mut [T],
@@ -144,7 +144,7 @@ mod tests {
     use super::*;
     use crate::dtype::{Scalar, c128};
 
-    /// Each pair of dtypes, whether it has a loop of its own or goes in two steps, against one scalar cast.
+    /// Checks `cast_slice` against `Element::cast` for each pair of dtypes, whether cast directly or in two steps.
     #[test]
     fn every_cast_of_a_slice_agrees_with_the_scalar_one() {
         // These numbers are at and just off the ties of floats with 8, 11 and 24 significant bits, where rounding
@@ -172,7 +172,7 @@ mod tests {
         let mut to = vec![To::default(); from.len()];
         cast_slice(&from, &mut to);
         for (from, to) in zip(from, to) {
-            // As text, NaN equals itself, and the two zeros differ.
+            // Compare the values as text, so that NaN equals NaN and -0.0 differs from 0.0.
             let (found, expected) = (format!("{to:?}"), format!("{:?}", from.cast::<To>()));
             assert_eq!(found, expected, "{} {from:?} to {}", From::DTYPE, To::DTYPE);
         }

@@ -81,10 +81,10 @@ fn row_axis(dims: &[usize], source_strides: &[isize]) -> usize {
 }
 
 impl Plan<'_> {
-    /// Cuts `piece` into `pieces` of about `size` elements, for threads to copy. It cuts along `axis` and then further
-    /// in, since the parts of the target's outer axes are disjoint ranges of its memory.
+    /// Cuts `piece` along `axis` into `pieces` of about `size` elements, for threads to copy. A part that is still too
+    /// large is cut along the next axis. Outer axes are cut first, so that each piece is its own slice of the target.
     fn split<'t>(&self, piece: Piece<'t>, axis: usize, size: usize, pieces: &mut Vec<Piece<'t>>) {
-        /// On the last axis or a transposed one, cuts fall on multiples of this, so that none splits a SIMD vector.
+        /// Cuts on the last axis or a transposed one fall on multiples of this, so that SIMD loops get whole vectors.
         const TILE_MULTIPLE: usize = 64;
 
         let dim = piece.dims[axis];

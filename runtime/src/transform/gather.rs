@@ -1,5 +1,5 @@
-//! Moves elements between a strided matrix and rows, without changing them. Only their width
-//! matters here, so five routines serve twelve dtypes.
+//! Copies elements from a strided matrix to contiguous rows (gather), and back (scatter), without casting them. Only an
+//! element's size matters here, so each loop is compiled for five sizes and not for twelve dtypes.
 
 use std::iter::zip;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::Matrix;
 use super::transpose::transpose;
 
-/// Evaluates `$body` with `$T` naming a plain type of `$size` bytes.
+/// Evaluates `$body` with `$T` naming an integer or byte array of `$size` bytes, in which elements can be copied.
 macro_rules! with_width {
     ($size:expr, $T:ident => $body:expr) => {
         with_width!(@arms $size, $T => $body; 1 u8, 2 u16, 4 [u8; 4], 8 [u8; 8], 16 [u8; 16])
@@ -36,7 +36,8 @@ pub(super) fn gather(from: &Matrix<'_>, to: &mut [u8], stride: usize) {
     });
 }
 
-/// Copies `packed`, whose rows have `columns` elements of `size` bytes, to `to` by `strides`.
+/// Copies the gapless matrix `packed`, whose rows have `columns` elements of `size` bytes, into `to`. Element `(r, c)`
+/// goes to index `r * strides[0] + c * strides[1]`.
 pub(super) fn scatter(
     packed: &[u8],
     size: usize,
@@ -59,7 +60,7 @@ fn gather_part<T: Pod>(
     to: &mut [T],
     stride: usize,
 ) {
-    /// Below this, a call of `memcpy` costs more than it saves.
+    /// A row with fewer elements than this is copied by a plain loop, since a call of `memcpy` would cost more.
     const SHORT_ROW: usize = 8;
     if columns.is_empty() {
         return;

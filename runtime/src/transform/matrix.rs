@@ -17,7 +17,7 @@ const TRANSPOSING_TILE_BYTES: usize = 256 << 10;
 const TRANSPOSING_TILE_COLUMNS: usize = 256;
 /// A copy that bypasses the CPU's cache casts and stores this many elements at a time.
 const STREAMED_PIECE: usize = 256;
-/// Rows with fewer elements than this are first copied into one gapless buffer, so that the cast gets a long run.
+/// Rows with fewer elements than this are first packed into one buffer, since one long cast beats many short ones.
 const SHORT_ROW: usize = 32;
 
 /// A two-dimensional view of a slice, with any strides. Kernels use it to copy blocks of an input into dense buffers.
@@ -151,8 +151,8 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Copies this cache-sized block to `target`: gathers it into contiguous rows, casts and stores them, and skips any
-    /// stage with nothing to do. `next` is the block to prefetch meanwhile, given if its columns are contiguous.
+    /// Copies this tile to `target` in three stages: gather into contiguous rows, cast, and store. A stage with nothing
+    /// to do is skipped. `next` is the following tile, to prefetch, or `None` if its columns are not contiguous.
     fn copy_tile(&self, target: Target<'_>, next: Option<Self>) {
         let columns = self.dims[1];
         if target.strides[1] == 1 && !target.bypasses_cache && self.dtype == target.dtype {
@@ -167,7 +167,7 @@ impl<'a> Matrix<'a> {
         }
         match target.strides {
             [stride, 1] if target.bypasses_cache => {
-                // Prefetching the next tile meanwhile keeps memory busy in both directions.
+                // Prefetch a piece of the next tile with each piece stored, so that memory reads and writes overlap.
                 let columns = next.into_iter().flat_map(|next| next.transposed().rows(0));
                 let mut pieces =
                     columns.flat_map(|column| column.chunks(STREAMED_PIECE * self.dtype.size()));
@@ -194,8 +194,8 @@ impl<'a> Matrix<'a> {
         self.strides[1] == 1 && (self.dims[0] == 1 || self.strides[0] == self.dims[1] as isize)
     }
 
-    /// Returns the bytes of each row, which must be contiguous. If neither the matrix nor a target with rows `stride`
-    /// apart has gaps, all rows come as one.
+    /// Returns the bytes of each row, which must be contiguous. `stride` is the row stride of the copy's target. If
+    /// neither the matrix nor the target has gaps between rows, the whole matrix is returned as one long row.
     fn rows(self, stride: usize) -> impl Iterator<Item = &'a [u8]> {
         let [rows, columns] = self.dims;
         let [rows, columns] =

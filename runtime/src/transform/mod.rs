@@ -1,8 +1,8 @@
 //! The strided copy: making a view contiguous, changing its layout and casting it, in one pass.
 //!
-//! `copy` merges axes and cuts the work into tiles. `matrix` moves one tile while it stays in the cache, through the
-//! stages `gather`, `convert` and a store. All of this works on bytes and dtypes, so it is compiled once, here, and not
-//! in each crate that defines a kernel.
+//! `copy.rs` merges axes and cuts the work into matrices. `matrix.rs` copies each in cache-sized tiles: it gathers a
+//! tile into rows (`gather.rs`), casts it (`convert.rs`) and stores it. All of this works on bytes and dtypes, so it is
+//! compiled once, here, and not in each crate that defines a kernel.
 
 mod convert;
 mod copy;

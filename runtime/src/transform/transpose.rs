@@ -6,7 +6,7 @@ use super::Matrix;
 use crate::cpu::prefetch;
 use crate::cpu::simd::vectorize;
 
-/// The rows and columns of a block. The compiler unrolls the loops over a smaller block, and then finds no shuffles.
+/// The side of a square block. With a smaller one the compiler unrolls the loops, and then fails to vectorise them.
 const SIDE: usize = 16;
 
 type Block<T> = [[T; SIDE]; SIDE];
@@ -26,8 +26,8 @@ pub(super) fn transpose(from: &Matrix<'_>, to: &mut [u8], stride: usize) -> [usi
     .map_or([0, 0], |()| dims)
 }
 
-/// Transposes the first `rows` by `columns` elements, seen as `T`. It gives `None` if they are not aligned for `T`, as
-/// those of `complex64` need not be.
+/// Transposes the first `rows` by `columns` elements as integers `T` of their size. Returns `None`, having done
+/// nothing, if the memory is not aligned for `T`, as with `complex64`, which has 8 bytes but is aligned to 4.
 fn transpose_as<T: Pod>(
     from: &Matrix<'_>,
     [rows, columns]: [usize; 2],
@@ -40,7 +40,7 @@ fn transpose_as<T: Pod>(
         #[inline(always)]
         || {
             let (mut block, mut halfway) = (Block::<T>::zeroed(), Block::<T>::zeroed());
-            // Reading a few columns at a time, from top to bottom, makes sequential reads that can be prefetched.
+            // Go down `SIDE` columns at a time. Each is contiguous, so the reads are sequential and prefetch well.
             for left in (0..columns).step_by(SIDE) {
                 for top in (0..rows).step_by(SIDE) {
                     for (column, line) in block.iter_mut().enumerate() {
@@ -60,8 +60,8 @@ fn transpose_as<T: Pod>(
     Some(())
 }
 
-/// Takes an element from each quarter of `from` in turn. An element's index in a block has four bits of row and four of
-/// column. This rotates those bits by two, so doing it twice swaps row and column.
+/// Fills `to` by taking an element from each quarter of `from` in turn. An element's index in a block has four bits of
+/// row and four of column. Interleaving rotates those eight bits by two, so doing it twice transposes the block.
 #[inline(always)]
 fn interleave_quarters<T: Copy>(from: &Block<T>, to: &mut Block<T>) {
     const QUARTER: usize = SIDE * SIDE / 4;
@@ -78,7 +78,7 @@ mod tests {
     use super::*;
     use crate::dtype::{DType, Element, with_element};
 
-    /// The sizes give no block, whole blocks only, and blocks with a border on both sides.
+    /// The three sizes cover a matrix too small for a block, whole blocks only, and leftover rows and columns.
     #[test]
     fn a_transposed_matrix_of_any_dtype_is_copied_to_rows() {
         for (dtype, [rows, columns]) in DType::ALL

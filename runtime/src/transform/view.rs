@@ -26,7 +26,7 @@ pub struct View<'a> {
 #[derive(Debug)]
 pub struct ViewMut<'a> {
     pub(crate) meta: Cow<'a, Meta>,
-    /// The strides, under which no two indices share an address.
+    /// The strides. They never give two elements one address, so a writable view is never broadcast.
     pub(crate) strides: Cow<'a, [isize]>,
     pub(crate) bytes: &'a mut [u8],
     pub(crate) origin: usize,
@@ -43,7 +43,7 @@ impl<'a> View<'a> {
         self.meta.dims()
     }
 
-    /// The `len` indices from `start` on axis `axis`.
+    /// Returns a view of the elements whose index on axis `axis` is in `start..start + len`.
     pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
         let (meta, origin) = narrow(&self.meta, self.strides, self.origin, axis, start, len)?;
         Ok(Self { meta, origin, ..*self })
@@ -64,7 +64,7 @@ impl<'a> View<'a> {
         self.origin
     }
 
-    /// A matrix over [`View::memory`], as [`Matrix::new`] makes one.
+    /// Returns a matrix whose elements are in [`View::memory`]. The arguments index that memory as in [`Matrix::new`].
     pub fn matrix(&self, origin: usize, dims: [usize; 2], strides: [isize; 2]) -> Matrix<'a> {
         Matrix { bytes: self.bytes, dtype: self.meta.dtype(), origin, dims, strides }
     }
@@ -96,7 +96,7 @@ impl<'a> View<'a> {
         Ok(elements.into_iter().map(T::from_element).collect())
     }
 
-    /// The first element of a view that has one.
+    /// Returns the element whose indices are all zero. The view must not be empty.
     pub(crate) fn first(&self) -> Scalar {
         with_element!(self.meta.dtype(), T => bytemuck::cast_slice::<_, T>(self.bytes)[self.origin].to_scalar())
     }
@@ -107,7 +107,7 @@ impl<'a> View<'a> {
         dtype: DType,
         body: impl FnOnce(&View<'_>) -> Result<()>,
     ) -> Result<()> {
-        // Two words hold an element of any dtype, and are aligned for it.
+        // The bytes are kept in two `u64`, since a byte array might not be aligned for the element's type.
         let words: [u64; 2] = bytemuck::cast(value.to_bytes(dtype));
         let bytes = &bytemuck::bytes_of(&words)[..dtype.size()];
         body(&View { meta: Cow::Owned(Meta::new(&[], dtype)?), strides: &[], bytes, origin: 0 })
@@ -144,7 +144,7 @@ impl ViewMut<'_> {
         self.meta.dtype()
     }
 
-    /// The `len` indices from `start` on axis `axis`.
+    /// Returns a view of the elements whose index on axis `axis` is in `start..start + len`.
     pub fn narrow(&mut self, axis: usize, start: usize, len: usize) -> Result<ViewMut<'_>> {
         let (meta, origin) = narrow(&self.meta, &self.strides, self.origin, axis, start, len)?;
         Ok(ViewMut { meta, origin, strides: Cow::Borrowed(&self.strides), bytes: self.bytes })
