@@ -39,20 +39,21 @@ impl Failure {
     }
 }
 
-/// How a kernel's failure has reached a value, which decides who gets the error. A link that names a thread stops
-/// counting once that thread has had the error.
+/// How a kernel's failure has reached a value, which decides who gets the error on reading it. `FromState` and `State`
+/// name the thread that wrote a failed result in place, and have no effect once that thread has had the error.
 #[derive(Clone)]
 enum Link {
     /// The value is the failed kernel's result, or is computed from that result.
     Result,
-    /// The given thread wrote a failed result in place to state, such as a weight, and computed this value from that.
+    /// The writing thread computed the value from state that it had written a failed result to. Each thread that reads
+    /// the value gets the error once.
     FromState(Thread),
-    /// The value is state, such as a weight, to which the given thread wrote a failed result in place. Or another
-    /// thread computed the value from such state.
+    /// The value is state, such as a weight, that a failed result was written to in place, or a thread other than the
+    /// writer computed it from such state. Only the writing thread gets the error.
     State(Thread),
 }
 
-/// The kernel failures that a value depends on. Those that make it invalid for good ([`Link::Result`]) come first.
+/// The kernel failures that a value depends on. Those that every read reports ([`Link::Result`]) are listed first.
 #[derive(Default)]
 pub(super) struct Failures(Vec<(Arc<Failure>, Link)>);
 
@@ -84,8 +85,8 @@ impl Failures {
         Self(all)
     }
 
-    /// Turns the failures of some work's inputs into those of its results. `thread` queued the work, and `error` is
-    /// what its kernel reported.
+    /// Returns the failures of a piece of work's results, where `self` holds those of its inputs. `thread` queued the
+    /// work, and `error` is what its kernel reported.
     pub(super) fn passed_to_result(mut self, thread: &Thread, error: Option<&Error>) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
 
@@ -94,7 +95,7 @@ impl Failures {
                 *link = Link::FromState(thread.clone());
             }
         }
-        // A kernel's failure on an invalid input is only a symptom of the input's own failure.
+        // If an input is itself a failed result, the kernel's own error is only a symptom of that, and is left out.
         if let Some(error) = error.filter(|_| self.of_result().next().is_none()).cloned() {
             let number = COUNT.fetch_add(1, Relaxed);
             let failure = Failure { number, error, reported_to: Mutex::default() };
@@ -103,8 +104,8 @@ impl Failures {
         self
     }
 
-    /// Turns the failures of a value into those of the tensor on `place` that `thread` writes the value to in place.
-    /// `before` are the failures that the tensor already had.
+    /// Returns the failures of a tensor on `place` after `thread` has written a value to it in place. `self` holds the
+    /// failures of that value, and `before` those that the tensor already had.
     pub(super) fn passed_to_target(
         mut self,
         thread: &Thread,
@@ -112,7 +113,7 @@ impl Failures {
         before: Option<&Self>,
     ) -> Self {
         for (failure, link) in &mut self.0 {
-            // If this failure had already made the target invalid for good, an in-place write must not undo that.
+            // If this failure had already made the target a failed result, the write must not make it readable again.
             let was_invalid =
                 || before.is_some_and(|it| it.of_result().any(|old| Arc::ptr_eq(old, failure)));
             match link {
@@ -132,7 +133,7 @@ impl Failures {
     }
 
     /// Returns the error, if any, that this thread gets for reading a value with these failures, and marks them as
-    /// reported to it. One error stands for them all.
+    /// reported to this thread. If several errors are due, only the first is returned.
     pub(super) fn report(&self) -> Result<()> {
         if self.is_empty() {
             return Ok(());
@@ -147,7 +148,7 @@ impl Failures {
                 Link::FromState(owner) | Link::State(owner) if failure.was_reported_to(owner) => {
                     false
                 }
-                // The thread that made the failed write has ended without the error, so the reader gets it instead.
+                // The thread that made the failed write ended before it got the error, so the reader gets it instead.
                 Link::FromState(owner) | Link::State(owner) if owner.has_ended() => {
                     failure.mark_reported(owner) && failure.mark_reported(&reader)
                 }
@@ -174,7 +175,7 @@ thread_local! {
     static OWED: RefCell<Arc<Owed>> = RefCell::default();
 }
 
-/// The identity of a thread that queues work. The default value stands for a thread that has ended.
+/// Identifies a thread that queues work, to give it the errors of its in-place writes. The default is an ended thread.
 #[derive(Clone, Default)]
 pub(crate) struct Thread(Weak<Owed>);
 
@@ -183,8 +184,8 @@ impl Thread {
         Self(OWED.try_with(|owed| Arc::downgrade(&owed.borrow())).unwrap_or_default())
     }
 
-    /// Makes the calling thread, a worker of `self`, count as `self` from now on, so that `self` gets the errors of the
-    /// worker's failed in-place writes.
+    /// Gives the current thread the identity of `self`, the thread that it works for. From then on, `self` gets the
+    /// errors of the current thread's failed in-place writes.
     pub(crate) fn adopt_caller(&self) {
         self.0.upgrade().into_iter().for_each(|owed| OWED.set(owed));
     }
@@ -203,8 +204,8 @@ impl Thread {
         }
     }
 
-    /// Marks those failures of this thread's in-place writes that `is_wanted` picks as reported to it. Returns the
-    /// error of the first that had not been reported before.
+    /// Takes the failures that `is_wanted` accepts off this thread's list of failed in-place writes, and marks them as
+    /// reported. Returns the error of the first one that the thread had not had yet.
     fn take_pending(&self, is_wanted: impl Fn(Place, &Failure) -> bool) -> Option<Error> {
         let owed = self.0.upgrade()?;
         let mut taken: Vec<_> = owed.lock().extract_if(.., |it| is_wanted(it.0, &it.1)).collect();

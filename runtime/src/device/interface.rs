@@ -135,9 +135,9 @@ pub trait Device: Sized + Send + Sync + 'static {
         Err(Error::unsupported(format!("{} does not implement `launch_formula`", Self::KIND)))
     }
 
-    /// Whether the device runs the *reference* (plain CPU) kernel of this name, through [`Device::launch`]. That suits
-    /// a device whose memory the host's threads can address. Kernels written for the device need neither method: they
-    /// queue their work on the stream themselves.
+    /// Whether the runtime may run the *reference* (plain CPU) kernel of this name here, through [`Device::launch`].
+    /// That suits a device whose memory the host's threads can address. Kernels written for the device need neither
+    /// this method nor `launch`, since they queue their work on the stream themselves.
     fn runs_reference(&self, kernel: &str) -> bool {
         false
     }
@@ -147,10 +147,12 @@ pub trait Device: Sized + Send + Sync + 'static {
         Err(Error::unsupported(format!("{} does not implement `launch`", Self::KIND)))
     }
 
-    /// Records the kernels, copies and waits that `issue` queues on `streams`, and runs none of them. The work starts
-    /// and ends on the first stream. The spans in `moving` stand for the caller's tensors, whose addresses change from
-    /// run to run. No kernel of `tier = vendor` (a call of a library such as cuBLAS) is given those spans, and
-    /// `has_vendor_kernels` says whether the work has such a kernel.
+    /// Records the kernels, copies and waits that `issue` queues on `streams`, as into a CUDA graph, and runs none of
+    /// them. The work starts and ends on the first stream.
+    ///
+    /// `moving` is the memory of the graph's inputs and outputs, whose addresses change from run to run. A kernel of
+    /// `tier = vendor` (a call of a library such as cuBLAS) is never given that memory, since its addresses cannot be
+    /// patched. `has_vendor_kernels` says whether the work has such a kernel.
     ///
     /// The runtime uses `streams` only for recording. If recording fails, it queues the graph's steps one by one.
     fn record_work(
@@ -167,8 +169,8 @@ pub trait Device: Sized + Send + Sync + 'static {
 /// Work that [`Device::record_work`] has recorded. The runtime drops a recording only once its runs are done.
 pub trait Recording<D: Device>: Send {
     /// Queues one run of the recorded work. `moving` is where the caller's tensors are in this run, and replaces the
-    /// `moving` spans that the work was recorded with. Each span starts at a multiple of 16 bytes. The runtime orders
-    /// the runs, but an earlier run may still be queued.
+    /// `moving` spans that the work was recorded with. Each span starts at a multiple of 16 bytes. The runtime makes
+    /// each run wait for the one before on the device, but may call this before that earlier run is done.
     fn launch(
         &mut self,
         device: &D,

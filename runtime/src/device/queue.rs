@@ -136,7 +136,7 @@ impl Queue {
         Ok(())
     }
 
-    /// Notes that the work up to `number` is done: works out which of it failed, and drops its statuses and events.
+    /// Notes that the work up to `number` is done: finds its failures, and drops its completion statuses and events.
     fn retire(&self, number: u64) {
         let mut state = self.state.lock();
         let Some(count) = number.checked_sub(self.done.load(Acquire)) else { return };
@@ -164,7 +164,8 @@ impl Point {
         Ok(())
     }
 
-    /// Records an event for this point now. One recorded on demand would make its waiters wait for later work too.
+    /// Records an event for this point now. If that were left until something waits for the point, the event would come
+    /// after any work queued meanwhile, and the wait would include that work.
     pub(crate) fn mark(self) {
         // If recording the event fails, whoever needs it later tries again and gets the error.
         let _ = self.event();

@@ -124,8 +124,8 @@ pub fn runs_formulas(place: Place) -> bool {
 
 /// Blocks until all work that is queued on a device, on any stream, is done. For the host it returns at once.
 ///
-/// It returns an error if failed work has spoiled a tensor that this thread wrote in place, unless a read has already
-/// returned that error. The failure of any other kernel goes only to the readers of its result.
+/// It returns an error if one of this thread's in-place writes on the device failed or wrote a failed result, unless a
+/// read has already returned that error. The failure of any other kernel goes only to the readers of its result.
 pub fn synchronize(place: impl IntoPlace) -> Result<()> {
     let place = place.into_place()?;
     if place.is_host() {
@@ -211,8 +211,8 @@ impl Context {
         Ok(self.add_queue(self.driver.create_stream()?))
     }
 
-    /// Returns a queue for the caller alone to record a plan on. A device may forbid any other use of a stream while it
-    /// records, so this queue is in no block's access history, and no other thread knows of it.
+    /// Returns a queue to record a plan on, for the caller's sole use. A device may forbid any other use of a stream
+    /// that is recording, even a poll, so the queue stays out of access histories, where other threads could find it.
     pub(super) fn take_recording_queue(&'static self) -> Result<&'static Queue> {
         let unused = self.queues.lock().unused_for_recording.pop();
         let new = || Ok(&*Box::leak(Box::new(Queue::new(self, 0, self.driver.create_stream()?))));

@@ -11,8 +11,8 @@ use super::failures::{Failures, Thread};
 use crate::error::{Error, Result};
 use crate::place::Place;
 
-/// Whether the queued work that computes a value has succeeded. The status is *settled* once that work is done and its
-/// failures, with those that it inherits, have been worked out.
+/// Whether the queued work that computes a value has succeeded. The status is *settled* once that work is done, and its
+/// own failure and those inherited from its inputs have been collected.
 ///
 /// The default status has no work of its own, and fails if any status that it depends on does.
 #[derive(Default)]
@@ -33,17 +33,17 @@ type Statuses = SmallVec<[Arc<CompletionStatus>; 2]>;
 enum Kind {
     #[default]
     Sources,
-    /// The status inherits the failures of its `sources` only if a kernel has raised this alarm flag by failing.
+    /// The status inherits the failures of its `sources` only if a failing kernel has raised the given `Alarm`.
     SourcesIf(Alarm),
     /// The status is that of the new results of work which the given thread has queued.
     Results(Thread),
-    /// The status is that of a tensor which the given thread writes in place, by work on the given device. Its
-    /// `sources` are the status of the value that is written, and then that of the old contents, if they have one.
+    /// The status of a tensor that the given thread writes in place, with work on the given device. `sources[0]` is the
+    /// status of the value that is written, and `sources[1]`, if present, that of the tensor's old contents.
     Target(Thread, Place),
 }
 
-/// A flag that tells whether a replay has spoiled a tensor that it writes in place. The kernels whose results flow into
-/// such a tensor share the flag, and any of them raises it by failing.
+/// A flag that tells whether a replay's in-place writes have failed. The kernels that those writes depend on share the
+/// flag, and raise it if they fail. Other kernels do not have it, so their failures leave the written tensors valid.
 #[derive(Clone, Default)]
 pub(crate) struct Alarm(Arc<AtomicBool>);
 
@@ -143,7 +143,7 @@ impl CompletionStatus {
 pub struct Reporter {
     pub(crate) op: &'static str,
     pub(crate) status: Arc<CompletionStatus>,
-    /// A flag to raise on failure, if the work is a graph's step whose results flow into a tensor written in place.
+    /// The flag to raise on failure, if the work is part of a replay whose in-place writes depend on this work.
     pub(crate) alarm: Option<Alarm>,
 }
 
@@ -163,8 +163,9 @@ impl Reporter {
         self.status.checks.lock().push(Box::new(move || check().map_err(|error| error.in_op(op))));
     }
 
-    /// Returns a kernel's reporter for one run of a recording. `self` is the reporter that the kernel took while it was
-    /// recorded, and `run` is the one that [`Recording::launch`](super::Recording::launch) is given.
+    /// Returns a reporter that fails one run of recorded work, under the name of one kernel's op. `self` is the
+    /// reporter that the kernel was recorded with, and `run` is the one given to
+    /// [`Recording::launch`](super::Recording::launch).
     pub fn in_run(&self, run: &Self) -> Self {
         let alarm = run.alarm.clone().filter(|_| self.alarm.is_some());
         Self { op: self.op, status: Arc::clone(&run.status), alarm }

@@ -61,8 +61,8 @@ impl Stream {
         Self { queue, _owner: Some(Arc::new(Owner { queue, give_back })) }
     }
 
-    /// Another library's stream on the device at `place`, as a stream that ops can be queued on. `handle` tells such
-    /// streams apart. The first call with a handle has `native` wrap the stream, and keeps the result for good.
+    /// Wraps another library's stream on the device at `place`, so that ops can be queued on it. `handle` identifies
+    /// the stream. `native` makes the back end's object for it, and is called only on the first use of each handle.
     pub fn borrowed<D: Device>(
         place: Place,
         handle: usize,
