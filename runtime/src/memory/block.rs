@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use memmap2::MmapMut;
 
-/// From this size up a block is mapped, so dropping it really returns it to the system.
+/// A block of this size or more comes from `mmap` and not the heap, so dropping it returns its pages to the system.
 const MAPPED_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -28,8 +28,8 @@ pub(super) fn size_class(bytes: usize, unit: usize) -> Option<usize> {
 }
 
 pub(super) struct Cache<B> {
-    /// Each block size that has been freed, in rising order, with its cached blocks, oldest first. Each block has the
-    /// value of `releases` when it was freed. [`size_class`] gives only a few hundred sizes.
+    /// Each block size that has been freed, in rising order, with its cached blocks, oldest first. A block is stamped
+    /// with the count of `releases` when it was freed, to give its age. [`size_class`] keeps the list to a few hundred.
     free: Vec<(usize, VecDeque<(u64, B)>)>,
     releases: u64,
     pub(super) limit: usize,
@@ -41,8 +41,8 @@ impl<B> Cache<B> {
         Self { free: Vec::new(), releases: 0, limit, statistics: Statistics::default() }
     }
 
-    /// Takes a cached block of `size` that `suits` accepts. Only a few are tried, as a busy stream may still use many:
-    /// the newest, which are likeliest to be in the CPU's cache, and the oldest, which are likeliest to be idle.
+    /// Takes a cached block of `size` that `suits` accepts. A busy stream may still be using many blocks, so the search
+    /// tries only the newest few, likeliest to be in the CPU's cache, and the oldest few, likeliest to be idle.
     pub(super) fn take(&mut self, size: usize, suits: impl Fn(&B) -> bool) -> Option<B> {
         const TRIES: usize = 4;
         let class = self.class_of(size).ok()?;

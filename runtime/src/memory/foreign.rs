@@ -48,8 +48,8 @@ impl Holder {
         Self::foreign(Foreign { bytes, _owner: owner }, bytes.len())
     }
 
-    /// The address that [`Holder::as_ptr`] gives, for comparing with others. Unlike `as_ptr`, this does not wait for
-    /// readers.
+    /// The address that [`Holder::as_ptr`] gives, as a number to compare with other addresses. This takes only the
+    /// holder's read lock, so unlike `as_ptr` it does not wait for calls that are reading the holder.
     pub fn address(&self) -> Option<usize> {
         self.is_on_cpu().then(|| self.read().bytes().as_ptr().addr())
     }

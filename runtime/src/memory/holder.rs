@@ -25,7 +25,7 @@ const INLINE_BYTES: usize = 64;
 pub struct Holder(Arc<Shared>);
 
 struct Shared {
-    /// The holder's bytes, if they are on the CPU. In any place, this lock makes each call on the holder atomic.
+    /// The holder's bytes, if they are on the CPU. Wherever the memory is, a call holds this lock while it uses it.
     storage: RwLock<Storage>,
     /// The memory if it is not on the CPU, in which case `storage` serves only as a lock.
     off_cpu: Option<Box<OffCpu>>,
@@ -38,7 +38,7 @@ struct Shared {
 
 enum OffCpu {
     Tracked(TrackedLease),
-    /// A stand-in without memory, as a graph capture makes: a place, and a tag that says what it stands for.
+    /// No memory, as for the tensors of a graph capture: only a place, and a tag by which the maker recognises it.
     Placeholder(Place, Box<dyn Any + Send + Sync>),
 }
 
@@ -176,8 +176,8 @@ impl Holder {
         Some(lease.block())
     }
 
-    /// Whether queued work that writes the holder changes state, which the caller already has, and does not fill a new
-    /// result. A new result has version 0, or was allocated inside the `computing_results` call that is still running.
+    /// Whether a queued write to the holder updates state, such as a weight, as opposed to filling a new result. The
+    /// holder is a new result if its version is 0, or if a `computing_results` call that is still running allocated it.
     pub(super) fn is_written_in_place(&self) -> bool {
         let is_finished =
             |off_cpu: &OffCpu| matches!(off_cpu, OffCpu::Tracked(it) if !it.is_unfinished());
@@ -233,7 +233,7 @@ impl Holder {
         self.0.version.store(self.version() + 1, Relaxed);
     }
 
-    /// Adds 1 to the holder's count of writes, for a write that a graph captures. No lock is needed: nothing runs.
+    /// Adds 1 to the holder's version for a write in a graph capture. No memory is written, so no lock is needed.
     pub(crate) fn count_captured_write(&self) {
         self.0.version.fetch_add(1, Relaxed);
     }

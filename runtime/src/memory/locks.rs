@@ -84,7 +84,7 @@ impl<'a> Locks<'a> {
         storage.bytes_mut()
     }
 
-    /// Raises the version of `holder`, and moves its lock out, so that it can be written while others are read.
+    /// Counts a write to `holder`, and takes its lock out of this set, so the caller can write it while reading others.
     #[inline]
     pub(crate) fn take_for_writing(&mut self, holder: &Holder) -> WriteLock<'a> {
         let index = self.position(holder);
@@ -95,7 +95,7 @@ impl<'a> Locks<'a> {
         WriteLock(storage)
     }
 
-    /// Borrows the bytes of every locked holder at once, mutably if it is locked for writing. No version is raised.
+    /// Borrows every locked holder's bytes, mutably if it is locked for writing. The caller must count its own writes.
     pub(crate) fn lend(&mut self) -> Loans<'_> {
         let loans = self.0.iter_mut().filter_map(|(id, guard)| match guard {
             Guard::Read(storage) => Some((*id, Loan::Shared(storage.bytes()))),

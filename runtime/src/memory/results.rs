@@ -1,7 +1,7 @@
-//! Tells a result that is written piece by piece from state, such as weights, that is written in place.
+//! Decides whether an in-place write fills in a new result, or updates *state*: an existing tensor such as a weight.
 //!
 //! The difference matters when queued work fails. State can be read again once the failure has been reported, but a
-//! failed result never can. Yet a collective, a backward pass or a function fills its result by in-place calls too.
+//! failed result never can. Collectives, backward passes and `#[function]` ops build new results by in-place calls.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
@@ -23,8 +23,8 @@ impl Computation {
     }
 }
 
-/// Runs `body`, and meanwhile treats in-place writes to the tensors that it allocates as computing new results, not as
-/// changing state. So if such a write fails, every reader of the tensor gets the error.
+/// Runs `body`. Until it returns, the tensors that it allocates count as new results even if written in place. So if
+/// such a write fails, every reader of the tensor gets the error, and not only the writing thread.
 pub(crate) fn computing_results<R>(body: impl FnOnce() -> R) -> R {
     static COUNT: AtomicU64 = AtomicU64::new(0);
     let computation =

@@ -11,15 +11,15 @@ use super::{Holder, block_of};
 use crate::device::{Alarm, CompletionStatus, Queue};
 use crate::error::{Error, Result};
 
-/// One thread's state during a replay, when the plan orders the uses of its holders and their access histories do not.
+/// One thread's state while it replays or records a plan, whose events order its work in place of access histories.
 pub(crate) struct Sequencer {
     /// The sorted ids of the holders whose uses the plan orders.
     holders: Vec<usize>,
-    /// The stream that the plan has assigned to the step which is now being queued.
+    /// The stream that the plan has assigned to the current step, which is the kernel or copy now being queued.
     pub(crate) queue: &'static Queue,
     /// The completion status of the last work on `queue`, whose failures the next work inherits.
     pub(crate) latest: Arc<CompletionStatus>,
-    /// The flag that the present step must set if it fails, if its results flow into a tensor that is written in place.
+    /// The flag for the current step to raise if it fails. It is `None` if no in-place write depends on the step.
     pub(crate) alarm: Option<Alarm>,
     /// Present while a device records the plan's work, as into a CUDA graph, and runs none of it.
     recording: Option<Recording>,
@@ -38,8 +38,8 @@ thread_local! {
 }
 
 impl Sequencer {
-    /// Makes a sequencer for running a plan, which orders the holders with these `ids`. The plan's work starts on
-    /// `queue`, and inherits the failures of `latest`.
+    /// Makes a sequencer for running a plan. `ids` are the holders whose uses the plan's events order. The plan's work
+    /// starts on `queue`, and inherits the failures of `latest`.
     pub(crate) fn running(
         queue: &'static Queue,
         mut ids: Vec<usize>,
@@ -68,8 +68,9 @@ impl Sequencer {
         }
     }
 
-    /// Returns whether this use of `holder` on `queue` can skip the access history. It can if the plan orders the
-    /// holder, or during a recording, which waits until the holder is idle and then keeps it alive.
+    /// Returns whether this use of `holder` on `queue` can skip the access history, as it can if the plan's events
+    /// order the holder's uses. During a recording any other holder can too: this call waits until no stream uses it,
+    /// and keeps it alive for the recording.
     pub(super) fn takes_over(&mut self, holder: &Holder, queue: &'static Queue) -> Result<bool> {
         if self.holders.binary_search(&holder.id()).is_ok() {
             return Ok(true);
@@ -82,12 +83,12 @@ impl Sequencer {
         Ok(true)
     }
 
-    /// Returns the stream of the plan's present step, or `None` if a device is only recording the work.
+    /// Returns the stream that the current step is to run on, or `None` if the device is only recording the work.
     pub(super) fn queue(&self) -> Option<&'static Queue> {
         self.recording.is_none().then_some(self.queue)
     }
 
-    /// Makes `status`, that of the work just queued, inherit the failures of the plan's work before it on this stream.
+    /// Makes `status`, of the work just queued, inherit the failures of the plan's earlier work on the current stream.
     pub(super) fn append(&mut self, status: &Arc<CompletionStatus>) {
         if self.recording.is_none() {
             status.depend_on(&mem::replace(&mut self.latest, Arc::clone(status)));

@@ -8,7 +8,7 @@ use super::block::CacheLine;
 use super::holder::UniqueHolder;
 use super::host_pool::Lease;
 
-/// The most freed scratch blocks that a thread keeps for reuse, and then the most bytes in all of them.
+/// Limits on the freed scratch blocks that a thread keeps for reuse: their number, and their total size in bytes.
 const MOST_BLOCKS: usize = 16;
 const MOST_BYTES: usize = 16 << 20;
 
@@ -21,7 +21,7 @@ struct ThreadCache {
     staging: RefCell<Vec<Vec<CacheLine>>>,
 }
 
-// A thread that is ending has no cache, and then takes from the allocator and gives back to it.
+// While a thread is ending, this cache may already be destroyed. The functions below then do without it.
 thread_local! {
     static CACHE: ThreadCache = const {
         ThreadCache {
@@ -68,7 +68,7 @@ pub(super) fn keep_scratch(block: Lease) {
 
 /// A small buffer for the strip or tile that one of the runtime's loops is working on. A thread reuses dropped ones.
 ///
-/// Its size does not grow with any tensor's. So unlike scratch memory it cannot fail, and no allocator counts it.
+/// Its size does not depend on any tensor's, so unlike `Scratch` it returns no error and no allocator counts it.
 pub(crate) struct Staging {
     lines: Vec<CacheLine>,
     len: usize,

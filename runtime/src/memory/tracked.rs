@@ -33,7 +33,7 @@ pub(crate) struct Tracked {
 
 enum Memory {
     Device(&'static Context, Box<Native>),
-    /// Host pages, and for each kind of device that has pinned them, the device that did.
+    /// Pinned host pages, and the devices that were asked to pin them: at most one device of each kind.
     Pinned(Arc<Pages>, Mutex<Vec<&'static Context>>),
 }
 
@@ -69,8 +69,8 @@ impl Tracked {
         Self { memory: Memory::Device(device, memory), history: Mutex::default() }
     }
 
-    /// Waits until our streams are done with a block that another library owns, so that it can be given back. Uses on
-    /// another library's stream are not waited for, since that library keeps the order there.
+    /// Waits until the runtime's own streams are done with a block that another library owns, so it can be given back.
+    /// Work on a stream borrowed from another library is not waited for, since that library orders its own streams.
     pub(super) fn block_until_returnable(&self) -> Result<()> {
         let uses = self.conflicts(Use::Replace).into_iter();
         uses.filter(|point| !point.queue.device.has_borrowed(point.queue))
@@ -103,8 +103,8 @@ impl Tracked {
         Ok(HostSpan { pages: Arc::clone(pages), range })
     }
 
-    /// Waits for the last write to the block. If that work failed, returns its error, unless the write was in place and
-    /// the error has been reported already or is another thread's to get.
+    /// Waits for the last write to the block, and returns that work's error if it failed. The error of a failed
+    /// in-place write is returned only once, normally to the thread that queued the write.
     pub(crate) fn await_contents(&self) -> Result<()> {
         self.block_before(Use::Read)?;
         self.status().map_or(Ok(()), |status| status.report())

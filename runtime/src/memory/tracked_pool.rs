@@ -88,8 +88,8 @@ impl TrackedPool {
         }
     }
 
-    /// Takes back the memory of idle plans, and empties the cache. A plan costs more to set up again than a block does,
-    /// so an allocation tries this only when all else has failed.
+    /// Takes back the memory of idle plans, and empties the cache. Setting a plan up again costs more than allocating a
+    /// block does, so an allocation tries this only after emptying the cache has not been enough.
     fn make_room(&self) {
         let emptying = self.emptying.lock();
         reclaim(self.place);
@@ -100,17 +100,17 @@ impl TrackedPool {
     fn recycled(&self, size: usize) -> Option<Tracked> {
         let queue = self.device.map(Context::current_queue);
         let mut cache = self.cache.lock();
-        // The cache is over its limit when the host is far ahead of the streams, which still use the freed blocks. Then
-        // it is better to take a busy block, and wait for it, than to allocate more.
+        // The cache cannot free blocks that streams still use, so it exceeds its limit when the host queues work far
+        // ahead of them. It is then better to reuse such a block, and wait for its stream, than to allocate more.
         let may_wait = cache.statistics.cached_bytes > cache.limit;
         let block = cache.take(size, |block| may_wait || block.is_ready_for(queue))?;
         block.forget_failure();
         Some(block)
     }
 
-    /// Allocates a new block of `size` bytes, or of `least` if nothing makes room for that. Returns it with its size.
+    /// Allocates a new block of `size` bytes, or as a last resort of only `least` bytes. Returns it with its size.
     fn fresh(&self, size: usize, least: usize) -> Result<Option<(Tracked, usize)>> {
-        // Each step frees more memory and retries. The last frees again, as other threads may have dropped blocks.
+        // Each step frees more memory and retries. `make_room` runs twice, as other threads may free blocks meanwhile.
         let steps: [(&dyn Fn(), usize); 5] = [
             (&|| {}, size),
             (&|| self.cache.lock().shrink_to(0, Tracked::is_idle), size),
@@ -139,8 +139,8 @@ pub(super) struct TrackedLease {
 }
 
 impl TrackedLease {
-    /// Whether the block was allocated inside the `computing_results` call that this thread is still in. In-place
-    /// writes to it then build a new result, and do not change state.
+    /// Whether the block was allocated inside the `computing_results` call that this thread is still in. If so, a
+    /// failed in-place write to it is reported to every reader, as for any new result.
     pub(super) fn is_unfinished(&self) -> bool {
         self.made_in.is_some() && self.made_in == Computation::current()
     }
@@ -156,8 +156,8 @@ impl Drop for TrackedLease {
             (Some(block), Some(size)) => {
                 self.pool.cache.lock().release(size, block, Tracked::is_idle)
             }
-            // Another library's memory goes back once our streams are done with it. If that wait fails, the device runs
-            // nothing more, so returning it is still safe.
+            // Memory borrowed from another library is given back once the runtime's streams are done with it. If the
+            // wait fails, the device runs no more work, so giving the memory back is still safe.
             (Some(block), None) => _ = block.block_until_returnable(),
             (None, _) => {}
         }

@@ -27,7 +27,7 @@ pub struct Work {
 pub(crate) struct Usage {
     pub(crate) holder: Holder,
     pub(crate) kind: Use,
-    /// If the holder is written in place, the completion status of the value that is written to it.
+    /// The completion status of the value that is written, if this is an in-place write to state such as a weight.
     pub(crate) in_place: Option<Arc<CompletionStatus>>,
 }
 
@@ -52,20 +52,20 @@ impl Work {
         Ok(())
     }
 
-    /// Orders the work after conflicting uses of `holder`, but does not add its own use to the access history.
+    /// Makes the work wait for conflicting uses of `holder`. Unlike `uses`, it adds nothing to the access history.
     pub(crate) fn admit(&self, holder: &Holder, kind: Use) -> Result<()> {
         block_of(holder).admit(kind, self.queue, &self.status)
     }
 
-    /// Ends the work, and adds `uses` to their blocks' access histories. Earlier work, such as the start of a replay,
-    /// has already waited for what they conflict with. `is_marked` records an event, so that a poll sees the end.
+    /// Ends the work, and adds `uses` to their blocks' access histories. It adds no waits, since the start of the
+    /// replay has done so. If `is_marked`, it records an event, so that a poll of the stream can see the work finish.
     pub(crate) fn finish_with(mut self, uses: impl Iterator<Item = Usage>, is_marked: bool) {
         (*self.uses.get_mut(), self.is_marked) = (uses.collect(), is_marked);
         self.is_queued.set(true);
     }
 
-    /// While a device records work, returns scratch memory of at least `bytes` that earlier work on this stream has
-    /// finished with.
+    /// While the device is recording work, as into a CUDA graph, returns a scratch block of at least `bytes` to reuse:
+    /// one that an earlier recorded kernel on this stream no longer needs.
     pub(crate) fn spare(&self, bytes: usize) -> Option<Holder> {
         with_sequencer(|sequencer| sequencer.spare(self.queue, bytes))?
     }
@@ -98,8 +98,8 @@ impl Work {
         match with_sequencer(|sequencer| sequencer.queue()) {
             // A device is only recording the work, as into a CUDA graph, so the profiler has nothing to time.
             Some(None) => enqueue(&self)?,
-            // In a replay, part of a copy between two devices may run on a stream that is not the plan's. Events before
-            // and after it keep it in order with the plan's stream.
+            // In a replay, part of a copy between two devices may run on a stream other than the planned one. That
+            // stream first waits for the planned one, which then waits for the copy, so the plan's order holds.
             Some(Some(planned)) if planned != self.queue => {
                 self.queue.await_event(planned, &*planned.event_now()?)?;
                 timeline::timed(self.queue, self.label, || enqueue(&self))?;
@@ -128,14 +128,15 @@ impl Drop for Work {
             Some(CompletionStatus::on_target(place, value, block_of(holder).status()))
         };
         let targets: SmallVec<[_; 4]> = uses.iter().map(target).collect();
-        // A thread learns that its in-place write failed only when the target's completion status is worked out. So the
-        // queue gets those statuses too, and works them out once the work is done.
+        // A thread is told of a failed in-place write only when the written tensor's completion status is settled. The
+        // queue settles its statuses when their work is done, so it is given those of the written tensors too.
         let all = targets.iter().flatten().chain([&self.status]);
         let point = self.queue.enter(CompletionStatus::joined(all));
         for (Usage { holder, kind, .. }, target) in uses.iter().zip(&targets) {
             let status = is_queued.then(|| target.as_ref().unwrap_or(&self.status));
             block_of(holder).record(*kind, point, status);
-            // A copy between places is usually awaited elsewhere while this stream goes on, so it gets its own event.
+            // Another stream or the host usually waits for a copy between places. Recording an event right after the
+            // copy keeps that wait from including this stream's later work.
             self.is_marked |= holder.place() != place;
         }
         if self.is_marked {
