@@ -1,4 +1,4 @@
-//! Moving elements into, out of and between tensors. Each is one strided copy.
+//! Making tensors from values, reading their values out, and copying or converting them, all by the strided copy.
 
 use super::{Buffer, Kind, NewTensor, Source, Tensor, transfer, write_all};
 use crate::dtype::{DType, Element, Scalar, Value, with_element};
@@ -168,7 +168,7 @@ impl Tensor {
         })
     }
 
-    /// A tensor in `place` with the dims and dtype of `meta`, all of whose elements are one broadcast `value`.
+    /// A tensor in `place` with the dims and dtype of `meta`. It stores `value` once, broadcast to every element.
     pub(crate) fn uniform(place: Place, meta: &Meta, value: i64) -> Result<Self> {
         Self::number(value.into(), meta.dtype())?.moved(place)?.expand(meta.dims())
     }

@@ -71,7 +71,7 @@ impl fmt::Debug for Tensor {
 struct Printer<'a> {
     view: &'a View<'a>,
     precision: Option<usize>,
-    /// How many more elements may be printed. Eliding the middle of long axes does not limit many short ones.
+    /// How many more elements may be printed. This bounds the output for a tensor with many axes too short to elide.
     budget: usize,
     text: String,
 }

@@ -1,4 +1,4 @@
-//! What a distributed tensor is made of. All that communicates with other ranks is in the top-level `distributed`.
+//! The parts of a distributed tensor. The code that communicates with other ranks is in `crate::distributed`.
 
 use super::{Compound, Tensor};
 use crate::error::{Error, Result, in_op};
@@ -58,7 +58,7 @@ impl Tensor {
         ))
     }
 
-    /// Returns a distributed tensor like this one, with `local`, of the old part's dims, as this rank's part.
+    /// Returns this distributed tensor with this rank's part replaced by `local`, which must have that part's dims.
     pub(crate) fn with_local(&self, local: Self) -> Result<Self> {
         let Distributed { distribution, interceptor, .. } = self.expect_distributed()?;
         Self::distributed_from(local, self.dims(), distribution.clone(), *interceptor)

@@ -81,7 +81,7 @@ impl Tensor {
         self.known_holder().tracked().expect("the tensor is pinned or on a device")
     }
 
-    /// Whether writing every element of the tensor replaces all of its holder, or updates only a part.
+    /// How a write of all the tensor's elements uses its holder: `Replace` if they fill the holder, and else `Update`.
     pub(crate) fn overwrite(&self) -> Use {
         if self.meta.byte_size() == self.capacity() { Use::Replace } else { Use::Update }
     }

@@ -14,7 +14,7 @@ use crate::transform::{View, ViewMut};
 pub(crate) struct Geometry {
     pub(crate) meta: Meta,
     pub(crate) strides: Strides,
-    /// How many elements above the lowest address the one at index 0 lies. Only negative strides make it more than 0.
+    /// The offset, in elements, of index 0 from the tensor's lowest address. Only negative strides make it more than 0.
     pub(crate) origin: usize,
     /// The number of bytes from the element at the lowest address to the end of the one at the highest.
     span: usize,
@@ -42,8 +42,9 @@ impl Geometry {
         Self { meta, strides: Strides::new(), origin: 0, span: 0 }
     }
 
-    /// The holder of `tensor`, which has this geometry, and the bytes in it that the tensor spans. It gives `None` if
-    /// the tensor has no holder, overruns it or is misaligned. Unlike [`Tensor::readable`], it need not walk the axes.
+    /// Returns the holder of `tensor`, which must have this geometry, and the range of its bytes that the tensor spans.
+    /// Returns `None` if the tensor has no holder, overruns it or is misaligned. This is a faster [`Tensor::readable`],
+    /// since the span is already known.
     #[inline(always)]
     pub(crate) fn window_of<'a>(&self, tensor: &'a Tensor) -> Option<(&'a Holder, Range<usize>)> {
         let (holder, dtype) = (tensor.holder.as_ref()?, self.meta.dtype());
@@ -57,7 +58,7 @@ impl Geometry {
         (is_aligned && end <= holder.size()).then_some((holder, start..end))
     }
 
-    /// Views `bytes` as elements with this geometry. They run from the lowest element in memory to the highest.
+    /// Views `bytes` as elements with this geometry. `bytes` must start at the element with the lowest address.
     #[inline]
     pub(crate) fn view<'a>(&'a self, bytes: &'a [u8]) -> View<'a> {
         View { meta: Cow::Borrowed(&self.meta), strides: &self.strides, bytes, origin: self.origin }
@@ -73,7 +74,7 @@ impl Geometry {
     /// Makes a tensor that fills `holder` with this geometry, which must have no gaps and at most `INLINE_RANK` axes.
     #[inline(always)]
     pub(crate) fn tensor_in(&self, holder: Holder) -> Tensor {
-        // Ruling out dims and strides on the heap lets the compiler copy them straight into the new tensor.
+        // The assertion tells the compiler that the dims and strides are not on the heap, so it copies them directly.
         assert!(self.meta.rank() <= INLINE_RANK && self.strides.len() <= INLINE_RANK);
         Tensor {
             meta: self.meta.clone(),

@@ -134,7 +134,7 @@ impl Tensor {
                 .all(|axis| self.dims()[axis] == 1 || strides[axis] == self.strides[axis])
     }
 
-    /// Whether the tensor covers all of its holder, with the axes in some order and none reversed.
+    /// Whether the tensor's elements fill its holder exactly. Its axes may be in any order, but not reversed.
     pub(crate) fn is_whole(&self) -> bool {
         self.meta.byte_size() == self.capacity()
             && is_packed(self.dims(), &self.strides, memory_order(&self.strides))

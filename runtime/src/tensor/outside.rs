@@ -1,4 +1,4 @@
-//! Waiting for a tensor, passing on its failure, and ordering another library's use of its memory, all without an op.
+//! Using a tensor outside any op: waiting for it, inheriting its failure, and lending its memory to another library.
 
 use super::transfer::pass_on_failure;
 use super::{Source, Target, Tensor};
@@ -31,7 +31,7 @@ impl Tensor {
     /// on a device the result is a copy there, and otherwise this tensor itself.
     pub(crate) fn failing_with(&self, source: &Self) -> Result<Self> {
         let holder = source.readable()?;
-        // All outputs of a graph fail together, so a capture needs no copy to pass on the failure of `source`.
+        // During a capture no copy is needed: if `source` fails in a replay, all outputs of the graph fail with it.
         let block = holder.tracked().filter(|_| !intercept::is_active(Role::Capture));
         let Some(device) = block.and_then(|block| block.device()) else { return Ok(self.clone()) };
         let copy = self.copied(device.place, self.dtype(), self.strides_without_gaps())?;
@@ -40,8 +40,10 @@ impl Tensor {
         Ok(copy)
     }
 
-    /// Orders another library's use of the tensor, by counting as a write on the current stream of its device. What
-    /// that library queues there next follows all uses so far, and all later uses follow what it has queued by now.
+    /// Orders another library's use of the tensor, by queueing an empty write on the current stream of its device.
+    ///
+    /// Work that the library queues on that stream after this call waits for all earlier uses of the tensor. Later uses
+    /// of the tensor, on any stream, wait for the work that the library queued there before this call.
     pub fn join_current_stream(&self) -> Result<()> {
         in_op("join_current_stream", || {
             let holder = self.readable()?;

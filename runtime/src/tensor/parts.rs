@@ -5,7 +5,7 @@ use std::{fmt, slice};
 use crate::error::Result;
 use crate::meta::Meta;
 
-/// How a tensor is stored: dense, in a sparse format, or distributed. It prints as a spec names it under `kernel.func`.
+/// How a tensor is stored: dense, in a sparse format, or distributed. It prints as in a spec, such as `sparse_coo`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// Every element is stored.
@@ -33,7 +33,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// The dense index and value tensors that a sparse tensor is made of. `P` is a tensor, or what stands in for one.
+/// The dense index and value tensors of a sparse tensor. `P` represents each one: a `Tensor`, or a kernel's view of it.
 #[derive(Clone, Debug)]
 pub struct Sparse<P> {
     pub(crate) kind: Kind,
@@ -57,7 +57,7 @@ impl<P> Sparse<P> {
     }
 }
 
-/// A dense or sparse tensor as the dense tensors that it is made of. `P` is a tensor, or what stands in for one.
+/// A dense or sparse tensor, split into dense tensors. `P` represents each one: a `Tensor`, or a kernel's view of it.
 #[derive(Clone, Debug)]
 pub enum Parts<P> {
     /// A dense tensor is its own only part.

@@ -30,7 +30,8 @@ impl Tensor {
         in_op("from_holder", || {
             let (rank, found) = (meta.rank(), strides.len());
             ensure!(found == rank, "strides", "expected {rank} strides, found {found}");
-            // The stride of an axis of size 1 could be anything, and overflow in a later view, so it is replaced.
+            // A stride that is never stepped along, as on an axis of size 1, may have any value. It is set to 1, so
+            // that the arithmetic of a later view cannot overflow.
             let mut tamed = Strides::from_slice(strides);
             for (stride, &dim) in tamed.iter_mut().zip(meta.dims()) {
                 if dim == 1 || meta.numel() == 0 {

@@ -61,7 +61,8 @@ fn transfer_with_device(source: &Source<'_>, target: Target<'_>) -> Result<()> {
     }
 }
 
-/// Makes `target` fail if the work that computes `source` does, and copies nothing. Even empty results can fail.
+/// Makes `target` fail if the work that computes `source` does, without copying any element. A copy of an empty tensor
+/// needs this too, since a kernel with an empty result can still fail.
 pub(super) fn pass_on_failure(source: &Source<'_>, target: &Target<'_>) -> Result<()> {
     match (source, target, target.device().or(source.device())) {
         (Source::Tracked(from), Target::Tracked(to), Some(device)) => {
@@ -152,7 +153,7 @@ fn has_gaps(tensor: &Tensor) -> bool {
         || !is_nested(tensor.dims(), tensor.strides())
 }
 
-/// Whether copying raw bytes gives `to` the elements of `from`, whose strides at the dims of `to` are `strides`.
+/// Whether a raw copy of bytes is enough to copy `from` into `to`. `strides` are those of `from`, broadcast to `to`.
 fn is_plain_copy(from: &Tensor, strides: &[isize], to: &Tensor) -> bool {
     let mut axes = zip(to.dims(), zip(strides, to.strides()));
     from.dtype() == to.dtype()
@@ -161,7 +162,7 @@ fn is_plain_copy(from: &Tensor, strides: &[isize], to: &Tensor) -> bool {
         && are_linked(from.block().device(), to.block().device())
 }
 
-/// Allocates a tensor in `place` whose elements lie as those of `model` do, with the same gaps.
+/// Allocates a tensor in `place` with the meta and strides of `model`, gaps included. Its contents are arbitrary.
 fn blank(model: &Tensor, place: Place) -> Result<Tensor> {
     let (extent, origin) = model.window();
     let mut blank = model.clone();
@@ -210,7 +211,7 @@ fn copy_strided(from: &Tensor, strides: &[isize], to: &Tensor) -> Result<()> {
     work.submit(|work| device.driver.copy_strided(work.stream(), to.dims(), from, to.elements()))
 }
 
-/// Sets every element of `to` to `value` with an element-wise kernel. As a launch argument, `value` needs no upload.
+/// Sets every element of `to` to `value` with an element-wise kernel, whose launch carries `value` without an upload.
 fn fill(value: Scalar, to: &Tensor) -> Result<()> {
     let device = to.block().device().expect("it is on a device");
     let work = Work::new(device, Label::Copy("fill", to.meta.byte_size()));
@@ -239,8 +240,8 @@ impl Tensor {
         }
     }
 
-    /// Queues a copy of this device tensor, whose holder is locked, to pinned memory, and returns the copy. A broadcast
-    /// element is downloaded only once.
+    /// Queues a copy of this device tensor to pinned memory, and returns the copy. The caller must have locked the
+    /// holder. An element that a broadcast repeats is downloaded only once.
     pub(super) fn downloaded(&self) -> Result<Self> {
         let axes = || zip(self.dims(), self.strides());
         let dims: Dims = axes().map(|(&dim, &by)| if by == 0 { dim.min(1) } else { dim }).collect();

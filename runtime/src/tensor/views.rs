@@ -189,7 +189,7 @@ impl Tensor {
         self.stepped(axis, start, end - start, step)
     }
 
-    /// A view of every `step`th of the `span` indices from `start` on `axis`.
+    /// A view of every `step`th index in `start..start + span` on `axis`. A negative `step` goes back from the end.
     fn stepped(&self, axis: usize, start: usize, span: usize, step: isize) -> Result<Self> {
         check_range(start, span, axis, self.dims()[axis])?;
         let len = span.div_ceil(step.unsigned_abs());
@@ -212,8 +212,8 @@ impl Tensor {
 fn reshaped_strides(dims: &[usize], strides: &[isize], new_dims: &[usize]) -> Option<Strides> {
     let mut old_axes = dims.iter().zip(strides).filter(|&(&dim, _)| dim != 1).rev();
     let mut new_strides: Strides = smallvec![0; new_dims.len()];
-    // From the last axis back, old axes are merged into a run of evenly spaced elements, and new axes are split off it.
-    // `run` is how many elements of it are left, and `stride` is their spacing.
+    // Both shapes are walked from the last axis. Old axes are merged into a *run* of evenly spaced elements until the
+    // next new dim divides it. `run` counts the elements that no new axis has taken yet, and `stride` is their spacing.
     let (mut run, mut stride) = (1, 1isize);
     for (new_stride, &new_dim) in new_strides.iter_mut().zip(new_dims).rev() {
         while run % new_dim != 0 {
