@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::shard::open_regular;
 use super::{MAX_HEADER_BYTES, formats, invalid, invalid_tensor};
 
-/// Whether `path` is the JSON index of a model in several files. Its name must end in `.json`, but a safetensors file
-/// may have such a name too. That starts with a small 64-bit length, and so has four zero bytes, unlike text.
+/// Whether `path` is the JSON index of a model in several files. The name must end in `.json`, but a safetensors file
+/// could be named so too. Such a file starts with a small 64-bit length, so unlike in text, bytes 4 to 7 are zero.
 pub(super) fn is_index(path: &Path) -> bool {
     let mut start = [0; 8];
     let mut has_length =
@@ -46,8 +46,8 @@ fn parse(path: &Path) -> io::Result<Value> {
     })
 }
 
-/// Whether `name` stays inside the index's folder, going by the name alone. A shard may be a symbolic link to anywhere,
-/// as it is in Hugging Face's cache.
+/// Whether the path `name` is relative and has no `..`, and so stays inside the index's folder. Symbolic links are not
+/// checked, on purpose: in Hugging Face's cache, shards are links to files in another folder.
 fn stays_inside(name: &Path) -> bool {
     name.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
 }

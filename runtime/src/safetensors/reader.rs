@@ -20,8 +20,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Reads the header of a file. A text whose name ends in `.json` is taken for an index such as
-    /// `model.safetensors.index.json`, whose `weight_map` lists the tensors and their files in its folder.
+    /// Opens a safetensors file and reads its header. A text file whose name ends in `.json` is read as an index, such
+    /// as `model.safetensors.index.json`, and the files that its `weight_map` lists are opened from the same folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let mut reader = Self {

@@ -95,8 +95,8 @@ fn read_header(mut file: &File) -> io::Result<(Header, u64)> {
     Ok((header, data_start))
 }
 
-/// Reads the length of the header, or says what else the file is. The format has no signature, but a file starts with a
-/// modest length and then an object of JSON.
+/// Reads the length of the header, or returns an error that says what the file seems to be. Safetensors has no magic
+/// number, so a file is recognised by a length of at most `MAX_HEADER_BYTES`, followed by the `{` of a JSON object.
 fn read_header_len(file: &File) -> io::Result<u64> {
     let mut start = Vec::new();
     file.take(SIGNATURE_BYTES).read_to_end(&mut start)?;

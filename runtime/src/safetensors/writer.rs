@@ -1,7 +1,7 @@
 //! Streams tensors to a file, a piece at a time.
 //!
-//! The holders of all tensors stay locked until the last piece is written, as those of a call do. A lock for
-//! each piece would let another thread's write into the middle of a tensor.
+//! The holders of all tensors stay locked until the last piece is written. If each piece were locked separately,
+//! another thread could write a tensor between two pieces, and the file would mix its old and new values.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -88,7 +88,7 @@ fn header(entries: &[Entry<'_>], metadata: &BTreeMap<String, String>) -> io::Res
 }
 
 impl Entry<'_> {
-    /// Writes `part`, a view of this entry's tensor, in row-major order. One above `PIECE_BYTES` is written in halves.
+    /// Writes `part`, a view of this entry's tensor, in row-major order. A part over `PIECE_BYTES` is split in halves.
     fn write_part(&self, part: &Tensor, locks: &Locks<'_>, out: &mut impl Write) -> io::Result<()> {
         let blame = |error| invalid_tensor(&self.name, error);
         if part.meta().byte_size() > PIECE_BYTES
@@ -104,8 +104,8 @@ impl Entry<'_> {
     }
 }
 
-/// Copies `source` to `target` on the CPU. A device that can only copy plain bytes sends all that a view spans, gaps
-/// included. So there a view that spans more than `PIECE_BYTES` is halved on the axis of its longest stride.
+/// Copies `source` to `target` on the CPU. A device without a strided copy downloads all the bytes that a view spans,
+/// gaps included. To bound that download, a view that spans over `PIECE_BYTES` is halved along its longest stride.
 fn copy_to_host(source: &Tensor, locks: &Locks<'_>, mut target: ViewMut<'_>) -> Result<()> {
     let (dims, strides) = (source.dims(), source.strides());
     if source.lacks_strided_copy()
