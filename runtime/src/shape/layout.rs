@@ -117,8 +117,8 @@ pub(crate) fn strides_without_gaps(dims: &[usize], strides: &[isize]) -> Strides
     packed_strides(dims, &memory_order(strides))
 }
 
-/// Whether each axis's stride is larger than the span of all axes with smaller strides, which proves that no two
-/// indices share an address. Views of a gapless tensor pass unless they are broadcast.
+/// Whether each axis's stride steps past all the elements that the axes with smaller strides reach. If so, no two
+/// indices share an address. This holds for every view of a gapless tensor, except a broadcast one.
 pub(crate) fn is_nested(dims: &[usize], strides: &[isize]) -> bool {
     let mut span = 1usize;
     let mut axes = memory_order(strides).into_iter().rev().filter(|&axis| dims[axis] > 1);

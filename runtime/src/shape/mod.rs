@@ -79,7 +79,7 @@ pub trait Axis: Copy {
         self.resolve_as("axis", rank)
     }
 
-    /// As [`Axis::resolve`], for an argument with another name.
+    /// As [`Axis::resolve`], but the error blames the argument named `argument`.
     fn resolve_as(self, argument: &'static str, rank: usize) -> Result<usize>;
 }
 
