@@ -92,20 +92,20 @@ fn remove_abandoned(folder: &Path, prefix: &str) {
     }
 }
 
-/// Creates and locks a temporary file. One that will get the replaced file's permissions starts readable only by its
-/// owner (`is_private`), since anyone who opened it before they were set could go on reading it.
+/// Creates and locks a temporary file. If `is_private`, only its owner may read it at first. That is for replacing an
+/// old file: anyone who opened the new one before it got the old one's permissions could go on reading it.
 fn locked_temporary(folder: &Path, prefix: &str, is_private: bool) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(prefix).rand_bytes(RANDOM_BYTES).suffix(SUFFIX);
     loop {
-        // `tempfile`'s own way to create a file gives it mode 0600.
+        // `tempfile_in` gives the file mode 0600, while `File::create_new` gives it the usual mode under the umask.
         let temporary = match is_private {
             true => builder.tempfile_in(folder),
             false => builder.make_in(folder, |path| File::create_new(path)),
         }?;
         // The lock tells other writers not to delete this file. Where locks are unsupported, they delete none anyway.
         let _ = temporary.as_file().lock();
-        // Before the lock was taken, another writer may have deleted this file as a killed writer's. Then try again.
+        // Another writer may have taken the file for abandoned and deleted it before it was locked. If so, try again.
         if temporary.path().try_exists()? {
             return Ok(temporary);
         }

@@ -30,7 +30,7 @@ macro_rules! __if_graph {
     ($($item:item)*) => {};
 }
 
-// Generated code writes lists through the next four macros, partly so that the formatter keeps each on few lines.
+// The next four macros each expand to a slice. Generated code uses them partly so that its lists format compactly.
 
 #[doc(hidden)]
 #[macro_export]
@@ -56,7 +56,7 @@ macro_rules! __attrs {
     ($($value:expr),*) => { &[$($crate::generated::Attr::from($value)),*] };
 }
 
-/// Runs `$call`, an op's typed function, and collects its results as untyped `Groups`. Each `$name` names one result.
+/// Runs `$call`, an op's typed function, and returns its outputs as an untyped list. Each output needs a `$name`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __groups {
@@ -77,8 +77,9 @@ macro_rules! __op {
     };
 }
 
-/// Builds the `Backward::Op` of a forward op's descriptor, which calls the backward op `$op` on saved arguments. Its
-/// attributes with defaults are in braces. After `=>`, each result has the index of the input whose gradient it is.
+/// Builds the `Backward::Op` in a forward op's descriptor, which calls the backward op `$op` on saved arguments. The
+/// braces list the attributes of `$op` that have defaults, and the parentheses its other arguments. After `=>` come the
+/// results of `$op`, each with the index of the forward input whose gradient it is.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __backward {
@@ -108,7 +109,8 @@ macro_rules! __backward {
     };
 }
 
-/// Runs the body of an op that has a `backward` and no kernel, so that a tape notes it as one step with that gradient.
+/// Runs the body of a `#[function]` op whose spec has a `backward`. A tape then notes the op as one call with that
+/// gradient, and not the calls in its body.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __around {
@@ -124,7 +126,8 @@ macro_rules! __around {
     };
 }
 
-/// Makes a function that lists a value for each attribute of an op: its default, or if it has none a placeholder.
+/// Makes a function that lists a value for each attribute of an op: its default, or else any value of its type. Fusion
+/// patterns use these values for the attributes that they omit.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __blanks {
@@ -159,8 +162,8 @@ impl<T> Blank for &[T] {
     const BLANK: Self = &[];
 }
 
-/// Defines `With`, which holds an op's attributes that have defaults, and `with()`. After `=>`
-/// comes the type that the setter converts from.
+/// Defines `With`, a builder with a setter for each of an op's attributes that has a default, and `with()`, which
+/// starts one. If an attribute is followed by `=> T`, its setter takes a `T` and converts it.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __options {

@@ -66,17 +66,17 @@ impl Meta {
         Ok(Self { unknown_axis: Some(axis as u8), ..self.with_dim(axis, 0)? })
     }
 
-    /// The axis whose size is left to the kernel, if there is one. A tensor's meta has none.
+    /// The axis whose size only the kernel can tell, if a shape rule has marked one. A tensor's own meta never has one.
     pub fn unknown_axis(&self) -> Option<usize> {
         self.unknown_axis.map(usize::from)
     }
 
-    /// Drops the mark that an axis's size is left to the kernel, which a tensor's meta must not have. The dims stay.
+    /// Clears the mark that `with_unknown_dim` sets, which a tensor's own meta must not have. The dims do not change.
     pub(crate) fn settled(self) -> Self {
         Self { unknown_axis: None, ..self }
     }
 
-    /// Takes the LoD of `other`, if the two have the same dim 0.
+    /// Returns this meta with the LoD of `other` if the two have the same size on dim 0, and otherwise unchanged.
     #[must_use]
     pub fn with_rows_of(mut self, other: &Self) -> Self {
         if self.dims.first() == other.dims.first() {

@@ -31,7 +31,7 @@ enum Source {
     Unused,
     /// The user has set a seed, which holds in a forked child too.
     Seeded(Generator),
-    /// The user has set no seed, so `process` picked one at random. A forked child must pick another.
+    /// The user has set no seed, so the process with id `process` picked a random one. A forked child picks its own.
     Unseeded {
         next: Generator,
         process: u32,
@@ -57,7 +57,8 @@ pub fn with_seed<R>(seed: u64, body: impl FnOnce() -> R) -> R {
     starting_at(Generator::new(seed), body)
 }
 
-/// Runs `body` and returns its result, or `None` if it called a random op without setting a [`with_seed`] around it.
+/// Runs `body` and returns its result, or `None` if it drew random numbers. Draws under a [`with_seed`] that is inside
+/// `body` do not count. This checks that an op which is not declared `random` is deterministic.
 pub fn unless_drawn<R>(body: impl FnOnce() -> R) -> Option<R> {
     let first = Generator::new(0);
     starting_at(first, || Some(body()).filter(|_| SCOPED_NEXT.get() == Some(first)))
@@ -91,8 +92,8 @@ impl Source {
             }
             Self::Unused | Self::Unseeded { .. } => {
                 let process = process::id();
-                // The seed also hashes the time, since a forked child inherits the keys of `RandomState`, and may have
-                // the process id of an earlier child.
+                // The time is hashed too, or two forked children could get the same seed: both inherit the keys of
+                // `RandomState`, and the system may give the second the process id of the first.
                 let seed = RandomState::new().hash_one((process, SystemTime::now()));
                 let first = Generator::new(seed);
                 *self = Self::Unseeded { next: first.advanced(), process };
