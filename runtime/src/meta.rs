@@ -31,8 +31,13 @@ impl Meta {
         if bytes.is_none_or(|bytes| isize::try_from(bytes).is_err()) {
             return Err(Cause::TooLarge { dims: dims.to_vec(), dtype }.into());
         }
-        let (numel, lod) = (dims.iter().product(), Lod::default());
-        Ok(Self { dims: Dims::from_slice(dims), numel, lod, dtype, unknown_axis: None })
+        Ok(Self::of_checked(Dims::from_slice(dims), dims.iter().product(), dtype))
+    }
+
+    /// A meta with no LoD, from the dims, number of elements and dtype of a valid one.
+    #[inline(always)]
+    pub(crate) fn of_checked(dims: Dims, numel: usize, dtype: DType) -> Self {
+        Self { dims, numel, lod: Lod::default(), dtype, unknown_axis: None }
     }
 
     /// Returns a meta with these dims and this LoD, but another dtype.

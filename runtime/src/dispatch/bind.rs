@@ -38,19 +38,20 @@ enum Staged<'a> {
     Pinned(PinnedBytes<'a>),
 }
 
-/// The fast path of [`bind`], for a [CPU call that converts nothing](Resolved::is_plain). It uses fixed arrays, since
+/// The fast path of [`bind`], for a [CPU call that converts nothing](Resolved::plain_output). It uses fixed arrays, since
 /// building lists would take a third of a small op's time. If a tensor does not fit its holder or is locked by a
 /// writer, it returns `None`, and `bind` then reports the error or waits. It never waits for a lock, so it cannot
 /// deadlock, whatever order it locks in.
 #[inline(always)]
-pub(super) fn bind_plain(resolved: &Resolved, call: &Call<'_>) -> Option<Result<UniqueHolder>> {
+pub(super) fn bind_plain(resolved: &Resolved, call: &Call<'_>) -> Option<Result<Tensor>> {
+    let geometry = resolved.plain_output.as_ref().filter(|_| call.allocator.is_none())?;
     let (mut locks, mut reads) =
         ([const { None }; MOST_PLAIN_INPUTS], [&[][..]; MOST_PLAIN_INPUTS]);
     for (input, (lock, bytes)) in zip(&resolved.reads, zip(&mut locks, &mut reads)) {
         let (holder, window) = input.geometry.window_of(input.tensor(call))?;
         *bytes = &lock.insert(ReadLock::try_acquire(holder)?).bytes()[window];
     }
-    Some(UniqueHolder::new(resolved.outputs[0].geometry.meta.byte_size()).and_then(|mut output| {
+    let output = UniqueHolder::new(geometry.byte_size()).and_then(|mut output| {
         let (reads, writes) = (&reads[..resolved.reads.len()], &mut [output.bytes_mut()]);
         resolved.executable.run(
             Operands { reads, writes, ..Operands::default() },
@@ -58,7 +59,9 @@ pub(super) fn bind_plain(resolved: &Resolved, call: &Call<'_>) -> Option<Result<
             None,
         )?;
         Ok(output)
-    }))
+    });
+    drop(locks);
+    Some(output.map(|output| geometry.tensor_in(output.share())))
 }
 
 /// Runs `call`, and leaves an item in `outputs` for each of `resolved.outputs`.

@@ -15,9 +15,7 @@ use crate::error::Result;
 use crate::kernel::erased::{Form, Group, Requirement};
 use crate::memory::{Access, Holder};
 use crate::place::Place;
-use crate::shape::{
-    INLINE_RANK, Layout, Strides, is_expanded, is_packed, memory_order, strides_without_gaps,
-};
+use crate::shape::{Layout, Strides, is_expanded, is_packed, memory_order, strides_without_gaps};
 use crate::tensor::{Geometry, Kind, Tensor};
 
 /// Where the kernel writes one output tensor, and where the result goes from there.
@@ -158,10 +156,9 @@ fn strides_for(requirement: Requirement, inputs: &Inputs, dims: &[usize]) -> Str
 }
 
 impl OutputPlan {
-    /// Whether `bind_plain`, the fast path, can make this output: new, of known size, not `InOut`, and of low rank.
-    pub(super) fn is_plain(&self) -> bool {
+    /// Whether the output is new memory of known size, which is not filled before the kernel runs.
+    pub(super) fn is_new(&self) -> bool {
         matches!((self.alias, self.start, self.sized_by_kernel), (OutputAlias::None, None, None))
-            && self.geometry.meta.rank() <= INLINE_RANK
     }
 
     /// Checks the caller's tensor that the output overwrites or starts from, and returns its holder and the lock

@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::kernel::erased::{Group, Groups};
 use crate::place::Place;
 use crate::profile::{self, Conversion, Fallback};
+use crate::tensor::InlineGeometry;
 
 pub(super) const MOST_PLAIN_INPUTS: usize = 4;
 
@@ -27,8 +28,9 @@ pub(crate) struct Resolved {
     pub(super) reads: Vec<InputPlan>,
     /// The plan of every output tensor, in order, with list outputs flattened.
     pub(crate) outputs: Vec<OutputPlan>,
-    /// Whether the fast path `bind_plain` applies: a few unconverted CPU inputs, and one new CPU output of low rank.
-    pub(super) is_plain: bool,
+    /// The geometry of the only output, if the fast path `bind_plain` applies. That needs a few CPU inputs which are not
+    /// converted, and one new CPU output of low rank.
+    pub(super) plain_output: Option<InlineGeometry>,
     /// Whether some input has to be copied or waited for, or some output filled, before the kernel runs.
     pub(super) stages_operands: bool,
     /// Whether some output has to be checked or copied after the kernel has written it.
@@ -69,15 +71,20 @@ impl Resolved {
             matches!(output.alias, OutputAlias::CopiedInto(_)) || output.sized_by_kernel.is_some()
         };
         let reads: Vec<_> = inputs.reads().cloned().collect();
-        let is_plain = choice.home == Place::Cpu
+        let borrows_all = choice.home == Place::Cpu
             && reads.len() <= MOST_PLAIN_INPUTS
-            && reads.iter().all(|input| matches!(input.preparation, Preparation::BorrowCpu))
-            && matches!(&outputs[..], [Group::One(output)] if output.is_plain());
+            && reads.iter().all(|input| matches!(input.preparation, Preparation::BorrowCpu));
+        let plain_output = match &outputs[..] {
+            [Group::One(output)] if borrows_all && output.is_new() => {
+                InlineGeometry::new(&output.geometry)
+            }
+            _ => None,
+        };
         let fallback = || Fallback { op: call.op.name, place: choice.home, dtype: dtype(call) };
         let device = (!choice.home.is_host()).then(|| Context::of(choice.home)).transpose()?;
         Ok(Self {
             executable: Arc::new(executable),
-            is_plain,
+            plain_output,
             stages_operands: reads.iter().any(is_staged)
                 || flat_outputs.iter().any(|it| it.start.is_some()),
             delivers_outputs: choice.home != choice.workplace()

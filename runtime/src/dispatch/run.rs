@@ -33,11 +33,8 @@ impl Call<'_> {
             return self.run()?.take(0);
         };
         let in_op = |error: Error| error.in_op(self.op.name);
-        if resolved.is_plain
-            && self.allocator.is_none()
-            && let Some(output) = bind_plain(&resolved, self)
-        {
-            return Ok(resolved.outputs[0].geometry.tensor_in(output.map_err(in_op)?.share()));
+        if let Some(output) = bind_plain(&resolved, self) {
+            return output.map_err(in_op);
         }
         let mut outputs = Few::new();
         bind(&resolved, self, &mut outputs).map_err(in_op)?;

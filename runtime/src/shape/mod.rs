@@ -31,8 +31,14 @@ pub(crate) fn copy_of<T: Copy + Default>(values: &[T]) -> SmallVec<[T; INLINE_RA
     if values.len() > INLINE_RANK {
         return SmallVec::from_slice(values);
     }
+    SmallVec::from_buf_and_len(padded(values), values.len())
+}
+
+/// The first `INLINE_RANK` of `values`, followed by zeros if there are fewer.
+#[inline(always)]
+pub(crate) fn padded<T: Copy + Default>(values: &[T]) -> [T; INLINE_RANK] {
     let at = |index: usize| values.get(index).copied().unwrap_or_default();
-    SmallVec::from_buf_and_len([at(0), at(1), at(2), at(3)], values.len())
+    [at(0), at(1), at(2), at(3)]
 }
 
 /// The dims that `a` and `b` broadcast to, by NumPy's rules.

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::Tensor;
+use crate::dtype::DType;
 use crate::memory::Holder;
 use crate::meta::Meta;
-use crate::shape::{INLINE_RANK, Strides, copy_of};
+use crate::shape::{Dims, INLINE_RANK, Strides, copy_of, padded};
 use crate::transform::{View, ViewMut};
 
 /// The meta and strides of a dense tensor, with the bytes that its elements span.
@@ -70,18 +71,43 @@ impl Geometry {
         let (meta, strides) = (Cow::Borrowed(&self.meta), Cow::Borrowed(&self.strides[..]));
         ViewMut { meta, strides, bytes, origin: self.origin }
     }
+}
 
-    /// Makes a tensor that fills `holder` with this geometry, which must have no gaps and at most `INLINE_RANK` axes.
+/// The [`Geometry`] of a new tensor of low rank and without a LoD, in fixed arrays. Making a tensor from those is a few
+/// plain copies, which takes a tenth off the time of a small op.
+pub(crate) struct InlineGeometry {
+    dims: [usize; INLINE_RANK],
+    strides: [isize; INLINE_RANK],
+    rank: usize,
+    numel: usize,
+    dtype: DType,
+}
+
+impl InlineGeometry {
+    /// Copies `geometry`, which must have no gaps. Gives `None` if it has more than `INLINE_RANK` axes, or a LoD.
+    pub(crate) fn new(geometry: &Geometry) -> Option<Self> {
+        let Geometry { meta, strides, .. } = geometry;
+        (meta.rank() <= INLINE_RANK && meta.lod().is_empty()).then(|| Self {
+            dims: padded(meta.dims()),
+            strides: padded(strides),
+            rank: meta.rank(),
+            numel: meta.numel(),
+            dtype: meta.dtype(),
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn byte_size(&self) -> usize {
+        self.numel * self.dtype.size()
+    }
+
+    /// Makes a tensor with this geometry that fills `holder`.
     #[inline(always)]
     pub(crate) fn tensor_in(&self, holder: Holder) -> Tensor {
-        // The assertion tells the compiler that the dims and strides are not on the heap, so it copies them directly.
-        assert!(self.meta.rank() <= INLINE_RANK && self.strides.len() <= INLINE_RANK);
-        Tensor {
-            meta: self.meta.clone(),
-            strides: copy_of(&self.strides),
-            offset: 0,
-            holder: Some(holder),
-            compound: None,
-        }
+        // `min` changes nothing, but shows the compiler that neither list can be too long.
+        let rank = self.rank.min(INLINE_RANK);
+        let meta =
+            Meta::of_checked(Dims::from_buf_and_len(self.dims, rank), self.numel, self.dtype);
+        Tensor::packed_in(holder, meta, Strides::from_buf_and_len(self.strides, rank))
     }
 }

@@ -21,7 +21,7 @@ pub(crate) use access::escaped_capture;
 pub(crate) use buffer::{Buffer, NewTensor};
 use distributed::Distributed;
 pub(crate) use endpoint::{Source, Target};
-pub(crate) use geometry::Geometry;
+pub(crate) use geometry::{Geometry, InlineGeometry};
 pub use parts::Kind;
 pub(crate) use parts::{Parts, Sparse};
 pub(crate) use transfer::{transfer, write_all};
