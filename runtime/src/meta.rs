@@ -77,7 +77,7 @@ impl Meta {
     }
 
     /// Clears the mark that `with_unknown_dim` sets, which a tensor's own meta must not have. The dims do not change.
-    pub(crate) fn settled(self) -> Self {
+    pub(crate) fn with_known_dims(self) -> Self {
         Self { unknown_axis: None, ..self }
     }
 

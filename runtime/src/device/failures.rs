@@ -186,7 +186,7 @@ impl Thread {
 
     /// Gives the current thread the identity of `self`, the thread that it works for. From then on, `self` gets the
     /// errors of the current thread's failed in-place writes.
-    pub(crate) fn adopt_caller(&self) {
+    pub(crate) fn adopt_worker(&self) {
         self.0.upgrade().into_iter().for_each(|owed| OWED.set(owed));
     }
 

@@ -12,7 +12,7 @@ pub fn all_reduce(x: &Tensor) -> Result<Tensor> {
     Group::all().all_reduce(x)
 }
 
-/// The collectives. Every rank passes an `x` of the same shape and dtype, and gets a new tensor in the place of `x`.
+/// The collectives. Every rank passes an `x` of the same shape and dtype, and gets a new tensor on the device of `x`.
 impl Group {
     /// Returns the sum of all ranks' `x`, bit for bit the same on each rank.
     pub fn all_reduce(&self, x: &Tensor) -> Result<Tensor> {
@@ -60,7 +60,7 @@ impl Group {
     }
 
     /// Returns `x`, and tells the tape that this dense tensor, the same on all ranks, becomes a distributed one. Each
-    /// rank then computes only a summand of its gradient, so the backward pass adds those up with an all-reduce.
+    /// rank then computes only one term of its gradient, so the backward pass adds those up with an all-reduce.
     pub(super) fn enter(&self, x: &Tensor) -> Result<Tensor> {
         static BACKWARD: Backward =
             backward_of!(|group, _, gradient| group.leave(&group.all_reduce(gradient)?));

@@ -56,7 +56,7 @@ impl<'a, I: Tensors + Send + Sync> Replicas<'a, I> {
             report_earlier_failures(self.0.iter().map(|replica| replica.0))?;
             let caller = Thread::current();
             let values = on_threads(count, |rank| {
-                caller.adopt_caller();
+                caller.adopt_worker();
                 self.0[rank].1.run(&self.moved(rank, &inputs[rank])?)
             })?;
             Ok(Run::new(values))

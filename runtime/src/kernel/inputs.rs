@@ -11,7 +11,8 @@ use crate::shape::{Layout, Offsets};
 use crate::tensor::{Parts, Source};
 use crate::transform::View;
 
-pub(super) const MEETS_REQUIREMENT: &str = "the runtime gives a parameter what its need asks for";
+pub(super) const MEETS_REQUIREMENT: &str =
+    "the runtime gives a parameter what its requirement asks for";
 
 /// One input as a general kernel gets it, after any conversion: a dense tensor, or a sparse one's indices and values.
 pub type Argument<'a> = Parts<Source<'a>>;

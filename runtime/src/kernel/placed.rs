@@ -128,12 +128,12 @@ impl<'a> DeviceTensor<'a> {
 #[derive(Debug)]
 pub struct OnDevice<'a, P = ()> {
     elements: DeviceTensor<'a>,
-    need: PhantomData<P>,
+    requirement: PhantomData<P>,
 }
 
 impl<'a, P> OnDevice<'a, P> {
     fn new(elements: DeviceTensor<'a>) -> Self {
-        Self { elements, need: PhantomData }
+        Self { elements, requirement: PhantomData }
     }
 
     pub(super) fn writable(tensor: Cow<'a, Tensor>) -> Self {
@@ -223,7 +223,7 @@ impl<'a, P: InputParam<'a>> InputParam<'a> for Anywhere<'a, P> {
 pub struct ToAllocate<'a, P> {
     pub(super) output: &'a mut Unallocated,
     pub(super) sparse_rank: usize,
-    need: PhantomData<P>,
+    requirement: PhantomData<P>,
 }
 
 impl<P> ToAllocate<'_, P> {
@@ -244,6 +244,6 @@ impl<'a, P: OutputParam<'a>> OutputParam<'a> for ToAllocate<'a, P> {
 
     fn from_slot(slot: Slot<'a>) -> Self {
         let Slot::Unsized(output) = slot else { unreachable!("{MEETS_REQUIREMENT}") };
-        Self { sparse_rank: output.meta.rank(), output, need: PhantomData }
+        Self { sparse_rank: output.meta.rank(), output, requirement: PhantomData }
     }
 }

@@ -39,7 +39,7 @@ impl Tensor {
                 }
             }
             let tensor = Self {
-                meta: meta.settled(),
+                meta: meta.with_known_dims(),
                 strides: tamed,
                 offset,
                 holder: Some(holder),
@@ -158,7 +158,7 @@ impl Tensor {
     fn row_major(meta: Meta, offset: usize, holder: Option<Holder>) -> Self {
         Self {
             strides: Layout::RowMajor.strides(meta.dims()),
-            meta: meta.settled(),
+            meta: meta.with_known_dims(),
             offset,
             holder,
             compound: None,

@@ -1,6 +1,6 @@
 //! Transposes a matrix in square blocks, with plain loops that the compiler turns into vector shuffles.
 
-use bytemuck::{Pod, Zeroable, try_cast_slice, try_cast_slice_mut};
+use bytemuck::{Pod, try_cast_slice, try_cast_slice_mut};
 
 use super::Matrix;
 use crate::cpu::prefetch;
@@ -9,7 +9,9 @@ use crate::cpu::simd::vectorize;
 /// The side of a square block. With a smaller one the compiler unrolls the loops, and then fails to vectorise them.
 const SIDE: usize = 16;
 
-type Block<T> = [[T; SIDE]; SIDE];
+/// A square part of a matrix. It is aligned so that no vector load or store of it spans two cache lines.
+#[repr(align(64))]
+struct Block<T>([[T; SIDE]; SIDE]);
 
 /// Copies a matrix with contiguous columns to rows that start every `stride` elements of `to`. Returns how many rows and
 /// columns the whole blocks cover. The caller copies the rest.
@@ -39,18 +41,18 @@ fn transpose_as<T: Pod>(
     vectorize(
         #[inline(always)]
         || {
-            let (mut block, mut halfway) = (Block::<T>::zeroed(), Block::<T>::zeroed());
+            let [mut block, mut halfway] = [(); 2].map(|()| Block([[T::zeroed(); SIDE]; SIDE]));
             // Go down `SIDE` columns at a time. Each is contiguous, so the reads are sequential and prefetch well.
             for left in (0..columns).step_by(SIDE) {
                 for top in (0..rows).step_by(SIDE) {
-                    for (column, line) in block.iter_mut().enumerate() {
+                    for (column, line) in block.0.iter_mut().enumerate() {
                         let source = &values[from.offset(top, left + column)..][..SIDE];
                         prefetch(source, 4 * SIDE);
                         line.copy_from_slice(source);
                     }
                     interleave_quarters(&block, &mut halfway);
                     interleave_quarters(&halfway, &mut block);
-                    for (row, line) in block.iter().enumerate() {
+                    for (row, line) in block.0.iter().enumerate() {
                         to[(top + row) * stride + left..][..SIDE].copy_from_slice(line);
                     }
                 }
@@ -65,7 +67,7 @@ fn transpose_as<T: Pod>(
 #[inline(always)]
 fn interleave_quarters<T: Copy>(from: &Block<T>, to: &mut Block<T>) {
     const QUARTER: usize = SIDE * SIDE / 4;
-    let (from, to) = (from.as_flattened(), to.as_flattened_mut());
+    let (from, to) = (from.0.as_flattened(), to.0.as_flattened_mut());
     for index in 0..QUARTER {
         for quarter in 0..4 {
             to[4 * index + quarter] = from[quarter * QUARTER + index];
