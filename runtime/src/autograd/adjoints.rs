@@ -20,7 +20,7 @@ const MOST_NARROW_TERMS: usize = 4;
 pub(super) struct Adjoints(HashMap<u64, Adjoint>);
 
 pub(super) struct Adjoint {
-    /// The dims and strides that `value` is the gradient of, as a view that covers the whole holder.
+    /// A view of the whole holder, which says how `value` is indexed: `value[i]` is the gradient of `view[i]`.
     view: WeakView,
     /// The holder's gradient so far, in the holder's dtype, or in float32 if it sums many 16-bit terms.
     value: Tensor,

@@ -21,7 +21,8 @@ pub(super) enum Entry {
     Copies(Vec<(Option<WeakView>, WeakView)>),
     /// A call, and for each of its input tensors whether it depends on a parameter, and so needs a gradient.
     Call(Box<Called>, Vec<bool>),
-    /// Notes that the holder of this serial number is this rank's copy of a tensor that is replicated over the group.
+    /// Notes that the holder of this serial number is this rank's copy of a tensor that all the group's ranks hold, so
+    /// its gradient here is only partial. Only the check in `replicas.rs` reads this entry.
     Replica(u64, ranks::Group),
     /// A call that another thread has made on tensors that depend on the parameters. The tape cannot reverse that call,
     /// so it is an error if a gradient reaches its results.
@@ -114,8 +115,8 @@ fn items(groups: &[Group<Operand>]) -> impl Iterator<Item = (usize, usize, &Oper
 }
 
 impl Entry {
-    /// The serial numbers of the holders that the entry takes as inputs or copies into. A parameter's gradient is
-    /// complete once the backward pass has passed the first entry that uses it.
+    /// The serial numbers of the holders that the entry takes as inputs or copies into. The backward pass uses them to
+    /// find the earliest entry that uses each parameter, after which that parameter's gradient is complete.
     pub(super) fn holders(&self) -> Vec<u64> {
         let views: Vec<_> = match self {
             Self::Copies(all) => {
@@ -128,7 +129,7 @@ impl Entry {
         views.into_iter().map(|view| view.holder).collect()
     }
 
-    /// Whether the entry makes, uses or gathers the replicas of a distributed tensor.
+    /// Whether the entry concerns a replicated distributed tensor. A tape with no such entry skips `replicas::check`.
     pub(super) fn involves_replicas(&self) -> bool {
         match self {
             Self::Replica(..) => true,
@@ -165,12 +166,12 @@ fn reverse_copies(copies: &[(Option<WeakView>, WeakView)], adjoints: &mut Adjoin
 }
 
 impl Called {
-    /// The holders of the outputs that can have gradients.
+    /// The serial numbers of the holders that the call wrote and that can have gradients. The tape follows them.
     pub(super) fn written_holders(&self) -> impl Iterator<Item = u64> {
         self.outputs.iter().flat_map(Group::items).filter_map(Operand::holder)
     }
 
-    /// The serial numbers of the holders of those inputs that depend on a parameter, as flagged in `is_wanted`.
+    /// The serial numbers of the holders of the inputs that need gradients. `is_wanted` has a flag for each tensor.
     pub(super) fn wanted_holders(&self, is_wanted: &[bool]) -> impl Iterator<Item = u64> {
         let inputs = zip(self.inputs.iter().flat_map(Group::items), is_wanted);
         inputs.filter(|it| *it.1).filter_map(|it| it.0.holder())

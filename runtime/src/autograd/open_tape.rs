@@ -29,7 +29,8 @@ struct OpenTape {
     is_exposed: Cell<fn(&Tensor) -> bool>,
 }
 
-/// A call that is being noted on the tape. `kernel` is `None` for one without a kernel, such as a `#[function]` op.
+/// A call that is being noted on the tape. `composite` has its name, arguments and backward op. `kernel` is the op and
+/// its chosen kernel, or `None` for a call without one, such as that of a `#[function]` op.
 #[derive(Clone, Copy)]
 struct Step<'a> {
     composite: &'a Composite<'a>,
@@ -189,7 +190,7 @@ impl OpenTape {
 }
 
 impl Step<'_> {
-    /// Whether the backward pass reads `tensor`.
+    /// Whether the backward op reads `tensor`, an input or output of this call, so that the tape must save it.
     fn saves(self, tensor: SavedArgument) -> bool {
         match (self.composite.backward, tensor, self.kernel) {
             (Some(Backward::Op { takes, .. }), ..) => takes.contains(&tensor),

@@ -24,8 +24,8 @@ use crate::tensor::Tensor;
 /// Every tape that is open, on any thread.
 static OPEN: RwLock<Vec<Arc<Shared>>> = RwLock::new(Vec::new());
 
-/// The set of holders that depend on a tape's parameters, or once did. Until it is dropped, other threads add to it the
-/// holders that they compute from its members.
+/// The holders that a tape follows: its parameters, and all that is computed from them, even if overwritten since.
+/// Until this is dropped, other threads add to it the holders that they compute from its members.
 pub(super) struct Followed {
     shared: Arc<Shared>,
     _watching: SharedScope,
@@ -40,8 +40,8 @@ struct Shared {
 struct State {
     /// The serial numbers of the holders that the tape *follows*: its parameters, and what is computed from them.
     holders: HashSet<u64>,
-    /// The subset of `holders` that the recorded function has computed or claimed, and all that derives from them. A
-    /// plain parameter is not in it, since other threads may use one with no need for a gradient.
+    /// The subset of `holders` that other threads must not export, since a gradient would be lost: the recorded
+    /// function's results, the parameters given to `Tape::claim`, and all that derives from them.
     private: HashSet<u64>,
     /// The calls that other threads have made on `holders`, in order, and that the tape has not yet added as entries.
     foreign_writes: Vec<ForeignWrite>,
@@ -66,8 +66,8 @@ impl Followed {
         holder.has_serial() && self.shared.state.lock().holders.contains(&holder.serial())
     }
 
-    /// Adds holders, by serial number, that the recorded function has computed from the parameters. They also count as
-    /// `private`, which is how other threads tell them from the shared parameters.
+    /// Adds holders, by serial number, that the recorded function has computed from the parameters. Unlike a shared
+    /// parameter, they make `Tensor::is_private_to_another_tape` true on other threads.
     pub(super) fn extend(&self, holders: impl IntoIterator<Item = u64>) {
         let mut state = self.shared.state.lock();
         for holder in holders {
@@ -88,8 +88,9 @@ impl Drop for Followed {
 }
 
 impl Tensor {
-    /// Whether another thread's open tape tracks this tensor as a result of its recorded function, or as computed from
-    /// one. It is false for parameters that threads share, and for what other threads compute from parameters alone.
+    /// Whether this tensor derives from a result of the function that another thread's open tape is recording, so that
+    /// exporting its values would lose a gradient. It is false for parameters that threads share, and for what other
+    /// threads compute from those alone.
     pub fn is_private_to_another_tape(&self) -> bool {
         let holder = self.differentiable_holder().filter(|holder| holder.has_serial());
         let Some(serial) = holder.map(Holder::serial) else { return false };

@@ -26,7 +26,7 @@ pub(super) enum Reduction {
 }
 
 impl Reduction {
-    /// The name of the function that gives such gradients.
+    /// The name of the public function that runs such a backward pass, for error messages.
     pub(super) fn function(self) -> &'static str {
         match self {
             Self::None => "gradients",
@@ -38,7 +38,7 @@ impl Reduction {
 /// Whether one part of a holder's gradient still needs to be summed over ranks, or has been, and over which ranks.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Share {
-    /// The gradient comes from this rank's own loss, without passing through a result of `Tensor::gathered`.
+    /// The gradient comes from this rank's own loss, not through `Tensor::gathered`, so it may be summed or kept.
     Own,
     /// Each of these ranks holds a partial gradient, and the sum over them has yet to be taken.
     Term(Group),
@@ -50,9 +50,10 @@ type Shares = BTreeSet<Share>;
 
 #[derive(Default)]
 struct Walk {
-    /// For each holder that a gradient reaches, by serial number: how far each part of it is summed over the ranks.
+    /// For each holder that a gradient reaches, by serial number: the sums over ranks that it has had or still needs.
     shares: HashMap<u64, Shares>,
-    /// Whether a gradient has passed through `Tensor::gathered`, so that a part of the loss is common to several ranks.
+    /// Whether a gradient has passed through a `Tensor::gathered` of several ranks. A part of the loss is then common
+    /// to them, and summing the parameters' gradients over the ranks would count it once for each.
     has_left: bool,
 }
 
@@ -106,7 +107,8 @@ impl Walk {
         Ok(())
     }
 
-    /// How far the gradients that `call` passes to its inputs are summed over ranks, or `None` if none reaches it.
+    /// Returns which sums over ranks the gradients of `call`'s inputs have had or still need, given those of its
+    /// outputs. It is `None` if no gradient reaches the call.
     fn of_inputs(&mut self, call: &Called) -> Result<Option<Shares>> {
         let reached = call.written_holders().filter_map(|holder| self.shares.get(&holder));
         let Some(mut shares) = reached.cloned().reduce(|all, more| &all | &more) else {
@@ -176,7 +178,8 @@ impl Walk {
     }
 }
 
-/// Updates `shares` for a backward step that sums gradients over `group`. It fails if one is summed there already.
+/// Notes a backward step that sums a gradient over `group`, by removing from `shares` the pending sums that this
+/// covers. It is an error if the gradient was already summed over two or more of those ranks.
 fn sum_over(group: &Group, shares: &mut Shares) -> Result<()> {
     if shares.iter().any(|it| matches!(it, Share::Whole(over) if overlap(over, group))) {
         return Err(summed_twice());
@@ -191,7 +194,7 @@ fn summed_twice() -> Error {
     )
 }
 
-/// Whether the two groups share at least two ranks. Sharing only the current rank does not count.
+/// Whether the groups share two ranks or more, so that a sum over each would add some rank's gradient in twice.
 fn overlap(a: &Group, b: &Group) -> bool {
     a.ranks().iter().filter(|&&rank| b.position(rank).is_some()).count() > 1
 }

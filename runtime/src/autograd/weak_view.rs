@@ -15,7 +15,7 @@ pub(super) struct WeakView {
     pub(super) place: Place,
     pub(super) meta: Meta,
     strides: Strides,
-    /// The offset of the first element and the size of the holder, in bytes.
+    /// The byte offset of the view's first element in the holder. `capacity` is the holder's size in bytes.
     offset: usize,
     capacity: usize,
     pub(super) is_whole: bool,
@@ -79,7 +79,7 @@ impl WeakView {
     }
 }
 
-/// The ids of the holders of a call's inputs, with their versions before the call, to tell later which it has written.
+/// The id and version of each input's holder before a call, to tell whether a result was written or is only a view.
 pub(super) struct Versions(SmallVec<[(usize, u64); 4]>);
 
 impl Versions {
@@ -87,7 +87,7 @@ impl Versions {
         Self(inputs.filter_map(Self::of_tensor).collect())
     }
 
-    /// Whether `output` shares its holder with one of the call's inputs, and the call has not written that holder.
+    /// Whether `output` is a mere view of an input's holder that the call did not write, and so is no new value.
     pub(super) fn is_only_viewed_by(&self, output: &Tensor) -> bool {
         Self::of_tensor(output).is_some_and(|it| self.0.contains(&it))
     }
