@@ -44,8 +44,8 @@ fn copy_inputs(graph: &mut Graph, uses: &Uses, has_fixed_user: &[bool]) {
             let number = operand.buffer();
             let (staged, is_written) =
                 (staging.get_mut(number)?, !uses.buffer(number).writers.is_empty());
-            // If an input has a copy in the arena, the nodes that need fixed addresses use that copy. The other nodes
-            // use it only if the graph writes the input, since all nodes must then see the same memory.
+            // Only an input that some node needs at a fixed address is copied to the arena, and such nodes use the
+            // copy. The other nodes use it only if the graph writes the input, since all must then see the same memory.
             if !has_fixed_user[number] || !is_fixed && !is_written {
                 return None;
             }

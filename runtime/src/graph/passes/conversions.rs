@@ -7,7 +7,7 @@ use crate::tensor::Tensor;
 
 pub(super) fn merge(graph: &mut Graph) {
     let (uses, mut substitutes) = (Uses::of(graph), Substitutes::new(&graph.buffers));
-    // For each buffer whose only write is one copy into all of it, the source and the target of that copy.
+    // For each buffer that one copy fills, that copy's source and target, so that a later copy can read the source.
     let mut copied: Vec<Option<(Tensor, Tensor)>> = vec![None; graph.buffers.len()];
     for mut node in std::mem::take(&mut graph.nodes) {
         node.change_reads(|operand| substitutes.of(operand));

@@ -18,7 +18,7 @@ const MAX_INPUTS: usize = 10;
 #[derive(Default)]
 struct Members {
     nodes: Vec<usize>,
-    /// An upper bound on the number of inputs that come from outside the chain.
+    /// An upper bound on the number of inputs that the fused kernel would take, to keep that within `MAX_INPUTS`.
     inputs: usize,
 }
 

@@ -28,8 +28,8 @@ pub(super) fn choose(graph: &mut Graph) {
     };
     for node in &graph.nodes {
         if is_flexible(node) {
-            // An element-wise node or a copy votes for the layout of those of its operands that this pass cannot
-            // change. A mismatch only slows it, while a general kernel needs a conversion, so this vote counts half.
+            // An element-wise node or a copy votes for its region to match those operands whose layout cannot change. A
+            // mismatch only slows it, but a general kernel would need a conversion, so this vote counts half.
             let free = full_size_operands(node).find(|operand| is_free[operand.buffer()]);
             let Some(free) = free else { continue };
             for fixed in full_size_operands(node).filter(|operand| !is_free[operand.buffer()]) {

@@ -123,8 +123,8 @@ fn live_ranges(graph: &Graph, schedule: &Schedule) -> Vec<Option<LiveRange>> {
 /// indices, so that finding room for a buffer need not look at every other buffer that is live with it.
 struct Occupancy {
     leaves: usize,
-    /// Each tree entry covers a range of graph nodes. `throughout` has the bytes of the buffers that were stored at the
-    /// entry, live for all of its range. `sometimes` also has those stored below it, live for a part of the range.
+    /// Each tree entry covers a range of graph nodes. For each entry, `throughout` has the byte ranges that were
+    /// reserved for all of its nodes at once. `sometimes` has those, and also the ones reserved at its descendants.
     throughout: Vec<Spans>,
     sometimes: Vec<Spans>,
 }

@@ -163,7 +163,7 @@ impl Pattern {
         Ok(op.call(&Vec::from_iter(tensors), &values).run()?.into_groups())
     }
 
-    /// If the pattern is a literal or `Nothing`, returns the attribute value that it matches, cast to `model`'s type.
+    /// Returns the attribute value that a `Literal` or `Nothing` pattern stands for, in the same type as `model`.
     fn literal_like(&self, model: &Attr<'static>) -> Option<Attr<'static>> {
         match self {
             Self::Literal(value) => value().in_type_of(model),

@@ -30,8 +30,8 @@ pub(super) fn insert_conversions(graph: &mut Graph) -> Result<()> {
             && uses.users(source).is_constant
             && !uses.users(target).is_constant
         {
-            // The node copies a constant to another place, into a target that is not constant. The transfer is split
-            // off as a copy of its own, which can be folded, so that each run only copies within the target's place.
+            // The node copies a constant to another place, into a target that is not constant. It is split in two: the
+            // transfer between places, which can be folded, and a copy within the target's place, which each run makes.
             let moved = graph.buffers.operand_like(target.site(), source);
             graph.nodes.push(Node::copy(source.clone(), moved.clone()));
             node = Node::copy(moved, target.clone());
@@ -47,7 +47,7 @@ fn prepared(graph: &mut Graph, part: &Tensor, change: Option<InputConversion>) -
             let meta = part.meta().with_dtype(change.dtype)?;
             graph.buffers.operand(change.place, meta, change.strides(part))
         }
-        // A kernel needs plain host memory, since a stream may still be using a pinned block.
+        // A stream may still be using a pinned block, so a kernel gets a copy of such an input in plain CPU memory.
         None if part.site() == Place::Pinned => graph.buffers.operand_like(Place::Cpu, part),
         None => return Ok(part.clone()),
     };

@@ -91,7 +91,8 @@ impl Rewrite {
 pub struct Site<'a> {
     nodes: &'a [Node],
     uses: &'a Uses,
-    /// The index of the call that is being replaced. `node` is that call, or one that produces an input for it.
+    /// The index of the node that is being replaced. `node` is that one, or an earlier one that `producer` has reached.
+    /// The replacement runs at this index, so an earlier node can be absorbed only if it could move here.
     root: usize,
     pub(super) node: &'a Node,
     pub(super) call: &'a CapturedCall,

@@ -65,7 +65,7 @@ pub(in crate::graph) struct Slot {
     pub(in crate::graph) stream: Option<usize>,
     /// The nodes whose events this node waits for.
     pub(in crate::graph) waits: SmallVec<[usize; 2]>,
-    /// Whether an event is recorded after this node.
+    /// Whether a node on another stream waits for this one, so that an event must be recorded after it.
     pub(in crate::graph) is_awaited: bool,
     /// A vector clock: for each stream, 1 + the index of its last node that is sure to be done when this node is.
     clock: SmallVec<[usize; 4]>,
@@ -82,14 +82,14 @@ impl Slot {
 #[derive(Clone, Default)]
 struct History {
     write: Option<usize>,
-    /// The last read on each stream since the last write.
+    /// The index of the last node on each stream that has read the buffer since `write`. The next write waits for them.
     reads: SmallVec<[usize; 2]>,
 }
 
 #[derive(Default)]
 struct Planner {
     schedule: Schedule,
-    /// The last node of each stream.
+    /// For each stream, the index of the last node that has been put on it so far.
     tails: Vec<Option<usize>>,
 }
 
@@ -136,7 +136,7 @@ pub(super) fn assign(graph: &mut Graph) -> Schedule {
     planner.schedule
 }
 
-/// The device whose stream does the work of `node`.
+/// The device whose stream does the work of `node`, or `None` if the host does that work.
 fn device_of(node: &Node) -> Option<Place> {
     match &node.action {
         Action::Call(call) => call.choice.device.map(|device| device.place),
