@@ -97,8 +97,8 @@ impl<'a, 'e> Commands<'a, 'e> {
         let bindings = self.bindings;
         match recording.filter(|it| it.suits(bindings) && !profile::is_active()) {
             Some(recording) => {
-                // `true` lets the launch fail the tensors that the run writes in place. The recording passes on only
-                // the failures of those of its steps that these tensors depend on.
+                // `true` marks the launch as feeding the tensors that the run writes in place, so its failure can reach
+                // them. Within the recording, only the steps that those tensors depend on pass a failure to them.
                 self.scope().on(0, true, || recording.launch(bindings))?;
                 self.launches.graphs += 1;
             }
@@ -150,7 +150,8 @@ impl<'a, 'e> Commands<'a, 'e> {
         }
     }
 
-    /// Makes `stream` wait for the event of each node that node `index` must follow and whose index is in `among`.
+    /// Makes `stream` wait for the events that the schedule lists for node `index`, but only those of the nodes
+    /// `among`. In a segment that is its own nodes, since a recording cannot wait for an outside event.
     fn wait(&mut self, index: usize, stream: Option<usize>, among: Range<usize>) -> Result<()> {
         let waits = &self.bindings.replayer.schedule.slots[index].waits;
         let (Some(scope), Some(stream)) = (&mut self.scope, stream) else { return Ok(()) };

@@ -18,7 +18,8 @@ use crate::profile::log;
 use crate::profile::timeline::Label;
 use crate::tensor::Tensor;
 
-/// The alignment that a recording needs of the caller's tensors, since its kernels use vector loads.
+/// The alignment in bytes that a recording's vector loads need of the caller's tensors. A run with a tensor that is
+/// less aligned queues the segment's steps one by one.
 const MOVING_ALIGNMENT: usize = 16;
 
 pub(super) struct Instance {
@@ -27,7 +28,7 @@ pub(super) struct Instance {
     pub(super) branches: Vec<Stream>,
     /// For each segment (a stretch of recordable nodes), its recording, or `None` if it must be queued step by step.
     pub(super) recordings: Vec<Option<Recording>>,
-    /// The scratch memory of the recordings.
+    /// The memory outside the plan that recorded kernels use, such as scratch. It must live as long as the recordings.
     pub(super) kept: Vec<Holder>,
     /// The streams that the recordings were made on. No other instance may record on them, since a library such as
     /// cuBLAS has one workspace per stream, and two recordings that shared a workspace could not run at the same time.
@@ -61,7 +62,7 @@ impl Reclaimable for IdleInstances {
     }
 }
 
-/// Allocates memory as large as the buffer of `model`, and returns the same view of it.
+/// Returns a tensor that is laid out like the operand `model`, in new uninitialised memory of its buffer's size.
 pub(in crate::graph) fn allocated_like(model: &Tensor) -> Result<Tensor> {
     Ok(model.rebased(&Holder::new(&Allocator::of(model.site())?, model.capacity())?, 0))
 }
@@ -123,7 +124,7 @@ impl Replayer {
 impl Drop for Instance {
     fn drop(&mut self) {
         if self.recordings.iter().any(Option::is_some) {
-            // Waits for the recordings' launches to end. An error means that the device is lost, and runs them no more.
+            // The recordings must outlast their launches, so this waits. An error means that the device is lost.
             let mut blocks = self.memory().filter_map(Holder::tracked);
             let _ = blocks.try_for_each(|it| it.block_until_unused());
         }

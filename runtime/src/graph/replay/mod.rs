@@ -221,7 +221,8 @@ impl<'a> Bindings<'a> {
         }
     }
 
-    /// The holders outside the arenas, each with what the run does to it and the number of its buffer.
+    /// Each holder outside the arenas, with whether the run reads, updates or wholly replaces it, and its buffer's
+    /// number. The run takes its locks, and waits for earlier work, by this list.
     fn outside(self) -> impl Iterator<Item = (&'a Holder, Use, usize)> {
         self.replayer.outside.iter().map(move |&(number, is_written)| {
             let kind = match self.replayer.graph.buffers.0[number].home {

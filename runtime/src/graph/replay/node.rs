@@ -29,12 +29,13 @@ pub(super) struct ReadyNode {
     action: Action,
     /// The node's kernel, specialised to its operands. It is `None` for a copy, a collective or a mark.
     executable: Option<Arc<Executable>>,
-    /// The operands that have memory, in the order of the kernel's parameters.
+    /// The inputs that each run finds memory for, in the order of the kernel's parameters. It omits an input without
+    /// data, and one that an element-wise kernel reads from its own output.
     reads: Vec<Binding>,
     writes: Vec<Binding>,
 }
 
-/// Where in its buffer an operand lies.
+/// One operand of a node, with its buffer's number and its byte range in that, from which a run finds its memory.
 struct Binding {
     operand: Tensor,
     buffer: usize,
@@ -99,7 +100,8 @@ impl ReadyNode {
         })
     }
 
-    /// Starts this node's collective on a copy of its input: other ranks may still read once the arena is reused.
+    /// Starts this node's collective on a copy of its input, since other ranks may still be reading the input after
+    /// this rank has reused its bytes in the arena.
     pub(super) fn start_collective(
         &self,
         locate: &Locate<'_>,
@@ -164,7 +166,7 @@ impl ReadyNode {
         body: impl FnOnce(OperandLists<'_>) -> R,
     ) -> R {
         enum Memory {
-            /// The id of a holder on the CPU, and the bytes in it.
+            /// An operand on the CPU: its holder's id and its byte range, by which its bytes are borrowed below.
             Cpu(usize, Range<usize>),
             Tracked(Tensor),
         }
@@ -198,7 +200,7 @@ impl ReadyNode {
         body(lists)
     }
 
-    /// Takes from `lists` the memory of this node's only input, as the source of a copy.
+    /// Returns this node's only input as the source of a copy. `lists` has its memory in this run, as `bind` found it.
     fn source<'a: 's, 's>(&'s self, lists: &mut OperandLists<'a>) -> Source<'s> {
         match lists.reads.pop() {
             Some(bytes) => Source::Cpu(self.reads[0].geometry.view(bytes)),
@@ -206,7 +208,7 @@ impl ReadyNode {
         }
     }
 
-    /// Takes from `lists` the memory of this node's only output, as the target of a copy.
+    /// Returns this node's only output as the target of a copy. `lists` has its memory in this run, as `bind` found it.
     fn target<'a: 's, 's>(&'s self, lists: &mut OperandLists<'a>) -> Target<'s> {
         match lists.writes.pop() {
             Some(bytes) => Target::Cpu(self.writes[0].geometry.view_mut(bytes)),
@@ -215,7 +217,8 @@ impl ReadyNode {
     }
 }
 
-/// Returns the description of a dense `operand` that a kernel gets. If it has data, also adds it to `bindings`.
+/// Describes a dense `operand`'s layout and kind of memory, for specialising a kernel to it. If the operand has data,
+/// this also adds it to `bindings`, so that each run finds its memory.
 fn list(operand: &Tensor, bindings: &mut Vec<Binding>) -> KernelOperand {
     if !operand.is_initialized() {
         let geometry = Geometry::of_meta(operand.meta().clone());

@@ -16,25 +16,26 @@ use crate::profile::timeline::Label;
 
 const LABEL: Label = Label::Kernel("graph");
 
-/// A run's use of one holder on a device. The run has locked the holder.
+/// A run's use of one locked holder on a device, which is added to the holder's access history when the run ends.
 pub(super) struct PlannedUse {
     pub(super) holder: Holder,
     pub(super) kind: Use,
     pub(super) is_output: bool,
-    /// Whether the run writes this holder in place, or uses it to compute a tensor that the run writes in place.
+    /// Whether the run writes this holder in place, or uses it to compute a tensor that the run writes in place. Such
+    /// tensors inherit an earlier failure of this holder's contents only if this is true.
     pub(super) is_upstream: bool,
 }
 
 /// Tracks the streams of one run, or one recording, of a plan until dropped. Work starts and ends on the first stream.
 pub(super) struct ReplayScope<'a> {
     streams: &'a [Stream],
-    /// The status of the last work on each stream.
+    /// For each stream, the completion status of its last work, whose failures the stream's next step inherits.
     latest: Vec<Arc<CompletionStatus>>,
     /// The reads and writes to add to the holders' access histories when the run ends. It is `None` while recording.
     uses: Option<Vec<PlannedUse>>,
-    /// A flag that a step raises if it fails and its result feeds a caller's tensor that the run writes in place.
+    /// A flag that a failed step raises if it feeds a tensor that the run writes in place. All such tensors then fail.
     alarm: Alarm,
-    /// The `Sequencer` (which orders a replay's work) that this thread had before the scope opened. `drop` restores it.
+    /// The state of any replay that this thread was already in when the scope opened. `drop` puts it back.
     outer: Option<Sequencer>,
     is_complete: bool,
 }
@@ -60,7 +61,7 @@ impl<'a> ReplayScope<'a> {
         Ok(scope)
     }
 
-    /// Opens a scope in which `sequencer` orders the work on `streams`.
+    /// Opens a scope on `streams`, and installs `sequencer`, which lets this thread's work skip the access histories.
     pub(super) fn enter(streams: &'a [Stream], sequencer: Sequencer) -> Self {
         let latest = vec![Arc::clone(&sequencer.latest); streams.len()];
         let outer = Sequencer::install(Some(sequencer));

@@ -16,7 +16,7 @@ pub(super) struct Segment {
     pub(super) nodes: Range<usize>,
     /// The streams that the segment's nodes run on, apart from the plan's first stream, as indices in the schedule.
     pub(super) branches: Vec<usize>,
-    /// Whether a node on a stream that is never recorded, such as the download stream, waits for the segment's end.
+    /// Whether a node on an unrecorded stream, such as a download, waits for the segment, so an event must follow it.
     pub(super) is_awaited_outside: bool,
 }
 
