@@ -27,16 +27,18 @@ use crate::tensor::{Tensor, escaped_capture};
 pub(super) struct Capture {
     pub(super) buffers: Buffers,
     pub(super) nodes: Vec<Node>,
-    /// For a holder's id, the number of the buffer that now holds its value. A buffer's own placeholder holder is
-    /// listed only after an in-place write has moved its value to a new buffer.
+    /// Maps a holder's id to the number of the buffer that now holds its value. It lists holders from outside the
+    /// capture, and any placeholder whose value an in-place write has moved from its own buffer to a new one.
     current: HashMap<usize, usize>,
-    /// The ids of the holders that the captured function has written so far.
+    /// The ids of the holders written so far. A first write fills a holder's own buffer, and needs no new one.
     written: HashSet<usize>,
-    /// The number of the first buffer that was made inside the innermost branch or loop now being captured.
+    /// The number of the first buffer made in the innermost open branch, loop or rewrite, or else 0. An in-place write
+    /// to an older buffer never moves its value to a new one, since the code outside goes on reading the old buffer.
     first_local: usize,
     /// The buffers that were made in branches and loops which have ended, and that may no longer be used.
     hidden: HashSet<usize>,
-    /// When a rewrite's replacement is captured: for each buffer of the graph, whether it is the same in every run.
+    /// For `is_constant`: whether each buffer of the graph that a rewrite is changing holds the same values in every
+    /// run. It is empty unless this capture is of a rewrite's new nodes.
     constants: Arc<[bool]>,
     /// The ids of outside holders, such as weights, that were seen to change between runs, and so must not be folded.
     variables: HashSet<usize>,
@@ -227,7 +229,8 @@ impl Capture {
         self.nodes.extend(pairs.into_iter().map(|(source, target)| Node::copy(source, target)));
     }
 
-    /// Adds a buffer with `model`'s meta and place, for a branch's result or a loop variable. Several nodes write it.
+    /// Adds a buffer with `model`'s meta and place, for a branch's result or a loop variable. Each branch or iteration
+    /// copies its value into this one buffer, so unlike most buffers it has several writers.
     pub(super) fn variable_like(&mut self, model: &Tensor) -> Tensor {
         let variable = self.buffers.row_major(model.site(), model.meta().clone());
         self.written.insert(variable.known_holder().id());

@@ -45,8 +45,9 @@ impl Interceptor for Capturing {
             written.push(match (plan.alias, plan.sized_by_kernel) {
                 (_, Some(kind)) => return Err(size_unknown(op.output_name(plan.index), kind)),
                 (OutputAlias::View(_), _) => Tensor::without_data(meta),
-                // Only a general kernel is captured as writing its in-place target directly. An element-wise one gets a
-                // new buffer and a copy, so that passes can move it. The pass `write_through` later drops the copy.
+                // Only a general kernel is captured as writing its in-place target directly. An element-wise one writes
+                // a new buffer, which is then copied to the target, so that passes can move it. The pass
+                // `write_through` later drops that copy where it can.
                 (OutputAlias::Direct(target), _) if !choice.kernel.is_elementwise() => {
                     call.at(target).clone()
                 }

@@ -51,7 +51,7 @@ pub(super) enum Home {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
-    /// The captured function itself made the tensor, from values on the host.
+    /// The captured function made the tensor from host values, so folding identifies it by its bytes, not its holder.
     Literal,
     /// The tensor existed before the capture, and counts as constant unless the graph writes it.
     Weight,
@@ -81,7 +81,7 @@ pub(super) struct CapturedCall {
 #[derive(Clone)]
 pub(super) enum Action {
     Call(Arc<CapturedCall>),
-    /// Element-wise calls fused into one kernel, with the last call's dispatch `Choice`, which gives the device.
+    /// Element-wise calls fused into one kernel. The `Choice` is what dispatch chose for the last, such as its device.
     Chain(Arc<Chain>, Choice),
     /// A copy of the input into the output, which may differ in strides, dtype and place.
     Copy,
@@ -249,7 +249,7 @@ impl Node {
             || self.call().is_some_and(|call| call.op.is_collective)
     }
 
-    /// Whether running the node does more than compute its outputs from its inputs.
+    /// Whether the node does more than compute its outputs, so that no pass may drop, merge, fold or fuse it.
     pub(super) fn has_effects(&self) -> bool {
         self.is_collective()
             || self.as_mark().is_some()
@@ -260,7 +260,7 @@ impl Node {
         self.call().is_some_and(|call| call.choice.kernel.tier == Tier::Vendor)
     }
 
-    /// Whether the node's operands must have the same addresses in every run.
+    /// Whether the node's operands must keep their addresses from run to run, and so cannot be the caller's memory.
     pub(super) fn is_fixed(&self) -> bool {
         self.is_collective()
             || self.calls_library()

@@ -44,7 +44,8 @@ pub(super) fn check(replayer: &Replayer, inputs: &[&Tensor], outputs: &[Tensor])
     let outputs = (0..).zip(outputs).map(|(at, it)| given(Name::Output(at), it, true));
     let mut claims: Vec<_> = inputs.chain(outputs).collect();
 
-    // The sort is for the search below: a weight is checked for overlap only if an input or output shares its holder.
+    // Sorting lets the loop below find by binary search the weights that share a holder with an input or an output.
+    // Only those can overlap one, so only those are added to `claims`.
     claims.sort_unstable_by_key(|claim| claim.holder.id());
     let given = claims.len();
     let folded = replayer.graph.baked.iter().map(|(holder, _)| (holder, false));

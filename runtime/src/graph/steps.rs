@@ -43,7 +43,7 @@ pub struct Access {
     pub place: Place,
     /// Who owns the value's memory.
     pub memory: Memory,
-    /// The bytes that the whole value takes in its arena or tensor, even if the step sees only a part of it.
+    /// The byte range of the whole buffer, also if the step sees only a view. Outside an arena it starts at 0.
     pub bytes: Range<usize>,
 }
 

@@ -9,7 +9,7 @@ use crate::tensor::Tensor;
 
 pub(super) struct Uses {
     buffers: Vec<Users>,
-    /// For each node, its basic block: the number of marks before it.
+    /// For each node, its basic block, numbered by the marks before it. `can_move` keeps a node within its block.
     blocks: Vec<usize>,
 }
 
@@ -109,8 +109,8 @@ impl Uses {
         nodes[index].writes().any(|output| output.is_same(operand)).then(|| (index, &nodes[index]))
     }
 
-    /// Finds what the buffers `roots` depend on: the nodes that write them, the inputs of those nodes, and so on.
-    /// With `all_operands`, the other outputs of such a node are followed too.
+    /// Finds what the buffers `roots` depend on: the nodes that write them, the inputs of those nodes, and so on. With
+    /// `all_operands`, such a node's other outputs become roots too, so that DCE keeps their other writers.
     pub(super) fn upstream(
         &self,
         nodes: &[Node],
@@ -135,7 +135,7 @@ impl Uses {
 }
 
 impl Users {
-    /// The number of operands that read the buffer, plus one if it is an output of the graph.
+    /// How often the buffer's value is used: once for each operand that reads it, and once if it is a graph output.
     pub(super) fn reads(&self) -> usize {
         self.readers.len() + usize::from(self.is_output)
     }
