@@ -96,7 +96,7 @@ impl Shadow {
         rival
     }
 
-    /// Returns an access that the host does not know to be done, if there is one.
+    /// Returns an access that the host does not know to be done. If there is one, freeing the memory now is a race.
     pub(super) fn unfinished(&mut self) -> Option<&Access> {
         self.forget_finished();
         self.0.first()
