@@ -47,8 +47,8 @@ pub enum SavedArgument {
 pub struct Derivative {
     /// The kernel name that the differentiated function implements.
     pub of: &'static KernelName,
-    /// The op that computes a gradient. It takes the kernel's inputs, the gradients of its outputs, its attributes, and
-    /// a 0 or 1 for each input. Passing 1 for one input and 0 for the others gives the gradient of that input.
+    /// The op that computes one input's gradient. It takes the kernel's inputs, its outputs' gradients and its
+    /// attributes, and then a float for each input: 1 for the input whose gradient is wanted, and 0 for the rest.
     pub op: &'static Op,
 }
 

@@ -31,7 +31,7 @@ pub(super) enum Output<'a> {
     Done(Box<Tensor>),
 }
 
-/// An input that had to be made ready before the kernel can read it: a converted copy, or pinned memory.
+/// The memory that the kernel reads an input from, if that took a conversion, or a wait for pinned memory.
 enum Staged<'a> {
     Copy(NewTensor),
     /// The bytes of an input in pinned memory, after the host has waited for the streams that write them.
@@ -115,8 +115,8 @@ pub(super) fn bind<'a>(
     if resolved.delivers_outputs { deliver(resolved, call, outputs, &mut locks) } else { Ok(()) }
 }
 
-/// Allocates or finds the memory of one output. If the output overwrites or starts from a tensor of the caller's, this
-/// checks that tensor and adds it to `claims`, the holders that the call will lock.
+/// Allocates one output, unless it is in an input's memory or the kernel sizes it. If the output overwrites a tensor of
+/// the caller's, or takes its initial values from one, this checks that tensor and adds it to `claims`, to be locked.
 fn output_memory<'a>(
     plan: &OutputPlan,
     resolved: &Resolved,
@@ -183,7 +183,7 @@ impl Staged<'_> {
 }
 
 impl<'a> Output<'a> {
-    /// Adds the output's memory to `operands`. An output written straight into the caller's tensor takes the next lock.
+    /// Adds the output's memory to `operands`. `locks` has a write lock for each `Direct` output, in their order.
     #[inline(always)]
     fn lend<'o>(
         &'o mut self,
@@ -268,7 +268,8 @@ fn deliver(
     write_all(locks, &mut writes)
 }
 
-/// Copies the values of a sparse `result`, to be written over those of `target`. Fails if their indices differ.
+/// For an in-place call on a sparse tensor, returns a CPU copy of the values of `result`, which will replace those of
+/// `target`. Only values are written in place, so it fails if the two tensors' indices differ.
 fn values_for(target: &Tensor, result: &Tensor) -> Result<NewTensor> {
     if !result.has_indices_of(target)? {
         return Err(Error::invalid(
@@ -288,7 +289,7 @@ enum Argument {
     Output(usize),
 }
 
-/// Tells the profiler of a copy that crosses between the host and a device.
+/// Tells the profiler of a copy into or out of an output's memory, if it changes device or passes through the host.
 fn note_move(
     resolved: &Resolved,
     call: &Call<'_>,

@@ -76,7 +76,8 @@ pub struct Call<'a> {
     pub(crate) attrs: &'a [Attr<'a>],
     pub(super) lengths: &'a [(usize, i64)],
     pub(crate) in_place: bool,
-    /// Whether the outputs' values matter. If not, the kernel is skipped, and the outputs may hold anything.
+    /// Whether the outputs' values matter. They do not if the call is made only so that a tape notes it. The kernel is
+    /// then skipped, unless it decides an output's size, and the outputs may hold anything.
     pub(crate) wants_values: bool,
     pub(super) kernel_override: Option<&'static Kernel>,
     pub(super) allocator: Option<&'a OutputAllocator>,
@@ -113,7 +114,7 @@ impl<'a> Call<'a> {
         Self { in_place: true, ..self }
     }
 
-    /// Sets how many tensors the spec declares for each list output, as pairs of the output's index and that length.
+    /// Sets the number of tensors in each list output whose length the spec gives, as pairs (output index, length).
     #[inline]
     pub fn lengths(self, lengths: &'a [(usize, i64)]) -> Self {
         Self { lengths, ..self }
@@ -124,7 +125,7 @@ impl<'a> Call<'a> {
         Self { kernel_override: Some(kernel), ..self }
     }
 
-    /// Takes the memory of the call's new outputs from `allocator`.
+    /// Makes the call allocate its new outputs with `allocator`, and not with the runtime's own allocators.
     pub fn with_allocator(self, allocator: &'a OutputAllocator) -> Self {
         Self { allocator: Some(allocator), ..self }
     }

@@ -19,7 +19,7 @@ pub(crate) struct Choice {
 }
 
 impl Choice {
-    /// The place of the memory that the kernel writes.
+    /// Where the kernel runs and writes its outputs. If that is not the call's place, they are copied there afterwards.
     #[inline]
     pub(crate) fn workplace(&self) -> Place {
         self.device.map_or(Place::Cpu, |device| device.place)

@@ -47,7 +47,8 @@ pub(super) fn choose(call: &Call<'_>, policy: Policy) -> Result<Choice> {
     best_on(None)?.ok_or_else(|| Error::unsupported(missing()))
 }
 
-/// Whether the kernel of `choice` can run where `choice` puts it: on its device, or on the host if it names none.
+/// Whether the kernel can run on `choice.device`, or on the host if that is `None`. A device runs its own kernels, and
+/// a CPU kernel of the reference tier if it can compile that as a formula or run it as it is.
 fn can_run(choice: &Choice) -> bool {
     let Some(device) = choice.device else { return choice.is_host_code() };
     if choice.is_host_code() {
@@ -123,7 +124,8 @@ pub(super) fn dtype(call: &Call<'_>) -> Option<DType> {
     selected.or_else(|| promotion(call, voters(call)))
 }
 
-/// The inputs that decide a call's place and dtype if the spec names none: all that are not under `skip_transform`.
+/// The indices of the inputs that decide a call's place and dtype, where the spec's `kernel.backend` or
+/// `kernel.data_type` does not. Those are all inputs but the ones that the spec lists under `skip_transform`.
 fn voters(call: &Call<'_>) -> impl Iterator<Item = usize> {
     (0..call.inputs.len()).filter(|&index| call.inputs[index].flag != Flag::SkipTransform)
 }

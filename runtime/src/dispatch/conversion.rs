@@ -152,8 +152,8 @@ fn dtype_for(
     Err(Error::invalid(format!("the kernel needs {needed}, found {found}; {reason}")))
 }
 
-/// Whether an input may be cast or change its layout. A sparse input, and any input of a kernel for COO or CSR, may
-/// only be moved and made contiguous.
+/// Whether an input may be cast, and the policy on layouts applies to it. That is not so for a sparse input, or for any
+/// input of a kernel that takes or gives a COO or CSR tensor. Those are only moved and made contiguous.
 fn takes_full_preparation(requirement: Requirement, choice: &Choice) -> bool {
     let mut needs = choice.kernel.inputs.iter().chain(choice.kernel.outputs);
     requirement.kind == Kind::Dense

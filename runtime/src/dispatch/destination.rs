@@ -88,11 +88,13 @@ struct Reuse {
     input: usize,
     form: Form,
     kind: Kind,
-    /// Whether this call puts the output in the input's memory. The plain form of an `inplace` op does not.
+    /// Whether the output is to use the input's memory: always under `view`, and under `inplace` in an in-place call.
     shares_memory: bool,
-    /// Whether the result must fit the input's dims and dtype. It need not for an op like `reshape_` or `cast_`.
+    /// Whether an in-place call must keep the input's dims and dtype. It need not if the op has its own shape rule and
+    /// a general kernel, as `reshape_` and `cast_` do.
     keeps_meta: bool,
-    /// The dtype that the kernel takes the input in.
+    /// The dtype that the kernel takes the input in, if it names one. A result of that dtype is not a cast by the op,
+    /// so an in-place call converts it back to the input's dtype.
     prepared_dtype: Option<DType>,
 }
 
@@ -146,8 +148,8 @@ impl Reuse {
         Ok(Destination { meta, alias, start })
     }
 
-    /// Whether an in-place call can store its result, of `meta`, in the input `source`. It cannot if the op changes the
-    /// dtype, or gives a shape that no view of `source` can have. The call then returns a new tensor.
+    /// Whether an in-place call stores its result, of `meta`, in the input `source`, or else returns a new tensor. It
+    /// returns one if the op itself casts, or reshapes as no view of `source` can. Any other misfit is an error.
     fn can_hold(&self, source: &Tensor, meta: &Meta) -> Result<bool> {
         let reshapes =
             !self.keeps_meta && meta.dims() != source.dims() && meta.numel() == source.numel();

@@ -61,7 +61,7 @@ pub(crate) enum Storage {
     Device,
     /// The input is one number on the host, and goes to the device in the launch, as this dtype.
     Constant(DType),
-    /// The input has no memory of its own: an element-wise kernel runs in place, and reads it from its only output.
+    /// An element-wise kernel overwrites this input in place, so it reads the input from its only output's memory.
     Output,
     /// The kernel decides the output's size, and allocates it.
     Unallocated,
@@ -84,7 +84,7 @@ pub(crate) struct Operands<'l, 'a> {
     /// The bytes of each input on the host, from its lowest element to its highest.
     pub(crate) reads: &'l [&'a [u8]],
     pub(crate) writes: &'l mut [&'a mut [u8]],
-    /// The inputs in device memory, whose uses by streams are tracked. The caller has locked them.
+    /// The inputs in device memory, locked by the caller. The run's stream waits for the work that last wrote them.
     pub(crate) tracked_reads: &'l [&'a Tensor],
     pub(crate) tracked_writes: &'l [&'a Tensor],
     pub(crate) unallocated: &'l mut [&'a mut Unallocated],
@@ -310,8 +310,8 @@ impl Executable {
         Ok(formula)
     }
 
-    /// Updates the formula for this run. Inputs that are single numbers on the CPU are passed as the constants that
-    /// [`Executable::trace`] appended, and `reads` holds their current bytes.
+    /// Puts this run's values of the scalar CPU inputs, whose bytes are `reads`, into the formula's last constants,
+    /// which [`Executable::trace`] reserved for them. So they reach the device as launch arguments, without a copy.
     fn set_constants(&self, formula: &mut Formula, reads: &[&[u8]]) {
         let inputs = self.dense_inputs().filter_map(|input| match input.storage {
             Storage::Constant(dtype) => Some((&input.geometry, dtype)),

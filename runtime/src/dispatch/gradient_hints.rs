@@ -42,7 +42,7 @@ pub(crate) fn wanting<R>(wanted: impl Iterator<Item = bool>, body: impl FnOnce()
     intercept::scope(Rc::new(WantedOutputs { wanted: wanted.collect(), depth: Cell::new(0) }), body)
 }
 
-/// An interceptor under which calls of this op, unless in place, allocate their outputs but do not run the kernel.
+/// An interceptor under which this op's out-of-place calls on a tape allocate their outputs but do not run the kernel.
 struct SkipKernel(&'static Op);
 
 impl Interceptor for SkipKernel {

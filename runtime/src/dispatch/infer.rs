@@ -85,7 +85,8 @@ fn broadcast_all(
     Ok(Group::One(result))
 }
 
-/// The output metas of a built-in shape rule: each is a copy of `model`, with the dtype that the kernel writes.
+/// The output metas under a built-in shape rule. Each is `model`, the meta of the first input or of all inputs
+/// broadcast together, but with the dtype that the kernel writes.
 fn built_in(call: &Call<'_>, kernel: &Kernel, model: &Group<Meta>) -> Result<Groups<Meta>> {
     let output = |index: usize, dtype: Option<DType>| {
         let group = model.as_ref().try_map(|meta| with_dtype(meta, dtype))?;

@@ -18,7 +18,7 @@ use crate::tensor::{Geometry, Parts, Tensor};
 pub(super) struct Inputs {
     /// The plan of each dense tensor, in the order of the kernel's parameters.
     pub(super) plans: Vec<InputPlan>,
-    /// Indices into `plans`: by parameter, by tensor in a list, and by part (indices, values) of a sparse tensor.
+    /// For each kernel parameter, the indices in `plans` of its tensors. A sparse tensor has one for each part.
     by_parameter: Vec<Group<Parts<usize>>>,
     /// A description of each copy that the plans make, for the profiler.
     pub(super) conversions: Vec<Conversion>,
@@ -64,7 +64,7 @@ impl Inputs {
         Ok(inputs)
     }
 
-    /// Adds a plan for each dense part of the call's tensor at `position`, and returns their indices.
+    /// Plans the call's tensor at `position`, or each dense part of a sparse one, and returns the indices in `plans`.
     fn add(
         &mut self,
         call: &Call<'_>,
@@ -143,7 +143,8 @@ impl InputPlan {
         Ok((holder, Access::Read))
     }
 
-    /// Whether this input is borrowed, not copied, and is exactly the same elements as the in-place `target`.
+    /// Whether the kernel reads this input without a copy, and it is the very view that the call overwrites, `target`.
+    /// An element-wise kernel may then still write `target` directly, since it reads each element before writing it.
     pub(super) fn is_alias_of(&self, target: &Tensor, call: &Call<'_>) -> bool {
         matches!(self.preparation, Preparation::BorrowCpu | Preparation::Borrow(_))
             && self.tensor(call).has_elements_of(target)

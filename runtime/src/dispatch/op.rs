@@ -27,8 +27,8 @@ pub struct Op {
     pub(crate) is_collective: bool,
     pub(crate) has_fixed_addresses: bool,
     pub(crate) has_side_effect: bool,
-    /// Returns each attribute's default, or a placeholder if it has none. A `fuses` pattern that leaves out an
-    /// attribute stands for this value.
+    /// Returns each attribute's default, or any value of its type if it has none. Where a fusion pattern (the spec's
+    /// `fuses`) leaves out an attribute, it matches and builds only calls that have this value.
     pub(crate) blank_attrs: fn() -> Vec<Attr<'static>>,
     pub(super) inplace: &'static [(usize, usize)],
     view: &'static [(usize, usize)],
@@ -217,7 +217,7 @@ impl Op {
         Self { is_collective: true, ..self }
     }
 
-    /// Sets the spec's trait `fixed_address`: in a graph, the kernel's tensors keep their addresses from run to run.
+    /// Sets the spec's trait `fixed_address`: a graph must give the kernel the same addresses in every run.
     pub const fn fixed_address(self) -> Self {
         Self { has_fixed_addresses: true, ..self }
     }
@@ -315,7 +315,7 @@ impl Op {
         source(self.view, output)
     }
 
-    /// Whether an attribute can change the choice of kernel or the outputs' metas.
+    /// Whether an attribute can change the choice of kernel or the outputs' metas, and so must be in the cache's key.
     #[inline]
     pub(super) fn resolves_by_attrs(&self) -> bool {
         matches!(self.rule, Rule::Custom(_))

@@ -182,8 +182,8 @@ pub fn number_as_input(number: Scalar, dtype: DType, place: Place) -> Result<Ten
     if place.is_host() { Ok(number) } else { number.moved(place) }
 }
 
-/// Whether an operator such as `tensor * 2.0` can pass its number to the device as a launch argument, without a copy.
-/// Under a tape or a capture it cannot: they would save the number for later ops, which need it in device memory.
+/// Whether an operator such as `tensor * 2.0` can leave its number on the CPU, to reach the device as a launch
+/// argument. Under a tape or a capture it cannot: the number is kept for other ops, which may need it in device memory.
 fn takes_numbers_by_value(tensor: &Tensor) -> bool {
     let device = tensor.holder().and_then(|holder| holder.tracked()?.device());
     device.is_some_and(|device| device.driver.runs_formulas())

@@ -21,7 +21,7 @@ use crate::tensor::{Geometry, Kind, Tensor};
 /// Where the kernel writes one output tensor, and where the result goes from there.
 #[derive(Clone)]
 pub(crate) struct OutputPlan {
-    /// The number of the op's output that the tensor belongs to.
+    /// The index, in the spec, of the output that this tensor belongs to. The tensors of a list output share one.
     pub(crate) index: usize,
     /// The meta and strides of the memory that the kernel writes.
     pub(crate) geometry: Geometry,
@@ -86,7 +86,8 @@ pub(super) fn plan_outputs(
     groups.map(|(index, group)| group.map(|destination| plan(index, destination))).collect()
 }
 
-/// The sorted ids of a call's holders, once for each use, to tell whether other arguments share a target's memory.
+/// Counts the arguments of a call that use each holder, to tell whether others share the memory of an in-place target.
+/// It is a sorted list of holder ids, in which an id is repeated for each use.
 struct Sharing(Vec<usize>);
 
 impl Sharing {
@@ -95,7 +96,7 @@ impl Sharing {
         inputs: &Inputs,
         destinations: impl Iterator<Item = &'d Destination>,
     ) -> Self {
-        // An `InOut` output that overwrites an input also starts from that input, so count the two uses as one.
+        // An output uses the input that it overwrites, or that gives it its initial values. Doing both is one use.
         let reused = destinations.filter_map(|it| it.alias.target().or(it.start));
         let tensors = inputs.reads().map(|it| it.tensor(call));
         let tensors = tensors.chain(reused.map(|position| call.at(position).value_part()));
@@ -156,13 +157,13 @@ fn strides_for(requirement: Requirement, inputs: &Inputs, dims: &[usize]) -> Str
 }
 
 impl OutputPlan {
-    /// Whether the output is new memory of known size, which is not filled before the kernel runs.
+    /// Whether the output only needs allocating: its size is known, and it shares no input's memory or initial values.
     pub(super) fn is_new(&self) -> bool {
         matches!((self.alias, self.start, self.sized_by_kernel), (OutputAlias::None, None, None))
     }
 
-    /// Checks the caller's tensor that the output overwrites or starts from, and returns its holder and the lock
-    /// needed.
+    /// Checks the caller's tensor that this output overwrites, or takes its initial values from. Returns its holder and
+    /// whether to lock that for writing or for reading, or `None` if the output uses no such tensor.
     pub(super) fn claim<'a>(&self, call: &Call<'a>) -> Result<Option<(&'a Holder, Access)>> {
         let claim = match (self.alias.target(), self.start) {
             (Some(at), _) => (at, call.at(at).value_part().writable(), Access::Write),
@@ -173,7 +174,7 @@ impl OutputPlan {
         Ok(Some((holder.map_err(call.blame(position.input))?, access)))
     }
 
-    /// Returns the output as a view of the input at `position`, whose memory it shares, with the output's dims.
+    /// For a view or an in-place output, the tensor to return: the input at `position`, reshaped to the output's dims.
     pub(crate) fn seen_in(&self, call: &Call<'_>, position: Position) -> Result<Tensor> {
         let (tensor, dims) = (call.at(position), self.geometry.meta.dims());
         match self.alias {

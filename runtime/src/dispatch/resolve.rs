@@ -31,13 +31,13 @@ pub(crate) struct Resolved {
     /// The geometry of the only output, if the fast path `bind_plain` applies. That needs a few CPU inputs which are not
     /// converted, and one new CPU output of low rank.
     pub(super) plain_output: Option<InlineGeometry>,
-    /// Whether some input has to be copied or waited for, or some output filled, before the kernel runs.
+    /// Whether binding must first convert an input, wait for a pinned one, or give an `InOut` output its first values.
     pub(super) stages_operands: bool,
     /// Whether some output has to be checked or copied after the kernel has written it.
     pub(super) delivers_outputs: bool,
     conversions: Vec<Conversion>,
     fallback: Option<Fallback>,
-    /// The call's device, and whether it said that it runs the op's reference (plain CPU) kernel, for `is_current`.
+    /// The call's device, and whether it accepted the op's plain CPU kernel. If that changes, this entry is stale.
     runs_reference: Option<(&'static Context, bool)>,
 }
 
@@ -102,8 +102,8 @@ impl Resolved {
         &self.executable.choice
     }
 
-    /// Whether this cache entry is still valid. It is stale if the device has since changed its answer to whether it
-    /// runs the op's reference (plain CPU) kernel, because another kernel might now be chosen.
+    /// Whether this cache entry is still valid. A device may start or stop accepting the op's reference (plain CPU)
+    /// kernel while the program runs. Another kernel might then be chosen, so the call must be resolved again.
     #[inline]
     pub(super) fn is_current(&self) -> bool {
         self.runs_reference.is_none_or(|(device, answer)| {
@@ -135,7 +135,8 @@ impl Resolved {
     }
 }
 
-/// Whether the kernel must run. It is usually skipped if all outputs are empty, or their values are not wanted.
+/// Whether the kernel must run. One that decides an output's size always does. Any other is skipped if the outputs'
+/// values are not wanted, or if all outputs are empty and it is not a general kernel that asks to run even then.
 fn has_work(call: &Call<'_>, choice: &Choice, outputs: &[OutputPlan]) -> bool {
     let runs_when_empty = choice.kernel.runs_when_empty && !choice.kernel.is_elementwise();
     let has_elements = outputs.iter().any(|output| output.geometry.meta.numel() > 0);

@@ -36,8 +36,8 @@ impl Sharding {
         self
     }
 
-    /// As [`Sharding::input`], for an input that is added to the result, such as a bias. If the ranks' partial results
-    /// are to be summed, each rank gets only a term of this input, so that the sum includes it once.
+    /// As [`Sharding::input`], for an input that is added to the result, such as a bias. If the ranks' results are to
+    /// be summed, this input is made `Partial`: the ranks get terms that add up to it, so the sum includes it once.
     pub fn addend(mut self, labels: impl IntoIterator<Item = impl Into<Option<usize>>>) -> Self {
         self.inputs.push((labels.into_iter().map(Into::into).collect(), true));
         self

@@ -70,8 +70,8 @@ impl<'b> Signature<'b> {
     }
 }
 
-// Tag bits in the first word that encodes an input. Bits 0 and 1 hold the input's `Flag`. `UNUSUAL` marks a tensor that
-// is sparse, distributed, not in CPU memory, or has a LoD.
+// Tag bits in the first word that encodes an input. Bits 0 and 1 hold its `data_transform` flag. `UNUSUAL` says that
+// more words follow the strides, since the tensor is sparse, distributed, not in CPU memory, or has a LoD.
 const ABSENT: u64 = 1 << 2;
 const LIST: u64 = 1 << 3;
 const UNUSUAL: u64 = 1 << 4;
@@ -79,7 +79,8 @@ const UNUSUAL: u64 = 1 << 4;
 /// Writes and hashes a signature. Writes past the buffer's end wrap around while `len` keeps growing, so one check of
 /// `len` at the end detects a signature that is too long.
 ///
-/// Methods that are not inlined pass the writer by value, so that the commonest calls can keep it in registers.
+/// Methods that are not inlined take the writer by value. If they borrowed it, its fields would have to live in memory
+/// and not in registers, even in the common calls that never reach those methods.
 struct Writer<'b> {
     buffer: &'b mut Buffer,
     len: usize,
@@ -94,7 +95,8 @@ impl Writer<'_> {
         self.hash = self.hash.rotate_left(19).wrapping_add(word);
     }
 
-    /// Appends a tensor's description, and returns whether it is *plain*: dense, on the CPU and without a LoD.
+    /// Appends a tensor's dtype, dims and strides, and returns whether it is dense, on the CPU and without a LoD. If it
+    /// is not, this also appends its storage kind, place and LoD, and the signature must include the attributes.
     #[inline(always)]
     fn push_tensor(&mut self, tensor: &Tensor, flag: u64) -> bool {
         let is_plain = tensor.holder().is_some_and(|it| it.is_on_cpu()) && tensor.lod().is_empty();
