@@ -67,9 +67,9 @@ impl Group {
         self.call("distribute", &Exchange::Enter(self.clone()), &BACKWARD, 0, x, &|| Ok(x.clone()))
     }
 
-    /// Returns `x`, and tells the tape that a distributed tensor becomes this dense one. Every rank computes the dense
-    /// tensor's full gradient, so the backward pass zeroes it on all ranks but the first, and a sum over ranks counts
-    /// it once.
+    /// Returns `x`, and tells the tape that a distributed tensor becomes this dense one. Each rank gets the dense
+    /// tensor's full gradient, but the ranks' gradients of a distributed one are added up. So the backward pass keeps
+    /// the gradient on the first rank, and zeroes it on the others.
     pub(super) fn leave(&self, x: &Tensor) -> Result<Tensor> {
         static BACKWARD: Backward =
             backward_of!(|group, _, gradient| kept_by(group.ranks()[0], &group.enter(gradient)?));
@@ -106,7 +106,8 @@ pub(super) fn kept_by(keeper: usize, x: &Tensor) -> Result<Tensor> {
     if rank() == keeper { Ok(copy) } else { copy.fill(0).map(|()| copy) }
 }
 
-/// Returns the backward op of `collective`. The loss that it differentiates is the sum of all ranks' losses.
+/// Returns the backward op of `collective`, which is a collective too. The total loss is taken to be the sum of all
+/// ranks' losses, so a rank's `x` gets the gradients from every rank whose result depends on it.
 fn adjoint(collective: Collective) -> &'static Backward {
     match collective {
         Collective::AllReduce => &backward_of!(|group, _, gradient| group.all_reduce(gradient)),

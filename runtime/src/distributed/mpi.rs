@@ -46,7 +46,7 @@ enum Job {
         x: Tensor,
         reply: Sender<Result<Option<Tensor>>>,
     },
-    /// Ends this rank's use of MPI. The reply is whether all other ranks have finished too.
+    /// Ends this rank's use of MPI. The reply is false if another rank makes a collective instead of finishing too.
     Finish(Sender<bool>),
 }
 

@@ -65,7 +65,7 @@ pub(super) fn reshard(
 struct AxisGroup {
     group: Group,
     index: usize,
-    /// The shape of the part that this group's ranks hold between them. Only the dims that they shard are read.
+    /// The shape of what this group's ranks hold together, which gives the length of each rank's shard of a dim.
     dims: Dims,
 }
 
@@ -105,7 +105,8 @@ impl AxisGroup {
         whole.slice_axis(dim, shard(self.dims[dim], self.group.size(), self.index), 1)
     }
 
-    /// Pads `dim` of `x` with zeros to `shards` times the longest shard, since a collective needs equal shapes.
+    /// Pads `dim` of `x` with zeros to `shards` times the longest shard's length, since a collective needs equal shapes
+    /// on all ranks. `shards` is 1 if `x` is one rank's shard, and the group's size if `x` has all of `dim`.
     fn padded(&self, x: &Tensor, dim: usize, shards: usize) -> Result<Tensor> {
         let (len, wanted) = (x.dims()[dim], shards * self.longest(dim));
         if len == wanted {

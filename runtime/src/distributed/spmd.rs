@@ -22,8 +22,8 @@ impl Interceptor for SpmdDispatch {
         run_call(call)
     }
 
-    /// Runs a `#[function]` op on every rank with the whole of each input, since it has no sharding rule. The function
-    /// may write its inputs, so none of them shares memory with the caller's tensors.
+    /// Runs a `#[function]` op on every rank with the whole of each input, since it has no sharding rule. It gets
+    /// copies, so that if it writes an input, the caller's tensor does not change.
     fn function(&self, call: &Function<'_>, _: Next<'_, Groups<Tensor>>) -> Result<Groups<Tensor>> {
         let mesh = common_mesh(call.inputs.iter().flat_map(Group::items))?;
         let whole = |tensor: &Tensor| {
@@ -58,7 +58,7 @@ fn run_call(call: &Call<'_>) -> Result<Groups<Tensor>> {
     let locals = given.iter().enumerate().map(|(index, group)| {
         let local = |tensor: &&Tensor| {
             let local = local_part(tensor, mesh, &split.of_input(position.next().unwrap_or(0)))?;
-            // If the in-place call will overwrite this input, pass a copy, since a tape may save it for gradients.
+            // A tape may save this input for the backward pass, so pass a copy if the call's result will overwrite it.
             let mut targets = call.overwrites().iter().flat_map(|pair| given[pair.0].items());
             let is_lost = intercept::is_active(Role::Tape)
                 && targets.any(|it| it.value_part().is_shared_with(&local));
@@ -190,7 +190,8 @@ fn dim_of(labels: &[Option<usize>], label: Option<usize>) -> Option<usize> {
     label.and_then(|_| labels.iter().position(|&own| own == label))
 }
 
-/// Checks that a sharding rule covers every dim, and removes the labels of broadcast dims, which must not be split.
+/// Checks that a sharding rule has an `einsum`-style label, or `None`, for every dim of every tensor. It then removes
+/// the label of each input dim that is broadcast from size 1, so that this dim is not split over the ranks.
 fn without_broadcasts(
     mut sharding: Sharding,
     inputs: &[&Tensor],

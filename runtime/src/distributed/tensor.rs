@@ -48,7 +48,7 @@ impl Tensor {
             .resharded(placements)
     }
 
-    /// Returns this tensor, or a copy of it if it shares its memory with `source`.
+    /// Returns this tensor, or a copy if it shares memory with `source`, so that writing one leaves the other alone.
     pub(super) fn apart_from(self, source: &Self) -> Result<Self> {
         if self.is_shared_with(source) { self.copy() } else { Ok(self) }
     }
@@ -107,8 +107,8 @@ impl Tensor {
         Self::of_local(local, self.dims(), mesh, placements)
     }
 
-    /// Tells this thread's tapes which ranks hold copies of this rank's part, so that a backward pass can check that it
-    /// counts each copy once. Resharding calls this, since every op reshards its inputs, even if their placements stay.
+    /// Tells this thread's tapes which ranks hold a copy of this rank's part. Each copy gets one term of the gradient,
+    /// and a backward pass checks that those are summed exactly once. Every op gets here, as it reshards its inputs.
     fn report_replicas(&self) -> Result<()> {
         if !intercept::is_active(Role::Tape) {
             return Ok(());
@@ -123,8 +123,8 @@ impl Tensor {
         Ok(())
     }
 
-    /// Builds this distributed tensor's gradient from `gradient`, the gradient of the local part. Along a `Replicate`
-    /// mesh axis the ranks' local gradients must be summed. Along a `Partial` axis each already is the full gradient.
+    /// Builds this distributed tensor's gradient from `gradient`, that of the local part. Ranks that hold copies
+    /// (`Replicate`) each have a term of it, and those are summed. Ranks that hold terms (`Partial`) each have it all.
     pub(crate) fn gradient_from_local(&self, gradient: Self) -> Result<Self> {
         let Distribution { mesh, placements } = self.as_distributed()?;
         let dual = |&placement| match placement {

@@ -27,7 +27,8 @@ struct State {
     groups: HashMap<Group, Exchanges>,
     /// The ranks whose threads have finished, the earliest first.
     ended: Vec<usize>,
-    /// Maps each waiting rank to its group, and to the group's count of finished collectives when the rank arrived.
+    /// For each waiting rank, its group and how many collectives that had finished when the rank arrived. If the count
+    /// has grown since, the rank is about to wake, so the check for a deadlock does not take it for blocked.
     waiting: HashMap<usize, (Group, u64)>,
 }
 
