@@ -38,10 +38,11 @@ pub struct Composite<'a> {
     pub(crate) exchange: Option<&'a Exchange>,
 }
 
-/// How a composite step involves other ranks, which decides how its gradient is passed between them.
+/// How a step on a tape involves other ranks. A backward pass uses this to check that it sums each gradient over the
+/// ranks exactly once.
 #[derive(Clone, Debug)]
 pub(crate) enum Exchange {
-    /// A collective, such as all-reduce, over these ranks. They are unknown for an op with the trait `collective`.
+    /// A collective over these ranks. An op with the spec's trait `collective` has `None`, which counts as all ranks.
     Collective(Option<ranks::Group>),
     /// A dense tensor that is equal on all these ranks becomes a distributed one, of which each holds a full copy.
     Enter(ranks::Group),

@@ -121,7 +121,8 @@ pub trait Interceptor: Any {
     /// Tells the interceptor that `tensor` has just been made from values on the host, and not by an op.
     fn on_literal(&self, tensor: &Tensor) {}
 
-    /// Tells the interceptor that `local` is about to be used as this rank's copy of a tensor replicated over `group`.
+    /// Tells the interceptor that `local`, a distributed tensor's part, is about to be used, and that each rank of
+    /// `group` holds a copy of it. A tape learns from this that the gradient of `local` must be summed over them.
     fn on_replica(&self, local: &Tensor, group: &Group) {}
 
     /// Tells the interceptor that a graph's replay has computed `writes` from `reads`. Its nodes are not intercepted.

@@ -38,7 +38,7 @@ struct Layer {
 /// A thread's interceptors. A scope swaps in a new stack, so a call under way can keep walking the one it started on.
 #[derive(Clone, Default)]
 struct Stack {
-    /// The interceptors by role, and within a role the innermost first, or `None` if there is none.
+    /// The interceptors in the order that they see an event: by `Role`, then innermost first. `None` is an empty stack.
     layers: Option<Rc<[Layer]>>,
     /// Whether this thread's ops and copies are hidden from the tapes that are open on other threads.
     is_untracked: bool,
@@ -48,8 +48,9 @@ thread_local! {
     static STACK: RefCell<Stack> = const { RefCell::new(Stack { layers: None, is_untracked: false }) };
 }
 
-/// The interceptor that tells tapes what other threads compute. It is active while `SHARED_SCOPES` is above 0. That
-/// counter can use `Relaxed`, since sending a tape's tensor to another thread synchronises the two threads anyway.
+/// The interceptor that marks what other threads compute from a tape's tensors, so that a gradient which reaches such a
+/// result is an error, not zero. It is active on every thread while `SHARED_SCOPES` is above 0. That counter can use
+/// `Relaxed`, since sending a tape's tensor to another thread synchronises the two threads anyway.
 static SHARED: OnceLock<&(dyn Interceptor + Sync)> = OnceLock::new();
 static SHARED_SCOPES: AtomicUsize = AtomicUsize::new(0);
 
@@ -93,7 +94,7 @@ impl Stack {
     }
 }
 
-/// The interceptor that a distributed tensor carries.
+/// The interceptor that splits a call over the ranks (SPMD dispatch), or `None` if none of its tensors is distributed.
 type Carried = Option<&'static (dyn Interceptor + Sync)>;
 
 fn carried_by<'t>(tensors: impl IntoIterator<Item = &'t Tensor>) -> Carried {
