@@ -36,13 +36,15 @@ struct Pool {
     process: u32,
     /// The pool that a forked child uses instead: a fork copies no worker thread, and may leave this pool's locks held.
     successor: OnceLock<&'static Pool>,
-    /// Whether some caller is using the workers.
+    /// Whether some caller is using the workers. Another caller then runs its job alone, and does not wait.
     taken: AtomicBool,
     job: Mutex<Option<Job<'static>>>,
-    /// Counts the jobs put in `job` so far, so that a worker notices a new one. It changes only while `job` is locked.
+    /// Counts the jobs put in `job`. A worker waits until this differs from the count that it last saw, and so runs no
+    /// job twice. It changes only while `job` is locked.
     offers: AtomicU64,
     offered: Condvar,
-    /// The number of workers that are running the job. It rises only while `job` is locked and holds a job.
+    /// The number of workers that are running the job. The caller waits for zero before it returns, since the job
+    /// borrows from its stack. The number rises only while `job` is locked and holds a job.
     working: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
