@@ -135,8 +135,9 @@ impl Attr<'_> {
         }
     }
 
-    /// Converts this literal, from a fusion pattern in a spec, to the type that the attribute `model` has, if it can.
-    /// The empty list `[]` also converts to an unset dtype, layout or place.
+    /// Converts a literal of a spec's `fuses` pattern, which has no exact type, to the type of the attribute `model`,
+    /// so that it can be compared with that or passed for it. The empty list also stands for an unset dtype, layout or
+    /// place. Returns `None` if the literal does not fit the type.
     pub(crate) fn in_type_of(self, model: &Attr<'_>) -> Option<Self> {
         fn whole<T: TryFrom<i64>>(number: Scalar) -> Option<T> {
             if let Scalar::Int(number) = number { number.try_into().ok() } else { None }

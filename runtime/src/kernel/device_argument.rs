@@ -12,15 +12,15 @@ use crate::random::Generator;
 pub enum DeviceArgument<'a> {
     /// An input, an output or scratch memory.
     Tensor(&'a DeviceTensor<'a>),
-    /// An optional input that the call has left out, with its dtype if the kernel states one.
+    /// An optional input that the call left out. The dtype, if the kernel states one, is for typing a null pointer.
     Absent(Option<DType>),
     /// A number, and the dtype to pass it in. A `usize` or an `isize` is an int64.
     Number(Scalar, DType),
     /// A Rust `bool`, such as an option of the kernel, as opposed to an element of a tensor of dtype bool.
     Flag(bool),
-    /// An array of `usize` or of `isize`.
+    /// An array of `usize` or `isize`, such as dims or strides, which is passed by value as an array of int64.
     Sizes(SmallVec<[i64; 4]>),
-    /// The random number generator of a random op.
+    /// The generator of one call of a random op, from which the compiled function computes its random numbers.
     Generator(Generator),
 }
 

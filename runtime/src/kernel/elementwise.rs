@@ -23,7 +23,8 @@ use crate::transform::{Matrix, convert};
 /// *streamed*, or written past the cache, strips are four times as long.
 const STRIP: usize = 2048;
 
-/// A streamed output is computed and stored this many elements at a time, so that memory reads and writes overlap.
+/// When the output is written past the cache, the kernel computes this many elements of a strip before they are stored,
+/// so that reading the inputs overlaps writing the output.
 const STREAMED_PIECE: usize = 1024;
 
 type Few<T> = SmallVec<[T; 4]>;
@@ -33,9 +34,10 @@ type Few<T> = SmallVec<[T; 4]>;
 pub(crate) trait Body: Fn(&[&[u8]], &mut [&mut [u8]], bool) -> Result<()> + Sync {}
 impl<F: Fn(&[&[u8]], &mut [&mut [u8]], bool) -> Result<()> + Sync> Body for F {}
 
-/// How an element-wise kernel's operands are cut into strips. `dims` are the outputs' axes in memory order, merged
-/// where strides allow. A *row* is the `row_len` elements that share their indices on the axes `0..=axis`. A strip is
-/// up to `strip_rows` successive rows along `axis`.
+/// The plan for cutting an element-wise kernel's operands into strips, which is made once and serves many calls. `dims`
+/// are the sizes of the outputs' axes, outermost in memory first, merged where the strides allow. The axes after `axis`
+/// fit in a strip whole, and their `row_len` elements make a *row*. The outputs have `rows` rows, and a strip is up to
+/// `strip_rows` successive ones along `axis`.
 pub(crate) struct Walk {
     inputs: Vec<Input>,
     output_dtypes: Few<DType>,
@@ -54,16 +56,16 @@ struct Input {
     dtype: DType,
     /// The input's stride along each of `Walk::dims`, which is 0 where it is broadcast.
     strides: Strides,
-    /// Where the input is: its index in the argument `reads` of `Walk::run`, and the offset of its first element in
-    /// that slice. It is `None` if the kernel runs in place, and so reads this input from its only output.
+    /// Which of the slices passed to `Walk::run` holds the input, and the offset of its first element in that slice. It
+    /// is `None` if the kernel overwrites this input in place, and so reads it from its only output.
     source: Option<(usize, usize)>,
     /// Whether the input's elements for each strip are adjacent in memory, so that they need no gathering.
     is_contiguous: bool,
 }
 
 impl Walk {
-    /// Plans the strips for these operands. Each input must broadcast to the outputs' dims, or be `None` if it is also
-    /// the only output. The outputs must be non-empty, with the same dims and strides, which are positive and gapless.
+    /// Plans the strips for these operands. An input must broadcast to the outputs' dims, or be `None` if the only
+    /// output overwrites it. The outputs must be non-empty, with the same dims and positive, gapless strides.
     pub(crate) fn new(inputs: &[Option<&Geometry>], outputs: &[&Geometry]) -> Result<Self> {
         let Geometry { meta, strides, .. } = outputs[0];
         let is_staged = |dtype: DType| dtype != dtype.compute();
@@ -121,7 +123,8 @@ impl Walk {
         })
     }
 
-    /// Calls the kernel `body` on every strip. `reads` and `writes` are the bytes that the inputs and outputs span.
+    /// Calls the kernel `body` on every strip. `reads` has the memory of each input, except one that is overwritten in
+    /// place, and `writes` has that of each output.
     #[inline(always)]
     pub(crate) fn run(
         &self,
@@ -164,8 +167,8 @@ impl Walk {
         })
     }
 
-    /// Cuts a range of rows into the strips that the kernel gets. A strip has at most `strip_rows` rows. It also stops
-    /// at the end of `axis`, since beyond that an input's rows are no longer one stride apart.
+    /// Cuts a range of the outputs' rows into strips of at most `strip_rows` rows. A strip also ends where the index on
+    /// `axis` wraps round, since an input's rows are evenly spaced in memory only up to there.
     fn strips(&self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let dim = self.dims[self.axis];
         let strip_from = move |row: usize| {
@@ -245,8 +248,9 @@ impl Walk {
         Ok(())
     }
 
-    /// Appends to `strips` each input's elements for the rows `strip`, borrowed or else copied to its staging buffer.
-    /// An input that the kernel overwrites in place is copied from `old_values`, the output's elements for these rows.
+    /// Appends to `strips` a slice for each input, with its elements for the rows `strip`. It is borrowed from `reads`
+    /// if possible, and else copied to its staging buffer in `stages`, unless `held` shows that it is there already. An
+    /// input that is overwritten in place is copied from `old_values`, the same rows of the output.
     #[inline(always)]
     fn read_strips<'s>(
         &self,
@@ -285,8 +289,8 @@ impl Walk {
         }
     }
 
-    /// Copies `rows` rows of a strided `input`, from element `origin` on, into `stage`: contiguous, in the compute
-    /// type.
+    /// Fills the staging buffer `stage` with one strip of a strided `input`, contiguous and cast to its compute type.
+    /// The strip has `rows` rows, and starts at element `origin` of `bytes`.
     fn gather(&self, input: &Input, bytes: &[u8], origin: usize, rows: usize, stage: &mut [u8]) {
         let (dims, strides, dtype) =
             (&self.dims[self.axis..], &input.strides[self.axis..], input.dtype);
@@ -310,8 +314,8 @@ impl Walk {
         }
     }
 
-    /// Splits the next operand's staging buffer off `stages`, and returns the part of it that holds `len` elements in
-    /// the compute type of `dtype`. The slice is empty if no operand needs staging.
+    /// Splits the next operand's staging buffer off the front of `stages`, which has all of them in order. Returns the
+    /// part that fits `len` elements in the compute type of `dtype`, or an empty slice if no operand needs staging.
     #[inline(always)]
     fn next_stage<'s>(&self, stages: &mut &'s mut [u8], dtype: DType, len: usize) -> &'s mut [u8] {
         let stage = stages.split_off_mut(..self.stage_bytes).expect("each operand has a buffer");
@@ -323,7 +327,7 @@ impl Walk {
 /// next strip is the same, as with a broadcast input, it is not gathered again.
 type Held = Option<(usize, usize)>;
 
-/// One thread's staging buffers, one for each operand.
+/// One thread's staging buffers, one for each operand. They hold a strip that the kernel cannot use where it lies.
 #[derive(Default)]
 struct Stages {
     memory: Option<Staging>,
@@ -331,8 +335,8 @@ struct Stages {
 }
 
 impl Stages {
-    /// Returns the inputs' staging buffers, the outputs' staging buffers, and for each input the strip that its buffer
-    /// holds now. The first call allocates the buffers.
+    /// Returns the inputs' staging buffers as one slice, the outputs' as another, and which strip each input's buffer
+    /// holds, so that it is not gathered again. The first call allocates the buffers.
     #[inline(always)]
     fn split(&mut self, walk: &Walk) -> (&mut [u8], &mut [u8], &mut [Held]) {
         let (inputs, outputs) = (walk.inputs.len(), walk.output_dtypes.len());

@@ -69,7 +69,7 @@ impl<T> Group<T> {
         }
     }
 
-    /// Returns a group of the same variant and length, whose items are their own positions: 0, 1, 2 and so on.
+    /// Replaces each item by its position: 0, 1, 2 and so on. Mapping the result is like `enumerate` on a group.
     pub(crate) fn indices(&self) -> Group<usize> {
         let mut indices = 0..;
         self.as_ref().map(|_| indices.next().unwrap_or(0))

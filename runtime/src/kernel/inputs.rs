@@ -14,10 +14,12 @@ use crate::transform::View;
 pub(super) const MEETS_REQUIREMENT: &str =
     "the runtime gives a parameter what its requirement asks for";
 
-/// One input as a general kernel gets it, after any conversion: a dense tensor, or a sparse one's indices and values.
+/// One input of a general kernel, after any conversion and before it gets its parameter's type. It is a dense tensor,
+/// or a sparse one's indices and values, each of which is a view of host memory or else a tensor that streams use.
 pub type Argument<'a> = Parts<Source<'a>>;
 
-/// The host view of a dense input, or of one part (indices or values) of a sparse one. Panics if it is on a device.
+/// Returns the view through which a CPU kernel reads a dense input, or a sparse one's indices or values. Panics if
+/// streams use that memory, which the parameter's requirement rules out.
 #[inline]
 pub(super) fn view_of<'a>(part: &'a Source<'a>) -> &'a View<'a> {
     let Source::Cpu(view) = part else { unreachable!("{MEETS_REQUIREMENT}") };
@@ -34,7 +36,7 @@ pub trait InputParam<'a> {
     /// The dtype, layout and place that the runtime must give the input before the kernel gets it as this type.
     const REQUIREMENT: Requirement;
 
-    /// Wraps an argument that meets [`InputParam::REQUIREMENT`], for a kernel of `device` or of the CPU.
+    /// Wraps an argument that meets [`InputParam::REQUIREMENT`]. `device` is the kernel's place, or `None` on the CPU.
     fn from_argument(argument: &'a Argument<'a>, device: Option<Place>) -> Self;
 }
 

@@ -98,8 +98,9 @@ impl<'a, D> Launch<'a, D> {
         self.work.reporter()
     }
 
-    /// As `reporter`, but a device may still [record](Device::record_work) the kernel, as into a CUDA graph. A back end
-    /// that records it must keep this reporter, and report each run's failure through [`Reporter::in_run`].
+    /// As `reporter`, which stops a device from [recording](Device::record_work) the kernel, as into a CUDA graph, but
+    /// this allows it. A recording repeats the work without calling the kernel. So the back end must keep this reporter
+    /// with it, and report each run's failure through [`Reporter::in_run`].
     pub fn recordable_reporter(&self) -> Reporter {
         self.work.reporter()
     }

@@ -21,7 +21,7 @@ use crate::tensor::{Parts, Source, Sparse, Tensor};
 pub struct DeviceTensor<'a> {
     pub(super) tensor: Cow<'a, Tensor>,
     is_writable: bool,
-    /// The sparse input whose values this tensor is, if there is one.
+    /// For the values of a sparse input, this is the whole input: its dense meta, and its indices and values.
     whole: Option<&'a (Meta, Sparse<Source<'a>>)>,
 }
 
@@ -81,7 +81,8 @@ impl<'a> DeviceTensor<'a> {
         self.tensor.reshaped_view(dims)?.map(|view| self.seen_as(view)).ok_or_else(misfit)
     }
 
-    /// Returns a view that may only be read, like an input. It suits scratch memory that an earlier launch has filled.
+    /// Returns a view that may only be read, like an input. With it, scratch memory that an earlier launch has filled
+    /// can be passed to a GPU function as a `const` pointer.
     pub fn read_only(&self) -> Self {
         Self { is_writable: false, ..self.clone() }
     }
@@ -191,8 +192,8 @@ impl<'a, P: InputParam<'a>> InputParam<'a> for OnHost<P> {
     }
 }
 
-/// An input that the kernel takes wherever it is, on the host or on any device. Pinned memory is the exception: it is
-/// copied to the kernel's device, if the spec and the policy allow that.
+/// An input that a device's kernel takes wherever it is, on the host or on any device. Pinned memory is the exception:
+/// it is copied to the kernel's device if the spec and the policy allow a move, and else counts as on the host.
 #[derive(Debug)]
 pub enum Anywhere<'a, P> {
     /// The input is on the host.
@@ -227,7 +228,7 @@ pub struct ToAllocate<'a, P> {
 }
 
 impl<P> ToAllocate<'_, P> {
-    /// The output's dims as the op's shape rule gave them, before the kernel has decided its size.
+    /// The output's dims as the op's shape rule gave them. A dim that the rule left unknown is 0.
     pub fn dims(&self) -> &[usize] {
         self.output.meta.dims()
     }

@@ -33,9 +33,9 @@ pub static REGISTRY: [Registration];
 pub enum Registration {
     /// The kernels of one `#[kernel]` function: one for each dtype.
     Kernels(&'static KernelName, &'static [Kernel]),
-    /// A shape rule, and where it is defined.
+    /// A shape rule: its name in the spec, its code, and its path and source line for error messages.
     Rule(&'static RuleName, RuleBody, &'static str),
-    /// A hand-written function, and where it is defined.
+    /// A `#[function]`: its name in the spec, its code, and its path and source line for error messages.
     Function(&'static FunctionName, FunctionBody, &'static str),
 }
 
@@ -66,7 +66,8 @@ pub struct Kernel {
     pub dtype: Option<DType>,
     /// The kernel's level of preference, when several can take a call.
     pub tier: Tier,
-    /// The layout that the kernel works in, or `None` if it takes any strides.
+    /// The layout that tells this kernel from others of its place, dtype and tier: channels-last if a parameter asks
+    /// for that, or else row-major if an input is an `In`, or else `None`.
     pub layout: Option<Layout>,
     /// What each tensor parameter requires of its input.
     pub inputs: &'static [Requirement],
@@ -74,7 +75,7 @@ pub struct Kernel {
     pub outputs: &'static [Requirement],
     /// The kernel's code.
     pub body: Body,
-    /// Whether the kernel runs even if every output is empty.
+    /// Whether a general kernel runs even if every output is empty, so that it can still check its inputs' values.
     pub runs_when_empty: bool,
     /// The path and source line of the kernel's Rust function, for error messages.
     pub origin: &'static str,
@@ -104,13 +105,14 @@ impl Kernel {
         Formula::trace(self.dtype.map_or(DType::F32, DType::compute), || trace(Tracer::new(attrs)))
     }
 
-    /// Whether the kernel was registered for the kind of `place`, or for `plugin` and `place` is a plug-in device.
+    /// Whether the kernel was registered for the kind of `place`, such as `cuda`. One with `place = plugin` counts for
+    /// every device whose back end runs such kernels.
     pub fn is_written_for(&self, place: Place) -> bool {
         self.place == place.kind() || self.place == "plugin" && crate::device::is_plug_in(place)
     }
 
-    /// The key that detects duplicates: two kernels of one name with equal keys are an error. In `Tier::Reference` the
-    /// layout is left out, since each place and dtype may have only one reference kernel, whatever its layout.
+    /// Two kernels of one name are duplicates, which is an error, if this key is equal. A faster tier may have a kernel
+    /// for each layout, but each place and dtype has only one reference kernel, so its key leaves the layout out.
     fn key(&self) -> impl PartialEq {
         (self.place, self.dtype, self.tier, self.layout.filter(|_| self.tier != Tier::Reference))
     }
@@ -123,7 +125,7 @@ pub struct KernelName {
 }
 
 struct Kernels {
-    /// Every kernel, by falling tier. Within a tier, kernels for one dtype come before those for any.
+    /// Every kernel of one name, in order of preference: by falling tier, then one dtype before any dtype.
     all: Vec<&'static Kernel>,
     by_dtype: [Vec<&'static Kernel>; DType::ALL.len()],
 }

@@ -35,7 +35,8 @@ pub enum Form {
     NoData,
     /// The elements may have any strides.
     Strided,
-    /// The elements may have any strides, and a narrower float dtype than the required one. The kernel casts them.
+    /// The input may have any strides. If it is a narrower float than the required dtype, the runtime leaves it so, and
+    /// the kernel casts the elements as it reads them.
     Widened,
     /// The elements lie in this layout, without gaps.
     Packed(Layout),
@@ -56,7 +57,7 @@ impl Requirement {
         Self { dtype: None, form, kind: Kind::Dense, site: Site::Own }
     }
 
-    /// The layout that the elements must be packed in, if any.
+    /// The layout in which the kernel needs the elements, without gaps, or `None` if any strides will do.
     pub(crate) fn layout(self) -> Option<Layout> {
         match self.form {
             Form::NoData | Form::Strided | Form::Widened => None,

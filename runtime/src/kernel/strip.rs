@@ -14,7 +14,8 @@ use crate::cpu::{PREFETCH_BYTES, prefetch};
 use crate::error::Result;
 use crate::math::{Complex, Fused, Int, Number};
 
-/// How many elements a kernel's loop computes between prefetches. Small blocks avoid bursts of requests, which stall.
+/// While a strip's inputs are prefetched, the kernel's loop computes this many elements between prefetches. It is
+/// small, since a burst of prefetches stalls the CPU.
 const PREFETCHED_BLOCK: usize = 64;
 
 /// A [`Number`] that is a machine number and not a traced symbol, so that a CPU loop over a strip can compute in it.

@@ -30,7 +30,8 @@ impl Unallocated {
         Self { meta, kind, place, allocator, parts: Vec::new() }
     }
 
-    /// Returns the same output, unallocated, but placed on the CPU. A device such as `sim` runs a CPU kernel with it.
+    /// Returns an unallocated output like this one, but on the CPU. When a device such as `sim` runs a CPU kernel, the
+    /// kernel allocates that one instead, and the result is then moved to the device.
     pub(crate) fn on_cpu(&self) -> Self {
         Self::new(self.meta.clone(), self.kind, Place::Cpu, self.allocator.clone())
     }
