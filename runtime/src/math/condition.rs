@@ -117,6 +117,6 @@ macro_rules! order {
     )*};
 }
 
-// Plain `bool`, `i32` and `i64` are listed since a kernel may compare attributes of those types. None computes in them.
+// No kernel computes in plain `bool`, `i32` or `i64`, but they are listed so that a kernel can compare such attributes.
 equality!(bool, Complex<f32>, Complex<f64>);
 order!(i32, i64, f32, f64, Int<u8>, Int<i8>, Int<i16>, Int<i32>, Int<i64>);

@@ -14,7 +14,7 @@ pub struct Dual<T> {
     tangent: T,
 }
 
-/// A number type that a [`Dual`] can hold.
+/// The type of a [`Dual`]'s value and derivative: a float or a traced symbol, whose comparisons can select a dual.
 pub trait Primal: Float<Mask: Select<Dual<Self>>> {}
 
 impl Primal for f32 {}
@@ -75,7 +75,8 @@ impl<T: Primal> Dual<T> {
         Self::new(value, number(0.0))
     }
 
-    /// Returns this output's term in the gradient of the differentiated input: `tangent` times the output's `gradient`.
+    /// Returns what this output of a kernel adds to the gradient of the input that the derivative is taken by. By the
+    /// chain rule, that is the output's derivative times `gradient`, the gradient of the output.
     #[inline(always)]
     pub fn share(self, gradient: T) -> T {
         times(self.tangent, gradient)
@@ -158,7 +159,7 @@ impl<T: Primal> Real for Dual<T> {
         self.extreme(other, self.value.min(other.value))
     }
 
-    /// The derivative of `clamp` is that of `self` between the bounds and exactly at one, and else the bound's.
+    /// The result has the derivative of `self` if `low <= self <= high`, and else that of the bound that it is set to.
     #[inline(always)]
     fn clamp(self, low: Self, high: Self) -> Self {
         let value = self.value.clamp(low.value, high.value);

@@ -1,6 +1,7 @@
 //! The macros with which the number types implement their operators and methods.
 
-/// Implements operators for a type, each by an expression of its operands. The brackets hold the generic parameters.
+/// Implements operator traits such as `Add` for a type, from entries such as `Add::add: |a, b| result;`. The generic
+/// parameters of the `impl` go in square brackets.
 macro_rules! operators {
     (impl $generics:tt $type:ty: $($trait:ident::$name:ident: |$($operand:ident),+| $result:expr;)*) => {
         $(operators!($generics $type, $trait::$name($($operand),+) $result);)*

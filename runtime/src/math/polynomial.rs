@@ -45,9 +45,9 @@ macro_rules! branch_free {
             fn exp_factors<const FUSED: bool>(self) -> (Self, Self, Self) {
                 const FRACTION_BITS: u32 = $float::MANTISSA_DIGITS - 1;
                 const BIAS: $float = ($float::MAX_EXP - 1) as $float;
-                // Adding `ROUNDER` to `x / ln 2` rounds that to an integer `n`, since the sum has no bits for a
-                // fraction. The sum's low bits are then `n + 2 * BIAS`, whose two halves are the exponent fields of two
-                // floats with the product `2^n`.
+                // Adding `ROUNDER` to `x / ln 2` rounds that to an integer `n`, since the sum is too large to have bits
+                // for a fraction. The sum's low bits then hold the integer `n + 2 * BIAS`. Split into two nearly equal
+                // terms, it gives the biased exponents of two floats whose product is `2^n`.
                 const ROUNDER: $float = (3u64 << (FRACTION_BITS - 1)) as $float + 2.0 * BIAS;
 
                 let x = self.clamp(-$limit, $limit);
@@ -73,7 +73,8 @@ macro_rules! branch_free {
             fn exp_m1<const FUSED: bool>(self) -> Self {
                 let (m, a, b) = self.exp_factors::<FUSED>();
                 let moderate = m.times_plus::<FUSED>(a * b, a * b - 1.0);
-                // Above 40, `a * b` in `moderate` may overflow before the result does, and rounding loses the `- 1`.
+                // Above 40 the `- 1` is lost in rounding anyway, so this computes plain `exp`. That multiplies by `a`
+                // and `b` in turn, since `a * b` may overflow where the result does not.
                 (if self > 40.0 { (1.0 + m) * a * b } else { moderate }).copysign(self)
             }
 

@@ -50,7 +50,8 @@ pub enum Step {
     /// The result of the step with this index, rounded to this dtype. Fused kernels use it to round as if unfused.
     Stored(DType, usize),
     /// A function, by name, applied to the results of the steps with these indices. The name is that of a method of
-    /// [`Float`] or of one of its supertraits, or `select`, `is_true`, or the constant conditions `always` and `never`.
+    /// [`Float`] or of one of its supertraits, or one of four others. `select` takes a condition and the results for
+    /// true and for false, `is_true` turns a bool input into a condition, and `always` and `never` are constant ones.
     Apply(&'static str, SmallVec<[u32; 4]>),
 }
 
