@@ -8,14 +8,16 @@ use crate::cpu::{STREAMING_BYTES, parallel};
 use crate::dtype::DType;
 use crate::shape::{Dims, Offsets, Strides, merge_axes};
 
-/// One thread's share of a strided copy: a block of the target, and the offset at which its source elements start.
+/// One task of a parallel copy: a block of shape `dims`, which starts at element `source_origin` of the source's memory
+/// and is copied to the start of `target`.
 struct Piece<'a> {
     dims: Dims,
     source_origin: usize,
     target: &'a mut [u8],
 }
 
-/// A strided copy, simplified: its axes are merged where possible, and sorted by the target's strides, all positive.
+/// What all threads of one strided copy share. Its axes are those of the tensors, merged where possible, reversed where
+/// the target's stride was negative, and sorted so that the target's strides fall.
 struct Plan<'a> {
     source: &'a View<'a>,
     source_strides: Strides,
@@ -71,8 +73,9 @@ pub(super) fn copy(source: &View<'_>, source_strides: Strides, target: &mut View
     parallel::for_each(pieces.into_iter(), |piece| plan.copy(piece));
 }
 
-/// Picks the row axis of the 2-D copies whose columns are the last axis: the one with the smallest nonzero stride in
-/// the source, if that is below the last axis's, so that reads stay close. Otherwise it is the last but one.
+/// A copy is done as 2-D copies, whose columns are the last axis. This picks the axis of their rows. If the source has
+/// a smaller nonzero stride than the last axis's, it is the axis with the smallest, so that a tile reads nearby memory
+/// and transposes it. Otherwise it is the last axis but one.
 fn row_axis(dims: &[usize], source_strides: &[isize]) -> usize {
     let last = dims.len() - 1;
     let step = |axis: usize| source_strides[axis].unsigned_abs();
@@ -81,10 +84,12 @@ fn row_axis(dims: &[usize], source_strides: &[isize]) -> usize {
 }
 
 impl Plan<'_> {
-    /// Cuts `piece` along `axis` into `pieces` of about `size` elements, for threads to copy. A part that is still too
-    /// large is cut along the next axis. Outer axes are cut first, so that each piece is its own slice of the target.
+    /// Cuts `piece` along `axis` into parts of about `size` elements, and appends them to `pieces` for threads to copy.
+    /// If one index of `axis` has more elements than that, it is cut along the next axis. The cuts start at the
+    /// outermost axis, so that the parts do not interleave in memory, and each can borrow its own slice of the target.
     fn split<'t>(&self, piece: Piece<'t>, axis: usize, size: usize, pieces: &mut Vec<Piece<'t>>) {
-        /// Cuts on the last axis or a transposed one fall on multiples of this, so that SIMD loops get whole vectors.
+        /// Cuts fall on multiples of this along the last axis, and along `row_axis` if the source is contiguous there,
+        /// as in a transposing copy. So the SIMD loops get whole vectors.
         const TILE_MULTIPLE: usize = 64;
 
         let dim = piece.dims[axis];

@@ -15,9 +15,9 @@ const ROW_TILE_BYTES: usize = 8 << 10;
 /// The size of the blocks that a transposing copy moves at a time: large, so that reads and writes come in long runs.
 const TRANSPOSING_TILE_BYTES: usize = 256 << 10;
 const TRANSPOSING_TILE_COLUMNS: usize = 256;
-/// A copy that bypasses the CPU's cache casts and stores this many elements at a time.
+/// A copy that bypasses the cache casts and stores this many elements between prefetches, so reads overlap writes.
 const STREAMED_PIECE: usize = 256;
-/// Rows with fewer elements than this are first packed into one buffer, since one long cast beats many short ones.
+/// Shorter rows are gathered into one gapless buffer before they are cast, since one long cast beats many short ones.
 const SHORT_ROW: usize = 32;
 
 /// A two-dimensional view of a slice, with any strides. Kernels use it to copy blocks of an input into dense buffers.
@@ -68,7 +68,7 @@ impl<'a> Matrix<'a> {
         self.dims
     }
 
-    /// Each column as a slice, if the elements are `T` and each column is contiguous.
+    /// Returns a function from a column's index to its elements, if the elements are `T` and each column is contiguous.
     pub fn columns<T: Element>(self) -> Option<impl Fn(usize) -> &'a [T] + Copy> {
         let values: &[T] = (self.dtype == T::DTYPE && self.strides[0] == 1)
             .then(|| bytemuck::cast_slice(self.bytes))?;
@@ -152,7 +152,8 @@ impl<'a> Matrix<'a> {
     }
 
     /// Copies this tile to `target` in three stages: gather into contiguous rows, cast, and store. A stage with nothing
-    /// to do is skipped. `next` is the following tile, to prefetch, or `None` if its columns are not contiguous.
+    /// to do is skipped. `next` is the following tile, which a copy that bypasses the cache prefetches column by
+    /// column. It is `None` after the last tile, or if the columns are not contiguous.
     fn copy_tile(&self, target: Target<'_>, next: Option<Self>) {
         let columns = self.dims[1];
         if target.strides[1] == 1 && !target.bypasses_cache && self.dtype == target.dtype {
@@ -167,7 +168,8 @@ impl<'a> Matrix<'a> {
         }
         match target.strides {
             [stride, 1] if target.bypasses_cache => {
-                // Prefetch a piece of the next tile with each piece stored, so that memory reads and writes overlap.
+                // For each piece stored, prefetch a piece of the next tile's columns, which are contiguous in the
+                // source. So the reads from memory overlap the writes.
                 let columns = next.into_iter().flat_map(|next| next.transposed().rows(0));
                 let mut pieces =
                     columns.flat_map(|column| column.chunks(STREAMED_PIECE * self.dtype.size()));
@@ -185,7 +187,8 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Whether the rows are contiguous, and long or gapless enough to be cast without first being copied to a buffer.
+    /// Whether the rows can be cast efficiently where they lie, without being gathered into a buffer first. Each must
+    /// be contiguous, and either have at least `SHORT_ROW` elements or directly follow the one before.
     fn has_long_rows(&self) -> bool {
         self.is_packed() || self.strides[1] == 1 && self.dims[1] >= SHORT_ROW
     }
@@ -195,7 +198,7 @@ impl<'a> Matrix<'a> {
     }
 
     /// Returns the bytes of each row, which must be contiguous. `stride` is the row stride of the copy's target. If
-    /// neither the matrix nor the target has gaps between rows, the whole matrix is returned as one long row.
+    /// neither the matrix nor the target has gaps between rows, all rows come as one slice, which is faster to cast.
     fn rows(self, stride: usize) -> impl Iterator<Item = &'a [u8]> {
         let [rows, columns] = self.dims;
         let [rows, columns] =

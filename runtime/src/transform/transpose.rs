@@ -62,8 +62,8 @@ fn transpose_as<T: Pod>(
     Some(())
 }
 
-/// Fills `to` by taking an element from each quarter of `from` in turn. An element's index in a block has four bits of
-/// row and four of column. Interleaving rotates those eight bits by two, so doing it twice transposes the block.
+/// Does half of a transpose: fills `to` with an element from each quarter of `from` in turn. This rotates the bits of
+/// an element's index, four of row and four of column, by two. So doing it twice swaps row and column.
 #[inline(always)]
 fn interleave_quarters<T: Copy>(from: &Block<T>, to: &mut Block<T>) {
     const QUARTER: usize = SIDE * SIDE / 4;
@@ -80,7 +80,7 @@ mod tests {
     use super::*;
     use crate::dtype::{DType, Element, with_element};
 
-    /// The three sizes cover a matrix too small for a block, whole blocks only, and leftover rows and columns.
+    /// The three sizes test a matrix too small for a 16 by 16 block, whole blocks only, and leftover rows and columns.
     #[test]
     fn a_transposed_matrix_of_any_dtype_is_copied_to_rows() {
         for (dtype, [rows, columns]) in DType::ALL

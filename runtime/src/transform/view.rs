@@ -64,7 +64,7 @@ impl<'a> View<'a> {
         self.origin
     }
 
-    /// Returns a matrix whose elements are in [`View::memory`]. The arguments index that memory as in [`Matrix::new`].
+    /// Returns the matrix whose element `(r, c)` is at `origin + r * strides[0] + c * strides[1]` in [`View::memory`].
     pub fn matrix(&self, origin: usize, dims: [usize; 2], strides: [isize; 2]) -> Matrix<'a> {
         Matrix { bytes: self.bytes, dtype: self.meta.dtype(), origin, dims, strides }
     }
