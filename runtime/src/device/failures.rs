@@ -19,7 +19,7 @@ use crate::sort::sorted_by_key;
 const MAX_FAILURES: usize = 512;
 
 struct Failure {
-    /// A sequence number, which orders failures by when they became known.
+    /// Counts up as failures become known, so that a value's failures can be sorted earliest first, without repeats.
     number: u64,
     error: Error,
     reported_to: Mutex<Vec<Thread>>,
@@ -39,17 +39,17 @@ impl Failure {
     }
 }
 
-/// How a kernel's failure has reached a value, which decides who gets the error on reading it. `FromState` and `State`
-/// name the thread that wrote a failed result in place, and have no effect once that thread has had the error.
+/// How a kernel's failure has reached a value, which decides who gets the error on reading it. The last two variants
+/// hold the thread that wrote the failed result in place. Once that thread has had the error, no other reader gets it.
 #[derive(Clone)]
 enum Link {
     /// The value is the failed kernel's result, or is computed from that result.
     Result,
-    /// The writing thread computed the value from state that it had written a failed result to. Each thread that reads
-    /// the value gets the error once.
+    /// The given thread wrote a failed result in place to state, such as a weight, and then computed this value from
+    /// that state. Each thread that reads the value gets the error once.
     FromState(Thread),
-    /// The value is state, such as a weight, that a failed result was written to in place, or a thread other than the
-    /// writer computed it from such state. Only the writing thread gets the error.
+    /// The value is state, such as a weight, to which the given thread wrote a failed result in place, or another
+    /// thread computed the value from that state. Only the given thread gets the error, once.
     State(Thread),
 }
 
@@ -62,7 +62,7 @@ impl Failures {
         self.0.is_empty()
     }
 
-    /// Merges `sets`, and leaves out each failed in-place write whose error the writing thread has already had.
+    /// Merges `sets`. It drops failures of in-place writes that were reported to their writer, as no reader gets those.
     pub(super) fn union<'a>(sets: impl Iterator<Item = &'a Self>) -> Self {
         let mut all = Vec::new();
         sets.for_each(|set| all.extend_from_slice(&set.0));
@@ -104,8 +104,9 @@ impl Failures {
         self
     }
 
-    /// Returns the failures of a tensor on `place` after `thread` has written a value to it in place. `self` holds the
-    /// failures of that value, and `before` those that the tensor already had.
+    /// Returns the failures of a tensor after `thread` has written a value to it in place, on the device `place`.
+    /// `self` holds the value's failures, and `before` the tensor's old ones. Failures that the write brings into the
+    /// tensor become errors for `thread` alone, and join its list of unreported ones.
     pub(super) fn passed_to_target(
         mut self,
         thread: &Thread,
@@ -113,7 +114,7 @@ impl Failures {
         before: Option<&Self>,
     ) -> Self {
         for (failure, link) in &mut self.0 {
-            // If this failure had already made the target a failed result, the write must not make it readable again.
+            // A tensor that was already an invalid result of this failure stays invalid, and does not become state.
             let was_invalid =
                 || before.is_some_and(|it| it.of_result().any(|old| Arc::ptr_eq(old, failure)));
             match link {
@@ -148,7 +149,7 @@ impl Failures {
                 Link::FromState(owner) | Link::State(owner) if failure.was_reported_to(owner) => {
                     false
                 }
-                // The thread that made the failed write ended before it got the error, so the reader gets it instead.
+                // The writing thread ended without getting the error, so the first reader gets it instead.
                 Link::FromState(owner) | Link::State(owner) if owner.has_ended() => {
                     failure.mark_reported(owner) && failure.mark_reported(&reader)
                 }
@@ -168,14 +169,16 @@ impl Failures {
     }
 }
 
-/// The unreported failures that have reached one thread's in-place writes, each with the device of the write.
+/// The errors that one thread has yet to get for its failed in-place writes, each with the device of the write.
+/// Synchronizing with that device returns them, so they are not lost if the thread never reads the tensors.
 type Owed = Mutex<Vec<(Place, Arc<Failure>)>>;
 
 thread_local! {
     static OWED: RefCell<Arc<Owed>> = RefCell::default();
 }
 
-/// Identifies a thread that queues work, to give it the errors of its in-place writes. The default is an ended thread.
+/// A handle to a thread that queues work, through which it is given the errors of its failed in-place writes. The
+/// default value acts as a thread that has ended.
 #[derive(Clone, Default)]
 pub(crate) struct Thread(Weak<Owed>);
 
@@ -184,8 +187,8 @@ impl Thread {
         Self(OWED.try_with(|owed| Arc::downgrade(&owed.borrow())).unwrap_or_default())
     }
 
-    /// Gives the current thread the identity of `self`, the thread that it works for. From then on, `self` gets the
-    /// errors of the current thread's failed in-place writes.
+    /// Makes the current thread, a worker, count as the thread `self` from now on. So the errors of the worker's failed
+    /// in-place writes go to `self`, and are not lost when the worker ends.
     pub(crate) fn adopt_worker(&self) {
         self.0.upgrade().into_iter().for_each(|owed| OWED.set(owed));
     }
@@ -205,7 +208,7 @@ impl Thread {
     }
 
     /// Takes the failures that `is_wanted` accepts off this thread's list of failed in-place writes, and marks them as
-    /// reported. Returns the error of the first one that the thread had not had yet.
+    /// reported to it. Returns the error of the first one that had not been reported to it already.
     fn take_pending(&self, is_wanted: impl Fn(Place, &Failure) -> bool) -> Option<Error> {
         let owed = self.0.upgrade()?;
         let mut taken: Vec<_> = owed.lock().extract_if(.., |it| is_wanted(it.0, &it.1)).collect();

@@ -151,7 +151,7 @@ pub(crate) struct Context {
 struct Queues {
     all: Vec<&'static Queue>,
     unused: Vec<&'static Queue>,
-    /// The idle queues that are set aside for recording plans, and never run work. No such queue is in `all`.
+    /// Queues that earlier recordings of plans have given back, for reuse. They are not in `all`, as they run no work.
     unused_for_recording: Vec<&'static Queue>,
     /// The queues of other libraries' streams, each with its stream's handle.
     borrowed: Vec<(usize, &'static Queue)>,

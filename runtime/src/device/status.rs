@@ -11,10 +11,10 @@ use super::failures::{Failures, Thread};
 use crate::error::{Error, Result};
 use crate::place::Place;
 
-/// Whether the queued work that computes a value has succeeded. The status is *settled* once that work is done, and its
-/// own failure and those inherited from its inputs have been collected.
+/// Whether the queued work that computes a value has succeeded. To *settle* a status, once that work is done, is to
+/// collect its own failure and those of its inputs into a final list, which readers of the value then check.
 ///
-/// The default status has no work of its own, and fails if any status that it depends on does.
+/// The default status stands for no work. It only merges the failures of the statuses that it is made to depend on.
 #[derive(Default)]
 pub(crate) struct CompletionStatus {
     kind: Kind,
@@ -33,17 +33,18 @@ type Statuses = SmallVec<[Arc<CompletionStatus>; 2]>;
 enum Kind {
     #[default]
     Sources,
-    /// The status inherits the failures of its `sources` only if a failing kernel has raised the given `Alarm`.
+    /// The status of a replay as its in-place writes see it: it inherits from `sources` only if the `Alarm` is raised.
     SourcesIf(Alarm),
-    /// The status is that of the new results of work which the given thread has queued.
+    /// The status of the new tensors that one kernel or copy computes, whose own failure goes to every reader. The
+    /// thread is the one that queued the work.
     Results(Thread),
-    /// The status of a tensor that the given thread writes in place, with work on the given device. `sources[0]` is the
-    /// status of the value that is written, and `sources[1]`, if present, that of the tensor's old contents.
+    /// The status of a tensor that the given thread wrote in place on the given device, so that a failure goes to that
+    /// thread alone. `sources[0]` is the written value's status, and `sources[1]`, if any, that of the old contents.
     Target(Thread, Place),
 }
 
-/// A flag that tells whether a replay's in-place writes have failed. The kernels that those writes depend on share the
-/// flag, and raise it if they fail. Other kernels do not have it, so their failures leave the written tensors valid.
+/// A flag that is raised if a kernel fails which a replay's in-place writes depend on. A replay has one status for all
+/// its kernels, so without the flag, any kernel's failure would count against the tensors that it writes in place.
 #[derive(Clone, Default)]
 pub(crate) struct Alarm(Arc<AtomicBool>);
 
@@ -65,7 +66,8 @@ impl CompletionStatus {
         status
     }
 
-    /// Makes a status that inherits the failures of `source` only if a failing kernel has set the flag `alarm`.
+    /// Makes a status that inherits the failures of `source`, a whole replay, only if a kernel has raised `alarm`. So
+    /// the replay's in-place writes are not failed by kernels that they do not depend on.
     pub(crate) fn if_raised(alarm: Alarm, source: &Arc<Self>) -> Arc<Self> {
         let status = Self::on(Kind::SourcesIf(alarm));
         status.depend_on(source);
@@ -163,8 +165,8 @@ impl Reporter {
         self.status.checks.lock().push(Box::new(move || check().map_err(|error| error.in_op(op))));
     }
 
-    /// Returns a reporter that fails one run of recorded work, under the name of one kernel's op. `self` is the
-    /// reporter that the kernel was recorded with, and `run` is the one given to
+    /// Returns the reporter for one recorded kernel in one run of the recording. Its errors name that kernel's op, and
+    /// fail that run's results. `self` is the reporter that the kernel was recorded with, and `run` is the one given to
     /// [`Recording::launch`](super::Recording::launch).
     pub fn in_run(&self, run: &Self) -> Self {
         let alarm = run.alarm.clone().filter(|_| self.alarm.is_some());
