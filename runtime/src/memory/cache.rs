@@ -28,8 +28,8 @@ pub(super) fn size_class(bytes: usize, unit: usize) -> Option<usize> {
 }
 
 pub(super) struct Cache<B> {
-    /// Each block size that has been freed, in rising order, with its cached blocks, oldest first. A block is stamped
-    /// with the count of `releases` when it was freed, to give its age. [`size_class`] keeps the list to a few hundred.
+    /// The cached blocks, grouped by rising size, and oldest first within a size. Each has the value of `releases` when
+    /// it was freed, so that the oldest of all sizes can be evicted first. [`size_class`] allows a few hundred sizes.
     free: Vec<(usize, VecDeque<(u64, B)>)>,
     releases: u64,
     pub(super) limit: usize,

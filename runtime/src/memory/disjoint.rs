@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{CacheLine, Loan};
 
-/// The borrowed bytes of each locked block of memory, with the id of its holder, sorted by id.
+/// The borrowed bytes of several locked holders. Each is paired with its holder's id, and the list is sorted by id.
 type Memories<'a> = [(usize, Loan<'a>)];
 
 pub(crate) struct DisjointBorrows<'m> {
@@ -15,7 +15,7 @@ pub(crate) struct DisjointBorrows<'m> {
     writes: SmallVec<[(usize, usize, &'m mut [u8]); 4]>,
     /// The readable ranges around the written ones, each as the id of its block, its offset there, and its bytes.
     gaps: SmallVec<[(usize, usize, &'m [u8]); 6]>,
-    /// The blocks that have no range to write, and can be read whole.
+    /// The runs of `memories` between the blocks that are written. Any range of their blocks can be read.
     untouched: SmallVec<[&'m Memories<'m>; 4]>,
 }
 

@@ -191,7 +191,7 @@ impl Holder {
         Some(&**tag)
     }
 
-    /// The number of handles to this holder.
+    /// The reference count of this holder, by which a capture finds out that one of its tensors was kept after it.
     pub(crate) fn handles(&self) -> usize {
         Arc::count(&self.0)
     }
@@ -233,7 +233,8 @@ impl Holder {
         self.0.version.store(self.version() + 1, Relaxed);
     }
 
-    /// Adds 1 to the holder's version for a write in a graph capture. No memory is written, so no lock is needed.
+    /// Raises the version for a captured write, which tells a tape that a value it has saved is stale. This takes no
+    /// lock, since a capture writes no memory.
     pub(crate) fn count_captured_write(&self) {
         self.0.version.fetch_add(1, Relaxed);
     }

@@ -23,7 +23,7 @@ pub(crate) struct Locks<'a>(SmallVec<[(usize, Guard<'a>); 4]>);
 enum Guard<'a> {
     Read(RwLockReadGuard<'a, Storage>),
     Write(RwLockWriteGuard<'a, Storage>),
-    /// [`Locks::take_for_writing`] has moved the guard out.
+    /// The lock is no longer here: [`Locks::take_for_writing`] has handed it to the caller.
     Taken,
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct ReadLock<'a>(RwLockReadGuard<'a, Storage>);
 /// The write lock of one holder.
 pub(crate) struct WriteLock<'a>(RwLockWriteGuard<'a, Storage>);
 
-/// The bytes of each locked holder, in the order of the holders' ids.
+/// The bytes of all locked holders, borrowed at once for a plan's nodes to use. Each has its holder's id, the sort key.
 pub(crate) type Loans<'a> = Vec<(usize, Loan<'a>)>;
 
 pub(crate) enum Loan<'a> {
@@ -51,7 +51,7 @@ impl<'a> Locks<'a> {
         Self::of_claims(&mut claims.into_iter().collect::<SmallVec<[_; 4]>>())
     }
 
-    /// As [`Locks::acquire`], for holders and their kinds of access that are already in a slice, which this sorts.
+    /// Does what [`Locks::acquire`] does, without first collecting the claims into a list. It sorts `claims` in place.
     #[inline]
     pub(crate) fn of_claims(claims: &mut [(&'a Holder, Access)]) -> Self {
         // A write sorts before the reads of the same holder, so a holder's first entry says which lock it needs.
@@ -95,7 +95,8 @@ impl<'a> Locks<'a> {
         WriteLock(storage)
     }
 
-    /// Borrows every locked holder's bytes, mutably if it is locked for writing. The caller must count its own writes.
+    /// Borrows every locked holder's bytes, mutably if it is locked for writing. Unlike `write`, this raises no
+    /// holder's version, so the caller must do that for the holders that it writes.
     pub(crate) fn lend(&mut self) -> Loans<'_> {
         let loans = self.0.iter_mut().filter_map(|(id, guard)| match guard {
             Guard::Read(storage) => Some((*id, Loan::Shared(storage.bytes()))),

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::scope;
 
-/// Identifies one outermost call of [`computing_results`], to tell which blocks were allocated inside it.
+/// The id of one outermost call of [`computing_results`]. A block notes the id under which it was allocated, and until
+/// that call returns, an in-place write to the block counts as filling a new result.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Computation(u64);
 

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 
 /// One thread's state while it replays or records a plan, whose events order its work in place of access histories.
 pub(crate) struct Sequencer {
-    /// The sorted ids of the holders whose uses the plan orders.
+    /// The sorted ids of the holders whose uses the plan's events order, so that work on them skips access histories.
     holders: Vec<usize>,
     /// The stream that the plan has assigned to the current step, which is the kernel or copy now being queued.
     pub(crate) queue: &'static Queue,
@@ -29,7 +29,7 @@ pub(crate) struct Sequencer {
 struct Recording {
     /// Memory outside the plan that recorded kernels use, such as their scratch, each with the queue that uses it.
     kept: Vec<(&'static Queue, Holder)>,
-    /// Why the recording is unusable, if a kernel has done something that a run of the recording could not repeat.
+    /// The error that ends the recording, if a kernel has done something that the recorded work could not repeat.
     obstacle: Option<&'static str>,
 }
 
@@ -49,7 +49,7 @@ impl Sequencer {
         Self { holders: ids, queue, latest, alarm: None, recording: None }
     }
 
-    /// Makes a sequencer for recording a plan without running it. The plan orders the holders with these `ids`.
+    /// Makes a sequencer for recording a plan without running it. `ids` are the holders whose uses its events order.
     pub(crate) fn recording(queue: &'static Queue, ids: Vec<usize>) -> Self {
         Self { recording: Some(Recording::default()), ..Self::running(queue, ids, Arc::default()) }
     }
@@ -68,9 +68,9 @@ impl Sequencer {
         }
     }
 
-    /// Returns whether this use of `holder` on `queue` can skip the access history, as it can if the plan's events
-    /// order the holder's uses. During a recording any other holder can too: this call waits until no stream uses it,
-    /// and keeps it alive for the recording.
+    /// Returns whether this use of `holder` on `queue` can skip the access history, because the plan's events order it.
+    /// While recording, that holds even for a holder outside the plan, such as a kernel's scratch: this call waits
+    /// until no stream uses it, and keeps it alive for as long as the recording.
     pub(super) fn takes_over(&mut self, holder: &Holder, queue: &'static Queue) -> Result<bool> {
         if self.holders.binary_search(&holder.id()).is_ok() {
             return Ok(true);
@@ -83,12 +83,13 @@ impl Sequencer {
         Ok(true)
     }
 
-    /// Returns the stream that the current step is to run on, or `None` if the device is only recording the work.
+    /// Returns the stream that the plan runs the current kernel or copy on, or `None` while recording, when none runs.
     pub(super) fn queue(&self) -> Option<&'static Queue> {
         self.recording.is_none().then_some(self.queue)
     }
 
-    /// Makes `status`, of the work just queued, inherit the failures of the plan's earlier work on the current stream.
+    /// Makes `status`, of the work just queued, inherit the failures of the plan's earlier work on this stream. A
+    /// replay skips access histories, so this chain is what carries a failure on to the plan's outputs.
     pub(super) fn append(&mut self, status: &Arc<CompletionStatus>) {
         if self.recording.is_none() {
             status.depend_on(&mem::replace(&mut self.latest, Arc::clone(status)));
@@ -109,7 +110,8 @@ pub(crate) fn with_sequencer<R>(body: impl FnOnce(&mut Sequencer) -> R) -> Optio
     CURRENT.try_with(|current| current.borrow_mut().as_mut().map(body)).ok()?
 }
 
-/// If a device is recording this thread's work, as into a CUDA graph, makes that fail with the message `obstacle`.
+/// Makes this thread's recording (as into a CUDA graph), if any, fail with the message `obstacle`. Code calls this when
+/// it does something on the host that the recorded work would not repeat. The plan then runs unrecorded.
 pub(crate) fn spoil_recording(obstacle: &'static str) {
     with_sequencer(|it| it.recording.as_mut().map(|recording| recording.obstacle = Some(obstacle)));
 }

@@ -17,9 +17,9 @@ use crate::error::Result;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Use {
     Read,
-    /// A write that keeps or reads some of the old contents.
+    /// A write that keeps or reads some of the old contents. If the work that wrote those failed, the failure stays.
     Update,
-    /// A write of the whole block. If the work that wrote the old contents failed, that failure is forgotten too.
+    /// A write of the whole block. It does not depend on the old contents, so it clears any failure that they had.
     Replace,
 }
 

@@ -108,7 +108,8 @@ impl TrackedPool {
         Some(block)
     }
 
-    /// Allocates a new block of `size` bytes, or as a last resort of only `least` bytes. Returns it with its size.
+    /// Allocates a new block, and returns it with its size, or `None` if there is no room. `size` is the request
+    /// rounded up to a size class. If that never fits, the last try is for `least`, the smallest block that serves.
     fn fresh(&self, size: usize, least: usize) -> Result<Option<(Tracked, usize)>> {
         // Each step frees more memory and retries. `make_room` runs twice, as other threads may free blocks meanwhile.
         let steps: [(&dyn Fn(), usize); 5] = [
@@ -132,7 +133,7 @@ impl TrackedPool {
 /// A block that goes back to its pool when dropped.
 pub(super) struct TrackedLease {
     block: Option<Tracked>,
-    /// The size of the block, or `None` if the memory is borrowed.
+    /// The size under which the block returns to the cache, or `None` for another library's memory, which never does.
     size: Option<usize>,
     pub(super) pool: &'static TrackedPool,
     made_in: Option<Computation>,

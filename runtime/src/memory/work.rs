@@ -27,7 +27,8 @@ pub struct Work {
 pub(crate) struct Usage {
     pub(crate) holder: Holder,
     pub(crate) kind: Use,
-    /// The completion status of the value that is written, if this is an in-place write to state such as a weight.
+    /// For an in-place write to state such as a weight, the status of the value written. Its failure is then reported
+    /// once, to the writing thread. With `None`, a write's failure goes to every reader.
     pub(crate) in_place: Option<Arc<CompletionStatus>>,
 }
 
@@ -52,13 +53,14 @@ impl Work {
         Ok(())
     }
 
-    /// Makes the work wait for conflicting uses of `holder`. Unlike `uses`, it adds nothing to the access history.
+    /// Makes the work wait for earlier uses of `holder` that conflict with this one, but unlike `uses` does not add it
+    /// to the access history. A replay starts with this, and adds all its uses when it ends, with `finish_with`.
     pub(crate) fn admit(&self, holder: &Holder, kind: Use) -> Result<()> {
         block_of(holder).admit(kind, self.queue, &self.status)
     }
 
-    /// Ends the work, and adds `uses` to their blocks' access histories. It adds no waits, since the start of the
-    /// replay has done so. If `is_marked`, it records an event, so that a poll of the stream can see the work finish.
+    /// Ends a replay: adds all its `uses` to their blocks' access histories, as this one piece of work. The replay has
+    /// already waited for conflicting uses. If `is_marked`, an event is recorded, so that a poll can see it finish.
     pub(crate) fn finish_with(mut self, uses: impl Iterator<Item = Usage>, is_marked: bool) {
         (*self.uses.get_mut(), self.is_marked) = (uses.collect(), is_marked);
         self.is_queued.set(true);
@@ -98,8 +100,8 @@ impl Work {
         match with_sequencer(|sequencer| sequencer.queue()) {
             // A device is only recording the work, as into a CUDA graph, so the profiler has nothing to time.
             Some(None) => enqueue(&self)?,
-            // In a replay, part of a copy between two devices may run on a stream other than the planned one. That
-            // stream first waits for the planned one, which then waits for the copy, so the plan's order holds.
+            // In a replay, part of a copy between two devices may run on another stream than the plan assigned to it.
+            // It waits for the assigned stream, and that stream then waits for it, so the plan's order still holds.
             Some(Some(planned)) if planned != self.queue => {
                 self.queue.await_event(planned, &*planned.event_now()?)?;
                 timeline::timed(self.queue, self.label, || enqueue(&self))?;
@@ -128,8 +130,8 @@ impl Drop for Work {
             Some(CompletionStatus::on_target(place, value, block_of(holder).status()))
         };
         let targets: SmallVec<[_; 4]> = uses.iter().map(target).collect();
-        // A thread is told of a failed in-place write only when the written tensor's completion status is settled. The
-        // queue settles its statuses when their work is done, so it is given those of the written tensors too.
+        // A failed in-place write joins its thread's unreported errors only once the target's status is settled.
+        // The queue settles the status that it is given, so the targets' statuses are joined into that one.
         let all = targets.iter().flatten().chain([&self.status]);
         let point = self.queue.enter(CompletionStatus::joined(all));
         for (Usage { holder, kind, .. }, target) in uses.iter().zip(&targets) {
