@@ -38,7 +38,7 @@ impl Tensor {
         self.expect_distributed().map(|it| &it.distribution)
     }
 
-    /// The interceptor that the tensor carries, if it is distributed.
+    /// The SPMD dispatch that handles calls on this tensor if it is distributed, and `None` for any other tensor.
     #[inline(always)]
     pub(crate) fn interceptor(&self) -> Option<&'static (dyn Interceptor + Sync)> {
         Some(self.distributed()?.interceptor)
@@ -64,7 +64,8 @@ impl Tensor {
         Self::distributed_from(local, self.dims(), distribution.clone(), *interceptor)
     }
 
-    /// [`Tensor::permute`] for a distributed tensor. The caller has checked that `axes` is a permutation.
+    /// Permutes the axes of a distributed tensor without communication: this rank permutes its own part, and each
+    /// sharded dim is renumbered. The caller has checked that `axes` is a permutation.
     pub(super) fn permuted_everywhere(&self, axes: &[usize]) -> Result<Self> {
         let Distributed { local, distribution, interceptor } = self.expect_distributed()?;
         let mut distribution = distribution.clone();

@@ -81,7 +81,8 @@ impl Tensor {
         self.known_holder().tracked().expect("the tensor is pinned or on a device")
     }
 
-    /// How a write of all the tensor's elements uses its holder: `Replace` if they fill the holder, and else `Update`.
+    /// Returns the kind of access that overwriting this tensor is. If the tensor fills its holder, that is `Replace`,
+    /// which clears a failure of the old contents. Otherwise it is `Update`: other bytes remain, and so does a failure.
     pub(crate) fn overwrite(&self) -> Use {
         if self.meta.byte_size() == self.capacity() { Use::Replace } else { Use::Update }
     }
@@ -101,7 +102,7 @@ impl Tensor {
         self.target(locks.write(self.known_holder()))
     }
 
-    /// The tensor as the target of a copy, given the locked bytes of its holder if that is on the CPU.
+    /// The tensor as the target of a copy. On the CPU, `bytes` are its locked holder's. Elsewhere they are ignored.
     #[inline]
     pub(super) fn target<'a>(&'a self, bytes: &'a mut [u8]) -> Target<'a> {
         if self.known_holder().is_on_cpu() {

@@ -104,7 +104,7 @@ impl InlineGeometry {
     /// Makes a tensor with this geometry that fills `holder`.
     #[inline(always)]
     pub(crate) fn tensor_in(&self, holder: Holder) -> Tensor {
-        // `min` changes nothing, but shows the compiler that neither list can be too long.
+        // `min` never changes the rank. It lets the compiler drop the length checks in `from_buf_and_len`.
         let rank = self.rank.min(INLINE_RANK);
         let meta =
             Meta::of_checked(Dims::from_buf_and_len(self.dims, rank), self.numel, self.dtype);

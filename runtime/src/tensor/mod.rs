@@ -156,7 +156,7 @@ impl Tensor {
         self.value_part().holder.as_ref().map(Holder::place)
     }
 
-    /// The holder of the tensor's values, if those can have a gradient.
+    /// The holder by which a tape follows this tensor: that of its values, if they are floating-point or complex.
     #[inline]
     pub(crate) fn differentiable_holder(&self) -> Option<&Holder> {
         self.value_part().holder().filter(|_| self.dtype().family() >= Family::Float)

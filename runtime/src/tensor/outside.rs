@@ -31,7 +31,7 @@ impl Tensor {
     /// on a device the result is a copy there, and otherwise this tensor itself.
     pub(crate) fn failing_with(&self, source: &Self) -> Result<Self> {
         let holder = source.readable()?;
-        // During a capture no copy is needed: if `source` fails in a replay, all outputs of the graph fail with it.
+        // A capture needs no copy to carry the failure: in a replay, any kernel's failure reaches all the outputs.
         let block = holder.tracked().filter(|_| !intercept::is_active(Role::Capture));
         let Some(device) = block.and_then(|block| block.device()) else { return Ok(self.clone()) };
         let copy = self.copied(device.place, self.dtype(), self.strides_without_gaps())?;

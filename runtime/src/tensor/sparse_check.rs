@@ -26,7 +26,8 @@ pub(super) fn check(meta: &Meta, sparse: &Sparse<Tensor>) -> Result<Option<usize
     }
 }
 
-/// Checks `indices`, which holds every entry's coordinate on axis 0, then on axis 1, and so on for `axes` axes.
+/// Checks that `indices`, of shape `[axes, entries]`, lie within `dims`, and that `values` has the matching shape.
+/// Returns the position of the first entry that is out of order or repeated, if any. Errors call `indices` `name`.
 fn check_coordinates(
     name: &'static str,
     dims: &[usize],

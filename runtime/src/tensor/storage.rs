@@ -57,7 +57,8 @@ impl Tensor {
         Self { meta, strides, offset: 0, holder: Some(holder), compound: None }
     }
 
-    /// Returns a tensor with this one's meta and strides but in `holder`, and with `shift` bytes added to its offset.
+    /// Returns the same view (meta and strides) of another `holder`, with `shift` bytes added to its offset. A graph
+    /// uses this to move an operand to another buffer, or from a placeholder to real memory.
     pub(crate) fn rebased(&self, holder: &Holder, shift: isize) -> Self {
         let mut rebased = self.clone();
         (rebased.holder, rebased.offset) =

@@ -139,7 +139,7 @@ pub(crate) fn write_all(locks: &mut Locks<'_>, writes: &mut [(NewTensor, Tensor)
     Ok(())
 }
 
-/// The place for a copy's temporary tensors: the memory of `device`, or pinned memory if it is `None`, for the host.
+/// The place for temporary tensors at one end of a copy: `device`, or pinned memory if that end is the host (`None`).
 fn side(device: Option<&Context>) -> Place {
     device.map_or(Place::Pinned, |device| device.place)
 }
