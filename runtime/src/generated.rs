@@ -56,7 +56,8 @@ macro_rules! __attrs {
     ($($value:expr),*) => { &[$($crate::generated::Attr::from($value)),*] };
 }
 
-/// Runs `$call`, an op's typed function, and returns its outputs as an untyped list. Each output needs a `$name`.
+/// Runs `$call`, an op's typed function, and converts the tuple that it returns to a list with a `Group` (absent, one
+/// tensor or a list) for each output. The `$name`s are variables to unpack the tuple into, one for each output.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __groups {
@@ -77,9 +78,9 @@ macro_rules! __op {
     };
 }
 
-/// Builds the `Backward::Op` in a forward op's descriptor, which calls the backward op `$op` on saved arguments. The
-/// braces list the attributes of `$op` that have defaults, and the parentheses its other arguments. After `=>` come the
-/// results of `$op`, each with the index of the forward input whose gradient it is.
+/// Builds the part of a forward op's descriptor that says how to call its backward op `$op`. The braces list `$op`'s
+/// attributes that have defaults, and the parentheses its other arguments, each as a kind of saved value and an index.
+/// After `=>` come the results of `$op`, each with the index of the forward input whose gradient it is.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __backward {
@@ -109,8 +110,8 @@ macro_rules! __backward {
     };
 }
 
-/// Runs the body of a `#[function]` op whose spec has a `backward`. A tape then notes the op as one call with that
-/// gradient, and not the calls in its body.
+/// Runs the body of a `#[function]` op whose spec names a backward op. A tape notes it as one call, and takes its
+/// gradient from that backward op instead of differentiating the calls in the body.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __around {
@@ -126,8 +127,8 @@ macro_rules! __around {
     };
 }
 
-/// Makes a function that lists a value for each attribute of an op: its default, or else any value of its type. Fusion
-/// patterns use these values for the attributes that they omit.
+/// Makes a function that lists a value for each attribute of an op: its default, or a dummy of its type if it has none.
+/// A fusion pattern takes the attributes that it omits from this list, both to match a call and to make one.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __blanks {
@@ -138,7 +139,7 @@ macro_rules! __blanks {
     (@one $name:ident: $type:ty) => { $crate::generated::Attr::from(<$type as $crate::generated::Blank>::BLANK) };
 }
 
-/// A placeholder value, such as 0, that stands for an attribute without a default where only its type matters.
+/// A dummy value of an attribute's type, such as 0, for `__blanks!` to list for an attribute that has no default.
 pub trait Blank {
     const BLANK: Self;
 }

@@ -34,7 +34,7 @@ impl Meta {
         Ok(Self::of_checked(Dims::from_slice(dims), dims.iter().product(), dtype))
     }
 
-    /// A meta with no LoD, from the dims, number of elements and dtype of a valid one.
+    /// Makes a meta with no LoD, and checks nothing. The caller knows that `dims` are valid and multiply to `numel`.
     #[inline(always)]
     pub(crate) fn of_checked(dims: Dims, numel: usize, dtype: DType) -> Self {
         Self { dims, numel, lod: Lod::default(), dtype, unknown_axis: None }
@@ -76,7 +76,7 @@ impl Meta {
         self.unknown_axis.map(usize::from)
     }
 
-    /// Clears the mark that `with_unknown_dim` sets, which a tensor's own meta must not have. The dims do not change.
+    /// Clears the `unknown_axis` that a shape rule may have set, since every size of a real tensor is known.
     pub(crate) fn with_known_dims(self) -> Self {
         Self { unknown_axis: None, ..self }
     }

@@ -68,7 +68,7 @@ fn starting_at<R>(first: Generator, body: impl FnOnce() -> R) -> R {
     scope::with(&SCOPED_NEXT, first, body)
 }
 
-/// Runs `body` with this thread's enclosing [`with_seed`] suspended, so that it draws from the process-wide state.
+/// Runs `body` as if outside any [`with_seed`], so that a seed set around a capture does not become part of the graph.
 pub(crate) fn unscoped<R>(body: impl FnOnce() -> R) -> R {
     scope::replacing(&SCOPED_NEXT, None, body)
 }
@@ -78,7 +78,8 @@ pub fn draw() -> Generator {
     draw_scoped().unwrap_or_else(|| SOURCE.lock().draw())
 }
 
-/// Takes the next generator of the enclosing [`with_seed`], as [`draw`] does. Returns `None` if there is no such scope.
+/// Does what [`draw`] does inside a [`with_seed`], and returns `None` outside one. A capture uses this to fix the
+/// numbers of the random ops that the captured function seeds itself, while other ops draw anew in each run.
 pub(crate) fn draw_scoped() -> Option<Generator> {
     SCOPED_NEXT.replace(SCOPED_NEXT.get().map(Generator::advanced))
 }

@@ -54,9 +54,11 @@ pub enum Collective {
     AllReduce,
     /// Every rank gets all the tensors, stacked on a new dim 0.
     AllGather,
-    /// Each tensor has a slice on dim 0 for each rank. The group's `i`th rank gets the sum of all tensors' slice `i`.
+    /// Each rank gives an `x` whose dim 0 has the group's size. The group's `i`th rank gets the sum of every rank's
+    /// `x[i]`, which has one axis fewer.
     ReduceScatter,
-    /// Each tensor has a slice on dim 0 for each rank. The group's `i`th rank gets all tensors' slice `i`, stacked.
+    /// Each rank gives an `x` whose dim 0 has the group's size, and gets a `y` of the same shape. `y[j]` on the group's
+    /// `i`th rank is `x[i]` of its `j`th rank.
     AllToAll,
     /// Every rank gets the tensor of the rank at this position in the group.
     Broadcast(usize),
