@@ -22,7 +22,7 @@ struct Erased {
     /// Expressions of type `Requirement`, for each input and each output.
     inputs: Vec<TokenStream>,
     outputs: Vec<TokenStream>,
-    /// The variant of `Layout` that it works in, if it does not take any strides.
+    /// The variant of `Layout` that tells the kernel from others of its place, dtype and tier, if any does.
     layout: Option<&'static str>,
 }
 
