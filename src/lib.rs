@@ -60,13 +60,13 @@ macro_rules! test_ops {
 #[cfg(not(feature = "cuda"))]
 #[generated::linkme::distributed_slice(device::LEFT_OUT)]
 #[linkme(crate = generated::linkme)]
-static CUDA: &str = "cuda";
+static CUDA_IS_LEFT_OUT: &str = "cuda";
 
 /// Has the error for `sim:0` name the feature.
 #[cfg(not(feature = "sim"))]
 #[generated::linkme::distributed_slice(device::LEFT_OUT)]
 #[linkme(crate = generated::linkme)]
-static SIM: &str = "sim";
+static SIM_IS_LEFT_OUT: &str = "sim";
 
 #[cfg(feature = "standard-ops")]
 include_ops!();

@@ -1,4 +1,4 @@
-//! One stable sort for all of the runtime's short lists, such as the axes of a tensor or the rows of a profile.
+//! A stable sort for short lists, such as the axes of a tensor or the rows of a profile.
 //!
 //! The standard library's sort is compiled anew for each element type and key, to about 7 KB of code each time. Sorting
 //! indices with a `dyn` comparison compiles it once, which shortens every user's build.

@@ -5,10 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use opwright::dispatch::Call;
 use opwright::distributed::{self, Collective, Group};
-use opwright::intercept::{self, Interceptor, Next, NextCall};
-use opwright::kernel::erased::{Attr, Group as Inputs, Groups};
+use opwright::intercept::{self, Attr, Call, Groups, Interceptor, Next, NextCall};
+use opwright::kernel::erased::Group as Inputs;
 use opwright::memory::{Allocator, Holder, OutputAllocator};
 use opwright::prelude::*;
 use opwright::{autograd, graph, ops, profile};
@@ -165,7 +164,22 @@ fn only_an_interceptor_inside_a_compiled_function_shapes_its_graph() -> Result<(
     assert_holds(&logging("a", &log, || clipping_at_ten(|| plain.run(&x)))?, &[2.0]);
     assert!(log.borrow().is_empty(), "{log:?}");
     assert_holds(&graph::compile(|x| clipping_at_ten(|| clip_at_two(x))).run(&x)?, &[5.0]);
+
+    // A tape and an outer capture both make the function run op by op.
+    assert_holds(&autograd::Tape::record(&x, || clipping_at_ten(|| plain.run(&x)))?.0, &[2.0]);
+    assert_holds(&graph::compile(|x| clipping_at_ten(|| plain.run(x))).run(&x)?, &[2.0]);
     Ok(())
+}
+
+#[test]
+fn a_tape_learns_of_a_parameter_that_an_interceptor_on_another_thread_puts_in() {
+    let (weight, x) = (vector(&[3f32]), vector(&[5f32]));
+    let negated_weight = || {
+        let replacement = [Inputs::One(weight.clone())];
+        calls_through(move |call, next| call.with_inputs(&replacement, next), || ops::neg(&x))
+    };
+    let loss = || ops::sum(&elsewhere(negated_weight)?);
+    assert_refused(autograd::gradients(&weight, loss), &["neg", "another thread"]);
 }
 
 #[test]
@@ -185,7 +199,7 @@ fn a_call_on_other_inputs_stays_in_place_and_is_profiled_as_it_ran() -> Result<(
 }
 
 #[test]
-fn a_kernel_is_skipped_only_while_a_tape_is_open() -> Result<()> {
+fn a_call_for_its_gradient_alone_gives_the_gradient_and_no_op_may_follow_it() -> Result<()> {
     let (x, w) = (counting(&[2]), vector(&[3f32, 5.0]));
     let multiply = Rc::new(RefCell::new(None));
     let found = multiply.clone();
@@ -194,7 +208,12 @@ fn a_kernel_is_skipped_only_while_a_tape_is_open() -> Result<()> {
         next(call)
     };
     calls_through(note, || ops::multiply(&x, &w))?;
-    let gradients = || autograd::gradients(&x, || ops::sum(&ops::multiply(&x, &w)?));
-    assert_holds(&multiply.take().unwrap().only_for_gradients(gradients)?.1, &[3.0, 5.0]);
+    let (multiply, product) = (multiply.take().unwrap(), || ops::multiply(&x, &w));
+    assert_holds(&multiply.only_for_gradients(product)?, &[0.0, 5.0]);
+
+    let (y, tape) = autograd::Tape::record(&x, || multiply.only_for_gradients(product))?;
+    assert_holds(&tape.backward(&[(&y, &vector(&[1f32; 2]))])?[0], &[3.0, 5.0]);
+    let twice = || multiply.only_for_gradients(|| ops::multiply(&product()?, &x));
+    assert_refused(autograd::Tape::record(&x, twice), &["multiply", "have no values"]);
     Ok(())
 }

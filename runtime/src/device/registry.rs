@@ -59,9 +59,10 @@ impl Backend {
                 "there is no back end for `{name}`; turn on the feature `{name}` of opwright"
             ))),
             (None, _) => {
-                let known: Vec<_> = backends_by_name().iter().map(|it| it.kind.as_str()).collect();
+                let mut known = vec!["cpu"];
+                known.extend(backends_by_name().iter().map(|it| it.kind.as_str()));
                 Err(Error::unsupported(format!(
-                    "there is no back end for `{name}`, only for cpu, {}; \
+                    "there is no back end for `{name}`, only for {}; \
                      link a crate that has one with `use that_crate as _`",
                     known.join(", ")
                 )))

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::backward::{Backward, SavedArgument};
 use super::call::Call;
 use super::op::Op;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::intercept::{self, Function, Interceptor, Next, NextCall, Role};
 use crate::kernel::erased::Groups;
 use crate::tensor::Tensor;
@@ -42,25 +42,39 @@ pub(crate) fn wanting<R>(wanted: impl Iterator<Item = bool>, body: impl FnOnce()
     intercept::scope(Rc::new(WantedOutputs { wanted: wanted.collect(), depth: Cell::new(0) }), body)
 }
 
-/// An interceptor under which this op's out-of-place calls on a tape allocate their outputs but do not run the kernel.
-struct SkipKernel(&'static Op);
+/// An interceptor under which one out-of-place call of `op` on a tape allocates its outputs but does not run the kernel.
+struct SkipKernel {
+    op: &'static Op,
+    has_skipped: Cell<bool>,
+}
 
 impl Interceptor for SkipKernel {
     fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> Result<Groups<Tensor>> {
+        if self.has_skipped.get() {
+            let skipped = self.op.name();
+            return Err(Error::invalid(format!(
+                "no op may follow `{skipped}` in `only_for_gradients`, since its outputs have no values"
+            )));
+        }
         let is_skipped =
-            ptr::eq(call.op, self.0) && !call.in_place && intercept::is_active(Role::Tape);
+            ptr::eq(call.op, self.op) && !call.in_place && intercept::is_active(Role::Tape);
+        self.has_skipped.set(is_skipped);
         next(&Call { wants_values: call.wants_values && !is_skipped, ..*call })
     }
 }
 
 impl Op {
     /// Runs `body`, which calls this op only to put the call on a tape, as PyTorch's backward pass needs. The op's
-    /// kernel is skipped, and its outputs hold arbitrary values, unless the backward op reads those outputs.
+    /// kernel is skipped, and its outputs hold arbitrary values, unless the backward op reads those outputs. So a
+    /// further call in `body`, which could read them, is an error.
     pub fn only_for_gradients<R>(&'static self, body: impl FnOnce() -> R) -> R {
         let is_output = |it: &SavedArgument| matches!(it, SavedArgument::Output(_));
         match self.backward {
             Some(Backward::Op { takes, .. }) if takes.iter().any(is_output) => body(),
-            _ => intercept::scope(Rc::new(SkipKernel(self)), body),
+            _ => intercept::scope(
+                Rc::new(SkipKernel { op: self, has_skipped: Cell::new(false) }),
+                body,
+            ),
         }
     }
 }

@@ -13,7 +13,7 @@ use super::tensors::{Tensors, rebuilt, try_map, without_data};
 use crate::dispatch::Policy;
 use crate::distributed;
 use crate::error::{Result, in_op};
-use crate::intercept::{self, Role, check_not_capturing, isolated};
+use crate::intercept::{self, Role, check_not_capturing, isolated, without_custom};
 use crate::memory::Holder;
 use crate::tensor::Tensor;
 
@@ -79,7 +79,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
     /// part of that graph. While a tape is open, the plain function runs instead, so that the tape sees its ops.
     pub fn run(&self, inputs: &I) -> Result<O> {
         if is_capturing() || intercept::is_active(Role::Tape) {
-            return try_map(&(self.function)(inputs)?, &Tensor::copy);
+            return without_custom(|| try_map(&(self.function)(inputs)?, &Tensor::copy));
         }
         let tensors = inputs.tensors();
         // Another thread may at any moment write a tensor that the plan has folded into a constant. The plan then

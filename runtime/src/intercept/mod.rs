@@ -3,30 +3,37 @@
 //! Each thread has one stack of them. An op, a copy or a collective goes to the innermost interceptor first, which may
 //! look at it, change it, pass it on, or answer it itself. What the last one passes on is run. A tape, a capture, the
 //! profiler and the test harness are all interceptors, and [`scope`] adds one of your own. Yours come before any tape,
-//! capture or profiler. An interceptor does not see the ops of a compiled graph that runs under it. It is only told of
-//! the whole run, through [`Interceptor::on_replay`].
+//! capture or profiler. Yours do not see the ops of a compiled function that runs under them, even while a tape makes it
+//! run op by op. They are only told of a whole replay, through [`Interceptor::on_replay`].
 //!
-//! Two interceptors come before a thread's stack. A distributed tensor carries one, which splits a call over the ranks.
-//! And while any thread has a tape open, another tells that tape what other threads compute from its tensors.
+//! Two interceptors are on no thread's stack. A distributed tensor carries one, which comes first and splits a call
+//! over the ranks. The other comes after yours, and tells each open tape what other threads compute from its tensors.
 //!
 //! ```
-//! # use std::{cell::Cell, rc::Rc};
-//! # use opwright_runtime::intercept::{self, Interceptor, Next};
-//! # use opwright_runtime::{DType, Result, Tensor};
-//! #[derive(Default)]
-//! struct CountWrites(Cell<usize>);
+//! # use std::{cell::RefCell, rc::Rc};
+//! # use opwright_runtime as opwright;
+//! use opwright::intercept::{self, Call, Groups, Interceptor, Next, NextCall};
+//! use opwright::{DType, Result, Tensor};
 //!
-//! impl Interceptor for CountWrites {
-//!     fn write(&self, pairs: &[(&Tensor, &Tensor)], next: Next<'_, ()>) -> Result<()> {
-//!         self.0.set(self.0.get() + pairs.len());
+//! #[derive(Default)]
+//! struct Log(RefCell<Vec<&'static str>>);
+//!
+//! impl Interceptor for Log {
+//!     fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> Result<Groups<Tensor>> {
+//!         self.0.borrow_mut().push(call.op().name());
+//!         next(call)
+//!     }
+//!
+//!     fn write(&self, _: &[(&Tensor, &Tensor)], next: Next<'_, ()>) -> Result<()> {
+//!         self.0.borrow_mut().push("write");
 //!         next()
 //!     }
 //! }
 //!
-//! let counter = Rc::new(CountWrites::default());
-//! intercept::scope(counter.clone(), || Tensor::zeros(&[3], DType::F32)?.fill(7))?;
-//! assert_eq!(counter.0.get(), 1);
-//! # Ok::<(), opwright_runtime::Error>(())
+//! let log = Rc::new(Log::default());
+//! intercept::scope(log.clone(), || Tensor::zeros(&[3], DType::F32)?.fill(7))?;
+//! assert_eq!(log.0.take(), ["write"]);
+//! # Ok::<(), opwright::Error>(())
 //! ```
 
 mod events;
@@ -38,14 +45,14 @@ pub(crate) use events::Exchange;
 pub use events::{Composite, Function};
 pub(crate) use stack::{
     Role, SharedScope, call, each, innermost, is_active, is_any_active, is_untracked, isolated,
-    notify, scope_as, through, untracked,
+    notify, scope_as, through, untracked, without_custom,
 };
 pub use stack::{scope, suspending};
 
-use crate::dispatch::Call;
+pub use crate::dispatch::Call;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::kernel::erased::Groups;
+pub use crate::kernel::erased::{Attr, Groups};
 use crate::memory::Holder;
 use crate::meta::Meta;
 use crate::place::Place;

@@ -89,8 +89,15 @@ impl Stack {
     fn chain(&self, carried: Carried) -> SmallVec<[&dyn Interceptor; 4]> {
         let is_shared = !self.is_untracked && SHARED_SCOPES.load(Relaxed) > 0;
         let shared = SHARED.get().copied().filter(|_| is_shared);
-        let first = carried.into_iter().chain(shared).map(|it| it as &dyn Interceptor);
-        first.chain(self.layers().iter().map(|layer| &*layer.interceptor)).collect()
+        let mut chain: SmallVec<[_; 4]> = self.layers().iter().map(|it| &*it.interceptor).collect();
+        if let Some(shared) = shared {
+            // Like a tape, it must see a call as it is run, after a custom interceptor has changed the inputs.
+            chain.insert(self.layers().partition_point(|it| it.role == Role::Custom), shared);
+        }
+        if let Some(carried) = carried {
+            chain.insert(0, carried);
+        }
+        chain
     }
 }
 
@@ -135,6 +142,12 @@ pub(crate) fn untracked<R>(body: impl FnOnce() -> R) -> R {
 pub(crate) fn isolated<R>(body: impl FnOnce() -> R) -> R {
     let stack = Stack::current().without(|layer| layer.role != Role::Profiler);
     Stack { is_untracked: true, ..stack }.scope(body)
+}
+
+/// Runs `body`, a compiled function that a tape or a capture must see op by op, with the custom interceptors hidden. So
+/// it gives the same results as its graph does.
+pub(crate) fn without_custom<R>(body: impl FnOnce() -> R) -> R {
+    Stack::current().without(|layer| layer.role == Role::Custom).scope(body)
 }
 
 /// Whether this thread's ops and copies are hidden from the tapes that are open on other threads.

@@ -3,7 +3,7 @@
 //! Code uses that instruction set in one of two ways. [`vectorize`] compiles a plain loop for each instruction set.
 //! With the feature `simd`, `dispatch!(level(), simd => ...)` gives explicit vectors, from `fearless_simd`. The runtime
 //! itself has only plain loops, since that crate would add a fifth to the clean build of a small crate of ops.
-#![expect(unsafe_code, reason = "only a check at run time shows that the CPU has an instruction")]
+#![cfg_attr(target_arch = "x86_64", expect(unsafe_code, reason = "the CPU is checked at run time"))]
 
 #[cfg(feature = "simd")]
 mod explicit;
@@ -13,6 +13,9 @@ use std::sync::LazyLock;
 
 #[cfg(feature = "simd")]
 pub use explicit::*;
+// The glob covers these too. They are named so that the error for a missing one names the feature.
+#[cfg(feature = "simd")]
+pub use explicit::{Level, dispatch, f32x16, level};
 
 /// The instruction sets that kernels are compiled for. A CPU that has one also has those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
