@@ -35,12 +35,9 @@ const fn intermediate(from: DType, to: DType) -> Option<DType> {
     use DType::*;
     match (from, to) {
         (F32, _) | (_, F32) | (F64, C128) | (C128, F64) => None,
-        // In the next three arms the cast to the intermediate dtype is exact, so only the second step can round.
+        // In the next two arms the cast to the intermediate dtype is exact, so only the second step can round.
         (F16 | BF16, _) | (Bool | U8 | I8 | I16, F16 | BF16) => Some(F32),
         (I32, F16 | BF16) => Some(F64),
-        (Bool | U8 | I8 | I16, Bool | U8 | I8 | I16 | I64 | F64) => Some(I32),
-        // A cast to a narrower integer keeps the lowest bits, so going through int32 changes nothing.
-        (I64, U8 | I8 | I16) => Some(I32),
         // These casts need the imaginary part, which a real intermediate dtype would drop.
         (C64 | C128, Bool | C64 | C128) => None,
         (C64, _) | (_, C64) => Some(F32),
