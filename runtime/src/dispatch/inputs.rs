@@ -106,8 +106,11 @@ impl Inputs {
             };
             self.plans.push(InputPlan { position, part, preparation, geometry });
         }
-        let mut indices = first..;
-        Ok(needed.map(|_| indices.next().unwrap_or(first)))
+        let mut next = first;
+        Ok(needed.map(|_| {
+            next += 1;
+            next - 1
+        }))
     }
 
     /// The plans of the inputs that are locked for reading: all but the meta-only ones and those overwritten in place.

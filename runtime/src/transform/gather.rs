@@ -2,22 +2,18 @@
 //! element's size matters here, so each loop is compiled for five sizes and not for twelve dtypes.
 
 use std::iter::zip;
-use std::ops::Range;
-
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::Matrix;
-use super::transpose::transpose;
 
-/// Evaluates `$body` with `$T` naming an integer or byte array of `$size` bytes, in which elements can be copied.
-macro_rules! with_width {
-    ($size:expr, $T:ident => $body:expr) => {
-        with_width!(@arms $size, $T => $body; 1 u8, 2 u16, 4 [u8; 4], 8 [u8; 8], 16 [u8; 16])
+/// Evaluates `$body` with the constant `$SIZE` equal to `$size`, the bytes of an element.
+macro_rules! with_size {
+    ($size:expr, $SIZE:ident => $body:expr) => {
+        with_size!(@arms $size, $SIZE => $body; 1 2 4 8 16)
     };
-    (@arms $size:expr, $T:ident => $body:expr; $($width:literal $type:ty),*) => {
+    (@arms $size:expr, $SIZE:ident => $body:expr; $($bytes:literal)*) => {
         match $size {
-            $($width => {
-                type $T = $type;
+            $($bytes => {
+                const $SIZE: usize = $bytes;
                 $body
             })*
             _ => unreachable!("no dtype has this size"),
@@ -27,13 +23,7 @@ macro_rules! with_width {
 
 /// Copies `from` to rows that start every `stride` elements of `to`.
 pub(super) fn gather(from: &Matrix<'_>, to: &mut [u8], stride: usize) {
-    let [rows, columns] = from.dims;
-    let transposed = from.strides[0] == 1 && !matches!(from.strides[1], 0 | 1);
-    let [done_rows, done_columns] = if transposed { transpose(from, to, stride) } else { [0, 0] };
-    with_width!(from.dtype.size(), T => {
-        gather_part::<T>(from, 0..done_rows, done_columns..columns, cast_slice_mut(to), stride);
-        gather_part::<T>(from, done_rows..rows, 0..columns, cast_slice_mut(to), stride);
-    });
+    with_size!(from.dtype.size(), SIZE => gather_as::<SIZE>(from, to.as_chunks_mut().0, stride));
 }
 
 /// Copies the gapless matrix `packed`, whose rows have `columns` elements of `size` bytes, into `to`. Element `(r, c)`
@@ -45,38 +35,69 @@ pub(super) fn scatter(
     to: &mut [u8],
     strides: [usize; 2],
 ) {
-    with_width!(size, T => {
-        let (packed, to): (&[T], &mut [T]) = (cast_slice(packed), cast_slice_mut(to));
+    with_size!(size, SIZE => {
+        let (packed, to) = (packed.as_chunks::<SIZE>().0, to.as_chunks_mut::<SIZE>().0);
         for (row, values) in packed.chunks_exact(columns).enumerate() {
             zip(to[row * strides[0]..].iter_mut().step_by(strides[1]), values).for_each(|(to, from)| *to = *from);
         }
     });
 }
 
-fn gather_part<T: Pod>(
-    from: &Matrix<'_>,
-    rows: Range<usize>,
-    columns: Range<usize>,
-    to: &mut [T],
-    stride: usize,
-) {
+fn gather_as<const SIZE: usize>(from: &Matrix<'_>, to: &mut [[u8; SIZE]], stride: usize) {
     /// A row with fewer elements than this is copied by a plain loop, since a call of `memcpy` would cost more.
     const SHORT_ROW: usize = 8;
-    if columns.is_empty() {
+    let ([rows, columns], values) = (from.dims, from.bytes.as_chunks::<SIZE>().0);
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    if from.strides[0] == 1 && !matches!(from.strides[1], 0 | 1) {
+        // The closure owns a copy of `from`, since the compiler would reload a borrowed one after each store.
+        let from = *from;
+        let column = move |index| &values[from.offset(0, index)..];
+        if crate::cpu::simd::squares::transpose(from.dims, column, to, stride) {
+            return;
+        }
+    }
+    if from.strides[0] == 1 && columns < SHORT_ROW.min(rows) {
+        // A few long columns, such as an image's colours, are copied faster one after the other.
+        for column in 0..columns {
+            let values = &values[from.offset(0, column)..][..rows];
+            values.iter().enumerate().for_each(|(row, value)| to[row * stride + column] = *value);
+        }
         return;
     }
-    let values: &[T] = cast_slice(from.bytes);
-    for row in rows {
-        let start = from.offset(row, columns.start);
-        let to = &mut to[row * stride..][columns.clone()];
+    for row in 0..rows {
+        let (start, to) = (from.offset(row, 0), &mut to[row * stride..][..columns]);
         match from.strides[1] {
             0 => to.fill(values[start]),
-            1 if to.len() >= SHORT_ROW => to.copy_from_slice(&values[start..][..to.len()]),
+            1 if columns >= SHORT_ROW => to.copy_from_slice(&values[start..][..columns]),
             step => {
                 for (column, to) in to.iter_mut().enumerate() {
                     *to = values[start.wrapping_add_signed(column as isize * step)];
                 }
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dtype::{DType, Element, with_element};
+
+    /// The sizes reach the plain loop and the square of each vector, with and without an overlapping last one.
+    #[test]
+    fn a_transposed_matrix_of_any_dtype_is_copied_to_rows() {
+        let sizes =
+            [[1, 9], [9, 1], [3, 40], [40, 3], [21, 4], [8, 11], [15, 40], [32, 16], [37, 50]];
+        for (dtype, [rows, columns]) in
+            DType::ALL.into_iter().flat_map(|dtype| sizes.map(|dims| (dtype, dims)))
+        {
+            with_element!(dtype, T => {
+                let values: Vec<T> = (0..rows * columns).map(|at| (at as i64 % 113).cast()).collect();
+                let mut copy = vec![T::default(); values.len()];
+                Matrix::new(&values, 0, [rows, columns], [1, rows as isize]).copy_to(&mut copy, columns);
+                let expected = (0..copy.len()).map(|at| values[at % columns * rows + at / columns]);
+                assert_eq!(copy, expected.collect::<Vec<_>>(), "{dtype} {rows} by {columns}");
+            });
         }
     }
 }

@@ -8,7 +8,6 @@ mod convert;
 mod copy;
 mod gather;
 mod matrix;
-mod transpose;
 mod view;
 
 pub(crate) use convert::convert;

@@ -2,12 +2,17 @@
 //!
 //! Code uses that instruction set in one of two ways. [`vectorize`] compiles a plain loop for each instruction set.
 //! With the feature `simd`, `dispatch!(level(), simd => ...)` gives explicit vectors, from `fearless_simd`. The runtime
-//! itself has only plain loops, since that crate would add a fifth to the clean build of a small crate of ops.
-#![cfg_attr(target_arch = "x86_64", expect(unsafe_code, reason = "the CPU is checked at run time"))]
+//! itself does without that crate, which would add a fifth to the clean build of a small crate of ops.
+#![cfg_attr(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    expect(unsafe_code, reason = "the compiler cannot see that the CPU has an instruction")
+)]
 
 #[cfg(feature = "simd")]
 mod explicit;
 pub(crate) mod float16;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(crate) mod squares;
 
 use std::sync::LazyLock;
 
