@@ -84,7 +84,7 @@ impl Adjoints {
     }
 
     /// Returns the gradient of `view`'s whole holder, as a flat vector that may be written in place. `more` is how many
-    /// terms the caller will add to it, which decides whether it is widened to float32.
+    /// terms the caller will add to it, since a long sum of 16-bit floats is kept in float32.
     fn own(&mut self, view: &WeakView, more: usize) -> Result<&Tensor> {
         let (flat, earlier) = (view.flat()?, self.0.remove(&view.holder));
         let terms = more + earlier.as_ref().map_or(0, |adjoint| adjoint.terms);

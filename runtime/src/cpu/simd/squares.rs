@@ -29,14 +29,14 @@ pub(crate) fn transpose<'a, const SIZE: usize>(
         && fits(64)
         && InstructionSet::current() >= InstructionSet::Avx512
     {
-        // SAFETY: the CPU has the current instruction set.
+        // SAFETY: the check above shows that the CPU has AVX-512.
         unsafe { avx512(dims, column, to, stride) };
         return true;
     } else if const { matches!(SIZE, 2 | 4 | 8) }
         && fits(32)
         && InstructionSet::current() >= InstructionSet::Avx2
     {
-        // SAFETY: the CPU has the current instruction set, and those before it.
+        // SAFETY: the check above shows that the CPU has AVX2.
         unsafe { avx2(dims, column, to, stride) };
         return true;
     }

@@ -71,8 +71,8 @@ impl<'a, 'e> Commands<'a, 'e> {
             self.record(index)?;
             index += 1;
         }
-        // Finishes the collectives that still run on the host. If a result belongs in the arena and no node has read
-        // it, it is waited for but not written, since the arena may have reused its bytes for another value.
+        // A collective on CPU tensors runs in the background until a node needs its result, so some may be unfinished.
+        // All are waited for. A result for the arena is then dropped, since its bytes may hold another value by now.
         let is_outside = |it: &Tensor| !matches!(replayer.graph.buffers.home(it), Home::Arena);
         self.finish_collectives(is_outside)?;
         self.in_flight.into_iter().try_for_each(|(node, _, pending)| {
