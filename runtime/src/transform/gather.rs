@@ -23,7 +23,7 @@ macro_rules! with_size {
 
 /// Copies `from` to rows that start every `stride` elements of `to`.
 pub(super) fn gather(from: &Matrix<'_>, to: &mut [u8], stride: usize) {
-    with_size!(from.dtype.size(), SIZE => gather_as::<SIZE>(from, to.as_chunks_mut().0, stride));
+    with_size!(from.dtype.size(), SIZE => gather_as::<SIZE>(*from, to.as_chunks_mut().0, stride));
 }
 
 /// Copies the gapless matrix `packed`, whose rows have `columns` elements of `size` bytes, into `to`. Element `(r, c)`
@@ -43,24 +43,25 @@ pub(super) fn scatter(
     });
 }
 
-fn gather_as<const SIZE: usize>(from: &Matrix<'_>, to: &mut [[u8; SIZE]], stride: usize) {
+fn gather_as<const SIZE: usize>(from: Matrix<'_>, to: &mut [[u8; SIZE]], stride: usize) {
+    /// Fewer contiguous columns than this, such as an image's colours, are copied faster one after the other.
+    const FEW_COLUMNS: usize = 8;
     /// A row with fewer elements than this is copied by a plain loop, since a call of `memcpy` would cost more.
     const SHORT_ROW: usize = 8;
     let ([rows, columns], values) = (from.dims, from.bytes.as_chunks::<SIZE>().0);
+    let has_contiguous_columns = from.strides[0] == 1;
+    let column = move |index| &values[from.offset(0, index)..];
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    if from.strides[0] == 1 && !matches!(from.strides[1], 0 | 1) {
-        // The closure owns a copy of `from`, since the compiler would reload a borrowed one after each store.
-        let from = *from;
-        let column = move |index| &values[from.offset(0, index)..];
-        if crate::cpu::simd::squares::transpose(from.dims, column, to, stride) {
-            return;
-        }
+    if has_contiguous_columns
+        && !matches!(from.strides[1], 0 | 1)
+        && crate::cpu::simd::squares::transpose(from.dims, column, to, stride)
+    {
+        return;
     }
-    if from.strides[0] == 1 && columns < SHORT_ROW.min(rows) {
-        // A few long columns, such as an image's colours, are copied faster one after the other.
-        for column in 0..columns {
-            let values = &values[from.offset(0, column)..][..rows];
-            values.iter().enumerate().for_each(|(row, value)| to[row * stride + column] = *value);
+    if has_contiguous_columns && columns < FEW_COLUMNS.min(rows) {
+        for index in 0..columns {
+            let values = &column(index)[..rows];
+            values.iter().enumerate().for_each(|(row, value)| to[row * stride + index] = *value);
         }
         return;
     }
