@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Analytic, Number};
+use super::{Analytic, Int, Number};
 use crate::dtype::Scalar;
 
 /// The type in which kernels do complex arithmetic. Unlike `num_complex::Complex`, it divides without squaring the
@@ -44,6 +44,14 @@ macro_rules! complex {
             #[inline(always)]
             fn constant(value: impl Into<Scalar>) -> Self {
                 Self(value.into().to())
+            }
+
+            fn from_integer(value: Int<i64>) -> Self {
+                Self::constant(value.0)
+            }
+
+            fn to_integer(self) -> Int<i64> {
+                Int(self.0.re as i64)
             }
 
             fn pow(self, exponent: Self) -> Self {

@@ -2,10 +2,13 @@
 
 use std::ops::{BitAnd, BitOr, BitXor, Not};
 
-use super::{Complex, Int};
+use super::{Complex, Int, Integral};
 
 /// The result of comparing two `T`, and the type of an element of a bool tensor.
 pub type Mask<T> = <T as Equality>::Mask;
+
+/// An int64 in a kernel that computes in `T`: an element of an integer tensor, or a position in a row.
+pub type Integer<T> = <T as Equality>::Integer;
 
 /// A condition that chooses between two values of type `V`.
 #[diagnostic::on_unimplemented(
@@ -30,10 +33,14 @@ pub trait Equality: Copy {
     type Mask: Copy
         + From<bool>
         + Select<Self::Mask>
+        + Select<Self::Integer>
         + Not<Output = Self::Mask>
         + BitAnd<Output = Self::Mask>
         + BitOr<Output = Self::Mask>
         + BitXor<Output = Self::Mask>;
+
+    /// An int64 beside this type. On machine numbers it is `Int<i64>`.
+    type Integer: Integral<Mask = Self::Mask, Integer = Self::Integer>;
 
     /// `self == other`.
     fn equals(self, other: Self) -> Self::Mask;
@@ -90,6 +97,7 @@ macro_rules! equality {
     ($($type:ty),*) => {$(
         impl Equality for $type {
             type Mask = bool;
+            type Integer = Int<i64>;
 
             #[inline(always)]
             fn equals(self, other: Self) -> bool {

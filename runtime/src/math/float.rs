@@ -1,7 +1,7 @@
 //! `f32` and `f64` as [`Float`].
 
 use super::polynomial::{ALWAYS_FUSED, BranchFree};
-use super::{Analytic, Float, Number, Real};
+use super::{Analytic, Float, Int, Number, Real};
 use crate::dtype::Scalar;
 
 /// Implements trait methods for `f32` or `f64` by calling the standard library's methods of the same names.
@@ -29,6 +29,16 @@ macro_rules! float {
             #[inline(always)]
             fn constant(value: impl Into<Scalar>) -> Self {
                 value.into().to()
+            }
+
+            #[inline(always)]
+            fn from_integer(value: Int<i64>) -> Self {
+                value.0 as Self
+            }
+
+            #[inline(always)]
+            fn to_integer(self) -> Int<i64> {
+                Int(self as i64)
             }
 
             #[inline]

@@ -38,6 +38,7 @@ assign_operators!(Fused);
 
 impl<F: Equality> Equality for Fused<F> {
     type Mask = F::Mask;
+    type Integer = F::Integer;
     forward!(identity, 0 -> F::Mask: equals(other));
 }
 
@@ -49,6 +50,16 @@ impl<F: Number<Mask = bool>> Number for Fused<F> {
     #[inline(always)]
     fn constant(value: impl Into<Scalar>) -> Self {
         Self(F::constant(value))
+    }
+
+    #[inline(always)]
+    fn from_integer(value: F::Integer) -> Self {
+        Self(F::from_integer(value))
+    }
+
+    #[inline(always)]
+    fn to_integer(self) -> F::Integer {
+        self.0.to_integer()
     }
 
     forward!(Self, 0 -> Self: pow(exponent));

@@ -2,13 +2,19 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Number, Real};
+use super::{Bits, Integral, Number, Real};
 use crate::dtype::Scalar;
 
 /// The type in which kernels do integer arithmetic. It wraps on overflow, and its division by zero gives zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Int<T>(pub T);
+
+/// A count that is negative or too large for a `u32` becomes one that moves every bit out.
+#[inline(always)]
+fn shift_count(count: i64) -> u32 {
+    u32::try_from(count).unwrap_or(u32::MAX)
+}
 
 macro_rules! integers {
     ($($type:ty),*) => {$(
@@ -18,12 +24,31 @@ macro_rules! integers {
             Sub::sub: |a, b| Self(a.0.wrapping_sub(b.0));
             Mul::mul: |a, b| Self(a.0.wrapping_mul(b.0));
             Div::div: |a, b| Self(if b.0 == 0 { 0 } else { a.0.wrapping_div(b.0) });
+            Rem::rem: |a, b| Self(if b.0 == 0 { 0 } else { a.0.wrapping_rem(b.0) });
+            Not::not: |a| Self(!a.0);
+            BitAnd::bitand: |a, b| Self(a.0 & b.0);
+            BitOr::bitor: |a, b| Self(a.0 | b.0);
+            BitXor::bitxor: |a, b| Self(a.0 ^ b.0);
+            Shl::shl: |a, b| Self(a.0.unbounded_shl(shift_count(b.0.into())));
+            Shr::shr: |a, b| Self(a.0.unbounded_shr(shift_count(b.0.into())));
         }
+
+        impl Bits for Int<$type> {}
 
         impl Number for Int<$type> {
             #[inline(always)]
             fn constant(value: impl Into<Scalar>) -> Self {
                 Self(value.into().to())
+            }
+
+            #[inline(always)]
+            fn from_integer(value: Int<i64>) -> Self {
+                Self(value.0 as $type)
+            }
+
+            #[inline(always)]
+            fn to_integer(self) -> Int<i64> {
+                Int(self.0.into())
             }
 
             #[inline]
@@ -72,3 +97,4 @@ macro_rules! integers {
 
 integers!(u8, i8, i16, i32, i64);
 assign_operators!(Int);
+integral!(Int<i64>);

@@ -48,3 +48,32 @@ macro_rules! forward {
         }
     )*};
 }
+
+/// Implements `Integral` for a type that has `Bits`.
+macro_rules! integral {
+    ($type:ty) => {
+        impl Integral for $type {}
+
+        integral!($type: from i32, i64);
+        integral!($type: Add::add, Sub::sub, Mul::mul, Div::div, Rem::rem,
+            BitAnd::bitand, BitOr::bitor, BitXor::bitxor, Shl::shl, Shr::shr);
+    };
+    ($type:ty: from $($plain:ty),*) => {$(
+        impl From<$plain> for $type {
+            #[inline(always)]
+            fn from(value: $plain) -> Self {
+                Self::constant(value)
+            }
+        }
+    )*};
+    ($type:ty: $($trait:ident::$name:ident),*) => {$(
+        impl std::ops::$trait<i64> for $type {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $name(self, other: i64) -> Self {
+                std::ops::$trait::$name(self, Self::from(other))
+            }
+        }
+    )*};
+}

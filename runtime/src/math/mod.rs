@@ -1,12 +1,13 @@
 //! The arithmetic that kernels are written in.
 //!
-//! An element-wise kernel is generic over one of four traits. The narrower the trait, the more the
+//! An element-wise or row kernel is generic over one of five traits. The narrower the trait, the more the
 //! body may do, and the fewer dtypes it serves:
 //!
 //! | trait | adds | dtypes |
 //! |---|---|---|
 //! | [`Number`] | `+ - * /`, `==` | all |
 //! | [`Real`] | `<`, `abs`, `max`, `min` | all but complex |
+//! | [`Bits`] | those, and `%`, `&`, `^`, `!`, `<<`, ... | integer |
 //! | [`Analytic`] | `exp`, `ln`, `sqrt`, `tanh`, ... | float and complex |
 //! | [`Float`] | both, and `erf`, `powf`, `floor`, ... | float |
 //!
@@ -18,22 +19,24 @@ mod macros;
 
 mod complex;
 mod condition;
-mod dual;
 mod float;
+pub(crate) mod formula;
 mod fused;
 mod integer;
 mod polynomial;
+pub mod row;
 pub(crate) mod symbol;
 
-use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Rem, Sub, SubAssign};
+use std::ops::{
+    Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Neg, Not, Rem, Shl, Shr,
+    Sub, SubAssign,
+};
 
 pub use complex::Complex;
-pub use condition::{Equality, Mask, Order, Select, both, either};
-#[doc(hidden)]
-pub use dual::{Dual, Primal};
+pub use condition::{Equality, Integer, Mask, Order, Select, both, either};
+pub use formula::{Formula, Function, Operation, Reducer, Role, Stages, Step};
 pub(crate) use fused::Fused;
 pub use integer::Int;
-pub use symbol::{Formula, Step};
 
 use crate::dtype::Scalar;
 
@@ -52,6 +55,10 @@ pub trait Number:
     + DivAssign
     + 'static
 {
+    /// For a symbol, the conversions to and from the index of its step.
+    #[doc(hidden)]
+    const SYMBOLIC: Option<row::Conversions<Self>> = None;
+
     /// Converts `value` to this type as a cast would. `#[kernel]` wraps the body's float literals in calls of this.
     fn constant(value: impl Into<Scalar>) -> Self;
 
@@ -63,6 +70,18 @@ pub trait Number:
 
     /// The value to the power of `exponent`. For integers, a negative power truncates towards zero.
     fn pow(self, exponent: Self) -> Self;
+
+    /// Converts as a cast would. In a kernel's body, write `value as T`.
+    fn from_integer(value: Integer<Self>) -> Self;
+
+    /// Converts as a cast would, so a float loses its fraction. In a kernel's body, write `value as Integer<T>`.
+    fn to_integer(self) -> Integer<Self>;
+
+    /// The same value, which a derived gradient treats as a constant.
+    #[inline(always)]
+    fn detach(self) -> Self {
+        self
+    }
 }
 
 /// A [`Number`] with an order.
@@ -89,6 +108,42 @@ pub trait Real: Number + Order {
     fn is_nan(self) -> Mask<Self> {
         self.differs(self)
     }
+}
+
+/// An integer, with its remainder and its bit operations. The remainder by zero is zero. A shift by a negative count,
+/// or by the dtype's width or more, moves every bit out.
+#[diagnostic::on_unimplemented(
+    message = "this dtype has no bit operations",
+    note = "only the dtypes `integers` have; beside floats, take a tensor as `Integer<T>`"
+)]
+pub trait Bits:
+    Real
+    + Rem<Output = Self>
+    + Not<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+    + Shl<Output = Self>
+    + Shr<Output = Self>
+{
+}
+
+/// What an [`Integer`] can do: all that [`Bits`] has, also with a plain `i64` on the right.
+pub trait Integral:
+    Bits
+    + From<i32>
+    + From<i64>
+    + Add<i64, Output = Self>
+    + Sub<i64, Output = Self>
+    + Mul<i64, Output = Self>
+    + Div<i64, Output = Self>
+    + Rem<i64, Output = Self>
+    + BitAnd<i64, Output = Self>
+    + BitOr<i64, Output = Self>
+    + BitXor<i64, Output = Self>
+    + Shl<i64, Output = Self>
+    + Shr<i64, Output = Self>
+{
 }
 
 /// Declares trait methods, each documented by a link to the method of `f32` that has its name and meaning.

@@ -1,116 +1,49 @@
-//! Symbolic numbers. Calling an element-wise kernel on them traces its [`Formula`], for a device to compile.
+//! Symbolic numbers. Calling a kernel on them traces its [`Formula`].
 
-use std::any::Any;
 use std::cell::RefCell;
 use std::ops::{
-    Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Neg, Not, Rem, Sub,
-    SubAssign,
+    Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Neg, Not, Rem, Shl, Shr,
+    Sub, SubAssign,
 };
-use std::sync::OnceLock;
 
-use smallvec::{SmallVec, smallvec};
-
-use super::{Analytic, Equality, Float, Number, Order, Real, Select};
-use crate::dtype::{DType, Element, Scalar, with_element};
-use crate::error::{Error, Result};
-
-/// What an element-wise kernel computes for one element, in one call.
-///
-/// Literals and float attributes become [constants](Formula::constants), so calls that differ only in their values have
-/// the same steps, and can share their compiled code.
-#[derive(Clone, Debug, Default)]
-pub struct Formula {
-    /// The steps in order. Each computes a number or a truth value from the results of earlier steps.
-    pub steps: SmallVec<[Step; 8]>,
-    /// The step that gives each output.
-    pub outputs: SmallVec<[usize; 2]>,
-    /// The values that [`Step::Constant`] names, each with the dtype to cast it to.
-    pub constants: SmallVec<[(Scalar, DType); 4]>,
-    compiled: Compiled,
-}
-
-/// The cache of a back end's compiled code for a formula. Cloning gives an empty cache, since the cloned formula may be
-/// changed or run on another device.
-#[derive(Debug, Default)]
-struct Compiled(OnceLock<Box<dyn Any + Send + Sync>>);
-
-impl Clone for Compiled {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
-}
-
-/// One step of a [`Formula`].
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Step {
-    /// The current element of the input with this index, in the type that arithmetic is done in (`f32` for `f16`).
-    Input(usize),
-    /// The constant with this index in [`Formula::constants`].
-    Constant(usize),
-    /// The result of the step with this index, rounded to this dtype. Fused kernels use it to round as if unfused.
-    Stored(DType, usize),
-    /// A function, by name, applied to the results of the steps with these indices. The name is that of a method of
-    /// [`Float`] or of one of its supertraits, or one of four others. `select` takes a condition and the results for
-    /// true and for false, `is_true` turns a bool input into a condition, and `always` and `never` are constant ones.
-    Apply(&'static str, SmallVec<[u32; 4]>),
-}
-
-impl Formula {
-    /// Calls `compile` on first use, and caches its result in the formula. A back end keeps its compiled function and
-    /// its launch dimensions here, as [`Device::launch_formula`](crate::device::Device::launch_formula) allows.
-    ///
-    /// An error is not cached. Threads that race may each call `compile`, and all get the same result.
-    pub fn compiled<T: Any + Send + Sync>(
-        &self,
-        compile: impl FnOnce() -> Result<T>,
-    ) -> Result<&T> {
-        let kept = match self.compiled.0.get() {
-            Some(kept) => kept,
-            None => {
-                let new = Box::new(compile()?);
-                self.compiled.0.get_or_init(|| new)
-            }
-        };
-        kept.downcast_ref().ok_or_else(|| Error::faulty("two back ends launch one formula"))
-    }
-
-    /// Makes a formula without inputs that gives `value`, cast to `dtype`, for every element. It fills a tensor.
-    pub(crate) fn constant(value: Scalar, dtype: DType) -> Self {
-        Self {
-            steps: smallvec![Step::Constant(0)],
-            outputs: smallvec![0],
-            constants: smallvec![(value, dtype)],
-            ..Self::default()
-        }
-    }
-
-    /// Runs `body`, and returns the formula of the arithmetic that it does on `Symbol`s, whose dtype is `dtype`.
-    pub(crate) fn trace(dtype: DType, body: impl FnOnce() -> Result<()>) -> Result<Self> {
-        let outer = TRACE.replace((Self::default(), dtype));
-        let outcome = body();
-        let (formula, _) = TRACE.replace(outer);
-        outcome.map(|()| formula)
-    }
-}
+use super::formula::{Builder, Formula, Function, Operation, Role};
+use super::{Analytic, Bits, Equality, Float, Integral, Number, Order, Real, Select, row};
+use crate::dtype::{DType, Element, Family, Scalar, with_element};
+use crate::error::Result;
 
 thread_local! {
-    static TRACE: RefCell<(Formula, DType)> = RefCell::new((Formula::default(), DType::F32));
+    static TRACE: RefCell<(Builder, DType)> = RefCell::new((Builder::default(), DType::F32));
 }
 
-fn push(step: Step) -> u32 {
-    TRACE.with_borrow_mut(|(formula, _)| {
-        formula.steps.push(step);
-        formula.steps.len() as u32 - 1
-    })
+/// Runs `body`, and adds to `builder` the arithmetic that it does on `Symbol`s, whose dtype is `dtype`.
+pub(crate) fn trace(
+    builder: Builder,
+    dtype: DType,
+    body: impl FnOnce() -> Result<()>,
+) -> Result<Formula> {
+    let outer = TRACE.replace((builder, dtype));
+    let outcome = body();
+    let (builder, _) = TRACE.replace(outer);
+    outcome.map(|()| builder.finish())
 }
 
-fn apply(function: &'static str, arguments: &[u32]) -> u32 {
-    push(Step::Apply(function, arguments.into()))
+/// Calls `body` on the formula that is being traced.
+pub(super) fn with_builder<R>(body: impl FnOnce(&mut Builder) -> R) -> R {
+    TRACE.with_borrow_mut(|(builder, _)| body(builder))
 }
 
-/// A stand-in for a number while a kernel is traced: the index of the formula's step that computes it.
+fn apply(function: Function, arguments: &[usize]) -> usize {
+    with_builder(|builder| builder.apply(function, arguments))
+}
+
+fn input(index: usize, role: Role, dtype: DType) -> usize {
+    with_builder(|builder| builder.push(Operation::Input(index), dtype, role != Role::Row))
+}
+
+/// A stand-in for a number while a kernel is traced: the index of the formula's step that computes it. Its dtype is
+/// int64 if `IS_INTEGER`, and else the one that the kernel computes in.
 #[derive(Clone, Copy, Debug)]
-pub struct Symbol(u32);
+pub struct Symbol<const IS_INTEGER: bool = false>(usize);
 
 /// A stand-in for a truth value while a kernel is traced into a formula.
 #[derive(Clone, Copy, Debug)]
@@ -118,41 +51,57 @@ pub enum Condition {
     /// The condition depends on attributes alone, so only the branch that it picks is traced.
     Known(bool),
     /// The condition depends on the tensors' elements, and the formula's step with this index computes it.
-    Step(u32),
+    Step(usize),
 }
 
-impl Symbol {
-    pub(crate) fn input(index: usize) -> Self {
-        Self(push(Step::Input(index)))
+impl<const IS_INTEGER: bool> Symbol<IS_INTEGER> {
+    pub(super) fn at(step: usize) -> Self {
+        Self(step)
     }
 
-    pub(crate) fn is_true(self) -> Condition {
-        Condition::Step(apply("is_true", &[self.0]))
+    fn dtype() -> DType {
+        if IS_INTEGER { DType::I64 } else { TRACE.with_borrow(|&(_, dtype)| dtype) }
+    }
+
+    fn cast<const TO_INTEGER: bool>(self) -> Symbol<TO_INTEGER> {
+        let dtype = Symbol::<TO_INTEGER>::dtype();
+        Symbol(with_builder(|builder| builder.cast(self.0, dtype, dtype)))
     }
 }
 
-/// A value that a kernel computes while it is traced into a formula: a [`Symbol`] or a [`Condition`].
+/// A value that a kernel takes or gives while it is traced into a formula: a [`Symbol`] or a [`Condition`].
 pub trait Traced: Sized {
+    /// Stands for an element of the formula's input with this index.
+    fn input(index: usize, role: Role) -> Self;
+
     /// Returns the index of the step that computes this value, in the formula being traced.
-    fn step(self) -> u32;
+    fn step(self) -> usize;
 
     /// Makes this value the formula's next output.
     fn output(self) {
-        let step = self.step() as usize;
-        TRACE.with_borrow_mut(|(formula, _)| formula.outputs.push(step));
+        let step = self.step();
+        with_builder(|builder| builder.output(step));
     }
 }
 
-impl Traced for Symbol {
-    fn step(self) -> u32 {
+impl<const IS_INTEGER: bool> Traced for Symbol<IS_INTEGER> {
+    fn input(index: usize, role: Role) -> Self {
+        Self(input(index, role, Self::dtype()))
+    }
+
+    fn step(self) -> usize {
         self.0
     }
 }
 
 impl Traced for Condition {
-    fn step(self) -> u32 {
+    fn input(index: usize, role: Role) -> Self {
+        Self::Step(input(index, role, DType::Bool))
+    }
+
+    fn step(self) -> usize {
         match self {
-            Self::Known(holds) => apply(if holds { "always" } else { "never" }, &[]),
+            Self::Known(holds) => with_builder(|builder| builder.literal(holds, DType::Bool)),
             Self::Step(step) => step,
         }
     }
@@ -164,109 +113,170 @@ impl From<bool> for Condition {
     }
 }
 
-macro_rules! selects {
-    ($($type:ty: $wrap:expr),*) => {$(
-        impl Select<$type> for Condition {
-            fn select(self, then: impl FnOnce() -> $type, otherwise: impl FnOnce() -> $type) -> $type {
-                match self {
-                    Self::Known(holds) => holds.select(then, otherwise),
-                    Self::Step(step) => $wrap(apply("select", &[step, then().step(), otherwise().step()])),
-                }
+impl Condition {
+    fn choose<V: Traced>(
+        self,
+        wrap: fn(usize) -> V,
+        then: impl FnOnce() -> V,
+        otherwise: impl FnOnce() -> V,
+    ) -> V {
+        match self {
+            Self::Known(holds) => holds.select(then, otherwise),
+            Self::Step(step) => {
+                wrap(apply(Function::Select, &[step, then().step(), otherwise().step()]))
             }
         }
-    )*};
+    }
 }
 
-selects!(Symbol: Symbol, Condition: Condition::Step);
+impl<const I: bool> Select<Symbol<I>> for Condition {
+    fn select(
+        self,
+        then: impl FnOnce() -> Symbol<I>,
+        otherwise: impl FnOnce() -> Symbol<I>,
+    ) -> Symbol<I> {
+        self.choose(Symbol, then, otherwise)
+    }
+}
 
-/// Implements methods that each append one step, named after the method, to the formula being traced.
+impl Select<Self> for Condition {
+    fn select(self, then: impl FnOnce() -> Self, otherwise: impl FnOnce() -> Self) -> Self {
+        self.choose(Self::Step, then, otherwise)
+    }
+}
+
+/// Implements methods that each append one step to the formula being traced.
 macro_rules! steps {
-    ($wrap:expr => $output:ty: $($name:ident($($argument:ident),*))*) => {$(
+    ($wrap:expr => $output:ty: $($name:ident($($argument:ident),*) $function:ident)*) => {$(
         fn $name(self $(, $argument: Self)*) -> $output {
-            $wrap(apply(stringify!($name), &[self.step() $(, $argument.step())*]))
+            $wrap(apply(Function::$function, &[self.step() $(, $argument.step())*]))
         }
     )*};
 }
 
-macro_rules! operators {
-    ($type:ty, $wrap:expr; $($trait:ident::$name:ident($($argument:ident)?) $($assign:ident::$assign_name:ident)?),*) => {$(
-        impl $trait for $type {
+macro_rules! symbolic_operators {
+    ($($trait:ident::$name:ident($($argument:ident)?)),*) => {$(
+        impl<const I: bool> $trait for Symbol<I> {
             type Output = Self;
 
-            steps!($wrap => Self: $name($($argument)?));
+            steps!(Self => Self: $name($($argument)?) $trait);
         }
-
-        $(impl $assign for $type {
-            fn $assign_name(&mut self, other: Self) {
-                *self = $trait::$name(*self, other);
-            }
-        })?
     )*};
 }
 
-operators!(Symbol, Symbol; Add::add(other) AddAssign::add_assign, Sub::sub(other) SubAssign::sub_assign,
-    Mul::mul(other) MulAssign::mul_assign, Div::div(other) DivAssign::div_assign, Rem::rem(other), Neg::neg());
-operators!(Condition, Condition::Step; BitXor::bitxor(other));
+symbolic_operators!(
+    Add::add(other),
+    Sub::sub(other),
+    Mul::mul(other),
+    Rem::rem(other),
+    Neg::neg(),
+    Not::not(),
+    BitAnd::bitand(other),
+    BitOr::bitor(other),
+    BitXor::bitxor(other),
+    Shl::shl(other),
+    Shr::shr(other)
+);
+
+impl<const I: bool> Div for Symbol<I> {
+    type Output = Self;
+
+    /// Dividing each element by a result of its row becomes one reciprocal, and a multiplication for each element.
+    fn div(self, divisor: Self) -> Self {
+        Self(with_builder(|builder| {
+            let dividend = builder.step(self.0);
+            let is_float = dividend.dtype.family() == Family::Float;
+            if !(is_float && dividend.varies && builder.is_row_result(divisor.0)) {
+                return builder.apply(Function::Div, &[self.0, divisor.0]);
+            }
+            let one = builder.literal(true, dividend.dtype);
+            let reciprocal = builder.apply(Function::Div, &[one, divisor.0]);
+            builder.apply(Function::Mul, &[self.0, reciprocal])
+        }))
+    }
+}
+
+macro_rules! symbolic_assignments {
+    ($($trait:ident::$name:ident $symbol:tt),*) => {$(
+        impl<const I: bool> $trait for Symbol<I> {
+            fn $name(&mut self, other: Self) {
+                *self = *self $symbol other;
+            }
+        }
+    )*};
+}
+
+symbolic_assignments!(AddAssign::add_assign +, SubAssign::sub_assign -, MulAssign::mul_assign *, DivAssign::div_assign /);
 
 impl Not for Condition {
     type Output = Self;
 
     fn not(self) -> Self {
-        self.select(|| Self::Known(false), || Self::Known(true))
+        match self {
+            Self::Known(holds) => Self::Known(!holds),
+            Self::Step(step) => Self::Step(apply(Function::Not, &[step])),
+        }
     }
 }
 
-impl BitAnd for Condition {
-    type Output = Self;
-
-    fn bitand(self, other: Self) -> Self {
-        self.select(|| other, || Self::Known(false))
-    }
+operators! { impl[] Condition:
+    BitAnd::bitand: |a, b| match (a, b) {
+        (Self::Known(holds), other) | (other, Self::Known(holds)) => if holds { other } else { Self::Known(false) },
+        (Self::Step(a), Self::Step(b)) => Self::Step(apply(Function::BitAnd, &[a, b])),
+    };
+    BitOr::bitor: |a, b| match (a, b) {
+        (Self::Known(holds), other) | (other, Self::Known(holds)) => if holds { Self::Known(true) } else { other },
+        (Self::Step(a), Self::Step(b)) => Self::Step(apply(Function::BitOr, &[a, b])),
+    };
+    BitXor::bitxor: |a, b| Self::Step(apply(Function::BitXor, &[a.step(), b.step()]));
 }
 
-impl BitOr for Condition {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        self.select(|| Self::Known(true), || other)
-    }
-}
-
-impl Equality for Symbol {
+impl<const I: bool> Equality for Symbol<I> {
     type Mask = Condition;
+    type Integer = Symbol<true>;
 
-    steps!(Condition::Step => Condition: equals(other));
+    steps!(Condition::Step => Condition: equals(other) Equals);
 }
 
-impl Order for Symbol {
-    steps!(Condition::Step => Condition: less(other) less_equal(other));
+impl<const I: bool> Order for Symbol<I> {
+    steps!(Condition::Step => Condition: less(other) Less less_equal(other) LessEqual);
 }
 
-impl Number for Symbol {
+impl<const I: bool> Number for Symbol<I> {
+    const SYMBOLIC: Option<row::Conversions<Self>> = Some((Self::step, Self));
+
     fn constant(value: impl Into<Scalar>) -> Self {
-        let value = value.into();
-        let index = TRACE.with_borrow_mut(|(formula, dtype)| {
-            formula.constants.push((value, *dtype));
-            formula.constants.len() - 1
-        });
-        Self(push(Step::Constant(index)))
+        let (value, dtype) = (value.into(), Self::dtype());
+        Self(with_builder(|builder| builder.number(value, dtype)))
     }
 
     fn checked(value: Scalar) -> Option<Self> {
-        let dtype = TRACE.with_borrow(|&(_, dtype)| dtype);
+        let dtype = Self::dtype();
         let fits = with_element!(dtype, T => <T as Element>::Compute::checked(value).is_some());
-        fits.then(|| Self::constant(value))
+        fits.then(|| Self(with_builder(|builder| builder.constant(value, dtype))))
     }
 
-    steps!(Self => Self: pow(exponent));
+    fn from_integer(value: Symbol<true>) -> Self {
+        value.cast()
+    }
+
+    fn to_integer(self) -> Symbol<true> {
+        self.cast()
+    }
+
+    steps!(Self => Self: pow(exponent) Pow detach() Detach);
 }
 
-impl Real for Symbol {
-    steps!(Self => Self: abs() max(other) min(other));
+impl<const I: bool> Real for Symbol<I> {
+    steps!(Self => Self: abs() Abs max(other) Max min(other) Min clamp(low, high) Clamp);
 }
+
+impl<const I: bool> Bits for Symbol<I> {}
+
+integral!(Symbol<true>);
 
 impl Analytic for Symbol {
-    steps!(Self => Self: exp() ln() sqrt() sin() cos() tan() sinh() cosh() tanh());
+    steps!(Self => Self: exp() Exp ln() Ln sqrt() Sqrt sin() Sin cos() Cos tan() Tan sinh() Sinh cosh() Cosh tanh() Tanh);
 
     fn powi(self, exponent: i32) -> Self {
         let bits = exponent.unsigned_abs();
@@ -279,9 +289,10 @@ impl Analytic for Symbol {
 }
 
 impl Float for Symbol {
-    steps!(Self => Self: exp2() exp_m1() ln_1p() log2() log10() cbrt() hypot(other) erf()
-        asin() acos() atan() atan2(other) asinh() acosh() atanh()
-        floor() ceil() round() round_ties_even() trunc() copysign(sign) mul_add(factor, addend));
+    steps!(Self => Self: exp2() Exp2 exp_m1() ExpM1 ln_1p() Ln1p log2() Log2 log10() Log10 cbrt() Cbrt erf() Erf
+        asin() Asin acos() Acos atan() Atan atan2(other) Atan2 asinh() Asinh acosh() Acosh atanh() Atanh
+        floor() Floor ceil() Ceil round() Round round_ties_even() RoundTiesEven trunc() Trunc
+        hypot(other) Hypot copysign(sign) Copysign mul_add(factor, addend) MulAdd);
 
     fn powf(self, exponent: Self) -> Self {
         self.pow(exponent)

@@ -3,6 +3,7 @@
 mod axes;
 mod layout;
 mod offsets;
+mod row_axes;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -10,6 +11,7 @@ pub use axes::merge_axes;
 pub use layout::{Layout, memory_order};
 pub(crate) use layout::{is_expanded, is_nested, is_packed, strides_without_gaps};
 pub use offsets::Offsets;
+pub(crate) use row_axes::RowAxes;
 
 use crate::error::{Error, Result};
 
