@@ -18,14 +18,22 @@ const LINE: usize = 64;
 /// Prefetch only a few cache lines at a time, between computations, since a burst of requests stalls the CPU.
 #[inline(always)]
 pub fn prefetch<T>(values: &[T], distance: usize) {
-    #[cfg(target_arch = "x86_64")]
+    let start = values.as_ptr().wrapping_add(distance).addr();
     for line in 0..size_of_val(values).div_ceil(LINE) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        let address = values.as_ptr().wrapping_add(distance).wrapping_byte_add(line * LINE);
-        // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults, whatever the address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
+        prefetch_address(start.wrapping_add(line * LINE));
     }
-    let _ = (values, distance);
+}
+
+/// Prefetches the cache line at `address`, which need not exist.
+#[inline(always)]
+pub(crate) fn prefetch_address(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address));
+    }
+    let _ = address;
 }
 
 /// Writes a slice from front to back, with non-temporal stores, which bypass the cache, where the CPU has them.
@@ -47,18 +55,9 @@ impl StreamingWriter<'_> {
     #[inline]
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         let to = self.rest.split_off_mut(..bytes.len()).expect("the target has room");
-        // A non-temporal store of part of a cache line is slow, so the unaligned head and tail get ordinary stores.
-        let head = to.as_ptr().align_offset(LINE).min(to.len());
-        let (lines, tail) = bytes[head..].as_chunks();
-        let (to_head, to_rest) = to.split_at_mut(head);
-        let (to_lines, to_tail) = to_rest.as_chunks_mut();
-        if head + tail.len() > 0 {
-            to_head.copy_from_slice(&bytes[..head]);
-            to_tail.copy_from_slice(tail);
-        }
-        // SAFETY: `to_lines` is aligned to a cache line. It was split off `self.rest`, so nothing can touch it until
-        // the borrow of the target ends, which is after the store fence in `drop`.
-        unsafe { stream_lines(lines, to_lines) };
+        // SAFETY: `to` was split off `self.rest`, so nothing can touch it until the borrow of the target ends, which is
+        // after the store fence in `drop`.
+        unsafe { stream(bytes, to) };
     }
 
     /// Moves `len` bytes ahead in the target slice, or to its end, without writing them.
@@ -69,12 +68,36 @@ impl StreamingWriter<'_> {
 
 impl Drop for StreamingWriter<'_> {
     fn drop(&mut self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 CPU has SSE.
-        unsafe {
-            std::arch::x86_64::_mm_sfence()
-        };
+        fence_streamed_stores();
     }
+}
+
+/// Orders this thread's non-temporal stores before whatever it does next.
+pub(crate) fn fence_streamed_stores() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_sfence()
+    };
+}
+
+/// Copies `from` to `to`, with non-temporal stores where the CPU has them.
+///
+/// # Safety
+/// This thread calls [`fence_streamed_stores`] before anything touches `to` again.
+#[inline]
+pub(crate) unsafe fn stream(from: &[u8], to: &mut [u8]) {
+    // A non-temporal store of part of a cache line is slow, so the unaligned head and tail get ordinary stores.
+    let head = to.as_ptr().align_offset(LINE).min(to.len());
+    let (lines, tail) = from[head..].as_chunks();
+    let (to_head, to_rest) = to.split_at_mut(head);
+    let (to_lines, to_tail) = to_rest.as_chunks_mut();
+    if head + tail.len() > 0 {
+        to_head.copy_from_slice(&from[..head]);
+        to_tail.copy_from_slice(tail);
+    }
+    // SAFETY: `to_lines` is aligned to a cache line, and the caller runs the fence.
+    unsafe { stream_lines(lines, to_lines) };
 }
 
 /// # Safety

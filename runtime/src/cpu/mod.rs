@@ -7,7 +7,10 @@ pub mod simd;
 mod tiles;
 
 pub use cache::prefetch;
-pub(crate) use cache::{PREFETCH_BYTES, STREAMING_BYTES, StreamingWriter};
+pub(crate) use cache::{
+    PREFETCH_BYTES, STREAMING_BYTES, StreamingWriter, fence_streamed_stores, prefetch_address,
+    stream,
+};
 
 /// Reads the environment variable `name` with `parse`. A value that `parse` refuses counts as unset. It is reported on
 /// standard error, since settings are read lazily by code that cannot return an error.

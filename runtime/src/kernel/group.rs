@@ -173,3 +173,19 @@ impl<T> IntoGroup<T> for Option<Vec<T>> {
         self.map_or(Group::Absent, Group::List)
     }
 }
+
+/// Which of a generated kernel's optional tensor parameters a call leaves out.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Absent(u64);
+
+impl Absent {
+    pub(crate) fn among<'a, T: 'a>(parameters: impl IntoIterator<Item = &'a Group<T>>) -> Self {
+        let bits = std::iter::zip(0..u64::BITS, parameters);
+        Self(bits.map(|(bit, group)| u64::from(group.items().is_empty()) << bit).sum())
+    }
+
+    #[inline]
+    pub(crate) fn contains(self, parameter: usize) -> bool {
+        self.0.unbounded_shr(parameter as u32) & 1 == 1
+    }
+}

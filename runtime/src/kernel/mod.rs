@@ -24,14 +24,16 @@
 
 mod arguments;
 mod attr;
-pub(crate) mod chain;
 mod device_argument;
 pub(crate) mod elementwise;
+mod gradient;
 mod group;
 mod inputs;
+pub(crate) mod interpreter;
 mod launch;
 mod outputs;
 mod placed;
+pub(crate) mod program;
 mod registry;
 mod requirement;
 mod sparse;
@@ -44,6 +46,7 @@ pub use inputs::{ChannelsLast, In, Strided, Widened};
 pub use launch::{AnyDevice, Launch};
 pub use outputs::{Alias, InOut, Out, OutChannelsLast, Unsized};
 pub use placed::{Anywhere, DeviceTensor, OnDevice, OnHost, ToAllocate};
+pub use program::Rows;
 pub use registry::Tier;
 pub(crate) use registry::not_supplied;
 pub use sparse::{Coo, Csr, Indices, OutCoo, OutCsr, OutSelectedRows, SelectedRows};
@@ -56,10 +59,13 @@ pub use crate::transform::{
 pub mod erased {
     pub use super::arguments::{Arguments, Frame};
     pub use super::attr::{Attr, FromAttr};
+    pub use super::gradient::Gradient;
+    pub(crate) use super::group::Absent;
     pub use super::group::{FromGroup, Group, Groups, IntoGroup};
     pub use super::inputs::{Argument, InputParam};
     pub use super::launch::{LaunchParam, suits};
     pub use super::outputs::{OutputParam, Slot};
+    pub use super::program::Port;
     pub use super::registry::{
         Body, FunctionBody, FunctionName, Kernel, KernelName, REGISTRY, Registration, RuleBody,
         RuleName,

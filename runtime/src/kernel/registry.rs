@@ -11,13 +11,16 @@ use linkme::distributed_slice;
 
 use super::arguments::{Arguments, Frame};
 use super::attr::Attr;
-use super::group::Groups;
+use super::gradient::Gradient;
+use super::group::{Absent, Groups};
 use super::requirement::Requirement;
 use super::strip::Strip;
 use super::tracer::Tracer;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::math::Formula;
+use crate::math::formula::Builder;
+use crate::math::symbol::trace;
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::Layout;
@@ -88,21 +91,48 @@ pub enum Body {
     General(fn(Frame<'_, '_>) -> Result<()>),
     /// An element-wise kernel, twice: as a CPU loop over one strip, and as a function that traces its formula.
     Elementwise(fn(Strip<'_, '_>) -> Result<()>, fn(Tracer<'_>) -> Result<()>),
+    /// A row kernel, as a function that traces its formula.
+    Rows(fn(Tracer<'_>) -> Result<()>),
+    /// The gradient of an element-wise or a row kernel.
+    Gradient(&'static Gradient),
 }
 
 impl Kernel {
     /// Whether the kernel computes one element at a time.
     #[inline]
     pub fn is_elementwise(&self) -> bool {
-        matches!(self.body, Body::Elementwise(..))
+        match self.body {
+            Body::Elementwise(..) => true,
+            Body::General(_) | Body::Rows(_) => false,
+            Body::Gradient(gradient) => gradient.of.is_elementwise(),
+        }
     }
 
-    /// Calls this element-wise kernel on symbols, with these attributes, and returns its arithmetic as a formula.
-    pub(crate) fn formula(&self, attrs: &[&Attr<'_>]) -> Result<Formula> {
-        let Body::Elementwise(_, trace) = self.body else {
-            unreachable!("the kernel is element-wise")
-        };
-        Formula::trace(self.dtype.map_or(DType::F32, DType::compute), || trace(Tracer::new(attrs)))
+    /// Whether it is a row kernel, or the gradient of one.
+    pub fn has_rows(&self) -> bool {
+        self.is_generated() && !self.is_elementwise()
+    }
+
+    /// Whether the kernel is written for one element, as an element-wise or a row kernel is, and so has a formula.
+    #[inline]
+    pub fn is_generated(&self) -> bool {
+        !matches!(self.body, Body::General(_))
+    }
+
+    /// Calls this generated kernel on symbols, with these attributes, and returns its arithmetic as a formula.
+    pub(crate) fn formula(&self, attrs: &[&Attr<'_>], absent: Absent) -> Result<Formula> {
+        match self.body {
+            Body::Elementwise(_, body) | Body::Rows(body) => {
+                trace(Builder::default(), self.compute_dtype(), || body(Tracer::new(attrs, absent)))
+            }
+            Body::Gradient(gradient) => gradient.formula(attrs, absent),
+            Body::General(_) => unreachable!("the kernel is generated"),
+        }
+    }
+
+    /// The dtype of a generated kernel's arithmetic.
+    pub(super) fn compute_dtype(&self) -> DType {
+        self.dtype.map_or(DType::F32, DType::compute)
     }
 
     /// Whether the kernel was registered for the kind of `place`, such as `cuda`. One with `place = plugin` counts for
@@ -134,6 +164,11 @@ impl KernelName {
     /// Makes the name. Its kernels are looked up in the registry on first use.
     pub const fn new(name: &'static str) -> Self {
         Self { name, found: OnceLock::new() }
+    }
+
+    /// Makes a name that has this one kernel, and does not search the registry.
+    pub(crate) fn of(name: &'static str, kernel: &'static Kernel) -> Self {
+        Self { name, found: OnceLock::from(Ok(Kernels::new(vec![kernel]))) }
     }
 
     /// The kernel name as the spec writes it.
@@ -169,13 +204,19 @@ impl KernelName {
                 ));
             }
         }
+        Ok(Kernels::new(all))
+    }
+}
+
+impl Kernels {
+    fn new(all: Vec<&'static Kernel>) -> Box<Self> {
         let for_dtype = |index| {
             all.iter()
                 .copied()
                 .filter(|kernel| kernel.dtype.is_none_or(|dtype| dtype as usize == index))
                 .collect()
         };
-        Ok(Box::new(Kernels { by_dtype: array::from_fn(for_dtype), all }))
+        Box::new(Self { by_dtype: array::from_fn(for_dtype), all })
     }
 }
 

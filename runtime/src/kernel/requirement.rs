@@ -1,6 +1,7 @@
 //! What a kernel's parameter asks of its tensor.
 
-use crate::dtype::DType;
+use super::program::Port;
+use crate::dtype::{DType, Family};
 use crate::shape::Layout;
 use crate::tensor::Kind;
 
@@ -38,6 +39,9 @@ pub enum Form {
     /// The input may have any strides. If it is a narrower float than the required dtype, the runtime leaves it so, and
     /// the kernel casts the elements as it reads them.
     Widened,
+    /// A tensor of a row kernel, with any strides. An input is cast as it is read, so it may be any float that the
+    /// kernel's arithmetic can hold, or for an int64 any integer.
+    Rows(Port),
     /// The elements lie in this layout, without gaps.
     Packed(Layout),
     /// An `InOut` output: row-major without gaps, and prefilled from the input that the spec's key `inplace` or `view`
@@ -57,10 +61,25 @@ impl Requirement {
         Self { dtype: None, form, kind: Kind::Dense, site: Site::Own }
     }
 
+    /// The dtype in which the kernel takes a tensor that has the dtype `found`.
+    pub(crate) fn dtype_for(self, found: DType) -> DType {
+        let Some(needed) = self.dtype else { return found };
+        let is_read_as_it_is = matches!(self.form, Form::Rows(_))
+            && found.family() == needed.family()
+            && matches!(found.family(), Family::Float | Family::Integer)
+            && found.promote(needed.compute()) == needed.compute();
+        if is_read_as_it_is { found } else { needed }
+    }
+
+    /// How the tensor meets the rows of a generated kernel.
+    pub fn port(self) -> Port {
+        if let Form::Rows(port) = self.form { port } else { Port::ELEMENT }
+    }
+
     /// The layout in which the kernel needs the elements, without gaps, or `None` if any strides will do.
     pub(crate) fn layout(self) -> Option<Layout> {
         match self.form {
-            Form::NoData | Form::Strided | Form::Widened => None,
+            Form::NoData | Form::Strided | Form::Widened | Form::Rows(_) => None,
             Form::Packed(layout) => Some(layout),
             Form::Updated | Form::Unsized => Some(Layout::RowMajor),
         }

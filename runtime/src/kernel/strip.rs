@@ -9,6 +9,7 @@ use bytemuck::Pod;
 
 use super::arguments::{read_attr, read_number, too_few};
 use super::attr::{Attr, FromAttr};
+use super::group::Absent;
 use crate::cpu::simd::vectorize_or;
 use crate::cpu::{PREFETCH_BYTES, prefetch};
 use crate::error::Result;
@@ -19,7 +20,7 @@ use crate::math::{Complex, Fused, Int, Number};
 const PREFETCHED_BLOCK: usize = 64;
 
 /// A [`Number`] that is a machine number and not a traced symbol, so that a CPU loop over a strip can compute in it.
-pub trait Lane: Number<Mask = bool> + Pod {
+pub trait Lane: Number<Mask = bool, Integer = Int<i64>> + Pod {
     /// The type used in place of `Self` on a CPU with fused multiply-add: `Fused<Self>` for a float, or else `Self`.
     type Fused: Lane;
 }
@@ -62,6 +63,7 @@ pub struct Strip<'a, 'out> {
     inputs: slice::Iter<'a, &'a [u8]>,
     attrs: slice::Iter<'a, &'a Attr<'a>>,
     outputs: slice::IterMut<'a, &'out mut [u8]>,
+    absent: Absent,
     prefetches: bool,
 }
 
@@ -71,11 +73,13 @@ impl<'a, 'out> Strip<'a, 'out> {
         inputs: &'a [&'a [u8]],
         attrs: &'a [&'a Attr<'a>],
         outputs: &'a mut [&'out mut [u8]],
+        absent: Absent,
     ) -> Self {
         Self {
             inputs: inputs.iter(),
             attrs: attrs.iter(),
             outputs: outputs.iter_mut(),
+            absent,
             prefetches: false,
         }
     }
@@ -100,6 +104,12 @@ impl<'a, 'out> Strip<'a, 'out> {
             prefetch(whole, PREFETCH_BYTES / size_of::<T>());
         }
         block
+    }
+
+    /// Whether the call has the kernel's tensor parameter of this index.
+    #[inline]
+    pub fn has(&self, parameter: usize) -> bool {
+        !self.absent.contains(parameter)
     }
 
     /// The strip's elements of the kernel's next input.

@@ -114,8 +114,23 @@ impl<'a> Matrix<'a> {
         });
     }
 
+    /// The matrix's bytes, if its elements have `dtype` and lie in rows without gaps.
+    #[inline]
+    pub(crate) fn as_packed(&self, dtype: DType) -> Option<&'a [u8]> {
+        let ([rows, columns], size) = (self.dims, dtype.size());
+        let is_packed = (columns == 1 || self.strides[1] == 1)
+            && (rows == 1 || self.strides[0] == columns as isize);
+        let bytes = self.origin * size..(self.origin + rows * columns) * size;
+        (is_packed && dtype == self.dtype).then(|| self.bytes.get(bytes))?
+    }
+
     /// Copies and casts the matrix to rows without gaps.
+    #[inline]
     pub(crate) fn pack(&self, bytes: &mut [u8], dtype: DType) {
+        if let Some(packed) = self.as_packed(self.dtype) {
+            let len = self.dims[0] * self.dims[1] * dtype.size();
+            return convert(packed, self.dtype, &mut bytes[..len], dtype);
+        }
         self.copy_into(Target { bytes, dtype, strides: [self.dims[1], 1], bypasses_cache: false });
     }
 

@@ -1,0 +1,186 @@
+//! How the rows of a call are cut into panels, and those into blocks.
+
+use std::iter::zip;
+
+use super::Operand;
+use super::folds::PIECE;
+use super::loops::LANES;
+use crate::kernel::program::Rows;
+use crate::math::{Formula, Operation};
+use crate::shape::Dims;
+
+/// The elements in a block. A few values of that size fit the first-level cache together.
+const BLOCK: usize = 2 * PIECE;
+
+/// A formula that holds no values between its steps gains from fewer and larger blocks.
+const LARGE_BLOCK: usize = 8 * PIECE;
+
+/// The most rows that a transposed block has side by side.
+const MOST_ROWS_ACROSS: usize = 512;
+
+/// With fewer panels than this, long rows are split among the threads, in segments of so many elements.
+const FEW_PANELS: usize = 16;
+const SEGMENT: usize = 64 << 10;
+
+/// The most elements in a panel that stays in the cache.
+const MOST_CACHED: usize = 64 << 10;
+
+/// The cuts. A block has up to `rows` successive rows along the last outer axis, and up to `columns` successive
+/// elements of each along the last axis. The blocks of one panel are its *chunks*.
+pub(super) struct Blocks {
+    /// The dims of [`Rows`], perhaps in another order.
+    pub(super) dims: Dims,
+    pub(super) outer_axes: usize,
+    pub(super) rows: usize,
+    pub(super) columns: usize,
+    pub(super) panels: usize,
+    pub(super) chunks: usize,
+    /// Whether a vector holds the same column of neighbouring rows, and not neighbours in one row.
+    pub(super) is_transposed: bool,
+    /// Whether the threads share each panel, in segments of `segment_chunks`.
+    pub(super) is_split: bool,
+    pub(super) segment_chunks: usize,
+}
+
+/// The part of an axis that a block covers, and where that lies among the axes of its group.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Span {
+    /// The index over the group's other axes, in row-major order.
+    pub(super) outer: usize,
+    pub(super) first: usize,
+    pub(super) len: usize,
+}
+
+impl Blocks {
+    /// Chooses the cuts, and reorders the strides of `operands` as it does the axes.
+    pub(super) fn new(rows: &Rows, formula: &Formula, operands: &mut [Operand]) -> Self {
+        let (mut dims, outer_axes) = (rows.dims.clone(), rows.outer_axes);
+        let (down, along) = (outer_axes - 1, dims.len() - 1);
+        let counts = formula.steps.iter().any(|step| step.operation == Operation::Index);
+        // Two short axes would make tiny blocks, so a longer one takes the place of one of them.
+        for group in [0..outer_axes, if counts { along } else { outer_axes }..dims.len()] {
+            let last = group.end - 1;
+            let longest = group.max_by_key(|&axis| dims[axis]).unwrap_or(last);
+            if dims[down].saturating_mul(dims[along]) < 4 * LANES {
+                dims.swap(longest, last);
+                operands.iter_mut().for_each(|operand| operand.strides.swap(longest, last));
+            }
+        }
+
+        let is_adjacent = |it: &&Operand, axis: usize| it.strides[axis].unsigned_abs() == 1;
+        let full = || operands.iter().filter(|it| it.strides[down] != 0 && it.strides[along] != 0);
+        let votes = |axis| full().filter(|it| is_adjacent(it, axis)).count();
+        let is_transposed = match (dims[down] >= LANES, dims[along] >= LANES) {
+            (true, true) => votes(down) > votes(along),
+            (has_many_rows, _) => has_many_rows,
+        };
+        let holds_values = (formula.steps.iter())
+            .any(|step| step.varies && !matches!(step.operation, Operation::Input(_)));
+        let (down, along) = (dims[down].max(1), dims[along].max(1));
+        let (block_rows, columns) = if is_transposed {
+            let block_rows = down.min(MOST_ROWS_ACROSS);
+            (block_rows, along.min(BLOCK / block_rows))
+        } else {
+            let block = if holds_values { BLOCK } else { LARGE_BLOCK };
+            let columns = if along <= block + block / 2 { along } else { block };
+            ((block / columns).clamp(1, down), columns)
+        };
+
+        let count = |dims: &[usize], len: usize| match dims.split_last() {
+            Some((last, others)) => last.div_ceil(len) * others.iter().product::<usize>(),
+            None => 1,
+        };
+        let panels = count(&dims[..outer_axes], block_rows);
+        let chunks = count(&dims[outer_axes..], columns);
+        let segment_chunks = (SEGMENT / (block_rows * columns)).max(1);
+        let is_split = panels < FEW_PANELS && chunks > segment_chunks;
+        Self {
+            dims,
+            outer_axes,
+            rows: block_rows,
+            columns,
+            panels,
+            chunks,
+            is_transposed,
+            is_split,
+            segment_chunks,
+        }
+    }
+
+    /// The number of elements in a panel, at most.
+    pub(super) fn panel_len(&self) -> usize {
+        self.rows * self.columns * self.chunks
+    }
+
+    /// Whether a panel, and the next one, stay in the second-level cache from the first stage to the last.
+    #[inline]
+    pub(super) fn stays_in_cache(&self) -> bool {
+        !self.is_split && self.panel_len() <= MOST_CACHED
+    }
+
+    #[inline]
+    pub(super) fn panel(&self, index: usize) -> Span {
+        Span::nth(index, self.rows, &self.dims[..self.outer_axes])
+    }
+
+    #[inline]
+    pub(super) fn chunk(&self, index: usize) -> Span {
+        Span::nth(index, self.columns, &self.dims[self.outer_axes..])
+    }
+
+    /// The position in its row of the first column of `chunk`.
+    #[inline]
+    pub(super) fn position(&self, chunk: Span) -> usize {
+        chunk.outer * self.dims[self.dims.len() - 1] + chunk.first
+    }
+
+    /// The offset in `operand` of the first element of a block.
+    #[inline]
+    pub(super) fn offset(&self, operand: &Operand, panel: Span, chunk: Span) -> usize {
+        let (dims, strides) =
+            (self.dims.split_at(self.outer_axes), operand.strides.split_at(self.outer_axes));
+        let offset = panel.offset(dims.0, strides.0) + chunk.offset(dims.1, strides.1);
+        operand.origin.wrapping_add_signed(offset)
+    }
+
+    /// The strides of `operand` from one row of a block to the next, and from one column to the next.
+    #[inline]
+    pub(super) fn strides(&self, operand: &Operand) -> [isize; 2] {
+        [operand.strides[self.outer_axes - 1], operand.strides[self.dims.len() - 1]]
+    }
+
+    /// Reorders a pair for rows and columns into one for *lines*, and for the elements of a line, which vectors hold.
+    #[inline(always)]
+    pub(super) fn by_lines<T>(&self, [rows, columns]: [T; 2]) -> [T; 2] {
+        if self.is_transposed { [columns, rows] } else { [rows, columns] }
+    }
+}
+
+impl Span {
+    #[inline]
+    fn nth(index: usize, len: usize, dims: &[usize]) -> Self {
+        let dim = dims[dims.len() - 1];
+        let (outer, first) = match dims {
+            [_] => (0, index * len),
+            _ => {
+                let spans = dim.div_ceil(len).max(1);
+                (index / spans, index % spans * len)
+            }
+        };
+        Self { outer, first, len: len.min(dim.saturating_sub(first)) }
+    }
+
+    #[inline]
+    fn offset(self, dims: &[usize], strides: &[isize]) -> isize {
+        let last = dims.len() - 1;
+        let (mut offset, mut outer) = (self.first as isize * strides[last], self.outer);
+        for (&dim, stride) in zip(&dims[..last], strides).rev() {
+            if outer == 0 || dim == 0 {
+                break;
+            }
+            offset += (outer % dim) as isize * stride;
+            outer /= dim;
+        }
+        offset
+    }
+}

@@ -1,0 +1,187 @@
+//! Runs a formula on the CPU.
+//!
+//! The operands are cut into *blocks* that fit the first-level cache, and each step is one vector loop over a block.
+//! A *panel*, a few whole rows, goes through all the stages before the next one starts, so it is read from memory once.
+//! Where the cuts lie depends on the shapes alone, so the results have the same bits on any number of threads.
+
+mod allocate;
+mod blocks;
+mod code;
+mod folds;
+mod loops;
+mod lower;
+mod machine;
+mod outputs;
+mod scalar;
+mod table;
+
+use std::iter::zip;
+use std::ops::Range;
+
+use blocks::Blocks;
+use code::Code;
+pub(crate) use lower::is_fast;
+use machine::Machine;
+use outputs::Outputs;
+
+use super::program::{Placement, Program, Rows};
+use crate::cpu::{STREAMING_BYTES, parallel};
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::memory::Scratch;
+use crate::shape::Strides;
+use crate::tensor::Geometry;
+
+/// With totals over all rows, each group of panels has partial sums of its own. A group has at least this many rows, so
+/// that adding the partial sums costs little beside the rest.
+const LEAST_ROWS_IN_GROUP: usize = 32;
+const MOST_GROUPS: usize = 64;
+
+/// A formula, specialised to its operands' dtypes, dims and strides.
+pub(crate) struct Interpreter {
+    rows: Rows,
+    blocks: Blocks,
+    code: Code,
+    /// The inputs of the formula, and then its outputs.
+    operands: Vec<Operand>,
+}
+
+/// One input or output of the formula.
+struct Operand {
+    memory: Memory,
+    dtype: DType,
+    origin: usize,
+    /// The strides along [`Blocks::dims`].
+    strides: Strides,
+    /// Whether it is an output so large that it is written past the cache.
+    is_streamed: bool,
+    is_empty: bool,
+}
+
+/// Which of the slices that a run is given holds an operand.
+#[derive(Clone, Copy)]
+enum Memory {
+    Read(usize),
+    Written(usize),
+}
+
+impl Interpreter {
+    /// Plans `program` for these tensors. An input is `None` if the only output overwrites it. The outputs have no gaps.
+    pub(crate) fn new(
+        program: &Program,
+        inputs: &[Option<&Geometry>],
+        outputs: &[&Geometry],
+    ) -> Result<Self> {
+        let geometries: Vec<_> = inputs.iter().map(|it| it.unwrap_or(outputs[0])).collect();
+        let Placement { rows, inputs: reads, outputs: writes } =
+            program.place(&geometries, outputs)?;
+        let is_in_place = inputs.iter().any(Option::is_none);
+        let first_output = reads.len();
+        let reads = reads.into_iter().map(|window| {
+            let memory = match inputs[window.tensor] {
+                Some(_) => Memory::Read(inputs[..window.tensor].iter().flatten().count()),
+                None => Memory::Written(0),
+            };
+            (memory, geometries[window.tensor], false, window)
+        });
+        let writes = writes.into_iter().map(|window| {
+            let geometry = outputs[window.tensor];
+            let is_streamed = geometry.meta.byte_size() >= STREAMING_BYTES && !is_in_place;
+            (Memory::Written(window.tensor), geometry, is_streamed, window)
+        });
+        let operands = reads.chain(writes).map(|(memory, geometry, is_streamed, window)| {
+            let (origin, strides) = (window.origin, window.strides);
+            let (dtype, is_empty) = (geometry.meta.dtype(), geometry.meta.numel() == 0);
+            Operand { memory, dtype, origin, strides, is_streamed, is_empty }
+        });
+        let mut operands: Vec<_> = operands.collect();
+        let blocks = Blocks::new(&rows, &program.formula, &mut operands);
+        let code = lower::lower(&program.formula, &blocks, &operands, first_output);
+        Ok(Self { rows, blocks, code, operands })
+    }
+
+    /// Computes the outputs. `reads` has the memory of each input that is not overwritten.
+    pub(crate) fn run(&self, reads: &[&[u8]], writes: &mut [&mut [u8]]) -> Result<()> {
+        let (outputs, blocks) = (Outputs::new(writes), &self.blocks);
+        if self.code.totals.is_empty() && blocks.panels == 1 && !blocks.is_split {
+            return Machine::new(self, reads, &outputs)?.run_panel(0, &mut []);
+        }
+        let panels_in_task = match (blocks.is_split, self.code.totals.len()) {
+            (true, _) => 1,
+            (false, 0) => parallel::items_per_task(blocks.panels, blocks.panel_len()),
+            (false, _) => {
+                LEAST_ROWS_IN_GROUP.div_ceil(blocks.rows).max(blocks.panels.div_ceil(MOST_GROUPS))
+            }
+        };
+        let groups = blocks.panels.div_ceil(panels_in_task);
+        let group_len = blocks.chunks * self.totals_in_chunk();
+        let mut totals = Scratch::<f64>::new(groups * group_len)?;
+        if blocks.is_split {
+            self.run_split(reads, &outputs, &mut totals)?;
+        } else {
+            let tasks = zip(ranges(blocks.panels, panels_in_task), parts(&mut totals, group_len));
+            parallel::try_for_each(tasks, self.work(), |machine, (mut panels, totals)| {
+                let machine = Machine::kept_in(machine, self, reads, &outputs)?;
+                totals.fill(0.0);
+                panels.try_for_each(|panel| machine.run_panel(panel, totals))
+            })?;
+        }
+        if group_len == 0 {
+            return Ok(());
+        }
+        parallel::try_for_each(0..blocks.chunks, totals.len(), |machine, chunk| {
+            let partial = totals.chunks(group_len).map(|it| &it[chunk * self.totals_in_chunk()..]);
+            Machine::kept_in(machine, self, reads, &outputs)?.store_totals(chunk, partial)
+        })
+    }
+
+    /// Runs a few long rows. Each stage is cut into *segments* for the threads, whose results are combined in order.
+    fn run_split(&self, reads: &[&[u8]], outputs: &Outputs<'_>, totals: &mut [f64]) -> Result<()> {
+        let (blocks, identities) = (&self.blocks, &self.code.identities);
+        let (size, segments) = (identities.len(), blocks.chunks.div_ceil(blocks.segment_chunks));
+        let mut results = Scratch::<u8>::new(blocks.panels * size)?;
+        parts(&mut results, size).take(blocks.panels).for_each(|it| it.copy_from_slice(identities));
+        let mut partial = Scratch::<u8>::new(blocks.panels * segments * size)?;
+        totals.fill(0.0);
+        for stage in 0..self.code.stages.len() {
+            let panels = parts(totals, blocks.chunks * self.totals_in_chunk()).take(blocks.panels);
+            let tasks = panels.enumerate().flat_map(|(panel, totals)| {
+                let totals = parts(totals, blocks.segment_chunks * self.totals_in_chunk());
+                zip(ranges(blocks.chunks, blocks.segment_chunks), totals).map(move |it| (panel, it))
+            });
+            let tasks = zip(tasks, parts(&mut partial, size));
+            parallel::try_for_each(tasks, self.work(), |machine, (task, partial)| {
+                let (panel, (chunks, totals)) = task;
+                let machine = Machine::kept_in(machine, self, reads, outputs)?;
+                partial.copy_from_slice(&results[panel * size..][..size]);
+                machine.run_segment(panel, stage, chunks, partial, totals)
+            })?;
+            for (index, partial) in partial.chunks(size.max(1)).enumerate() {
+                let results = &mut results[index / segments * size..][..size];
+                for accumulator in &self.code.stages[stage].accumulators {
+                    accumulator.join(results, partial, blocks.rows);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The number of partial sums that one chunk of columns has, for all the totals together.
+    fn totals_in_chunk(&self) -> usize {
+        self.code.totals.len() * self.blocks.columns.next_multiple_of(loops::LANES)
+    }
+
+    fn work(&self) -> usize {
+        self.blocks.panels.saturating_mul(self.blocks.panel_len())
+    }
+}
+
+/// Cuts `0..count` into ranges of `len`.
+fn ranges(count: usize, len: usize) -> impl Iterator<Item = Range<usize>> + Send {
+    (0..count).step_by(len).map(move |first| first..count.min(first + len))
+}
+
+/// Cuts `values` into parts of `len`, which may be zero. After the last it gives empty parts without end.
+fn parts<T: Send>(mut values: &mut [T], len: usize) -> impl Iterator<Item = &mut [T]> + Send {
+    std::iter::from_fn(move || values.split_off_mut(..len.min(values.len())))
+}
