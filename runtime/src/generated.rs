@@ -5,8 +5,8 @@ pub use std::borrow::{Borrow, Cow};
 pub use linkme;
 
 pub use crate::dispatch::{
-    Backward, DTypeSelector, Entry, Expression, Flag, Input, Op, Param, PlaceSelector, Rule,
-    SavedArgument, TensorArgument, WriteBack,
+    Along, Backward, DTypeSelector, Dim, Entry, Expression, Flag, Input, Op, Param, Pattern,
+    PlaceSelector, Rule, SavedArgument, Shapes, TensorArgument, WriteBack,
 };
 pub use crate::kernel::erased::{Attr, Group};
 pub use crate::{

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::weak_view::WeakView;
-use crate::dispatch::accumulate;
+use crate::dispatch::{accumulate, sum_along};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::shape::broadcast_strides;
@@ -146,21 +146,14 @@ fn fitted(gradient: &Tensor, view: &WeakView) -> Result<Tensor> {
     if (gradient.dims(), gradient.dtype()) == (dims, dtype) {
         return gradient.moved(view.place);
     }
-    let (mut total, added) = (dense(gradient)?, gradient.rank() - dims.len());
-    let is_broadcast = |&axis: &usize| axis < added || dims[axis - added] != gradient.dims()[axis];
-    for axis in (0..gradient.rank()).filter(is_broadcast) {
-        total = sum_along(total.to_dtype(total.dtype().compute())?, axis)?;
-    }
+    let (total, added) = (dense(gradient)?, gradient.rank() - dims.len());
+    let is_broadcast =
+        |&axis: &usize| gradient.dims()[axis] != axis.checked_sub(added).map_or(1, |own| dims[own]);
+    let axes: Vec<_> = (0..gradient.rank()).filter(is_broadcast).map(|axis| axis as i64).collect();
+    // A sum is rounded once, to the wider of the two dtypes.
+    let total = match &axes[..] {
+        [] => total,
+        axes => sum_along(&total.to_dtype(total.dtype().promote(dtype))?, axes)?,
+    };
     total.reshape(dims)?.to_dtype(dtype)?.moved(view.place)
-}
-
-/// Sums along `axis`. The runtime knows no `sum`, so this adds one half to the other until one slice is left.
-fn sum_along(mut terms: Tensor, axis: usize) -> Result<Tensor> {
-    let mut odd_ones = Vec::new();
-    while let len @ 2.. = terms.dims()[axis] {
-        let half = len / 2;
-        odd_ones.extend((len % 2 == 1).then(|| terms.narrow(axis, len - 1, 1)).transpose()?);
-        terms = accumulate(&terms.narrow(axis, 0, half)?, &terms.narrow(axis, half, half)?)?;
-    }
-    odd_ones.iter().try_fold(terms, |total, term| accumulate(&total, term))
 }

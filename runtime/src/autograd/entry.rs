@@ -1,16 +1,15 @@
 //! One step on a tape, and its part of the backward pass.
 
 use std::iter::zip;
-use std::ptr;
 
 use super::adjoints::Adjoints;
 use super::other_threads::ForeignWrite;
 use super::weak_view::WeakView;
-use crate::dispatch::{Backward, DERIVATIVES, Flag, Input, Op, Saved, SavedArgument, wanting};
+use crate::dispatch::{Backward, Op, Saved, SavedArgument, wanting};
 use crate::dtype::{DType, Family};
 use crate::error::{Error, Result, in_op};
 use crate::intercept::Exchange;
-use crate::kernel::erased::{Attr, Group, Groups, KernelName};
+use crate::kernel::erased::{Attr, Group, Groups};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::ranks;
@@ -33,7 +32,8 @@ pub(super) struct Called {
     pub(super) name: &'static str,
     pub(super) input_names: &'static [&'static str],
     pub(super) backward: Option<&'static Backward>,
-    pub(super) op: Option<&'static Op>,
+    /// For a call of a kernel: the op, and the kernel's dtype if it has one.
+    pub(super) op: Option<(&'static Op, Option<DType>)>,
     pub(super) exchange: Option<Exchange>,
     pub(super) attrs: Vec<Attr<'static>>,
     pub(super) inputs: Groups<Operand>,
@@ -250,7 +250,9 @@ impl Called {
         wanted: &[Wanted<'_>],
     ) -> Result<Vec<Option<Tensor>>> {
         let Backward::Op { gives, call, .. } = backward else {
-            return wanted.iter().map(|it| self.derived(saved, it.input)).collect();
+            let (op, dtype) = self.op.expect("only an op with a kernel has `derive`");
+            let inputs: Vec<_> = wanted.iter().map(|it| it.input).collect();
+            return op.derived_gradients(dtype.unwrap_or(wanted[0].operand.dtype), saved, &inputs);
         };
         let is_wanted = gives.iter().map(|&input| wanted.iter().any(|it| it.input == input));
         let results = wanting(is_wanted, || call(saved))?;
@@ -261,31 +263,6 @@ impl Called {
             gradient.map(Some).ok_or_else(|| self.blame(it.input)(Error::unsupported(cause)))
         };
         wanted.iter().map(gradient).collect()
-    }
-
-    /// The gradient of input `input` for an op with `backward: derive`, which differentiates its element-wise kernel.
-    /// It is `None` if the kernel does not take that input.
-    fn derived(&self, saved: &Saved, input: usize) -> Result<Option<Tensor>> {
-        let op = self.op.expect("only an op with a kernel has `derive`");
-        let (taken, dtype) = (op.kernel_inputs(), self.inputs[input].items()[0].dtype);
-        if !taken.contains(&input) {
-            return Ok(None);
-        }
-        let serves = |name: &KernelName| name.kernels(Some(dtype)).is_ok_and(|it| !it.is_empty());
-        let derivative = DERIVATIVES.iter().find(|it| {
-            op.kernel.is_some_and(|name| ptr::eq(name, it.of)) && it.op.kernel.is_some_and(serves)
-        });
-        let Some(derivative) = derivative else {
-            let cause = format!("`derive` needs an element-wise reference kernel for {dtype}");
-            return Err(Error::unsupported(cause));
-        };
-
-        let tensors = taken.iter().map(|&index| &saved.inputs[index]).chain(&saved.gradients);
-        let tensors: Vec<_> =
-            tensors.map(|group| Input::prepare(group.as_ref(), Flag::SupportTransDtype)).collect();
-        let mut attrs = op.kernel_attrs(&saved.attrs);
-        attrs.extend(taken.iter().map(|&index| Attr::F64(f64::from(u8::from(index == input)))));
-        derivative.op.call(&tensors, &attrs).run_single().map(Some)
     }
 
     /// If a tensor that this call saved for the backward pass has been written since, returns the error that says so.

@@ -165,7 +165,7 @@ impl OpenTape {
             name: composite.name,
             input_names: composite.input_names,
             backward: composite.backward,
-            op: step.kernel.map(|(op, _)| op),
+            op: step.kernel.map(|(op, kernel)| (op, kernel.dtype)),
             exchange: composite.exchange.cloned(),
             attrs: composite.attrs.iter().map(Attr::to_static).collect(),
             inputs,
@@ -184,7 +184,7 @@ impl OpenTape {
         let may_change = || step.overwrites(input) || is_exposed_constant();
         let save = || if may_change() { input.copy() } else { Ok(input.clone()) };
         let saved = step.saves(SavedArgument::Input(index)).then(save).transpose()?;
-        let dtype = step.kernel.and_then(|(op, kernel)| op.needed_dtype(kernel, index));
+        let dtype = step.kernel.map(|(op, kernel)| op.needed_dtype(kernel, index, input.dtype()));
         Ok(Operand::new(input, dtype, saved))
     }
 }

@@ -7,7 +7,10 @@ use smallvec::SmallVec;
 
 use super::{Device, Elements, HostSpan, Job, Reporter, Span};
 use crate::error::Result;
+use crate::kernel::erased::LaunchParam;
+use crate::kernel::{Launch, Rows};
 use crate::math::Formula;
+use crate::memory::Work;
 
 /// The inputs and then the outputs of one launch of an element-wise kernel's formula.
 pub(crate) type Operands<'a> = SmallVec<[Elements<'a, Native>; 4]>;
@@ -67,6 +70,10 @@ driver! {
 
     fn runs_formulas(&self) -> bool {
         D::RUNS_FORMULAS
+    }
+
+    fn runs_rows(&self) -> bool {
+        D::RUNS_ROWS
     }
 
     fn records_work(&self) -> bool {
@@ -144,6 +151,11 @@ driver! {
     ) -> Result<()> {
         let operands: SmallVec<[_; 4]> = operands.into_iter().map(Elements::typed).collect();
         D::launch_formula(self, own(stream), formula, dims, &operands)
+    }
+
+    fn launch_rows(&self, work: &Work, formula: &Formula, rows: &Rows, operands: Operands<'_>) -> Result<()> {
+        let operands: SmallVec<[_; 4]> = operands.into_iter().map(Elements::typed).collect();
+        D::launch_rows(&Launch::from_work(work)?, formula, rows, &operands)
     }
 
     fn runs_reference(&self, kernel: &str) -> bool {

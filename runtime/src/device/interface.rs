@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{HostSpan, Reporter};
 use crate::dtype::DType;
 use crate::error::{Error, Result, catching_panics};
+use crate::kernel::{Launch, Rows};
 use crate::math::Formula;
 
 /// A back end: memory, copies, streams, events and launches.
@@ -27,6 +28,9 @@ pub trait Device: Sized + Send + Sync + 'static {
 
     /// Whether the back end implements [`Device::launch_formula`], and so runs every element-wise kernel.
     const RUNS_FORMULAS: bool = false;
+
+    /// Whether the back end implements [`Device::launch_rows`], and so runs every row kernel.
+    const RUNS_ROWS: bool = false;
 
     /// Whether the back end implements [`Device::record_work`]. If not, a graph queues its steps on every run.
     const RECORDS_WORK: bool = false;
@@ -133,6 +137,18 @@ pub trait Device: Sized + Send + Sync + 'static {
         operands: &[Elements<'_, Self::Memory>],
     ) -> Result<()> {
         Err(Error::unsupported(format!("{} does not implement `launch_formula`", Self::KIND)))
+    }
+
+    /// As [`Device::launch_formula`], for a formula that reduces along `rows`, of which there may be none, or only
+    /// empty ones. No input shares memory with an output. An output with a value for each row has no strides along a
+    /// row, and one with a total for each column has none between rows.
+    fn launch_rows(
+        launch: &Launch<'_, Self>,
+        formula: &Formula,
+        rows: &Rows,
+        operands: &[Elements<'_, Self::Memory>],
+    ) -> Result<()> {
+        Err(Error::unsupported(format!("{} does not implement `launch_rows`", Self::KIND)))
     }
 
     /// Whether the runtime may run the *reference* (plain CPU) kernel of this name here, through [`Device::launch`].

@@ -24,7 +24,7 @@ pub(crate) use queue::{Point, Queue};
 #[doc(hidden)]
 pub use registry::{BACKENDS, Backend, LEFT_OUT};
 pub(crate) use registry::{Context, is_plug_in};
-pub use registry::{get, place_of, present, runs_formulas, synchronize};
+pub use registry::{get, place_of, present, runs_formulas, runs_rows, synchronize};
 pub use status::Reporter;
 pub(crate) use status::{Alarm, CompletionStatus};
 pub use stream::Stream;

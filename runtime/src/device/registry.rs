@@ -123,6 +123,11 @@ pub fn runs_formulas(place: Place) -> bool {
     Context::of(place).is_ok_and(|device| device.driver.runs_formulas())
 }
 
+/// Whether `place` is a device that runs every row kernel, by compiling its formula.
+pub fn runs_rows(place: Place) -> bool {
+    Context::of(place).is_ok_and(|device| device.driver.runs_rows())
+}
+
 /// Blocks until all work that is queued on a device, on any stream, is done. For the host it returns at once.
 ///
 /// It returns an error if one of this thread's in-place writes on the device failed or wrote a failed result, unless a

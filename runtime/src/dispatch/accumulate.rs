@@ -1,16 +1,19 @@
-//! The one element-wise op of the runtime's own: the sum that gradients and collectives need.
+//! The ops of the runtime's own: the sums that gradients and collectives need.
 
 use super::backward::{Backward, Saved, SavedArgument};
 use super::call::{Flag, Input};
 use super::op::{Op, Rule};
 use super::policy::Policy;
+use super::rows::Along;
+use super::shapes::{Dim, Pattern, Shapes};
 use crate::dtype::{Bool, Element, c64, c128};
 use crate::error::Result;
 use crate::kernel::Tier;
 use crate::kernel::erased::{
-    Body, Form, Groups, Kernel, KernelName, Lane, Requirement, Strip, StripLoop, Traced, Tracer,
-    run_strip,
+    Attr, Body, Form, Groups, Kernel, KernelName, Lane, Port, Requirement, Strip, StripLoop,
+    Symbol, Traced, Tracer, run_strip,
 };
+use crate::math::{Role, row};
 use crate::tensor::Tensor;
 use crate::{bf16, f16};
 
@@ -34,6 +37,9 @@ mod registration {
 
     #[linkme::distributed_slice(REGISTRY)]
     static KERNELS: Registration = Registration::Kernels(&super::NAME, &super::KERNELS);
+    #[linkme::distributed_slice(REGISTRY)]
+    static ALONG_KERNELS: Registration =
+        Registration::Kernels(&super::ALONG_NAME, &super::ALONG_KERNELS);
 }
 
 static KERNELS: [Kernel; 12] = [
@@ -88,6 +94,38 @@ impl<T: Lane> StripLoop<T> for Sum {
 }
 
 fn trace(mut tracer: Tracer<'_>) -> Result<()> {
-    (tracer.input() + tracer.input()).output();
+    (tracer.input::<Symbol>(Role::Element) + tracer.input(Role::Element)).output();
     Ok(())
+}
+
+static ALONG_NAME: KernelName = KernelName::new("accumulate");
+static ALONG: Op = Op::new("accumulate", &["terms"], &["out"])
+    .shapes(&Shapes {
+        names: &["width"],
+        inputs: &[Some(Pattern { has_leading: true, dims: &[Dim::Name(0)] })],
+        outputs: &[Pattern { has_leading: true, dims: &[] }],
+    })
+    .rows(Along { axes: (0, "axes"), keepdim: None })
+    .kernel(&ALONG_NAME)
+    .backward(&Backward::Derive);
+
+static ALONG_KERNELS: [Kernel; 4] =
+    [along_kernel::<f16>(), along_kernel::<bf16>(), along_kernel::<f32>(), along_kernel::<f64>()];
+
+/// Sums a float tensor along `axes`, of which there is at least one. It ignores the policy, as [`accumulate`] does.
+pub(crate) fn sum_along(terms: &Tensor, axes: &[i64]) -> Result<Tensor> {
+    let inputs = [Input::prepare(terms, Flag::Default)];
+    Policy::PERMISSIVE.scope(|| ALONG.call(&inputs, &[Attr::from(axes)]).run_single())
+}
+
+const fn along_kernel<T: Element<Compute: Lane>>() -> Kernel {
+    Kernel {
+        inputs: const { &[Requirement::of(T::DTYPE, Form::Rows(Port::ELEMENT))] },
+        outputs: const { &[Requirement::of(T::DTYPE, Form::Rows(Port { role: Role::Row, parts: 1 }))] },
+        body: Body::Rows(|mut tracer| {
+            row::sum(tracer.input::<Symbol>(Role::Element)).output();
+            Ok(())
+        }),
+        ..kernel::<T>()
+    }
 }

@@ -1,17 +1,14 @@
 //! What an op's `backward` key says, as static data, and what a backward op is called with.
 
-use linkme::distributed_slice;
-
-use super::op::Op;
 use crate::dtype::Scalar;
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Attr, FromAttr, FromGroup, Group, Groups, KernelName};
+use crate::kernel::erased::{Attr, FromAttr, FromGroup, Group, Groups};
 use crate::tensor::Tensor;
 
 /// Where an op's gradient comes from.
 #[derive(Debug)]
 pub enum Backward {
-    /// The gradient is the derivative of the op's element-wise kernel.
+    /// The gradient is derived from the op's element-wise or row kernel.
     Derive,
     /// A backward op computes the gradient.
     Op {
@@ -41,20 +38,6 @@ pub enum SavedArgument {
     /// An attribute of the forward call.
     Attr(usize),
 }
-
-/// The derivative that `#[kernel]` generates from an element-wise kernel, for ops whose spec has `backward : derive`.
-#[derive(Debug)]
-pub struct Derivative {
-    /// The kernel name that the differentiated function implements.
-    pub of: &'static KernelName,
-    /// The op that computes one input's gradient. It takes the kernel's inputs, its outputs' gradients and its
-    /// attributes, and then a float for each input: 1 for the input whose gradient is wanted, and 0 for the rest.
-    pub op: &'static Op,
-}
-
-/// Every derivative that `#[kernel]` has generated in any crate of the program, gathered by the linker.
-#[distributed_slice]
-pub static DERIVATIVES: [Derivative];
 
 /// What a backward op is called with: the tensors and attributes saved from a forward call, and its outputs' gradients.
 #[derive(Debug)]

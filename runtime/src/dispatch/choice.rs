@@ -37,9 +37,12 @@ impl Choice {
         self.kernel.place == "cpu"
     }
 
-    /// Whether the kernel is element-wise and runs on a device that compiles it from its traced `Formula`.
-    pub(super) fn runs_as_formula(&self) -> bool {
-        self.kernel.is_elementwise()
-            && self.device.is_some_and(|device| device.driver.runs_formulas())
+    /// Whether the kernel is generated, and runs on a device that compiles it from its traced `Formula`.
+    pub(crate) fn runs_as_formula(&self) -> bool {
+        self.kernel.is_generated()
+            && self.device.is_some_and(|device| match self.kernel.is_elementwise() {
+                true => device.driver.runs_formulas(),
+                false => device.driver.runs_rows(),
+            })
     }
 }

@@ -128,9 +128,10 @@ fn dtype_for(
     choice: &Choice,
 ) -> Result<DType> {
     let found = tensor.dtype();
-    let Some(needed) = requirement.dtype.filter(|&needed| needed != found) else {
+    let needed = requirement.dtype_for(found);
+    if needed == found {
         return Ok(found);
-    };
+    }
     let is_narrower_float = found.family() == Family::Float && found.promote(needed) == needed;
     let reason = match flag {
         _ if requirement.kind != Kind::Dense => {

@@ -62,8 +62,10 @@ pub(super) fn destinations(
             form: kernel.outputs[output].form,
             kind: kernel.outputs[output].kind,
             shares_memory: call.op.view_source(output).is_some() || call.in_place,
-            keeps_meta: !matches!(call.op.rule, Rule::Custom(_)) || kernel.is_elementwise(),
-            prepared_dtype: call.op.needed_dtype(kernel, input),
+            keeps_meta: !matches!(call.op.rule, Rule::Custom(_))
+                || call.op.shapes.is_some()
+                || kernel.is_elementwise(),
+            prepared_dtype: call.op.requirement(kernel, input).and_then(|it| it.dtype),
         };
         let destinations = reuse.each(call, metas).map_err(call.blame(input))?;
         // An `InOut` output starts as a copy of an input, so check that this input may be moved to the kernel's place.

@@ -10,19 +10,21 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::choice::Choice;
+use super::device_program::DeviceProgram;
 use super::op::Op;
-use crate::device::{Context, Elements, Job};
-use crate::dtype::{DType, Scalar};
+use crate::device::{Context, Job};
+use crate::dtype::DType;
 use crate::error::{Error, Result, catching_panics};
-use crate::kernel::chain::Chain;
 use crate::kernel::elementwise::Walk;
-use crate::kernel::erased::{Arguments, Attr, Body, Frame, Group, Slot, Strip, Unallocated};
-use crate::math::{Formula, Step};
+use crate::kernel::erased::{
+    Absent, Arguments, Attr, Body, Frame, Group, Slot, Strip, Unallocated,
+};
+use crate::kernel::interpreter::Interpreter;
+use crate::kernel::program::Program;
 use crate::memory::{Use, Work};
 use crate::place::Place;
 use crate::profile::timeline::Label;
 use crate::random::{self, Generator};
-use crate::shape::{Strides, broadcast_strides};
 use crate::tensor::{Geometry, Parts, Source, Target, Tensor};
 
 pub(super) type Few<T> = SmallVec<[T; 4]>;
@@ -36,14 +38,15 @@ pub(crate) struct Executable {
     /// The geometry and storage of each input, in the order of the kernel's parameters.
     inputs: Vec<Group<Parts<Operand>>>,
     pub(super) outputs: Vec<Group<Operand>>,
+    absent: Absent,
     shape: LaunchShape,
 }
 
 pub(crate) enum Code {
     /// The kernel that was chosen for this op.
     Kernel(&'static Op),
-    /// Element-wise kernels that a graph has fused.
-    Chain(Arc<Chain>),
+    /// Generated kernels that a graph has fused.
+    Fused(Arc<Program>),
 }
 
 /// Describes one dense input or output of the kernel: its dims and strides, and what sort of memory it is in.
@@ -67,15 +70,16 @@ pub(crate) enum Storage {
     Unallocated,
 }
 
-/// How a run presents the operands to the kernel: as whole tensors, strip by strip, or through a compiled formula.
+/// How a run presents the operands to the kernel: as whole tensors, strip by strip, or through its formula.
 enum LaunchShape {
     /// The kernel is a general one, and sees whole tensors.
     Whole,
     /// The kernel is element-wise CPU code, called once for each strip. The `Walk` cuts the operands into strips.
     Strips(Walk),
-    /// The kernel is element-wise and compiled by a device. The fields are each operand's strides, broadcast to the
-    /// outputs' dims, and the formula, which the first run traces and in which the device caches its compiled code.
-    Formula(Vec<Strides>, Mutex<Option<Box<Formula>>>),
+    /// The kernel is generated, has no loop of its own, and runs on the CPU.
+    Interpreted(Box<Interpreter>),
+    /// The kernel is generated, and a device compiles it.
+    Compiled(Box<DeviceProgram>),
 }
 
 /// The memory of the inputs and outputs for one run of a kernel. Each list is in the order of the kernel's parameters.
@@ -129,29 +133,41 @@ impl Storage {
 }
 
 impl Executable {
+    /// Specialises `code` to the operands. A formula is also specialised to `attrs`, the op's attributes.
     pub(crate) fn new(
         name: &'static str,
         choice: Choice,
         code: Option<Code>,
+        attrs: &[Attr<'_>],
         inputs: Vec<Group<Parts<Operand>>>,
         outputs: Vec<Group<Operand>>,
     ) -> Result<Self> {
-        let reads = inputs.iter().flat_map(Group::items).flat_map(Parts::all);
-        let reads = reads.filter(|it| !matches!(it.storage, Storage::Constant(_)));
-        let reads: Vec<_> =
-            reads.map(|it| (it.storage != Storage::Output).then_some(&it.geometry)).collect();
+        let operands: Vec<_> = inputs.iter().flat_map(Group::items).flat_map(Parts::all).collect();
+        let reads =
+            operands.iter().map(|it| (it.storage != Storage::Output).then_some(&it.geometry));
+        let reads: Vec<_> = reads.collect();
         let writes: Vec<_> = outputs.iter().flat_map(Group::items).map(|it| &it.geometry).collect();
-        let shape = if code.is_none() || !choice.kernel.is_elementwise() {
-            LaunchShape::Whole
-        } else if choice.runs_as_formula() {
-            let all = reads.iter().map(|it| it.unwrap_or(writes[0])).chain(writes.iter().copied());
-            let dims = writes[0].meta.dims();
-            let strides = all.map(|it| broadcast_strides(it.meta.dims(), &it.strides, dims));
-            LaunchShape::Formula(strides.collect::<Result<_>>()?, Mutex::default())
-        } else {
-            LaunchShape::Strips(Walk::new(&reads, &writes)?)
+        let of_program = |program: &Program| {
+            Ok::<_, Error>(if choice.runs_as_formula() {
+                LaunchShape::Compiled(DeviceProgram::new(program, &operands, &writes)?.into())
+            } else {
+                LaunchShape::Interpreted(Interpreter::new(program, &reads, &writes)?.into())
+            })
         };
-        Ok(Self { name, choice, code, inputs, outputs, shape })
+        let shape = match (&code, choice.kernel.body) {
+            (Some(Code::Fused(program)), _) => of_program(program)?,
+            (None, _) | (_, Body::General(_)) => LaunchShape::Whole,
+            (_, Body::Elementwise(..)) if !choice.runs_as_formula() => {
+                LaunchShape::Strips(Walk::new(&reads, &writes)?)
+            }
+            (Some(Code::Kernel(op)), _) => {
+                let dims = inputs
+                    .iter()
+                    .map(|group| group.as_ref().map(|it| it.all()[0].geometry.meta.dims()));
+                of_program(&op.program(choice.kernel, attrs, &dims.collect::<Vec<_>>())?)?
+            }
+        };
+        Ok(Self { name, choice, code, absent: Absent::among(&inputs), inputs, outputs, shape })
     }
 
     /// Whether a run calls the kernel.
@@ -159,8 +175,8 @@ impl Executable {
         self.code.is_some()
     }
 
-    /// Runs the kernel, or on a device queues it. `attrs` are the op's attributes. A kernel that runs as a formula must
-    /// get the same ones in every run, since they are traced into it only once. A random op uses `generator`, or if
+    /// Runs the kernel, or on a device queues it. `attrs` are the op's attributes. A kernel that runs as a formula keeps
+    /// those that it was specialised to. A random op uses `generator`, or if
     /// that is `None` draws a new one from this thread's state.
     #[inline(always)]
     pub(crate) fn run(
@@ -193,15 +209,12 @@ impl Executable {
         work: Option<&Work>,
     ) -> Result<()> {
         match (&self.code, self.choice.kernel.body, &self.shape) {
-            (Some(Code::Kernel(_)), Body::Elementwise(body, _), LaunchShape::Strips(walk)) => walk
-                .run(operands.reads, operands.writes, |inputs, outputs, is_streamed| {
-                    body(Strip::new(inputs, attrs, outputs).prefetching(is_streamed))
-                }),
-            (Some(Code::Chain(chain)), _, LaunchShape::Strips(walk)) => {
-                walk.run(operands.reads, operands.writes, |inputs, outputs, _| {
-                    chain.run_strip(inputs, outputs)
+            (_, Body::Elementwise(body, _), LaunchShape::Strips(walk)) => {
+                walk.run(operands.reads, operands.writes, |inputs, outputs, is_streamed| {
+                    body(Strip::new(inputs, attrs, outputs, self.absent).prefetching(is_streamed))
                 })
             }
+            (_, _, LaunchShape::Interpreted(code)) => code.run(operands.reads, operands.writes),
             (Some(_), Body::General(body), _) => self.call_general(body, operands, attrs, work),
             (Some(_), ..) => unreachable!("a formula is queued, not called"),
             (None, ..) => Ok(()),
@@ -267,86 +280,12 @@ impl Executable {
         }
         match (&self.code, &self.shape) {
             (None, _) => work.submit(|_| Ok(())),
-            (Some(code), LaunchShape::Formula(strides, kept)) => {
-                let mut kept = kept.lock();
-                // A random op's formula contains the generator's state, which differs in each run, so trace it again.
-                kept.take_if(|_| matches!(code, Code::Kernel(op) if op.is_random));
-                let formula = match &mut *kept {
-                    Some(formula) => formula,
-                    None => kept.insert(self.trace(code, attrs)?.into()),
-                };
-                self.set_constants(formula, operands.reads);
-                work.submit(|work| self.launch_formula(work, formula, strides, &operands))
+            (_, LaunchShape::Compiled(program)) => {
+                work.submit(|work| program.launch(work, &operands))
             }
             _ if self.choice.is_host_code() => self.queue_host_code(work, operands, attrs),
             _ => work.submit(|work| self.call(operands, attrs, Some(work))),
         }
-    }
-
-    fn dense_inputs(&self) -> impl Iterator<Item = &Operand> {
-        self.inputs.iter().flat_map(Group::items).flat_map(Parts::all)
-    }
-
-    /// Traces `code` to a formula. Each CPU number among the inputs becomes a constant, appended after the others.
-    fn trace(&self, code: &Code, attrs: &[&Attr<'_>]) -> Result<Formula> {
-        let mut formula = match code {
-            Code::Kernel(_) => self.choice.kernel.formula(attrs),
-            Code::Chain(chain) => chain.formula(),
-        }?;
-        let mut remaining = 0..;
-        let step = |input: &Operand| match input.storage {
-            Storage::Constant(dtype) => {
-                formula.constants.push((Scalar::Int(0), dtype.compute()));
-                Step::Constant(formula.constants.len() - 1)
-            }
-            _ => Step::Input(remaining.next().unwrap_or(0)),
-        };
-        let steps: Few<_> = self.dense_inputs().map(step).collect();
-        for step in &mut formula.steps {
-            if let Step::Input(index) = *step {
-                *step = steps[index].clone();
-            }
-        }
-        Ok(formula)
-    }
-
-    /// Puts this run's values of the scalar CPU inputs, whose bytes are `reads`, into the formula's last constants,
-    /// which [`Executable::trace`] reserved for them. So they reach the device as launch arguments, without a copy.
-    fn set_constants(&self, formula: &mut Formula, reads: &[&[u8]]) {
-        let inputs = self.dense_inputs().filter_map(|input| match input.storage {
-            Storage::Constant(dtype) => Some((&input.geometry, dtype)),
-            _ => None,
-        });
-        let first = formula.constants.len() - reads.len();
-        for ((constant, bytes), (geometry, dtype)) in
-            zip(zip(&mut formula.constants[first..], reads), inputs)
-        {
-            constant.0 = geometry.view(bytes).first().rounded_to(dtype);
-        }
-    }
-
-    fn launch_formula(
-        &self,
-        work: &Work,
-        formula: &Formula,
-        strides: &[Strides],
-        operands: &Operands<'_, '_>,
-    ) -> Result<()> {
-        let (mut reads, output) = (operands.tracked_reads.iter(), operands.tracked_writes[0]);
-        let inputs = self.dense_inputs().filter_map(|input| match input.storage {
-            Storage::Output => Some(output),
-            Storage::Constant(_) => None,
-            _ => reads.next().copied(),
-        });
-        let tensors = inputs.chain(operands.tracked_writes.iter().copied());
-        let elements =
-            zip(tensors, strides).map(|(it, strides)| Elements { strides, ..it.elements() });
-        work.device().driver.launch_formula(
-            work.stream(),
-            formula,
-            output.dims(),
-            elements.collect(),
-        )
     }
 
     /// Queues a CPU kernel on a device that runs host code, such as `sim`. If the kernel decides the size of an output,

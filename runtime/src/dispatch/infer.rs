@@ -4,13 +4,15 @@ use std::iter::zip;
 
 use super::call::Call;
 use super::op::Rule;
+use super::rows::{element_dims, ports};
+use super::shapes::{Given, Pattern, Shapes};
 use crate::dtype::DType;
 use crate::ensure;
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Arguments, Form, Group, Groups, Kernel};
+use crate::kernel::erased::{Arguments, Body, Form, Group, Groups, Kernel, Requirement, RuleName};
 use crate::meta::Meta;
-use crate::shape::broadcast;
-use crate::tensor::Kind;
+use crate::shape::{Dims, broadcast};
+use crate::tensor::{Kind, Tensor};
 
 /// The most tensors in a list output. A longer list comes from a wrong attribute, and would only exhaust memory.
 const MAX_LIST_LEN: usize = 1 << 20;
@@ -18,28 +20,102 @@ const MAX_LIST_LEN: usize = 1 << 20;
 /// The meta of each output, when `kernel` runs the call.
 pub(super) fn infer(call: &Call<'_>, kernel: &Kernel) -> Result<Groups<Meta>> {
     let indices = call.op.rule_params.inputs(call.inputs.len());
-    let prepared = indices.iter().map(|&index| {
-        let dtype = call.op.needed_dtype(kernel, index);
-        call.inputs[index]
-            .tensors
-            .as_ref()
-            .try_map(|tensor| with_dtype(tensor.meta(), dtype))
-            .map_err(call.blame(index))
-    });
+    let prepared = indices.iter().map(|&index| prepared(call, kernel, index));
     let inputs = prepared.collect::<Result<Groups<_>>>()?;
+    let custom = |name: &RuleName| {
+        name.body()?(Arguments::new(&inputs, &call.op.rule_params.attrs(call.attrs)))
+    };
 
-    let outputs = match call.op.rule {
-        Rule::Unchanged => built_in(call, kernel, inputs.first().unwrap_or(&Group::Absent))?,
-        Rule::Broadcast => built_in(call, kernel, &broadcast_all(call, &indices, &inputs)?)?,
-        Rule::Custom(name) => {
-            name.body()?(Arguments::new(&inputs, &call.op.rule_params.attrs(call.attrs)))?
+    let outputs = match (call.op.shapes, call.op.rule) {
+        (Some(shapes), rule) => {
+            let outputs = from_shapes(call, kernel, shapes)?;
+            if let Rule::Custom(name) = rule {
+                custom(name)?;
+            }
+            outputs
         }
+        (_, Rule::Unchanged) => built_in(call, kernel, inputs.first().unwrap_or(&Group::Absent))?,
+        (_, Rule::Broadcast) => built_in(call, kernel, &broadcast_all(call, &indices, &inputs)?)?,
+        (_, Rule::Gradient) => gradients(call, kernel, &inputs)?,
+        (_, Rule::Custom(name)) => custom(name)?,
     };
     check_outputs(call, kernel, &outputs)?;
     if kernel.is_elementwise() {
         check_elementwise(call, &outputs)?;
     }
     Ok(outputs)
+}
+
+/// The metas of an input, in the dtype that the kernel takes it in.
+fn prepared(call: &Call<'_>, kernel: &Kernel, index: usize) -> Result<Group<Meta>> {
+    let meta = |tensor: &&Tensor| {
+        with_dtype(tensor.meta(), Some(call.op.needed_dtype(kernel, index, tensor.dtype())))
+    };
+    call.inputs[index].tensors.as_ref().try_map(meta).map_err(call.blame(index))
+}
+
+/// The output metas of an op with `shapes`. Each has the dtype that the kernel writes, and the LoD of the first input.
+fn from_shapes(call: &Call<'_>, kernel: &Kernel, shapes: &'static Shapes) -> Result<Groups<Meta>> {
+    let patterned = shapes.inputs.iter().enumerate().filter_map(|(at, it)| Some((at, (*it)?)));
+    let tensors: Vec<_> = patterned
+        .flat_map(|(at, pattern)| call.tensors(at).iter().map(move |it| (at, pattern, it.meta())))
+        .collect();
+    let is_elements = |pattern: &Pattern| pattern.has_leading && !pattern.dims.is_empty();
+    let first = tensors.iter().find(|it| is_elements(&it.1)).or(tensors.first()).map(|it| it.2);
+
+    // Under `rows`, a pattern describes a tensor whose row has been moved to a last axis of its own.
+    let along = call.op.along.and(first);
+    let along =
+        along.map(|it| Ok::<_, Error>((call.op.row_axes(call.attrs, it.rank())?, it.dims())));
+    let along = along.transpose()?;
+    let flattened = along.map(|(axes, dims)| {
+        axes.reduced(dims).into_iter().chain([axes.width(dims)]).collect::<Dims>()
+    });
+    let mut given = Vec::new();
+    for &(at, pattern, meta) in &tensors {
+        let (argument, mut dims) = (call.op.input_name(at), meta.dims());
+        if let Some(((_, all), flattened)) =
+            along.zip(flattened.as_ref()).filter(|_| is_elements(&pattern))
+        {
+            ensure!(dims == all, argument, "expected the shape {all:?}, found {dims:?}");
+            dims = flattened;
+        }
+        given.push(Given { argument, pattern, dims });
+    }
+    let sizes = shapes.solve(&given, call.attrs)?;
+
+    let call_dtype = super::choose::dtype(call).unwrap_or(DType::F32);
+    let reference = call.op.generated_kernel(call_dtype).unwrap_or(kernel);
+    let output = |(index, &pattern): (usize, &Pattern)| {
+        let dims = match along {
+            Some((_, dims)) if is_elements(&pattern) => dims.into(),
+            _ => sizes.of(pattern, call.op.output_name(index))?,
+        };
+        let dtype = kernel.outputs[index].dtype.or(reference.outputs[index].dtype);
+        let meta = Meta::new(&dims, dtype.unwrap_or(call_dtype))?;
+        let keeps_axis_0 = |input: &&Meta| match along {
+            _ if input.dims() == &dims[..] => true,
+            Some((axes, _)) => input.rank() > 0 && !axes.contains(0, input.rank()),
+            None => pattern.has_leading && dims.len() > pattern.dims.len(),
+        };
+        let source = first.filter(keeps_axis_0);
+        Ok(Group::One(source.into_iter().fold(meta, Meta::with_rows_of)))
+    };
+    shapes.outputs.iter().enumerate().map(output).collect()
+}
+
+/// The output metas of a derived op, whose kernel takes `inputs`.
+fn gradients(call: &Call<'_>, kernel: &Kernel, inputs: &[Group<Meta>]) -> Result<Groups<Meta>> {
+    let Body::Gradient(gradient) = kernel.body else { unreachable!("the op is derived") };
+    let dims: Vec<_> = inputs.iter().map(|group| group.as_ref().map(Meta::dims)).collect();
+    let row_axes = call.op.kernel_row_axes(kernel, call.attrs, &dims)?;
+    let all = element_dims(ports(kernel, &dims), row_axes)?;
+    let output = |(&input, output): (&usize, &Requirement)| {
+        inputs[input]
+            .as_ref()
+            .try_map(|it| Meta::new(&output.port().dims(&all, row_axes), it.dtype()))
+    };
+    zip(&gradient.wanted, kernel.outputs).map(output).collect()
 }
 
 fn with_dtype(meta: &Meta, dtype: Option<DType>) -> Result<Meta> {

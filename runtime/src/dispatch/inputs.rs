@@ -87,7 +87,10 @@ impl Inputs {
                 None if holder.is_on_cpu() => (Preparation::BorrowCpu, Geometry::of(tensor)),
                 None => (Preparation::Borrow(holder.place()), Geometry::of(tensor)),
                 Some(conversion)
-                    if tensor.rank() == 0 && holder.is_on_cpu() && choice.runs_as_formula() =>
+                    if tensor.rank() == 0
+                        && holder.is_on_cpu()
+                        && choice.kernel.is_elementwise()
+                        && choice.runs_as_formula() =>
                 {
                     (Preparation::ByValue(conversion.dtype), Geometry::of(tensor))
                 }

@@ -18,7 +18,10 @@ mod call;
 mod choice;
 mod choose;
 mod conversion;
+#[cfg(feature = "autograd")]
+mod derived;
 mod destination;
+mod device_program;
 mod executable;
 mod expression;
 mod function;
@@ -30,13 +33,15 @@ mod operators;
 mod outputs;
 mod policy;
 mod resolve;
+pub(crate) mod rows;
 mod run;
+mod shapes;
 mod sharding;
 mod signature;
 
 #[cfg(feature = "distributed")]
-pub(crate) use accumulate::accumulate;
-pub use backward::{Backward, DERIVATIVES, Derivative, Saved, SavedArgument};
+pub(crate) use accumulate::{accumulate, sum_along};
+pub use backward::{Backward, Saved, SavedArgument};
 pub(crate) use cache::forget_resolved_calls;
 pub use call::{Call, Flag, Input, TensorArgument};
 pub(crate) use choice::Choice;
@@ -50,5 +55,7 @@ pub(crate) use gradient_hints::wanting;
 pub use op::{DTypeSelector, Entry, Op, Param, PlaceSelector, Rule};
 pub use operators::{BinaryOp, OPERATORS, Operand, Operator, Operators, UnaryOp, number_as_input};
 pub use policy::Policy;
+pub use rows::Along;
 pub use run::{Outputs, OwnedCall};
+pub use shapes::{Dim, Pattern, Shapes};
 pub use sharding::{Sharding, SpmdRule};

@@ -3,6 +3,8 @@
 use smallvec::SmallVec;
 
 use super::backward::Backward;
+use super::rows::Along;
+use super::shapes::Shapes;
 use super::sharding::SpmdRule;
 use crate::dtype::{DType, Family};
 use crate::kernel::erased::{Attr, Kernel, KernelName, Requirement, RuleName};
@@ -16,6 +18,8 @@ pub struct Op {
     outputs: &'static [&'static str],
     pub(super) rule: Rule,
     pub(super) rule_params: Params,
+    pub(super) shapes: Option<&'static Shapes>,
+    pub(super) along: Option<Along>,
     pub(crate) spmd_rule: Option<SpmdRule>,
     pub(crate) backward: Option<&'static Backward>,
     pub(crate) kernel: Option<&'static KernelName>,
@@ -38,13 +42,15 @@ pub struct Op {
 #[derive(Clone, Copy, Debug)]
 pub struct Entry(pub &'static KernelName, pub &'static [Kind]);
 
-/// The shape rule of an op: one of the two built-in ones, or the op's own.
+/// The shape rule of an op: a built-in one, or the op's own. Beside `shapes`, only the op's own is run, for its checks.
 #[derive(Clone, Copy, Debug)]
 pub enum Rule {
     /// Each output has the dims and the LoD of the rule's first input.
     Unchanged,
     /// Each output has the shape that the tensors broadcast to.
     Broadcast,
+    /// The op is derived, and each output is the gradient of an input, before it is summed over broadcast axes.
+    Gradient,
     /// The rule is the function of this name that is marked `#[infer_meta]`.
     Custom(&'static RuleName),
 }
@@ -145,6 +151,8 @@ impl Op {
             outputs,
             rule: Rule::Unchanged,
             rule_params: Params::All,
+            shapes: None,
+            along: None,
             spmd_rule: None,
             backward: None,
             kernel: None,
@@ -170,6 +178,16 @@ impl Op {
     /// Sets `infer_meta.param`.
     pub const fn infer_meta_param(self, params: &'static [Param]) -> Self {
         Self { rule_params: Params::Listed(params), ..self }
+    }
+
+    /// Sets `shapes`.
+    pub const fn shapes(self, shapes: &'static Shapes) -> Self {
+        Self { shapes: Some(shapes), ..self }
+    }
+
+    /// Sets `rows`.
+    pub const fn rows(self, along: Along) -> Self {
+        Self { along: Some(along), ..self }
     }
 
     /// Sets `infer_meta.spmd_rule`.
@@ -277,9 +295,9 @@ impl Op {
         }
     }
 
-    /// The dtype that `kernel` takes input `index` in, if it asks for one.
-    pub(crate) fn needed_dtype(&self, kernel: &Kernel, index: usize) -> Option<DType> {
-        self.requirement(kernel, index)?.dtype
+    /// The dtype that `kernel` takes input `index` in, if the call gives it in `found`.
+    pub(crate) fn needed_dtype(&self, kernel: &Kernel, index: usize, found: DType) -> DType {
+        self.requirement(kernel, index).map_or(found, |requirement| requirement.dtype_for(found))
     }
 
     /// The dtype, layout and place that `kernel` needs for input `index`, or `None` if the kernel lacks that input.
@@ -290,11 +308,6 @@ impl Op {
     /// The numbers of the inputs that the kernel takes, in the kernel's order.
     pub(crate) fn kernel_inputs(&self) -> SmallVec<[usize; 4]> {
         self.kernel_params.inputs(self.inputs.len())
-    }
-
-    /// Owned copies of those of the op's `attrs` that the kernel takes, and of any constants in `kernel.param`.
-    pub(crate) fn kernel_attrs(&self, attrs: &[Attr<'_>]) -> Vec<Attr<'static>> {
-        self.kernel_params.attrs(attrs).into_iter().map(Attr::to_static).collect()
     }
 
     pub(super) fn input_name(&self, index: usize) -> &'static str {
@@ -315,10 +328,11 @@ impl Op {
         source(self.view, output)
     }
 
-    /// Whether an attribute can change the choice of kernel or the outputs' metas, and so must be in the cache's key.
+    /// Whether an attribute can change the kernel, its formula or the outputs' metas, and so must be in the cache's key.
     #[inline]
     pub(super) fn resolves_by_attrs(&self) -> bool {
-        matches!(self.rule, Rule::Custom(_))
+        matches!(self.rule, Rule::Custom(_) | Rule::Gradient)
+            || self.shapes.is_some()
             || self.data_type.iter().any(|it| matches!(it, DTypeSelector::Attr(_)))
             || self.backend.iter().any(|it| matches!(it, PlaceSelector::Attr(_)))
     }

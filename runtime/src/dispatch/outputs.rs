@@ -12,7 +12,7 @@ use super::destination::{Destination, OutputAlias};
 use super::executable::{Operand, Storage};
 use super::inputs::{Inputs, Preparation};
 use crate::error::Result;
-use crate::kernel::erased::{Form, Group, Requirement};
+use crate::kernel::erased::{Form, Group, Port, Requirement};
 use crate::memory::{Access, Holder};
 use crate::place::Place;
 use crate::shape::{Layout, Strides, is_expanded, is_packed, memory_order, strides_without_gaps};
@@ -145,6 +145,10 @@ fn mark_overwritten(call: &Call<'_>, inputs: &mut Inputs, target: &Tensor) {
 fn strides_for(requirement: Requirement, inputs: &Inputs, dims: &[usize]) -> Strides {
     if let Some(layout) = requirement.layout() {
         return layout.strides(dims);
+    }
+    // A value for each row, or for each column, has no input to follow.
+    if requirement.port() != Port::ELEMENT {
+        return Layout::RowMajor.strides(dims);
     }
     let mut peers = inputs.reads().map(|it| &it.geometry).filter(|it| it.meta.rank() == dims.len());
     let is_model = |peer: &&Geometry| peer.meta.dims() == dims && !is_expanded(dims, &peer.strides);

@@ -57,6 +57,7 @@ impl Resolved {
             call.op.name,
             choice,
             code,
+            call.attrs,
             inputs.operands(),
             output_operands.collect(),
         )?;
@@ -138,7 +139,7 @@ impl Resolved {
 /// Whether the kernel must run. One that decides an output's size always does. Any other is skipped if the outputs'
 /// values are not wanted, or if all outputs are empty and it is not a general kernel that asks to run even then.
 fn has_work(call: &Call<'_>, choice: &Choice, outputs: &[OutputPlan]) -> bool {
-    let runs_when_empty = choice.kernel.runs_when_empty && !choice.kernel.is_elementwise();
+    let runs_when_empty = choice.kernel.runs_when_empty && !choice.kernel.is_generated();
     let has_elements = outputs.iter().any(|output| output.geometry.meta.numel() > 0);
     outputs.iter().any(|output| output.sized_by_kernel.is_some())
         || call.wants_values && (runs_when_empty || has_elements)

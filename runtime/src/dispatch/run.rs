@@ -11,7 +11,7 @@ use super::op::Op;
 use super::policy::Policy;
 use crate::error::{Error, Result, in_op};
 use crate::intercept;
-use crate::kernel::erased::{Attr, FromGroup, Group, Groups};
+use crate::kernel::erased::{Attr, FromGroup, Group, Groups, Kernel};
 use crate::meta::Meta;
 use crate::tensor::{Kind, Tensor};
 
@@ -66,9 +66,9 @@ impl Call<'_> {
         in_op(self.op.name, || Ok(self.infer()?.0))
     }
 
-    /// Runs only the shape rule, and returns the outputs' metas and whether the chosen kernel is element-wise. A
+    /// Runs only the shape rule, and returns the outputs' metas and the chosen kernel. A
     /// distributed input counts as a dense one of its global shape.
-    pub(crate) fn infer(&self) -> Result<(Groups<Meta>, bool)> {
+    pub(crate) fn infer(&self) -> Result<(Groups<Meta>, &'static Kernel)> {
         let stand_in = |tensor: &Tensor| match tensor.kind() {
             Kind::Distributed => Tensor::without_data(tensor.meta().clone()),
             _ => tensor.clone(),
@@ -76,7 +76,7 @@ impl Call<'_> {
         let tensors: Vec<_> = self.inputs().into_iter().map(|group| group.map(stand_in)).collect();
         self.with_inputs(&tensors, |call| {
             let kernel = choose(call, Policy::current())?.kernel;
-            Ok((infer(call, kernel)?, kernel.is_elementwise()))
+            Ok((infer(call, kernel)?, kernel))
         })
     }
 }

@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use std::iter::zip;
 
 use super::{Mesh, Placement, Sharding};
+use crate::dispatch::rows::{element_dims, ports};
 use crate::dispatch::{Call, check_fits};
 use crate::error::{Error, Result};
 use crate::intercept::{self, Function, Interceptor, Next, NextCall, Role};
+use crate::kernel::erased::Kernel;
 use crate::kernel::erased::{Arguments, Group, Groups};
+use crate::math::Role as RowRole;
 use crate::meta::Meta;
 use crate::shape::{Dims, broadcast};
 use crate::tensor::{Kind, Tensor};
@@ -40,7 +43,7 @@ fn run_call(call: &Call<'_>) -> Result<Groups<Tensor>> {
     let tensors: Vec<_> = given.iter().flat_map(Group::items).copied().collect();
     let mesh = common_mesh(tensors.iter().copied())?;
     // The call is checked with the global shapes, so that all ranks refuse it or none does.
-    let (metas, is_elementwise) = call.infer()?;
+    let (metas, kernel) = call.infer()?;
     let outputs: Vec<_> = metas.iter().flat_map(Group::items).collect();
     let can_split = !call.op.is_random && tensors.iter().all(|tensor| can_spread(tensor));
     let sharding = match call.op.spmd_rule {
@@ -50,7 +53,8 @@ fn run_call(call: &Call<'_>) -> Result<Groups<Tensor>> {
                 given.iter().map(|group| group.as_ref().map(|it| it.meta().clone())).collect();
             Some(rule(Arguments::new(&inputs, &call.attrs.iter().collect::<Vec<_>>()))?)
         }
-        None => is_elementwise.then(|| elementwise(&tensors, outputs[0])).flatten(),
+        None if kernel.is_elementwise() => elementwise(&tensors, outputs[0]),
+        None => rows(call, kernel)?,
     };
     let split = Split::choose(mesh, sharding, &tensors, &outputs)?;
 
@@ -119,6 +123,35 @@ fn elementwise(inputs: &[&Tensor], output: &Meta) -> Option<Sharding> {
     let rank = dims.len();
     let add = |sharding: Sharding, it: &&Tensor| sharding.input(rank - it.rank()..rank);
     (*dims == *output.dims()).then(|| inputs.iter().fold(Sharding::new(0..rank), add))
+}
+
+/// Builds the sharding rule of an op with a row kernel: the ranks may divide the rows among them, but no row.
+fn rows(call: &Call<'_>, chosen: &Kernel) -> Result<Option<Sharding>> {
+    let given = call.inputs();
+    let kernel = chosen.dtype.and_then(|dtype| call.op.generated_kernel(dtype));
+    let takes_all = call.op.kernel_inputs().into_iter().eq(0..given.len());
+    let Some(kernel) = kernel.filter(|_| takes_all) else { return Ok(None) };
+    let dims: Vec<_> = given.iter().map(|group| group.as_ref().map(|it| it.dims())).collect();
+    let Some(axes) = call.op.kernel_row_axes(kernel, call.attrs, &dims)? else { return Ok(None) };
+    let rank = element_dims(ports(kernel, &dims), Some(axes))?.len();
+    let labels = |role: RowRole| -> Vec<_> {
+        let all = (0..rank).map(|axis| (!axes.contains(axis, rank)).then_some(axis));
+        match role {
+            RowRole::Element => all.collect(),
+            RowRole::Column => vec![None],
+            RowRole::Row => all.filter(|label| label.is_some() || axes.are_kept()).collect(),
+        }
+    };
+    // All outputs share one list of labels, of which a shorter output has the first.
+    let outputs: Vec<_> = kernel.outputs.iter().map(|it| labels(it.port().role)).collect();
+    let longest = outputs.iter().max_by_key(|labels| labels.len());
+    let longest = longest.filter(|longest| outputs.iter().all(|it| longest.starts_with(it)));
+    Ok(longest.map(|output| {
+        ports(kernel, &dims).fold(Sharding::new(output.clone()), |sharding, (port, dims)| {
+            let labels = labels(port.role);
+            sharding.input(labels[labels.len().saturating_sub(dims.len())..].to_vec())
+        })
+    }))
 }
 
 /// How one call is divided among ranks. `sharding` labels the tensors' dims as `einsum` does, and `labels` has, for
@@ -199,7 +232,12 @@ fn without_broadcasts(
 ) -> Result<Sharding> {
     let fits = inputs.len() == sharding.inputs.len()
         && zip(inputs, &sharding.inputs).all(|(input, (labels, _))| input.rank() == labels.len())
-        && outputs.iter().all(|output| output.rank() == sharding.output.len());
+        && outputs.iter().all(|output| {
+            sharding
+                .output
+                .get(output.rank()..)
+                .is_some_and(|rest| rest.iter().all(Option::is_none))
+        });
     if !fits {
         let cause = format!("its `spmd_rule` does not label each dim of each tensor: {sharding:?}");
         return Err(Error::faulty(cause));

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use crate::dispatch::{Choice, Op};
 use crate::dtype::DType;
 use crate::kernel::Tier;
-use crate::kernel::chain::Chain;
 use crate::kernel::erased::{Attr, Form, Group, Groups};
+use crate::kernel::program::Program;
 use crate::memory::Holder;
 use crate::meta::Meta;
 use crate::place::Place;
@@ -78,11 +78,19 @@ pub(super) struct CapturedCall {
     pub(super) generator: Option<Generator>,
 }
 
+/// Calls of generated kernels, and casts between them, joined into one kernel.
+pub(super) struct Fused {
+    pub(super) program: Arc<Program>,
+    /// The names of the joined nodes, in order.
+    pub(super) links: Vec<&'static str>,
+    /// What dispatch chose for a call among them, such as its device. If one has a row kernel, it is such a call.
+    pub(super) choice: Choice,
+}
+
 #[derive(Clone)]
 pub(super) enum Action {
     Call(Arc<CapturedCall>),
-    /// Element-wise calls fused into one kernel. The `Choice` is what dispatch chose for the last, such as its device.
-    Chain(Arc<Chain>, Choice),
+    Fused(Arc<Fused>),
     /// A copy of the input into the output, which may differ in strides, dtype and place.
     Copy,
     /// A byte copy between the arena and a caller's tensor. It looks up the tensor's address anew in each run.
@@ -211,7 +219,7 @@ impl Node {
     pub(super) fn name(&self) -> &'static str {
         match &self.action {
             Action::Call(call) => call.op.name(),
-            Action::Chain(..) => "fused",
+            Action::Fused(_) => "fused",
             Action::Copy => "copy",
             Action::AddressCopy => "address copy",
             Action::Collective(collective, _) => collective.name(),
@@ -240,7 +248,7 @@ impl Node {
     }
 
     pub(super) fn is_elementwise(&self) -> bool {
-        matches!(self.action, Action::Chain(..))
+        matches!(&self.action, Action::Fused(fused) if fused.program.row_axes.is_none())
             || self.call().is_some_and(|call| call.choice.kernel.is_elementwise())
     }
 

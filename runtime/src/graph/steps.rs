@@ -80,10 +80,10 @@ pub(super) fn describe(graph: &Graph, schedule: &Schedule, offsets: &Offsets) ->
     let event = |source: &usize| sources.binary_search(source).ok();
     let step = |(index, node): (usize, &Node)| {
         let slot = &schedule.slots[index];
-        let links = if let Action::Chain(chain, _) = &node.action { &chain.0[..] } else { &[] };
+        let links = if let Action::Fused(fused) = &node.action { &fused.links[..] } else { &[] };
         Step {
             name: node.name(),
-            links: links.iter().map(|link| link.op).collect(),
+            links: links.to_vec(),
             is_mark: node.as_mark().is_some(),
             stream: slot.stream.map(|stream| schedule.streams[stream]),
             waits: slot.waits.iter().filter_map(event).collect(),

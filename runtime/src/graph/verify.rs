@@ -75,7 +75,7 @@ fn check_node(graph: &Graph, node: &Node, stage: Stage) -> Outcome {
         let lies_right =
             |part: &Tensor| need.layout().is_none_or(|layout| part.is_contiguous_in(layout));
         let has_dtype =
-            need.form == Form::Widened || need.dtype.is_none_or(|dtype| dtype == tensor.dtype());
+            need.form == Form::Widened || need.dtype_for(tensor.dtype()) == tensor.dtype();
         need.form == Form::NoData
             || has_dtype
                 && tensor.dense_parts().iter().all(|part| is_there(part) && lies_right(part))

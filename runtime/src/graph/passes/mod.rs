@@ -53,7 +53,7 @@ pub(super) fn run(graph: &mut Graph, constants: &mut Constants) -> Result<(Sched
         "CSE": cse::eliminate(graph);
         "DCE": dce::eliminate(graph);
         "fold constants": fold::fold(graph, constants)?;
-        "fuse chains": fusion::fuse_chains(graph);
+        "fuse kernels": fusion::fuse_kernels(graph);
         "write through": write_through::skip_copies(graph);
     }
     stage = Stage::Addressed;

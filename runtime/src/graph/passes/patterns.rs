@@ -7,8 +7,8 @@ use super::rewrites::Site;
 use crate::dispatch::{Flag, Input, Op};
 use crate::error::{Error, Result};
 use crate::graph::ir::Operand;
-use crate::kernel::erased::{Arguments, Attr, Group, Groups};
-use crate::math::Step;
+use crate::kernel::erased::{Absent, Arguments, Attr, Group, Groups};
+use crate::math::{Function, Operation};
 use crate::tensor::Tensor;
 
 /// A fused op: one whose spec has `fuses`, a pattern of calls that a graph may replace by one call of this op.
@@ -179,7 +179,10 @@ fn commutes(site: Site<'_>) -> bool {
     let is_candidate =
         kernel.is_elementwise() && site.node.inputs.len() == 2 && site.call.attrs.is_empty();
     is_candidate
-        && kernel.formula(&[]).is_ok_and(|formula| {
-            matches!(&formula.steps[..], [Step::Input(_), Step::Input(_), Step::Apply("add" | "mul", steps)] if steps[0] != steps[1]) && *formula.outputs == [2]
+        && kernel.formula(&[], Absent::default()).is_ok_and(|formula| {
+            use Operation::{Apply, Input};
+            let operations: Vec<_> = formula.steps.iter().map(|step| step.operation).collect();
+            matches!(operations[..], [Input(_), Input(_), Apply(Function::Add | Function::Mul, _)])
+                && formula.outputs == [2]
         })
 }

@@ -76,12 +76,12 @@ impl ReadyNode {
 
         let kernel = match &node.action {
             Action::Call(it) => Some((it.choice, it.has_work.then_some(Code::Kernel(it.op)))),
-            Action::Chain(chain, choice) => Some((*choice, Some(Code::Chain(Arc::clone(chain))))),
+            Action::Fused(it) => Some((it.choice, Some(Code::Fused(Arc::clone(&it.program))))),
             Action::Copy | Action::AddressCopy | Action::Collective(..) | Action::Mark(_) => None,
         };
-        let name = node.name();
-        let executable =
-            kernel.map(|(choice, code)| Executable::new(name, choice, code, inputs, outputs));
+        let (name, attrs) = (node.name(), node.call().map_or(&[][..], |call| &call.attrs));
+        let executable = kernel
+            .map(|(choice, code)| Executable::new(name, choice, code, attrs, inputs, outputs));
         let executable = in_op(name, || executable.transpose())?.map(Arc::new);
         Ok(Self { name, action: node.action.clone(), executable, reads, writes })
     }
