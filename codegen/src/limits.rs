@@ -14,3 +14,5 @@ pub(crate) const MAX_OUTPUTS: usize = 64;
 pub(crate) const MAX_KERNEL_ENTRIES: usize = 64;
 /// The elements of one tensor in a sample.
 pub(crate) const MAX_SAMPLE_ELEMENTS: usize = 1 << 30;
+/// Of the dims in one shape. A tensor has no more.
+pub(crate) const MAX_RANK: usize = 32;

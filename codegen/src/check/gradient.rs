@@ -16,7 +16,7 @@ pub(super) fn backward(op: &Header, ops: &Ops) -> Checked<Option<Backward>> {
     if name.text == "derive" {
         return match peek(&op.entry.kernel)? {
             Some(_) => Ok(Some(Backward::Derive)),
-            None => refuse("`derive` needs an element-wise `kernel`".into()),
+            None => refuse("`derive` needs an element-wise or row `kernel`".into()),
         };
     }
     let Some(target) = ops.require(name, "backward", op)? else {

@@ -50,7 +50,10 @@ pub(super) fn rule<'a>(op: &'a Header<'a>) -> Checked<Option<Use<'a>>> {
         return Ok(None);
     };
     let args = arguments(op, param)?;
-    Ok(Some(Use { op, name: (*func)?, args, outputs: op.outputs.iter().collect(), kinds: None }))
+    // Beside `shapes`, a rule only checks, and so gives no outputs.
+    let has_shapes = peek(&op.entry.shapes)?.is_some();
+    let outputs = op.outputs.iter().filter(|_| !has_shapes).collect();
+    Ok((*func)?.map(|name| Use { op, name, args, outputs, kinds: None }))
 }
 
 pub(super) fn draft<'a>(
@@ -61,7 +64,10 @@ pub(super) fn draft<'a>(
 ) -> Checked<KernelDraft<'a>> {
     let rule = rule.and_then(|call| match call {
         Some(call) => draft_rule(call, tables),
-        None => Err(op.lacks("an op with a `kernel` needs `infer_meta`")),
+        None if peek(&op.entry.shapes)?.is_some() => {
+            Ok(RuleDraft::BuiltIn(Rule::Shapes, Vec::new()))
+        }
+        None => Err(op.lacks("an op with a `kernel` needs `shapes` or `infer_meta`")),
     });
     let entries = draft_entries(op, kernel, tables);
     let data_type = selector::data_type(op, &kernel.data_type);

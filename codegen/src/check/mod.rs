@@ -15,6 +15,8 @@ mod ops;
 mod sample_tensor;
 mod samples;
 mod selector;
+mod shaped_samples;
+mod shapes;
 mod signatures;
 mod types;
 

@@ -8,7 +8,7 @@ use super::body::{self, Draft};
 use super::header::Header;
 use super::ops::Ops;
 use super::signatures::Tables;
-use super::{flags, fuses, gradient, invoke, samples};
+use super::{flags, fuses, gradient, invoke, samples, shaped_samples, shapes};
 use crate::diagnostics::{Checked, Problem, all, peek};
 use crate::model::{Namespace, Op, Output};
 use crate::syntax::Entry;
@@ -40,7 +40,13 @@ fn finish(op: &Header, draft: Draft, ops: &Ops, tables: &Tables) -> Checked<Op> 
     let backward = gradient::backward(op, ops);
     let forward = gradient::forward(op, ops);
     let fuses = fuses::check(op, ops);
-    let samples = samples::check(op);
+    let shapes = shapes::check(op);
+    let samples = samples::check(op).map(|samples| match &shapes {
+        Ok(Some(shapes)) if samples.is_empty() && matches!(forward, Ok(None)) => {
+            shaped_samples::make(op, shapes)
+        }
+        _ => samples,
+    });
     let spmd_rule = spmd_rule(op)?;
 
     op.sound?;
@@ -55,6 +61,7 @@ fn finish(op: &Header, draft: Draft, ops: &Ops, tables: &Tables) -> Checked<Op> 
         outputs: outputs.map(|(output, length)| Output { length, ..output }).collect(),
         traits: traits?,
         body: body?,
+        shapes: shapes?,
         backward: backward?,
         forward: forward?,
         composite: draft.composite?,

@@ -6,7 +6,7 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
 use super::names::ident;
-use super::types;
+use super::{shapes, types};
 use crate::model::{AttrType, Backward, Element, Kind, Mode, Namespace, Signature, Type};
 
 pub(super) fn modules(namespace: &Namespace, id: &str, mode: Mode) -> [TokenStream; 3] {
@@ -45,6 +45,7 @@ fn line(namespace: &Namespace, signature: &Signature, is_kernel: bool) -> String
         params.map(|it| format!("{}: {}", ident(&it.name), spelling(it.ty))).collect();
     let generator =
         (is_kernel && is_random(namespace, signature)).then(|| "generator: Generator".to_owned());
+    let has_generator = generator.is_some();
     params.extend(generator);
     let outputs = signature.outputs.iter().enumerate().map(|(position, output)| {
         let mut declared = signature.ops.iter().map(|&op| &namespace[op].outputs[position]);
@@ -63,7 +64,14 @@ fn line(namespace: &Namespace, signature: &Signature, is_kernel: bool) -> String
         && signature.kinds.is_none()
         && signature.ops.iter().any(|&op| namespace[op].backward == Some(Backward::Derive));
     let derive = if derives { "derive " } else { "" };
-    format!("{names}{derive}({params}) -> ({outputs}) @ {}", signature.location)
+    let has_shapes = is_kernel && signature.ops.iter().any(|&op| namespace[op].shapes.is_some());
+    let roles = match has_shapes.then(|| shapes::roles(namespace, signature)) {
+        None => String::new(),
+        Some(_) if has_generator => " \"the op is random\"".to_owned(),
+        Some(Ok(roles)) => format!(" [{}]", roles.join(", ")),
+        Some(Err(reason)) => format!(" {reason:?}"),
+    };
+    format!("{names}{derive}({params}) -> ({outputs}){roles} @ {}", signature.location)
 }
 
 /// A kernel takes a generator if any op that shares it is `random`.

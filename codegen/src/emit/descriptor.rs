@@ -4,9 +4,9 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use super::declarations::is_random;
-use super::gradient;
 use super::names::{ident, setter};
 use super::types::{self, index, tagged};
+use super::{gradient, shapes};
 use crate::model::{
     DTypeSelector, Expr, ExprKind, InputId, KernelCall, KernelEntry, Namespace, Op, PlaceSelector,
     Rule, Traits, Value,
@@ -18,16 +18,19 @@ pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenSt
     let outputs = op.outputs.iter().map(|output| ident(&output.name));
 
     let rule = match call.rule {
-        Rule::Unchanged => quote!(Rule::Unchanged),
-        Rule::Broadcast => quote!(Rule::Broadcast),
+        Rule::Shapes => None,
+        Rule::Unchanged => Some(quote!(Rule::Unchanged)),
+        Rule::Broadcast => Some(quote!(Rule::Broadcast)),
         Rule::Custom(id) => {
             let rule = ident(&namespace[id].name);
-            quote!(Rule::Custom(&super::__rules::#rule))
+            Some(quote!(Rule::Custom(&super::__rules::#rule)))
         }
     };
     let reads_attrs = matches!(call.rule, Rule::Custom(_));
     let rule_params =
         params(op, &call.rule_args, reads_attrs).map(|params| quote!(.infer_meta_param(#params)));
+    let rule = rule.map(|rule| quote!(.infer_meta(#rule) #rule_params));
+    let shapes = op.shapes.as_ref().map(|it| shapes::emit(op, it));
     let kernels = kernels(namespace, op, &call.entries);
     let data_type = list(&quote!(data_type), call.data_type.iter().map(dtype_selector));
     let backend = list(&quote!(backend), call.backend.iter().map(place_selector));
@@ -56,7 +59,7 @@ pub(super) fn emit(namespace: &Namespace, op: &Op, call: &KernelCall) -> TokenSt
     quote! {
         /// What the spec says, as the runtime reads it.
         pub static OP: Op = op![#name: #(#inputs),* => #(#outputs),*]
-            .infer_meta(#rule) #rule_params #kernels #data_type #backend #inplace #view #(#traits)* #attrs #spmd_rule #backward;
+            #shapes #rule #kernels #data_type #backend #inplace #view #(#traits)* #attrs #spmd_rule #backward;
     }
 }
 

@@ -73,7 +73,7 @@ fn fate(op: &Op, index: usize, input: &Input) -> String {
 
 fn gradient(namespace: &Namespace, op: &Op) -> String {
     match (&op.backward, &op.body) {
-        (Some(Backward::Derive), _) => "derived from the element-wise kernel".into(),
+        (Some(Backward::Derive), _) => "derived from the kernel".into(),
         (Some(Backward::Op(id)), _) => format!("from the op `{}`", namespace[*id].name),
         (Some(Backward::Undefined(name)), _) => {
             format!("from the op `{name}`, which these files do not define")

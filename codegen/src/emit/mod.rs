@@ -16,6 +16,7 @@ mod gradient;
 mod names;
 mod op;
 pub(crate) mod python;
+mod shapes;
 mod tests;
 mod types;
 

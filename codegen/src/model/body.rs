@@ -57,7 +57,9 @@ pub enum Rule {
     Unchanged,
     /// Outputs have the broadcast shape of the arguments: one or more inputs of any form.
     Broadcast,
-    /// A Rust function.
+    /// The op has `shapes`, and nothing else.
+    Shapes,
+    /// A Rust function. Beside `shapes` it only checks the arguments.
     Custom(RuleId),
 }
 

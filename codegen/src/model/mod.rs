@@ -7,6 +7,7 @@ mod body;
 mod expr;
 mod op;
 mod sample;
+mod shapes;
 mod signature;
 mod types;
 
@@ -21,6 +22,8 @@ pub use op::{
     Attr, Backward, Callee, Composite, Forward, Input, InputFlag, Op, Output, Pattern, Traits,
 };
 pub use sample::{Sample, SampleData, SampleTensor};
+pub(crate) use shapes::Role;
+pub use shapes::{Dim, Rows, Shape, Shapes};
 pub use signature::{Param, Signature, SignatureOutput};
 pub use types::{AttrType, DType, Element, Layout, Number, Place, TensorType, Type, Value};
 

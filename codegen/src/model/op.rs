@@ -1,7 +1,8 @@
 //! An op: what it takes, what it gives, and what else its entry says.
 
 use super::{
-    AttrId, AttrType, Body, Expr, InputId, Location, OpId, OutputId, Sample, TensorType, Value,
+    AttrId, AttrType, Body, Expr, InputId, Location, OpId, OutputId, Sample, Shapes, TensorType,
+    Value,
 };
 
 /// One entry of a spec.
@@ -24,6 +25,8 @@ pub struct Op {
     pub traits: Traits,
     /// What a call runs.
     pub body: Body,
+    /// The patterns of its tensors' dims. Only an op with a kernel has them.
+    pub shapes: Option<Shapes>,
     /// Where the gradient comes from.
     pub backward: Option<Backward>,
     /// Present exactly in a `backward_op`.
@@ -32,7 +35,7 @@ pub struct Op {
     pub composite: Option<Composite>,
     /// The calls that this op replaces. The root is a [`Pattern::Call`].
     pub fuses: Option<Pattern>,
-    /// Inputs for generated tests.
+    /// Inputs for generated tests: those of the spec, or else some that are made from `shapes`.
     pub samples: Vec<Sample>,
     /// The name of the sharding rule. Only a path from `crate` is a Rust function.
     pub spmd_rule: Option<String>,

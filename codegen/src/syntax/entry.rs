@@ -2,6 +2,7 @@
 
 use super::fields::{DATA_TRANSFORM, ENTRY, Fields, INFER_META, KERNEL};
 use super::parser::{Parser, Rule};
+use super::shapes::{self, Rows, TensorShape};
 use super::{Alias, Arg, Call, Expr, ExprKind, Forward, KernelEntry, Name, Output, Param};
 use crate::constant::Constant;
 use crate::diagnostics::{Checked, Reporter, all, peek};
@@ -25,6 +26,8 @@ pub(crate) struct Entry<'a> {
     pub inplace: Checked<Vec<Alias<'a>>>,
     pub view: Checked<Vec<Alias<'a>>>,
     pub traits: Checked<Vec<Name<'a>>>,
+    pub shapes: Checked<Option<Vec<TensorShape<'a>>>>,
+    pub rows: Checked<Option<Rows<'a>>>,
     pub infer_meta: Checked<Option<InferMeta<'a>>>,
     pub kernel: Checked<Option<Kernel<'a>>>,
     pub invoke: Checked<Option<Call<'a>>>,
@@ -38,7 +41,8 @@ pub(crate) struct Entry<'a> {
 }
 
 pub(crate) struct InferMeta<'a> {
-    pub func: Checked<Name<'a>>,
+    /// Only an op with `shapes` may lack it.
+    pub func: Checked<Option<Name<'a>>>,
     pub param: Checked<Option<Vec<Param<'a>>>>,
     pub spmd_rule: Checked<Option<Name<'a>>>,
 }
@@ -71,6 +75,7 @@ fn entry<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<Entry<'a>> {
         None => Ok(Vec::new()),
     };
     let samples = fields.optional("samples", |node| node.list("a list of samples", report));
+    let has_shapes = !matches!(fields.get("shapes"), Ok(None));
     // Only their form is checked; a mistake in them stops the build all the same.
     let _ = fields.items("interfaces", Parser::path);
     let _ = fields.optional("support_dygraph_mode", |node| match node.data {
@@ -92,7 +97,9 @@ fn entry<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<Entry<'a>> {
         inplace: fields.items("inplace", Parser::alias),
         view: fields.items("view", Parser::alias),
         traits: fields.items("traits", Parser::path),
-        infer_meta: fields.optional("infer_meta", |node| infer_meta(node, report)),
+        shapes: fields.optional("shapes", |node| shapes::shapes(node, report)),
+        rows: fields.optional("rows", |node| shapes::rows(node, report)),
+        infer_meta: fields.optional("infer_meta", |node| infer_meta(node, has_shapes, report)),
         kernel: fields.optional("kernel", |node| kernel(node, report)),
         invoke: fields.value("invoke", Parser::call),
         composite: fields.value("composite", Parser::composite),
@@ -122,12 +129,21 @@ fn forward<'a>(fields: &Fields<'a>) -> Checked<Option<Forward<'a>>> {
     }
 }
 
-fn infer_meta<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<InferMeta<'a>> {
+fn infer_meta<'a>(
+    node: &'a Node,
+    has_shapes: bool,
+    report: Reporter<'a>,
+) -> Checked<InferMeta<'a>> {
     let fields = Fields::read(node, &INFER_META, report)?;
     let _ = fields.items("local_shape", Parser::name);
     let _ = fields.items("global_shape", Parser::name);
     Ok(InferMeta {
-        func: fields.required_value("func", "the name of a shape rule", Parser::path),
+        func: match has_shapes {
+            true => fields.value("func", Parser::path),
+            false => {
+                fields.required_value("func", "the name of a shape rule", Parser::path).map(Some)
+            }
+        },
         param: fields.optional("param", |node| params(node, report)),
         spmd_rule: fields.value("spmd_rule", Parser::path),
     })
@@ -178,11 +194,16 @@ fn flatten<'a, T>(node: &'a Node, read: impl Fn(&'a Node) -> Checked<Vec<T>>) ->
 }
 
 impl<'a> Fields<'a> {
-    fn value<T>(&self, key: &str, rule: impl Rule<'a, T>) -> Checked<Option<T>> {
+    pub(super) fn value<T>(&self, key: &str, rule: impl Rule<'a, T>) -> Checked<Option<T>> {
         self.optional(key, |node| self.parse(key, node, rule))
     }
 
-    fn required_value<T>(&self, key: &str, what: &str, rule: impl Rule<'a, T>) -> Checked<T> {
+    pub(super) fn required_value<T>(
+        &self,
+        key: &str,
+        what: &str,
+        rule: impl Rule<'a, T>,
+    ) -> Checked<T> {
         Parser::parse(self.required(key)?.text(what, self.report)?, self.report, rule)
     }
 

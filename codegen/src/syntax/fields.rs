@@ -16,8 +16,8 @@ pub(crate) struct Schema {
 pub(super) const ENTRY: Schema = Schema {
     name: "an op's entry",
     keys: &[
-        "op", "backward_op", "doc", "args", "output", "infer_meta", "kernel", "data_transform",
-        "optional", "inplace", "view", "intermediate", "invoke", "backward", "forward",
+        "op", "backward_op", "doc", "args", "output", "shapes", "rows", "infer_meta", "kernel",
+        "data_transform", "optional", "inplace", "view", "intermediate", "invoke", "backward", "forward",
         "no_need_buffer", "composite", "traits", "samples", "fuses", "interfaces",
         "support_dygraph_mode",
     ],
@@ -27,6 +27,8 @@ pub(super) const INFER_META: Schema = Schema {
     name: "`infer_meta`",
     keys: &["func", "param", "spmd_rule", "local_shape", "global_shape"],
 };
+
+pub(super) const ROWS: Schema = Schema { name: "`rows`", keys: &["axes", "keepdim"] };
 
 pub(super) const KERNEL: Schema =
     Schema { name: "`kernel`", keys: &["func", "param", "data_type", "backend", "layout"] };
@@ -39,7 +41,8 @@ pub(crate) const SAMPLE_TENSOR: Schema = Schema {
     keys: &["shape", "values", "dtype", "range", "kind", "lod"],
 };
 
-const SCHEMAS: [&Schema; 5] = [&ENTRY, &INFER_META, &KERNEL, &DATA_TRANSFORM, &SAMPLE_TENSOR];
+const SCHEMAS: [&Schema; 6] =
+    [&ENTRY, &ROWS, &INFER_META, &KERNEL, &DATA_TRANSFORM, &SAMPLE_TENSOR];
 
 pub(crate) struct Fields<'a> {
     schema: &'static Schema,
@@ -134,7 +137,7 @@ mod tests {
     #[test]
     fn the_json_schema_has_the_same_keys() {
         let json: serde_yaml::Value = serde_yaml::from_str(crate::SCHEMA).unwrap();
-        let names = ["entry", "infer_meta", "kernel", "data_transform", "sample_tensor"];
+        let names = ["entry", "rows", "infer_meta", "kernel", "data_transform", "sample_tensor"];
         for (name, schema) in names.into_iter().zip(SCHEMAS) {
             let keys = json["definitions"][name]["properties"].as_mapping().unwrap().keys();
             let keys: Vec<_> = keys.map(|key| key.as_str().unwrap()).collect();

@@ -8,10 +8,12 @@ mod fields;
 mod grammar;
 mod lexer;
 mod parser;
+mod shapes;
 
 pub(crate) use entry::{Entry, InferMeta, Kernel, entries};
 pub(crate) use fields::{Fields, SAMPLE_TENSOR, repeated_key};
 pub(crate) use lexer::name_fault;
+pub(crate) use shapes::{Rows, TensorShape};
 
 use crate::constant::Constant;
 use crate::model::{BinaryOp, Kinds, UnaryOp};

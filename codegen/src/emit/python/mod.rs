@@ -49,7 +49,9 @@ fn broadcast_inputs(op: &Op) -> Vec<usize> {
     }
     match &op.body {
         Body::Kernel(call)
-            if !matches!(call.rule, Rule::Custom(_)) && op.outputs.iter().all(|it| !it.ty.list) =>
+            if !matches!(call.rule, Rule::Custom(_))
+                && op.shapes.is_none()
+                && op.outputs.iter().all(|it| !it.ty.list) =>
         {
             call.rule_args.iter().filter_map(input).collect()
         }
