@@ -90,7 +90,7 @@ pub mod prelude {
         OutChannelsLast, OutCoo, OutCsr, OutSelectedRows, SelectedRows, Strided, ToAllocate,
         Unsized, View, ViewMut, Widened,
     };
-    pub use crate::math::{Analytic, Float, Mask, Number, Real};
+    pub use crate::math::{Analytic, Bits, Float, Integer, Mask, Number, Real, row};
     pub use crate::random::Generator;
     pub use crate::shape::Axis;
     pub use crate::{

@@ -6,13 +6,15 @@
 //! [any_names] [derive] (x: Tensor, bias: Option<Tensor>, axis: i32) -> ([view|inplace] out: Tensor) @ ops.yaml:7:11
 //! ```
 //!
-//! A tensor that is not dense has its kind, as in `Tensor<sparse_coo>`.
+//! A tensor that is not dense has its kind, as in `Tensor<sparse_coo>`. For the kernel of an op with `shapes`, a list
+//! before the `@` has the role of each parameter and output, as in `[element 2, column 1, axes 1, plain 1, row 1]`. If
+//! the shapes do not suit a row kernel, a string there says why.
 
 use proc_macro2::Span;
 use quote::format_ident;
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
-use syn::{Ident, LitStr, Token, Type, parenthesized};
+use syn::{Ident, LitInt, LitStr, Token, Type, bracketed, parenthesized};
 
 use crate::types::{Arity, argument_of, head, spelling};
 
@@ -64,6 +66,21 @@ pub(crate) struct Declaration {
     pub(crate) derives: bool,
     pub(crate) params: Vec<Slot>,
     pub(crate) outputs: Vec<Slot>,
+    /// The port of each parameter and then of each output, or why there can be no row kernel.
+    pub(crate) ports: Result<Vec<Port>, String>,
+}
+
+/// How a parameter or an output meets the rows of a row kernel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Port {
+    /// A tensor with a value for each element, whose last axis has this many parts.
+    Element(usize),
+    Column(usize),
+    Row,
+    /// An attribute that says along which axes the rows run. The kernel does not take it.
+    Axes,
+    /// Any other attribute.
+    Plain,
 }
 
 /// A parameter or an output.
@@ -113,6 +130,7 @@ impl Declaration {
                 derives: has("derive"),
                 params,
                 outputs: slots(input, true)?,
+                ports: ports(input)?,
             })
         };
         parser.parse_str(signature)
@@ -129,6 +147,28 @@ impl Declaration {
         let note = format!("note: {noun} `{name}` is declared at {location}");
         syn::Error::new_spanned(tokens, format!("{message}\n{note}"))
     }
+}
+
+fn ports(input: ParseStream<'_>) -> syn::Result<Result<Vec<Port>, String>> {
+    if input.is_empty() {
+        return Ok(Err("the op has no `shapes`".into()));
+    }
+    if let Some(reason) = input.parse::<Option<LitStr>>()? {
+        return Ok(Err(reason.value()));
+    }
+    let port = |input: ParseStream<'_>| {
+        let (role, parts) = (input.parse::<Ident>()?, input.parse::<LitInt>()?.base10_parse()?);
+        Ok(match role.to_string().as_str() {
+            "element" => Port::Element(parts),
+            "column" => Port::Column(parts),
+            "row" => Port::Row,
+            "axes" => Port::Axes,
+            _ => Port::Plain,
+        })
+    };
+    let list;
+    bracketed!(list in input);
+    Ok(Ok(list.parse_terminated(port, Token![,])?.into_iter().collect()))
 }
 
 fn slots(input: ParseStream<'_>, are_outputs: bool) -> syn::Result<Vec<Slot>> {

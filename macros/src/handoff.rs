@@ -79,16 +79,20 @@ pub(crate) fn rejected_claim() -> Ident {
 
 pub(crate) fn first_stage(
     role: Role,
-    options: TokenStream,
+    mut options: TokenStream,
     item: TokenStream,
 ) -> syn::Result<TokenStream> {
     let mut function: ItemFn = syn::parse2(item)?;
     let signature = function.sig.clone();
     // The op decides how many parameters there are.
     function.attrs.push(parse_quote!(#[allow(clippy::too_many_arguments)]));
+    if role == Role::Kernel && kernel::is_helper(&options) {
+        let error = kernel::helper(&mut function).err().map(syn::Error::into_compile_error);
+        return Ok(quote!(#function #error));
+    }
     let mut implements = None;
     let accepted = match role {
-        Role::Kernel => kernel::prepare(options.clone(), &mut implements, &mut function),
+        Role::Kernel => kernel::prepare(&mut options, &mut implements, &mut function),
         Role::Rule | Role::Function => plain::options(options.clone(), &mut implements),
     };
 

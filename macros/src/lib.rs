@@ -47,6 +47,8 @@ pub fn ops_under_test(input: TokenStream) -> TokenStream {
 /// | option | meaning | default |
 /// |---|---|---|
 /// | `elementwise` | the function computes one element | it takes whole tensors |
+/// | `rows` | the function computes one element of a row, and may call `row::sum` and the like; the op needs `shapes` | it takes whole tensors |
+/// | `helper` | the function is no kernel, but one that kernels of those two forms call; no other option goes with this | |
 /// | `dtypes = [f32, ...]` | what `T` stands for: `bool`, `u8`, `i8`, `i16`, `i32`, `i64`, `f16`, `bf16`, `f32`, `f64`, `c64`, `c128`, or the groups `integers`, `floats`, `complex` and `all` | one kernel for calls of any dtype |
 /// | `implements = NAME` | the name under `kernel.func`, or a full path such as `opwright::ops::conv2d` or `crate::ops::sparse::add` | the function's name |
 /// | `tier = tuned` | `reference`, `tuned` or `vendor` | `reference` |
@@ -56,9 +58,9 @@ pub fn ops_under_test(input: TokenStream) -> TokenStream {
 /// A general kernel takes the op's arguments and then its outputs, in the types of
 /// `opwright::kernel`, and returns nothing or `Result<()>`.
 ///
-/// An element-wise kernel is generic over one `T`, bounded by a trait of `opwright::math`. It takes
-/// each tensor as `T`, or a bool tensor as `Mask<T>`, and returns the same or a tuple of them.
-/// Its body has `let`, expressions, calls and `if`/`else`. Float literals become `T`.
+/// An element-wise or row kernel is generic over one `T`, bounded by a trait of `opwright::math`. It takes each tensor
+/// as `T`, a bool tensor as `Mask<T>`, an integer one as `Integer<T>`, and an optional one in an `Option`. It returns
+/// the same, or a tuple of them. Its body has `let`, expressions, calls and `if`/`else`. Float literals become `T`.
 #[proc_macro_attribute]
 pub fn kernel(options: TokenStream, item: TokenStream) -> TokenStream {
     finish(handoff::first_stage(Role::Kernel, options.into(), item.into()))
@@ -68,7 +70,7 @@ pub fn kernel(options: TokenStream, item: TokenStream) -> TokenStream {
 ///
 /// It takes each tensor as `&Meta`, in an `Option` or a `Vec` as the op says, and returns
 /// `Result<Meta>`, or a tuple in the `Result` for several outputs. A name such as `sparse::X` is
-/// written `sparse_X`.
+/// written `sparse_X`. For an op with `shapes` it only checks, and returns `Result<()>`.
 #[proc_macro_attribute]
 pub fn infer_meta(options: TokenStream, item: TokenStream) -> TokenStream {
     finish(handoff::first_stage(Role::Rule, options.into(), item.into()))

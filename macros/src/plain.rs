@@ -65,7 +65,7 @@ pub(crate) fn register(
             mut __arguments: ::opwright::kernel::erased::Arguments<'_, ::opwright::#tensor>,
         ) -> ::opwright::Result<::opwright::kernel::erased::Groups<::opwright::#tensor>> {
             let (#(#results),*) = #call?;
-            let groups = [#(::opwright::kernel::erased::IntoGroup::<::opwright::#tensor>::into_group(#results)),*];
+            let groups: [::opwright::kernel::erased::Group<::opwright::#tensor>; _] = [#(::opwright::kernel::erased::IntoGroup::<::opwright::#tensor>::into_group(#results)),*];
             ::core::result::Result::Ok(groups.into_iter().collect())
         }
     };
@@ -97,7 +97,9 @@ fn check_result(declaration: &Declaration, signature: &Signature) -> syn::Result
     let ReturnType::Type(_, returned) = &signature.output else {
         return Err(declaration.error(&signature.ident, &message));
     };
-    let results = argument_of("Result", returned).map(tuple_items).unwrap_or_default();
+    let Some(results) = argument_of("Result", returned).map(tuple_items) else {
+        return Err(declaration.error(returned, &message));
+    };
     let fits = |slot: &Slot, ty| {
         let (found, item) = Arity::peel(ty);
         // An optional output may always be there.

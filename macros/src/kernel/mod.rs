@@ -1,10 +1,12 @@
-//! `#[kernel]`: what its general and element-wise forms share.
+//! `#[kernel]`: what its general, element-wise and row forms share.
 
 mod body;
-mod derivative;
 mod elementwise;
+mod flow;
 mod general;
 mod options;
+mod rows;
+mod scalar;
 mod tensor_types;
 
 use proc_macro2::TokenStream;
@@ -13,11 +15,11 @@ use syn::{GenericParam, Ident, ItemFn, Path, Signature, TypeParam};
 
 use crate::declaration::Declaration;
 use crate::handoff::{Registered, Target, origin};
-use options::{DTYPES, DType, Options};
+use options::{DTYPES, DType, Form, Options};
 
 /// What a form makes of a function.
 struct Erased {
-    /// Defines the generic function `__run`, or for an element-wise kernel `__Loop` and `__trace`.
+    /// Defines the generic function `__run`, or else `__trace`, and for an element-wise kernel also `__Loop`.
     run: TokenStream,
     /// Expressions of type `Requirement`, for each input and each output.
     inputs: Vec<TokenStream>,
@@ -26,30 +28,48 @@ struct Erased {
     layout: Option<&'static str>,
 }
 
-/// The first stage: checks what needs no declaration, and rewrites an element-wise body.
+/// The first stage: checks what needs no declaration, and rewrites a body that is written for one element. What the
+/// second stage must know of that body is added to `tokens`, the options.
 pub(crate) fn prepare(
-    options: TokenStream,
+    tokens: &mut TokenStream,
     implements: &mut Option<Path>,
     function: &mut ItemFn,
 ) -> syn::Result<()> {
-    let options = Options::parse(options, implements)?;
+    let options = Options::parse(tokens.clone(), implements)?;
     let element = type_parameter(&function.sig)?.map(|parameter| parameter.ident.clone());
     let refuse = |message| Err(syn::Error::new_spanned(&function.sig.ident, message));
-    match element {
-        _ if options.elementwise && options.place != "cpu" => {
-            refuse("an element-wise kernel is code for the CPU; for a device, write a general one")
+    let noun = options.form.noun();
+    match (options.form, element) {
+        (Form::General, Some(_)) => require_dtypes(&options, &function.sig),
+        (Form::General, None) => Ok(()),
+        _ if options.place != "cpu" => {
+            refuse(format!("{noun} is code for the CPU; for a device, write a general one"))
         }
-        Some(element) if options.elementwise => {
+        (_, None) => refuse(format!("{noun} is generic, as in `fn name<T: Float>(x: T) -> T`")),
+        (form, Some(element)) => {
+            if form == Form::Rows {
+                let flows = flow::of_outputs(function);
+                *tokens = quote!(__flows = [#(#flows),*], #tokens);
+            }
             // Also after an error, so that the body's literals give no errors of their own.
-            let rewritten = body::rewrite(function, &element, options.first_integer());
+            let rewritten = body::rewrite(function, &element, form, options.first_integer());
             rewritten.and_then(|()| require_dtypes(&options, &function.sig))
         }
-        None if options.elementwise => {
-            refuse("an element-wise kernel is generic, as in `fn name<T: Float>(x: T) -> T`")
-        }
-        Some(_) => require_dtypes(&options, &function.sig),
-        None => Ok(()),
     }
+}
+
+/// Whether the options are those of `#[kernel(helper)]`.
+pub(crate) fn is_helper(options: &TokenStream) -> bool {
+    syn::parse2::<Ident>(options.clone()).is_ok_and(|option| option == "helper")
+}
+
+/// Rewrites a function that kernels call, as their own bodies are. It may reduce, if only row kernels call it.
+pub(crate) fn helper(function: &mut ItemFn) -> syn::Result<()> {
+    let Some(element) = type_parameter(&function.sig)?.map(|it| it.ident.clone()) else {
+        let message = "a helper is generic, as in `fn name<T: Float>(x: T) -> T`";
+        return Err(syn::Error::new_spanned(&function.sig.ident, message));
+    };
+    body::rewrite(function, &element, Form::Rows, None)
 }
 
 fn require_dtypes(options: &Options, signature: &Signature) -> syn::Result<()> {
@@ -84,11 +104,16 @@ pub(crate) fn register(
     let options = Options::parse(options, &mut None)?;
     let parameter = type_parameter(signature)?;
     let erased = match parameter {
-        Some(parameter) if options.elementwise => {
+        Some(parameter) if options.form == Form::Elementwise => {
             elementwise::erase(declaration, signature, parameter)?
+        }
+        Some(parameter) if options.form == Form::Rows => {
+            rows::erase(declaration, signature, parameter, &options.flows)?
         }
         _ => general::erase(declaration, signature, parameter, &options.place)?,
     };
+
+    check_derivable(declaration, &options, signature)?;
 
     let claims = dtypes(&options).into_iter().map(|dtype| {
         let mut claim =
@@ -96,11 +121,29 @@ pub(crate) fn register(
         claim.set_span(dtype.map_or(signature.ident.span(), |dtype| dtype.span));
         claim
     });
-    let (claims, path, element) = (claims.collect(), target.path(), parameter.map(|it| &it.ident));
-    let mut items = items(erased, &options, signature, parameter, &origin(&signature.ident));
-    items.extend(derivative::register(declaration, target, options, signature, element)?);
+    let (claims, path) = (claims.collect(), target.path());
+    let items = items(erased, &options, signature, parameter, &origin(&signature.ident));
     let registration = quote!(::opwright::kernel::erased::Registration::Kernels(&#path, __KERNELS));
     Ok(Registered { items, registration, claims })
+}
+
+/// Checks that a gradient can be derived from the kernel, if the spec asks for one and this is the kernel to give it.
+fn check_derivable(
+    declaration: &Declaration,
+    options: &Options,
+    signature: &Signature,
+) -> syn::Result<()> {
+    let is_float = |dtype: &DType| matches!(dtype.name, "f16" | "bf16" | "f32" | "f64");
+    let takes_floats = options.dtypes.is_empty() || options.dtypes.iter().any(is_float);
+    if declaration.derives
+        && takes_floats
+        && options.is_reference()
+        && options.form == Form::General
+    {
+        let message = "`backward: derive` needs an element-wise or row kernel\nhelp: mark it `elementwise` or `rows`, or write a `backward_op`";
+        return Err(declaration.error(&signature.ident, message));
+    }
+    Ok(())
 }
 
 /// `None` stands for any.
@@ -123,16 +166,16 @@ fn items(
     let runs_when_empty = options.runs_when_empty;
     // The needs depend on the element that is stored, and an element-wise body on the one computed in.
     let generics = match parameter {
-        Some(TypeParam { ident, .. }) if options.elementwise => {
+        Some(TypeParam { ident, .. }) if options.form != Form::General => {
             quote!(<#ident: ::opwright::Element>)
         }
         Some(parameter) => quote!(<#parameter>),
         None => quote!(),
     };
-    let bounds = signature.generics.where_clause.as_ref().filter(|_| !options.elementwise);
+    let bounds = signature.generics.where_clause.as_ref().filter(|_| options.form == Form::General);
 
     let kernels = dtypes(options).into_iter();
-    let kernels = kernels.map(|dtype| instance(dtype, parameter.is_some(), options.elementwise));
+    let kernels = kernels.map(|dtype| instance(dtype, parameter.is_some(), options.form));
     quote! {
         #run
 
@@ -158,21 +201,26 @@ fn items(
 }
 
 /// The `Kernel` for one dtype, or for any. A dtype that misses the bound is reported at its name.
-fn instance(dtype: Option<&DType>, is_generic: bool, is_elementwise: bool) -> TokenStream {
+fn instance(dtype: Option<&DType>, is_generic: bool, form: Form) -> TokenStream {
     let body = quote!(::opwright::kernel::erased::Body);
     let element = dtype.map(DType::element);
     let key = optional(element.as_ref().map(|it| quote!(<#it as ::opwright::Element>::DTYPE)));
     let Some(dtype) = dtype.filter(|_| is_generic) else {
         return quote!(__kernel(#key, #body::General(__run)));
     };
-    if is_elementwise {
-        let compute = quote_spanned!(dtype.span=> <#element as ::opwright::Element>::Compute);
-        let run =
-            quote_spanned!(dtype.span=> ::opwright::kernel::erased::run_strip::<__Loop, #compute>);
-        quote!(__kernel::<#element>(#key, #body::Elementwise(#run, __trace)))
-    } else {
-        quote!(__kernel::<#element>(#key, #body::General(__run::<#element>)))
-    }
+    let compute = quote_spanned!(dtype.span=> <#element as ::opwright::Element>::Compute);
+    let body = match form {
+        Form::General => quote!(#body::General(__run::<#element>)),
+        Form::Elementwise => {
+            let run = quote_spanned!(dtype.span=> ::opwright::kernel::erased::run_strip::<__Loop, #compute>);
+            quote!(#body::Elementwise(#run, __trace))
+        }
+        Form::Rows => {
+            let check = quote_spanned!(dtype.span=> __meets_bounds::<#compute>());
+            quote!({ #check; #body::Rows(__trace) })
+        }
+    };
+    quote!(__kernel::<#element>(#key, #body))
 }
 
 fn optional(value: Option<TokenStream>) -> TokenStream {
@@ -203,9 +251,14 @@ pub(crate) fn reference_claims() -> Vec<Ident> {
     dtypes.map(|dtype| claim("reference", None, dtype, "cpu")).collect()
 }
 
-/// A function to paste: in both forms, if the op could be element-wise.
+/// A function to paste, in each form that the op could have.
 pub(crate) fn stub(declaration: &Declaration, name: &Ident) -> String {
     let general = general::stub(declaration, name);
-    let Some(elementwise) = elementwise::stub(declaration, name) else { return general };
-    format!("{general}\n\nor, if it works element by element:\n\n{elementwise}")
+    match (rows::stub(declaration, name), elementwise::stub(declaration, name)) {
+        (Some(rows), _) => format!("{rows}\n\nor, on whole tensors:\n\n{general}"),
+        (_, Some(elementwise)) => {
+            format!("{general}\n\nor, if it works element by element:\n\n{elementwise}")
+        }
+        (None, None) => general,
+    }
 }

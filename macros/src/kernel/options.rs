@@ -6,13 +6,36 @@ use syn::meta::ParseNestedMeta;
 use syn::parse::{Parse, Parser};
 use syn::{Ident, Path, Token, bracketed};
 
+use super::flow::{self, Flow};
+
 pub(super) const DTYPES: [&str; 12] =
     ["bool", "u8", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64", "c64", "c128"];
 const TIERS: [&str; 3] = ["reference", "tuned", "vendor"];
 
+/// What the kernel's function is written for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Form {
+    /// Whole tensors.
+    #[default]
+    General,
+    /// One element.
+    Elementwise,
+    /// One element of a row, which it may reduce.
+    Rows,
+}
+
+impl Form {
+    /// What messages call such a kernel.
+    pub(super) fn noun(self) -> &'static str {
+        ["a general kernel", "an element-wise kernel", "a row kernel"][self as usize]
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Options {
-    pub(super) elementwise: bool,
+    pub(super) form: Form,
+    /// What the first stage has found in the body of a row kernel.
+    pub(super) flows: Vec<Flow>,
     pub(super) runs_when_empty: bool,
     pub(super) dtypes: Vec<DType>,
     pub(super) tier: String,
@@ -53,7 +76,13 @@ impl Options {
                 return Err(option.error(format!("`{name}` is given twice")));
             }
             match name.as_str() {
-                "elementwise" => options.elementwise = true,
+                "elementwise" | "rows" if options.form != Form::General => {
+                    return Err(option.error("a kernel is `elementwise` or `rows`, not both"));
+                }
+                "elementwise" => options.form = Form::Elementwise,
+                "rows" => options.form = Form::Rows,
+                "helper" => return Err(option.error("a `helper` has no other option")),
+                "__flows" => options.flows = flow::parse(option.value()?)?,
                 "runs_when_empty" => options.runs_when_empty = true,
                 "dtypes" => options.dtypes = dtypes(&option)?,
                 "implements" => *implements = Some(option.value()?.call(Path::parse_mod_style)?),
@@ -61,7 +90,7 @@ impl Options {
                 "place" => options.place = place(&option)?,
                 _ => {
                     return Err(option.error(
-                        "expected `elementwise`, `dtypes`, `implements`, `tier`, `place` or `runs_when_empty`",
+                        "expected `elementwise`, `rows`, `helper`, `dtypes`, `implements`, `tier`, `place` or `runs_when_empty`",
                     ));
                 }
             }
