@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use opwright_runtime::device::{Device, Elements, HostSpan, Recording, Span, place_of};
+use opwright_runtime::kernel::{Launch, Rows};
 use opwright_runtime::math::Formula;
 use opwright_runtime::{Error, Place, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -87,6 +88,7 @@ impl Device for Cuda {
     const IS_PLUG_IN: bool = false;
     const HAS_STRIDED_COPY: bool = true;
     const RUNS_FORMULAS: bool = true;
+    const RUNS_ROWS: bool = true;
     const RECORDS_WORK: bool = true;
 
     type Memory = CudaMemory;
@@ -200,6 +202,15 @@ impl Device for Cuda {
         operands: &[Elements<'_, CudaMemory>],
     ) -> Result<()> {
         elementwise::launch(&self.kernels, &stream.raw, formula, dims, operands)
+    }
+
+    fn launch_rows(
+        launch: &Launch<'_, Self>,
+        formula: &Formula,
+        rows: &Rows,
+        operands: &[Elements<'_, CudaMemory>],
+    ) -> Result<()> {
+        crate::rows::launch(launch, formula, rows, operands)
     }
 
     fn record_work(

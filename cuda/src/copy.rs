@@ -1,7 +1,7 @@
 //! The strided copy: contiguity, layout and cast in one launch.
 
 use opwright_runtime::device::Elements;
-use opwright_runtime::math::Step;
+use opwright_runtime::math::{Operation, Step};
 use opwright_runtime::shape::{Strides, memory_order, merge_axes};
 use opwright_runtime::{DType, Result};
 
@@ -14,9 +14,6 @@ use crate::{CudaMemory, Grid, Source};
 #[expect(unsafe_code, reason = "it is C")]
 // SAFETY: a thread touches only the elements that `sizes` and the strides reach, which are those of the two sides.
 static TILES: Source = unsafe { Source::new("tiles.cu", include_str!("c/tiles.cu")) };
-
-/// The formula of a copy that needs no tiles. Storing the output casts it.
-const IDENTITY: Code<'static> = Code::Formula(&[Step::Input(0)], &[0]);
 
 /// The shortest axis that is tiled. Along a shorter axis, most of a tile would be empty.
 const LEAST_TILED: usize = 12;
@@ -36,10 +33,13 @@ pub(crate) fn launch(
     let mut merged = merge_axes(dims, &memory_order(to.strides), &mut strides);
     let mut parameters = Parameters::default();
     let Some(axes @ [row_axis, column_axis]) = tiled_axes(&merged, &strides[0]) else {
+        // The formula only reads its input, since storing the output casts it.
+        let read =
+            Step { operation: Operation::Input(0), dtype: from.dtype.compute(), varies: true };
         let operands = [from, to];
         let walk = Walk::through(dims, &operands);
         walk.push_with_operands(&operands, 1, &mut parameters);
-        return kernels.launch(stream, IDENTITY, walk.grid(), &mut parameters);
+        return kernels.launch(stream, Code::Formula(&[read], &[0]), walk.grid(), &mut parameters);
     };
 
     let sizes = axes.map(|axis| std::mem::replace(&mut merged[axis], 1));

@@ -7,7 +7,7 @@
 use std::iter::zip;
 
 use opwright_runtime::device::Elements;
-use opwright_runtime::math::{Formula, Step};
+use opwright_runtime::math::{Formula, Operation, Step};
 use opwright_runtime::shape::{MAX_RANK, Strides, memory_order, merge_axes};
 use opwright_runtime::{DType, Result};
 use smallvec::{SmallVec, smallvec};
@@ -15,12 +15,10 @@ use smallvec::{SmallVec, smallvec};
 use crate::arguments::{CType, Parameters, address};
 use crate::driver::{Shape, Stream};
 use crate::launch::{Code, Kernel, Kernels};
+use crate::steps::{run_len, statement, value_type, vector_alignment};
 use crate::{CudaMemory, Grid};
 
 pub(crate) const FUNCTION: &str = "elementwise";
-
-/// The size of the widest load.
-const VECTOR_BYTES: usize = 16;
 
 /// The position of `vectorised` among the words of a `Walk` in C.
 const VECTORISED: usize = 3;
@@ -55,18 +53,6 @@ pub(crate) fn launch(
     let mut parameters = Parameters::default();
     push(&plan.walk, &mut parameters);
     plan.kernel.launch(stream, plan.shape, &mut parameters)
-}
-
-/// The number of elements in a run. The narrowest operand gets a whole vector, unless the widest would then need more than two.
-fn run_len(dtypes: impl Iterator<Item = DType> + Clone) -> usize {
-    let sizes = dtypes.map(DType::size);
-    (VECTOR_BYTES / sizes.clone().min().unwrap_or(1))
-        .min(2 * VECTOR_BYTES / sizes.max().unwrap_or(1))
-}
-
-/// The alignment that a run of `len` elements needs, to be loaded as vectors.
-fn vector_alignment(len: usize, dtype: DType) -> usize {
-    (len * dtype.size()).min(VECTOR_BYTES)
 }
 
 /// The `Walk` of `elementwise.cuh`: how the threads go through the operands, in the order of the last operand's memory.
@@ -159,23 +145,16 @@ pub(crate) fn source(steps: &[Step], outputs: &[usize], types: &[CType]) -> Stri
         before += &format!("    const auto in{index} = run.load(x{index}, {index});\n");
     }
     for (number, step) in steps.iter().enumerate() {
-        let value = match step {
-            Step::Input(index) => format!("widen(in{index}.at[lane])"),
-            Step::Constant(index) => format!("k{index}"),
-            Step::Stored(ty, step) => format!("widen(cast<{}>(v{step}))", CType::Element(*ty)),
-            Step::Apply(function, arguments) => {
-                let arguments: Vec<_> = arguments.iter().map(|step| format!("v{step}")).collect();
-                // The underscore keeps names such as `max` clear of CUDA's own.
-                format!("step::{function}_({})", arguments.join(", "))
-            }
+        let input = || match step.operation {
+            Operation::Input(index) => format!("in{index}.at[lane]"),
+            _ => unreachable!("the formula is element-wise"),
         };
-        body += &format!("        [[maybe_unused]] const auto v{number} = {value};\n");
+        body += &format!("        {}\n", statement(number, step, input));
     }
-    for (index, step) in (inputs..).zip(outputs) {
-        let element = CType::Element(dtypes[index]);
-        before += &format!("    Pack<{element}, {len}> out{index};\n");
-        body += &format!("        out{index}.at[lane] = cast<{element}>(v{step});\n");
-        after += &format!("    run.store(x{index}, {index}, out{index});\n");
+    for (index, &step) in (inputs..).zip(outputs) {
+        before += &format!("    Pack<{}, {len}> out{index};\n", value_type(steps[step].dtype));
+        body += &format!("        out{index}.at[lane] = v{step};\n");
+        after += &format!("    run.store(x{index}, {index}, cast_for(x{index}, out{index}));\n");
     }
     format!(
         "#include \"opwright/elementwise.cuh\"

@@ -66,6 +66,8 @@ pub(crate) enum Code<'a> {
     Function(&'static Source, &'static str),
     /// The steps of a formula, and the numbers of the steps that are its outputs.
     Formula(&'a [Step], &'a [usize]),
+    /// A function that the back end has printed, for blocks of at most so many threads.
+    Printed { text: &'a str, function: &'static str, threads: usize },
 }
 
 /// A [`Code`] in a form that is cheap to compare: a source goes by its address.
@@ -73,6 +75,7 @@ pub(crate) enum Code<'a> {
 enum Key<'a> {
     Function(usize, &'static str),
     Formula(&'a [Step], &'a [usize]),
+    Printed(&'a str),
 }
 
 impl<'a> Code<'a> {
@@ -80,6 +83,7 @@ impl<'a> Code<'a> {
         match self {
             Self::Function(source, name) => Key::Function(ptr::from_ref(source).addr(), name),
             Self::Formula(steps, outputs) => Key::Formula(steps, outputs),
+            Self::Printed { text, .. } => Key::Printed(text),
         }
     }
 
@@ -89,17 +93,21 @@ impl<'a> Code<'a> {
             Self::Formula(steps, outputs) => {
                 Code::Formula(steps.to_vec().leak(), outputs.to_vec().leak())
             }
+            Self::Printed { text, function, threads } => {
+                Code::Printed { text: text.to_owned().leak(), function, threads }
+            }
         }
     }
 
     fn compile(self, context: &Context, types: &[CType]) -> Result<Function> {
-        let (name, text) = match self {
-            Self::Function(source, name) => (name, source.text()),
+        let (name, text, threads) = match self {
+            Self::Function(source, name) => (name, source.text(), None),
             Self::Formula(steps, outputs) => {
-                (elementwise::FUNCTION, elementwise::source(steps, outputs, types))
+                (elementwise::FUNCTION, elementwise::source(steps, outputs, types), None)
             }
+            Self::Printed { text, function, threads } => (function, text.to_owned(), Some(threads)),
         };
-        let cubin = cache::cubin(&(text + &entry(name, types)), context.architecture)?;
+        let cubin = cache::cubin(&(text + &entry(name, types, threads)), context.architecture)?;
         let name = CString::new(entry_name(name)).expect("it is letters, digits and underscores");
         context.load(&cubin, &name)
     }

@@ -22,7 +22,9 @@ mod nccl;
 mod nvrtc;
 mod product;
 mod recording;
+mod rows;
 mod source;
+mod steps;
 
 pub use arguments::{Argument, Axes, Null, Parameters};
 pub use backend::{Cuda, CudaStream};

@@ -10,10 +10,11 @@ use opwright_runtime::{Error, Result};
 use crate::library::{Library, status};
 
 /// The names that a source can include, each with its text.
-pub(crate) const HEADERS: [(&str, &str); 3] = [
+pub(crate) const HEADERS: [(&str, &str); 4] = [
     ("opwright/ptx.cuh", include_str!("c/ptx.cuh")),
     ("opwright/prelude.cuh", include_str!("c/prelude.cuh")),
     ("opwright/elementwise.cuh", include_str!("c/elementwise.cuh")),
+    ("opwright/rows.cuh", include_str!("c/rows.cuh")),
 ];
 
 /// The compiler's options. With `fmad` off, a product is rounded before it is added, as on the CPU.

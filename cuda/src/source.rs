@@ -42,14 +42,15 @@ pub(crate) fn entry_name(function: &str) -> String {
 }
 
 /// Prints the `__global__` entry point that calls `function`. A cast picks the function with exactly these types, where
-/// a plain call would convert them.
-pub(crate) fn entry(function: &str, types: &[CType]) -> String {
+/// a plain call would convert them. Given the most `threads` in a block, the compiler keeps to the registers that they leave each.
+pub(crate) fn entry(function: &str, types: &[CType], threads: Option<usize>) -> String {
+    let bounds = threads.map(|most| format!("__launch_bounds__({most}) ")).unwrap_or_default();
     let list = |item: &dyn Fn(usize, &CType) -> String| {
         types.iter().enumerate().map(|(index, ty)| item(index, ty)).collect::<Vec<_>>().join(", ")
     };
     format!(
         "#line 1 \"the arguments from Rust\"\n\
-         extern \"C\" __global__ void {}({}) {{\n    static_cast<void (*)({})>(&::{function})({});\n}}\n",
+         extern \"C\" __global__ void {bounds}{}({}) {{\n    static_cast<void (*)({})>(&::{function})({});\n}}\n",
         entry_name(function),
         list(&|index, ty| format!("{ty} a{index}")),
         list(&|_, ty| ty.to_string()),

@@ -4,6 +4,49 @@
 
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
 
+// A pack moves as whole words, or the compiler would load each narrow element on its own.
+template <int BYTES> struct alignas(BYTES < 16 ? BYTES : 16) Words { u32 at[BYTES / 4]; };
+template <> struct Words<2> { u16 at; };
+template <> struct Words<1> { u8 at; };
+
+template <class To, class From> To with_bits_of(const From& from) {
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+template <int N, class T> Pack<T, N> load_vector(const T* first) {
+    const auto words = *reinterpret_cast<const Words<sizeof(T) * N>*>(first);
+    return with_bits_of<Pack<T, N>>(words);
+}
+
+template <class T, int N> void store_vector(T* first, const Pack<T, N>& pack) {
+    *reinterpret_cast<Words<sizeof(T) * N>*>(first) = with_bits_of<Words<sizeof(T) * N>>(pack);
+}
+
+// Casts to the type of a step's value, which for a condition is `bool`.
+template <class To, class From> To as(From value) {
+    if constexpr (is_same<To, bool> && !is_same<From, bool>) return cast<Bool>(value).bits != 0;
+    else return cast<To>(value);
+}
+
+// Casts a value, or a pack of them, to the elements of an output.
+template <class To, class From> To cast_for(To*, From value) { return cast<To>(value); }
+
+template <class To, class From, int N> Pack<To, N> cast_for(To*, const Pack<From, N>& values) {
+    if constexpr (is_same<To, bf16> && is_same<From, f32> && N % 2 == 0) {
+        Words<2 * N> pairs;
+#pragma unroll
+        for (int pair = 0; pair < N / 2; ++pair) pairs.at[pair] = floats_to_bf16_bits(values.at[2 * pair], values.at[2 * pair + 1]);
+        return with_bits_of<Pack<To, N>>(pairs);
+    } else {
+        Pack<To, N> pack;
+#pragma unroll
+        for (int lane = 0; lane < N; ++lane) pack.at[lane] = cast<To>(values.at[lane]);
+        return pack;
+    }
+}
+
 // How the threads go through the operands. `Index` is wide enough for every count and offset of the launch.
 template <class Index, int OPERANDS, int AXES> struct Walk {
     using I = Index;
@@ -55,7 +98,7 @@ template <int N, class W> struct Run {
 
     template <class T> Pack<T, N> load(const T* first, int operand) const {
         first += offsets[operand];
-        if (is_vector(operand)) return *reinterpret_cast<const Pack<T, N>*>(first);
+        if (is_vector(operand)) return load_vector<N>(first);
         Pack<T, N> pack{};
 #pragma unroll
         for (int lane = 0; lane < N; ++lane) {
@@ -66,10 +109,7 @@ template <int N, class W> struct Run {
 
     template <class T> void store(T* first, int operand, const Pack<T, N>& pack) const {
         first += offsets[operand];
-        if (is_vector(operand)) {
-            *reinterpret_cast<Pack<T, N>*>(first) = pack;
-            return;
-        }
+        if (is_vector(operand)) return store_vector(first, pack);
 #pragma unroll
         for (int lane = 0; lane < N; ++lane) {
             if (lane < len) first[lane * I(walk.strides[operand][0])] = pack.at[lane];
@@ -80,10 +120,14 @@ template <int N, class W> struct Run {
 // Each function has the meaning of the Rust method that it is named after. Integers wrap.
 namespace step {
 
-inline bool always_() { return true; }
-inline bool never_() { return false; }
-inline bool is_true_(u8 a) { return a != 0; }
-inline bool bitxor_(bool a, bool b) { return a != b; }
+inline bool not_(bool a) { return !a; }
+template <class T> T not_(T a) { return T(~a); }
+template <class T> T bitand_(T a, T b) { return T(a & b); }
+template <class T> T bitor_(T a, T b) { return T(a | b); }
+template <class T> T bitxor_(T a, T b) { return T(a ^ b); }
+template <class T> T shl_(T a, T b) { return u64(b) < 8 * sizeof(T) ? T(u64(a) << b) : T(0); }
+template <class T> T shr_(T a, T b) { return T(i64(a) >> (u64(b) < 64 ? b : 63)); }
+template <class T> T detach_(T a) { return a; }
 template <class T> T select_(bool holds, T then, T otherwise) { return holds ? then : otherwise; }
 
 template <class T> bool equals_(T a, T b) { return a == b; }
@@ -92,6 +136,10 @@ template <class T> bool less_equal_(T a, T b) { return a <= b; }
 template <class T> T max_(T a, T b) { return larger(a, b); }
 template <class T> T min_(T a, T b) { return smaller(a, b); }
 
+template <class T> T clamp_(T a, T low, T high) { return smaller(larger(a, low), high); }
+template <class T> T times_(T a, T b) { return a == 0 || b == 0 ? T(0) : a * b; }
+
+template <class T> T rem_(T a, T b) { return b == 0 || i64(b) == -1 ? T(0) : T(a % b); }
 template <class T> T add_(T a, T b) { return T(u64(a) + u64(b)); }
 template <class T> T sub_(T a, T b) { return T(u64(a) - u64(b)); }
 template <class T> T mul_(T a, T b) { return T(u64(a) * u64(b)); }

@@ -65,6 +65,17 @@ template <class T> f32 round_to_odd(T value) {
     return __uint_as_float((__float_as_uint(nearest) - too_large) | u32(too_large || too_small));
 }
 
+#ifndef OPWRIGHT_ROUNDS_TO_BF16
+// GPUs before sm_80 have no instruction for this.
+inline u32 floats_to_bf16_bits(f32 low, f32 high) {
+    const auto rounded = [](f32 value) {
+        const u32 bits = __float_as_uint(value);
+        return value != value ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    return rounded(low) | rounded(high) << 16;
+}
+#endif
+
 // Converts as `cast` does on the CPU: a float rounds once, float to integer saturates with NaN as 0, and integer to
 // integer wraps.
 template <class To, class From> To cast(From value) {
@@ -85,8 +96,7 @@ template <class To, class From> To cast(From value) {
     } else if constexpr (is_same<To, f16>) {
         return f16{float_to_half_bits(value)};
     } else if constexpr (is_same<To, bf16>) {
-        const u32 bits = __float_as_uint(value);
-        return bf16{u16(value != value ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+        return bf16{u16(floats_to_bf16_bits(value, 0))};
     } else if constexpr (is_integer<To> && is_float<From>) {
         return value != value              ? To(0)
                : value <= From(lowest<To>())  ? lowest<To>()

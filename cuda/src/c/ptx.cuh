@@ -13,6 +13,15 @@ inline unsigned short float_to_half_bits(float value) {
     return bits;
 }
 
+#if __CUDA_ARCH__ >= 800
+#define OPWRIGHT_ROUNDS_TO_BF16
+inline unsigned floats_to_bf16_bits(float low, float high) {
+    unsigned bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
+#endif
+
 // The block's dynamic shared memory, whose size is the grid's `shared_bytes`.
 template <class T> T* dynamic_shared() {
     extern __shared__ __align__(16) unsigned char opwright_shared[];

@@ -5,6 +5,8 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
+#define __launch_bounds__(threads)
+#define memcpy __builtin_memcpy
 // One block runs at a time.
 #define __shared__ static
 
