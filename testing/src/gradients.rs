@@ -127,7 +127,8 @@ fn check_case(
     }
 
     let first = |point: &[Tensor]| function.gradients(point);
-    match function.differentiate(&point, first) {
+    // A gradient that sums a NaN with finite terms has no finite differences, so it gets no weight.
+    match function.differentiate(&point, first, f64::is_finite) {
         Err(error) if is_unsupported(&error) => {}
         seconds => _ = function.check_slopes("second ", &point, &seconds?, first)?,
     }
@@ -221,20 +222,22 @@ impl<'a> Function<'a> {
     }
 
     fn gradients(&self, point: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.differentiate(point, |point| self.run(point))
+        self.differentiate(point, |point| self.run(point), |_| true)
     }
 
     /// Returns the gradients at `point` of a weighted sum of the outputs of `function`. [`weight`] gives the
-    /// weights.
+    /// weights of the elements whose values `counts` accepts.
     fn differentiate(
         &self,
         point: &[Tensor],
         function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+        counts: fn(f64) -> bool,
     ) -> Result<Vec<Tensor>> {
         let (outputs, tape) = Tape::record(&point.to_vec(), || function(point))?;
         let outputs: Vec<_> = outputs.into_iter().filter(|it| it.kind() == Kind::Dense).collect();
         let seed = |(number, output): (usize, &Tensor)| {
-            let weights = (0..output.numel()).map(|index| weight(number, index));
+            let weight = |(index, value)| if counts(value) { weight(number, index) } else { 0.0 };
+            let weights = values(output)?.into_iter().enumerate().map(weight);
             Tensor::from_vec(weights.collect(), output.dims())
         };
         let seeds = outputs.iter().enumerate().map(seed).collect::<Result<Vec<_>>>()?;
@@ -274,7 +277,7 @@ impl<'a> Function<'a> {
             self.run(&expanded.collect::<Result<Vec<_>>>()?)
         };
         if expanded(&slices).is_ok() {
-            let gradients = self.differentiate(&slices, expanded)?;
+            let gradients = self.differentiate(&slices, expanded, |_| true)?;
             self.check_slopes("broadcast ", &slices, &gradients, expanded)?;
         }
         Ok(())

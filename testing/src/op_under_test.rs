@@ -76,6 +76,7 @@ impl Candidate {
         self.kernel.map_or(self.place == Place::Cpu, |kernel| {
             kernel.is_written_for(self.place)
                 || kernel.is_elementwise() && device::runs_formulas(self.place)
+                || kernel.has_rows() && device::runs_rows(self.place)
         })
     }
 

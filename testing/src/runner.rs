@@ -170,9 +170,9 @@ impl Runner<'_> {
     pub(super) fn agrees_with_float64(self, case: &Case) -> Result<(), Fault> {
         let (tested, Candidate { kernel, dtype, .. }) = (self.tested, self.candidate);
         let wide_dtype = if dtype == DType::C64 { DType::C128 } else { DType::F64 };
-        // An element-wise kernel wraps and truncates on integers, so it is right to differ from its result on
+        // A generated kernel wraps and truncates on integers, so it is right to differ from its result on
         // floats.
-        let wraps = dtype.family() < Family::Float && kernel.is_some_and(Kernel::is_elementwise);
+        let wraps = dtype.family() < Family::Float && kernel.is_some_and(Kernel::is_generated);
         let Some(wide) =
             tested.reference(self.candidate, wide_dtype).filter(|_| dtype != wide_dtype && !wraps)
         else {

@@ -71,10 +71,13 @@ fn a_backward_op_with_a_backward_gives_second_derivatives() -> Result<()> {
 }
 
 #[test]
-fn derive_gives_no_second_derivative_and_says_so() {
+fn a_derived_gradient_can_be_differentiated_again_and_again() -> Result<()> {
     let x = vector(&[2.0f64]);
-    let second = gradients(&x, || gradients(&x, || standard::gelu(&x)).map(|it| it.1));
-    assert_refused(second, &["gelu_grad", "no `backward`"]);
+    let first = || gradients(&x, || standard::sin(&x)).map(|it| it.1);
+    let second = || gradients(&x, first).map(|it| it.1);
+    assert_holds(&second()?, &[-2f64.sin()]);
+    assert_holds(&gradients(&x, second)?.1, &[-2f64.cos()]);
+    Ok(())
 }
 
 #[test]
