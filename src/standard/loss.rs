@@ -1,10 +1,38 @@
-//! Losses. They are made of other ops, and so have those ops' gradients.
+//! Losses.
 
 use opwright::prelude::*;
 use opwright::{Family, ops};
 
 use crate::standard::index::check_integers;
-use crate::standard::shared::grad::{masked, number_like, widened};
+use crate::standard::shared::grad::{number_like, widened};
+use crate::standard::softmax::shifted;
+
+#[kernel(rows, dtypes = [floats])]
+fn row_cross_entropy<T: Float>(
+    logits: T,
+    labels: Integer<T>,
+    ignore_index: i64,
+    label_smoothing: T,
+) -> T {
+    let (x, is_ignored) = (shifted(logits), labels == ignore_index);
+    let chosen = row::at(x, if is_ignored { 0 } else { labels });
+    // Without smoothing, a logit of minus infinity must not make the loss NaN.
+    let mean = row::mean(x);
+    let smoothed = if label_smoothing == 0.0 {
+        chosen
+    } else {
+        (1.0 - label_smoothing) * chosen + label_smoothing * mean
+    };
+    let loss = row::sum(x.exp()).ln() - smoothed;
+    if is_ignored { 0.0 } else { loss }
+}
+
+#[infer_meta]
+fn check_smoothing(label_smoothing: f64) -> Result<()> {
+    let is_share = (0.0..=1.0).contains(&label_smoothing);
+    ensure!(is_share, "label_smoothing", "expected 0 to 1, found {label_smoothing}");
+    Ok(())
+}
 
 #[function]
 fn label_loss(
@@ -12,6 +40,7 @@ fn label_loss(
     labels: &Tensor,
     ignore_index: i64,
     reduction: &str,
+    label_smoothing: f64,
 ) -> Result<Tensor> {
     let (dims, dtype) = (logits.dims(), logits.dtype());
     ensure!(dtype.family() == Family::Float, "logits", "expected floats, found {dtype}");
@@ -26,17 +55,16 @@ fn label_loss(
     let is_known = matches!(reduction, "mean" | "sum" | "none");
     ensure!(is_known, "reduction", "expected mean, sum or none, found `{reduction}`");
 
-    let labels = labels.to_dtype(DType::I64)?;
-    let counts = ops::not_equal(&labels, &number_like(&labels, ignore_index)?)?;
-    let logarithms = ops::log_softmax(&widened(logits)?)?;
-    let chosen = ops::gather::with()
-        .axis(-1)
-        .call(&logarithms, &masked(&counts, &labels)?.unsqueeze(-1)?)?;
-    let losses = masked(&counts, &ops::neg(&chosen.squeeze(-1)?)?)?;
-    let loss = match reduction {
-        "mean" => ops::divide(&ops::sum(&losses)?, &ops::sum(&counts)?)?,
-        "sum" => ops::sum(&losses)?,
-        _ => losses,
-    };
-    loss.to_dtype(dtype)
+    let each =
+        ops::row_cross_entropy::with().ignore_index(ignore_index).label_smoothing(label_smoothing);
+    let losses = each.call(logits, labels)?;
+    match reduction {
+        "mean" => {
+            let labels = labels.to_dtype(DType::I64)?;
+            let count = ops::sum(&ops::not_equal(&labels, &number_like(&labels, ignore_index)?)?)?;
+            ops::divide(&ops::sum(&widened(&losses)?)?, &count)?.to_dtype(dtype)
+        }
+        "sum" => ops::sum(&losses),
+        _ => Ok(losses),
+    }
 }

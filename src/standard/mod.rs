@@ -1,9 +1,10 @@
 //! The kernels and shape rules of the standard ops. They use only what any other crate can.
 //!
-//! Each family of ops has a folder. Its `mod.rs` holds the shape rules and CPU kernels, `cuda.rs` and a `.cu` file
-//! the CUDA kernels, and `grad.rs` the backward ops.
+//! A family of ops with general kernels has a folder. Its `mod.rs` holds the shape rules and CPU kernels, `cuda.rs` and a
+//! `.cu` file the CUDA kernels, and `grad.rs` the backward ops. One with row kernels needs only a file.
 
 mod attention;
+mod batch_norm;
 mod conv;
 mod create;
 mod elementwise;
@@ -17,6 +18,7 @@ mod pool;
 mod random;
 mod rearrange;
 mod reduce;
+mod rotary;
 mod sequence;
 pub(crate) mod sharding;
 mod shared;

@@ -1,29 +1,20 @@
-//! The rules under `spmd_rule`. An element-wise op needs none.
+//! The rules under `spmd_rule`. An op with an element-wise or row kernel needs none.
 
 use opwright::distributed::{Arguments, Sharding};
 use opwright::prelude::*;
 
 use crate::standard::reduce::reduced_axes;
 
-pub(crate) fn sum(arguments: Arguments<'_, Meta>) -> Result<Sharding> {
-    reduction(arguments, true)
+/// Unlike the rule that a row kernel has anyway, this also splits the axes that are summed.
+pub(crate) fn sum(mut arguments: Arguments<'_, Meta>) -> Result<Sharding> {
+    let rank = arguments.tensor::<&Meta>()?.rank();
+    let (reduced, keepdim) = (reduced_axes(rank, arguments.attr()?)?, arguments.attr::<bool>()?);
+    let kept = (0..rank).map(|axis| (!reduced.contains(&axis)).then_some(axis));
+    Ok(Sharding::new(kept.filter(|label| keepdim || label.is_some())).input(0..rank))
 }
 
 pub(crate) fn mean(arguments: Arguments<'_, Meta>) -> Result<Sharding> {
     sum(arguments).map(Sharding::averaged)
-}
-
-/// The largest elements of some shards do not add up to anything, so the axes that it reduces are gathered.
-pub(crate) fn extreme(arguments: Arguments<'_, Meta>) -> Result<Sharding> {
-    reduction(arguments, false)
-}
-
-fn reduction(mut arguments: Arguments<'_, Meta>, adds_up: bool) -> Result<Sharding> {
-    let rank = arguments.tensor::<&Meta>()?.rank();
-    let (reduced, keepdim) = (reduced_axes(rank, arguments.attr()?)?, arguments.attr::<bool>()?);
-    let kept = |axis| (!reduced.contains(&axis)).then_some(axis);
-    let output = (0..rank).map(kept).filter(|label| keepdim || label.is_some());
-    Ok(Sharding::new(output).input((0..rank).map(|axis| kept(axis).or(adds_up.then_some(axis)))))
 }
 
 /// The parameter, its gradient and its two moments are split alike.

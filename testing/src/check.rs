@@ -9,6 +9,8 @@ use crate::storage::Storage;
 pub(super) enum Check {
     /// The call does not panic, writes all of each output, and changes no input.
     Runs,
+    /// A row kernel agrees with its body, run plainly.
+    Plain,
     /// The kernel agrees with the reference kernel.
     Reference,
     /// The dtype agrees with double precision.
@@ -37,8 +39,9 @@ pub(super) fn refusal(tested: &OpUnderTest, candidate: Candidate, case: &Case) -
 
 impl Check {
     /// The checks that are repeated on each variation of a case, such as an empty axis or a NaN.
-    pub(super) const OF_VALUES: [Self; 5] = [
+    pub(super) const OF_VALUES: [Self; 6] = [
         Self::Runs,
+        Self::Plain,
         Self::Reference,
         Self::Float64,
         Self::InPlace(Storage::Contiguous),
@@ -66,7 +69,7 @@ impl Check {
         let stored =
             choices.flat_map(|input| storages().map(move |storage| Self::Stored(input, storage)));
         let in_place = Storage::WRITABLE.map(Self::InPlace);
-        [Self::Runs, Self::Expected, Self::Reference, Self::Float64, Self::OtherStream]
+        [Self::Runs, Self::Expected, Self::Plain, Self::Reference, Self::Float64, Self::OtherStream]
             .into_iter()
             .chain(stored)
             .chain(in_place)
@@ -93,6 +96,7 @@ impl Check {
             Self::CompiledInPlace => "the in-place form gives another result in a graph".to_owned(),
             Self::Unfused(_) => "the op disagrees with the calls under its `fuses`".to_owned(),
             Self::Runs => "a plain call goes wrong".to_owned(),
+            Self::Plain => "a row kernel disagrees with its body, run plainly".to_owned(),
             Self::Reference => "a kernel disagrees with the reference kernel".to_owned(),
             Self::Float64 => {
                 "a dtype disagrees with the reference kernel in double precision".to_owned()
@@ -126,6 +130,7 @@ impl Check {
         let compiled = |given| Form { compiled: Some(given), is_unfused: false };
         match self {
             Self::Runs => runner.runs(case),
+            Self::Plain => runner.agrees_with_its_body(case),
             Self::Reference => runner.agrees_with_reference(case),
             Self::Float64 => runner.agrees_with_float64(case),
             Self::Expected => runner.gives_expected(case),

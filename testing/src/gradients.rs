@@ -120,7 +120,7 @@ fn check_case(
             agree("in place", in_place.gradients(&point), &gradients)?;
         }
     }
-    let captured = |point: &Vec<Tensor>| function.differentiate(point, |point| function.run(point));
+    let captured = |point: &Vec<Tensor>| function.gradients(point);
     match random::with_seed(0, || compile(captured).run(&point)) {
         Err(error) if error.to_string().contains("captur") => {}
         found => agree("in a graph", found, &gradients)?,

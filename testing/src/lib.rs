@@ -18,6 +18,7 @@ mod inputs;
 mod kernel_override;
 mod op_under_test;
 mod padding;
+mod plain;
 mod runner;
 mod shrink;
 mod sparse;

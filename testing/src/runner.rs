@@ -4,13 +4,14 @@ use std::iter::zip;
 
 use opwright_runtime::device::Stream;
 use opwright_runtime::kernel::erased::{Group, Groups, Kernel};
-use opwright_runtime::{DType, Error, Family, Result, Tensor};
+use opwright_runtime::{DType, Error, Family, Place, Result, Tensor};
 
 use crate::compare::{Rule, are_identical, difference, nearer, numbers, tolerance};
 use crate::device_checks::keep_busy;
 use crate::inputs::{Case, Input};
 use crate::op_under_test::{Candidate, Form, OpUnderTest, Run};
 use crate::padding::Unspecified;
+use crate::plain::plainly;
 use crate::storage::Storage;
 
 /// The bytes that outputs are filled with before a kernel runs, so that an unwritten element differs between two
@@ -104,6 +105,18 @@ impl Runner<'_> {
         let Some(reference) = self.reference() else { return Ok(()) };
         let expected = reference.plain(case)?;
         self.compare_kernels(case, &self.plain(case)?, &expected)
+    }
+
+    /// Holds a row kernel in `float64`, which is the reference of its other dtypes, to its body run plainly.
+    pub(super) fn agrees_with_its_body(self, case: &Case) -> Result<(), Fault> {
+        let Candidate { kernel, dtype, place, .. } = self.candidate;
+        let applies =
+            kernel.is_some_and(Kernel::has_rows) && (dtype, place) == (DType::F64, Place::Cpu);
+        let Some(op) = self.tested.op.filter(|_| applies) else { return Ok(()) };
+        match (self.plain(case)?, plainly(op, || self.plain(case))?) {
+            (Ok(found), Ok(expected)) => self.compare_all(&found, &expected, Rule::within),
+            _ => Ok(()),
+        }
     }
 
     /// The runner of the reference kernel in the candidate's dtype, if there is one other than the candidate.

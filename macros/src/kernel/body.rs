@@ -141,7 +141,7 @@ impl Rewriter<'_> {
         let [then, otherwise] = self.alike([&then, &else_branch.as_ref()?.1]);
         let span = Span::call_site().located_at(if_token.span);
         Some(quote_spanned! {span=>
-            ::opwright::math::Select::select(#cond, #[inline(always)] || #then, #[inline(always)] || #otherwise)
+            ::opwright::math::Chosen::choose(#cond, #[inline(always)] || #then, #[inline(always)] || #otherwise)
         })
     }
 

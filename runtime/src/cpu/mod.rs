@@ -1,6 +1,7 @@
 //! What makes CPU code fast: threads, instruction sets and the memory system.
 
 mod cache;
+mod fold;
 pub mod parallel;
 mod pool;
 pub mod simd;
@@ -11,6 +12,7 @@ pub(crate) use cache::{
     PREFETCH_BYTES, STREAMING_BYTES, StreamingWriter, fence_streamed_stores, prefetch_address,
     stream,
 };
+pub use fold::{fold, sum_of};
 
 /// Reads the environment variable `name` with `parse`. A value that `parse` refuses counts as unset. It is reported on
 /// standard error, since settings are read lazily by code that cannot return an error.

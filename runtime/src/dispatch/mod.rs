@@ -55,7 +55,7 @@ pub(crate) use gradient_hints::wanting;
 pub use op::{DTypeSelector, Entry, Op, Param, PlaceSelector, Rule};
 pub use operators::{BinaryOp, OPERATORS, Operand, Operator, Operators, UnaryOp, number_as_input};
 pub use policy::Policy;
-pub use rows::Along;
+pub use rows::{Along, TracedRows};
 pub use run::{Outputs, OwnedCall};
 pub use shapes::{Dim, Pattern, Shapes};
 pub use sharding::{Sharding, SpmdRule};

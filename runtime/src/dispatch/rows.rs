@@ -2,14 +2,16 @@
 
 use std::iter::zip;
 
+use super::call::Call;
 use super::op::Op;
 use crate::dtype::DType;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, in_op};
 use crate::kernel::Tier;
 use crate::kernel::erased::{Absent, Attr, Group, Kernel, Port};
 use crate::kernel::program::Program;
-use crate::math::Role;
+use crate::math::{Formula, Role};
 use crate::shape::{Dims, RowAxes, broadcast};
+use crate::tensor::Tensor;
 
 /// The spec's key `rows`: the attributes that say along which axes an op's rows run, in place of the last.
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +91,39 @@ impl Op {
             outputs: kernel.outputs.iter().map(|output| output.port()).collect(),
             row_axes: self.kernel_row_axes(kernel, attrs, dims)?,
         })
+    }
+}
+
+/// The row kernel of one call, traced. The generated tests run it plainly.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct TracedRows {
+    pub formula: Formula,
+    pub inputs: Vec<(Port, Tensor)>,
+    pub outputs: Vec<Port>,
+    /// The dims of all the elements, and the axes among them that make up a row.
+    pub dims: Vec<usize>,
+    pub axes: Vec<usize>,
+}
+
+impl Call<'_> {
+    /// Traces the kernel that the call would run, if that is a row kernel.
+    #[doc(hidden)]
+    pub fn traced_rows(&self) -> Result<Option<TracedRows>> {
+        let (kernel, given) = (in_op(self.op.name, || self.infer())?.1, self.inputs());
+        if !kernel.has_rows() {
+            return Ok(None);
+        }
+        let groups: Vec<_> = self.op.kernel_inputs().into_iter().map(|it| &given[it]).collect();
+        let dims: Vec<_> = groups.iter().map(|group| group.as_ref().map(|it| it.dims())).collect();
+        let Program { formula, inputs, outputs, row_axes } =
+            self.op.program(kernel, self.attrs, &dims)?;
+        let dims = element_dims(ports(kernel, &dims), row_axes)?.to_vec();
+        let is_along = |&axis: &usize| row_axes.is_some_and(|it| it.contains(axis, dims.len()));
+        let tensors = groups.iter().flat_map(|group| group.items()).map(|&it| it.clone());
+        let inputs = zip(inputs.into_iter().map(|input| input.0), tensors).collect();
+        let axes = (0..dims.len()).filter(is_along).collect();
+        Ok(Some(TracedRows { formula, inputs, outputs, dims, axes }))
     }
 }
 

@@ -121,9 +121,9 @@ impl Sizes<'_> {
         match *dim {
             Dim::Name(name) => self.named[name].map(|(size, _)| size),
             Dim::Number(size) => Some(size),
-            Dim::Attr(index, _) => match self.attrs.get(index)? {
-                &Attr::I32(size) => Some(size.into()),
-                &Attr::I64(size) => Some(size),
+            Dim::Attr(index, _) => match *self.attrs.get(index)? {
+                Attr::I32(size) => Some(size.into()),
+                Attr::I64(size) => Some(size),
                 _ => None,
             },
             Dim::Arithmetic(a, operator, b) => apply(self.value(a)?, operator, self.value(b)?),

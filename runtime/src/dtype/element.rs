@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 use num_complex::Complex;
 
-use super::{DType, Scalar};
+use super::{DType, Scalar, halves};
 use crate::math::{self, Analytic, Float, Int, Number, Real};
 
 /// An element of `complex64`.
@@ -206,17 +206,17 @@ macro_rules! floats {
 }
 
 macro_rules! halves {
-    ($($type:ty: $dtype:ident),*) => {$(
+    ($($type:ty: $dtype:ident, $widen:ident, $narrow:ident);*) => {$(
         element!($type: $dtype in f32,
-            |x: Self| Scalar::Float(x.to_f32().into()),
-            |value| Self::from_f32(round_to_odd(value)),
-            Self::to_f32, Self::from_f32);
+            |x: Self| Scalar::Float(halves::$widen(x).into()),
+            |value| halves::$narrow(round_to_odd(value)),
+            halves::$widen, halves::$narrow);
     )*};
 }
 
 integers!(u8: U8, i8: I8, i16: I16, i32: I32, i64: I64);
 floats!(f32: F32, C64; f64: F64, C128);
-halves!(f16: F16, bf16: BF16);
+halves!(f16: F16, widen_f16, narrow_f16; bf16: BF16, widen_bf16, narrow_bf16);
 element!(Bool: Bool in Int<u8>,
     |x: Bool| Scalar::Bool(x.get()),
     |value| Bool::from(is_nonzero(value)),

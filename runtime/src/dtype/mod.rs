@@ -1,6 +1,7 @@
 //! Element types: their names, their promotion, and the Rust types that hold them.
 
 mod element;
+pub(crate) mod halves;
 mod scalar;
 
 use std::fmt;

@@ -27,6 +27,20 @@ impl<V> Select<V> for bool {
     }
 }
 
+/// [`Select`] from the side of the values, which is what `if` becomes. Given only a mask, the compiler would settle on
+/// the first type that it is known to choose between, before it has seen the branches.
+#[doc(hidden)]
+pub trait Chosen<M>: Sized {
+    fn choose(mask: M, then: impl FnOnce() -> Self, otherwise: impl FnOnce() -> Self) -> Self;
+}
+
+impl<V, M: Select<V>> Chosen<M> for V {
+    #[inline(always)]
+    fn choose(mask: M, then: impl FnOnce() -> V, otherwise: impl FnOnce() -> V) -> V {
+        mask.select(then, otherwise)
+    }
+}
+
 /// `==` in an element-wise kernel. Its result need not be a `bool`, since the kernel is also traced on symbols.
 pub trait Equality: Copy {
     /// The result of a comparison. On machine numbers it is `bool`.

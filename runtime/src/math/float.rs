@@ -62,8 +62,8 @@ macro_rules! float {
         }
 
         impl Analytic for $type {
-            branch_free!(exp ln tanh);
-            inherit!(sqrt() sin() cos() tan() sinh() cosh() powi(exponent: i32) -> Self);
+            branch_free!(exp ln tanh sin cos);
+            inherit!(sqrt() tan() sinh() cosh() powi(exponent: i32) -> Self);
         }
 
         impl Float for $type {

@@ -1,4 +1,4 @@
-//! Floats whose `exp`, `ln`, `tanh` and `erf` evaluate their polynomials with the fused multiply-add instruction.
+//! Floats whose `exp`, `ln`, `sin` and the like evaluate their polynomials with the fused multiply-add instruction.
 //!
 //! Without hardware for it, `mul_add` is a slow library call, and a function cannot ask which instruction set it was
 //! inlined into. So the type carries the answer: an element-wise kernel is compiled with `Fused<f32>` for the
@@ -46,7 +46,7 @@ impl<F: Order> Order for Fused<F> {
     forward!(identity, 0 -> F::Mask: less(other) less_equal(other));
 }
 
-impl<F: Number<Mask = bool>> Number for Fused<F> {
+impl<F: Number<Mask = bool> + BranchFree> Number for Fused<F> {
     #[inline(always)]
     fn constant(value: impl Into<Scalar>) -> Self {
         Self(F::constant(value))
@@ -62,16 +62,19 @@ impl<F: Number<Mask = bool>> Number for Fused<F> {
         self.0.to_integer()
     }
 
-    forward!(Self, 0 -> Self: pow(exponent));
+    #[inline(always)]
+    fn pow(self, exponent: Self) -> Self {
+        Self(BranchFree::pow::<true>(self.0, exponent.0))
+    }
 }
 
-impl<F: Real<Mask = bool>> Real for Fused<F> {
+impl<F: Real<Mask = bool> + BranchFree> Real for Fused<F> {
     forward!(Self, 0 -> Self: abs() max(other) min(other));
 }
 
 impl<F: Analytic<Mask = bool> + BranchFree> Analytic for Fused<F> {
-    fused!(exp ln tanh);
-    forward!(Self, 0 -> Self: sqrt() sin() cos() tan() sinh() cosh());
+    fused!(exp ln tanh sin cos);
+    forward!(Self, 0 -> Self: sqrt() tan() sinh() cosh());
 
     #[inline(always)]
     fn powi(self, exponent: i32) -> Self {
@@ -81,9 +84,15 @@ impl<F: Analytic<Mask = bool> + BranchFree> Analytic for Fused<F> {
 
 impl<F: Float<Mask = bool> + BranchFree> Float for Fused<F> {
     fused!(exp_m1 erf);
+
+    #[inline(always)]
+    fn powf(self, exponent: Self) -> Self {
+        self.pow(exponent)
+    }
+
     forward!(identity, 0 -> F::Mask: is_finite() is_infinite() is_sign_negative() is_sign_positive());
     forward!(Self, 0 -> Self:
-        exp2() ln_1p() log2() log10() cbrt() powf(exponent) hypot(other)
+        exp2() ln_1p() log2() log10() cbrt() hypot(other)
         asin() acos() atan() atan2(other) asinh() acosh() atanh()
         floor() ceil() round() round_ties_even() trunc() fract() signum() copysign(sign)
         log(base) to_degrees() to_radians() div_euclid(divisor) rem_euclid(divisor)

@@ -25,6 +25,7 @@ mod fused;
 mod integer;
 mod polynomial;
 pub mod row;
+mod single;
 pub(crate) mod symbol;
 
 use std::ops::{
@@ -33,7 +34,7 @@ use std::ops::{
 };
 
 pub use complex::Complex;
-pub use condition::{Equality, Integer, Mask, Order, Select, both, either};
+pub use condition::{Chosen, Equality, Integer, Mask, Order, Select, both, either};
 pub use formula::{Formula, Function, Operation, Reducer, Role, Stages, Step};
 pub(crate) use fused::Fused;
 pub use integer::Int;
@@ -176,8 +177,8 @@ pub trait Analytic: Number {
 
 /// A real floating-point number.
 ///
-/// `exp`, `exp_m1`, `ln`, `tanh` and, in `f32`, `erf` have no branches, so they vectorise. They are
-/// within three units of the last place in `f32`.
+/// `exp`, `exp_m1`, `ln`, `tanh` and, in `f32`, `erf` have no branches, so they vectorise. In an element-wise or row
+/// kernel, so do `sin`, `cos` and `powf` in `f32`. All are within three units of the last place in `f32`.
 #[diagnostic::on_unimplemented(
     message = "this dtype is not a `Float`",
     note = "in an element-wise kernel, only the dtypes `floats` are: bound it by `Real`, `Analytic` or `Number`, or drop the dtype",

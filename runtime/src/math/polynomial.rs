@@ -2,6 +2,8 @@
 //!
 //! With `FUSED` the functions use fused multiply-adds, which changes at most the last bit or two.
 
+use super::single;
+
 /// Whether the compilation target guarantees a fused multiply-add instruction, so no check at run time is needed.
 pub(super) const ALWAYS_FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
@@ -11,6 +13,11 @@ pub trait BranchFree: Copy + std::ops::Mul<Output = Self> {
     fn ln<const FUSED: bool>(self) -> Self;
     fn tanh<const FUSED: bool>(self) -> Self;
     fn erf<const FUSED: bool>(self) -> Self;
+
+    // In `f64`, or without `FUSED`, the next three call the maths library.
+    fn sin<const FUSED: bool>(self) -> Self;
+    fn cos<const FUSED: bool>(self) -> Self;
+    fn pow<const FUSED: bool>(self, exponent: Self) -> Self;
 
     /// Returns `(m, a, b)` with `exp(self) = (1 + m) * a * b`, where `a` and `b` are powers of two. The scale is split
     /// in two since, for a subnormal or infinite result, `a * b` itself is outside the range of normal floats.
@@ -34,7 +41,7 @@ pub trait BranchFree: Copy + std::ops::Mul<Output = Self> {
 
 macro_rules! branch_free {
     ($float:ident, exp_limit: $limit:expr, ln_2: $ln_2_high:expr, $ln_2_low:expr,
-     exp_terms: $exp_terms:expr, ln_terms: $ln_terms:expr, erf: $erf:expr) => {
+     exp_terms: $exp_terms:expr, ln_terms: $ln_terms:expr, erf: $erf:expr, sin: $sin:expr, cos: $cos:expr, pow: $pow:expr) => {
         impl BranchFree for $float {
             #[inline(always)]
             fn times_plus<const FUSED: bool>(self, factor: Self, addend: Self) -> Self {
@@ -116,6 +123,21 @@ macro_rules! branch_free {
             fn erf<const FUSED: bool>(self) -> Self {
                 $erf(self)
             }
+
+            #[inline(always)]
+            fn sin<const FUSED: bool>(self) -> Self {
+                if FUSED { $sin(self) } else { $float::sin(self) }
+            }
+
+            #[inline(always)]
+            fn cos<const FUSED: bool>(self) -> Self {
+                if FUSED { $cos(self) } else { $float::cos(self) }
+            }
+
+            #[inline(always)]
+            fn pow<const FUSED: bool>(self, exponent: Self) -> Self {
+                if FUSED { $pow(self, exponent) } else { self.powf(exponent) }
+            }
         }
     };
 }
@@ -130,10 +152,12 @@ macro_rules! atanh_terms {
 // Chebyshev nodes in f32, and come from Taylor's series in f64.
 branch_free!(f32, exp_limit: 104.0, ln_2: 355.0 / 512.0, -2.121_944_4e-4,
     exp_terms: [0.5, 0.166_665_76, 4.166_655_6e-2, 8.363_195e-3, 1.392_620_4e-3],
-    ln_terms: atanh_terms!(3.0 5.0 7.0 9.0), erf: erf::<FUSED>);
+    ln_terms: atanh_terms!(3.0 5.0 7.0 9.0), erf: single::erf::<FUSED>,
+    sin: single::sine::<false>, cos: single::sine::<true>, pow: single::pow);
 branch_free!(f64, exp_limit: 746.0, ln_2: 2_977_044_471.0 / 4_294_967_296.0, 1.908_214_929_270_587_7e-10,
     exp_terms: const { reciprocal_factorials_from_two::<12>() },
-    ln_terms: atanh_terms!(3.0 5.0 7.0 9.0 11.0 13.0 15.0 17.0 19.0 21.0), erf: libm::erf);
+    ln_terms: atanh_terms!(3.0 5.0 7.0 9.0 11.0 13.0 15.0 17.0 19.0 21.0), erf: libm::erf,
+    sin: f64::sin, cos: f64::cos, pow: f64::powf);
 
 const fn reciprocal_factorials_from_two<const N: usize>() -> [f64; N] {
     let (mut terms, mut factorial, mut index) = ([0.0; N], 1.0, 0);
@@ -143,34 +167,6 @@ const fn reciprocal_factorials_from_two<const N: usize>() -> [f64; N] {
         index += 1;
     }
     terms
-}
-
-#[inline(always)]
-fn erf<const FUSED: bool>(x: f32) -> f32 {
-    /// The coefficients of erf(x) / x as a polynomial in x², for |x| <= 1.
-    const NEAR_ZERO: [f32; 7] = [
-        std::f32::consts::FRAC_2_SQRT_PI,
-        -0.376_126_26,
-        0.112_835_94,
-        -2.685_421_1e-2,
-        5.189_087_2e-3,
-        -8.016_864e-4,
-        7.875_875e-5,
-    ];
-    /// The coefficients of ln(1 - erf(1 + t)) as a polynomial in t, for t <= 3. Beyond that, erf rounds to one.
-    const TAIL: [f32; 7] = [
-        -1.849_605_6,
-        -2.638_966_8,
-        -0.843_117_8,
-        -4.150_306_8e-2,
-        9.895_275e-3,
-        -1.829_650_7e-3,
-        1.865_553e-4,
-    ];
-    let near_zero = x * (x * x).polynomial::<FUSED, _>(NEAR_ZERO);
-    let tail = 1.0
-        - BranchFree::exp::<FUSED>((x.abs() - 1.0).clamp(0.0, 3.0).polynomial::<FUSED, _>(TAIL));
-    if x.abs() < 1.0 { near_zero } else { tail.copysign(x) }
 }
 
 #[cfg(test)]

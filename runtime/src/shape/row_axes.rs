@@ -28,7 +28,7 @@ impl RowAxes {
         for &axis in axes {
             let index = axis.resolve_as(argument, rank.max(1))?;
             let bit = 1 << (rank.max(1) - 1 - index);
-            ensure!(from_last & bit == 0, argument, "axis {index} is listed twice");
+            ensure!(from_last & bit == 0, argument, "{axes:?} names axis {index} twice");
             from_last |= bit;
         }
         Ok(Self { from_last, are_kept })

@@ -5,7 +5,7 @@ use std::iter::zip;
 use bytemuck::{Pod, cast_slice as reinterpret, cast_slice_mut as reinterpret_mut};
 
 use crate::cpu::simd::{float16, vectorize};
-use crate::dtype::{DType, Element, with_element};
+use crate::dtype::{DType, Element, halves, with_element};
 use crate::error::Result;
 use crate::memory::{Staging, try_resize};
 
@@ -15,8 +15,8 @@ pub(crate) fn convert(from: &[u8], from_dtype: DType, to: &mut [u8], to_dtype: D
         _ if from_dtype == to_dtype => to.copy_from_slice(from),
         (DType::F32, DType::F16) => float16::narrow(reinterpret(from), reinterpret_mut(to)),
         (DType::F16, DType::F32) => float16::widen(reinterpret(from), reinterpret_mut(to)),
-        (DType::F32, DType::BF16) => map(from, to, f32_to_bf16_bits),
-        (DType::BF16, DType::F32) => map(from, to, |x: u16| u32::from(x) << 16),
+        (DType::F32, DType::BF16) => map(from, to, halves::narrow_bf16),
+        (DType::BF16, DType::F32) => map(from, to, halves::widen_bf16),
         _ if let Some(between) = intermediate(from_dtype, to_dtype) => {
             convert_in_two_steps(from, [from_dtype, between, to_dtype], to);
         }
@@ -125,15 +125,6 @@ fn map<From: Pod, To: Pod>(from: &[u8], to: &mut [u8], cast: impl Fn(From) -> To
             }
         },
     );
-}
-
-/// `bf16::from_f32` without its branches.
-#[inline(always)]
-fn f32_to_bf16_bits(value: f32) -> u16 {
-    const QUIET: u32 = 1 << 22;
-    let bits = value.to_bits();
-    let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
-    (if value.is_nan() { bits | QUIET } else { rounded } >> 16) as u16
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 #[cfg(feature = "cuda")]
 mod cuda;
 mod grad;
+mod softmax;
 
 use std::iter::zip;
 
@@ -14,7 +15,7 @@ use opwright::prelude::*;
 use opwright::shape::{Dims, Offsets, Strides, broadcast_strides};
 
 use crate::standard::shared::gemm::{Factor, GemmElement, Rows, in_compute_type, work};
-use crate::standard::softmax::{scale_all, softmax_row};
+use softmax::{scale_all, softmax_row};
 
 /// The scores that one thread holds at a time, unless a few rows are already more.
 const BLOCK_SCORES: usize = 32 << 10;

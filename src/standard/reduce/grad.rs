@@ -1,10 +1,10 @@
-//! The backward ops of reductions and scans.
+//! The backward ops of sums. That of `sum` is a view of the output's gradient, so unlike a derived one it neither keeps
+//! the input nor writes anything.
 
 use opwright::ops;
 use opwright::prelude::*;
 
 use super::reduced_axes;
-use crate::standard::shared::grad::{is_chosen, masked, widened};
 
 /// The result of reducing `x`, with an axis of size 1 for each that was reduced.
 fn with_all_axes(result: &Tensor, x: &Tensor, axes: &[i32]) -> Result<Tensor> {
@@ -21,14 +21,6 @@ fn sum_grad(x: &Tensor, out_grad: &Tensor, axes: &[i32]) -> Result<Tensor> {
 #[function]
 fn mean_grad(x: &Tensor, out_grad: &Tensor, axes: &[i32]) -> Result<Tensor> {
     sum_grad(x, &(out_grad * (out_grad.numel() as f64 / x.numel() as f64))?, axes)
-}
-
-/// Equal extremes share the gradient.
-#[function]
-fn extreme_grad(x: &Tensor, out: &Tensor, out_grad: &Tensor, axes: &[i32]) -> Result<Tensor> {
-    let hits = is_chosen(x, &with_all_axes(out, x, axes)?)?;
-    let count = ops::sum::with().axes(axes).keepdim(true).call(&hits)?;
-    masked(&hits, &(widened(&with_all_axes(out_grad, x, axes)?)? / count)?)
 }
 
 #[function]

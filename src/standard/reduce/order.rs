@@ -6,7 +6,6 @@ use opwright::cpu::parallel;
 use opwright::memory::try_resize;
 use opwright::prelude::*;
 
-use super::extreme_meta;
 use crate::standard::shared::lanes::Lanes;
 
 /// The order of these ops.
@@ -23,27 +22,6 @@ pub(crate) trait Ranked: RealElement {
 }
 
 impl<T: RealElement> Ranked for T {}
-
-#[infer_meta]
-fn argmax_meta(x: &Meta, axis: i32, keepdim: bool) -> Result<Meta> {
-    let lanes = Lanes::along(x.dims(), axis)?;
-    ensure!(lanes.len > 0, "axis", "axis {axis} of shape {:?} has no element to choose", x.dims());
-    extreme_meta(x, &[axis], keepdim)?.with_dtype(DType::I64)
-}
-
-#[kernel(dtypes = [bool, integers, floats])]
-fn argmax<T: Ranked>(x: In<T>, axis: i32, mut out: Out<i64>) -> Result<()> {
-    let lanes = Lanes::along(x.dims(), axis)?;
-    parallel::for_each_rows(&mut out, 1, lanes.len, |first, results| {
-        for (lane, result) in (first..).zip(results) {
-            let values = lanes.offsets(lane).map(|offset| x[offset]).enumerate();
-            let best =
-                values.reduce(|best, next| if next.1.outranks(best.1) { next } else { best });
-            *result = best.map_or(0, |(index, _)| index as i64);
-        }
-    });
-    Ok(())
-}
 
 #[infer_meta]
 fn topk_meta(x: &Meta, k: i64, axis: i32) -> Result<(Meta, Meta)> {

@@ -1,4 +1,4 @@
-//! The ways to fold many elements into one. Reductions and pooling share them.
+//! The ways to fold many elements into one. Pooling, scans and sparse sums share them.
 
 use opwright::prelude::*;
 
@@ -68,19 +68,17 @@ impl<T: Summand, const MEAN: bool> Reducer<T> for Total<MEAN> {
     }
 }
 
-/// The largest or the smallest element, or NaN if there is one.
-pub(crate) struct Extreme<const LARGEST: bool>;
-pub(crate) type Max = Extreme<true>;
-pub(crate) type Min = Extreme<false>;
+/// The largest element, or NaN if there is one.
+pub(crate) struct Max;
 
-impl<T: RealElement, const LARGEST: bool> Reducer<T> for Extreme<LARGEST> {
+impl<T: RealElement> Reducer<T> for Max {
     type Total = T::Compute;
     type Output = T;
 
     /// For an integer, the cast saturates.
     #[inline(always)]
     fn identity() -> T::Compute {
-        Number::constant(if LARGEST { f64::NEG_INFINITY } else { f64::INFINITY })
+        Number::constant(f64::NEG_INFINITY)
     }
 
     #[inline(always)]
@@ -90,7 +88,7 @@ impl<T: RealElement, const LARGEST: bool> Reducer<T> for Extreme<LARGEST> {
 
     #[inline(always)]
     fn combine(a: T::Compute, b: T::Compute) -> T::Compute {
-        if LARGEST { a.max(b) } else { a.min(b) }
+        a.max(b)
     }
 
     #[inline(always)]

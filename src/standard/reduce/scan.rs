@@ -2,17 +2,18 @@
 
 use std::iter::{repeat_n, zip};
 
+use opwright::Family;
 use opwright::cpu::parallel;
 use opwright::memory::try_collect;
 use opwright::prelude::*;
 
-use super::{Reducer, Sum, Summand, sum_dtype};
+use super::{Reducer, Sum, Summand};
 use crate::standard::shared::lanes::Lanes;
 
 #[infer_meta]
 fn cumsum_meta(x: &Meta, axis: i32) -> Result<Meta> {
     Lanes::along(x.dims(), axis)?;
-    x.with_dtype(sum_dtype(x))
+    x.with_dtype(if x.dtype().family() < Family::Float { DType::I64 } else { x.dtype() })
 }
 
 #[kernel(dtypes = [all])]

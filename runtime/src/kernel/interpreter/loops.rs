@@ -164,11 +164,11 @@ fn map_vectors<const ARITY: usize, A: Pod, B: Pod, Out: Pod>(
         let b = if let Some(b) = b { Some(b.line(line, count, &mut spare.1)) } else { None };
         let c = if let Some(c) = c { Some(c.line(line, count, &mut spare.2)) } else { None };
         let out = &mut out[line.wrapping_mul(len)..].as_chunks_mut().0[..count];
-        for index in 0..count {
+        for (index, out) in out.iter_mut().enumerate() {
             ahead.fetch(line, index);
             let b = if let Some(b) = b { b.at(index) } else { zeros };
             let c = if let Some(c) = c { c.at(index) } else { zeros };
-            out[index] = function(a.at(index), b, c);
+            *out = function(a.at(index), b, c);
         }
     }
 }

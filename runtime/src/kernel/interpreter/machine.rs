@@ -20,9 +20,12 @@ pub(super) struct Machine<'a> {
     reads: &'a [&'a [u8]],
     writer: Writer<'a>,
     memory: Scratch<u8>,
-    /// For each input whose current block is used where it lies, its bytes from there and the elements between lines.
-    borrowed: SmallVec<[Option<(&'a [u8], usize)>; 8]>,
+    /// For each input, its current block if that is used where it lies.
+    borrowed: SmallVec<[Option<Borrowed<'a>>; 8]>,
 }
+
+/// An input's bytes from the start of a block, and the elements from one of its lines to the next.
+type Borrowed<'a> = (&'a [u8], usize);
 
 /// The block that instructions work on.
 #[derive(Clone, Copy)]

@@ -89,6 +89,7 @@ pub(super) fn function(function: Function, dtype: DType) -> Option<Loop> {
         (DType::F32, Round) => each!(f32, f32: |a| a.round()),
         (DType::F32, RoundTiesEven) => each!(f32, f32: |a| a.round_ties_even()),
         (DType::F32, Erf) => each!(fused f32: |a| Float::erf(a)),
+        (DType::F32, Pow) => each!(fused f32: |a, b| Number::pow(a, b)),
         (DType::F32, Sin) => each!(fused f32: |a| Analytic::sin(a)),
         (DType::F32, Cos) => each!(fused f32: |a| Analytic::cos(a)),
         (DType::F32, _) => floats!(f32, function),

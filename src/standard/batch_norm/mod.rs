@@ -1,8 +1,12 @@
 //! Batch normalisation at inference. Its statistics arrive in the compute type, so a 16-bit input
 //! can have `f32` ones.
 
+#[cfg(feature = "cuda")]
+mod cuda;
+mod grad;
+
 use std::borrow::Cow;
-use std::iter::zip;
+use std::iter::{repeat_n, zip};
 
 use opwright::cpu::parallel;
 use opwright::cpu::simd::vectorize;
@@ -12,8 +16,18 @@ use opwright::memory::try_collect;
 use opwright::prelude::*;
 use opwright::{Family, ops};
 
-use super::{item_or, or_all};
 use crate::standard::shared::check_dims;
+
+fn item_or<C: Element>(vector: Option<In<C>>, index: usize, default: f64) -> f64 {
+    vector.map_or(default, |vector| vector[index].cast())
+}
+
+fn or_all<C: Element>(vector: Option<&[C]>, len: usize, value: f64) -> Result<Cow<'_, [C]>> {
+    match vector {
+        Some(vector) => Ok(Cow::Borrowed(vector)),
+        None => try_collect(repeat_n(value.cast(), len)).map(Cow::Owned),
+    }
+}
 
 #[infer_meta]
 fn batch_norm_meta(
