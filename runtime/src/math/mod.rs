@@ -23,7 +23,7 @@ mod float;
 pub(crate) mod formula;
 mod fused;
 mod integer;
-mod polynomial;
+pub(crate) mod polynomial;
 pub mod row;
 mod single;
 pub(crate) mod symbol;

@@ -40,8 +40,7 @@ pub trait BranchFree: Copy + std::ops::Mul<Output = Self> {
 }
 
 macro_rules! branch_free {
-    ($float:ident, exp_limit: $limit:expr, ln_2: $ln_2_high:expr, $ln_2_low:expr,
-     exp_terms: $exp_terms:expr, ln_terms: $ln_terms:expr, erf: $erf:expr, sin: $sin:expr, cos: $cos:expr, pow: $pow:expr) => {
+    ($float:ident, exp: $exp:expr, ln_terms: $ln_terms:expr, erf: $erf:expr, sin: $sin:expr, cos: $cos:expr, pow: $pow:expr) => {
         impl BranchFree for $float {
             #[inline(always)]
             fn times_plus<const FUSED: bool>(self, factor: Self, addend: Self) -> Self {
@@ -51,19 +50,18 @@ macro_rules! branch_free {
             #[inline(always)]
             fn exp_factors<const FUSED: bool>(self) -> (Self, Self, Self) {
                 const FRACTION_BITS: u32 = $float::MANTISSA_DIGITS - 1;
-                const BIAS: $float = ($float::MAX_EXP - 1) as $float;
                 // Adding `ROUNDER` to `x / ln 2` rounds that to an integer `n`, since the sum is too large to have bits
-                // for a fraction. The sum's low bits then hold the integer `n + 2 * BIAS`. Split into two nearly equal
-                // terms, it gives the biased exponents of two floats whose product is `2^n`.
-                const ROUNDER: $float = (3u64 << (FRACTION_BITS - 1)) as $float + 2.0 * BIAS;
+                // for a fraction. The sum's low bits then hold `n` plus twice the exponent's bias. Split into two nearly
+                // equal terms, that gives the biased exponents of two floats whose product is `2^n`.
+                const ROUNDER: $float = $exp.rounder;
 
-                let x = self.clamp(-$limit, $limit);
+                let x = self.clamp(-$exp.limit, $exp.limit);
                 let shifted = x.times_plus::<FUSED>(std::$float::consts::LOG2_E, ROUNDER);
                 let whole = ROUNDER - shifted;
-                let rest = whole.times_plus::<FUSED>($ln_2_high, x);
-                let rest = whole.times_plus::<FUSED>($ln_2_low, rest);
+                let rest = whole.times_plus::<FUSED>($exp.ln_2[0], x);
+                let rest = whole.times_plus::<FUSED>($exp.ln_2[1], rest);
                 let m = (rest * rest)
-                    .times_plus::<FUSED>(rest.polynomial::<FUSED, _>($exp_terms), rest);
+                    .times_plus::<FUSED>(rest.polynomial::<FUSED, _>($exp.terms), rest);
 
                 let (both, half) = (shifted.to_bits(), shifted.to_bits() >> 1);
                 let power_of_two = |biased| Self::from_bits(biased << FRACTION_BITS);
@@ -112,7 +110,7 @@ macro_rules! branch_free {
                 let f = mantissa - 1.0;
                 let s = f / (mantissa + 1.0);
                 let ln_mantissa = f - s * (f - s * s * (s * s).polynomial::<FUSED, _>($ln_terms));
-                let finite = whole * $ln_2_high + (ln_mantissa + whole * $ln_2_low);
+                let finite = whole * $exp.ln_2[0] + (ln_mantissa + whole * $exp.ln_2[1]);
 
                 let at_most_zero = if self == 0.0 { Self::NEG_INFINITY } else { Self::NAN };
                 let positive = if self == Self::INFINITY { self } else { finite };
@@ -147,15 +145,37 @@ macro_rules! atanh_terms {
     ($($odd:literal)*) => { [$(2.0 / $odd),*] };
 }
 
-// `ln_2` is ln(2) as a sum of two parts. The first has so few bits that its product with any float's exponent is exact.
-// `exp_terms` are the coefficients of a polynomial for (exp(r) - 1 - r) / r² on |r| <= ln(2) / 2. They are fitted at
-// Chebyshev nodes in f32, and come from Taylor's series in f64.
-branch_free!(f32, exp_limit: 104.0, ln_2: 355.0 / 512.0, -2.121_944_4e-4,
-    exp_terms: [0.5, 0.166_665_76, 4.166_655_6e-2, 8.363_195e-3, 1.392_620_4e-3],
+/// The numbers from which `exp` is computed.
+pub(crate) struct Exp<F, const N: usize> {
+    /// Beyond this, the result is zero or infinite.
+    pub(crate) limit: F,
+    pub(crate) rounder: F,
+    /// ln(2) as a sum of two parts. The first has so few bits that its product with any float's exponent is exact.
+    pub(crate) ln_2: [F; 2],
+    /// The coefficients of a polynomial for (exp(r) - 1 - r) / r² on |r| <= ln(2) / 2.
+    pub(crate) terms: [F; N],
+}
+
+/// Its terms are fitted at Chebyshev nodes.
+pub(crate) const EXP: Exp<f32, 5> = Exp {
+    limit: 104.0,
+    rounder: ((3 << 22) + 2 * 127) as f32,
+    ln_2: [355.0 / 512.0, -2.121_944_4e-4],
+    terms: [0.5, 0.166_665_76, 4.166_655_6e-2, 8.363_195e-3, 1.392_620_4e-3],
+};
+
+/// Its terms come from Taylor's series.
+const DOUBLE_EXP: Exp<f64, 12> = Exp {
+    limit: 746.0,
+    rounder: ((3u64 << 51) + 2 * 1023) as f64,
+    ln_2: [2_977_044_471.0 / 4_294_967_296.0, 1.908_214_929_270_587_7e-10],
+    terms: reciprocal_factorials_from_two(),
+};
+
+branch_free!(f32, exp: EXP,
     ln_terms: atanh_terms!(3.0 5.0 7.0 9.0), erf: single::erf::<FUSED>,
     sin: single::sine::<false>, cos: single::sine::<true>, pow: single::pow);
-branch_free!(f64, exp_limit: 746.0, ln_2: 2_977_044_471.0 / 4_294_967_296.0, 1.908_214_929_270_587_7e-10,
-    exp_terms: const { reciprocal_factorials_from_two::<12>() },
+branch_free!(f64, exp: DOUBLE_EXP,
     ln_terms: atanh_terms!(3.0 5.0 7.0 9.0 11.0 13.0 15.0 17.0 19.0 21.0), erf: libm::erf,
     sin: f64::sin, cos: f64::cos, pow: f64::powf);
 

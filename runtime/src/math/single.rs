@@ -24,16 +24,21 @@ pub(super) fn erf<const FUSED: bool>(x: f32) -> f32 {
 #[inline(always)]
 pub(super) fn sine<const COSINE: bool>(x: f32) -> f32 {
     /// The coefficients of sin(πr) / r as a polynomial in r², fitted for |r| <= 1/2.
-    const TERMS: [f32; 5] =
-        [std::f32::consts::PI, -5.167_71, 2.550_069_8, -0.598_242_04, 7.756_024_6e-2];
+    const TERMS: [f64; 5] = [
+        3.141_592_636_886_551,
+        -5.167_709_684_175_898,
+        2.550_069_715_275_357_3,
+        -0.598_242_056_544_704_3,
+        0.077_560_243_652_815_14,
+    ];
     let (half_turns, phase) = (2.0 * turns(x), if COSINE { 0.5 } else { 0.0 });
     let whole = (half_turns + phase).round_ties_even();
-    let rest = (half_turns - (whole - phase)) as f32;
-    let sine = rest * (rest * rest).polynomial::<true, _>(TERMS);
+    let rest = half_turns - (whole - phase);
+    let sine = (rest * (rest * rest).polynomial::<true, _>(TERMS)) as f32;
     let halved = whole as f32 * 0.5;
     let signed = if halved == halved.round_ties_even() { sine } else { -sine };
     // A tiny angle is its own sine, which also keeps the sign of zero.
-    if x.abs() < 1e-4 { if COSINE { 1.0 } else { x } } else { signed.clamp(-1.0, 1.0) }
+    if x.abs() < 1e-4 { if COSINE { 1.0 } else { x } } else { signed }
 }
 
 /// `x / 2π`, less some whole number, to about 53 bits after the point for any `x`.
