@@ -24,7 +24,7 @@ pub use explicit::{Level, dispatch, f32x16, level};
 
 /// The instruction sets that kernels are compiled for. A CPU that has one also has those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum InstructionSet {
+pub(crate) enum InstructionSet {
     Portable,
     Avx2,
     Avx512,
@@ -50,7 +50,7 @@ impl InstructionSet {
 
     /// The best instruction set that this CPU has and `OPWRIGHT_SIMD` allows. Unsafe code relies on the CPU having it.
     #[inline]
-    pub(super) fn current() -> Self {
+    pub(crate) fn current() -> Self {
         static CURRENT: LazyLock<InstructionSet> =
             LazyLock::new(|| InstructionSet::detect().min(*ALLOWED));
         *CURRENT

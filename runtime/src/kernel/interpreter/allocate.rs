@@ -2,9 +2,10 @@
 
 use super::Operand;
 use super::blocks::Blocks;
-use super::code::{Action, Code, Prefetch};
+use super::code::{Action, Code, Instruction, Prefetch};
 use super::loops::LANES;
 use super::lower::Scope;
+use super::native::Draft;
 use crate::memory::CacheLine;
 
 /// Operands with fewer elements than this are likely to be in the cache.
@@ -26,7 +27,7 @@ pub(super) fn registers(code: &mut Code, scopes: &[Scope], blocks: &Blocks) {
             ((len + LANES) * register.dtype.size()).next_multiple_of(size_of::<CacheLine>());
     }
     for (time, (stage, instruction)) in body() {
-        born[instruction.result].get_or_insert(stage);
+        instruction.results.iter().for_each(|&result| born[result] = Some(stage));
         for &argument in &instruction.arguments {
             last_use[argument] = time;
             if blocks.chunks != 1 && is_shared[argument] && born[argument] != Some(stage) {
@@ -49,8 +50,7 @@ pub(super) fn registers(code: &mut Code, scopes: &[Scope], blocks: &Blocks) {
     // The register that was freed last is reused first, since it is the likeliest to be in the cache.
     let mut free: Vec<(usize, usize)> = Vec::new();
     for (time, (_, instruction)) in body() {
-        let result = instruction.result;
-        if is_shared[result] && !instruction.arguments.contains(&result) {
+        for &result in instruction.results.iter().filter(|&&result| is_shared[result]) {
             let bytes = registers[result].bytes;
             // An input that is borrowed hardly ever uses its register, which so would only displace a warm one.
             let fitting = free.iter().rposition(|&(_, size)| size == bytes);
@@ -71,36 +71,61 @@ pub(super) fn registers(code: &mut Code, scopes: &[Scope], blocks: &Blocks) {
 
 /// Divides the prefetching of each large operand's next block among the loops. A panel that stays in the cache is
 /// fetched once, by the loops of all stages together, and a longer one by those of each stage.
-pub(super) fn prefetches(code: &mut Code, blocks: &Blocks, operands: &[Operand]) {
+pub(super) fn prefetches(
+    code: &mut Code,
+    drafts: &mut [Draft],
+    blocks: &Blocks,
+    operands: &[Operand],
+) {
     if blocks.panels.saturating_mul(blocks.panel_len()) < LEAST_PREFETCHED {
         return;
     }
     let is_large = |operand: &Operand| {
         let [line_step, step] = blocks.by_lines(blocks.strides(operand));
-        let has_one_line = blocks.dims[..blocks.outer_axes] == [1];
-        step == 1 && (line_step != 0 || has_one_line) && !operand.is_streamed
+        step == 1 && (line_step != 0 || blocks.dims[..blocks.outer_axes] == [1])
     };
-    let large: Vec<_> = (0..operands.len()).filter(|&index| is_large(&operands[index])).collect();
     let together = if blocks.stays_in_cache() { code.stages.len() } else { 1 };
     for stages in code.stages.chunks_mut(together) {
-        let touches = |operand: &usize| {
-            let mut body = stages.iter().flat_map(|stage| &stage.body);
-            body.any(
-                |it| matches!(it.action, Action::Load(own) | Action::Store(own) if own == *operand),
-            )
+        // A store past the cache needs no line fetched.
+        let needs = |operand: usize, it: &Instruction| match it.action {
+            Action::Load(own) => own == operand,
+            Action::Store(own) => own == operand && !operands[operand].is_streamed,
+            Action::Native { index, .. } => {
+                drafts[index].writes(operand) && !operands[operand].is_streamed
+            }
+            _ => false,
         };
-        let touched: Vec<_> = large.iter().copied().filter(touches).collect();
-        let body = stages.iter_mut().flat_map(|stage| &mut stage.body);
-        let loops = body.filter(|it| match it.action {
-            Action::Map(_) => code.registers[it.result].varies[1],
-            action => matches!(action, Action::Fold(_) | Action::Total(..)),
-        });
-        let loops: Vec<_> = loops.collect();
-        let shares = (loops.len() / touched.len().max(1)).max(1);
-        for (index, instruction) in loops.into_iter().enumerate() {
-            let operand = touched.get(index / shares);
-            instruction.prefetch =
-                operand.map(|&operand| Prefetch { operand, share: index % shares, shares });
+        let is_needed = |&operand: &usize| {
+            is_large(&operands[operand])
+                && stages.iter().flat_map(|it| &it.body).any(|it| needs(operand, it))
+        };
+        let needed: Vec<_> = (0..operands.len()).filter(is_needed).collect();
+        let is_loop = |it: &&mut Instruction| match it.action {
+            Action::Apply(_, vectors) => {
+                vectors.is_some() && code.registers[it.results[0]].varies[1]
+            }
+            action => {
+                matches!(action, Action::Native { .. } | Action::Fold(..) | Action::Total(..))
+            }
+        };
+        let mut loops: Vec<_> =
+            stages.iter_mut().flat_map(|it| &mut it.body).filter(is_loop).collect();
+        let count = loops.len();
+        // A lone loop over one operand is served better by the CPU's own prefetcher.
+        if (count, needed.len()) == (1, 1) && loops.iter().all(|it| it.results.is_empty()) {
+            continue;
+        }
+        let shares = 1 << (count / needed.len().max(1)).clamp(1, 4).ilog2();
+        let all = needed
+            .iter()
+            .flat_map(|&operand| (0..shares).map(move |share| Prefetch { operand, share, shares }));
+        for (prefetch, at) in all.zip((0..count).cycle()) {
+            match loops[at].action {
+                Action::Native { index, .. } => {
+                    drafts[index].prefetch(prefetch, operands[prefetch.operand].dtype)
+                }
+                _ => _ = loops[at].prefetch.get_or_insert(prefetch),
+            }
         }
     }
 }

@@ -3,22 +3,21 @@
 use std::iter::zip;
 
 use super::Operand;
-use super::folds::PIECE;
 use super::loops::LANES;
 use crate::kernel::program::Rows;
 use crate::math::{Formula, Operation};
 use crate::shape::Dims;
 
 /// The elements in a block. A few values of that size fit the first-level cache together.
-const BLOCK: usize = 2 * PIECE;
+const BLOCK: usize = 4096;
 
-/// A formula that holds no values between its steps gains from fewer and larger blocks.
-const LARGE_BLOCK: usize = 8 * PIECE;
+const LARGE_BLOCK: usize = 32 << 10;
 
-/// The most rows that a transposed block has side by side.
-const MOST_ROWS_ACROSS: usize = 512;
+/// The most rows that a transposed block has side by side, and the most columns, whose values it adds one by one.
+const MOST_ROWS_ACROSS: usize = 1024;
+const MOST_COLUMNS_ACROSS: usize = 128;
 
-/// With fewer panels than this, long rows are split among the threads, in segments of so many elements.
+/// With fewer panels than this, long rows are split among the threads, in segments of at least so many elements.
 const FEW_PANELS: usize = 16;
 const SEGMENT: usize = 64 << 10;
 
@@ -74,14 +73,17 @@ impl Blocks {
             (true, true) => votes(down) > votes(along),
             (has_many_rows, _) => has_many_rows,
         };
-        let holds_values = (formula.steps.iter())
-            .any(|step| step.varies && !matches!(step.operation, Operation::Input(_)));
         let (down, along) = (dims[down].max(1), dims[along].max(1));
+        // A formula that only reduces holds no values in the cache, so it gains from fewer and larger blocks.
+        let first_output = operands.len() - formula.outputs.len();
+        let stores_rows = operands[first_output..]
+            .iter()
+            .any(|it| it.strides[outer_axes..].iter().any(|&by| by != 0));
+        let block = if stores_rows { BLOCK } else { LARGE_BLOCK };
         let (block_rows, columns) = if is_transposed {
             let block_rows = down.min(MOST_ROWS_ACROSS);
-            (block_rows, along.min(BLOCK / block_rows))
+            (block_rows, along.min(block.max(4 * BLOCK) / block_rows).min(MOST_COLUMNS_ACROSS))
         } else {
-            let block = if holds_values { BLOCK } else { LARGE_BLOCK };
             let columns = if along <= block + block / 2 { along } else { block };
             ((block / columns).clamp(1, down), columns)
         };
@@ -92,7 +94,7 @@ impl Blocks {
         };
         let panels = count(&dims[..outer_axes], block_rows);
         let chunks = count(&dims[outer_axes..], columns);
-        let segment_chunks = (SEGMENT / (block_rows * columns)).max(1);
+        let segment_chunks = SEGMENT.max(8 * block) / (block_rows * columns);
         let is_split = panels < FEW_PANELS && chunks > segment_chunks;
         Self {
             dims,

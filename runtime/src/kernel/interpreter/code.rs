@@ -1,10 +1,13 @@
 //! The instructions that a formula is lowered to, and the registers that they work on.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::loops::{Argument, LANES, Loop, Pass};
+use super::native::Loops;
 use crate::dtype::DType;
-use crate::math::Function;
+use crate::math::{Function, Reducer};
 
 /// A formula as instructions.
 #[derive(Default)]
@@ -17,8 +20,23 @@ pub(super) struct Code {
     pub(super) bytes: usize,
     /// The start of that memory before each panel: every reduction's accumulators, at their identities.
     pub(super) identities: Vec<u8>,
-    /// The operand that each total over all rows is written to.
-    pub(super) totals: Vec<usize>,
+    pub(super) totals: Vec<Total>,
+    pub(super) native: Option<Loops>,
+}
+
+impl Code {
+    /// The size of one chunk's partial sums, for all the totals together.
+    pub(super) fn totals_bytes(&self) -> usize {
+        self.totals.last().map_or(0, |total| total.bytes.end)
+    }
+}
+
+/// An output with a sum over all rows for each column.
+pub(super) struct Total {
+    pub(super) operand: usize,
+    /// The dtype of its partial sums, and where they are among those of a chunk.
+    pub(super) dtype: DType,
+    pub(super) bytes: Range<usize>,
 }
 
 #[derive(Default)]
@@ -38,6 +56,8 @@ pub(super) struct Register {
     pub(super) varies: [bool; 2],
     pub(super) offset: usize,
     pub(super) bytes: usize,
+    /// Whether later stages may use the value of each chunk.
+    pub(super) is_kept: bool,
     /// The bytes from one chunk's value to the next, which are 0 unless it is kept for a later stage.
     pub(super) chunk_step: usize,
     /// The input that the value is, if a block of that can mostly be used where it lies.
@@ -46,9 +66,9 @@ pub(super) struct Register {
 
 pub(super) struct Instruction {
     pub(super) action: Action,
-    pub(super) arguments: SmallVec<[usize; 3]>,
-    /// The register that it writes. One that writes none names its first argument here.
-    pub(super) result: usize,
+    /// The registers that it reads, and those that it writes.
+    pub(super) arguments: SmallVec<[usize; 4]>,
+    pub(super) results: SmallVec<[usize; 4]>,
     pub(super) prefetch: Option<Prefetch>,
 }
 
@@ -61,23 +81,31 @@ pub(super) enum Action {
     /// Writes the block of this operand.
     Store(usize),
     Cast,
-    Map(Loop),
-    /// As `Map`, one element at a time, for a function and dtype that have no vector loop.
-    Apply(Function),
+    /// Applies the function, with this loop, or else one element at a time.
+    Apply(Function, Option<Loop>),
     /// Combines the argument along each row into the result, an accumulator.
-    Fold(Loop),
+    Fold(Reducer, Loop),
+    /// Adds one block's sums, which are the argument, to the result, and clears them for the next block.
+    Flush(Loop),
+    /// Reduces a condition to the position of the first element that it holds for, or else to the row's length.
+    First,
+    /// Runs the native loop with this index. That of a prologue has one line, with an element for each row.
+    Native {
+        index: usize,
+        is_prologue: bool,
+    },
     /// Adds the argument over the block's rows to the partial sums of the total with this index.
     Total(usize, Loop),
     /// Gives each column's position in the row.
     Index,
     /// Gives whether each column's position equals the argument, which is the same along a row.
     Mark,
-    /// Fails unless the argument is a position in the row.
+    /// Makes the run fail unless the argument is a position in the row.
     Check,
 }
 
-/// The part of an operand's next block that an instruction prefetches: number `share` of `shares`.
-#[derive(Clone, Copy)]
+/// The part of an operand's next block that an instruction prefetches: number `share` of `shares`, a power of two.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Prefetch {
     pub(super) operand: usize,
     pub(super) share: usize,

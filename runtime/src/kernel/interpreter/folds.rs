@@ -1,38 +1,15 @@
 //! The vector loops that reduce a block, along its lines or across them.
 //!
-//! A short run of values is combined in their own type, and the result goes into an accumulator, which for floats is an
-//! `f64`. So a sum of any length loses little more than one of a few dozen terms does.
+//! A block's values are combined in their own type, and the result goes into an accumulator, which for a long sum is an
+//! `f64`. So a sum of any length loses little more than one of a few hundred terms does.
 
 use bytemuck::{Pod, cast_slice_mut};
 
-use super::loops::{LANES, Line, Lines, Pass, Vector};
-use crate::math::{Complex, Int, Number, Real};
+use super::loops::{LANES, Lines, Pass, Vector};
+use crate::math::{Number, Real};
 
-/// The elements of a line that are combined before they go into the accumulator. Long lines are cut at multiples of
-/// this, so a sum does not depend on the size of the blocks.
-pub(super) const PIECE: usize = 1024;
-
-/// A type that can be reduced, with the type of its accumulator.
-pub(super) trait Term: Number + Pod {
-    type Accumulator: Number + Pod;
-
-    fn widened(self) -> Self::Accumulator;
-}
-
-macro_rules! terms {
-    ($($type:ty => $accumulator:ty),*) => {$(
-        impl Term for $type {
-            type Accumulator = $accumulator;
-
-            #[inline(always)]
-            fn widened(self) -> $accumulator {
-                self.into()
-            }
-        }
-    )*};
-}
-
-terms!(f32 => f64, f64 => f64, Int<i64> => Self, Complex<f64> => Self);
+/// Independent accumulators hide the latency of an addition.
+const WAYS: usize = 4;
 
 /// A [`Reducer`](crate::math::Reducer) as a type.
 pub(super) trait Combine<T> {
@@ -68,100 +45,86 @@ reducers! {
 }
 
 #[inline(always)]
-fn zipped<T: Copy>(mut a: Vector<T>, b: Vector<T>, function: impl Fn(T, T) -> T) -> Vector<T> {
+fn combined<T: Copy, R: Combine<T>>(mut a: Vector<T>, b: Vector<T>) -> Vector<T> {
     for lane in 0..LANES {
-        a[lane] = function(a[lane], b[lane]);
+        a[lane] = R::combine(a[lane], b[lane]);
     }
     a
 }
 
-/// Combines each line into the accumulator of its index. A term is `term` of the first `ARITY` arguments' elements.
+/// Combines each line into the accumulator of its index, which is an `A`.
 #[inline(always)]
-pub(super) fn along<const ARITY: usize, T: Term, R: Combine<T> + Combine<T::Accumulator>>(
-    pass: &mut Pass<'_>,
-    term: impl Fn(T, T) -> T + Copy,
-) {
-    /// Independent accumulators hide the latency of an addition.
-    const WAYS: usize = 4;
-    let accumulators = cast_slice_mut::<_, T::Accumulator>(pass.out);
-    let (a, b) = (Lines::<T>::of(pass.arguments[0]), Lines::<T>::of(pass.arguments[ARITY - 1]));
-    let (count, whole, ahead) = (pass.len.div_ceil(LANES), pass.len / LANES, pass.ahead);
-    let (identity, combine) = ([<R as Combine<T>>::identity(); LANES], <R as Combine<T>>::combine);
-    let rest = (pass.len % LANES) as u32;
-    let mut spare = (identity, identity);
+pub(super) fn along<T: Pod, A: Pod + From<T>, R: Combine<T> + Combine<A>>(pass: &mut Pass<'_>) {
+    let (accumulators, terms) =
+        (cast_slice_mut::<_, A>(pass.out), Lines::<T>::of(pass.arguments[0]));
+    let (whole, rest, ahead) = (pass.len / LANES, (pass.len % LANES) as u32, pass.ahead);
+    let identity = [<R as Combine<T>>::identity(); LANES];
+    let mut spare = identity;
     for (line, accumulator) in accumulators[..pass.lines].iter_mut().enumerate() {
-        let a = a.line(line, count, &mut spare.0);
-        let b: Line<'_, T> = if ARITY > 1 { b.line(line, count, &mut spare.1) } else { a };
-        let mut index = 0;
-        while index < count {
-            let end = whole.min(index + PIECE / LANES);
-            let has_rest = end < count && end < index + PIECE / LANES;
-            let mut total = identity;
-            if index + WAYS <= end {
-                let mut ways = [identity; WAYS];
-                while index + WAYS <= end {
-                    for way in &mut ways {
-                        ahead.fetch(line, index);
-                        *way = zipped(*way, zipped(a.at(index), b.at(index), term), combine);
-                        index += 1;
-                    }
-                }
-                let [first, second, third, fourth] = ways;
-                let pairs = (zipped(first, second, combine), zipped(third, fourth, combine));
-                total = zipped(pairs.0, pairs.1, combine);
-            }
-            while index < end {
-                ahead.fetch(line, index);
-                total = zipped(total, zipped(a.at(index), b.at(index), term), combine);
-                index += 1;
-            }
-            if has_rest {
-                let mut terms = zipped(a.at(index), b.at(index), term);
-                for lane in 0..LANES {
-                    terms[lane] = if (lane as u32) < rest { terms[lane] } else { identity[lane] };
-                }
-                total = zipped(total, terms, combine);
-                index += 1;
-            }
-            *accumulator = R::combine(*accumulator, fold_lanes(total, combine).widened());
-        }
-    }
-}
-
-/// Combines the lanes of a vector by halves.
-#[inline(always)]
-fn fold_lanes<T: Copy>(vector: Vector<T>, combine: impl Fn(T, T) -> T) -> T {
-    // Without this barrier, the compiler sizes the vectors of the loops before it to suit the halves.
-    let mut vector = std::hint::black_box(vector);
-    for half in [LANES / 2, LANES / 4, LANES / 8, LANES / 16] {
-        for lane in 0..half {
-            vector[lane] = combine(vector[lane], vector[lane + half]);
-        }
-    }
-    vector[0]
-}
-
-/// Combines the elements of each index, from all lines, into the accumulator of that index.
-#[inline(always)]
-pub(super) fn across<const ARITY: usize, T: Term, R: Combine<T> + Combine<T::Accumulator>>(
-    pass: &mut Pass<'_>,
-    term: impl Fn(T, T) -> T + Copy,
-) {
-    let accumulators = cast_slice_mut::<_, T::Accumulator>(pass.out).as_chunks_mut::<LANES>().0;
-    let (a, b) = (Lines::<T>::of(pass.arguments[0]), Lines::<T>::of(pass.arguments[ARITY - 1]));
-    let (identity, ahead) = ([<R as Combine<T>>::identity(); LANES], pass.ahead);
-    for (index, accumulators) in accumulators[..pass.len.div_ceil(LANES)].iter_mut().enumerate() {
-        let mut total = identity;
-        for line in 0..pass.lines {
+        let (terms, mut total) = (terms.line(line, pass.len.div_ceil(LANES), &mut spare), identity);
+        for index in 0..whole {
             ahead.fetch(line, index);
-            let a = a.vector(line, index);
-            let terms = zipped(a, if ARITY > 1 { b.vector(line, index) } else { a }, term);
-            total = zipped(total, terms, R::combine);
+            total = combined::<T, R>(total, terms.at(index));
         }
-        let mut results = *accumulators;
+        if rest > 0 {
+            let mut last = terms.at(whole);
+            for lane in 0..LANES {
+                last[lane] = if (lane as u32) < rest { last[lane] } else { identity[lane] };
+            }
+            total = combined::<T, R>(total, last);
+        }
+        // Without this barrier, the compiler sizes the vectors of the loop above to suit the halves.
+        let mut total = std::hint::black_box(total);
+        for half in [LANES / 2, LANES / 4, LANES / 8, LANES / 16] {
+            for lane in 0..half {
+                total[lane] = R::combine(total[lane], total[lane + half]);
+            }
+        }
+        *accumulator = R::combine(*accumulator, A::from(total[0]));
+    }
+}
+
+/// Combines the elements of each index, from all lines, into the accumulator of that index, which is an `A`.
+#[inline(always)]
+pub(super) fn across<T: Pod, A: Pod + From<T>, R: Combine<T> + Combine<A>>(pass: &mut Pass<'_>) {
+    let accumulators = cast_slice_mut::<_, A>(pass.out).as_chunks_mut::<LANES>().0;
+    let (groups, others) = accumulators[..pass.len.div_ceil(LANES)].as_chunks_mut::<WAYS>();
+    let (terms, first_other) = (Lines::<T>::of(pass.arguments[0]), groups.len() * WAYS);
+    for (group, accumulators) in groups.iter_mut().enumerate() {
+        across_vectors::<T, A, R, WAYS>(accumulators, terms, group * WAYS, pass.lines, pass.ahead);
+    }
+    for (index, accumulator) in (first_other..).zip(others) {
+        across_vectors::<T, A, R, 1>(
+            std::array::from_mut(accumulator),
+            terms,
+            index,
+            pass.lines,
+            pass.ahead,
+        );
+    }
+}
+
+#[inline(always)]
+fn across_vectors<T: Pod, A: Pod + From<T>, R: Combine<T> + Combine<A>, const N: usize>(
+    accumulators: &mut [Vector<A>; N],
+    terms: Lines<'_, T>,
+    first: usize,
+    lines: usize,
+    ahead: super::loops::Ahead,
+) {
+    let mut totals = [[<R as Combine<T>>::identity(); LANES]; N];
+    for line in 0..lines {
+        let vectors = terms.vectors::<N>(line, first);
+        for way in 0..N {
+            ahead.fetch(line, first + way);
+            totals[way] = combined::<T, R>(totals[way], vectors[way]);
+        }
+    }
+    for (accumulator, total) in accumulators.iter_mut().zip(totals) {
+        let mut widened = [A::zeroed(); LANES];
         for lane in 0..LANES {
-            results[lane] = R::combine(results[lane], total[lane].widened());
+            widened[lane] = A::from(total[lane]);
         }
-        *accumulators = results;
+        *accumulator = combined::<A, R>(*accumulator, widened);
     }
 }

@@ -106,11 +106,15 @@ impl<'a, T: Pod> Lines<'a, T> {
         Line { vectors, last: vectors.len().checked_sub(1).expect("a line is not empty") }
     }
 
-    /// Vector number `index` of a line.
+    /// The `N` vectors of a line from number `first`.
     #[inline(always)]
-    pub(super) fn vector(self, line: usize, index: usize) -> Vector<T> {
-        let values = &self.values[line.wrapping_mul(self.line_step)..];
-        if self.is_scalar { [values[0]; LANES] } else { values.as_chunks().0[index] }
+    pub(super) fn vectors<const N: usize>(self, line: usize, first: usize) -> [Vector<T>; N] {
+        let start = line.wrapping_mul(self.line_step);
+        if self.is_scalar {
+            return [[self.values[start]; LANES]; N];
+        }
+        let vectors = self.values[start.wrapping_add(first.wrapping_mul(LANES))..].as_chunks().0;
+        *vectors.first_chunk().expect("the line has them")
     }
 }
 

@@ -3,11 +3,11 @@
 use smallvec::SmallVec;
 
 use super::blocks::Blocks;
-use super::code::{Accumulator, Action, Code, Instruction, Register, Stage};
-use super::loops::{LANES, Loop};
-use super::{Memory, Operand, allocate, table};
+use super::code::{Accumulator, Action, Code, Instruction, Register, Stage, Total};
+use super::loops::LANES;
+use super::{Memory, Operand, allocate, native, table};
 use crate::dtype::{DType, Family, Scalar};
-use crate::math::{Formula, Function, Operation, Reducer, Stages};
+use crate::math::{Formula, Function, Operation, Reducer, Stages, Step};
 
 /// `operands` are the formula's inputs and, from `first_output`, its outputs.
 pub(super) fn lower(
@@ -16,16 +16,27 @@ pub(super) fn lower(
     operands: &[Operand],
     first_output: usize,
 ) -> Code {
-    let mut uses = vec![0; formula.steps.len()];
-    let arguments = formula.steps.iter().flat_map(|step| step.operation.arguments());
-    arguments.chain(&formula.outputs).for_each(|&step| uses[step] += 1);
+    let native = native::has_avx512();
+    let attempt = |native| lower_with(formula, blocks, operands, first_output, native);
+    attempt(native).or_else(|| attempt(None)).expect("only native loops can be refused")
+}
+
+/// `native` is what [`native::has_avx512`] says, or `None` to make no native loops.
+fn lower_with(
+    formula: &Formula,
+    blocks: &Blocks,
+    operands: &[Operand],
+    first_output: usize,
+    native: Option<bool>,
+) -> Option<Code> {
+    let (code, placed) = (Code::default(), vec![None; formula.steps.len()]);
     let mut lowering = Lowering {
         formula,
         blocks,
         operands,
-        uses,
-        code: Code::default(),
-        placed: vec![None; formula.steps.len()],
+        is_native: native.is_some(),
+        code,
+        placed,
         scopes: Vec::new(),
     };
     let stages = Stages::of(formula);
@@ -38,9 +49,14 @@ pub(super) fn lower(
         lowering.output(operand, step);
     }
     let Lowering { mut code, scopes, .. } = lowering;
+    let drafts = native.map(|has_avx512| native::group(&mut code, blocks, operands, has_avx512));
+    let mut drafts = drafts.unwrap_or_default();
     allocate::registers(&mut code, &scopes, blocks);
-    allocate::prefetches(&mut code, blocks, operands);
-    code
+    allocate::prefetches(&mut code, &mut drafts, blocks, operands);
+    if !drafts.is_empty() {
+        code.native = Some(native::Loops::new(drafts, &code.registers)?);
+    }
+    Some(code)
 }
 
 /// How often a register's value changes, which tells where it is computed.
@@ -52,7 +68,7 @@ pub(super) struct Scope {
 }
 
 impl Scope {
-    const FIXED: Self = Self { by_panel: false, along_row: false, is_accumulator: false };
+    const BLOCK: Self = Self { by_panel: true, along_row: true, is_accumulator: false };
 
     /// Whether the value is computed for each block, and not once for a panel or once for all.
     pub(super) fn is_in_body(self, blocks: &Blocks) -> bool {
@@ -64,8 +80,8 @@ struct Lowering<'a> {
     formula: &'a Formula,
     blocks: &'a Blocks,
     operands: &'a [Operand],
-    /// How many steps and outputs read each step.
-    uses: Vec<usize>,
+    /// Whether steps on `f32` will become native loops.
+    is_native: bool,
     code: Code,
     /// The register that holds each step's value in the current stage.
     placed: Vec<Option<usize>>,
@@ -110,10 +126,23 @@ impl Lowering<'_> {
         self.code.stages.push(Stage::default());
         let may_keep = self.blocks.stays_in_cache();
         for (step, placed) in std::iter::zip(&self.formula.steps, &mut self.placed) {
-            let is_kept = may_keep
-                && matches!(step.operation, Operation::Apply(function, _) if is_costly(function));
-            let is_lost = self.blocks.chunks != 1 && !is_kept;
-            placed.take_if(|&mut register| is_lost && self.scopes[register].along_row);
+            let Some(register) = placed.filter(|&it| self.scopes[it].is_in_body(self.blocks))
+            else {
+                continue;
+            };
+            let is_costly = match step.operation {
+                Operation::Apply(function, _) => Some(is_costly(function)),
+                _ => None,
+            };
+            // A native loop computes a cheap value again in less time than it would take to store it.
+            let is_native = self.is_native && matches!(step.dtype, DType::F32 | DType::Bool);
+            match self.blocks.chunks {
+                1 if !(is_native && is_costly == Some(false)) => {}
+                _ if may_keep && is_costly == Some(true) => {
+                    self.code.registers[register].is_kept = true
+                }
+                _ => *placed = None,
+            }
         }
     }
 
@@ -123,20 +152,32 @@ impl Lowering<'_> {
 
     fn register(&mut self, dtype: DType, by_row: bool, scope: Scope) -> usize {
         let varies = [by_row, scope.along_row];
-        let register =
-            Register { dtype, varies, offset: 0, bytes: 0, chunk_step: 0, borrows: None };
+        let register = Register {
+            dtype,
+            varies,
+            offset: 0,
+            bytes: 0,
+            is_kept: false,
+            chunk_step: 0,
+            borrows: None,
+        };
         self.code.registers.push(register);
         self.scopes.push(scope);
         self.scopes.len() - 1
     }
 
-    fn push(&mut self, action: Action, arguments: &[usize], result: usize, scope: Scope) {
+    fn push(&mut self, action: Action, arguments: &[usize], result: Option<usize>, scope: Scope) {
         let section = match scope {
             _ if scope.is_in_body(self.blocks) => &mut self.stage().body,
             Scope { by_panel: true, .. } => &mut self.stage().prologue,
             _ => &mut self.code.setup,
         };
-        section.push(Instruction { action, arguments: arguments.into(), result, prefetch: None });
+        section.push(Instruction {
+            action,
+            arguments: arguments.into(),
+            results: result.into_iter().collect(),
+            prefetch: None,
+        });
     }
 
     /// Appends an instruction whose result varies as its arguments do, and also along the row if `along_row`.
@@ -154,7 +195,7 @@ impl Lowering<'_> {
         };
         let by_row = arguments.iter().any(|&it| self.code.registers[it].varies[0]);
         let result = self.register(dtype, by_row, scope);
-        self.push(action, arguments, result, scope);
+        self.push(action, arguments, Some(result), scope);
         result
     }
 
@@ -196,7 +237,7 @@ impl Lowering<'_> {
             (_, Operation::Index) => self.derive(Action::Index, &[], DType::I64, true),
             (_, Operation::Position(position)) => {
                 let position = self.value(position);
-                self.push(Action::Check, &[position], position, self.scopes[position]);
+                self.push(Action::Check, &[position], None, self.scopes[position]);
                 position
             }
             (_, Operation::Cast(through, value)) => {
@@ -231,28 +272,18 @@ impl Lowering<'_> {
             is_accumulator: false,
         };
         let strides = blocks.strides(operand);
-        let result = self.register(dtype, strides[0] != 0, scope);
         let [line_step, step] = blocks.by_lines(strides);
-        let varies = blocks.by_lines(self.code.registers[result].varies);
-        let lies_in_lines = step == 1 && line_step >= 0 && (line_step != 0 || !varies[0]);
-        if lies_in_lines && operand.dtype == dtype && matches!(operand.memory, Memory::Read(_)) {
-            self.code.registers[result].borrows = Some(input);
-        }
-        self.push(Action::Load(input), &[], result, scope);
-        result
-    }
-
-    /// If only one step reads `step`, and so can compute it on the way: its function and its two arguments.
-    fn inlined(&self, step: usize) -> Option<(Function, [usize; 2])> {
-        let it = self.formula.steps[step];
-        match it.operation {
-            Operation::Apply(function, [a, b, _])
-                if it.varies && self.uses[step] == 1 && self.placed[step].is_none() =>
-            {
-                Some((function, [a, b]))
-            }
-            _ => None,
-        }
+        let by_line = blocks.by_lines([strides[0] != 0, scope.along_row])[0];
+        let lies_in_lines = step == 1 && line_step >= 0 && (line_step != 0 || !by_line);
+        // A native loop widens a 16-bit float as it reads it.
+        let is_usable = operand.dtype == dtype
+            || self.is_native && operand.dtype.compute() == dtype && dtype == DType::F32;
+        let borrows = lies_in_lines && is_usable && matches!(operand.memory, Memory::Read(_));
+        let result =
+            self.register(if borrows { operand.dtype } else { dtype }, strides[0] != 0, scope);
+        self.code.registers[result].borrows = borrows.then_some(input);
+        self.push(Action::Load(input), &[], Some(result), scope);
+        self.cast(result, dtype)
     }
 
     fn apply(&mut self, function: Function, arguments: &[usize], dtype: DType) -> usize {
@@ -265,86 +296,93 @@ impl Lowering<'_> {
                 }
             }
         }
-        let commutes = matches!(function, Function::Add | Function::Mul | Function::Times);
-        for at in 0..if commutes { 2 } else { 1 } {
-            if let Some((inner, [a, b])) = self.inlined(arguments[at])
-                && let Some(pair) = table::pair(function, inner, dtype)
-            {
-                let mut values = self.values(&[a, b]);
-                values.extend(arguments.get(1 - at).map(|&other| self.value(other)));
-                return self.derive(Action::Map(pair), &values, dtype, false);
-            }
-        }
         let values = self.values(arguments);
         let taken = self.code.registers[values[values.len() - 1]].dtype;
-        let action = table::function(function, taken).map_or(Action::Apply(function), Action::Map);
+        let action = Action::Apply(function, table::function(function, taken));
         self.derive(action, &values, dtype, false)
     }
 
-    /// The loop that reduces the values of `step`, and its arguments.
-    fn fold(
-        &mut self,
-        reducer: Reducer,
-        step: usize,
-        is_along: bool,
-    ) -> (Loop, SmallVec<[usize; 3]>) {
-        let dtype = held_as(self.formula.steps[step].dtype);
-        if let Some((product, factors)) = self.inlined(step)
-            && let Some(fold) = table::fold(reducer, Some(product), dtype, is_along)
-        {
-            return (fold, self.values(&factors));
-        }
-        let fold = table::fold(reducer, None, dtype, is_along);
-        (
-            fold.expect("a kernel's bounds allow only the reducers of its dtypes"),
-            self.values(&[step]),
-        )
-    }
-
     fn reduce(&mut self, step: usize) {
-        let Operation::Reduce(reducer, terms) = self.formula.steps[step].operation else {
+        let Step { operation: Operation::Reduce(reducer, terms), dtype: declared, .. } =
+            self.formula.steps[step]
+        else {
             unreachable!("the step is a reduction")
         };
-        let (fold, arguments) = self.fold(reducer, terms, !self.blocks.is_transposed);
-        let dtype = match held_as(self.formula.steps[step].dtype) {
-            DType::F32 => DType::F64,
-            other => other,
-        };
-        let scope = Scope { by_panel: true, is_accumulator: true, ..Scope::FIXED };
-        let result = self.register(dtype, true, scope);
-        self.push(Action::Fold(fold), &arguments, result, Scope { along_row: true, ..scope });
-        self.placed[step] = Some(result);
+        let (own, is_along) = (held_as(declared), !self.blocks.is_transposed);
+        let is_long_sum = (reducer, own) == (Reducer::Sum, DType::F32) && self.blocks.chunks > 1;
+        let dtype = if is_long_sum { DType::F64 } else { own };
+        let result = self.accumulator(reducer, declared, dtype);
+        let combine = table::fold(reducer, [dtype; 2], false);
+        let offset = self.code.registers[result].offset;
+        self.stage().accumulators.push(Accumulator { offset, dtype, combine });
 
-        // The identity of a narrow integer must be one that the dtype can hold.
+        let fold = |dtype| Action::Fold(reducer, table::fold(reducer, [own, dtype], is_along));
+        if let Some(condition) = self.searched(reducer, terms).filter(|_| is_along) {
+            self.push(Action::First, &[condition], Some(result), Scope::BLOCK);
+        } else if is_long_sum && !is_along {
+            let (terms, sums) = (self.value(terms), self.accumulator(reducer, declared, own));
+            self.push(fold(own), &[terms], Some(sums), Scope::BLOCK);
+            let flush = Action::Flush(table::fold(reducer, [own, dtype], false));
+            self.push(flush, &[sums], Some(result), Scope::BLOCK);
+        } else {
+            let terms = self.value(terms);
+            self.push(fold(dtype), &[terms], Some(result), Scope::BLOCK);
+        }
+        self.placed[step] = Some(result);
+    }
+
+    /// If the reduction is `row::min(if condition { row::index() } else { row::len() })`, that condition's register.
+    fn searched(&mut self, reducer: Reducer, terms: usize) -> Option<usize> {
+        let operation = |step: usize| self.formula.steps[step].operation;
+        let Operation::Apply(Function::Select, [condition, then, otherwise]) = operation(terms)
+        else {
+            return None;
+        };
+        let is_search = (reducer, operation(then), operation(otherwise))
+            == (Reducer::Min, Operation::Index, Operation::Len);
+        is_search.then(|| self.value(condition)).filter(|&it| self.code.registers[it].varies[1])
+    }
+
+    /// A register of `dtype` for each row's result so far. Its identity is one that `declared` can hold.
+    fn accumulator(&mut self, reducer: Reducer, declared: DType, dtype: DType) -> usize {
         let identity = Scalar::Float(match reducer {
             Reducer::Sum => 0.0,
             Reducer::Max => f64::NEG_INFINITY,
             Reducer::Min => f64::INFINITY,
         });
-        let identity = identity.rounded_to(self.formula.steps[step].dtype).to_bytes(dtype);
+        let identity = identity.rounded_to(declared).to_bytes(dtype);
         let (offset, count) =
             (self.code.identities.len(), self.blocks.rows.next_multiple_of(LANES));
         (0..count).for_each(|_| self.code.identities.extend(&identity[..dtype.size()]));
-        let register = &mut self.code.registers[result];
+        let index = self.register(
+            dtype,
+            true,
+            Scope { by_panel: true, along_row: false, is_accumulator: true },
+        );
+        let register = &mut self.code.registers[index];
         (register.offset, register.bytes) = (offset, count * dtype.size());
-        let combine = table::fold(reducer, None, dtype, false).expect("its terms have a loop too");
-        self.stage().accumulators.push(Accumulator { offset, dtype, combine });
+        index
     }
 
     fn output(&mut self, operand: usize, step: usize) {
-        let per_block = Scope { by_panel: true, along_row: true, ..Scope::FIXED };
         if let Operation::Total(terms) = self.formula.steps[step].operation {
-            let (fold, arguments) = self.fold(Reducer::Sum, terms, self.blocks.is_transposed);
-            let action = Action::Total(self.code.totals.len(), fold);
-            self.code.totals.push(operand);
-            return self.push(action, &arguments, arguments[0], per_block);
+            let (terms, own) = (self.value(terms), self.formula.steps[step].dtype);
+            let dtype = if self.blocks.is_transposed { DType::F64 } else { own };
+            let fold = table::fold(Reducer::Sum, [own, dtype], self.blocks.is_transposed);
+            let (action, start) =
+                (Action::Total(self.code.totals.len(), fold), self.code.totals_bytes());
+            let bytes = start..start + self.blocks.columns.next_multiple_of(LANES) * dtype.size();
+            self.code.totals.push(Total { operand, dtype, bytes });
+            return self.push(action, &[terms], None, Scope::BLOCK);
         }
         let value = self.value(step);
         let (target, blocks) = (&self.operands[operand], self.blocks);
-        // Only bytes that are ready as they stand can be written past the cache.
-        let value = if target.is_streamed { self.cast(value, target.dtype) } else { value };
+        // Only bytes that are ready as they stand can be written past the cache, and a native loop rounds as it goes.
+        let is_rounded = self.is_native && matches!(target.dtype, DType::F16 | DType::BF16);
+        let value =
+            if target.is_streamed || is_rounded { self.cast(value, target.dtype) } else { value };
         let along_row = self.scopes[value].along_row
             || target.strides[blocks.outer_axes..].iter().any(|&stride| stride != 0);
-        self.push(Action::Store(operand), &[value], value, Scope { along_row, ..per_block });
+        self.push(Action::Store(operand), &[value], None, Scope { along_row, ..Scope::BLOCK });
     }
 }

@@ -1,41 +1,45 @@
 //! Runs a formula on the CPU.
 //!
 //! The operands are cut into *blocks* that fit the first-level cache, and each step is one vector loop over a block.
+//! Where it can, `native` joins those of a stage into one loop of machine code.
 //! A *panel*, a few whole rows, goes through all the stages before the next one starts, so it is read from memory once.
 //! Where the cuts lie depends on the shapes alone, so the results have the same bits on any number of threads.
 
 mod allocate;
 mod blocks;
 mod code;
+mod execute;
 mod folds;
 mod loops;
 mod lower;
 mod machine;
+mod native;
 mod outputs;
 mod scalar;
 mod table;
 
 use std::iter::zip;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
+use std::sync::OnceLock;
 
 use blocks::Blocks;
 use code::Code;
 pub(crate) use lower::is_fast;
-use machine::Machine;
+use machine::{Machine, Run};
 use outputs::Outputs;
 
 use super::program::{Placement, Program, Rows};
 use crate::cpu::{STREAMING_BYTES, parallel};
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::Scratch;
 use crate::shape::Strides;
 use crate::tensor::Geometry;
 
-/// With totals over all rows, each group of panels has partial sums of its own. A group has at least this many rows, so
-/// that adding the partial sums costs little beside the rest.
-const LEAST_ROWS_IN_GROUP: usize = 32;
-const MOST_GROUPS: usize = 64;
+/// With totals over all rows, each group of panels has partial sums of its own. A group has enough rows that adding the
+/// partial sums costs little beside the rest, and few enough that a sum in `f32` stays accurate.
+const ROWS_IN_GROUP: RangeInclusive<usize> = 32..=512;
+const USUAL_GROUPS: usize = 64;
 
 /// A formula, specialised to its operands' dtypes, dims and strides.
 pub(crate) struct Interpreter {
@@ -102,59 +106,73 @@ impl Interpreter {
 
     /// Computes the outputs. `reads` has the memory of each input that is not overwritten.
     pub(crate) fn run(&self, reads: &[&[u8]], writes: &mut [&mut [u8]]) -> Result<()> {
-        let (outputs, blocks) = (Outputs::new(writes), &self.blocks);
-        if self.code.totals.is_empty() && blocks.panels == 1 && !blocks.is_split {
-            return Machine::new(self, reads, &outputs)?.run_panel(0, &mut []);
+        let run =
+            Run { plan: self, reads, outputs: Outputs::new(writes), misplaced: OnceLock::new() };
+        if self.code.totals.is_empty() && self.blocks.panels == 1 && !self.blocks.is_split {
+            Machine::new(&run)?.run_panel(0, &mut []);
+        } else {
+            self.run_in_tasks(&run)?;
         }
+        run.misplaced.get().map_or(Ok(()), |&position| Err(self.rows.misplaced(position)))
+    }
+
+    fn run_in_tasks<'a>(&self, run: &'a Run<'a>) -> Result<()> {
+        let blocks = &self.blocks;
         let panels_in_task = match (blocks.is_split, self.code.totals.len()) {
             (true, _) => 1,
             (false, 0) => parallel::items_per_task(blocks.panels, blocks.panel_len()),
             (false, _) => {
-                LEAST_ROWS_IN_GROUP.div_ceil(blocks.rows).max(blocks.panels.div_ceil(MOST_GROUPS))
+                let rows = (self.rows.count() / USUAL_GROUPS)
+                    .clamp(*ROWS_IN_GROUP.start(), *ROWS_IN_GROUP.end());
+                rows.div_ceil(blocks.rows)
             }
         };
         let groups = blocks.panels.div_ceil(panels_in_task);
-        let group_len = blocks.chunks * self.totals_in_chunk();
-        let mut totals = Scratch::<f64>::new(groups * group_len)?;
+        let group_len = blocks.chunks * self.code.totals_bytes();
+        let mut totals = Scratch::<u8>::new(groups * group_len)?;
         if blocks.is_split {
-            self.run_split(reads, &outputs, &mut totals)?;
+            self.run_split(run, &mut totals)?;
         } else {
             let tasks = zip(ranges(blocks.panels, panels_in_task), parts(&mut totals, group_len));
-            parallel::try_for_each(tasks, self.work(), |machine, (mut panels, totals)| {
-                let machine = Machine::kept_in(machine, self, reads, &outputs)?;
-                totals.fill(0.0);
-                panels.try_for_each(|panel| machine.run_panel(panel, totals))
+            parallel::try_for_each(tasks, self.work(), |machine, (panels, totals)| {
+                let machine = Machine::kept_in(machine, run)?;
+                totals.fill(0);
+                panels.for_each(|panel| machine.run_panel(panel, totals));
+                Ok::<_, Error>(())
             })?;
         }
         if group_len == 0 {
             return Ok(());
         }
         parallel::try_for_each(0..blocks.chunks, totals.len(), |machine, chunk| {
-            let partial = totals.chunks(group_len).map(|it| &it[chunk * self.totals_in_chunk()..]);
-            Machine::kept_in(machine, self, reads, &outputs)?.store_totals(chunk, partial)
+            let partial =
+                totals.chunks(group_len).map(|it| &it[chunk * self.code.totals_bytes()..]);
+            Machine::kept_in(machine, run)?.store_totals(chunk, partial)
         })
     }
 
     /// Runs a few long rows. Each stage is cut into *segments* for the threads, whose results are combined in order.
-    fn run_split(&self, reads: &[&[u8]], outputs: &Outputs<'_>, totals: &mut [f64]) -> Result<()> {
+    fn run_split<'a>(&self, run: &'a Run<'a>, totals: &mut [u8]) -> Result<()> {
         let (blocks, identities) = (&self.blocks, &self.code.identities);
         let (size, segments) = (identities.len(), blocks.chunks.div_ceil(blocks.segment_chunks));
         let mut results = Scratch::<u8>::new(blocks.panels * size)?;
         parts(&mut results, size).take(blocks.panels).for_each(|it| it.copy_from_slice(identities));
         let mut partial = Scratch::<u8>::new(blocks.panels * segments * size)?;
-        totals.fill(0.0);
+        totals.fill(0);
         for stage in 0..self.code.stages.len() {
-            let panels = parts(totals, blocks.chunks * self.totals_in_chunk()).take(blocks.panels);
+            let panels =
+                parts(totals, blocks.chunks * self.code.totals_bytes()).take(blocks.panels);
             let tasks = panels.enumerate().flat_map(|(panel, totals)| {
-                let totals = parts(totals, blocks.segment_chunks * self.totals_in_chunk());
+                let totals = parts(totals, blocks.segment_chunks * self.code.totals_bytes());
                 zip(ranges(blocks.chunks, blocks.segment_chunks), totals).map(move |it| (panel, it))
             });
             let tasks = zip(tasks, parts(&mut partial, size));
             parallel::try_for_each(tasks, self.work(), |machine, (task, partial)| {
                 let (panel, (chunks, totals)) = task;
-                let machine = Machine::kept_in(machine, self, reads, outputs)?;
+                let machine = Machine::kept_in(machine, run)?;
                 partial.copy_from_slice(&results[panel * size..][..size]);
-                machine.run_segment(panel, stage, chunks, partial, totals)
+                machine.run_segment(panel, stage, chunks, partial, totals);
+                Ok::<_, Error>(())
             })?;
             for (index, partial) in partial.chunks(size.max(1)).enumerate() {
                 let results = &mut results[index / segments * size..][..size];
@@ -164,11 +182,6 @@ impl Interpreter {
             }
         }
         Ok(())
-    }
-
-    /// The number of partial sums that one chunk of columns has, for all the totals together.
-    fn totals_in_chunk(&self) -> usize {
-        self.code.totals.len() * self.blocks.columns.next_multiple_of(loops::LANES)
     }
 
     fn work(&self) -> usize {

@@ -6,7 +6,8 @@ use std::ptr::NonNull;
 
 use smallvec::SmallVec;
 
-use crate::cpu::{fence_streamed_stores, stream};
+use super::native::Lines;
+use crate::cpu::{STREAMING_BYTES, fence_streamed_stores, stream};
 use crate::dtype::DType;
 use crate::transform::Matrix;
 
@@ -39,6 +40,11 @@ impl<'a> Outputs<'a> {
     pub(super) fn new(writes: &'a mut [&mut [u8]]) -> Self {
         let slices = writes.iter_mut().map(|bytes| NonNull::from(&mut **bytes)).collect();
         Self { slices, borrow: PhantomData }
+    }
+
+    /// Where an output starts, to prefetch from.
+    pub(super) fn address(&self, output: usize) -> usize {
+        self.slices[output].addr().get()
     }
 
     /// # Safety
@@ -74,9 +80,17 @@ impl Block {
 }
 
 impl Writer<'_> {
-    /// Where an output starts, to prefetch from.
-    pub(super) fn address(&self, output: usize) -> usize {
-        self.outputs.slices[output].addr().get()
+    /// The memory from the start of a block, whose lines have adjacent elements, for a native loop to write.
+    #[inline(always)]
+    pub(super) fn lines(&mut self, Block { output, dtype, origin, strides, .. }: Block) -> Lines {
+        let (slice, first) = (self.outputs.slices[output], origin * dtype.size());
+        self.has_streamed |= slice.len() >= STREAMING_BYTES;
+        let start = slice.cast::<u8>().as_ptr().wrapping_add(first);
+        Lines {
+            start,
+            len: slice.len().saturating_sub(first),
+            step: strides[0] as usize * dtype.size(),
+        }
     }
 
     fn bytes(&mut self, block: &Block, origin: usize, len: usize) -> &mut [u8] {

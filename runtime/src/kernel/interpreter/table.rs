@@ -51,7 +51,13 @@ macro_rules! floats {
             Neg => each!($type, $type: |a| -a),
             Sqrt => each!($type, $type: |a| a.sqrt()),
             Max => each!($type, $type: |a, b| Real::max(a, b)),
+            Min => each!($type, $type: |a, b| Real::min(a, b)),
+            Abs => each!($type, $type: |a| a.abs()),
+            Clamp => each!($type, $type: |a, low, high| Real::clamp(a, low, high)),
+            Copysign => each!($type, $type: |a, sign| a.copysign(sign)),
+            MulAdd => each!($type, $type: |a, b, c| a.mul_add(b, c)),
             Equals => each!($type, $type: |a, b| u8::from(a == b)),
+            LessEqual => each!($type, $type: |a, b| u8::from(a <= b)),
             Less => each!($type, $type: |a, b| u8::from(a < b)),
             Exp => each!(fused $type: |a| Analytic::exp(a)),
             Ln => each!(fused $type: |a| Analytic::ln(a)),
@@ -79,12 +85,6 @@ pub(super) fn function(function: Function, dtype: DType) -> Option<Loop> {
         (DType::I64, Add) => each!(Long, Long: |a, b| a + b),
         (DType::I64, Equals) => each!(Long, Long: |a, b| u8::from(a.equals(b))),
         (DType::I64, Less) => each!(Long, Long: |a, b| u8::from(a.less(b))),
-        (DType::F32, Abs) => each!(f32, f32: |a| a.abs()),
-        (DType::F32, Min) => each!(f32, f32: |a, b| Real::min(a, b)),
-        (DType::F32, Clamp) => each!(f32, f32: |a, low, high| Real::clamp(a, low, high)),
-        (DType::F32, LessEqual) => each!(f32, f32: |a, b| u8::from(a <= b)),
-        (DType::F32, Copysign) => each!(f32, f32: |a, sign| a.copysign(sign)),
-        (DType::F32, MulAdd) => each!(f32, f32: |a, b, c| a.mul_add(b, c)),
         (DType::F32, Floor) => each!(f32, f32: |a| a.floor()),
         (DType::F32, Round) => each!(f32, f32: |a| a.round()),
         (DType::F32, RoundTiesEven) => each!(f32, f32: |a| a.round_ties_even()),
@@ -98,76 +98,43 @@ pub(super) fn function(function: Function, dtype: DType) -> Option<Loop> {
     })
 }
 
-/// The loop that computes two steps in one pass: `outer` of the result of `inner` and, if it takes two, a further
-/// argument. Each step is rounded as it is alone.
-pub(super) fn pair(outer: Function, inner: Function, dtype: DType) -> Option<Loop> {
-    use Function::*;
-    if dtype != DType::F32 {
-        return None;
-    }
-    Some(match (outer, inner) {
-        (Add, Mul) => each!(f32, f32: |a, b, c| a * b + c),
-        (Add, Times) => each!(f32, f32: |a, b, c| times(a, b) + c),
-        (Mul, Mul) => each!(f32, f32: |a, b, c| a * b * c),
-        (Mul, Sub) => each!(f32, f32: |a, b, c| (a - b) * c),
-        (Sub, Sub) => each!(f32, f32: |a, b, c| a - b - c),
-        (Times, Times) => each!(f32, f32: |a, b, c| times(times(a, b), c)),
-        (Times, Add) => each!(f32, f32: |a, b, c| times(a + b, c)),
-        (Exp, Sub) => each!(fused f32: |a, b| Analytic::exp(a - b)),
-        _ => return None,
-    })
-}
-
-/// The loop that reduces values of `dtype`, along the lines of a block or else across them. With a `product`, it
-/// reduces that function of two arguments.
-pub(super) fn fold(
-    reducer: Reducer,
-    product: Option<Function>,
-    dtype: DType,
-    is_along: bool,
-) -> Option<Loop> {
+/// The loop that reduces values of `dtype` into accumulators of `wide`, along the lines of a block or else across them.
+pub(super) fn fold(reducer: Reducer, [dtype, wide]: [DType; 2], is_along: bool) -> Loop {
     macro_rules! both {
-        ($arity:literal, $type:ty, $reducer:ty, $term:expr) => {
+        ($type:ty, $wide:ty, $reducer:ty) => {
             if is_along {
                 |pass| {
                     vectorize(
                         #[inline(always)]
-                        || along::<$arity, $type, $reducer>(pass, $term),
+                        || along::<$type, $wide, $reducer>(pass),
                     )
                 }
             } else {
                 |pass| {
                     vectorize(
                         #[inline(always)]
-                        || across::<$arity, $type, $reducer>(pass, $term),
+                        || across::<$type, $wide, $reducer>(pass),
                     )
                 }
             }
         };
         ($type:ty) => {
             match reducer {
-                Reducer::Sum => both!(1, $type, Sum, first),
-                Reducer::Max => both!(1, $type, Max, first),
-                Reducer::Min => both!(1, $type, Min, first),
+                Reducer::Sum => both!($type, $type, Sum),
+                Reducer::Max => both!($type, $type, Max),
+                Reducer::Min => both!($type, $type, Min),
             }
         };
     }
-    Some(match (dtype, reducer, product) {
-        (DType::F32, Reducer::Sum, Some(Function::Mul)) => both!(2, f32, Sum, std::ops::Mul::mul),
-        (DType::F32, Reducer::Sum, Some(Function::Times)) => both!(2, f32, Sum, times),
-        (_, _, Some(_)) => return None,
-        (DType::F32, ..) => both!(f32),
-        (DType::F64, ..) => both!(f64),
-        (DType::I64, ..) => both!(Int<i64>),
-        (DType::C128, Reducer::Sum, _) if is_along => {
-            |pass| along::<1, Complex<f64>, Sum>(pass, first)
+    match (dtype, wide, reducer) {
+        (DType::F32, DType::F64, Reducer::Sum) => both!(f32, f64, Sum),
+        (DType::F32, DType::F32, _) => both!(f32),
+        (DType::F64, DType::F64, _) => both!(f64),
+        (DType::I64, DType::I64, _) => both!(Int<i64>),
+        (DType::C128, DType::C128, Reducer::Sum) if is_along => {
+            along::<Complex<f64>, Complex<f64>, Sum>
         }
-        (DType::C128, Reducer::Sum, _) => |pass| across::<1, Complex<f64>, Sum>(pass, first),
-        _ => return None,
-    })
-}
-
-#[inline(always)]
-fn first<T>(a: T, _: T) -> T {
-    a
+        (DType::C128, DType::C128, Reducer::Sum) => across::<Complex<f64>, Complex<f64>, Sum>,
+        _ => unreachable!("a kernel's bounds allow only the reducers of its dtypes"),
+    }
 }

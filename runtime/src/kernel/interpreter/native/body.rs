@@ -1,0 +1,261 @@
+//! The body of a native loop: operations on vectors of `f32`, and the registers that their values get.
+//!
+//! A condition is a vector whose lanes are all ones or all zeros.
+
+use smallvec::SmallVec;
+
+use super::x86::{self, Opcode, Register};
+use crate::dtype::DType;
+use crate::math::polynomial::EXP;
+use crate::math::{Function, Reducer};
+
+/// The index of the operation that computes a value.
+pub(super) type Value = usize;
+
+/// The predicates of `vcmpps`.
+pub(super) const UNORDERED: u8 = 3;
+pub(super) const NOT_EQUAL: u8 = 4;
+const EQUAL: u8 = 0;
+const LESS: u8 = 0x11;
+const LESS_EQUAL: u8 = 0x12;
+
+const SIGN: u32 = 1 << 31;
+
+/// The first registers hold no value, and serve within one operation.
+pub(super) const SCRATCH: [Register; 2] = [0, 1];
+
+/// One operation. A *stream* is memory with an element for each lane, and a *scalar* has one for a whole line.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Op {
+    Constant(u32),
+    /// The scalar of this index, in all lanes. One that is a bool gives some value that is zero only for false.
+    Scalar(usize),
+    /// A vector of the stream of this index. Bools are given as a scalar's are, and 16-bit floats are widened.
+    Load(usize),
+    Unary(Opcode, Value),
+    Binary(Opcode, [Value; 2]),
+    Compare(u8, [Value; 2]),
+    Select([Value; 3]),
+    MulAdd([Value; 3]),
+    /// [`Function::Times`] of the first two. The third is zero.
+    Times([Value; 3]),
+    /// Shifts each lane's bits left, or for a negative count right.
+    Shift(Value, i8),
+    /// The value, rounded to `f16` and widened again.
+    ThroughHalf(Value),
+    /// Stores a value that the dtype of the stream holds exactly.
+    Store(usize, Value),
+    /// Combines the value into the reduction of this index.
+    Fold(usize, Value),
+}
+
+#[derive(Default)]
+pub(super) struct Body {
+    pub(super) has_avx512: bool,
+    pub(super) ops: Vec<Op>,
+    /// Each reduction along a line, with the index of the scalar that takes its result.
+    pub(super) folds: Vec<(Reducer, usize)>,
+}
+
+/// Where the values of a body are.
+pub(super) struct Allocation {
+    pub(super) registers: Vec<Register>,
+    /// Whether each value is computed before the loop, and keeps its register.
+    pub(super) is_hoisted: Vec<bool>,
+    /// The first register of the reductions, each of which has `ways` in a row.
+    pub(super) accumulators: Register,
+}
+
+impl Op {
+    fn arguments(&self) -> &[Value] {
+        match self {
+            Self::Constant(_) | Self::Scalar(_) | Self::Load(_) => &[],
+            Self::Binary(_, values) | Self::Compare(_, values) => values,
+            Self::Select(values) | Self::MulAdd(values) | Self::Times(values) => values,
+            Self::Unary(_, value)
+            | Self::Shift(value, _)
+            | Self::ThroughHalf(value)
+            | Self::Store(_, value)
+            | Self::Fold(_, value) => std::slice::from_ref(value),
+        }
+    }
+}
+
+/// Whether [`Body::apply`] has the function, for `f32` and conditions.
+pub(super) fn has(function: Function) -> bool {
+    Body::default().apply(function, &[0; 3]).is_some()
+}
+
+impl Body {
+    pub(super) fn push(&mut self, op: Op) -> Value {
+        self.ops.iter().position(|&known| known == op).unwrap_or_else(|| {
+            self.ops.push(op);
+            self.ops.len() - 1
+        })
+    }
+
+    fn number(&mut self, value: f32) -> Value {
+        self.push(Op::Constant(value.to_bits()))
+    }
+
+    fn with_bits(&mut self, opcode: Opcode, bits: u32, value: Value) -> Value {
+        let bits = self.push(Op::Constant(bits));
+        self.push(Op::Binary(opcode, [bits, value]))
+    }
+
+    /// The condition that `bools`, as they were loaded, are true.
+    pub(super) fn condition(&mut self, bools: Value) -> Value {
+        let (numbers, zero) = (self.push(Op::Unary(x86::VCVTDQ2PS, bools)), self.number(0.0));
+        self.push(Op::Compare(NOT_EQUAL, [numbers, zero]))
+    }
+
+    /// Rounds `value` to `dtype`, as the casts in `halves.rs` do.
+    pub(super) fn rounded(&mut self, value: Value, dtype: DType) -> Value {
+        match dtype {
+            DType::F16 => return self.push(Op::ThroughHalf(value)),
+            DType::BF16 => {}
+            _ => return value,
+        }
+        let kept = self.push(Op::Shift(value, -16));
+        let is_odd = self.with_bits(x86::VANDPS, 1, kept);
+        let half = self.with_bits(x86::VPADDD, 0x7fff, is_odd);
+        let raised = self.push(Op::Binary(x86::VPADDD, [value, half]));
+        let is_nan = self.push(Op::Compare(UNORDERED, [value, value]));
+        let quiet = self.with_bits(x86::VORPS, 1 << 22, value);
+        let bits = self.push(Op::Select([is_nan, quiet, raised]));
+        self.with_bits(x86::VANDPS, 0xffff_0000, bits)
+    }
+
+    /// The instruction gives its second argument if either is NaN, so only the first needs a test.
+    fn extreme(&mut self, opcode: Opcode, a: Value, b: Value) -> Value {
+        let (is_nan, usual) =
+            (self.push(Op::Compare(UNORDERED, [a, a])), self.push(Op::Binary(opcode, [a, b])));
+        self.push(Op::Select([is_nan, a, usual]))
+    }
+
+    pub(super) fn apply(&mut self, function: Function, arguments: &[Value]) -> Option<Value> {
+        let [a, b, c] = [0, 1, 2].map(|at| arguments.get(at).copied().unwrap_or_default());
+        let op = match function {
+            Function::Add => Op::Binary(x86::VADDPS, [a, b]),
+            Function::Sub => Op::Binary(x86::VSUBPS, [a, b]),
+            Function::Mul => Op::Binary(x86::VMULPS, [a, b]),
+            Function::Div => Op::Binary(x86::VDIVPS, [a, b]),
+            Function::BitAnd => Op::Binary(x86::VANDPS, [a, b]),
+            Function::BitOr => Op::Binary(x86::VORPS, [a, b]),
+            Function::BitXor => Op::Binary(x86::VXORPS, [a, b]),
+            Function::Sqrt => Op::Unary(x86::VSQRTPS, a),
+            Function::Equals => Op::Compare(EQUAL, [a, b]),
+            Function::Less => Op::Compare(LESS, [a, b]),
+            Function::LessEqual => Op::Compare(LESS_EQUAL, [a, b]),
+            Function::Select => Op::Select([a, b, c]),
+            Function::MulAdd => Op::MulAdd([a, b, c]),
+            Function::Times => Op::Times([a, b, self.number(0.0)]),
+            Function::Neg => return Some(self.with_bits(x86::VXORPS, SIGN, a)),
+            Function::Not => return Some(self.with_bits(x86::VXORPS, u32::MAX, a)),
+            Function::Abs => return Some(self.with_bits(x86::VANDNPS, SIGN, a)),
+            Function::Copysign => {
+                let parts =
+                    [self.with_bits(x86::VANDNPS, SIGN, a), self.with_bits(x86::VANDPS, SIGN, b)];
+                Op::Binary(x86::VORPS, parts)
+            }
+            Function::Max => return Some(self.extreme(x86::VMAXPS, a, b)),
+            Function::Min => return Some(self.extreme(x86::VMINPS, a, b)),
+            Function::Clamp => {
+                let raised = self.extreme(x86::VMAXPS, a, b);
+                return Some(self.extreme(x86::VMINPS, raised, c));
+            }
+            Function::Exp => return Some(self.exp(a)),
+            _ => return None,
+        };
+        Some(self.push(op))
+    }
+
+    /// The steps of `exp` in `polynomial.rs`, so that a fused kernel has the bits of its parts.
+    fn exp(&mut self, x: Value) -> Value {
+        let x = self.with_bits(x86::VMAXPS, (-EXP.limit).to_bits(), x);
+        let x = self.with_bits(x86::VMINPS, EXP.limit.to_bits(), x);
+        let (factor, rounder) = (self.number(std::f32::consts::LOG2_E), self.number(EXP.rounder));
+        let shifted = self.push(Op::MulAdd([x, factor, rounder]));
+        let whole = self.push(Op::Binary(x86::VSUBPS, [rounder, shifted]));
+        let rest = EXP.ln_2.into_iter().fold(x, |rest, part| {
+            let part = self.number(part);
+            self.push(Op::MulAdd([whole, part, rest]))
+        });
+        let square = self.push(Op::Binary(x86::VMULPS, [rest, rest]));
+        let [even, odd] = [0, 1].map(|parity| {
+            let mut terms = EXP.terms.into_iter().skip(parity).step_by(2).rev();
+            let highest = self.number(terms.next().unwrap_or_default());
+            terms.fold(highest, |sum, term| {
+                let term = self.number(term);
+                self.push(Op::MulAdd([sum, square, term]))
+            })
+        });
+        let polynomial = self.push(Op::MulAdd([odd, rest, even]));
+        let m = self.push(Op::MulAdd([square, polynomial, rest]));
+        if self.has_avx512 {
+            let mantissa = self.with_bits(x86::VADDPS, 1f32.to_bits(), m);
+            let exponent = self.push(Op::Binary(x86::VSUBPS, [shifted, rounder]));
+            return self.push(Op::Binary(x86::VSCALEFPS, [mantissa, exponent]));
+        }
+        let half = self.push(Op::Shift(shifted, -1));
+        let other = self.push(Op::Binary(x86::VPSUBD, [shifted, half]));
+        let [a, b] = [half, other].map(|biased| self.push(Op::Shift(biased, 23)));
+        let scaled = self.push(Op::MulAdd([m, a, a]));
+        self.push(Op::Binary(x86::VMULPS, [scaled, b]))
+    }
+
+    /// The longest chain of operations in which each needs the one before it.
+    pub(super) fn depth(&self) -> usize {
+        let mut depths: Vec<usize> = Vec::new();
+        for op in &self.ops {
+            depths.push(op.arguments().iter().map(|&it| depths[it] + 1).max().unwrap_or(0));
+        }
+        depths.into_iter().max().unwrap_or(0)
+    }
+
+    /// Assigns `count` registers, or gives `None` if they are too few. Those that are left over hold constants and
+    /// scalars, which otherwise are loaded again for each vector.
+    pub(super) fn allocate(&self, count: usize, ways: usize) -> Option<Allocation> {
+        let room = count.checked_sub(self.folds.len() * ways)?;
+        let invariants = (0..self.ops.len())
+            .filter(|&it| matches!(self.ops[it], Op::Constant(_) | Op::Scalar(_)));
+        let invariants: Vec<_> = invariants.collect();
+        (0..=invariants.len().min(room)).rev().find_map(|hoisted| {
+            let registers = self.scan(room, &invariants[..hoisted])?;
+            let is_hoisted =
+                (0..self.ops.len()).map(|it| invariants[..hoisted].contains(&it)).collect();
+            Some(Allocation { registers, is_hoisted, accumulators: room as Register })
+        })
+    }
+
+    /// A linear scan. Only a multiply-add, which overwrites one of its operands, shares a register with an argument.
+    fn scan(&self, room: usize, hoisted: &[Value]) -> Option<Vec<Register>> {
+        let mut free: SmallVec<[_; 32]> = (SCRATCH.len() as Register..room as Register).collect();
+        let (mut registers, mut last_use) =
+            (vec![0; self.ops.len()], Vec::from_iter(0..self.ops.len()));
+        for (time, op) in self.ops.iter().enumerate() {
+            op.arguments().iter().for_each(|&argument| last_use[argument] = time);
+        }
+        for &value in hoisted {
+            (registers[value], last_use[value]) = (free.pop()?, usize::MAX);
+        }
+        for (time, op) in self.ops.iter().enumerate() {
+            if matches!(op, Op::Store(..) | Op::Fold(..)) {
+                last_use[time] = usize::MAX;
+            } else if let Op::MulAdd(values) = op
+                && let Some(&dying) = values.iter().rev().find(|&&it| last_use[it] == time)
+            {
+                (registers[time], last_use[dying]) = (registers[dying], usize::MAX);
+            } else if last_use[time] != usize::MAX {
+                registers[time] = free.pop()?;
+            }
+            for &value in op.arguments().iter().chain([&time]) {
+                if last_use[value] == time {
+                    last_use[value] = usize::MAX;
+                    free.push(registers[value]);
+                }
+            }
+        }
+        Some(registers)
+    }
+}
