@@ -65,6 +65,11 @@ impl Gradient {
             let parts = (first_input(index)..).take(port.parts);
             wanted.extend(parts.map(|input| Wanted { input, role: port.role }));
         }
-        self.of.formula(attrs, absent)?.reverse(self.of.compute_dtype(), &seeds, &wanted)
+        self.of.formula(attrs, absent)?.reverse(
+            self.of.compute_dtype(),
+            self.of.has_rows(),
+            &seeds,
+            &wanted,
+        )
     }
 }

@@ -5,6 +5,8 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
+use std::ops::Mul;
+
 use super::{Builder, Formula, Function, Operation, Reducer, Role};
 use crate::dtype::{DType, Family};
 use crate::error::Result;
@@ -26,8 +28,18 @@ pub(crate) struct Wanted {
 
 impl Formula {
     /// Derives the formula that gives the gradients of `wanted`. This one computes in the float type `dtype`.
-    pub(crate) fn reverse(&self, dtype: DType, seeds: &[Seed], wanted: &[Wanted]) -> Result<Self> {
+    ///
+    /// In an element-wise formula, a factor of zero always gives zero, even beside an infinity or NaN. One that
+    /// `has_rows` pays for that only where a choice has made the adjoint zero, as for the branch that was not taken.
+    pub(crate) fn reverse(
+        &self,
+        dtype: DType,
+        has_rows: bool,
+        seeds: &[Seed],
+        wanted: &[Wanted],
+    ) -> Result<Self> {
         let mut adjoints = Adjoints::new(self, wanted);
+        let is_guarded = if has_rows { self.feeds_choice() } else { vec![true; self.steps.len()] };
         trace(Builder::after(self), dtype, || {
             for &Seed { output, input, role } in seeds {
                 adjoints.add(self.outputs[output], Symbol::input(input, role), role != Role::Row);
@@ -35,7 +47,8 @@ impl Formula {
             let mut gradients = vec![number(0.0); wanted.len()];
             for (index, step) in self.steps.iter().enumerate().rev() {
                 let Some(adjoint) = adjoints.take(index) else { continue };
-                let result = Symbol::at(index);
+                let (result, product) =
+                    (Symbol::at(index), if is_guarded[index] { times } else { Symbol::mul });
                 match step.operation {
                     Operation::Input(input) => {
                         let at = wanted.iter().position(|it| it.input == input);
@@ -44,8 +57,14 @@ impl Formula {
                     Operation::Apply(function, steps) => {
                         for (at, &argument) in step.operation.arguments().iter().enumerate() {
                             if adjoints.is_active[argument]
-                                && let Some(share) =
-                                    share(function, at, steps.map(Symbol::at), result, adjoint)
+                                && let Some(share) = share(
+                                    function,
+                                    at,
+                                    steps.map(Symbol::at),
+                                    result,
+                                    adjoint,
+                                    product,
+                                )
                             {
                                 adjoints.add(argument, share, step.varies);
                             }
@@ -73,6 +92,25 @@ impl Formula {
             }
             Ok(())
         })
+    }
+
+    /// Whether each step's value reaches an output through a step that may discard it.
+    fn feeds_choice(&self) -> Vec<bool> {
+        use Function::{Clamp, Max, Min, Select, Times};
+        let mut feeds = vec![false; self.steps.len()];
+        for (index, step) in self.steps.iter().enumerate().rev() {
+            let chooses = matches!(
+                step.operation,
+                Operation::Apply(Select | Max | Min | Clamp | Times, _)
+                    | Operation::Reduce(Reducer::Max | Reducer::Min, _)
+            );
+            // Nothing passes back through a condition, or through a value that is detached.
+            let passes = step.dtype != DType::Bool
+                && !matches!(step.operation, Operation::Apply(Function::Detach, _));
+            let is_fed = passes && (chooses || feeds[index]);
+            step.operation.arguments().iter().for_each(|&argument| feeds[argument] |= is_fed);
+        }
+        feeds
     }
 }
 
@@ -132,9 +170,12 @@ fn sum_along_row(terms: Symbol) -> Symbol {
     let varies = |step: usize| with_builder(|builder| builder.step(step).varies);
     match operation(terms) {
         Operation::Apply(Function::Neg, [negated, ..]) => -sum_along_row(Symbol::at(negated)),
-        Operation::Apply(Function::Times, [a, b, _]) if varies(a) != varies(b) => {
+        Operation::Apply(product @ (Function::Times | Function::Mul), [a, b, _])
+            if varies(a) != varies(b) =>
+        {
             let (terms, factor) = if varies(a) { (a, b) } else { (b, a) };
-            times(sum_along_row(Symbol::at(terms)), Symbol::at(factor))
+            let sum = sum_along_row(Symbol::at(terms)).step();
+            Symbol::at(with_builder(|builder| builder.apply(product, &[sum, factor])))
         }
         _ => row::sum(terms),
     }
@@ -153,12 +194,14 @@ fn times(a: Symbol, b: Symbol) -> Symbol {
 }
 
 /// What `y = function(arguments)`, whose adjoint is `adjoint`, passes to its argument number `at`. `None` is zero.
+/// `product` multiplies an adjoint by a slope.
 fn share(
     function: Function,
     at: usize,
     arguments: [Symbol; 3],
     y: Symbol,
     adjoint: Symbol,
+    product: fn(Symbol, Symbol) -> Symbol,
 ) -> Option<Symbol> {
     use Function::*;
     let ([x, second, third], zero, one) = (arguments, number(0.0), number(1.0));
@@ -183,11 +226,11 @@ fn share(
             return Some(choose(y.differs(x) & is_bound, adjoint, zero));
         }
         (Mul | Times, _) if x.step() == second.step() => {
-            return (at == 0).then(|| times(times(adjoint, number(2.0)), x));
+            return (at == 0).then(|| product(adjoint * number(2.0), x));
         }
         (Mul | Times | MulAdd, _) => arguments[1 - at],
         (Div, 0) => second.recip(),
-        (Div, _) => return Some(-times(times(adjoint, second.recip()), y)),
+        (Div, _) => return Some(-product(product(adjoint, second.recip()), y)),
         (Rem, _) => -(x / second).trunc(),
         (Pow, 0) => times(second, x.pow(second - one)),
         (Pow, _) => choose(x.equals(zero), zero, times(y, x.ln())),
@@ -206,7 +249,7 @@ fn share(
         (Log2, _) => (x * number(LN_2)).recip(),
         (Log10, _) => (x * number(LN_10)).recip(),
         (Sin, _) => x.cos(),
-        (Cos, _) => return Some(-times(adjoint, x.sin())),
+        (Cos, _) => return Some(-product(adjoint, x.sin())),
         (Tan, _) => y * y + one,
         (Asin, _) => (one - x * x).sqrt().recip(),
         (Acos, _) => -(one - x * x).sqrt().recip(),
@@ -220,5 +263,5 @@ fn share(
         (Floor | Ceil | Round | RoundTiesEven | Trunc | Copysign | Detach, _) => return None,
         (Equals | Less | LessEqual | Not | BitAnd | BitOr | BitXor | Shl | Shr, _) => return None,
     };
-    Some(times(adjoint, slope))
+    Some(product(adjoint, slope))
 }
