@@ -24,7 +24,8 @@ fn row_cross_entropy<T: Float>(
         (1.0 - label_smoothing) * chosen + label_smoothing * mean
     };
     let loss = row::sum(x.exp()).ln() - smoothed;
-    if is_ignored { 0.0 } else { loss }
+    // A label out of range is an error. A device reports that later, and until then such a row has no gradient.
+    if is_ignored || labels < 0 || labels >= row::len() { 0.0 } else { loss }
 }
 
 #[infer_meta]

@@ -3,7 +3,7 @@
 use opwright::ops;
 use opwright::prelude::*;
 
-use crate::standard::reduce::centred;
+use crate::standard::reduce::moments;
 use crate::standard::shared::check_dims;
 
 #[kernel(rows, dtypes = [floats])]
@@ -13,7 +13,8 @@ fn rms_norm<T: Float>(x: T, weight: Option<T>, epsilon: T) -> T {
 
 #[kernel(rows, dtypes = [floats])]
 fn layer_norm<T: Float>(x: T, weight: Option<T>, bias: Option<T>, epsilon: T) -> T {
-    let scaled = rms_norm(centred(x), weight, epsilon);
+    let (centred, variance) = moments(x);
+    let scaled = centred / (variance + epsilon).sqrt() * weight.unwrap_or(1.0);
     if let Some(bias) = bias { scaled + bias } else { scaled }
 }
 

@@ -49,15 +49,19 @@ fn logsumexp<T: Float>(x: T) -> T {
 
 #[kernel(rows, dtypes = [floats])]
 fn var<T: Float>(x: T, correction: T) -> T {
-    row::sum(centred(x) * centred(x)) / (row::len() as T - correction).max(0.0)
+    let len = row::len() as T;
+    moments(x).1 * len / (len - correction).max(0.0)
 }
 
-/// `x` less its row's mean. Far from zero, a rounded mean is off by much of the spread, so the mean of what remains is
-/// taken off too. That second one carries the whole gradient.
+/// `x` less its row's mean, and the row's variance. Far from zero, a rounded mean is off by much of the spread, so the
+/// mean of what remains is taken off too. That remainder carries the whole gradient.
 #[kernel(helper)]
-pub(super) fn centred<T: Float>(x: T) -> T {
+pub(super) fn moments<T: Float>(x: T) -> (T, T) {
     let roughly = x - row::mean(x).detach();
-    roughly - row::mean(roughly)
+    let remainder = row::mean(roughly);
+    let variance = row::mean(roughly * roughly) - remainder * remainder;
+    // Rounding may leave a variance of zero slightly negative. Unlike `abs`, this keeps its slope at zero.
+    (roughly - remainder, variance.copysign(1.0))
 }
 
 #[infer_meta]
