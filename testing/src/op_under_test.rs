@@ -193,7 +193,7 @@ impl OpUnderTest {
         })?;
 
         let call = |inputs: &[Group<Tensor>]| match self.fusion.filter(|_| run.form.is_unfused) {
-            Some(fusion) => fusion.pattern.evaluate(inputs, &case.attrs),
+            Some(fusion) => fusion.evaluate(inputs, &case.attrs),
             None => self.call(run, inputs, &case.attrs),
         };
         let in_its_form = || {

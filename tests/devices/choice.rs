@@ -108,11 +108,11 @@ fn strict_mode_allows_no_move_no_change_of_layout_and_no_fallback() {
         let parts = ["add", "`y`", "needs it on sim:", "found it on cpu", "policy"];
         assert_refused(ops::add(&device, &host), &parts);
         assert_refused(ops::index_copy_(&cache, &index, &source), &["`x`", "found it on cpu"]);
-        let reordered = which(&channels_last, None).and_then(|_| ops::softmax(&channels_last));
+        let reordered = which(&channels_last, None).and_then(|_| ops::cumsum(&channels_last));
         assert_refused(reordered, &["`x`", "layout"]);
         let parts = ["neg: no kernel for float32 on sim:", "forbids falling back"];
         assert_refused(ops::neg(&device), &parts);
-        assert!(ops::softmax(&device.t().unwrap()).is_ok(), "contiguity is always provided");
+        assert!(ops::cumsum(&device.t().unwrap()).is_ok(), "contiguity is always provided");
         assert!((&device + 1.0).is_ok(), "a plain number is no tensor to move");
         assert!(elsewhere(|| ops::neg(&device)).is_ok(), "the scope is this thread's alone");
     });

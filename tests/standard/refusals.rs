@@ -18,7 +18,7 @@ fn errors_name_the_op_the_argument_and_the_cause() {
         ),
         (
             ops::layer_norm(&matrix, Some(&counting(&[5])), None),
-            "layer_norm: argument `weight`: expected shape [3], found [5]",
+            "layer_norm: argument `weight`: expected shape [width], found [5]; `width` is 3 in `x`",
         ),
         (
             ops::softmax::with().axis(2).call(&matrix),

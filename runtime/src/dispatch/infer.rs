@@ -77,7 +77,7 @@ fn from_shapes(call: &Call<'_>, kernel: &Kernel, shapes: &'static Shapes) -> Res
         if let Some(((_, all), flattened)) =
             along.zip(flattened.as_ref()).filter(|_| is_elements(&pattern))
         {
-            ensure!(dims == all, argument, "expected the shape {all:?}, found {dims:?}");
+            ensure!(dims == all, argument, "expected shape {all:?}, found {dims:?}");
             dims = flattened;
         }
         given.push(Given { argument, pattern, dims });

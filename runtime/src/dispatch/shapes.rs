@@ -169,10 +169,11 @@ impl Sizes<'_> {
         let leading = input.pattern.has_leading.then(|| "...".to_owned());
         let dims = input.pattern.dims.iter().map(|dim| Printed(dim, self.shapes).to_string());
         let pattern = leading.into_iter().chain(dims).collect::<Vec<_>>().join(", ");
-        let cause = dim.map_or_else(String::new, |(dim, size)| {
-            format!(": `{}` cannot be {size}{}", Printed(dim, self.shapes), self.known(dim))
+        let cause = dim.map_or_else(String::new, |(dim, size)| match self.unknowns(dim) {
+            0 => self.known(dim),
+            _ => format!("; `{}` cannot be {size}{}", Printed(dim, self.shapes), self.known(dim)),
         });
-        Error::invalid(format!("expected the shape [{pattern}], found {:?}{cause}", input.dims))
+        Error::invalid(format!("expected shape [{pattern}], found {:?}{cause}", input.dims))
     }
 }
 
