@@ -25,6 +25,12 @@ fn clipped_square<T: Float>(x: T, low: T, high: T) -> T {
     (x * x).clamp(low, high)
 }
 
+#[kernel(rows, dtypes = [f64])]
+fn residual_norm<T: Float>(x: T, residual: T, weight: T, epsilon: T) -> (T, T) {
+    let sum = x + residual;
+    (sum, sum * weight / (row::mean(sum * sum) + epsilon).sqrt())
+}
+
 #[kernel(dtypes = [f32])]
 fn tally(x: In<f32>, mut out: Out<f32>) {
     TALLY.set(TALLY.get() + 1);

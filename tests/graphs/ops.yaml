@@ -17,6 +17,13 @@
   samples:
     - {x: [3, 5], low: 0.5, high: 2}
 
+- op: residual_norm
+  args: (Tensor x, Tensor residual, Tensor weight, double epsilon = 1e-6)
+  output: Tensor(sum), Tensor(out)
+  shapes: {x: [..., width], residual: [..., width], weight: [width], sum: [..., width], out: [..., width]}
+  kernel: {func: residual_norm}
+  fuses: add(x, residual), rms_norm(add(x, residual), weight, epsilon)
+
 - op: tally
   doc: A copy of `x`. Its kernel counts its calls.
   args: (Tensor x)

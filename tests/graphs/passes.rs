@@ -46,7 +46,7 @@ fn constants_fold_equal_nodes_merge_and_dead_ones_go() {
         ops::cumsum(x)?;
         ops::concat(&[ops::softmax(x)?, (ops::softmax(x)? + ops::exp(&weight)?)?])
     };
-    assert_eq!(outline(&x, function), "softmax, add, concat");
+    assert_eq!(outline(&x, function), "softmax+add, concat");
 }
 
 #[test]
@@ -90,8 +90,8 @@ fn a_users_pattern_matches_its_literals_attributes_and_repeated_inputs() {
     let x = noise(&[3, 5]);
     let softmax = |axis| move |x: &Tensor| ops::softmax::with().axis(axis).call(&(x * x.flip(0)?)?);
     assert_eq!(outline(&x, softmax(1)), "copy, row_softmax_of_product");
-    assert_eq!(outline(&x, softmax(0)), "multiply, softmax");
-    assert_eq!(outline(&x.to_dtype(DType::F64).unwrap(), softmax(1)), "multiply, softmax");
+    assert_eq!(outline(&x, softmax(0)), "multiply+softmax");
+    assert_eq!(outline(&x.to_dtype(DType::F64).unwrap(), softmax(1)), "multiply+softmax");
     assert_eq!(outline(&x, |x| ops::clip(&(x * x)?, 0.5, 2.0)), "clipped_square");
     assert_eq!(outline(&x, |x| ops::clip(&(x * x.flip(1)?)?, 0.5, 2.0)), "multiply+clip");
     let reused = |x: &Tensor| (x * x).and_then(|square| ops::clip(&square, 0.5, 2.0)? + square);
@@ -118,5 +118,42 @@ fn an_in_place_chain_writes_the_callers_tensor_directly() -> Result<()> {
     model.run(&x)?;
     assert_holds(&state, &[4.0, 2.0]);
     assert_eq!((model.plan(&x)?.steps().len(), model.plan(&x)?.arenas()), (3, &[][..]));
+    Ok(())
+}
+
+/// A residual connection, the norm after it, and a later reader of both.
+fn residual_block(x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    let sum = (x + x.flip(0)?)?;
+    ops::concat(&[ops::rms_norm(&sum, Some(weight))?, sum])
+}
+
+#[test]
+fn a_pattern_gives_an_inner_result_as_an_output_unless_that_is_read_too_early() -> Result<()> {
+    let (x, weight) = (noise(&[3, 20]).to_dtype(DType::F64)?, noise(&[20]).to_dtype(DType::F64)?);
+    assert_eq!(outline(&x, |x| residual_block(x, &weight)), "residual_norm, concat");
+    let early = |x: &Tensor| {
+        let sum = (x + x.flip(0)?)?;
+        ops::concat(&[ops::cumsum(&sum)?, ops::rms_norm(&sum, Some(&weight))?])
+    };
+    assert_eq!(outline(&x, early), "add, cumsum, rms_norm, concat");
+    Ok(())
+}
+
+#[test]
+fn casts_element_wise_calls_and_row_kernels_over_the_same_rows_become_one_kernel() -> Result<()> {
+    let (x, weight) = (noise(&[3, 20]), noise(&[20]));
+    assert_eq!(outline(&x, |x| residual_block(x, &weight)), "add+rms_norm, concat");
+    let narrow = x.to_dtype(DType::BF16)?;
+    let widened =
+        |x: &Tensor| ops::softmax(&(x.to_dtype(DType::F32)? * 0.5)?)?.to_dtype(DType::BF16);
+    assert_eq!(outline(&narrow, widened), "copy+multiply+softmax+copy");
+    let along = |axis: i32, x: &Tensor| ops::softmax::with().axis(axis).call(x);
+    assert_eq!(outline(&x, |x| along(1, &along(1, x)?)), "softmax+softmax");
+    assert_eq!(outline(&x, |x| along(0, &along(1, x)?)), "softmax, softmax");
+    let less_largest = |x: &Tensor| x - ops::max::with().axes(&[1]).keepdim(true).call(x)?;
+    assert_eq!(outline(&x, less_largest), "max+subtract");
+    // Here the row results broadcast along the other axis.
+    let square = noise(&[20, 20]);
+    assert_eq!(outline(&square, |x| x - ops::max::with().axes(&[1]).call(x)?), "max, subtract");
     Ok(())
 }

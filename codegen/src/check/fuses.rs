@@ -1,5 +1,8 @@
 //! Checks the pattern of calls that a fused op replaces.
 
+use std::cmp::Reverse;
+
+use super::count;
 use super::expr::Evaluator;
 use super::header::{Header, Symbol};
 use super::invoke::check_arity;
@@ -10,8 +13,31 @@ use crate::model::{Callee, Expr, ExprKind, Pattern, Type};
 use crate::syntax::{self, Call};
 
 pub(super) fn check(op: &Header, ops: &Ops) -> Checked<Option<Pattern>> {
-    let Some(root) = peek(&op.entry.fuses)? else { return Ok(None) };
-    let pattern = call(op, ops, root)?;
+    let written = peek(&op.entry.fuses)?;
+    let patterns = all(written.iter().map(|it| call(op, ops, it)))?;
+    // The largest pattern holds all others, which are marked in it from the outside in.
+    let mut order: Vec<_> = (0..patterns.len()).collect();
+    order.sort_by_key(|&output| Reverse(patterns[output].calls()));
+    let Some((&first, others)) = order.split_first() else { return Ok(None) };
+    let (root, mut pattern) = (&written[first], patterns[first].clone());
+    let outputs = op.visible_outputs().count();
+    if !others.is_empty() && patterns.len() != outputs {
+        let (outputs, found) = (count(outputs, "output"), patterns.len());
+        let why = format!(
+            "the op has {outputs}, so `fuses` has one pattern for each or one in all, not {found}"
+        );
+        return op.refuse(written[0].name.span, why);
+    }
+    for &output in others {
+        if patterns[..output].contains(&patterns[output]) || !pattern.holds(&patterns[output]) {
+            let why = format!(
+                "this pattern must be one of the calls inside that of `{}`, and differ from the others",
+                root.name
+            );
+            return op.refuse(written[output].name.span, why);
+        }
+        pattern.mark(&patterns[output], output);
+    }
     let refuse = |why: String| op.refuse(root.name.span, why);
     if op.name().ends_with('_') {
         return refuse("an op that works only in place cannot fuse others".into());

@@ -38,6 +38,10 @@ fn pattern(namespace: &Namespace, part: &Pattern) -> TokenStream {
             let arguments = arguments.iter().map(|argument| pattern(namespace, argument));
             quote!(Pattern::Call(&#ops::#name::OP, &[#(#arguments),*]))
         }
+        Pattern::Output(output, call) => {
+            let (output, call) = (index(*output), pattern(namespace, call));
+            quote!(Pattern::Output(#output, &#call))
+        }
         Pattern::Input(id) => tagged(&quote!(Pattern::Input), id.0),
         Pattern::Attr(id) => tagged(&quote!(Pattern::Attr), id.0),
         Pattern::Literal(Value::Unset) => quote!(Pattern::Nothing),

@@ -197,6 +197,8 @@ pub struct Composite {
 pub enum Pattern {
     /// A call. Arguments that it leaves out at the end are absent or have their defaults.
     Call(Callee, Vec<Pattern>),
+    /// An inner call, whose result is also the visible output of this number.
+    Output(usize, Box<Pattern>),
     /// Any tensor, which becomes this input.
     Input(InputId),
     /// Any value, which becomes this attribute.
@@ -209,6 +211,29 @@ impl Pattern {
     /// Whether `leaf` stands anywhere in it.
     pub fn holds(&self, leaf: &Self) -> bool {
         self == leaf
-            || matches!(self, Self::Call(_, arguments) if arguments.iter().any(|it| it.holds(leaf)))
+            || match self {
+                Self::Call(_, arguments) => arguments.iter().any(|it| it.holds(leaf)),
+                Self::Output(_, call) => call.holds(leaf),
+                _ => false,
+            }
+    }
+
+    /// Marks each place where `call` stands inside this pattern as giving the output of this number.
+    pub(crate) fn mark(&mut self, call: &Self, output: usize) {
+        match self {
+            _ if self == call => *self = Self::Output(output, call.clone().into()),
+            Self::Call(_, arguments) => arguments.iter_mut().for_each(|it| it.mark(call, output)),
+            Self::Output(_, inner) => inner.mark(call, output),
+            _ => {}
+        }
+    }
+
+    /// The number of calls in it.
+    pub(crate) fn calls(&self) -> usize {
+        match self {
+            Self::Call(_, arguments) => 1 + arguments.iter().map(Self::calls).sum::<usize>(),
+            Self::Output(_, call) => call.calls(),
+            _ => 0,
+        }
     }
 }

@@ -35,7 +35,7 @@ pub(crate) struct Entry<'a> {
     pub backward: Checked<Option<Name<'a>>>,
     /// Present exactly in a `backward_op`.
     pub forward: Checked<Option<Forward<'a>>>,
-    pub fuses: Checked<Option<Call<'a>>>,
+    pub fuses: Checked<Vec<Call<'a>>>,
     /// Only the op's types tell how to read these.
     pub samples: Checked<&'a [Node]>,
 }
@@ -105,7 +105,7 @@ fn entry<'a>(node: &'a Node, report: Reporter<'a>) -> Checked<Entry<'a>> {
         composite: fields.value("composite", Parser::composite),
         backward: fields.value("backward", Parser::name),
         forward: forward(&fields),
-        fuses: fields.value("fuses", Parser::call),
+        fuses: fields.items("fuses", Parser::call),
         samples: samples.map(Option::unwrap_or_default),
     })
 }

@@ -232,6 +232,8 @@ fn fuses_and_samples() {
         (&["fuses: mixer(x, y, «relu(x)»)"], "but it is a call"),
         (&["fuses: relu(«weight * 2»)"], "only calls, arguments and literals"),
         (&["fuses: «blend»(x, y)"], "cannot fuse itself"),
+        (&["fuses: «relu»(add(x, y)), add(x, y)"], "the op has 1 output"),
+        (&["output: Tensor(a), Tensor(b)", "kernel: {func: both}", "fuses: relu(add(x, y)), «exp»(x)"], "one of the calls inside that of `relu`"),
         (&["fuses: «relu»(x)"], "gives no value to argument `y`"),
         (&["samples: [{«x»: [1]}]"], "lacks argument `y`"),
         (&["samples: [{x: [1], «yy»: [1]}]"], "did you mean `y`?"),
@@ -305,4 +307,33 @@ fn namespaces_are_checked_apart() {
     ] {
         assert_only_error(&check(&sources, Mode::Complete).unwrap_err(), words);
     }
+}
+
+#[test]
+#[rustfmt::skip]
+fn shapes_and_rows() {
+    let along = "args: (Tensor x, Tensor y, int axis = 0, float weight = 0.5)";
+    let plain = "shapes: {x: [..., n], y: [..., n], out: [..., n]}";
+    let cases: [(&[&str], &str); _] = [
+        (&["shapes: {«z»: [n], out: [n]}"], "`z` is not"),
+        (&["shapes: {«x»: [n]}"], "`shapes` lacks output `out`"),
+        (&["shapes: {x: [n], «x»: [n], out: [n]}"], "is repeated"),
+        (&["shapes: {x: «n», out: [n]}"], "a list of dims"),
+        (&["shapes: {x: [n, «...»], out: [n]}"], "can only come first"),
+        (&["shapes: {x: [«-1»], out: []}"], "a dim is a name"),
+        (&["shapes: {x: [«n % 2»], out: []}"], "a dim is a name"),
+        (&["shapes: {x: [«weight»], out: []}"], "cannot be a dim"),
+        (&["shapes: {«weight»: [], out: []}"], "is an attribute"),
+        (&["shapes: {x: [width], out: [«widht»]}"], "no input gives the dim `widht`"),
+        (&["shapes: {x: [«n» * n], out: []}"], "no input gives the dim `n`"),
+        (&["optional: y", "shapes: {y: [«n»], out: [n]}"], "only an optional input"),
+        (&["shapes: {x: [n], «out»: [..., n]}"], "but no required input does"),
+        (&[along, plain, "rows: {axes: «weight»}"], "must be an integer attribute"),
+        (&[along, plain, "rows: {axes: axis, keepdim: «axis»}"], "must be a bool attribute"),
+        (
+            &[along, "shapes: {x: [..., a, b], out: [...]}", "rows: {axes: «axis»}"],
+            "more than one dim",
+        ),
+    ];
+    assert_entries_refused("", &cases);
 }

@@ -1,9 +1,10 @@
 //! Finds the nested calls that an op's `fuses` entry in the spec describes, so that one call of it can replace them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::iter::zip;
 
-use super::rewrites::Site;
+use super::rewrites::{Replacement, Site};
 use crate::dispatch::{Flag, Input, Op};
 use crate::error::{Error, Result};
 use crate::graph::ir::Operand;
@@ -29,6 +30,8 @@ pub struct Fusion {
 pub enum Pattern {
     /// A call of this op. Arguments that are left out at the end must be absent, or have their defaults.
     Call(&'static Op, &'static [Pattern]),
+    /// Matches an inner call, whose result is also the fused op's output of this number. So later calls may read it.
+    Output(usize, &'static Pattern),
     /// Matches any tensor, which becomes the fused op's input of this number.
     Input(usize),
     /// Matches any value, which becomes the fused op's attribute of this number.
@@ -44,6 +47,8 @@ pub enum Pattern {
 struct Bindings<'a> {
     inputs: Vec<Option<&'a Group<Tensor>>>,
     attrs: Vec<Option<&'a Attr<'static>>>,
+    /// Each output that an inner call gives, and that call.
+    outputs: Vec<(usize, Site<'a>)>,
 }
 
 impl Fusion {
@@ -59,22 +64,60 @@ impl Fusion {
 
     /// Calls the fused op and returns its results, if the pattern matches `site` and the op accepts the matched
     /// arguments.
-    pub(super) fn replace(&self, site: Site<'_>) -> Option<Vec<Tensor>> {
-        let blank =
-            Bindings { inputs: vec![None; self.counts.0], attrs: vec![None; self.counts.1] };
-        self.pattern.matches(site, blank).into_iter().find_map(|Bindings { inputs, attrs }| {
+    pub(super) fn replace<'a>(&self, site: Site<'a>) -> Option<Replacement<'a>> {
+        let (inputs, attrs) = (vec![None; self.counts.0], vec![None; self.counts.1]);
+        let found = self.pattern.matches(site, Bindings { inputs, attrs, outputs: Vec::new() });
+        found.into_iter().find_map(|Bindings { inputs, attrs, outputs }| {
             let inputs = inputs.into_iter().map(|group| group.cloned().unwrap_or_default());
             let attrs: Vec<_> = attrs.into_iter().flatten().collect();
-            let results = (self.call)(Arguments::new(&Vec::from_iter(inputs), &attrs)).ok()?;
-            Some(results.into_iter().flat_map(Group::into_items).collect())
+            let groups = (self.call)(Arguments::new(&Vec::from_iter(inputs), &attrs)).ok()?;
+            let mut replacement = Replacement::default();
+            for (output, group) in groups.into_iter().enumerate() {
+                match outputs.iter().find(|it| it.0 == output) {
+                    Some(&(_, call)) => replacement.inner.push((group.into_items().pop()?, call)),
+                    None => replacement.results.extend(group.into_items()),
+                }
+            }
+            // An output that the pattern does not have is dropped.
+            replacement.results.truncate(site.node.writes().count());
+            Some(replacement)
         })
+    }
+
+    /// Computes what the fused op should give, by making the pattern's calls one by one on that op's arguments. Outputs
+    /// at the end that the pattern does not have are left out.
+    pub fn evaluate(
+        &self,
+        inputs: &[Group<Tensor>],
+        attrs: &[Attr<'static>],
+    ) -> Result<Groups<Tensor>> {
+        let (mut results, mut inner) = (self.pattern.evaluate(inputs, attrs)?, BTreeMap::new());
+        self.pattern.find_outputs(&mut inner);
+        for (output, call) in inner {
+            results.insert(output, call.evaluate(inputs, attrs)?.swap_remove(0));
+        }
+        Ok(results)
     }
 }
 
 impl Pattern {
     fn calls(&self) -> usize {
-        let Self::Call(_, arguments) = self else { return 0 };
-        1 + arguments.iter().map(Self::calls).sum::<usize>()
+        match self {
+            Self::Call(_, arguments) => 1 + arguments.iter().map(Self::calls).sum::<usize>(),
+            Self::Output(_, call) => call.calls(),
+            _ => 0,
+        }
+    }
+
+    fn find_outputs(&self, found: &mut BTreeMap<usize, &'static Self>) {
+        match *self {
+            Self::Call(_, arguments) => arguments.iter().for_each(|it| it.find_outputs(found)),
+            Self::Output(output, call) => {
+                found.insert(output, call);
+                call.find_outputs(found);
+            }
+            _ => {}
+        }
     }
 
     /// Returns the bindings of each way in which this pattern matches `site`. Both must be calls of one op.
@@ -112,6 +155,16 @@ impl Pattern {
                 let Some(inner) = site.producer(index, op) else { return Vec::new() };
                 return self.matches(inner, bindings);
             }
+            Self::Output(output, call @ Self::Call(op, _)) => {
+                let Some(inner) = site.shared_producer(index, op) else { return Vec::new() };
+                match bindings.outputs.iter().find(|it| it.0 == output) {
+                    Some((_, known)) => std::ptr::eq(known.node, inner.node),
+                    None => {
+                        bindings.outputs.push((output, inner));
+                        return call.matches(inner, bindings);
+                    }
+                }
+            }
             Self::Input(input) => {
                 let (earlier, items) =
                     (bindings.inputs[input].get_or_insert(group).items(), group.items());
@@ -119,7 +172,7 @@ impl Pattern {
                     && zip(earlier, items).all(|(a, b)| std::ptr::eq(a, b) || a.is_same(b))
             }
             Self::Nothing => group.items().is_empty(),
-            Self::Attr(_) | Self::Literal(_) => false,
+            Self::Output(..) | Self::Attr(_) | Self::Literal(_) => false,
         };
         is_match.then_some(bindings).into_iter().collect()
     }
@@ -131,8 +184,7 @@ impl Pattern {
         }
     }
 
-    /// Computes what the fused op should give, by making the pattern's calls one by one on that op's arguments.
-    pub fn evaluate(
+    fn evaluate(
         &self,
         inputs: &[Group<Tensor>],
         attrs: &[Attr<'static>],
@@ -142,7 +194,9 @@ impl Pattern {
         };
         let (tensors, others) = arguments.split_at(op.input_count().min(arguments.len()));
         let tensor = |index: usize| match tensors.get(index) {
-            Some(inner @ Self::Call(..)) => Ok(inner.evaluate(inputs, attrs)?.swap_remove(0)),
+            Some(inner @ Self::Call(..) | &Self::Output(_, inner)) => {
+                Ok(inner.evaluate(inputs, attrs)?.swap_remove(0))
+            }
             Some(&Self::Input(input)) => Ok(inputs[input].clone()),
             _ => Ok(Group::Absent),
         };
@@ -168,7 +222,7 @@ impl Pattern {
         match self {
             Self::Literal(value) => value().in_type_of(model),
             Self::Nothing => Attr::Scalars(Vec::new().into()).in_type_of(model),
-            Self::Call(..) | Self::Input(_) | Self::Attr(_) => None,
+            Self::Call(..) | Self::Output(..) | Self::Input(_) | Self::Attr(_) => None,
         }
     }
 }

@@ -75,14 +75,37 @@ impl Rewrite {
         Self { op: fusion.root(), phase: Phase::Fusion, rule: Rule::Fusion(fusion) }
     }
 
-    fn attempt(&self, site: Site<'_>) -> Result<Option<Vec<Tensor>>> {
-        let results = match self.rule {
+    fn attempt<'a>(&self, site: Site<'a>) -> Result<Option<Replacement<'a>>> {
+        let found = match self.rule {
             Rule::Function(function) => {
-                function(site).map_err(|error| error.in_op(self.op.name()))?.map(|it| vec![it])
+                let result = function(site).map_err(|error| error.in_op(self.op.name()))?;
+                result.map(|it| Replacement { results: vec![it], inner: Vec::new() })
             }
             Rule::Fusion(fusion) => fusion.replace(site),
         };
-        results.map(|results| results.iter().map(capture::operand).collect()).transpose()
+        let Some(mut found) = found else { return Ok(None) };
+        for result in found.results.iter_mut().chain(found.inner.iter_mut().map(|it| &mut it.0)) {
+            *result = capture::operand(result)?;
+        }
+        Ok(Some(found))
+    }
+}
+
+/// What a rewrite has computed in place of a call.
+#[derive(Default)]
+pub(super) struct Replacement<'a> {
+    /// The call's first outputs.
+    pub(super) results: Vec<Tensor>,
+    /// The only output of each earlier call that is replaced along with it.
+    pub(super) inner: Vec<(Tensor, Site<'a>)>,
+}
+
+impl<'a> Replacement<'a> {
+    /// Each new tensor, beside the output that it stands for.
+    fn pairs(&self, site: Site<'a>) -> Vec<(Tensor, &'a Tensor)> {
+        let inner = self.inner.iter().flat_map(|(result, call)| zip([result], call.node.writes()));
+        let pairs = zip(&self.results, site.node.writes()).chain(inner);
+        pairs.map(|(result, output)| (result.clone(), output)).collect()
     }
 }
 
@@ -94,6 +117,8 @@ pub struct Site<'a> {
     /// The index of the node that is being replaced. `node` is that one, or an earlier one that `producer` has reached.
     /// The replacement runs at this index, so an earlier node can be absorbed only if it could move here.
     root: usize,
+    /// The index of `node`.
+    position: usize,
     pub(super) node: &'a Node,
     pub(super) call: &'a CapturedCall,
 }
@@ -127,7 +152,18 @@ impl<'a> Site<'a> {
         let reads: usize = node.writes().map(|output| self.uses.users(output).reads()).sum();
         let is_first = node.writes().next().is_some_and(|first| first.is_same(operand));
         let is_free = reads == 1 && is_first && self.uses.can_move(node, position, self.root);
-        is_free.then_some(Self { node, call, ..*self })
+        is_free.then_some(Self { position, node, call, ..*self })
+    }
+
+    /// As [`Site::producer`], for a call with one output, which the nodes after the replaced one may read too.
+    pub(super) fn shared_producer(&self, index: usize, op: &Op) -> Option<Self> {
+        let operand = self.optional_input(index)?;
+        let (position, node) = self.uses.producer(self.nodes, operand)?;
+        let call = node.call().filter(|call| ptr::eq(call.op, op) && node.writes().count() == 1)?;
+        let mut readers = self.uses.users(operand).readers.iter();
+        let is_free = readers.all(|&reader| reader == self.position || reader > self.root)
+            && self.uses.can_move(node, position, self.root);
+        is_free.then_some(Self { position, node, call, ..*self })
     }
 }
 
@@ -157,15 +193,18 @@ pub(super) fn apply(graph: &mut Graph, phase: Phase) -> Result<()> {
         let Some(call) = node.call() else { continue };
         let candidates = rewrites.get(&ptr::from_ref(call.op)).filter(|_| uses.is_pure(node));
         for rewrite in candidates.into_iter().flatten() {
-            let (site, first_new) =
-                (Site { nodes, uses: &uses, root, node, call }, graph.buffers.len());
+            let (site, first_new) = (
+                Site { nodes, uses: &uses, root, position: root, node, call },
+                graph.buffers.len(),
+            );
             let (mut added, results) = capture::addition(&mut graph.buffers, &constants, || {
                 call.choice.policy.scope(|| rewrite.attempt(site))
             });
-            if let Some(results) = results?.filter(|results| can_stand_in(site, &added, results)) {
-                let pairs = zip(results, node.writes()).collect();
-                deliver(&graph.buffers, first_new, &mut added, pairs);
+            if let Some(found) = results?.filter(|found| can_stand_in(site, &added, found)) {
+                deliver(&graph.buffers, first_new, &mut added, found.pairs(site));
                 replacements.insert(root, added);
+                replacements
+                    .extend(found.inner.iter().map(|(_, call)| (call.position, Vec::new())));
                 break;
             }
         }
@@ -184,12 +223,11 @@ pub(super) fn apply(graph: &mut Graph, phase: Phase) -> Result<()> {
     Ok(())
 }
 
-fn can_stand_in(site: Site<'_>, added: &[Node], results: &[Tensor]) -> bool {
+fn can_stand_in<'a>(site: Site<'a>, added: &[Node], found: &Replacement<'a>) -> bool {
     let falls_back = |node: &Node| node.call().is_some_and(|call| call.choice.falls_back());
-    let outputs: Vec<_> = site.node.writes().collect();
-    let Some((replaced, others)) = outputs.split_at_checked(results.len()) else { return false };
-    zip(results, replaced).all(|(new, old)| (new.meta(), new.site()) == (old.meta(), old.site()))
-        && others.iter().all(|output| site.uses.users(output).reads() == 0)
+    let mut others = site.node.writes().skip(found.results.len());
+    found.pairs(site).iter().all(|(new, old)| (new.meta(), new.site()) == (old.meta(), old.site()))
+        && others.all(|output| site.uses.users(output).reads() == 0)
         && !added.iter().any(falls_back)
 }
 
