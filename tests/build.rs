@@ -15,6 +15,7 @@ fn main() -> std::io::Result<()> {
         ("graphs", &["graphs/anywhere/ops.yaml", "graphs/ops.yaml"]),
         ("models", &["../models/ops.yaml"]),
         ("odd", &["devices/odd.yaml"]),
+        ("rows", &["rows/ops.yaml"]),
         ("training", &["training/ops.yaml"]),
     ] {
         Builder::new().name(name).files(files).build();

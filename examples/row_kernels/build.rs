@@ -1,0 +1,5 @@
+//! Generates `ops` from the spec.
+
+fn main() {
+    opwright_codegen::build("ops.yaml");
+}
