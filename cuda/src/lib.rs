@@ -35,5 +35,5 @@ pub use kernel::CudaLaunch;
 pub use launch::Grid;
 pub use library::{Library, Version, search_wheels};
 pub use nccl::Nccl;
-pub use nvrtc::compile;
+pub use nvrtc::{Listing, compile, listing};
 pub use source::Source;

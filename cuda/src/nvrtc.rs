@@ -36,15 +36,36 @@ macro_rules! call {
 /// Compiles a whole source, such as one from the kernel cache, to a cubin for `sm_{architecture}`.
 /// It needs NVRTC, but no GPU or driver.
 pub fn compile(source: &str, architecture: u32) -> Result<Vec<u8>> {
+    compiled(source, architecture, &[])?.cubin()
+}
+
+/// What the compiler makes of a source, for a reader.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    /// The PTX.
+    pub ptx: String,
+    /// The assembler's report on each kernel's registers, spills and shared memory.
+    pub report: String,
+}
+
+/// As [`compile`], but gives what shows how good the code is.
+pub fn listing(source: &str, architecture: u32) -> Result<Listing> {
+    let program = compiled(source, architecture, &["--ptxas-options=-v"])?;
+    Ok(Listing { ptx: program.ptx()?, report: program.log()? })
+}
+
+fn compiled(source: &str, architecture: u32, more_options: &[&str]) -> Result<Program> {
     let program = Program::new(source)?;
     let target = format!("--gpu-architecture=sm_{architecture}");
-    let options = c_strings(OPTIONS.into_iter().chain([target.as_str()]))?;
+    let options = c_strings(
+        OPTIONS.into_iter().chain([target.as_str()]).chain(more_options.iter().copied()),
+    )?;
     let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
     let (raw, count) = (program.0, options.len() as i32);
     // SAFETY: the options are that many C strings, which outlive the call.
     let status = unsafe { status!(nvrtcCompileProgram(raw, count, options.as_ptr())) }?;
     if status.is_success() {
-        return program.cubin();
+        return Ok(program);
     }
     let log = program.log()?;
     Err(if status.is(nvrtcResult::NVRTC_ERROR_COMPILATION as _) {
@@ -62,6 +83,10 @@ fn c_strings<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Vec<CString
     let convert =
         |text| CString::new(text).map_err(|_| Error::faulty("the CUDA C holds a NUL byte"));
     texts.into_iter().map(convert).collect()
+}
+
+fn text(c_string: &[u8]) -> String {
+    CStr::from_bytes_until_nul(c_string).unwrap_or_default().to_string_lossy().trim().to_owned()
 }
 
 struct Program(sys::nvrtcProgram);
@@ -90,6 +115,16 @@ impl Program {
         }
     }
 
+    fn ptx(&self) -> Result<String> {
+        let mut size = 0;
+        // SAFETY: the buffer has the size that NVRTC has asked for.
+        unsafe {
+            call!(nvrtcGetPTXSize(self.0, &mut size))?;
+            let mut ptx = vec![0u8; size];
+            call!(nvrtcGetPTX(self.0, ptx.as_mut_ptr().cast())).map(|()| text(&ptx))
+        }
+    }
+
     fn log(&self) -> Result<String> {
         let mut size = 0;
         // SAFETY: the buffer has the size that NVRTC has asked for.
@@ -98,7 +133,7 @@ impl Program {
             let mut log = vec![0u8; size];
             call!(nvrtcGetProgramLog(self.0, log.as_mut_ptr().cast())).map(|()| log)
         }?;
-        Ok(CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().trim().to_owned())
+        Ok(text(&log))
     }
 }
 

@@ -36,7 +36,7 @@ static void write(const fs::path& path, const std::string& text) {
 
 // Adds what the driver looks up for each entry point.
 static std::string with_kernels(const std::string& source) {
-    const std::regex entry(R"(extern "C" __global__ void (\w+)\()");
+    const std::regex entry(R"(extern "C" __global__ void (?:__launch_bounds__\(\d+\) )?(\w+)\()");
     std::string text = source;
     for (std::sregex_iterator at(source.begin(), source.end(), entry), end; at != end; ++at) {
         const std::string name = (*at)[1];

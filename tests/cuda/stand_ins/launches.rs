@@ -15,14 +15,14 @@ use support::counting;
 /// `Calls` of `driver.cpp`.
 #[derive(Debug)]
 #[repr(C)]
-struct Calls {
-    kernels: usize,
+pub(super) struct Calls {
+    pub(super) kernels: usize,
     graphs: usize,
     all: usize,
 }
 
 /// The calls of the driver that the process makes while `body` runs.
-fn calls_of(body: impl FnOnce() -> Result<()>) -> Result<Calls> {
+pub(super) fn calls_of(body: impl FnOnce() -> Result<()>) -> Result<Calls> {
     // SAFETY: the stand-in declares the function so.
     let so_far = || unsafe {
         let driver = Library::new("libcuda.so.1").unwrap();
@@ -111,7 +111,7 @@ fn a_graph_is_recorded_once_and_each_run_is_one_launch() -> Result<()> {
     let inputs = (0..10).map(|_| counting(&[2, 2]).to("cuda:0")).collect::<Result<Vec<_>>>()?;
     let run = |x| model.run(x)?.to_vec::<f32>().map(|y| assert_eq!(y, [0.5; 4]));
     let calls = calls_of(|| inputs.iter().try_for_each(run))?;
-    // Three kernels are recorded: the copy in, the fused pair and the softmax. Each run launches one to set the table.
-    assert_eq!((calls.kernels, calls.graphs), (3 + 10, 10));
+    // Two kernels are recorded: the copy in, and the three ops after the product, fused. Each run launches one to set the table.
+    assert_eq!((calls.kernels, calls.graphs), (2 + 10, 10));
     Ok(())
 }

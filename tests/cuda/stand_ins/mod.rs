@@ -3,6 +3,7 @@
 mod full_gpu;
 mod launches;
 mod libraries;
+pub(crate) mod rows;
 mod rules;
 
 use std::fs;
