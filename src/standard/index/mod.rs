@@ -33,10 +33,8 @@ fn index_select<T: Element>(x: In<T>, index: View, axis: i32, mut out: Out<T>) -
 }
 
 #[infer_meta]
-fn embedding_meta(ids: &Meta, weight: &Meta) -> Result<Meta> {
-    check_integers("ids", ids)?;
-    ensure!(weight.rank() == 2, "weight", "expected a matrix, found shape {:?}", weight.dims());
-    Ok(weight.with_dims(&[ids.dims(), &weight.dims()[1..]].concat())?.with_rows_of(ids))
+fn check_ids(ids: &Meta) -> Result<()> {
+    check_integers("ids", ids)
 }
 
 #[kernel(dtypes = [all], runs_when_empty)]

@@ -14,7 +14,6 @@ use opwright::memory::try_collect;
 use opwright::prelude::*;
 use opwright::shape::{Dims, Offsets, Strides, broadcast, broadcast_strides};
 
-use crate::standard::shared::check_dims;
 use crate::standard::shared::gemm::{Factor, GemmElement, Rows, in_compute_type, work};
 
 #[infer_meta]
@@ -71,17 +70,6 @@ fn multiply<C: Factor>(x: &View, y: &View, out: &mut [C]) -> Result<()> {
     parallel::try_for_each(products, work, |(): &mut (), ((out, row_starts), origin)| {
         rows.times(row_starts, right_matrix(origin), None, out)
     })
-}
-
-#[infer_meta]
-fn linear_meta(x: &Meta, weight: &Meta, bias: Option<&Meta>) -> Result<Meta> {
-    let (dims, found) = (weight.dims(), x.dims());
-    ensure!(dims.len() == 2, "weight", "expected shape [out, in], found {dims:?}");
-    let (outputs, inputs) = (dims[0], dims[1]);
-    let fits = found.last() == Some(&inputs);
-    ensure!(fits, "x", "expected shape [..., {inputs}] for weight {dims:?}, found {found:?}");
-    check_dims("bias", bias, &[outputs])?;
-    x.with_dim(x.rank() - 1, outputs)
 }
 
 #[kernel(dtypes = [integers, floats, complex])]
