@@ -39,7 +39,9 @@ fn run(traced: &TracedRows, metas: &[&Meta]) -> Result<Vec<Tensor>> {
     let (leading, along) = sorted.split_at(dims.len() - axes.len());
     let (rows, width) = (leading.iter().product::<usize>(), along.iter().product::<usize>());
 
-    // Each part of each input becomes a table with a value for every element.
+    let len = |role: Role| if role == Role::Row { 1 } else { width };
+
+    // Each part of each input becomes a table, with a value for every element of a row or else for the row.
     let mut tables = Vec::new();
     for (Port { role, parts }, tensor) in inputs {
         for part in 0..*parts {
@@ -48,18 +50,21 @@ fn run(traced: &TracedRows, metas: &[&Meta]) -> Result<Vec<Tensor>> {
             let spread = match role {
                 Role::Element => part.expand(dims)?.permute(&order)?,
                 Role::Column => part.expand(&sorted)?,
-                Role::Row => part.unsqueeze(-1)?.expand(&sorted)?,
+                Role::Row => part.expand(leading)?,
             };
-            tables.push(spread.to_dtype(DType::F64)?.to_vec::<f64>()?);
+            tables.push((spread.to_dtype(DType::F64)?.to_vec::<f64>()?, len(*role)));
         }
     }
 
     let mut results = vec![Vec::new(); outputs.len()];
     for row in 0..rows {
-        let values = evaluate(formula, width, |input| &tables[input][row * width..][..width])?;
+        let values = evaluate(formula, width, |input| {
+            let (table, len) = &tables[input];
+            &table[row * len..][..*len]
+        })?;
         let mut steps = formula.outputs.iter();
         for (port, result) in zip(outputs, &mut results) {
-            let len = if port.role == Role::Row { 1 } else { width };
+            let len = len(port.role);
             steps.by_ref().take(port.parts).for_each(|&step| result.extend(&values[step][..len]));
         }
     }
