@@ -107,6 +107,30 @@ fn explain_gives_the_signature_the_inputs_and_the_code() {
 }
 
 #[test]
+fn explain_gives_the_stages_of_a_row_kernel() {
+    let stages = |op: &str| {
+        let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/row_kernels");
+        let stdout = opwright(&example, &["explain", "ops.yaml", op]).1;
+        let lines = stdout.lines().skip_while(|line| !line.starts_with("Stages")).skip(1);
+        lines.map(str::trim).collect::<Vec<_>>().join("\n")
+    };
+    assert_eq!(stages("rotary"), "1. stores the results");
+    assert_eq!(
+        stages("layer_norm"),
+        "1. reduces `row::mean(x)`\n2. reduces `row::mean(x * x)` in `rms_norm`\n3. stores the results"
+    );
+    assert_eq!(
+        stages("kl_divergence"),
+        "1. reduces the maximum for `row::logsumexp(logits)`\n\
+         2. reduces the sum for `row::logsumexp(logits)`\n\
+         3. reduces `row::sum(if target > 0.0 { target * (target.ln() - log_softmax) } else { 0.0 })`\n\
+         4. stores the results"
+    );
+    // Reductions that do not wait for each other share a stage.
+    assert_eq!(stages("cross_entropy").lines().next().unwrap().matches("row::").count(), 3);
+}
+
+#[test]
 fn a_new_crate_has_a_valid_spec_and_python_only_if_asked() {
     let folder = tempfile::tempdir().unwrap();
     assert_eq!(opwright(folder.path(), &["new", "--git", ".", "no-clone"]).0, 1);
