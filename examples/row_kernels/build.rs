@@ -1,5 +1,5 @@
-//! Generates `ops` from the spec.
+//! Generates `ops`, and the Python functions, from the spec.
 
 fn main() {
-    opwright_codegen::build("ops.yaml");
+    opwright_codegen::Builder::new().file("ops.yaml").python().build();
 }

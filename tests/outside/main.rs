@@ -1,6 +1,7 @@
 //! Crates and Python packages outside the checkout, which get opwright as a user's do.
 
 mod packages;
+mod row_kernels;
 mod scratch;
 mod tutorial;
 mod user;

@@ -8,6 +8,8 @@ use opwright::prelude::*;
 
 opwright::include_ops!();
 opwright::test_ops!();
+#[cfg(feature = "python")]
+opwright_python::package!(row_kernels);
 
 #[kernel(rows, dtypes = [floats])]
 fn rms_norm<T: Float>(x: T, weight: T, epsilon: T) -> T {
