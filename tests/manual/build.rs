@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const PAGES: [&str; 15] = [
+const PAGES: [&str; 16] = [
     "README.md",
     "docs/adding-a-device.md",
     "docs/adding-an-op.md",
@@ -17,6 +17,7 @@ const PAGES: [&str; 15] = [
     "docs/graphs.md",
     "docs/input-preparation.md",
     "docs/profiling.md",
+    "docs/row-kernels.md",
     "docs/sparse.md",
     "docs/standard-ops.md",
     "docs/tensors.md",

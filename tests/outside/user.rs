@@ -35,13 +35,13 @@ fn a_users_crate_builds_and_follows_its_spec() {
     let packages = project.read("Cargo.lock");
     assert!(!packages.contains("cudarc") && !packages.contains("opwright-testing"), "{packages}");
 
-    project.replace("ops.yaml", "0.25", "0.5");
+    project.replace("ops.yaml", "1e-6", "192");
     let (succeeded, printed) = project.run("cargo run");
-    let has_new_default = !succeeded && printed.contains("left: [2.0, 3.0, -2.0, -2.0]");
+    let has_new_default = !succeeded && printed.contains("left: [0.5, -1.5, ");
     assert!(has_new_default, "the new default was not used:\n{printed}");
 
-    project.replace("ops.yaml", "0.5", "0.25");
-    project.replace("ops.yaml", "dtype: [x, gate]", "dtype: [x, gait]");
+    project.replace("ops.yaml", "192", "1e-6");
+    project.replace("ops.yaml", "out: [..., width]", "out: [..., widht]");
     let (succeeded, printed) = project.run("cargo build");
     let is_the_readmes = readme_block("text").lines().all(|line| printed.contains(line));
     assert!(!succeeded && is_the_readmes && !printed.contains("panicked"), "{printed}");
@@ -97,7 +97,7 @@ fn the_linker_keeps_a_kernel_that_nothing_refers_to() {
     let printed = project.succeed(&format!(
         r#"PYO3_BUILD_EXTENSION_MODULE=1 cargo build --release --lib
         cp "$CARGO_TARGET_DIR/release/libuser.so" user.so
-        PYTHONPATH={libraries:?} python3 -c 'import numpy, user; print(numpy.asarray(user.ops.leaky_gate(numpy.array([-8.0]), numpy.ones(1))))'"#
+        PYTHONPATH={libraries:?} python3 -c 'import numpy, user; print(numpy.asarray(user.ops.rms_norm(numpy.array([-8.0]), numpy.array([2.0]), 0.0)))'"#
     ));
     assert!(printed.ends_with("[-2.]\n"), "{printed}");
 
@@ -116,7 +116,7 @@ fn move_the_kernel_to_a_back_end(project: &Scratch) {
     project.write("spec/src/lib.rs", "#![forbid(unsafe_code)]\nopwright::include_ops!();");
 
     write_package(project, "backend/", "backend", "spec = { path = '../spec' }");
-    let kernel = kernel.replace("elementwise,", "elementwise, implements = spec::ops::leaky_gate,");
+    let kernel = kernel.replace("rows,", "rows, implements = spec::ops::rms_norm,");
     let backend =
         format!("#![forbid(unsafe_code)]\nmod unused {{ use opwright::prelude::*; {kernel} }}");
     project.write("backend/src/lib.rs", &backend);

@@ -1,0 +1,3 @@
+//! A page that defines ops, which must be at the root of a crate.
+
+include!(concat!(env!("OUT_DIR"), "/row_kernels.rs"));
