@@ -21,7 +21,13 @@ template <int N, class T> Pack<T, N> load_vector(const T* first) {
 }
 
 template <class T, int N> void store_vector(T* first, const Pack<T, N>& pack) {
-    *reinterpret_cast<Words<sizeof(T) * N>*>(first) = with_bits_of<Words<sizeof(T) * N>>(pack);
+    const auto words = with_bits_of<Words<sizeof(T) * N>>(pack);
+    if constexpr (sizeof words % 16 == 0) {
+#pragma unroll
+        for (int at = 0; at < int(sizeof words / 4); at += 4) store_four_words(reinterpret_cast<u32*>(first) + at, words.at + at);
+    } else {
+        *reinterpret_cast<Words<sizeof words>*>(first) = words;
+    }
 }
 
 // Casts to the type of a step's value, which for a condition is `bool`.

@@ -27,3 +27,14 @@ template <class T> T* dynamic_shared() {
     extern __shared__ __align__(16) unsigned char opwright_shared[];
     return reinterpret_cast<T*>(opwright_shared);
 }
+
+// The compiler would take a plain store of 16 bytes apart, to share code with a branch that stores element by element.
+inline void store_four_words(unsigned* to, const unsigned* words) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+}
+
+// Gives `word` back, but the compiler no longer knows what it is.
+inline unsigned opaque(unsigned word) {
+    asm volatile("" : "+r"(word));
+    return word;
+}

@@ -80,6 +80,19 @@ template <int SIZE, int BLOCK, bool ACROSS> struct Team {
     }
 };
 
+// A held run, for one more stage. The compiler must not keep what the last stage made of it, such as its widened
+// elements, since those would take more registers than the run itself.
+template <class T, int N> Pack<T, N> afresh(const Pack<T, N>& run) {
+    if constexpr (sizeof run < 4) {
+        return run;
+    } else {
+        auto words = with_bits_of<Words<sizeof run>>(run);
+#pragma unroll
+        for (u32& word : words.at) word = opaque(word);
+        return with_bits_of<Pack<T, N>>(words);
+    }
+}
+
 // An operand steps along a row by one stride, or by several axes.
 inline i64 offset_of(i64 stride, i64 column) { return column * stride; }
 template <int N> i64 offset_of(const Axes<N>& axes, i64 column) { return axes.offset(column); }

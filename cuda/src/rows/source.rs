@@ -263,13 +263,17 @@ impl Printer<'_> {
 
     /// Declares `inINDEX`, the current run, for each input among the steps `needed`.
     fn load_inputs(&mut self, needed: &[usize]) {
-        let Schedule { lanes, held, .. } = self.schedule;
+        let Schedule { team, lanes, held, .. } = self.schedule;
         for (index, access) in self.accesses.iter().enumerate() {
             if needed
                 .iter()
                 .any(|&step| self.formula.steps[step].operation == Operation::Input(index))
             {
                 match (held, access) {
+                    // The threads of a large team have few registers each.
+                    (Some(_), Access::Element) if team >= 512 => {
+                        line!(self, "const auto in{index} = afresh(held{index}[at]);")
+                    }
                     (Some(_), Access::Element) => {
                         line!(self, "const auto& in{index} = held{index}[at];")
                     }

@@ -22,6 +22,13 @@ float half_bits_to_float(unsigned short bits);
 unsigned short float_to_half_bits(float value);
 }
 
+inline void store_four_words(unsigned* to, const unsigned* words) {
+    struct alignas(16) Four { unsigned at[4]; };
+    *reinterpret_cast<Four*>(to) = {{words[0], words[1], words[2], words[3]}};
+}
+
+inline unsigned opaque(unsigned word) { return word; }
+
 template <class T> T* dynamic_shared() { return reinterpret_cast<T*>(stand_in_shared); }
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
