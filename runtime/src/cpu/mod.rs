@@ -1,6 +1,7 @@
 //! What makes CPU code fast: threads, instruction sets and the memory system.
 
 mod cache;
+mod cores;
 mod fold;
 pub mod parallel;
 mod pool;

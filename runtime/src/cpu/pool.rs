@@ -16,6 +16,7 @@ use std::{hint, thread};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::cores;
 use crate::process;
 
 const MAX_THREADS: usize = 1024;
@@ -43,6 +44,8 @@ struct Pool {
     /// job twice. It changes only while `job` is locked.
     offers: AtomicU64,
     offered: Condvar,
+    /// The core of the thread that made the last offer. A worker that shared it would only take turns with that thread.
+    callers_core: AtomicUsize,
     /// The number of workers that are running the job. The caller waits for zero before it returns, since the job
     /// borrows from its stack. The number rises only while `job` is locked and holds a job.
     working: AtomicUsize,
@@ -94,6 +97,7 @@ impl Pool {
     fn offer(&self, job: Job<'static>) {
         let mut slot = self.job.lock();
         *slot = Some(job);
+        self.callers_core.store(cores::current(), Relaxed);
         self.offers.fetch_add(1, Relaxed);
         drop(slot);
         self.offered.notify_all();
@@ -118,8 +122,10 @@ impl Pool {
             spin_while(|| {
                 self.offers.load(Relaxed) == seen && idle_since.elapsed() < SPIN_BEFORE_SLEEP
             });
-            let mut slot = self.job.lock();
-            self.offered.wait_while(&mut slot, |_| self.offers.load(Relaxed) == seen);
+            self.offered.wait_while(&mut self.job.lock(), |_| self.offers.load(Relaxed) == seen);
+            // The move may wait for a busy core, so the worker joins the job only after it.
+            cores::leave(self.callers_core.load(Relaxed));
+            let slot = self.job.lock();
             seen = self.offers.load(Relaxed);
             let Some(job) = *slot else { continue };
             self.working.fetch_add(1, Relaxed);

@@ -79,7 +79,16 @@ impl Blocks {
         let stores_rows = operands[first_output..]
             .iter()
             .any(|it| it.strides[outer_axes..].iter().any(|&by| by != 0));
-        let block = if stores_rows { BLOCK } else { LARGE_BLOCK };
+        // One that does not reduce reads each block once, and somewhat longer loops pay for leaving the first level.
+        let reduces = formula
+            .steps
+            .iter()
+            .any(|it| matches!(it.operation, Operation::Reduce(..) | Operation::Total(_)));
+        let block = match (stores_rows, reduces) {
+            (true, true) => BLOCK,
+            (true, false) => 2 * BLOCK,
+            (false, _) => LARGE_BLOCK,
+        };
         let (block_rows, columns) = if is_transposed {
             let block_rows = down.min(MOST_ROWS_ACROSS);
             (block_rows, along.min(block.max(4 * BLOCK) / block_rows).min(MOST_COLUMNS_ACROSS))
