@@ -2,8 +2,10 @@
 
 use std::cell::Cell;
 use std::convert::Infallible;
+use std::ops::Range;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::pool;
 pub use super::tiles::{Tile, tiles};
@@ -29,7 +31,7 @@ pub fn threads() -> usize {
 /// Calls `task` on each item, in any order and on any thread. A panic reaches the caller.
 pub fn for_each<I>(items: I, task: impl Fn(I::Item) + Sync)
 where
-    I: Iterator + Send,
+    I: Iterator<Item: Send>,
 {
     let Ok(()) = try_for_each(items, usize::MAX, |(): &mut (), item| {
         task(item);
@@ -46,23 +48,47 @@ pub fn try_for_each<I, S: Default, E: Send>(
     task: impl Fn(&mut S, I::Item) -> Result<(), E> + Sync,
 ) -> Result<(), E>
 where
-    I: Iterator + Send,
+    I: Iterator<Item: Send>,
 {
     if threads() == 1 || work <= GRAIN || items.size_hint().1.is_some_and(|most| most <= 1) {
         let mut state = S::default();
         return items.into_iter().try_for_each(|item| task(&mut state, item));
     }
-    let remaining = Mutex::new(Ok(items.fuse()));
-    let next = || remaining.lock().as_mut().ok()?.next();
-    pool::share(&|| {
+    let remaining = Mutex::new(Ok(Shares::of(items)));
+    let next = |thread| remaining.lock().as_mut().ok()?.next(thread);
+    pool::share(&|thread| {
         let mut state = S::default();
-        while let Some(item) = next() {
+        while let Some(item) = next(thread) {
             if let Err(error) = task(&mut state, item) {
                 *remaining.lock() = Err(error);
             }
         }
     });
     remaining.into_inner().map(drop)
+}
+
+/// The items of a loop, with a run of them for each thread. A thread thus takes the same part of a tensor in one op
+/// after another, and finds it in its own cache.
+struct Shares<T> {
+    items: SmallVec<[Option<T>; 16]>,
+    runs: SmallVec<[Range<usize>; 8]>,
+}
+
+impl<T> Shares<T> {
+    fn of(items: impl Iterator<Item = T>) -> Self {
+        let items: SmallVec<_> = items.map(Some).collect();
+        let start = |thread: usize| (thread * items.len()).div_ceil(threads());
+        let runs = (0..threads()).map(|thread| start(thread)..start(thread + 1)).collect();
+        Self { items, runs }
+    }
+
+    /// The next item of the thread's own run, or else the last of the longest run that is left.
+    fn next(&mut self, thread: usize) -> Option<T> {
+        let own = self.runs[thread].next();
+        let index =
+            own.or_else(|| self.runs.iter_mut().max_by_key(|run| run.len())?.next_back())?;
+        self.items[index].take()
+    }
 }
 
 /// How many of `count` items to give one task of a parallel loop, if each costs `cost` simple operations such as an

@@ -23,7 +23,7 @@ const MAX_THREADS: usize = 1024;
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_micros(300);
 const SPINS_BEFORE_YIELD: u32 = 256;
 
-type Job<'a> = &'a (dyn Fn() + Sync);
+type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
 pub(super) static THREADS: LazyLock<usize> = LazyLock::new(|| {
     let parse = |text: &str| text.parse().ok().filter(|count| (1..=MAX_THREADS).contains(count));
@@ -53,17 +53,18 @@ struct Pool {
 }
 
 /// Calls `job` on this thread, and at the same time on each worker that joins in, which may be none. So `job` must
-/// divide the work among its calls itself. This returns once all those calls have ended.
+/// divide the work among its calls itself. Each gets the number of its thread, which for this one is 0.
+/// This returns once all those calls have ended.
 pub(super) fn share(job: Job<'_>) {
     let pool = Pool::own();
     if pool.taken.swap(true, Acquire) {
-        return job();
+        return job(0);
     }
 
     // SAFETY: only the lifetime changes. Nothing between here and the end of `withdraw` can unwind,
     // and after it no worker holds the reference or can get it.
     pool.offer(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) });
-    pool.run(job);
+    pool.run(job, 0);
     pool.withdraw();
 
     let panic = pool.panic.lock().take();
@@ -89,7 +90,9 @@ impl Pool {
         let pool: &Self = Box::leak(Box::new(Self { process, ..Self::default() }));
         for index in 1..*THREADS {
             // A failure to spawn a worker is ignored: the other threads do its share of each job.
-            let _ = thread::Builder::new().name(format!("opwright-{index}")).spawn(|| pool.work());
+            let _ = thread::Builder::new()
+                .name(format!("opwright-{index}"))
+                .spawn(move || pool.work(index));
         }
         pool
     }
@@ -108,14 +111,14 @@ impl Pool {
         spin_while(|| self.working.load(Acquire) > 0);
     }
 
-    fn run(&self, job: Job<'_>) {
-        if let Err(payload) = catch_unwind(AssertUnwindSafe(job)) {
+    fn run(&self, job: Job<'_>, thread: usize) {
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| job(thread))) {
             // If another thread panicked first, its payload is leaked, since dropping it here could itself panic.
             std::mem::forget(self.panic.lock().replace(payload));
         }
     }
 
-    fn work(&self) {
+    fn work(&self, thread: usize) {
         let mut seen = 0;
         loop {
             let idle_since = Instant::now();
@@ -130,7 +133,7 @@ impl Pool {
             let Some(job) = *slot else { continue };
             self.working.fetch_add(1, Relaxed);
             drop(slot);
-            self.run(job);
+            self.run(job, thread);
             self.working.fetch_sub(1, Release);
         }
     }
