@@ -13,8 +13,8 @@ const BLOCK: usize = 4096;
 
 const LARGE_BLOCK: usize = 32 << 10;
 
-/// The most rows that a transposed block has side by side, and the most columns, whose values it adds one by one.
-const MOST_ROWS_ACROSS: usize = 1024;
+/// How many rows a transposed block has side by side if they do not all fit one, and the most columns, whose values it adds one by one.
+const ROWS_ACROSS: usize = 1024;
 const MOST_COLUMNS_ACROSS: usize = 128;
 
 /// With fewer panels than this, long rows are split among the threads, in segments of at least so many elements.
@@ -90,7 +90,7 @@ impl Blocks {
             (false, _) => LARGE_BLOCK,
         };
         let (block_rows, columns) = if is_transposed {
-            let block_rows = down.min(MOST_ROWS_ACROSS);
+            let block_rows = if down <= 2 * ROWS_ACROSS { down } else { ROWS_ACROSS };
             (block_rows, along.min(block.max(4 * BLOCK) / block_rows).min(MOST_COLUMNS_ACROSS))
         } else {
             let columns = if along <= block + block / 2 { along } else { block };

@@ -24,6 +24,9 @@ const TAIL: Register = 2;
 
 const CACHE_LINE: usize = 64;
 
+/// The bytes that a line may be aligned to. A loop has a function for each.
+pub(super) const ALIGNMENTS: [usize; 3] = [1, CACHE_LINE / 2, CACHE_LINE];
+
 /// The rounding mode of `vcvtps2ph`.
 const TO_NEAREST: u8 = 0;
 
@@ -41,8 +44,8 @@ pub(super) struct Emitter<'a> {
     pub(super) scalars: &'a [Scalar],
     /// The number of elements in a line.
     pub(super) len: usize,
-    /// Whether the lines of large outputs are aligned, so that they can be written past the cache.
-    pub(super) may_stream: bool,
+    /// Which of [`ALIGNMENTS`] the lines of large outputs have. Aligned ones can be written past the cache.
+    pub(super) alignment: usize,
     /// Where the constants start in the code. There is one for each operation, and then one for each reduction.
     pub(super) constants: usize,
 }
@@ -322,12 +325,20 @@ impl Emitter<'_> {
     fn store(&mut self, stream: usize, first: Register, way: usize, is_tail: bool) {
         let (Stream { dtype, kind }, last) =
             (self.streams[stream], Source::Memory(self.element(stream, way)));
+        let is_streamed = kind == StreamKind::Output { is_large: true } && self.alignment > 1;
+        let lanes = shape(self.to.has_avx512).0;
         let whole = Vector { opcode: VMOVUPS_STORE, first, second: 0, last, immediate: None };
         match dtype {
             DType::F16 => self.emit(VCVTPS2PH, [first, 0], last, Some(TO_NEAREST)),
             DType::Bool | DType::BF16 => self.store_high_bits(first, dtype == DType::Bool, last),
-            _ if !is_tail && self.may_stream && kind == (StreamKind::Output { is_large: true }) => {
+            _ if is_streamed && !is_tail && self.alignment >= 4 * lanes => {
                 self.load(VMOVNTPS, first, last)
+            }
+            _ if is_streamed
+                && self.to.has_avx512
+                && (!is_tail || self.len % lanes == lanes / 2) =>
+            {
+                self.stream_halves(first, self.element(stream, way), if is_tail { 1 } else { 2 })
             }
             _ if !is_tail || kind == StreamKind::Written => self.to.vector(whole, Lanes::All),
             _ if self.to.has_avx512 => self.to.vector(whole, Lanes::Only(TAIL)),
@@ -335,6 +346,18 @@ impl Emitter<'_> {
                 self.load(VMOVUPS, SCRATCH[0], Source::Code(self.tail_mask()));
                 self.emit(VMASKMOVPS_STORE, [first, SCRATCH[0]], last, None);
             }
+        }
+    }
+
+    /// Stores the first `count` halves of a vector of AVX-512 past the cache.
+    fn stream_halves(&mut self, from: Register, to: Address, count: usize) {
+        for (half, order) in [0b11_10_01_00, 0b01_00_11_10].into_iter().take(count).enumerate() {
+            self.emit(VSHUFF32X4, [SCRATCH[0], from], Source::Register(from), Some(order));
+            let last = Source::Memory(Address { offset: to.offset + half * CACHE_LINE / 2, ..to });
+            self.to.vex(
+                Vector { opcode: VMOVNTPS, first: SCRATCH[0], second: 0, last, immediate: None },
+                true,
+            );
         }
     }
 

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::body::{self, Allocation, Body, Op, Value};
-use super::emit::{Emitter, POINTERS, shape};
+use super::emit::{ALIGNMENTS, Emitter, POINTERS, shape};
 use super::x86::Assembler;
 use super::{Loop, Scalar, Stream, StreamKind};
 use crate::dtype::DType;
@@ -122,7 +122,7 @@ impl Section<'_> {
                     let starts =
                         operand.strides.iter().map(|it| it.unsigned_abs()).filter(|&it| it != 1);
                     let is_aligned =
-                        starts.chain([operand.origin]).all(|it| it.is_multiple_of(LANES));
+                        starts.chain([operand.origin]).all(|it| it.is_multiple_of(LANES / 2));
                     let lies_in_lines = !self.is_prologue && step == 1 && line_step >= 0;
                     lies_in_lines
                         && operand.dtype == DType::F32
@@ -336,12 +336,16 @@ impl Draft {
         let mut entry = |len: usize| {
             let (body, allocation, streams, scalars) =
                 (&self.body, &self.allocation, &streams[..], &scalars[..]);
-            let mut function = |may_stream| {
-                Emitter { to, body, allocation, streams, scalars, len, may_stream, constants: 0 }
+            let mut function = |alignment| {
+                Emitter { to, body, allocation, streams, scalars, len, alignment, constants: 0 }
                     .function()
             };
-            let for_any = function(false);
-            (len, [for_any, if has_large_output { function(true) } else { for_any }])
+            let for_any = function(1);
+            (
+                len,
+                ALIGNMENTS
+                    .map(|it| if has_large_output && it > 1 { function(it) } else { for_any }),
+            )
         };
         let first = entry(self.lens[0]);
         let entries =

@@ -14,8 +14,7 @@ use memmap2::{Mmap, MmapMut};
 use super::loops::LANES;
 use crate::cpu::simd::InstructionSet;
 use crate::dtype::DType;
-use crate::memory::CacheLine;
-use emit::POINTERS;
+use emit::{ALIGNMENTS, POINTERS};
 pub(super) use group::{Draft, Target, group};
 
 /// Memory with an element for each lane of a loop.
@@ -71,8 +70,8 @@ pub(super) struct Loop {
     pub(super) targets: Vec<Target>,
     /// How far the scalars reach into the registers' memory for one line, and at most how much further for each other.
     scalars_reach: Vec<[usize; 2]>,
-    /// Each length, and where its functions start in the code: one for any outputs, and one for aligned ones.
-    entries: [(usize, [usize; 2]); 2],
+    /// Each length, and where its functions start in the code: one for each alignment of the large outputs.
+    entries: [(usize, [usize; ALIGNMENTS.len()]); 2],
 }
 
 /// The machine code of some loops.
@@ -128,7 +127,7 @@ impl Loops {
         let fits = |&[reach, step]: &[usize; 2]| reach + (lines - 1) * step <= memory_len;
         assert!(it.scalars_reach.iter().all(fits), "the scalars lie among the registers");
         let mut frame = Frame { lines, streams: [[0; 2]; POINTERS.len()] };
-        let mut is_aligned = true;
+        let mut address_bits = 0;
         for ((own, &target), slot) in it.streams.iter().zip(&it.targets).zip(&mut frame.streams) {
             let Lines { start, len: room, step } = stream(target);
             let reach = match own.kind {
@@ -137,11 +136,13 @@ impl Loops {
                 _ => (lines - 1) * step + len.next_multiple_of(LANES) * own.dtype.size(),
             };
             assert!(reach <= room, "a stream has all the lines");
-            is_aligned &= own.kind != StreamKind::Output { is_large: true }
-                || (start.addr() | step).is_multiple_of(size_of::<CacheLine>());
+            if own.kind == (StreamKind::Output { is_large: true }) {
+                address_bits |= start.addr() | step;
+            }
             *slot = [start.expose_provenance(), step];
         }
-        let entry = entries[usize::from(is_aligned)];
+        let alignment = ALIGNMENTS.iter().rposition(|&it| address_bits & (it - 1) == 0);
+        let entry = entries[alignment.unwrap_or(0)];
         #[cfg(target_arch = "x86_64")]
         // SAFETY: `entry` starts a function with this signature, for the instruction set that this CPU has. It touches
         // only the scalars and the streams' lines, which were checked above to lie in what the caller vouches for.
