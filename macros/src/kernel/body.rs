@@ -39,9 +39,7 @@ pub(super) fn rewrite(
     rewriter.visit_block_mut(&mut function.block);
 
     function.attrs.push(parse_quote!(#[allow(unused_parens, unused_braces)]));
-    if !function.attrs.iter().any(|attribute| attribute.path().is_ident("inline")) {
-        function.attrs.push(parse_quote!(#[inline(always)]));
-    }
+    super::inline(function);
     let mut errors = rewriter.errors.into_iter();
     let Some(mut error) = errors.next() else { return Ok(()) };
     error.extend(errors);

@@ -5,6 +5,7 @@ use syn::spanned::Spanned;
 use syn::{Ident, ReturnType, Signature, Type, TypeParam};
 
 use super::Erased;
+use super::options::Options;
 use super::tensor_types::TensorType;
 use crate::declaration::{Declaration, Slot, SlotKind};
 use crate::parameters::{list, pair, wrong_type};
@@ -21,8 +22,9 @@ pub(super) fn erase(
     declaration: &Declaration,
     signature: &Signature,
     element: Option<&TypeParam>,
-    place: &str,
+    options: &Options,
 ) -> syn::Result<Erased> {
+    let place = &options.place;
     let is_for_device = place != "cpu";
     let launch = Slot { name: format_ident!("launch"), kind: SlotKind::Launch, sparse: None };
     let slots = is_for_device.then_some(&launch).into_iter().chain(declaration.slots(true));
@@ -66,6 +68,12 @@ pub(super) fn erase(
                 "a general kernel writes its outputs, and returns nothing or `Result<()>`";
             return Err(declaration.error(returned, message));
         }
+    };
+    let call = match element.filter(|_| options.converts_halves()) {
+        Some(TypeParam { ident, .. }) => quote! {
+            ::opwright::kernel::erased::vectorize_halves::<#ident, _>(#[inline(always)] || { #call })
+        },
+        None => call,
     };
     let bounds = &signature.generics.where_clause;
     let run = quote! {

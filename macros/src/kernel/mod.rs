@@ -40,7 +40,12 @@ pub(crate) fn prepare(
     let refuse = |message| Err(syn::Error::new_spanned(&function.sig.ident, message));
     let noun = options.form.noun();
     match (options.form, element) {
-        (Form::General, Some(_)) => require_dtypes(&options, &function.sig),
+        (Form::General, Some(_)) => {
+            if options.converts_halves() {
+                inline(function);
+            }
+            require_dtypes(&options, &function.sig)
+        }
         (Form::General, None) => Ok(()),
         _ if options.place != "cpu" => {
             refuse(format!("{noun} is code for the CPU; for a device, write a general one"))
@@ -70,6 +75,13 @@ pub(crate) fn helper(function: &mut ItemFn) -> syn::Result<()> {
         return Err(syn::Error::new_spanned(&function.sig.ident, message));
     };
     body::rewrite(function, &element, Form::Rows, None)
+}
+
+/// Has the function inline into its caller, and so take on that one's instruction set, unless its author has chosen.
+fn inline(function: &mut ItemFn) {
+    if !function.attrs.iter().any(|attribute| attribute.path().is_ident("inline")) {
+        function.attrs.push(syn::parse_quote!(#[inline(always)]));
+    }
 }
 
 fn require_dtypes(options: &Options, signature: &Signature) -> syn::Result<()> {
@@ -110,7 +122,7 @@ pub(crate) fn register(
         Some(parameter) if options.form == Form::Rows => {
             rows::erase(declaration, signature, parameter, &options.flows)?
         }
-        _ => general::erase(declaration, signature, parameter, &options.place)?,
+        _ => general::erase(declaration, signature, parameter, &options)?,
     };
 
     check_derivable(declaration, &options, signature)?;

@@ -66,6 +66,14 @@ impl Options {
         self.tier == "reference" && self.place == "cpu"
     }
 
+    /// Whether it is a plain loop that may convert 16-bit floats one by one. Without wide vectors, that takes many times
+    /// as long as its maths, so the runtime compiles it for each instruction set.
+    pub(super) fn converts_halves(&self) -> bool {
+        let has = |name: &str| self.dtypes.iter().any(|it| it.name == name);
+        // A kernel for every dtype only moves its elements.
+        self.is_reference() && (has("f16") || has("bf16")) && self.dtypes.len() < DTYPES.len()
+    }
+
     /// `implements` is set as soon as it is read, so that it is known even after an error.
     pub(super) fn parse(tokens: TokenStream, implements: &mut Option<Path>) -> syn::Result<Self> {
         let mut options = Self { tier: "reference".into(), place: "cpu".into(), ..Self::default() };

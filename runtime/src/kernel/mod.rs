@@ -74,5 +74,6 @@ pub mod erased {
     pub use super::strip::{Lane, Strip, StripLoop, run_strip};
     pub use super::tracer::Tracer;
     pub use super::unallocated::Unallocated;
+    pub use crate::cpu::simd::vectorize_halves;
     pub use crate::math::symbol::{Condition, Symbol, Traced};
 }

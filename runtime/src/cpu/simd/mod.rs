@@ -16,6 +16,7 @@ pub(crate) mod squares;
 
 use std::sync::LazyLock;
 
+use crate::dtype::{DType, Element};
 #[cfg(feature = "simd")]
 pub use explicit::*;
 // The glob covers these too. They are named so that the error for a missing one names the feature.
@@ -106,6 +107,13 @@ pub fn vectorize<R>(body: impl FnOnce() -> R) -> R {
         #[inline(always)]
         |body| body(),
     )
+}
+
+/// Runs `body` as [`vectorize`] does if `T` is a 16-bit float, and otherwise plainly.
+#[doc(hidden)]
+#[inline(always)]
+pub fn vectorize_halves<T: Element, R>(body: impl FnOnce() -> R) -> R {
+    if const { matches!(T::DTYPE, DType::F16 | DType::BF16) } { vectorize(body) } else { body() }
 }
 
 /// Runs `wide(state)`, compiled for AVX2 or AVX-512 and so with fused multiply-add, if one of those is the instruction
