@@ -112,7 +112,11 @@ fn explain_gives_the_stages_of_a_row_kernel() {
         let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/row_kernels");
         let stdout = opwright(&example, &["explain", "ops.yaml", op]).1;
         let lines = stdout.lines().skip_while(|line| !line.starts_with("Stages")).skip(1);
-        lines.map(str::trim).collect::<Vec<_>>().join("\n")
+        lines
+            .map(str::trim)
+            .filter(|it| it.starts_with(char::is_numeric))
+            .collect::<Vec<_>>()
+            .join("\n")
     };
     assert_eq!(stages("rotary"), "1. stores the results");
     assert_eq!(

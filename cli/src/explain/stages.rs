@@ -73,7 +73,9 @@ impl Kernels {
         for (number, stage) in zip(1.., reductions.chain(["stores the results".into()])) {
             let _ = writeln!(text, "    {number}. {stage}");
         }
-        Some(text)
+        Some(
+            text + "    As a row kernel, it reads each input with the dtype and the strides that it has.\n",
+        )
     }
 }
 
@@ -144,9 +146,7 @@ impl<'a> Walk<'a> {
             text += &format!(" in `{callee}`");
         }
         self.stages.resize(self.stages.len().max(stage + 1), Vec::new());
-        if !self.stages[stage].contains(&text) {
-            self.stages[stage].push(text);
-        }
+        self.stages[stage].push(text);
         stage + 1
     }
 
