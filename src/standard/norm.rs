@@ -8,13 +8,13 @@ use crate::standard::shared::check_dims;
 
 #[kernel(rows, dtypes = [floats])]
 fn rms_norm<T: Float>(x: T, weight: Option<T>, epsilon: T) -> T {
-    x / (row::mean(x * x) + epsilon).sqrt() * weight.unwrap_or(1.0)
+    x * (row::mean(x * x) + epsilon).sqrt().recip() * weight.unwrap_or(1.0)
 }
 
 #[kernel(rows, dtypes = [floats])]
 fn layer_norm<T: Float>(x: T, weight: Option<T>, bias: Option<T>, epsilon: T) -> T {
     let (centred, variance) = moments(x);
-    let scaled = centred / (variance + epsilon).sqrt() * weight.unwrap_or(1.0);
+    let scaled = centred * (variance + epsilon).sqrt().recip() * weight.unwrap_or(1.0);
     if let Some(bias) = bias { scaled + bias } else { scaled }
 }
 

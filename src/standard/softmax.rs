@@ -12,7 +12,7 @@ pub(super) fn shifted<T: Float>(x: T) -> T {
 #[kernel(rows, dtypes = [floats])]
 fn softmax<T: Float>(x: T) -> T {
     let power = shifted(x).exp();
-    power / row::sum(power)
+    power * row::sum(power).recip()
 }
 
 #[kernel(rows, dtypes = [floats])]

@@ -101,3 +101,18 @@ fn doubled<T: Float>(x: T) -> T {
 fn hidden_mistake<T: Float>(x: T) -> T {
     doubled(x)
 }
+
+#[kernel(rows, dtypes = [f32])]
+fn reversed<T: Float>(x: T) -> T {
+    row::at(x, row::len() - 1 - row::index())
+}
+
+#[kernel(rows, dtypes = [f32])]
+fn share_of_first<T: Float>(x: T) -> T {
+    x / row::at(x, 0)
+}
+
+#[kernel(rows, dtypes = [bf16])]
+fn dot_with_cube<T: Float>(x: T, y: T) -> T {
+    row::sum(x * y * y * y)
+}

@@ -61,3 +61,24 @@
   kernel: {func: hidden_mistake}
   samples:
     - {x: [3, 5]}
+
+- op: reversed
+  doc: A mistake, since `row::at` takes one position for a whole row.
+  args: (Tensor x)
+  output: Tensor(out)
+  shapes: {x: [..., width], out: [..., width]}
+  kernel: {func: reversed}
+
+- op: share_of_first
+  args: (Tensor x)
+  output: Tensor(out)
+  shapes: {x: [..., width], out: [..., width]}
+  kernel: {func: share_of_first}
+  backward: derive
+
+- op: dot_with_cube
+  args: (Tensor x, Tensor y)
+  output: Tensor(out)
+  shapes: {x: [..., width], y: [..., width], out: [...]}
+  kernel: {func: dot_with_cube}
+  backward: derive

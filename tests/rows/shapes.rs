@@ -62,6 +62,30 @@ fn a_row_output_that_varies_inside_a_helper_is_an_error() {
 }
 
 #[test]
+fn a_position_that_varies_along_the_row_is_an_error() {
+    assert_refused(
+        ops::reversed(&counting(&[2, 3])),
+        &["reversed", "`row::at`", "varies along the row"],
+    );
+}
+
+#[test]
+fn a_division_by_a_result_of_the_row_is_exact() -> Result<()> {
+    let x = tensor(&[41f32, 82.0, 0.0, 1e-39, 1e-39, 0.0], &[2, 3]);
+    assert_holds(&ops::share_of_first(&x)?, &[1.0, 2.0, 0.0, 1.0, 1.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn the_gradient_of_a_broadcast_input_is_summed_before_it_is_rounded() -> Result<()> {
+    let x = tensor(&[1.0 + 1.0 / 128.0, -1f32], &[2, 1]).to_dtype(DType::BF16)?;
+    let y = vector(&[1.25f32]).to_dtype(DType::BF16)?;
+    let (_, found) = gradients(&y, || standard::sum(&ops::dot_with_cube(&x, &y)?))?;
+    assert_holds(&found, &[3.0 * 1.25 * 1.25 / 128.0]);
+    Ok(())
+}
+
+#[test]
 fn there_may_be_no_rows_or_only_empty_ones() -> Result<()> {
     for place in device::present() {
         let zeros = |dims: &[usize]| Tensor::zeros(dims, DType::F32)?.to(place);

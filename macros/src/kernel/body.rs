@@ -78,6 +78,9 @@ impl Rewriter<'_> {
                  help: compute it before the `if`; to leave elements out, write `row::sum(if .. { x } else { 0.0 })`"
             }
             Form::Rows => {
+                if let Some(position) = call.args.get_mut(1).filter(|it| self.is_plain(it)) {
+                    *position = parse_quote!(::core::convert::Into::into(#position));
+                }
                 if let (Expr::Path(function), true) = (&mut *call.func, call.args.is_empty())
                     && let Some(last) =
                         function.path.segments.last_mut().filter(|it| it.arguments.is_none())

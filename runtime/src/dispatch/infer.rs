@@ -111,9 +111,13 @@ fn gradients(call: &Call<'_>, kernel: &Kernel, inputs: &[Group<Meta>]) -> Result
     let row_axes = call.op.kernel_row_axes(kernel, call.attrs, &dims)?;
     let all = element_dims(ports(kernel, &dims), row_axes)?;
     let output = |(&input, output): (&usize, &Requirement)| {
-        inputs[input]
-            .as_ref()
-            .try_map(|it| Meta::new(&output.port().dims(&all, row_axes), it.dtype()))
+        let dims = output.port().dims(&all, row_axes);
+        inputs[input].as_ref().try_map(|it| {
+            let meta = Meta::new(&dims, it.dtype())?;
+            // The gradient of a broadcast input is still to be summed, so it is not rounded yet.
+            let is_broadcast = output.dtype.is_none() && it.numel() != meta.numel();
+            with_dtype(&meta, is_broadcast.then(|| it.dtype().compute()))
+        })
     };
     zip(&gradient.wanted, kernel.outputs).map(output).collect()
 }

@@ -7,7 +7,7 @@ use super::symbol::{Symbol, Traced, with_builder};
 use super::{Analytic, Equality, Float, Integer, Number, Operation, Real, Reducer, Select};
 use crate::dtype::DType;
 
-/// The sum of `value` over the row. Floats are added in an order that depends on the shapes alone.
+/// The sum of `value` over the row. Floats are added in an order that depends only on the shapes and strides.
 pub fn sum<T: Number>(value: T) -> T {
     reduce(Reducer::Sum, value)
 }

@@ -6,10 +6,10 @@ use std::ops::{
     Sub, SubAssign,
 };
 
-use super::formula::{Builder, Formula, Function, Operation, Role};
+use super::formula::{Builder, Formula, Function, Operation, Role, Step};
 use super::{Analytic, Bits, Equality, Float, Integral, Number, Order, Real, Select, row};
-use crate::dtype::{DType, Element, Family, Scalar, with_element};
-use crate::error::Result;
+use crate::dtype::{DType, Element, Scalar, with_element};
+use crate::error::{Error, Result};
 
 thread_local! {
     static TRACE: RefCell<(Builder, DType)> = RefCell::new((Builder::default(), DType::F32));
@@ -24,7 +24,15 @@ pub(crate) fn trace(
     let outer = TRACE.replace((builder, dtype));
     let outcome = body();
     let (builder, _) = TRACE.replace(outer);
-    outcome.map(|()| builder.finish())
+    let formula = outcome.map(|()| builder.finish())?;
+    let is_gather =
+        |step: &Step| matches!(step.operation, Operation::Position(it) if formula.steps[it].varies);
+    if formula.steps.iter().any(is_gather) {
+        return Err(Error::faulty(
+            "the kernel gives `row::at` a position that varies along the row; it takes one for the whole row",
+        ));
+    }
+    Ok(formula)
 }
 
 /// Calls `body` on the formula that is being traced.
@@ -168,6 +176,7 @@ symbolic_operators!(
     Add::add(other),
     Sub::sub(other),
     Mul::mul(other),
+    Div::div(other),
     Rem::rem(other),
     Neg::neg(),
     Not::not(),
@@ -177,24 +186,6 @@ symbolic_operators!(
     Shl::shl(other),
     Shr::shr(other)
 );
-
-impl<const I: bool> Div for Symbol<I> {
-    type Output = Self;
-
-    /// Dividing each element by a result of its row becomes one reciprocal, and a multiplication for each element.
-    fn div(self, divisor: Self) -> Self {
-        Self(with_builder(|builder| {
-            let dividend = builder.step(self.0);
-            let is_float = dividend.dtype.family() == Family::Float;
-            if !(is_float && dividend.varies && builder.is_row_result(divisor.0)) {
-                return builder.apply(Function::Div, &[self.0, divisor.0]);
-            }
-            let one = builder.literal(true, dividend.dtype);
-            let reciprocal = builder.apply(Function::Div, &[one, divisor.0]);
-            builder.apply(Function::Mul, &[self.0, reciprocal])
-        }))
-    }
-}
 
 macro_rules! symbolic_assignments {
     ($($trait:ident::$name:ident $symbol:tt),*) => {$(

@@ -3,7 +3,7 @@
 //! The operands are cut into *blocks* that fit the first-level cache, and each step is one vector loop over a block.
 //! Where it can, `native` joins those of a stage into one loop of machine code.
 //! A *panel*, a few whole rows, goes through all the stages before the next one starts, so it is read from memory once.
-//! Where the cuts lie depends on the shapes alone, so the results have the same bits on any number of threads.
+//! Where the cuts lie depends only on the shapes and strides, so the results have the same bits on any number of threads.
 
 mod allocate;
 mod blocks;

@@ -1,7 +1,7 @@
 //! Builds a formula step by step. No step is there twice, and none that its arguments already decide.
 
 use super::{Formula, Function, Operation, Reducer, Step};
-use crate::dtype::{DType, Scalar};
+use crate::dtype::{DType, Family, Scalar};
 
 #[derive(Default)]
 pub(crate) struct Builder {
@@ -18,16 +18,6 @@ impl Builder {
 
     pub(crate) fn step(&self, index: usize) -> Step {
         self.formula.steps[index]
-    }
-
-    /// Whether the step is the same along the row, and comes from a reduction of it.
-    pub(crate) fn is_row_result(&self, index: usize) -> bool {
-        let mut follows_reduction: Vec<bool> = Vec::with_capacity(index + 1);
-        for Step { operation, .. } in &self.formula.steps[..=index] {
-            let follows = operation.arguments().iter().any(|&argument| follows_reduction[argument]);
-            follows_reduction.push(follows || matches!(operation, Operation::Reduce(..)));
-        }
-        follows_reduction[index] && !self.step(index).varies
     }
 
     /// Returns the index of this step, and first appends it if it is new.
@@ -124,7 +114,9 @@ impl Builder {
         }
         let len = self.push(Operation::Len, DType::I64, false);
         let len = self.cast(len, dtype, dtype);
-        self.apply(Function::Mul, &[value, len])
+        // The sum of an empty row is zero, even of infinities.
+        let product = if dtype.family() == Family::Float { Function::Times } else { Function::Mul };
+        self.apply(product, &[value, len])
     }
 
     /// Appends the steps of `part`, and returns those that give its outputs. In place of each step that reads an input,

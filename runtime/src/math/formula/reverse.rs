@@ -167,7 +167,6 @@ fn plus(a: Symbol, b: Symbol) -> Symbol {
 
 /// Sums along the row. A sign, or a factor that all elements share, is applied once, to the sum.
 fn sum_along_row(terms: Symbol) -> Symbol {
-    let varies = |step: usize| with_builder(|builder| builder.step(step).varies);
     match operation(terms) {
         Operation::Apply(Function::Neg, [negated, ..]) => -sum_along_row(Symbol::at(negated)),
         Operation::Apply(product @ (Function::Times | Function::Mul), [a, b, _])
@@ -230,6 +229,10 @@ fn share(
         }
         (Mul | Times | MulAdd, _) => arguments[1 - at],
         (Div, 0) => second.recip(),
+        // Without `y`, the sum along the row need not wait for the divisor, and so takes no stage of its own.
+        (Div, _) if varies(x.step()) && !varies(second.step()) => {
+            return Some(-product(product(product(adjoint, x), second.recip()), second.recip()));
+        }
         (Div, _) => return Some(-product(product(adjoint, second.recip()), y)),
         (Rem, _) => -(x / second).trunc(),
         (Pow, 0) => times(second, x.pow(second - one)),
@@ -264,4 +267,8 @@ fn share(
         (Equals | Less | LessEqual | Not | BitAnd | BitOr | BitXor | Shl | Shr, _) => return None,
     };
     Some(product(adjoint, slope))
+}
+
+fn varies(step: usize) -> bool {
+    with_builder(|builder| builder.step(step).varies)
 }
