@@ -142,7 +142,7 @@ impl OpUnderTest {
                 let telling =
                     refusals.iter().find(|(dtype, _)| *dtype == DType::F32).or(refusals.last());
                 let reason = telling.map_or("there is none", |refusal| &refusal.1);
-                return Err(self.failure(format!("no kernel takes sample {number}: {reason}")));
+                return Err(self.failure(format!("no kernel takes sample {number}: {reason}\nhelp: under `samples`, give each tensor a `range` or `values` that the op accepts")));
             }
         }
 
