@@ -91,7 +91,16 @@ impl Blocks {
         };
         let (block_rows, columns) = if is_transposed {
             let block_rows = if down <= 2 * ROWS_ACROSS { down } else { ROWS_ACROSS };
-            (block_rows, along.min(block.max(4 * BLOCK) / block_rows).min(MOST_COLUMNS_ACROSS))
+            // Its sums are carried over into `f64` after each block, so a plain reduction takes as many columns as it may.
+            let computes = formula
+                .steps
+                .iter()
+                .any(|it| it.varies && matches!(it.operation, Operation::Apply(..)));
+            let is_plain = !stores_rows
+                && !computes
+                && operands.iter().all(|it| it.dtype == it.dtype.compute());
+            let elements = if is_plain { 4 * LARGE_BLOCK } else { block.max(4 * BLOCK) };
+            (block_rows, along.min(elements / block_rows).min(MOST_COLUMNS_ACROSS))
         } else {
             let columns = if along <= block + block / 2 { along } else { block };
             ((block / columns).clamp(1, down), columns)
@@ -103,7 +112,7 @@ impl Blocks {
         };
         let panels = count(&dims[..outer_axes], block_rows);
         let chunks = count(&dims[outer_axes..], columns);
-        let segment_chunks = SEGMENT.max(8 * block) / (block_rows * columns);
+        let segment_chunks = (SEGMENT.max(8 * block) / (block_rows * columns)).max(4);
         let is_split = panels < FEW_PANELS && chunks > segment_chunks;
         Self {
             dims,
