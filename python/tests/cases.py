@@ -179,6 +179,27 @@ def labelled(draw):
     return draw.tensor([4, 5]), draw.indices([4], 3) * 2, 1, draw.choice(["mean", "sum", "none"])
 
 
+def smoothed(draw):
+    return *labelled(draw)[:3], draw.choice([0.0, 0.25])
+
+
+def spread(draw):
+    return draw.tensor([3, 2, 5]), draw.choice([[0], [-1], [0, 2]]), draw.flag(), draw.randint(0, 1)
+
+
+def grouped(draw):
+    return draw.tensor([2, 6, 3]), draw.tensor([6]), draw.maybe([6]), draw.choice([1, 2, 3])
+
+
+def angles(draw):
+    return draw.tensor([2, 3, 6]), draw.tensor([3, 3]), draw.tensor([3, 3])
+
+
+def rotated(x, cos, sin):
+    turned = torch.complex(*x.chunk(2, -1)) * torch.complex(cos, sin)
+    return torch.cat([turned.real, turned.imag], -1)
+
+
 def adam(draw):
     tensors = [draw.tensor([3, 4]) for _ in range(3)] + [draw.tensor([3, 4], 0.1, 2)]
     return *tensors, torch.tensor(draw.randint(1, 9)), torch.tensor(0.125), 0.8, 0.9, 1e-6, 0.1
@@ -276,6 +297,8 @@ CASES = {
     "mean": reduction(torch.mean, FLOATS + COMPLEX),
     "max": reduction(torch.amax, REALS),
     "min": reduction(torch.amin, REALS),
+    "logsumexp": Case(lambda draw: spread(draw)[:3], torch.logsumexp),
+    "var": Case(spread, lambda x, axes, keep, less: x.var(axes, keepdim=keep, correction=less)),
     "cumsum": Case(Draw.along, torch.cumsum, REALS),
     "argmax": Case(lambda draw: (*draw.along(), draw.flag()), torch.argmax, REALS),
     "topk": Case(top, torch.topk),
@@ -288,6 +311,8 @@ CASES = {
     "log_softmax": Case(Draw.along, torch.log_softmax),
     "layer_norm": Case(lambda draw: norm(draw, 2), lambda x, *rest: F.layer_norm(x, [5], *rest)),
     "rms_norm": Case(lambda draw: norm(draw, 1), lambda x, *rest: F.rms_norm(x, [5], *rest)),
+    "group_norm": Case(grouped, lambda x, w, b, groups: F.group_norm(x.contiguous(), groups, w, b)),
+    "rotary": Case(angles, rotated),
     "batch_norm": Case(batch_norm, normalised),
     "matmul": Case(matmul, torch.matmul, ANALYTIC),
     "linear": Case(linear, F.linear),
@@ -310,6 +335,12 @@ CASES = {
     "cross_entropy": Case(
         labelled,
         lambda x, y, ignored, how: F.cross_entropy(x, y, ignore_index=ignored, reduction=how),
+    ),
+    "row_cross_entropy": Case(
+        smoothed,
+        lambda x, y, ignored, share: F.cross_entropy(
+            x, y, ignore_index=ignored, reduction="none", label_smoothing=share
+        ),
     ),
     "sgd_": Case(
         lambda draw: (draw.tensor([3, 4]), draw.tensor([3, 4]), 0.25),
