@@ -55,6 +55,8 @@ struct Plans {
     /// The formula, in which a value varies along the row only if the strides of its inputs say so.
     formula: Formula,
     operands: Vec<(Access, DType)>,
+    /// The steps that reduce, stage by stage.
+    reductions: Vec<usize>,
     /// The kernels for operands that do not start at aligned addresses, and for those that do.
     by_alignment: [OnceLock<Vec<&'static Kernel>>; 2],
     /// The formula that adds the teams' partial sums, for each of `by_alignment`.
@@ -80,8 +82,7 @@ fn run(
     rows: Option<&Rows>,
 ) -> Result<()> {
     let plans = formula.compiled(|| Ok(Plans::new(formula, dims, operands)))?;
-    let (demand, stages) =
-        (plans.demand(dims, operands, rows.is_some()), Stages::of(&plans.formula));
+    let demand = plans.demand(dims, operands, rows.is_some());
     let (schedule, Demand { rows: count, width, is_aligned, .. }) = (demand.schedule(), demand);
     let teams = (schedule.blocks * schedule.block / schedule.team).min(count);
 
@@ -105,8 +106,7 @@ fn run(
         }
     }
     formula.constants.iter().for_each(|&(value, dtype)| parameters.push_number(value, dtype));
-    let reductions = (0..stages.count()).flat_map(|stage| stages.reductions(stage));
-    let results = reductions.filter(|_| schedule.segments > 1).map(|step| {
+    let results = plans.reductions.iter().filter(|_| schedule.segments > 1).map(|&step| {
         let Step { operation: Operation::Reduce(reducer, _), dtype, .. } = formula.steps[step]
         else {
             unreachable!("the step reduces")
@@ -198,7 +198,15 @@ impl Plans {
             join.outputs.push(join.steps.len());
             join.steps.push(Step { operation: sum, dtype, varies: false });
         }
-        Self { formula, operands, by_alignment: Default::default(), joins: [join.clone(), join] }
+        let stages = Stages::of(&formula);
+        let reductions = (0..stages.count()).flat_map(|stage| stages.reductions(stage)).collect();
+        Self {
+            formula,
+            operands,
+            reductions,
+            by_alignment: Default::default(),
+            joins: [join.clone(), join],
+        }
     }
 
     fn demand(&self, dims: Dims<'_>, operands: &[Operand<'_>], may_split: bool) -> Demand<'_> {
