@@ -190,7 +190,7 @@ impl Printer<'_> {
         if roots.is_empty() {
             return;
         }
-        let needed = self.stages.needed(roots, |step| !steps[step].varies);
+        let needed = self.formula.needed(roots, |step| !steps[step].varies);
 
         for &step in reductions {
             let ((reducer, ty, _), own) = (self.reduction(step), value_type(steps[step].dtype));

@@ -109,7 +109,7 @@ impl Program {
         }
 
         // A position in the row counts in row-major order, so then the row's axes may not change places.
-        let counts = self.formula.steps.iter().any(|step| step.operation == Operation::Index);
+        let counts = self.formula.uses_index();
         let mut dims = merge(&groups[0], false, &mut windows)?;
         let outer_axes = match self.row_axes {
             Some(_) => dims.len(),
@@ -147,7 +147,7 @@ impl Program {
         let steps = &self.formula.steps;
         let position =
             steps.iter().position(|it| matches!(it.operation, Operation::Position(_)))?;
-        let needed = crate::math::Stages::of(&self.formula).needed([position], |_| false);
+        let needed = self.formula.needed([position], |_| false);
         needed.into_iter().find_map(|step| match steps[step].operation {
             Operation::Input(input) => Some(input),
             _ => None,

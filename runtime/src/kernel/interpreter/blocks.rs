@@ -55,7 +55,7 @@ impl Blocks {
     pub(super) fn new(rows: &Rows, formula: &Formula, operands: &mut [Operand]) -> Self {
         let (mut dims, outer_axes) = (rows.dims.clone(), rows.outer_axes);
         let (down, along) = (outer_axes - 1, dims.len() - 1);
-        let counts = formula.steps.iter().any(|step| step.operation == Operation::Index);
+        let counts = formula.uses_index();
         // Two short axes would make tiny blocks, so a longer one takes the place of one of them.
         for group in [0..outer_axes, if counts { along } else { outer_axes }..dims.len()] {
             let last = group.end - 1;
@@ -76,9 +76,7 @@ impl Blocks {
         let (down, along) = (dims[down].max(1), dims[along].max(1));
         // A formula that only reduces holds no values in the cache, so it gains from fewer and larger blocks.
         let first_output = operands.len() - formula.outputs.len();
-        let stores_rows = operands[first_output..]
-            .iter()
-            .any(|it| it.strides[outer_axes..].iter().any(|&by| by != 0));
+        let stores_rows = operands[first_output..].iter().any(|it| it.varies_along_row(outer_axes));
         // One that does not reduce reads each block once, and somewhat longer loops pay for leaving the first level.
         let reduces = formula
             .steps

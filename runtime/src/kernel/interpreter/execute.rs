@@ -163,7 +163,7 @@ impl Machine<'_> {
             Action::Fill(bytes) => out[..bytes.len()].copy_from_slice(&bytes),
             Action::Store(output) => {
                 let operand = &plan.operands[output];
-                let is_along = operand.strides[blocks.outer_axes..].iter().any(|&by| by != 0);
+                let is_along = operand.varies_along_row(blocks.outer_axes);
                 // Every segment of a split row computes the row's results, and the first one writes them.
                 if is_along || at.chunk_index == 0 {
                     let dims = at.dims_of(blocks.by_lines([true, is_along]));

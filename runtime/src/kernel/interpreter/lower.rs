@@ -263,12 +263,11 @@ impl Lowering<'_> {
 
     fn load(&mut self, input: usize, dtype: DType) -> usize {
         let (operand, blocks) = (&self.operands[input], self.blocks);
-        let (outer, along) = operand.strides.split_at(blocks.outer_axes);
-        let moves = |strides: &[isize]| strides.iter().any(|&stride| stride != 0);
+        let outer = &operand.strides[..blocks.outer_axes];
         // An input without elements must not be read, so it is loaded only in the loops, which then do not run.
         let scope = Scope {
-            by_panel: moves(outer) || blocks.panels == 0,
-            along_row: moves(along) || operand.is_empty,
+            by_panel: outer.iter().any(|&stride| stride != 0) || blocks.panels == 0,
+            along_row: operand.varies_along_row(blocks.outer_axes) || operand.is_empty,
             is_accumulator: false,
         };
         let strides = blocks.strides(operand);
@@ -345,12 +344,7 @@ impl Lowering<'_> {
 
     /// A register of `dtype` for each row's result so far. Its identity is one that `declared` can hold.
     fn accumulator(&mut self, reducer: Reducer, declared: DType, dtype: DType) -> usize {
-        let identity = Scalar::Float(match reducer {
-            Reducer::Sum => 0.0,
-            Reducer::Max => f64::NEG_INFINITY,
-            Reducer::Min => f64::INFINITY,
-        });
-        let identity = identity.rounded_to(declared).to_bytes(dtype);
+        let identity = Scalar::Float(reducer.identity()).rounded_to(declared).to_bytes(dtype);
         let (offset, count) =
             (self.code.identities.len(), self.blocks.rows.next_multiple_of(LANES));
         (0..count).for_each(|_| self.code.identities.extend(&identity[..dtype.size()]));
@@ -381,8 +375,7 @@ impl Lowering<'_> {
         let is_rounded = self.is_native && matches!(target.dtype, DType::F16 | DType::BF16);
         let value =
             if target.is_streamed || is_rounded { self.cast(value, target.dtype) } else { value };
-        let along_row = self.scopes[value].along_row
-            || target.strides[blocks.outer_axes..].iter().any(|&stride| stride != 0);
+        let along_row = self.scopes[value].along_row || target.varies_along_row(blocks.outer_axes);
         self.push(Action::Store(operand), &[value], None, Scope { along_row, ..Scope::BLOCK });
     }
 }

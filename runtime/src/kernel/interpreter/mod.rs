@@ -62,6 +62,14 @@ struct Operand {
     is_empty: bool,
 }
 
+impl Operand {
+    /// Whether it has a value for each element of a row, whose axes are those after `outer_axes`.
+    #[inline]
+    fn varies_along_row(&self, outer_axes: usize) -> bool {
+        self.strides[outer_axes..].iter().any(|&stride| stride != 0)
+    }
+}
+
 /// Which of the slices that a run is given holds an operand.
 #[derive(Clone, Copy)]
 enum Memory {

@@ -147,16 +147,11 @@ impl Builder {
 
     /// Returns the formula, without the steps and constants that no output needs.
     pub(crate) fn finish(self) -> Formula {
+        let needed = self.formula.needed(self.formula.outputs.iter().copied(), |_| false);
         let Formula { steps, outputs, constants, .. } = self.formula;
-        let mut is_needed = vec![false; steps.len()];
-        outputs.iter().for_each(|&output| is_needed[output] = true);
-        for (index, step) in steps.iter().enumerate().rev() {
-            if is_needed[index] {
-                step.operation.arguments().iter().for_each(|&argument| is_needed[argument] = true);
-            }
-        }
         let (mut kept, mut renumbered) = (Formula::default(), vec![0; steps.len()]);
-        for (index, step) in steps.into_iter().enumerate().filter(|it| is_needed[it.0]) {
+        for index in needed {
+            let step = steps[index];
             let mut operation = step.operation.on(|argument| renumbered[argument]);
             if let Operation::Constant(constant) = &mut operation {
                 kept.constants.push(constants[*constant]);

@@ -60,12 +60,12 @@ pub enum Reducer {
 }
 
 impl Reducer {
-    /// The name of the function in [`row`](crate::math::row) that reduces in this way.
-    pub const fn name(self) -> &'static str {
+    /// The result for an empty row. Cast to an integer, an infinity gives the end of the dtype's range.
+    pub(crate) const fn identity(self) -> f64 {
         match self {
-            Self::Sum => "sum",
-            Self::Max => "max",
-            Self::Min => "min",
+            Self::Sum => 0.0,
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
         }
     }
 }

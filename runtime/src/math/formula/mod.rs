@@ -142,6 +142,31 @@ impl Formula {
         kept.downcast_ref().ok_or_else(|| Error::faulty("two back ends launch one formula"))
     }
 
+    /// The steps that `roots` need, in order and with the roots themselves. The search stops at, and leaves out, each
+    /// step that `is_known`.
+    pub fn needed(
+        &self,
+        roots: impl IntoIterator<Item = usize>,
+        is_known: impl Fn(usize) -> bool,
+    ) -> Vec<usize> {
+        let mut is_needed = vec![false; self.steps.len()];
+        roots.into_iter().for_each(|root| is_needed[root] = true);
+        let mut steps = Vec::new();
+        for (index, step) in self.steps.iter().enumerate().rev() {
+            if is_needed[index] && !is_known(index) {
+                step.operation.arguments().iter().for_each(|&argument| is_needed[argument] = true);
+                steps.push(index);
+            }
+        }
+        steps.reverse();
+        steps
+    }
+
+    /// Whether it asks for an element's position in its row, so that the row's axes must keep their order.
+    pub(crate) fn uses_index(&self) -> bool {
+        self.steps.iter().any(|step| step.operation == Operation::Index)
+    }
+
     /// Makes a formula without inputs that gives `value`, cast to `dtype`, for every element. It fills a tensor.
     pub(crate) fn constant(value: Scalar, dtype: DType) -> Self {
         let step = Step { operation: Operation::Constant(0), dtype, varies: false };

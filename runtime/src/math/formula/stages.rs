@@ -37,24 +37,4 @@ impl<'a> Stages<'a> {
                 && self.first[step] == stage + 1
         })
     }
-
-    /// The steps that `roots` need, in order and with the roots themselves. The search stops at, and leaves out, each
-    /// step that `is_known`.
-    pub fn needed(
-        &self,
-        roots: impl IntoIterator<Item = usize>,
-        is_known: impl Fn(usize) -> bool,
-    ) -> Vec<usize> {
-        let mut is_needed = vec![false; self.first.len()];
-        roots.into_iter().for_each(|root| is_needed[root] = true);
-        let mut steps = Vec::new();
-        for (index, step) in self.formula.steps.iter().enumerate().rev() {
-            if is_needed[index] && !is_known(index) {
-                step.operation.arguments().iter().for_each(|&argument| is_needed[argument] = true);
-                steps.push(index);
-            }
-        }
-        steps.reverse();
-        steps
-    }
 }

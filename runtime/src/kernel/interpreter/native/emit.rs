@@ -50,14 +50,6 @@ pub(super) struct Emitter<'a> {
     pub(super) constants: usize,
 }
 
-fn identity(reducer: Reducer) -> f32 {
-    match reducer {
-        Reducer::Sum => 0.0,
-        Reducer::Max => f32::NEG_INFINITY,
-        Reducer::Min => f32::INFINITY,
-    }
-}
-
 fn field(word: usize) -> Address {
     Address { base: FRAME, index: None, offset: word * size_of::<usize>() }
 }
@@ -117,7 +109,7 @@ impl Emitter<'_> {
         self.constants = self.to.code.len();
         let constants =
             self.body.ops.iter().map(|op| if let Op::Constant(bits) = *op { bits } else { 0 });
-        let identities = self.body.folds.iter().map(|it| identity(it.0).to_bits());
+        let identities = self.body.folds.iter().map(|it| (it.0.identity() as f32).to_bits());
         self.to.code.extend(constants.chain(identities).flat_map(u32::to_le_bytes));
         let (rest, mask) = (self.len % lanes, self.tail_mask());
         self.to.code.resize(mask, 0);
