@@ -1,10 +1,8 @@
-//! The body of a native loop: operations on vectors of `f32`, and the registers that their values get.
+//! The body of a native loop: operations on vectors of `f32`.
 //!
 //! A condition is a vector whose lanes are all ones or all zeros.
 
-use smallvec::SmallVec;
-
-use super::x86::{self, Opcode, Register};
+use super::x86::{self, Opcode};
 use crate::dtype::DType;
 use crate::math::polynomial::EXP;
 use crate::math::{Function, Reducer};
@@ -21,8 +19,8 @@ const LESS_EQUAL: u8 = 0x12;
 
 const SIGN: u32 = 1 << 31;
 
-/// The first registers hold no value, and serve within one operation.
-pub(super) const SCRATCH: [Register; 2] = [0, 1];
+/// A vector that was read more operations ago than this is read again, which costs less than the register to keep it.
+const LONGEST_KEPT_LOAD: usize = 8;
 
 /// One operation. A *stream* is memory with an element for each lane, and a *scalar* has one for a whole line.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,17 +55,13 @@ pub(super) struct Body {
     pub(super) folds: Vec<(Reducer, usize)>,
 }
 
-/// Where the values of a body are.
-pub(super) struct Allocation {
-    pub(super) registers: Vec<Register>,
-    /// Whether each value is computed before the loop, and keeps its register.
-    pub(super) is_hoisted: Vec<bool>,
-    /// The first register of the reductions, each of which has `ways` in a row.
-    pub(super) accumulators: Register,
-}
-
 impl Op {
-    fn arguments(&self) -> &[Value] {
+    /// Whether it gives the same value for all the vectors of a line.
+    pub(super) fn is_invariant(self) -> bool {
+        matches!(self, Self::Constant(_) | Self::Scalar(_))
+    }
+
+    pub(super) fn arguments(&self) -> &[Value] {
         match self {
             Self::Constant(_) | Self::Scalar(_) | Self::Load(_) => &[],
             Self::Binary(_, values) | Self::Compare(_, values) => values,
@@ -92,6 +86,16 @@ impl Body {
             self.ops.push(op);
             self.ops.len() - 1
         })
+    }
+
+    /// The value to use now in place of `value`, which is that itself unless it is better read again.
+    pub(super) fn refreshed(&mut self, value: Value) -> Value {
+        let op = self.ops[value];
+        if !matches!(op, Op::Load(_)) || self.ops.len() - value <= LONGEST_KEPT_LOAD {
+            return value;
+        }
+        self.ops.push(op);
+        self.ops.len() - 1
     }
 
     fn number(&mut self, value: f32) -> Value {
@@ -204,58 +208,12 @@ impl Body {
         self.push(Op::Binary(x86::VMULPS, [scaled, b]))
     }
 
-    /// The longest chain of operations in which each needs the one before it.
-    pub(super) fn depth(&self) -> usize {
+    /// For each value, the longest chain of operations that leads to it, in which each needs the one before it.
+    pub(super) fn depths(&self) -> Vec<usize> {
         let mut depths: Vec<usize> = Vec::new();
         for op in &self.ops {
             depths.push(op.arguments().iter().map(|&it| depths[it] + 1).max().unwrap_or(0));
         }
-        depths.into_iter().max().unwrap_or(0)
-    }
-
-    /// Assigns `count` registers, or gives `None` if they are too few. Those that are left over hold constants and
-    /// scalars, which otherwise are loaded again for each vector.
-    pub(super) fn allocate(&self, count: usize, ways: usize) -> Option<Allocation> {
-        let room = count.checked_sub(self.folds.len() * ways)?;
-        let invariants = (0..self.ops.len())
-            .filter(|&it| matches!(self.ops[it], Op::Constant(_) | Op::Scalar(_)));
-        let invariants: Vec<_> = invariants.collect();
-        (0..=invariants.len().min(room)).rev().find_map(|hoisted| {
-            let registers = self.scan(room, &invariants[..hoisted])?;
-            let is_hoisted =
-                (0..self.ops.len()).map(|it| invariants[..hoisted].contains(&it)).collect();
-            Some(Allocation { registers, is_hoisted, accumulators: room as Register })
-        })
-    }
-
-    /// A linear scan. Only a multiply-add, which overwrites one of its operands, shares a register with an argument.
-    fn scan(&self, room: usize, hoisted: &[Value]) -> Option<Vec<Register>> {
-        let mut free: SmallVec<[_; 32]> = (SCRATCH.len() as Register..room as Register).collect();
-        let (mut registers, mut last_use) =
-            (vec![0; self.ops.len()], Vec::from_iter(0..self.ops.len()));
-        for (time, op) in self.ops.iter().enumerate() {
-            op.arguments().iter().for_each(|&argument| last_use[argument] = time);
-        }
-        for &value in hoisted {
-            (registers[value], last_use[value]) = (free.pop()?, usize::MAX);
-        }
-        for (time, op) in self.ops.iter().enumerate() {
-            if matches!(op, Op::Store(..) | Op::Fold(..)) {
-                last_use[time] = usize::MAX;
-            } else if let Op::MulAdd(values) = op
-                && let Some(&dying) = values.iter().rev().find(|&&it| last_use[it] == time)
-            {
-                (registers[time], last_use[dying]) = (registers[dying], usize::MAX);
-            } else if last_use[time] != usize::MAX {
-                registers[time] = free.pop()?;
-            }
-            for &value in op.arguments().iter().chain([&time]) {
-                if last_use[value] == time {
-                    last_use[value] = usize::MAX;
-                    free.push(registers[value]);
-                }
-            }
-        }
-        Some(registers)
+        depths
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! The function takes the address of a [`Frame`](super::Frame) and that of the registers' memory.
 
-use super::body::{Allocation, Body, NOT_EQUAL, Op, SCRATCH, UNORDERED};
+use super::body::{Body, NOT_EQUAL, Op, UNORDERED};
+use super::registers::{Allocation, SCRATCH};
 use super::x86::*;
-use super::{Scalar, Stream, StreamKind};
+use super::{Scalar, Stream, StreamKind, Vectors};
 use crate::dtype::DType;
 use crate::math::Reducer;
 
@@ -22,19 +23,13 @@ const FIRST_SAVED: usize = 5;
 const CONDITION: Register = 1;
 const TAIL: Register = 2;
 
-const CACHE_LINE: usize = 64;
+pub(super) const CACHE_LINE: usize = 64;
 
 /// The bytes that a line may be aligned to. A loop has a function for each.
 pub(super) const ALIGNMENTS: [usize; 3] = [1, CACHE_LINE / 2, CACHE_LINE];
 
 /// The rounding mode of `vcvtps2ph`.
 const TO_NEAREST: u8 = 0;
-
-/// The elements of a vector, the number of vector registers, and how many vectors a loop takes at a time. Each of
-/// those has accumulators of its own, which hides the latency of an addition.
-pub(super) const fn shape(has_avx512: bool) -> (usize, usize, usize) {
-    if has_avx512 { (16, 32, 4) } else { (8, 16, 2) }
-}
 
 pub(super) struct Emitter<'a> {
     pub(super) to: &'a mut Assembler,
@@ -57,7 +52,7 @@ fn field(word: usize) -> Address {
 impl Emitter<'_> {
     /// Appends the constants and the function, and returns where that starts.
     pub(super) fn function(mut self) -> usize {
-        let (lanes, _, ways) = shape(self.to.has_avx512);
+        let Vectors { lanes, ways, .. } = self.vectors();
         self.data(lanes);
         let entry = self.to.code.len();
         let pointers = &POINTERS[..self.streams.len()];
@@ -85,14 +80,12 @@ impl Emitter<'_> {
         let in_loop = self.len - self.len % (ways * lanes);
         if in_loop > 0 {
             let next_vectors = self.to.code.len();
-            (0..ways).for_each(|way| self.vector(way, false));
+            self.elements(ways * lanes);
             self.to.add_number(ELEMENT, ways * lanes);
             self.to.compare_number(ELEMENT, in_loop);
             self.to.jump_if_below(next_vectors);
         }
-        for (way, first) in (in_loop..self.len).step_by(lanes).enumerate() {
-            self.vector(way, first + lanes > self.len);
-        }
+        self.elements(self.len - in_loop);
         (0..self.body.folds.len()).for_each(|fold| self.finish_fold(fold, used_ways));
         pointers.iter().enumerate().for_each(|(at, &it)| self.to.add(it, field(2 + 2 * at)));
         self.to.add_number(LINE, 1);
@@ -118,6 +111,10 @@ impl Emitter<'_> {
         self.to.code.resize(mask + 2 * CACHE_LINE, 0);
     }
 
+    fn vectors(&self) -> Vectors {
+        Vectors::of(self.to.has_avx512)
+    }
+
     fn identity(&self, fold: usize) -> Source {
         Source::Code(self.constants + 4 * (self.body.ops.len() + fold))
     }
@@ -129,13 +126,13 @@ impl Emitter<'_> {
 
     /// How many accumulators a reduction uses. In a short line, combining several would cost more than they save.
     fn ways(&self) -> usize {
-        let (lanes, _, ways) = shape(self.to.has_avx512);
+        let Vectors { lanes, ways, .. } = self.vectors();
         if self.len > 2 * ways * lanes { ways } else { 1 }
     }
 
     fn accumulator(&self, fold: usize, way: usize) -> Register {
         let way = way % self.ways();
-        self.allocation.accumulators + (fold * shape(self.to.has_avx512).2 + way) as Register
+        self.allocation.accumulators + (fold * self.vectors().ways + way) as Register
     }
 
     fn scalar(&self, index: usize) -> Source {
@@ -146,7 +143,7 @@ impl Emitter<'_> {
 
     /// The address of the vector number `way` from the current element of a stream.
     fn element(&self, stream: usize, way: usize) -> Address {
-        let (size, lanes) = (self.streams[stream].element_size(), shape(self.to.has_avx512).0);
+        let (size, lanes) = (self.streams[stream].element_size(), self.vectors().lanes);
         Address {
             base: POINTERS[stream],
             index: Some((ELEMENT, size as u8)),
@@ -183,8 +180,23 @@ impl Emitter<'_> {
         }
     }
 
-    /// The body, for one vector. If that `is_tail`, it reaches past the end of the line.
-    fn vector(&mut self, way: usize, is_tail: bool) {
+    /// The body, for the `len` elements from the current one. The last vector may reach past them.
+    fn elements(&mut self, len: usize) {
+        let (lanes, abreast) = (self.vectors().lanes, self.vectors().abreast());
+        let count = len.div_ceil(lanes);
+        for first in (0..count).step_by(abreast) {
+            let ways = first..count.min(first + abreast);
+            ways.clone().for_each(|way| self.prefetches(way));
+            for value in (0..self.body.ops.len()).filter(|&it| !self.allocation.is_hoisted[it]) {
+                let copies = if self.body.ops[value].is_invariant() { 1 } else { abreast };
+                for way in ways.clone().take(copies) {
+                    self.operation(value, way, (way + 1) * lanes > len);
+                }
+            }
+        }
+    }
+
+    fn prefetches(&mut self, way: usize) {
         for (stream, it) in self.streams.iter().enumerate() {
             let address = self.element(stream, way);
             if matches!(it.kind, StreamKind::Prefetched { .. })
@@ -193,14 +205,13 @@ impl Emitter<'_> {
                 self.to.prefetch(address);
             }
         }
-        for value in (0..self.body.ops.len()).filter(|&it| !self.allocation.is_hoisted[it]) {
-            self.operation(value, way, is_tail);
-        }
     }
 
+    /// One operation on the vector number `way`. If that `is_tail`, it reaches past the end of the line.
     fn operation(&mut self, value: usize, way: usize, is_tail: bool) {
-        let registers = &self.allocation.registers;
-        let to = registers[value];
+        let (registers, abreast) = (&self.allocation.registers, self.vectors().abreast());
+        let register = |value: usize| registers[value][way % abreast];
+        let to = register(value);
         match self.body.ops[value] {
             Op::Constant(_) => {
                 self.load(VBROADCASTSS, to, Source::Code(self.constants + 4 * value))
@@ -228,16 +239,14 @@ impl Emitter<'_> {
                 }
             }
             Op::ThroughHalf(a) => {
-                self.emit(VCVTPS2PH, [registers[a], 0], Source::Register(to), Some(TO_NEAREST));
+                self.emit(VCVTPS2PH, [register(a), 0], Source::Register(to), Some(TO_NEAREST));
                 self.load(VCVTPH2PS, to, Source::Register(to));
             }
-            Op::Unary(opcode, a) => self.load(opcode, to, Source::Register(registers[a])),
-            Op::Binary(opcode, [a, b]) => self.binary(opcode, to, registers[a], registers[b]),
-            Op::Compare(predicate, [a, b]) => {
-                self.compare(predicate, to, registers[a], registers[b])
-            }
-            Op::Select(values) => self.select(to, values.map(|it| registers[it])),
-            Op::MulAdd(values) => match values.map(|it| registers[it]) {
+            Op::Unary(opcode, a) => self.load(opcode, to, Source::Register(register(a))),
+            Op::Binary(opcode, [a, b]) => self.binary(opcode, to, register(a), register(b)),
+            Op::Compare(predicate, [a, b]) => self.compare(predicate, to, register(a), register(b)),
+            Op::Select(values) => self.select(to, values.map(register)),
+            Op::MulAdd(values) => match values.map(register) {
                 [a, b, addend] if addend == to => self.binary(VFMADD231PS, to, a, b),
                 [own, other, addend] | [other, own, addend] if own == to => {
                     self.binary(VFMADD213PS, to, other, addend);
@@ -247,11 +256,11 @@ impl Emitter<'_> {
                     self.binary(VFMADD231PS, to, a, b);
                 }
             },
-            Op::Times(values) => self.times(to, values.map(|it| registers[it])),
-            Op::Shift(a, count) => self.shift(to, registers[a], count),
-            Op::Store(stream, a) => self.store(stream, registers[a], way, is_tail),
+            Op::Times(values) => self.times(to, values.map(register)),
+            Op::Shift(a, count) => self.shift(to, register(a), count),
+            Op::Store(stream, a) => self.store(stream, register(a), way, is_tail),
             Op::Fold(fold, a) => {
-                let mut terms = registers[a];
+                let mut terms = register(a);
                 if is_tail {
                     self.load(VMOVUPS, SCRATCH[0], Source::Code(self.tail_mask()));
                     self.load(VBROADCASTSS, SCRATCH[1], self.identity(fold));
@@ -318,7 +327,7 @@ impl Emitter<'_> {
         let (Stream { dtype, kind }, last) =
             (self.streams[stream], Source::Memory(self.element(stream, way)));
         let is_streamed = kind == StreamKind::Output { is_large: true } && self.alignment > 1;
-        let lanes = shape(self.to.has_avx512).0;
+        let lanes = self.vectors().lanes;
         let whole = Vector { opcode: VMOVUPS_STORE, first, second: 0, last, immediate: None };
         match dtype {
             DType::F16 => self.emit(VCVTPS2PH, [first, 0], last, Some(TO_NEAREST)),

@@ -2,10 +2,11 @@
 
 use smallvec::SmallVec;
 
-use super::body::{self, Allocation, Body, Op, Value};
-use super::emit::{ALIGNMENTS, Emitter, POINTERS, shape};
+use super::body::{self, Body, Op, Value};
+use super::emit::{ALIGNMENTS, Emitter, POINTERS};
+use super::registers::Allocation;
 use super::x86::Assembler;
-use super::{Loop, Scalar, Stream, StreamKind};
+use super::{Loop, Scalar, Stream, StreamKind, Vectors};
 use crate::dtype::DType;
 use crate::kernel::interpreter::Operand;
 use crate::kernel::interpreter::blocks::Blocks;
@@ -15,9 +16,6 @@ use crate::math::{Function, Reducer};
 
 /// How many streams a loop leaves free, for prefetches.
 const PREFETCHES: usize = 2;
-
-/// With a longer chain of operations in a loop, the CPU cannot look far enough ahead to overlap it with the next vectors'.
-const LONGEST_CHAIN: usize = 24;
 
 /// Where a stream of a loop is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -163,21 +161,22 @@ impl Section<'_> {
         if run.is_empty() {
             return;
         }
-        let Some((draft, arguments, results)) = self.draft(&run) else {
-            if run.len() == 1 {
-                return done.extend(run);
+        let later = match self.draft(&run) {
+            Ok((draft, arguments, results)) => {
+                let action = Action::Native { index: drafts.len(), is_prologue: self.is_prologue };
+                done.push(Instruction { action, arguments, results, prefetch: None });
+                return drafts.push(draft);
             }
-            let later = run.split_off(run.len() / 2);
-            self.make_loops(run, done, drafts);
-            return self.make_loops(later, done, drafts);
+            Err(_) if run.len() == 1 => return done.extend(run),
+            Err(Misfit::TooLarge) => run.split_off(run.len() / 2),
+            Err(Misfit::TooDeep { middle }) => split_after(&mut run, middle),
         };
-        let action = Action::Native { index: drafts.len(), is_prologue: self.is_prologue };
-        done.push(Instruction { action, arguments, results, prefetch: None });
-        drafts.push(draft);
+        self.make_loops(run, done, drafts);
+        self.make_loops(later, done, drafts);
     }
 
     /// The loop for `run`, the registers that it reads from memory, and those that it writes there.
-    fn draft(&self, run: &[Instruction]) -> Option<(Draft, Registers, Registers)> {
+    fn draft(&self, run: &[Instruction]) -> Result<(Draft, Registers, Registers), Misfit> {
         let mut it = Builder {
             section: self,
             body: Body { has_avx512: self.has_avx512, ..Body::default() },
@@ -194,7 +193,9 @@ impl Section<'_> {
                 Action::Apply(..) | Action::Cast => {
                     let result = instruction.results[0];
                     let value = match instruction.action {
-                        Action::Apply(function, _) => it.body.apply(function, &values)?,
+                        Action::Apply(function, _) => {
+                            it.body.apply(function, &values).expect("the function is native")
+                        }
                         _ => it.body.rounded(values[0], self.registers[result].dtype),
                     };
                     it.values.push((result, value));
@@ -211,7 +212,7 @@ impl Section<'_> {
                     }
                 }
                 Action::Fold(reducer, _) if self.blocks.is_transposed => {
-                    it.accumulate(Target::Register(instruction.results[0]), reducer, values[0])?;
+                    it.accumulate(Target::Register(instruction.results[0]), reducer, values[0]);
                 }
                 Action::Fold(reducer, _) => {
                     it.scalars.push((instruction.results[0], true));
@@ -219,7 +220,7 @@ impl Section<'_> {
                     it.body.push(Op::Fold(it.body.folds.len() - 1, values[0]));
                 }
                 Action::Total(index, _) => {
-                    it.accumulate(Target::Total(index), Reducer::Sum, values[0])?
+                    it.accumulate(Target::Total(index), Reducer::Sum, values[0])
                 }
                 Action::Store(output) => {
                     let kind = StreamKind::Output { is_large: self.operands[output].is_streamed };
@@ -228,17 +229,38 @@ impl Section<'_> {
                 _ => unreachable!("the instruction is native"),
             }
         }
-        let (Builder { body, streams, scalars, arguments, .. }, (_, count, ways)) =
-            (it, shape(self.has_avx512));
-        let allocation = body.allocate(count, ways).filter(|_| {
-            streams.len() + PREFETCHES <= POINTERS.len()
-                && (run.len() == 1 || body.depth() <= LONGEST_CHAIN)
-        })?;
-        Some((Draft { body, allocation, streams, scalars, lens: self.lens() }, arguments, results))
+        let vectors = Vectors::of(self.has_avx512);
+        if let Some(middle) = it.middle_of_long_chain(run, vectors.longest_chain) {
+            return Err(Misfit::TooDeep { middle });
+        }
+        let Builder { body, streams, scalars, arguments, .. } = it;
+        let allocation = Allocation::new(&body, vectors)
+            .filter(|_| streams.len() + PREFETCHES <= POINTERS.len())
+            .ok_or(Misfit::TooLarge)?;
+        Ok((Draft { body, allocation, streams, scalars, lens: self.lens() }, arguments, results))
     }
 }
 
 type Registers = SmallVec<[usize; 4]>;
+
+/// Why some instructions cannot be one loop.
+enum Misfit {
+    /// They need more registers than the CPU has.
+    TooLarge,
+    /// They form too long a chain, whose middle is the instruction with this index.
+    TooDeep { middle: usize },
+}
+
+/// Leaves in `run` the instruction at `last` and those that it needs, and returns the others.
+fn split_after(run: &mut Vec<Instruction>, last: usize) -> Vec<Instruction> {
+    let mut needed = run[last].results.clone();
+    for instruction in run[..=last].iter().rev() {
+        if instruction.results.iter().any(|it| needed.contains(it)) {
+            needed.extend_from_slice(&instruction.arguments);
+        }
+    }
+    run.extract_if(.., |it| !it.results.iter().any(|it| needed.contains(it))).collect()
+}
 
 /// Takes the instructions that `is_wanted` accepts, and that need nothing from one which stays.
 fn take_ready(
@@ -277,7 +299,7 @@ impl Builder<'_> {
     }
 
     /// Combines `terms` into memory that all lines share.
-    fn accumulate(&mut self, target: Target, reducer: Reducer, terms: Value) -> Option<()> {
+    fn accumulate(&mut self, target: Target, reducer: Reducer, terms: Value) {
         let stream = self.stream(target, DType::F32, StreamKind::Written);
         let function = match reducer {
             Reducer::Sum => Function::Add,
@@ -285,14 +307,29 @@ impl Builder<'_> {
             Reducer::Min => Function::Min,
         };
         let earlier = self.body.push(Op::Load(stream));
-        let total = self.body.apply(function, &[earlier, terms])?;
+        let total = self.body.apply(function, &[earlier, terms]).expect("each reducer is native");
         self.body.push(Op::Store(stream, total));
-        Some(())
+    }
+
+    /// If the body has a chain of more than `limit` operations, the instruction of `run` that ends nearest its middle.
+    /// That is never the last one, so a split there makes progress.
+    fn middle_of_long_chain(&self, run: &[Instruction], limit: usize) -> Option<usize> {
+        let depths = self.body.depths();
+        let longest = depths.iter().copied().max().filter(|&it| it > limit)?;
+        let depth = |instruction: &Instruction| {
+            let value = self.values.iter().find(|it| instruction.results.contains(&it.0))?;
+            Some(depths[value.1])
+        };
+        let candidates = run[..run.len() - 1].iter().enumerate();
+        let distances =
+            candidates.filter_map(|(at, it)| Some((depth(it)?.abs_diff(longest / 2), at)));
+        distances.min().map(|(_, at)| at)
     }
 
     fn value(&mut self, register: usize) -> Value {
-        if let Some(&(_, value)) = self.values.iter().find(|it| it.0 == register) {
-            return value;
+        if let Some((_, value)) = self.values.iter_mut().find(|it| it.0 == register) {
+            *value = self.body.refreshed(*value);
+            return *value;
         }
         let (dtype, [by_line, by_element]) =
             (self.section.registers[register].dtype, self.section.varies(register));
@@ -311,6 +348,10 @@ impl Builder<'_> {
 }
 
 impl Draft {
+    pub(in crate::kernel::interpreter) fn operations(&self) -> usize {
+        self.body.ops.len()
+    }
+
     /// Whether the loop writes the output operand of this index.
     pub(in crate::kernel::interpreter) fn writes(&self, operand: usize) -> bool {
         self.streams.iter().any(|it| it.0 == Target::Output(operand))

@@ -7,6 +7,7 @@
 mod body;
 mod emit;
 mod group;
+mod registers;
 mod x86;
 
 use memmap2::{Mmap, MmapMut};
@@ -14,8 +15,34 @@ use memmap2::{Mmap, MmapMut};
 use super::loops::LANES;
 use crate::cpu::simd::InstructionSet;
 use crate::dtype::DType;
-use emit::{ALIGNMENTS, POINTERS};
+use emit::{ALIGNMENTS, CACHE_LINE, POINTERS};
 pub(super) use group::{Draft, Target, group};
+
+/// The vectors of an instruction set, and how a loop uses them.
+#[derive(Clone, Copy)]
+struct Vectors {
+    lanes: usize,
+    registers: usize,
+    /// How many vectors a loop takes at a time. Each has accumulators of its own, which hides the latency of an addition.
+    ways: usize,
+    /// With a longer chain of operations, the CPU cannot look far enough ahead to overlap it with the next vectors'.
+    longest_chain: usize,
+}
+
+impl Vectors {
+    const AVX2: Self = Self { lanes: 8, registers: 16, ways: 2, longest_chain: 20 };
+    const AVX512: Self = Self { lanes: 16, registers: 32, ways: 4, longest_chain: 24 };
+
+    fn of(has_avx512: bool) -> Self {
+        if has_avx512 { Self::AVX512 } else { Self::AVX2 }
+    }
+
+    /// How many vectors fill a cache line. They go through each operation together, which gives the CPU work while one
+    /// waits, and writes the line at once. Past the cache, a line whose halves come far apart is several times as slow.
+    fn abreast(self) -> usize {
+        CACHE_LINE / (self.lanes * size_of::<f32>())
+    }
+}
 
 /// Memory with an element for each lane of a loop.
 #[derive(Clone, Copy)]
