@@ -4,12 +4,16 @@ use super::Operand;
 use super::blocks::Blocks;
 use super::code::{Action, Code, Instruction, Prefetch};
 use super::loops::LANES;
-use super::lower::Scope;
+use super::lower::{Scope, is_costly};
 use super::native::Draft;
 use crate::memory::CacheLine;
 
 /// Operands with fewer elements than this are likely to be in the cache.
 const LEAST_PREFETCHED: usize = 128 << 10;
+
+/// About how many operations the loop of one step has for a vector, with its loads and its store.
+const PLAIN_OPERATIONS: usize = 4;
+const COSTLY_OPERATIONS: usize = 30;
 
 /// Places the registers after the accumulators. Those of the blocks' values share memory where their lives allow.
 pub(super) fn registers(code: &mut Code, scopes: &[Scope], blocks: &Blocks) {
@@ -110,11 +114,24 @@ pub(super) fn prefetches(
         };
         let mut loops: Vec<_> =
             stages.iter_mut().flat_map(|it| &mut it.body).filter(is_loop).collect();
-        let count = loops.len();
         // A lone loop over one operand is served better by the CPU's own prefetcher.
-        if (count, needed.len()) == (1, 1) && loops.iter().all(|it| it.results.is_empty()) {
+        if (loops.len(), needed.len()) == (1, 1) && loops.iter().all(|it| it.results.is_empty()) {
             continue;
         }
+        // Short loops would wait for their share, so one that takes most of the time prefetches for all.
+        let cost = |it: &Instruction| match it.action {
+            Action::Native { index, .. } => drafts[index].operations(),
+            Action::Apply(function, _) if is_costly(function) => COSTLY_OPERATIONS,
+            _ => PLAIN_OPERATIONS,
+        };
+        let total: usize = loops.iter().map(|it| cost(it)).sum();
+        let dominates = |it: &Instruction| {
+            matches!(it.action, Action::Native { .. }) && 3 * cost(it) > 2 * total
+        };
+        if loops.iter().any(|it| dominates(it)) {
+            loops.retain(|it| dominates(it));
+        }
+        let count = loops.len();
         let shares = 1 << (count / needed.len().max(1)).clamp(1, 4).ilog2();
         let all = needed
             .iter()

@@ -98,7 +98,7 @@ fn held_as(dtype: DType) -> DType {
     }
 }
 
-fn is_costly(function: Function) -> bool {
+pub(super) fn is_costly(function: Function) -> bool {
     use Function::*;
     !function.compares()
         && !matches!(function, Add | Sub | Mul | Times | Neg | Abs | Max | Min | Select | Not)
