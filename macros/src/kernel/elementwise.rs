@@ -81,7 +81,7 @@ fn strip_loop(scalar: &Scalar<'_>) -> TokenStream {
         results.push(result);
     }
 
-    let (mut arguments, mut tensors) = (Vec::new(), 0usize..);
+    let (mut arguments, mut reads, mut tensors) = (Vec::new(), Vec::new(), 0usize..);
     for (index, parameter) in scalar.parameters.iter().enumerate() {
         let name = format_ident!("__argument_{index}");
         let Parameter::Tensor(Tensor { lane, is_optional, .. }) = parameter else {
@@ -106,12 +106,13 @@ fn strip_loop(scalar: &Scalar<'_>) -> TokenStream {
         if *is_optional {
             bindings.push(quote!(let #name = __strip.has(#position).then(|| #input).transpose()?;));
             blocks.push(quote!(let #name = #name.map(#[inline(always)] |#name| #block);));
-            arguments.push(quote!(#name.map(#[inline(always)] |#name| #value)));
+            reads.push(quote!(let #name = #name.map(#[inline(always)] |#name| #value);));
         } else {
             bindings.push(quote!(let #name = #input?;));
             blocks.push(quote!(let #name = #block;));
-            arguments.push(value);
+            reads.push(quote!(let #name = #value;));
         }
+        arguments.push(quote!(#name));
     }
 
     let call = quote_spanned!(function.span()=> #function::<#element>(#(#arguments),*));
@@ -122,6 +123,8 @@ fn strip_loop(scalar: &Scalar<'_>) -> TokenStream {
             let __count = __strip.block_len(__len - __start);
             #(#blocks)*
             for __index in 0..__count {
+                #(#reads)*
+                __strip.pin_reads(&mut __output_0[__index]);
                 let (#(#results),*) = #call;
                 #(#stores)*
             }

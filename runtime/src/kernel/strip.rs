@@ -106,6 +106,15 @@ impl<'a, 'out> Strip<'a, 'out> {
         block
     }
 
+    /// Keeps the reads of an element's inputs in front of the body, by clearing the `output` that the body then writes.
+    ///
+    /// LLVM would move a read into the one branch that uses it, and without masked loads leave the loop scalar. It moves
+    /// no read past a store, and drops this store only after it has turned short branches into selects.
+    #[inline(always)]
+    pub fn pin_reads<T: Pod>(&self, output: &mut T) {
+        *output = T::zeroed();
+    }
+
     /// Whether the call has the kernel's tensor parameter of this index.
     #[inline]
     pub fn has(&self, parameter: usize) -> bool {
