@@ -117,3 +117,45 @@ fn topk_of_a_long_lane() -> Result<()> {
     }
     Ok(())
 }
+
+/// A call on millions of elements runs as a native loop where it can, and one on a part of them as compiled code.
+#[test]
+fn a_large_elementwise_call_has_the_bits_of_its_parts() -> Result<()> {
+    type Call = fn(&Tensor, &Tensor) -> Result<Tensor>;
+    let calls: [Call; 7] = [
+        |x, y| ops::swiglu(x, y),
+        |x, _| ops::exp(x),
+        |x, y| ops::maximum(x, y),
+        |x, y| ops::divide(x, &y.narrow(1, 0, 1)?),
+        |x, y| ops::less_than(x, y),
+        |x, y| ops::r#where(&ops::less_than(x, y)?, x, y),
+        |x, y| {
+            let sum = x.detach()?;
+            ops::add_(&sum, y)?;
+            Ok(sum)
+        },
+    ];
+    let (rows, part) = (3200, 1600);
+    let special = [0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 1e-40, -100.0, 100.0];
+    let special = Tensor::from_vec(special.repeat(rows), &[rows, special.len()])?;
+    for (dtype, width) in
+        [(DType::F32, 1000), (DType::F32, 1003), (DType::BF16, 1003), (DType::F16, 992)]
+    {
+        let usual = noise(&[rows as i64, width - 8], DType::F32);
+        let x = ops::concat::with().axis(1).call(&[usual, special.clone()])?.to_dtype(dtype)?;
+        let y = noise(&[rows as i64, width], dtype);
+        for (index, call) in calls.iter().enumerate() {
+            let whole = call(&x, &y)?;
+            for first in (0..rows).step_by(part) {
+                let rows_of = |it: &Tensor| it.narrow(0, first, part);
+                let expected = call(&rows_of(&x)?, &rows_of(&y)?)?;
+                let [found, expected] =
+                    [rows_of(&whole)?, expected].map(|it| it.to_dtype(DType::F32)?.to_vec::<f32>());
+                let is_same =
+                    |(a, b): (f32, f32)| a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan();
+                assert!(std::iter::zip(found?, expected?).all(is_same), "call {index} in {dtype}");
+            }
+        }
+    }
+    Ok(())
+}

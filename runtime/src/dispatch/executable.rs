@@ -27,6 +27,10 @@ use crate::profile::timeline::Label;
 use crate::random::{self, Generator};
 use crate::tensor::{Geometry, Parts, Source, Target, Tensor};
 
+/// From this many elements, an element-wise call gains from a native loop, which widens, broadcasts and writes past the
+/// cache as it computes. The loop that rustc has compiled needs a pass of its own for each of those.
+const LEAST_NATIVE: usize = 3 << 20;
+
 pub(super) type Few<T> = SmallVec<[T; 4]>;
 
 pub(crate) struct Executable {
@@ -154,18 +158,27 @@ impl Executable {
                 LaunchShape::Interpreted(Interpreter::new(program, &reads, &writes)?.into())
             })
         };
+        let traced = |op: &Op| {
+            let dims = inputs
+                .iter()
+                .map(|group| group.as_ref().map(|it| it.all()[0].geometry.meta.dims()));
+            op.program(choice.kernel, attrs, &dims.collect::<Vec<_>>())
+        };
         let shape = match (&code, choice.kernel.body) {
             (Some(Code::Fused(program)), _) => of_program(program)?,
             (None, _) | (_, Body::General(_)) => LaunchShape::Whole,
-            (_, Body::Elementwise(..)) if !choice.runs_as_formula() => {
-                LaunchShape::Strips(Walk::new(&reads, &writes)?)
+            (Some(Code::Kernel(op)), Body::Elementwise(..)) if !choice.runs_as_formula() => {
+                // A formula holds its attributes, and these calls are cached without them.
+                let may_be_native = attrs.is_empty() && writes[0].meta.numel() >= LEAST_NATIVE;
+                let interpreter = may_be_native
+                    .then(|| Interpreter::new(&traced(op).ok()?, &reads, &writes).ok())
+                    .flatten();
+                match interpreter.filter(Interpreter::is_one_native_loop) {
+                    Some(interpreter) => LaunchShape::Interpreted(interpreter.into()),
+                    None => LaunchShape::Strips(Walk::new(&reads, &writes)?),
+                }
             }
-            (Some(Code::Kernel(op)), _) => {
-                let dims = inputs
-                    .iter()
-                    .map(|group| group.as_ref().map(|it| it.all()[0].geometry.meta.dims()));
-                of_program(&op.program(choice.kernel, attrs, &dims.collect::<Vec<_>>())?)?
-            }
+            (Some(Code::Kernel(op)), _) => of_program(&traced(op)?)?,
         };
         Ok(Self { name, choice, code, absent: Absent::among(&inputs), inputs, outputs, shape })
     }

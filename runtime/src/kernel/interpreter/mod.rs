@@ -23,7 +23,8 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::OnceLock;
 
 use blocks::Blocks;
-use code::Code;
+use code::{Action, Code};
+use loops::LANES;
 pub(crate) use lower::is_fast;
 use machine::{Machine, Run};
 use outputs::Outputs;
@@ -110,6 +111,15 @@ impl Interpreter {
         let blocks = Blocks::new(&rows, &program.formula, &mut operands);
         let code = lower::lower(&program.formula, &blocks, &operands, first_output);
         Ok(Self { rows, blocks, code, operands })
+    }
+
+    /// Whether one native loop does all the computing, on lines long enough that starting one costs little.
+    pub(crate) fn is_one_native_loop(&self) -> bool {
+        let actions = self.code.stages.iter().flat_map(|stage| &stage.body).map(|it| it.action);
+        let mut computing = actions.filter(|it| !matches!(it, Action::Load(_) | Action::Store(_)));
+        matches!([computing.next(), computing.next()], [Some(Action::Native { .. }), None])
+            && !self.blocks.is_transposed
+            && self.blocks.columns >= 4 * LANES
     }
 
     /// Computes the outputs. `reads` has the memory of each input that is not overwritten.
