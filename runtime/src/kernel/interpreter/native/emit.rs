@@ -52,7 +52,7 @@ fn field(word: usize) -> Address {
 impl Emitter<'_> {
     /// Appends the constants and the function, and returns where that starts.
     pub(super) fn function(mut self) -> usize {
-        let Vectors { lanes, ways, .. } = self.vectors();
+        let (lanes, ways) = (self.vectors().lanes, self.allocation.ways);
         self.data(lanes);
         let entry = self.to.code.len();
         let pointers = &POINTERS[..self.streams.len()];
@@ -126,13 +126,13 @@ impl Emitter<'_> {
 
     /// How many accumulators a reduction uses. In a short line, combining several would cost more than they save.
     fn ways(&self) -> usize {
-        let Vectors { lanes, ways, .. } = self.vectors();
+        let (lanes, ways) = (self.vectors().lanes, self.allocation.ways);
         if self.len > 2 * ways * lanes { ways } else { 1 }
     }
 
     fn accumulator(&self, fold: usize, way: usize) -> Register {
         let way = way % self.ways();
-        self.allocation.accumulators + (fold * self.vectors().ways + way) as Register
+        self.allocation.accumulators + (fold * self.allocation.ways + way) as Register
     }
 
     fn scalar(&self, index: usize) -> Source {

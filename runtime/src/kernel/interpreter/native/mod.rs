@@ -23,15 +23,15 @@ pub(super) use group::{Draft, Target, group};
 struct Vectors {
     lanes: usize,
     registers: usize,
-    /// How many vectors a loop takes at a time. Each has accumulators of its own, which hides the latency of an addition.
-    ways: usize,
+    /// The fewest vectors that a loop takes at a time, which it does when it is short of registers.
+    fewest_ways: usize,
     /// With a longer chain of operations, the CPU cannot look far enough ahead to overlap it with the next vectors'.
     longest_chain: usize,
 }
 
 impl Vectors {
-    const AVX2: Self = Self { lanes: 8, registers: 16, ways: 2, longest_chain: 20 };
-    const AVX512: Self = Self { lanes: 16, registers: 32, ways: 4, longest_chain: 24 };
+    const AVX2: Self = Self { lanes: 8, registers: 16, fewest_ways: 2, longest_chain: 20 };
+    const AVX512: Self = Self { lanes: 16, registers: 32, fewest_ways: 4, longest_chain: 24 };
 
     fn of(has_avx512: bool) -> Self {
         if has_avx512 { Self::AVX512 } else { Self::AVX2 }

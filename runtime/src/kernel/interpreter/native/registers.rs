@@ -9,6 +9,9 @@ use super::x86::Register;
 /// The first registers serve within one operation. Between the operations that need them, they hold constants and scalars.
 pub(super) const SCRATCH: [Register; 2] = [0, 1];
 
+/// With this many accumulators, a sum keeps up with the loads from the cache.
+const WAYS: usize = 4;
+
 /// The register of a value for each of the vectors that are [abreast](Vectors::abreast). They share an invariant's.
 type Registers = [Register; 2];
 
@@ -17,7 +20,9 @@ pub(super) struct Allocation {
     pub(super) registers: Vec<Registers>,
     /// Whether each value is computed before the loop, and keeps its register.
     pub(super) is_hoisted: Vec<bool>,
-    /// The first register of the reductions, each of which has [`Vectors::ways`] in a row.
+    /// How many vectors the loop takes at a time. Each has accumulators of its own, which hides an addition's latency.
+    pub(super) ways: usize,
+    /// The first register of the reductions, each of which has `ways` in a row.
     pub(super) accumulators: Register,
 }
 
@@ -25,14 +30,18 @@ impl Allocation {
     /// It gives `None` if the registers are too few. Those that are left over hold constants and scalars, which
     /// otherwise are loaded again and again.
     pub(super) fn new(body: &Body, vectors: Vectors) -> Option<Self> {
-        let room = vectors.registers.checked_sub(body.folds.len() * vectors.ways)?;
         let values = || 0..body.ops.len();
         let invariants: Vec<_> = values().filter(|&it| body.ops[it].is_invariant()).collect();
-        (0..=invariants.len().min(room)).rev().find_map(|count| {
-            let hoisted = &invariants[..count];
-            let registers = scan(&body.ops, room as Register, vectors.abreast(), hoisted)?;
+        let attempt = |ways: usize, hoisted: &[Value]| {
+            let room = (vectors.registers - SCRATCH.len()).checked_sub(body.folds.len() * ways)?;
+            let accumulators = (SCRATCH.len() + room) as Register;
+            let registers = scan(&body.ops, accumulators, vectors.abreast(), hoisted)?;
             let is_hoisted = values().map(|it| hoisted.contains(&it)).collect();
-            Some(Self { registers, is_hoisted, accumulators: room as Register })
+            Some(Self { registers, is_hoisted, ways, accumulators })
+        };
+        attempt(WAYS, &invariants).or_else(|| {
+            let mut counts = (0..=invariants.len().min(vectors.registers)).rev();
+            counts.find_map(|count| attempt(vectors.fewest_ways, &invariants[..count]))
         })
     }
 }
