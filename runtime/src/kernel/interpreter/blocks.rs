@@ -12,6 +12,10 @@ use crate::shape::Dims;
 const BLOCK: usize = 4096;
 
 const LARGE_BLOCK: usize = 32 << 10;
+const PLAIN_BLOCK: usize = 128 << 10;
+
+/// The elements in one block of a long row. The stages of such a row read it from the second level anyway.
+const LONGEST_PART: usize = 16 << 10;
 
 /// How many rows a transposed block has side by side if they do not all fit one, and the most columns, whose values it adds one by one.
 const ROWS_ACROSS: usize = 1024;
@@ -87,21 +91,23 @@ impl Blocks {
             (true, false) => 2 * BLOCK,
             (false, _) => LARGE_BLOCK,
         };
+        // A plain reduction goes so fast that the time between its blocks shows, so those are larger still.
+        let computes = formula
+            .steps
+            .iter()
+            .any(|it| it.varies && matches!(it.operation, Operation::Apply(..)));
+        let is_plain =
+            !stores_rows && !computes && operands.iter().all(|it| it.dtype == it.dtype.compute());
         let (block_rows, columns) = if is_transposed {
             let block_rows = if down <= 2 * ROWS_ACROSS { down } else { ROWS_ACROSS };
-            // Its sums are carried over into `f64` after each block, so a plain reduction takes as many columns as it may.
-            let computes = formula
-                .steps
-                .iter()
-                .any(|it| it.varies && matches!(it.operation, Operation::Apply(..)));
-            let is_plain = !stores_rows
-                && !computes
-                && operands.iter().all(|it| it.dtype == it.dtype.compute());
-            let elements = if is_plain { 4 * LARGE_BLOCK } else { block.max(4 * BLOCK) };
+            let elements = if is_plain { PLAIN_BLOCK } else { block.max(4 * BLOCK) };
             (block_rows, along.min(elements / block_rows).min(MOST_COLUMNS_ACROSS))
         } else {
-            let columns = if along <= block + block / 2 { along } else { block };
-            ((block / columns).clamp(1, down), columns)
+            let longest = if reduces { block.max(LONGEST_PART) } else { block };
+            let columns = if along <= longest + longest / 2 { along } else { longest };
+            let plain_rows =
+                if is_plain { (PLAIN_BLOCK / columns).min(down / FEW_PANELS) } else { 0 };
+            ((block / columns).max(plain_rows).clamp(1, down), columns)
         };
 
         let count = |dims: &[usize], len: usize| match dims.split_last() {
