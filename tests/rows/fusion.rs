@@ -77,3 +77,15 @@ fn conditions_and_row_results_have_the_same_bits_fused() {
         "a condition that is read",
     );
 }
+
+#[test]
+fn a_sum_is_added_in_the_same_order_after_a_long_body() {
+    use opwright::ops::{exp, sum};
+
+    for width in [40, 100, 1000, 20_000] {
+        let values = |step: f32| (0..20 * width).map(|it| (it as f32 * step).sin()).collect();
+        let inputs = [0.7, 1.3].map(|step| Tensor::from_vec(values(step), &[20, width]).unwrap());
+        let function = |[x, y]: &[Tensor; 2]| sum::with().axes(&[1]).call(&(exp(x)? * exp(y)?)?);
+        assert_same_bits(function, &inputs, &format!("rows of {width}"));
+    }
+}

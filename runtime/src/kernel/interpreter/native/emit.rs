@@ -5,7 +5,7 @@
 use super::body::{Body, NOT_EQUAL, Op, UNORDERED};
 use super::registers::{Allocation, SCRATCH};
 use super::x86::*;
-use super::{Scalar, Stream, StreamKind, Vectors};
+use super::{Scalar, Stream, StreamKind, Vectors, WAYS};
 use crate::dtype::DType;
 use crate::math::Reducer;
 
@@ -52,7 +52,7 @@ fn field(word: usize) -> Address {
 impl Emitter<'_> {
     /// Appends the constants and the function, and returns where that starts.
     pub(super) fn function(mut self) -> usize {
-        let (lanes, ways) = (self.vectors().lanes, self.allocation.ways);
+        let lanes = self.vectors().lanes;
         self.data(lanes);
         let entry = self.to.code.len();
         let pointers = &POINTERS[..self.streams.len()];
@@ -70,18 +70,18 @@ impl Emitter<'_> {
 
         let next_line = self.to.code.len();
         self.hoisted(true);
-        let used_ways = self.ways();
+        let used_ways = self.used_ways();
         for (fold, way) in
             (0..self.body.folds.len()).flat_map(|it| (0..used_ways).map(move |way| (it, way)))
         {
             self.load(VBROADCASTSS, self.accumulator(fold, way), self.identity(fold));
         }
         self.to.zero(ELEMENT);
-        let in_loop = self.len - self.len % (ways * lanes);
+        let in_loop = self.len - self.len % (WAYS * lanes);
         if in_loop > 0 {
             let next_vectors = self.to.code.len();
-            self.elements(ways * lanes);
-            self.to.add_number(ELEMENT, ways * lanes);
+            self.elements(WAYS * lanes);
+            self.to.add_number(ELEMENT, WAYS * lanes);
             self.to.compare_number(ELEMENT, in_loop);
             self.to.jump_if_below(next_vectors);
         }
@@ -125,14 +125,13 @@ impl Emitter<'_> {
     }
 
     /// How many accumulators a reduction uses. In a short line, combining several would cost more than they save.
-    fn ways(&self) -> usize {
-        let (lanes, ways) = (self.vectors().lanes, self.allocation.ways);
-        if self.len > 2 * ways * lanes { ways } else { 1 }
+    fn used_ways(&self) -> usize {
+        if self.len > 2 * WAYS * self.vectors().lanes { WAYS } else { 1 }
     }
 
     fn accumulator(&self, fold: usize, way: usize) -> Register {
-        let way = way % self.ways();
-        self.allocation.accumulators + (fold * self.allocation.ways + way) as Register
+        let way = way % self.used_ways();
+        self.allocation.accumulators + (fold * WAYS + way) as Register
     }
 
     fn scalar(&self, index: usize) -> Source {
@@ -185,11 +184,11 @@ impl Emitter<'_> {
         let (lanes, abreast) = (self.vectors().lanes, self.vectors().abreast());
         let count = len.div_ceil(lanes);
         for first in (0..count).step_by(abreast) {
-            let ways = first..count.min(first + abreast);
-            ways.clone().for_each(|way| self.prefetches(way));
+            let together = first..count.min(first + abreast);
+            together.clone().for_each(|way| self.prefetches(way));
             for value in (0..self.body.ops.len()).filter(|&it| !self.allocation.is_hoisted[it]) {
                 let copies = if self.body.ops[value].is_invariant() { 1 } else { abreast };
-                for way in ways.clone().take(copies) {
+                for way in together.clone().take(copies) {
                     self.operation(value, way, (way + 1) * lanes > len);
                 }
             }

@@ -169,7 +169,7 @@ impl Section<'_> {
             }
             Err(_) if run.len() == 1 => return done.extend(run),
             Err(Misfit::TooLarge) => run.split_off(run.len() / 2),
-            Err(Misfit::TooDeep { middle }) => split_after(&mut run, middle),
+            Err(Misfit::TooDeep { middle }) => split_off_unneeded(&mut run, middle),
         };
         self.make_loops(run, done, drafts);
         self.make_loops(later, done, drafts);
@@ -252,7 +252,7 @@ enum Misfit {
 }
 
 /// Leaves in `run` the instruction at `last` and those that it needs, and returns the others.
-fn split_after(run: &mut Vec<Instruction>, last: usize) -> Vec<Instruction> {
+fn split_off_unneeded(run: &mut Vec<Instruction>, last: usize) -> Vec<Instruction> {
     let mut needed = run[last].results.clone();
     for instruction in run[..=last].iter().rev() {
         if instruction.results.iter().any(|it| needed.contains(it)) {

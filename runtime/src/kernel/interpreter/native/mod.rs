@@ -18,28 +18,30 @@ use crate::dtype::DType;
 use emit::{ALIGNMENTS, CACHE_LINE, POINTERS};
 pub(super) use group::{Draft, Target, group};
 
+/// How many vectors a loop takes at a time. Each has accumulators of its own, so that a sum keeps up with the cache.
+/// The number is the same for every body, since it decides the order of the additions.
+const WAYS: usize = 4;
+
 /// The vectors of an instruction set, and how a loop uses them.
 #[derive(Clone, Copy)]
 struct Vectors {
     lanes: usize,
     registers: usize,
-    /// The fewest vectors that a loop takes at a time, which it does when it is short of registers.
-    fewest_ways: usize,
     /// With a longer chain of operations, the CPU cannot look far enough ahead to overlap it with the next vectors'.
     longest_chain: usize,
 }
 
 impl Vectors {
-    const AVX2: Self = Self { lanes: 8, registers: 16, fewest_ways: 2, longest_chain: 20 };
-    const AVX512: Self = Self { lanes: 16, registers: 32, fewest_ways: 4, longest_chain: 24 };
+    const AVX2: Self = Self { lanes: 8, registers: 16, longest_chain: 20 };
+    const AVX512: Self = Self { lanes: 16, registers: 32, longest_chain: 24 };
 
     fn of(has_avx512: bool) -> Self {
         if has_avx512 { Self::AVX512 } else { Self::AVX2 }
     }
 
     /// How many vectors fill a cache line. They go through each operation together, which gives the CPU work while one
-    /// waits, and writes the line at once. Past the cache, a line whose halves come far apart is several times as slow.
-    fn abreast(self) -> usize {
+    /// waits. Their stores then follow each other too, without which a store past the cache is several times as slow.
+    const fn abreast(self) -> usize {
         CACHE_LINE / (self.lanes * size_of::<f32>())
     }
 }

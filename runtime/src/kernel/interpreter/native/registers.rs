@@ -2,27 +2,22 @@
 
 use smallvec::SmallVec;
 
-use super::Vectors;
 use super::body::{Body, Op, Value};
 use super::x86::Register;
+use super::{Vectors, WAYS};
 
 /// The first registers serve within one operation. Between the operations that need them, they hold constants and scalars.
 pub(super) const SCRATCH: [Register; 2] = [0, 1];
 
-/// With this many accumulators, a sum keeps up with the loads from the cache.
-const WAYS: usize = 4;
-
-/// The register of a value for each of the vectors that are [abreast](Vectors::abreast). They share an invariant's.
-type Registers = [Register; 2];
+/// A value's register for each vector that is [abreast](Vectors::abreast). A constant or a scalar has one for all.
+type Abreast = [Register; Vectors::AVX2.abreast()];
 
 /// Where the values of a body are.
 pub(super) struct Allocation {
-    pub(super) registers: Vec<Registers>,
+    pub(super) registers: Vec<Abreast>,
     /// Whether each value is computed before the loop, and keeps its register.
     pub(super) is_hoisted: Vec<bool>,
-    /// How many vectors the loop takes at a time. Each has accumulators of its own, which hides an addition's latency.
-    pub(super) ways: usize,
-    /// The first register of the reductions, each of which has `ways` in a row.
+    /// The first register of the reductions, each of which has [`WAYS`] in a row.
     pub(super) accumulators: Register,
 }
 
@@ -30,18 +25,14 @@ impl Allocation {
     /// It gives `None` if the registers are too few. Those that are left over hold constants and scalars, which
     /// otherwise are loaded again and again.
     pub(super) fn new(body: &Body, vectors: Vectors) -> Option<Self> {
+        let room = vectors.registers.checked_sub(body.folds.len() * WAYS)?;
         let values = || 0..body.ops.len();
         let invariants: Vec<_> = values().filter(|&it| body.ops[it].is_invariant()).collect();
-        let attempt = |ways: usize, hoisted: &[Value]| {
-            let room = (vectors.registers - SCRATCH.len()).checked_sub(body.folds.len() * ways)?;
-            let accumulators = (SCRATCH.len() + room) as Register;
-            let registers = scan(&body.ops, accumulators, vectors.abreast(), hoisted)?;
+        (0..=invariants.len().min(room)).rev().find_map(|count| {
+            let hoisted = &invariants[..count];
+            let registers = scan(&body.ops, room as Register, vectors.abreast(), hoisted)?;
             let is_hoisted = values().map(|it| hoisted.contains(&it)).collect();
-            Some(Self { registers, is_hoisted, ways, accumulators })
-        };
-        attempt(WAYS, &invariants).or_else(|| {
-            let mut counts = (0..=invariants.len().min(vectors.registers)).rev();
-            counts.find_map(|count| attempt(vectors.fewest_ways, &invariants[..count]))
+            Some(Self { registers, is_hoisted, accumulators: room as Register })
         })
     }
 }
@@ -50,7 +41,7 @@ impl Allocation {
 struct Free(SmallVec<[Register; 32]>);
 
 impl Free {
-    fn take(&mut self, count: usize) -> Option<Registers> {
+    fn take(&mut self, count: usize) -> Option<Abreast> {
         let first = self.0.len().checked_sub(count)?;
         let taken = std::array::from_fn(|vector| self.0[first + vector % count]);
         self.0.truncate(first);
@@ -59,8 +50,9 @@ impl Free {
 }
 
 /// A linear scan over the registers below `end`. Where it can, a result takes those of an argument that is not used again.
-fn scan(ops: &[Op], end: Register, abreast: usize, hoisted: &[Value]) -> Option<Vec<Registers>> {
-    const KEPT: usize = usize::MAX;
+fn scan(ops: &[Op], end: Register, abreast: usize, hoisted: &[Value]) -> Option<Vec<Abreast>> {
+    /// As a value's last use, this says that the scan has no registers of that value to free.
+    const NEVER: usize = usize::MAX;
     let (mut scratch, mut free) =
         (Free(SCRATCH[..].into()), Free((SCRATCH.len() as Register..end).collect()));
     let count = |value: Value| if ops[value].is_invariant() { 1 } else { abreast };
@@ -69,15 +61,15 @@ fn scan(ops: &[Op], end: Register, abreast: usize, hoisted: &[Value]) -> Option<
         op.arguments().iter().for_each(|&argument| last_use[argument] = time);
     }
     for &value in hoisted {
-        (registers[value], last_use[value]) = (free.take(1)?, KEPT);
+        (registers[value], last_use[value]) = (free.take(1)?, NEVER);
     }
     for (time, &op) in ops.iter().enumerate() {
         let is_dying = |&&it: &&Value| last_use[it] == time && !ops[it].is_invariant();
         let dying = op.arguments().iter().rev().find(is_dying).filter(|_| !writes_early(op));
         match (op, dying) {
-            _ if last_use[time] == KEPT => {}
-            (Op::Store(..) | Op::Fold(..), _) => last_use[time] = KEPT,
-            (_, Some(&dying)) => (registers[time], last_use[dying]) = (registers[dying], KEPT),
+            _ if hoisted.contains(&time) => {}
+            (Op::Store(..) | Op::Fold(..), _) => last_use[time] = NEVER,
+            (_, Some(&dying)) => (registers[time], last_use[dying]) = (registers[dying], NEVER),
             (_, None) => {
                 let life = &ops[time..=last_use[time]];
                 let fits_scratch = op.is_invariant() && !life.iter().copied().any(needs_scratch);
@@ -87,7 +79,7 @@ fn scan(ops: &[Op], end: Register, abreast: usize, hoisted: &[Value]) -> Option<
         }
         for &value in op.arguments().iter().chain([&time]) {
             if last_use[value] == time {
-                last_use[value] = KEPT;
+                last_use[value] = NEVER;
                 let own = &registers[value][..count(value)];
                 let pool = if SCRATCH.contains(&own[0]) { &mut scratch } else { &mut free };
                 pool.0.extend_from_slice(own);
