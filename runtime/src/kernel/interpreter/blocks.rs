@@ -12,10 +12,13 @@ use crate::shape::Dims;
 const BLOCK: usize = 4096;
 
 const LARGE_BLOCK: usize = 32 << 10;
+
+/// The elements in a block of a plain reduction, which goes so fast that the time between its blocks shows.
 const PLAIN_BLOCK: usize = 128 << 10;
 
-/// The elements in one block of a long row. The stages of such a row read it from the second level anyway.
-const LONGEST_PART: usize = 16 << 10;
+/// The elements in one block of a long row. The stages of such a row read it from the second level anyway, but a
+/// block is summed in `f32`, so a longer one would lose accuracy.
+const LONG_ROW_BLOCK: usize = 8 << 10;
 
 /// How many rows a transposed block has side by side if they do not all fit one, and the most columns, whose values it adds one by one.
 const ROWS_ACROSS: usize = 1024;
@@ -91,7 +94,6 @@ impl Blocks {
             (true, false) => 2 * BLOCK,
             (false, _) => LARGE_BLOCK,
         };
-        // A plain reduction goes so fast that the time between its blocks shows, so those are larger still.
         let computes = formula
             .steps
             .iter()
@@ -103,8 +105,8 @@ impl Blocks {
             let elements = if is_plain { PLAIN_BLOCK } else { block.max(4 * BLOCK) };
             (block_rows, along.min(elements / block_rows).min(MOST_COLUMNS_ACROSS))
         } else {
-            let longest = if reduces { block.max(LONGEST_PART) } else { block };
-            let columns = if along <= longest + longest / 2 { along } else { longest };
+            let part = if reduces { block.max(LONG_ROW_BLOCK) } else { block };
+            let columns = if along <= part + part / 2 { along } else { part };
             let plain_rows =
                 if is_plain { (PLAIN_BLOCK / columns).min(down / FEW_PANELS) } else { 0 };
             ((block / columns).max(plain_rows).clamp(1, down), columns)
