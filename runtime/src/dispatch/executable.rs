@@ -80,7 +80,7 @@ enum LaunchShape {
     Whole,
     /// The kernel is element-wise CPU code, called once for each strip. The `Walk` cuts the operands into strips.
     Strips(Walk),
-    /// The kernel is generated, has no loop of its own, and runs on the CPU.
+    /// The kernel is generated, and the CPU runs its formula.
     Interpreted(Box<Interpreter>),
     /// The kernel is generated, and a device compiles it.
     Compiled(Box<DeviceProgram>),
@@ -168,7 +168,7 @@ impl Executable {
             (Some(Code::Fused(program)), _) => of_program(program)?,
             (None, _) | (_, Body::General(_)) => LaunchShape::Whole,
             (Some(Code::Kernel(op)), Body::Elementwise(..)) if !choice.runs_as_formula() => {
-                // A formula holds its attributes, and these calls are cached without them.
+                // These calls are cached without their attributes, which a formula would hold, so any rules it out.
                 let may_be_native = attrs.is_empty() && writes[0].meta.numel() >= LEAST_NATIVE;
                 let interpreter = may_be_native
                     .then(|| Interpreter::new(&traced(op).ok()?, &reads, &writes).ok())

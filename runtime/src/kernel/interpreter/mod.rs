@@ -113,11 +113,16 @@ impl Interpreter {
         Ok(Self { rows, blocks, code, operands })
     }
 
-    /// Whether one native loop does all the computing, on lines long enough that starting one costs little.
+    /// Whether one native loop does all the computing, on lines long enough that starting one costs little. An input that
+    /// is overwritten, or an `f32` output that the loop cannot write itself, would take a pass that only copies.
     pub(crate) fn is_one_native_loop(&self) -> bool {
         let actions = self.code.stages.iter().flat_map(|stage| &stage.body).map(|it| it.action);
-        let mut computing = actions.filter(|it| !matches!(it, Action::Load(_) | Action::Store(_)));
-        matches!([computing.next(), computing.next()], [Some(Action::Native { .. }), None])
+        let mut passes = actions.filter(|&action| match action {
+            Action::Load(input) => matches!(self.operands[input].memory, Memory::Written(_)),
+            Action::Store(output) => self.operands[output].dtype == DType::F32,
+            _ => true,
+        });
+        matches!([passes.next(), passes.next()], [Some(Action::Native { .. }), None])
             && !self.blocks.is_transposed
             && self.blocks.columns >= 4 * LANES
     }
