@@ -190,3 +190,15 @@ fn many_terms_of_a_16_bit_gradient_do_not_stall() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_derived_gradient_of_a_broadcast_input_is_rounded_only_after_its_sum() -> Result<()> {
+    for place in [Place::Cpu, Sim::fresh()?.place()] {
+        let half = |values: &[f32]| vector(values).to_dtype(DType::F16)?.to(place);
+        let (x, y, seed) = (half(&[300.0, 299.0])?, half(&[1.0])?, half(&[300.0, -300.0])?);
+        // `silu` leaves such large numbers as they are, so each term is about 90,000, which float16 cannot hold.
+        let (out, tape) = Tape::record(&y, || ops::swiglu(&x, &y))?;
+        assert_holds(&tape.backward(&[(&out, &seed)])?[0], &[300.0]);
+    }
+    Ok(())
+}

@@ -115,7 +115,7 @@ fn gradients(call: &Call<'_>, kernel: &Kernel, inputs: &[Group<Meta>]) -> Result
         inputs[input].as_ref().try_map(|it| {
             let meta = Meta::new(&dims, it.dtype())?;
             // The gradient of a broadcast input is still to be summed, so it is not rounded yet.
-            let is_broadcast = output.dtype.is_none() && it.numel() != meta.numel();
+            let is_broadcast = it.numel() != meta.numel();
             with_dtype(&meta, is_broadcast.then(|| it.dtype().compute()))
         })
     };

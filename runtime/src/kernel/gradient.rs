@@ -33,11 +33,8 @@ impl Kernel {
             Requirement { dtype: output.dtype.or(self.dtype), ..output }
         });
         let inputs: Vec<_> = self.inputs.iter().copied().chain(gradients).collect();
-        // A row kernel reads each float in the dtype that it has, and writes its gradient in the same.
-        let output = |&index: &usize| {
-            let input = self.inputs[index];
-            Requirement { dtype: input.dtype.filter(|_| self.is_elementwise()), ..input }
-        };
+        // The shape rule gives each gradient its dtype, which is wider for one that is still to be summed.
+        let output = |&index: &usize| Requirement { dtype: None, ..self.inputs[index] };
         let outputs: Vec<_> = wanted.iter().map(output).collect();
         let body = Body::Gradient(Box::leak(Box::new(Gradient { of: self, wanted })));
         Box::leak(Box::new(Self { inputs: inputs.leak(), outputs: outputs.leak(), body, ..*self }))
