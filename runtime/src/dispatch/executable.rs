@@ -168,7 +168,7 @@ impl Executable {
             (Some(Code::Fused(program)), _) => of_program(program)?,
             (None, _) | (_, Body::General(_)) => LaunchShape::Whole,
             (Some(Code::Kernel(op)), Body::Elementwise(..)) if !choice.runs_as_formula() => {
-                // These calls are cached without their attributes, which a formula would hold, so any rules it out.
+                // A formula holds its attributes, but the cache may leave those out of this call's key, so it must have none.
                 let may_be_native = attrs.is_empty() && writes[0].meta.numel() >= LEAST_NATIVE;
                 let interpreter = may_be_native
                     .then(|| Interpreter::new(&traced(op).ok()?, &reads, &writes).ok())

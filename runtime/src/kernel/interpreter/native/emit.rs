@@ -8,6 +8,7 @@ use super::x86::*;
 use super::{Scalar, Stream, StreamKind, Vectors, WAYS};
 use crate::dtype::DType;
 use crate::math::Reducer;
+use crate::memory::CacheLine;
 
 // The general registers of the arguments and the counters.
 const FRAME: Gpr = 7;
@@ -23,7 +24,7 @@ const FIRST_SAVED: usize = 5;
 const CONDITION: Register = 1;
 const TAIL: Register = 2;
 
-pub(super) const CACHE_LINE: usize = 64;
+pub(super) const CACHE_LINE: usize = size_of::<CacheLine>();
 
 /// The bytes that a line may be aligned to. A loop has a function for each.
 pub(super) const ALIGNMENTS: [usize; 3] = [1, CACHE_LINE / 2, CACHE_LINE];
@@ -187,7 +188,7 @@ impl Emitter<'_> {
             let together = first..count.min(first + abreast);
             together.clone().for_each(|way| self.prefetches(way));
             for value in (0..self.body.ops.len()).filter(|&it| !self.allocation.is_hoisted[it]) {
-                let copies = if self.body.ops[value].is_invariant() { 1 } else { abreast };
+                let copies = self.vectors().copies(self.body.ops[value]);
                 for way in together.clone().take(copies) {
                     self.operation(value, way, (way + 1) * lanes > len);
                 }

@@ -15,6 +15,7 @@ use memmap2::{Mmap, MmapMut};
 use super::loops::LANES;
 use crate::cpu::simd::InstructionSet;
 use crate::dtype::DType;
+use body::Op;
 use emit::{ALIGNMENTS, CACHE_LINE, POINTERS};
 pub(super) use group::{Draft, Target, group};
 
@@ -43,6 +44,11 @@ impl Vectors {
     /// waits. Their stores then follow each other too, without which a store past the cache is several times as slow.
     const fn abreast(self) -> usize {
         CACHE_LINE / (self.lanes * size_of::<f32>())
+    }
+
+    /// How many of those vectors compute `op`, each into a register of its own. They share a constant or a scalar.
+    fn copies(self, op: Op) -> usize {
+        if op.is_invariant() { 1 } else { self.abreast() }
     }
 }
 

@@ -30,7 +30,7 @@ impl Allocation {
         let invariants: Vec<_> = values().filter(|&it| body.ops[it].is_invariant()).collect();
         (0..=invariants.len().min(room)).rev().find_map(|count| {
             let hoisted = &invariants[..count];
-            let registers = scan(&body.ops, room as Register, vectors.abreast(), hoisted)?;
+            let registers = scan(&body.ops, room as Register, vectors, hoisted)?;
             let is_hoisted = values().map(|it| hoisted.contains(&it)).collect();
             Some(Self { registers, is_hoisted, accumulators: room as Register })
         })
@@ -50,12 +50,12 @@ impl Free {
 }
 
 /// A linear scan over the registers below `end`. Where it can, a result takes those of an argument that is not used again.
-fn scan(ops: &[Op], end: Register, abreast: usize, hoisted: &[Value]) -> Option<Vec<Abreast>> {
+fn scan(ops: &[Op], end: Register, vectors: Vectors, hoisted: &[Value]) -> Option<Vec<Abreast>> {
     /// As a value's last use, this says that the scan has no registers of that value to free.
     const NEVER: usize = usize::MAX;
     let (mut scratch, mut free) =
         (Free(SCRATCH[..].into()), Free((SCRATCH.len() as Register..end).collect()));
-    let count = |value: Value| if ops[value].is_invariant() { 1 } else { abreast };
+    let count = |value: Value| vectors.copies(ops[value]);
     let (mut registers, mut last_use) = (vec![[0; _]; ops.len()], Vec::from_iter(0..ops.len()));
     for (time, op) in ops.iter().enumerate() {
         op.arguments().iter().for_each(|&argument| last_use[argument] = time);
