@@ -1,10 +1,8 @@
 //! A fused kernel has the bits of its parts, though the CPU runs it as machine code of another origin.
 
-use std::iter::zip;
-
 use opwright::graph;
 use opwright::prelude::*;
-use support::{numbers, tensor};
+use support::{assert_identical, tensor};
 
 use crate::kernels::FUNCTIONS;
 use crate::ops;
@@ -43,11 +41,7 @@ fn assert_same_bits(
     let compiled = graph::compile(&function);
     let steps = compiled.plan(inputs).unwrap().steps();
     assert!(steps.len() == 3 && steps[1].name == "fused", "{what}: {steps:?}");
-    let [fused, eager] = [compiled.run(inputs), function(inputs)].map(|it| numbers(&it.unwrap()));
-    for (index, (fused, eager)) in zip(fused, eager).enumerate() {
-        let is_same = fused.to_bits() == eager.to_bits() || fused.is_nan() && eager.is_nan();
-        assert!(is_same, "{what}: element {index} is {fused:e}, not {eager:e}");
-    }
+    assert_identical(&compiled.run(inputs).unwrap(), &function(inputs).unwrap(), what);
 }
 
 #[test]

@@ -149,11 +149,7 @@ fn a_large_elementwise_call_has_the_bits_of_its_parts() -> Result<()> {
             for first in (0..rows).step_by(part) {
                 let rows_of = |it: &Tensor| it.narrow(0, first, part);
                 let expected = call(&rows_of(&x)?, &rows_of(&y)?)?;
-                let [found, expected] =
-                    [rows_of(&whole)?, expected].map(|it| it.to_dtype(DType::F32)?.to_vec::<f32>());
-                let is_same =
-                    |(a, b): (f32, f32)| a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan();
-                assert!(std::iter::zip(found?, expected?).all(is_same), "call {index} in {dtype}");
+                assert_identical(&rows_of(&whole)?, &expected, &format!("call {index} in {dtype}"));
             }
         }
     }

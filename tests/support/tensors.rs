@@ -62,3 +62,13 @@ pub fn assert_mentions(text: impl Display, parts: &[&str]) {
     let text = text.to_string();
     assert!(parts.iter().all(|part| text.contains(part)), "this lacks one of {parts:?}:\n{text}");
 }
+
+/// Asserts that two tensors have the same numbers, down to the sign of a zero. Any NaN matches any other.
+#[track_caller]
+pub fn assert_identical(found: &Tensor, expected: &Tensor, what: &str) {
+    for (index, (found, expected)) in std::iter::zip(numbers(found), numbers(expected)).enumerate()
+    {
+        let is_same = found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan();
+        assert!(is_same, "{what}: element {index} is {found:e}, not {expected:e}");
+    }
+}
