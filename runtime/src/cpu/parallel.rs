@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::pool;
+pub use super::pool::{ExternalPool, on_pool};
 pub use super::tiles::{Tile, tiles};
 
 /// The least work that is worth handing to another thread, counted in simple operations such as one addition.

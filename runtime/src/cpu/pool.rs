@@ -7,6 +7,7 @@
 #![expect(unsafe_code, reason = "workers borrow a job from the caller's stack")]
 
 use std::any::Any;
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -24,6 +25,20 @@ const SPIN_BEFORE_SLEEP: Duration = Duration::from_micros(300);
 const SPINS_BEFORE_YIELD: u32 = 256;
 
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
+
+/// Another library's thread pool. It calls a job once with each number below a count, on any of its threads, and returns
+/// when all those calls have ended. The job does not panic.
+pub type ExternalPool = fn(usize, &(dyn Fn(usize) + Sync));
+
+thread_local! {
+    static EXTERNAL: Cell<Option<ExternalPool>> = const { Cell::new(None) };
+}
+
+/// Runs `body` with this thread's parallel loops on `pool`. The workers of two pools that take turns would each spin on
+/// the cores that the other needs.
+pub fn on_pool<R>(pool: ExternalPool, body: impl FnOnce() -> R) -> R {
+    crate::scope::with(&EXTERNAL, pool, body)
+}
 
 pub(super) static THREADS: LazyLock<usize> = LazyLock::new(|| {
     let parse = |text: &str| text.parse().ok().filter(|count| (1..=MAX_THREADS).contains(count));
@@ -61,11 +76,15 @@ pub(super) fn share(job: Job<'_>) {
         return job(0);
     }
 
-    // SAFETY: only the lifetime changes. Nothing between here and the end of `withdraw` can unwind,
-    // and after it no worker holds the reference or can get it.
-    pool.offer(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) });
-    pool.run(job, 0);
-    pool.withdraw();
+    if let Some(external) = EXTERNAL.get() {
+        external(*THREADS, &|thread| pool.run(job, thread));
+    } else {
+        // SAFETY: only the lifetime changes. Nothing between here and the end of `withdraw` can unwind,
+        // and after it no worker holds the reference or can get it.
+        pool.offer(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) });
+        pool.run(job, 0);
+        pool.withdraw();
+    }
 
     let panic = pool.panic.lock().take();
     pool.taken.store(false, Release);
