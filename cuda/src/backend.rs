@@ -14,7 +14,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use crate::blas::Blas;
 use crate::dnn::Dnn;
 use crate::driver::{self, Context, Stream};
-use crate::failure::Slots;
+use crate::failure::{Mailbox, Slots};
 use crate::launch::Kernels;
 use crate::library::Library;
 use crate::{CudaEvent, CudaMemory, copy, elementwise, recording};
@@ -27,6 +27,7 @@ pub struct Cuda {
     chores: Stream,
     pub(crate) kernels: Kernels,
     pub(crate) slots: Arc<Slots>,
+    pub(crate) mailbox: Mailbox,
     /// The GPUs that this one has copied from, and so has tried to get direct access to.
     peers: Mutex<HashSet<Place>>,
 }
@@ -59,7 +60,8 @@ impl CudaStream {
     /// Returns the `CUstream`, for a library of your own, and makes the GPU's primary context current on the calling
     /// thread.
     pub fn handle(&self) -> Result<*mut std::ffi::c_void> {
-        self.raw.context.bind().map(|()| self.raw.raw.0.cast())
+        self.raw.context.bind()?.keep();
+        Ok(self.raw.raw().cast())
     }
 
     pub(crate) fn blas(&self) -> Result<MappedMutexGuard<'_, Blas>> {
@@ -110,8 +112,8 @@ impl Device for Cuda {
         }
         Library::Nvrtc.load()?;
         let chores = Context::open(index)?.create_stream()?;
-        let (kernels, slots, peers) = Default::default();
-        Ok(Self { chores, kernels, slots, peers })
+        let (kernels, slots, mailbox, peers) = Default::default();
+        Ok(Self { chores, kernels, slots, mailbox, peers })
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<CudaMemory>> {
@@ -130,6 +132,10 @@ impl Device for Cuda {
 
     fn create_stream(&self) -> Result<CudaStream> {
         self.context().create_stream().map(CudaStream::new)
+    }
+
+    fn create_default_stream(&self) -> Result<CudaStream> {
+        self.context().create_blocking_stream().map(CudaStream::new)
     }
 
     fn upload(&self, stream: &CudaStream, from: HostSpan, to: Span<'_, CudaMemory>) -> Result<()> {

@@ -9,7 +9,7 @@ use cudarc::cublas::sys::{
 };
 use opwright_runtime::kernel::{DeviceTensor, Launch};
 use opwright_runtime::shape::broadcast_strides;
-use opwright_runtime::{DType, Error, Policy, Result, Scalar};
+use opwright_runtime::{DType, Error, Meta, Policy, Result, Scalar};
 
 use crate::Cuda;
 use crate::arguments::address_for_library;
@@ -18,6 +18,9 @@ use crate::library::{Library, allocating, call};
 use crate::product::Gemm;
 
 const LIBRARY: Library = Library::Blas;
+
+/// The size of workspace that NVIDIA recommends for its largest GPUs.
+const WORKSPACE_BYTES: usize = 32 << 20;
 
 /// A cuBLAS handle that queues its work on one stream.
 #[derive(Debug)]
@@ -36,10 +39,21 @@ impl Blas {
         let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the stream outlives the handle, which is dropped before it.
         unsafe {
-            call!(blas.context, cublasSetStream_v2(raw, stream.raw.0.cast()))?;
+            call!(blas.context, cublasSetStream_v2(raw, stream.raw().cast()))?;
             call!(blas.context, cublasSetMathMode(raw, mode))?;
         }
         Ok(blas)
+    }
+
+    /// Moves the handle to a borrowed `stream`. It serves many of those, which may overlap or be captured, so each call
+    /// brings its own workspace.
+    fn move_to(&mut self, stream: &Stream, workspace: u64) -> Result<()> {
+        // SAFETY: the stream is alive while the handle is used for it. The workspace is on the GPU, and has that size.
+        unsafe {
+            call!(self.context, cublasSetStream_v2(self.raw.0, stream.raw().cast()))?;
+            let workspace = workspace as *mut c_void;
+            call!(self.context, cublasSetWorkspace_v2(self.raw.0, workspace, WORKSPACE_BYTES))
+        }
     }
 
     /// Queues `gemm`. `operands` are the address and the dtype of `A`, `B` and `C`, and `factors` are alpha and beta.
@@ -148,7 +162,12 @@ pub(crate) fn multiply(
         Err(_) => return Err(misfit()),
     };
     let place = |it| address_for_library(it).map(|address| (address, it.meta().dtype()));
-    launch.stream().blas()?.run(&gemm, [place(y)?, place(x)?, place(out)?], [scale, adds.into()])
+    let (stream, mut blas) = (&launch.stream().raw, launch.stream().blas()?);
+    if stream.is_borrowed {
+        let workspace = launch.scratch(Meta::new(&[WORKSPACE_BYTES], DType::U8)?)?;
+        blas.move_to(stream, address_for_library(&workspace)?)?;
+    }
+    blas.run(&gemm, [place(y)?, place(x)?, place(out)?], [scale, adds.into()])
 }
 
 fn packed<'a>(launch: &'a Launch<'_, Cuda>, tensor: &DeviceTensor<'_>) -> Result<DeviceTensor<'a>> {

@@ -48,15 +48,20 @@ impl Dnn {
         unsafe { allocating!(context, cudnnCreate(&mut raw)) }?;
         let (x, out, weight, window) = Default::default();
         let mut dnn = Self { context, raw: Handle(raw), x, out, weight, window };
-        // SAFETY: the pointers are to fields. The stream outlives the handle, which is dropped before it.
+        dnn.move_to(stream)?;
+        // SAFETY: the pointers are to fields.
         unsafe {
-            call!(context, cudnnSetStream(raw, stream.raw.0.cast()))?;
             call!(context, cudnnCreateTensorDescriptor(&mut dnn.x.0))?;
             call!(context, cudnnCreateTensorDescriptor(&mut dnn.out.0))?;
             call!(context, cudnnCreateFilterDescriptor(&mut dnn.weight.0))?;
             call!(context, cudnnCreateConvolutionDescriptor(&mut dnn.window.0))?;
         }
         Ok(dnn)
+    }
+
+    fn move_to(&mut self, stream: &Stream) -> Result<()> {
+        // SAFETY: the stream is alive while the handle is used for it.
+        unsafe { call!(self.context, cudnnSetStream(self.raw.0, stream.raw().cast())) }
     }
 
     fn describe(&mut self, call: &Descriptors, dtype: DType) -> Result<()> {
@@ -182,7 +187,10 @@ pub(crate) fn convolve(
         return Err(Error::faulty(format!("cuDNN needs its output aligned to {ALIGNMENT} bytes")));
     }
 
-    let mut dnn = launch.stream().dnn()?;
+    let (stream, mut dnn) = (&launch.stream().raw, launch.stream().dnn()?);
+    if stream.is_borrowed {
+        dnn.move_to(stream)?;
+    }
     for call in convolution.calls(MOST_ELEMENTS, dims)? {
         dnn.describe(&call, dtype)?;
         let mut attempt = |algorithm| {

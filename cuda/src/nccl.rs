@@ -129,7 +129,7 @@ fn enqueue(
     let [from, to] = [&x, &result].map(|elements| address(elements) as *mut c_void);
     let count = x.span.range.len() / size;
     let (context, raw, stream, slice) =
-        (stream.context, communicator.0, stream.raw.0.cast(), count / ranks);
+        (stream.context, communicator.0, stream.raw().cast(), count / ranks);
     // SAFETY: the result has the size that the collective gives, and all ranks have agreed on the call. The
     // runtime keeps both tensors allocated until the stream is past it, and the caller's lock makes this the only
     // thread that uses the communicator.

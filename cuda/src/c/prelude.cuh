@@ -140,8 +140,16 @@ template <int N> struct Axes {
 
 struct Failure {
     volatile i64* slot;
+    // The word that tells the host to look through the slots, if it will not read this one anyway.
+    volatile i64* alarm;
 
-    void report(i64 value) const { slot[1] = value, slot[0] = 1; }
+    void report(i64 value) const {
+        slot[1] = value;
+        __threadfence_system();
+        slot[0] = 1;
+        __threadfence_system();
+        if (alarm) *alarm = 1;
+    }
 };
 
 // The CPU's generator: Philox 4x32 with ten rounds.

@@ -31,13 +31,13 @@ impl Stream {
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         let _captures = context.captures.lock();
         // SAFETY: the stream is alive.
-        unsafe { call!(context, cuStreamBeginCapture_v2(self.raw.0, mode)) }?;
+        unsafe { call!(context, cuStreamBeginCapture_v2(self.raw(), mode)) }?;
         let issued = catch_unwind(AssertUnwindSafe(issue));
         let (graph, raw) = Default::default();
         let mut executable = Executable { context, graph, raw };
         // SAFETY: the pointer is to a field. The capture ends here whatever has happened.
         let ended =
-            unsafe { call!(context, cuStreamEndCapture(self.raw.0, &mut executable.graph.0)) };
+            unsafe { call!(context, cuStreamEndCapture(self.raw(), &mut executable.graph.0)) };
         issued.unwrap_or_else(|payload| resume_unwind(payload)).and(ended)?;
         // cuBLAS may have recorded allocations of its own.
         let flags =
@@ -50,7 +50,7 @@ impl Stream {
 
     /// The node of the launch that has just been captured here.
     pub(crate) fn last_captured(&self) -> Result<GraphNode> {
-        let (context, stream) = (self.context, self.raw.0);
+        let (context, stream) = (self.context, self.raw());
         let (mut state, id, graph) =
             (Capture::CU_STREAM_CAPTURE_STATUS_NONE, null_mut(), null_mut());
         let (mut nodes, mut edges, mut count) = (null(), null(), 0);
@@ -108,7 +108,7 @@ impl Executable {
     pub(crate) fn launch(&mut self, stream: &Stream) -> Result<()> {
         // SAFETY: the graph and the stream are alive, and `&mut self` keeps other threads from the graph, as the driver
         // asks.
-        unsafe { allocating!(self.context, cuGraphLaunch(self.raw.0, stream.raw.0)) }
+        unsafe { allocating!(self.context, cuGraphLaunch(self.raw.0, stream.raw())) }
     }
 }
 

@@ -1,23 +1,21 @@
 //! The driver's objects as safe types.
 //!
 //! The driver is thread-safe, but most of its calls act on the calling thread's current context. So each call here
-//! makes its own context current first, except a launch on a thread that has done so already. Contexts and modules
-//! are never released.
+//! [binds](Context::bind) its own context first. Contexts and modules are never released.
 #![expect(unsafe_code, reason = "the driver is a C library")]
 
+mod current;
 mod gpus;
 mod graph;
+mod stream;
 
-use std::cell::Cell;
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 use std::fmt;
 use std::ops::Range;
-use std::ptr::{self, null_mut};
+use std::ptr::null_mut;
 use std::sync::atomic::AtomicI64;
-use std::time::Duration;
 
-use cudarc::driver::sys::{self, CUresult};
-use opwright_runtime::device::HostSpan;
+use cudarc::driver::sys;
 use opwright_runtime::memory::{Owner, make_room};
 use opwright_runtime::{Error, Place, Result};
 use parking_lot::ReentrantMutex;
@@ -25,6 +23,8 @@ use parking_lot::ReentrantMutex;
 pub(crate) use self::gpus::count;
 pub use self::gpus::{Gpu, gpus};
 pub(crate) use self::graph::{Executable, GraphNode};
+pub use self::stream::CudaEvent;
+pub(crate) use self::stream::Stream;
 use crate::library::{Library, Status, allocating, call, status};
 
 const LIBRARY: Library = Library::Driver;
@@ -56,11 +56,6 @@ pub(crate) struct Context {
     captures: ReentrantMutex<()>,
 }
 
-thread_local! {
-    /// The context that this crate last made current on the thread. Another library may have replaced it since.
-    static LAST_BOUND: Cell<*const Context> = const { Cell::new(ptr::null()) };
-}
-
 impl Context {
     /// Retains the primary context of GPU `index`, which is below [`count`].
     pub(crate) fn open(index: u16) -> Result<&'static Self> {
@@ -81,20 +76,13 @@ impl Context {
     /// Runs `call` in this context. If it fails for want of memory, the runtime frees what it can, and `call` runs once
     /// more.
     pub(crate) fn with_room(&self, mut call: impl FnMut() -> Result<Status>) -> Result<()> {
-        let mut attempt = || self.bind().and_then(|()| call());
+        let mut attempt = || self.bind().and_then(|_bound| call());
         let mut status = attempt()?;
         if status.may_lack_memory() {
             make_room(self.place);
             status = attempt()?;
         }
         status.check(self.place)
-    }
-
-    /// Makes this context the calling thread's current one.
-    pub(crate) fn bind(&self) -> Result<()> {
-        LAST_BOUND.set(self);
-        // SAFETY: the context is retained for good.
-        unsafe { status!(cuCtxSetCurrent(self.raw.0)) }?.check(self.place)
     }
 
     /// Lets copies from `peer` skip the host, where the hardware can. Without direct access the copies still work.
@@ -106,7 +94,7 @@ impl Context {
     /// Allocates memory without clearing it. Returns `None` if there is no room.
     pub(crate) fn allocate(&'static self, bytes: usize) -> Result<Option<CudaMemory>> {
         let mut address = 0;
-        self.bind()?;
+        let _bound = self.bind()?;
         // SAFETY: the pointer is to a local.
         match unsafe { status!(cuMemAlloc_v2(&mut address, bytes.max(1))) }? {
             status if status.may_lack_memory() => return Ok(None),
@@ -140,19 +128,12 @@ impl Context {
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the driver gives that many bytes, aligned to a page, which are zeroed before use.
         // Atomics allow for the GPU's writes.
-        unsafe {
+        self.despite_captures(|| unsafe {
             call!(self, cuMemHostAlloc(&mut host, count * size_of::<AtomicI64>(), flags))?;
             call!(self, cuMemHostGetDevicePointer_v2(&mut device, host, 0))?;
             host.cast::<AtomicI64>().write_bytes(0, count);
             Ok((std::slice::from_raw_parts(host.cast(), count), device))
-        }
-    }
-
-    pub(crate) fn create_stream(&'static self) -> Result<Stream> {
-        let (mut raw, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
-        // SAFETY: the pointer is to a local.
-        unsafe { allocating!(self, cuStreamCreate(&mut raw, flags)) }?;
-        Ok(Stream { context: self, raw: Handle(raw) })
+        })
     }
 
     /// Loads the function `entry` from `cubin`, which must be complete as NVRTC made it.
@@ -162,10 +143,10 @@ impl Context {
         bytemuck::cast_slice_mut(&mut image)[..cubin.len()].copy_from_slice(cubin);
         let (image, mut module, mut function) = (image.leak().as_ptr(), null_mut(), null_mut());
         // SAFETY: the image states its own length. The driver may load its code lazily, so it is kept.
-        unsafe {
+        self.despite_captures(|| unsafe {
             allocating!(self, cuModuleLoadData(&mut module, image.cast()))?;
-            allocating!(self, cuModuleGetFunction(&mut function, module, entry.as_ptr()))?;
-        }
+            allocating!(self, cuModuleGetFunction(&mut function, module, entry.as_ptr()))
+        })?;
         Ok(Function(Handle(function)))
     }
 }
@@ -230,139 +211,4 @@ pub(crate) struct Shape {
     pub(crate) blocks: [u32; 3],
     pub(crate) threads: [u32; 3],
     pub(crate) shared_bytes: u32,
-}
-
-#[derive(Debug)]
-pub(crate) struct Stream {
-    pub(crate) context: &'static Context,
-    pub(crate) raw: Handle<sys::CUstream_st>,
-}
-
-type Span<'a> = opwright_runtime::device::Span<'a, CudaMemory>;
-
-impl Stream {
-    pub(crate) fn clear(&self, memory: &CudaMemory) -> Result<()> {
-        // SAFETY: the call writes only the GPU's memory.
-        unsafe { call!(self.context, cuMemsetD8Async(memory.start, 0, memory.bytes, self.raw.0)) }
-    }
-
-    pub(crate) fn upload(&self, from: &HostSpan, to: &Span<'_>) -> Result<()> {
-        let len = from.len();
-        let target = to.memory.address_of(&to.range, len)?;
-        // SAFETY: only the runtime makes a `HostSpan`, and it neither writes nor frees those bytes
-        // until an event after this copy is reached.
-        unsafe {
-            call!(self.context, cuMemcpyHtoDAsync_v2(target, from.as_ptr().cast(), len, self.raw.0))
-        }
-    }
-
-    pub(crate) fn download(&self, from: &Span<'_>, to: &HostSpan) -> Result<()> {
-        let len = to.len();
-        let source = from.memory.address_of(&from.range, len)?;
-        // SAFETY: only the runtime makes a `HostSpan`, and it neither uses nor frees those bytes until an event after
-        // this copy is reached.
-        unsafe {
-            call!(self.context, cuMemcpyDtoHAsync_v2(to.as_ptr().cast(), source, len, self.raw.0))
-        }
-    }
-
-    pub(crate) fn copy(&self, from: &Span<'_>, to: &Span<'_>) -> Result<()> {
-        let len = to.range.len();
-        let source = from.memory.address_of(&from.range, len)?;
-        let target = to.memory.address_of(&to.range, len)?;
-        let (there, here, stream) =
-            (from.memory.context.raw.0, to.memory.context.raw.0, self.raw.0);
-        // SAFETY: the copy touches only the GPUs' memory.
-        unsafe {
-            if ptr::eq(from.memory.context, to.memory.context) {
-                call!(self.context, cuMemcpyDtoDAsync_v2(target, source, len, stream))
-            } else {
-                call!(self.context, cuMemcpyPeerAsync(target, here, source, there, len, stream))
-            }
-        }
-    }
-
-    /// # Safety
-    /// Each of `parameters` points to a value of the type that `function` declares for it.
-    pub(crate) unsafe fn launch(
-        &self,
-        function: &Function,
-        Shape { blocks: [x, y, z], threads: [width, height, depth], shared_bytes: shared }: Shape,
-        parameters: &mut [*mut c_void],
-    ) -> Result<()> {
-        let (function, stream, parameters) = (function.0.0, self.raw.0, parameters.as_mut_ptr());
-        let extra = null_mut();
-        // SAFETY: the driver copies the parameters before it returns, and checks the shape.
-        let launch = || unsafe {
-            status!(cuLaunchKernel(
-                function, x, y, z, width, height, depth, shared, stream, parameters, extra
-            ))
-        };
-        // A function belongs to one context. So if another library has made a different one current, the driver
-        // refuses the launch and queues nothing, and the second attempt binds first.
-        if ptr::eq(LAST_BOUND.get(), self.context) && launch()?.is_success() {
-            return Ok(());
-        }
-        self.context.with_room(launch)
-    }
-
-    pub(crate) fn record(&self) -> Result<CudaEvent> {
-        let mut raw = null_mut();
-        // SAFETY: the pointer is to a local.
-        unsafe { call!(self.context, cuEventCreate(&mut raw, 0)) }?;
-        let event = CudaEvent { context: self.context, raw: Handle(raw) };
-        // SAFETY: the event and the stream are alive, and of one context as they must be.
-        unsafe { call!(self.context, cuEventRecord(raw, self.raw.0)) }.map(|()| event)
-    }
-
-    pub(crate) fn wait(&self, event: &CudaEvent) -> Result<()> {
-        // SAFETY: the stream and the event are alive. The event may be of another context, and be destroyed afterwards.
-        unsafe { call!(self.context, cuStreamWaitEvent(self.raw.0, event.raw.0, 0)) }
-    }
-}
-
-impl Drop for Stream {
-    fn drop(&mut self) {
-        // SAFETY: the stream is destroyed once. The driver lets its work finish.
-        let _ = unsafe { call!(self.context, cuStreamDestroy_v2(self.raw.0)) };
-    }
-}
-
-/// A position in a stream of a GPU.
-#[derive(Debug)]
-pub struct CudaEvent {
-    context: &'static Context,
-    raw: Handle<sys::CUevent_st>,
-}
-
-impl CudaEvent {
-    pub(crate) fn is_reached(&self) -> Result<bool> {
-        self.context.bind()?;
-        // SAFETY: the event is alive.
-        match unsafe { status!(cuEventQuery(self.raw.0)) }? {
-            status if status.is(CUresult::CUDA_ERROR_NOT_READY as _) => Ok(false),
-            status => status.check(self.context.place).map(|()| true),
-        }
-    }
-
-    pub(crate) fn synchronize(&self) -> Result<()> {
-        // SAFETY: the event is alive.
-        unsafe { call!(self.context, cuEventSynchronize(self.raw.0)) }
-    }
-
-    pub(crate) fn until(&self, end: &Self) -> Result<Duration> {
-        let mut milliseconds = 0.0;
-        // SAFETY: the events are alive, and the pointer is to a local.
-        unsafe {
-            call!(self.context, cuEventElapsedTime_v2(&mut milliseconds, self.raw.0, end.raw.0))
-        }?;
-        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
-    }
-}
-
-impl Drop for CudaEvent {
-    fn drop(&mut self) {
-        // SAFETY: the event is destroyed once, which is allowed before it is reached.
-        let _ = unsafe { call!(self.context, cuEventDestroy_v2(self.raw.0)) };
-    }
 }

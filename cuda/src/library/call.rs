@@ -33,7 +33,7 @@ macro_rules! call {
     ($context:expr, $function:ident $arguments:tt) => {
         $context
             .bind()
-            .and_then(|()| $crate::library::status!($function $arguments))
+            .and_then(|_bound| $crate::library::status!($function $arguments))
             .and_then(|status| status.check($context.place))
     };
 }

@@ -96,6 +96,10 @@ driver! {
         Ok(Box::new(D::create_stream(self)?))
     }
 
+    fn create_default_stream(&self) -> Result<Box<Native>> {
+        Ok(Box::new(D::create_default_stream(self)?))
+    }
+
     fn upload(&self, stream: &Native, from: HostSpan, to: Span<'_, Native>) -> Result<()> {
         D::upload(self, own(stream), from, to.typed())
     }

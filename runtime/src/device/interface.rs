@@ -66,6 +66,12 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Creates a stream that does not wait for any other.
     fn create_stream(&self) -> Result<Self::Stream>;
 
+    /// Creates the stream that ops are queued on outside any [scope](super::Stream::scope). It may keep order with
+    /// the stream that other libraries use by default.
+    fn create_default_stream(&self) -> Result<Self::Stream> {
+        self.create_stream()
+    }
+
     /// Queues a copy from pinned host memory to this device. `from` and `to` are equally long.
     fn upload(
         &self,

@@ -25,6 +25,8 @@ pub(crate) struct Queue {
     /// The stream's index among those of its device. The default stream is 0.
     pub(crate) index: usize,
     pub(crate) native: Box<Native>,
+    /// Whether the queue stands for other libraries' streams, one after another.
+    pub(crate) is_borrowed: bool,
     /// The number of the last piece of work that is known to be done. A stream numbers its work from 1.
     done: AtomicU64,
     state: Mutex<State>,
@@ -41,6 +43,8 @@ struct State {
     events: VecDeque<(u64, Arc<Native>)>,
     /// For each other queue, the latest position in it that this one already waits for, so that no wait is repeated.
     awaited: Vec<Point>,
+    /// The number of the last work whose end the runtime must learn of, which is all work but the external.
+    watched: u64,
 }
 
 /// A position in a stream: the end of the piece of work with this number. Unlike an event, it costs the device nothing.
@@ -53,18 +57,28 @@ pub(crate) struct Point {
 impl Queue {
     pub(super) fn new(device: &'static Context, index: usize, native: Box<Native>) -> Self {
         let (done, state, lost) = Default::default();
-        Self { device, index, native, done, state, lost }
+        Self { device, index, native, is_borrowed: false, done, state, lost }
+    }
+
+    pub(super) fn borrowed(device: &'static Context, index: usize, native: Box<Native>) -> Self {
+        Self { is_borrowed: true, ..Self::new(device, index, native) }
     }
 
     /// Gives the next number to work that has just been handed to the device, and returns the position of its end.
-    pub(crate) fn enter(&'static self, status: Arc<CompletionStatus>) -> Point {
+    /// Work that [`is_external`](crate::memory::Work::is_external) causes no event, unless statuses pile up.
+    pub(crate) fn enter(&'static self, status: Arc<CompletionStatus>, is_external: bool) -> Point {
         let mut state = self.state.lock();
         state.queued += 1;
         state.statuses.push_back(status);
+        let is_watched = !is_external || state.statuses.len() as u64 > MAX_IN_FLIGHT;
+        if is_watched {
+            state.watched = state.queued;
+        }
         let point = Point { queue: self, number: state.queued };
         drop(state);
         let oldest = Point { number: point.number.saturating_sub(MAX_IN_FLIGHT), ..point };
-        if point.number.is_multiple_of(WORK_PER_EVENT)
+        if is_watched
+            && point.number.is_multiple_of(WORK_PER_EVENT)
             && let Err(error) = point.is_reached().and_then(|_| oldest.block())
         {
             self.lost.get_or_init(|| error);
@@ -123,6 +137,19 @@ impl Queue {
         self.device.driver.synchronize(&*self.event_now()?)?;
         self.retire(end.number);
         Ok(())
+    }
+
+    /// Forgets the stream that a borrowed queue has stood for. It first waits for the work that is not external, and
+    /// returns the error of any that has failed.
+    pub(super) fn leave_stream(&'static self) -> Result<()> {
+        let mut state = self.state.lock();
+        state.awaited.clear();
+        let (end, watched) = (state.queued, Point { queue: self, number: state.watched });
+        let open = (!watched.is_known_reached()).then(|| CompletionStatus::joined(&state.statuses));
+        drop(state);
+        let waited = watched.block();
+        self.retire(end);
+        waited.and_then(|()| open.map_or(Ok(()), |status| status.report()))
     }
 
     /// Asks the device, without waiting, which of this stream's events are reached, and marks earlier work as done.

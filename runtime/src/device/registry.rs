@@ -159,8 +159,16 @@ struct Queues {
     unused: Vec<&'static Queue>,
     /// Queues that earlier recordings of plans have given back, for reuse. They are not in `all`, as they run no work.
     unused_for_recording: Vec<&'static Queue>,
-    /// The queues of other libraries' streams, each with its stream's handle.
-    borrowed: Vec<(usize, &'static Queue)>,
+    /// Queues that have stood for other libraries' streams, for reuse. They are not in `all`, as those may be gone.
+    unused_for_borrowing: Vec<&'static Queue>,
+    /// How many queues have been made for other libraries' streams.
+    borrowed: usize,
+}
+
+impl Queues {
+    fn count(&self) -> usize {
+        self.all.len() + self.borrowed
+    }
 }
 
 impl Context {
@@ -183,7 +191,7 @@ impl Context {
             return Ok(context);
         }
         let driver = (Backend::named(kind)?.open)(index)?;
-        let native = driver.create_stream()?;
+        let native = driver.create_default_stream()?;
         let (process, (default_queue, queues)) = (process::id(), Default::default());
         let context = &*Box::leak(Box::new(Self { place, driver, process, default_queue, queues }));
         context.default_queue.get_or_init(|| context.add_queue(native));
@@ -225,22 +233,17 @@ impl Context {
         unused.map_or_else(new, Ok)
     }
 
-    /// Returns the queue for another library's stream. On first use, `native` wraps that stream.
-    pub(super) fn borrow_queue(
+    /// Returns a queue to stand for another library's stream. If a new one is needed, `native` makes its stream.
+    pub(super) fn take_borrowing_queue(
         &'static self,
-        handle: usize,
         native: impl FnOnce() -> Box<super::Native>,
     ) -> &'static Queue {
-        let known = self.queues.lock().borrowed.iter().find(|it| it.0 == handle).map(|it| it.1);
-        known.unwrap_or_else(|| {
-            let queue = self.add_queue(native());
-            self.queues.lock().borrowed.push((handle, queue));
-            queue
+        let mut queues = self.queues.lock();
+        queues.unused_for_borrowing.pop().unwrap_or_else(|| {
+            let index = queues.count();
+            queues.borrowed += 1;
+            Box::leak(Box::new(Queue::borrowed(self, index, native())))
         })
-    }
-
-    pub(crate) fn has_borrowed(&self, queue: &Queue) -> bool {
-        self.queues.lock().borrowed.iter().any(|it| it.1 == queue)
     }
 
     /// Refuses work in a forked child. The threads that serve a device stay with the parent, so a child's work would
@@ -261,9 +264,15 @@ impl Context {
         self.queues.lock().unused_for_recording.push(queue);
     }
 
+    pub(super) fn give_back_borrowing_queue(&self, queue: &'static Queue) {
+        // The readers of failed results get their errors anyway.
+        let _ = queue.leave_stream();
+        self.queues.lock().unused_for_borrowing.push(queue);
+    }
+
     fn add_queue(&'static self, native: Box<super::Native>) -> &'static Queue {
         let mut queues = self.queues.lock();
-        let queue = Box::leak(Box::new(Queue::new(self, queues.all.len(), native)));
+        let queue = Box::leak(Box::new(Queue::new(self, queues.count(), native)));
         queues.all.push(queue);
         queue
     }

@@ -94,6 +94,11 @@ impl CompletionStatus {
         }
     }
 
+    /// Whether something must be called, once the work is done, to learn if it has failed.
+    pub(crate) fn has_checks(&self) -> bool {
+        !self.checks.lock().is_empty()
+    }
+
     /// Returns the error, if any, that this thread gets for reading the value with this status. Its work must be done.
     pub(crate) fn report(self: &Arc<Self>) -> Result<()> {
         self.settle();
@@ -150,6 +155,11 @@ pub struct Reporter {
 }
 
 impl Reporter {
+    /// The name of the op whose work this reports on.
+    pub fn op(&self) -> &'static str {
+        self.op
+    }
+
     /// Gives `error`, with the op's name, to whoever reads a result of the work, or anything that is computed from one.
     /// Call it before the stream counts the work as done. Of several errors, the first counts.
     pub fn fail(&self, error: Error) {

@@ -61,16 +61,27 @@ impl Stream {
         Self { queue, _owner: Some(Arc::new(Owner { queue, give_back })) }
     }
 
-    /// Wraps another library's stream on the device at `place`, so that ops can be queued on it. `handle` identifies
-    /// the stream. `native` makes the back end's object for it, and is called only on the first use of each handle.
-    pub fn borrowed<D: Device>(
-        place: Place,
-        handle: usize,
-        native: impl FnOnce() -> D::Stream,
-    ) -> Result<Self> {
+    /// Makes a stream that stands for another library's on the device at `place`, until its last clone is dropped. The
+    /// back end must point its [native](Stream::native) object at that stream. Those objects are recycled, and `native`
+    /// is called only if a new one is needed.
+    ///
+    /// Work on it that uses only [borrowed memory](crate::memory::Holder::borrowed) is *external*: the other library
+    /// orders it, so the runtime records no event for it and never waits for it. Dropping the stream waits for the rest.
+    pub fn borrowed<D: Device>(place: Place, native: impl FnOnce() -> D::Stream) -> Result<Self> {
         let device = Context::of(place)?;
         device.typed::<D>()?;
-        Ok(Self { queue: device.borrow_queue(handle, || Box::new(native())), _owner: None })
+        let queue = device.take_borrowing_queue(|| Box::new(native()));
+        Ok(Self::owning(queue, Context::give_back_borrowing_queue))
+    }
+
+    /// Runs `body` in the scope of a [borrowed](Stream::borrowed) stream, and then gives the stream back. Unlike a drop,
+    /// this returns the error of any work that it waits for.
+    pub fn scope_once<R>(self, body: impl FnOnce() -> R) -> Result<R> {
+        let result = self.scope(body);
+        if self.queue.is_borrowed {
+            self.queue.leave_stream()?;
+        }
+        Ok(result)
     }
 
     /// The stream that this thread's work on the device at `place` is queued on.

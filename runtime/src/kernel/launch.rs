@@ -89,6 +89,12 @@ impl<'a, D> Launch<'a, D> {
         self.work.device().place
     }
 
+    /// Whether the call is [external](crate::device::Stream::borrowed). Using a [`Reporter`]'s `check_when_done` would
+    /// then make the host wait for the work, so a back end may have another way to report a failure.
+    pub fn is_external(&self) -> bool {
+        self.work.is_external()
+    }
+
     /// Returns the reporter through which queued work says that it has failed. A kernel that sees an error at once
     /// simply returns it.
     pub fn reporter(&self) -> Reporter {

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -13,8 +14,8 @@ use super::foreign::Foreign;
 use super::host_pool::{HostPool, Lease};
 use super::thread_cache;
 use super::tracked::Tracked;
-use super::tracked_pool::{TrackedLease, TrackedPool};
-use crate::device::{Context, Device};
+use super::tracked_pool::{Origin, TrackedLease, TrackedPool};
+use crate::device::{Context, Device, Stream};
 use crate::error::{Error, Result};
 use crate::place::Place;
 
@@ -95,6 +96,24 @@ impl Holder {
     pub fn borrowed<D: Device>(place: Place, memory: D::Memory, size: usize) -> Result<Self> {
         Context::of(place)?.typed::<D>()?;
         Ok(Self::off_cpu(OffCpu::Tracked(TrackedPool::of(place)?.borrow(Box::new(memory))), size))
+    }
+
+    /// Makes `stream`, and not the host, wait for the runtime's uses of [borrowed](Holder::borrowed) memory when the
+    /// holder is dropped. The memory's owner must order its next use after that stream. Any other holder is unaffected.
+    pub fn give_back_on(&self, stream: Stream) {
+        if let Some(heir) = self.heir() {
+            heir.get_or_init(|| stream);
+        }
+    }
+
+    /// Whether the holder was made by [`Holder::borrowed`].
+    pub(super) fn is_borrowed(&self) -> bool {
+        self.heir().is_some()
+    }
+
+    fn heir(&self) -> Option<&OnceLock<Stream>> {
+        let OffCpu::Tracked(lease) = self.0.off_cpu.as_deref()? else { return None };
+        if let Origin::Borrowed(heir) = &lease.origin { Some(heir) } else { None }
     }
 
     /// Returns the address of memory on the CPU, for another library. The address is valid for as long as the holder

@@ -69,12 +69,12 @@ impl Tracked {
         Self { memory: Memory::Device(device, memory), history: Mutex::default() }
     }
 
-    /// Waits until the runtime's own streams are done with a block that another library owns, so it can be given back.
-    /// Work on a stream borrowed from another library is not waited for, since that library orders its own streams.
-    pub(super) fn block_until_returnable(&self) -> Result<()> {
+    /// Makes `heir`, or else the host, wait until the runtime's own streams are done with a block that another library
+    /// owns. Work on a stream borrowed from another library is not waited for, since that library orders its own streams.
+    pub(super) fn hand_over(&self, heir: Option<&Queue>) -> Result<()> {
         let uses = self.conflicts(Use::Replace).into_iter();
-        uses.filter(|point| !point.queue.device.has_borrowed(point.queue))
-            .try_for_each(Point::block)
+        uses.filter(|point| !point.queue.is_borrowed)
+            .try_for_each(|point| heir.map_or_else(|| point.block(), |heir| heir.follow(point)))
     }
 
     /// The device that the block is on, or `None` for pinned memory.

@@ -4,6 +4,7 @@
 //! cache can tell which blocks would cost no wait.
 
 use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
 
 use parking_lot::{Mutex, RwLock};
 
@@ -12,7 +13,7 @@ use super::cache::{Cache, size_class};
 use super::reclaim::reclaim;
 use super::results::Computation;
 use super::tracked::Tracked;
-use crate::device::{Context, Native};
+use crate::device::{Context, Native, Stream};
 use crate::error::{Cause, Result};
 use crate::place::Place;
 
@@ -67,13 +68,18 @@ impl TrackedPool {
             None => self.fresh(size, bytes.max(1).next_multiple_of(unit))?.ok_or_else(full)?,
         };
         let made_in = Computation::current();
-        Ok(TrackedLease { block: Some(block), size: Some(size), pool: self, made_in })
+        Ok(TrackedLease { block: Some(block), origin: Origin::Cache(size), pool: self, made_in })
     }
 
     /// Wraps device memory that another library owns, so that a holder can use it. It never enters the cache.
     pub(super) fn borrow(&'static self, memory: Box<Native>) -> TrackedLease {
         let block = Tracked::borrowed(self.device.expect("it is a device's pool"), memory);
-        TrackedLease { block: Some(block), size: None, pool: self, made_in: None }
+        TrackedLease {
+            block: Some(block),
+            origin: Origin::Borrowed(OnceLock::new()),
+            pool: self,
+            made_in: None,
+        }
     }
 
     /// Frees every cached block, after waiting for the streams that still use it.
@@ -133,10 +139,17 @@ impl TrackedPool {
 /// A block that goes back to its pool when dropped.
 pub(super) struct TrackedLease {
     block: Option<Tracked>,
-    /// The size under which the block returns to the cache, or `None` for another library's memory, which never does.
-    size: Option<usize>,
+    pub(super) origin: Origin,
     pub(super) pool: &'static TrackedPool,
     made_in: Option<Computation>,
+}
+
+/// Where a leased block goes back to.
+pub(super) enum Origin {
+    /// The block returns to the cache, under this size.
+    Cache(usize),
+    /// The block is another library's. If there is a stream, it waits for the block's last uses in place of the host.
+    Borrowed(OnceLock<Stream>),
 }
 
 impl TrackedLease {
@@ -153,13 +166,14 @@ impl TrackedLease {
 
 impl Drop for TrackedLease {
     fn drop(&mut self) {
-        match (self.block.take(), self.size) {
-            (Some(block), Some(size)) => {
+        match (self.block.take(), &self.origin) {
+            (Some(block), &Origin::Cache(size)) => {
                 self.pool.cache.lock().release(size, block, Tracked::is_idle)
             }
-            // Memory borrowed from another library is given back once the runtime's streams are done with it. If the
-            // wait fails, the device runs no more work, so giving the memory back is still safe.
-            (Some(block), None) => _ = block.block_until_returnable(),
+            // If the wait fails, the device runs no more work, so giving the memory back is still safe.
+            (Some(block), Origin::Borrowed(heir)) => {
+                _ = block.hand_over(heir.get().map(Stream::queue))
+            }
             (None, _) => {}
         }
     }

@@ -72,6 +72,14 @@ impl Work {
         with_sequencer(|sequencer| sequencer.spare(self.queue, bytes))?
     }
 
+    /// Whether the work is on another library's stream and uses only that library's memory, so that nothing of the
+    /// runtime's will wait for it.
+    pub(crate) fn is_external(&self) -> bool {
+        self.queue.is_borrowed
+            && self.uses.borrow().iter().all(|it| it.holder.is_borrowed())
+            && with_sequencer(|_| ()).is_none()
+    }
+
     pub(crate) fn device(&self) -> &'static Context {
         self.queue.device
     }
@@ -123,6 +131,7 @@ impl Drop for Work {
         if is_recorded == Some(true) {
             return;
         }
+        let is_external = self.is_external() && !self.status.has_checks();
         let (place, is_queued, uses) =
             (self.queue.device.place, self.is_queued.get(), self.uses.get_mut());
         let target = |Usage { holder, in_place, .. }: &Usage| {
@@ -133,7 +142,7 @@ impl Drop for Work {
         // A failed in-place write joins its thread's unreported errors only once the target's status is settled.
         // The queue settles the status that it is given, so the targets' statuses are joined into that one.
         let all = targets.iter().flatten().chain([&self.status]);
-        let point = self.queue.enter(CompletionStatus::joined(all));
+        let point = self.queue.enter(CompletionStatus::joined(all), is_external);
         for (Usage { holder, kind, .. }, target) in uses.iter().zip(&targets) {
             let status = is_queued.then(|| target.as_ref().unwrap_or(&self.status));
             block_of(holder).record(*kind, point, status);

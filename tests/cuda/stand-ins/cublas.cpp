@@ -67,6 +67,7 @@ int cublasCreate_v2(Handle** handle) {
 
 int cublasDestroy_v2(Handle* handle) { return delete handle, SUCCESS; }
 int cublasSetStream_v2(Handle* handle, void* stream) { return handle->stream = stream, SUCCESS; }
+int cublasSetWorkspace_v2(Handle*, void* start, size_t bytes) { return uintptr_t(start) % 256 == 0 && is_allocated(start, bytes) ? SUCCESS : BAD_VALUE; }
 int cublasSetMathMode(Handle*, int mode) { return (mode & ~16) <= 4 ? SUCCESS : BAD_VALUE; }
 
 int cublasGemmStridedBatchedEx_64(Handle* handle, int transa, int transb, int64_t m, int64_t n, int64_t k, void* alpha,

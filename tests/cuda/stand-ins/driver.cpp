@@ -130,6 +130,7 @@ std::recursive_mutex lock;
 bool is_initialised;
 std::array<Context, 8> contexts;
 thread_local Context* current;
+thread_local int thread_mode = GLOBAL;
 std::set<Stream*> streams;
 std::set<Event*> events;
 Ranges allocations, pinned;
@@ -150,6 +151,7 @@ Status check_captures(Status refusal, const std::function<bool(Stream*)>& forbid
 
 // Allocating, freeing and asking about events are "potentially unsafe" calls, which only the relaxed mode allows.
 Status check_capture_modes() {
+    if (thread_mode == RELAXED) return OK;
     return check_captures(STREAM_CAPTURE_UNSUPPORTED, [](Stream* stream) {
         return stream->graph->mode == GLOBAL || (stream->graph->mode == THREAD_LOCAL && stream->graph->thread == std::this_thread::get_id());
     });
@@ -312,6 +314,25 @@ Calls stand_in_calls() {
     return calls;
 }
 
+// How much work a stream has that has not run. The host has not waited for any of that.
+size_t stand_in_backlog(Stream* stream) {
+    const std::lock_guard guard(lock);
+    return is_own(stream) ? stream->work.size() : 0;
+}
+
+size_t stand_in_events() {
+    const std::lock_guard guard(lock);
+    return events.size();
+}
+
+// The bytes that are allocated on the thread's GPU, without the modules and handles.
+size_t stand_in_allocated() {
+    const std::lock_guard guard(lock);
+    size_t bytes = 0;
+    for (const auto& [start, range] : allocations) bytes += range.context == current ? range.size : 0;
+    return bytes;
+}
+
 Status cuInit(unsigned flags) {
     const std::lock_guard guard(lock);
     if (flags != 0) return INVALID_VALUE;
@@ -334,6 +355,8 @@ Status cuDeviceTotalMem_v2(size_t* bytes, int) { INITIALISED; return *bytes = CA
 Status cuDeviceGetCount(int* count) { INITIALISED; return *count = GPUS, OK; }
 Status cuDeviceGet(int* device, int index) { INITIALISED; return *device = index, index < GPUS ? OK : INVALID_DEVICE; }
 Status cuDevicePrimaryCtxRetain(Context** context, int device) { INITIALISED; return *context = &contexts.at(device), OK; }
+Status cuCtxGetCurrent(Context** context) { INITIALISED; return *context = current, OK; }
+Status cuThreadExchangeStreamCaptureMode(int* mode) { INITIALISED; return std::swap(*mode, thread_mode), OK; }
 Status cuCtxSetCurrent(Context* context) { INITIALISED; return current = context, OK; }
 
 Status cuDeviceGetAttribute(int* value, int attribute, int) {
@@ -379,6 +402,7 @@ Status cuMemFree_v2(uintptr_t address) {
 
 Status cuMemHostAlloc(void** host, size_t bytes, unsigned) {
     IN_CONTEXT;
+    if (const Status status = check_capture_modes()) return status;
     *host = std::memset(std::aligned_alloc(PAGE, round_up(bytes, PAGE)), 0xa5, bytes);
     return pinned[uintptr_t(*host)] = {bytes, nullptr}, OK;
 }
@@ -455,6 +479,18 @@ Status cuEventRecord(Event* event, Stream* stream) {
     const auto time = std::make_shared<Time>();
     if (const Status status = stream->push([time] { return *time = std::chrono::steady_clock::now(), OK; })) return status;
     return *event = {current, stream, stream->end(), time}, OK;
+}
+
+// No mode of capture allows an event for the whole GPU. A hidden stream waits for all others, and has the event.
+Status cuCtxRecordEvent(Context* context, Event* event) {
+    IN_CONTEXT;
+    if (!events.count(event) || event->context != context) return INVALID_HANDLE;
+    if (const Status status = check_captures(STREAM_CAPTURE_UNSUPPORTED, [&](Stream* it) { return it->context == context; })) return status;
+    Stream* const all = new Stream{context, false};
+    for (Stream* stream : streams) {
+        if (stream->context == context) all->wait_for(stream);
+    }
+    return *event = {context, all, all->end(), std::make_shared<Time>()}, OK;
 }
 
 Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
@@ -541,6 +577,11 @@ Status cuStreamBeginCapture_v2(Stream* stream, int mode) {
     if (!is_own(stream) || stream->graph) return INVALID_VALUE;
     if (stream == current->legacy) return STREAM_CAPTURE_UNSUPPORTED;
     return stream->graph = new Graph{current, {}, {stream}, mode}, stream->tail.clear(), OK;
+}
+
+Status cuStreamIsCapturing(Stream* stream, int* state) {
+    IN_CONTEXT;
+    return is_own(stream) ? (*state = stream->graph ? 1 + stream->graph->is_spoiled : 0, OK) : INVALID_HANDLE;
 }
 
 Status cuStreamGetCaptureInfo_v3(Stream* stream, int* state, void*, void*, Node*** nodes, void**, size_t* count) {

@@ -17,6 +17,7 @@ extern "C" {
 extern StandInDim threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned char stand_in_shared[];
 void __syncthreads();
+inline void __threadfence_system() {}
 unsigned long long stand_in_shuffle(unsigned mask, unsigned long long bits, unsigned source_lane);
 float half_bits_to_float(unsigned short bits);
 unsigned short float_to_half_bits(float value);
