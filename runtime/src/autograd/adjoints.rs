@@ -33,11 +33,7 @@ impl Adjoints {
     /// Adds `gradient` to that of the elements of `view`. It may have any dtype and place, and dims that `view`'s
     /// broadcast to, in which case it is summed over the broadcast axes.
     pub(super) fn add(&mut self, view: &WeakView, gradient: &Tensor) -> Result<()> {
-        let (dims, found) = (view.dims(), gradient.dims());
-        if broadcast_strides(dims, &vec![0; dims.len()], found).is_err() {
-            let cause = format!("it has shape {dims:?}, but its gradient has {found:?}");
-            return Err(Error::faulty(cause));
-        }
+        check_broadcasts(view, gradient)?;
         if gradient.numel() == 0 {
             return Ok(());
         }
@@ -139,8 +135,16 @@ pub(super) fn dense(gradient: &Tensor) -> Result<Tensor> {
     }
 }
 
+/// Checks that the dims of `view` broadcast to those of its `gradient`.
+pub(super) fn check_broadcasts(view: &WeakView, gradient: &Tensor) -> Result<()> {
+    let (dims, found) = (view.dims(), gradient.dims());
+    let misfit =
+        |_| Error::faulty(format!("it has shape {dims:?}, but its gradient has {found:?}"));
+    broadcast_strides(dims, &vec![0; dims.len()], found).map(drop).map_err(misfit)
+}
+
 /// Sums, casts and moves `gradient` to the dims, dtype and place of `view`, undoing the forward call's conversions.
-fn fitted(gradient: &Tensor, view: &WeakView) -> Result<Tensor> {
+pub(super) fn fitted(gradient: &Tensor, view: &WeakView) -> Result<Tensor> {
     let (dims, dtype) = (view.dims(), view.meta.dtype());
     gradient.value_part().readable()?;
     if (gradient.dims(), gradient.dtype()) == (dims, dtype) {

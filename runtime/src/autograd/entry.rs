@@ -178,7 +178,28 @@ impl Called {
     }
 
     fn reverse(&self, is_wanted: &[bool], adjoints: &mut Adjoints) -> Result<()> {
-        let Some(gradients) = self.output_gradients(adjoints)? else { return Ok(()) };
+        let take = |(_, _, output): (_, _, &Operand)| {
+            output.view.as_ref().map_or(Ok(None), |view| adjoints.take(view))
+        };
+        let seeds = items(&self.outputs).map(take).collect::<Result<_>>()?;
+        self.pull_back(seeds, is_wanted, &mut |view, gradient| {
+            gradient.map_or(Ok(()), |gradient| adjoints.add(view, &gradient))
+        })
+    }
+
+    /// Runs the backward op on `seeds`, the gradient of each output tensor. Gives `found` each wanted input's gradient
+    /// as the op returns it, where `None` stands for zeros. Without any seed it does nothing, unless the call involves
+    /// other ranks, which may wait for its backward step.
+    pub(super) fn pull_back(
+        &self,
+        seeds: Vec<Option<Tensor>>,
+        is_wanted: &[bool],
+        found: &mut dyn FnMut(&WeakView, Option<Tensor>) -> Result<()>,
+    ) -> Result<()> {
+        if self.exchange.is_none() && seeds.iter().all(Option::is_none) {
+            return Ok(());
+        }
+        let gradients = self.output_gradients(seeds)?;
         let wanted = zip(items(&self.inputs), is_wanted).filter(|it| *it.1);
         let wanted: Vec<_> =
             wanted.map(|((input, item, operand), _)| Wanted { input, item, operand }).collect();
@@ -198,38 +219,26 @@ impl Called {
         let mut add_all = || {
             let gradients = self.input_gradients(backward, &saved, &wanted)?;
             zip(&wanted, gradients).try_for_each(|(it, gradient)| {
-                let view = it.operand.view.as_ref().expect("the tape follows it");
-                let Some(gradient) = gradient else { return Ok(()) };
-                adjoints.add(view, &gradient).map_err(self.blame(it.input))
+                let view = it.operand.view.as_ref().expect("a wanted input has floats");
+                found(view, gradient).map_err(self.blame(it.input))
             })
         };
         add_all().map_err(|error| self.changed().unwrap_or(error))
     }
 
-    /// Takes the gradients of the call's outputs out of `adjoints`, with zeros for an output that has none. If none has
-    /// one, returns `None` to skip the call, unless it involves other ranks, which may wait for its backward step.
-    fn output_gradients(&self, adjoints: &mut Adjoints) -> Result<Option<Groups<Tensor>>> {
-        let mut taken = Vec::new();
-        for (index, _, output) in items(&self.outputs) {
-            let gradient =
-                output.view.as_ref().map(|view| adjoints.take(view)).transpose()?.flatten();
-            let fitted = |gradient: Tensor| {
-                output.check_supported()?;
-                self.check_takes_gradient(index)?;
-                gradient.to_dtype(output.dtype)
+    /// Groups `seeds` as the outputs are, in the dtypes that the backward op takes, with zeros for those that are absent.
+    fn output_gradients(&self, seeds: Vec<Option<Tensor>>) -> Result<Groups<Tensor>> {
+        let mut seeds = seeds.into_iter();
+        let mut gradient = |index: usize, output: &Operand| {
+            let Some(seed) = seeds.next().flatten() else {
+                return Tensor::uniform(output.place, &output.meta.with_dtype(output.dtype)?, 0);
             };
-            taken.push(gradient.map(fitted).transpose()?);
-        }
-        if self.exchange.is_none() && taken.iter().all(Option::is_none) {
-            return Ok(None);
-        }
-        let mut taken = taken.into_iter();
-        let mut or_zeros = |output: &Operand| match taken.next().flatten() {
-            Some(gradient) => Ok(gradient),
-            None => Tensor::uniform(output.place, &output.meta.with_dtype(output.dtype)?, 0),
+            output.check_supported()?;
+            self.check_takes_gradient(index)?;
+            seed.to_dtype(output.dtype)
         };
-        let gradients = self.outputs.iter().map(|group| group.as_ref().try_map(&mut or_zeros));
-        gradients.collect::<Result<_>>().map(Some)
+        let groups = zip(0.., &self.outputs);
+        groups.map(|(index, group)| group.as_ref().try_map(|it| gradient(index, it))).collect()
     }
 
     fn check_takes_gradient(&self, output: usize) -> Result<()> {

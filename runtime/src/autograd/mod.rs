@@ -15,12 +15,14 @@
 mod adjoints;
 mod buckets;
 mod entry;
+mod finished;
 mod open_tape;
 mod other_threads;
 mod replicas;
 mod tape;
 mod weak_view;
 
+pub use finished::FinishedCall;
 pub use open_tape::is_followed;
 pub use tape::Tape;
 

@@ -13,7 +13,7 @@ use super::Tape;
 use super::entry::{Called, Entry, Operand};
 use super::other_threads::Followed;
 use super::weak_view::{Versions, WeakView};
-use crate::dispatch::{Backward, Call, Op, SavedArgument};
+use crate::dispatch::{Call, Op, SavedArgument};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::intercept::{self, Composite, Exchange, Interceptor, Next, NextCall, Role};
@@ -192,13 +192,8 @@ impl OpenTape {
 impl Step<'_> {
     /// Whether the backward op reads `tensor`, an input or output of this call, so that the tape must save it.
     fn saves(self, tensor: SavedArgument) -> bool {
-        match (self.composite.backward, tensor, self.kernel) {
-            (Some(Backward::Op { takes, .. }), ..) => takes.contains(&tensor),
-            (Some(Backward::Derive), SavedArgument::Input(index), Some((op, _))) => {
-                op.kernel_inputs().contains(&index)
-            }
-            _ => false,
-        }
+        let op = self.kernel.map(|(op, _)| op);
+        self.composite.backward.is_some_and(|backward| backward.reads(op, tensor))
     }
 
     fn overwrites(self, tensor: &Tensor) -> bool {

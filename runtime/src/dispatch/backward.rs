@@ -1,5 +1,6 @@
 //! What an op's `backward` key says, as static data, and what a backward op is called with.
 
+use super::op::Op;
 use crate::dtype::Scalar;
 use crate::error::{Error, Result};
 use crate::kernel::erased::{Attr, FromAttr, FromGroup, Group, Groups};
@@ -20,6 +21,20 @@ pub enum Backward {
         /// Calls the backward op on the tensors and attributes that were saved from the forward call.
         call: fn(&Saved) -> Result<Groups<Tensor>>,
     },
+}
+
+impl Backward {
+    /// Whether the gradient needs the elements of `tensor`, an input or output of the forward call, which must then be
+    /// saved. `op` is the forward op, if it has a kernel.
+    pub fn reads(&self, op: Option<&Op>, tensor: SavedArgument) -> bool {
+        match (self, tensor, op) {
+            (Self::Op { takes, .. }, ..) => takes.contains(&tensor),
+            (Self::Derive, SavedArgument::Input(index), Some(op)) => {
+                op.kernel_inputs().contains(&index)
+            }
+            (Self::Derive, ..) => false,
+        }
+    }
 }
 
 /// One argument of a backward op: a tensor or an attribute of the forward call, by its index there.

@@ -265,6 +265,11 @@ impl Op {
         self.name
     }
 
+    /// Where the op's gradient comes from, if it has one.
+    pub fn gradient(&self) -> Option<&'static Backward> {
+        self.backward
+    }
+
     pub(crate) fn input_count(&self) -> usize {
         self.inputs.len()
     }

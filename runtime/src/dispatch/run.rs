@@ -66,6 +66,11 @@ impl Call<'_> {
         in_op(self.op.name, || Ok(self.infer()?.0))
     }
 
+    /// The kernel that the call would run.
+    pub(crate) fn chosen_kernel(&self) -> Result<&'static Kernel> {
+        Ok(choose(self, Policy::current())?.kernel)
+    }
+
     /// Runs only the shape rule, and returns the outputs' metas and the chosen kernel. A
     /// distributed input counts as a dense one of its global shape.
     pub(crate) fn infer(&self) -> Result<(Groups<Meta>, &'static Kernel)> {
@@ -75,7 +80,7 @@ impl Call<'_> {
         };
         let tensors: Vec<_> = self.inputs().into_iter().map(|group| group.map(stand_in)).collect();
         self.with_inputs(&tensors, |call| {
-            let kernel = choose(call, Policy::current())?.kernel;
+            let kernel = call.chosen_kernel()?;
             Ok((infer(call, kernel)?, kernel))
         })
     }
