@@ -8,19 +8,19 @@ use std::sync::Arc;
 use opwright_runtime::dispatch::{Call, Op};
 use opwright_runtime::intercept::{self, Interceptor, NextCall};
 use opwright_runtime::kernel::erased::{Groups, Kernel};
-use opwright_runtime::memory::OutputAllocator;
-use opwright_runtime::{Result, Tensor};
+use opwright_runtime::memory::{ExternalAllocator, Holder, allocating_from};
+use opwright_runtime::{Meta, Place, Result, Tensor};
 
 pub(crate) struct KernelOverride {
     op: &'static Op,
     kernel: &'static Kernel,
-    allocator: OutputAllocator,
+    allocator: Arc<Poisoned>,
     last_outputs: RefCell<Option<Groups<Tensor>>>,
 }
 
 impl KernelOverride {
-    /// Runs `body`, in which only `kernel` may take the calls of `op`. Their new outputs start filled with the byte
-    /// `poison`, so that a test can see what the kernel leaves unwritten.
+    /// Runs `body`, in which only `kernel` may take the calls of `op`. Their new outputs and scratch memory start filled
+    /// with the byte `poison`, so that a test can see what the kernel leaves unwritten.
     ///
     /// It also returns every output of the last such call, the intermediate ones included.
     pub(crate) fn run<R>(
@@ -29,10 +29,7 @@ impl KernelOverride {
         poison: u8,
         body: impl FnOnce() -> R,
     ) -> (R, Option<Groups<Tensor>>) {
-        let allocator: OutputAllocator = Arc::new(move |place, bytes| {
-            let poisoned = Tensor::scalar(poison)?.expand(&[bytes])?.copy()?.to(place)?;
-            Ok(poisoned.holder().expect("a copy has memory").clone())
-        });
+        let allocator = Arc::new(Poisoned(poison));
         let interceptor = Rc::new(Self { op, kernel, allocator, last_outputs: RefCell::default() });
         (intercept::scope(interceptor.clone(), body), interceptor.last_outputs.take())
     }
@@ -43,8 +40,19 @@ impl Interceptor for KernelOverride {
         if !ptr::eq(call.op(), self.op) {
             return next(call);
         }
-        let outputs = next(&call.with_kernel(self.kernel).with_allocator(&self.allocator))?;
+        let outputs =
+            allocating_from(self.allocator.clone(), || next(&call.with_kernel(self.kernel)))?;
         self.last_outputs.replace(Some(outputs.clone()));
         Ok(outputs)
+    }
+}
+
+/// Gives memory that is filled with one byte.
+struct Poisoned(u8);
+
+impl ExternalAllocator for Poisoned {
+    fn allocate(&self, place: Place, meta: &Meta, _: &[isize]) -> Result<Option<Holder>> {
+        let poisoned = Tensor::scalar(self.0)?.expand(&[meta.byte_size()])?.copy()?.to(place)?;
+        Ok(poisoned.holder().cloned())
     }
 }

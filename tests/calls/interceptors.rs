@@ -8,7 +8,7 @@ use std::sync::Arc;
 use opwright::distributed::{self, Collective, Group};
 use opwright::intercept::{self, Attr, Call, Groups, Interceptor, Next, NextCall};
 use opwright::kernel::erased::Group as Inputs;
-use opwright::memory::{Allocator, Holder, OutputAllocator};
+use opwright::memory::{Allocator, ExternalAllocator, Holder, allocating_from};
 use opwright::prelude::*;
 use opwright::{autograd, graph, ops, profile};
 use support::{assert_holds, assert_refused, counting, elsewhere, vector};
@@ -118,14 +118,21 @@ fn an_interceptor_sees_a_backward_pass_and_can_refuse_a_call() -> Result<()> {
     Ok(())
 }
 
+/// Allocates from a pool of its own, with some bytes too many.
+struct Wasteful(Allocator, usize);
+
+impl ExternalAllocator for Wasteful {
+    fn allocate(&self, _: Place, meta: &Meta, _: &[isize]) -> Result<Option<Holder>> {
+        Holder::new(&self.0, meta.byte_size() + self.1).map(Some)
+    }
+}
+
 #[test]
-fn outputs_come_from_the_allocator_that_an_interceptor_gives() -> Result<()> {
+fn outputs_come_from_an_external_allocator() -> Result<()> {
     let (x, own) = (counting(&[64]), Allocator::new(0));
-    let with_spare_bytes = |spare: usize| {
-        let own = own.clone();
-        let allocator: OutputAllocator = Arc::new(move |_, bytes| Holder::new(&own, bytes + spare));
-        calls_through(move |call, next| next(&call.with_allocator(&allocator)), || ops::neg(&x))
-    };
+    let with_spare_bytes =
+        |spare| allocating_from(Arc::new(Wasteful(own.clone(), spare)), || ops::neg(&x));
+    ops::neg(&x)?;
     let y = with_spare_bytes(0)?;
     assert_eq!((own.statistics().live_bytes, y.to_vec::<f32>()?[63]), (256, -63.0));
     assert_refused(with_spare_bytes(1), &["neg", "holder of 256 bytes", "257"]);
@@ -195,25 +202,5 @@ fn a_call_on_other_inputs_stays_in_place_and_is_profiled_as_it_ran() -> Result<(
     assert_holds(&result?, &[0.0, 2.0]);
     assert_holds(&other, &[0.0, 2.0]);
     assert_eq!(profile.ops()[0].calls, 1);
-    Ok(())
-}
-
-#[test]
-fn a_call_for_its_gradient_alone_gives_the_gradient_and_no_op_may_follow_it() -> Result<()> {
-    let (x, w) = (counting(&[2]), vector(&[3f32, 5.0]));
-    let multiply = Rc::new(RefCell::new(None));
-    let found = multiply.clone();
-    let note = move |call: &Call<'_>, next: NextCall<'_>| {
-        found.replace(Some(call.op()));
-        next(call)
-    };
-    calls_through(note, || ops::multiply(&x, &w))?;
-    let (multiply, product) = (multiply.take().unwrap(), || ops::multiply(&x, &w));
-    assert_holds(&multiply.only_for_gradients(product)?, &[0.0, 5.0]);
-
-    let (y, tape) = autograd::Tape::record(&x, || multiply.only_for_gradients(product))?;
-    assert_holds(&tape.backward(&[(&y, &vector(&[1f32; 2]))])?[0], &[3.0, 5.0]);
-    let twice = || multiply.only_for_gradients(|| ops::multiply(&product()?, &x));
-    assert_refused(autograd::Tape::record(&x, twice), &["multiply", "have no values"]);
     Ok(())
 }

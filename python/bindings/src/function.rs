@@ -76,12 +76,6 @@ impl PyFunction {
         };
         Ok(to_python(arguments.py(), results.into_iter(), describe)?)
     }
-
-    /// Calls `body`, in which a call of this op is recorded for its gradient alone.
-    fn only_for_gradients(&self, body: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
-        let body = || body.call0().map(Bound::unbind);
-        self.0.op.map_or_else(body, |op| op.only_for_gradients(body))
-    }
 }
 
 impl Function {

@@ -222,7 +222,7 @@ class _Op:
             def call(*_: Any) -> Any:
                 items = iter(inputs)
                 nested = _map(lambda _: next(items), nesting)[self.first_input :]
-                return self.function.only_for_gradients(lambda: self.function(*nested, *attrs))
+                return self.function(*nested, *attrs)
 
             parameters = [it for it, is_wanted in zip(inputs, wanted) if is_wanted]
             return self.lent(_gradients(call, parameters, given)[1], [inputs, given])

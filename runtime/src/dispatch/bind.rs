@@ -13,7 +13,9 @@ use super::outputs::OutputPlan;
 use super::resolve::{MOST_PLAIN_INPUTS, Resolved};
 use crate::error::{Error, Result};
 use crate::kernel::erased::Unallocated;
-use crate::memory::{Access, Holder, Locks, PinnedBytes, ReadLock, UniqueHolder, WriteLock};
+use crate::memory::{
+    Access, Holder, Locks, PinnedBytes, ReadLock, UniqueHolder, WriteLock, external_allocator,
+};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::profile::{self, Conversion};
@@ -44,7 +46,7 @@ enum Staged<'a> {
 /// deadlock, whatever order it locks in.
 #[inline(always)]
 pub(super) fn bind_plain(resolved: &Resolved, call: &Call<'_>) -> Option<Result<Tensor>> {
-    let geometry = resolved.plain_output.as_ref().filter(|_| call.allocator.is_none())?;
+    let geometry = resolved.plain_output.as_ref().filter(|_| external_allocator().is_none())?;
     let (mut locks, mut reads) =
         ([const { None }; MOST_PLAIN_INPUTS], [&[][..]; MOST_PLAIN_INPUTS]);
     for (input, (lock, bytes)) in zip(&resolved.reads, zip(&mut locks, &mut reads)) {
@@ -129,14 +131,11 @@ fn output_memory<'a>(
         (OutputAlias::Direct(position), _) => Output::Direct(call.at(position)),
         (OutputAlias::View(position), _) => Output::Done(plan.seen_in(call, position)?.into()),
         (_, Some(kind)) => {
-            let allocator = call.allocator.cloned();
-            Output::Unallocated(
-                Unallocated::new(geometry.meta.clone(), kind, place, allocator).into(),
-            )
+            Output::Unallocated(Unallocated::new(geometry.meta.clone(), kind, place).into())
         }
         (_, None) => {
             let (meta, strides) = (geometry.meta.clone(), geometry.strides.clone());
-            Output::New(NewTensor::new_in(call.allocator, place, meta, strides)?.into())
+            Output::New(NewTensor::new(place, meta, strides)?.into())
         }
     })
 }

@@ -6,7 +6,6 @@ use std::fmt;
 use super::op::Op;
 use crate::error::Error;
 use crate::kernel::erased::{Attr, Group, Groups, Kernel};
-use crate::memory::OutputAllocator;
 use crate::tensor::Tensor;
 
 /// Which conversions the spec's `data_transform` allows for an input. Any input may be made contiguous.
@@ -76,11 +75,7 @@ pub struct Call<'a> {
     pub(crate) attrs: &'a [Attr<'a>],
     pub(super) lengths: &'a [(usize, i64)],
     pub(crate) in_place: bool,
-    /// Whether the outputs' values matter. They do not if the call is made only so that a tape notes it. The kernel is
-    /// then skipped, unless it decides an output's size, and the outputs may hold anything.
-    pub(crate) wants_values: bool,
     pub(super) kernel_override: Option<&'static Kernel>,
-    pub(super) allocator: Option<&'a OutputAllocator>,
 }
 
 /// Names one tensor of a call: the number of its input, and its index in that input's list.
@@ -94,16 +89,7 @@ impl Op {
     /// A call with all of the op's inputs and attributes, in order.
     #[inline]
     pub fn call<'a>(&'static self, inputs: &'a [Input<'a>], attrs: &'a [Attr<'a>]) -> Call<'a> {
-        Call {
-            op: self,
-            inputs,
-            attrs,
-            lengths: &[],
-            in_place: false,
-            wants_values: true,
-            kernel_override: None,
-            allocator: None,
-        }
+        Call { op: self, inputs, attrs, lengths: &[], in_place: false, kernel_override: None }
     }
 }
 
@@ -123,11 +109,6 @@ impl<'a> Call<'a> {
     /// Makes the call choose `kernel` or fail, even if the policy would exclude the kernel's tier.
     pub fn with_kernel(self, kernel: &'static Kernel) -> Self {
         Self { kernel_override: Some(kernel), ..self }
-    }
-
-    /// Makes the call allocate its new outputs with `allocator`, and not with the runtime's own allocators.
-    pub fn with_allocator(self, allocator: &'a OutputAllocator) -> Self {
-        Self { allocator: Some(allocator), ..self }
     }
 
     /// The op that is called.

@@ -50,7 +50,7 @@ impl Resolved {
         let outputs = plan_outputs(call, &choice, destinations, &mut inputs);
 
         let flat_outputs: Vec<_> = outputs.iter().flat_map(Group::items).cloned().collect();
-        let code = has_work(call, &choice, &flat_outputs).then_some(Code::Kernel(call.op));
+        let code = has_work(&choice, &flat_outputs).then_some(Code::Kernel(call.op));
         let output_operands =
             outputs.iter().map(|group| group.as_ref().map(|it| it.operand(choice.workplace())));
         let executable = Executable::new(
@@ -136,11 +136,10 @@ impl Resolved {
     }
 }
 
-/// Whether the kernel must run. One that decides an output's size always does. Any other is skipped if the outputs'
-/// values are not wanted, or if all outputs are empty and it is not a general kernel that asks to run even then.
-fn has_work(call: &Call<'_>, choice: &Choice, outputs: &[OutputPlan]) -> bool {
+/// Whether the kernel must run. One that decides an output's size always does. Any other is skipped if all outputs
+/// are empty, unless it is a general kernel that asks to run even then.
+fn has_work(choice: &Choice, outputs: &[OutputPlan]) -> bool {
     let runs_when_empty = choice.kernel.runs_when_empty && !choice.kernel.is_generated();
     let has_elements = outputs.iter().any(|output| output.geometry.meta.numel() > 0);
-    outputs.iter().any(|output| output.sized_by_kernel.is_some())
-        || call.wants_values && (runs_when_empty || has_elements)
+    outputs.iter().any(|output| output.sized_by_kernel.is_some()) || runs_when_empty || has_elements
 }

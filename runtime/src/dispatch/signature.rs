@@ -38,10 +38,7 @@ impl<'b> Signature<'b> {
         let mut writer = Writer { buffer, len: 0, hash: 0 };
         writer.push(ptr::from_ref(call.op).addr() as u64);
         writer.push(
-            u64::from(policy)
-                | u64::from(call.in_place) << 8
-                | u64::from(call.wants_values) << 9
-                | (call.inputs.len() as u64) << 32,
+            u64::from(policy) | u64::from(call.in_place) << 8 | (call.inputs.len() as u64) << 32,
         );
         let mut is_plain = true;
         for input in call.inputs {

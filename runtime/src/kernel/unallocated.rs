@@ -1,11 +1,12 @@
 //! An output whose size the kernel decides.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::inputs::MEETS_REQUIREMENT;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::memory::OutputAllocator;
+use crate::memory::{ExternalAllocator, external_allocator};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::Layout;
@@ -16,24 +17,23 @@ pub struct Unallocated {
     pub(crate) meta: Meta,
     kind: Kind,
     place: Place,
-    allocator: Option<OutputAllocator>,
+    /// The allocator of the thread that made the call, since another thread may run the kernel.
+    allocator: Option<Arc<dyn ExternalAllocator>>,
     parts: Vec<NewTensor>,
 }
 
 impl Unallocated {
-    pub(crate) fn new(
-        meta: Meta,
-        kind: Kind,
-        place: Place,
-        allocator: Option<OutputAllocator>,
-    ) -> Self {
-        Self { meta, kind, place, allocator, parts: Vec::new() }
+    pub(crate) fn new(meta: Meta, kind: Kind, place: Place) -> Self {
+        Self { meta, kind, place, allocator: external_allocator(), parts: Vec::new() }
     }
 
     /// Returns an unallocated output like this one, but on the CPU. When a device such as `sim` runs a CPU kernel, the
     /// kernel allocates that one instead, and the result is then moved to the device.
     pub(crate) fn on_cpu(&self) -> Self {
-        Self::new(self.meta.clone(), self.kind, Place::Cpu, self.allocator.clone())
+        Self {
+            allocator: self.allocator.clone(),
+            ..Self::new(self.meta.clone(), self.kind, Place::Cpu)
+        }
     }
 
     /// Allocates the output's index tensors, if it is sparse, and its values. `len` is the size of the unknown dim, or
@@ -41,7 +41,7 @@ impl Unallocated {
     pub(super) fn allocate(&mut self, len: usize, sparse_rank: usize) -> Result<&mut [NewTensor]> {
         let fresh = |meta: Meta| {
             let strides = Layout::RowMajor.strides(meta.dims());
-            NewTensor::new_in(self.allocator.as_ref(), self.place, meta, strides)
+            NewTensor::new_in(self.allocator.as_deref(), self.place, meta, strides)
         };
         self.parts = self.metas(len, sparse_rank)?.into_iter().map(fresh).collect::<Result<_>>()?;
         Ok(&mut self.parts)

@@ -1,9 +1,8 @@
 //! The caching allocator of each place.
 
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use super::Holder;
 use super::cache::Statistics;
 use super::host_pool::HostPool;
 use super::tracked::Tracked;
@@ -90,7 +89,3 @@ impl fmt::Debug for Allocator {
         f.debug_tuple("Allocator").field(&self.place()).field(&self.statistics()).finish()
     }
 }
-
-/// A function that allocates a call's new outputs, instead of the runtime's own allocators. It takes a place and a size
-/// in bytes, and returns an unshared holder of that size in that place. Any thread may call it.
-pub type OutputAllocator = Arc<dyn Fn(Place, usize) -> Result<Holder> + Send + Sync>;

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use super::{Source, Target, Tensor, transfer};
 use crate::dtype::DType;
-use crate::error::{Error, Result};
-use crate::memory::{Allocator, Holder, OutputAllocator, UniqueHolder};
+use crate::error::Result;
+use crate::memory::{Allocator, ExternalAllocator, Holder, UniqueHolder, external_allocator};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::shape::{Layout, Strides};
@@ -69,26 +69,23 @@ impl NewTensor {
     /// Allocates a tensor. `strides` must be those of some order of the axes, without gaps.
     #[inline]
     pub(crate) fn new(place: Place, meta: Meta, strides: Strides) -> Result<Self> {
-        match place {
-            Place::Cpu => Buffer::with_strides(meta, strides).map(Self::Cpu),
-            _ => Tensor::tracked(place, meta, strides).map(Self::Tracked),
-        }
+        Self::new_in(external_allocator().as_deref(), place, meta, strides)
     }
 
-    /// As [`NewTensor::new`], with the memory from `allocator` if there is one.
+    /// As [`NewTensor::new`], with `allocator` in place of the thread's.
+    #[inline]
     pub(crate) fn new_in(
-        allocator: Option<&OutputAllocator>,
+        allocator: Option<&(dyn ExternalAllocator + 'static)>,
         place: Place,
         meta: Meta,
         strides: Strides,
     ) -> Result<Self> {
-        let Some(allocator) = allocator else { return Self::new(place, meta, strides) };
-        let (bytes, holder) = (meta.byte_size(), allocator(place, meta.byte_size())?);
-        if (holder.place(), holder.size()) != (place, bytes) || !holder.is_unique() {
-            return Err(Error::faulty(format!(
-                "expected a new holder of {bytes} bytes on {place} from the allocator, found {holder:?}"
-            )));
-        }
+        let external = allocator.map_or(Ok(None), |it| it.holder(place, &meta, &strides))?;
+        let holder = match (external, place) {
+            (Some(holder), _) => holder,
+            (None, Place::Cpu) => return Buffer::with_strides(meta, strides).map(Self::Cpu),
+            (None, _) => Holder::new(&Allocator::of(place)?, meta.byte_size())?,
+        };
         Ok(match holder.into_unique() {
             Ok(holder) => Self::Cpu(Buffer { meta, strides, holder }),
             Err(holder) => Self::Tracked(Tensor::packed_in(holder, meta, strides)),
@@ -169,6 +166,6 @@ impl NewTensor {
 impl Tensor {
     /// Allocates a tensor without gaps, in pinned memory or on a device.
     pub(super) fn tracked(place: Place, meta: Meta, strides: Strides) -> Result<Self> {
-        Ok(Self::packed_in(Holder::new(&Allocator::of(place)?, meta.byte_size())?, meta, strides))
+        NewTensor::new(place, meta, strides).map(NewTensor::into_tensor)
     }
 }

@@ -13,7 +13,7 @@ use crate::device::{Context, Elements, Native};
 use crate::dtype::Scalar;
 use crate::error::Result;
 use crate::math::Formula;
-use crate::memory::{Allocator, Holder, Locks, Use, Work, spoil_recording};
+use crate::memory::{Holder, Locks, Use, Work, spoil_recording};
 use crate::meta::Meta;
 use crate::place::Place;
 use crate::profile::timeline::Label;
@@ -166,7 +166,8 @@ fn is_plain_copy(from: &Tensor, strides: &[isize], to: &Tensor) -> bool {
 fn blank(model: &Tensor, place: Place) -> Result<Tensor> {
     let (extent, origin) = model.window();
     let mut blank = model.clone();
-    blank.holder = Some(Holder::new(&Allocator::of(place)?, extent.len())?);
+    let span = Meta::new(&[extent.len() / model.dtype().size()], model.dtype())?;
+    blank.holder = Tensor::tracked(place, span, smallvec![1])?.holder.take();
     blank.offset = origin * model.dtype().size();
     Ok(blank)
 }
