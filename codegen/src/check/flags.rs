@@ -1,8 +1,8 @@
-//! The keys that say more about an op's tensors, and its traits.
+//! The keys that say more about an op's tensors, its traits, and its autocast policy.
 
 use super::header::{Header, Symbol, Want};
 use crate::diagnostics::{Checked, all, peek};
-use crate::model::{InputFlag, InputId, Output, Traits};
+use crate::model::{Autocast, InputFlag, InputId, Output, Traits};
 use crate::syntax::{Alias, Entry, Name};
 
 /// Fails only if the op's types are in doubt: no later check depends on the other keys.
@@ -114,4 +114,13 @@ pub(super) fn traits(entry: &Entry) -> Checked<Traits> {
         Ok(())
     })?;
     Ok(traits)
+}
+
+pub(super) fn autocast(entry: &Entry) -> Checked<Option<Autocast>> {
+    let policy = |name: Name| {
+        let known = Autocast::ALL.into_iter().find(|policy| policy.name() == name.text);
+        let names = Autocast::ALL.map(Autocast::name);
+        known.ok_or_else(|| entry.report.unknown("autocast policy", name, names))
+    };
+    entry.autocast?.map(policy).transpose()
 }

@@ -37,6 +37,7 @@ fn finish(op: &Header, draft: Draft, ops: &Ops, tables: &Tables) -> Checked<Op> 
     let body = draft.body.and_then(|body| body.finish(tables));
     let lengths = body::lengths(op);
     let traits = flags::traits(entry);
+    let autocast = flags::autocast(entry);
     let backward = gradient::backward(op, ops);
     let forward = gradient::forward(op, ops);
     let fuses = fuses::check(op, ops);
@@ -60,6 +61,7 @@ fn finish(op: &Header, draft: Draft, ops: &Ops, tables: &Tables) -> Checked<Op> 
         attrs: op.attrs.clone(),
         outputs: outputs.map(|(output, length)| Output { length, ..output }).collect(),
         traits: traits?,
+        autocast: autocast?,
         body: body?,
         shapes: shapes?,
         backward: backward?,

@@ -19,7 +19,8 @@ use std::sync::Arc;
 pub use body::{Body, DTypeSelector, KernelCall, KernelEntry, Kind, Kinds, PlaceSelector, Rule};
 pub use expr::{BinaryOp, Expr, ExprKind, UnaryOp};
 pub use op::{
-    Attr, Backward, Callee, Composite, Forward, Input, InputFlag, Op, Output, Pattern, Traits,
+    Attr, Autocast, Backward, Callee, Composite, Forward, Input, InputFlag, Op, Output, Pattern,
+    Traits,
 };
 pub use sample::{Sample, SampleData, SampleTensor};
 pub(crate) use shapes::Role;

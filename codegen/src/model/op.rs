@@ -23,6 +23,8 @@ pub struct Op {
     pub outputs: Vec<Output>,
     /// What passes must know about the op.
     pub traits: Traits,
+    /// The dtype that the op takes its floats in under PyTorch's autocast.
+    pub autocast: Option<Autocast>,
     /// What a call runs.
     pub body: Body,
     /// The patterns of its tensors' dims. Only an op with a kernel has them.
@@ -142,6 +144,31 @@ pub struct Traits {
     pub fixed_address: bool,
     /// `pir::SideEffectTrait`: a call is never folded or merged.
     pub side_effect: bool,
+}
+
+/// What the `autocast` key says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Autocast {
+    /// The 16-bit dtype that autocast is set to.
+    LowerPrecision,
+    /// Always float32.
+    Float32,
+    /// The widest dtype among the inputs.
+    Promote,
+}
+
+impl Autocast {
+    pub(crate) const ALL: [Self; 3] = [Self::LowerPrecision, Self::Float32, Self::Promote];
+
+    /// The policy as a spec writes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LowerPrecision => "lower_precision",
+            Self::Float32 => "float32",
+            Self::Promote => "promote",
+        }
+    }
 }
 
 /// What the `backward` key says.

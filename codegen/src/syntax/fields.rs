@@ -18,7 +18,7 @@ pub(super) const ENTRY: Schema = Schema {
     keys: &[
         "op", "backward_op", "doc", "args", "output", "shapes", "rows", "infer_meta", "kernel",
         "data_transform", "optional", "inplace", "view", "intermediate", "invoke", "backward", "forward",
-        "no_need_buffer", "composite", "traits", "samples", "fuses", "interfaces",
+        "no_need_buffer", "composite", "traits", "autocast", "samples", "fuses", "interfaces",
         "support_dygraph_mode",
     ],
 };
