@@ -42,13 +42,22 @@ def main(name: str) -> None:
         compare("+, one element", lambda: own + own, lambda: one + one)
         compare("add, of PyTorch's tensors", lambda: ops.add(one, one), lambda: torch.add(one, one))
 
+    x, y, seed = torch.randn(3, 4, 256)
+    trained = [x.clone().requires_grad_(), y.clone().requires_grad_()]
+
+    def eager(x: torch.Tensor, y: torch.Tensor) -> object:
+        return torch.nn.functional.silu(x) * y
+
+    compare("torch.ops swiglu, 4 by 256", lambda: torch_ops.swiglu(x, y), lambda: eager(x, y))
+    compare(
+        "the same, with its gradient",
+        lambda: torch.autograd.grad(torch_ops.swiglu(*trained), trained, seed),
+        lambda: torch.autograd.grad(eager(*trained), trained, seed),
+    )
+
     a, b = torch.randn(4096, 1024), torch.randn(4096, 1024)
-
-    def unfused() -> object:
-        return torch.nn.functional.silu(a) * b
-
-    compare("swiglu, 4096 by 1024", lambda: torch.from_dlpack(ops.swiglu(a, b)), unfused)
-    compare("the same, through torch.ops", lambda: torch_ops.swiglu(a, b), unfused)
+    compare("swiglu, 4096 by 1024", lambda: torch.from_dlpack(ops.swiglu(a, b)), lambda: eager(a, b))
+    compare("the same, through torch.ops", lambda: torch_ops.swiglu(a, b), lambda: eager(a, b))
 
 
 if __name__ == "__main__":

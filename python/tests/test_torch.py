@@ -11,7 +11,8 @@ from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 ops = opwright.register_torch()
 
 WITH_DROPOUT = CASES | {"dropout": Case(lambda draw: (draw.tensor([3, 4]), 0.25, True), None)}
-DIFFERENTIABLE = [it["name"] for it in opwright.ops._torch_specs if it["is_differentiable"]]
+SPECS = {it["name"]: it for it in opwright.ops._torch_specs}
+DIFFERENTIABLE = [name for name, spec in SPECS.items() if spec["is_differentiable"]]
 # A tensor of PyTorch has no LoD.
 DIFFERENTIABLE.remove("sequence_pool")
 
@@ -81,13 +82,6 @@ def test_an_in_place_op_tells_autograd():
         product.backward()
 
 
-def test_a_second_derivative_is_refused_and_not_zero():
-    x = torch.ones(2, requires_grad=True)
-    (gradient,) = torch.autograd.grad(ops.exp(x).sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="_gradients"):
-        gradient.sum().backward()
-
-
 def test_an_in_place_op_refuses_to_lose_a_gradient():
     x = torch.ones(2, requires_grad=True)
     for target, other in [(x * 1, torch.ones(2)), (torch.ones(2), x)]:
@@ -107,10 +101,13 @@ def test_forward_mode_is_refused_and_not_zero():
 
 
 def test_a_draw_that_the_spec_does_not_declare_is_refused():
-    functions = opwright.ops._functions
-    spec = next(it for it in opwright.ops._torch_specs if it["name"] == "dropout")
-    undeclared = sys.modules["opwright._torch"]._Op(
-        torch, spec | {"is_random": False}, functions[spec["index"]]
+    spec = SPECS["dropout"]
+    undeclared = sys.modules["opwright._torch"].Kernel(
+        opwright.ops._functions[spec["index"]],
+        tuple(spec["defaults"]),
+        is_random=False,
+        is_gradient=False,
+        has_intermediates=True,
     )
     with pytest.raises(opwright.Error, match="dropout: .* needs `traits: random`"):
-        undeclared.run([torch.ones(2)])
+        undeclared(torch.ones(2))

@@ -152,13 +152,16 @@ impl Function<'_> {
 }
 
 fn preparation(input: &Input) -> TokenStream {
-    let name = ident(&input.name);
-    let flag = match input.flag {
-        InputFlag::None => quote!(Default),
-        InputFlag::SkipTransform => quote!(SkipTransform),
-        InputFlag::SupportTransDtype => quote!(SupportTransDtype),
-    };
-    quote!(let #name = Input::prepare(#name, Flag::#flag);)
+    let (name, flag) = (ident(&input.name), flag(input));
+    quote!(let #name = Input::prepare(#name, #flag);)
+}
+
+pub(super) fn flag(input: &Input) -> TokenStream {
+    match input.flag {
+        InputFlag::None => quote!(Flag::Default),
+        InputFlag::SkipTransform => quote!(Flag::SkipTransform),
+        InputFlag::SupportTransDtype => quote!(Flag::SupportTransDtype),
+    }
 }
 
 /// Returns the outputs at `positions` of `outputs`, which is of type `Outputs`.

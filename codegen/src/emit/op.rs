@@ -78,7 +78,7 @@ pub(super) fn items(namespace: &Namespace, op: &Op) -> TokenStream {
         Some(descriptor::emit(namespace, op, call))
     } else {
         gradient::emit(namespace, op)
-            .map(|backward| quote!(pub(super) static BACKWARD: &Backward = #backward;))
+            .map(|backward| quote!(#[doc(hidden)] pub static BACKWARD: &Backward = #backward;))
     };
     let with = (!optional.is_empty()).then(|| {
         let options = optional.iter().map(|attr| option(attr));

@@ -1,11 +1,12 @@
 //! From Python's values to an op's arguments.
 
+use opwright_runtime::dispatch::Flag;
 use opwright_runtime::kernel::erased::{Attr, Group};
 use opwright_runtime::{DType, Layout, Place, Scalar, c128};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyTuple};
 
-use crate::classes::{NUMPY_BOOL, NUMPY_COMPLEX, NUMPY_SCALAR};
+use crate::classes::{NUMPY_BOOL, NUMPY_COMPLEX, NUMPY_SCALAR, TORCH_DTYPE};
 use crate::error::{Failure, Result, reserved};
 use crate::tensor::PyTensor;
 
@@ -24,6 +25,8 @@ pub struct Parameter {
     pub is_overwritten: bool,
     /// Whether it is broadcast against others and promoted with them. Unless it is written, it then takes a number.
     pub is_operand: bool,
+    /// Which conversions the spec allows.
+    pub flag: Flag,
 }
 
 impl Parameter {
@@ -140,6 +143,9 @@ impl Value for Scalar {
 
 impl Value for DType {
     fn of(value: &Bound<'_, PyAny>) -> Result<Self> {
+        if TORCH_DTYPE.is_type_of(value)? {
+            return Ok(value.str()?.to_str()?.trim_start_matches("torch.").parse()?);
+        }
         Ok(String::of(value)?.parse()?)
     }
 }

@@ -6,6 +6,8 @@ use opwright_runtime as runtime;
 use pyo3::exceptions::{PyException, PyTypeError};
 use pyo3::prelude::*;
 
+use crate::dlpack::take_back_loans;
+
 pyo3::create_exception!(
     opwright,
     Error,
@@ -84,9 +86,16 @@ impl From<Failure> for PyErr {
     }
 }
 
-/// Runs `body`, and names `op` in its error. A kernel's panic is an error too.
+/// Runs a call of the package as [`naming`] does. It may use memory that another library has just given back.
 #[inline]
 pub(crate) fn in_op<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    take_back_loans();
+    naming(op, body)
+}
+
+/// Runs `body`, and names `op` in its error. A kernel's panic is an error too.
+#[inline]
+pub(crate) fn naming<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
         let formatted = payload.downcast_ref::<String>().map(String::as_str);
         let message = formatted.or(payload.downcast_ref().copied());

@@ -3,14 +3,14 @@
 use std::iter::zip;
 
 use opwright_runtime as runtime;
-use opwright_runtime::dispatch::{Flag, Input, Op, number_as_input};
+use opwright_runtime::dispatch::{Backward, Input, Op, number_as_input};
 use opwright_runtime::kernel::erased::{Arguments, Attr, FunctionBody, Group, Groups};
-use opwright_runtime::{Cause, DType, Meta, Place, Scalar, Tensor, graph};
+use opwright_runtime::{DType, Scalar, Tensor};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::arguments::{Attribute, Parameter, Value, list_of, number};
+use crate::arguments::{Attribute, Parameter, list_of, number};
 use crate::call::call;
 use crate::dlpack::Intent;
 use crate::error::{Failure, Result, in_op};
@@ -24,6 +24,10 @@ pub struct Function {
     pub name: &'static str,
     /// If it has a kernel.
     pub op: Option<&'static Op>,
+    /// The `backward` of an op without a kernel.
+    pub backward: Option<&'static Backward>,
+    /// The names of `inputs`.
+    pub input_names: &'static [&'static str],
     /// The first arguments.
     pub inputs: &'static [Parameter],
     /// The others.
@@ -42,9 +46,7 @@ impl PyFunction {
         let (function, py) = (self.0, arguments.py());
         in_op(function.name, || {
             let (mut inputs, mut numbers) = (Groups::new(), Vec::new());
-            let attrs = function.read(arguments, &mut inputs, |position, value| {
-                function.read_tensors(position, value, &mut numbers)
-            })?;
+            let attrs = function.read(arguments, &mut inputs, &mut numbers)?;
             if !numbers.is_empty() {
                 function.insert_numbers(&numbers, &mut inputs)?;
             }
@@ -55,36 +57,15 @@ impl PyFunction {
             Ok(to_python(py, results.drain(..), PyTensor)?)
         })
     }
-
-    /// Takes `(shape, dtype)` for each tensor, and gives `(shape, dtype, place)`. A dim that depends on the data is None.
-    #[pyo3(signature = (*arguments))]
-    fn infer(&self, arguments: &Bound<'_, PyTuple>) -> Result<Py<PyAny>> {
-        let meta = |pair: &Bound<'_, PyAny>| {
-            Ok(Meta::new(&Vec::of(&pair.get_item(0)?)?, Value::of(&pair.get_item(1)?)?)?)
-        };
-        let results = in_op(self.0.name, || {
-            let mut inputs = Groups::new();
-            let attrs = self.0.read(arguments, &mut inputs, |position, value| {
-                self.0.inputs[position].read(value, meta)
-            })?;
-            Ok(self.0.infer(&inputs, &attrs)?)
-        })?;
-        let describe = |(meta, place): (Meta, Place)| {
-            let known = |(axis, &dim)| (Some(axis) != meta.unknown_axis()).then_some(dim);
-            let dims = zip(0.., meta.dims()).map(known);
-            (dims.collect::<Vec<_>>(), meta.dtype().name(), place.to_string())
-        };
-        Ok(to_python(arguments.py(), results.into_iter(), describe)?)
-    }
 }
 
 impl Function {
     /// Gives the attributes. The inputs are not returned with them, since moving those costs a small call much of its time.
-    fn read<T>(
+    fn read(
         &self,
         arguments: &Bound<'_, PyTuple>,
-        inputs: &mut Groups<T>,
-        mut input: impl FnMut(usize, &Bound<'_, PyAny>) -> Result<Group<T>>,
+        inputs: &mut Groups<Tensor>,
+        numbers: &mut Vec<(usize, Scalar)>,
     ) -> Result<Vec<Attr<'static>>> {
         let (expected, found) = (self.inputs.len() + self.attrs.len(), arguments.len());
         if expected != found {
@@ -92,7 +73,7 @@ impl Function {
         }
         let mut values = arguments.iter_borrowed();
         for (position, value) in zip(0..self.inputs.len(), &mut values) {
-            inputs.push(input(position, &value)?);
+            inputs.push(self.read_tensors(position, &value, numbers)?);
         }
         zip(self.attrs, values).map(|(attr, value)| attr.read(&value)).collect()
     }
@@ -116,7 +97,7 @@ impl Function {
         let intent = match (parameter.is_written, self.op) {
             (true, _) => Intent::Write,
             // An op without a kernel may give a view of its input.
-            (false, None) => Intent::Keep,
+            (false, None) => Intent::View,
             (false, Some(_)) => Intent::Read,
         };
         parameter.read(value, |item| tensor(item, intent))
@@ -140,40 +121,29 @@ impl Function {
         Ok(())
     }
 
-    fn run(&self, inputs: &[Group<Tensor>], attrs: &[Attr<'_>]) -> runtime::Result<Groups<Tensor>> {
+    pub(crate) fn run(
+        &self,
+        inputs: &[Group<Tensor>],
+        attrs: &[Attr<'_>],
+    ) -> runtime::Result<Groups<Tensor>> {
         (self.call)(Arguments::new(inputs, &attrs.iter().collect::<Vec<_>>()))
     }
 
-    fn infer(
-        &self,
-        metas: &[Group<Meta>],
-        attrs: &[Attr<'_>],
-    ) -> runtime::Result<Groups<(Meta, Place)>> {
-        let all: Vec<_> = metas.iter().flat_map(Group::items).cloned().collect();
-        let results = graph::dry_run(&all, |tensors| {
-            let mut tensors = tensors.into_iter();
-            let mut next = |_: &Meta| tensors.next().expect("there is one for each");
-            let inputs: Vec<_> = metas.iter().map(|group| group.as_ref().map(&mut next)).collect();
-            let describe = |it: Tensor| Ok((it.meta().clone(), it.place()?));
-            self.run(&inputs, attrs)?.into_iter().map(|group| group.try_map(describe)).collect()
-        });
-        // A dry run cannot go on from a size that depends on the data, but a shape rule can say which that is.
-        if let (Err(error), Some(op)) = (&results, self.op)
-            && matches!(error.cause(), Cause::Unsupported(_))
-        {
-            let tensors: Vec<_> =
-                metas.iter().map(|group| group.clone().map(Tensor::without_data)).collect();
-            let inputs =
-                tensors.iter().map(|it| Input::prepare(it.as_ref(), Flag::SupportTransDtype));
-            let outputs = op.call(&inputs.collect::<Vec<_>>(), attrs).output_metas()?;
-            return Ok(outputs.into_iter().map(|it| it.map(|meta| (meta, Place::Cpu))).collect());
-        }
-        results
+    /// Where the gradient comes from, unless that is the calls that the op makes, or nowhere.
+    pub(crate) fn gradient(&self) -> Option<&'static Backward> {
+        self.op.and_then(Op::gradient).or(self.backward)
+    }
+
+    /// The inputs of a call of the op's kernel.
+    pub(crate) fn kernel_inputs<'a>(&self, inputs: &'a [Group<Tensor>]) -> Vec<Input<'a>> {
+        zip(self.inputs, inputs)
+            .map(|(it, group)| Input::prepare(group.as_ref(), it.flag))
+            .collect()
     }
 }
 
 /// One output as itself, and several as a tuple.
-fn to_python<'py, T, P: IntoPyObject<'py>>(
+pub(crate) fn to_python<'py, T, P: IntoPyObject<'py>>(
     py: Python<'py>,
     mut groups: impl ExactSizeIterator<Item = Group<T>>,
     wrap: impl Fn(T) -> P,

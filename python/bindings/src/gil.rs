@@ -1,5 +1,6 @@
 //! Lets other Python threads run beside a long kernel.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::thread;
@@ -12,6 +13,36 @@ use pyo3::prelude::*;
 const QUICK_ELEMENTS: usize = 1 << 14;
 
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// Whether this thread counts in `RUNNING`.
+    static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Sets whether this thread counts as running, until it is dropped.
+struct Running(bool);
+
+impl Running {
+    fn set(is_running: bool) -> Self {
+        Self(Self::replace(is_running))
+    }
+
+    fn replace(is_running: bool) -> bool {
+        let was_running = IS_RUNNING.replace(is_running);
+        match (was_running, is_running) {
+            (false, true) => _ = RUNNING.fetch_add(1, Relaxed),
+            (true, false) => _ = RUNNING.fetch_sub(1, Release),
+            _ => {}
+        }
+        was_running
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        Self::replace(self.0);
+    }
+}
 
 /// Whether a call that has nothing but these tensors is quick.
 pub(crate) fn are_small<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> bool {
@@ -31,21 +62,23 @@ pub(crate) fn release_unless<T: Send>(
     py: Python<'_>,
     body: impl FnOnce() -> T + Send,
 ) -> T {
-    struct Running;
-
-    impl Drop for Running {
-        fn drop(&mut self) {
-            RUNNING.fetch_sub(1, Release);
-        }
-    }
-
     if is_quick {
         return body();
     }
-    RUNNING.fetch_add(1, Relaxed);
+    let running = Running::set(true);
     py.detach(|| {
-        let _running = Running;
+        let _running = running;
         body()
+    })
+}
+
+/// Calls Python from inside a call, which may have released the GIL. A fork holds the GIL while it waits for running
+/// calls, so this one does not count meanwhile. It must hold no lock that a child needs.
+pub(crate) fn attach<T>(body: impl FnOnce(Python<'_>) -> T) -> T {
+    let paused = Running::set(false);
+    Python::attach(|py| {
+        let _paused = paused;
+        body(py)
     })
 }
 

@@ -24,25 +24,6 @@ pub(crate) fn gradients<'py>(
     parameters: &Bound<'py, PyAny>,
     seeds: Option<&Bound<'py, PyAny>>,
 ) -> Result<(Bound<'py, PyAny>, Vec<PyTensor>)> {
-    differentiate(function, parameters, seeds, true)
-}
-
-/// As `gradients`, but another import of a parameter's memory is a constant, as PyTorch's `detach` makes it.
-#[pyfunction]
-pub(crate) fn gradients_by_holder<'py>(
-    function: &Bound<'py, PyAny>,
-    parameters: &Bound<'py, PyAny>,
-    seeds: Option<&Bound<'py, PyAny>>,
-) -> Result<(Bound<'py, PyAny>, Vec<PyTensor>)> {
-    differentiate(function, parameters, seeds, false)
-}
-
-fn differentiate<'py>(
-    function: &Bound<'py, PyAny>,
-    parameters: &Bound<'py, PyAny>,
-    seeds: Option<&Bound<'py, PyAny>>,
-    knows_aliases: bool,
-) -> Result<(Bound<'py, PyAny>, Vec<PyTensor>)> {
     in_op("gradients", || {
         let py = function.py();
         let read = |it: &Bound<'_, PyAny>| {
@@ -62,21 +43,16 @@ fn differentiate<'py>(
             let result = function.call1(PyTuple::new(py, &arguments)?)?;
             Ok((tensors_in(&result, 2)?, result))
         };
-        let run = |scope: Option<&Scope>| -> Result<_> {
+        Scope::run(arguments.iter().map(Bound::get), |scope| {
             let (called, tape) = Tape::record(&parameters, || {
-                scope.inspect(|scope| scope.protect_constants());
+                scope.protect_constants();
                 Ok(call())
             })?;
             let (outputs, result) = called?;
-            scope.map_or(Ok(()), Scope::count_outside_writes)?;
+            scope.count_outside_writes()?;
             let found = gil::release_unless(false, py, || backward(tape, &outputs, seeds))?;
             Ok((result, found.into_iter().map(PyTensor).collect()))
-        };
-        if knows_aliases {
-            Scope::run(arguments.iter().map(Bound::get), |scope| run(Some(scope)))
-        } else {
-            run(None)
-        }
+        })
     })
 }
 

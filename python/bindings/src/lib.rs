@@ -14,6 +14,7 @@ mod function;
 mod gil;
 mod gradients;
 mod package;
+mod pytorch;
 mod tensor;
 
 /// Defines the extension module `$name`, with the ops of the module `ops` beside it. Both are at the crate's root.

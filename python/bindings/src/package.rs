@@ -7,10 +7,10 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
 use crate::arguments::Value;
-use crate::error::{Error, Failure, Result, in_op};
+use crate::error::{Error, Result, in_op};
 use crate::function::{Function, PyFunction};
 use crate::tensor::{PyTensor, from_dlpack};
-use crate::{dlpack, gil, gradients};
+use crate::{gil, gradients, pytorch};
 
 /// The ops of the spec's root, or of one submodule.
 #[derive(Debug)]
@@ -58,17 +58,10 @@ pub fn fill(
         modules.push(ops);
     }
 
-    let given = [
-        ("_package", name.into_pyobject(py)?.into_any()),
-        ("_modules", modules.into_pyobject(py)?),
-        ("_native", native.clone().into_any()),
-        ("_gradients", wrap_pyfunction!(gradients::gradients_by_holder, native)?.into_any()),
-        ("_with_seed", wrap_pyfunction!(with_seed, native)?.into_any()),
-        ("_without_seed", wrap_pyfunction!(without_seed, native)?.into_any()),
-        ("_on_cuda_stream", wrap_pyfunction!(dlpack::on_cuda_stream, native)?.into_any()),
-    ];
-    let torch = submodule(py, &format!("{name}._torch"), include_str!("torch_ops.py"), given)?;
-    native.add("register_torch", torch.getattr("register_torch")?)?;
+    // `add` would also export these names.
+    native.setattr("_package", name)?;
+    native.setattr("_namespaces", modules)?;
+    native.add_function(wrap_pyfunction!(pytorch::register_torch, native)?)?;
 
     if let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? {
         let before = wrap_pyfunction!(gil::finish_calls_before_fork, native)?;
@@ -77,7 +70,8 @@ pub fn fill(
     Ok(())
 }
 
-fn submodule<'py>(
+/// Runs `source` as the module `name`, which starts with the `given` names.
+pub(crate) fn submodule<'py>(
     py: Python<'py>,
     name: &str,
     source: &str,
@@ -93,18 +87,4 @@ fn submodule<'py>(
 #[pyfunction]
 fn set_seed(seed: &Bound<'_, PyAny>) -> Result<()> {
     in_op("set_seed", || u64::of(seed).map(random::set_seed))
-}
-
-#[pyfunction]
-fn with_seed<'py>(seed: u64, body: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    random::with_seed(seed, || body.call0())
-}
-
-/// PyTorch may merge or repeat the calls of an op that it gives no seed, and so does the backward pass.
-#[pyfunction]
-fn without_seed<'py>(op: &str, body: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
-    let undeclared = || {
-        Failure::invalid(format!("{op}: it calls a random op, so it needs `traits: random` too"))
-    };
-    Ok(random::unless_drawn(|| body.call0()).ok_or_else(undeclared)??)
 }

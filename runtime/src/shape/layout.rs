@@ -110,7 +110,7 @@ pub(crate) fn is_expanded(dims: &[usize], strides: &[isize]) -> bool {
 
 /// Returns gapless strides with the axes in the same order in memory as under `strides`. A broadcast view, which has a
 /// stride of 0, has no such order, and gets row-major strides.
-pub(crate) fn strides_without_gaps(dims: &[usize], strides: &[isize]) -> Strides {
+pub fn strides_without_gaps(dims: &[usize], strides: &[isize]) -> Strides {
     if is_expanded(dims, strides) || Layout::RowMajor.orders(dims, strides) {
         return Layout::RowMajor.strides(dims);
     }
@@ -119,7 +119,7 @@ pub(crate) fn strides_without_gaps(dims: &[usize], strides: &[isize]) -> Strides
 
 /// Whether each axis's stride steps past all the elements that the axes with smaller strides reach. If so, no two
 /// indices share an address. This holds for every view of a gapless tensor, except a broadcast one.
-pub(crate) fn is_nested(dims: &[usize], strides: &[isize]) -> bool {
+pub fn is_nested(dims: &[usize], strides: &[isize]) -> bool {
     let mut span = 1usize;
     let mut axes = memory_order(strides).into_iter().rev().filter(|&axis| dims[axis] > 1);
     let nested = axes.all(|axis| {

@@ -8,8 +8,8 @@ mod row_axes;
 use smallvec::{SmallVec, smallvec};
 
 pub use axes::merge_axes;
-pub use layout::{Layout, memory_order};
-pub(crate) use layout::{is_expanded, is_nested, is_packed, strides_without_gaps};
+pub use layout::{Layout, is_nested, memory_order, strides_without_gaps};
+pub(crate) use layout::{is_expanded, is_packed};
 pub use offsets::Offsets;
 pub(crate) use row_axes::RowAxes;
 

@@ -69,9 +69,9 @@ fn normal<T: FloatElement>(mean: f64, std: f64, generator: Generator, mut out: O
 }
 
 #[infer_meta]
-fn dropout_meta(x: &Meta, p: f64) -> Result<(Meta, Meta)> {
+fn check_probability(p: f64) -> Result<()> {
     ensure!((0.0..=1.0).contains(&p), "p", "expected a probability from 0 to 1, found {p}");
-    Ok((x.clone(), x.with_dtype(DType::Bool)?))
+    Ok(())
 }
 
 #[kernel(dtypes = [floats])]

@@ -10,7 +10,7 @@ use quote::quote;
 use super::erased::typed_call;
 use super::names::ident;
 use super::op::{Form, forms};
-use super::{format, types};
+use super::{body, format, gradient, types};
 use crate::model::{Body, Expr, ExprKind, InputFlag, Namespace, Op, Rule, Spec};
 use signature::identifier;
 
@@ -72,33 +72,36 @@ pub(crate) fn table(spec: &Spec) -> String {
     let namespaces = spec.namespaces.iter().map(|namespace| {
         let (functions, module) = (functions(namespace), namespace.module.as_deref());
         let ops = module.map(ident).map_or(quote!(super::ops), |it| quote!(super::ops::#it));
-        let entries = functions.iter().map(|function| entry(function, &ops));
+        let entries = functions.iter().map(|function| entry(namespace, function, &ops));
         let (source, module) =
             (source(namespace, &functions), types::option(module.map(identifier)));
         quote!(Namespace { module: #module, source: #source, functions: &[#(#entries),*] })
     });
     format(quote! {
-        use ::opwright::generated::{DType, Layout, Place, Scalar, Tensor, groups};
+        use ::opwright::generated::{DType, Flag, Layout, Place, Scalar, Tensor, groups};
         static NAMESPACES: &[Namespace] = &[#(#namespaces),*];
     })
 }
 
-fn entry(function: &Function<'_>, ops: &TokenStream) -> TokenStream {
+fn entry(namespace: &Namespace, function: &Function<'_>, ops: &TokenStream) -> TokenStream {
     let Function { op, form, .. } = function;
     let (name, module) = (&op.name, ident(&op.name));
     let descriptor = types::option(op.has_kernel().then(|| quote!(&#ops::#module::OP)));
     let inputs = op.inputs.iter().enumerate().map(|(position, input)| {
         let (name, is_list, is_optional, is_written) = (&input.name, input.ty.list, input.ty.optional, function.writes(position));
-        let is_operand = function.is_operand(position);
+        let (is_operand, flag) = (function.is_operand(position), body::flag(input));
         let is_overwritten = is_written && function.form.in_place;
-        quote!(Parameter { name: #name, is_list: #is_list, is_optional: #is_optional, is_written: #is_written, is_overwritten: #is_overwritten, is_operand: #is_operand })
+        quote!(Parameter { name: #name, is_list: #is_list, is_optional: #is_optional, is_written: #is_written, is_overwritten: #is_overwritten, is_operand: #is_operand, flag: #flag })
     });
     let attrs = op.attrs.iter().map(|attr| {
         let (name, ty) = (&attr.name, types::attr(attr.ty));
         quote!(attribute::<#ty>(#name))
     });
     let call = typed_call(op, form, ops, |_| true);
-    quote!(Function { name: #name, op: #descriptor, inputs: &[#(#inputs),*], attrs: &[#(#attrs),*], call: #call })
+    let has_backward = !op.has_kernel() && gradient::emit(namespace, op).is_some();
+    let backward = types::option(has_backward.then(|| quote!(#ops::#module::BACKWARD)));
+    let names = op.inputs.iter().map(|input| &input.name);
+    quote!(Function { name: #name, op: #descriptor, backward: #backward, input_names: &[#(#names),*], inputs: &[#(#inputs),*], attrs: &[#(#attrs),*], call: #call })
 }
 
 /// The package puts `Tensor` and `_functions` into the module before it runs this.

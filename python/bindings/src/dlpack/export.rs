@@ -1,42 +1,17 @@
 //! Lends a tensor to another library.
 
 use dlpark::metadata::Dynamic;
-use dlpark::python::{CudaStreamRequest, ExportRequest};
+use dlpark::python::ExportRequest;
 use dlpark::{DlpackFlags, Managed, ManagedTensorBase};
-use opwright_cuda::Cuda;
 use opwright_runtime::Tensor;
-use opwright_runtime::device::{self, Stream};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 
 use super::exposure::Exposure;
-use super::{
-    DEFAULT_STREAM, IS_ON_BORROWED_STREAM, address, current_cuda_stream, data_type, device_of,
-    gpu_of, place_of,
-};
+use super::loans::Loan;
+use super::{address, data_type, device_of, gpu_of, place_of};
 use crate::error::{Failure, Result};
 use crate::gil;
-
-/// It lasts until the consumer is done, but for work that is still queued on a GPU. The memory must not be reused
-/// before that.
-enum Loan {
-    Host(Tensor),
-    /// The consumer works on this stream.
-    InOrder(Tensor, Stream),
-    /// It works on a stream that may be gone by then.
-    Apart(Tensor, &'static Cuda),
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        // Either fails only once the GPU is lost.
-        let _ = match self {
-            Self::Host(_) => Ok(()),
-            Self::InOrder(tensor, stream) => stream.scope(|| tensor.join_current_stream()),
-            Self::Apart(_, gpu) => gpu.synchronize_all(),
-        };
-    }
-}
 
 /// Answers a call of `__dlpack__`.
 pub(crate) fn export(
@@ -60,31 +35,25 @@ pub(crate) fn export(
     let mut access = DlpackFlags::empty();
     access.set(DlpackFlags::READ_ONLY, tensor.holder().is_some_and(|it| it.is_read_only()));
     let flags = if copied.is_some() { DlpackFlags::IS_COPIED } else { access };
-    let legacy = || Ok(lend(py, tensor, &request)?.described(flags)?);
-    let versioned = || Ok(lend(py, tensor, &request)?.described(flags)?);
+    let legacy = || Ok(lend(py, tensor)?.described(flags)?);
+    let versioned = || Ok(lend(py, tensor)?.described(flags)?);
     Ok(request.export_zero_copy(py, device_of(tensor)?, access, legacy, versioned)?)
 }
 
-fn lend(py: Python<'_>, tensor: &Tensor, request: &ExportRequest<'_>) -> Result<Loan> {
-    let Some(index) = gpu_of(tensor.place()?)? else { return Ok(Loan::Host(tensor.clone())) };
-    let (stream, handle) = current_cuda_stream(index)?;
-    let consumer = match request.cuda_stream()? {
-        CudaStreamRequest::Omitted | CudaStreamRequest::LegacyDefault => Some(DEFAULT_STREAM),
-        CudaStreamRequest::Pointer(handle) => Some(handle),
-        CudaStreamRequest::NoSync | CudaStreamRequest::PerThreadDefault => None,
-    };
-    tensor.join_current_stream()?;
-    if IS_ON_BORROWED_STREAM.get() && consumer == Some(handle.addr()) {
-        return Ok(Loan::InOrder(tensor.clone(), stream));
+/// The host waits for a tensor on a GPU, so that a failure of its work is raised here, and any stream may then use it.
+fn lend(py: Python<'_>, tensor: &Tensor) -> Result<Loan> {
+    if gpu_of(tensor.place()?)?.is_some() {
+        gil::release_unless(false, py, || {
+            tensor.join_current_stream().and_then(|()| tensor.wait())
+        })?;
     }
-    gil::release_unless(false, py, || tensor.wait())?;
-    Ok(Loan::Apart(tensor.clone(), device::get(index)?))
+    Ok(Loan(tensor.clone()))
 }
 
 impl Loan {
     #[expect(unsafe_code, reason = "DLPack takes memory as an address")]
     fn described<M: ManagedTensorBase>(self, flags: DlpackFlags) -> Result<Managed<M>> {
-        let (Self::Host(tensor) | Self::InOrder(tensor, _) | Self::Apart(tensor, _)) = &self;
+        let tensor = &self.0;
         let (data, device, dtype) =
             (address(tensor)?, device_of(tensor)?, data_type(tensor.dtype()));
         let exposure = Exposure::new(data.addr().wrapping_sub(tensor.offset()));

@@ -2,26 +2,25 @@
 #![expect(unsafe_code, reason = "DLPack gives memory as an address")]
 
 use std::ffi::c_void;
-use std::iter::zip;
-use std::ptr::NonNull;
 
+use dlpark::DlpackFlags;
 use dlpark::ffi::DLDevice;
 use dlpark::python::consumer::stream::cuda;
 use dlpark::python::{DlpackStream, ImportRequest, ImportedDlpack, StreamArg, from_dlpack};
-use dlpark::{DlpackFlags, TensorRef};
 use opwright_cuda::Cuda;
-use opwright_runtime::memory::{Allocator, Holder};
-use opwright_runtime::{DType, Family, Meta, Tensor, device};
+use opwright_runtime::{Family, Tensor, device};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyString};
 
 use super::exposure::Exposure;
+use super::memory::Memory;
 use super::versions::Registration;
-use super::{DEFAULT_STREAM, current_cuda_stream, data_type, gpu_of, place_of};
+use super::{DEFAULT_STREAM, current_cuda_stream, gpu_of, place_of};
 use crate::classes::{MASKED_ARRAY, NUMPY_ARRAY, TORCH_TENSOR};
 use crate::error::{Failure, Result};
+use crate::pytorch;
 
 struct CudaStream(*mut c_void);
 
@@ -41,7 +40,9 @@ unsafe impl DlpackStream for CudaStream {
 pub(crate) enum Intent {
     /// One call reads it.
     Read,
-    /// It may outlive the call, and a later one may write it.
+    /// One call reads it, and may give a view of it, which is then kept.
+    View,
+    /// It outlives the call, and a later one may write it.
     Keep,
     /// The call writes it, for the caller to find the result in its source.
     Write,
@@ -65,6 +66,9 @@ pub(crate) fn import(source: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor
     // Only a complex tensor can be conjugated, so the others are spared the question.
     if !is_array && tensor.dtype().family() == Family::Complex {
         check_resolved(source, intern!(source.py(), "is_conj"), "resolve_conj").map_err(refusal)?;
+    }
+    if intent != Intent::Keep && !is_array && !tensor.place()?.is_host() {
+        pytorch::give_back_on_its_stream(source, &tensor)?;
     }
     Ok(tensor)
 }
@@ -121,8 +125,7 @@ impl Exported {
         let refusal = |error| refusal(source, error);
         let request = ImportRequest::new(source.as_borrowed()).map_err(refusal)?;
         let gpu = request.device().map_or(Ok(None), |device| gpu_of(place_of(device)?))?;
-        let stream =
-            gpu.map(current_cuda_stream).transpose()?.map(|(_, handle)| CudaStream(handle));
+        let stream = gpu.map(current_cuda_stream).transpose()?.map(CudaStream);
         let (managed, is_ordered) = match request.import(stream.as_ref().map(|it| it as _), None) {
             // Before DLPack 1.0, as in NumPy 1, a producer took no `max_version`.
             Err(error) if error.is_instance_of::<PyTypeError>(source.py()) => {
@@ -134,9 +137,8 @@ impl Exported {
         Ok(Self { managed, is_ordered, is_capsule: source.is_exact_instance_of::<PyCapsule>() })
     }
 
-    fn described(&self) -> Result<TensorRef<'_>> {
-        let faulty = |error| Failure::invalid(format!("its DLPack description is faulty: {error}"));
-        self.managed.validate().map_err(faulty)
+    fn memory(&self) -> Result<Memory> {
+        Memory::of(self.managed.validate())
     }
 
     /// Whether the producer says that a write would miss its own memory.
@@ -146,11 +148,7 @@ impl Exported {
 
     /// Not every producer says that it has made a copy. But if it has, a second export lies elsewhere.
     fn check_shared_with(&self, source: &Bound<'_, PyAny>) -> Result<()> {
-        let address = |exported: &Self| {
-            let described = exported.described()?;
-            let first = described.data_ptr().wrapping_byte_add(described.byte_offset() as usize);
-            Ok::<_, Failure>((!described.shape().contains(&0)).then_some(first))
-        };
+        let address = |exported: &Self| exported.memory().map(|memory| memory.address());
         if self.is_copy() || !self.is_capsule && address(self)? != address(&Self::by(source)?)? {
             let message = "it exports a copy of its memory, so a write would be lost";
             return Err(Failure::invalid(message));
@@ -160,78 +158,23 @@ impl Exported {
 
     /// Writes to the result raise the version of `torch_source`.
     fn borrow(self, torch_source: Option<&Bound<'_, PyAny>>) -> Result<Tensor> {
-        let described = self.described()?;
-        let place = place_of(described.device())?;
+        let memory = self.memory()?;
         let is_read_only = self.managed.flags().contains(DlpackFlags::READ_ONLY) || self.is_copy();
-        let (meta, strides) = geometry(&described)?;
-        if meta.numel() == 0 {
-            return Ok(Tensor::new_in(&Allocator::of(place)?, meta)?);
-        }
-        let (start, offset, len) = window(&described, &meta, &strides)?;
-        let (address, gpu) =
-            (start.addr().get(), gpu_of(place)?.map(device::get::<Cuda>).transpose()?);
+        let Some(address) = memory.address() else { return memory.into_empty() };
+        let gpu = gpu_of(memory.place)?.map(device::get::<Cuda>).transpose()?;
         if let Some(gpu) = gpu.filter(|_| !self.is_ordered) {
             gpu.synchronize_all()?;
         }
         let registration = torch_source.map(|source| Registration::new(address, source));
         let exposure = gpu.map(|_| Exposure::new(address));
         let owner = Box::new((registration, exposure, self.managed.into_deleter()));
-        // SAFETY: the producer vouches for the bytes until the deleter runs, and `window` has checked their alignment.
-        // `call::separate` keeps a call from writing them while it reaches them through another holder. Other threads
-        // are the program's to keep apart, as they are with any array in Python.
-        let holder = unsafe {
-            match gpu {
-                None => Holder::from_raw_parts(NonNull::slice_from_raw_parts(start, len), owner),
-                Some(gpu) => gpu.borrow_memory(address as u64, len, owner)?,
-            }
-        };
+        // SAFETY: the producer vouches for the bytes until the deleter runs.
+        let tensor = unsafe { memory.into_tensor(owner) }?;
         if is_read_only {
-            holder.make_read_only();
+            tensor.holder().inspect(|holder| holder.make_read_only());
         }
-        let tensor = Tensor::from_holder(holder, meta, &strides, offset)?;
         // Another stream must wait for what the producer has had this one wait for.
         tensor.join_current_stream()?;
         Ok(tensor)
     }
-}
-
-fn geometry(described: &TensorRef<'_>) -> Result<(Meta, Vec<isize>)> {
-    let found = described.dtype();
-    let Some(dtype) = DType::ALL.into_iter().find(|&dtype| data_type(dtype).matches(found)) else {
-        let names = DType::ALL.map(DType::name).join(", ");
-        let found = format!("DLPack's type {} of {} bits", found.code.0, found.bits);
-        return Err(Failure::invalid(format!("expected one of {names}; found {found}")));
-    };
-    let dims: Vec<_> = described.shape().iter().map(|&dim| dim as usize).collect();
-    let meta = Meta::new(&dims, dtype)?;
-    let strides = match described.strides() {
-        Some(strides) => strides.iter().map(|&stride| stride as isize).collect(),
-        None => opwright_runtime::Layout::RowMajor.strides(meta.dims()).to_vec(),
-    };
-    Ok((meta, strides))
-}
-
-/// The bytes from the lowest element to the highest: their start, where the first element is in them, and how many.
-fn window(
-    described: &TensorRef<'_>,
-    meta: &Meta,
-    strides: &[isize],
-) -> Result<(NonNull<u8>, usize, usize)> {
-    let (dtype, data) = (meta.dtype(), described.data_ptr().cast_mut().cast::<u8>());
-    let size = dtype.size() as i128;
-    let [below, above] = [-1, 1].map(|sign| {
-        let reach = |(&dim, &stride)| (sign * (dim as i128 - 1) * stride as i128).max(0);
-        zip(meta.dims(), strides).map(reach).fold(0, i128::saturating_add).saturating_mul(size)
-    });
-    let shift = i128::from(described.byte_offset()) - below;
-    let len = below.saturating_add(above).saturating_add(size);
-    let lowest = data.addr() as i128 + shift;
-    if data.is_null() || lowest <= 0 || lowest.saturating_add(len) > isize::MAX as i128 {
-        return Err(Failure::invalid("its elements are not in memory"));
-    }
-    if lowest % dtype.alignment() as i128 != 0 {
-        return Err(Failure::invalid(format!("its memory is not aligned for {dtype}; copy it")));
-    }
-    let start = NonNull::new(data.wrapping_offset(shift as isize)).expect("it is above 0");
-    Ok((start, below as usize, len as usize))
 }

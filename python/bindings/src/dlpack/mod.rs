@@ -3,9 +3,10 @@
 mod export;
 mod exposure;
 mod import;
+mod loans;
+mod memory;
 mod versions;
 
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::ops::Range;
 
@@ -13,50 +14,28 @@ use dlpark::ffi::{DLDataType, DLDataTypeCode as Code, DLDevice, DLDeviceType};
 use opwright_cuda::Cuda;
 use opwright_runtime::device::{self, Device, Stream};
 use opwright_runtime::{DType, Family, Place, Tensor};
-use pyo3::prelude::*;
 
 pub(crate) use export::export;
 pub(crate) use exposure::is_exposed;
 pub(crate) use import::{Intent, import};
-pub(crate) use versions::raise_version;
+pub(crate) use loans::take_back_loans;
+pub(crate) use memory::Memory;
+pub(crate) use versions::{increment_version, raise_version};
 
 use crate::error::{Failure, Result};
 
 /// What DLPack calls CUDA's default stream, which the driver takes too.
 const DEFAULT_STREAM: usize = 1;
 
-thread_local! {
-    /// Whether the current stream is another library's, and so never destroyed.
-    static IS_ON_BORROWED_STREAM: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Calls `body` with PyTorch's stream `handle` as the current one of GPU `index`.
-#[pyfunction]
-#[expect(unsafe_code, reason = "PyTorch gives a stream as a number")]
-pub(crate) fn on_cuda_stream<'py>(
-    index: u16,
-    handle: usize,
-    body: &Bound<'py, PyAny>,
-) -> Result<Bound<'py, PyAny>> {
-    // SAFETY: only `register_torch` can reach this function, and PyTorch keeps its streams for good.
-    let stream = unsafe {
-        device::get::<Cuda>(index)?.borrow_stream(handle.max(DEFAULT_STREAM) as *mut c_void)
-    }?;
-    let outer = IS_ON_BORROWED_STREAM.replace(true);
-    let result = stream.scope(|| body.call0());
-    IS_ON_BORROWED_STREAM.set(outer);
-    Ok(result?)
-}
-
 /// The `CUstream` that ops on GPU `index` are queued on.
-fn current_cuda_stream(index: u16) -> Result<(Stream, *mut c_void)> {
+fn current_cuda_stream(index: u16) -> Result<*mut c_void> {
     let stream = Stream::current(device::place_of::<Cuda>(index))?;
-    let handle = stream.native::<Cuda>().expect("it is a GPU's").handle()?;
-    Ok((stream, handle))
+    let handle = || stream.native::<Cuda>().expect("it is a GPU's").handle();
+    Ok(device::get::<Cuda>(index)?.in_context(handle)??)
 }
 
 /// `None` for the CPU.
-fn gpu_of(place: Place) -> Result<Option<u16>> {
+pub(crate) fn gpu_of(place: Place) -> Result<Option<u16>> {
     match place {
         Place::Cpu => Ok(None),
         Place::Device(_, index) if place.kind() == Cuda::KIND => Ok(Some(index)),
@@ -95,7 +74,7 @@ fn data_type(dtype: DType) -> DLDataType {
 }
 
 /// Where the first element of a dense tensor is.
-fn address(tensor: &Tensor) -> Result<*mut u8> {
+pub(crate) fn address(tensor: &Tensor) -> Result<*mut u8> {
     match (gpu_of(tensor.place()?)?, tensor.holder().and_then(|holder| holder.as_ptr())) {
         (None, Some(start)) => Ok(start.wrapping_add(tensor.offset())),
         _ => Ok(Cuda::address(tensor)? as *mut u8),

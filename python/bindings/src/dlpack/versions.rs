@@ -41,11 +41,16 @@ impl Drop for Registration {
 
 /// Counts a write to the holder at `address`, if it was imported from PyTorch.
 pub(crate) fn raise_version(py: Python<'_>, address: usize) -> PyResult<()> {
-    static INCREMENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let keys = (address, 0)..=(address, u64::MAX);
     let written: Vec<_> = sources().range(keys).map(|(_, source)| source.clone_ref(py)).collect();
     if !written.is_empty() {
-        INCREMENT.import(py, "torch.autograd.graph", "increment_version")?.call1((written,))?;
+        increment_version(py)?.call1((written,))?;
     }
     Ok(())
+}
+
+/// PyTorch's function that counts a write to a tensor, or to each of a list.
+pub(crate) fn increment_version(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
+    static INCREMENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    INCREMENT.import(py, "torch.autograd.graph", "increment_version")
 }

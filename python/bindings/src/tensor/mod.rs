@@ -17,7 +17,7 @@ use pyo3::types::{PyComplex, PyDict, PyInt, PyTuple, PyType};
 use crate::arguments::Value;
 use crate::dlpack::Intent;
 use crate::error::{Failure, Result, in_op};
-use crate::{aliases, dlpack, gil};
+use crate::{aliases, dlpack, gil, pytorch};
 use operators::{Side, assign, binary, compare, refuse_modulus, unary};
 
 /// Strided elements, on the CPU or on a device. `from_dlpack` makes one.
@@ -29,7 +29,7 @@ pub(crate) struct PyTensor(pub(crate) Tensor);
 pub(crate) fn tensor(value: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor> {
     let read = || match value.cast::<PyTensor>() {
         Ok(own) => Ok(own.get().0.clone()),
-        Err(_) => dlpack::import(value, intent),
+        Err(_) => pytorch::import(value, intent)?.map_or_else(|| dlpack::import(value, intent), Ok),
     };
     if !aliases::is_any_scope_open() {
         return read();
@@ -175,13 +175,6 @@ impl PyTensor {
             tensor.set_lod(Lod::new(levels)?)?;
             Ok(Self(tensor))
         })
-    }
-
-    /// Whether it is contiguous, and shares its holder with none of `others`.
-    fn _stands_alone(&self, others: Vec<PyRef<'_, Self>>) -> bool {
-        self.0.is_contiguous()
-            && self.0.offset() == 0
-            && !others.iter().any(|other| other.0.is_shared_with(&self.0))
     }
 
     #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]

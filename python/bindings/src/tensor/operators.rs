@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::iter::once;
 
 use opwright_runtime::Tensor;
-use opwright_runtime::dispatch::{Operand, Operator, Operators, UnaryOp};
+use opwright_runtime::dispatch::{Flag, Operand, Operator, Operators, UnaryOp};
 use opwright_runtime::kernel::erased::Group;
 use pyo3::IntoPyObjectExt;
 use pyo3::basic::CompareOp;
@@ -100,6 +100,7 @@ pub(super) fn assign(
         is_written: false,
         is_overwritten: false,
         is_operand: true,
+        flag: Flag::SupportTransDtype,
     };
     static PARAMETERS: [Parameter; 2] =
         [Parameter { name: "x", is_written: true, is_overwritten: true, ..Y }, Y];

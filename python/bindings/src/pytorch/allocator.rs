@@ -1,0 +1,204 @@
+//! PyTorch's memory in one call: its inputs, what the op allocates, and the tensors that the results become.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use opwright_runtime as runtime;
+use opwright_runtime::memory::{ExternalAllocator, Holder};
+use opwright_runtime::shape::{Dims, Strides, strides_without_gaps};
+use opwright_runtime::{DType, Meta, Place, Tensor};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use super::api::Torch;
+use crate::dlpack::address_range;
+use crate::error::{Failure, Result};
+use crate::gil;
+
+/// The allocator of one call.
+pub(super) struct CallMemory {
+    torch: &'static Torch,
+    /// The GPUs on which the call runs in PyTorch's stream. Its allocator knows of no other stream.
+    gpus: Vec<Place>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    allocations: Vec<Allocation>,
+    /// What PyTorch has raised for an allocation, such as its `OutOfMemoryError`.
+    refusal: Option<Failure>,
+}
+
+struct Allocation {
+    address: usize,
+    /// The holder keeps the tensor alive, so a temporary one is freed as early as the op is done with it.
+    tensor: Weak<Py<PyAny>>,
+    dims: Dims,
+    strides: Strides,
+    dtype: DType,
+}
+
+/// An input of the call, and PyTorch's tensor that it is.
+pub(super) type Lent = (Tensor, Py<PyAny>);
+
+/// How a result becomes a tensor of PyTorch's.
+pub(super) enum Delivery {
+    /// PyTorch's tensor is the result.
+    Whole(Arc<Py<PyAny>>),
+    /// The result is a view of PyTorch's tensor, and starts `shift` elements after it. Unless that tensor `is_shared`,
+    /// it becomes the view itself.
+    View { base: Arc<Py<PyAny>>, is_shared: bool, shift: usize, result: Tensor },
+    /// The result has no elements, and so no address to know it by.
+    Empty(Tensor),
+}
+
+impl ExternalAllocator for CallMemory {
+    fn allocate(
+        &self,
+        place: Place,
+        meta: &Meta,
+        strides: &[isize],
+    ) -> runtime::Result<Option<Holder>> {
+        if place != Place::Cpu && !self.gpus.contains(&place) {
+            return Ok(None);
+        }
+        let allocated = gil::attach(|py| {
+            let tensor = Arc::new(self.torch.empty(py, place, meta, strides)?.unbind());
+            Ok((Arc::downgrade(&tensor), self.torch.holder(py, tensor)?))
+        });
+        let (tensor, (holder, address)) = allocated.map_err(|failure| {
+            self.state().refusal = Some(failure);
+            runtime::Cause::OutOfMemory { place, bytes: meta.byte_size() }
+        })?;
+        let (dims, strides, dtype) = (meta.dims().into(), strides.into(), meta.dtype());
+        self.state().allocations.push(Allocation { address, tensor, dims, strides, dtype });
+        Ok(Some(holder))
+    }
+}
+
+impl CallMemory {
+    pub(super) fn new(torch: &'static Torch, gpus: Vec<Place>) -> Self {
+        Self { torch, gpus, state: Mutex::default() }
+    }
+
+    pub(super) fn gpus(&self) -> &[Place] {
+        &self.gpus
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// PyTorch's own error in place of `failure`, if that has come of an allocation.
+    pub(super) fn blame(&self, failure: Failure) -> Failure {
+        let is_refusal = matches!(&failure, Failure::Own(error) if matches!(error.cause(), runtime::Cause::OutOfMemory { .. }));
+        self.state().refusal.take().filter(|_| is_refusal).unwrap_or(failure)
+    }
+
+    /// Finds PyTorch's tensor for `result`, which it copies if there is none.
+    ///
+    /// With `viewable` inputs, the result may be any view of those or of another result. Without, it shares nothing and
+    /// has no gaps, as an op's schema promises.
+    pub(super) fn deliver(
+        &self,
+        result: Tensor,
+        viewable: Option<&[Lent]>,
+    ) -> runtime::Result<Delivery> {
+        if result.holder().is_none() {
+            let cause = format!(
+                "it gives a {} tensor, and `torch.ops` takes only dense ones",
+                result.kind()
+            );
+            return Err(runtime::Error::unsupported(cause));
+        }
+        if result.numel() == 0 {
+            return Ok(Delivery::Empty(result));
+        }
+        let result = match self.find(result, viewable) {
+            Ok(delivery) => return Ok(delivery),
+            Err(result) => result,
+        };
+        let place = result.place()?;
+        self.find(result.copy()?, None).map_err(|_| {
+            let cause = format!(
+                "its result is on {place}, which is neither the CPU nor a GPU of its arguments"
+            );
+            runtime::Error::unsupported(cause)
+        })
+    }
+
+    /// Gives `result` back if no tensor of PyTorch's can stand for it.
+    fn find(
+        &self,
+        result: Tensor,
+        viewable: Option<&[Lent]>,
+    ) -> std::result::Result<Delivery, Tensor> {
+        // PyTorch has no negative strides, and `as_strided` keeps the dtype.
+        let (shift, dtype) = (result.offset() / result.dtype().size(), result.dtype());
+        if result.strides().iter().any(|&stride| stride < 0) {
+            return Err(result);
+        }
+        let is_base = |(input, _): &&Lent| input.is_shared_with(&result) && input.dtype() == dtype;
+        if let Some((_, base)) = viewable.unwrap_or_default().iter().find(is_base) {
+            let base = Arc::new(gil::attach(|py| base.clone_ref(py)));
+            return Ok(Delivery::View { base, is_shared: true, shift, result });
+        }
+
+        let address = address_range(&result).map(|range| range.start);
+        let allocations = &mut self.state().allocations;
+        let found =
+            allocations.iter().rposition(|it| Some(it.address) == address && it.dtype == dtype);
+        let Some((index, base)) =
+            found.and_then(|at| Some((at, allocations[at].tensor.upgrade()?)))
+        else {
+            return Err(result);
+        };
+        let Allocation { dims, strides, .. } = &allocations[index];
+        let is_whole = shift == 0 && (&dims[..], &strides[..]) == (result.dims(), result.strides());
+        if viewable.is_none() {
+            if !is_whole && !fills_holder(&result) {
+                return Err(result);
+            }
+            allocations.remove(index);
+        }
+        let is_shared = viewable.is_some();
+        Ok(if is_whole {
+            Delivery::Whole(base)
+        } else {
+            Delivery::View { base, is_shared, shift, result }
+        })
+    }
+
+    /// Makes PyTorch's tensor, once the op is over.
+    pub(super) fn tensor<'py>(
+        &self,
+        py: Python<'py>,
+        delivery: Delivery,
+    ) -> Result<Bound<'py, PyAny>> {
+        match delivery {
+            Delivery::Whole(tensor) => Ok(tensor.bind(py).clone()),
+            Delivery::Empty(it) => self.torch.empty(
+                py,
+                it.place()?,
+                it.meta(),
+                &strides_without_gaps(it.dims(), it.strides()),
+            ),
+            Delivery::View { base, is_shared, shift, result } => {
+                let start: usize =
+                    base.call_method0(py, intern!(py, "storage_offset"))?.extract(py)?;
+                let method =
+                    if is_shared { intern!(py, "as_strided") } else { intern!(py, "as_strided_") };
+                let (dims, strides) =
+                    (PyTuple::new(py, result.dims())?, PyTuple::new(py, result.strides())?);
+                Ok(base.bind(py).call_method1(method, (dims, strides, start + shift))?)
+            }
+        }
+    }
+}
+
+/// Whether `tensor` has each element of its holder once.
+fn fills_holder(tensor: &Tensor) -> bool {
+    tensor.meta().byte_size() == tensor.capacity()
+        && runtime::shape::is_nested(tensor.dims(), tensor.strides())
+}
