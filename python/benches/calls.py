@@ -56,7 +56,9 @@ def main(name: str) -> None:
     )
 
     a, b = torch.randn(4096, 1024), torch.randn(4096, 1024)
-    compare("swiglu, 4096 by 1024", lambda: torch.from_dlpack(ops.swiglu(a, b)), lambda: eager(a, b))
+    compare(
+        "swiglu, 4096 by 1024", lambda: torch.from_dlpack(ops.swiglu(a, b)), lambda: eager(a, b)
+    )
     compare("the same, through torch.ops", lambda: torch_ops.swiglu(a, b), lambda: eager(a, b))
 
 

@@ -10,7 +10,6 @@ pub(crate) static NUMPY_BOOL: Class = Class::new("numpy", "bool_");
 pub(crate) static NUMPY_COMPLEX: Class = Class::new("numpy", "complexfloating");
 pub(crate) static MASKED_ARRAY: Class = Class::new("numpy.ma", "MaskedArray");
 pub(crate) static TORCH_DTYPE: Class = Class::new("torch", "dtype");
-pub(crate) static TORCH_PARAMETER: Class = Class::new("torch.nn", "Parameter");
 pub(crate) static TORCH_TENSOR: Class = Class::new("torch", "Tensor");
 
 pub(crate) struct Class {

@@ -15,6 +15,7 @@ use crate::call::call;
 use crate::dlpack::Intent;
 use crate::error::{Failure, Result, in_op};
 use crate::gil;
+use crate::pytorch::{self, Key, Lookup, Memos, watch};
 use crate::tensor::{PyTensor, tensor};
 
 /// One form of an op.
@@ -37,14 +38,28 @@ pub struct Function {
 }
 
 #[pyclass(frozen, name = "_Function", module = "opwright")]
-pub(crate) struct PyFunction(pub(crate) &'static Function);
+pub(crate) struct PyFunction {
+    pub(crate) function: &'static Function,
+    memos: Memos,
+}
+
+impl PyFunction {
+    pub(crate) fn new(function: &'static Function) -> Self {
+        Self { function, memos: Memos::default() }
+    }
+}
 
 #[pymethods]
 impl PyFunction {
     #[pyo3(signature = (*arguments))]
     fn __call__(&self, arguments: &Bound<'_, PyTuple>) -> Result<Py<PyAny>> {
-        let (function, py) = (self.0, arguments.py());
+        let (function, py) = (self.function, arguments.py());
         in_op(function.name, || {
+            let (mut key, mut recipe) = (Key::default(), None);
+            let is_new = match pytorch::look_up(&self.memos, arguments, &mut key)? {
+                Lookup::Known(memo) => return memo.run(py, &key),
+                lookup => matches!(lookup, Lookup::New),
+            };
             let (mut inputs, mut numbers) = (Groups::new(), Vec::new());
             let attrs = function.read(arguments, &mut inputs, &mut numbers)?;
             if !numbers.is_empty() {
@@ -52,8 +67,12 @@ impl PyFunction {
             }
             let is_quick = attrs.is_empty() && gil::are_small(inputs.iter().flat_map(Group::items));
             let mut results = call(py, function.inputs, &mut inputs, is_quick, |inputs| {
-                function.run(inputs, &attrs)
+                watch(is_new, inputs, &mut recipe, || function.run(inputs, &attrs))
             })?;
+            if is_new {
+                // A number has become an input, for which the key has no address.
+                self.memos.learn(py, &key, recipe.filter(|_| numbers.is_empty()), is_quick)?;
+            }
             Ok(to_python(py, results.drain(..), PyTensor)?)
         })
     }
@@ -146,12 +165,12 @@ impl Function {
 pub(crate) fn to_python<'py, T, P: IntoPyObject<'py>>(
     py: Python<'py>,
     mut groups: impl ExactSizeIterator<Item = Group<T>>,
-    wrap: impl Fn(T) -> P,
+    mut wrap: impl FnMut(T) -> P,
 ) -> PyResult<Py<PyAny>> {
-    let convert = |group| match group {
+    let mut convert = |group| match group {
         Group::Absent => Ok(py.None()),
         Group::One(item) => wrap(item).into_py_any(py),
-        Group::List(items) => list_of(py, items.into_iter().map(&wrap))?.into_py_any(py),
+        Group::List(items) => list_of(py, items.into_iter().map(&mut wrap))?.into_py_any(py),
     };
     match groups.len() {
         1 => convert(groups.next().expect("there is one")),

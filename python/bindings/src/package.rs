@@ -48,7 +48,8 @@ pub fn fill(
     for Namespace { module, source, functions } in namespaces {
         let path =
             module.map_or_else(|| format!("{name}.ops"), |module| format!("{name}.ops.{module}"));
-        let functions = functions.iter().map(PyFunction).collect::<Vec<_>>().into_pyobject(py)?;
+        let functions =
+            functions.iter().map(PyFunction::new).collect::<Vec<_>>().into_pyobject(py)?;
         let given = [("_functions", functions), ("Tensor", native.getattr("Tensor")?)];
         let ops = submodule(py, &path, source, given)?;
         match module.zip(modules.first()) {

@@ -59,6 +59,18 @@ impl Geometry {
         (is_aligned && end <= holder.size()).then_some((holder, start..end))
     }
 
+    #[inline]
+    pub(crate) fn span(&self) -> usize {
+        self.span
+    }
+
+    /// Whether `bytes` are as many as the elements span, and aligned for them.
+    #[inline]
+    pub(crate) fn fits(&self, bytes: &[u8]) -> bool {
+        bytes.len() == self.span
+            && bytes.as_ptr().addr().is_multiple_of(self.meta.dtype().alignment())
+    }
+
     /// Views `bytes` as elements with this geometry. `bytes` must start at the element with the lowest address.
     #[inline]
     pub(crate) fn view<'a>(&'a self, bytes: &'a [u8]) -> View<'a> {

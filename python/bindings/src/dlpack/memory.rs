@@ -16,8 +16,8 @@ use crate::error::{Failure, Result};
 
 /// Where the elements of another library's tensor are.
 pub(crate) struct Memory {
-    pub(crate) place: Place,
-    pub(crate) meta: Meta,
+    pub(super) place: Place,
+    meta: Meta,
     strides: Strides,
     /// `None` if there are no elements.
     window: Option<Window>,

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::api::Torch;
-use crate::dlpack::address_range;
+use crate::dlpack::{address_range, gpu_of};
 use crate::error::{Failure, Result};
 use crate::gil;
 
@@ -64,7 +64,7 @@ impl ExternalAllocator for CallMemory {
             return Ok(None);
         }
         let allocated = gil::attach(|py| {
-            let tensor = Arc::new(self.torch.empty(py, place, meta, strides)?.unbind());
+            let tensor = Arc::new(self.empty(py, place, meta, strides)?.unbind());
             Ok((Arc::downgrade(&tensor), self.torch.holder(py, tensor)?))
         });
         let (tensor, (holder, address)) = allocated.map_err(|failure| {
@@ -84,6 +84,16 @@ impl CallMemory {
 
     pub(super) fn gpus(&self) -> &[Place] {
         &self.gpus
+    }
+
+    fn empty<'py>(
+        &self,
+        py: Python<'py>,
+        place: Place,
+        meta: &Meta,
+        strides: &[isize],
+    ) -> Result<Bound<'py, PyAny>> {
+        Ok(self.torch.empty(gpu_of(place)?, &self.torch.request(py, meta, strides)?)?)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -178,7 +188,7 @@ impl CallMemory {
     ) -> Result<Bound<'py, PyAny>> {
         match delivery {
             Delivery::Whole(tensor) => Ok(tensor.bind(py).clone()),
-            Delivery::Empty(it) => self.torch.empty(
+            Delivery::Empty(it) => self.empty(
                 py,
                 it.place()?,
                 it.meta(),

@@ -13,8 +13,8 @@ use opwright_runtime::{Error, Result, Tensor, ensure};
 use crate::function::Function;
 
 /// The counts of an input or output that is absent, and of one that is a tensor. A list's count is its length.
-const ABSENT: i64 = -1;
-const ONE: i64 = -2;
+pub(super) const ABSENT: i64 = -1;
+pub(super) const ONE: i64 = -2;
 
 pub(super) struct Gradient {
     function: &'static Function,

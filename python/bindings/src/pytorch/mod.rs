@@ -5,24 +5,29 @@
 
 mod allocator;
 mod api;
+mod autograd;
 mod gradient;
 mod kernel;
 mod layout;
-mod shortcut;
+mod memo;
 mod task;
 
-use opwright_runtime::{DType, Family, Place, Tensor};
+use opwright_runtime::Tensor;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
 
 use self::api::Torch;
+use self::autograd::Rule;
 use self::kernel::Kernel;
-use self::shortcut::Shortcut;
-use crate::classes::{TORCH_PARAMETER, TORCH_TENSOR};
-use crate::dlpack::{Intent, gpu_of};
+pub(crate) use self::memo::{Key, Lookup, Memos, watch};
+use crate::aliases;
+use crate::classes::TORCH_TENSOR;
+use crate::dlpack::gpu_of;
 use crate::error::Result;
 use crate::package::submodule;
+use crate::tensor::PyTensor;
 
 /// The modules of the Python package `registration`, each after those that it imports.
 const MODULES: [(&str, &str); 8] = [
@@ -49,7 +54,7 @@ pub(crate) fn register_torch(native: &Bound<'_, PyModule>) -> PyResult<Py<PyAny>
         let given = [
             ("_native", native.clone().into_any()),
             ("_Kernel", py.get_type::<Kernel>().into_any()),
-            ("_Shortcut", py.get_type::<Shortcut>().into_any()),
+            ("_Rule", py.get_type::<Rule>().into_any()),
         ];
         let mut last = submodule(py, &parent, include_str!("registration/__init__.py"), given)?;
         for (name, source) in MODULES {
@@ -61,25 +66,29 @@ pub(crate) fn register_torch(native: &Bound<'_, PyModule>) -> PyResult<Py<PyAny>
     Ok(NAMESPACE.get_or_try_init(py, register)?.clone_ref(py))
 }
 
-/// Imports an ordinary tensor of PyTorch's on the CPU, for one call to read. It gives `None` for any other value or use,
-/// which takes the general import with its checks.
+/// Looks up a call of `ops.NAME` among its `memos`, if it is on PyTorch's tensors, and describes it in `key`.
 #[inline]
-pub(crate) fn import(value: &Bound<'_, PyAny>, intent: Intent) -> Result<Option<Tensor>> {
-    let py = value.py();
-    if intent != Intent::Read
-        || !(TORCH_TENSOR.is_type_of(value)? || TORCH_PARAMETER.is_type_of(value)?)
-    {
-        return Ok(None);
+pub(crate) fn look_up(
+    memos: &Memos,
+    arguments: &Bound<'_, PyTuple>,
+    key: &mut Key,
+) -> PyResult<Lookup> {
+    /// The general import refuses any other, with the reason.
+    fn shows_its_values(torch: &Torch, tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let py = tensor.py();
+        let loses_gradient = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
+            && torch.is_grad_enabled(py)?;
+        Ok(!loses_gradient && !tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?)
     }
-    let torch = Torch::get(py)?;
-    if value.getattr(intern!(py, "requires_grad"))?.is_truthy()? && torch.is_grad_enabled(py)?
-        || value.call_method0(intern!(py, "is_neg"))?.is_truthy()?
+
+    let Some(first) = arguments.iter_borrowed().next() else { return Ok(Lookup::Unfit) };
+    if first.is_exact_instance_of::<PyTensor>()
+        || aliases::is_any_scope_open()
+        || !TORCH_TENSOR.has_instance(&first)?
     {
-        return Ok(None);
+        return Ok(Lookup::Unfit);
     }
-    let is_ordinary =
-        |place, dtype: DType| place == Place::Cpu && dtype.family() != Family::Complex;
-    Ok(torch.borrow_if(value, is_ordinary).ok().flatten())
+    memos.look_up(Torch::get(arguments.py())?, arguments, shows_its_values, key)
 }
 
 /// If `source` is PyTorch's, makes its current stream, and not the host, wait for the package's uses of `imported`.

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::iter::zip;
+use std::ops::Range;
 use std::ptr;
 use std::rc::Rc;
 
@@ -46,39 +47,46 @@ impl Signature {
         if self.is_gradient { &[] } else { self.function.inputs }
     }
 
+    /// The positions of the arguments that have tensors, but for the seed.
+    pub(super) fn input_positions(&self) -> Range<usize> {
+        let first = usize::from(self.is_random);
+        first..first + if self.is_gradient { 1 } else { self.function.inputs.len() }
+    }
+
     /// Reads each tensor into `inputs` with `read`.
-    pub(super) fn read<'py, T>(
+    pub(super) fn read<T>(
         &self,
-        py: Python<'py>,
-        arguments: &[Bound<'py, PyAny>],
+        arguments: &Bound<'_, PyTuple>,
         inputs: &mut Groups<T>,
         read: impl Fn(&Bound<'_, PyAny>) -> Result<T>,
     ) -> Result<Task<'_>> {
-        let mut values = arguments.iter();
+        let (py, mut values) = (arguments.py(), arguments.iter());
         let mut next = || values.next().ok_or_else(|| Failure::invalid("an argument is missing"));
-        let seed = self.is_random.then(|| u64::of(next()?)).transpose()?;
+        let seed = self.is_random.then(|| u64::of(&next()?)).transpose()?;
         let gradient = if self.is_gradient {
             let optional = |it: &Bound<'_, PyAny>| (!it.is_none()).then(|| read(it)).transpose();
             inputs.extend(
-                each(next()?, optional)?.into_iter().map(|it| it.map_or(Group::Absent, Group::One)),
+                each(&next()?, optional)?
+                    .into_iter()
+                    .map(|it| it.map_or(Group::Absent, Group::One)),
             );
             Some(Gradient::new(
                 self.function,
                 inputs.len(),
-                &Vec::of(next()?)?,
-                &Vec::of(next()?)?,
+                &Vec::of(&next()?)?,
+                &Vec::of(&next()?)?,
             )?)
         } else {
             for parameter in self.function.inputs {
                 inputs.push(match next() {
                     Err(_) if parameter.is_optional => Group::Absent,
-                    value => parameter.read(value?, &read)?,
+                    value => parameter.read(&value?, &read)?,
                 });
             }
             None
         };
         let attr = |(attr, default): (&Attribute, _)| {
-            attr.read(values.next().filter(|it| !it.is_none()).unwrap_or(&default))
+            attr.read(&values.next().filter(|it| !it.is_none()).unwrap_or(default))
         };
         let attrs =
             zip(self.function.attrs, self.defaults.bind(py)).map(attr).collect::<Result<_>>()?;

@@ -17,7 +17,7 @@ use pyo3::types::{PyComplex, PyDict, PyInt, PyTuple, PyType};
 use crate::arguments::Value;
 use crate::dlpack::Intent;
 use crate::error::{Failure, Result, in_op};
-use crate::{aliases, dlpack, gil, pytorch};
+use crate::{aliases, dlpack, gil};
 use operators::{Side, assign, binary, compare, refuse_modulus, unary};
 
 /// Strided elements, on the CPU or on a device. `from_dlpack` makes one.
@@ -29,7 +29,7 @@ pub(crate) struct PyTensor(pub(crate) Tensor);
 pub(crate) fn tensor(value: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor> {
     let read = || match value.cast::<PyTensor>() {
         Ok(own) => Ok(own.get().0.clone()),
-        Err(_) => pytorch::import(value, intent)?.map_or_else(|| dlpack::import(value, intent), Ok),
+        Err(_) => dlpack::import(value, intent),
     };
     if !aliases::is_any_scope_open() {
         return read();

@@ -11,7 +11,7 @@ import torch
 # The library sets these first. Its module `pytorch` defines the two classes.
 native: Any = globals()["_native"]
 Kernel: Any = globals()["_Kernel"]
-Shortcut: Any = globals()["_Shortcut"]
+Rule: Any = globals()["_Rule"]
 
 
 def untraced(function: Callable[..., Any], *first: Any) -> Any:

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from . import autocast, batching, fake, native, untraced
-from .autograd import FunctionRule, GradientRule
+from . import autocast, autograd, batching, fake, native, untraced
 from .operators import Function, Gradient, Operator
 from .spec import Spec
 
@@ -25,9 +24,9 @@ def register() -> Any:
 
 def register_function(spec: Spec, native_function: Any) -> None:
     function, gradient = Function(spec, native_function), Gradient(spec, native_function)
-    _define_operator(function, FunctionRule(function, gradient).kernel())
+    _define_operator(function, gradient if spec.is_differentiable else None)
     if spec.is_differentiable:
-        _define_operator(gradient, GradientRule(gradient).kernel())
+        _define_operator(gradient, gradient)
         _library.impl(gradient.name, untraced(batching.legacy_rule, gradient), "Batched")
     if function.name != spec.name:
         _define_public(function)
@@ -44,11 +43,11 @@ def _define(name: str, parameters: Sequence[str], returns: Sequence[str], is_ran
     _library.define(f"{name}({', '.join(parameters)}) -> {result}", tags=tags)
 
 
-def _define_operator(operator: Operator, autograd_kernel: Any) -> None:
+def _define_operator(operator: Operator, gradient: Gradient | None) -> None:
     name, is_random = operator.name, operator.spec.is_random
     _define(name, ["Tensor __seed"] * is_random + operator.parameters, operator.returns, is_random)
     _library.impl(name, operator.kernel, "CompositeExplicitAutograd")
-    _library.impl(name, autograd_kernel, "Autograd", with_keyset=True)
+    _library.impl(name, autograd.kernel(operator, gradient), "Autograd", with_keyset=True)
     qualified = f"{native._package}::{name}"
     torch.library.register_fake(qualified, functools.partial(fake.kernel, operator), lib=_library)
     torch.library.register_vmap(qualified, untraced(batching.rule, operator), lib=_library)

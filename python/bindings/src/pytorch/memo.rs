@@ -1,0 +1,366 @@
+//! Repeats a call on PyTorch's CPU tensors without reading its arguments again.
+//!
+//! A small op costs less than making tensors of the runtime for it. So the first call with some dims, strides, dtypes and
+//! attributes is watched. If it is one kernel on the inputs as they are, later ones give that kernel just the addresses.
+#![expect(unsafe_code, reason = "PyTorch gives memory as addresses")]
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::iter::zip;
+use std::rc::Rc;
+use std::slice;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use dlpark::ffi::{DLDataTypeCode, DLDeviceType};
+use opwright_runtime as runtime;
+use opwright_runtime::Tensor;
+use opwright_runtime::dispatch::{Call, PreparedCall};
+use opwright_runtime::intercept::{self, Function, Interceptor, Next, NextCall};
+use opwright_runtime::kernel::erased::{Group, Groups};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
+use smallvec::SmallVec;
+
+use super::api::Torch;
+use crate::error::Result;
+use crate::function::to_python;
+use crate::gil;
+use crate::tensor::PyTensor;
+
+/// How many kinds of call of one op are remembered.
+const MOST_MEMOS: usize = 32;
+
+/// A call with a longer key, as of a long list, is not worth remembering.
+const MOST_WORDS: usize = 128;
+
+type Few<T> = SmallVec<[T; 6]>;
+
+/// Tells whether a call may read a tensor's memory as it is.
+type Accepted = fn(&Torch, &Bound<'_, PyAny>) -> PyResult<bool>;
+
+/// The arguments of one call, which must outlive it: all that decides how it runs, and the address of each tensor.
+#[derive(Default)]
+pub(crate) struct Key {
+    words: SmallVec<[u64; 32]>,
+    addresses: Few<*const u8>,
+}
+
+/// What the next words of a key describe. The length of what follows is in the same word.
+#[derive(Clone, Copy)]
+enum Tag {
+    Tensor = 1,
+    None,
+    Bool,
+    Int,
+    Float,
+    List,
+    Text,
+    DType,
+}
+
+impl Key {
+    /// Adds an argument. It returns false for one that rules a memo out, as a tensor does unless it is `accepted`.
+    #[inline]
+    fn add(
+        &mut self,
+        torch: &Torch,
+        value: &Bound<'_, PyAny>,
+        accepted: Accepted,
+    ) -> PyResult<bool> {
+        if torch.is_ordinary_tensor(value) {
+            return Ok(accepted(torch, value)? && self.add_tensor(torch, value));
+        }
+        self.add_other(torch, value, accepted)
+    }
+
+    fn add_tensor(&mut self, torch: &Torch, tensor: &Bound<'_, PyAny>) -> bool {
+        let added = torch.describe(tensor, |described, dims, strides| {
+            let (dtype, first) = (described.dtype, described.data.cast_const().cast::<u8>());
+            let first = first.wrapping_add(described.byte_offset as usize);
+            // A complex tensor may be conjugated, which its description does not say.
+            let is_plain = described.device.device_type == DLDeviceType::CPU
+                && dtype.code != DLDataTypeCode::COMPLEX
+                && !first.is_null()
+                && first.addr().is_multiple_of(usize::from(dtype.bits / 8).max(1));
+            self.push(
+                Tag::Tensor,
+                dims.len() << 16 | usize::from(dtype.code.0) << 8 | usize::from(dtype.bits),
+            );
+            dims.iter().chain(strides).for_each(|&size| self.words.push(size as u64));
+            self.addresses.push(first);
+            is_plain
+        });
+        added.unwrap_or(false)
+    }
+
+    fn add_other(
+        &mut self,
+        torch: &Torch,
+        value: &Bound<'_, PyAny>,
+        accepted: Accepted,
+    ) -> PyResult<bool> {
+        if value.is_none() {
+            self.push(Tag::None, 0);
+        } else if let Ok(flag) = value.cast_exact::<PyBool>() {
+            self.push(Tag::Bool, flag.is_true().into());
+        } else if let Ok(float) = value.cast_exact::<PyFloat>() {
+            self.push(Tag::Float, 0);
+            self.words.push(float.value().to_bits());
+        } else if value.is_exact_instance_of::<PyInt>() {
+            let Ok(int) = value.extract::<i64>() else { return Ok(false) };
+            self.push(Tag::Int, 0);
+            self.words.push(int as u64);
+        } else if value.is_exact_instance_of::<PyList>() || value.is_exact_instance_of::<PyTuple>()
+        {
+            self.push(Tag::List, value.len()?);
+            for item in value.try_iter()? {
+                let item = item?;
+                // No argument has lists inside a list, and one could contain itself.
+                let is_nested =
+                    item.is_exact_instance_of::<PyList>() || item.is_exact_instance_of::<PyTuple>();
+                if is_nested
+                    || self.words.len() > MOST_WORDS
+                    || !self.add(torch, &item, accepted)?
+                {
+                    return Ok(false);
+                }
+            }
+        } else if let Ok(Ok(text)) = value.cast_exact::<PyString>().map(|it| it.to_str()) {
+            self.push(Tag::Text, text.len());
+            self.words.extend(text.bytes().take(MOST_WORDS).map(u64::from));
+        } else if let Some(dtype) = torch.dtype_of(value) {
+            self.push(Tag::DType, dtype as usize);
+        } else {
+            return Ok(false);
+        }
+        Ok(self.words.len() <= MOST_WORDS)
+    }
+
+    #[inline]
+    fn push(&mut self, tag: Tag, len: usize) {
+        self.words.push((len as u64) << 8 | tag as u64);
+    }
+}
+
+/// The recent kinds of call of one op, the latest first. A kind that cannot be repeated has no memo.
+#[derive(Default)]
+pub(crate) struct Memos(Mutex<VecDeque<Entry>>);
+
+struct Entry {
+    words: Box<[u64]>,
+    memo: Option<Arc<Memo>>,
+}
+
+pub(crate) enum Lookup {
+    Known(Arc<Memo>),
+    /// The call is the first of its kind, and should be [watched](watch).
+    New,
+    Unfit,
+}
+
+impl Memos {
+    /// No memo may be freed under the lock, since that can run Python code.
+    fn entries(&self) -> MutexGuard<'_, VecDeque<Entry>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Describes `arguments` in `key`, and looks for an earlier call of that kind.
+    pub(super) fn look_up(
+        &self,
+        torch: &Torch,
+        arguments: &Bound<'_, PyTuple>,
+        accepted: Accepted,
+        key: &mut Key,
+    ) -> PyResult<Lookup> {
+        for argument in arguments.iter_borrowed() {
+            if !key.add(torch, &argument, accepted)? {
+                return Ok(Lookup::Unfit);
+            }
+        }
+        Ok(match self.entries().iter().find(|entry| *entry.words == *key.words) {
+            Some(entry) => entry.memo.clone().map_or(Lookup::Unfit, Lookup::Known),
+            None => Lookup::New,
+        })
+    }
+
+    /// Remembers what [`watch`] has seen of the call that `key` describes.
+    pub(crate) fn learn(
+        &self,
+        py: Python<'_>,
+        key: &Key,
+        recipe: Option<Recipe>,
+        is_quick: bool,
+    ) -> PyResult<()> {
+        let memo = |recipe: Recipe| {
+            let outputs = recipe.call.outputs().map(|(meta, strides)| {
+                Torch::get(py)?.request(py, meta, strides).map(Bound::unbind)
+            });
+            Ok::<_, PyErr>(Arc::new(Memo {
+                requests: outputs.collect::<PyResult<_>>()?,
+                recipe,
+                is_quick,
+            }))
+        };
+        // A tensor that was read as a number counts by its value, which the key lacks.
+        let recipe = recipe.filter(|recipe| recipe.inputs == key.addresses.len());
+        let entry = Entry { words: key.words[..].into(), memo: recipe.map(memo).transpose()? };
+        let _oldest = {
+            let mut entries = self.entries();
+            entries.push_front(entry);
+            let is_full = entries.len() > MOST_MEMOS;
+            entries.pop_back_if(|_| is_full)
+        };
+        Ok(())
+    }
+}
+
+/// A call that is one kernel.
+pub(crate) struct Recipe {
+    call: PreparedCall,
+    /// How many input tensors the call has.
+    inputs: usize,
+    /// For each tensor that the kernel reads, its index among those of the arguments.
+    reads: Vec<usize>,
+    /// For each result, its index among the kernel's outputs. No index comes twice.
+    results: Groups<usize>,
+}
+
+pub(crate) struct Memo {
+    recipe: Recipe,
+    /// What PyTorch is asked for each of the kernel's outputs.
+    requests: Vec<Py<PyTuple>>,
+    is_quick: bool,
+}
+
+impl Memo {
+    /// Makes the call that `key` describes, with PyTorch's tensors as its results.
+    pub(super) fn run_for_pytorch(
+        &self,
+        py: Python<'_>,
+        torch: &Torch,
+        key: &Key,
+    ) -> Result<Py<PyAny>> {
+        let Recipe { call, results, .. } = &self.recipe;
+        let (mut outputs, mut writes) = (Few::new(), Few::new());
+        for (request, (meta, _)) in zip(&self.requests, call.outputs()) {
+            let output = torch.empty_on_cpu(request.bind(py))?;
+            let start = torch
+                .describe(&output, |it, _, _| it.data.wrapping_byte_add(it.byte_offset as usize))?;
+            // SAFETY: the tensor is new, has this many bytes, and lives until the kernel is done.
+            writes.push(unsafe { slice::from_raw_parts_mut(start.cast::<u8>(), meta.byte_size()) });
+            outputs.push(output);
+        }
+        let reads = self.reads(key);
+        gil::release_unless(self.is_quick, py, || {
+            torch.on_its_threads(|| call.run(&reads, &mut writes))
+        })?;
+        Ok(to_python(py, results.iter().map(Group::as_ref), |&index| &outputs[index])?)
+    }
+
+    /// Makes the call that `key` describes, with the package's tensors as its results.
+    pub(crate) fn run(&self, py: Python<'_>, key: &Key) -> Result<Py<PyAny>> {
+        let (Recipe { call, results, .. }, reads) = (&self.recipe, self.reads(key));
+        let mut outputs = SmallVec::<[_; 2]>::new();
+        gil::release_unless(self.is_quick, py, || {
+            call.run_allocating(&reads, |it| outputs.push(Some(it)))
+        })?;
+        let take = |&index: &usize| outputs[index].take().map(PyTensor);
+        Ok(to_python(py, results.iter().map(Group::as_ref), take)?)
+    }
+
+    #[inline]
+    fn reads<'a>(&self, key: &'a Key) -> Few<&'a [u8]> {
+        let mut reads = Few::new();
+        for (&index, span) in zip(&self.recipe.reads, self.recipe.call.spans()) {
+            // SAFETY: the key has the dims, strides and dtype that this span was found for. PyTorch has no negative
+            // strides, so the span starts at the address. The arguments keep the memory alive, and other threads are the
+            // program's to keep apart.
+            reads.push(unsafe { slice::from_raw_parts(key.addresses[index], span) });
+        }
+        reads
+    }
+}
+
+/// Calls `body` on `inputs`. If the call `is_new`, it also sets the `recipe` for it, where there is one.
+#[inline]
+pub(crate) fn watch(
+    is_new: bool,
+    inputs: &[Group<Tensor>],
+    recipe: &mut Option<Recipe>,
+    mut body: impl FnMut() -> runtime::Result<Groups<Tensor>>,
+) -> runtime::Result<Groups<Tensor>> {
+    if !is_new {
+        return body();
+    }
+    let results;
+    (results, *recipe) = watched(inputs, &mut body)?;
+    Ok(results)
+}
+
+#[cold]
+fn watched(
+    inputs: &[Group<Tensor>],
+    body: &mut dyn FnMut() -> runtime::Result<Groups<Tensor>>,
+) -> runtime::Result<(Groups<Tensor>, Option<Recipe>)> {
+    let inputs = inputs.iter().flat_map(Group::items).cloned().collect();
+    let watcher = Rc::new(Watcher { inputs, steps: RefCell::default() });
+    let results = intercept::scope(watcher.clone(), body)?;
+    let recipe = |[step]: [Option<Step>; 1]| {
+        let Step { call, reads, outputs } = step?;
+        let mut unused: Vec<_> = outputs.iter().flat_map(Group::items).map(Some).collect();
+        let mut claim = |result: &Tensor| {
+            let index = unused.iter().position(|it| it.is_some_and(|it| is_same(it, result)))?;
+            unused[index].take().map(|_| index)
+        };
+        let found: Vec<_> = results.iter().map(|group| group.as_ref().map(&mut claim)).collect();
+        let is_complete = found.iter().flat_map(Group::items).all(Option::is_some);
+        let results = found.into_iter().map(|group| group.map(Option::unwrap_or_default)).collect();
+        is_complete.then_some(Recipe { call, inputs: watcher.inputs.len(), reads, results })
+    };
+    let recipe = watcher.steps.take().try_into().ok().and_then(recipe);
+    Ok((results, recipe))
+}
+
+struct Watcher {
+    inputs: Vec<Tensor>,
+    /// Each call of a kernel or a function, which is `None` if it cannot be repeated.
+    steps: RefCell<Vec<Option<Step>>>,
+}
+
+struct Step {
+    call: PreparedCall,
+    reads: Vec<usize>,
+    outputs: Groups<Tensor>,
+}
+
+impl Interceptor for Watcher {
+    fn call(&self, call: &Call<'_>, next: NextCall<'_>) -> runtime::Result<Groups<Tensor>> {
+        let outputs = next(call)?;
+        let step = || {
+            let (call, reads) = call.prepare()?;
+            let index = |read: &Tensor| self.inputs.iter().position(|input| is_same(input, read));
+            let reads = reads.into_iter().map(index).collect::<Option<_>>()?;
+            // An empty tensor has no address.
+            let has_addresses = call.outputs().all(|(meta, _)| meta.numel() > 0);
+            has_addresses.then(|| Step { call, reads, outputs: outputs.clone() })
+        };
+        let is_first = self.steps.borrow().is_empty();
+        self.steps.borrow_mut().push(is_first.then(step).flatten());
+        Ok(outputs)
+    }
+
+    /// What a function does may depend on the values.
+    fn function(
+        &self,
+        _: &Function<'_>,
+        next: Next<'_, Groups<Tensor>>,
+    ) -> runtime::Result<Groups<Tensor>> {
+        self.steps.borrow_mut().push(None);
+        next()
+    }
+}
+
+fn is_same(a: &Tensor, b: &Tensor) -> bool {
+    a.is_shared_with(b)
+        && (a.meta(), a.strides(), a.offset()) == (b.meta(), b.strides(), b.offset())
+}
