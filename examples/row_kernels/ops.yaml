@@ -69,3 +69,11 @@
   shapes: {x: [..., 2 * half], out: [..., half]}
   kernel: {func: geglu}
   backward: derive
+
+- op: swiglu
+  doc: The SiLU of `gate`, times `up`.
+  args: (Tensor gate, Tensor up)
+  output: Tensor(out)
+  shapes: {gate: [...], up: [...], out: [...]}
+  kernel: {func: swiglu}
+  backward: derive

@@ -53,6 +53,7 @@ def calls(width: int) -> Iterator[Call]:
     yield "kl_divergence", [x, y.softmax(-1)], {}, kl_divergence
     yield "rotary", [x, angle.cos(), angle.sin()], {}, rotary
     yield "geglu", [x], {}, geglu
+    yield "swiglu", [x, y], {}, lambda gate, up: F.silu(gate) * up
 
 
 def cases(call: Call) -> Iterator[dict[str, Any]]:

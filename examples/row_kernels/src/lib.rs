@@ -1,6 +1,6 @@
-//! Eight ops of a transformer, each written once. A body gives the vector code, the CUDA kernel and the gradient.
+//! Nine ops of a transformer, each written once. A body gives the vector code, the CUDA kernel and the gradient.
 //!
-//! `compare.py` holds them to PyTorch.
+//! `compare.py` holds them to PyTorch, and `llama.py` trains a model of PyTorch's with them.
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
@@ -59,4 +59,10 @@ fn rotary<T: Float>([first, second]: [T; 2], cos: T, sin: T) -> [T; 2] {
 #[kernel(rows, dtypes = [floats])]
 fn geglu<T: Float>([gate, up]: [T; 2]) -> T {
     0.5 * gate * (1.0 + (gate * T::constant(FRAC_1_SQRT_2)).erf()) * up
+}
+
+/// With no reduction and no parts, a kernel is element-wise.
+#[kernel(elementwise, dtypes = [floats])]
+fn swiglu<T: Float>(gate: T, up: T) -> T {
+    gate / (1.0 + (-gate).exp()) * up
 }

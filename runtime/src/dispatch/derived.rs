@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use super::backward::{Backward, Saved};
 use super::call::{Flag, Input};
 use super::op::{DTypeSelector, Op, Param, Params, Rule};
-use crate::dtype::DType;
+use crate::dtype::{DType, Family};
+use crate::ensure;
 use crate::error::{Error, Result};
-use crate::kernel::erased::{Group, Kernel, KernelName};
+use crate::kernel::erased::{Absent, Attr, Gradient, Group, Kernel, KernelName};
 use crate::tensor::Tensor;
 
 /// The derived ops, by the addresses of the forward op and its kernel, and by the kernel's wanted parameters.
@@ -58,6 +59,26 @@ impl Op {
                 .transpose()
         };
         wanted.iter().map(gradient).collect()
+    }
+
+    /// For each input, whether the derived gradients of the inputs that are `wanted` read its elements, in any dtype. A
+    /// kernel that is linear in an input does not need that one for its own gradient, for example.
+    ///
+    /// Each group of `wanted` has a flag, or is absent as that input is. This traces the kernels, so keep the answer.
+    pub fn derived_reads(&self, wanted: &[Group<bool>], attrs: &[Attr<'_>]) -> Result<Vec<bool>> {
+        let (expected, found) = (self.input_count(), wanted.len());
+        ensure!(expected == found, "wanted", "expected {expected} inputs, found {found}");
+        let (taken, attrs) = (self.kernel_inputs(), self.kernel_params.attrs(attrs));
+        let absent = Absent::among(taken.iter().map(|&input| &wanted[input]));
+        let parameters: Vec<_> =
+            (0..taken.len()).filter(|&at| wanted[taken[at]].items() == [true]).collect();
+        let mut is_read = vec![false; expected];
+        let floats = DType::ALL.into_iter().filter(|dtype| dtype.family() == Family::Float);
+        for of in floats.filter_map(|dtype| self.generated_kernel(dtype)) {
+            let reads = Gradient { of, wanted: parameters.clone() }.reads(&attrs, absent)?;
+            reads.into_iter().for_each(|parameter| is_read[taken[parameter]] = true);
+        }
+        Ok(is_read)
     }
 
     /// Makes the op that calls `kernel`, which is derived from one of this op's. Both have the same `attrs` attributes.

@@ -1,13 +1,15 @@
 //! The kernel that `backward: derive` makes of a generated one: it gives all the wanted gradients in one pass.
 
+use std::iter::repeat_n;
+
 use super::attr::Attr;
 use super::group::Absent;
 use super::registry::{Body, Kernel};
 use super::requirement::Requirement;
 use crate::dtype::{DType, Family};
 use crate::error::Result;
-use crate::math::Formula;
 use crate::math::formula::{Seed, Wanted};
+use crate::math::{Formula, Operation};
 
 /// The body of a derived kernel. It takes the inputs of the kernel that it is derived from, then the gradients of that
 /// one's float outputs, and the same attributes.
@@ -42,6 +44,22 @@ impl Kernel {
 }
 
 impl Gradient {
+    /// The tensor parameters of the kernel `of` whose elements this gradient reads.
+    pub(crate) fn reads(&self, attrs: &[&Attr<'_>], absent: Absent) -> Result<Vec<usize>> {
+        let present = (0..self.of.inputs.len()).filter(|&index| !absent.contains(index));
+        let parts = present.flat_map(|index| repeat_n(index, self.of.inputs[index].port().parts));
+        let (parameters, formula) = (Vec::from_iter(parts), self.formula(attrs, absent)?);
+        // A position is checked, whether or not an output needs it.
+        let checks = (0..formula.steps.len())
+            .filter(|&it| matches!(formula.steps[it].operation, Operation::Position(_)));
+        let needed = formula.needed(formula.outputs.iter().copied().chain(checks), |_| false);
+        let read = |step: usize| match formula.steps[step].operation {
+            Operation::Input(input) => parameters.get(input).copied(),
+            _ => None,
+        };
+        Ok(needed.into_iter().filter_map(read).collect())
+    }
+
     pub(super) fn formula(&self, attrs: &[&Attr<'_>], absent: Absent) -> Result<Formula> {
         let Kernel { inputs, outputs, .. } = self.of;
         let present = |end: usize| (0..end).filter(|&index| !absent.contains(index));

@@ -25,7 +25,7 @@ mod fused;
 mod integer;
 pub(crate) mod polynomial;
 pub mod row;
-mod single;
+pub(crate) mod single;
 pub(crate) mod symbol;
 
 use std::ops::{

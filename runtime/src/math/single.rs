@@ -2,21 +2,25 @@
 
 use super::polynomial::BranchFree;
 
+/// Beyond this, erf rounds to one.
+pub(crate) const ERF_LIMIT: f32 = 4.0;
+
+/// The coefficients of ln(1 - erf(t)) / t, fitted for t from 0 to [`ERF_LIMIT`].
+pub(crate) const ERF_TERMS: [f32; 8] = [
+    -std::f32::consts::FRAC_2_SQRT_PI,
+    -0.636_616_4,
+    -0.102_814_9,
+    1.932_305_3e-2,
+    -2.075_261e-4,
+    -1.250_483e-3,
+    3.805_670_7e-4,
+    -4.065_037e-5,
+];
+
 #[inline(always)]
 pub(super) fn erf<const FUSED: bool>(x: f32) -> f32 {
-    /// The coefficients of ln(1 - erf(t)) / t, fitted for t from 0 to 4. Beyond that, erf rounds to one.
-    const TERMS: [f32; 8] = [
-        -std::f32::consts::FRAC_2_SQRT_PI,
-        -0.636_616_4,
-        -0.102_814_9,
-        1.932_305_3e-2,
-        -2.075_261e-4,
-        -1.250_483e-3,
-        3.805_670_7e-4,
-        -4.065_037e-5,
-    ];
-    let t = x.abs().clamp(0.0, 4.0);
-    let (m, a, b) = (t * t.polynomial::<FUSED, _>(TERMS)).exp_factors::<FUSED>();
+    let t = x.abs().clamp(0.0, ERF_LIMIT);
+    let (m, a, b) = (t * t.polynomial::<FUSED, _>(ERF_TERMS)).exp_factors::<FUSED>();
     m.times_plus::<FUSED>(a * b, a * b - 1.0).copysign(x)
 }
 

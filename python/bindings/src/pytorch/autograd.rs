@@ -3,7 +3,8 @@
 //! A call is *plain* if no mode, subclass, transform or lazy view has a part in it. It then goes from here straight to
 //! the op, and so does its gradient. Any other takes the detours of `registration/autograd.py`, through the dispatcher.
 
-use std::iter::{once, zip};
+use std::iter::{once, repeat_n, zip};
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,6 +17,7 @@ use pyo3::{IntoPyObjectExt, intern};
 use super::api::Torch;
 use super::gradient::{ABSENT, ONE};
 use super::kernel::Kernel;
+use super::saving::DerivedReads;
 use crate::classes::TORCH_TENSOR;
 use crate::error::{Error, Result};
 
@@ -30,6 +32,7 @@ pub(super) struct Rule {
     gradient: Option<Py<Kernel>>,
     /// The op's `Detours`, which also have the `apply` of its node.
     detours: Py<PyAny>,
+    derived_reads: DerivedReads,
 }
 
 /// A call on its way into a node.
@@ -51,9 +54,10 @@ struct Record {
     /// The arguments that the gradient op takes before and after its tensors and their plan.
     seed: Py<PyTuple>,
     attrs: Py<PyTuple>,
-    /// The plan, so far.
+    /// The plan. The last `wanted` flags of `orders` are this node's, one for each input tensor.
     counts: Py<PyAny>,
-    lower_orders: Vec<bool>,
+    orders: Vec<bool>,
+    wanted: usize,
     operands: Vec<Operand>,
 }
 
@@ -75,7 +79,7 @@ impl Rule {
         gradient: Option<Py<Kernel>>,
         detours: Py<PyAny>,
     ) -> Self {
-        Self { name, kernel, gradient, detours }
+        Self { name, kernel, gradient, detours, derived_reads: DerivedReads::default() }
     }
 
     #[pyo3(signature = (keys, *arguments))]
@@ -111,7 +115,7 @@ impl Rule {
         inputs: &Bound<'py, PyTuple>,
     ) -> Result<Bound<'py, PyTuple>> {
         let (py, rule) = (context.py(), pending.rule.get());
-        let (signature, arguments) = (rule.kernel.get().signature(), pending.arguments.bind(py));
+        let arguments = pending.arguments.bind(py);
         let result = match &pending.keys {
             None => rule.kernel.get().run(arguments, false)?,
             Some(keys) => rule.detours.call_method1(py, "redispatch_in_node", (keys, arguments))?,
@@ -121,45 +125,11 @@ impl Rule {
             Ok(groups) => flatten(groups, &mut outputs),
             Err(_) => flatten([result], &mut outputs),
         };
-        let counts =
-            [&pending.input_counts[..], pending.output_counts.get_or_init(|| counts)].concat();
-
-        let (mut saved, mut operands) = (Vec::new(), Vec::new());
-        let positions = signature.input_positions();
-        let (counts, lower_orders, first_attr) = if signature.is_gradient {
-            saved.extend(inputs);
-            operands.resize_with(saved.len(), || Operand::Saved);
-            (
-                arguments.get_item(positions.end)?,
-                arguments.get_item(positions.end + 1)?.extract()?,
-                positions.end + 2,
-            )
-        } else {
-            let groups = zip(0.., &counts)
-                .flat_map(|(group, &count)| (0..len_of(count)).map(move |_| group));
-            for (tensor, group) in zip(inputs.iter().chain(outputs.iter().cloned()), groups) {
-                let argument = usize::checked_sub(group, positions.len())
-                    .map_or(SavedArgument::Input(group), SavedArgument::Output);
-                operands.push(match argument {
-                    _ if rule.saves(argument) => {
-                        saved.push(tensor);
-                        Operand::Saved
-                    }
-                    SavedArgument::Output(_) if outputs.len() == 1 => Operand::LikeSeed,
-                    _ => Operand::Described(description(&tensor)?.unbind()),
-                });
-            }
-            (counts.into_pyobject(py)?, Vec::new(), positions.end)
-        };
-        let record = Record {
-            rule: pending.rule.clone_ref(py),
-            is_plain: pending.keys.is_none(),
-            seed: arguments.get_slice(0, positions.start).unbind(),
-            attrs: arguments.get_slice(first_attr, arguments.len()).unbind(),
-            counts: counts.unbind(),
-            lower_orders,
-            operands,
-        };
+        pending.output_counts.get_or_init(|| counts);
+        // The first input of the node is the pending call.
+        let wanted: Vec<bool> = context.getattr(intern!(py, "needs_input_grad"))?.extract()?;
+        let mut saved = Vec::new();
+        let record = pending.record(&wanted[1..], inputs, &outputs, &mut saved)?;
         context.setattr(intern!(py, "record"), record)?;
         context.setattr(intern!(py, "materialize_grads"), false)?;
         context.setattr(intern!(py, "to_save"), PyTuple::new(py, saved)?)?;
@@ -178,7 +148,7 @@ impl Rule {
             context.getattr(intern!(py, "record"))?.extract::<Py<Record>>().map_err(PyErr::from)?;
         let (record, none) = (record.get(), py.None().into_bound(py));
         // The first input of the node is the pending call.
-        let wanted: Vec<bool> = context.getattr(intern!(py, "needs_input_grad"))?.extract()?;
+        let wanted = [&[false], &record.orders[record.orders.len() - record.wanted..]].concat();
         if seeds.iter_borrowed().all(|seed| seed.is_none()) {
             return Ok(PyTuple::new(py, wanted.iter().map(|_| &none))?);
         }
@@ -207,7 +177,7 @@ impl Rule {
             })?;
         }
         seeds.iter().try_for_each(|seed| tensors.append(seed))?;
-        let orders = PyList::new(py, [&record.lower_orders[..], &wanted[1..]].concat())?;
+        let orders = PyList::new(py, &record.orders)?;
         let plan = [tensors.into_any(), record.counts.bind(py).clone(), orders.into_any()];
         let arguments: Vec<_> =
             record.seed.bind(py).iter().chain(plan).chain(record.attrs.bind(py)).collect();
@@ -282,14 +252,6 @@ impl Rule {
         }
     }
 
-    /// Whether the gradient reads the elements of `tensor`. Without a `backward`, the op runs again on its inputs.
-    fn saves(&self, tensor: SavedArgument) -> bool {
-        let function = self.kernel.get().signature().function;
-        let is_input = matches!(tensor, SavedArgument::Input(_));
-        self.gradient.is_some()
-            && function.gradient().map_or(is_input, |it| it.reads(function.op, tensor))
-    }
-
     /// Whether a call with the dispatch keys that have these `bits` is plain.
     fn are_plain(&self, py: Python<'_>, bits: u64) -> PyResult<bool> {
         // A program has few plain sets, such as one for a forward pass and one for a backward pass on each device.
@@ -308,11 +270,13 @@ impl Rule {
     /// Whether the gradient of a plain call is plain too, and needs no node of its own.
     fn may_skip_dispatcher(&self, torch: &Torch, seeds: &Bound<'_, PyTuple>) -> PyResult<bool> {
         let py = seeds.py();
-        if torch.is_grad_enabled(py)? || torch.has_forward_mode(py)? {
+        let native = torch.native(py);
+        let has_modes =
+            native.call_method0(intern!(py, "_len_torch_dispatch_stack"))?.is_truthy()?;
+        if has_modes || torch.is_grad_enabled(py)? || torch.has_forward_mode(py)? {
             return Ok(false);
         }
-        let native = torch.native(py);
-        let mut all = bits(&native.call_method0(intern!(py, "_dispatch_tls_local_include_set"))?)?;
+        let mut all = 0;
         for seed in seeds.iter_borrowed().filter(|seed| !seed.is_none()) {
             all |= bits(&native.call_method1(intern!(py, "_dispatch_keys"), (seed,))?)?;
         }
@@ -322,6 +286,57 @@ impl Rule {
     #[cold]
     fn error(&self, cause: &str) -> PyErr {
         Error::new_err(format!("{}: {cause}", self.name))
+    }
+}
+
+impl Pending {
+    /// Describes the finished call for its backward pass, and puts the tensors that this needs into `saved`.
+    fn record<'py>(
+        &self,
+        wanted: &[bool],
+        inputs: &Bound<'py, PyTuple>,
+        outputs: &[Object<'py>],
+        saved: &mut Vec<Object<'py>>,
+    ) -> PyResult<Record> {
+        let (py, rule) = (inputs.py(), self.rule.get());
+        let (signature, arguments) = (rule.kernel.get().signature(), self.arguments.bind(py));
+        let Range { start, end } = signature.input_positions();
+        let attrs =
+            arguments.get_slice(end + if signature.is_gradient { 2 } else { 0 }, arguments.len());
+
+        let mut operands = Vec::new();
+        let (counts, mut orders) = if signature.is_gradient {
+            saved.extend(inputs);
+            operands.resize_with(saved.len(), || Operand::Saved);
+            (arguments.get_item(end)?, arguments.get_item(end + 1)?.extract()?)
+        } else {
+            let reads = rule.derived_reads.of(signature, &attrs, &self.input_counts, wanted)?;
+            let output_counts = self.output_counts.get().map_or(&[][..], Vec::as_slice);
+            let arguments = owners(&self.input_counts).map(SavedArgument::Input);
+            let arguments = arguments.chain(owners(output_counts).map(SavedArgument::Output));
+            for (tensor, argument) in zip(inputs.iter().chain(outputs.iter().cloned()), arguments) {
+                operands.push(match argument {
+                    _ if rule.gradient.is_some() && reads.contains(argument) => {
+                        saved.push(tensor);
+                        Operand::Saved
+                    }
+                    SavedArgument::Output(_) if outputs.len() == 1 => Operand::LikeSeed,
+                    _ => Operand::Described(description(&tensor)?.unbind()),
+                });
+            }
+            ([&self.input_counts, output_counts].concat().into_pyobject(py)?, Vec::new())
+        };
+        orders.extend(wanted);
+        Ok(Record {
+            rule: self.rule.clone_ref(py),
+            is_plain: self.keys.is_none(),
+            seed: arguments.get_slice(0, start).unbind(),
+            attrs: attrs.unbind(),
+            counts: counts.unbind(),
+            wanted: wanted.len(),
+            orders,
+            operands,
+        })
     }
 }
 
@@ -364,6 +379,11 @@ fn flatten<'py>(
         }
     };
     groups.into_iter().map(count).collect()
+}
+
+/// The index of the group that each item is in.
+fn owners(counts: &[i64]) -> impl Iterator<Item = usize> {
+    zip(0.., counts).flat_map(|(group, &count)| repeat_n(group, len_of(count)))
 }
 
 /// How many items a group with this count has.

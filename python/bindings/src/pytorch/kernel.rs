@@ -15,8 +15,9 @@ use pyo3::types::PyTuple;
 
 use super::allocator::{CallMemory, Lent};
 use super::api::Torch;
+use super::key::Key;
 use super::layout::{self, Described};
-use super::memo::{Key, Lookup, Memos, watch};
+use super::memo::{Lookup, Memos, watch};
 use super::task::Signature;
 use crate::call::call;
 use crate::dlpack::{gpu_of, increment_version};

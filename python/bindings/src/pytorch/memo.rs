@@ -5,151 +5,30 @@
 #![expect(unsafe_code, reason = "PyTorch gives memory as addresses")]
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::iter::zip;
 use std::rc::Rc;
 use std::slice;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use dlpark::ffi::{DLDataTypeCode, DLDeviceType};
 use opwright_runtime as runtime;
 use opwright_runtime::Tensor;
 use opwright_runtime::dispatch::{Call, PreparedCall};
 use opwright_runtime::intercept::{self, Function, Interceptor, Next, NextCall};
 use opwright_runtime::kernel::erased::{Group, Groups};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::PyTuple;
 use smallvec::SmallVec;
 
 use super::api::Torch;
+use super::key::{Accepted, Few, Key, Recent};
 use crate::error::Result;
 use crate::function::to_python;
 use crate::gil;
 use crate::tensor::PyTensor;
 
-/// How many kinds of call of one op are remembered.
-const MOST_MEMOS: usize = 32;
-
-/// A call with a longer key, as of a long list, is not worth remembering.
-const MOST_WORDS: usize = 128;
-
-type Few<T> = SmallVec<[T; 6]>;
-
-/// Tells whether a call may read a tensor's memory as it is.
-type Accepted = fn(&Torch, &Bound<'_, PyAny>) -> PyResult<bool>;
-
-/// The arguments of one call, which must outlive it: all that decides how it runs, and the address of each tensor.
+/// The memos of one op. A kind of call that cannot be repeated has `None`.
 #[derive(Default)]
-pub(crate) struct Key {
-    words: SmallVec<[u64; 32]>,
-    addresses: Few<*const u8>,
-}
-
-/// What the next words of a key describe. The length of what follows is in the same word.
-#[derive(Clone, Copy)]
-enum Tag {
-    Tensor = 1,
-    None,
-    Bool,
-    Int,
-    Float,
-    List,
-    Text,
-    DType,
-}
-
-impl Key {
-    /// Adds an argument. It returns false for one that rules a memo out, as a tensor does unless it is `accepted`.
-    #[inline]
-    fn add(
-        &mut self,
-        torch: &Torch,
-        value: &Bound<'_, PyAny>,
-        accepted: Accepted,
-    ) -> PyResult<bool> {
-        if torch.is_ordinary_tensor(value) {
-            return Ok(accepted(torch, value)? && self.add_tensor(torch, value));
-        }
-        self.add_other(torch, value, accepted)
-    }
-
-    fn add_tensor(&mut self, torch: &Torch, tensor: &Bound<'_, PyAny>) -> bool {
-        let added = torch.describe(tensor, |described, dims, strides| {
-            let (dtype, first) = (described.dtype, described.data.cast_const().cast::<u8>());
-            let first = first.wrapping_add(described.byte_offset as usize);
-            // A complex tensor may be conjugated, which its description does not say.
-            let is_plain = described.device.device_type == DLDeviceType::CPU
-                && dtype.code != DLDataTypeCode::COMPLEX
-                && !first.is_null()
-                && first.addr().is_multiple_of(usize::from(dtype.bits / 8).max(1));
-            self.push(
-                Tag::Tensor,
-                dims.len() << 16 | usize::from(dtype.code.0) << 8 | usize::from(dtype.bits),
-            );
-            dims.iter().chain(strides).for_each(|&size| self.words.push(size as u64));
-            self.addresses.push(first);
-            is_plain
-        });
-        added.unwrap_or(false)
-    }
-
-    fn add_other(
-        &mut self,
-        torch: &Torch,
-        value: &Bound<'_, PyAny>,
-        accepted: Accepted,
-    ) -> PyResult<bool> {
-        if value.is_none() {
-            self.push(Tag::None, 0);
-        } else if let Ok(flag) = value.cast_exact::<PyBool>() {
-            self.push(Tag::Bool, flag.is_true().into());
-        } else if let Ok(float) = value.cast_exact::<PyFloat>() {
-            self.push(Tag::Float, 0);
-            self.words.push(float.value().to_bits());
-        } else if value.is_exact_instance_of::<PyInt>() {
-            let Ok(int) = value.extract::<i64>() else { return Ok(false) };
-            self.push(Tag::Int, 0);
-            self.words.push(int as u64);
-        } else if value.is_exact_instance_of::<PyList>() || value.is_exact_instance_of::<PyTuple>()
-        {
-            self.push(Tag::List, value.len()?);
-            for item in value.try_iter()? {
-                let item = item?;
-                // No argument has lists inside a list, and one could contain itself.
-                let is_nested =
-                    item.is_exact_instance_of::<PyList>() || item.is_exact_instance_of::<PyTuple>();
-                if is_nested
-                    || self.words.len() > MOST_WORDS
-                    || !self.add(torch, &item, accepted)?
-                {
-                    return Ok(false);
-                }
-            }
-        } else if let Ok(Ok(text)) = value.cast_exact::<PyString>().map(|it| it.to_str()) {
-            self.push(Tag::Text, text.len());
-            self.words.extend(text.bytes().take(MOST_WORDS).map(u64::from));
-        } else if let Some(dtype) = torch.dtype_of(value) {
-            self.push(Tag::DType, dtype as usize);
-        } else {
-            return Ok(false);
-        }
-        Ok(self.words.len() <= MOST_WORDS)
-    }
-
-    #[inline]
-    fn push(&mut self, tag: Tag, len: usize) {
-        self.words.push((len as u64) << 8 | tag as u64);
-    }
-}
-
-/// The recent kinds of call of one op, the latest first. A kind that cannot be repeated has no memo.
-#[derive(Default)]
-pub(crate) struct Memos(Mutex<VecDeque<Entry>>);
-
-struct Entry {
-    words: Box<[u64]>,
-    memo: Option<Arc<Memo>>,
-}
+pub(crate) struct Memos(Recent<Option<Arc<Memo>>>);
 
 pub(crate) enum Lookup {
     Known(Arc<Memo>),
@@ -159,11 +38,6 @@ pub(crate) enum Lookup {
 }
 
 impl Memos {
-    /// No memo may be freed under the lock, since that can run Python code.
-    fn entries(&self) -> MutexGuard<'_, VecDeque<Entry>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Describes `arguments` in `key`, and looks for an earlier call of that kind.
     pub(super) fn look_up(
         &self,
@@ -177,10 +51,7 @@ impl Memos {
                 return Ok(Lookup::Unfit);
             }
         }
-        Ok(match self.entries().iter().find(|entry| *entry.words == *key.words) {
-            Some(entry) => entry.memo.clone().map_or(Lookup::Unfit, Lookup::Known),
-            None => Lookup::New,
-        })
+        Ok(self.0.get(key).map_or(Lookup::New, |memo| memo.map_or(Lookup::Unfit, Lookup::Known)))
     }
 
     /// Remembers what [`watch`] has seen of the call that `key` describes.
@@ -203,13 +74,7 @@ impl Memos {
         };
         // A tensor that was read as a number counts by its value, which the key lacks.
         let recipe = recipe.filter(|recipe| recipe.inputs == key.addresses.len());
-        let entry = Entry { words: key.words[..].into(), memo: recipe.map(memo).transpose()? };
-        let _oldest = {
-            let mut entries = self.entries();
-            entries.push_front(entry);
-            let is_full = entries.len() > MOST_MEMOS;
-            entries.pop_back_if(|_| is_full)
-        };
+        self.0.insert(key, recipe.map(memo).transpose()?);
         Ok(())
     }
 }

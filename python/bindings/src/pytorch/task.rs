@@ -85,12 +85,18 @@ impl Signature {
             }
             None
         };
+        Ok(Task { signature: self, attrs: self.read_attrs(py, values)?, gradient, seed })
+    }
+
+    pub(super) fn read_attrs<'py>(
+        &self,
+        py: Python<'py>,
+        mut values: impl Iterator<Item = Bound<'py, PyAny>>,
+    ) -> Result<Vec<Attr<'static>>> {
         let attr = |(attr, default): (&Attribute, _)| {
             attr.read(&values.next().filter(|it| !it.is_none()).unwrap_or(default))
         };
-        let attrs =
-            zip(self.function.attrs, self.defaults.bind(py)).map(attr).collect::<Result<_>>()?;
-        Ok(Task { signature: self, attrs, gradient, seed })
+        zip(self.function.attrs, self.defaults.bind(py)).map(attr).collect()
     }
 }
 

@@ -5,6 +5,7 @@
 use super::x86::{self, Opcode};
 use crate::dtype::DType;
 use crate::math::polynomial::EXP;
+use crate::math::single::{ERF_LIMIT, ERF_TERMS};
 use crate::math::{Function, Reducer};
 
 /// The index of the operation that computes a value.
@@ -157,11 +158,7 @@ impl Body {
             Function::Neg => return Some(self.with_bits(x86::VXORPS, SIGN, a)),
             Function::Not => return Some(self.with_bits(x86::VXORPS, u32::MAX, a)),
             Function::Abs => return Some(self.with_bits(x86::VANDNPS, SIGN, a)),
-            Function::Copysign => {
-                let parts =
-                    [self.with_bits(x86::VANDNPS, SIGN, a), self.with_bits(x86::VANDPS, SIGN, b)];
-                Op::Binary(x86::VORPS, parts)
-            }
+            Function::Copysign => return Some(self.copysign(a, b)),
             Function::Max => return Some(self.extreme(x86::VMAXPS, a, b)),
             Function::Min => return Some(self.extreme(x86::VMINPS, a, b)),
             Function::Clamp => {
@@ -169,15 +166,36 @@ impl Body {
                 return Some(self.extreme(x86::VMINPS, raised, c));
             }
             Function::Exp => return Some(self.exp(a)),
+            Function::Erf => return Some(self.erf(a)),
             _ => return None,
         };
         Some(self.push(op))
     }
 
-    /// The steps of `exp` in `polynomial.rs`, so that a fused kernel has the bits of its parts.
-    fn exp(&mut self, x: Value) -> Value {
-        let x = self.with_bits(x86::VMAXPS, (-EXP.limit).to_bits(), x);
-        let x = self.with_bits(x86::VMINPS, EXP.limit.to_bits(), x);
+    fn copysign(&mut self, magnitude: Value, sign: Value) -> Value {
+        let parts = [
+            self.with_bits(x86::VANDNPS, SIGN, magnitude),
+            self.with_bits(x86::VANDPS, SIGN, sign),
+        ];
+        self.push(Op::Binary(x86::VORPS, parts))
+    }
+
+    /// The steps of `polynomial` in `polynomial.rs`. Also gives the square of `x`.
+    fn polynomial(&mut self, x: Value, terms: &[f32]) -> [Value; 2] {
+        let square = self.push(Op::Binary(x86::VMULPS, [x, x]));
+        let [even, odd] = [0, 1].map(|parity| {
+            let mut terms = terms.iter().copied().skip(parity).step_by(2).rev();
+            let highest = self.number(terms.next().unwrap_or_default());
+            terms.fold(highest, |sum, term| {
+                let term = self.number(term);
+                self.push(Op::MulAdd([sum, square, term]))
+            })
+        });
+        [self.push(Op::MulAdd([odd, x, even])), square]
+    }
+
+    /// Gives `m` and `n` with `exp(x) = (1 + m) * 2^n`, for an `x` within the limit. `n` is still added to the rounder.
+    fn exp_factors(&mut self, x: Value) -> [Value; 2] {
         let (factor, rounder) = (self.number(std::f32::consts::LOG2_E), self.number(EXP.rounder));
         let shifted = self.push(Op::MulAdd([x, factor, rounder]));
         let whole = self.push(Op::Binary(x86::VSUBPS, [rounder, shifted]));
@@ -185,19 +203,33 @@ impl Body {
             let part = self.number(part);
             self.push(Op::MulAdd([whole, part, rest]))
         });
-        let square = self.push(Op::Binary(x86::VMULPS, [rest, rest]));
-        let [even, odd] = [0, 1].map(|parity| {
-            let mut terms = EXP.terms.into_iter().skip(parity).step_by(2).rev();
-            let highest = self.number(terms.next().unwrap_or_default());
-            terms.fold(highest, |sum, term| {
-                let term = self.number(term);
-                self.push(Op::MulAdd([sum, square, term]))
-            })
-        });
-        let polynomial = self.push(Op::MulAdd([odd, rest, even]));
-        let m = self.push(Op::MulAdd([square, polynomial, rest]));
+        let [polynomial, square] = self.polynomial(rest, &EXP.terms);
+        [self.push(Op::MulAdd([square, polynomial, rest])), shifted]
+    }
+
+    /// The steps of `erf` in `single.rs`. Its power of two is a normal float, and so needs no second factor.
+    fn erf(&mut self, x: Value) -> Value {
+        let magnitude = self.with_bits(x86::VANDNPS, SIGN, x);
+        let t = self.with_bits(x86::VMINPS, ERF_LIMIT.to_bits(), magnitude);
+        let [polynomial, _] = self.polynomial(t, &ERF_TERMS);
+        let exponent = self.push(Op::Binary(x86::VMULPS, [t, polynomial]));
+        let [m, shifted] = self.exp_factors(exponent);
+        // The rounder has twice the exponent's bias.
+        let biased = self.with_bits(x86::VPADDD, (1 - f32::MAX_EXP).cast_unsigned(), shifted);
+        let scale = self.push(Op::Shift(biased, 23));
+        let less_one = self.with_bits(x86::VADDPS, (-1f32).to_bits(), scale);
+        let complement = self.push(Op::MulAdd([m, scale, less_one]));
+        self.copysign(complement, x)
+    }
+
+    /// The steps of `exp` in `polynomial.rs`, so that a fused kernel has the bits of its parts.
+    fn exp(&mut self, x: Value) -> Value {
+        let x = self.with_bits(x86::VMAXPS, (-EXP.limit).to_bits(), x);
+        let x = self.with_bits(x86::VMINPS, EXP.limit.to_bits(), x);
+        let [m, shifted] = self.exp_factors(x);
         if self.has_avx512 {
             let mantissa = self.with_bits(x86::VADDPS, 1f32.to_bits(), m);
+            let rounder = self.number(EXP.rounder);
             let exponent = self.push(Op::Binary(x86::VSUBPS, [shifted, rounder]));
             return self.push(Op::Binary(x86::VSCALEFPS, [mantissa, exponent]));
         }
