@@ -52,10 +52,11 @@ impl Stream {
         Ok(status != 0)
     }
 
-    /// A replay of another library's graph would repeat the copy, long after the pinned memory has been reused.
+    /// A replay of another library's graph would repeat a copy long after its pinned memory has been reused, and waiting
+    /// for an event would spoil the capture.
     fn check_may_reach_host(&self) -> Result<()> {
         if self.is_captured_by_owner()? {
-            let cause = "it copies between the host and the GPU, which a CUDA graph cannot capture";
+            let cause = "it involves the host, which a CUDA graph cannot capture";
             return Err(Error::unsupported(cause));
         }
         Ok(())
@@ -129,6 +130,7 @@ impl Stream {
     }
 
     pub(crate) fn record(&self) -> Result<CudaEvent> {
+        self.check_may_reach_host()?;
         let event = CudaEvent::new(self.context)?;
         // SAFETY: the event and the stream are alive, and of one context as they must be.
         unsafe { call!(self.context, cuEventRecord(event.raw.0, self.raw())) }.map(|()| event)

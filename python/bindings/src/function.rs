@@ -71,7 +71,7 @@ impl PyFunction {
             })?;
             if is_new {
                 // A number has become an input, for which the key has no address.
-                self.memos.learn(py, &key, recipe.filter(|_| numbers.is_empty()), is_quick)?;
+                self.memos.learn(py, &key, recipe.filter(|_| numbers.is_empty()))?;
             }
             Ok(to_python(py, results.drain(..), PyTensor)?)
         })

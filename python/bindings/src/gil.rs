@@ -10,7 +10,7 @@ use opwright_runtime::{Place, Tensor};
 use pyo3::prelude::*;
 
 /// Even an outer product of no more elements is over before another thread would have started.
-const QUICK_ELEMENTS: usize = 1 << 14;
+pub(crate) const QUICK_ELEMENTS: usize = 1 << 14;
 
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 

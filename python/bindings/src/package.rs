@@ -59,10 +59,7 @@ pub fn fill(
         modules.push(ops);
     }
 
-    // `add` would also export these names.
-    native.setattr("_package", name)?;
-    native.setattr("_namespaces", modules)?;
-    native.add_function(wrap_pyfunction!(pytorch::register_torch, native)?)?;
+    pytorch::add_to(native, name, modules)?;
 
     if let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? {
         let before = wrap_pyfunction!(gil::finish_calls_before_fork, native)?;

@@ -59,6 +59,13 @@ impl PreparedCall {
         self.outputs.iter().map(|output| (&output.meta, &output.strides[..]))
     }
 
+    /// The number of elements in all its tensors, if the kernel is element-wise or a row kernel. The time of any other
+    /// need not be in proportion to that.
+    pub fn elements(&self) -> Option<usize> {
+        let all = self.reads.iter().chain(&self.outputs).map(|it| it.meta.numel());
+        self.executable.choice.kernel.is_generated().then(|| all.fold(0, usize::saturating_add))
+    }
+
     /// Runs the kernel on the [span](PreparedCall::spans) of each tensor that it reads, and the bytes of each output.
     #[inline]
     pub fn run<'a>(&self, reads: &[&'a [u8]], writes: &mut [&'a mut [u8]]) -> Result<()> {

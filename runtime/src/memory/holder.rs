@@ -52,8 +52,9 @@ impl Shared {
 }
 
 pub(super) enum Storage {
-    /// Bytes inside the holder, which spare the smallest tensors a second allocation and the allocator's lock.
-    Inline([u64; INLINE_BYTES / 8]),
+    /// Bytes inside the holder, which spare the smallest tensors a second allocation and the allocator's lock. They
+    /// are aligned to 16, since another library may load a complex double as one vector.
+    Inline([u128; INLINE_BYTES / 16]),
     Leased(Lease),
     Foreign(Box<Foreign>),
 }

@@ -138,6 +138,9 @@ Ranges allocations, pinned;
 // The number of calls so far: the launches of kernels, the launches of graphs, and all calls together.
 struct Calls { size_t kernels, graphs, all; } calls;
 
+// How often the host has waited for an event or a GPU.
+size_t waits;
+
 Status spoil(Graph* graph, Status status) { return graph->is_spoiled = true, status; }
 
 // Spoils each capture that is going on and that `forbids` a call.
@@ -314,10 +317,9 @@ Calls stand_in_calls() {
     return calls;
 }
 
-// How much work a stream has that has not run. The host has not waited for any of that.
-size_t stand_in_backlog(Stream* stream) {
+size_t stand_in_waits() {
     const std::lock_guard guard(lock);
-    return is_own(stream) ? stream->work.size() : 0;
+    return waits;
 }
 
 size_t stand_in_events() {
@@ -513,6 +515,7 @@ Status cuEventQuery(Event* event) {
 // No mode of capture allows a wait for the whole GPU.
 Status cuCtxSynchronize() {
     IN_CONTEXT;
+    ++waits;
     if (const Status status = check_captures(STREAM_CAPTURE_UNSUPPORTED, [](Stream* it) { return it->context == current; })) return status;
     for (Stream* stream : streams) {
         if (stream->context == current) stream->run_to(stream->end());
@@ -522,6 +525,7 @@ Status cuCtxSynchronize() {
 
 Status cuEventSynchronize(Event* event) {
     IN_CONTEXT;
+    ++waits;
     if (!events.count(event)) return INVALID_HANDLE;
     if (event->graph) return spoil(event->graph, CAPTURED_EVENT);
     if (const Status status = check_capture_modes()) return status;

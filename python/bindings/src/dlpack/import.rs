@@ -8,7 +8,7 @@ use dlpark::ffi::DLDevice;
 use dlpark::python::consumer::stream::cuda;
 use dlpark::python::{DlpackStream, ImportRequest, ImportedDlpack, StreamArg, from_dlpack};
 use opwright_cuda::Cuda;
-use opwright_runtime::{Family, Tensor, device};
+use opwright_runtime::{Tensor, device};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -63,10 +63,6 @@ pub(crate) fn import(source: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor
         exported.check_shared_with(source)?;
     }
     let tensor = exported.borrow(is_torch.then_some(source))?;
-    // Only a complex tensor can be conjugated, so the others are spared the question.
-    if !is_array && tensor.dtype().family() == Family::Complex {
-        check_resolved(source, intern!(source.py(), "is_conj"), "resolve_conj").map_err(refusal)?;
-    }
     if intent != Intent::Keep && !is_array && !tensor.place()?.is_host() {
         pytorch::give_back_on_its_stream(source, &tensor)?;
     }
@@ -92,6 +88,7 @@ fn check_plain<'py>(source: &Bound<'py, PyAny>) -> Result<Option<Bound<'py, PyAn
             "it requires a gradient, which would be lost; `detach` it, use `no_grad`, or call the op through `register_torch`"
         }
         Some(_) => {
+            check_resolved(source, intern!(py, "is_conj"), "resolve_conj")?;
             return check_resolved(source, intern!(py, "is_neg"), "resolve_neg").map(|()| None);
         }
         None if MASKED_ARRAY.has_instance(source)? => {

@@ -1,16 +1,18 @@
 //! PyTorch's memory in one call: its inputs, what the op allocates, and the tensors that the results become.
 
+use std::iter::zip;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use opwright_runtime as runtime;
 use opwright_runtime::memory::{ExternalAllocator, Holder};
-use opwright_runtime::shape::{Dims, Strides, strides_without_gaps};
+use opwright_runtime::shape::{Dims, Strides, is_nested, strides_without_gaps};
 use opwright_runtime::{DType, Meta, Place, Tensor};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::api::Torch;
+use super::memo::is_same;
 use crate::dlpack::{address_range, gpu_of};
 use crate::error::{Failure, Result};
 use crate::gil;
@@ -26,6 +28,8 @@ pub(super) struct CallMemory {
 #[derive(Default)]
 struct State {
     allocations: Vec<Allocation>,
+    /// The results so far, if they may be views.
+    delivered: Vec<Tensor>,
     /// What PyTorch has raised for an allocation, such as its `OutOfMemoryError`.
     refusal: Option<Failure>,
 }
@@ -125,7 +129,11 @@ impl CallMemory {
         if result.numel() == 0 {
             return Ok(Delivery::Empty(result));
         }
-        let result = match self.find(result, viewable) {
+        let found = match viewable {
+            Some(inputs) if self.overlaps_earlier(&result, inputs) => Err(result),
+            _ => self.find(result, viewable),
+        };
+        let result = match found {
             Ok(delivery) => return Ok(delivery),
             Err(result) => result,
         };
@@ -136,6 +144,23 @@ impl CallMemory {
             );
             runtime::Error::unsupported(cause)
         })
+    }
+
+    /// Autograd makes a view without gaps the `grad` of a leaf, and later adds to it in place, so two of those must not
+    /// overlap. It copies a tensor that it is given twice, so an input may be any number of results.
+    fn overlaps_earlier(&self, result: &Tensor, inputs: &[Lent]) -> bool {
+        let is_input = |tensor| inputs.iter().any(|(input, _)| is_same(input, tensor));
+        let meets = |earlier: &Tensor| {
+            let ([start, end], [earlier_start, earlier_end]) = (extent(result), extent(earlier));
+            earlier.is_shared_with(result)
+                && start < earlier_end
+                && earlier_start < end
+                && !(is_input(result) && is_same(earlier, result))
+        };
+        let delivered = &mut self.state().delivered;
+        let overlaps = has_no_gaps(result) && delivered.iter().any(meets);
+        delivered.push(result.clone());
+        overlaps
     }
 
     /// Gives `result` back if no tensor of PyTorch's can stand for it.
@@ -150,9 +175,12 @@ impl CallMemory {
             return Err(result);
         }
         let is_base = |(input, _): &&Lent| input.is_shared_with(&result) && input.dtype() == dtype;
-        if let Some((_, base)) = viewable.unwrap_or_default().iter().find(is_base) {
+        if let Some((input, base)) = viewable.unwrap_or_default().iter().find(is_base) {
             let base = Arc::new(gil::attach(|py| base.clone_ref(py)));
-            return Ok(Delivery::View { base, is_shared: true, shift, result });
+            return Ok(match is_same(input, &result) {
+                true => Delivery::Whole(base),
+                false => Delivery::View { base, is_shared: true, shift, result },
+            });
         }
 
         let address = address_range(&result).map(|range| range.start);
@@ -167,7 +195,9 @@ impl CallMemory {
         let Allocation { dims, strides, .. } = &allocations[index];
         let is_whole = shift == 0 && (&dims[..], &strides[..]) == (result.dims(), result.strides());
         if viewable.is_none() {
-            if !is_whole && !fills_holder(&result) {
+            if !is_whole
+                && !(has_no_gaps(&result) && result.meta().byte_size() == result.capacity())
+            {
                 return Err(result);
             }
             allocations.remove(index);
@@ -207,8 +237,20 @@ impl CallMemory {
     }
 }
 
-/// Whether `tensor` has each element of its holder once.
-fn fills_holder(tensor: &Tensor) -> bool {
-    tensor.meta().byte_size() == tensor.capacity()
-        && runtime::shape::is_nested(tensor.dims(), tensor.strides())
+/// Where the bytes of `tensor` start and end in its holder.
+fn extent(tensor: &Tensor) -> [usize; 2] {
+    let (size, mut extent) = (
+        tensor.dtype().size() as isize,
+        [tensor.offset(), tensor.offset() + tensor.dtype().size()],
+    );
+    for (&dim, &stride) in zip(tensor.dims(), tensor.strides()) {
+        let end = &mut extent[usize::from(stride > 0)];
+        *end = end.wrapping_add_signed((dim as isize - 1) * stride * size);
+    }
+    extent
+}
+
+fn has_no_gaps(tensor: &Tensor) -> bool {
+    let [start, end] = extent(tensor);
+    end - start == tensor.meta().byte_size() && is_nested(tensor.dims(), tensor.strides())
 }

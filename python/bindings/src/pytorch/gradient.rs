@@ -16,6 +16,11 @@ use crate::function::Function;
 pub(super) const ABSENT: i64 = -1;
 pub(super) const ONE: i64 = -2;
 
+/// How many tensors an input or output with this count has.
+pub(super) fn len_of(count: i64) -> usize {
+    if count == ONE { 1 } else { count.max(0) as usize }
+}
+
 pub(super) struct Gradient {
     function: &'static Function,
     /// The form of each input, and of each output.

@@ -147,7 +147,7 @@ impl Kernel {
         });
         let outputs = outputs.map_err(|failure| memory.blame(failure))?;
         if let Some(key) = new_key {
-            self.memos.learn(py, key, recipe, is_quick)?;
+            self.memos.learn(py, key, recipe)?;
         }
         if is_in_place {
             return self.raise_versions(arguments).map(|()| py.None());

@@ -93,21 +93,10 @@ impl Key {
             let Ok(int) = value.extract::<i64>() else { return Ok(false) };
             self.push(Tag::Int, 0);
             self.words.push(int as u64);
-        } else if value.is_exact_instance_of::<PyList>() || value.is_exact_instance_of::<PyTuple>()
-        {
-            self.push(Tag::List, value.len()?);
-            for item in value.try_iter()? {
-                let item = item?;
-                // No argument has lists inside a list, and one could contain itself.
-                let is_nested =
-                    item.is_exact_instance_of::<PyList>() || item.is_exact_instance_of::<PyTuple>();
-                if is_nested
-                    || self.words.len() > MOST_WORDS
-                    || !self.add(torch, &item, accepted)?
-                {
-                    return Ok(false);
-                }
-            }
+        } else if let Ok(list) = value.cast_exact::<PyList>() {
+            return self.add_list(torch, list.iter(), accepted);
+        } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
+            return self.add_list(torch, tuple.iter(), accepted);
         } else if let Ok(Ok(text)) = value.cast_exact::<PyString>().map(|it| it.to_str()) {
             self.push(Tag::Text, text.len());
             self.words.extend(text.bytes().take(MOST_WORDS).map(u64::from));
@@ -117,6 +106,22 @@ impl Key {
             return Ok(false);
         }
         Ok(self.words.len() <= MOST_WORDS)
+    }
+
+    fn add_list<'py>(
+        &mut self,
+        torch: &Torch,
+        items: impl ExactSizeIterator<Item = Bound<'py, PyAny>>,
+        accepted: Accepted,
+    ) -> PyResult<bool> {
+        self.push(Tag::List, items.len());
+        for item in items {
+            // The limit also ends the walk of a list that contains itself.
+            if self.words.len() > MOST_WORDS || !self.add(torch, &item, accepted)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     #[inline]

@@ -55,14 +55,9 @@ impl Memos {
     }
 
     /// Remembers what [`watch`] has seen of the call that `key` describes.
-    pub(crate) fn learn(
-        &self,
-        py: Python<'_>,
-        key: &Key,
-        recipe: Option<Recipe>,
-        is_quick: bool,
-    ) -> PyResult<()> {
+    pub(crate) fn learn(&self, py: Python<'_>, key: &Key, recipe: Option<Recipe>) -> PyResult<()> {
         let memo = |recipe: Recipe| {
+            let is_quick = recipe.call.elements().is_some_and(|count| count <= gil::QUICK_ELEMENTS);
             let outputs = recipe.call.outputs().map(|(meta, strides)| {
                 Torch::get(py)?.request(py, meta, strides).map(Bound::unbind)
             });
@@ -116,9 +111,13 @@ impl Memo {
             outputs.push(output);
         }
         let reads = self.reads(key);
-        gil::release_unless(self.is_quick, py, || {
-            torch.on_its_threads(|| call.run(&reads, &mut writes))
-        })?;
+        if self.is_quick {
+            call.run(&reads, &mut writes)?;
+        } else {
+            gil::release_unless(false, py, || {
+                torch.on_its_threads(|| call.run(&reads, &mut writes))
+            })?;
+        }
         Ok(to_python(py, results.iter().map(Group::as_ref), |&index| &outputs[index])?)
     }
 
@@ -225,7 +224,8 @@ impl Interceptor for Watcher {
     }
 }
 
-fn is_same(a: &Tensor, b: &Tensor) -> bool {
+/// Whether two tensors are the same view of one holder.
+pub(super) fn is_same(a: &Tensor, b: &Tensor) -> bool {
     a.is_shared_with(b)
         && (a.meta(), a.strides(), a.offset()) == (b.meta(), b.strides(), b.offset())
 }

@@ -44,21 +44,30 @@ const MODULES: [(&str, &str); 8] = [
     ("library", include_str!("registration/library.py")),
 ];
 
+/// Gives the package's module what registration needs, but exports only [`register_torch`].
+pub(crate) fn add_to(
+    native: &Bound<'_, PyModule>,
+    package: &str,
+    namespaces: Vec<Bound<'_, PyModule>>,
+) -> PyResult<()> {
+    native.setattr("_package", package)?;
+    native.setattr("_namespaces", namespaces)?;
+    native.setattr("_Kernel", native.py().get_type::<Kernel>())?;
+    native.setattr("_Rule", native.py().get_type::<Rule>())?;
+    native.add_function(wrap_pyfunction!(register_torch, native)?)
+}
+
 /// Makes the package's ops those of PyTorch, and gives their namespace under `torch.ops`.
 ///
 /// They then work under autograd, autocast, `vmap` and `torch.compile`, on PyTorch's memory and current stream.
 #[pyfunction]
 #[pyo3(pass_module)]
-pub(crate) fn register_torch(native: &Bound<'_, PyModule>) -> PyResult<Py<PyAny>> {
+fn register_torch(native: &Bound<'_, PyModule>) -> PyResult<Py<PyAny>> {
     static NAMESPACE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let py = native.py();
     let register = || {
         let parent = format!("{}._torch", native.getattr("_package")?);
-        let given = [
-            ("_native", native.clone().into_any()),
-            ("_Kernel", py.get_type::<Kernel>().into_any()),
-            ("_Rule", py.get_type::<Rule>().into_any()),
-        ];
+        let given = [("_native", native.clone().into_any())];
         let mut last = submodule(py, &parent, include_str!("registration/__init__.py"), given)?;
         for (name, source) in MODULES {
             let given = [("__package__", parent.as_str().into_pyobject(py)?.into_any())];

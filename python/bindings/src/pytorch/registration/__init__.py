@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
-# The library sets these first. Its module `pytorch` defines the two classes.
+# The library sets this first. Its module `pytorch` defines the two classes.
 native: Any = globals()["_native"]
-Kernel: Any = globals()["_Kernel"]
-Rule: Any = globals()["_Rule"]
+Kernel: Any = native._Kernel
+Rule: Any = native._Rule
 
 
-def untraced(function: Callable[..., Any], *first: Any) -> Any:
+def untraced(function: Callable[..., Any], *first: Any) -> Callable[..., Any]:
     """Binds the `first` arguments of a kernel, and keeps `torch.compile` from tracing it between two graphs."""
-    return torch._disable_dynamo(lambda *arguments: function(*first, *arguments))
+    kernel: Callable[..., Any] = torch._disable_dynamo(lambda *rest: function(*first, *rest))
+    return kernel

@@ -1,6 +1,7 @@
 """The steps of `autograd.rs` for a call that a mode, a subclass or a transform has a part in."""
 
 import functools
+import types
 from typing import Any
 
 import torch
@@ -8,8 +9,8 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
-from . import Rule, native
-from .groups import flatten
+from . import Rule, native, untraced
+from .groups import flatten, map_groups
 from .operators import Gradient, Operator
 
 # These keys have either had their turn when an op reaches autograd, or do nothing for our ops.
@@ -41,18 +42,20 @@ class Detours:
         base = torch.autograd.function._SingleLevelFunction
         methods = {"forward": staticmethod(Rule.forward), "backward": staticmethod(Rule.backward)}
         node: Any = type(operator.name, (base,), methods)
+        # The engine then calls Rust at once, where it would pass through two frames of Python.
+        node._backward_cls.apply = property(functools.partial(types.MethodType, Rule.backward))
         self.apply = node.apply
 
     @staticmethod
     @functools.cache
-    @torch._disable_dynamo
+    @untraced
     def are_plain(bits: int) -> bool:
         keys = DispatchKeySet.from_raw_repr(bits)
         for name in _IDLE_KEYS:
             keys = keys.remove(getattr(DispatchKey, name))
         return keys.highestPriorityTypeId() in (DispatchKey.CPU, DispatchKey.CUDA)
 
-    @torch._disable_dynamo
+    @untraced
     def refuse_tangents(self, arguments: tuple[Any, ...]) -> None:
         for tensor in flatten(self.operator.split(arguments).inputs)[0]:
             if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
@@ -60,19 +63,19 @@ class Detours:
                     f"{self.operator.spec.name}: it has no derivative in forward mode"
                 )
 
-    @torch._disable_dynamo
+    @untraced
     def apply_under_transforms(self, *arguments: Any) -> Any:
         with enable_single_level_autograd_function():
             return self.apply(*arguments)
 
-    @torch._disable_dynamo
+    @untraced
     def redispatch(self, keys: Any, arguments: tuple[Any, ...]) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return self.operator.overload.redispatch(
                 keys & torch._C._after_autograd_keyset, *arguments
             )
 
-    @torch._disable_dynamo
+    @untraced
     def redispatch_in_node(self, keys: Any, arguments: tuple[Any, ...]) -> Any:
         if not torch._C._are_functorch_transforms_active():
             return self.redispatch(keys, arguments)
@@ -80,11 +83,20 @@ class Detours:
         with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
             return self.redispatch(keys, arguments)
 
-    @torch._disable_dynamo
+    @untraced
     def placeholder(self, shape: Any, dtype: Any, device: Any) -> Any:
         """Gives a tensor that stands for one that was not saved."""
         return torch.empty((), dtype=dtype, device=device).expand(shape)
 
-    @torch._disable_dynamo
-    def differentiate(self, *arguments: Any) -> Any:
-        return self.gradient.overload(*arguments)
+    @untraced
+    def differentiate(self, *given: Any) -> Any:
+        arguments = self.gradient.split(given)
+        # The dispatcher resolves no lazy tensor in a list that may have None.
+        inputs = map_groups(_resolved, arguments.inputs)
+        return self.gradient.overload(*arguments._replace(inputs=inputs).joined())
+
+
+def _resolved(tensor: Any) -> Any:
+    if tensor._is_zerotensor():
+        return tensor.clone()
+    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor

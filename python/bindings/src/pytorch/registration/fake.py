@@ -138,7 +138,8 @@ def _from_patterns(operator: Operator, shapes: Shapes, arguments: Arguments) -> 
         return [elements if trailing(it) else rows for it in shapes.outputs]
 
     sizes = _Sizes({name: operator.attr(arguments, index) for name, index in shapes.sizes.items()})
-    leading, equations = [], []
+    leading = []
+    equations: list[tuple[Dim, Any]] = []
     for pattern, shape in given:
         count = len(shape) - len(trailing(pattern))
         leading.append(shape[:count])

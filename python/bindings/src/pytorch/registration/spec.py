@@ -57,4 +57,5 @@ class Spec:
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "Spec":
-        return cls(**fields | {"shapes": fields["shapes"] and Shapes(**fields["shapes"])})
+        shapes: Any = fields["shapes"] and Shapes(**fields["shapes"])
+        return cls(**dict(fields, shapes=shapes))
