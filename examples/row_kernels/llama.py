@@ -44,7 +44,9 @@ def _mlp(module: Any, x: Tensor) -> Tensor:
     return module.down_proj(ops.swiglu(module.gate_proj(x), module.up_proj(x)))
 
 
-def _rotary(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, unsqueeze_dim: int = 1) -> tuple[Tensor, Tensor]:
+def _rotary(
+    q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, unsqueeze_dim: int = 1
+) -> tuple[Tensor, Tensor]:
     # The model repeats each angle for the second half of a head.
     cos, sin = (it.chunk(2, -1)[0].unsqueeze(unsqueeze_dim) for it in (cos, sin))
     return ops.rotary(q, cos, sin), ops.rotary(k, cos, sin)
@@ -61,7 +63,9 @@ def _loss(
     if shift_labels is None:
         shift_labels = F.pad(labels[..., 1:], (0, 1), value=ignore_index)
     shift_labels = shift_labels.to(logits.device).reshape(logits.shape[:-1])
-    count = (shift_labels != ignore_index).sum() if num_items_in_batch is None else num_items_in_batch
+    count = (
+        (shift_labels != ignore_index).sum() if num_items_in_batch is None else num_items_in_batch
+    )
     return ops.cross_entropy(logits.float(), shift_labels, ignore_index).sum() / count
 
 
@@ -101,7 +105,11 @@ def measure(model: Any, tokens: Tensor, repeats: int) -> Step:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a name on the hub, or a folder")
+    parser.add_argument(
+        "--model",
+        default="HuggingFaceTB/SmolLM2-135M-Instruct",
+        help="a name on the hub, or a folder",
+    )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--tokens", type=int, default=512)
     parser.add_argument("--repeats", type=int, default=5, help="how many steps are timed")
@@ -119,8 +127,13 @@ def main() -> None:
     print(f"{'':8}{'loss':>10}{'ms':>10}{'peak MiB':>10}")
     for name, it in (("eager", eager), ("patched", patched)):
         print(f"{name:8}{it.loss:10.5f}{it.seconds * 1e3:10.1f}{it.peak_bytes / 2**20:10.1f}")
-    print(f"{'share':18}{patched.seconds / eager.seconds:10.2f}{patched.peak_bytes / eager.peak_bytes:10.2f}")
-    errors = [float((new - old).norm() / old.norm()) for new, old in zip(patched.gradients, eager.gradients)]
+    print(
+        f"{'share':18}{patched.seconds / eager.seconds:10.2f}{patched.peak_bytes / eager.peak_bytes:10.2f}"
+    )
+    errors = [
+        float((new - old).norm() / old.norm())
+        for new, old in zip(patched.gradients, eager.gradients)
+    ]
     print(f"largest relative error of a gradient: {max(errors):.1e}")
 
 

@@ -1,4 +1,4 @@
-"""Another library's GPU memory and streams. `OPWRIGHT_GPU` vouches for a driver, or its stand-in."""
+"""Another library's GPU memory. `OPWRIGHT_GPU` vouches for a driver, or its stand-in."""
 
 import ctypes
 import os
@@ -6,13 +6,12 @@ import pickle
 import shutil
 import subprocess
 import sys
-from ctypes import byref, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_void_p
 from pathlib import Path
 
 import numpy as np
 import opwright
 import pytest
-from capsules import Lender
 from opwright import ops
 
 
@@ -45,25 +44,6 @@ def test_a_result_passes_to_another_library_and_back(driver):
 
 
 @pytest.mark.driver
-def test_an_op_runs_in_the_order_of_another_librarys_stream(driver):
-    host, stream, event, memory, size = c_void_p(), c_void_p(), c_void_p(), c_uint64(), c_size_t(32)
-    driver("cuMemHostAlloc", byref(host), size, 0)
-    values = np.frombuffer((ctypes.c_int64 * 4).from_address(host.value), "int64")
-    values[:] = range(4)
-    driver("cuStreamCreate", byref(stream), 1)
-    driver("cuEventCreate", byref(event), 0)
-    driver("cuMemAlloc_v2", byref(memory), size)
-    tensor = opwright.from_dlpack(Lender(memory.value, [4], device=(2, 0)))
-
-    driver("cuMemcpyHtoDAsync_v2", memory, host, size, stream)
-    sys.modules["opwright._torch"]._on_cuda_stream(0, stream.value, lambda: ops.square_(tensor))
-    driver("cuMemcpyDtoHAsync_v2", host, memory, size, stream)
-    driver("cuEventRecord", event, stream)
-    driver("cuEventSynchronize", event)
-    assert values.tolist() == [0, 1, 4, 9]
-
-
-@pytest.mark.driver
 def test_operators_and_copies_work_on_the_gpu(driver):
     tensor = target = opwright.from_dlpack(np.arange(3.0)).to("cuda:0")
     target -= ops.pow(tensor, 2) * (tensor == 2)
@@ -78,19 +58,6 @@ def test_a_parameter_on_the_gpu_is_known_by_its_bytes(driver):
     alias = opwright.from_dlpack(parameter.__dlpack__())
     _, [gradient] = opwright.gradients(lambda _: ops.sum(alias * alias), [parameter])
     assert np.asarray(gradient.to("cpu")).tolist() == [2, 6]
-
-
-@pytest.mark.gpu
-def test_an_op_and_its_gradient_run_on_pytorchs_stream():
-    import torch
-
-    swiglu, place = opwright.register_torch().swiglu, os.environ["OPWRIGHT_GPU"]
-    with torch.cuda.stream(torch.cuda.Stream(place)):
-        seed = torch.randn(4096, 4096, device=place, requires_grad=True)
-        x = seed @ seed / 64
-        found, wanted = swiglu(x, x), torch.nn.functional.silu(x) * x
-        torch.testing.assert_close(found, wanted)
-        torch.testing.assert_close(*(torch.autograd.grad(it.sum(), x) for it in (found, wanted)))
 
 
 @pytest.mark.stand_ins

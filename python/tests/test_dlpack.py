@@ -223,3 +223,8 @@ def test_numpy_can_ask_for_a_devices_tensor_on_the_cpu():
     assert np.from_dlpack(tensor, device="cpu").tolist() == [0, 1, 2]
     with pytest.raises(BufferError, match="copy"):
         np.from_dlpack(tensor, device="cpu", copy=False)
+
+
+def test_a_tiny_result_is_aligned_for_any_librarys_complex_doubles():
+    results = [ops.neg(np.ones(size, np.complex128)) for size in range(1, 9)]
+    assert [np.from_dlpack(it).ctypes.data % 16 for it in results] == [0] * 8

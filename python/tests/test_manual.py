@@ -3,9 +3,12 @@
 import re
 from pathlib import Path
 
+import pytest
 
-def test_the_page_on_python_runs():
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+
+@pytest.mark.parametrize("name", ["python.md", "pytorch.md"])
+def test_the_page_runs(name):
+    page = (Path(__file__).parents[2] / "docs" / name).read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})  # noqa: S102

@@ -1,68 +1,19 @@
-"""The standard ops as ops of PyTorch."""
+"""Calls of the standard ops through `torch.ops`."""
 
-import sys
+import threading
 
 import opwright
 import pytest
 import torch
-from cases import CASES, Case, Draw
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
-
-ops = opwright.register_torch()
-
-WITH_DROPOUT = CASES | {"dropout": Case(lambda draw: (draw.tensor([3, 4]), 0.25, True), None)}
-SPECS = {it["name"]: it for it in opwright.ops._torch_specs}
-DIFFERENTIABLE = [name for name, spec in SPECS.items() if spec["is_differentiable"]]
-# A tensor of PyTorch has no LoD.
-DIFFERENTIABLE.remove("sequence_pool")
-
-
-def arguments_of(op, seed, requires_grad):
-    arguments = WITH_DROPOUT[op].arguments(Draw(seed, torch.float64))
-    return tree_map_only(
-        torch.Tensor,
-        lambda it: it.requires_grad_(requires_grad and it.is_floating_point()),
-        arguments,
-    )
+import torch.nn.functional as F
+from cases import CASES, Draw
+from registered import DIFFERENTIABLE, SPECS, WITH_DROPOUT, arguments_of, as_function, ops
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 
 @pytest.mark.parametrize("op", WITH_DROPOUT)
 def test_opcheck(op):
     torch.library.opcheck(getattr(ops, op).default, arguments_of(op, 3, op in DIFFERENTIABLE))
-
-
-@pytest.mark.parametrize("op", DIFFERENTIABLE)
-def test_gradcheck(op):
-    for seed in range(3):
-        leaves, nesting = tree_flatten(arguments_of(op, seed, True))
-
-        def call(*leaves, nesting=nesting):
-            torch.manual_seed(0)
-            results = getattr(ops, op)(*tree_unflatten(leaves, nesting))
-            return tuple(results) if isinstance(results, list) else results
-
-        assert torch.autograd.gradcheck(call, leaves)
-
-
-def test_a_compiled_function_trains_as_the_eager_one():
-    def loss(x, weight):
-        return ops.sum(ops.swiglu(ops.linear(x, weight), x.sin()))
-
-    def plain(x, weight):
-        return (torch.nn.functional.silu(x @ weight.T) * x.sin()).sum()
-
-    compiled = torch.compile(loss, fullgraph=True)
-    draw = Draw(1, torch.float32)
-    inputs = [draw.tensor(shape).requires_grad_() for shape in ([3, 4], [4, 4])]
-    found, wanted = (torch.autograd.grad(it(*inputs), inputs) for it in (compiled, plain))
-    torch.testing.assert_close(found, wanted)
-
-
-def test_a_broadcasting_op_compiles_once_for_every_size():
-    compiled = torch.compile(ops.swiglu, backend="aot_eager", dynamic=True, fullgraph=True)
-    compiled(torch.ones(3, 5), torch.ones(5))
-    with torch.compiler.set_stance("fail_on_recompile"):
-        assert compiled(torch.ones(7, 9), torch.ones(9)).shape == (7, 9)
 
 
 def test_names_and_defaults_are_the_specs():
@@ -72,37 +23,117 @@ def test_names_and_defaults_are_the_specs():
     assert ops.pad(x[0], [1, 0]).tolist() == [0, 0, 1, 2]
 
 
-def test_an_in_place_op_tells_autograd():
-    x = torch.ones(2, requires_grad=True)
-    factor = torch.ones(2)
-    product = (x * factor).sum()
-    ops.add_(factor, factor)
-    assert factor.tolist() == [2, 2]
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        product.backward()
+@pytest.mark.parametrize("op", [op for op in CASES if not SPECS[op]["written"]])
+def test_a_repeated_call_gives_what_the_package_gives_for_its_new_values(op):
+    def with_other_values(tensor):
+        other = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
+        return other.copy_(tensor * 0.9 if tensor.is_floating_point() else tensor)
+
+    direct = getattr(opwright.ops, op)
+    for seed in range(4):
+        arguments = CASES[op].arguments(Draw(seed, torch.float32))
+        for _ in range(3):
+            arguments = tree_map_only(torch.Tensor, with_other_values, arguments)
+            own = direct(*tree_map_only(torch.Tensor, opwright.from_dlpack, arguments))
+            for call in (direct, getattr(ops, op)):
+                found, wanted = (
+                    [torch.from_dlpack(it) for it in tree_leaves(it)]
+                    for it in (call(*arguments), own)
+                )
+                torch.testing.assert_close(found, wanted, rtol=0, atol=0, equal_nan=True)
 
 
-def test_an_in_place_op_refuses_to_lose_a_gradient():
-    x = torch.ones(2, requires_grad=True)
-    for target, other in [(x * 1, torch.ones(2)), (torch.ones(2), x)]:
-        with pytest.raises(opwright.Error, match="multiply_: an input requires a gradient"):
-            ops.multiply_(target, other)
-    with torch.no_grad():
-        ops.add_(x, x)
-    assert x.tolist() == [2, 2]
+def test_a_repeated_call_notices_what_has_changed():
+    x, direct = torch.tensor([[1.0, 5.0], [3.0, 2.0]]), opwright.ops
+    for axis, expected in [(0, [1, 0]), (1, [1, 0]), (0, [1, 0])]:
+        assert ops.argmax(x, axis).tolist() == expected
+    for axis, expected in [(0, [[1, 5], [4, 7]]), (1, [[1, 6], [3, 5]])]:
+        assert torch.from_dlpack(direct.cumsum(x, torch.tensor(axis))).tolist() == expected
+    for bound in (0.0, -0.0):
+        assert ops.clip(-x, bound, 1).signbit().all() == (str(bound) == "-0.0")
+    for power in (2, 3):
+        assert float(direct.pow(x[0, 1], power)) == 5**power
+    assert ops.relu(x).sum() == 11 and ops.relu(x._neg_view()).sum() == 0
+    direct.relu(x)
+    for refused, cause in [
+        (x._neg_view(), "resolve_neg"),
+        (x.clone().requires_grad_(), "gradient"),
+    ]:
+        with pytest.raises(opwright.Error, match=cause):
+            direct.relu(refused)
+    labels = torch.tensor([0, 1])
+    ops.row_cross_entropy(x, labels)
+    with pytest.raises(opwright.Error, match="row_cross_entropy: argument `labels`"):
+        ops.row_cross_entropy(x, labels + 1)
 
 
-def test_forward_mode_is_refused_and_not_zero():
-    x, forward_ad = torch.ones(2), torch.autograd.forward_ad
-    with pytest.raises(opwright.Error, match="exp: it has no derivative in forward mode"):
-        torch.func.jacfwd(ops.exp)(x)
-    with forward_ad.dual_level(), pytest.raises(opwright.Error, match="forward mode"):
-        ops.exp(forward_ad.make_dual(x, x))
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_t9_a_result_has_the_inputs_order_of_axes_and_can_be_resized(is_warm):
+    image = torch.randn(2, 3, 4, 5 + is_warm)
+    for x in (image.contiguous(memory_format=torch.channels_last), image.transpose(0, 3)):
+        for _ in range(1 + is_warm):
+            y = ops.relu(x)
+        assert y.stride() == x.relu().stride() and y._base is None
+        assert y.resize_(1000).fill_(1).sum() == 1000
+
+
+@pytest.mark.parametrize("op", WITH_DROPOUT)
+def test_results_are_pytorchs_own_and_share_nothing(op):
+    function, inputs = as_function(op, arguments_of(op, 2, False))
+    storages = [
+        it.untyped_storage()
+        for it in tree_leaves(function(*inputs))
+        if it is not None and it.numel()
+    ]
+    assert all(it.resizable() for it in storages)
+    addresses = {it.data_ptr() for it in storages} - {
+        it.untyped_storage().data_ptr() for it in inputs
+    }
+    assert len(addresses) == len(storages)
+
+
+def test_t10_the_spec_gives_each_ops_dtype_under_autocast():
+    x, weight = torch.randn(3, 4), torch.randn(2, 4, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        y = ops.linear(x, weight)
+        torch.testing.assert_close(y, F.linear(x, weight))
+        assert ops.linear(x.double(), weight.double()).dtype == torch.float64
+        assert ops.cross_entropy(y, torch.tensor([0, 1, 0])).dtype == torch.float32
+        assert ops.concat([y, x], 1).dtype == torch.float32
+        assert ops.concat([y, y]).dtype == ops.relu(y).dtype == torch.bfloat16
+        assert ops.relu(x).dtype == torch.float32
+    y.sum().backward()
+    torch.testing.assert_close(weight.grad, x.bfloat16().sum(0).float().expand(2, 4))
+
+
+def test_threads_share_an_op():
+    def work(size):
+        x = torch.full([size], 2.0, requires_grad=True)
+        for _ in range(50):
+            ops.square(x).sum().backward()
+        found.append(x.grad.unique().item())
+
+    found = []
+    threads = [threading.Thread(target=work, args=[size]) for size in (3, 100_000) * 2]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert found == [200] * 4
+
+
+def test_what_has_no_dense_tensor_is_refused():
+    with pytest.raises(opwright.Error, match="to_sparse_coo: .* only dense"):
+        ops.to_sparse_coo(torch.ones(2))
+    with pytest.raises(opwright.Error, match="relu: argument `x`"):
+        ops.relu(torch.ones(2).to_sparse())
+    with pytest.raises(RuntimeError, match="allocate"):
+        ops.full([1 << 60], 0, torch.uint8)
 
 
 def test_a_draw_that_the_spec_does_not_declare_is_refused():
     spec = SPECS["dropout"]
-    undeclared = sys.modules["opwright._torch"].Kernel(
+    undeclared = opwright.opwright._Kernel(
         opwright.ops._functions[spec["index"]],
         tuple(spec["defaults"]),
         is_random=False,

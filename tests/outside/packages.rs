@@ -51,9 +51,9 @@ pub fn scratch() -> Scratch {
 }
 
 #[test]
-#[ignore = "needs OPWRIGHT_PYTHON_PATH and g++, and builds for minutes"]
+#[ignore = "needs OPWRIGHT_PYTHON_PATH, OPWRIGHT_OLDEST_PYTHON_PATH and g++, and builds for minutes"]
 fn the_wheel_of_the_standard_ops_passes_the_python_tests() {
-    let libraries = variable("OPWRIGHT_PYTHON_PATH");
+    let [libraries, oldest] = ["OPWRIGHT_PYTHON_PATH", "OPWRIGHT_OLDEST_PYTHON_PATH"].map(variable);
 
     scratch().succeed(&format!(
         r#"python3 -m venv .venv
@@ -62,6 +62,7 @@ fn the_wheel_of_the_standard_ops_passes_the_python_tests() {
         export PYTHONPATH={libraries:?}
         cd "$CHECKOUT"
         python -m pytest --quiet
-        tests/cuda/stand-ins/run python -m pytest --quiet python/tests/test_cuda.py -m 'driver or stand_ins'"#
+        PYTHONPATH={oldest:?} python -m pytest --quiet
+        tests/cuda/stand-ins/run python -m pytest --quiet python/tests/test_{{,torch_}}cuda.py -m 'driver or stand_ins'"#
     ));
 }

@@ -23,10 +23,12 @@ fn each_op_agrees_with_pytorch_on_the_cpu_and_through_the_stand_ins() {
         . .venv/bin/activate
         pip install .
         export PYTHONPATH={libraries:?}
+        cp "$CHECKOUT/tests/outside/row_kernels_in_pytorch.py" .
+        python row_kernels_in_pytorch.py
         python reference.py cases.pickle
         python compare.py cases.pickle cpu
         "$CHECKOUT/tests/cuda/stand-ins/run" python compare.py cases.pickle cuda:0"#
     ));
-    let expected = "8 ops agree with PyTorch on cpu\n8 ops agree with PyTorch on cuda:0\n";
-    assert!(printed.ends_with(expected), "{printed}");
+    let expected = "the patched model agrees\n9 ops agree with PyTorch on cpu\n9 ops agree with PyTorch on cuda:0\n";
+    assert!(expected.lines().all(|line| printed.contains(line)), "{printed}");
 }
