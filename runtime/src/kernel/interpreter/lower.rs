@@ -70,9 +70,10 @@ pub(super) struct Scope {
 impl Scope {
     const BLOCK: Self = Self { by_panel: true, along_row: true, is_accumulator: false };
 
-    /// Whether the value is computed for each block, and not once for a panel or once for all.
+    /// Whether the value is computed for each block, and not once for a panel or once for all. With only one block,
+    /// that is as seldom, and lets the value join a native loop.
     pub(super) fn is_in_body(self, blocks: &Blocks) -> bool {
-        self.along_row && (self.by_panel || blocks.chunks != 1)
+        self.along_row && (self.by_panel || blocks.chunks != 1 || blocks.panels == 1)
     }
 }
 
