@@ -153,6 +153,9 @@ def test_forward_mode_is_refused_and_not_zero():
         torch.func.jacfwd(ops.exp)(x)
     with forward_ad.dual_level(), pytest.raises(opwright.Error, match="forward mode"):
         ops.exp(forward_ad.make_dual(x, x))
+    opwright.ops.exp(x)
+    with forward_ad.dual_level(), pytest.raises(opwright.Error, match="exp: .* has a tangent"):
+        opwright.ops.exp(forward_ad.make_dual(x, x))
 
 
 def test_an_op_without_a_backward_says_so():
@@ -186,3 +189,25 @@ def test_a_sparse_gradient_arrives_dense():
     embed = functools.partial(ops.embedding, sparse=True)
     embed(torch.tensor([2, 2]), weight).sum().backward()
     assert weight.grad.tolist() == [[0, 0], [0, 0], [2, 2]]
+
+
+def test_a_sparse_seed_counts_as_the_dense_one():
+    weight = torch.full([3, 2], 3.0, requires_grad=True)
+    F.embedding(torch.tensor([1]), ops.square(weight), sparse=True).sum().backward()
+    assert weight.grad.tolist() == [[0, 0], [6, 6], [0, 0]]
+
+
+def test_a_hook_may_unpack_a_lazy_view():
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda it: -it.detach(), torch._neg_view):
+        y = ops.square(x)
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [2, 4]
+
+
+def test_compiled_autograd_takes_an_eager_call():
+    for size in (2, 3, 3):
+        x = torch.full([size], 3.0, requires_grad=True)
+        loss = ops.sum(ops.add(ops.square(x), x))
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+            loss.backward()
+        assert x.grad.tolist() == [7] * size

@@ -122,6 +122,7 @@ def test_t2_what_a_replay_would_get_wrong_is_refused(on):
     for call, cause in [
         (lambda: on.m.dropout(*seed, x), "dropout: .*same numbers"),
         (lambda: on.m.nonzero(x), "nonzero: .*cannot capture"),
+        (lambda: ops.relu(x), "relu: .*being captured"),
     ]:
         call()
         with on.cuda.graph(on.cuda.CUDAGraph()), pytest.raises(opwright.Error, match=cause):
@@ -195,9 +196,9 @@ def test_t5_a_direct_call_does_not_wait_and_keeps_order(on, is_default):
         on.cuda._sleep(SLOW)
         with without_waiting(on, stream):
             y = ops.relu(x.fill_(3))
-            ops.square_(x)
+            target = ops.square_(x)
         assert x.tolist() == [9] * 4
-    assert values(y) == [3] * 4
+    assert (values(y), values(target)) == ([3] * 4, [9] * 4)
 
 
 def test_t5_no_stream_or_event_is_kept(on):

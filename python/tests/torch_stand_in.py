@@ -324,6 +324,7 @@ def install():
     )
     sys.modules["torch"] = torch
     sys.modules["torch.autograd.forward_ad"] = types.ModuleType("forward_ad")
+    sys.modules["torch.autograd.forward_ad"]._current_level = -1
     sys.modules["torch.autograd.graph"] = SimpleNamespace(increment_version=lambda _: None)
     specs = opwright.ops._torch_specs
     return torch, SimpleNamespace(**{spec["name"]: kernel(spec) for spec in specs})

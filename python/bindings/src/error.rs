@@ -7,6 +7,7 @@ use pyo3::exceptions::{PyException, PyTypeError};
 use pyo3::prelude::*;
 
 use crate::dlpack::take_back_loans;
+use crate::pytorch::hand_over_imports;
 
 pyo3::create_exception!(
     opwright,
@@ -40,7 +41,12 @@ impl Failure {
         if refusal.is_instance_of::<PyTypeError>(py) {
             return Self::invalid(format!("expected {what}, found {name}"));
         }
-        Self::invalid(format!("expected {what}, found {name}: {}", refusal.value(py)))
+        // PyTorch appends a C++ backtrace.
+        let cause = refusal.value(py).to_string();
+        Self::invalid(format!(
+            "expected {what}, found {name}: {}",
+            cause.lines().next().unwrap_or_default()
+        ))
     }
 
     pub(crate) fn in_argument(self, argument: &'static str) -> Self {
@@ -86,11 +92,14 @@ impl From<Failure> for PyErr {
     }
 }
 
-/// Runs a call of the package as [`naming`] does. It may use memory that another library has just given back.
+/// Runs a call of the package as [`naming`] does. It first takes back what other libraries have returned, and
+/// last gives back what it has borrowed from PyTorch.
 #[inline]
 pub(crate) fn in_op<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     take_back_loans();
-    naming(op, body)
+    let result = naming(op, body);
+    hand_over_imports();
+    result
 }
 
 /// Runs `body`, and names `op` in its error. A kernel's panic is an error too.

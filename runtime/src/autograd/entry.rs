@@ -246,8 +246,10 @@ impl Called {
         if takes.contains(&SavedArgument::Gradient(output)) {
             return Ok(());
         }
+        let name =
+            self.op.map(|(op, _)| format!(" (`{}`)", op.output_name(output))).unwrap_or_default();
         Err(Error::unsupported(format!(
-            "a gradient reaches its output {output}, but the backward op takes none for that"
+            "a gradient reaches its output {output}{name}, but the backward op takes none for that"
         )))
     }
 

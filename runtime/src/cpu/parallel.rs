@@ -151,6 +151,24 @@ mod tests {
     }
 
     #[test]
+    fn an_external_pool_runs_the_outer_loop_and_passes_a_panic_on() {
+        static LOOPS: AtomicUsize = AtomicUsize::new(0);
+        let pool: ExternalPool = |count, job| {
+            LOOPS.fetch_add(1, Ordering::Relaxed);
+            std::thread::scope(|scope| (0..count).for_each(|it| _ = scope.spawn(move || job(it))));
+        };
+        let total = AtomicUsize::new(0);
+        let add = |value| _ = total.fetch_add(value, Ordering::Relaxed);
+        on_pool(pool, || for_each(0..10, |_| for_each(1..101, add)));
+        assert_eq!(
+            (total.into_inner(), LOOPS.load(Ordering::Relaxed)),
+            (10 * 5050, (threads() > 1).into())
+        );
+        let panicking = || on_pool(pool, || for_each(0..10, |item| assert_ne!(item, 7)));
+        assert!(std::panic::catch_unwind(panicking).is_err());
+    }
+
+    #[test]
     fn a_panic_reaches_the_caller_and_the_pool_survives() {
         let outcome = std::panic::catch_unwind(|| for_each(0..1000, |item| assert_ne!(item, 777)));
         assert!(outcome.is_err());

@@ -64,29 +64,48 @@ struct Pool {
     /// The number of workers that are running the job. The caller waits for zero before it returns, since the job
     /// borrows from its stack. The number rises only while `job` is locked and holds a job.
     working: AtomicUsize,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
+    panic: Panic,
+}
+
+/// The panic of any thread in a job, for the caller to resume.
+#[derive(Default)]
+struct Panic(Mutex<Option<Box<dyn Any + Send>>>);
+
+impl Panic {
+    fn catch(&self, body: impl FnOnce()) {
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(body)) {
+            // If another thread panicked first, its payload is leaked, since dropping it here could itself panic.
+            std::mem::forget(self.0.lock().replace(payload));
+        }
+    }
+
+    fn take(&self) -> Option<Box<dyn Any + Send>> {
+        self.0.lock().take()
+    }
 }
 
 /// Calls `job` on this thread, and at the same time on each worker that joins in, which may be none. So `job` must
 /// divide the work among its calls itself. Each gets the number of its thread, which for this one is 0.
 /// This returns once all those calls have ended.
 pub(super) fn share(job: Job<'_>) {
+    if let Some(external) = EXTERNAL.get() {
+        let (panic, in_turn): (Panic, ExternalPool) = (Panic::default(), |_, job| job(0));
+        // A loop inside the job stays on its thread, as it does when our own workers are taken.
+        external(*THREADS, &|thread| panic.catch(|| on_pool(in_turn, || job(thread))));
+        return panic.take().map_or((), |payload| resume_unwind(payload));
+    }
     let pool = Pool::own();
     if pool.taken.swap(true, Acquire) {
         return job(0);
     }
 
-    if let Some(external) = EXTERNAL.get() {
-        external(*THREADS, &|thread| pool.run(job, thread));
-    } else {
-        // SAFETY: only the lifetime changes. Nothing between here and the end of `withdraw` can unwind,
-        // and after it no worker holds the reference or can get it.
-        pool.offer(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) });
-        pool.run(job, 0);
-        pool.withdraw();
-    }
+    // SAFETY: only the lifetime changes. Nothing between here and the end of `withdraw` can unwind,
+    // and after it no worker holds the reference or can get it.
+    pool.offer(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) });
+    pool.panic.catch(|| job(0));
+    pool.withdraw();
 
-    let panic = pool.panic.lock().take();
+    let panic = pool.panic.take();
     pool.taken.store(false, Release);
     if let Some(payload) = panic {
         resume_unwind(payload);
@@ -130,13 +149,6 @@ impl Pool {
         spin_while(|| self.working.load(Acquire) > 0);
     }
 
-    fn run(&self, job: Job<'_>, thread: usize) {
-        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| job(thread))) {
-            // If another thread panicked first, its payload is leaked, since dropping it here could itself panic.
-            std::mem::forget(self.panic.lock().replace(payload));
-        }
-    }
-
     fn work(&self, thread: usize) {
         let mut seen = 0;
         loop {
@@ -152,7 +164,7 @@ impl Pool {
             let Some(job) = *slot else { continue };
             self.working.fetch_add(1, Relaxed);
             drop(slot);
-            self.run(job, thread);
+            self.panic.catch(|| job(thread));
             self.working.fetch_sub(1, Release);
         }
     }

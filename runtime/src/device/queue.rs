@@ -48,7 +48,7 @@ struct State {
 }
 
 /// A position in a stream: the end of the piece of work with this number. Unlike an event, it costs the device nothing.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Point {
     pub(crate) queue: &'static Queue,
     number: u64,

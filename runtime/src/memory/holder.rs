@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -14,7 +13,7 @@ use super::foreign::Foreign;
 use super::host_pool::{HostPool, Lease};
 use super::thread_cache;
 use super::tracked::Tracked;
-use super::tracked_pool::{Origin, TrackedLease, TrackedPool};
+use super::tracked_pool::{TrackedLease, TrackedPool};
 use crate::device::{Context, Device, Stream};
 use crate::error::{Error, Result};
 use crate::place::Place;
@@ -99,22 +98,20 @@ impl Holder {
         Ok(Self::off_cpu(OffCpu::Tracked(TrackedPool::of(place)?.borrow(Box::new(memory))), size))
     }
 
-    /// Makes `stream`, and not the host, wait for the runtime's uses of [borrowed](Holder::borrowed) memory when the
-    /// holder is dropped. The memory's owner must order its next use after that stream. Any other holder is unaffected.
-    pub fn give_back_on(&self, stream: Stream) {
-        if let Some(heir) = self.heir() {
-            heir.get_or_init(|| stream);
-        }
+    /// Makes `stream` wait for the runtime's uses of [borrowed](Holder::borrowed) memory so far, so that dropping the
+    /// holder need not. The memory's owner must order its next use after that stream. Any other holder is unaffected.
+    pub fn hand_over(&self, stream: &Stream) -> Result<()> {
+        self.lease().map_or(Ok(()), |lease| lease.hand_over(stream.queue()))
     }
 
     /// Whether the holder was made by [`Holder::borrowed`].
     pub(super) fn is_borrowed(&self) -> bool {
-        self.heir().is_some()
+        self.lease().is_some_and(TrackedLease::is_borrowed)
     }
 
-    fn heir(&self) -> Option<&OnceLock<Stream>> {
-        let OffCpu::Tracked(lease) = self.0.off_cpu.as_deref()? else { return None };
-        if let Origin::Borrowed(heir) = &lease.origin { Some(heir) } else { None }
+    #[inline]
+    fn lease(&self) -> Option<&TrackedLease> {
+        if let OffCpu::Tracked(lease) = self.0.off_cpu.as_deref()? { Some(lease) } else { None }
     }
 
     /// Returns the address of memory on the CPU, for another library. The address is valid for as long as the holder
@@ -192,8 +189,7 @@ impl Holder {
     /// The holder's block of memory with its access history, if the memory is pinned or on a device.
     #[inline]
     pub(crate) fn tracked(&self) -> Option<&Tracked> {
-        let OffCpu::Tracked(lease) = self.0.off_cpu.as_deref()? else { return None };
-        Some(lease.block())
+        self.lease().map(TrackedLease::block)
     }
 
     /// Whether a queued write to the holder updates state, such as a weight, as opposed to filling a new result. The

@@ -69,12 +69,10 @@ impl Tracked {
         Self { memory: Memory::Device(device, memory), history: Mutex::default() }
     }
 
-    /// Makes `heir`, or else the host, wait until the runtime's own streams are done with a block that another library
-    /// owns. Work on a stream borrowed from another library is not waited for, since that library orders its own streams.
-    pub(super) fn hand_over(&self, heir: Option<&Queue>) -> Result<()> {
-        let uses = self.conflicts(Use::Replace).into_iter();
-        uses.filter(|point| !point.queue.is_borrowed)
-            .try_for_each(|point| heir.map_or_else(|| point.block(), |heir| heir.follow(point)))
+    /// The uses that must end before the library that owns the block may have it back. That library orders the work on
+    /// its own streams.
+    pub(super) fn own_uses(&self) -> impl Iterator<Item = Point> + use<> {
+        self.conflicts(Use::Replace).into_iter().filter(|point| !point.queue.is_borrowed)
     }
 
     /// The device that the block is on, or `None` for pinned memory.

@@ -4,7 +4,6 @@
 //! cache can tell which blocks would cost no wait.
 
 use std::mem::ManuallyDrop;
-use std::sync::OnceLock;
 
 use parking_lot::{Mutex, RwLock};
 
@@ -13,7 +12,7 @@ use super::cache::{Cache, size_class};
 use super::reclaim::reclaim;
 use super::results::Computation;
 use super::tracked::Tracked;
-use crate::device::{Context, Native, Stream};
+use crate::device::{Context, Native, Point, Queue};
 use crate::error::{Cause, Result};
 use crate::place::Place;
 
@@ -76,7 +75,7 @@ impl TrackedPool {
         let block = Tracked::borrowed(self.device.expect("it is a device's pool"), memory);
         TrackedLease {
             block: Some(block),
-            origin: Origin::Borrowed(OnceLock::new()),
+            origin: Origin::Borrowed(Mutex::default()),
             pool: self,
             made_in: None,
         }
@@ -139,17 +138,17 @@ impl TrackedPool {
 /// A block that goes back to its pool when dropped.
 pub(super) struct TrackedLease {
     block: Option<Tracked>,
-    pub(super) origin: Origin,
+    origin: Origin,
     pub(super) pool: &'static TrackedPool,
     made_in: Option<Computation>,
 }
 
 /// Where a leased block goes back to.
-pub(super) enum Origin {
+enum Origin {
     /// The block returns to the cache, under this size.
     Cache(usize),
-    /// The block is another library's. If there is a stream, it waits for the block's last uses in place of the host.
-    Borrowed(OnceLock<Stream>),
+    /// The block is another library's, one of whose streams already waits for these uses.
+    Borrowed(Mutex<Vec<Point>>),
 }
 
 impl TrackedLease {
@@ -157,6 +156,19 @@ impl TrackedLease {
     /// failed in-place write to it is reported to every reader, as for any new result.
     pub(super) fn is_unfinished(&self) -> bool {
         self.made_in.is_some() && self.made_in == Computation::current()
+    }
+
+    pub(super) fn is_borrowed(&self) -> bool {
+        matches!(self.origin, Origin::Borrowed(_))
+    }
+
+    /// Makes `heir` wait for the uses of a borrowed block so far.
+    pub(super) fn hand_over(&self, heir: &Queue) -> Result<()> {
+        let Origin::Borrowed(awaited) = &self.origin else { return Ok(()) };
+        let uses: Vec<_> = self.block().own_uses().collect();
+        uses.iter().try_for_each(|&point| heir.follow(point))?;
+        *awaited.lock() = uses;
+        Ok(())
     }
 
     pub(super) fn block(&self) -> &Tracked {
@@ -171,8 +183,12 @@ impl Drop for TrackedLease {
                 self.pool.cache.lock().release(size, block, Tracked::is_idle)
             }
             // If the wait fails, the device runs no more work, so giving the memory back is still safe.
-            (Some(block), Origin::Borrowed(heir)) => {
-                _ = block.hand_over(heir.get().map(Stream::queue))
+            (Some(block), Origin::Borrowed(awaited)) => {
+                let awaited = awaited.lock();
+                _ = block
+                    .own_uses()
+                    .filter(|point| !awaited.contains(point))
+                    .try_for_each(Point::block);
             }
             (None, _) => {}
         }

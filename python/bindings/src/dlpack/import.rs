@@ -8,7 +8,8 @@ use dlpark::ffi::DLDevice;
 use dlpark::python::consumer::stream::cuda;
 use dlpark::python::{DlpackStream, ImportRequest, ImportedDlpack, StreamArg, from_dlpack};
 use opwright_cuda::Cuda;
-use opwright_runtime::{Tensor, device};
+use opwright_runtime::Tensor;
+use opwright_runtime::device::{self, Stream};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -57,15 +58,14 @@ pub(crate) fn import(source: &Bound<'_, PyAny>, intent: Intent) -> Result<Tensor
     if !is_array && let Some(detached) = check_plain(source).map_err(refusal)? {
         return import(&detached, intent);
     }
-    let exported = Exported::by(source)?;
+    let mut exported = Exported::by(source)?;
     let is_torch = !is_array && intent != Intent::Read && TORCH_TENSOR.has_instance(source)?;
     if intent == Intent::Write && !is_array && !is_torch {
         exported.check_shared_with(source)?;
     }
+    let lender = exported.lender.take().filter(|_| intent != Intent::Keep);
     let tensor = exported.borrow(is_torch.then_some(source))?;
-    if intent != Intent::Keep && !is_array && !tensor.place()?.is_host() {
-        pytorch::give_back_on_its_stream(source, &tensor)?;
-    }
+    lender.into_iter().for_each(|stream| pytorch::hand_over_later(&tensor, stream));
     Ok(tensor)
 }
 
@@ -79,6 +79,9 @@ fn refusal(source: &Bound<'_, PyAny>, error: PyErr) -> Failure {
 fn check_plain<'py>(source: &Bound<'py, PyAny>) -> Result<Option<Bound<'py, PyAny>>> {
     let py = source.py();
     let cause = match source.getattr_opt(intern!(py, "requires_grad"))? {
+        Some(_) if pytorch::has_tangent(source)? => {
+            "it has a tangent, which would be lost; `detach` it"
+        }
         Some(requires_grad) if requires_grad.is_truthy()? => {
             if TORCH_TENSOR.has_instance(source)?
                 && !py.import("torch")?.call_method0("is_grad_enabled")?.is_truthy()?
@@ -115,6 +118,8 @@ struct Exported {
     is_ordered: bool,
     /// Whether the source is a bare capsule, which is used up and has no memory of its own to show a write.
     is_capsule: bool,
+    /// PyTorch's current stream, if the source is one of its tensors on a GPU.
+    lender: Option<Stream>,
 }
 
 impl Exported {
@@ -122,6 +127,7 @@ impl Exported {
         let refusal = |error| refusal(source, error);
         let request = ImportRequest::new(source.as_borrowed()).map_err(refusal)?;
         let gpu = request.device().map_or(Ok(None), |device| gpu_of(place_of(device)?))?;
+        let lender = gpu.map_or(Ok(None), |gpu| pytorch::lending_stream(source, gpu))?;
         let stream = gpu.map(current_cuda_stream).transpose()?.map(CudaStream);
         let (managed, is_ordered) = match request.import(stream.as_ref().map(|it| it as _), None) {
             // Before DLPack 1.0, as in NumPy 1, a producer took no `max_version`.
@@ -131,7 +137,12 @@ impl Exported {
             }
             managed => (managed.map_err(refusal)?, stream.is_some()),
         };
-        Ok(Self { managed, is_ordered, is_capsule: source.is_exact_instance_of::<PyCapsule>() })
+        Ok(Self {
+            managed,
+            is_ordered,
+            lender,
+            is_capsule: source.is_exact_instance_of::<PyCapsule>(),
+        })
     }
 
     fn memory(&self) -> Result<Memory> {

@@ -24,7 +24,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCapsule, PyTuple};
+use pyo3::types::{PyCapsule, PyDict, PyTuple};
 
 use crate::classes::TORCH_TENSOR;
 use crate::dlpack::Memory;
@@ -33,7 +33,8 @@ use crate::error::{Failure, Result};
 pub(super) struct Torch {
     /// The module `torch._C`.
     native: Py<PyAny>,
-    forward_ad: Py<PyModule>,
+    /// The globals of the module `torch.autograd.forward_ad`.
+    forward_ad: Py<PyDict>,
     /// The classes `Tensor` and `Parameter`, which change nothing of what an op does.
     ordinary: [Py<PyAny>; 2],
     /// Each dtype, in the order of [`DType::ALL`].
@@ -89,7 +90,7 @@ impl Torch {
         parallel_for.into_iter().for_each(|it| _ = PARALLEL_FOR.set(it));
 
         Ok(Self {
-            forward_ad: py.import("torch.autograd.forward_ad")?.unbind(),
+            forward_ad: py.import("torch.autograd.forward_ad")?.dict().unbind(),
             ordinary: [class.unbind(), module.getattr("nn")?.getattr("Parameter")?.unbind()],
             dtypes: dtypes.collect::<PyResult<_>>()?,
             describe,
@@ -106,7 +107,25 @@ impl Torch {
 
     /// Whether a tensor may have a tangent.
     pub(super) fn has_forward_mode(&self, py: Python<'_>) -> PyResult<bool> {
-        Ok(self.forward_ad.getattr(py, intern!(py, "_current_level"))?.extract::<i64>(py)? >= 0)
+        Ok(self
+            .forward_ad
+            .bind(py)
+            .as_any()
+            .get_item(intern!(py, "_current_level"))?
+            .extract::<i64>()?
+            >= 0)
+    }
+
+    pub(super) fn has_tangent(&self, tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let tangent = || {
+            self.forward_ad
+                .bind(tensor.py())
+                .as_any()
+                .get_item("unpack_dual")?
+                .call1((tensor,))?
+                .getattr("tangent")
+        };
+        Ok(self.has_forward_mode(tensor.py())? && !tangent()?.is_none())
     }
 
     /// Whether `value` is a tensor, and of no subclass that could change what an op does.
@@ -131,9 +150,12 @@ impl Torch {
         tensor: &Bound<'_, PyAny>,
         read: impl FnOnce(&DLTensor, &[i64], &[i64]) -> R,
     ) -> PyResult<R> {
+        if !self.is_ordinary_tensor(tensor) && !TORCH_TENSOR.has_instance(tensor)? {
+            return Err(PyTypeError::new_err("expected a tensor"));
+        }
         let (mut slot, managed) = (MaybeUninit::uninit(), OnceCell::new());
         let described = match self.describe {
-            // SAFETY: the function takes a tensor, as the caller has checked, and fills the slot unless it raises.
+            // SAFETY: the function takes a tensor, and fills the slot unless it raises.
             Some(describe) => unsafe {
                 if describe(tensor.as_ptr().cast(), slot.as_mut_ptr()) != 0 {
                     return Err(PyErr::fetch(tensor.py()));
@@ -172,10 +194,8 @@ impl Torch {
     }
 
     fn memory(&self, tensor: &Bound<'_, PyAny>) -> Result<Memory> {
-        let refusal = |error| Failure::expected("a dense tensor with memory", tensor, error);
-        if !self.is_ordinary_tensor(tensor) && !TORCH_TENSOR.has_instance(tensor)? {
-            return Err(refusal(PyTypeError::new_err(())));
-        }
+        let refusal =
+            |error| Failure::expected("a tensor that is not sparse and has memory", tensor, error);
         // SAFETY: the description stays valid until this closure returns.
         let read = |described: &DLTensor, _: &_, _: &_| {
             Memory::of(unsafe { TensorRef::from_raw(described) })

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
+use pyo3::types::{PyList, PySequence, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 
 use super::api::Torch;
@@ -52,7 +52,8 @@ struct Record {
     rule: Py<Rule>,
     plan: Arc<Plan>,
     is_plain: bool,
-    seed: Option<Py<PyAny>>,
+    /// The seed of a random op. Elsewhere here, a *seed* is the gradient of an output.
+    random_seed: Option<Py<PyAny>>,
     /// The shape, dtype and device of each tensor that is [`Fate::Described`].
     descriptions: Vec<Py<PyTuple>>,
 }
@@ -144,11 +145,13 @@ impl Rule {
                 Fate::LikeSeed => {}
             }
         }
-        let seed =
+        let random_seed =
             signature.is_random.then(|| arguments.get_item(0).map(Bound::unbind)).transpose()?;
         let (rule, is_plain) = (pending.rule.clone_ref(py), pending.keys.is_none());
-        context
-            .setattr(intern!(py, "record"), Record { rule, plan, is_plain, seed, descriptions })?;
+        context.setattr(
+            intern!(py, "record"),
+            Record { rule, plan, is_plain, random_seed, descriptions },
+        )?;
         context.setattr(intern!(py, "to_save"), PyTuple::new(py, &saved)?)?;
         if outputs.len() > 1 {
             context.setattr(intern!(py, "materialize_grads"), false)?;
@@ -171,8 +174,9 @@ impl Rule {
             return Err(rule.error("an input needs a gradient, but the op has no `backward`; add one to the spec, or `detach` the tensor").into());
         };
 
+        // Under compiled autograd, this is a list.
         let saved = context.getattr(intern!(py, "saved_tensors"))?;
-        let saved = saved.cast_exact::<PyTuple>().map_err(PyErr::from)?;
+        let saved = &saved.cast::<PySequence>().map_err(PyErr::from)?.to_tuple()?;
         let is_plain = record.is_plain && stays_plain(torch, saved, seeds)?;
         let (mut tensors, mut saved, mut descriptions) =
             (Few::new(), saved.iter(), record.descriptions.iter());
@@ -188,7 +192,7 @@ impl Rule {
         }
         seeds.iter().for_each(|seed| tensors.push(Some(seed)));
         let (tensors, mut arguments) = (PyList::new(py, &tensors)?, Few::new());
-        record.seed.iter().for_each(|seed| arguments.push(seed.bind(py)));
+        record.random_seed.iter().for_each(|seed| arguments.push(seed.bind(py)));
         arguments.push(tensors.as_any());
         plan.rest.iter().for_each(|argument| arguments.push(argument.bind(py)));
         let arguments = PyTuple::new(py, arguments)?;
@@ -283,18 +287,18 @@ fn stays_plain(
     {
         return Ok(false);
     }
-    for seed in seeds.iter_borrowed().filter(|seed| !seed.is_none()) {
-        // A batch of seeds has no memory of its own, and nor has a lazy tensor of zeros.
-        let has_memory = || torch.describe(&seed, |it, _, _| !it.data.is_null()).unwrap_or(false);
-        if !torch.is_ordinary_tensor(&seed)
-            || !has_memory()
-            || seed.call_method0(intern!(py, "is_neg"))?.is_truthy()?
+    // A hook may have unpacked any kind of tensor.
+    for tensor in seeds.iter_borrowed().chain(saved.iter_borrowed()).filter(|it| !it.is_none()) {
+        if !torch.is_ordinary_tensor(&tensor)
+            || tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?
         {
             return Ok(false);
         }
     }
-    // A hook may have unpacked any class of tensor.
-    Ok(saved.iter_borrowed().all(|it| it.is_none() || torch.is_ordinary_tensor(&it)))
+    // A batch of seeds has no memory of its own, and nor has a sparse tensor or a lazy one of zeros.
+    let has_memory =
+        |seed: &Object<'_>| torch.describe(seed, |it, _, _| !it.data.is_null()).unwrap_or(false);
+    Ok(seeds.iter_borrowed().all(|seed| seed.is_none() || has_memory(&seed)))
 }
 
 fn description<'py>(tensor: &Object<'py>) -> PyResult<Bound<'py, PyTuple>> {

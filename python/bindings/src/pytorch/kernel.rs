@@ -13,8 +13,9 @@ use opwright_runtime::{Place, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::allocator::{CallMemory, Lent};
+use super::allocator::CallMemory;
 use super::api::Torch;
+use super::delivery::Lent;
 use super::key::Key;
 use super::layout::{self, Described};
 use super::memo::{Lookup, Memos, watch};

@@ -1,7 +1,4 @@
-//! The arguments of a call from Python as a few words, and a cache of what has been worked out for recent ones.
-
-use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+//! The arguments of a call from Python as a few words.
 
 use dlpark::ffi::{DLDataTypeCode, DLDeviceType};
 use pyo3::prelude::*;
@@ -9,9 +6,6 @@ use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use super::api::Torch;
-
-/// How many kinds of call of one op are remembered.
-const MOST_ENTRIES: usize = 32;
 
 /// A call with a longer key, as of a long list, is not worth remembering.
 const MOST_WORDS: usize = 128;
@@ -127,38 +121,5 @@ impl Key {
     #[inline]
     fn push(&mut self, tag: Tag, len: usize) {
         self.words.push((len as u64) << 8 | tag as u64);
-    }
-}
-
-/// A value for each recent kind of call of one op, the latest first.
-pub(super) struct Recent<T>(Mutex<VecDeque<(Box<[u64]>, T)>>);
-
-impl<T> Default for Recent<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<T: Clone> Recent<T> {
-    /// No value may be dropped under the lock, since that can run Python code.
-    fn entries(&self) -> MutexGuard<'_, VecDeque<(Box<[u64]>, T)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[inline]
-    pub(super) fn get(&self, key: &Key) -> Option<T> {
-        self.entries()
-            .iter()
-            .find(|(words, _)| **words == *key.words)
-            .map(|(_, value)| value.clone())
-    }
-
-    pub(super) fn insert(&self, key: &Key, value: T) {
-        let _oldest = {
-            let mut entries = self.entries();
-            entries.push_front((key.words[..].into(), value));
-            let is_full = entries.len() > MOST_ENTRIES;
-            entries.pop_back_if(|_| is_full)
-        };
     }
 }

@@ -20,7 +20,8 @@ use pyo3::types::PyTuple;
 use smallvec::SmallVec;
 
 use super::api::Torch;
-use super::key::{Accepted, Few, Key, Recent};
+use super::key::{Accepted, Few, Key};
+use super::recent::Recent;
 use crate::error::Result;
 use crate::function::to_python;
 use crate::gil;

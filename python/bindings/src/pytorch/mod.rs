@@ -6,31 +6,28 @@
 mod allocator;
 mod api;
 mod autograd;
+mod delivery;
+mod direct;
 mod gradient;
 mod kernel;
 mod key;
 mod layout;
 mod memo;
+mod recent;
 mod saving;
 mod task;
 
-use opwright_runtime::Tensor;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyTuple;
 
-use self::api::Torch;
 use self::autograd::Rule;
+pub(crate) use self::direct::{
+    hand_over_imports, hand_over_later, has_tangent, lending_stream, look_up,
+};
 use self::kernel::Kernel;
 pub(crate) use self::key::Key;
 pub(crate) use self::memo::{Lookup, Memos, watch};
-use crate::aliases;
-use crate::classes::TORCH_TENSOR;
-use crate::dlpack::gpu_of;
-use crate::error::Result;
 use crate::package::submodule;
-use crate::tensor::PyTensor;
 
 /// The modules of the Python package `registration`, each after those that it imports.
 const MODULES: [(&str, &str); 8] = [
@@ -76,39 +73,4 @@ fn register_torch(native: &Bound<'_, PyModule>) -> PyResult<Py<PyAny>> {
         last.call_method0("register").map(Bound::unbind)
     };
     Ok(NAMESPACE.get_or_try_init(py, register)?.clone_ref(py))
-}
-
-/// Looks up a call of `ops.NAME` among its `memos`, if it is on PyTorch's tensors, and describes it in `key`.
-#[inline]
-pub(crate) fn look_up(
-    memos: &Memos,
-    arguments: &Bound<'_, PyTuple>,
-    key: &mut Key,
-) -> PyResult<Lookup> {
-    /// The general import refuses any other, with the reason.
-    fn shows_its_values(torch: &Torch, tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
-        let py = tensor.py();
-        let loses_gradient = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
-            && torch.is_grad_enabled(py)?;
-        Ok(!loses_gradient && !tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?)
-    }
-
-    let Some(first) = arguments.iter_borrowed().next() else { return Ok(Lookup::Unfit) };
-    if first.is_exact_instance_of::<PyTensor>()
-        || aliases::is_any_scope_open()
-        || !TORCH_TENSOR.has_instance(&first)?
-    {
-        return Ok(Lookup::Unfit);
-    }
-    memos.look_up(Torch::get(arguments.py())?, arguments, shows_its_values, key)
-}
-
-/// If `source` is PyTorch's, makes its current stream, and not the host, wait for the package's uses of `imported`.
-pub(crate) fn give_back_on_its_stream(source: &Bound<'_, PyAny>, imported: &Tensor) -> Result<()> {
-    if TORCH_TENSOR.has_instance(source)?
-        && let Some((gpu, holder)) = gpu_of(imported.place()?)?.zip(imported.holder())
-    {
-        holder.give_back_on(Torch::get(source.py())?.current_stream(source.py(), gpu)?);
-    }
-    Ok(())
 }

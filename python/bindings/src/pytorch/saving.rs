@@ -10,7 +10,8 @@ use pyo3::types::{PyList, PyTuple};
 
 use super::api::Torch;
 use super::gradient::{ABSENT, len_of};
-use super::key::{Few, Key, Recent};
+use super::key::{Few, Key};
+use super::recent::Recent;
 use super::task::Signature;
 
 /// A call that has been made, apart from its tensors.

@@ -40,9 +40,13 @@ class Detours:
         self.operator, self.gradient = operator, gradient
         # Unlike `torch.autograd.Function`, this base works inside the dispatcher under `torch.func`.
         base = torch.autograd.function._SingleLevelFunction
-        methods = {"forward": staticmethod(Rule.forward), "backward": staticmethod(Rule.backward)}
+        methods = {
+            "forward": staticmethod(Rule.forward),
+            "backward": staticmethod(untraced(Rule.backward)),
+            "_compiled_autograd_key": staticmethod(torch.autograd.Function._compiled_autograd_key),
+        }
         node: Any = type(operator.name, (base,), methods)
-        # The engine then calls Rust at once, where it would pass through two frames of Python.
+        # The engine then calls Rust at once, and only compiled autograd passes through Python.
         node._backward_cls.apply = property(functools.partial(types.MethodType, Rule.backward))
         self.apply = node.apply
 
@@ -91,12 +95,14 @@ class Detours:
     @untraced
     def differentiate(self, *given: Any) -> Any:
         arguments = self.gradient.split(given)
-        # The dispatcher resolves no lazy tensor in a list that may have None.
+        # The dispatcher resolves no lazy tensor in a list that may have None, and a seed may be sparse.
         inputs = map_groups(_resolved, arguments.inputs)
         return self.gradient.overload(*arguments._replace(inputs=inputs).joined())
 
 
 def _resolved(tensor: Any) -> Any:
+    if tensor.layout != torch.strided:
+        return tensor.to_dense()
     if tensor._is_zerotensor():
         return tensor.clone()
     return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
