@@ -9,9 +9,10 @@ use super::executable::{Executable, Few, Operands};
 use super::inputs::Preparation;
 use crate::error::{Error, Result};
 use crate::kernel::erased::Attr;
+use crate::memory::UniqueHolder;
 use crate::meta::Meta;
 use crate::place::Place;
-use crate::tensor::{Buffer, Geometry, Tensor};
+use crate::tensor::{Buffer, Geometry, InlineGeometry, Tensor};
 
 /// A resolved call without its tensors. Running it takes no lock, and no interceptor sees it.
 pub struct PreparedCall {
@@ -20,6 +21,7 @@ pub struct PreparedCall {
     attrs: Vec<Attr<'static>>,
     reads: Vec<Geometry>,
     outputs: Vec<Geometry>,
+    only_output: Option<InlineGeometry>,
 }
 
 impl<'a> Call<'a> {
@@ -41,6 +43,7 @@ impl<'a> Call<'a> {
             attrs: self.attrs.iter().map(Attr::to_static).collect(),
             reads: resolved.reads.iter().map(|input| input.geometry.clone()).collect(),
             outputs: resolved.outputs.iter().map(|output| output.geometry.clone()).collect(),
+            only_output: resolved.plain_output.clone(),
         })?;
         Some((prepared, resolved.reads.iter().map(|input| input.tensor(self)).collect()))
     }
@@ -81,10 +84,18 @@ impl PreparedCall {
     /// As [`PreparedCall::run`], but it allocates the outputs, and gives each to `found`.
     #[inline]
     pub fn run_allocating(&self, reads: &[&[u8]], mut found: impl FnMut(Tensor)) -> Result<()> {
+        let in_op = |error: Error| error.in_op(self.op);
+        // As in `bind_plain`, lists would take much of a small op's time.
+        if let Some(geometry) = &self.only_output {
+            let mut output = UniqueHolder::new(geometry.byte_size()).map_err(in_op)?;
+            self.run(reads, &mut [output.bytes_mut()])?;
+            found(geometry.tensor_in(output.share()));
+            return Ok(());
+        }
         let mut outputs = Few::new();
         for Geometry { meta, strides, .. } in &self.outputs {
             let buffer = Buffer::with_strides(meta.clone(), strides.clone());
-            outputs.push(buffer.map_err(|error| error.in_op(self.op))?);
+            outputs.push(buffer.map_err(in_op)?);
         }
         self.run(reads, &mut outputs.iter_mut().map(Buffer::bytes_mut).collect::<Few<_>>())?;
         outputs.drain(..).for_each(|output| found(output.into_tensor()));

@@ -87,6 +87,7 @@ impl Geometry {
 
 /// The [`Geometry`] of a new tensor of low rank and without a LoD, in fixed arrays. Making a tensor from those is a few
 /// plain copies, which takes a tenth off the time of a small op.
+#[derive(Clone)]
 pub(crate) struct InlineGeometry {
     dims: [usize; INLINE_RANK],
     strides: [isize; INLINE_RANK],

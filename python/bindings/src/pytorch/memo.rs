@@ -17,7 +17,6 @@ use opwright_runtime::intercept::{self, Function, Interceptor, Next, NextCall};
 use opwright_runtime::kernel::erased::{Group, Groups};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use smallvec::SmallVec;
 
 use super::api::Torch;
 use super::key::{Accepted, Few, Key};
@@ -125,12 +124,16 @@ impl Memo {
     /// Makes the call that `key` describes, with the package's tensors as its results.
     pub(crate) fn run(&self, py: Python<'_>, key: &Key) -> Result<Py<PyAny>> {
         let (Recipe { call, results, .. }, reads) = (&self.recipe, self.reads(key));
-        let mut outputs = SmallVec::<[_; 2]>::new();
-        gil::release_unless(self.is_quick, py, || {
-            call.run_allocating(&reads, |it| outputs.push(Some(it)))
-        })?;
-        let take = |&index: &usize| outputs[index].take().map(PyTensor);
-        Ok(to_python(py, results.iter().map(Group::as_ref), take)?)
+        let mut outputs = Few::new();
+        if self.is_quick {
+            call.run_allocating(&reads, |it| outputs.push(Bound::new(py, PyTensor(it))))?;
+        } else {
+            let mut found = Vec::new();
+            gil::release_unless(false, py, || call.run_allocating(&reads, |it| found.push(it)))?;
+            outputs.extend(found.into_iter().map(|it| Bound::new(py, PyTensor(it))));
+        }
+        let outputs = outputs.into_iter().collect::<PyResult<Few<_>>>()?;
+        Ok(to_python(py, results.iter().map(Group::as_ref), |&index| &outputs[index])?)
     }
 
     #[inline]
