@@ -266,3 +266,11 @@ def test_each_name_in_a_dim_is_found_from_its_size():
         sizes = sys.modules["opwright._torch.fake"]._Sizes({})
         sizes.equate(dim, size)
         assert sizes.of("name") == 720, dim
+
+
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.functionalize])
+def test_a_direct_call_refuses_a_transforms_tensor(transform):
+    x = torch.ones(4, 4)
+    opwright.ops.neg(x[2:])
+    with pytest.raises(opwright.Error, match="neg: argument `x`: .*`register_torch`"):
+        transform(lambda x: opwright.ops.neg(x[2:]))(x)

@@ -306,6 +306,7 @@ def install():
         __file__="libcuda.so.1",
         _to_dlpack=Tensor.__dlpack__,
         _cuda_getCurrentRawStream=lambda _: STATE.stream.cuda_stream,
+        _are_functorch_transforms_active=lambda: False,
         _cuda_exchangeDevice=set_device,
         _cuda_maybeExchangeDevice=set_device,
         _dynamo=SimpleNamespace(

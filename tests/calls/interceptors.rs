@@ -204,3 +204,29 @@ fn a_call_on_other_inputs_stays_in_place_and_is_profiled_as_it_ran() -> Result<(
     assert_eq!(profile.ops()[0].calls, 1);
     Ok(())
 }
+
+#[test]
+fn a_prepared_call_runs_on_other_bytes_and_refuses_those_that_do_not_fit() -> Result<()> {
+    let prepared_from = |x: &Tensor, y: &Tensor| {
+        let found = Rc::new(RefCell::new(None));
+        let slot = found.clone();
+        let prepare = move |call: &Call<'_>, next: NextCall<'_>| {
+            slot.replace(call.prepare().map(|(prepared, _)| prepared));
+            next(call)
+        };
+        calls_through(prepare, || ops::subtract(x, y)).map(|_| found.take())
+    };
+    let (x, y) = (counting(&[2]), counting(&[1]));
+    assert!(prepared_from(&x, &y.to_dtype(DType::I32)?)?.is_none());
+
+    let prepared = prepared_from(&x, &y)?.unwrap();
+    let (values, mut results) = (vector(&[5f32, 7.0, 1.0]), Vec::new());
+    values.holder().unwrap().with_bytes(|bytes| {
+        prepared.run_allocating(&[&bytes[..8], &bytes[8..]], |it| results.push(it)).unwrap();
+        for misfit in [[&bytes[..8], &bytes[4..]], [&bytes[1..9], &bytes[8..]]] {
+            assert_refused(prepared.run_allocating(&misfit, drop), &["subtract", "prepared for"]);
+        }
+    });
+    assert_holds(&results[0], &[4.0, 6.0]);
+    Ok(())
+}

@@ -47,33 +47,41 @@ impl PyFunction {
     pub(crate) fn new(function: &'static Function) -> Self {
         Self { function, memos: Memos::default() }
     }
+
+    /// Makes a call through the runtime's dispatch, and leaves a memo under `new_key`.
+    fn call(&self, arguments: &Bound<'_, PyTuple>, new_key: Option<&Key>) -> Result<Py<PyAny>> {
+        let (function, py) = (self.function, arguments.py());
+        let (mut inputs, mut numbers, mut recipe) = (Groups::new(), Vec::new(), None);
+        let attrs = function.read(arguments, &mut inputs, &mut numbers)?;
+        if !numbers.is_empty() {
+            function.insert_numbers(&numbers, &mut inputs)?;
+        }
+        let is_quick = attrs.is_empty() && gil::are_small(inputs.iter().flat_map(Group::items));
+        // A number has become an input, for which the key has no address.
+        let is_watched = new_key.is_some() && numbers.is_empty();
+        let mut results = call(py, function.inputs, &mut inputs, is_quick, |inputs| {
+            watch(is_watched, inputs, &mut recipe, || function.run(inputs, &attrs))
+        })?;
+        if let Some(key) = new_key {
+            self.memos.learn(py, key, recipe)?;
+        }
+        Ok(to_python(py, results.drain(..), PyTensor)?)
+    }
 }
 
 #[pymethods]
 impl PyFunction {
     #[pyo3(signature = (*arguments))]
     fn __call__(&self, arguments: &Bound<'_, PyTuple>) -> Result<Py<PyAny>> {
-        let (function, py) = (self.function, arguments.py());
-        in_op(function.name, || {
-            let (mut key, mut recipe) = (Key::default(), None);
-            let is_new = match pytorch::look_up(&self.memos, arguments, &mut key)? {
-                Lookup::Known(memo) => return memo.run(py, &key),
-                lookup => matches!(lookup, Lookup::New),
-            };
-            let (mut inputs, mut numbers) = (Groups::new(), Vec::new());
-            let attrs = function.read(arguments, &mut inputs, &mut numbers)?;
-            if !numbers.is_empty() {
-                function.insert_numbers(&numbers, &mut inputs)?;
+        in_op(self.function.name, || {
+            if !pytorch::may_have_memo(arguments)? {
+                return self.call(arguments, None);
             }
-            let is_quick = attrs.is_empty() && gil::are_small(inputs.iter().flat_map(Group::items));
-            let mut results = call(py, function.inputs, &mut inputs, is_quick, |inputs| {
-                watch(is_new, inputs, &mut recipe, || function.run(inputs, &attrs))
-            })?;
-            if is_new {
-                // A number has become an input, for which the key has no address.
-                self.memos.learn(py, &key, recipe.filter(|_| numbers.is_empty()))?;
+            let mut key = Key::default();
+            match pytorch::look_up(&self.memos, arguments, &mut key)? {
+                Lookup::Known(memo) => memo.run(arguments.py(), &key),
+                lookup => self.call(arguments, matches!(lookup, Lookup::New).then_some(&key)),
             }
-            Ok(to_python(py, results.drain(..), PyTensor)?)
         })
     }
 }

@@ -78,10 +78,8 @@ fn refusal(source: &Bound<'_, PyAny>, error: PyErr) -> Failure {
 /// Under `no_grad` no gradient is lost, so it gives the detached tensor to import, which shares the source's version.
 fn check_plain<'py>(source: &Bound<'py, PyAny>) -> Result<Option<Bound<'py, PyAny>>> {
     let py = source.py();
+    pytorch::check_untransformed(source)?;
     let cause = match source.getattr_opt(intern!(py, "requires_grad"))? {
-        Some(_) if pytorch::has_tangent(source)? => {
-            "it has a tangent, which would be lost; `detach` it"
-        }
         Some(requires_grad) if requires_grad.is_truthy()? => {
             if TORCH_TENSOR.has_instance(source)?
                 && !py.import("torch")?.call_method0("is_grad_enabled")?.is_truthy()?

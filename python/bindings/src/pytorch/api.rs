@@ -45,6 +45,7 @@ pub(super) struct Torch {
     empty_on_cpu: Py<PyAny>,
     empty_on_gpu: Py<PyAny>,
     is_grad_enabled: Py<PyAny>,
+    has_transforms: Py<PyAny>,
 }
 
 type Chunk = extern "C" fn(begin: i64, end: i64, job: *mut c_void);
@@ -97,6 +98,7 @@ impl Torch {
             empty_on_cpu: allocators.getattr("_empty_strided_cpu")?.unbind(),
             empty_on_gpu: allocators.getattr("_empty_strided_cuda")?.unbind(),
             is_grad_enabled: module.getattr("is_grad_enabled")?.unbind(),
+            has_transforms: native.getattr("_are_functorch_transforms_active")?.unbind(),
             native: native.unbind(),
         })
     }
@@ -114,6 +116,11 @@ impl Torch {
             .get_item(intern!(py, "_current_level"))?
             .extract::<i64>()?
             >= 0)
+    }
+
+    /// Whether the thread is inside a transform of `torch.func`, whose tensors may wrap others.
+    pub(super) fn has_transforms(&self, py: Python<'_>) -> PyResult<bool> {
+        self.has_transforms.bind(py).call0()?.is_truthy()
     }
 
     pub(super) fn has_tangent(&self, tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
@@ -169,8 +176,8 @@ impl Torch {
             }
         };
         let rank = described.ndim as usize;
-        // SAFETY: PyTorch gives a dim and a stride for each axis, which stay valid until Python runs again.
         let [dims, strides] = [described.shape, described.strides].map(|sizes| {
+            // SAFETY: PyTorch gives a dim and a stride for each axis, which stay valid until Python runs again.
             if rank == 0 { &[] } else { unsafe { slice::from_raw_parts(sizes, rank) } }
         });
         Ok(read(described, dims, strides))
@@ -196,8 +203,8 @@ impl Torch {
     fn memory(&self, tensor: &Bound<'_, PyAny>) -> Result<Memory> {
         let refusal =
             |error| Failure::expected("a tensor that is not sparse and has memory", tensor, error);
-        // SAFETY: the description stays valid until this closure returns.
         let read = |described: &DLTensor, _: &_, _: &_| {
+            // SAFETY: the description stays valid until this closure returns.
             Memory::of(unsafe { TensorRef::from_raw(described) })
         };
         self.describe(tensor, read).map_err(refusal)?

@@ -279,11 +279,10 @@ fn stays_plain(
     seeds: &Bound<'_, PyTuple>,
 ) -> PyResult<bool> {
     let py = seeds.py();
-    let ask = |name| torch.native(py).call_method0(name)?.is_truthy();
     if torch.is_grad_enabled(py)?
         || torch.has_forward_mode(py)?
-        || ask(intern!(py, "_len_torch_dispatch_stack"))?
-        || ask(intern!(py, "_are_functorch_transforms_active"))?
+        || torch.native(py).call_method0(intern!(py, "_len_torch_dispatch_stack"))?.is_truthy()?
+        || torch.has_transforms(py)?
     {
         return Ok(false);
     }

@@ -50,16 +50,12 @@ impl CallMemory {
         if result.numel() == 0 {
             return Ok(Delivery::Empty(result));
         }
-        let found = match viewable {
-            Some(inputs) if self.overlaps_earlier(&result, inputs) => Err(result),
-            _ => self.find(result, viewable),
-        };
-        let result = match found {
-            Ok(delivery) => return Ok(delivery),
-            Err(result) => result,
-        };
+        let may_stay = viewable.is_none_or(|inputs| !self.overlaps_earlier(&result, inputs));
+        if let Some(delivery) = may_stay.then(|| self.find(&result, viewable)).flatten() {
+            return Ok(delivery);
+        }
         let place = result.place()?;
-        self.find(result.copy()?, None).map_err(|_| {
+        self.find(&result.copy()?, None).ok_or_else(|| {
             let cause = format!(
                 "its result is on {place}, which is neither the CPU nor a GPU of its arguments"
             );
@@ -84,50 +80,42 @@ impl CallMemory {
         overlaps
     }
 
-    /// Gives `result` back if no tensor of PyTorch's can stand for it.
-    fn find(
-        &self,
-        result: Tensor,
-        viewable: Option<&[Lent]>,
-    ) -> std::result::Result<Delivery, Tensor> {
+    /// Gives `None` if no tensor of PyTorch's can stand for `result`.
+    fn find(&self, result: &Tensor, viewable: Option<&[Lent]>) -> Option<Delivery> {
         // PyTorch has no negative strides, and `as_strided` keeps the dtype.
         let (shift, dtype) = (result.offset() / result.dtype().size(), result.dtype());
         if result.strides().iter().any(|&stride| stride < 0) {
-            return Err(result);
+            return None;
         }
-        let is_base = |(input, _): &&Lent| input.is_shared_with(&result) && input.dtype() == dtype;
+        let is_base = |(input, _): &&Lent| input.is_shared_with(result) && input.dtype() == dtype;
         if let Some((input, base)) = viewable.unwrap_or_default().iter().find(is_base) {
             let base = Arc::new(gil::attach(|py| base.clone_ref(py)));
-            return Ok(match is_same(input, &result) {
+            return Some(match is_same(input, result) {
                 true => Delivery::Whole(base),
-                false => Delivery::View { base, is_shared: true, shift, result },
+                false => Delivery::View { base, is_shared: true, shift, result: result.clone() },
             });
         }
 
-        let address = address_range(&result).map(|range| range.start);
+        let address = address_range(result).map(|range| range.start);
         let allocations = &mut self.state().allocations;
         let found =
             allocations.iter().rposition(|it| Some(it.address) == address && it.dtype == dtype);
-        let Some((index, base)) =
-            found.and_then(|at| Some((at, allocations[at].tensor.upgrade()?)))
-        else {
-            return Err(result);
-        };
+        let (index, base) = found.and_then(|at| Some((at, allocations[at].tensor.upgrade()?)))?;
         let Allocation { dims, strides, .. } = &allocations[index];
         let is_whole = shift == 0 && (&dims[..], &strides[..]) == (result.dims(), result.strides());
         if viewable.is_none() {
-            if !is_whole
-                && !(has_no_gaps(&result) && result.meta().byte_size() == result.capacity())
-            {
-                return Err(result);
+            let fills_holder =
+                || has_no_gaps(result) && result.meta().byte_size() == result.capacity();
+            if !is_whole && !fills_holder() {
+                return None;
             }
             allocations.remove(index);
         }
         let is_shared = viewable.is_some();
-        Ok(if is_whole {
+        Some(if is_whole {
             Delivery::Whole(base)
         } else {
-            Delivery::View { base, is_shared, shift, result }
+            Delivery::View { base, is_shared, shift, result: result.clone() }
         })
     }
 

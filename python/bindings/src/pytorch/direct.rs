@@ -27,7 +27,16 @@ thread_local! {
 /// How many of those all threads have. A call on the CPU reads nothing else.
 static OPEN_IMPORTS: AtomicUsize = AtomicUsize::new(0);
 
-/// Looks up a call of `ops.NAME` among its `memos`, if it is on PyTorch's tensors, and describes it in `key`.
+/// Whether a call of `ops.NAME` starts with a tensor of PyTorch's, and no tape needs to see it.
+#[inline]
+pub(crate) fn may_have_memo(arguments: &Bound<'_, PyTuple>) -> PyResult<bool> {
+    let Some(first) = arguments.iter_borrowed().next() else { return Ok(false) };
+    Ok(!first.is_exact_instance_of::<PyTensor>()
+        && !aliases::is_any_scope_open()
+        && TORCH_TENSOR.has_instance(&first)?)
+}
+
+/// Looks up such a call among the op's `memos`, and describes it in `key`.
 #[inline]
 pub(crate) fn look_up(
     memos: &Memos,
@@ -42,23 +51,35 @@ pub(crate) fn look_up(
         Ok(!loses_gradient && !tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?)
     }
 
-    let Some(first) = arguments.iter_borrowed().next() else { return Ok(Lookup::Unfit) };
-    if first.is_exact_instance_of::<PyTensor>()
-        || aliases::is_any_scope_open()
-        || !TORCH_TENSOR.has_instance(&first)?
-    {
-        return Ok(Lookup::Unfit);
-    }
     let torch = Torch::get(arguments.py())?;
-    if torch.has_forward_mode(arguments.py())? {
+    if torch.has_forward_mode(arguments.py())? || torch.has_transforms(arguments.py())? {
         return Ok(Lookup::Unfit);
     }
     memos.look_up(torch, arguments, shows_its_values, key)
 }
 
-/// Whether `value` is a tensor of PyTorch's that takes part in forward-mode differentiation.
-pub(crate) fn has_tangent(value: &Bound<'_, PyAny>) -> PyResult<bool> {
-    Ok(TORCH_TENSOR.has_instance(value)? && Torch::get(value.py())?.has_tangent(value)?)
+/// Refuses a tensor of PyTorch's that a transform has a part in. DLPack would drop a tangent, and give a wrapper's
+/// address as if it had memory.
+pub(crate) fn check_untransformed(value: &Bound<'_, PyAny>) -> Result<()> {
+    if !TORCH_TENSOR.has_instance(value)? {
+        return Ok(());
+    }
+    let (py, torch) = (value.py(), Torch::get(value.py())?);
+    if torch.has_tangent(value)? {
+        return Err(Failure::invalid("it has a tangent, which would be lost; `detach` it"));
+    }
+    let is_wrapper = || {
+        torch
+            .native(py)
+            .getattr("_functorch")?
+            .call_method1("is_functorch_wrapped_tensor", (value,))
+    };
+    if torch.has_transforms(py)? && is_wrapper()?.is_truthy()? {
+        return Err(Failure::invalid(
+            "it belongs to a transform of `torch.func`; call the op through `register_torch`",
+        ));
+    }
+    Ok(())
 }
 
 /// PyTorch's current stream of `gpu`, if `source` is one of its tensors.

@@ -22,7 +22,7 @@ use pyo3::sync::PyOnceLock;
 
 use self::autograd::Rule;
 pub(crate) use self::direct::{
-    hand_over_imports, hand_over_later, has_tangent, lending_stream, look_up,
+    check_untransformed, hand_over_imports, hand_over_later, lending_stream, look_up, may_have_memo,
 };
 use self::kernel::Kernel;
 pub(crate) use self::key::Key;
