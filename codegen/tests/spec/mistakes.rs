@@ -60,6 +60,7 @@ fn keys() {
         (&["optional: [x, «true»]"], "found a bool"),
         (&["support_dygraph_mode: «maybe»"], "expected `true` or `false`"),
         (&["traits: «randon»"], "did you mean `random`?"),
+        (&["autocast: «promot»"], "did you mean `promote`?"),
         (&["forward: «f () -> Tensor»"], "only a `backward_op`"),
     ]);
     assert_refused([("- «op»: a\n  output: Tensor\n  invoke: f()\n".into(), "needs `args`")]);
