@@ -1,8 +1,11 @@
 """The registered ops under `vmap`, `torch.compile` and `torch.export`."""
 
+import hashlib
 import itertools
 import random
 import sys
+import uuid
+from pathlib import Path
 
 import opwright
 import pytest
@@ -11,6 +14,7 @@ import torch.nn.functional as F
 from cases import CASES, Draw
 from registered import DIFFERENTIABLE, SPECS, arguments_of, as_function, ops
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -274,3 +278,19 @@ def test_a_direct_call_refuses_a_transforms_tensor(transform):
     opwright.ops.neg(x[2:])
     with pytest.raises(opwright.Error, match="neg: argument `x`: .*`register_torch`"):
         transform(lambda x: opwright.ops.neg(x[2:]))(x)
+
+
+def test_a_graph_that_was_cached_for_another_build_is_not_reused():
+    def hits(tag):
+        torch.compiler.reset()
+        counters.clear()
+        with torch.compiler.config.patch(cache_key_tag=tag):
+            torch.compile(lambda x: ops.square(x))(
+                torch.ones(2, requires_grad=True)
+            ).sum().backward()
+        return counters["aot_autograd"]["autograd_cache_hit"]
+
+    tag = torch.compiler.config.cache_key_tag
+    build = hashlib.sha256(Path(opwright.opwright.__file__).read_bytes()).hexdigest()
+    hits(tag)
+    assert (hits(tag), hits(tag.replace(build, uuid.uuid4().hex))) == (1, 0)
