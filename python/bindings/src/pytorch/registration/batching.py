@@ -8,7 +8,7 @@ import torch
 from . import native
 from .groups import flatten, map_groups, owners, regroup
 from .operators import Arguments, Gradient, Operator
-from .spec import has_leading, trailing
+from .spec import has_leading, listed_axes, trailing
 
 # How deeply the older batching can nest.
 _LEGACY_LEVELS = 64
@@ -190,11 +190,8 @@ class _Batch:
 
 
 def _shifted(axes: Any, rank: int) -> Any:
-    """Gives the same axes of a tensor that has a batch in front, or None if they are not all there.
-
-    `axes` is one, or a list, in which case none stands for all.
-    """
-    listed = [axes] if isinstance(axes, int) else list(axes or range(rank))
+    """Gives the same axes of a tensor that has a batch in front, or None if they are not all there."""
+    listed = listed_axes(axes, rank)
     if not listed or not all(-rank <= axis < rank for axis in listed):
         return None
     shifted = [axis % rank + 1 for axis in listed]

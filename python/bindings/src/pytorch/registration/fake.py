@@ -13,7 +13,7 @@ import torch
 
 from .groups import flatten, map_groups, regroup
 from .operators import Arguments, Gradient, Operator
-from .spec import Dim, Shapes, has_leading, trailing
+from .spec import Dim, Shapes, has_leading, listed_axes, trailing
 
 # The example of a size that depends on the data. Most numbers that a dim is divided by divide it.
 _UNKNOWN_SIZE = 5040
@@ -126,8 +126,7 @@ def _from_patterns(operator: Operator, shapes: Shapes, arguments: Arguments) -> 
     ]
     if shapes.axes is not None:
         elements = next(shape for it, shape in given if has_leading(it) and trailing(it))
-        axes = operator.attr(arguments, shapes.axes)
-        axes = [axes] if isinstance(axes, int) else axes or range(len(elements))
+        axes = listed_axes(operator.attr(arguments, shapes.axes), len(elements))
         along = {axis % max(len(elements), 1) for axis in axes}
         keepdim = shapes.keepdim is not None and operator.attr(arguments, shapes.keepdim)
         rows = [

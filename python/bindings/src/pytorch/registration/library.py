@@ -10,7 +10,7 @@ import torch
 import torch.compiler.config
 
 from . import autocast, autograd, batching, fake, native, untraced
-from .operators import Function, Gradient, Operator
+from .operators import Function, Gradient, Operator, overload_of
 from .spec import Spec
 
 # The ops last as long as this does.
@@ -37,7 +37,7 @@ def register_function(spec: Spec, native_function: Any) -> None:
     if function.name != spec.name:
         _define_public(function)
     if spec.autocast:
-        public = getattr(getattr(torch.ops, native._package), spec.name).default
+        public = overload_of(spec.name)
         for device_type, key in autocast.KEYS.items():
             _library.impl(spec.name, untraced(autocast.call, spec, public, device_type), key)
 

@@ -14,6 +14,11 @@ from .groups import owners
 from .spec import Spec
 
 
+def overload_of(name: str) -> Any:
+    """Gives an op of the package that has been defined."""
+    return getattr(getattr(torch.ops, native._package), name).default
+
+
 class Arguments(NamedTuple):
     """The arguments of a call. The dispatcher leaves out the last ones if they have their defaults."""
 
@@ -48,7 +53,7 @@ class Operator:
 
     @functools.cached_property
     def overload(self) -> Any:
-        return getattr(getattr(torch.ops, native._package), self.name).default
+        return overload_of(self.name)
 
     def split(self, arguments: Sequence[Any]) -> Arguments:
         if len(arguments) < self._first_plan:

@@ -19,6 +19,11 @@ def trailing(pattern: Pattern) -> list[Dim]:
     return [dim for dim in pattern if not isinstance(dim, EllipsisType)]
 
 
+def listed_axes(axes: Any, rank: int) -> list[int]:
+    """Reads the attribute that names the axes of a row. It is one, or a list, in which case none stands for all."""
+    return [axes] if isinstance(axes, int) else list(axes or range(rank))
+
+
 @dataclass(frozen=True)
 class Shapes:
     """The keys `shapes` and `rows`. An attribute is known by its index."""
