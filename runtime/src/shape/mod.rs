@@ -1,6 +1,7 @@
 //! Dims, strides, layouts and axes: the arithmetic of shapes, with no memory behind it.
 
 mod axes;
+mod extent;
 mod layout;
 mod offsets;
 mod row_axes;
@@ -8,6 +9,7 @@ mod row_axes;
 use smallvec::{SmallVec, smallvec};
 
 pub use axes::merge_axes;
+pub use extent::Extent;
 pub use layout::{Layout, is_nested, memory_order, strides_without_gaps};
 pub(crate) use layout::{is_expanded, is_packed};
 pub use offsets::Offsets;

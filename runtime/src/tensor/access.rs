@@ -7,7 +7,7 @@ use super::{Source, Tensor};
 use crate::error::{Error, Result};
 use crate::intercept::{self, Role};
 use crate::memory::{Access, Holder, Locks};
-use crate::shape::is_nested;
+use crate::shape::{Extent, is_nested};
 use crate::transform::{View, ViewMut};
 
 impl Tensor {
@@ -62,18 +62,13 @@ impl Tensor {
 
     /// The range of the holder's bytes from the element at the lowest address to the end of the one at the highest, or
     /// `None` if computing it overflows.
-    fn extent(&self) -> Option<Range<usize>> {
+    pub fn extent(&self) -> Option<Range<usize>> {
         if self.numel() == 0 {
             return Some(0..0);
         }
-        let size = self.dtype().size() as isize;
-        let (mut start, mut end) = (self.offset, self.offset.checked_add_signed(size)?);
-        for (&dim, &stride) in self.dims().iter().zip(&self.strides) {
-            let reach = stride.checked_mul(dim as isize - 1)?.checked_mul(size)?;
-            let bound = if reach < 0 { &mut start } else { &mut end };
-            *bound = bound.checked_add_signed(reach)?;
-        }
-        Some(start..end)
+        let bytes = Extent::of(self.dims(), &self.strides)?.in_bytes(self.dtype().size())?;
+        let start = self.offset.checked_sub(bytes.origin)?;
+        Some(start..start.checked_add(bytes.len)?)
     }
 
     /// The range of its holder's bytes that the tensor spans, and how many elements into that range the one at index 0

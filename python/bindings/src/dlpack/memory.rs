@@ -2,13 +2,12 @@
 #![expect(unsafe_code, reason = "DLPack gives memory as an address")]
 
 use std::fmt::Display;
-use std::iter::zip;
 use std::ptr::NonNull;
 
 use dlpark::TensorRef;
 use opwright_cuda::Cuda;
 use opwright_runtime::memory::{Allocator, Holder, Owner};
-use opwright_runtime::shape::{Dims, Strides};
+use opwright_runtime::shape::{Dims, Extent, Strides};
 use opwright_runtime::{DType, Layout, Meta, Place, Tensor, device};
 
 use super::{data_type, gpu_of, place_of};
@@ -98,20 +97,17 @@ fn geometry(described: &TensorRef<'_>) -> Result<(Meta, Strides)> {
 
 fn window(described: &TensorRef<'_>, meta: &Meta, strides: &[isize]) -> Result<Window> {
     let (dtype, data) = (meta.dtype(), described.data_ptr().cast_mut().cast::<u8>());
-    let size = dtype.size() as i128;
-    let [below, above] = [-1, 1].map(|sign| {
-        let reach = |(&dim, &stride)| (sign * (dim as i128 - 1) * stride as i128).max(0);
-        zip(meta.dims(), strides).map(reach).fold(0, i128::saturating_add).saturating_mul(size)
-    });
-    let shift = i128::from(described.byte_offset()) - below;
-    let len = below.saturating_add(above).saturating_add(size);
+    let outside = || Failure::invalid("its elements are not in memory");
+    let bytes = Extent::of(meta.dims(), strides).and_then(|it| it.in_bytes(dtype.size()));
+    let Extent { origin, len } = bytes.ok_or_else(outside)?;
+    let shift = i128::from(described.byte_offset()) - origin as i128;
     let lowest = data.addr() as i128 + shift;
-    if data.is_null() || lowest <= 0 || lowest.saturating_add(len) > isize::MAX as i128 {
-        return Err(Failure::invalid("its elements are not in memory"));
+    if data.is_null() || lowest <= 0 || lowest + len as i128 > isize::MAX as i128 {
+        return Err(outside());
     }
     if lowest % dtype.alignment() as i128 != 0 {
         return Err(Failure::invalid(format!("its memory is not aligned for {dtype}; copy it")));
     }
     let start = NonNull::new(data.wrapping_offset(shift as isize)).expect("it is above 0");
-    Ok(Window { start, offset: below as usize, len: len as usize })
+    Ok(Window { start, offset: origin, len })
 }

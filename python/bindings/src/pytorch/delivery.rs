@@ -1,6 +1,6 @@
 //! Makes a call's results tensors of PyTorch's, and decides which may share memory.
 
-use std::iter::zip;
+use std::ops::Range;
 use std::sync::Arc;
 
 use opwright_runtime as runtime;
@@ -68,10 +68,10 @@ impl CallMemory {
     fn overlaps_earlier(&self, result: &Tensor, inputs: &[Lent]) -> bool {
         let is_input = |tensor| inputs.iter().any(|(input, _)| is_same(input, tensor));
         let meets = |earlier: &Tensor| {
-            let ([start, end], [earlier_start, earlier_end]) = (extent(result), extent(earlier));
+            let (bytes, earlier_bytes) = (extent(result), extent(earlier));
             earlier.is_shared_with(result)
-                && start < earlier_end
-                && earlier_start < end
+                && bytes.start < earlier_bytes.end
+                && earlier_bytes.start < bytes.end
                 && !(is_input(result) && is_same(earlier, result))
         };
         let delivered = &mut self.state().delivered;
@@ -146,20 +146,11 @@ impl CallMemory {
     }
 }
 
-/// Where the bytes of `tensor` start and end in its holder.
-fn extent(tensor: &Tensor) -> [usize; 2] {
-    let (size, mut extent) = (
-        tensor.dtype().size() as isize,
-        [tensor.offset(), tensor.offset() + tensor.dtype().size()],
-    );
-    for (&dim, &stride) in zip(tensor.dims(), tensor.strides()) {
-        let end = &mut extent[usize::from(stride > 0)];
-        *end = end.wrapping_add_signed((dim as isize - 1) * stride * size);
-    }
-    extent
+/// Where the bytes of a result start and end in its holder.
+fn extent(result: &Tensor) -> Range<usize> {
+    result.extent().expect("a result is in memory")
 }
 
-fn has_no_gaps(tensor: &Tensor) -> bool {
-    let [start, end] = extent(tensor);
-    end - start == tensor.meta().byte_size() && is_nested(tensor.dims(), tensor.strides())
+fn has_no_gaps(result: &Tensor) -> bool {
+    extent(result).len() == result.meta().byte_size() && is_nested(result.dims(), result.strides())
 }

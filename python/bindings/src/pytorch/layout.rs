@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use opwright_runtime as runtime;
 use opwright_runtime::kernel::erased::{Group, Groups};
-use opwright_runtime::shape::{memory_order, strides_without_gaps};
+use opwright_runtime::shape::{Extent, memory_order, strides_without_gaps};
 use opwright_runtime::{Cause, Meta, Place, Tensor, graph};
 use pyo3::prelude::*;
 
@@ -38,10 +38,8 @@ impl Described {
 
     /// A vector of all the elements that the tensor spans.
     fn span(&self) -> runtime::Result<Meta> {
-        let reach = |(&dim, &stride): (&usize, &isize)| {
-            dim.saturating_sub(1).saturating_mul(stride.unsigned_abs())
-        };
-        let len = zip(self.meta.dims(), &self.strides).map(reach).fold(1, usize::saturating_add);
+        // `Meta` refuses a length that has overflowed.
+        let len = Extent::of(self.meta.dims(), &self.strides).map_or(usize::MAX, |it| it.len);
         Meta::new(&[len], self.meta.dtype())
     }
 
