@@ -128,7 +128,8 @@ impl Adjoint {
     }
 }
 
-pub(super) fn dense(gradient: &Tensor) -> Result<Tensor> {
+/// A gradient as a dense tensor. That of a lookup may be sparse, with only the rows that were read.
+pub fn dense(gradient: &Tensor) -> Result<Tensor> {
     match gradient.kind() {
         Kind::Dense => Ok(gradient.clone()),
         _ => Tensor::uniform(gradient.place()?, gradient.meta(), 0)? + gradient,

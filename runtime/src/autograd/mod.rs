@@ -22,6 +22,7 @@ mod replicas;
 mod tape;
 mod weak_view;
 
+pub use adjoints::dense;
 pub use finished::FinishedCall;
 pub use open_tape::is_followed;
 pub use tape::Tape;

@@ -87,11 +87,13 @@ impl<T> Group<T> {
 
     /// As [`Group::map`], up to the first error.
     #[inline]
-    pub fn try_map<U>(self, mut change: impl FnMut(T) -> Result<U>) -> Result<Group<U>> {
+    pub fn try_map<U, E>(self, mut change: impl FnMut(T) -> Result<U, E>) -> Result<Group<U>, E> {
         Ok(match self {
             Self::Absent => Group::Absent,
             Self::One(item) => Group::One(change(item)?),
-            Self::List(items) => Group::List(items.into_iter().map(change).collect::<Result<_>>()?),
+            Self::List(items) => {
+                Group::List(items.into_iter().map(change).collect::<Result<_, E>>()?)
+            }
         })
     }
 

@@ -5,7 +5,7 @@
 
 use std::iter::zip;
 
-use opwright_runtime::autograd::{FinishedCall, Tape};
+use opwright_runtime::autograd::{FinishedCall, Tape, dense};
 use opwright_runtime::kernel::erased::{Attr, Group, Groups};
 use opwright_runtime::shape::is_nested;
 use opwright_runtime::{Error, Result, Tensor, ensure};
@@ -131,14 +131,6 @@ fn on_tape(
     ensure!(expected == found, "seeds", "expected {expected} of them, found {found}");
     let seeded = zip(&results, seeds).filter_map(|(result, seed)| Some((result, seed.as_ref()?)));
     tape.backward(&seeded.collect::<Vec<_>>())?.iter().map(dense).collect()
-}
-
-/// A tape leaves a sparse gradient as it is.
-fn dense(gradient: &Tensor) -> Result<Tensor> {
-    if gradient.holder().is_some() {
-        return Ok(gradient.clone());
-    }
-    Tensor::zeros(&[], gradient.dtype())?.to(gradient.place()?)?.expand(gradient.dims())? + gradient
 }
 
 fn count(forms: &[Group<()>]) -> usize {

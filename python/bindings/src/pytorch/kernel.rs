@@ -155,7 +155,7 @@ impl Kernel {
         }
         let mut tensors = Groups::new();
         for group in outputs {
-            tensors.push(try_map(group, |it| memory.tensor(py, it))?);
+            tensors.push(group.try_map(|it| memory.tensor(py, it))?);
         }
         Ok(to_python(py, tensors.into_iter(), |it| it)?)
     }
@@ -210,12 +210,4 @@ fn gpus(inputs: &[Group<Tensor>], attrs: &[Attr<'_>]) -> Vec<Place> {
         }
     }
     gpus
-}
-
-fn try_map<T, U>(group: Group<T>, mut change: impl FnMut(T) -> Result<U>) -> Result<Group<U>> {
-    Ok(match group {
-        Group::Absent => Group::Absent,
-        Group::One(item) => Group::One(change(item)?),
-        Group::List(items) => Group::List(items.into_iter().map(change).collect::<Result<_>>()?),
-    })
 }
