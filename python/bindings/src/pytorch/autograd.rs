@@ -4,8 +4,6 @@
 //! the op, and so does its gradient. Any other takes the detours of `registration/autograd.py`, through the dispatcher.
 
 use std::iter::zip;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
@@ -29,7 +27,8 @@ pub(super) struct Rule {
     /// The kernel of the gradient op, if there is one. A gradient op is its own gradient, with one more order.
     gradient: Option<Py<Kernel>>,
     detours: Py<PyAny>,
-    /// The `apply` of the op's class of node.
+    /// What every call needs of the `detours`: their cached test of a set of keys, and the `apply` of the class of node.
+    are_plain: Py<PyAny>,
     apply: Py<PyAny>,
     plans: Plans,
 }
@@ -67,8 +66,9 @@ impl Rule {
         gradient: Option<Py<Kernel>>,
         detours: Object<'_>,
     ) -> PyResult<Self> {
-        let (apply, plans) = (detours.getattr("apply")?.unbind(), Plans::default());
-        Ok(Self { name, kernel, gradient, detours: detours.unbind(), apply, plans })
+        let [are_plain, apply] = ["are_plain", "apply"].map(|it| detours.getattr(it));
+        let (are_plain, apply, plans) = (are_plain?.unbind(), apply?.unbind(), Plans::default());
+        Ok(Self { name, kernel, gradient, detours: detours.unbind(), are_plain, apply, plans })
     }
 
     #[pyo3(signature = (keys, *arguments))]
@@ -215,18 +215,8 @@ impl Rule {
     /// Whether a call with these dispatch keys is plain.
     #[inline]
     fn are_plain(&self, keys: &Object<'_>) -> PyResult<bool> {
-        // A program has few plain sets, such as one for each device, with and without autocast.
-        static KNOWN: [AtomicU64; 8] = [const { AtomicU64::new(0) }; _];
-        let py = keys.py();
-        let bits: u64 = keys.call_method0(intern!(py, "raw_repr"))?.extract()?;
-        if KNOWN.iter().any(|known| known.load(Relaxed) == bits) && bits != 0 {
-            return Ok(true);
-        }
-        let are_plain = self.detours.call_method1(py, "are_plain", (bits,))?.is_truthy(py)?;
-        if are_plain && let Some(free) = KNOWN.iter().find(|known| known.load(Relaxed) == 0) {
-            free.store(bits, Relaxed);
-        }
-        Ok(are_plain)
+        let bits = keys.call_method0(intern!(keys.py(), "raw_repr"))?;
+        self.are_plain.bind(keys.py()).call1((bits,))?.is_truthy()
     }
 
     /// A tensor that stands for one that was not saved.
