@@ -1,4 +1,4 @@
-//! What every call of an op or of an in-place operator does about memory that other holders and libraries reach too.
+//! What every call of the package does about memory that other holders and libraries reach too.
 
 use std::iter::zip;
 
@@ -8,10 +8,21 @@ use opwright_runtime::memory::Holder;
 use pyo3::prelude::*;
 
 use crate::arguments::Parameter;
-use crate::dlpack::{address_range, raise_version};
-use crate::error::{Failure, Result};
+use crate::dlpack::{address_range, raise_version, take_back_loans};
+use crate::error::{Failure, Result, naming};
 use crate::footprint::Footprint;
+use crate::pytorch::hand_over_imports;
 use crate::{aliases, gil};
+
+/// Runs a call of the package as [`naming`] does. It first takes back what other libraries have returned, and
+/// last gives back what it has borrowed from PyTorch.
+#[inline]
+pub(crate) fn in_op<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    take_back_loans();
+    let result = naming(op, body);
+    hand_over_imports();
+    result
+}
 
 /// Runs `body` on the inputs, without the GIL unless it `is_quick`.
 #[inline]

@@ -6,9 +6,6 @@ use opwright_runtime as runtime;
 use pyo3::exceptions::{PyException, PyTypeError};
 use pyo3::prelude::*;
 
-use crate::dlpack::take_back_loans;
-use crate::pytorch::hand_over_imports;
-
 pyo3::create_exception!(
     opwright,
     Error,
@@ -90,16 +87,6 @@ impl From<Failure> for PyErr {
             Failure::Python(error) => error,
         }
     }
-}
-
-/// Runs a call of the package as [`naming`] does. It first takes back what other libraries have returned, and
-/// last gives back what it has borrowed from PyTorch.
-#[inline]
-pub(crate) fn in_op<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    take_back_loans();
-    let result = naming(op, body);
-    hand_over_imports();
-    result
 }
 
 /// Runs `body`, and names `op` in its error. A kernel's panic is an error too.

@@ -11,9 +11,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::arguments::{Attribute, Parameter, list_of, number};
-use crate::call::call;
+use crate::call::{call, in_op};
 use crate::dlpack::Intent;
-use crate::error::{Failure, Result, in_op};
+use crate::error::{Failure, Result};
 use crate::gil;
 use crate::pytorch::{self, Key, Lookup, Memos, watch};
 use crate::tensor::{PyTensor, tensor};

@@ -9,8 +9,9 @@ use pyo3::types::{PyList, PyTuple};
 
 use crate::aliases::Scope;
 use crate::arguments::each;
+use crate::call::in_op;
 use crate::dlpack::Intent;
-use crate::error::{Failure, Result, in_op};
+use crate::error::{Failure, Result};
 use crate::tensor::{PyTensor, tensor};
 use crate::{aliases, gil};
 

@@ -7,7 +7,8 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
 use crate::arguments::Value;
-use crate::error::{Error, Result, in_op};
+use crate::call::in_op;
+use crate::error::{Error, Result};
 use crate::function::{Function, PyFunction};
 use crate::tensor::{PyTensor, from_dlpack};
 use crate::{gil, gradients, pytorch};

@@ -15,8 +15,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyDict, PyInt, PyTuple, PyType};
 
 use crate::arguments::Value;
+use crate::call::in_op;
 use crate::dlpack::Intent;
-use crate::error::{Failure, Result, in_op};
+use crate::error::{Failure, Result};
 use crate::{aliases, dlpack, gil};
 use operators::{Side, assign, binary, compare, refuse_modulus, unary};
 

@@ -13,9 +13,9 @@ use pyo3::types::PyString;
 
 use super::{PyTensor, borrowed, tensor};
 use crate::arguments::{Parameter, number};
-use crate::call::call;
+use crate::call::{call, in_op};
 use crate::dlpack::Intent;
-use crate::error::{Failure, Result, in_op};
+use crate::error::{Failure, Result};
 use crate::{aliases, gil};
 
 /// Which operand the tensor is whose method Python has called.
