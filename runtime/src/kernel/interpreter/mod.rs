@@ -108,8 +108,9 @@ impl Interpreter {
             Operand { memory, dtype, origin, strides, is_streamed, is_empty }
         });
         let mut operands: Vec<_> = operands.collect();
-        let blocks = Blocks::new(&rows, &program.formula, &mut operands);
-        let code = lower::lower(&program.formula, &blocks, &operands, first_output);
+        let formula = program.formula.specialised();
+        let blocks = Blocks::new(&rows, &formula, &mut operands);
+        let code = lower::lower(&formula, &blocks, &operands, first_output);
         Ok(Self { rows, blocks, code, operands })
     }
 

@@ -135,6 +135,11 @@ impl Builder {
                 Operation::Apply(function, steps) => {
                     self.apply(function, &steps[..function.arity()])
                 }
+                Operation::Reduce(Reducer::Sum, terms)
+                    if self.step(terms).operation == Operation::Literal(false) =>
+                {
+                    terms
+                }
                 operation => self.push(operation, step.dtype, step.varies),
             });
         }

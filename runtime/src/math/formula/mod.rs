@@ -6,6 +6,7 @@
 mod builder;
 mod function;
 mod reverse;
+mod specialise;
 mod stages;
 
 use std::any::Any;
