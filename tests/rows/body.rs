@@ -13,6 +13,8 @@ enum Node {
     Quotient(usize, usize),
     Larger(usize, usize),
     Choice(usize, usize, usize),
+    /// It takes the first node unless the first number is 1 and the second no larger.
+    Setting([f64; 2], usize, usize),
     Gaussian(usize),
     Root(usize),
     Logarithm(usize),
@@ -23,6 +25,8 @@ enum Node {
     RowMax(usize),
     RowMin(usize),
     RowLogSumExp(usize),
+    /// It takes the last element if the row's own input is negative, and else the one in the middle.
+    RowAt(usize),
 }
 
 #[derive(Debug)]
@@ -52,6 +56,7 @@ impl Body {
                 Quotient(b, a),
                 Larger(a, below(2)),
                 Choice(below(2), a, c),
+                Setting([below(4), below(4)].map(|it| it as f64 / 2.0), a, c),
                 Gaussian(a),
                 Root(a),
                 Logarithm(a),
@@ -62,6 +67,7 @@ impl Body {
                 RowMax(varying),
                 RowMin(varying),
                 RowLogSumExp(varying),
+                RowAt([a, b][below(2)]),
             ];
             nodes.push(choices[below(choices.len())]);
         }
@@ -70,7 +76,7 @@ impl Body {
 
     /// The output for each element, and that for each row.
     pub fn trace<T: Float>(&self, inputs: [T; 4]) -> (T, T) {
-        use opwright::math::{Order, Select};
+        use opwright::math::{Equality, Order, Select};
 
         let (mut values, one, half) = (Vec::<T>::new(), T::constant(1.0), T::constant(0.5));
         let len = T::from_integer(row::len::<T>());
@@ -85,6 +91,11 @@ impl Body {
                 Node::Quotient(a, b) => at(a) / (at(b) * at(b) + one),
                 Node::Larger(a, b) => at(a).max(at(b)),
                 Node::Choice(by, a, b) => Order::less(at(by), half).select(|| at(a), || -at(b)),
+                Node::Setting(numbers, a, b) => {
+                    let [low, high] = numbers.map(T::constant);
+                    (Order::less(low, high) | !Equality::equals(low, one))
+                        .select(|| at(a), || at(b))
+                }
                 Node::Gaussian(a) => (-at(a) * at(a)).exp(),
                 Node::Root(a) => (at(a) * at(a) + one).sqrt(),
                 Node::Logarithm(a) => (at(a) * at(a) + one).ln(),
@@ -95,6 +106,15 @@ impl Body {
                 Node::RowMax(a) => row::max(at(a)),
                 Node::RowMin(a) => row::min(at(a)),
                 Node::RowLogSumExp(a) => row::logsumexp(at(a)) - len.ln(),
+                Node::RowAt(a) => {
+                    let (len, is_last) =
+                        (row::len::<T>(), Order::less(inputs[3], T::constant(0.0)));
+                    let [one, two] = [1, 2].map(Integer::<T>::constant);
+                    row::at(
+                        at(a),
+                        Select::<Integer<T>>::select(is_last, || len - one, || len / two),
+                    )
+                }
             });
         }
         let [.., before, last] = values[..] else { unreachable!() };
@@ -112,6 +132,7 @@ impl Body {
                 Node::RowMax(a) => row(a).fold(f64::NEG_INFINITY, f64::max),
                 Node::RowMin(a) => row(a).fold(f64::INFINITY, f64::min),
                 Node::RowLogSumExp(a) => mean(&mut row(a).map(f64::exp)).ln(),
+                Node::RowAt(a) => values[a][if inputs[3][0] < 0.0 { width - 1 } else { width / 2 }],
                 _ => f64::NAN,
             };
             let element = |column: usize| {
@@ -130,6 +151,9 @@ impl Body {
                         } else {
                             -at(b)
                         }
+                    }
+                    Node::Setting([low, high], a, b) => {
+                        at(if low < high || low != 1.0 { a } else { b })
                     }
                     Node::Gaussian(a) => (-at(a).powi(2)).exp(),
                     Node::Root(a) => at(a).hypot(1.0),

@@ -89,6 +89,8 @@ pub(super) enum Action {
     Flush(Loop),
     /// Reduces a condition to the position of the first element that it holds for, or else to the row's length.
     First,
+    /// Reduces the first argument to its element at the position that the second gives.
+    Pick,
     /// Runs the native loop with this index. That of a prologue has one line, with an element for each row.
     Native {
         index: usize,

@@ -179,11 +179,17 @@ impl Machine<'_> {
                 let rows = if model.varies[0] { at.panel.len } else { 1 };
                 out[..rows * at.chunk.len].fill(0);
                 let steps = blocks.by_lines([dims[1], 1]);
-                for (row, &position) in sources.positions(arguments[0]).iter().enumerate() {
-                    let column = (position as usize).wrapping_sub(blocks.position(at.chunk));
-                    if column < at.chunk.len {
-                        out[row * steps[0] + column * steps[1]] = 1;
-                    }
+                for [row, column] in sources.marked(arguments[0], rows) {
+                    out[row * steps[0] + column * steps[1]] = 1;
+                }
+            }
+            Action::Pick => {
+                let Argument { bytes, line_step, is_scalar } = sources.argument(arguments[0]);
+                let (steps, size) =
+                    (blocks.by_lines([line_step, usize::from(!is_scalar)]), model.dtype.size());
+                for [row, column] in sources.marked(arguments[1], at.panel.len) {
+                    let start = (row * steps[0] + column * steps[1]) * size;
+                    out[row * size..][..size].copy_from_slice(&bytes[start..][..size]);
                 }
             }
             Action::Check => {
@@ -249,6 +255,14 @@ impl<'s> Sources<'s> {
         let Argument { bytes, line_step, is_scalar } = self.argument(register);
         let strides = [line_step as isize, isize::from(!is_scalar)];
         Matrix::of_bytes(bytes, self.run.plan.code.registers[register].dtype, 0, dims, strides)
+    }
+
+    /// For each of the first `rows` whose position in `register` lies in this block, the row and that column.
+    fn marked(&self, register: usize, rows: usize) -> impl Iterator<Item = [usize; 2]> {
+        let (first, len) = (self.run.plan.blocks.position(self.at.chunk), self.at.chunk.len);
+        zip(0..rows, self.positions(register).iter().cycle())
+            .map(move |(row, &position)| [row, (position as usize).wrapping_sub(first)])
+            .filter(move |&[_, column]| column < len)
     }
 
     /// The int64 that each row has in a register, or the one that all have.

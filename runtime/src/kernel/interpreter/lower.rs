@@ -247,6 +247,10 @@ impl Lowering<'_> {
                 self.narrow(rounded, dtype)
             }
             (_, Operation::Apply(Function::Detach, [value, ..])) => self.value(value),
+            _ if let Some(position) = self.marked(step) => {
+                let position = self.value(position);
+                self.derive(Action::Mark, &[position], dtype, true)
+            }
             (_, Operation::Apply(function, _)) => {
                 let result = self.apply(function, operation.arguments(), held_as(dtype));
                 self.narrow(result, dtype)
@@ -287,15 +291,6 @@ impl Lowering<'_> {
     }
 
     fn apply(&mut self, function: Function, arguments: &[usize], dtype: DType) -> usize {
-        let steps = &self.formula.steps;
-        if let (Function::Equals, &[a, b]) = (function, arguments) {
-            for (index, position) in [(a, b), (b, a)] {
-                if steps[index].operation == Operation::Index && !steps[position].varies {
-                    let position = self.value(position);
-                    return self.derive(Action::Mark, &[position], dtype, true);
-                }
-            }
-        }
         let values = self.values(arguments);
         let taken = self.code.registers[values[values.len() - 1]].dtype;
         let action = Action::Apply(function, table::function(function, taken));
@@ -309,7 +304,10 @@ impl Lowering<'_> {
             unreachable!("the step is a reduction")
         };
         let (own, is_along) = (held_as(declared), !self.blocks.is_transposed);
-        let is_long_sum = (reducer, own) == (Reducer::Sum, DType::F32) && self.blocks.chunks > 1;
+        let picked = self.picked(reducer, terms);
+        let is_long_sum = (reducer, own) == (Reducer::Sum, DType::F32)
+            && self.blocks.chunks > 1
+            && picked.is_none();
         let dtype = if is_long_sum { DType::F64 } else { own };
         let result = self.accumulator(reducer, declared, dtype);
         let combine = table::fold(reducer, [dtype; 2], false);
@@ -317,7 +315,10 @@ impl Lowering<'_> {
         self.stage().accumulators.push(Accumulator { offset, dtype, combine });
 
         let fold = |dtype| Action::Fold(reducer, table::fold(reducer, [own, dtype], is_along));
-        if let Some(condition) = self.searched(reducer, terms).filter(|_| is_along) {
+        if let Some(steps) = picked {
+            let arguments = self.values(&steps);
+            self.push(Action::Pick, &arguments, Some(result), Scope::BLOCK);
+        } else if let Some(condition) = self.searched(reducer, terms).filter(|_| is_along) {
             self.push(Action::First, &[condition], Some(result), Scope::BLOCK);
         } else if is_long_sum && !is_along {
             let (terms, sums) = (self.value(terms), self.accumulator(reducer, declared, own));
@@ -329,6 +330,29 @@ impl Lowering<'_> {
             self.push(fold(dtype), &[terms], Some(result), Scope::BLOCK);
         }
         self.placed[step] = Some(result);
+    }
+
+    /// If `condition` is `row::index() == position`, with a position that is the same along the row, that position's step.
+    fn marked(&self, condition: usize) -> Option<usize> {
+        let steps = &self.formula.steps;
+        let Operation::Apply(Function::Equals, [a, b, _]) = steps[condition].operation else {
+            return None;
+        };
+        let is_mark = |&(index, position): &(usize, usize)| {
+            steps[index].operation == Operation::Index && !steps[position].varies
+        };
+        [(a, b), (b, a)].into_iter().find(is_mark).map(|(_, position)| position)
+    }
+
+    /// If the reduction is `row::sum(if row::index() == position { value } else { 0 })`, the steps of that value and position.
+    fn picked(&self, reducer: Reducer, terms: usize) -> Option<[usize; 2]> {
+        let operation = |step: usize| self.formula.steps[step].operation;
+        let Operation::Apply(Function::Select, [condition, value, otherwise]) = operation(terms)
+        else {
+            return None;
+        };
+        let is_pick = (reducer, operation(otherwise)) == (Reducer::Sum, Operation::Literal(false));
+        self.marked(condition).filter(|_| is_pick).map(|position| [value, position])
     }
 
     /// If the reduction is `row::min(if condition { row::index() } else { row::len() })`, that condition's register.
