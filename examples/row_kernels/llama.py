@@ -6,7 +6,10 @@ pip install torch transformers . && python llama.py
 import argparse
 import functools
 import itertools
+import statistics
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,20 +23,28 @@ from transformers.models.llama import modeling_llama
 ops = row_kernels.register_torch()
 
 
-def patch(model: Any) -> None:
+def patch(model: Any) -> ExitStack:
     """Makes a `LlamaForCausalLM` use the package's norm, rotary embedding, SwiGLU and loss.
 
-    The rotary embedding is a function of `transformers`, so that change reaches every Llama in the process.
+    The patch lasts until the result is closed, as at the end of a `with`. The rotary embedding is a
+    function of `transformers`, so that change reaches every Llama in the process.
     """
     if not isinstance(model, modeling_llama.LlamaForCausalLM) or model.config.hidden_act != "silu":
         raise ValueError(f"expected a LlamaForCausalLM with SiLU, found a {type(model).__name__}")
+    undo = ExitStack()
+
+    def replace(owner: object, name: str, function: Callable[..., object]) -> None:
+        undo.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, function)
+
     for module in model.modules():
         if isinstance(module, modeling_llama.LlamaRMSNorm):
-            module.forward = functools.partial(_norm, module)
+            replace(module, "forward", functools.partial(_norm, module))
         elif isinstance(module, modeling_llama.LlamaMLP):
-            module.forward = functools.partial(_mlp, module)
-    modeling_llama.apply_rotary_pos_emb = _rotary
-    model.loss_function = _loss
+            replace(module, "forward", functools.partial(_mlp, module))
+    replace(modeling_llama, "apply_rotary_pos_emb", _rotary)
+    replace(model, "loss_function", _loss)
+    return undo
 
 
 def _norm(module: Any, x: Tensor) -> Tensor:
@@ -73,34 +84,42 @@ def _loss(
 class Step:
     loss: float
     gradients: list[Tensor]
-    seconds: float
     # The most that the step holds besides the weights and their gradients.
     peak_bytes: int
 
 
-def measure(model: Any, tokens: Tensor, repeats: int) -> Step:
-    """Runs a training step without its update, and keeps the best of its times."""
+def run_step(model: Any, tokens: Tensor) -> tuple[float, float]:
+    """Runs a training step without its update, and gives its loss and its seconds."""
+    model.zero_grad(set_to_none=False)
+    start = time.perf_counter()
+    loss = model(input_ids=tokens, labels=tokens, use_cache=False).loss
+    loss.backward()
+    # Reading the loss waits for a GPU.
+    return loss.item(), time.perf_counter() - start
 
-    def step() -> tuple[float, float]:
-        model.zero_grad(set_to_none=False)
-        start = time.perf_counter()
-        loss = model(input_ids=tokens, labels=tokens, use_cache=False).loss
-        loss.backward()
-        # Reading the loss waits for a GPU.
-        return loss.item(), time.perf_counter() - start
 
+def measure(model: Any, tokens: Tensor) -> Step:
     # The first step allocates the gradients, and compiles any kernels.
-    loss, _ = step()
-    seconds = min(step()[1] for _ in range(repeats))
+    loss, _ = run_step(model, tokens)
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        step()
+        run_step(model, tokens)
     changes = sorted(
         (event.start_ns(), event.nbytes())
         for event in profile.kineto_results.events()
         if event.name() == "[memory]" and event.device_type().name.lower() == tokens.device.type
     )
     peak_bytes = max(itertools.accumulate(change for _, change in changes))
-    return Step(loss, [it.grad.clone() for it in model.parameters()], seconds, peak_bytes)
+    return Step(loss, [it.grad.clone() for it in model.parameters()], peak_bytes)
+
+
+def median_seconds(model: Any, tokens: Tensor, repeats: int) -> tuple[float, float]:
+    """Times the eager and the patched step in turns, so that a change in the machine's pace reaches both."""
+    eager, patched = [], []
+    for _ in range(repeats):
+        eager.append(run_step(model, tokens)[1])
+        with patch(model):
+            patched.append(run_step(model, tokens)[1])
+    return statistics.median(eager), statistics.median(patched)
 
 
 def main() -> None:
@@ -112,7 +131,7 @@ def main() -> None:
     )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--tokens", type=int, default=512)
-    parser.add_argument("--repeats", type=int, default=5, help="how many steps are timed")
+    parser.add_argument("--repeats", type=int, default=9, help="how often each step is timed")
     arguments = parser.parse_args()
 
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
@@ -120,16 +139,15 @@ def main() -> None:
     torch.manual_seed(0)
     tokens = torch.randint(model.config.vocab_size, (1, arguments.tokens)).to(arguments.device)
 
-    eager = measure(model, tokens, arguments.repeats)
-    patch(model)
-    patched = measure(model, tokens, arguments.repeats)
+    eager = measure(model, tokens)
+    with patch(model):
+        patched = measure(model, tokens)
+    before, after = median_seconds(model, tokens, arguments.repeats)
 
     print(f"{'':8}{'loss':>10}{'ms':>10}{'peak MiB':>10}")
-    for name, it in (("eager", eager), ("patched", patched)):
-        print(f"{name:8}{it.loss:10.5f}{it.seconds * 1e3:10.1f}{it.peak_bytes / 2**20:10.1f}")
-    print(
-        f"{'share':18}{patched.seconds / eager.seconds:10.2f}{patched.peak_bytes / eager.peak_bytes:10.2f}"
-    )
+    for name, it, seconds in (("eager", eager, before), ("patched", patched, after)):
+        print(f"{name:8}{it.loss:10.5f}{seconds * 1e3:10.1f}{it.peak_bytes / 2**20:10.1f}")
+    print(f"{'share':18}{after / before:10.2f}{patched.peak_bytes / eager.peak_bytes:10.2f}")
     errors = [
         float((new - old).norm() / old.norm())
         for new, old in zip(patched.gradients, eager.gradients)

@@ -15,9 +15,10 @@ config = LlamaConfig(
     num_key_value_heads=2,
 )
 model, tokens = LlamaForCausalLM(config).train(), torch.randint(200, (2, 40))
-eager = llama.measure(model, tokens, 1)
-llama.patch(model)
-patched = llama.measure(model, tokens, 1)
+eager = llama.measure(model, tokens)
+with llama.patch(model):
+    patched = llama.measure(model, tokens)
+assert llama.measure(model, tokens).peak_bytes == eager.peak_bytes, "the patch was not undone"
 torch.testing.assert_close(patched.loss, eager.loss, rtol=1e-5, atol=0)
 torch.testing.assert_close(patched.gradients, eager.gradients, rtol=1e-4, atol=1e-6)
 assert patched.peak_bytes < 0.9 * eager.peak_bytes, (patched.peak_bytes, eager.peak_bytes)
