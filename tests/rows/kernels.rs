@@ -112,6 +112,12 @@ fn share_of_first<T: Float>(x: T) -> T {
     x / row::at(x, 0)
 }
 
+#[kernel(rows, dtypes = [f32])]
+fn scaled_element<T: Float>(x: T, position: Integer<T>, scale: T) -> T {
+    let element = row::at(x, position);
+    if scale == 0.0 { 0.0 } else { scale * element }
+}
+
 #[kernel(rows, dtypes = [bf16])]
 fn dot_with_cube<T: Float>(x: T, y: T) -> T {
     row::sum(x * y * y * y)

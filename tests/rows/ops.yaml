@@ -76,6 +76,12 @@
   kernel: {func: share_of_first}
   backward: derive
 
+- op: scaled_element
+  args: (Tensor x, Tensor position, double scale)
+  output: Tensor(out)
+  shapes: {x: [..., width], position: [...], out: [...]}
+  kernel: {func: scaled_element, data_type: x}
+
 - op: dot_with_cube
   args: (Tensor x, Tensor y)
   output: Tensor(out)

@@ -70,6 +70,17 @@ fn a_position_that_varies_along_the_row_is_an_error() {
 }
 
 #[test]
+fn a_position_is_checked_even_if_an_attribute_rules_out_its_use() -> Result<()> {
+    let x = counting(&[2, 3]);
+    assert_holds(&ops::scaled_element(&x, &vector(&[0i64, 2]), 0.0)?, &[0.0, 0.0]);
+    for scale in [0.0, 2.0] {
+        let result = ops::scaled_element(&x, &vector(&[0i64, 3]), scale);
+        assert_refused(result, &["scaled_element", "argument `position`"]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_division_by_a_result_of_the_row_is_exact() -> Result<()> {
     let x = tensor(&[41f32, 82.0, 0.0, 1e-39, 1e-39, 0.0], &[2, 3]);
     assert_holds(&ops::share_of_first(&x)?, &[1.0, 2.0, 0.0, 1.0, 1.0, 0.0]);

@@ -116,7 +116,7 @@ fn run(
     });
     let results = results.collect::<Result<Vec<_>>>()?;
     results.iter().try_for_each(|results| results.push_to(&mut parameters))?;
-    let checks = formula.steps.iter().any(|step| matches!(step.operation, Operation::Position(_)));
+    let checks = formula.positions().next().is_some();
     if let Some(rows) = rows.filter(|_| checks && count > 0).cloned() {
         launch.failure(move |position| rows.misplaced(position))?.push_to(&mut parameters)?;
     }

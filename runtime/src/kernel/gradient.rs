@@ -9,7 +9,7 @@ use super::requirement::Requirement;
 use crate::dtype::{DType, Family};
 use crate::error::Result;
 use crate::math::formula::{Seed, Wanted};
-use crate::math::{Formula, Operation};
+use crate::math::{Formula, Operation, Step};
 
 /// The body of a derived kernel. It takes the inputs of the kernel that it is derived from, then the gradients of that
 /// one's float outputs, and the same attributes.
@@ -49,15 +49,11 @@ impl Gradient {
         let present = (0..self.of.inputs.len()).filter(|&index| !absent.contains(index));
         let parts = present.flat_map(|index| repeat_n(index, self.of.inputs[index].port().parts));
         let (parameters, formula) = (Vec::from_iter(parts), self.formula(attrs, absent)?);
-        // A position is checked, whether or not an output needs it.
-        let checks = (0..formula.steps.len())
-            .filter(|&it| matches!(formula.steps[it].operation, Operation::Position(_)));
-        let needed = formula.needed(formula.outputs.iter().copied().chain(checks), |_| false);
-        let read = |step: usize| match formula.steps[step].operation {
+        let read = |step: &Step| match step.operation {
             Operation::Input(input) => parameters.get(input).copied(),
             _ => None,
         };
-        Ok(needed.into_iter().filter_map(read).collect())
+        Ok(formula.steps.iter().filter_map(read).collect())
     }
 
     pub(super) fn formula(&self, attrs: &[&Attr<'_>], absent: Absent) -> Result<Formula> {

@@ -145,9 +145,7 @@ impl Program {
     /// The input of the formula from which its first position in a row is computed.
     fn position_source(&self) -> Option<usize> {
         let steps = &self.formula.steps;
-        let position =
-            steps.iter().position(|it| matches!(it.operation, Operation::Position(_)))?;
-        let needed = self.formula.needed([position], |_| false);
+        let needed = self.formula.needed([self.formula.positions().next()?], |_| false);
         needed.into_iter().find_map(|step| match steps[step].operation {
             Operation::Input(input) => Some(input),
             _ => None,

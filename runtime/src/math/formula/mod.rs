@@ -163,6 +163,12 @@ impl Formula {
         steps
     }
 
+    /// The steps that check a position in the row, and so can fail the kernel.
+    pub fn positions(&self) -> impl Iterator<Item = usize> {
+        (0..self.steps.len())
+            .filter(|&it| matches!(self.steps[it].operation, Operation::Position(_)))
+    }
+
     /// Whether it asks for an element's position in its row, so that the row's axes must keep their order.
     pub(crate) fn uses_index(&self) -> bool {
         self.steps.iter().any(|step| step.operation == Operation::Index)

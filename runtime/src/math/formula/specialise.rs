@@ -16,7 +16,10 @@ impl Formula {
         let read =
             |builder: &mut Builder, _, it: Step| builder.push(it.operation, it.dtype, it.varies);
         builder.splice(&decided, read).into_iter().for_each(|output| builder.output(output));
-        builder.finish()
+        let specialised = builder.finish();
+        // A position outside the row fails the call on every device, even if no branch that is left reads it.
+        let keeps_checks = specialised.positions().count() == self.positions().count();
+        if keeps_checks { specialised } else { self.clone() }
     }
 
     /// Whether `step` holds, if it is a condition on known numbers.
