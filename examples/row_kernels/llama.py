@@ -1,83 +1,19 @@
-"""Patches a Llama of `transformers` with this package's ops, and compares a training step before and after.
+"""Compares a training step of a Llama before and after `llama_patch.py` gives it this package's ops.
 
 pip install torch transformers . && python llama.py
 """
 
 import argparse
-import functools
 import itertools
 import statistics
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-import row_kernels
 import torch
-import torch.nn.functional as F
+from llama_patch import patch
 from torch import Tensor
 from transformers import AutoModelForCausalLM
-from transformers.models.llama import modeling_llama
-
-ops = row_kernels.register_torch()
-
-
-def patch(model: Any) -> ExitStack:
-    """Makes a `LlamaForCausalLM` use the package's norm, rotary embedding, SwiGLU and loss.
-
-    The patch lasts until the result is closed, as at the end of a `with`. The rotary embedding is a
-    function of `transformers`, so that change reaches every Llama in the process.
-    """
-    if not isinstance(model, modeling_llama.LlamaForCausalLM) or model.config.hidden_act != "silu":
-        raise ValueError(f"expected a LlamaForCausalLM with SiLU, found a {type(model).__name__}")
-    undo = ExitStack()
-
-    def replace(owner: object, name: str, function: Callable[..., object]) -> None:
-        undo.callback(setattr, owner, name, getattr(owner, name))
-        setattr(owner, name, function)
-
-    for module in model.modules():
-        if isinstance(module, modeling_llama.LlamaRMSNorm):
-            replace(module, "forward", functools.partial(_norm, module))
-        elif isinstance(module, modeling_llama.LlamaMLP):
-            replace(module, "forward", functools.partial(_mlp, module))
-    replace(modeling_llama, "apply_rotary_pos_emb", _rotary)
-    replace(model, "loss_function", _loss)
-    return undo
-
-
-def _norm(module: Any, x: Tensor) -> Tensor:
-    return ops.rms_norm(x, module.weight, module.variance_epsilon)
-
-
-def _mlp(module: Any, x: Tensor) -> Tensor:
-    return module.down_proj(ops.swiglu(module.gate_proj(x), module.up_proj(x)))
-
-
-def _rotary(
-    q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, unsqueeze_dim: int = 1
-) -> tuple[Tensor, Tensor]:
-    # The model repeats each angle for the second half of a head.
-    cos, sin = (it.chunk(2, -1)[0].unsqueeze(unsqueeze_dim) for it in (cos, sin))
-    return ops.rotary(q, cos, sin), ops.rotary(k, cos, sin)
-
-
-def _loss(
-    logits: Tensor,
-    labels: Tensor,
-    num_items_in_batch: Tensor | int | None = None,
-    ignore_index: int = -100,
-    shift_labels: Tensor | None = None,
-    **_: Any,
-) -> Tensor:
-    if shift_labels is None:
-        shift_labels = F.pad(labels[..., 1:], (0, 1), value=ignore_index)
-    shift_labels = shift_labels.to(logits.device).reshape(logits.shape[:-1])
-    count = (
-        (shift_labels != ignore_index).sum() if num_items_in_batch is None else num_items_in_batch
-    )
-    return ops.cross_entropy(logits.float(), shift_labels, ignore_index).sum() / count
 
 
 @dataclass
