@@ -101,6 +101,8 @@ def test_t10_the_spec_gives_each_ops_dtype_under_autocast():
         assert ops.cross_entropy(y, torch.tensor([0, 1, 0])).dtype == torch.float32
         assert ops.concat([y, x], 1).dtype == torch.float32
         assert ops.concat([y, y]).dtype == ops.relu(y).dtype == torch.bfloat16
+        assert ops.concat([x.half(), x.half()]).dtype == torch.float16
+        assert ops.concat([x.half(), x.bfloat16()]).dtype == torch.float32
         assert ops.relu(x).dtype == torch.float32
     y.sum().backward()
     torch.testing.assert_close(weight.grad, x.bfloat16().sum(0).float().expand(2, 4))

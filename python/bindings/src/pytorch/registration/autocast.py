@@ -24,7 +24,7 @@ def call(spec: Spec, overload: Any, device_type: str, *arguments: Any) -> Any:
         dtype = torch.float32
     elif spec.autocast == "promote":
         dtypes = [tensor.dtype for tensor in flatten(inputs)[0] if is_eligible(tensor)]
-        dtype = functools.reduce(torch.promote_types, dtypes, dtype)
+        dtype = functools.reduce(torch.promote_types, dtypes or [dtype])
 
     key = getattr(torch._C.DispatchKey, KEYS[device_type])
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)):
