@@ -77,10 +77,10 @@ impl PyFunction {
             if !pytorch::may_have_memo(arguments)? {
                 return self.call(arguments, None);
             }
-            let mut key = Key::default();
-            match pytorch::look_up(&self.memos, arguments, &mut key)? {
-                Lookup::Known(memo) => memo.run(arguments.py(), &key),
-                lookup => self.call(arguments, matches!(lookup, Lookup::New).then_some(&key)),
+            match pytorch::look_up(&self.memos, arguments, &mut Key::default())? {
+                Lookup::Known(repeat) => repeat.run(arguments.py()),
+                Lookup::New(key) => self.call(arguments, Some(key)),
+                Lookup::Unfit => self.call(arguments, None),
             }
         })
     }

@@ -82,6 +82,13 @@ impl Tensor {
         self.holder.is_some() && self.holder == other.holder
     }
 
+    /// Whether both see the same elements of one holder in the same way.
+    pub fn is_same_view(&self, other: &Self) -> bool {
+        self.is_shared_with(other)
+            && (self.meta(), self.strides(), self.offset())
+                == (other.meta(), other.strides(), other.offset())
+    }
+
     /// The size of the whole holder in bytes, or 0 without one.
     pub fn capacity(&self) -> usize {
         self.holder.as_ref().map_or(0, Holder::size)

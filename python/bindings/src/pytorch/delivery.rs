@@ -11,7 +11,6 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::allocator::{Allocation, CallMemory};
-use super::memo::is_same;
 use crate::dlpack::address_range;
 use crate::error::Result;
 use crate::gil;
@@ -66,13 +65,13 @@ impl CallMemory {
     /// Autograd makes a view without gaps the `grad` of a leaf, and later adds to it in place, so two of those must not
     /// overlap. It copies a tensor that it is given twice, so an input may be any number of results.
     fn overlaps_earlier(&self, result: &Tensor, inputs: &[Lent]) -> bool {
-        let is_input = |tensor| inputs.iter().any(|(input, _)| is_same(input, tensor));
+        let is_input = |tensor| inputs.iter().any(|(input, _)| input.is_same_view(tensor));
         let meets = |earlier: &Tensor| {
             let (bytes, earlier_bytes) = (extent(result), extent(earlier));
             earlier.is_shared_with(result)
                 && bytes.start < earlier_bytes.end
                 && earlier_bytes.start < bytes.end
-                && !(is_input(result) && is_same(earlier, result))
+                && !(is_input(result) && earlier.is_same_view(result))
         };
         let delivered = &mut self.state().delivered;
         let overlaps = has_no_gaps(result) && delivered.iter().any(meets);
@@ -90,7 +89,7 @@ impl CallMemory {
         let is_base = |(input, _): &&Lent| input.is_shared_with(result) && input.dtype() == dtype;
         if let Some((input, base)) = viewable.unwrap_or_default().iter().find(is_base) {
             let base = Arc::new(gil::attach(|py| base.clone_ref(py)));
-            return Some(match is_same(input, result) {
+            return Some(match input.is_same_view(result) {
                 true => Delivery::Whole(base),
                 false => Delivery::View { base, is_shared: true, shift, result: result.clone() },
             });

@@ -38,11 +38,11 @@ pub(crate) fn may_have_memo(arguments: &Bound<'_, PyTuple>) -> PyResult<bool> {
 
 /// Looks up such a call among the op's `memos`, and describes it in `key`.
 #[inline]
-pub(crate) fn look_up(
+pub(crate) fn look_up<'a>(
     memos: &Memos,
-    arguments: &Bound<'_, PyTuple>,
-    key: &mut Key,
-) -> PyResult<Lookup> {
+    arguments: &'a Bound<'_, PyTuple>,
+    key: &'a mut Key,
+) -> PyResult<Lookup<'a>> {
     /// The general import refuses any other, with the reason.
     fn shows_its_values(torch: &Torch, tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
         let py = tensor.py();

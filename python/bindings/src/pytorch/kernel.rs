@@ -105,8 +105,8 @@ impl Kernel {
                 false => self.memos.look_up(torch, arguments, |_, _| Ok(true), &mut key)?,
             };
             match lookup {
-                Lookup::Known(memo) => memo.run_for_pytorch(py, torch, &key),
-                Lookup::New => self.run_in_full(arguments, gives_views, Some(&key)),
+                Lookup::Known(repeat) => repeat.run_for_pytorch(py, torch),
+                Lookup::New(key) => self.run_in_full(arguments, gives_views, Some(key)),
                 Lookup::Unfit => self.run_in_full(arguments, gives_views, None),
             }
         })

@@ -15,7 +15,7 @@ pub(super) type Few<T> = SmallVec<[T; 6]>;
 /// Tells whether a call may read a tensor's memory as it is.
 pub(super) type Accepted = fn(&Torch, &Bound<'_, PyAny>) -> PyResult<bool>;
 
-/// The arguments of one call, which must outlive it: all that decides how it runs, and the address of each tensor.
+/// The arguments of one call: all that decides how it runs, and the address of each tensor.
 #[derive(Default)]
 pub(crate) struct Key {
     pub(super) words: SmallVec<[u64; 32]>,
@@ -36,6 +36,12 @@ enum Tag {
 }
 
 impl Key {
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.words.clear();
+        self.addresses.clear();
+    }
+
     /// Adds an argument. It returns false for one that it cannot describe, as a tensor does unless it is `accepted`.
     #[inline]
     pub(super) fn add(

@@ -30,28 +30,33 @@ use crate::tensor::PyTensor;
 #[derive(Default)]
 pub(crate) struct Memos(Recent<Option<Arc<Memo>>>);
 
-pub(crate) enum Lookup {
-    Known(Arc<Memo>),
+pub(crate) enum Lookup<'a> {
+    Known(Repeat<'a>),
     /// The call is the first of its kind, and should be [watched](watch).
-    New,
+    New(&'a Key),
     Unfit,
 }
 
 impl Memos {
     /// Describes `arguments` in `key`, and looks for an earlier call of that kind.
-    pub(super) fn look_up(
+    pub(super) fn look_up<'a>(
         &self,
         torch: &Torch,
-        arguments: &Bound<'_, PyTuple>,
+        arguments: &'a Bound<'_, PyTuple>,
         accepted: Accepted,
-        key: &mut Key,
-    ) -> PyResult<Lookup> {
+        key: &'a mut Key,
+    ) -> PyResult<Lookup<'a>> {
+        key.clear();
         for argument in arguments.iter_borrowed() {
             if !key.add(torch, &argument, accepted)? {
                 return Ok(Lookup::Unfit);
             }
         }
-        Ok(self.0.get(key).map_or(Lookup::New, |memo| memo.map_or(Lookup::Unfit, Lookup::Known)))
+        Ok(match self.0.get(key) {
+            Some(Some(memo)) => Lookup::Known(Repeat { memo, addresses: &key.addresses }),
+            Some(None) => Lookup::Unfit,
+            None => Lookup::New(key),
+        })
     }
 
     /// Remembers what [`watch`] has seen of the call that `key` describes.
@@ -85,24 +90,25 @@ pub(crate) struct Recipe {
     results: Groups<usize>,
 }
 
-pub(crate) struct Memo {
+struct Memo {
     recipe: Recipe,
     /// What PyTorch is asked for each of the kernel's outputs.
     requests: Vec<Py<PyTuple>>,
     is_quick: bool,
 }
 
-impl Memo {
-    /// Makes the call that `key` describes, with PyTorch's tensors as its results.
-    pub(super) fn run_for_pytorch(
-        &self,
-        py: Python<'_>,
-        torch: &Torch,
-        key: &Key,
-    ) -> Result<Py<PyAny>> {
-        let Recipe { call, results, .. } = &self.recipe;
+/// A call that is of the kind that `memo` was made for. It borrows its arguments, whose tensors are at `addresses`.
+pub(crate) struct Repeat<'a> {
+    memo: Arc<Memo>,
+    addresses: &'a [*const u8],
+}
+
+impl Repeat<'_> {
+    /// Makes the call, with PyTorch's tensors as its results.
+    pub(super) fn run_for_pytorch(&self, py: Python<'_>, torch: &Torch) -> Result<Py<PyAny>> {
+        let Recipe { call, results, .. } = &self.memo.recipe;
         let (mut outputs, mut writes) = (Few::new(), Few::new());
-        for (request, (meta, _)) in zip(&self.requests, call.outputs()) {
+        for (request, (meta, _)) in zip(&self.memo.requests, call.outputs()) {
             let output = torch.empty_on_cpu(request.bind(py))?;
             let start = torch
                 .describe(&output, |it, _, _| it.data.wrapping_byte_add(it.byte_offset as usize))?;
@@ -110,8 +116,8 @@ impl Memo {
             writes.push(unsafe { slice::from_raw_parts_mut(start.cast::<u8>(), meta.byte_size()) });
             outputs.push(output);
         }
-        let reads = self.reads(key);
-        if self.is_quick {
+        let reads = self.reads();
+        if self.memo.is_quick {
             call.run(&reads, &mut writes)?;
         } else {
             gil::release_unless(false, py, || {
@@ -121,11 +127,11 @@ impl Memo {
         Ok(to_python(py, results.iter().map(Group::as_ref), |&index| &outputs[index])?)
     }
 
-    /// Makes the call that `key` describes, with the package's tensors as its results.
-    pub(crate) fn run(&self, py: Python<'_>, key: &Key) -> Result<Py<PyAny>> {
-        let (Recipe { call, results, .. }, reads) = (&self.recipe, self.reads(key));
+    /// Makes the call, with the package's tensors as its results.
+    pub(crate) fn run(&self, py: Python<'_>) -> Result<Py<PyAny>> {
+        let (Recipe { call, results, .. }, reads) = (&self.memo.recipe, self.reads());
         let mut outputs = Few::new();
-        if self.is_quick {
+        if self.memo.is_quick {
             call.run_allocating(&reads, |it| outputs.push(Bound::new(py, PyTensor(it))))?;
         } else {
             let mut found = Vec::new();
@@ -137,13 +143,13 @@ impl Memo {
     }
 
     #[inline]
-    fn reads<'a>(&self, key: &'a Key) -> Few<&'a [u8]> {
-        let mut reads = Few::new();
-        for (&index, span) in zip(&self.recipe.reads, self.recipe.call.spans()) {
-            // SAFETY: the key has the dims, strides and dtype that this span was found for. PyTorch has no negative
+    fn reads(&self) -> Few<&[u8]> {
+        let (recipe, mut reads) = (&self.memo.recipe, Few::new());
+        for (&index, span) in zip(&recipe.reads, recipe.call.spans()) {
+            // SAFETY: the tensor has the dims, strides and dtype that this span was found for. PyTorch has no negative
             // strides, so the span starts at the address. The arguments keep the memory alive, and other threads are the
             // program's to keep apart.
-            reads.push(unsafe { slice::from_raw_parts(key.addresses[index], span) });
+            reads.push(unsafe { slice::from_raw_parts(self.addresses[index], span) });
         }
         reads
     }
@@ -177,7 +183,8 @@ fn watched(
         let Step { call, reads, outputs } = step?;
         let mut unused: Vec<_> = outputs.iter().flat_map(Group::items).map(Some).collect();
         let mut claim = |result: &Tensor| {
-            let index = unused.iter().position(|it| it.is_some_and(|it| is_same(it, result)))?;
+            let index =
+                unused.iter().position(|it| it.is_some_and(|it| it.is_same_view(result)))?;
             unused[index].take().map(|_| index)
         };
         let found: Vec<_> = results.iter().map(|group| group.as_ref().map(&mut claim)).collect();
@@ -206,7 +213,8 @@ impl Interceptor for Watcher {
         let outputs = next(call)?;
         let step = || {
             let (call, reads) = call.prepare()?;
-            let index = |read: &Tensor| self.inputs.iter().position(|input| is_same(input, read));
+            let index =
+                |read: &Tensor| self.inputs.iter().position(|input| input.is_same_view(read));
             let reads = reads.into_iter().map(index).collect::<Option<_>>()?;
             // An empty tensor has no address.
             let has_addresses = call.outputs().all(|(meta, _)| meta.numel() > 0);
@@ -226,10 +234,4 @@ impl Interceptor for Watcher {
         self.steps.borrow_mut().push(None);
         next()
     }
-}
-
-/// Whether two tensors are the same view of one holder.
-pub(super) fn is_same(a: &Tensor, b: &Tensor) -> bool {
-    a.is_shared_with(b)
-        && (a.meta(), a.strides(), a.offset()) == (b.meta(), b.strides(), b.offset())
 }
