@@ -5,6 +5,7 @@ import itertools
 import random
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import opwright
@@ -227,6 +228,34 @@ def test_an_op_takes_a_size_that_depends_on_the_data():
         assert compiled(torch.tensor([1.0, -1.0, 2.0])).shape == (2, 3)
 
 
+def kept(x):
+    """Gives the three rows of `x` that start with a positive number, a count that a trace does not know."""
+    return x[x[:, 0] > 0]
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: ops.swiglu(kept(x), y),
+        lambda x, y: ops.swiglu(y[:1], kept(x)),
+        lambda x, y: ops.swiglu(kept(x).repeat(2, 1), kept(y.abs().repeat(2, 1))),
+        lambda x, y: ops.row_cross_entropy(kept(x), y.argmax(1)),
+        lambda x, y: ops.rms_norm(kept(x).T, y[:, 0]),
+        lambda x, y: ops.linear(y.T, kept(x).T),
+        lambda x, y: ops.rotary(y.T.repeat(1, 2), kept(x).T, y.T),
+    ],
+)
+def test_a_size_that_depends_on_the_data_may_have_to_equal_another(function, is_dynamic):
+    torch.compiler.reset()
+    x, y = torch.rand(5, 4) + 1, torch.randn(3, 4, requires_grad=True)
+    x[1::2] *= -1
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=is_dynamic)
+        results = [it(x.requires_grad_(), y) for it in (compiled, function)]
+    torch.testing.assert_close(*((it, torch.autograd.grad(it.sin().sum(), x)) for it in results))
+
+
 def test_an_attribute_that_is_a_dim_may_be_symbolic():
     """`topk` is registered again, as if its spec had `shapes`."""
     registration, topk = sys.modules["opwright._torch.library"], SPECS["topk"]
@@ -267,8 +296,7 @@ def test_each_name_in_a_dim_is_found_from_its_size():
             size = {"+": left + right, "-": left - right, "*": left * right, "/": left // right}[
                 symbol
             ]
-        sizes = sys.modules["opwright._torch.fake"]._Sizes({})
-        sizes.equate(dim, size)
+        sizes = sys.modules["opwright._torch.sizes"].Sizes([(dim, size)])
         assert sizes.of("name") == 720, dim
 
 
@@ -280,17 +308,23 @@ def test_a_direct_call_refuses_a_transforms_tensor(transform):
         transform(lambda x: opwright.ops.neg(x[2:]))(x)
 
 
-def test_a_graph_that_was_cached_for_another_build_is_not_reused():
-    def hits(tag):
+@pytest.mark.parametrize("own_tag", [None, "the program's own"])
+def test_a_graph_that_was_cached_for_another_build_is_not_reused(own_tag, monkeypatch):
+    def hits():
         torch.compiler.reset()
         counters.clear()
-        with torch.compiler.config.patch(cache_key_tag=tag):
-            torch.compile(lambda x: ops.square(x))(
-                torch.ones(2, requires_grad=True)
-            ).sum().backward()
+        with torch.compiler.config.patch({"cache_key_tag": own_tag} if own_tag else {}):
+            x = torch.ones(2, requires_grad=True)
+            torch.compile(lambda x: ops.square(x))(x).sum().backward()
         return counters["aot_autograd"]["autograd_cache_hit"]
 
-    tag = torch.compiler.config.cache_key_tag
+    def on_a_new_thread():
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(hits).result()
+
     build = hashlib.sha256(Path(opwright.opwright.__file__).read_bytes()).hexdigest()
-    hits(tag)
-    assert (hits(tag), hits(tag.replace(build, uuid.uuid4().hex))) == (1, 0)
+    assert build in torch.compiler.config.cache_key_tag
+    on_a_new_thread()
+    assert on_a_new_thread() == 1
+    monkeypatch.setattr(sys.modules["opwright._torch.caches"], "_TAG", uuid.uuid4().hex)
+    assert on_a_new_thread() == 0

@@ -30,13 +30,15 @@ pub(crate) use self::memo::{Lookup, Memos, watch};
 use crate::package::submodule;
 
 /// The modules of the Python package `registration`, each after those that it imports.
-const MODULES: [(&str, &str); 8] = [
+const MODULES: [(&str, &str); 10] = [
     ("groups", include_str!("registration/groups.py")),
     ("spec", include_str!("registration/spec.py")),
     ("operators", include_str!("registration/operators.py")),
     ("autocast", include_str!("registration/autocast.py")),
     ("autograd", include_str!("registration/autograd.py")),
     ("batching", include_str!("registration/batching.py")),
+    ("caches", include_str!("registration/caches.py")),
+    ("sizes", include_str!("registration/sizes.py")),
     ("fake", include_str!("registration/fake.py")),
     ("library", include_str!("registration/library.py")),
 ];

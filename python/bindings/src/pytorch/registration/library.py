@@ -1,15 +1,12 @@
 """Defines each op, and gives it a kernel for each dispatch key that concerns it."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
-import torch.compiler.config
 
-from . import autocast, autograd, batching, fake, native, untraced
+from . import autocast, autograd, batching, caches, fake, native, untraced
 from .operators import Function, Gradient, Operator, overload_of
 from .spec import Spec
 
@@ -18,9 +15,7 @@ _library = torch.library.Library(native._package, "FRAGMENT")
 
 
 def register() -> Any:
-    # PyTorch's caches know an op by its name alone, but what it saves and gives depends on this build.
-    build = hashlib.sha256(Path(native.__file__).read_bytes()).hexdigest()
-    torch.compiler.config.cache_key_tag += f"{native._package}:{build}"
+    caches.tag_with_build()
     for module in native._namespaces:
         for fields in module._torch_specs:
             spec = Spec.of(fields)
