@@ -54,12 +54,13 @@ def kernel(operator: Operator, *given: Any) -> Any:
     tensors = [it for it in flatten(arguments.inputs)[0] if it is not None]
     constraints = _constraints(operator, arguments)
     if constraints is None and not isinstance(operator, Gradient):
-        fixed([list(it.shape) for it in tensors])
+        # A shape rule in Rust must not be given a guess, which its error would name.
+        _fix_sizes(tensors)
     examples = constraints.examples() if constraints else Examples([])
     layouts, counts = flatten(_infer(operator, arguments, examples))
     shapes = _symbolic_shapes(operator, arguments, constraints, examples, layouts)
     if shapes is None:
-        fixed([list(it.shape) for it in tensors])
+        _fix_sizes(tensors)
         new_size = torch.library.get_ctx().new_dynamic_size
         shapes = [[new_size() if size is None else size for size in dims] for dims, *_ in layouts]
 
@@ -72,6 +73,12 @@ def kernel(operator: Operator, *given: Any) -> Any:
         return torch.empty_permuted(shape, order, dtype=getattr(torch, dtype), device=device)
 
     return operator.result(regroup(map(empty, shapes, layouts), counts))
+
+
+def _fix_sizes(tensors: list[Any]) -> None:
+    """Makes the compiled code hold only for the sizes that `tensors` have now."""
+    for tensor in tensors:
+        fixed(list(tensor.shape))
 
 
 def _constraints(operator: Operator, arguments: Arguments) -> _Constraints | None:
@@ -98,7 +105,8 @@ def _constraints(operator: Operator, arguments: Arguments) -> _Constraints | Non
             if isinstance(axis, int) and -len(shape) <= axis < len(shape):
                 found.equations.append((trailing(pattern)[0], shape[axis]))
         else:
-            found.broadcast += [shape[:count]] * has_leading(pattern)
+            if has_leading(pattern):
+                found.broadcast.append(shape[:count])
             found.equations += zip(trailing(pattern), shape[count:])
     return found
 
