@@ -5,12 +5,11 @@ use opwright::ops;
 use opwright::prelude::*;
 use opwright::shape::broadcast;
 
-use crate::standard::shared::grad::{masked, number_like, positions, widened, zeros_like};
+use crate::standard::shared::grad::{masked, number_like, positions, zeros_like};
 
 #[function]
 fn index_select_grad(x: &Tensor, index: &Tensor, out_grad: &Tensor, axis: i32) -> Result<Tensor> {
-    let terms = widened(out_grad)?;
-    ops::index_add::with().axis(axis).call_(&zeros_like(&terms, x.dims())?, index, &terms)
+    ops::index_add::with().axis(axis).call_(&zeros_like(out_grad, x.dims())?, index, out_grad)
 }
 
 #[function]
@@ -34,8 +33,7 @@ fn gather_grad(x: &Tensor, index: &Tensor, out_grad: &Tensor, axis: i32) -> Resu
     if x.rank() == 0 {
         return ops::sum(out_grad);
     }
-    let terms = widened(out_grad)?;
-    ops::scatter_add::with().axis(axis).call_(&zeros_like(&terms, x.dims())?, index, &terms)
+    ops::scatter_add::with().axis(axis).call_(&zeros_like(out_grad, x.dims())?, index, out_grad)
 }
 
 #[function]
