@@ -2,7 +2,7 @@
 // first of those, all the rows of a group, the queries of a head, and the keys.
 template <class C, class Mask, class MaskRows, class T>
 void weigh(const C* scores, const Mask* mask, MaskRows mask_rows, i64 mask_step, Array<5> sizes, bool causal, f64 scale,
-           f64 boost, T* weights) {
+           f64 boost, T* weights, C* logsumexp) {
     const i64 row = blockIdx.x / sizes[0] * sizes[2] + sizes[1] + blockIdx.x % sizes[0], keys = sizes[4];
     const i64 visible = causal ? row % sizes[3] + 1 : keys, mask_start = mask_rows.offset(row);
     scores += blockIdx.x * keys, weights += blockIdx.x * keys;
@@ -12,7 +12,7 @@ void weigh(const C* scores, const Mask* mask, MaskRows mask_rows, i64 mask_step,
         const C scaled = scores[key] * C(scale);
         if (!mask) return scaled;
         const C entry = cast<C>(mask[mask_start + key * mask_step]);
-        return !is_same<Mask, Bool> ? scaled + entry : entry != 0 ? scaled : lowest<C>();
+        return scaled + (!is_same<Mask, Bool> ? entry : entry != 0 ? C(0) : lowest<C>());
     };
 
     C largest = lowest<C>();
@@ -23,25 +23,10 @@ void weigh(const C* scores, const Mask* mask, MaskRows mask_rows, i64 mask_step,
     for (i64 key = threadIdx.x; key < keys; key += blockDim.x) total += exp(score(key) - largest);
     total = block_sum(total);
 
+    if (threadIdx.x == 0) logsumexp[row] = largest == lowest<C>() ? largest : largest + log(total);
+
     // A query that may look nowhere gives zeros.
     for (i64 key = threadIdx.x; key < keys; key += blockDim.x) {
         weights[key] = cast<T>(largest == lowest<C>() ? C(0) : exp(score(key) - largest) / total * C(boost));
     }
-}
-
-// A later value that is not finite spoils a row under `causal`, even with a weight of zero. Such elements
-// are summed again, over what they see. `v_strides` are along the keys and along a value.
-template <class T, class Groups>
-void mend(const T* weights, const T* v, Groups v_groups, Array<2> v_strides, Array<5> sizes, i64 width, i64 len, f64 boost,
-          T* out) {
-    if (thread_index() >= len) return;
-    const i64 here = thread_index() / width, column = thread_index() % width, group = here / sizes[0], keys = sizes[4];
-    const i64 row = group * sizes[2] + sizes[1] + here % sizes[0], start = v_groups.offset(group) + column * v_strides[1];
-    T& element = out[row * width + column];
-    if (widen(element) == widen(element)) return;
-    Compute<T> sum = 0;
-    for (i64 key = 0; key < keys && key <= row % sizes[3]; ++key) {
-        sum += widen(weights[here * keys + key]) * widen(v[start + key * v_strides[0]]);
-    }
-    element = cast<T>(sum / boost);
 }

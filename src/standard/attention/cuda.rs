@@ -1,6 +1,6 @@
 //! `attention`: two products on cuBLAS, and between them a softmax that masks.
 
-use opwright::cuda::{Axes, Cuda, Grid};
+use opwright::cuda::{Axes, Cuda};
 use opwright::prelude::*;
 use opwright::shape::{Dims, broadcast_strides};
 
@@ -22,6 +22,7 @@ fn attention<T: FloatElement>(
     causal: bool,
     scale: f64,
     out: OnDevice<Out<T>>,
+    logsumexp: OnDevice<Out<T::Compute>>,
 ) -> Result<()> {
     let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
     let Shape { group_rows, queries, keys, depth, width, .. } = shape;
@@ -52,18 +53,12 @@ fn attention<T: FloatElement>(
             (scores?, weights?, [rows, first, group_rows, queries, keys]);
         launch.multiply(&q.narrow(axis, first, rows)?, &k_transposed, 1.0, &scores, false)?;
         let (scores, scale) = (scores.read_only(), shape.scale(scale));
-        let arguments: Arguments =
-            &[&scores, &mask, &mask_rows, &mask_step, &sizes, &causal, &scale, &boost, &weights];
+        let arguments: Arguments = &[
+            &scores, &mask, &mask_rows, &mask_step, &sizes, &causal, &scale, &boost, &weights,
+            &logsumexp,
+        ];
         launch.run(&ATTENTION, "weigh", per_row(groups * rows, keys), arguments)?;
         launch.multiply(&weights, &v, boost.recip(), &out.narrow(axis, first, rows)?, false)?;
-        if causal {
-            let (weights, len) = (weights.read_only(), groups * rows * width);
-            let v_groups = Axes::new(&v.dims()[..axis], &v.strides()[..axis]);
-            let v_strides = [v.strides()[axis], v.strides()[axis + 1]];
-            let arguments: Arguments =
-                &[&weights, &v, &v_groups, &v_strides, &sizes, &width, &len, &boost, &out];
-            launch.run(&ATTENTION, "mend", Grid::per_element(len), arguments)?;
-        }
     }
     Ok(())
 }

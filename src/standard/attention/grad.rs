@@ -1,6 +1,6 @@
-//! The backward ops of attention. The probabilities are computed again, all at once.
+//! The backward op of attention.
 
-use opwright::autograd::if_wanted;
+use opwright::autograd::{if_wanted, is_followed};
 use opwright::ops;
 use opwright::prelude::*;
 
@@ -14,10 +14,32 @@ fn attention_grad(
     k: &Tensor,
     v: &Tensor,
     mask: Option<&Tensor>,
+    out: &Tensor,
+    logsumexp: &Tensor,
     out_grad: &Tensor,
     causal: bool,
     scale: f64,
 ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
+    let has_float_mask = mask.is_some_and(|mask| mask.dtype() != DType::Bool);
+    let wants_mask_grad = if_wanted(3, || Ok(has_float_mask))? == Some(true);
+    let is_differentiated =
+        [q, k, v, out, logsumexp, out_grad].into_iter().chain(mask).any(is_followed);
+    if wants_mask_grad || is_differentiated {
+        return composed([q, k, v], mask, out_grad, causal, scale).map(Into::into);
+    }
+    let (q_grad, k_grad, v_grad) =
+        ops::attention_qkv_grad(q, k, v, mask, out, logsumexp, out_grad, causal, scale)?;
+    Ok((Some(q_grad), Some(k_grad), Some(v_grad), None))
+}
+
+/// The four gradients, made of ops that can be differentiated in turn. It holds all the scores at once.
+fn composed(
+    [q, k, v]: [&Tensor; 3],
+    mask: Option<&Tensor>,
+    out_grad: &Tensor,
+    causal: bool,
+    scale: f64,
+) -> Result<[Option<Tensor>; 4]> {
     let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
     // The heads of a group are stacked as rows, so that the products sum over them.
     let by_group = |x: &Tensor| {
@@ -31,12 +53,12 @@ fn attention_grad(
     let gradient = by_group(&widened(out_grad)?)?;
     let shares_grad = ops::matmul(&gradient, &v.t()?)?;
     let scores_grad = (&shares * (&shares_grad - sum_along(&(&shares_grad * &shares)?, -1)?)?)?;
-    Ok((
+    Ok([
         if_wanted(0, || (ops::matmul(&scores_grad, &keys)? * scale)?.reshape(q.dims()))?,
         if_wanted(1, || ops::matmul(&scores_grad.t()?, &queries))?,
         if_wanted(2, || ops::matmul(&shares.t()?, &gradient))?,
         if_wanted(3, || scores_grad.reshape(&shape.score_dims))?,
-    ))
+    ])
 }
 
 fn probabilities(mut scores: Tensor, mask: Option<&Tensor>, causal: bool) -> Result<Tensor> {

@@ -3,9 +3,10 @@
 #[cfg(feature = "cuda")]
 mod cuda;
 mod grad;
+mod reference;
 mod softmax;
 
-use std::iter::zip;
+use std::iter::{repeat_with, zip};
 
 use opwright::Family;
 use opwright::cpu::parallel;
@@ -14,6 +15,7 @@ use opwright::memory::try_resize;
 use opwright::prelude::*;
 use opwright::shape::{Dims, Offsets, Strides, broadcast_strides};
 
+use crate::standard::shared::check_dims;
 use crate::standard::shared::gemm::{Factor, GemmElement, Rows, in_compute_type, work};
 use softmax::{scale_all, softmax_row};
 
@@ -63,7 +65,29 @@ impl Shape {
 }
 
 #[infer_meta]
-fn attention_meta(q: &Meta, k: &Meta, v: &Meta, mask: Option<&Meta>) -> Result<Meta> {
+fn attention_meta(q: &Meta, k: &Meta, v: &Meta, mask: Option<&Meta>) -> Result<(Meta, Meta)> {
+    output_metas(q, k, v, mask)
+}
+
+#[infer_meta]
+fn attention_qkv_grad_meta(
+    q: &Meta,
+    k: &Meta,
+    v: &Meta,
+    mask: Option<&Meta>,
+    out: &Meta,
+    logsumexp: &Meta,
+    out_grad: &Meta,
+) -> Result<(Meta, Meta, Meta)> {
+    let expected = output_metas(q, k, v, mask)?;
+    check_dims("out", Some(out), expected.0.dims())?;
+    check_dims("logsumexp", Some(logsumexp), expected.1.dims())?;
+    check_dims("out_grad", Some(out_grad), expected.0.dims())?;
+    Ok((q.clone(), k.clone(), v.clone()))
+}
+
+/// Checks the inputs of `attention`, and returns the metas of its result and of the log-sum-exp of each query's scores.
+fn output_metas(q: &Meta, k: &Meta, v: &Meta, mask: Option<&Meta>) -> Result<(Meta, Meta)> {
     let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
     if let Some(mask) = mask {
         let is_valid = matches!(mask.dtype().family(), Family::Bool | Family::Float);
@@ -72,7 +96,8 @@ fn attention_meta(q: &Meta, k: &Meta, v: &Meta, mask: Option<&Meta>) -> Result<M
         broadcast_strides(mask.dims(), &strides, &shape.score_dims)
             .map_err(|error| error.in_argument("mask"))?;
     }
-    q.with_dim(q.rank() - 1, shape.width)
+    let last = q.rank() - 1;
+    Ok((q.with_dim(last, shape.width)?, Meta::new(&q.dims()[..last], q.dtype().compute())?))
 }
 
 /// A bool or float mask, read a row of scores at a time.
@@ -106,7 +131,7 @@ impl<'a> Masking<'a> {
         let (pairs, hidden) = (zip(scores, &last.values), C::constant(f64::NEG_INFINITY));
         if is_bool {
             pairs.for_each(|(score, &mask)| {
-                *score = if mask == C::default() { hidden } else { *score }
+                *score += if mask == C::default() { hidden } else { C::default() }
             });
         } else {
             pairs.for_each(|(score, &mask)| *score += mask);
@@ -123,44 +148,6 @@ struct MaskRow<C> {
     hides_nothing: bool,
 }
 
-#[kernel(dtypes = [floats])]
-fn attention<T: FloatElement>(
-    q: In<T>,
-    k: In<T>,
-    v: In<T>,
-    mask: Option<View>,
-    causal: bool,
-    scale: f64,
-    mut out: Out<T>,
-) -> Result<()> {
-    let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
-    let Shape { keys, depth, width, .. } = &shape;
-    let masking = mask.map(|mask| Masking::new(mask, &shape)).transpose()?;
-    for (row, out) in out.chunks_mut(*width).enumerate() {
-        let first_key = row / shape.group_rows * keys;
-        let score = |key: usize| {
-            let terms = zip(&q[row * depth..][..*depth], &k[(first_key + key) * depth..]);
-            terms.map(|(q, k)| q.cast::<f64>() * k.cast::<f64>()).sum::<f64>() * shape.scale(scale)
-        };
-        let mut scores = Vec::new();
-        try_resize(&mut scores, shape.visible(row, causal))?;
-        zip(0.., &mut scores).for_each(|(key, slot)| *slot = score(key));
-        masking.iter().try_for_each(|it| it.apply(row, &mut scores, &mut MaskRow::default()))?;
-
-        let largest = scores.iter().copied().fold(f64::NEG_INFINITY, Real::max);
-        let total: f64 = scores.iter().map(|score| (score - largest).exp()).sum();
-        let weight = |score: f64| {
-            if largest == f64::NEG_INFINITY { 0.0 } else { (score - largest).exp() / total }
-        };
-        for (column, out) in out.iter_mut().enumerate() {
-            let terms = zip(first_key.., &scores)
-                .map(|(key, &score)| weight(score) * v[key * width + column].cast::<f64>());
-            *out = terms.sum::<f64>().cast();
-        }
-    }
-    Ok(())
-}
-
 /// Takes its inputs as they lie, so that neither permuted heads nor a part of a cache is copied.
 #[kernel(implements = attention, tier = tuned, dtypes = [floats])]
 fn attention_tuned<T: GemmElement>(
@@ -171,10 +158,12 @@ fn attention_tuned<T: GemmElement>(
     causal: bool,
     scale: f64,
     mut out: Out<T>,
+    mut logsumexp: Out<T::Compute>,
 ) -> Result<()> {
     let shape = Shape::new(q.dims(), k.dims(), v.dims())?;
     if shape.keys == 0 {
         out.fill(T::default());
+        logsumexp.fill(f64::NEG_INFINITY.cast());
         return Ok(());
     }
     let queries = Rows::new(&q)?;
@@ -182,7 +171,7 @@ fn attention_tuned<T: GemmElement>(
     let (row_starts, scale) = (queries.starts()?, shape.scale(scale));
     let blocks =
         Blocks { shape: &shape, queries, row_starts, k: &k, v: &v, masking, causal, scale };
-    in_compute_type(&mut out, |out| blocks.compute(out))
+    in_compute_type(&mut out, |out| blocks.compute(out, &mut logsumexp))
 }
 
 struct Blocks<'a, C> {
@@ -204,22 +193,29 @@ struct Buffers<C> {
 }
 
 impl<C: Factor> Blocks<'_, C> {
-    fn compute(&self, out: &mut [C]) -> Result<()> {
+    fn compute(&self, out: &mut [C], logsumexp: &mut [C]) -> Result<()> {
         let Shape { group_rows, keys, depth, width, .. } = *self.shape;
         let most_rows = (BLOCK_SCORES / keys).clamp(*BLOCK_ROWS.start(), *BLOCK_ROWS.end());
         let rows = group_rows.div_ceil(group_rows.div_ceil(most_rows));
-        let groups = zip((0..).step_by(group_rows), out.chunks_mut(group_rows * width));
-        let blocks = groups
-            .flat_map(|(first, out)| zip((first..).step_by(rows), out.chunks_mut(rows * width)));
+        let groups =
+            zip((0..).step_by(group_rows), with_outputs(logsumexp, out, group_rows, width));
+        let blocks = groups.flat_map(|(first, (logsumexp, out))| {
+            zip((first..).step_by(rows), with_outputs(logsumexp, out, rows, width))
+        });
         let work = work(self.row_starts.len(), depth + width, keys);
-        parallel::try_for_each(blocks, work, |buffers, (first, out)| {
-            self.compute_block(first, buffers, out)
+        parallel::try_for_each(blocks, work, |buffers, (first, (logsumexp, out))| {
+            self.compute_block(first, buffers, out, logsumexp)
         })
     }
 
-    fn compute_block(&self, first: usize, buffers: &mut Buffers<C>, out: &mut [C]) -> Result<()> {
-        let Shape { group_rows, width, .. } = *self.shape;
-        let (rows, group) = (first..first + out.len() / width, first / group_rows);
+    fn compute_block(
+        &self,
+        first: usize,
+        buffers: &mut Buffers<C>,
+        out: &mut [C],
+        logsumexp: &mut [C],
+    ) -> Result<()> {
+        let (rows, group) = (first..first + logsumexp.len(), first / self.shape.group_rows);
         let visible = |row| self.shape.visible(row, self.causal);
         let keys = rows.clone().map(visible).fold(1, usize::max);
         let Buffers { scores, weights, mask } = buffers;
@@ -233,22 +229,27 @@ impl<C: Factor> Blocks<'_, C> {
         for (row, (scores, weights)) in zip(rows.clone(), by_row) {
             let scores = &mut scores[..visible(row)];
             self.masking.iter().try_for_each(|masking| masking.apply(row, scores, mask))?;
-            let sees_nothing =
-                softmax_row(scores, &mut weights[..scores.len()]) == C::constant(f64::NEG_INFINITY);
+            logsumexp[row - first] = softmax_row(scores, &mut weights[..scores.len()]);
+            let sees_nothing = logsumexp[row - first] == C::constant(f64::NEG_INFINITY);
             weights[if sees_nothing { 0 } else { scores.len() }..].fill(C::default());
         }
-
-        let weights = Rows::of_slice(weights, &[rows.len(), keys]);
-        let starts = weights.starts()?;
-        weights.times(&starts, first_rows(self.v, group, keys), None, out)?;
-        for ((row, start), out) in zip(zip(rows, starts), out.chunks_mut(width)) {
-            // A later value that is not finite spoils this row, even with a weight of zero.
-            if visible(row) < keys && out.iter().any(|value| value.is_nan()) {
-                weights.times(&[start], first_rows(self.v, group, visible(row)), None, out)?;
-            }
+        if out.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let weights = Rows::of_slice(weights, &[rows.len(), keys]);
+        weights.times(&weights.starts()?, first_rows(self.v, group, keys), None, out)
     }
+}
+
+/// Cuts both outputs into blocks of `rows` queries. The `width` of `out` may be 0.
+fn with_outputs<'a, C>(
+    logsumexp: &'a mut [C],
+    out: &'a mut [C],
+    rows: usize,
+    width: usize,
+) -> impl Iterator<Item = (&'a mut [C], &'a mut [C])> {
+    let out = out.chunks_mut((rows * width).max(1)).chain(repeat_with(Default::default));
+    zip(logsumexp.chunks_mut(rows), out)
 }
 
 /// The first `count` rows of one group of `k` or `v`.

@@ -34,11 +34,15 @@ fn exponentials_by<C: Float + Element>(exp: impl Fn(C) -> C, x: &[C], out: &mut 
     (largest, sum_of(out, |value| value))
 }
 
-/// Writes the softmax of `x` to `out`, and returns the largest element of `x`.
+/// Writes the softmax of `x` to `out`, and returns the log-sum-exp of `x`.
 pub(super) fn softmax_row<C: Float + Element>(x: &[C], out: &mut [C]) -> C {
     let (largest, total) = exponentials(x, out);
     scale_all(out, C::constant(total.recip()));
-    largest
+    if largest == C::constant(f64::NEG_INFINITY) {
+        largest
+    } else {
+        largest + C::constant(total.ln())
+    }
 }
 
 pub(super) fn scale_all<C: Float>(values: &mut [C], scale: C) {

@@ -1,12 +1,11 @@
-//! The backward op of `conv2d`: a matrix product for each tap of the window.
+//! The backward ops of `conv2d` and of its two gradients. All three are linear in each of the tensors that they read,
+//! so the gradients of each are the other two.
 
 use opwright::autograd::if_wanted;
 use opwright::ops;
 use opwright::prelude::*;
 
-use crate::standard::shared::grad::{sum_but, widened, zeros_like};
-use crate::standard::shared::taps::Tap;
-use crate::standard::shared::window::{Window, four_dims, image_dims};
+use crate::standard::shared::grad::{number_like, sum_but};
 
 #[function]
 fn conv2d_grad(
@@ -18,37 +17,48 @@ fn conv2d_grad(
     dilations: &[i32],
     groups: i32,
 ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
-    let [.., height, width] = four_dims("weight", "out, C / groups, height, width", weight.dims())?;
-    let image = image_dims(x.dims())?;
-    let windows = Window::pair(image, ("weight", [height, width]), strides, padding, dilations)?;
-    ensure!(groups > 0, "groups", "expected at least 1, found {groups}");
-    let out_grad = &widened(out_grad)?.to_layout(Layout::ChannelsLast)?;
-    let (taps, groups) = (&Tap::all(windows)?, groups as usize);
+    let (x_grad, weight_grad) = (ops::conv2d_x_grad, ops::conv2d_weight_grad);
+    Ok((
+        if_wanted(0, || x_grad(x, weight, out_grad, strides, padding, dilations, groups))?,
+        if_wanted(1, || weight_grad(x, weight, out_grad, strides, padding, dilations, groups))?,
+        if_wanted(2, || sum_but(out_grad, 1))?,
+    ))
+}
 
-    // From `[N, C, H, W]` to `[groups, pixels, channels of a group]`.
-    let pixels = |image: Tensor| {
-        let [images, channels, height, width] = image_dims(image.dims())?;
-        let by_group = [images * height * width, groups, channels / groups];
-        image.permute(&[0, 2, 3, 1])?.reshape(&by_group)?.transpose(0, 1)
-    };
-    let x_grad = if_wanted(0, || {
-        let total = zeros_like(out_grad, x.dims())?.to_layout(Layout::ChannelsLast)?;
-        for tap in taps {
-            let terms =
-                ops::matmul(&pixels(tap.of_output(out_grad)?)?, &tap.of_weight(weight, groups)?)?;
-            let part = tap.of_image(&total)?.permute(&[0, 2, 3, 1])?;
-            ops::add_(&part, &terms.transpose(0, 1)?.reshape(part.dims())?)?;
-        }
-        Ok(total)
-    })?;
-    let weight_grad = if_wanted(1, || {
-        let total = zeros_like(out_grad, weight.dims())?;
-        for tap in taps {
-            let product =
-                ops::matmul(&pixels(tap.of_output(out_grad)?)?.t()?, &pixels(tap.of_image(x)?)?)?;
-            tap.of_weight(&total, groups)?.copy_from(&product)?;
-        }
-        Ok(total)
-    })?;
-    Ok((x_grad, weight_grad, if_wanted(2, || sum_but(out_grad, 1))?))
+#[function]
+fn conv2d_x_grad_grad(
+    weight: &Tensor,
+    seed: &Tensor,
+    out_grad: &Tensor,
+    strides: &[i32],
+    padding: &[i32],
+    dilations: &[i32],
+    groups: i32,
+) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
+    let forward = ops::conv2d::with().strides(strides).padding(padding).dilations(dilations);
+    let weight_grad = ops::conv2d_weight_grad;
+    Ok((
+        if_wanted(0, || number_like(out_grad, 0)?.expand(out_grad.dims()))?,
+        if_wanted(1, || weight_grad(out_grad, weight, seed, strides, padding, dilations, groups))?,
+        if_wanted(2, || forward.groups(groups).call(out_grad, weight, None))?,
+    ))
+}
+
+#[function]
+fn conv2d_weight_grad_grad(
+    x: &Tensor,
+    seed: &Tensor,
+    out_grad: &Tensor,
+    strides: &[i32],
+    padding: &[i32],
+    dilations: &[i32],
+    groups: i32,
+) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
+    let forward = ops::conv2d::with().strides(strides).padding(padding).dilations(dilations);
+    let x_grad = ops::conv2d_x_grad;
+    Ok((
+        if_wanted(0, || x_grad(x, out_grad, seed, strides, padding, dilations, groups))?,
+        if_wanted(1, || number_like(out_grad, 0)?.expand(out_grad.dims()))?,
+        if_wanted(2, || forward.groups(groups).call(x, out_grad, None))?,
+    ))
 }

@@ -4,6 +4,7 @@
 mod cuda;
 mod depthwise;
 mod grad;
+mod gradient_kernels;
 mod tuned;
 
 use opwright::prelude::*;

@@ -1,4 +1,4 @@
-//! The taps of a sliding window, for the backward ops of convolution and pooling. Over all positions of the
+//! The taps of a sliding window, for the backward ops of pooling. Over all positions of the
 //! window, one tap meets the image in a strided view, so a backward op takes one step for each tap.
 
 use std::ops::Range;
@@ -13,7 +13,6 @@ pub(crate) struct Tap([Reach; 2]);
 
 #[derive(Clone)]
 struct Reach {
-    tap: usize,
     /// The window's positions at which the tap falls inside the image, and where in that it then falls.
     positions: Range<usize>,
     sources: Range<usize>,
@@ -30,7 +29,7 @@ impl Tap {
                 let first = inside.next()?;
                 let last = inside.next_back().unwrap_or(first);
                 let (positions, sources) = (first.0..last.0 + 1, first.1..last.1 + 1);
-                Some(Reach { tap, positions, sources, stride: window.stride })
+                Some(Reach { positions, sources, stride: window.stride })
             };
             try_collect((0..window.taps).filter_map(reach))
         });
@@ -49,11 +48,5 @@ impl Tap {
     pub(crate) fn of_output(&self, output: &Tensor) -> Result<Tensor> {
         let [rows, columns] = self.0.clone();
         output.slice_axis(2, rows.positions, 1)?.slice_axis(3, columns.positions, 1)
-    }
-
-    /// Returns this tap's weights, as `[groups, outputs of a group, channels of a group]`.
-    pub(crate) fn of_weight(&self, weight: &Tensor, groups: usize) -> Result<Tensor> {
-        let matrix = weight.select(3, self.0[1].tap)?.select(2, self.0[0].tap)?;
-        matrix.reshape(&[groups, matrix.dim(0)? / groups, matrix.dim(1)?])
     }
 }

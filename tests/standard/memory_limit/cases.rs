@@ -82,6 +82,11 @@ const FORWARD_ONLY: &[Row] = &[
     ("conv2d", &[&[1, 1, N, 2], &[2, 1, N, 1]], |x| ops::conv2d(&x[0], &x[1], None)),
     ("stack_grad", &[&[N / 16]], |x| Ok(ops::stack_grad(&x[0], 0)?.swap_remove(0))),
     ("conv2d", &[&[1, 1, N, 1]], |x| ops::conv2d(&x[0], &x[0], None)),
+    ("conv2d_x_grad", &[&[1, 1, 1, N], &[1; 4]], |x| ops::conv2d_x_grad(&x[0], &x[1], &x[0], &[1], &[0], &[1], 1)),
+    ("conv2d_weight_grad", &[&[1, N, 1, 1], &[1; 4]], |x| ops::conv2d_weight_grad(&x[0], &x[0], &x[1], &[1], &[0], &[1], 1)),
+    ("attention_qkv_grad", &[&[1, 1], &[N, 1], &[1]], |x| {
+        Ok(ops::attention_qkv_grad(&x[0], &x[1], &x[1], None, &x[0], &x[2], &x[0], false, 0.0)?.1)
+    }),
     ("sequence_pool", &[&[1, 1]], |x| ops::sequence_pool(&with_lod(&x[0], vec![zeros_then_one()?, vec![0, 1]])?)),
     ("sgd_", &[&[N]], |x| ops::sgd_(&x[0].copy()?, &x[0], 0.5)),
     ("sgd_", &[&[N]], |x| ops::sgd_(&x[0].copy()?, &ops::to_selected_rows(&x[0])?, 0.5)),
