@@ -23,6 +23,9 @@ pub trait BranchFree: Copy + std::ops::Mul<Output = Self> {
     /// in two since, for a subnormal or infinite result, `a * b` itself is outside the range of normal floats.
     fn exp_factors<const FUSED: bool>(self) -> (Self, Self, Self);
 
+    /// Returns `(m, e)` with `self = m * 2^e` and `m` between √½ and √2, if `self` is positive and finite.
+    fn mantissa_and_exponent(self) -> (Self, Self);
+
     /// `self * factor + addend`.
     fn times_plus<const FUSED: bool>(self, factor: Self, addend: Self) -> Self;
 
@@ -91,7 +94,7 @@ macro_rules! branch_free {
             }
 
             #[inline(always)]
-            fn ln<const FUSED: bool>(self) -> Self {
+            fn mantissa_and_exponent(self) -> (Self, Self) {
                 const FRACTION_BITS: u32 = $float::MANTISSA_DIGITS - 1;
                 const LOWEST_MANTISSA: $float = std::$float::consts::FRAC_1_SQRT_2;
 
@@ -101,10 +104,13 @@ macro_rules! branch_free {
                 let above_lowest = bits.wrapping_sub(LOWEST_MANTISSA.to_bits().cast_signed());
                 let exponent = above_lowest >> FRACTION_BITS;
                 let mantissa = bits.wrapping_sub(exponent << FRACTION_BITS).cast_unsigned();
-                let mantissa = Self::from_bits(mantissa);
                 let scaled_by = if subnormal { FRACTION_BITS as Self } else { 0.0 };
-                let whole = exponent as i32 as Self - scaled_by;
+                (Self::from_bits(mantissa), exponent as i32 as Self - scaled_by)
+            }
 
+            #[inline(always)]
+            fn ln<const FUSED: bool>(self) -> Self {
+                let (mantissa, whole) = self.mantissa_and_exponent();
                 // With mantissa = 1 + f and s = f / (2 + f), ln(mantissa) = 2 atanh(s) = 2s + 2s³/3 + 2s⁵/5 + ...
                 // The first term is computed as f - f s, which equals 2s and has less rounding error.
                 let f = mantissa - 1.0;

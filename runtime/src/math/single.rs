@@ -2,6 +2,9 @@
 
 use super::polynomial::BranchFree;
 
+/// Adding this rounds an `f64` of under 2^51 to a whole number, which the low bits of the sum then hold.
+const ROUNDER: f64 = (3u64 << 51) as f64;
+
 /// Beyond this, erf rounds to one.
 pub(crate) const ERF_LIMIT: f32 = 4.0;
 
@@ -24,7 +27,7 @@ pub(super) fn erf<const FUSED: bool>(x: f32) -> f32 {
     m.times_plus::<FUSED>(a * b, a * b - 1.0).copysign(x)
 }
 
-/// The sine of `x`, or with `COSINE` its cosine. It needs instructions for fused multiply-add and for rounding.
+/// The sine of `x`, or with `COSINE` its cosine. It needs an instruction for fused multiply-add.
 #[inline(always)]
 pub(super) fn sine<const COSINE: bool>(x: f32) -> f32 {
     /// The coefficients of sin(πr) / r as a polynomial in r², fitted for |r| <= 1/2.
@@ -35,46 +38,78 @@ pub(super) fn sine<const COSINE: bool>(x: f32) -> f32 {
         -0.598_242_056_544_704_3,
         0.077_560_243_652_815_14,
     ];
-    let (half_turns, phase) = (2.0 * turns(x), if COSINE { 0.5 } else { 0.0 });
-    let whole = (half_turns + phase).round_ties_even();
-    let rest = half_turns - (whole - phase);
-    let sine = (rest * (rest * rest).polynomial::<true, _>(TERMS)) as f32;
-    let halved = whole as f32 * 0.5;
-    let signed = if halved == halved.round_ties_even() { sine } else { -sine };
+    let (wide, [high, low], phase) =
+        (f64::from(x), inverse_of_pi(x), if COSINE { 0.5 } else { 0.0 });
+    let shifted =
+        if COSINE { wide.mul_add(high, phase) + ROUNDER } else { wide.mul_add(high, ROUNDER) };
+    // The inner step is exact, since all but the low bits of its product cancel.
+    let rest = wide.mul_add(low, wide.mul_add(high, ROUNDER - shifted + phase));
+    let sine = rest * (rest * rest).polynomial::<true, _>(TERMS);
+    let signed = f64::from_bits(sine.to_bits() ^ shifted.to_bits() << 63) as f32;
     // A tiny angle is its own sine, which also keeps the sign of zero.
     if x.abs() < 1e-4 { if COSINE { 1.0 } else { x } } else { signed }
 }
 
-/// `x / 2π`, less some whole number, to about 53 bits after the point for any `x`.
+/// Two numbers whose sum, times `x`, is `x / π` less some even number, and under 2^51.
 ///
-/// The bits of `1 / 2π` are cut into pieces of 29, so that the product of each with the 24 bits of `x` is exact, and so
-/// is that product's fraction. The first two pieces give a huge `x` only whole numbers, so it takes later ones.
+/// The leading bits of `1 / π` give a large `x` only even numbers, so for each range of `x` more of them are left out.
 #[inline(always)]
-fn turns(x: f32) -> f64 {
-    const fn piece(bits: u32, number: u32) -> f64 {
-        bits as f64 * f64::from_bits((1023 - 29 * number as u64) << 52)
-    }
-    const USUAL: [f64; 4] = [
-        piece(0x517_cc1b, 1),
-        piece(0xe4e_4415, 2),
-        piece(0x53f_84ea, 3),
-        6.317_065_088_957_875e-27,
+fn inverse_of_pi(x: f32) -> [f64; 2] {
+    /// `1 / π`, and its remainders by 2^-28, 2^-55 and 2^-82.
+    const BY_RANGE: [[f64; 2]; 4] = [
+        [std::f64::consts::FRAC_1_PI, -1.967_867_667_518_248_6e-17],
+        [1.665_405_738_066_088e-9, -6.491_405_224_893_059e-26],
+        [8.076_898_940_446_426e-18, 4.686_003_272_204_884e-34],
+        [1.418_811_008_893_263_3e-25, -3.529_380_501_904_391e-42],
     ];
-    const HUGE: [f64; 4] =
-        [USUAL[2], piece(0x1f47_d4d3, 4), piece(0xee0_6db1, 5), 6.551_007_954_373_285e-45];
-    let x = f64::from(x);
-    let is_huge = x.abs() >= (1u128 << 82) as f64;
-    let factor = |index: usize| if is_huge { HUGE[index] } else { USUAL[index] };
-    let fraction = |index: usize| x * factor(index) - (x * factor(index)).round_ties_even();
-    x.mul_add(factor(3), fraction(0) + fraction(1) + fraction(2))
+    let reaches = |power: u32| x.abs() >= (1u128 << power) as f32;
+    let part = |index: usize| {
+        let low = if reaches(52) { BY_RANGE[1][index] } else { BY_RANGE[0][index] };
+        let high = if reaches(106) { BY_RANGE[3][index] } else { BY_RANGE[2][index] };
+        if reaches(79) { high } else { low }
+    };
+    [part(0), part(1)]
+}
+
+/// The binary logarithm of `x`, which is not negative, to 34 bits.
+#[inline(always)]
+fn log2(x: f32) -> f64 {
+    /// The series of `2 atanh(s) / (s ln 2)`, in `s²`.
+    const TERMS: [f64; 6] = {
+        let first = 2.0 * std::f64::consts::LOG2_E;
+        [first, first / 3.0, first / 5.0, first / 7.0, first / 9.0, first / 11.0]
+    };
+    let (mantissa, exponent) = x.mantissa_and_exponent();
+    let exponent = if x == 0.0 { f32::NEG_INFINITY } else { exponent };
+    let exponent = if x < f32::INFINITY { exponent } else { x };
+    let s = (f64::from(mantissa) - 1.0) / (f64::from(mantissa) + 1.0);
+    s.mul_add((s * s).polynomial::<true, _>(TERMS), exponent.into())
+}
+
+/// Two to the power of `x`, to 32 bits.
+#[inline(always)]
+fn exp2(x: f64) -> f32 {
+    /// Taylor's series.
+    const TERMS: [f64; 9] = {
+        let (mut terms, mut degree) = ([1.0; 9], 1);
+        while degree < terms.len() {
+            terms[degree] = terms[degree - 1] * std::f64::consts::LN_2 / degree as f64;
+            degree += 1;
+        }
+        terms
+    };
+    const BIASED: f64 = ROUNDER + (f64::MAX_EXP - 1) as f64;
+    let x = x.clamp(-200.0, 200.0);
+    let shifted = x + BIASED;
+    let scale = f64::from_bits(shifted.to_bits() << (f64::MANTISSA_DIGITS - 1));
+    ((x - (shifted - BIASED)).polynomial::<true, _>(TERMS) * scale) as f32
 }
 
 /// `base` to the power of `exponent`, with the special cases of C's `pow`. It goes by way of `f64`, since the error of
 /// the logarithm grows with the exponent.
 #[inline(always)]
 pub(super) fn pow(base: f32, exponent: f32) -> f32 {
-    let logarithm = BranchFree::ln::<true>(f64::from(base.abs()));
-    let magnitude = BranchFree::exp::<true>(logarithm * f64::from(exponent)) as f32;
+    let magnitude = exp2(log2(base.abs()) * f64::from(exponent));
     let magnitude = if (base.abs() == 1.0) & exponent.is_infinite() { 1.0 } else { magnitude };
     let is_whole = |value: f32| value == value.round_ties_even();
     let is_odd = is_whole(exponent) & !is_whole(exponent * 0.5);
@@ -133,6 +168,12 @@ mod tests {
     fn pow_is_within_one_ulp_and_has_the_special_cases() {
         let values = || (0..u32::MAX).step_by(4_199_999).map(f32::from_bits).chain(SPECIAL);
         for (base, exponent) in values().flat_map(|base| values().map(move |it| (base, it))) {
+            let (found, exact) = (pow(base, exponent), f64::from(base).powf(exponent.into()));
+            assert!(is_within(1, found, exact), "{base:e} ^ {exponent:e}: {found:e} for {exact:e}");
+        }
+        // A base near one, with a large exponent, magnifies the logarithm's error the most.
+        for base in (7_000..14_200).map(|it| it as f32 * 1e-4).filter(|&it| it != 1.0) {
+            let exponent = 125.0 / base.log2();
             let (found, exact) = (pow(base, exponent), f64::from(base).powf(exponent.into()));
             assert!(is_within(1, found, exact), "{base:e} ^ {exponent:e}: {found:e} for {exact:e}");
         }
