@@ -24,7 +24,7 @@ const FIRST_SAVED: usize = 5;
 const CONDITION: Register = 1;
 const TAIL: Register = 2;
 
-pub(super) const CACHE_LINE: usize = size_of::<CacheLine>();
+const CACHE_LINE: usize = size_of::<CacheLine>();
 
 /// The bytes that a line may be aligned to. A loop has a function for each.
 pub(super) const ALIGNMENTS: [usize; 3] = [1, CACHE_LINE / 2, CACHE_LINE];
@@ -113,7 +113,7 @@ impl Emitter<'_> {
     }
 
     fn vectors(&self) -> Vectors {
-        Vectors::of(self.to.has_avx512)
+        self.allocation.vectors
     }
 
     fn identity(&self, fold: usize) -> Source {
@@ -182,7 +182,7 @@ impl Emitter<'_> {
 
     /// The body, for the `len` elements from the current one. The last vector may reach past them.
     fn elements(&mut self, len: usize) {
-        let (lanes, abreast) = (self.vectors().lanes, self.vectors().abreast());
+        let (lanes, abreast) = (self.vectors().lanes, self.vectors().abreast);
         let count = len.div_ceil(lanes);
         for first in (0..count).step_by(abreast) {
             let together = first..count.min(first + abreast);
@@ -209,7 +209,7 @@ impl Emitter<'_> {
 
     /// One operation on the vector number `way`. If that `is_tail`, it reaches past the end of the line.
     fn operation(&mut self, value: usize, way: usize, is_tail: bool) {
-        let (registers, abreast) = (&self.allocation.registers, self.vectors().abreast());
+        let (registers, abreast) = (&self.allocation.registers, self.vectors().abreast);
         let register = |value: usize| registers[value][way % abreast];
         let to = register(value);
         match self.body.ops[value] {
@@ -329,9 +329,17 @@ impl Emitter<'_> {
         let is_streamed = kind == StreamKind::Output { is_large: true } && self.alignment > 1;
         let lanes = self.vectors().lanes;
         let whole = Vector { opcode: VMOVUPS_STORE, first, second: 0, last, immediate: None };
+        // With AVX2, an output of 16 bits has no tail.
+        let written =
+            if is_tail && kind != StreamKind::Written { Lanes::Only(TAIL) } else { Lanes::All };
         match dtype {
-            DType::F16 => self.emit(VCVTPS2PH, [first, 0], last, Some(TO_NEAREST)),
-            DType::Bool | DType::BF16 => self.store_high_bits(first, dtype == DType::Bool, last),
+            DType::F16 => self.to.vector(
+                Vector { opcode: VCVTPS2PH, immediate: Some(TO_NEAREST), ..whole },
+                written,
+            ),
+            DType::Bool | DType::BF16 => {
+                self.store_high_bits(first, dtype == DType::Bool, last, written)
+            }
             _ if is_streamed && !is_tail && self.alignment >= 4 * lanes => {
                 self.load(VMOVNTPS, first, last)
             }
@@ -363,11 +371,15 @@ impl Emitter<'_> {
     }
 
     /// Stores the upper half of each lane, or if `is_bool` its highest bit as a byte.
-    fn store_high_bits(&mut self, from: Register, is_bool: bool, to: Source) {
+    fn store_high_bits(&mut self, from: Register, is_bool: bool, to: Source, written: Lanes) {
         let [low, high] = SCRATCH;
         self.shift(low, from, if is_bool { -31 } else { -16 });
         if self.to.has_avx512 {
-            return self.load(if is_bool { VPMOVDB } else { VPMOVDW }, low, to);
+            let opcode = if is_bool { VPMOVDB } else { VPMOVDW };
+            return self.to.vector(
+                Vector { opcode, first: low, second: 0, last: to, immediate: None },
+                written,
+            );
         }
         let narrow =
             |opcode, second, last| Vector { opcode, first: low, second, last, immediate: None };

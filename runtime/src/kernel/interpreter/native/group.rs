@@ -122,10 +122,18 @@ impl Section<'_> {
                     let is_aligned =
                         starts.chain([operand.origin]).all(|it| it.is_multiple_of(LANES / 2));
                     let lies_in_lines = !self.is_prologue && step == 1 && line_step >= 0;
-                    lies_in_lines
-                        && operand.dtype == DType::F32
-                        && takes(&[DType::F32])
-                        && (!operand.is_streamed || is_aligned)
+                    // AVX2 cannot store a part of a vector of 16-bit floats.
+                    let has_tail = || self.lens().iter().any(|len| !len.is_multiple_of(LANES / 2));
+                    let can_write = match operand.dtype {
+                        DType::F32 => !operand.is_streamed || is_aligned,
+                        DType::F16 | DType::BF16 => {
+                            !operand.is_streamed
+                                && self.varies(arguments[0])[1]
+                                && (self.has_avx512 || !has_tail())
+                        }
+                        _ => false,
+                    };
+                    lies_in_lines && takes(&[operand.dtype]) && can_write
                 }
                 _ => false,
             }
@@ -223,20 +231,26 @@ impl Section<'_> {
                     it.accumulate(Target::Total(index), Reducer::Sum, values[0])
                 }
                 Action::Store(output) => {
-                    let kind = StreamKind::Output { is_large: self.operands[output].is_streamed };
-                    it.store(Target::Output(output), DType::F32, kind, values[0]);
+                    let Operand { dtype, is_streamed: is_large, .. } = self.operands[output];
+                    it.store(
+                        Target::Output(output),
+                        dtype,
+                        StreamKind::Output { is_large },
+                        values[0],
+                    );
                 }
                 _ => unreachable!("the instruction is native"),
             }
         }
-        let vectors = Vectors::of(self.has_avx512);
+        let choices = Vectors::choices(self.has_avx512);
+        let allocation = choices.iter().find_map(|&vectors| Allocation::new(&it.body, vectors));
+        let vectors = allocation.as_ref().map_or(choices[choices.len() - 1], |it| it.vectors);
         if let Some(middle) = it.middle_of_long_chain(run, vectors.longest_chain) {
             return Err(Misfit::TooDeep { middle });
         }
         let Builder { body, streams, scalars, arguments, .. } = it;
-        let allocation = Allocation::new(&body, vectors)
-            .filter(|_| streams.len() + PREFETCHES <= POINTERS.len())
-            .ok_or(Misfit::TooLarge)?;
+        let has_pointers = streams.len() + PREFETCHES <= POINTERS.len();
+        let allocation = allocation.filter(|_| has_pointers).ok_or(Misfit::TooLarge)?;
         Ok((Draft { body, allocation, streams, scalars, lens: self.lens() }, arguments, results))
     }
 }

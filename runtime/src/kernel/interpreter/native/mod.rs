@@ -16,7 +16,7 @@ use super::loops::LANES;
 use crate::cpu::simd::InstructionSet;
 use crate::dtype::DType;
 use body::Op;
-use emit::{ALIGNMENTS, CACHE_LINE, POINTERS};
+use emit::{ALIGNMENTS, POINTERS};
 pub(super) use group::{Draft, Target, group};
 
 /// How many vectors a loop takes at a time. Each has accumulators of its own, so that a sum keeps up with the cache.
@@ -28,27 +28,30 @@ const WAYS: usize = 4;
 struct Vectors {
     lanes: usize,
     registers: usize,
+    /// How many vectors go through each operation together, which gives the CPU work while one waits. They fill at least
+    /// a cache line, since a store past the cache is several times as slow unless those of a line follow each other.
+    abreast: usize,
     /// With a longer chain of operations, the CPU cannot look far enough ahead to overlap it with the next vectors'.
     longest_chain: usize,
 }
 
 impl Vectors {
-    const AVX2: Self = Self { lanes: 8, registers: 16, longest_chain: 20 };
-    const AVX512: Self = Self { lanes: 16, registers: 32, longest_chain: 24 };
-
-    fn of(has_avx512: bool) -> Self {
-        if has_avx512 { Self::AVX512 } else { Self::AVX2 }
-    }
-
-    /// How many vectors fill a cache line. They go through each operation together, which gives the CPU work while one
-    /// waits. Their stores then follow each other too, without which a store past the cache is several times as slow.
-    const fn abreast(self) -> usize {
-        CACHE_LINE / (self.lanes * size_of::<f32>())
+    /// The ways to use an instruction set, the best first. Each needs fewer registers than the one before.
+    fn choices(has_avx512: bool) -> &'static [Self] {
+        const AVX512: Vectors = Vectors { lanes: 16, registers: 32, abreast: 1, longest_chain: 24 };
+        match has_avx512 {
+            true => &[
+                Self { abreast: WAYS, longest_chain: 64, ..AVX512 },
+                Self { abreast: 2, longest_chain: 32, ..AVX512 },
+                AVX512,
+            ],
+            false => &[Self { lanes: 8, registers: 16, abreast: 2, longest_chain: 20 }],
+        }
     }
 
     /// How many of those vectors compute `op`, each into a register of its own. They share a constant or a scalar.
     fn copies(self, op: Op) -> usize {
-        if op.is_invariant() { 1 } else { self.abreast() }
+        if op.is_invariant() { 1 } else { self.abreast }
     }
 }
 
@@ -65,7 +68,7 @@ enum StreamKind {
     Read,
     /// It may be read and written, as far as that.
     Written,
-    /// It is `f32` that is written, and only its lines are. If it `is_large` and aligned, that is done past the cache.
+    /// It is written, and only its lines are. If it `is_large`, it is `f32`, and where aligned is written past the cache.
     Output { is_large: bool },
     /// It is only prefetched, so it need not exist. The loop takes one of so many shares of each line.
     Prefetched { shares: usize },

@@ -10,10 +10,11 @@ use super::{Vectors, WAYS};
 pub(super) const SCRATCH: [Register; 2] = [0, 1];
 
 /// A value's register for each vector that is [abreast](Vectors::abreast). A constant or a scalar has one for all.
-type Abreast = [Register; Vectors::AVX2.abreast()];
+type Abreast = [Register; WAYS];
 
 /// Where the values of a body are.
 pub(super) struct Allocation {
+    pub(super) vectors: Vectors,
     pub(super) registers: Vec<Abreast>,
     /// Whether each value is computed before the loop, and keeps its register.
     pub(super) is_hoisted: Vec<bool>,
@@ -32,7 +33,7 @@ impl Allocation {
             let hoisted = &invariants[..count];
             let registers = scan(&body.ops, room as Register, vectors, hoisted)?;
             let is_hoisted = values().map(|it| hoisted.contains(&it)).collect();
-            Some(Self { registers, is_hoisted, accumulators: room as Register })
+            Some(Self { vectors, registers, is_hoisted, accumulators: room as Register })
         })
     }
 }
