@@ -87,8 +87,8 @@ pub mod prelude {
 
     pub use crate::kernel::{
         Alias, Anywhere, ChannelsLast, Coo, Csr, In, InOut, Launch, OnDevice, OnHost, Out,
-        OutChannelsLast, OutCoo, OutCsr, OutSelectedRows, SelectedRows, Strided, ToAllocate,
-        Unsized, View, ViewMut, Widened,
+        OutChannelsLast, OutCoo, OutCsr, OutSelectedRows, SelectedRows, Strided, Tiled,
+        TiledChannelsLast, ToAllocate, Unsized, View, ViewMut, Widened,
     };
     pub use crate::math::{Analytic, Bits, Float, Integer, Mask, Number, Real, row};
     pub use crate::random::Generator;

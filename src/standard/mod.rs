@@ -8,6 +8,7 @@ mod batch_norm;
 mod conv;
 mod create;
 mod elementwise;
+mod fused;
 mod index;
 mod loss;
 mod matmul;

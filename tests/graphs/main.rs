@@ -3,6 +3,7 @@
 mod anywhere;
 mod cache;
 mod capture;
+mod epilogues;
 mod growth;
 mod kernels;
 mod packed;

@@ -123,7 +123,7 @@ fn only_the_tiles_of_an_outlier_are_computed_directly() -> Result<()> {
     let x = ops::relu(&noise(&[1, 16, 18, 18]))?;
     for (value, direct_pixels) in [(20.0, 0), (1e6, 4 * 4)] {
         plant(&x, [6, 7], value)?;
-        let found = ops::packed::conv2d(&x, &weight, &panels, Some(&zeros), None, None)?;
+        let found = ops::packed::conv2d(&x, &weight, &panels, Some(&zeros), None)?;
         assert_eq!(ops::nonzero(&found)?.dim(0)?, 16 * direct_pixels, "with {value}");
     }
     Ok(())

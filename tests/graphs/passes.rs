@@ -36,7 +36,7 @@ fn a_region_takes_the_layout_that_its_readers_need() {
     assert_eq!(outline(&x, layer), "neg+exp, conv2d");
     let twice =
         |x: &Tensor| ops::conv2d(x, &weight, None)? * ops::conv2d(x, &weight.flip(0)?, None)?;
-    assert_eq!(outline(&x, twice), "copy, conv2d, conv2d, multiply");
+    assert_eq!(outline(&x, twice), "copy, conv2d, conv2d+multiply");
 }
 
 #[test]
@@ -78,11 +78,11 @@ fn a_residual_block_becomes_its_convolutions() {
         ops::batch_norm(&y, &statistics.flip(0)?, &ops::exp(&statistics)?, Some(&statistics), None)
     };
     let block = |x: &Tensor| ops::relu_(&ops::add_(&layer(&ops::relu_(&layer(x)?)?)?, x)?);
-    assert_eq!(outline(&x, block), "conv2d, conv2d");
-    assert_eq!(outline(&x, |x| ops::relu(&(x + layer(x)?)?)), "conv2d");
-    assert_eq!(outline(&x, |x| ops::relu(&(layer(x)? + 1)?)), "conv2d, add+relu");
+    assert_eq!(outline(&x, block), "conv2d+relu, conv2d+add+relu");
+    assert_eq!(outline(&x, |x| ops::relu(&(x + layer(x)?)?)), "conv2d+add+relu");
+    assert_eq!(outline(&x, |x| ops::relu(&(layer(x)? + 1)?)), "conv2d+add+relu");
     let residual = |x: &Tensor| x + ops::matmul(x, &weight.flatten(1, 3)?)?;
-    assert_eq!(outline(&noise(&[9, 16]), residual), "linear");
+    assert_eq!(outline(&noise(&[9, 16]), residual), "linear+add");
 }
 
 #[test]

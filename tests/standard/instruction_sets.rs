@@ -6,7 +6,7 @@ use std::process::Command;
 
 use opwright::cpu::{parallel, simd};
 use opwright::prelude::*;
-use opwright::{ops, random};
+use opwright::{autograd, graph, ops, random};
 use support::{assert_mentions, numbers, process};
 
 /// What the tests that match `filters` print, on standard output and then on standard error.
@@ -19,8 +19,14 @@ fn rerun(settings: &[(&str, &str)], filters: &[&str]) -> String {
     printed
 }
 
-const KERNEL_TESTS: [&str; 5] =
-    ["::every_op_on_the_cpu", "strided_copy::", "large::", "pitfalls_numerics::", "::reports"];
+const KERNEL_TESTS: [&str; 6] = [
+    "::every_op_on_the_cpu",
+    "strided_copy::",
+    "large::",
+    "products::",
+    "pitfalls_numerics::",
+    "::reports",
+];
 
 #[test]
 #[ignore = "the two tests below run it"]
@@ -65,12 +71,20 @@ fn reports() -> Result<()> {
     random::set_seed(7);
     let (x, weight) = (ops::normal(&[2, 16, 40, 40])?, ops::uniform(&[70, 16, 3, 3])?);
     let matrix = x.reshape(&[320, 160])?;
+    let (long, mixed_weight) = (x.reshape(&[800, 64])?, ops::normal(&[80, 16, 3, 3])?);
+    let gradient = |parameter: &Tensor, function: &dyn Fn() -> Result<Tensor>| {
+        Ok(autograd::gradients(parameter, || ops::sum(&ops::sin(&function()?)?))?.1)
+    };
     let mut digest = DefaultHasher::new();
     for result in [
         ops::dropout(&x),
         ops::conv2d(&x, &weight, None),
         ops::matmul(&matrix, &matrix.t()?),
         ops::attention(&x, &x, &x, None),
+        graph::compile(|x| ops::gelu(&ops::conv2d(x, &mixed_weight, None)?)).run(&x),
+        gradient(&weight, &|| ops::conv2d(&x, &weight, None)),
+        gradient(&x, &|| ops::conv2d(&x, &weight, None)),
+        gradient(&long, &|| ops::attention(&long, &long, &long, None)),
         ops::sum(&ops::uniform::with().dtype(DType::F64).call(&[300_000])?),
         ops::gelu(&x),
         ops::softmax(&matrix),

@@ -13,6 +13,7 @@ mod optimizers;
 mod pitfalls_numerics;
 mod pitfalls_shapes;
 mod pitfalls_views;
+mod products;
 mod random;
 mod refusals;
 mod sharing;

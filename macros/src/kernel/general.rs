@@ -85,7 +85,7 @@ pub(super) fn erase(
     };
 
     let has = |wanted| names.contains(&Some(wanted));
-    let layout = if has("ChannelsLast") || has("OutChannelsLast") {
+    let layout = if ["ChannelsLast", "OutChannelsLast", "TiledChannelsLast"].into_iter().any(has) {
         Some("ChannelsLast")
     } else {
         has("In").then_some("RowMajor")

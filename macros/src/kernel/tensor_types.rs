@@ -17,6 +17,9 @@ const DENSE_OUTPUTS: [(&str, Reuse); 6] = [
     ("Alias", Reuse::View),
 ];
 
+/// These are for the CPU only.
+const TILED_OUTPUTS: [&str; 2] = ["Tiled<T>", "TiledChannelsLast<T>"];
+
 /// For each kind, its input type and its output type.
 const SPARSE: [(&str, &str, &str); 3] = [
     ("selected_rows", "SelectedRows<T>", "OutSelectedRows<T>"),
@@ -37,7 +40,8 @@ impl TensorType {
         let plain = match (&slot.kind, sparse) {
             (SlotKind::Output(..), Some(&(_, _, output))) => vec![output],
             (SlotKind::Output(_, reuse), None) => {
-                DENSE_OUTPUTS.iter().filter(|(_, needs)| needs <= reuse).map(|it| it.0).collect()
+                let dense = DENSE_OUTPUTS.iter().filter(|(_, needs)| needs <= reuse).map(|it| it.0);
+                dense.chain(TILED_OUTPUTS.into_iter().filter(|_| !is_for_device)).collect()
             }
             (_, Some(&(_, input, _))) => vec![input, "&Meta"],
             (_, None) => [&DENSE_INPUTS[..], &["&Meta"]].concat(),

@@ -26,7 +26,7 @@ pub fn prefetch<T>(values: &[T], distance: usize) {
 
 /// Prefetches the cache line at `address`, which need not exist.
 #[inline(always)]
-pub(crate) fn prefetch_address(address: usize) {
+pub fn prefetch_address(address: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults, whatever the address.
     unsafe {

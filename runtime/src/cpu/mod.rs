@@ -8,11 +8,10 @@ mod pool;
 pub mod simd;
 mod tiles;
 
-pub use cache::prefetch;
 pub(crate) use cache::{
-    PREFETCH_BYTES, STREAMING_BYTES, StreamingWriter, fence_streamed_stores, prefetch_address,
-    stream,
+    PREFETCH_BYTES, STREAMING_BYTES, StreamingWriter, fence_streamed_stores, stream,
 };
+pub use cache::{prefetch, prefetch_address};
 pub use fold::{fold, sum_of};
 
 /// Reads the environment variable `name` with `parse`. A value that `parse` refuses counts as unset. It is reported on

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::pool;
 pub use super::pool::{ExternalPool, on_pool};
-pub use super::tiles::{Tile, tiles};
+pub use super::tiles::{Cuts, Tile, tiles};
 
 /// The least work that is worth handing to another thread, counted in simple operations such as one addition.
 const GRAIN: usize = 16 << 10;

@@ -8,11 +8,12 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-/// Exclusive access to a rectangle of a row-major matrix.
+/// Exclusive access to a rectangle of a matrix.
 #[derive(Debug)]
 pub struct Tile<'a, T> {
-    matrix: NonNull<T>,
-    matrix_columns: usize,
+    /// The rectangle's first element.
+    first: NonNull<T>,
+    stride: usize,
     rows: Range<usize>,
     columns: Range<usize>,
     borrow: PhantomData<&'a mut [T]>,
@@ -21,8 +22,55 @@ pub struct Tile<'a, T> {
 // SAFETY: a tile is an exclusive borrow of its elements, as `&mut [T]` is.
 unsafe impl<T: Send> Send for Tile<'_, T> {}
 
+/// How a stack of matrices is cut into tiles.
+#[derive(Clone, Copy, Debug)]
+pub struct Cuts {
+    /// The rows of one matrix. No tile has rows of two.
+    pub period: usize,
+    /// The most rows of a tile.
+    pub height: usize,
+    /// The most columns of a tile.
+    pub width: usize,
+}
+
+impl Cuts {
+    /// The rows and the columns of each tile. Those of a matrix come column of tiles by column of tiles.
+    pub(crate) fn rectangles(
+        self,
+        [rows, columns]: [usize; 2],
+    ) -> impl ExactSizeIterator<Item = [Range<usize>; 2]> + Send {
+        let Self { period, height, width } = self;
+        let down = period.div_ceil(height);
+        let in_matrix = down * columns.div_ceil(width);
+        (0..rows / period.max(1) * in_matrix).map(move |index| {
+            let (matrix, index) = (index / in_matrix * period, index % in_matrix);
+            let (top, left) = (index % down * height, index / down * width);
+            let (height, width) = (height.min(period - top), width.min(columns - left));
+            [matrix + top..matrix + top + height, left..left + width]
+        })
+    }
+
+    /// Cuts `matrices`, whose rows have `columns` elements.
+    ///
+    /// # Panics
+    /// If `columns`, the height or the width is zero.
+    pub fn tiles<T: Send>(
+        self,
+        matrices: &mut [T],
+        columns: usize,
+    ) -> impl ExactSizeIterator<Item = Tile<'_, T>> + Send {
+        let rows = matrices.len() / columns;
+        let whole = Tile::new(matrices, columns, 0..rows, 0..columns);
+        self.rectangles([rows, columns]).map(move |[rows, columns]| {
+            let whole = &whole;
+            // SAFETY: the rectangle lies inside `whole`. No other has its elements, and the iterator cannot be cloned.
+            let first = unsafe { whole.first.add(rows.start * whole.stride + columns.start) };
+            Tile { first, rows, columns, ..*whole }
+        })
+    }
+}
+
 /// Cuts `matrix`, whose rows have `columns` elements, into tiles of at most `height` by `width`.
-/// They come column of tiles by column of tiles.
 ///
 /// # Panics
 /// If `columns`, `height` or `width` is zero.
@@ -31,25 +79,26 @@ pub fn tiles<T: Send>(
     columns: usize,
     [height, width]: [usize; 2],
 ) -> impl ExactSizeIterator<Item = Tile<'_, T>> + Send {
-    let rows = matrix.len() / columns;
-    let whole = Tile {
-        matrix: NonNull::from(matrix).cast(),
-        matrix_columns: columns,
-        rows: 0..rows,
-        columns: 0..columns,
-        borrow: PhantomData,
-    };
-    let tiles_down = rows.div_ceil(height);
-    (0..tiles_down * columns.div_ceil(width)).map(move |index| {
-        let whole = &whole;
-        let (top, left) = (index % tiles_down * height, index / tiles_down * width);
-        let (rows, columns) =
-            (top..top + height.min(rows - top), left..left + width.min(columns - left));
-        Tile { rows, columns, ..*whole }
-    })
+    Cuts { period: matrix.len() / columns, height, width }.tiles(matrix, columns)
 }
 
-impl<T> Tile<'_, T> {
+impl<'a, T> Tile<'a, T> {
+    /// A tile that stands for these `rows` and `columns` of some matrix. Its rows start every `stride` of `values`.
+    ///
+    /// # Panics
+    /// If `values` is too short for them.
+    #[inline]
+    pub fn new(
+        values: &'a mut [T],
+        stride: usize,
+        rows: Range<usize>,
+        columns: Range<usize>,
+    ) -> Self {
+        let last = rows.len().saturating_sub(1).saturating_mul(stride);
+        assert!(rows.is_empty() || last.saturating_add(columns.len()) <= values.len());
+        Self { first: NonNull::from(values).cast(), stride, rows, columns, borrow: PhantomData }
+    }
+
     /// The rows of the matrix that the tile covers.
     #[inline]
     pub fn rows(&self) -> Range<usize> {
@@ -69,13 +118,29 @@ impl<T> Tile<'_, T> {
     #[inline(always)]
     pub fn row_mut(&mut self, row: usize) -> &mut [T] {
         assert!(self.rows.contains(&row));
-        // SAFETY: `tiles` keeps rows and columns inside the matrix, which stays borrowed, and makes
-        // each rectangle once, since its iterator cannot be cloned. `&mut self` keeps the rows of
-        // one tile from being borrowed twice.
+        // SAFETY: each of the tile's rows lies in memory that it borrows, and `&mut self` lends one at a time.
         unsafe {
-            let start = self.matrix.add(row * self.matrix_columns + self.columns.start);
-            std::slice::from_raw_parts_mut(start.as_ptr(), self.columns.end - self.columns.start)
+            let start = self.first.add((row - self.rows.start) * self.stride);
+            std::slice::from_raw_parts_mut(start.as_ptr(), self.columns.len())
         }
+    }
+
+    /// These of the tile's columns, which must not be none.
+    #[inline]
+    pub(crate) fn part(&mut self, columns: Range<usize>) -> Tile<'_, T> {
+        assert!(self.columns.contains(&columns.start) && columns.end <= self.columns.end);
+        let skipped = if self.rows.is_empty() { 0 } else { columns.start - self.columns.start };
+        // SAFETY: the column lies in the tile's first row.
+        let first = unsafe { self.first.add(skipped) };
+        Tile { first, rows: self.rows(), columns, ..*self }
+    }
+
+    /// All the tile's elements, if its rows follow each other without gaps.
+    pub(crate) fn as_packed(&mut self) -> Option<&mut [T]> {
+        let len = self.rows.len() * self.columns.len();
+        // SAFETY: without gaps, all these elements are the tile's.
+        (self.stride == self.columns.len())
+            .then(|| unsafe { std::slice::from_raw_parts_mut(self.first.as_ptr(), len) })
     }
 }
 
@@ -85,13 +150,14 @@ mod tests {
 
     #[test]
     fn tiles_cover_each_element_once() {
-        for size in [[1, 1], [2, 3], [5, 7], [usize::MAX, 4]] {
-            let mut visits = [0; 5 * 7];
-            for mut tile in tiles(&mut visits, 7, size).collect::<Vec<_>>() {
+        for [height, width] in [[1, 1], [2, 3], [5, 7], [usize::MAX, 4]] {
+            let (mut visits, cuts) = ([0; 2 * 5 * 7], Cuts { period: 5, height, width });
+            for mut tile in cuts.tiles(&mut visits, 7).collect::<Vec<_>>() {
+                assert_eq!(tile.rows().start / 5, (tile.rows().end - 1) / 5);
                 tile.rows()
                     .for_each(|row| tile.row_mut(row).iter_mut().for_each(|count| *count += 1));
             }
-            assert_eq!(visits, [1; 35], "tiles of {size:?}");
+            assert_eq!(visits, [1; 70], "{cuts:?}");
         }
     }
 }

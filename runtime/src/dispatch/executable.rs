@@ -19,9 +19,10 @@ use crate::kernel::elementwise::Walk;
 use crate::kernel::erased::{
     Absent, Arguments, Attr, Body, Frame, Group, Slot, Strip, Unallocated,
 };
-use crate::kernel::interpreter::Interpreter;
+use crate::kernel::interpreter::{Epilogue, Interpreter};
 use crate::kernel::program::Program;
 use crate::memory::{Use, Work};
+use crate::meta::Meta;
 use crate::place::Place;
 use crate::profile::timeline::Label;
 use crate::random::{self, Generator};
@@ -78,6 +79,9 @@ pub(crate) enum Storage {
 enum LaunchShape {
     /// The kernel is a general one, and sees whole tensors.
     Whole,
+    /// The kernel is a general one, whose result, with this meta, goes through an epilogue. The last so many inputs are
+    /// the epilogue's, as all outputs are.
+    Tiles(Box<(Epilogue, Meta)>, usize),
     /// The kernel is element-wise CPU code, called once for each strip. The `Walk` cuts the operands into strips.
     Strips(Walk),
     /// The kernel is generated, and the CPU runs its formula.
@@ -183,6 +187,20 @@ impl Executable {
         Ok(Self { name, choice, code, absent: Absent::among(&inputs), inputs, outputs, shape })
     }
 
+    /// Passes the tiles of the kernel's `result` through `program`, which takes that and then the last of the inputs.
+    pub(crate) fn with_epilogue(self, program: &Program, result: &Meta) -> Result<Self> {
+        let layout = self.choice.kernel.outputs[0].layout().expect("the output is tiled");
+        let exact = result.with_dtype(result.dtype().compute())?;
+        let exact = Geometry::packed(exact, layout.strides(result.dims()));
+        let added = program.inputs.len() - 1;
+        let inputs = self.inputs[self.inputs.len() - added..].iter().flat_map(Group::items);
+        let inputs = [&exact].into_iter().chain(inputs.map(|it| &it.all()[0].geometry));
+        let outputs = self.outputs.iter().flat_map(Group::items).map(|it| &it.geometry);
+        let epilogue =
+            Epilogue::new(program, layout, &Vec::from_iter(inputs), &Vec::from_iter(outputs))?;
+        Ok(Self { shape: LaunchShape::Tiles((epilogue, result.clone()).into(), added), ..self })
+    }
+
     /// Whether a run calls the kernel.
     pub(crate) fn has_work(&self) -> bool {
         self.code.is_some()
@@ -255,6 +273,13 @@ impl Executable {
         let mut inputs = Few::new();
         for group in &self.inputs {
             inputs.push(group.as_ref().map(|parts| parts.map(&mut source)));
+        }
+        if let LaunchShape::Tiles(tiles, added) = &self.shape {
+            let (epilogue, result) = &**tiles;
+            let reads = &operands.reads[operands.reads.len() - added..];
+            let epilogue = epilogue.bind(reads, operands.writes);
+            let outputs = &mut [Group::One(Slot::Epilogue(result, &epilogue))];
+            return body(Frame::new(work, Arguments::new(&inputs, attrs), outputs));
         }
 
         let (mut writes, mut tracked) =

@@ -68,7 +68,7 @@ impl Interceptor for Capturing {
         let has_work = resolved.executable.has_work();
         let generator = (op.is_random && has_work).then(random::draw_scoped).flatten();
         let attrs = call.attrs.iter().map(Attr::to_static).collect();
-        let captured = CapturedCall { op, attrs, choice, has_work, generator };
+        let captured = CapturedCall { op, attrs, choice, has_work, generator, epilogue: None };
         let outputs = resolved.grouped(written.iter().cloned());
         self.0.borrow_mut().call(captured, inputs.collect(), outputs)?;
 

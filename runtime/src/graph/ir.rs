@@ -68,6 +68,7 @@ pub(super) struct Node {
 }
 
 /// An op call in a graph, without its operands, which passes change: the op, its attributes and its chosen kernel.
+#[derive(Clone)]
 pub(super) struct CapturedCall {
     pub(super) op: &'static Op,
     pub(super) attrs: Vec<Attr<'static>>,
@@ -76,6 +77,17 @@ pub(super) struct CapturedCall {
     pub(super) has_work: bool,
     /// The generator that a random op uses in every run, if the captured function calls the op inside `with_seed`.
     pub(super) generator: Option<Generator>,
+    pub(super) epilogue: Option<NodeEpilogue>,
+}
+
+/// An element-wise node that has been fused onto a call, whose node then has its outputs, and its inputs after the op's.
+#[derive(Clone)]
+pub(super) struct NodeEpilogue {
+    /// The program, whose first input is the kernel's result in its compute type.
+    pub(super) program: Program,
+    pub(super) links: Vec<&'static str>,
+    /// The meta of the kernel's result.
+    pub(super) result: Meta,
 }
 
 /// Calls of generated kernels, and casts between them, joined into one kernel.
@@ -227,6 +239,19 @@ impl Node {
                 ["start", "if", "else", "end if", "loop", "while", "repeat", "end"][*mark as usize]
             }
         }
+    }
+
+    /// The names of the nodes that this one stands for: those that were fused into it, or else its own.
+    pub(super) fn links(&self) -> Vec<&'static str> {
+        if let Action::Fused(fused) = &self.action {
+            return fused.links.clone();
+        }
+        let epilogue = self.epilogue().into_iter().flat_map(|it| it.links.iter().copied());
+        [self.name()].into_iter().chain(epilogue).collect()
+    }
+
+    pub(super) fn epilogue(&self) -> Option<&NodeEpilogue> {
+        self.call()?.epilogue.as_ref()
     }
 
     pub(super) fn call(&self) -> Option<&CapturedCall> {

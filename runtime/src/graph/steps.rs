@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::ir::{Action, Graph, Home, Node, Operand};
+use super::ir::{Graph, Home, Node, Operand};
 use super::passes::{Offsets, Schedule, StreamName, arena_place};
 use crate::meta::Meta;
 use crate::place::Place;
@@ -15,7 +15,7 @@ pub struct Step {
     /// An op's name, or `fused`, `copy`, `address copy` or a collective's. The marks are `start`, `end`, `if`,
     /// `else`, `end if`, `loop`, `while` and `repeat`.
     pub name: &'static str,
-    /// If this step is several element-wise ops fused into one kernel, the names of those ops. Otherwise it is empty.
+    /// If this step is several ops fused into one kernel, the names of those ops. Otherwise it is empty.
     pub links: Vec<&'static str>,
     /// Whether the step is a mark: it delimits a branch, a loop or the plan, and waits for all the plan's streams.
     pub is_mark: bool,
@@ -80,10 +80,9 @@ pub(super) fn describe(graph: &Graph, schedule: &Schedule, offsets: &Offsets) ->
     let event = |source: &usize| sources.binary_search(source).ok();
     let step = |(index, node): (usize, &Node)| {
         let slot = &schedule.slots[index];
-        let links = if let Action::Fused(fused) = &node.action { &fused.links[..] } else { &[] };
         Step {
             name: node.name(),
-            links: links.to_vec(),
+            links: Some(node.links()).filter(|links| links.len() > 1).unwrap_or_default(),
             is_mark: node.as_mark().is_some(),
             stream: slot.stream.map(|stream| schedule.streams[stream]),
             waits: slot.waits.iter().filter_map(event).collect(),

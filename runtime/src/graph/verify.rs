@@ -81,7 +81,11 @@ fn check_node(graph: &Graph, node: &Node, stage: Stage) -> Outcome {
                 && tensor.dense_parts().iter().all(|part| is_there(part) && lies_right(part))
     };
     let mut outputs = zip(call.choice.kernel.outputs, &node.outputs);
-    let are_met = outputs.all(|(need, group)| group.items().iter().all(|it| meets(need, it)));
+    let are_met = outputs.all(|(need, group)| match (&call.epilogue, need.form) {
+        (None, _) => group.items().iter().all(|it| meets(need, it)),
+        (Some(_), Form::Tiled(layout)) => node.writes().all(|it| it.is_contiguous_in(layout)),
+        (Some(_), _) => false,
+    });
     require(are_met, "has an output that its kernel cannot write")?;
     let mut inputs = zip(call.choice.kernel.inputs, call.op.kernel_inputs());
     let are_met = stage < Stage::Prepared

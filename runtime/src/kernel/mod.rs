@@ -11,6 +11,7 @@
 //! | [`Widened<T>`] | | a [`View`] of `T` or of a narrower float |
 //! | [`View`] | [`ViewMut`] | any dtype and any strides |
 //! | [`&Meta`](crate::Meta) | | none: only dims, dtype and LoD |
+//! | | [`Tiled<T>`], [`TiledChannelsLast<T>`] | a matrix in tiles, onto which a graph fuses element-wise ops |
 //! | | [`InOut<T>`] | a row-major slice that starts as the input which the output reuses |
 //! | | [`Unsized<T>`] | a row-major slice, once the kernel has said how long |
 //! | | [`Alias`] | none: the output is a `view` that the kernel leaves alone |
@@ -38,6 +39,7 @@ mod registry;
 mod requirement;
 mod sparse;
 mod strip;
+pub(crate) mod tiled;
 mod tracer;
 mod unallocated;
 
@@ -50,6 +52,7 @@ pub use program::Rows;
 pub use registry::Tier;
 pub(crate) use registry::not_supplied;
 pub use sparse::{Coo, Csr, Indices, OutCoo, OutCsr, OutSelectedRows, SelectedRows};
+pub use tiled::{BLOCK_COLUMNS, Block, Task, Tiled, TiledChannelsLast, Tiles};
 
 pub use crate::transform::{
     Matrix, View, ViewMut, cast_slice, narrow_with, same_type, same_type_mut, widen,

@@ -1,11 +1,10 @@
 //! The types of a general kernel's outputs.
 
-use std::borrow::Cow;
-
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use super::inputs::MEETS_REQUIREMENT;
+use super::interpreter::BoundEpilogue;
 use super::requirement::{Form, Requirement};
 use super::unallocated::Unallocated;
 use crate::dtype::Element;
@@ -26,6 +25,8 @@ pub enum Slot<'a> {
     Device(&'a Tensor),
     /// The output has no memory yet: the kernel decides its size, and allocates it through this value.
     Unsized(&'a mut Unallocated),
+    /// The output, which has this meta, gets no memory: a graph passes its tiles through an epilogue.
+    Epilogue(&'a Meta, &'a BoundEpilogue<'a>),
 }
 
 impl<'a> From<Target<'a>> for Slot<'a> {
@@ -88,8 +89,8 @@ macro_rules! packed_output {
             const REQUIREMENT: Requirement = Requirement::of(T::DTYPE, $form);
 
             fn from_slot(slot: Slot<'a>) -> Self {
-                let Slot::Memory(ViewMut { meta: Cow::Borrowed(meta), bytes, .. }) = slot else { unreachable!("{MEETS_REQUIREMENT}") };
-                Self { meta, values: bytemuck::cast_slice_mut(bytes) }
+                let (meta, values) = ViewMut::from_slot(slot).into_packed().expect(MEETS_REQUIREMENT);
+                Self { meta, values }
             }
         }
     };
@@ -117,6 +118,7 @@ packed_output! {
 impl<'a> OutputParam<'a> for ViewMut<'a> {
     const REQUIREMENT: Requirement = Requirement::any(Form::Strided);
 
+    #[inline]
     fn from_slot(slot: Slot<'a>) -> Self {
         let Slot::Memory(view) = slot else { unreachable!("{MEETS_REQUIREMENT}") };
         view

@@ -44,6 +44,8 @@ pub enum Form {
     Rows(Port),
     /// The elements lie in this layout, without gaps.
     Packed(Layout),
+    /// An output as for `Packed`, which the kernel writes in tiles, so that a graph can fuse an epilogue onto it.
+    Tiled(Layout),
     /// An `InOut` output: row-major without gaps, and prefilled from the input that the spec's key `inplace` or `view`
     /// pairs it with.
     Updated,
@@ -80,7 +82,7 @@ impl Requirement {
     pub(crate) fn layout(self) -> Option<Layout> {
         match self.form {
             Form::NoData | Form::Strided | Form::Widened | Form::Rows(_) => None,
-            Form::Packed(layout) => Some(layout),
+            Form::Packed(layout) | Form::Tiled(layout) => Some(layout),
             Form::Updated | Form::Unsized => Some(Layout::RowMajor),
         }
     }

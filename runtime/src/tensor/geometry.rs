@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use super::Tensor;
 use crate::dtype::DType;
+use crate::error::Result;
 use crate::memory::Holder;
 use crate::meta::Meta;
-use crate::shape::{Dims, INLINE_RANK, Strides, copy_of, padded};
+use crate::shape::{Dims, INLINE_RANK, Strides, broadcast_strides, copy_of, padded};
 use crate::transform::{View, ViewMut};
 
 /// The meta and strides of a dense tensor, with the bytes that its elements span.
@@ -41,6 +42,14 @@ impl Geometry {
     /// A geometry with no strides and no bytes, for an operand of which a kernel uses only the meta.
     pub(crate) fn of_meta(meta: Meta) -> Self {
         Self { meta, strides: Strides::new(), origin: 0, span: 0 }
+    }
+
+    /// The same elements, broadcast to `dims` and then with their axes in `order`.
+    pub(crate) fn broadcast_and_permuted(&self, dims: &[usize], order: &[usize]) -> Result<Self> {
+        let strides = broadcast_strides(self.meta.dims(), &self.strides, dims)?;
+        let dims: Dims = order.iter().map(|&axis| dims[axis]).collect();
+        let strides = order.iter().map(|&axis| strides[axis]).collect();
+        Ok(Self { meta: Meta::new(&dims, self.meta.dtype())?, strides, ..*self })
     }
 
     /// Returns the holder of `tensor`, which must have this geometry, and the range of its bytes that the tensor spans.

@@ -50,6 +50,12 @@ impl<'a> Matrix<'a> {
         Self::of_bytes(bytemuck::cast_slice(values), T::DTYPE, origin, dims, strides)
     }
 
+    /// The matrix whose rows of `columns` elements are `values`.
+    #[inline]
+    pub fn row_major<T: Element>(values: &'a [T], columns: usize) -> Self {
+        Self::new(values, 0, [values.len() / columns.max(1), columns], [columns as isize, 1])
+    }
+
     /// As [`Matrix::new`], for elements whose type is known only at run time.
     #[inline]
     pub(crate) fn of_bytes(
@@ -68,11 +74,28 @@ impl<'a> Matrix<'a> {
         self.dims
     }
 
-    /// Returns a function from a column's index to its elements, if the elements are `T` and each column is contiguous.
-    pub fn columns<T: Element>(self) -> Option<impl Fn(usize) -> &'a [T] + Copy> {
-        let values: &[T] = (self.dtype == T::DTYPE && self.strides[0] == 1)
-            .then(|| bytemuck::cast_slice(self.bytes))?;
-        Some(move |column| &values[self.offset(0, column)..][..self.dims[0]])
+    /// How many elements apart the neighbours in a column are, and those in a row.
+    #[inline]
+    pub fn strides(&self) -> [isize; 2] {
+        self.strides
+    }
+
+    /// The element type.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The memory from the first element on, if the elements are `T`.
+    #[inline]
+    pub fn values<T: Element>(&self) -> Option<&'a [T]> {
+        (self.dtype == T::DTYPE).then(|| bytemuck::cast_slice(self.bytes).get(self.origin..))?
+    }
+
+    /// Where the first element is, to prefetch from.
+    #[inline]
+    pub fn address(&self) -> usize {
+        self.bytes.as_ptr().addr().wrapping_add(self.origin.wrapping_mul(self.dtype.size()))
     }
 
     /// The same elements with rows and columns swapped.

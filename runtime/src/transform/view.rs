@@ -128,7 +128,14 @@ impl<'a> View<'a> {
     }
 }
 
-impl ViewMut<'_> {
+impl<'a> ViewMut<'a> {
+    /// The meta and the elements of a whole output without gaps, which are `T`. It is `None` for a part of one.
+    #[inline]
+    pub(crate) fn into_packed<T: Element>(self) -> Option<(&'a Meta, &'a mut [T])> {
+        let Cow::Borrowed(meta) = self.meta else { return None };
+        Some((meta, bytemuck::cast_slice_mut(self.bytes)))
+    }
+
     /// The dims, dtype and LoD.
     pub fn meta(&self) -> &Meta {
         &self.meta

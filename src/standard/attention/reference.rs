@@ -26,7 +26,7 @@ impl<T: FloatElement> Scores<'_, T> {
             dot(row_of(self.q, row, depth), row_of(self.k, first + key, depth)) * self.scale
         }))?;
         if let Some(masking) = self.masking.as_ref().filter(|_| keys > 0) {
-            masking.apply(row, &mut scores, &mut MaskRow::default())?;
+            masking.apply([row, 0], &mut scores, &mut MaskRow::default())?;
         }
         scores[visible..].fill(f64::NEG_INFINITY);
         Ok(zip(first.., scores))

@@ -1,4 +1,4 @@
-//! The softmax of one row of scores, inside a tile of attention.
+//! The softmax of one row of scores, and its gradient, inside a block of attention.
 
 use std::iter::zip;
 
@@ -6,43 +6,56 @@ use opwright::cpu::simd::{vectorize, vectorize_or};
 use opwright::cpu::{fold, sum_of};
 use opwright::prelude::*;
 
-/// Writes the shifted exponentials, and gives the largest element and their sum.
+/// Evaluates `$body` in vector code, with `$exp` the exponential function that suits the CPU.
+macro_rules! with_exp {
+    ($values:ident, $exp:ident => $body:expr) => {
+        vectorize_or(
+            $values,
+            #[inline(always)]
+            |$values| {
+                let $exp = C::exp_fused;
+                $body
+            },
+            |$values| {
+                let $exp = C::exp;
+                $body
+            },
+        )
+    };
+}
+
+/// Replaces `scores` by their softmax, and returns their log-sum-exp.
 #[inline(never)]
-fn exponentials<C: Float + Element>(x: &[C], out: &mut [C]) -> (C, f64) {
-    vectorize_or(
-        out,
-        #[inline(always)]
-        |out| {
-            exponentials_by(
-                #[inline(always)]
-                |x: C| x.exp_fused(),
-                x,
-                out,
-            )
-        },
-        |out| exponentials_by(C::exp, x, out),
-    )
+pub(super) fn softmax_row<C: Float + Element>(scores: &mut [C]) -> C {
+    with_exp!(scores, exp => {
+        let largest = fold(scores, C::constant(f64::NEG_INFINITY), |value| value, C::max);
+        for score in scores.iter_mut() {
+            *score = exp(*score - largest);
+        }
+        let total = sum_of(scores, |value| value);
+        let share = C::constant(total.recip());
+        for score in scores.iter_mut() {
+            *score *= share;
+        }
+        if largest == C::constant(f64::NEG_INFINITY) { largest } else { largest + C::constant(total.ln()) }
+    })
 }
 
-#[inline(always)]
-fn exponentials_by<C: Float + Element>(exp: impl Fn(C) -> C, x: &[C], out: &mut [C]) -> (C, f64) {
-    let largest = fold(x, C::constant(f64::NEG_INFINITY), |value| value, C::max);
-    zip(x, &mut *out).for_each(
-        #[inline(always)]
-        |(&x, out)| *out = exp(x - largest),
-    );
-    (largest, sum_of(out, |value| value))
-}
-
-/// Writes the softmax of `x` to `out`, and returns the log-sum-exp of `x`.
-pub(super) fn softmax_row<C: Float + Element>(x: &[C], out: &mut [C]) -> C {
-    let (largest, total) = exponentials(x, out);
-    scale_all(out, C::constant(total.recip()));
-    if largest == C::constant(f64::NEG_INFINITY) {
-        largest
-    } else {
-        largest + C::constant(total.ln())
-    }
+/// Replaces `scores` by their weights, and the gradient of those by that of the unscaled scores. `mean` is the sum of the
+/// weights times their gradients, over all the row's keys.
+#[inline(never)]
+pub(super) fn differentiate_row<C: Float + Element>(
+    scores: &mut [C],
+    gradient: &mut [C],
+    [logsumexp, mean, scale]: [C; 3],
+) {
+    let pairs = zip(scores, gradient);
+    with_exp!(pairs, exp => {
+        for (score, gradient) in pairs {
+            *score = exp(*score - logsumexp);
+            *gradient = *score * (*gradient - mean) * scale;
+        }
+    });
 }
 
 pub(super) fn scale_all<C: Float>(values: &mut [C], scale: C) {

@@ -6,12 +6,14 @@ mod depthwise;
 mod grad;
 mod gradient_kernels;
 mod tuned;
+mod windows;
 
 use opwright::prelude::*;
 
 use crate::standard::matmul::dot;
 use crate::standard::shared::check_dims;
 use crate::standard::shared::window::{Window, four_dims, image_dims};
+pub(super) use windows::Windows;
 
 /// The checked sizes of a convolution.
 #[derive(Clone, Copy, Debug)]

@@ -1,18 +1,18 @@
-//! Convolution as a matrix product, with no copy of the windows.
-//!
-//! In channels-last, each row of a window is one contiguous run of the padded image, and a filter
-//! is those runs end to end. So the product reads the windows where they lie.
+//! `conv2d` and its two gradients as matrix products.
 
 use std::iter::zip;
+use std::ops::Range;
 
-use opwright::cpu::parallel;
-use opwright::kernel::{Matrix, cast_slice, same_type, widen};
-use opwright::memory::{Scratch, try_extend};
+use opwright::cpu::parallel::{self, Cuts, Tile};
+use opwright::kernel::{BLOCK_COLUMNS, Matrix, Tiles, widen};
+use opwright::memory::{Scratch, try_collect, try_extend};
 use opwright::prelude::*;
-use opwright::shape::Offsets;
 
-use super::Convolution;
-use crate::standard::shared::gemm::{Factor, GemmElement, Product, Run, in_compute_type};
+use super::depthwise::depthwise;
+use super::windows::Padding;
+use super::{Convolution, indices};
+use crate::standard::shared::gemm::{Factor, GemmElement, Left, PANEL, Product, Right, Run, work};
+use crate::standard::shared::window::Window;
 
 #[kernel(tier = tuned, dtypes = [floats])]
 fn conv2d<T: GemmElement>(
@@ -23,101 +23,253 @@ fn conv2d<T: GemmElement>(
     padding: &[i32],
     dilations: &[i32],
     groups: i32,
-    mut out: OutChannelsLast<T>,
+    out: TiledChannelsLast<T>,
 ) -> Result<()> {
     let conv = Convolution::new(x.dims(), weight.dims(), strides, padding, dilations, groups)?;
+    let out = out.tiles();
     if x.is_empty() || conv.is_mostly_padding() {
-        conv.plainly(&x, &weight, bias.as_deref(), Layout::ChannelsLast, &mut out);
+        let mut values = Scratch::new(out.dims().iter().product())?;
+        conv.plainly(&x, &weight, bias.as_deref(), Layout::ChannelsLast, &mut values);
+        return out.copy_from(Matrix::row_major(&values, conv.filters));
+    }
+    let mut wide_bias = Vec::new();
+    let bias = bias.as_deref().map(|bias| widen(bias, &mut wide_bias)).transpose()?;
+    let filters = Matrix::row_major(&weight, conv.filter_len()).transposed();
+    conv.windows()?.convolve(&conv.padded(&x)?, filters, bias, out)
+}
+
+/// The pixels whose index leaves the same remainder by the stride meet the same taps. So each such *phase* of the images is
+/// a convolution of the output's gradient with those.
+#[kernel(tier = tuned, dtypes = [floats])]
+fn conv2d_x_grad<T: GemmElement>(
+    weight: ChannelsLast<T>,
+    out_grad: ChannelsLast<T>,
+    strides: &[i32],
+    padding: &[i32],
+    dilations: &[i32],
+    groups: i32,
+    mut x_grad: OutChannelsLast<T>,
+) -> Result<()> {
+    let conv = Convolution::new(x_grad.dims(), weight.dims(), strides, padding, dilations, groups)?;
+    let Convolution { images, channels, filters, groups, rows, columns } = conv;
+    if out_grad.is_empty() {
+        x_grad.fill(T::default());
+        return Ok(());
+    }
+    let [down, across] = [Phases::of(rows)?, Phases::of(columns)?];
+    let padding = Padding {
+        images,
+        channels: filters,
+        sizes: [rows.output(), columns.output()],
+        before: [down.before, across.before],
+        padded: [down.padded, across.padded],
+    };
+    let gradients = padding.left::<T, T::Compute>(&out_grad, groups)?;
+    let (group_filters, group_channels) = (filters / groups, conv.group_channels());
+    for [top, left] in indices([down.all.len(), across.all.len()]) {
+        let phase = [&down.all[top], &across.all[left]];
+        let taps = || {
+            indices(phase.map(|it| it.taps.len()))
+                .map(|at| [0, 1].map(|axis| phase[axis].taps[at[axis]]))
+        };
+        let mut matrix = Scratch::<T>::new(taps().count() * group_filters * channels)?;
+        for ([row, column], block) in zip(taps(), matrix.chunks_mut(group_filters * channels)) {
+            for ([filter, group], part) in
+                zip(indices([group_filters, groups]), block.chunks_mut(group_channels))
+            {
+                let tap = ((group * group_filters + filter) * rows.taps + row.index) * columns.taps
+                    + column.index;
+                part.copy_from_slice(&weight[tap * group_channels..][..group_channels]);
+            }
+        }
+        let counts = phase.map(|it| it.len);
+        let offsets = taps().map(|tap| {
+            [0, 1].map(|axis| padding.before[axis].wrapping_add_signed(tap[axis].shift))
+        });
+        let windows = padding.windows(counts, [1, 1], offsets, groups)?;
+        let convolve = |out: &mut [T]| {
+            windows.convolve(
+                &gradients,
+                Matrix::row_major(&matrix, channels),
+                None,
+                Tiles::over(out, channels),
+            )
+        };
+        if counts == [rows.input, columns.input] {
+            return convolve(&mut x_grad);
+        }
+        let mut pixels = Scratch::new(windows.starts.len() * channels)?;
+        convolve(&mut pixels)?;
+        for ([image, row, column], pixel) in
+            zip(indices([images, counts[0], counts[1]]), pixels.chunks(channels))
+        {
+            let (row, column) = (top + row * rows.stride, left + column * columns.stride);
+            x_grad[((image * rows.input + row) * columns.input + column) * channels..][..channels]
+                .copy_from_slice(pixel);
+        }
+    }
+    Ok(())
+}
+
+/// The phases along one axis, and the zeros that their taps need around the output's gradient.
+struct Phases {
+    all: Vec<Phase>,
+    before: usize,
+    padded: usize,
+}
+
+struct Phase {
+    /// How many pixels it has.
+    len: usize,
+    taps: Vec<PhaseTap>,
+}
+
+/// A tap that falls on each pixel of a phase when the window is `shift` positions further on than that pixel's number.
+#[derive(Clone, Copy)]
+struct PhaseTap {
+    index: usize,
+    shift: isize,
+}
+
+impl Phases {
+    fn of(window: Window) -> Result<Self> {
+        let (stride, output) = (window.stride as isize, window.output() as isize);
+        let (mut all, mut reach) = (Vec::new(), 0..output);
+        for first in 0..window.stride.min(window.input) {
+            let len = (window.input - first).div_ceil(window.stride);
+            let taps = (0..window.taps).rev().filter_map(|index| {
+                let start = (first + window.padding) as isize - (index * window.dilation) as isize;
+                let shift = start / stride;
+                let ever_meets = start % stride == 0 && -(len as isize) < shift && shift < output;
+                ever_meets.then_some(PhaseTap { index, shift })
+            });
+            let taps = try_collect(taps)?;
+            for tap in &taps {
+                reach = reach.start.min(tap.shift)..reach.end.max(tap.shift + len as isize);
+            }
+            try_extend(&mut all, [Phase { len, taps }])?;
+        }
+        Ok(Self { all, before: reach.start.unsigned_abs(), padded: reach.len() })
+    }
+}
+
+/// The output's gradient, with a row for each filter, times the windows. Those are gathered a block at a time.
+#[kernel(tier = tuned, dtypes = [floats])]
+fn conv2d_weight_grad<T: GemmElement>(
+    x: ChannelsLast<T>,
+    out_grad: ChannelsLast<T>,
+    strides: &[i32],
+    padding: &[i32],
+    dilations: &[i32],
+    groups: i32,
+    mut weight_grad: OutChannelsLast<T>,
+) -> Result<()> {
+    let conv = Convolution::new(x.dims(), weight_grad.dims(), strides, padding, dilations, groups)?;
+    let (filters, filter_len) = (conv.filters, conv.filter_len());
+    if x.is_empty() {
+        weight_grad.fill(T::default());
+        return Ok(());
+    }
+    let pixels = out_grad.len() / filters;
+    if conv.groups == conv.channels && conv.groups == filters && !conv.is_mostly_padding() {
+        // This is the forward sum, with the roles of the pixels and the taps exchanged.
+        let (images, windows) = (conv.padding().apply(&x)?, conv.windows()?);
+        let (mut by_tap, mut wide) = (Scratch::<T>::new(weight_grad.len())?, Vec::new());
+        let (gradients, out) = (widen(&out_grad, &mut wide)?, Tiles::over(&mut by_tap, filters));
+        depthwise(&images, &windows.taps, &windows.starts, gradients, None, out)?;
+        Matrix::row_major(&by_tap, filters).transposed().copy_to(&mut weight_grad, filter_len);
         return Ok(());
     }
 
-    let needs_copy = conv.rows.padding + conv.columns.padding > 0 || T::DTYPE != T::Compute::DTYPE;
-    let copy = needs_copy.then(|| conv.pad(&x)).transpose()?;
-    let padded = copy.as_deref().or(same_type(&x)).expect("an input of another type was copied");
-    let filters =
-        Matrix::new(&weight, 0, [conv.filter_len(), conv.filters], [1, conv.filter_len() as isize]);
-    let mut wide_bias = Vec::new();
-    let bias = bias.as_deref().map(|bias| widen(bias, &mut wide_bias)).transpose()?;
-
-    in_compute_type(&mut out, |out| {
-        if conv.groups == conv.channels && conv.groups == conv.filters {
-            return conv.depthwise(padded, filters, bias, out);
-        }
-        let (row_starts, runs) = (&conv.window_starts()?, &conv.window_runs()?);
-        let (groups, group_offset) = (conv.groups, conv.group_channels());
-        Product { left: padded, row_starts, runs, right: filters, bias, groups, group_offset }
-            .compute(out)
-    })
+    let mut by_filter = Scratch::<T::Compute>::new(out_grad.len())?;
+    parallel::for_each(
+        zip((0..).step_by(PANEL), by_filter.chunks_mut(PANEL * pixels)),
+        |(first, rows)| {
+            let part = first..first + rows.len() / pixels;
+            Matrix::row_major(&out_grad, filters)
+                .transposed()
+                .part(part, 0..pixels)
+                .copy_to(rows, pixels);
+        },
+    );
+    let starts = Scratch::collect((0..by_filter.len()).step_by(pixels))?;
+    let (period, across) = (filters / conv.groups, filter_len.div_ceil(BLOCK_COLUMNS));
+    let parts = (2 * parallel::threads()).div_ceil(conv.groups * across).min(period.div_ceil(32));
+    let cuts = Cuts { period, height: period.div_ceil(parts), width: BLOCK_COLUMNS };
+    Tiles::<T::Compute>::over(&mut weight_grad, filter_len).fill(
+        cuts,
+        work(filters, pixels, filter_len),
+        &|task| {
+            let (rows, columns) = (task.rows(), task.columns());
+            let sums =
+                conv.filter_sums(&x, &Left::of(&by_filter), &starts, [rows, columns.clone()])?;
+            task.copy_from(Matrix::row_major(&sums, columns.len()));
+            Ok(())
+        },
+    )
 }
 
 impl Convolution {
-    /// Whether huge strides or dilations skip nearly all of a huge padding, which is then not worth
-    /// storing.
-    pub(crate) fn is_mostly_padding(&self) -> bool {
-        let useful = |window: super::Window| {
-            window.input.saturating_add(window.output().saturating_mul(window.taps))
-        };
-        [self.rows, self.columns].into_iter().any(|window| window.padded() / 8 > useful(window))
-    }
+    /// The gradient of some `filters`, which are of one group, for some `elements` of theirs. `gradients` has a row, from
+    /// one of `starts`, for each filter.
+    fn filter_sums<T: Element, C: Factor>(
+        &self,
+        x: &[T],
+        gradients: &Left<'_, C>,
+        starts: &[usize],
+        [filters, elements]: [Range<usize>; 2],
+    ) -> Result<Scratch<C>> {
+        const BLOCK_PIXELS: usize = 512;
+        let Self { images, channels, rows, columns, .. } = *self;
+        let (width, group_channels) = (elements.len(), self.group_channels());
+        let first_channel = filters.start / (self.filters / self.groups) * group_channels;
+        let taps =
+            (elements.start / group_channels..elements.end.div_ceil(group_channels)).map(|tap| {
+                let own = elements.start.max(tap * group_channels)
+                    ..elements.end.min((tap + 1) * group_channels);
+                let channel = first_channel + own.start % group_channels;
+                (
+                    tap / columns.taps,
+                    tap % columns.taps,
+                    channel,
+                    own.start - elements.start..own.end - elements.start,
+                )
+            });
+        let taps = try_collect(taps)?;
 
-    pub(super) fn padded_row_len(&self) -> usize {
-        self.columns.padded() * self.channels
-    }
-
-    /// The images with their padding, in the compute type.
-    pub(crate) fn pad<T: Element, C: Factor>(&self, x: &[T]) -> Result<Scratch<C>> {
-        let (row_len, source_len) = (self.padded_row_len(), self.columns.input * self.channels);
-        let mut padded =
-            Scratch::new(self.images.saturating_mul(self.rows.padded()).saturating_mul(row_len))?;
-        parallel::for_each_rows(&mut padded, row_len, row_len, |first, rows| {
-            for (index, row) in zip(first.., rows.chunks_mut(row_len)) {
-                let (image, padded_row) = (index / self.rows.padded(), index % self.rows.padded());
-                let source = padded_row.checked_sub(self.rows.padding);
-                let Some(source) = source.filter(|&source| source < self.rows.input) else {
-                    row.fill(C::default());
-                    continue;
-                };
-                let (before, rest) = row.split_at_mut(self.columns.padding * self.channels);
-                let (inside, after) = rest.split_at_mut(source_len);
-                before.fill(C::default());
-                let start = (image * self.rows.input + source) * source_len;
-                cast_slice(&x[start..][..source_len], inside);
-                after.fill(C::default());
-            }
+        let (mut sums, mut block) =
+            (Scratch::new(filters.len() * width)?, Scratch::<T>::new(BLOCK_PIXELS * width)?);
+        sums.fill(C::default());
+        let [height, across] = [rows.output(), columns.output()];
+        let pixels = images * height * across;
+        let mut positions = (0..images * height).flat_map(|line| {
+            let (image, row) = (line / height, line % height);
+            (0..across).map(move |column| (image, row, column))
         });
-        Ok(padded)
-    }
-
-    /// Where in the padded images each output pixel's window starts.
-    pub(crate) fn window_starts(&self) -> Result<Scratch<usize>> {
-        let dims = [self.images, self.rows.output(), self.columns.output()];
-        let steps = [
-            (self.rows.padded(), self.padded_row_len()),
-            (self.rows.stride, self.padded_row_len()),
-            (self.columns.stride, self.channels),
-        ];
-        // A step that is never taken may be huge.
-        let strides = steps.map(|(count, len)| count.wrapping_mul(len) as isize);
-        Scratch::collect(Offsets::new(&dims, &strides, 0))
-    }
-
-    /// Where each tap is, from the start of its window.
-    pub(super) fn tap_offsets(&self) -> impl Iterator<Item = usize> {
-        super::indices([self.rows.taps, self.columns.taps]).map(|[row, column]| {
-            row * self.rows.dilation * self.padded_row_len()
-                + column * self.columns.dilation * self.channels
-        })
-    }
-
-    /// A window's elements for the first group, with neighbouring taps joined.
-    pub(crate) fn window_runs(&self) -> Result<Vec<Run>> {
-        let mut runs: Vec<Run> = Vec::new();
-        for offset in self.tap_offsets() {
-            match runs.last_mut() {
-                Some(last) if last.offset + last.len == offset => last.len += self.group_channels(),
-                _ => try_extend(&mut runs, [Run { offset, len: self.group_channels() }])?,
+        for first in (0..pixels).step_by(BLOCK_PIXELS) {
+            let len = BLOCK_PIXELS.min(pixels - first);
+            let block = &mut block[..len * width];
+            for (window, (image, row, column)) in zip(block.chunks_mut(width), &mut positions) {
+                for (tap_row, tap_column, channel, part) in &taps {
+                    let part = &mut window[part.clone()];
+                    match rows.source(row, *tap_row).zip(columns.source(column, *tap_column)) {
+                        Some((row, column)) => {
+                            let pixel = (image * rows.input + row) * columns.input + column;
+                            part.copy_from_slice(&x[pixel * channels + channel..][..part.len()]);
+                        }
+                        None => part.fill(T::default()),
+                    }
+                }
             }
+            let (run, right) =
+                ([Run { offset: first, len }], Right::Matrix(Matrix::row_major(block, width)));
+            Product::new(gradients, &starts[filters.clone()], &run, right).add_to(Tile::new(
+                &mut sums,
+                width,
+                0..filters.len(),
+                0..width,
+            ))?;
         }
-        Ok(runs)
+        Ok(sums)
     }
 }

@@ -9,12 +9,12 @@ mod grad;
 
 use std::iter::zip;
 
-use opwright::cpu::parallel;
-use opwright::memory::try_collect;
+use opwright::kernel::Tiles;
+use opwright::memory::Scratch;
 use opwright::prelude::*;
 use opwright::shape::{Dims, Offsets, Strides, broadcast, broadcast_strides};
 
-use crate::standard::shared::gemm::{Factor, GemmElement, Rows, in_compute_type, work};
+use crate::standard::shared::gemm::{Factor, GemmElement, Product, Right, Rows};
 
 #[infer_meta]
 fn matmul_meta(x: &Meta, y: &Meta) -> Result<Meta> {
@@ -44,32 +44,39 @@ fn matmul<T: Element>(x: Strided<T>, y: Strided<T>, mut out: Out<T>) -> Result<(
 }
 
 #[kernel(implements = matmul, tier = tuned, dtypes = [floats])]
-fn matmul_tuned<T: GemmElement>(x: Widened<T>, y: Widened<T>, mut out: Out<T>) -> Result<()> {
-    in_compute_type(&mut out, |out| multiply(&x, &y, out))
+fn matmul_tuned<T: GemmElement>(x: Widened<T>, y: Widened<T>, out: Tiled<T>) -> Result<()> {
+    multiply(&x, &y, out.tiles())
 }
 
-fn multiply<C: Factor>(x: &View, y: &View, out: &mut [C]) -> Result<()> {
-    let shape = Shape::new(x.dims(), y.dims())?;
-    let right = shape.right(y.dims(), y.strides())?;
-    let right_matrix = |origin| y.matrix(origin, [shape.depth, shape.columns], right.matrix);
-    let rows = Rows::new(x)?;
+fn multiply<C: Factor>(x: &View, y: &View, out: Tiles<'_, C>) -> Result<()> {
+    let mut shape = Shape::new(x.dims(), y.dims())?;
+    // With a vector on the right, the result's last axis is the rows of `x`. So its transpose is what is computed.
+    let (x, y, right) = if y.dims().len() == 1 {
+        let Operand { batch, matrix: [by_row, by_depth] } = shape.left(x.dims(), x.strides())?;
+        (shape.rows, shape.columns) = (1, shape.rows);
+        (y, x, Operand { batch, matrix: [by_depth, by_row] })
+    } else {
+        (x, y, shape.right(y.dims(), y.strides())?)
+    };
+    let rows = Rows::new(x, y.meta().dtype())?;
     let left = shape.left(x.dims(), &rows.strides)?;
     let (row_dims, row_strides) =
         ([&shape.batch[..], &[shape.rows]].concat(), [&left.batch[..], &left.matrix[..1]].concat());
-    let row_starts = try_collect(Offsets::new(&row_dims, &row_strides, rows.origin))?;
+    let starts = Scratch::collect(Offsets::new(&row_dims, &row_strides, rows.origin))?;
+    let matrix =
+        |origin| Right::Matrix(y.matrix(origin, [shape.depth, shape.columns], right.matrix));
 
     // With one right matrix for the whole batch, all of the rows make one product.
     if zip(&shape.batch, &right.batch).all(|(&dim, &stride)| dim == 1 || stride == 0) {
-        return rows.times(&row_starts, right_matrix(y.origin()), None, out);
+        return rows.times(&starts, matrix(y.origin())).compute(out);
     }
-    let products = zip(out.chunks_mut(shape.rows * shape.columns), row_starts.chunks(shape.rows));
-    let products = products.zip(Offsets::new(&shape.batch, &right.batch, y.origin()));
-    // With fewer products than threads, it is each product that is shared.
-    let is_few = products.len() < parallel::threads();
-    let work = if is_few { 0 } else { work(row_starts.len(), shape.depth, shape.columns) };
-    parallel::try_for_each(products, work, |(): &mut (), ((out, row_starts), origin)| {
-        rows.times(row_starts, right_matrix(origin), None, out)
-    })
+    let origins = Scratch::collect(Offsets::new(&shape.batch, &right.batch, y.origin()))?;
+    let product = |index: usize| {
+        rows.times(&starts[index * shape.rows..][..shape.rows], matrix(origins[index]))
+    };
+    let (cuts, work) =
+        (product(0).cuts(origins.len()), product(0).work().saturating_mul(origins.len()));
+    out.fill(cuts, work, &|task| product(task.rows().start / shape.rows).compute_task(task))
 }
 
 #[kernel(dtypes = [integers, floats, complex])]
@@ -88,12 +95,14 @@ fn linear_tuned<T: GemmElement>(
     x: Widened<T>,
     weight: Widened<T>,
     bias: Option<Widened<T>>,
-    mut out: Out<T>,
+    out: Tiled<T>,
 ) -> Result<()> {
-    let (rows, dims, strides) = (Rows::new(&x)?, weight.dims(), weight.strides());
+    let (rows, dims, strides) =
+        (Rows::new(&x, weight.meta().dtype())?, weight.dims(), weight.strides());
     let right = weight.matrix(weight.origin(), [dims[1], dims[0]], [strides[1], strides[0]]);
-    let bias = bias.map(|bias| bias.cast_to_vec()).transpose()?;
-    in_compute_type(&mut out, |out| rows.times(&rows.starts()?, right, bias.as_deref(), out))
+    let (starts, bias) = (rows.starts()?, bias.map(|bias| bias.cast_to_vec()).transpose()?);
+    Product { bias: bias.as_deref(), ..rows.times(&starts, Right::Matrix(right)) }
+        .compute(out.tiles())
 }
 
 /// The sum of the products of `pairs`, in the compute type.

@@ -11,8 +11,7 @@ use opwright::cpu::simd::{Simd, SimdBase, dispatch, f32x16, level};
 use opwright::memory::{Scratch, try_extend};
 use opwright::prelude::*;
 
-use super::PANEL;
-use super::product::Line;
+use super::{Line, PANEL};
 use crate::standard::conv::{Convolution, indices};
 use crate::standard::shared::window::Window;
 

@@ -1,14 +1,13 @@
 //! `packed::conv2d`.
 
-use std::iter::zip;
-
-use opwright::memory::Scratch;
+use opwright::kernel::{Matrix, same_type, widen};
 use opwright::prelude::*;
 
-use super::product::{Line, Product, dot};
-use super::{Epilogue, PANEL, accuracy, winograd};
+use super::winograd::{self, Winograd};
+use super::{PANEL, dot};
 use crate::standard::conv::{Convolution, indices};
 use crate::standard::shared::check_dims;
+use crate::standard::shared::gemm::Right;
 
 #[infer_meta(implements = crate::ops::packed::conv2d_meta)]
 fn conv2d_meta(
@@ -17,7 +16,6 @@ fn conv2d_meta(
     panels: &Meta,
     transformed: Option<&Meta>,
     bias: Option<&Meta>,
-    residual: Option<&Meta>,
     strides: &[i32],
     padding: &[i32],
     dilations: &[i32],
@@ -33,110 +31,59 @@ fn conv2d_meta(
         check_dims("transformed", Some(transformed), &[points, count, conv.channels, PANEL])?;
     }
     check_dims("bias", bias, &[conv.filters])?;
-    check_dims("residual", residual, &conv.out_dims())?;
     Ok(x.with_dims(&conv.out_dims())?.with_rows_of(x))
 }
 
-#[kernel(implements = crate::ops::packed::conv2d, dtypes = [f32])]
-fn conv2d(
-    x: ChannelsLast<f32>,
+#[kernel(implements = crate::ops::packed::conv2d, dtypes = [f16, bf16, f32])]
+fn conv2d<T: Element>(
+    x: ChannelsLast<T>,
     weight: &Meta,
-    panels: In<f32>,
+    panels: In<T>,
     _transformed: Option<&Meta>,
-    bias: Option<In<f32>>,
-    residual: Option<ChannelsLast<f32>>,
+    bias: Option<In<T>>,
     strides: &[i32],
     padding: &[i32],
     dilations: &[i32],
-    relu: bool,
-    mut out: OutChannelsLast<f32>,
+    mut out: OutChannelsLast<T>,
 ) -> Result<()> {
     let conv @ Convolution { images, channels, filters, rows, columns, .. } =
         Convolution::new(x.dims(), weight.dims(), strides, padding, dilations, 1)?;
-    let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu };
     let positions = indices([images, rows.output(), columns.output(), filters]);
     for (at, [image, row, column, filter]) in positions.enumerate() {
         let taps = indices([rows.taps, columns.taps, channels]);
         let window = taps.map(|[tap_row, tap_column, channel]| {
             let source = rows.source(row, tap_row).zip(columns.source(column, tap_column));
-            source.map_or(0.0, |(row, column)| {
+            source.map_or(T::default(), |(row, column)| {
                 x[((image * rows.input + row) * columns.input + column) * channels + channel]
             })
         });
-        out[at] = epilogue.of_one(dot(window, &panels, conv.filter_len(), filter), at, filter);
+        out[at] = dot(window, &panels, bias.as_deref(), conv.filter_len(), filter);
     }
     Ok(())
 }
 
-#[kernel(implements = crate::ops::packed::conv2d, tier = tuned, dtypes = [f32])]
-fn conv2d_tuned(
-    x: ChannelsLast<f32>,
+#[kernel(implements = crate::ops::packed::conv2d, tier = tuned, dtypes = [f16, bf16, f32])]
+fn conv2d_tuned<T: Element<Compute = f32>>(
+    x: ChannelsLast<T>,
     weight: &Meta,
-    panels: In<f32>,
-    transformed: Option<In<f32>>,
-    bias: Option<In<f32>>,
-    residual: Option<ChannelsLast<f32>>,
+    panels: In<T>,
+    transformed: Option<In<T>>,
+    bias: Option<In<T>>,
     strides: &[i32],
     padding: &[i32],
     dilations: &[i32],
-    relu: bool,
-    mut out: OutChannelsLast<f32>,
+    out: TiledChannelsLast<T>,
 ) -> Result<()> {
     let conv = Convolution::new(x.dims(), weight.dims(), strides, padding, dilations, 1)?;
-    let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu };
-    let panels = panels.as_chunks().0;
-    if let Some(transformed) = transformed.as_deref().map(|it| it.as_chunks().0)
-        && !accuracy::has_filter_of_one_sign(panels, conv.filter_len())
+    let mut wide_bias = Vec::new();
+    let bias = bias.as_deref().map(|bias| widen(bias, &mut wide_bias)).transpose()?;
+    if let [Some(x), Some(panels), Some(transformed)] =
+        [Some(&*x), Some(&*panels), transformed.as_deref()].map(|it| same_type(it?))
+        && let Some(winograd) = Winograd::if_it_gains(&conv, x, panels, transformed, bias)?
     {
-        let tile = winograd::tile_of(&conv, transformed);
-        let pixels = accuracy::pixels_beside_outliers(&conv, &x, panels, tile)?;
-        // Winograd's algorithm gains nothing if most pixels are computed again. It would spread a value
-        // that is not finite over a whole tile.
-        if 2 * pixels.len() * conv.filters <= out.len()
-            && winograd::compute_if_finite(&conv, &x, transformed, epilogue, &mut out)?
-        {
-            return recompute(&conv, &x, panels, &pixels, epilogue, &mut out);
-        }
+        return winograd.compute(out.tiles());
     }
-    compute_directly(&conv, &x, panels, &conv.window_starts()?, epilogue, &mut out)
-}
-
-/// Replaces some `pixels` of `out` by what the direct sum gives.
-fn recompute(
-    conv: &Convolution,
-    x: &[f32],
-    panels: &[Line],
-    pixels: &[usize],
-    epilogue: Epilogue<'_>,
-    out: &mut [f32],
-) -> Result<()> {
-    if pixels.is_empty() {
-        return Ok(());
-    }
-    let all_starts = conv.window_starts()?;
-    let starts = Scratch::collect(pixels.iter().map(|&pixel| all_starts[pixel]))?;
-    let mut sums = Scratch::new(pixels.len() * conv.filters)?;
-    compute_directly(conv, x, panels, &starts, Epilogue::default(), &mut sums)?;
-    for (pixel, sums) in zip(pixels, sums.chunks(conv.filters)) {
-        for (filter, &sum) in sums.iter().enumerate() {
-            let at = pixel * conv.filters + filter;
-            out[at] = epilogue.of_one(sum, at, filter);
-        }
-    }
-    Ok(())
-}
-
-/// Writes a pixel for each window that begins at one of `starts` in the padded images.
-fn compute_directly(
-    conv: &Convolution,
-    x: &[f32],
-    panels: &[Line],
-    starts: &[usize],
-    epilogue: Epilogue<'_>,
-    out: &mut [f32],
-) -> Result<()> {
-    let padded = (conv.rows.padding + conv.columns.padding > 0).then(|| conv.pad(x)).transpose()?;
-    let (left, runs) = (padded.as_deref().unwrap_or(x), &conv.window_runs()?);
-    Product { left, runs, panels, depth: conv.filter_len() }.compute(starts, epilogue, out);
-    Ok(())
+    let filters =
+        Right::panels(Matrix::row_major(&panels, PANEL), [conv.filter_len(), conv.filters]);
+    conv.windows()?.product(&conv.padded(&x)?, filters, bias).compute(out.tiles())
 }

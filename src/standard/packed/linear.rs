@@ -1,60 +1,51 @@
 //! `packed::linear`.
 
+use opwright::kernel::Matrix;
 use opwright::memory::Scratch;
 use opwright::prelude::*;
 
-use super::product::{Product, dot};
-use super::{Epilogue, PANEL};
+use super::{PANEL, dot};
 use crate::standard::shared::check_dims;
-use crate::standard::shared::gemm::Run;
+use crate::standard::shared::gemm::{GemmElement, Product, Right, Rows};
 
 #[infer_meta(implements = crate::ops::packed::linear_meta)]
-fn linear_meta(
-    x: &Meta,
-    panels: &Meta,
-    bias: Option<&Meta>,
-    residual: Option<&Meta>,
-    outputs: i64,
-) -> Result<Meta> {
+fn linear_meta(x: &Meta, panels: &Meta, bias: Option<&Meta>, outputs: i64) -> Result<Meta> {
     ensure!(outputs >= 0, "outputs", "expected at least 0, found {outputs}");
     let (outputs, depth) = (outputs as usize, x.dims().last().copied().unwrap_or(0));
     ensure!(depth > 0, "x", "expected a last axis that is not empty, found shape {:?}", x.dims());
-    let out = x.with_dim(x.rank() - 1, outputs)?;
     check_dims("panels", Some(panels), &[outputs.div_ceil(PANEL), depth, PANEL])?;
     check_dims("bias", bias, &[outputs])?;
-    check_dims("residual", residual, out.dims()).map(|()| out)
+    x.with_dim(x.rank() - 1, outputs)
 }
 
-#[kernel(implements = crate::ops::packed::linear, dtypes = [f32])]
-fn linear(
-    x: In<f32>,
-    panels: In<f32>,
-    bias: Option<In<f32>>,
-    residual: Option<In<f32>>,
-    relu: bool,
-    mut out: Out<f32>,
-) {
-    let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu };
+#[kernel(implements = crate::ops::packed::linear, dtypes = [f16, bf16, f32])]
+fn linear<T: Element>(x: In<T>, panels: In<T>, bias: Option<In<T>>, mut out: Out<T>) {
     let (depth, columns) = (panels.dims()[1], out.dims()[out.dims().len() - 1]);
     for (at, out) in out.iter_mut().enumerate() {
         let row = x[at / columns * depth..][..depth].iter().copied();
-        *out = epilogue.of_one(dot(row, &panels, depth, at % columns), at, at % columns);
+        *out = dot(row, &panels, bias.as_deref(), depth, at % columns);
     }
 }
 
-#[kernel(implements = crate::ops::packed::linear, tier = tuned, dtypes = [f32])]
-fn linear_tuned(
-    x: In<f32>,
-    panels: In<f32>,
-    bias: Option<In<f32>>,
-    residual: Option<In<f32>>,
-    relu: bool,
-    mut out: Out<f32>,
+#[kernel(implements = crate::ops::packed::linear, tier = tuned, dtypes = [f16, bf16, f32])]
+fn linear_tuned<T: GemmElement>(
+    x: Widened<T>,
+    panels: Widened<T>,
+    bias: Option<Widened<T>>,
+    out: Tiled<T>,
 ) -> Result<()> {
-    let depth = panels.dims()[1];
-    let starts = Scratch::collect((0..x.len()).step_by(depth))?;
-    let (runs, panels) = (&[Run { offset: 0, len: depth }], panels.as_chunks().0);
-    let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu };
-    Product { left: &x, runs, panels, depth }.compute(&starts, epilogue, &mut out);
-    Ok(())
+    let (out, dims, strides) =
+        (out.tiles(), [panels.meta().numel() / PANEL, PANEL], [PANEL as isize, 1]);
+    let mut copy;
+    let lines = if Layout::RowMajor.packs(panels.dims(), panels.strides()) {
+        panels.matrix(panels.origin(), dims, strides)
+    } else {
+        copy = Scratch::<T>::new(panels.meta().numel())?;
+        panels.copy_to_slice(&mut copy)?;
+        Matrix::new(&copy, 0, dims, strides)
+    };
+    let (rows, bias) =
+        (Rows::new(&x, lines.dtype())?, bias.map(|it| it.cast_to_vec()).transpose()?);
+    let (starts, right) = (rows.starts()?, Right::panels(lines, [panels.dims()[1], out.dims()[1]]));
+    Product { bias: bias.as_deref(), ..rows.times(&starts, right) }.compute(out)
 }

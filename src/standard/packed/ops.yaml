@@ -1,4 +1,4 @@
-# What a graph runs in place of `linear` and `conv2d`, on the CPU and in float32, where the weight is constant.
+# What a graph runs in place of `linear` and `conv2d`, on the CPU and in floats of up to 32 bits, where the weight is constant.
 
 - op: panels
   doc: >
@@ -27,30 +27,30 @@
       out: {values: [[[4]], [[-2]], [[-2]], [[0]], [[-2]], [[1]], [[1]], [[0]], [[-2]], [[1]], [[1]], [[0]], [[0]], [[0]], [[0]], [[0]]]}
 
 - op: linear
-  doc: "`linear` with the `panels` of a weight of `outputs` rows, plus `residual`, and then `relu` if asked."
-  args: (Tensor x, Tensor panels, Tensor bias, Tensor residual, int64_t outputs, bool relu = false)
+  doc: "`linear` with the `panels` of a weight of `outputs` rows."
+  args: (Tensor x, Tensor panels, Tensor bias, int64_t outputs)
   output: Tensor(out)
-  optional: bias, residual
-  infer_meta: {func: linear_meta, param: [x, panels, bias, residual, outputs]}
-  kernel: {func: linear, param: [x, panels, bias, residual, relu]}
+  optional: bias
+  infer_meta: {func: linear_meta}
+  kernel: {func: linear, param: [x, panels, bias]}
+  data_transform: {support_trans_dtype: [x, panels, bias]}
   samples:
-    - {x: [2, 7, 19], panels: [5, 19, 16], bias: [70], residual: [2, 7, 70], outputs: 70, relu: true}
+    - {x: [2, 7, 19], panels: [5, 19, 16], bias: [70], outputs: 70}
     - {x: [3, 4], panels: [9, 4, 16], outputs: 144}
 
 - op: conv2d
   doc: >
-    `conv2d` with the `panels` of a channels-last `weight`, of which it reads only the shape, plus `residual`,
-    and then `relu` if asked. `transformed` are the panels of the same weight's `winograd_filters`, for speed.
-    They are not used if the taps of a filter all have one sign, nor for a tile with a pixel far above another.
+    `conv2d` with the `panels` of a channels-last `weight`, of which it reads only the shape. `transformed` are the
+    panels of the same weight's `winograd_filters`, for speed. They are used only in float32, and not if the taps of a
+    filter all have one sign, nor for a tile with a pixel far above another.
   args: >
-    (Tensor x, Tensor weight, Tensor panels, Tensor transformed, Tensor bias, Tensor residual,
-     int[] strides = {1, 1}, int[] padding = {0, 0}, int[] dilations = {1, 1}, bool relu = false)
+    (Tensor x, Tensor weight, Tensor panels, Tensor transformed, Tensor bias,
+     int[] strides = {1, 1}, int[] padding = {0, 0}, int[] dilations = {1, 1})
   output: Tensor(out)
-  optional: transformed, bias, residual
-  infer_meta:
-    func: conv2d_meta
-    param: [x, weight, panels, transformed, bias, residual, strides, padding, dilations]
+  optional: transformed, bias
+  infer_meta: {func: conv2d_meta}
   kernel: {func: conv2d}
+  data_transform: {support_trans_dtype: [x, panels, transformed, bias]}
   samples:
     - {x: [2, 3, 7, 6], weight: [18, 3, 3, 2], panels: [2, 18, 16], bias: [18], strides: [2, 1], padding: [1, 2]}
-    - {x: [1, 4, 7, 5], weight: [6, 4, 2, 2], panels: [1, 16, 16], residual: [1, 6, 5, 3], dilations: [2], relu: true}
+    - {x: [1, 4, 7, 5], weight: [6, 4, 2, 2], panels: [1, 16, 16], dilations: [2]}

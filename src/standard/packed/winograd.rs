@@ -3,18 +3,19 @@
 //! Tiles of the image and the filters are evaluated at some points, multiplied point by point, which is one
 //! matrix product for each, and interpolated back. For 4 by 4 results that takes 36 products in place of 144.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::iter::zip;
+use std::ops::Range;
+use std::sync::OnceLock;
 
-use opwright::cpu::parallel::{self, Tile};
+use opwright::cpu::parallel::{self, Cuts, Tile};
 use opwright::cpu::simd::{Simd, SimdBase, SimdFloat, dispatch, f32x16, level};
-use opwright::memory::Scratch;
+use opwright::kernel::{BLOCK_COLUMNS, Matrix, Task, Tiles};
+use opwright::memory::{Scratch, try_collect, try_extend};
 use opwright::prelude::*;
 
-use super::product::{Line, Product, Sink, Stored};
-use super::{Epilogue, PANEL};
-use crate::standard::conv::{Convolution, indices};
-use crate::standard::shared::gemm::Run;
+use super::{PANEL, accuracy};
+use crate::standard::conv::{Convolution, Windows};
+use crate::standard::shared::gemm::{Left, Product, Right, Run};
 use crate::standard::shared::window::Window;
 
 /// With 0, their negatives and infinity, the points for 4 by 4 results. They round less than 1 and 2 do.
@@ -24,9 +25,8 @@ const B: f32 = 1.5;
 /// With fewer tiles, reading the larger filters takes longer than the products that they save.
 const LEAST_TILES: usize = 12;
 
-/// The tiles and the filters of a task.
+/// About so many tiles are a task's, in whole rows of tiles.
 const TASK_TILES: usize = 30;
-const TASK_FILTERS: usize = 4 * PANEL;
 
 pub(super) fn can_compute(conv: &Convolution) -> bool {
     let fits = |window: Window| {
@@ -77,99 +77,193 @@ fn winograd_filters(weight: In<f32>, tile: i32, mut out: Out<f32>) {
     });
 }
 
-/// The side of the tiles of results that these transformed `filters` are for.
-pub(super) fn tile_of(conv: &Convolution, filters: &[Line]) -> usize {
-    (filters.len() * PANEL / (conv.filters * conv.channels)).isqrt() - 2
+/// One convolution.
+pub(super) struct Winograd<'a> {
+    conv: &'a Convolution,
+    x: &'a [f32],
+    /// The panels of the filters, and those of the filters at each point.
+    panels: &'a [f32],
+    transformed: &'a [f32],
+    bias: Option<&'a [f32]>,
+    /// The side of a tile of results.
+    step: usize,
+    /// The output pixels that need the direct sum to be accurate, in order.
+    beside_outliers: Vec<usize>,
+    /// What the direct sum reads, once a task has needed it.
+    direct: OnceLock<Result<(Left<'a, f32>, Windows)>>,
 }
 
-/// False if a result is not finite before its epilogue. `out` is then arbitrary.
-pub(super) fn compute_if_finite(
-    conv: &Convolution,
-    x: &[f32],
-    filters: &[Line],
-    epilogue: Epilogue<'_>,
-    out: &mut [f32],
-) -> Result<bool> {
-    let (image_len, out_len) = (x.len() / conv.images, out.len() / conv.images);
-    for (image, out) in out.chunks_mut(out_len).enumerate() {
-        let x = &x[image * image_len..][..image_len];
-        let epilogue =
-            Epilogue { residual: epilogue.residual.map(|it| &it[image * out_len..]), ..epilogue };
-        let is_finite = match tile_of(conv, filters) {
-            2 => Tiling::<4>::of(conv).compute(x, filters, epilogue, out),
-            _ => Tiling::<6>::of(conv).compute(x, filters, epilogue, out),
-        };
-        if !is_finite? {
-            return Ok(false);
+impl<'a> Winograd<'a> {
+    /// `None` if so many results would need the direct sum that it is better to use that for all.
+    pub(super) fn if_it_gains(
+        conv: &'a Convolution,
+        x: &'a [f32],
+        panels: &'a [f32],
+        transformed: &'a [f32],
+        bias: Option<&'a [f32]>,
+    ) -> Result<Option<Self>> {
+        let lines = panels.as_chunks().0;
+        if accuracy::has_filter_of_one_sign(lines, conv.filter_len()) {
+            return Ok(None);
+        }
+        let step = (transformed.len() / (conv.filters * conv.channels)).isqrt() - 2;
+        let mut beside_outliers = accuracy::pixels_beside_outliers(conv, x, lines, step)?;
+        beside_outliers.sort_unstable();
+        let [images, _, height, width] = conv.out_dims();
+        let (gains, direct) =
+            (2 * beside_outliers.len() <= images * height * width, OnceLock::new());
+        Ok(gains.then_some(Self {
+            conv,
+            x,
+            panels,
+            transformed,
+            bias,
+            step,
+            beside_outliers,
+            direct,
+        }))
+    }
+
+    /// Each task evaluates its tiles itself, and finds them in its cache. Threads first divide the filters, of which each
+    /// then reads only a part.
+    pub(super) fn compute(&self, out: Tiles<'_, f32>) -> Result<()> {
+        let ([images, filters, height, width], threads) =
+            (self.conv.out_dims(), parallel::threads());
+        let [down, across] = [height, width].map(|it| it.div_ceil(self.step));
+        let wanted = threads.div_ceil(images);
+        let has_enough = filters.div_ceil(BLOCK_COLUMNS) >= wanted;
+        let bands = (down * across).div_ceil(if has_enough { TASK_TILES } else { TASK_TILES / 2 });
+        let band = down.div_ceil(bands) * self.step * width;
+        let cuts = Cuts { period: height * width, height: band, width: filters.div_ceil(wanted) };
+        out.fill(cuts, usize::MAX, &|task| match self.step {
+            2 => Band::<4>::of(self, task.rows()).compute(task),
+            _ => Band::<6>::of(self, task.rows()).compute(task),
+        })
+    }
+
+    /// Replaces some `pixels` of `results` by what the direct sum gives.
+    fn recompute(&self, pixels: &[usize], results: &mut Tile<'_, f32>) -> Result<()> {
+        if pixels.is_empty() {
+            return Ok(());
+        }
+        let direct =
+            self.direct.get_or_init(|| Ok((self.conv.padded(self.x)?, self.conv.windows()?)));
+        let (images, windows) = direct.as_ref().map_err(Error::clone)?;
+        let (columns, dims) = (results.columns(), [self.conv.filter_len(), self.conv.filters]);
+        let filters = Right::panels(Matrix::row_major(self.panels, PANEL), dims);
+        let starts = Scratch::collect(pixels.iter().map(|&pixel| windows.starts[pixel]))?;
+        let mut sums = Scratch::new(pixels.len() * columns.len())?;
+        Product { starts: &starts, ..windows.product(images, filters, self.bias) }
+            .write_to(Tile::new(&mut sums, columns.len(), 0..pixels.len(), columns.clone()))?;
+        zip(pixels, sums.chunks(columns.len()))
+            .for_each(|(&pixel, sums)| results.row_mut(pixel).copy_from_slice(sums));
+        Ok(())
+    }
+}
+
+/// Some rows of tiles of one image. A tile has `SIDE` by `SIDE` inputs, and `SIDE - 2` by `SIDE - 2` results.
+struct Band<'w, 'a, const SIDE: usize> {
+    whole: &'w Winograd<'a>,
+    /// The numbers of its output pixels.
+    pixels: Range<usize>,
+    /// The image, and the first output row in it.
+    image: &'a [f32],
+    top: usize,
+    /// The output rows, and the output columns.
+    size: [usize; 2],
+    across: usize,
+    tiles: usize,
+}
+
+impl<'w, 'a, const SIDE: usize> Band<'w, 'a, SIDE> {
+    const STEP: usize = SIDE - 2;
+    const POINTS: usize = SIDE * SIDE;
+    /// How far apart the products of two tiles are. The extra line keeps them in different sets of the cache.
+    const TILE_LEN: usize = Self::POINTS * BLOCK_COLUMNS + PANEL;
+
+    fn of(whole: &'w Winograd<'a>, pixels: Range<usize>) -> Self {
+        let [images, _, height, width] = whole.conv.out_dims();
+        let (line, image_len) = (pixels.start / width, whole.x.len() / images);
+        let (size, across) = ([pixels.len() / width, width], width.div_ceil(Self::STEP));
+        let image = &whole.x[line / height * image_len..][..image_len];
+        Self {
+            whole,
+            pixels,
+            image,
+            top: line % height,
+            size,
+            across,
+            tiles: size[0].div_ceil(Self::STEP) * across,
         }
     }
-    Ok(true)
-}
 
-/// One image in tiles of `SIDE` by `SIDE`, each of which gives `SIDE - 2` by `SIDE - 2` results.
-struct Tiling<'a, const SIDE: usize> {
-    conv: &'a Convolution,
-    down: usize,
-    across: usize,
-    /// How far apart the matrices of two points are. The extra line keeps them in different sets of the cache.
-    point_len: usize,
-}
-
-impl<'a, const SIDE: usize> Tiling<'a, SIDE> {
-    const STEP: usize = SIDE - 2;
-
-    fn of(conv: &'a Convolution) -> Self {
-        let [down, across] =
-            [conv.rows, conv.columns].map(|window| window.output().div_ceil(Self::STEP));
-        Self { conv, down, across, point_len: down * across * conv.channels + PANEL }
+    /// How far apart the inputs at two points are, with an extra line as in [`Self::TILE_LEN`].
+    fn point_len(&self) -> usize {
+        self.tiles * self.whole.conv.channels + PANEL
     }
 
-    fn compute(
-        &self,
-        x: &[f32],
-        filters: &[Line],
-        epilogue: Epilogue<'_>,
-        out: &mut [f32],
-    ) -> Result<bool> {
-        let Convolution { channels, filters: columns, .. } = *self.conv;
-        let mut points = Scratch::new(SIDE * SIDE * self.point_len)?;
-        let tiles_per_task =
-            parallel::items_per_task(self.down * self.across, SIDE * SIDE * channels);
-        let parts =
-            parallel::tiles(&mut points, self.point_len, [SIDE * SIDE, tiles_per_task * channels]);
-        parallel::for_each(
-            parts,
-            |mut part| dispatch!(level(), simd => self.evaluate(simd, x, &mut part)),
-        );
-
-        // A task has whole rows of tiles.
-        let bands = (self.down * self.across).div_ceil(TASK_TILES).min(self.down);
-        let pixels = self.down.div_ceil(bands) * Self::STEP * self.conv.columns.output();
-        let is_finite = AtomicBool::new(true);
-        let lines = SIDE * SIDE * self.down.div_ceil(bands) * self.across * TASK_FILTERS / PANEL;
-        let tasks = parallel::tiles(out, columns, [pixels, TASK_FILTERS]);
-        parallel::try_for_each(tasks, usize::MAX, |(): &mut (), tile| {
-            let (mut products, mut sink) =
-                (Scratch::new(lines)?, Stored { tile, epilogue, columns });
-            if !dispatch!(level(), simd => self.compute_band(simd, &points, filters, &mut products, &mut sink))
-            {
-                is_finite.store(false, Relaxed);
-            }
-            Ok::<(), Error>(())
-        })?;
-        Ok(is_finite.into_inner())
-    }
-
-    /// `part` has a row for each point, and the channels of some tiles.
+    /// The first row and column of a tile's results, in the band.
     #[inline(always)]
-    fn evaluate<S: Simd>(&self, simd: S, x: &[f32], part: &mut Tile<'_, f32>) {
-        let Convolution { channels, rows, columns, .. } = *self.conv;
-        let (zero, first) = (f32x16::splat(simd, 0.0), part.columns().start);
-        for tile in first / channels..(part.columns().end / channels).min(self.down * self.across) {
-            let (top, left) = (tile / self.across * Self::STEP, tile % self.across * Self::STEP);
+    fn corner(&self, tile: usize) -> [usize; 2] {
+        [tile / self.across * Self::STEP, tile % self.across * Self::STEP]
+    }
+
+    fn compute(&self, task: &mut Task<'_, f32>) -> Result<()> {
+        let Winograd {
+            conv: &Convolution { channels, filters, .. },
+            transformed,
+            ref beside_outliers,
+            ..
+        } = *self.whole;
+        let mut points = Scratch::new(Self::POINTS * self.point_len())?;
+        dispatch!(level(), simd => self.evaluate(simd, &mut points));
+
+        let mut products = Scratch::new(self.tiles * Self::TILE_LEN)?;
+        let mut results = Scratch::new(self.pixels.len() * BLOCK_COLUMNS)?;
+        let (starts, run) = (
+            try_collect((0..self.tiles).map(|it| it * channels))?,
+            [Run { offset: 0, len: channels }],
+        );
+        let [first, end] = [self.pixels.start, self.pixels.end]
+            .map(|at| beside_outliers.partition_point(|&it| it < at));
+        for columns in task.column_groups() {
+            for (point, inputs) in points.chunks(self.point_len()).enumerate() {
+                let lines = Matrix::row_major(&transformed[point * filters * channels..], PANEL);
+                let right =
+                    Right::Panels { lines, dims: [channels, filters], ahead: filters / PANEL };
+                let tile = Tile::new(
+                    &mut products[point * BLOCK_COLUMNS..],
+                    Self::TILE_LEN,
+                    0..self.tiles,
+                    columns.clone(),
+                );
+                Product::new(&Left::of(inputs), &starts, &run, right).write_to(tile)?;
+            }
+            let mut results =
+                Tile::new(&mut results, BLOCK_COLUMNS, self.pixels.clone(), columns.clone());
+            let mut inexact = try_collect(beside_outliers[first..end].iter().copied())?;
+            dispatch!(level(), simd => self.interpolate(simd, &products, &mut results, &mut inexact))?;
+            self.whole.recompute(&inexact, &mut results)?;
+            task.write(columns, &mut |block| {
+                block.tile.rows().for_each(|pixel| {
+                    block.tile.row_mut(pixel).copy_from_slice(results.row_mut(pixel))
+                });
+            });
+        }
+        Ok(())
+    }
+
+    /// Writes the channels of each tile, at each point.
+    #[inline(always)]
+    fn evaluate<S: Simd>(&self, simd: S, points: &mut [f32]) {
+        let (Convolution { channels, rows, columns, .. }, point_len) =
+            (*self.whole.conv, self.point_len());
+        let zero = f32x16::splat(simd, 0.0);
+        for tile in 0..self.tiles {
+            let [top, left] = self.corner(tile);
             let (mut ys, mut xs) = ([None; SIDE], [None; SIDE]);
             for at in 0..SIDE {
-                ys[at] = rows.source(top, at).map(|y| y * columns.input * channels);
+                ys[at] = rows.source(self.top + top, at).map(|y| y * columns.input * channels);
                 xs[at] = columns.source(left, at).map(|x| x * channels);
             }
             for channel in (0..channels).step_by(PANEL) {
@@ -178,7 +272,8 @@ impl<'a, const SIDE: usize> Tiling<'a, SIDE> {
                     let (&Some(y), mut values) = (y, [zero; SIDE]) else { continue };
                     for (value, at) in values.iter_mut().zip(&xs) {
                         if let Some(at) = at {
-                            *value = f32x16::from_slice(simd, &x[y + at + channel..][..PANEL]);
+                            *value =
+                                f32x16::from_slice(simd, &self.image[y + at + channel..][..PANEL]);
                         }
                     }
                     to_points(&mut values);
@@ -187,85 +282,63 @@ impl<'a, const SIDE: usize> Tiling<'a, SIDE> {
                 for (column, values) in by_row.iter_mut().enumerate() {
                     to_points(values);
                     for (row, value) in values.iter().enumerate() {
-                        let line = part.row_mut(row * SIDE + column);
-                        value.store_slice(&mut line[tile * channels + channel - first..][..PANEL]);
+                        let at = (row * SIDE + column) * point_len + tile * channels + channel;
+                        value.store_slice(&mut points[at..][..PANEL]);
                     }
                 }
             }
         }
     }
 
-    /// The products and the results for the pixels and the filters of `sink`. False if one is not finite.
+    /// Turns the `products` into `results`. A value that is not finite spreads over its whole tile, so the pixels of such a
+    /// tile are added to `inexact`.
     #[inline(always)]
-    fn compute_band<S: Simd>(
+    fn interpolate<S: Simd>(
         &self,
         simd: S,
-        points: &[f32],
-        filters: &[Line],
-        products: &mut [Line],
-        sink: &mut Stored<'_>,
-    ) -> bool {
-        let (channels, [.., height, width]) = (self.conv.channels, self.conv.out_dims());
-        let (band, per_point) = (Self::STEP * width, filters.len() / (SIDE * SIDE));
-        let tiles = sink.tile.rows().start / band * self.across
-            ..sink.tile.rows().end.div_ceil(band) * self.across;
-        let panels = sink.tile.columns().start / PANEL..sink.tile.columns().end / PANEL;
-        for point in 0..SIDE * SIDE {
-            let (left, runs) =
-                (&points[point * self.point_len..], &[Run { offset: 0, len: channels }]);
-            let product =
-                Product { left, runs, panels: &filters[point * per_point..], depth: channels };
-            let mut kept = Kept {
-                lines: &mut products[point..],
-                first: [tiles.start, panels.start],
-                panels: panels.len(),
-                points: SIDE * SIDE,
-            };
-            let start = |tile| tile * channels;
-            product.multiply(simd, tiles.clone(), start, panels.clone(), per_point, &mut kept);
-        }
-
-        let zero = f32x16::splat(simd, 0.0);
-        let mut residue = zero;
-        let positions = indices([tiles.len(), panels.len()]);
-        for ([tile, panel], lines) in positions.zip(products.chunks_exact(SIDE * SIDE)) {
-            let (tile, mut by_row) = (tiles.start + tile, [[zero; SIDE]; SIDE]);
-            for (row, lines) in lines.chunks_exact(SIDE).enumerate() {
-                let mut values = [zero; SIDE];
-                for (value, line) in values.iter_mut().zip(lines) {
-                    *value = f32x16::load_array_ref(simd, line);
+        products: &[f32],
+        results: &mut Tile<'_, f32>,
+        inexact: &mut Vec<usize>,
+    ) -> Result<()> {
+        let (zero, filters, [height, width]) =
+            (f32x16::splat(simd, 0.0), results.columns(), self.size);
+        for (tile, products) in products.chunks_exact(Self::TILE_LEN).enumerate() {
+            let ([top, left], mut residue) = (self.corner(tile), zero);
+            let pixel = |y: usize, x: usize| self.pixels.start + y * width + x;
+            for first in (0..filters.len().min(BLOCK_COLUMNS)).step_by(PANEL) {
+                let mut by_row = [[zero; SIDE]; SIDE];
+                for row in 0..SIDE {
+                    let mut values = [zero; SIDE];
+                    for (column, value) in values.iter_mut().enumerate() {
+                        let at = (row * SIDE + column) * BLOCK_COLUMNS + first;
+                        *value = f32x16::from_slice(simd, &products[at..][..PANEL]);
+                    }
+                    from_points(&mut values);
+                    by_row
+                        .iter_mut()
+                        .zip(&values[..Self::STEP])
+                        .for_each(|(line, &value)| line[row] = value);
                 }
-                interpolate(&mut values);
-                let results = by_row.iter_mut().zip(&values[..Self::STEP]);
-                results.for_each(|(line, &value)| line[row] = value);
+                let bias = match self.whole.bias {
+                    Some(bias) => f32x16::from_slice(simd, &bias[filters.start + first..][..PANEL]),
+                    None => zero,
+                };
+                for (x, values) in (left..width).zip(&mut by_row[..Self::STEP]) {
+                    from_points(values);
+                    for (y, &value) in (top..height).zip(&values[..Self::STEP]) {
+                        residue = value.mul_add(zero, residue);
+                        (value + bias)
+                            .store_slice(&mut results.row_mut(pixel(y, x))[first..][..PANEL]);
+                    }
+                }
             }
-            let (top, left) = (tile / self.across * Self::STEP, tile % self.across * Self::STEP);
-            for (x, values) in (left..width).zip(&mut by_row[..Self::STEP]) {
-                interpolate(values);
-                for (y, &value) in (top..height).zip(&values[..Self::STEP]) {
-                    residue = value.mul_add(zero, residue);
-                    sink.put(y * width + x, panels.start + panel, value);
+            if residue.reduce_sum() != 0.0 {
+                for y in top..height.min(top + Self::STEP) {
+                    try_extend(inexact, pixel(y, left)..pixel(y, width.min(left + Self::STEP)))?;
                 }
             }
         }
-        residue.reduce_sum() == 0.0
-    }
-}
-
-/// The products of one point, among those of the others: by tile, then by panel, then by point.
-struct Kept<'a> {
-    lines: &'a mut [Line],
-    /// The first tile, and the first panel.
-    first: [usize; 2],
-    panels: usize,
-    points: usize,
-}
-
-impl Sink for Kept<'_> {
-    #[inline(always)]
-    fn put<S: Simd>(&mut self, row: usize, panel: usize, sums: f32x16<S>) {
-        let index = (row - self.first[0]) * self.panels + panel - self.first[1];
-        sums.store_array(&mut self.lines[index * self.points]);
+        Ok(())
     }
 }
 
@@ -288,7 +361,7 @@ fn to_points<S: Simd, const SIDE: usize>(d: &mut [f32x16<S>; SIDE]) {
 
 /// From the points to the results of one line, which are all but the last two.
 #[inline(always)]
-fn interpolate<S: Simd, const SIDE: usize>(m: &mut [f32x16<S>; SIDE]) {
+fn from_points<S: Simd, const SIDE: usize>(m: &mut [f32x16<S>; SIDE]) {
     match &mut m[..] {
         [m0, m1, m2, m3] => (*m0, *m1) = (*m0 + *m1 + *m2, *m1 - *m2 + *m3),
         [m0, m1, m2, m3, m4, m5] => {

@@ -11,6 +11,8 @@
 #[cfg(feature = "simd")]
 mod explicit;
 pub(crate) mod float16;
+#[cfg(feature = "simd")]
+mod halves;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(crate) mod squares;
 
@@ -22,6 +24,8 @@ pub use explicit::*;
 // The glob covers these too. They are named so that the error for a missing one names the feature.
 #[cfg(feature = "simd")]
 pub use explicit::{Level, dispatch, f32x16, level};
+#[cfg(feature = "simd")]
+pub use halves::{Bf16Dot, load_bf16, load_f16};
 
 /// The instruction sets that kernels are compiled for. A CPU that has one also has those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

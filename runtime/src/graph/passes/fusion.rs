@@ -23,11 +23,11 @@ const MAX_LINKS: usize = 32;
 const MAX_INPUTS: usize = 10;
 
 /// A node that can be fused, as a program.
-struct Link<'a> {
-    node: &'a Node,
-    program: Program,
+pub(super) struct Link<'a> {
+    pub(super) node: &'a Node,
+    pub(super) program: Program,
     /// The tensors of the program's inputs.
-    inputs: Vec<&'a Tensor>,
+    pub(super) inputs: Vec<&'a Tensor>,
     /// The dims of all the elements that it computes.
     dims: Dims,
 }
@@ -65,7 +65,7 @@ pub(super) fn fuse_kernels(graph: &mut Graph) {
 }
 
 impl<'a> Link<'a> {
-    fn of(node: &'a Node) -> Option<Self> {
+    pub(super) fn of(node: &'a Node) -> Option<Self> {
         if node.has_effects() || node.is_fixed() || node.reads().next().is_none() {
             return None;
         }
@@ -80,6 +80,9 @@ impl<'a> Link<'a> {
             }
             (_, Some((source, target))) if is_cast(source, target) => {
                 (cast(source.dtype()), vec![source])
+            }
+            _ if let Action::Fused(fused) = &node.action => {
+                (Program::clone(&fused.program), node.reads().collect())
             }
             _ => return None,
         };

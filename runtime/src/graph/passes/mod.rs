@@ -4,6 +4,7 @@ mod addresses;
 mod conversions;
 mod cse;
 mod dce;
+mod epilogues;
 mod fold;
 mod fusion;
 mod layouts;
@@ -55,6 +56,7 @@ pub(super) fn run(graph: &mut Graph, constants: &mut Constants) -> Result<(Sched
         "fold constants": fold::fold(graph, constants)?;
         "fuse kernels": fusion::fuse_kernels(graph);
         "write through": write_through::skip_copies(graph);
+        "fuse epilogues": epilogues::fuse(graph);
     }
     stage = Stage::Addressed;
     passes! {

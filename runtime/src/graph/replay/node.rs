@@ -67,7 +67,11 @@ impl ReadyNode {
             tensor.parts().map(|part| list(part, &mut reads))
         };
         let parameters: Vec<&Group<Tensor>> = match node.call() {
-            Some(call) => call.op.kernel_inputs().iter().map(|&it| &node.inputs[it]).collect(),
+            Some(call) => {
+                let added = call.epilogue.as_ref().map_or(0, |it| it.program.inputs.len() - 1);
+                let own = call.op.kernel_inputs().into_iter().map(|it| &node.inputs[it]);
+                own.chain(&node.inputs[node.inputs.len() - added..]).collect()
+            }
             None => node.inputs.iter().collect(),
         };
         let inputs = parameters.into_iter().map(|group| group.as_ref().map(&mut input)).collect();
@@ -80,8 +84,12 @@ impl ReadyNode {
             Action::Copy | Action::AddressCopy | Action::Collective(..) | Action::Mark(_) => None,
         };
         let (name, attrs) = (node.name(), node.call().map_or(&[][..], |call| &call.attrs));
-        let executable = kernel
-            .map(|(choice, code)| Executable::new(name, choice, code, attrs, inputs, outputs));
+        let executable = kernel.map(|(choice, code)| {
+            let plain = Executable::new(name, choice, code, attrs, inputs, outputs)?;
+            node.epilogue().into_iter().try_fold(plain, |plain, epilogue| {
+                plain.with_epilogue(&epilogue.program, &epilogue.result)
+            })
+        });
         let executable = in_op(name, || executable.transpose())?.map(Arc::new);
         Ok(Self { name, action: node.action.clone(), executable, reads, writes })
     }

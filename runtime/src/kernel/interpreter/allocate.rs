@@ -81,7 +81,7 @@ pub(super) fn prefetches(
     blocks: &Blocks,
     operands: &[Operand],
 ) {
-    if blocks.panels.saturating_mul(blocks.panel_len()) < LEAST_PREFETCHED {
+    if blocks.is_epilogue || blocks.panels.saturating_mul(blocks.panel_len()) < LEAST_PREFETCHED {
         return;
     }
     let is_large = |operand: &Operand| {

@@ -46,6 +46,8 @@ pub(super) struct Blocks {
     /// Whether the threads share each panel, in segments of `segment_chunks`.
     pub(super) is_split: bool,
     pub(super) segment_chunks: usize,
+    /// Whether another kernel takes the blocks, in an order of its own, and with any rows up to `rows`.
+    pub(super) is_epilogue: bool,
 }
 
 /// The part of an axis that a block covers, and where that lies among the axes of its group.
@@ -112,24 +114,37 @@ impl Blocks {
             ((block / columns).max(plain_rows).clamp(1, down), columns)
         };
 
+        let blocks = Self::cut(dims, outer_axes, [block_rows, columns]);
+        let segment_chunks = (SEGMENT.max(8 * block) / (block_rows * columns)).max(4);
+        let is_split = blocks.panels < FEW_PANELS && blocks.chunks > segment_chunks;
+        Self { is_transposed, is_split, segment_chunks, ..blocks }
+    }
+
+    /// The blocks of an epilogue, which have at most this size.
+    pub(super) fn of_size(rows: &Rows, [most_rows, most_columns]: [usize; 2]) -> Self {
+        let Rows { dims, outer_axes, .. } = rows;
+        let size = [most_rows.min(dims[outer_axes - 1]), most_columns.min(dims[dims.len() - 1])];
+        Self { is_epilogue: true, ..Self::cut(dims.clone(), *outer_axes, size) }
+    }
+
+    fn cut(dims: Dims, outer_axes: usize, [rows, columns]: [usize; 2]) -> Self {
         let count = |dims: &[usize], len: usize| match dims.split_last() {
             Some((last, others)) => last.div_ceil(len) * others.iter().product::<usize>(),
             None => 1,
         };
-        let panels = count(&dims[..outer_axes], block_rows);
-        let chunks = count(&dims[outer_axes..], columns);
-        let segment_chunks = (SEGMENT.max(8 * block) / (block_rows * columns)).max(4);
-        let is_split = panels < FEW_PANELS && chunks > segment_chunks;
+        let (panels, chunks) =
+            (count(&dims[..outer_axes], rows), count(&dims[outer_axes..], columns));
         Self {
             dims,
             outer_axes,
-            rows: block_rows,
+            rows,
             columns,
             panels,
             chunks,
-            is_transposed,
-            is_split,
-            segment_chunks,
+            is_transposed: false,
+            is_split: false,
+            segment_chunks: chunks,
+            is_epilogue: false,
         }
     }
 

@@ -95,8 +95,10 @@ impl Machine<'_> {
         let block =
             plan.block(input, at.panel, at.chunk, at.dims_of(plan.blocks.by_lines(result.varies)));
         let out = &mut memory[result.start(at)..][..result.bytes];
-        let Memory::Read(tensor) = plan.operands[input].memory else {
-            return writer.load(block, out, result.dtype);
+        let tensor = match plan.operands[input].memory {
+            Memory::Read(tensor) => tensor,
+            Memory::Written(_) => return writer.load(block, out, result.dtype),
+            Memory::Staged => return,
         };
         let Block { dtype, origin, dims: dims @ [lines, len], strides, .. } = block;
         if result.borrows.is_some() {
@@ -278,10 +280,7 @@ impl Run<'_> {
     fn ahead(&self, Prefetch { operand, share, shares }: Prefetch, at: &At, len: usize) -> Ahead {
         let Block { dtype, origin, strides, .. } =
             self.plan.block(operand, at.next.0, at.next.1, [0; 2]);
-        let base = match self.plan.operands[operand].memory {
-            Memory::Read(tensor) => self.reads[tensor].as_ptr().addr(),
-            Memory::Written(tensor) => self.outputs.address(tensor),
-        };
+        let base = self.address(self.plan.operands[operand].memory).unwrap_or_default();
         let vector_step = (LANES * dtype.size()) >> shares.ilog2();
         let first = origin
             .wrapping_mul(dtype.size())

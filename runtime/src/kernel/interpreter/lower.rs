@@ -282,7 +282,10 @@ impl Lowering<'_> {
         // A native loop widens a 16-bit float as it reads it.
         let is_usable = operand.dtype == dtype
             || self.is_native && operand.dtype.compute() == dtype && dtype == DType::F32;
-        let borrows = lies_in_lines && is_usable && matches!(operand.memory, Memory::Read(_));
+        // The register of a borrowed input shares its memory with no other, which a staged one needs too.
+        let is_staged = matches!(operand.memory, Memory::Staged);
+        let borrows =
+            is_staged || lies_in_lines && is_usable && matches!(operand.memory, Memory::Read(_));
         let result =
             self.register(if borrows { operand.dtype } else { dtype }, strides[0] != 0, scope);
         self.code.registers[result].borrows = borrows.then_some(input);

@@ -26,6 +26,27 @@ pub(super) struct Run<'a> {
     pub(super) misplaced: OnceLock<i64>,
 }
 
+impl<'a> Run<'a> {
+    #[inline]
+    pub(super) fn new(
+        plan: &'a Interpreter,
+        reads: &'a [&'a [u8]],
+        writes: &'a mut [&mut [u8]],
+    ) -> Self {
+        Self { plan, reads, outputs: Outputs::new(writes), misplaced: OnceLock::new() }
+    }
+
+    /// Where an operand's tensor starts, to prefetch from.
+    #[inline(always)]
+    pub(super) fn address(&self, memory: Memory) -> Option<usize> {
+        match memory {
+            Memory::Read(tensor) => Some(self.reads[tensor].as_ptr().addr()),
+            Memory::Written(tensor) => Some(self.outputs.address(tensor)),
+            Memory::Staged => None,
+        }
+    }
+}
+
 pub(super) struct Machine<'a> {
     pub(super) run: &'a Run<'a>,
     pub(super) writer: Writer<'a>,
@@ -185,7 +206,7 @@ impl Interpreter {
         dims: [usize; 2],
     ) -> Block {
         let (operand, blocks) = (&self.operands[operand], &self.blocks);
-        let (Memory::Read(output) | Memory::Written(output)) = operand.memory;
+        let output = if let Memory::Written(output) = operand.memory { output } else { 0 };
         let (origin, strides) = (blocks.offset(operand, panel, chunk), blocks.strides(operand));
         Block { output, dtype: operand.dtype, origin, dims, strides: blocks.by_lines(strides) }
     }

@@ -8,6 +8,7 @@
 mod allocate;
 mod blocks;
 mod code;
+mod epilogue;
 mod execute;
 mod folds;
 mod loops;
@@ -20,19 +21,21 @@ mod table;
 
 use std::iter::zip;
 use std::ops::{Range, RangeInclusive};
-use std::sync::OnceLock;
 
 use blocks::Blocks;
 use code::{Action, Code};
+pub use epilogue::BoundEpilogue;
+pub(crate) use epilogue::Epilogue;
+pub(super) use epilogue::EpilogueMachine;
 use loops::LANES;
 pub(crate) use lower::is_fast;
 use machine::{Machine, Run};
-use outputs::Outputs;
 
 use super::program::{Placement, Program, Rows};
 use crate::cpu::{STREAMING_BYTES, parallel};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::math::Formula;
 use crate::memory::Scratch;
 use crate::shape::Strides;
 use crate::tensor::Geometry;
@@ -64,6 +67,29 @@ struct Operand {
 }
 
 impl Operand {
+    /// The rows of `program`, and the inputs and outputs of its formula. `memory` tells where each input tensor is.
+    fn all(
+        program: &Program,
+        inputs: &[&Geometry],
+        outputs: &[&Geometry],
+        memory: impl Fn(usize) -> Memory,
+        may_stream: bool,
+    ) -> Result<(Rows, Vec<Self>)> {
+        let Placement { rows, inputs: reads, outputs: writes } = program.place(inputs, outputs)?;
+        let reads = reads.into_iter().map(|it| (memory(it.tensor), inputs[it.tensor], false, it));
+        let writes = writes.into_iter().map(|window| {
+            let geometry = outputs[window.tensor];
+            let is_streamed = geometry.meta.byte_size() >= STREAMING_BYTES && may_stream;
+            (Memory::Written(window.tensor), geometry, is_streamed, window)
+        });
+        let operands = reads.chain(writes).map(|(memory, geometry, is_streamed, window)| {
+            let (origin, strides) = (window.origin, window.strides);
+            let (dtype, is_empty) = (geometry.meta.dtype(), geometry.meta.numel() == 0);
+            Self { memory, dtype, origin, strides, is_streamed, is_empty }
+        });
+        Ok((rows, operands.collect()))
+    }
+
     /// Whether it has a value for each element of a row, whose axes are those after `outer_axes`.
     #[inline]
     fn varies_along_row(&self, outer_axes: usize) -> bool {
@@ -76,6 +102,8 @@ impl Operand {
 enum Memory {
     Read(usize),
     Written(usize),
+    /// The operand is in none: a kernel writes each block of it into its register, before an epilogue runs.
+    Staged,
 }
 
 impl Interpreter {
@@ -86,32 +114,22 @@ impl Interpreter {
         outputs: &[&Geometry],
     ) -> Result<Self> {
         let geometries: Vec<_> = inputs.iter().map(|it| it.unwrap_or(outputs[0])).collect();
-        let Placement { rows, inputs: reads, outputs: writes } =
-            program.place(&geometries, outputs)?;
+        let memory = |input: usize| match inputs[input] {
+            Some(_) => Memory::Read(inputs[..input].iter().flatten().count()),
+            None => Memory::Written(0),
+        };
         let is_in_place = inputs.iter().any(Option::is_none);
-        let first_output = reads.len();
-        let reads = reads.into_iter().map(|window| {
-            let memory = match inputs[window.tensor] {
-                Some(_) => Memory::Read(inputs[..window.tensor].iter().flatten().count()),
-                None => Memory::Written(0),
-            };
-            (memory, geometries[window.tensor], false, window)
-        });
-        let writes = writes.into_iter().map(|window| {
-            let geometry = outputs[window.tensor];
-            let is_streamed = geometry.meta.byte_size() >= STREAMING_BYTES && !is_in_place;
-            (Memory::Written(window.tensor), geometry, is_streamed, window)
-        });
-        let operands = reads.chain(writes).map(|(memory, geometry, is_streamed, window)| {
-            let (origin, strides) = (window.origin, window.strides);
-            let (dtype, is_empty) = (geometry.meta.dtype(), geometry.meta.numel() == 0);
-            Operand { memory, dtype, origin, strides, is_streamed, is_empty }
-        });
-        let mut operands: Vec<_> = operands.collect();
+        let (rows, mut operands) =
+            Operand::all(program, &geometries, outputs, memory, !is_in_place)?;
         let formula = program.formula.specialised();
         let blocks = Blocks::new(&rows, &formula, &mut operands);
-        let code = lower::lower(&formula, &blocks, &operands, first_output);
-        Ok(Self { rows, blocks, code, operands })
+        Ok(Self::of(rows, blocks, &formula, operands))
+    }
+
+    fn of(rows: Rows, blocks: Blocks, formula: &Formula, operands: Vec<Operand>) -> Self {
+        let code =
+            lower::lower(formula, &blocks, &operands, operands.len() - formula.outputs.len());
+        Self { rows, blocks, code, operands }
     }
 
     /// Whether one native loop does all the computing, on lines long enough that starting one costs little. An input that
@@ -130,8 +148,7 @@ impl Interpreter {
 
     /// Computes the outputs. `reads` has the memory of each input that is not overwritten.
     pub(crate) fn run(&self, reads: &[&[u8]], writes: &mut [&mut [u8]]) -> Result<()> {
-        let run =
-            Run { plan: self, reads, outputs: Outputs::new(writes), misplaced: OnceLock::new() };
+        let run = Run::new(self, reads, writes);
         if self.code.totals.is_empty() && self.blocks.panels == 1 && !self.blocks.is_split {
             Machine::new(&run)?.run_panel(0, &mut []);
         } else {

@@ -1,169 +1,450 @@
-//! The innermost loop: a few rows times a packed panel, with every sum held in a register.
+//! The innermost loop: a few rows times a few vectors of the right operand, with every sum held in a register.
+//!
+//! [`step`] is that arithmetic. [`Outer`] feeds it an element of each row and vectors of neighbouring columns, and [`Dots`]
+//! vectors along the depth of both operands.
 
 use std::iter::zip;
 use std::ops::Range;
 
+use bytemuck::cast_slice;
 use opwright::cpu::parallel::Tile;
-use opwright::cpu::simd::{Simd, SimdBase, SimdFloat};
+use opwright::cpu::prefetch_address;
+use opwright::cpu::simd::{Select, Simd, SimdBase, dispatch, level};
+use opwright::kernel::Block;
+use opwright::prelude::*;
 
+use super::arithmetic::{Arithmetic, Vector};
+use super::blocks::Depth;
+use super::right::{PANEL, Panels, Upcoming};
 use super::{Factor, Run};
 
 /// With four vectors a row this fills 24 of AVX-512's 32 registers, and with two, 12 of AVX2's 16.
-pub(crate) const MAX_ROWS: usize = 6;
+pub(super) const MOST_ROWS: usize = 6;
 
+const fn lanes<S: Simd, A: Arithmetic>() -> usize {
+    <Vector<S, A> as SimdBase<S>>::LEN
+}
+
+/// How many vectors the sums of each of so many rows take.
+const fn most_vectors<S: Simd>(rows: usize) -> usize {
+    let has_32_registers = size_of::<S::f32s>() == 64 || cfg!(target_arch = "aarch64");
+    if has_32_registers || rows <= 2 { 4 } else { 2 }
+}
+
+/// Whether the CPUs with `S` have this arithmetic. Code for the others is left out of the build.
+const fn exists<S: Simd, A: Arithmetic>() -> bool {
+    A::DEPTH == 1 || lanes::<S, A>() == PANEL
+}
+
+type Sums<S, A, const ROWS: usize, const VECTORS: usize> = [[Vector<S, A>; VECTORS]; ROWS];
+
+/// Adds to each sum the product of its row's vector and its column's.
 #[inline(always)]
-fn lanes<S: Simd, C: Factor>() -> usize {
-    <C::Native<S> as SimdBase<S>>::LEN
-}
-
-#[inline(always)]
-fn has_32_registers<S: Simd>() -> bool {
-    size_of::<S::f32s>() == 64 || cfg!(target_arch = "aarch64")
-}
-
-/// The width of the next panel, when `columns` are left: as many vectors as fit, or just one.
-#[inline(always)]
-pub(super) fn panel_width<S: Simd, C: Factor>(columns: usize) -> usize {
-    let full = lanes::<S, C>() * if has_32_registers::<S>() { 4 } else { 2 };
-    if 2 * columns > full { full } else { lanes::<S, C>() }
-}
-
-/// A packed part of the right operand, with what it is multiplied by and added to.
-pub(super) struct Panel<'a, C> {
-    pub(super) left: &'a [C],
-    pub(super) runs: &'a [Run],
-    /// Rows of `width` elements, one for each element of the runs.
-    pub(super) packed: &'a [C],
-    pub(super) width: usize,
-    /// The result's columns. There may be fewer than `width`.
-    pub(super) columns: Range<usize>,
-    pub(super) bias: Option<&'a [C]>,
-    /// Whether to add to the result, and not to the bias.
-    pub(super) accumulates: bool,
-}
-
-impl<C: Factor> Panel<'_, C> {
-    /// Computes the rows from `first_row` on, which start at `starts` in the left operand.
-    #[inline(always)]
-    pub(super) fn multiply<S: Simd>(
-        &self,
-        simd: S,
-        starts: &[usize],
-        first_row: usize,
-        tile: &mut Tile<'_, C>,
-    ) {
-        if self.width == lanes::<S, C>() {
-            self.multiply_vectors::<S, 1>(simd, starts, first_row, tile);
-        } else if has_32_registers::<S>() {
-            self.multiply_vectors::<S, 4>(simd, starts, first_row, tile);
-        } else {
-            self.multiply_vectors::<S, 2>(simd, starts, first_row, tile);
+fn step<S: Simd, A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
+    arithmetic: A,
+    sums: &mut Sums<S, A, ROWS, VECTORS>,
+    left: impl Fn(usize) -> Vector<S, A>,
+    right: impl Fn(usize) -> Vector<S, A>,
+) {
+    let mut vectors = sums[0];
+    for (index, vector) in vectors.iter_mut().enumerate() {
+        *vector = right(index);
+    }
+    for (row, sums) in sums.iter_mut().enumerate() {
+        let left = left(row);
+        for index in 0..VECTORS {
+            sums[index] = arithmetic.mul_add::<S>(left, vectors[index], sums[index]);
         }
     }
+}
 
-    #[inline(always)]
-    fn multiply_vectors<S: Simd, const VECTORS: usize>(
-        &self,
-        simd: S,
-        starts: &[usize],
-        first_row: usize,
-        tile: &mut Tile<'_, C>,
-    ) {
-        // Each size is a function of its own, so that it has all the registers.
-        match starts.len() {
-            1 => simd.vectorize(
-                #[inline(always)]
-                || self.multiply_rows::<S, 1, VECTORS>(simd, starts, first_row, tile),
-            ),
-            2 | 3 => simd.vectorize(
-                #[inline(always)]
-                || self.multiply_rows::<S, 3, VECTORS>(simd, starts, first_row, tile),
-            ),
-            4 | 5 => simd.vectorize(
-                #[inline(always)]
-                || self.multiply_rows::<S, 5, VECTORS>(simd, starts, first_row, tile),
-            ),
-            _ => simd.vectorize(
-                #[inline(always)]
-                || self.multiply_rows::<S, MAX_ROWS, VECTORS>(simd, starts, first_row, tile),
-            ),
+/// Evaluates `$body` with the constants set to the first pair that has at least `$rows` and exactly `$vectors`. Each pair
+/// is a function of its own, so that it has all the registers.
+macro_rules! with_size {
+    ($simd:ident, $rows:expr, $vectors:expr, [$(($r:literal, $v:literal)),*], $body:expr) => {
+        match ($rows, $vectors) {
+            $((..=$r, $v) if const { $v <= most_vectors::<S>($r) } => {
+                const ROWS: usize = $r;
+                const VECTORS: usize = $v;
+                $simd.vectorize(#[inline(always)] || $body)
+            })*
+            _ => unreachable!("the size fits the registers"),
         }
+    };
+}
+
+/// What is added to the sums as they are stored.
+#[derive(Clone, Copy)]
+pub(crate) enum Addend<'a, C> {
+    Nothing,
+    /// The values that the result has already.
+    Own,
+    /// A matrix whose first element stands for the result's at `origin`.
+    Rows {
+        values: &'a [C],
+        stride: usize,
+        origin: [usize; 2],
+    },
+}
+
+impl<'a, C: Factor> Addend<'a, C> {
+    pub(super) fn bias(values: &'a [C]) -> Self {
+        Self::Rows { values, stride: 0, origin: [0, 0] }
     }
 
-    /// If there are fewer than `ROWS` starts, the last is computed again and not stored.
+    /// Writes `sums` plus this addend to `out`, which starts at `[row, column]` of the result.
     #[inline(always)]
-    fn multiply_rows<S: Simd, const ROWS: usize, const VECTORS: usize>(
-        &self,
-        simd: S,
-        starts: &[usize],
-        first_row: usize,
-        tile: &mut Tile<'_, C>,
+    fn store<V: std::ops::Add<Output = V>>(
+        self,
+        [row, column]: [usize; 2],
+        sums: V,
+        out: &mut [C],
+        load: impl Fn(&[C]) -> V,
+        store: impl Fn(V, &mut [C]),
     ) {
-        let lanes = lanes::<S, C>();
-        let zero = C::Native::<S>::splat(simd, C::default());
-        let mut sums = [[zero; VECTORS]; ROWS];
-        let mut packed = self.packed;
-        for run in self.runs {
-            let mut rows = [&self.left[..0]; ROWS];
-            for (row, slice) in rows.iter_mut().enumerate() {
-                *slice = &self.left[starts[row.min(starts.len() - 1)] + run.offset..][..run.len];
+        let total = match self {
+            Self::Nothing => sums,
+            Self::Own => sums + load(out),
+            Self::Rows { values, stride, origin } => {
+                sums + load(&values[(row - origin[0]) * stride + column - origin[1]..][..out.len()])
             }
-            let (panel, rest) = packed.split_at(run.len * VECTORS * lanes);
-            packed = rest;
-            for (depth, right) in zip(0..run.len, panel.chunks_exact(VECTORS * lanes)) {
-                let mut vectors = [zero; VECTORS];
-                for (index, vector) in vectors.iter_mut().enumerate() {
-                    *vector = SimdBase::from_slice(simd, &right[index * lanes..][..lanes]);
+        };
+        store(total, out);
+    }
+
+    #[inline(always)]
+    fn store_each(self, [row, first]: [usize; 2], sums: &[C], out: &mut [C]) {
+        for (column, (&sum, out)) in zip(first.., zip(sums, out.chunks_exact_mut(1))) {
+            self.store([row, column], sum, out, |it| it[0], |total, out| out[0] = total);
+        }
+    }
+}
+
+/// The rows of the left operand.
+#[derive(Clone, Copy)]
+pub(super) struct LeftBlock<'a, T> {
+    pub(super) values: &'a [T],
+    pub(super) starts: &'a [usize],
+    /// The row of the result that the first start is for.
+    pub(super) first_row: usize,
+}
+
+impl<T> LeftBlock<'_, T> {
+    /// The starts of `rows`. If those are fewer than `ROWS`, the last is computed again and not stored.
+    #[inline(always)]
+    fn starts<const ROWS: usize>(&self, rows: &Range<usize>) -> [usize; ROWS] {
+        let mut starts = [0; ROWS];
+        for (index, start) in starts.iter_mut().enumerate() {
+            *start = self.starts[(rows.start + index).min(rows.end - 1) - self.first_row];
+        }
+        starts
+    }
+}
+
+/// The `len` lanes from each of `starts`.
+#[inline(always)]
+fn lanes_at<T: Element, Lane: bytemuck::Pod, const N: usize>(
+    values: &[T],
+    starts: [usize; N],
+    offset: usize,
+    len: usize,
+) -> [&[Lane]; N] {
+    let mut slices = [&[][..]; N];
+    for index in 0..N {
+        let elements =
+            &values[starts[index] + offset..][..len * (size_of::<Lane>() / size_of::<T>())];
+        slices[index] = &cast_slice(elements)[..len];
+    }
+    slices
+}
+
+#[inline(always)]
+fn groups(all: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    all.clone().step_by(len).map(move |first| first..all.end.min(first + len))
+}
+
+/// A sum of outer products: rows times a block of panels.
+pub(super) struct Outer<'a, A: Arithmetic> {
+    pub(super) arithmetic: A,
+    pub(super) left: LeftBlock<'a, A::Left>,
+    pub(super) depth: &'a Depth<'a>,
+    pub(super) right: Panels<'a, A::RightLane>,
+    pub(super) group_columns: usize,
+    pub(super) group_offset: usize,
+    pub(super) addend: Addend<'a, A::Sum>,
+    /// What all the calls for `task_rows` prefetch between them.
+    pub(super) upcoming: Option<Upcoming>,
+    pub(super) task_rows: Range<usize>,
+}
+
+impl<A: Arithmetic> Outer<'_, A> {
+    /// Writes `block`, which has the columns of the panels.
+    pub(super) fn write(&self, block: &mut Block<'_, A::Sum>) {
+        dispatch!(level(), simd => self.write_with(simd, block));
+    }
+
+    #[inline(always)]
+    fn write_with<S: Simd>(&self, simd: S, block: &mut Block<'_, A::Sum>) {
+        if const { !exists::<S, A>() } {
+            unreachable!("the CPU has the arithmetic");
+        }
+        let (all, lanes) = (block.tile.columns(), lanes::<S, A>());
+        let across = all.len().div_ceil(lanes * most_vectors::<S>(MOST_ROWS));
+        let (calls, steps) =
+            (across * self.task_rows.len().div_ceil(MOST_ROWS), self.depth.rows.len() / A::DEPTH);
+        let mut call = (block.tile.rows().start - self.task_rows.start) / MOST_ROWS * across;
+        let first_group = all.start / self.group_columns;
+        for rows in groups(block.tile.rows(), MOST_ROWS) {
+            block.prefetch(rows.clone());
+            let (mut first, mut group) = (all.start, first_group);
+            while first < all.end {
+                let end = all.end.min((group + 1) * self.group_columns);
+                let vectors =
+                    1 << (end - first).div_ceil(lanes).min(most_vectors::<S>(rows.len())).ilog2();
+                let (columns, offset) =
+                    (first..end.min(first + vectors * lanes), group * self.group_offset);
+                // With nothing to prefetch, it asks for a line that is in the cache anyway.
+                let idle = [self.left.starts.as_ptr().addr(), 0];
+                let ahead = self.upcoming.map_or(idle, |it| it.share(call, calls, steps));
+                (first, call) = (columns.end, call + 1);
+                group += usize::from(first == end);
+                with_size!(
+                    simd,
+                    rows.len(),
+                    vectors,
+                    [(2, 4), (4, 4), (6, 4), (2, 2), (4, 2), (6, 2), (2, 1), (6, 1)],
+                    self.multiply::<S, ROWS, VECTORS>(
+                        simd,
+                        [&rows, &columns],
+                        offset,
+                        ahead,
+                        &mut block.tile
+                    )
+                );
+            }
+        }
+    }
+
+    /// Computes some rows and columns of `tile`, reading the rows a further `offset` on.
+    #[inline(always)]
+    fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        [rows, columns]: [&Range<usize>; 2],
+        offset: usize,
+        [mut ahead, ahead_step]: [usize; 2],
+        tile: &mut Tile<'_, A::Sum>,
+    ) {
+        let (lanes, skipped) = (lanes::<S, A>(), columns.start - tile.columns().start);
+        let Panels { values, step: stride, panel_step } = self.right;
+        let origin = |vector: usize| {
+            let column = skipped + vector * lanes;
+            column / PANEL * panel_step + column % PANEL
+        };
+        // With one length for all, one check of the bounds serves a step.
+        let (mut right, reach) = ([values; VECTORS], values.len() - origin(VECTORS - 1));
+        for (vector, right) in right.iter_mut().enumerate() {
+            *right = &values[origin(vector)..][..reach];
+        }
+        let last = reach.checked_sub(lanes);
+
+        let mut sums = [[SimdBase::splat(simd, A::Sum::default()); VECTORS]; ROWS];
+        let (starts, mut at) = (self.left.starts::<ROWS>(rows), 0);
+        for run in self.depth.runs() {
+            let (len, last) = (run.len / A::DEPTH, last.expect("the panels are whole"));
+            let left: [&[A::LeftLane]; ROWS] =
+                lanes_at(self.left.values, starts, offset + run.offset, len);
+            for depth in 0..len {
+                assert!(at <= last);
+                prefetch_address(ahead);
+                step::<S, A, ROWS, VECTORS>(
+                    self.arithmetic,
+                    &mut sums,
+                    #[inline(always)]
+                    |row| A::splat(simd, left[row][depth]),
+                    #[inline(always)]
+                    |vector| A::right(simd, &right[vector][at..at + lanes]),
+                );
+                (at, ahead) = (at.wrapping_add(stride), ahead.wrapping_add(ahead_step));
+            }
+        }
+
+        // The sums stay in registers only if every index into them is a constant.
+        let is_whole = columns.len() == VECTORS * lanes && rows.len() == ROWS;
+        if !is_whole {
+            let mut spilled = [[A::Sum::default(); 4 * PANEL]; ROWS];
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    sums[row][vector].store_slice(&mut spilled[row][vector * lanes..][..lanes]);
                 }
-                for row in 0..ROWS {
-                    let left = C::Native::<S>::splat(simd, rows[row][depth]);
-                    for index in 0..VECTORS {
-                        sums[row][index] = left.mul_add(vectors[index], sums[row][index]);
+            }
+            return self.store_edge(simd, &spilled, [rows, columns], tile);
+        }
+        for (index, sums) in sums.into_iter().enumerate() {
+            let row = rows.start + index;
+            let out = &mut tile.row_mut(row)[skipped..][..VECTORS * lanes];
+            for (vector, sums) in sums.into_iter().enumerate() {
+                self.store(
+                    simd,
+                    [row, columns.start + vector * lanes],
+                    sums,
+                    &mut out[vector * lanes..][..lanes],
+                );
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(&self, simd: S, at: [usize; 2], sums: Vector<S, A>, out: &mut [A::Sum]) {
+        self.addend.store(
+            at,
+            sums,
+            out,
+            #[inline(always)]
+            |values| SimdBase::from_slice(simd, values),
+            #[inline(always)]
+            |total, out| total.store_slice(out),
+        );
+    }
+
+    /// Stores sums of which some rows or lanes lie outside the result.
+    #[inline(never)]
+    fn store_edge<S: Simd>(
+        &self,
+        simd: S,
+        sums: &[[A::Sum; 4 * PANEL]],
+        [rows, columns]: [&Range<usize>; 2],
+        tile: &mut Tile<'_, A::Sum>,
+    ) {
+        let (lanes, skipped) = (lanes::<S, A>(), columns.start - tile.columns().start);
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for (row, sums) in zip(rows.clone(), sums) {
+                    let out = &mut tile.row_mut(row)[skipped..][..columns.len()];
+                    for (first, (sums, out)) in zip(
+                        (columns.start..).step_by(lanes),
+                        zip(sums.chunks(lanes), out.chunks_mut(lanes)),
+                    ) {
+                        match out.len() == lanes {
+                            true => self.store(
+                                simd,
+                                [row, first],
+                                SimdBase::from_slice(simd, sums),
+                                out,
+                            ),
+                            false => self.addend.store_each([row, first], sums, out),
+                        }
                     }
                 }
-            }
-        }
+            },
+        );
+    }
+}
 
-        let first_column = self.columns.start - tile.columns().start;
-        for (row, sums) in sums.into_iter().enumerate() {
-            if row < starts.len() {
-                let out = &mut tile.row_mut(first_row + row)[first_column..][..self.columns.len()];
-                self.store(simd, sums, out);
-            }
-        }
+/// Dot products: rows times contiguous columns, which are at least one vector long.
+pub(super) struct Dots<'a, A: Arithmetic> {
+    pub(super) arithmetic: A,
+    pub(super) left: LeftBlock<'a, A::Left>,
+    pub(super) run: Run,
+    /// The right operand, whose columns start every `stride` elements.
+    pub(super) right: &'a [A::Right],
+    pub(super) stride: usize,
+    pub(super) addend: Addend<'a, A::Sum>,
+}
+
+impl<A: Arithmetic> Dots<'_, A> {
+    pub(super) fn write(&self, block: &mut Block<'_, A::Sum>) {
+        dispatch!(level(), simd => self.write_with(simd, &mut block.tile));
     }
 
     #[inline(always)]
-    fn store<S: Simd, const VECTORS: usize>(
-        &self,
-        simd: S,
-        sums: [C::Native<S>; VECTORS],
-        out: &mut [C],
-    ) {
-        let lanes = lanes::<S, C>();
-        if out.len() < VECTORS * lanes {
-            return self.store_part(&sums.map(|sum| sum.to_array()), out);
+    fn write_with<S: Simd>(&self, simd: S, tile: &mut Tile<'_, A::Sum>) {
+        if const { !exists::<S, A>() } {
+            unreachable!("the CPU has the arithmetic");
         }
-        for (index, mut sum) in sums.into_iter().enumerate() {
-            let out = &mut out[index * lanes..][..lanes];
-            if self.accumulates {
-                sum += <C::Native<S> as SimdBase<S>>::from_slice(simd, out);
-            } else if let Some(bias) = self.bias {
-                let bias = &bias[index * lanes..][..lanes];
-                sum += <C::Native<S> as SimdBase<S>>::from_slice(simd, bias);
+        let vectors = most_vectors::<S>(tile.rows().len());
+        let calls = tile.rows().len().div_ceil(MOST_ROWS);
+        for columns in groups(tile.columns(), vectors) {
+            for (call, rows) in groups(tile.rows(), MOST_ROWS).enumerate() {
+                with_size!(
+                    simd,
+                    rows.len(),
+                    vectors,
+                    [(1, 4), (2, 4), (4, 4), (6, 4), (2, 2), (4, 2), (6, 2)],
+                    self.multiply::<S, ROWS, VECTORS>(simd, [&rows, &columns], [call, calls], tile)
+                );
             }
-            sum.store_slice(out);
         }
     }
 
-    #[inline(never)]
-    fn store_part(&self, sums: &[impl AsRef<[C]>], out: &mut [C]) {
-        for (column, (&sum, out)) in zip(sums.iter().flat_map(AsRef::as_ref), out).enumerate() {
-            *out = if self.accumulates {
-                sum + *out
-            } else {
-                self.bias.map_or(sum, |bias| sum + bias[column])
-            };
+    /// Computes some rows and columns of `tile`, as call number `call` of the `calls` for these columns.
+    #[inline(always)]
+    fn multiply<S: Simd, const ROWS: usize, const COLUMNS: usize>(
+        &self,
+        simd: S,
+        [rows, columns]: [&Range<usize>; 2],
+        [call, calls]: [usize; 2],
+        tile: &mut Tile<'_, A::Sum>,
+    ) {
+        let (lanes, len) = (lanes::<S, A>(), self.run.len / A::DEPTH);
+        let left: [&[A::LeftLane]; ROWS] =
+            lanes_at(self.left.values, self.left.starts(rows), self.run.offset, len);
+        let mut starts = [0; COLUMNS];
+        for (index, start) in starts.iter_mut().enumerate() {
+            *start = (columns.start + index).min(columns.end - 1) * self.stride;
+        }
+        let right: [&[A::RightLane]; COLUMNS] = lanes_at(self.right, starts, 0, len);
+
+        // The calls each prefetch a share of the columns after the next.
+        let [column_bytes, vector_bytes] =
+            [self.stride * size_of::<A::Right>(), lanes * size_of::<A::RightLane>()];
+        let ahead_step = vector_bytes.div_ceil(calls);
+        let mut ahead = right[0].as_ptr().addr()
+            + 2 * COLUMNS * column_bytes
+            + call * (len / lanes) * ahead_step;
+
+        let zero: Vector<S, A> = SimdBase::splat(simd, A::Sum::default());
+        let (mut sums, mut at) = ([[zero; COLUMNS]; ROWS], 0);
+        let last = len.checked_sub(lanes).expect("the columns are long enough");
+        while at <= last {
+            (0..COLUMNS).for_each(|column| {
+                prefetch_address(ahead.wrapping_add(column.wrapping_mul(column_bytes)))
+            });
+            step::<S, A, ROWS, COLUMNS>(
+                self.arithmetic,
+                &mut sums,
+                #[inline(always)]
+                |row| A::left(simd, &left[row][at..at + lanes]),
+                #[inline(always)]
+                |column| A::right(simd, &right[column][at..at + lanes]),
+            );
+            (at, ahead) = (at + lanes, ahead.wrapping_add(ahead_step));
+        }
+        if at < len {
+            // The last vector overlaps the one before it, whose lanes are zeroed in both operands.
+            let lane = Vector::<S, A>::from_fn(simd, |lane| A::Sum::from(lane as u8));
+            let is_new = lane.simd_ge(A::Sum::from((at - last) as u8));
+            step::<S, A, ROWS, COLUMNS>(
+                self.arithmetic,
+                &mut sums,
+                #[inline(always)]
+                |row| is_new.select(A::left(simd, &left[row][last..]), zero),
+                #[inline(always)]
+                |column| is_new.select(A::right(simd, &right[column][last..]), zero),
+            );
+        }
+
+        let mut totals = [[A::Sum::default(); COLUMNS]; ROWS];
+        for row in 0..ROWS {
+            for column in 0..COLUMNS {
+                totals[row][column] = sums[row][column].reduce_sum();
+            }
+        }
+        let skipped = columns.start - tile.columns().start;
+        for (row, totals) in zip(rows.clone(), &totals) {
+            let out = &mut tile.row_mut(row)[skipped..][..columns.len()];
+            self.addend.store_each([row, columns.start], totals, out);
         }
     }
 }

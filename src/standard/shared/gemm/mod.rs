@@ -1,42 +1,70 @@
-//! The matrix product behind the tuned `matmul`, `linear`, `conv2d` and `attention`.
+//! The matrix product behind the tuned `matmul`, `linear`, `conv2d` and `attention`, their gradients and their packed forms.
 //!
-//! The left operand is never packed. Each of its rows is a start in memory plus a list of runs that
-//! all rows share, which describes a row of a matrix and a window of an image alike. The right
-//! operand is packed, and cast if need be, a block at a time, just before the block is used and
-//! while it fits the second-level cache.
+//! The left operand is never packed. Each of its rows is a start in memory plus a list of runs that all rows share, which
+//! describes a row of a matrix and a window of an image alike. The right operand is read where it lies if it is in panels
+//! or the rows are few. Otherwise a block of it is packed just before it is used, and stays in the second-level cache.
 //!
-//! Every element is summed in the same order however the work is cut, so results do not depend on
-//! the number of threads.
+//! The order in which an element is summed depends only on the operands' shapes, strides and dtypes, so results do not
+//! depend on the number of threads.
 
-mod few_rows;
+mod arithmetic;
+mod blocks;
+mod left;
 mod microkernel;
-mod rows;
+mod right;
 
-use std::ops::Range;
-
-use opwright::cpu::parallel::{self, Tile};
-use opwright::cpu::simd::{Simd, SimdFloatElement, dispatch, level};
-use opwright::kernel::{Matrix, cast_slice, same_type_mut};
-use opwright::memory::{Scratch, try_extend};
+use opwright::cpu::parallel::{self, Cuts, Tile};
+use opwright::cpu::simd::SimdFloatElement;
+use opwright::kernel::{BLOCK_COLUMNS, Task, Tiles};
 use opwright::prelude::*;
 
-pub(crate) use microkernel::MAX_ROWS;
-use microkernel::Panel;
-pub(crate) use rows::Rows;
-
-/// The columns that one task computes.
-const TASK_COLUMNS: usize = 64;
-/// The size of a packed block of the right operand.
-const BLOCK_BYTES: usize = 192 << 10;
-/// A task packs its own blocks, which takes as long as computing about ten rows.
-const LEAST_TASK_ROWS: usize = 96;
+use arithmetic::{Pairs, Plain, Widening};
+pub(crate) use left::{Held, Left, Rows};
+use microkernel::{Addend, MOST_ROWS};
+pub(crate) use right::{PANEL, Right};
 
 /// `f32` or `f64`.
 pub(crate) trait Factor:
     Float<Mask = bool> + Element<Compute = Self> + SimdFloatElement
 {
+    /// Computes a task with the arithmetic that suits the operands' dtypes.
+    fn multiply(
+        product: &Product<'_, Self>,
+        addend: Addend<'_, Self>,
+        task: &mut Task<'_, Self>,
+    ) -> Result<()>;
 }
-impl<C: Float<Mask = bool> + Element<Compute = C> + SimdFloatElement> Factor for C {}
+
+impl Factor for f32 {
+    fn multiply(
+        product: &Product<'_, f32>,
+        addend: Addend<'_, f32>,
+        task: &mut Task<'_, f32>,
+    ) -> Result<()> {
+        // What is packed is widened then, once for all rows.
+        let read_as =
+            if product.access() == Access::Packed { DType::F32 } else { product.right.dtype() };
+        match (product.left, read_as) {
+            (Left::Pairs(dot, left), _) => product.run(Pairs(*dot), left, addend, task),
+            (Left::Wide(left), DType::BF16) => {
+                product.run(Widening::<bf16>::NEW, left, addend, task)
+            }
+            (Left::Wide(left), DType::F16) => product.run(Widening::<f16>::NEW, left, addend, task),
+            (Left::Wide(left), _) => product.run(Plain::NEW, left, addend, task),
+        }
+    }
+}
+
+impl Factor for f64 {
+    fn multiply(
+        product: &Product<'_, f64>,
+        addend: Addend<'_, f64>,
+        task: &mut Task<'_, f64>,
+    ) -> Result<()> {
+        let Left::Wide(left) = product.left else { unreachable!("pairs are summed in `f32`") };
+        product.run(Plain::NEW, left, addend, task)
+    }
+}
 
 /// An element that is multiplied as a [`Factor`].
 pub(crate) trait GemmElement: Element<Compute: Factor> {}
@@ -50,139 +78,134 @@ pub(crate) struct Run {
 }
 
 /// `left * right + bias`.
+#[derive(Clone, Copy)]
 pub(crate) struct Product<'a, C> {
-    pub(crate) left: &'a [C],
+    pub(crate) left: &'a Left<'a, C>,
     /// Where in `left` each row starts.
-    pub(crate) row_starts: &'a [usize],
+    pub(crate) starts: &'a [usize],
     /// Together as long as `right` has rows.
     pub(crate) runs: &'a [Run],
-    pub(crate) right: Matrix<'a>,
+    pub(crate) right: Right<'a>,
     pub(crate) bias: Option<&'a [C]>,
     /// The columns come in this many groups, and each group reads `left` a further `group_offset` on.
     pub(crate) groups: usize,
     pub(crate) group_offset: usize,
 }
 
-/// Some rows of the right operand, and the parts of the runs that meet them.
-struct Block {
-    depth: Range<usize>,
-    runs: Vec<Run>,
+/// How the right operand is read. Packing costs as much as computing some rows, so few rows do without. Each way serves
+/// only as long as it is the fastest, so the time never falls as rows are added.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    /// Its columns are contiguous, and a vector holds neighbours along the depth. Each result ends in a sum of lanes.
+    Dots,
+    /// A vector holds neighbouring columns, where they lie.
+    InPlace,
+    /// A vector holds neighbouring columns of a packed block.
+    Packed,
 }
 
-impl<C: Factor> Product<'_, C> {
-    /// Writes the row-major result.
-    pub(crate) fn compute(&self, out: &mut [C]) -> Result<()> {
-        if let Some(result) = self.compute_few_rows(out) {
-            return result;
+impl<'a, C: Factor> Product<'a, C> {
+    /// A product without bias or groups.
+    pub(crate) fn new(
+        left: &'a Left<'a, C>,
+        starts: &'a [usize],
+        runs: &'a [Run],
+        right: Right<'a>,
+    ) -> Self {
+        Self { left, starts, runs, right, bias: None, groups: 1, group_offset: 0 }
+    }
+
+    /// Writes the result, in parallel.
+    pub(crate) fn compute(&self, out: Tiles<'_, C>) -> Result<()> {
+        out.fill(self.cuts(1), self.work(), &|task| self.compute_task(task))
+    }
+
+    /// Writes one tile of the result, which may be one of a stack of such results.
+    pub(crate) fn compute_task(&self, task: &mut Task<'_, C>) -> Result<()> {
+        C::multiply(self, self.bias.map_or(Addend::Nothing, Addend::bias), task)
+    }
+
+    /// Writes the result's elements in `tile`, on this thread.
+    pub(crate) fn write_to(&self, tile: Tile<'_, C>) -> Result<()> {
+        self.compute_task(&mut Task::over(tile))
+    }
+
+    /// Adds the result's elements in `tile` to what is there, on this thread. The bias is left out.
+    pub(crate) fn add_to(&self, tile: Tile<'_, C>) -> Result<()> {
+        C::multiply(self, Addend::Own, &mut Task::over(tile))
+    }
+
+    /// The cost, in the simple operations that threads are asked for by.
+    pub(crate) fn work(&self) -> usize {
+        let [depth, columns] = self.right.dims();
+        work(self.starts.len(), depth, columns)
+    }
+
+    /// The tasks for a stack of `count` such products.
+    pub(crate) fn cuts(&self, count: usize) -> Cuts {
+        /// A right operand up to this size stays in the cache as a whole, so a task takes few rows and all columns.
+        const SMALL_BYTES: usize = 256 << 10;
+        let (rows, [depth, columns]) = (self.starts.len(), self.right.dims());
+        let wanted =
+            if parallel::threads() == 1 { 1 } else { (4 * parallel::threads()).div_ceil(count) };
+        let is_small = depth * columns * self.right.dtype().size() <= SMALL_BYTES;
+        let (most_rows, width) = match self.access() {
+            Access::Dots => (48, BLOCK_COLUMNS),
+            Access::InPlace if self.sweeps_rows() => (rows, columns.div_ceil(wanted).min(4096)),
+            Access::InPlace if is_small && (rows >= 192 || wanted == 1) => (48, columns),
+            // Both operands and the result stay in the cache together.
+            Access::InPlace => (240, BLOCK_COLUMNS),
+            // Each task packs for itself, so rows are cut only to keep the threads busy, or its partial sums in the cache.
+            Access::Packed => {
+                let cuts = wanted.div_ceil(columns.div_ceil(BLOCK_COLUMNS));
+                (rows.div_ceil(cuts.min(rows / 96).max(1)).min(2048), BLOCK_COLUMNS)
+            }
+        };
+        let height = rows.div_ceil(rows.div_ceil(most_rows)).next_multiple_of(MOST_ROWS);
+        Cuts { period: rows, height, width }
+    }
+
+    fn access(&self) -> Access {
+        /// A sum of lanes takes as long as packing about this many elements of a column.
+        const DEPTH_PER_SUM: usize = 24;
+        /// A vector of pairs has so many elements.
+        const LEAST_DOT_DEPTH: usize = 32;
+        let (rows, [depth, columns], dtype) =
+            (self.starts.len(), self.right.dims(), self.right.dtype());
+        if depth == 0 || self.groups > 1 || dtype.compute() != C::DTYPE {
+            return Access::Packed;
         }
-        let (blocks, [depth, columns]) = (self.blocks()?, self.right.dims());
-        let tiles = parallel::tiles(out, columns, [self.task_rows(), TASK_COLUMNS]);
-        let work = work(self.row_starts.len(), depth, columns);
-        parallel::try_for_each(tiles, work, |packed: &mut Option<Scratch<C>>, mut tile| {
-            let packed = match packed {
-                Some(packed) => packed,
-                None => packed.insert(Scratch::new(blocks[0].depth.len() * TASK_COLUMNS)?),
+        let is_as_needed = dtype == C::DTYPE || matches!(self.left, Left::Pairs(..));
+        let Right::Matrix(matrix) = self.right else {
+            return if is_as_needed || rows <= 4 * MOST_ROWS {
+                Access::InPlace
+            } else {
+                Access::Packed
             };
-            dispatch!(level(), simd => self.compute_tile(simd, &blocks, packed, &mut tile));
-            Ok(())
-        })
-    }
-
-    /// All rows, unless there are too few columns to keep the threads busy.
-    fn task_rows(&self) -> usize {
-        let (rows, threads) = (self.row_starts.len(), parallel::threads());
-        let wanted_tasks = if threads == 1 { 1 } else { 4 * threads };
-        let cuts = wanted_tasks.div_ceil(self.right.dims()[1].div_ceil(TASK_COLUMNS));
-        rows.div_ceil(cuts.min(rows / LEAST_TASK_ROWS).max(1))
-    }
-
-    /// At least one, of even depths.
-    fn blocks(&self) -> Result<Vec<Block>> {
-        let depth = self.right.dims()[0];
-        let count = depth.div_ceil(BLOCK_BYTES / (TASK_COLUMNS * size_of::<C>())).max(1);
-        let block_depth = depth.div_ceil(count).next_multiple_of(16);
-
-        let mut blocks = vec![Block { depth: 0..0, runs: Vec::new() }];
-        for &(mut run) in self.runs {
-            while run.len > 0 {
-                let block = blocks.last_mut().expect("there is a first block");
-                let (len, end) = (run.len.min(block_depth - block.depth.len()), block.depth.end);
-                if len == 0 {
-                    try_extend(&mut blocks, [Block { depth: end..end, runs: Vec::new() }])?;
-                    continue;
-                }
-                try_extend(&mut block.runs, [Run { offset: run.offset, len }])?;
-                block.depth.end += len;
-                run = Run { offset: run.offset + len, len: run.len - len };
+        };
+        match matrix.strides() {
+            [1, (0..)]
+                if self.runs.len() == 1
+                    && depth >= LEAST_DOT_DEPTH
+                    && (rows <= (depth / DEPTH_PER_SUM).min(8 * MOST_ROWS)
+                        || columns <= PANEL / 2) =>
+            {
+                Access::Dots
             }
+            [(0..), 1] if rows <= 2 * MOST_ROWS => Access::InPlace,
+            [step @ (0..), 1] if is_as_needed && step as usize <= BLOCK_COLUMNS => Access::InPlace,
+            _ => Access::Packed,
         }
-        Ok(blocks)
     }
 
-    #[inline(always)]
-    fn compute_tile<S: Simd>(
-        &self,
-        simd: S,
-        blocks: &[Block],
-        packed: &mut [C],
-        tile: &mut Tile<'_, C>,
-    ) {
-        let group_columns = self.right.dims()[1] / self.groups;
-        let mut column = tile.columns().start;
-        while column < tile.columns().end {
-            let group = column / group_columns;
-            let end = tile.columns().end.min((group + 1) * group_columns);
-            let width = microkernel::panel_width::<S, C>(end - column);
-            let columns = column..end.min(column + width);
-            for (index, block) in blocks.iter().enumerate() {
-                let packed = &mut packed[..block.depth.len() * width];
-                if columns.len() < width {
-                    // Stale values in the unused lanes could be subnormal, and slow.
-                    packed.fill(C::default());
-                }
-                self.right.part(block.depth.clone(), columns.clone()).copy_to(packed, width);
-                let panel = Panel {
-                    left: &self.left[group * self.group_offset..],
-                    runs: &block.runs,
-                    packed,
-                    width,
-                    columns: columns.clone(),
-                    bias: self.bias.map(|bias| &bias[columns.clone()]),
-                    accumulates: index > 0,
-                };
-                for rows in even_parts(tile.rows(), MAX_ROWS) {
-                    panel.multiply(simd, &self.row_starts[rows.clone()], rows.start, tile);
-                }
-            }
-            column = columns.end;
-        }
+    /// Whether the right operand is read in place, and its rows are so long that memory is best read along them.
+    fn sweeps_rows(&self) -> bool {
+        matches!(self.right, Right::Matrix(it) if it.strides()[0] as usize > 4 * BLOCK_COLUMNS)
+            && self.access() == Access::InPlace
     }
 }
 
-/// The cost of a product, in the elements of simple work that threads are asked for by.
+/// The cost of a product, in the simple operations that threads are asked for by.
 pub(crate) fn work(rows: usize, depth: usize, columns: usize) -> usize {
-    (rows + 10).saturating_mul(depth).saturating_mul(columns) / 16
-}
-
-/// Cuts `range` into parts of at most `most`, whose lengths differ by at most one.
-#[inline(always)]
-pub(crate) fn even_parts(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
-    let count = range.len().div_ceil(most);
-    let (len, longer) = (range.len() / count, range.len() % count);
-    let bound = move |part: usize| range.start + part * len + part.min(longer);
-    (0..count).map(move |part| bound(part)..bound(part + 1))
-}
-
-/// Has `fill` compute `out` in the compute type, from which a 16-bit result is rounded once.
-pub(crate) fn in_compute_type<T: GemmElement>(
-    out: &mut [T],
-    fill: impl FnOnce(&mut [T::Compute]) -> Result<()>,
-) -> Result<()> {
-    if let Some(out) = same_type_mut(out) {
-        return fill(out);
-    }
-    let mut wide = Scratch::new(out.len())?;
-    fill(&mut wide)?;
-    cast_slice(&wide, out);
-    Ok(())
+    (rows + 4).saturating_mul(depth).saturating_mul(columns) / 64
 }

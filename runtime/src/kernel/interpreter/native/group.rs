@@ -95,7 +95,10 @@ impl Section<'_> {
         let has_places =
             arguments.iter().all(|&it| self.varies(it)[1] || !self.registers[it].is_kept);
         let floats = [DType::F32, DType::F16, DType::BF16];
+        // A prologue's loop is made for a known number of rows.
+        let has_known_len = !(self.is_prologue && self.blocks.is_epilogue);
         has_places
+            && has_known_len
             && match *action {
                 Action::Apply(function, _) => {
                     body::has(function)
