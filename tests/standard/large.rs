@@ -155,3 +155,24 @@ fn a_large_elementwise_call_has_the_bits_of_its_parts() -> Result<()> {
     }
     Ok(())
 }
+
+/// A short call computes its results, and a long one looks them up.
+#[test]
+fn a_function_of_a_16_bit_float_has_the_same_bits_at_any_length() -> Result<()> {
+    let functions: [[fn(&Tensor) -> Result<Tensor>; 2]; 3] =
+        [[ops::gelu, ops::gelu_], [ops::sin, ops::sin_], [ops::log, ops::log_]];
+    let halves: Vec<_> = (0..=u16::MAX).rev().map(f16::from_bits).collect();
+    let brains: Vec<_> = (0..=u16::MAX).rev().map(bf16::from_bits).collect();
+    for all in [tensor(&halves, &[16, 4096]), tensor(&brains, &[16, 4096])] {
+        for [function, in_place] in functions {
+            let rows =
+                (0..16).map(|row| function(&all.select(0, row)?)).collect::<Result<Vec<_>>>()?;
+            let expected = ops::stack(&rows.iter().collect::<Vec<_>>())?;
+            assert_identical(&function(&all)?, &expected, "into a new tensor");
+            assert_identical(&function(&all.t()?)?, &expected.t()?, "transposed");
+            assert_identical(&function(&all.flip(0)?)?, &expected.flip(0)?, "reversed");
+            assert_identical(&in_place(&all.copy()?)?, &expected, "in place");
+        }
+    }
+    Ok(())
+}

@@ -20,6 +20,7 @@ use crate::kernel::erased::{
     Absent, Arguments, Attr, Body, Frame, Group, Slot, Strip, Unallocated,
 };
 use crate::kernel::interpreter::{Epilogue, Interpreter};
+use crate::kernel::lookup::Table;
 use crate::kernel::program::Program;
 use crate::memory::{Use, Work};
 use crate::meta::Meta;
@@ -84,6 +85,8 @@ enum LaunchShape {
     Tiles(Box<(Epilogue, Meta)>, usize),
     /// The kernel is element-wise CPU code, called once for each strip. The `Walk` cuts the operands into strips.
     Strips(Walk),
+    /// The kernel is element-wise CPU code, whose results are looked up.
+    Lookup(Table),
     /// The kernel is generated, and the CPU runs its formula.
     Interpreted(Box<Interpreter>),
     /// The kernel is generated, and a device compiles it.
@@ -173,12 +176,18 @@ impl Executable {
             (None, _) | (_, Body::General(_)) => LaunchShape::Whole,
             (Some(Code::Kernel(op)), Body::Elementwise(..)) if !choice.runs_as_formula() => {
                 // A formula holds its attributes, but the cache may leave those out of this call's key, so it must have none.
-                let may_be_native = attrs.is_empty() && writes[0].meta.numel() >= LEAST_NATIVE;
-                let interpreter = may_be_native
-                    .then(|| Interpreter::new(&traced(op).ok()?, &reads, &writes).ok())
-                    .flatten();
-                match interpreter.filter(Interpreter::is_one_native_loop) {
-                    Some(interpreter) => LaunchShape::Interpreted(interpreter.into()),
+                let program = || attrs.is_empty().then(|| traced(op).ok())?;
+                let native = || {
+                    let program = (writes[0].meta.numel() >= LEAST_NATIVE).then(program)??;
+                    Interpreter::new(&program, &reads, &writes)
+                        .ok()
+                        .filter(Interpreter::is_one_native_loop)
+                };
+                match Table::of(choice.kernel, || Some(program()?.formula), &reads, &writes)? {
+                    Some(table) => LaunchShape::Lookup(table),
+                    None if let Some(interpreter) = native() => {
+                        LaunchShape::Interpreted(interpreter.into())
+                    }
                     None => LaunchShape::Strips(Walk::new(&reads, &writes)?),
                 }
             }
@@ -244,6 +253,10 @@ impl Executable {
                 walk.run(operands.reads, operands.writes, |inputs, outputs, is_streamed| {
                     body(Strip::new(inputs, attrs, outputs, self.absent).prefetching(is_streamed))
                 })
+            }
+            (_, _, LaunchShape::Lookup(table)) => {
+                table.run(operands.reads, operands.writes);
+                Ok(())
             }
             (_, _, LaunchShape::Interpreted(code)) => code.run(operands.reads, operands.writes),
             (Some(_), Body::General(body), _) => self.call_general(body, operands, attrs, work),

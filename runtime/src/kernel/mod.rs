@@ -32,6 +32,7 @@ mod group;
 mod inputs;
 pub(crate) mod interpreter;
 mod launch;
+pub(crate) mod lookup;
 mod outputs;
 mod placed;
 pub(crate) mod program;

@@ -99,7 +99,7 @@ fn held_as(dtype: DType) -> DType {
     }
 }
 
-pub(super) fn is_costly(function: Function) -> bool {
+pub(crate) fn is_costly(function: Function) -> bool {
     use Function::*;
     !function.compares()
         && !matches!(function, Add | Sub | Mul | Times | Neg | Abs | Max | Min | Select | Not)

@@ -28,7 +28,7 @@ pub use epilogue::BoundEpilogue;
 pub(crate) use epilogue::Epilogue;
 pub(super) use epilogue::EpilogueMachine;
 use loops::LANES;
-pub(crate) use lower::is_fast;
+pub(crate) use lower::{is_costly, is_fast};
 use machine::{Machine, Run};
 
 use super::program::{Placement, Program, Rows};
