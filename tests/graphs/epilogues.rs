@@ -14,7 +14,7 @@ fn assert_fuses(
 ) {
     let model = graph::compile(|x| tail(&head(x)?));
     let plan = model.plan(x).unwrap();
-    let steps = plan.steps().iter().filter(|it| !it.is_mark && it.name != "copy");
+    let steps = plan.steps().into_iter().filter(|it| !it.is_mark && it.name != "copy");
     let found: Vec<_> = steps
         .map(|it| if it.links.is_empty() { vec![it.name] } else { it.links.clone() })
         .collect();

@@ -24,6 +24,7 @@ fn winograd_stays_within_the_tolerance_at_any_size_and_padding() {
         ([1, 16, 16, 5, 150], 0),
         ([2, 16, 16, 37, 18], 2),
         ([1, 512, 64, 14, 14], 1),
+        ([1, 16, 144, 29, 23], 1),
     ] {
         let (weight, bias) = (noise(&[filters, channels, 3, 3]), noise(&[filters]));
         let conv =
@@ -132,7 +133,7 @@ fn only_the_tiles_of_an_outlier_are_computed_directly() -> Result<()> {
 #[test]
 fn products_are_right_however_they_are_cut() {
     for [rows, depth, columns] in
-        [[5, 1, 1], [7, 33, 17], [193, 20, 150], [410, 900, 81], [13, 8, 64]]
+        [[5, 1, 2], [7, 33, 17], [193, 20, 150], [410, 900, 81], [13, 8, 64]]
     {
         let (weight, bias, residual) =
             (noise(&[columns, depth]), noise(&[columns]), noise(&[rows, columns]));

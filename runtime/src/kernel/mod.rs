@@ -53,7 +53,7 @@ pub use program::Rows;
 pub use registry::Tier;
 pub(crate) use registry::not_supplied;
 pub use sparse::{Coo, Csr, Indices, OutCoo, OutCsr, OutSelectedRows, SelectedRows};
-pub use tiled::{BLOCK_COLUMNS, Block, Task, Tiled, TiledChannelsLast, Tiles};
+pub use tiled::{BLOCK_COLUMNS, Block, PREFETCHED_ROWS, Task, Tiled, TiledChannelsLast, Tiles};
 
 pub use crate::transform::{
     Matrix, View, ViewMut, cast_slice, narrow_with, same_type, same_type_mut, widen,

@@ -12,7 +12,6 @@ use super::interpreter::{BoundEpilogue, EpilogueMachine};
 use super::outputs::{OutputParam, Slot};
 use super::requirement::{Form, Requirement};
 use crate::cpu::parallel::{self, Cuts, Tile};
-use crate::cpu::prefetch_address;
 use crate::dtype::{DType, Element};
 use crate::error::Result;
 use crate::memory::{CacheLine, Scratch};
@@ -132,26 +131,27 @@ impl<'a, C: Element> Tiles<'a, C> {
         let rectangles = cuts.rectangles([rows, columns]);
         match destination {
             Destination::Direct(values) => {
-                let streams = [Stream::of(values, columns)];
+                let lines = &Lines::of([values.as_ptr().addr()], size_of::<C>(), [rows, columns]);
                 parallel::try_for_each(cuts.tiles(values, columns), work, |(): &mut (), tile| {
-                    task(&mut Task { streams: &streams, ..Task::over(tile) })
+                    task(&mut Task { lines, ..Task::over(tile) })
                 })
             }
             Destination::Rounded(bytes, dtype) => {
                 let size = dtype.size();
-                let streams = [Stream { size, ..Stream::of(bytes, columns) }];
+                let lines = &Lines::of([bytes.as_ptr().addr()], size, [rows, columns]);
                 let tiles = Cuts { width: cuts.width * size, ..cuts }.tiles(bytes, columns * size);
                 parallel::try_for_each(zip(rectangles, tiles), work, |(): &mut (), (area, tile)| {
                     let staging = Scratch::new(2 * BLOCK_ROWS * BLOCK_COLUMNS)?;
                     let sink = Sink::Rounded { tile, dtype, staging };
-                    task(&mut Task { area, sink, streams: &streams })
+                    task(&mut Task { area, sink, lines })
                 })
             }
             Destination::Epilogue(epilogue) => {
-                let streams: SmallVec<[_; 4]> = epilogue.streams(columns).collect();
+                let (size, addresses) = epilogue.addresses();
+                let lines = &Lines::of(addresses, size, [rows, columns]);
                 parallel::try_for_each(rectangles, work, |(): &mut (), area| {
                     let sink = Sink::Epilogue(epilogue.machine()?);
-                    task(&mut Task { area, sink, streams: &streams })
+                    task(&mut Task { area, sink, lines })
                 })
             }
         }
@@ -173,7 +173,7 @@ pub struct Task<'a, C> {
     /// The rows and the columns.
     area: [Range<usize>; 2],
     sink: Sink<'a, C>,
-    streams: &'a [Stream],
+    lines: &'a Lines,
 }
 
 enum Sink<'a, C> {
@@ -185,7 +185,7 @@ enum Sink<'a, C> {
 impl<'a, C: Element> Task<'a, C> {
     /// A task that only writes `tile`. Its blocks are the tile's own memory, so they start with the tile's values.
     pub fn over(tile: Tile<'a, C>) -> Self {
-        Self { area: [tile.rows(), tile.columns()], sink: Sink::Direct(tile), streams: &[] }
+        Self { area: [tile.rows(), tile.columns()], sink: Sink::Direct(tile), lines: &NO_LINES }
     }
 
     /// The rows of the matrix that the task covers.
@@ -212,17 +212,17 @@ impl<'a, C: Element> Task<'a, C> {
     /// # Panics
     /// If `columns` is not one of [`Task::column_groups`].
     pub fn write(&mut self, columns: Range<usize>, fill: &mut dyn FnMut(&mut Block<'_, C>)) {
-        let ([rows, own], streams) = (&self.area, self.streams);
+        let ([rows, own], lines) = (&self.area, self.lines);
         let is_group = own.contains(&columns.start)
             && (columns.start - own.start).is_multiple_of(BLOCK_COLUMNS)
             && columns.end == own.end.min(columns.start + BLOCK_COLUMNS);
         assert!(is_group, "the columns are a group of the task's");
         let mut stage = |values: &mut [C], rows: Range<usize>| {
             let tile = Tile::new(values, columns.len(), rows, columns.clone());
-            fill(&mut Block { tile, streams });
+            fill(&mut Block { tile, lines });
         };
         match &mut self.sink {
-            Sink::Direct(tile) => fill(&mut Block { tile: tile.part(columns), streams }),
+            Sink::Direct(tile) => fill(&mut Block { tile: tile.part(columns), lines }),
             Sink::Rounded { tile, dtype, staging } => {
                 let (wide, narrow) = staging.split_at_mut(BLOCK_ROWS * BLOCK_COLUMNS);
                 let [skipped, row_bytes] =
@@ -273,37 +273,53 @@ impl<'a, C: Element> Task<'a, C> {
 pub struct Block<'a, C> {
     /// The memory to write.
     pub tile: Tile<'a, C>,
-    streams: &'a [Stream],
+    lines: &'a Lines,
 }
 
-impl<C> Block<'_, C> {
-    /// Prefetches what storing these rows will touch. A kernel that calls this before it computes them hides the wait.
+impl<'a, C> Block<'a, C> {
+    /// The address of each cache line that storing up to [`PREFETCHED_ROWS`] rows from `first` will touch. A kernel hides
+    /// the wait for them if it prefetches one now and then, while it computes those rows.
     #[inline(always)]
-    pub fn prefetch(&self, rows: Range<usize>) {
-        let columns = self.tile.columns();
-        for &Stream { address, size, columns: stride } in self.streams {
-            for row in rows.clone() {
-                let start = address + (row * stride + columns.start) * size;
-                (start..start + columns.len() * size)
-                    .step_by(size_of::<CacheLine>())
-                    .for_each(prefetch_address);
-            }
-        }
+    pub fn lines(&self, first: usize) -> impl ExactSizeIterator<Item = usize> + use<'a, C> {
+        let Lines { offsets, size, columns } = self.lines;
+        let start = (first * columns + self.tile.columns().start) * size;
+        offsets.iter().map(move |offset| offset + start)
     }
 }
 
-/// Memory that lies as the matrix does: the output, or an input of the epilogue.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Stream {
-    pub(super) address: usize,
-    /// The bytes of an element.
-    pub(super) size: usize,
-    pub(super) columns: usize,
+/// The rows that [`Block::lines`] covers.
+pub const PREFETCHED_ROWS: usize = 6;
+
+/// The cache lines of the first rows of the first block, in the tensors that lie as the matrix does.
+#[derive(Debug)]
+struct Lines {
+    offsets: SmallVec<[usize; 48]>,
+    /// The bytes of an element, and the elements of a row.
+    size: usize,
+    columns: usize,
 }
 
-impl Stream {
-    fn of<T>(values: &[T], columns: usize) -> Self {
-        Self { address: values.as_ptr().addr(), size: size_of::<T>(), columns }
+static NO_LINES: Lines = Lines { offsets: SmallVec::new_const(), size: 0, columns: 0 };
+
+impl Lines {
+    /// The tensors start at `addresses`.
+    fn of(
+        addresses: impl IntoIterator<Item = usize>,
+        size: usize,
+        [rows, columns]: [usize; 2],
+    ) -> Self {
+        /// A smaller tensor is likely to be in the cache.
+        const LEAST_BYTES: usize = 64 << 10;
+        let mut offsets = SmallVec::new();
+        for address in addresses.into_iter().filter(|_| rows * columns * size >= LEAST_BYTES) {
+            for start in (0..PREFETCHED_ROWS).map(|row| address + row * columns * size) {
+                offsets.extend(
+                    (start..start + columns.min(BLOCK_COLUMNS) * size)
+                        .step_by(size_of::<CacheLine>()),
+                );
+            }
+        }
+        Self { offsets, size, columns }
     }
 }
 

@@ -27,7 +27,7 @@ fn conv2d_meta(
     if let Some(transformed) = transformed {
         let suits = winograd::can_compute(&conv);
         ensure!(suits, "transformed", "Winograd's algorithm does not suit this convolution");
-        let points = if transformed.dims().first() == Some(&16) { 16 } else { 36 };
+        let points = winograd::points(transformed.dims().first().copied().unwrap_or(0));
         check_dims("transformed", Some(transformed), &[points, count, conv.channels, PANEL])?;
     }
     check_dims("bias", bias, &[conv.filters])?;

@@ -14,7 +14,7 @@
 
 - op: winograd_filters
   doc: >
-    The 3 by 3 filters of `weight` for Winograd's algorithm with `tile` by `tile` results, which is 2 or 4:
+    The 3 by 3 filters of `weight` for Winograd's algorithm with `tile` by `tile` results, which is 2, 3 or 4:
     `[(tile + 2)^2, out, C]`.
   args: (Tensor weight, int tile)
   output: Tensor(out)

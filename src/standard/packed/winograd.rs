@@ -18,12 +18,15 @@ use crate::standard::conv::{Convolution, Windows};
 use crate::standard::shared::gemm::{Left, Product, Right, Run};
 use crate::standard::shared::window::Window;
 
-/// With 0, their negatives and infinity, the points for 4 by 4 results. They round less than 1 and 2 do.
+/// With 0, their negatives and infinity, the points for 4 by 4 results, and without `-B` for 3 by 3. They round less than 1 and 2 do.
 const A: f32 = 0.625;
 const B: f32 = 1.5;
 
-/// With fewer tiles, reading the larger filters takes longer than the products that they save.
-const LEAST_TILES: usize = 12;
+/// The sides of a tile of results.
+const SIDES: [usize; 3] = [2, 3, 4];
+
+/// With fewer tiles than this, reading a filter from memory takes longer than its products.
+const MEMORY_BOUND_TILES: usize = 24;
 
 /// About so many tiles are a task's, in whole rows of tiles.
 const TASK_TILES: usize = 30;
@@ -36,17 +39,25 @@ pub(super) fn can_compute(conv: &Convolution) -> bool {
     fits(conv.rows) && fits(conv.columns) && fills_panels
 }
 
-/// The side of the tiles that are the fastest, if any are faster than the plain way.
+/// The side of the tiles that are the fastest, if any are faster than the plain way. Larger ones take fewer products, but
+/// have larger filters, and may reach further past the image.
 pub(super) fn best_tile(conv: &Convolution) -> Option<i32> {
-    let has_enough = |&tile: &usize| {
-        conv.rows.output().div_ceil(tile) * conv.columns.output().div_ceil(tile) >= LEAST_TILES
-    };
-    [4, 2].into_iter().find(has_enough).filter(|_| can_compute(conv)).map(|tile| tile as i32)
+    let tiles =
+        |side: usize| conv.rows.output().div_ceil(side) * conv.columns.output().div_ceil(side);
+    let cost = |&side: &usize| (side + 2).pow(2) * tiles(side).max(MEMORY_BOUND_TILES);
+    let best =
+        SIDES.into_iter().filter(|&side| 2 * tiles(side) >= MEMORY_BOUND_TILES).min_by_key(cost);
+    best.filter(|_| can_compute(conv)).map(|side| side as i32)
+}
+
+/// The number of points, if `found` is that for some side of a tile, and else one that is.
+pub(super) fn points(found: usize) -> usize {
+    SIDES.into_iter().map(|side| (side + 2).pow(2)).find(|&it| it == found).unwrap_or(36)
 }
 
 #[infer_meta(implements = crate::ops::packed::winograd_filters_meta)]
 fn winograd_filters_meta(weight: &Meta, tile: i32) -> Result<Meta> {
-    ensure!(matches!(tile, 2 | 4), "tile", "expected 2 or 4, found {tile}");
+    ensure!(SIDES.contains(&(tile as usize)), "tile", "expected 2, 3 or 4, found {tile}");
     let &[filters, channels, 3, 3] = weight.dims() else {
         let cause = format!("expected shape [out, C, 3, 3], found {:?}", weight.dims());
         return Err(Error::invalid_argument("weight", cause));
@@ -56,8 +67,10 @@ fn winograd_filters_meta(weight: &Meta, tile: i32) -> Result<Meta> {
 
 #[kernel(implements = crate::ops::packed::winograd_filters, dtypes = [f32])]
 fn winograd_filters(weight: In<f32>, tile: i32, mut out: Out<f32>) {
-    let finite: &[f64] =
-        if tile == 2 { &[0.0, 1.0, -1.0] } else { &[0.0, A, -A, B, -B].map(f64::from) };
+    let finite: &[f64] = match tile {
+        2 => &[0.0, 1.0, -1.0],
+        _ => &[0.0, A, -A, B, -B].map(f64::from)[..tile as usize + 1],
+    };
     let weights_at = |&point: &f64| {
         let scale: f64 =
             finite.iter().filter(|&&other| other != point).map(|other| point - other).product();
@@ -137,6 +150,7 @@ impl<'a> Winograd<'a> {
         let cuts = Cuts { period: height * width, height: band, width: filters.div_ceil(wanted) };
         out.fill(cuts, usize::MAX, &|task| match self.step {
             2 => Band::<4>::of(self, task.rows()).compute(task),
+            3 => Band::<5>::of(self, task.rows()).compute(task),
             _ => Band::<6>::of(self, task.rows()).compute(task),
         })
     }
@@ -347,6 +361,13 @@ impl<'w, 'a, const SIDE: usize> Band<'w, 'a, SIDE> {
 fn to_points<S: Simd, const SIDE: usize>(d: &mut [f32x16<S>; SIDE]) {
     match &mut d[..] {
         [d0, d1, d2, d3] => (*d0, *d1, *d2, *d3) = (*d2 - *d0, *d2 + *d1, *d2 - *d1, *d3 - *d1),
+        [d0, d1, d2, d3, d4] => {
+            let (even, odd) = (d1.mul_add(-B, *d2), d2.mul_add(-B, *d3));
+            let at_b = d1.mul_add(-A * A, *d3);
+            let at_infinity = even.mul_add(-A * A, d3.mul_add(-B, *d4));
+            *d0 = d0.mul_add(-B, *d1).mul_add(-A * A, odd);
+            (*d1, *d2, *d3, *d4) = (even.mul_add(A, odd), even.mul_add(-A, odd), at_b, at_infinity);
+        }
         [d0, d1, d2, d3, d4, d5] => {
             let (even_a, odd_a) = (d2.mul_add(-B * B, *d4), d1.mul_add(-B * B, *d3));
             let (even_b, odd_b) = (d2.mul_add(-A * A, *d4), d1.mul_add(-A * A, *d3));
@@ -355,7 +376,7 @@ fn to_points<S: Simd, const SIDE: usize>(d: &mut [f32x16<S>; SIDE]) {
             (*d1, *d2) = (odd_a.mul_add(A, even_a), odd_a.mul_add(-A, even_a));
             (*d3, *d4) = (odd_b.mul_add(B, even_b), odd_b.mul_add(-B, even_b));
         }
-        _ => unreachable!("a tile has 4 or 6 on a side"),
+        _ => unreachable!("a tile has 4 to 6 on a side"),
     }
 }
 
@@ -364,6 +385,12 @@ fn to_points<S: Simd, const SIDE: usize>(d: &mut [f32x16<S>; SIDE]) {
 fn from_points<S: Simd, const SIDE: usize>(m: &mut [f32x16<S>; SIDE]) {
     match &mut m[..] {
         [m0, m1, m2, m3] => (*m0, *m1) = (*m0 + *m1 + *m2, *m1 - *m2 + *m3),
+        [m0, m1, m2, m3, m4] => {
+            let (even, odd) = (*m1 + *m2, *m1 - *m2);
+            *m0 = *m0 + even + *m3;
+            *m1 = odd.mul_add(A, *m3 * B);
+            *m2 = even.mul_add(A * A, m3.mul_add(B * B, *m4));
+        }
         [m0, m1, m2, m3, m4, m5] => {
             let (even_a, odd_a, even_b, odd_b) = (*m1 + *m2, *m1 - *m2, *m3 + *m4, *m3 - *m4);
             *m0 = *m0 + even_a + even_b;
@@ -371,6 +398,6 @@ fn from_points<S: Simd, const SIDE: usize>(m: &mut [f32x16<S>; SIDE]) {
             *m2 = even_a.mul_add(A * A, even_b * (B * B));
             *m3 = odd_a.mul_add(A * A * A, odd_b.mul_add(B * B * B, *m5));
         }
-        _ => unreachable!("a tile has 4 or 6 on a side"),
+        _ => unreachable!("a tile has 4 to 6 on a side"),
     }
 }

@@ -11,7 +11,7 @@ use super::machine::{At, Machine, Run};
 use super::{Interpreter, Memory, Operand};
 use crate::error::Result;
 use crate::kernel::program::Program;
-use crate::kernel::tiled::{BLOCK_COLUMNS, BLOCK_ROWS, Stream};
+use crate::kernel::tiled::{BLOCK_COLUMNS, BLOCK_ROWS};
 use crate::shape::{Layout, RowAxes};
 use crate::tensor::Geometry;
 
@@ -70,13 +70,15 @@ impl Epilogue {
 }
 
 impl<'a> BoundEpilogue<'a> {
-    /// The operands in memory that lie as the kernel's result does, which has so many `columns`.
-    pub(in crate::kernel) fn streams(&self, columns: usize) -> impl Iterator<Item = Stream> {
+    /// The size of an element of the last output, and where each operand starts that lies as that does.
+    pub(in crate::kernel) fn addresses(&self) -> (usize, impl Iterator<Item = usize>) {
         let operands = &self.run.plan.operands;
-        operands.iter().filter(|it| it.strides == operands[0].strides).filter_map(move |it| {
-            let size = it.dtype.size();
-            Some(Stream { address: self.run.address(it.memory)? + it.origin * size, size, columns })
-        })
+        let (last, size) =
+            (&operands[operands.len() - 1], operands[operands.len() - 1].dtype.size());
+        let alike = operands
+            .iter()
+            .filter(move |it| (it.dtype.size(), &it.strides) == (size, &last.strides));
+        (size, alike.filter_map(move |it| Some(self.run.address(it.memory)? + it.origin * size)))
     }
 
     pub(in crate::kernel) fn machine(&'a self) -> Result<EpilogueMachine<'a>> {

@@ -8,7 +8,7 @@ use opwright::memory::Scratch;
 use opwright::prelude::*;
 
 use super::arithmetic::Arithmetic;
-use super::microkernel::{Addend, Dots, LeftBlock, Outer};
+use super::microkernel::{Addend, Dots, LeftBlock, Outer, calls};
 use super::{Access, Factor, PANEL, Product, Right, Run};
 
 /// The size of one column of a block. 64 columns, and the next 64, stay in the second-level cache.
@@ -85,6 +85,7 @@ impl<C: Factor> Product<'_, C> {
                     Some(block) => block,
                     None => self.right.packed(rows(), columns.clone(), &mut packed)?,
                 };
+                let calls = calls::<A>(task.rows().len(), columns.len());
                 let outer = Outer {
                     arithmetic,
                     left,
@@ -93,8 +94,12 @@ impl<C: Factor> Product<'_, C> {
                     group_columns: self.right.dims()[1] / self.groups,
                     group_offset: self.group_offset,
                     addend,
-                    upcoming: self.right.after(rows(), columns.clone()),
-                    task_rows: task.rows(),
+                    upcoming: self.right.after(
+                        rows(),
+                        columns.clone(),
+                        [calls, depth.rows.len() / A::DEPTH],
+                    ),
+                    first_row: task.rows().start,
                 };
                 task.write(columns, &mut |block| outer.write(block));
             }

@@ -10,16 +10,16 @@ use bytemuck::cast_slice;
 use opwright::cpu::parallel::Tile;
 use opwright::cpu::prefetch_address;
 use opwright::cpu::simd::{Select, Simd, SimdBase, dispatch, level};
-use opwright::kernel::Block;
+use opwright::kernel::{Block, PREFETCHED_ROWS};
 use opwright::prelude::*;
 
 use super::arithmetic::{Arithmetic, Vector};
 use super::blocks::Depth;
-use super::right::{PANEL, Panels, Upcoming};
+use super::right::{PANEL, Panels, Prefetches, Upcoming};
 use super::{Factor, Run};
 
 /// With four vectors a row this fills 24 of AVX-512's 32 registers, and with two, 12 of AVX2's 16.
-pub(super) const MOST_ROWS: usize = 6;
+pub(super) const MOST_ROWS: usize = PREFETCHED_ROWS;
 
 const fn lanes<S: Simd, A: Arithmetic>() -> usize {
     <Vector<S, A> as SimdBase<S>>::LEN
@@ -92,30 +92,55 @@ impl<'a, C: Factor> Addend<'a, C> {
         Self::Rows { values, stride: 0, origin: [0, 0] }
     }
 
-    /// Writes `sums` plus this addend to `out`, which starts at `[row, column]` of the result.
+    /// The addends of `out`, which starts at `[row, column]` of the result.
     #[inline(always)]
-    fn store<V: std::ops::Add<Output = V>>(
-        self,
-        [row, column]: [usize; 2],
-        sums: V,
-        out: &mut [C],
-        load: impl Fn(&[C]) -> V,
-        store: impl Fn(V, &mut [C]),
-    ) {
-        let total = match self {
-            Self::Nothing => sums,
-            Self::Own => sums + load(out),
+    fn of<'o>(self, [row, column]: [usize; 2], out: &'o [C]) -> Option<&'o [C]>
+    where
+        'a: 'o,
+    {
+        match self {
+            Self::Nothing => None,
+            Self::Own => Some(out),
             Self::Rows { values, stride, origin } => {
-                sums + load(&values[(row - origin[0]) * stride + column - origin[1]..][..out.len()])
+                Some(&values[(row - origin[0]) * stride + column - origin[1]..][..out.len()])
             }
-        };
-        store(total, out);
+        }
     }
 
+    /// Writes `sums` plus their addends to `out`, which starts at `at` in the result.
     #[inline(always)]
-    fn store_each(self, [row, first]: [usize; 2], sums: &[C], out: &mut [C]) {
-        for (column, (&sum, out)) in zip(first.., zip(sums, out.chunks_exact_mut(1))) {
-            self.store([row, column], sum, out, |it| it[0], |total, out| out[0] = total);
+    fn store_vectors<S: Simd, const VECTORS: usize>(
+        self,
+        simd: S,
+        at: [usize; 2],
+        mut sums: [C::Native<S>; VECTORS],
+        out: &mut [C],
+    ) {
+        let lanes = <C::Native<S> as SimdBase<S>>::LEN;
+        if let Some(addends) = self.of(at, out) {
+            for (vector, sum) in sums.iter_mut().enumerate() {
+                *sum += <C::Native<S> as SimdBase<S>>::from_slice(
+                    simd,
+                    &addends[vector * lanes..][..lanes],
+                );
+            }
+        }
+        for (vector, sum) in sums.iter().enumerate() {
+            sum.store_slice(&mut out[vector * lanes..][..lanes]);
+        }
+    }
+
+    /// As [`Self::store_vectors`], for single elements.
+    #[inline(always)]
+    fn store_each(self, at: [usize; 2], sums: &[C], out: &mut [C]) {
+        if let Self::Own = self {
+            return zip(out, sums).for_each(|(out, &sum)| *out += sum);
+        }
+        match self.of(at, &sums[..out.len()]) {
+            Some(addends) => {
+                zip(out, zip(sums, addends)).for_each(|(out, (&sum, &it))| *out = sum + it)
+            }
+            None => zip(out, sums).for_each(|(out, &sum)| *out = sum),
         }
     }
 }
@@ -172,9 +197,19 @@ pub(super) struct Outer<'a, A: Arithmetic> {
     pub(super) group_columns: usize,
     pub(super) group_offset: usize,
     pub(super) addend: Addend<'a, A::Sum>,
-    /// What all the calls for `task_rows` prefetch between them.
+    /// What the [`calls`] for the task's rows, which start at `first_row`, prefetch between them.
     pub(super) upcoming: Option<Upcoming>,
-    pub(super) task_rows: Range<usize>,
+    pub(super) first_row: usize,
+}
+
+/// About how often [`Outer`] calls the micro-kernel for so many rows and columns.
+pub(super) fn calls<A: Arithmetic>(rows: usize, columns: usize) -> usize {
+    dispatch!(level(), simd => calls_with::<_, A>(simd, rows, columns))
+}
+
+#[inline(always)]
+fn calls_with<S: Simd, A: Arithmetic>(_: S, rows: usize, columns: usize) -> usize {
+    rows.div_ceil(MOST_ROWS) * columns.div_ceil(lanes::<S, A>() * most_vectors::<S>(MOST_ROWS))
 }
 
 impl<A: Arithmetic> Outer<'_, A> {
@@ -189,13 +224,12 @@ impl<A: Arithmetic> Outer<'_, A> {
             unreachable!("the CPU has the arithmetic");
         }
         let (all, lanes) = (block.tile.columns(), lanes::<S, A>());
-        let across = all.len().div_ceil(lanes * most_vectors::<S>(MOST_ROWS));
-        let (calls, steps) =
-            (across * self.task_rows.len().div_ceil(MOST_ROWS), self.depth.rows.len() / A::DEPTH);
-        let mut call = (block.tile.rows().start - self.task_rows.start) / MOST_ROWS * across;
-        let first_group = all.start / self.group_columns;
+        let mut call =
+            calls_with::<S, A>(simd, block.tile.rows().start - self.first_row, all.len());
+        let first_group =
+            if all.end <= self.group_columns { 0 } else { all.start / self.group_columns };
         for rows in groups(block.tile.rows(), MOST_ROWS) {
-            block.prefetch(rows.clone());
+            let mut lines = block.lines(rows.start);
             let (mut first, mut group) = (all.start, first_group);
             while first < all.end {
                 let end = all.end.min((group + 1) * self.group_columns);
@@ -203,9 +237,7 @@ impl<A: Arithmetic> Outer<'_, A> {
                     1 << (end - first).div_ceil(lanes).min(most_vectors::<S>(rows.len())).ilog2();
                 let (columns, offset) =
                     (first..end.min(first + vectors * lanes), group * self.group_offset);
-                // With nothing to prefetch, it asks for a line that is in the cache anyway.
-                let idle = [self.left.starts.as_ptr().addr(), 0];
-                let ahead = self.upcoming.map_or(idle, |it| it.share(call, calls, steps));
+                let ahead = self.upcoming.and_then(|it| it.share(call)).unwrap_or(Prefetches::NONE);
                 (first, call) = (columns.end, call + 1);
                 group += usize::from(first == end);
                 with_size!(
@@ -218,6 +250,7 @@ impl<A: Arithmetic> Outer<'_, A> {
                         [&rows, &columns],
                         offset,
                         ahead,
+                        &mut lines,
                         &mut block.tile
                     )
                 );
@@ -225,14 +258,16 @@ impl<A: Arithmetic> Outer<'_, A> {
         }
     }
 
-    /// Computes some rows and columns of `tile`, reading the rows a further `offset` on.
+    /// Computes some rows and columns of `tile`, reading the rows a further `offset` on. Meanwhile it prefetches
+    /// `ahead` and `lines`.
     #[inline(always)]
     fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         [rows, columns]: [&Range<usize>; 2],
         offset: usize,
-        [mut ahead, ahead_step]: [usize; 2],
+        mut ahead: Prefetches,
+        lines: &mut impl ExactSizeIterator<Item = usize>,
         tile: &mut Tile<'_, A::Sum>,
     ) {
         let (lanes, skipped) = (lanes::<S, A>(), columns.start - tile.columns().start);
@@ -254,24 +289,33 @@ impl<A: Arithmetic> Outer<'_, A> {
             let (len, last) = (run.len / A::DEPTH, last.expect("the panels are whole"));
             let left: [&[A::LeftLane]; ROWS] =
                 lanes_at(self.left.values, starts, offset + run.offset, len);
-            for depth in 0..len {
-                assert!(at <= last);
-                prefetch_address(ahead);
-                step::<S, A, ROWS, VECTORS>(
-                    self.arithmetic,
-                    &mut sums,
-                    #[inline(always)]
-                    |row| A::splat(simd, left[row][depth]),
-                    #[inline(always)]
-                    |vector| A::right(simd, &right[vector][at..at + lanes]),
-                );
-                (at, ahead) = (at.wrapping_add(stride), ahead.wrapping_add(ahead_step));
+            macro_rules! step_at {
+                ($depth:expr) => {
+                    assert!(at <= last);
+                    ahead.issue();
+                    step::<S, A, ROWS, VECTORS>(
+                        self.arithmetic,
+                        &mut sums,
+                        #[inline(always)]
+                        |row| A::splat(simd, left[row][$depth]),
+                        #[inline(always)]
+                        |vector| A::right(simd, &right[vector][at..at + lanes]),
+                    );
+                    at = at.wrapping_add(stride);
+                };
+            }
+            let with_lines = len.min(lines.len());
+            for (depth, line) in zip(0..with_lines, &mut *lines) {
+                prefetch_address(line);
+                step_at!(depth);
+            }
+            for depth in with_lines..len {
+                step_at!(depth);
             }
         }
 
         // The sums stay in registers only if every index into them is a constant.
-        let is_whole = columns.len() == VECTORS * lanes && rows.len() == ROWS;
-        if !is_whole {
+        if columns.len() < VECTORS * lanes {
             let mut spilled = [[A::Sum::default(); 4 * PANEL]; ROWS];
             for row in 0..ROWS {
                 for vector in 0..VECTORS {
@@ -281,33 +325,14 @@ impl<A: Arithmetic> Outer<'_, A> {
             return self.store_edge(simd, &spilled, [rows, columns], tile);
         }
         for (index, sums) in sums.into_iter().enumerate() {
-            let row = rows.start + index;
-            let out = &mut tile.row_mut(row)[skipped..][..VECTORS * lanes];
-            for (vector, sums) in sums.into_iter().enumerate() {
-                self.store(
-                    simd,
-                    [row, columns.start + vector * lanes],
-                    sums,
-                    &mut out[vector * lanes..][..lanes],
-                );
+            if index < rows.len() {
+                let out = &mut tile.row_mut(rows.start + index)[skipped..][..VECTORS * lanes];
+                self.addend.store_vectors(simd, [rows.start + index, columns.start], sums, out);
             }
         }
     }
 
-    #[inline(always)]
-    fn store<S: Simd>(&self, simd: S, at: [usize; 2], sums: Vector<S, A>, out: &mut [A::Sum]) {
-        self.addend.store(
-            at,
-            sums,
-            out,
-            #[inline(always)]
-            |values| SimdBase::from_slice(simd, values),
-            #[inline(always)]
-            |total, out| total.store_slice(out),
-        );
-    }
-
-    /// Stores sums of which some rows or lanes lie outside the result.
+    /// Stores sums of which some lanes lie outside the result.
     #[inline(never)]
     fn store_edge<S: Simd>(
         &self,
@@ -327,10 +352,10 @@ impl<A: Arithmetic> Outer<'_, A> {
                         zip(sums.chunks(lanes), out.chunks_mut(lanes)),
                     ) {
                         match out.len() == lanes {
-                            true => self.store(
+                            true => self.addend.store_vectors(
                                 simd,
                                 [row, first],
-                                SimdBase::from_slice(simd, sums),
+                                [SimdBase::from_slice(simd, sums)],
                                 out,
                             ),
                             false => self.addend.store_each([row, first], sums, out),
@@ -435,16 +460,41 @@ impl<A: Arithmetic> Dots<'_, A> {
             );
         }
 
-        let mut totals = [[A::Sum::default(); COLUMNS]; ROWS];
-        for row in 0..ROWS {
-            for column in 0..COLUMNS {
-                totals[row][column] = sums[row][column].reduce_sum();
+        let (totals, skipped) =
+            (sums_of_lanes::<S, A, ROWS, COLUMNS>(sums), columns.start - tile.columns().start);
+        for (row, totals) in zip(rows.clone(), totals.as_chunks::<COLUMNS>().0) {
+            let out = &mut tile.row_mut(row)[skipped..][..columns.len()];
+            // With a known length, this is one short vector.
+            match out.first_chunk_mut::<COLUMNS>() {
+                Some(out) => self.addend.store_each([row, columns.start], totals, out),
+                None => self.addend.store_each([row, columns.start], totals, out),
             }
         }
-        let skipped = columns.start - tile.columns().start;
-        for (row, totals) in zip(rows.clone(), &totals) {
-            let out = &mut tile.row_mut(row)[skipped..][..columns.len()];
-            self.addend.store_each([row, columns.start], totals, out);
-        }
     }
+}
+
+/// The sum of each vector's lanes, in order. Each round adds the neighbouring lanes of two vectors into one, which takes
+/// a third of the steps that summing each vector alone would.
+#[inline(always)]
+fn sums_of_lanes<S: Simd, A: Arithmetic, const ROWS: usize, const COLUMNS: usize>(
+    mut sums: Sums<S, A, ROWS, COLUMNS>,
+) -> [A::Sum; 2 * PANEL] {
+    let (vectors, lanes) = (sums.as_flattened_mut(), lanes::<S, A>());
+    macro_rules! rounds {
+        ($($width:literal)*) => {$(
+            if $width < lanes {
+                let count = (ROWS * COLUMNS).div_ceil($width);
+                for index in 0..count.div_ceil(2) {
+                    let (a, b) = (vectors[2 * index], vectors[(2 * index + 1).min(count - 1)]);
+                    vectors[index] = a.unzip_low(b) + a.unzip_high(b);
+                }
+            }
+        )*};
+    }
+    rounds!(1 2 4 8);
+    let mut totals = [A::Sum::default(); 2 * PANEL];
+    for index in 0..(ROWS * COLUMNS).div_ceil(lanes) {
+        vectors[index].store_slice(&mut totals[index * lanes..][..lanes]);
+    }
+    totals
 }

@@ -175,19 +175,13 @@ impl<'a, C: Factor> Product<'a, C> {
         if depth == 0 || self.groups > 1 || dtype.compute() != C::DTYPE {
             return Access::Packed;
         }
+        let Right::Matrix(matrix) = self.right else { return Access::InPlace };
         let is_as_needed = dtype == C::DTYPE || matches!(self.left, Left::Pairs(..));
-        let Right::Matrix(matrix) = self.right else {
-            return if is_as_needed || rows <= 4 * MOST_ROWS {
-                Access::InPlace
-            } else {
-                Access::Packed
-            };
-        };
         match matrix.strides() {
             [1, (0..)]
                 if self.runs.len() == 1
                     && depth >= LEAST_DOT_DEPTH
-                    && (rows <= (depth / DEPTH_PER_SUM).min(8 * MOST_ROWS)
+                    && (rows <= (depth / DEPTH_PER_SUM).min(4 * MOST_ROWS)
                         || columns <= PANEL / 2) =>
             {
                 Access::Dots

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use opwright::kernel::Matrix;
+use opwright::cpu::prefetch_address;
+use opwright::kernel::{BLOCK_COLUMNS, Matrix};
 use opwright::memory::Scratch;
 use opwright::prelude::*;
 
@@ -32,19 +33,36 @@ pub(super) struct Panels<'a, T> {
     pub(super) panel_step: usize,
 }
 
-/// Memory to prefetch: `parts` ranges of `len` bytes, which start `stride` apart.
+/// The prefetching of the next block, divided among the calls of the micro-kernel on this one. Weights come from memory,
+/// and with a share for each call none waits.
+///
+/// The block is a stream for each panel. In each *turn* the streams get a part of their way further: by one call for each,
+/// or where the calls are few, by one for all.
 #[derive(Clone, Copy)]
 pub(super) struct Upcoming {
-    address: usize,
-    parts: usize,
-    stride: usize,
+    first: Prefetches,
+    turns: usize,
+    /// The bytes of a stream in one turn.
     len: usize,
+}
+
+/// A block has so many panels.
+const PANELS: usize = BLOCK_COLUMNS / PANEL;
+
+/// What one call of the micro-kernel prefetches, in each of its steps.
+#[derive(Clone, Copy)]
+pub(super) struct Prefetches {
+    address: usize,
+    step: usize,
+    /// How many streams it takes, which is none, one or all, and how far apart they are.
+    streams: usize,
+    stride: usize,
 }
 
 impl<'a> Right<'a> {
     /// `lines` are the panels of a matrix of `dims`, which are used in their order.
     pub(crate) fn panels(lines: Matrix<'a>, dims: [usize; 2]) -> Self {
-        Self::Panels { lines, dims, ahead: opwright::kernel::BLOCK_COLUMNS / PANEL }
+        Self::Panels { lines, dims, ahead: PANELS }
     }
 
     /// The depth, and the number of columns.
@@ -97,40 +115,69 @@ impl<'a> Right<'a> {
         // Stale values in the unused lanes could be subnormal, and slow.
         let unused = if columns.len() < step { 0 } else { rows.len() * step };
         values[unused..].fill(T::default());
-        let width = if let Self::Matrix(_) = self { step } else { PANEL };
-        for column in columns.clone().step_by(width) {
-            let part = self.panel(rows.clone(), column, columns.len());
-            part.copy_to(&mut values[column - columns.start..], step);
-        }
+        let Self::Matrix(matrix) = self else { unreachable!("panels are read in place") };
+        matrix.part(rows, columns).copy_to(values, step);
         Ok(Panels { values, step, panel_step: PANEL })
     }
 
-    /// The memory of the block after this one: the next rows of these columns, or else the first of the next columns.
-    pub(super) fn after(&self, rows: Range<usize>, columns: Range<usize>) -> Option<Upcoming> {
+    /// How so many `calls`, of `steps` each, prefetch the block after this one: the next rows of these columns, or else the
+    /// first rows of the next columns. It is `None` if that does not lie in a few streams.
+    pub(super) fn after(
+        &self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        [calls, steps]: [usize; 2],
+    ) -> Option<Upcoming> {
         let ([depth, _], size) = (self.dims(), self.dtype().size());
-        let (width, skipped) = match *self {
-            Self::Panels { ahead, .. } => (PANEL, ahead * PANEL),
-            Self::Matrix(matrix) if matrix.strides()[0] == 1 => (1, columns.len()),
-            Self::Matrix(_) => return None,
+        let (skipped, [stride, step]) = match *self {
+            Self::Panels { ahead, .. } => (ahead * PANEL, [depth * PANEL, PANEL]),
+            Self::Matrix(matrix) => match matrix.strides() {
+                [1, by_column] if by_column as usize == rows.len() => {
+                    (columns.len(), [depth * PANEL, PANEL])
+                }
+                [by_row @ (1..), 1] => (columns.len(), [PANEL, by_row as usize]),
+                _ => return None,
+            },
         };
         let (top, left) =
             if rows.end < depth { (rows.end, columns.start) } else { (0, columns.start + skipped) };
-        let address = |column| self.panel(top..top, column, 0).address();
-        let (parts, len) = (columns.len().div_ceil(width), rows.len() * width * size);
-        let (address, stride) = (address(left), address(left + width).wrapping_sub(address(left)));
-        let (parts, len) = if stride == len { (1, parts * len) } else { (parts, len) };
-        Some(Upcoming { address, parts, stride, len })
+        let (address, streams) =
+            (self.panel(top..top, left, 0).address(), if calls < PANELS { PANELS } else { 1 });
+        // Only a stream without gaps can be taken in shorter steps.
+        let turns = if step > PANEL { 1 } else { calls * streams / PANELS };
+        let step = (step * size * rows.len()).div_ceil(turns * steps.max(1));
+        Some(Upcoming {
+            first: Prefetches { address, step, streams, stride: stride * size },
+            turns,
+            len: steps * step,
+        })
     }
 }
 
 impl Upcoming {
-    /// What call number `index` of `count` prefetches in its `steps`: the first address, and the bytes to each next one.
-    /// Weights come from memory, and with a share for each call none waits.
+    /// The share of call number `call`.
     #[inline(always)]
-    pub(super) fn share(self, index: usize, count: usize, steps: usize) -> [usize; 2] {
-        let step = self.len.div_ceil((count / self.parts).max(1) * steps.max(1));
-        let part = self.address.wrapping_add((index % self.parts).wrapping_mul(self.stride));
-        [part.wrapping_add(index / self.parts * steps * step), step]
+    pub(super) fn share(&self, call: usize) -> Option<Prefetches> {
+        let (turn, stream) =
+            if self.first.streams == 1 { (call / PANELS, call % PANELS) } else { (call, 0) };
+        let address = self.first.address.wrapping_add(stream * self.first.stride + turn * self.len);
+        (turn < self.turns).then_some(Prefetches { address, ..self.first })
+    }
+}
+
+impl Prefetches {
+    pub(super) const NONE: Self = Self { address: 0, step: 0, streams: 0, stride: 0 };
+
+    #[inline(always)]
+    pub(super) fn issue(&mut self) {
+        let at = |stream: usize| self.address.wrapping_add(stream.wrapping_mul(self.stride));
+        if self.streams > 0 {
+            prefetch_address(at(0));
+            if self.streams > 1 {
+                (1..PANELS).for_each(|stream| prefetch_address(at(stream)));
+            }
+        }
+        self.address = self.address.wrapping_add(self.step);
     }
 }
 
