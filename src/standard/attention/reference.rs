@@ -87,7 +87,7 @@ fn attention_qkv_grad<T: FloatElement>(
     for (row, logsumexp) in logsumexp.iter().enumerate() {
         let gradient = row_of(&out_grad, row, *width);
         let mean = dot(gradient, row_of(&out, row, *width));
-        for (key, score) in all.of(row)?.take(shape.visible(row, causal)) {
+        for (key, score) in all.of(row)? {
             let weight = weight(score, logsumexp.cast());
             let product_grad = weight * (dot(gradient, row_of(&v, key, *width)) - mean) * scale;
             add_scaled(&mut q_sums[row * depth..], product_grad, row_of(&k, key, *depth));
