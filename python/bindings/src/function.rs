@@ -9,6 +9,7 @@ use opwright_runtime::{DType, Scalar, Tensor};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use smallvec::SmallVec;
 
 use crate::arguments::{Attribute, Parameter, list_of, number};
 use crate::call::{call, in_op};
@@ -41,11 +42,17 @@ pub struct Function {
 pub(crate) struct PyFunction {
     pub(crate) function: &'static Function,
     memos: Memos,
+    /// Whether the op has only element-wise and row kernels, whose work no attribute makes larger than their inputs.
+    is_generated: bool,
 }
 
 impl PyFunction {
     pub(crate) fn new(function: &'static Function) -> Self {
-        Self { function, memos: Memos::default() }
+        let is_generated = function.op.is_some_and(|op| {
+            op.kernel_names()
+                .all(|it| it.kernels(None).is_ok_and(|all| all.iter().all(|it| it.is_generated())))
+        });
+        Self { function, memos: Memos::default(), is_generated }
     }
 
     /// Makes a call through the runtime's dispatch, and leaves a memo under `new_key`.
@@ -56,7 +63,9 @@ impl PyFunction {
         if !numbers.is_empty() {
             function.insert_numbers(&numbers, &mut inputs)?;
         }
-        let is_quick = attrs.is_empty() && gil::are_small(inputs.iter().flat_map(Group::items));
+        let tensors = inputs.iter().flat_map(Group::items);
+        let is_quick = self.is_generated && gil::fit_a_small_first(tensors.clone())
+            || attrs.is_empty() && gil::are_small(tensors);
         // A number has become an input, for which the key has no address.
         let is_watched = new_key.is_some() && numbers.is_empty();
         let mut results = call(py, function.inputs, &mut inputs, is_quick, |inputs| {
@@ -102,7 +111,11 @@ impl Function {
         for (position, value) in zip(0..self.inputs.len(), &mut values) {
             inputs.push(self.read_tensors(position, &value, numbers)?);
         }
-        zip(self.attrs, values).map(|(attr, value)| attr.read(&value)).collect()
+        let mut attrs = Vec::with_capacity(self.attrs.len());
+        for (attr, value) in zip(self.attrs, values) {
+            attrs.push(attr.read(&value)?);
+        }
+        Ok(attrs)
     }
 
     /// A number goes into `numbers` and leaves its input absent, since its dtype depends on the other inputs.
@@ -153,7 +166,7 @@ impl Function {
         inputs: &[Group<Tensor>],
         attrs: &[Attr<'_>],
     ) -> runtime::Result<Groups<Tensor>> {
-        (self.call)(Arguments::new(inputs, &attrs.iter().collect::<Vec<_>>()))
+        (self.call)(Arguments::new(inputs, &attrs.iter().collect::<SmallVec<[_; 8]>>()))
     }
 
     /// Where the gradient comes from, unless that is the calls that the op makes, or nowhere.

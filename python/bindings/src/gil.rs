@@ -56,6 +56,17 @@ pub(crate) fn are_small<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> bo
     product.is_some_and(|size| size <= QUICK_ELEMENTS)
 }
 
+/// Whether the first tensor is small, and the others broadcast to it. A generated kernel on those is quick.
+#[inline]
+pub(crate) fn fit_a_small_first<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> bool {
+    let mut tensors = tensors.into_iter();
+    let Some(first) = tensors.next() else { return false };
+    let fits = |it: &Tensor| {
+        first.dims().ends_with(it.dims()) && it.holder().is_some_and(|it| it.place() == Place::Cpu)
+    };
+    are_small([first]) && tensors.all(fits)
+}
+
 #[inline]
 pub(crate) fn release_unless<T: Send>(
     is_quick: bool,
