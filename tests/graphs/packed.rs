@@ -31,9 +31,9 @@ fn winograd_stays_within_the_tolerance_at_any_size_and_padding() {
             |x: &Tensor| ops::conv2d::with().padding(&[padding]).call(x, &weight, Some(&bias));
         let x = noise(&[images, channels, height, width]);
         let residual = noise(conv(&x).unwrap().dims());
-        // With both kinds of panels.
-        assert_eq!(assert_agrees(&x, conv), 4);
-        assert_eq!(assert_agrees(&x, |x| ops::relu(&(conv(x)? + &residual)?)), 5);
+        // With both kinds of panels, and the gains.
+        assert_eq!(assert_agrees(&x, conv), 5);
+        assert_eq!(assert_agrees(&x, |x| ops::relu(&(conv(x)? + &residual)?)), 6);
     }
 }
 
@@ -43,7 +43,7 @@ fn a_value_that_is_not_finite_reaches_only_the_windows_that_hold_it() -> Result<
     for value in [f32::NAN, f32::INFINITY] {
         let x = noise(&[2, 16, 16, 16]);
         x.select(0, 1)?.select(0, 3)?.select(0, 5)?.select(0, 6)?.fill(value)?;
-        assert_eq!(assert_agrees(&x, |x| ops::relu(&ops::conv2d(x, &weight, None)?)), 3);
+        assert_eq!(assert_agrees(&x, |x| ops::relu(&ops::conv2d(x, &weight, None)?)), 4);
     }
     Ok(())
 }
@@ -120,11 +120,12 @@ fn a_huge_pixel_costs_no_accuracy_where_it_does_not_reach() -> Result<()> {
 fn only_the_tiles_of_an_outlier_are_computed_directly() -> Result<()> {
     let weight = noise(&[16, 16, 3, 3]);
     let panels = ops::packed::panels(&weight.permute(&[0, 2, 3, 1])?.flatten(1, 3)?)?;
+    let gains = ops::packed::winograd_gains(&weight)?;
     let zeros = Tensor::zeros(&[36, 1, 16, 16], DType::F32)?;
     let x = ops::relu(&noise(&[1, 16, 18, 18]))?;
     for (value, direct_pixels) in [(20.0, 0), (1e6, 4 * 4)] {
         plant(&x, [6, 7], value)?;
-        let found = ops::packed::conv2d(&x, &weight, &panels, Some(&zeros), None)?;
+        let found = ops::packed::conv2d(&x, &weight, &panels, Some(&zeros), Some(&gains), None)?;
         assert_eq!(ops::nonzero(&found)?.dim(0)?, 16 * direct_pixels, "with {value}");
     }
     Ok(())

@@ -6,13 +6,12 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use opwright::cpu::parallel;
 use opwright::cpu::simd::{Simd, SimdBase, dispatch, f32x16, level};
-use opwright::memory::{Scratch, try_extend};
+use opwright::memory::Scratch;
 use opwright::prelude::*;
 
-use super::{Line, PANEL};
-use crate::standard::conv::{Convolution, indices};
+use super::{PANEL, winograd};
+use crate::standard::conv::Convolution;
 use crate::standard::shared::window::Window;
 
 /// A pixel is an outlier if its largest magnitude is this many times that of another in its tile. Unweighted,
@@ -20,89 +19,71 @@ use crate::standard::shared::window::Window;
 /// errors of 0.1 among values near 1, so a smaller one than this stays well inside float32's tolerance.
 const MOST_RATIO: f32 = 64.0;
 
-/// Whether a filter has positive taps or negative ones, but not both. Callers rely on the sign of
-/// its results and on their exact zeros, as in the root of a sum of squares.
-pub(super) fn has_filter_of_one_sign(panels: &[Line], depth: usize) -> bool {
-    panels.chunks(depth).any(|panel| {
-        let (mut has_negative, mut has_positive) = ([false; PANEL], [false; PANEL]);
-        // A panel of learned filters shows both signs within its first few lines.
-        for lines in panel.chunks(8) {
-            for line in lines {
-                for filter in 0..PANEL {
-                    has_negative[filter] |= line[filter] < 0.0;
-                    has_positive[filter] |= line[filter] > 0.0;
-                }
-            }
-            if [has_negative, has_positive] == [[true; PANEL]; 2] {
-                return false;
-            }
-        }
-        has_negative != has_positive
-    })
+#[infer_meta(implements = crate::ops::packed::winograd_gains_meta)]
+fn winograd_gains_meta(weight: &Meta) -> Result<Meta> {
+    let [_, channels] = winograd::filters_and_channels(weight)?;
+    weight.with_dims(&[channels])
 }
 
-/// The numbers of the output pixels in those tiles, of `tile` by `tile` results, that hold an outlier.
-pub(super) fn pixels_beside_outliers(
-    conv: &Convolution,
-    x: &[f32],
-    panels: &[Line],
-    tile: usize,
-) -> Result<Vec<usize>> {
-    let ([images, _, height, width], channels) = (conv.out_dims(), conv.channels);
-    let gains = &*gains(&panels[..conv.filter_len()], channels)?;
-    let peaks = &mut *Scratch::<[f32; 2]>::new(x.len() / channels)?;
-    parallel::for_each_rows(peaks, 1, channels / 4, |first, peaks| {
-        dispatch!(level(), simd => find_peaks(simd, &x[first * channels..], gains, peaks));
-    });
+/// Callers rely on the sign of the results of a filter of one sign, and on their exact zeros, as in the root of a sum of
+/// squares.
+#[kernel(implements = crate::ops::packed::winograd_gains, dtypes = [f32])]
+fn winograd_gains(weight: In<f32>, mut out: Out<f32>) {
+    out.fill(0.0);
+    for filter in weight.chunks(9 * out.len()) {
+        if filter.iter().any(|&tap| tap < 0.0) != filter.iter().any(|&tap| tap > 0.0) {
+            return out.fill(f32::NAN);
+        }
+        for (gain, taps) in zip(out.iter_mut(), filter.chunks(9)) {
+            *gain = taps.iter().fold(*gain, |gain, tap| gain.max(tap.abs()));
+        }
+    }
+}
 
-    let mut pixels = Vec::new();
-    for [image, down, across] in indices([images, height.div_ceil(tile), width.div_ceil(tile)]) {
-        let rows = down * tile..height.min((down + 1) * tile);
-        let columns = across * tile..width.min((across + 1) * tile);
+/// The largest magnitude of each pixel that some output rows read, as it is and times the gains of its channels. The second
+/// shows an outlier beside a channel that is in other units.
+pub(super) struct Peaks<'a> {
+    conv: &'a Convolution,
+    first_row: usize,
+    values: Scratch<[f32; 2]>,
+}
+
+impl<'a> Peaks<'a> {
+    /// The channels of `image` are a multiple of [`PANEL`].
+    pub(super) fn new(
+        conv: &'a Convolution,
+        image: &[f32],
+        gains: &[f32],
+        rows: Range<usize>,
+    ) -> Result<Self> {
+        let (rows, width) = (inputs_of(conv.rows, rows), conv.columns.input);
+        let mut values = Scratch::new(rows.len() * width)?;
+        dispatch!(level(), simd => find_peaks(simd, &image[rows.start * width * conv.channels..], gains, &mut values));
+        Ok(Self { conv, first_row: rows.start, values })
+    }
+
+    /// Whether the tile of these output rows and columns holds an outlier.
+    pub(super) fn has_outlier(&self, [rows, columns]: [Range<usize>; 2]) -> bool {
         let (mut lowest, mut highest) = ([f32::INFINITY; 2], [0.0f32; 2]);
-        for row in inputs_of(conv.rows, &rows) {
-            let line = &peaks[(image * conv.rows.input + row) * conv.columns.input..];
-            for &peak in &line[inputs_of(conv.columns, &columns)] {
+        let (values, columns) = (&*self.values, inputs_of(self.conv.columns, columns));
+        for row in inputs_of(self.conv.rows, rows) {
+            for &peak in
+                &values[(row - self.first_row) * self.conv.columns.input..][columns.clone()]
+            {
                 lowest = [0, 1].map(|at| lowest[at].min(peak[at]));
                 highest = [0, 1].map(|at| highest[at].max(peak[at]));
             }
         }
-        if zip(highest, lowest).any(|(highest, lowest)| highest > MOST_RATIO * lowest) {
-            for start in rows.map(|row| (image * height + row) * width) {
-                try_extend(&mut pixels, start + columns.start..start + columns.end)?;
-            }
-        }
+        zip(highest, lowest).any(|(highest, lowest)| highest > MOST_RATIO * lowest)
     }
-    Ok(pixels)
 }
 
 /// What the windows at `positions` cover of the image, without its padding.
-fn inputs_of(window: Window, positions: &Range<usize>) -> Range<usize> {
+fn inputs_of(window: Window, positions: Range<usize>) -> Range<usize> {
     let clip = |index: usize| index.saturating_sub(window.padding).min(window.input);
     clip(positions.start)..clip(positions.end + window.taps - 1)
 }
 
-/// How strongly the filters weigh each channel. One panel is a sample of them that costs next to nothing to read.
-fn gains(panel: &[Line], channels: usize) -> Result<Scratch<f32>> {
-    let mut gains = Scratch::new(channels)?;
-    dispatch!(level(), simd => find_gains(simd, panel, &mut gains));
-    Ok(gains)
-}
-
-#[inline(always)]
-fn find_gains<S: Simd>(simd: S, panel: &[Line], gains: &mut [f32]) {
-    let channels = gains.len();
-    for (channel, gain) in gains.iter_mut().enumerate() {
-        let mut largest = f32x16::splat(simd, 0.0);
-        for line in panel[channel..].iter().step_by(channels) {
-            largest = largest.max(f32x16::load_array_ref(simd, line).abs());
-        }
-        *gain = largest.reduce_max();
-    }
-}
-
-/// The largest magnitude of each pixel, as it is and times the `gains` of its channels. The second shows an outlier
-/// beside a channel that is in other units. The channels are a multiple of [`PANEL`].
 #[inline(always)]
 fn find_peaks<S: Simd>(simd: S, pixels: &[f32], gains: &[f32], peaks: &mut [[f32; 2]]) {
     for (peak, pixel) in zip(peaks, pixels.chunks_exact(gains.len())) {

@@ -15,6 +15,7 @@ fn conv2d_meta(
     weight: &Meta,
     panels: &Meta,
     transformed: Option<&Meta>,
+    gains: Option<&Meta>,
     bias: Option<&Meta>,
     strides: &[i32],
     padding: &[i32],
@@ -30,6 +31,12 @@ fn conv2d_meta(
         let points = winograd::points(transformed.dims().first().copied().unwrap_or(0));
         check_dims("transformed", Some(transformed), &[points, count, conv.channels, PANEL])?;
     }
+    ensure!(
+        gains.is_some() == transformed.is_some(),
+        "gains",
+        "expected it with `transformed`, or neither"
+    );
+    check_dims("gains", gains, &[conv.channels])?;
     check_dims("bias", bias, &[conv.filters])?;
     Ok(x.with_dims(&conv.out_dims())?.with_rows_of(x))
 }
@@ -40,6 +47,7 @@ fn conv2d<T: Element>(
     weight: &Meta,
     panels: In<T>,
     _transformed: Option<&Meta>,
+    _gains: Option<&Meta>,
     bias: Option<In<T>>,
     strides: &[i32],
     padding: &[i32],
@@ -68,6 +76,7 @@ fn conv2d_tuned<T: Element<Compute = f32>>(
     weight: &Meta,
     panels: In<T>,
     transformed: Option<In<T>>,
+    gains: Option<In<T>>,
     bias: Option<In<T>>,
     strides: &[i32],
     padding: &[i32],
@@ -77,9 +86,10 @@ fn conv2d_tuned<T: Element<Compute = f32>>(
     let conv = Convolution::new(x.dims(), weight.dims(), strides, padding, dilations, 1)?;
     let mut wide_bias = Vec::new();
     let bias = bias.as_deref().map(|bias| widen(bias, &mut wide_bias)).transpose()?;
-    if let [Some(x), Some(panels), Some(transformed)] =
-        [Some(&*x), Some(&*panels), transformed.as_deref()].map(|it| same_type(it?))
-        && let Some(winograd) = Winograd::if_it_gains(&conv, x, panels, transformed, bias)?
+    if let [Some(x), Some(panels), Some(transformed), Some(gains)] =
+        [Some(&*x), Some(&*panels), transformed.as_deref(), gains.as_deref()]
+            .map(|it| same_type(it?))
+        && let Some(winograd) = Winograd::new(&conv, [x, panels, transformed, gains], bias)
     {
         return winograd.compute(out.tiles());
     }

@@ -13,9 +13,6 @@ use opwright::prelude::*;
 use crate::standard::matmul;
 use crate::standard::shared::gemm::PANEL;
 
-/// One step along the depth of a panel.
-type Line = [f32; PANEL];
-
 #[infer_meta(implements = crate::ops::packed::panels_meta)]
 fn panels_meta(weight: &Meta) -> Result<Meta> {
     let [leading @ .., outputs, depth] = weight.dims() else {

@@ -54,10 +54,10 @@ fn packed_conv2d(site: Site<'_>) -> Result<Option<Tensor>> {
         bias.into_iter().fold(x.dtype().promote(weight.dtype()), |all, it| all.promote(it.dtype()));
     let weight = &weight.to_dtype(dtype)?;
     let panels = packed::panels(&weight.permute(&[0, 2, 3, 1])?.flatten(1, 3)?)?;
-    let transformed = winograd::best_tile(&conv)
-        .filter(|_| dtype == DType::F32)
-        .map(|tile| packed::panels(&packed::winograd_filters(weight, tile)?))
-        .transpose()?;
+    let tile = winograd::best_tile(&conv).filter(|_| dtype == DType::F32);
+    let transformed =
+        tile.map(|tile| packed::panels(&packed::winograd_filters(weight, tile)?)).transpose()?;
+    let gains = tile.map(|_| packed::winograd_gains(weight)).transpose()?;
     let call = packed::conv2d::with().strides(strides).padding(padding).dilations(dilations);
-    call.call(x, weight, &panels, transformed.as_ref(), bias).map(Some)
+    call.call(x, weight, &panels, transformed.as_ref(), gains.as_ref(), bias).map(Some)
 }

@@ -13,7 +13,8 @@ use opwright::kernel::{BLOCK_COLUMNS, Matrix, Task, Tiles};
 use opwright::memory::{Scratch, try_collect, try_extend};
 use opwright::prelude::*;
 
-use super::{PANEL, accuracy};
+use super::PANEL;
+use super::accuracy::Peaks;
 use crate::standard::conv::{Convolution, Windows};
 use crate::standard::shared::gemm::{Left, Product, Right, Run};
 use crate::standard::shared::window::Window;
@@ -55,13 +56,18 @@ pub(super) fn points(found: usize) -> usize {
     SIDES.into_iter().map(|side| (side + 2).pow(2)).find(|&it| it == found).unwrap_or(36)
 }
 
-#[infer_meta(implements = crate::ops::packed::winograd_filters_meta)]
-fn winograd_filters_meta(weight: &Meta, tile: i32) -> Result<Meta> {
-    ensure!(SIDES.contains(&(tile as usize)), "tile", "expected 2, 3 or 4, found {tile}");
+pub(super) fn filters_and_channels(weight: &Meta) -> Result<[usize; 2]> {
     let &[filters, channels, 3, 3] = weight.dims() else {
         let cause = format!("expected shape [out, C, 3, 3], found {:?}", weight.dims());
         return Err(Error::invalid_argument("weight", cause));
     };
+    Ok([filters, channels])
+}
+
+#[infer_meta(implements = crate::ops::packed::winograd_filters_meta)]
+fn winograd_filters_meta(weight: &Meta, tile: i32) -> Result<Meta> {
+    ensure!(SIDES.contains(&(tile as usize)), "tile", "expected 2, 3 or 4, found {tile}");
+    let [filters, channels] = filters_and_channels(weight)?;
     weight.with_dims(&[(tile as usize + 2).pow(2), filters, channels])
 }
 
@@ -97,55 +103,42 @@ pub(super) struct Winograd<'a> {
     /// The panels of the filters, and those of the filters at each point.
     panels: &'a [f32],
     transformed: &'a [f32],
+    gains: &'a [f32],
     bias: Option<&'a [f32]>,
     /// The side of a tile of results.
     step: usize,
-    /// The output pixels that need the direct sum to be accurate, in order.
-    beside_outliers: Vec<usize>,
     /// What the direct sum reads, once a task has needed it.
     direct: OnceLock<Result<(Left<'a, f32>, Windows)>>,
 }
 
 impl<'a> Winograd<'a> {
-    /// `None` if so many results would need the direct sum that it is better to use that for all.
-    pub(super) fn if_it_gains(
+    /// `None` if the gains say that the filters do not suit.
+    pub(super) fn new(
         conv: &'a Convolution,
-        x: &'a [f32],
-        panels: &'a [f32],
-        transformed: &'a [f32],
+        [x, panels, transformed, gains]: [&'a [f32]; 4],
         bias: Option<&'a [f32]>,
-    ) -> Result<Option<Self>> {
-        let lines = panels.as_chunks().0;
-        if accuracy::has_filter_of_one_sign(lines, conv.filter_len()) {
-            return Ok(None);
-        }
-        let step = (transformed.len() / (conv.filters * conv.channels)).isqrt() - 2;
-        let mut beside_outliers = accuracy::pixels_beside_outliers(conv, x, lines, step)?;
-        beside_outliers.sort_unstable();
-        let [images, _, height, width] = conv.out_dims();
-        let (gains, direct) =
-            (2 * beside_outliers.len() <= images * height * width, OnceLock::new());
-        Ok(gains.then_some(Self {
+    ) -> Option<Self> {
+        let (step, direct) =
+            ((transformed.len() / (conv.filters * conv.channels)).isqrt() - 2, OnceLock::new());
+        (!gains[0].is_nan()).then_some(Self {
             conv,
             x,
             panels,
             transformed,
+            gains,
             bias,
             step,
-            beside_outliers,
             direct,
-        }))
+        })
     }
 
-    /// Each task evaluates its tiles itself, and finds them in its cache. Threads first divide the filters, of which each
-    /// then reads only a part.
+    /// Each task evaluates its tiles itself, and finds them in its cache. Threads divide the filters only if the tiles are few.
     pub(super) fn compute(&self, out: Tiles<'_, f32>) -> Result<()> {
         let ([images, filters, height, width], threads) =
             (self.conv.out_dims(), parallel::threads());
         let [down, across] = [height, width].map(|it| it.div_ceil(self.step));
-        let wanted = threads.div_ceil(images);
-        let has_enough = filters.div_ceil(BLOCK_COLUMNS) >= wanted;
-        let bands = (down * across).div_ceil(if has_enough { TASK_TILES } else { TASK_TILES / 2 });
+        let bands = (down * across).div_ceil(TASK_TILES).min(down);
+        let wanted = threads.div_ceil(images * bands);
         let band = down.div_ceil(bands) * self.step * width;
         let cuts = Cuts { period: height * width, height: band, width: filters.div_ceil(wanted) };
         out.fill(cuts, usize::MAX, &|task| match self.step {
@@ -216,53 +209,74 @@ impl<'w, 'a, const SIDE: usize> Band<'w, 'a, SIDE> {
         self.tiles * self.whole.conv.channels + PANEL
     }
 
-    /// The first row and column of a tile's results, in the band.
+    /// The rows and the columns of a tile's results, in the band.
     #[inline(always)]
-    fn corner(&self, tile: usize) -> [usize; 2] {
-        [tile / self.across * Self::STEP, tile % self.across * Self::STEP]
+    fn results_of(&self, tile: usize) -> [Range<usize>; 2] {
+        let corner = [tile / self.across * Self::STEP, tile % self.across * Self::STEP];
+        [0, 1].map(|axis| corner[axis]..self.size[axis].min(corner[axis] + Self::STEP))
+    }
+
+    /// The numbers of a tile's output pixels.
+    fn pixels_of(&self, tile: usize) -> impl Iterator<Item = usize> {
+        let ([rows, columns], first, width) =
+            (self.results_of(tile), self.pixels.start, self.size[1]);
+        rows.flat_map(move |row| columns.clone().map(move |column| first + row * width + column))
     }
 
     fn compute(&self, task: &mut Task<'_, f32>) -> Result<()> {
-        let Winograd {
-            conv: &Convolution { channels, filters, .. },
-            transformed,
-            ref beside_outliers,
-            ..
-        } = *self.whole;
+        let peaks = Peaks::new(
+            self.whole.conv,
+            self.image,
+            self.whole.gains,
+            self.top..self.top + self.size[0],
+        )?;
+        let with_outliers = (0..self.tiles).filter(|&tile| {
+            let [rows, columns] = self.results_of(tile);
+            peaks.has_outlier([self.top + rows.start..self.top + rows.end, columns])
+        });
+        let with_outliers = try_collect(with_outliers)?;
         let mut points = Scratch::new(Self::POINTS * self.point_len())?;
         dispatch!(level(), simd => self.evaluate(simd, &mut points));
 
         let mut products = Scratch::new(self.tiles * Self::TILE_LEN)?;
         let mut results = Scratch::new(self.pixels.len() * BLOCK_COLUMNS)?;
-        let (starts, run) = (
-            try_collect((0..self.tiles).map(|it| it * channels))?,
-            [Run { offset: 0, len: channels }],
-        );
-        let [first, end] = [self.pixels.start, self.pixels.end]
-            .map(|at| beside_outliers.partition_point(|&it| it < at));
         for columns in task.column_groups() {
-            for (point, inputs) in points.chunks(self.point_len()).enumerate() {
-                let lines = Matrix::row_major(&transformed[point * filters * channels..], PANEL);
-                let right =
-                    Right::Panels { lines, dims: [channels, filters], ahead: filters / PANEL };
-                let tile = Tile::new(
-                    &mut products[point * BLOCK_COLUMNS..],
-                    Self::TILE_LEN,
-                    0..self.tiles,
-                    columns.clone(),
-                );
-                Product::new(&Left::of(inputs), &starts, &run, right).write_to(tile)?;
-            }
             let mut results =
                 Tile::new(&mut results, BLOCK_COLUMNS, self.pixels.clone(), columns.clone());
-            let mut inexact = try_collect(beside_outliers[first..end].iter().copied())?;
-            dispatch!(level(), simd => self.interpolate(simd, &products, &mut results, &mut inexact))?;
-            self.whole.recompute(&inexact, &mut results)?;
+            let mut inexact = try_collect(with_outliers.iter().copied())?;
+            if inexact.len() < self.tiles {
+                self.multiply(&points, columns.clone(), &mut products)?;
+                dispatch!(level(), simd => self.interpolate(simd, &products, &mut results, &mut inexact))?;
+            }
+            let pixels = try_collect(inexact.into_iter().flat_map(|tile| self.pixels_of(tile)))?;
+            self.whole.recompute(&pixels, &mut results)?;
             task.write(columns, &mut |block| {
                 block.tile.rows().for_each(|pixel| {
                     block.tile.row_mut(pixel).copy_from_slice(results.row_mut(pixel))
                 });
             });
+        }
+        Ok(())
+    }
+
+    /// Writes each tile's product with the filters of these `columns`, at each point.
+    fn multiply(&self, points: &[f32], columns: Range<usize>, products: &mut [f32]) -> Result<()> {
+        let Convolution { channels, filters, .. } = *self.whole.conv;
+        let (starts, run) = (
+            try_collect((0..self.tiles).map(|it| it * channels))?,
+            [Run { offset: 0, len: channels }],
+        );
+        for (point, inputs) in points.chunks(self.point_len()).enumerate() {
+            let lines =
+                Matrix::row_major(&self.whole.transformed[point * filters * channels..], PANEL);
+            let right = Right::Panels { lines, dims: [channels, filters], ahead: filters / PANEL };
+            let tile = Tile::new(
+                &mut products[point * BLOCK_COLUMNS..],
+                Self::TILE_LEN,
+                0..self.tiles,
+                columns.clone(),
+            );
+            Product::new(&Left::of(inputs), &starts, &run, right).write_to(tile)?;
         }
         Ok(())
     }
@@ -274,7 +288,7 @@ impl<'w, 'a, const SIDE: usize> Band<'w, 'a, SIDE> {
             (*self.whole.conv, self.point_len());
         let zero = f32x16::splat(simd, 0.0);
         for tile in 0..self.tiles {
-            let [top, left] = self.corner(tile);
+            let [top, left] = self.results_of(tile).map(|it| it.start);
             let (mut ys, mut xs) = ([None; SIDE], [None; SIDE]);
             for at in 0..SIDE {
                 ys[at] = rows.source(self.top + top, at).map(|y| y * columns.input * channels);
@@ -304,8 +318,8 @@ impl<'w, 'a, const SIDE: usize> Band<'w, 'a, SIDE> {
         }
     }
 
-    /// Turns the `products` into `results`. A value that is not finite spreads over its whole tile, so the pixels of such a
-    /// tile are added to `inexact`.
+    /// Turns the `products` into `results`. A value that is not finite spreads over its whole tile, so such a tile
+    /// is added to `inexact`.
     #[inline(always)]
     fn interpolate<S: Simd>(
         &self,
@@ -317,7 +331,7 @@ impl<'w, 'a, const SIDE: usize> Band<'w, 'a, SIDE> {
         let (zero, filters, [height, width]) =
             (f32x16::splat(simd, 0.0), results.columns(), self.size);
         for (tile, products) in products.chunks_exact(Self::TILE_LEN).enumerate() {
-            let ([top, left], mut residue) = (self.corner(tile), zero);
+            let ([top, left], mut residue) = (self.results_of(tile).map(|it| it.start), zero);
             let pixel = |y: usize, x: usize| self.pixels.start + y * width + x;
             for first in (0..filters.len().min(BLOCK_COLUMNS)).step_by(PANEL) {
                 let mut by_row = [[zero; SIDE]; SIDE];
@@ -347,9 +361,7 @@ impl<'w, 'a, const SIDE: usize> Band<'w, 'a, SIDE> {
                 }
             }
             if residue.reduce_sum() != 0.0 {
-                for y in top..height.min(top + Self::STEP) {
-                    try_extend(inexact, pixel(y, left)..pixel(y, width.min(left + Self::STEP)))?;
-                }
+                try_extend(inexact, [tile])?;
             }
         }
         Ok(())

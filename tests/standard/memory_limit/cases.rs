@@ -107,12 +107,13 @@ const FORWARD_ONLY: &[Row] = &[
     ("matmul", &[&[N, 1], &[1]], |x| ops::matmul(&ops::to_sparse_coo(&x[0])?, &x[1])),
     ("packed::panels", &[&[1, N / 4]], |x| packed::panels(&wide(&x[0])?)),
     ("packed::winograd_filters", &[&[N / 8, 1, 3, 3]], |x| packed::winograd_filters(&wide(&x[0])?, 2)),
+    ("packed::winograd_gains", &[&[1, N / 8, 3, 3]], |x| packed::winograd_gains(&wide(&x[0])?)),
     ("packed::linear", &[&[N, 1], &[1, 1]], |x| packed::linear(&wide(&x[0])?, &packed::panels(&wide(&x[1])?)?, None, 1)),
     ("packed::conv2d", &[&[1, 16, 4, N / 32], &[16, 16, 3, 3]], |x| {
         let weight = ops::cos(&wide(&ops::cumsum(&x[1])?)?)?;
         let panels = packed::panels(&weight.permute(&[0, 2, 3, 1])?.flatten(1, 3)?)?;
         let transformed = packed::panels(&packed::winograd_filters(&weight, 2)?)?;
-        packed::conv2d(&wide(&x[0])?, &weight, &panels, Some(&transformed), None)
+        packed::conv2d(&wide(&x[0])?, &weight, &panels, Some(&transformed), Some(&packed::winograd_gains(&weight)?), None)
     }),
     ("to_vec", &[&[N]], |x| Tensor::from_vec(x[0].to_vec::<f16>()?, &[N])),
     ("to_vec", &[], |_| Tensor::from_vec(mask(4 * N)?.to_vec::<bool>()?, &[4 * N])),
