@@ -6,7 +6,7 @@ use std::time::Duration;
 use opwright::device::{self, Stream};
 use opwright::memory::Allocator;
 use opwright::prelude::*;
-use opwright::{Cause, ops};
+use opwright::{Cause, ops, random};
 
 use crate::support::*;
 
@@ -107,5 +107,116 @@ fn all_of_a_devices_memory_can_be_used_and_idle_blocks_go_first() -> Result<()> 
         let _stall = stall(sim);
         drop(bytes(100)?);
         bytes(500_000).map(drop)
+    })
+}
+
+/// `len` bytes on a device, which a kernel fills with `value`.
+fn filled(place: Place, len: usize, value: u8) -> Result<Tensor> {
+    ops::full::with().dtype(DType::U8).place(place).call(&[len as i64], value)
+}
+
+/// Calls `step` on 300 random lengths from 1 to 2,048. It returns the most bytes that it had alive. Asserts that the device
+/// never held more than 1.5 times the most of those.
+fn assert_holds_little(
+    seed: u64,
+    mut step: impl FnMut(Place, usize) -> Result<usize> + Send + 'static,
+) -> Result<()> {
+    on_a_sim(move |sim, place| {
+        let (generator, mut alive, mut held) = (random::with_seed(seed, random::draw), 0, 0);
+        for request in 0..300 {
+            alive = alive.max(step(place, 1 + (generator.uniform(request) * 2048.0) as usize)?);
+            held = held.max(sim.memory_used());
+        }
+        println!(
+            "seed {seed}: {held} bytes held for {alive} alive: {}",
+            held as f64 / alive as f64
+        );
+        assert!(2 * held <= 3 * alive, "seed {seed}: {held} bytes are held for {alive} alive");
+        Ok(())
+    })
+}
+
+#[test]
+fn requests_of_random_lengths_hold_little_more_than_the_longest_needs() -> Result<()> {
+    // These are the activations of two layers of a transformer, whose scores grow with the square of the length.
+    let request = |place, tokens: usize| {
+        let (mut hidden, mut most) = (filled(place, 64 * tokens, 0)?, 0);
+        for _ in 0..2 {
+            for sizes in [[192 * tokens, tokens * tokens / 8], [256 * tokens; 2]] {
+                let _both = [filled(place, sizes[0], 1)?, filled(place, sizes[1], 2)?];
+                most = most.max(sizes[0] + sizes[1] + 2 * hidden.numel());
+                hidden = hidden.copy()?;
+            }
+        }
+        device::synchronize(place).map(|()| most)
+    };
+    (0..4).try_for_each(|seed| assert_holds_little(seed, request))
+}
+
+#[test]
+fn tensors_of_random_lengths_and_lives_hold_little_more_than_their_peak() -> Result<()> {
+    (0..4).try_for_each(|seed| {
+        let mut slots = vec![None; 16];
+        assert_holds_little(seed, move |place, len| {
+            slots[len % 16] = None;
+            slots[len % 16] = Some(filled(place, 256 * len, 1)?);
+            device::synchronize(place)?;
+            Ok(slots.iter().flatten().map(Tensor::numel).sum())
+        })
+    })
+}
+
+#[test]
+fn the_parts_of_a_block_keep_their_own_bytes_and_join_again() -> Result<()> {
+    on_a_sim(|sim, place| {
+        drop(filled(place, 4096, 9)?);
+        let mut parts =
+            (0..4).map(|value| filled(place, 1024, value).map(Some)).collect::<Result<Vec<_>>>()?;
+        for value in [1, 3, 0, 2] {
+            assert_eq!(parts[value].take().unwrap().to_vec::<u8>()?, [value as u8; 1024]);
+            // What is in use keeps the whole allocation.
+            assert_eq!(sim.memory_used(), 4096);
+        }
+        drop(filled(place, 4096, 7)?);
+        assert_eq!(Allocator::of(place)?.statistics().system_allocations, 1);
+        Allocator::of(place)?.empty_cache();
+        assert_eq!(sim.memory_used(), 0);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_joined_block_remembers_the_streams_of_each_part() -> Result<()> {
+    for read_part in 0..3 {
+        on_a_sim(move |sim, place| {
+            let (target, b) = (filled(place, 1024, 0)?, Stream::new(place)?);
+            drop(filled(place, 3072, 0)?);
+            let parts = [filled(place, 1024, 1)?, filled(place, 1024, 2)?, filled(place, 1024, 3)?];
+            let stall = sim.stall(&b)?;
+            b.scope(|| target.copy_from(&parts[read_part]))?;
+            drop(parts);
+            let nines = [filled(place, 1024, 9)?, filled(place, 3072, 9)?];
+            assert_eq!(nines[1].to_vec::<u8>()?, [9; 3072]);
+            drop(stall);
+            assert_eq!(target.to_vec::<u8>()?, [read_part as u8 + 1; 1024]);
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn what_is_left_of_a_split_block_remembers_its_stream() -> Result<()> {
+    on_a_sim(|sim, place| {
+        let (b, stall) = (Stream::new(place)?, stall(sim));
+        drop(filled(place, 2048, 1)?);
+        let _first_half = filled(place, 1024, 2)?;
+        // The stalled stream has yet to fill the other half with ones.
+        let threes = b.scope(|| filled(place, 1024, 3))?;
+        b.synchronize()?;
+        drop(stall);
+        device::synchronize(place)?;
+        assert_eq!(threes.to_vec::<u8>()?, [3; 1024]);
+        Ok(())
     })
 }

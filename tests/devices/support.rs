@@ -24,7 +24,9 @@ pub fn stall(sim: &Sim) -> Stall {
 }
 
 /// Runs `test` on a [`fresh`] device, and fails if it hangs or races.
-pub fn on_a_sim(test: fn(&'static Sim, Place) -> Result<()>) -> Result<()> {
+pub fn on_a_sim(
+    test: impl FnOnce(&'static Sim, Place) -> Result<()> + Send + 'static,
+) -> Result<()> {
     let (sim, place) = fresh();
     without_hanging(move || test(sim, place)).inspect(|()| assert_eq!(sim.races(), []))
 }

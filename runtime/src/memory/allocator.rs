@@ -5,14 +5,13 @@ use std::sync::LazyLock;
 
 use super::cache::Statistics;
 use super::host_pool::HostPool;
-use super::tracked::Tracked;
 use super::tracked_pool::TrackedPool;
 use crate::error::Result;
 use crate::place::{IntoPlace, Place};
 
 /// A source of tensor memory that recycles freed blocks. Clones share one cache.
 ///
-/// A block is not reused or freed while a stream may still touch it. When there is no room, the
+/// On a device, blocks are split and joined to fit. A block is not reused or freed while a stream may still touch it. When there is no room, the
 /// allocator waits for such blocks, empties its cache, and takes back the memory of idle plans. Only
 /// then does it give an error.
 #[derive(Clone)]
@@ -62,12 +61,17 @@ impl Allocator {
     /// touch them.
     pub fn set_cache_limit(&self, bytes: usize) {
         match &self.0 {
-            Pool::Host(pool) => pool.0.lock().set_limit(bytes, |_| true),
-            Pool::Tracked(pool) => pool.cache.lock().set_limit(bytes, Tracked::is_idle),
+            Pool::Host(pool) => pool.0.lock().set_limit(bytes),
+            Pool::Tracked(pool) => {
+                let mut cache = pool.cache.lock();
+                cache.limit = bytes;
+                cache.shrink_to(bytes);
+            }
         }
     }
 
-    /// Returns every freed block to the system. It waits for streams that still use one.
+    /// Returns every freed block to the system. It waits for streams that still use one. On a device, a block stays if it
+    /// was cut from the same allocation as one that is in use.
     pub fn empty_cache(&self) {
         match &self.0 {
             Pool::Host(pool) => drop(pool.0.lock().drain()),

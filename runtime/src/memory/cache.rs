@@ -1,7 +1,9 @@
-//! Freed blocks, kept for the next request of their size class. On a large tensor fresh pages cost
-//! more than filling them, and a device's allocation costs more than most kernels.
+//! Freed blocks of host memory, kept for the next request of their size class. On a large tensor fresh pages cost more than
+//! filling them.
 
 use std::collections::VecDeque;
+
+use super::block::Block;
 
 /// What an [`Allocator`](super::Allocator) holds and has done. CPU tensors of up to 64 bytes are
 /// stored inside their holder, and are not counted.
@@ -20,6 +22,19 @@ pub struct Statistics {
     pub system_allocations: u64,
 }
 
+impl Statistics {
+    /// Counts a block that was newly allocated from the system or the device.
+    pub(super) fn count_fresh(&mut self, size: usize) {
+        self.system_allocations += 1;
+        self.count_live(size);
+    }
+
+    pub(super) fn count_live(&mut self, size: usize) {
+        self.live_bytes += size;
+        self.peak_bytes = self.peak_bytes.max(self.live_bytes);
+    }
+}
+
 /// The block size for a request of `bytes`: a multiple of `unit`, and one of eight sizes per doubling, so that freed
 /// blocks often fit later requests and little is wasted.
 pub(super) fn size_class(bytes: usize, unit: usize) -> Option<usize> {
@@ -27,49 +42,36 @@ pub(super) fn size_class(bytes: usize, unit: usize) -> Option<usize> {
     Some(bytes.max(1).next_multiple_of(step))
 }
 
-pub(super) struct Cache<B> {
+pub(super) struct Cache {
     /// The cached blocks, grouped by rising size, and oldest first within a size. Each has the value of `releases` when
     /// it was freed, so that the oldest of all sizes can be evicted first. [`size_class`] allows a few hundred sizes.
-    free: Vec<(usize, VecDeque<(u64, B)>)>,
+    free: Vec<(usize, VecDeque<(u64, Block)>)>,
     releases: u64,
-    pub(super) limit: usize,
+    limit: usize,
     pub(super) statistics: Statistics,
 }
 
-impl<B> Cache<B> {
+impl Cache {
     pub(super) fn new(limit: usize) -> Self {
         Self { free: Vec::new(), releases: 0, limit, statistics: Statistics::default() }
     }
 
-    /// Takes a cached block of `size` that `suits` accepts. A busy stream may still be using many blocks, so the search
-    /// tries only the newest few, likeliest to be in the CPU's cache, and the oldest few, likeliest to be idle.
-    pub(super) fn take(&mut self, size: usize, suits: impl Fn(&B) -> bool) -> Option<B> {
-        const TRIES: usize = 4;
+    /// Takes the newest cached block of `size`, which is likeliest to be in the CPU's cache.
+    pub(super) fn take(&mut self, size: usize) -> Option<Block> {
         let class = self.class_of(size).ok()?;
-        let (_, blocks) = &mut self.free[class];
-        let newest = blocks.len().saturating_sub(TRIES);
-        let mut tried = (newest..blocks.len()).rev().chain(0..newest.min(TRIES));
-        let index = tried.find(|&index| suits(&blocks[index].1))?;
-        let (_, block) = blocks.remove(index)?;
+        let (_, block) = self.free[class].1.pop_back()?;
         self.statistics.cache_hits += 1;
         self.statistics.cached_bytes -= size;
-        self.count_live(size);
+        self.statistics.count_live(size);
         Some(block)
     }
 
-    /// Counts a block that was newly allocated from the system or the device.
-    pub(super) fn count_fresh(&mut self, size: usize) {
-        self.statistics.system_allocations += 1;
-        self.count_live(size);
-    }
-
-    /// Puts a freed `block` in the cache. To keep within the limit it frees blocks that no stream uses (`idle`).
-    pub(super) fn release(&mut self, size: usize, block: B, idle: impl Fn(&B) -> bool) {
+    /// Puts a freed `block` in the cache, and frees others to keep within the limit.
+    pub(super) fn release(&mut self, block: Block) {
+        let size = block.bytes().len();
         self.statistics.live_bytes -= size;
-        if size > self.limit && idle(&block) {
-            return;
-        }
-        self.shrink_to(self.limit.saturating_sub(size), idle);
+        let Some(room) = self.limit.checked_sub(size) else { return };
+        self.shrink_to(room);
         self.releases += 1;
         self.statistics.cached_bytes += size;
         let class = self.class_of(size).unwrap_or_else(|class| {
@@ -79,16 +81,15 @@ impl<B> Cache<B> {
         self.free[class].1.push_back((self.releases, block));
     }
 
-    pub(super) fn set_limit(&mut self, bytes: usize, idle: impl Fn(&B) -> bool) {
+    pub(super) fn set_limit(&mut self, bytes: usize) {
         self.limit = bytes;
-        self.shrink_to(bytes, idle);
+        self.shrink_to(bytes);
     }
 
-    /// Frees cached blocks that no stream uses (`idle`), the oldest first, until at most `bytes` are cached.
-    pub(super) fn shrink_to(&mut self, bytes: usize, idle: impl Fn(&B) -> bool) {
+    /// Frees cached blocks, the oldest first, until at most `bytes` are cached.
+    fn shrink_to(&mut self, bytes: usize) {
         while self.statistics.cached_bytes > bytes {
-            let classes = (self.free.iter_mut())
-                .filter(|(_, blocks)| blocks.front().is_some_and(|(_, block)| idle(block)));
+            let classes = self.free.iter_mut().filter(|(_, blocks)| !blocks.is_empty());
             let Some((size, blocks)) = classes.min_by_key(|(_, blocks)| blocks[0].0) else {
                 return;
             };
@@ -97,7 +98,7 @@ impl<B> Cache<B> {
         }
     }
 
-    pub(super) fn drain(&mut self) -> Vec<B> {
+    pub(super) fn drain(&mut self) -> Vec<Block> {
         self.statistics.cached_bytes = 0;
         self.free.drain(..).flat_map(|(_, blocks)| blocks).map(|(_, block)| block).collect()
     }
@@ -105,10 +106,5 @@ impl<B> Cache<B> {
     /// The index of `size` in `free`, or as the error, the index at which it belongs.
     fn class_of(&self, size: usize) -> Result<usize, usize> {
         self.free.binary_search_by_key(&size, |&(size, _)| size)
-    }
-
-    fn count_live(&mut self, size: usize) {
-        self.statistics.live_bytes += size;
-        self.statistics.peak_bytes = self.statistics.peak_bytes.max(self.statistics.live_bytes);
     }
 }

@@ -11,7 +11,7 @@ use crate::error::{Cause, Result};
 use crate::place::Place;
 
 #[derive(Clone)]
-pub(super) struct HostPool(pub(super) Arc<Mutex<Cache<Block>>>);
+pub(super) struct HostPool(pub(super) Arc<Mutex<Cache>>);
 
 impl HostPool {
     pub(super) fn new(cache_limit: usize) -> Self {
@@ -27,13 +27,13 @@ impl HostPool {
 
     fn take(&self, size: usize) -> Option<Block> {
         let mut cache = self.0.lock();
-        cache.take(size, |_| true).or_else(|| {
+        cache.take(size).or_else(|| {
             let block = Block::new(size).or_else(|| {
                 MutexGuard::unlocked(&mut cache, || reclaim(Place::Cpu));
                 cache.drain();
                 Block::new(size)
             });
-            block.inspect(|_| cache.count_fresh(size))
+            block.inspect(|_| cache.statistics.count_fresh(size))
         })
     }
 }
@@ -47,7 +47,7 @@ pub(super) struct Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let block = std::mem::take(&mut self.block);
-        self.pool.0.lock().release(block.bytes().len(), block, |_| true);
+        self.pool.0.lock().release(block);
     }
 }
 

@@ -10,6 +10,7 @@ mod cache;
 mod disjoint;
 mod external;
 mod foreign;
+mod free_blocks;
 mod holder;
 mod host_pool;
 mod locks;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use memmap2::MmapMut;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use smallvec::SmallVec;
+use smallvec::{Array, SmallVec, smallvec};
 
 use crate::device::{CompletionStatus, Context, HostSpan, Native, Pages, Point, Queue, Span};
 use crate::error::Result;
@@ -27,8 +27,19 @@ pub(crate) enum Use {
 pub(crate) type PinnedBytes<'a> = RwLockReadGuard<'a, MmapMut>;
 
 pub(crate) struct Tracked {
-    memory: Memory,
+    segment: Arc<Segment>,
+    /// The bytes of the segment that the block has. Only a device's segments are ever split.
+    bytes: Range<usize>,
     history: Mutex<History>,
+}
+
+/// A byte of a segment, which goes by the address of its description. Neighbours in a segment are neighbours in this order.
+pub(super) type Address = (usize, usize);
+
+/// One allocation, which is freed with the last of its blocks.
+struct Segment {
+    memory: Memory,
+    size: usize,
 }
 
 enum Memory {
@@ -37,9 +48,10 @@ enum Memory {
     Pinned(Arc<Pages>, Mutex<Vec<&'static Context>>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct History {
-    write: Option<Point>,
+    /// The last write. A block that was joined from several has the last on each queue, until it is written again.
+    writes: SmallVec<[Point; 1]>,
     /// The last read on each queue since the last write.
     reads: SmallVec<[Point; 2]>,
     /// Whether the work that last wrote this block succeeded.
@@ -50,7 +62,15 @@ impl History {
     /// The earlier uses that a use of this kind must come after.
     fn conflicts(&self, kind: Use) -> impl Iterator<Item = Point> {
         let reads = if kind == Use::Read { &[] } else { &self.reads[..] };
-        self.write.iter().chain(reads).copied()
+        self.writes.iter().chain(reads).copied()
+    }
+}
+
+/// Adds `point` to `points`, which has only the latest of each queue.
+fn note<A: Array<Item = Point>>(points: &mut SmallVec<A>, point: Point) {
+    match points.iter_mut().find(|earlier| earlier.queue == point.queue) {
+        Some(earlier) => *earlier = earlier.or_later(point),
+        None => points.push(point),
     }
 }
 
@@ -62,11 +82,59 @@ impl Tracked {
             None => (MmapMut::map_anon(size).ok())
                 .map(|pages| Memory::Pinned(Arc::new(Pages::new(pages)), Mutex::default())),
         };
-        Ok(memory.map(|memory| Self { memory, history: Mutex::default() }))
+        Ok(memory.map(|memory| Self::whole(memory, size)))
     }
 
+    /// The block has no size, since it never enters a cache.
     pub(super) fn borrowed(device: &'static Context, memory: Box<Native>) -> Self {
-        Self { memory: Memory::Device(device, memory), history: Mutex::default() }
+        Self::whole(Memory::Device(device, memory), 0)
+    }
+
+    fn whole(memory: Memory, size: usize) -> Self {
+        Self {
+            segment: Arc::new(Segment { memory, size }),
+            bytes: 0..size,
+            history: Mutex::default(),
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(super) fn segment_size(&self) -> usize {
+        self.segment.size
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.size() == self.segment.size
+    }
+
+    pub(super) fn start(&self) -> Address {
+        (Arc::as_ptr(&self.segment).addr(), self.bytes.start)
+    }
+
+    pub(super) fn end(&self) -> Address {
+        (Arc::as_ptr(&self.segment).addr(), self.bytes.end)
+    }
+
+    /// Keeps the first `size` bytes, and returns the rest. Any earlier use may have touched either, so both get all of them.
+    pub(super) fn split_off(&mut self, size: usize) -> Self {
+        let rest = self.bytes.start + size..self.bytes.end;
+        self.bytes.end = rest.start;
+        let history = Mutex::new(self.history.get_mut().clone());
+        Self { segment: Arc::clone(&self.segment), bytes: rest, history }
+    }
+
+    /// Joins the block with the `next` of its segment. A use of the result comes after the earlier uses of both.
+    pub(super) fn joined(mut self, next: Self) -> Self {
+        debug_assert_eq!(self.end(), next.start());
+        let (own, History { writes, reads, .. }) =
+            (self.history.get_mut(), next.history.into_inner());
+        writes.into_iter().for_each(|point| note(&mut own.writes, point));
+        reads.into_iter().for_each(|point| note(&mut own.reads, point));
+        self.bytes.end = next.bytes.end;
+        self
     }
 
     /// The uses that must end before the library that owns the block may have it back. That library orders the work on
@@ -77,13 +145,18 @@ impl Tracked {
 
     /// The device that the block is on, or `None` for pinned memory.
     pub(crate) fn device(&self) -> Option<&'static Context> {
-        if let Memory::Device(device, _) = self.memory { Some(device) } else { None }
+        if let Memory::Device(device, _) = self.segment.memory { Some(device) } else { None }
     }
 
     /// Returns a range of a block that is on a device.
     pub(crate) fn span(&self, range: Range<usize>) -> Span<'_, Native> {
-        let Memory::Device(_, memory) = &self.memory else { unreachable!("it is on a device") };
-        Span { memory: &**memory, range }
+        let Memory::Device(_, memory) = &self.segment.memory else {
+            unreachable!("it is on a device")
+        };
+        Span {
+            memory: &**memory,
+            range: self.bytes.start + range.start..self.bytes.start + range.end,
+        }
     }
 
     /// Returns a range of a pinned block for `device` to copy, and has that kind of device pin it if none has yet.
@@ -92,7 +165,9 @@ impl Tracked {
         device: &'static Context,
         range: Range<usize>,
     ) -> Result<HostSpan> {
-        let Memory::Pinned(pages, pinners) = &self.memory else { unreachable!("it is pinned") };
+        let Memory::Pinned(pages, pinners) = &self.segment.memory else {
+            unreachable!("it is pinned")
+        };
         let mut pinners = pinners.lock();
         if pinners.iter().all(|other| other.place.kind() != device.place.kind()) {
             device.driver.pin(&pages.bytes.read_recursive())?;
@@ -148,11 +223,9 @@ impl Tracked {
         let mut history = self.history.lock();
         if kind != Use::Read {
             let status = status.cloned().or(history.status.take());
-            *history = History { write: Some(point), reads: SmallVec::new(), status };
-        } else if let Some(read) = history.reads.iter_mut().find(|read| read.queue == point.queue) {
-            *read = read.or_later(point);
+            *history = History { writes: smallvec![point], reads: SmallVec::new(), status };
         } else {
-            history.reads.push(point);
+            note(&mut history.reads, point);
         }
     }
 
@@ -162,6 +235,11 @@ impl Tracked {
             queue.is_some_and(|queue| queue.follows(point)) || point.is_reached().unwrap_or(false)
         };
         self.conflicts(Use::Replace).into_iter().all(is_past)
+    }
+
+    /// As [`Tracked::is_ready_for`], as far as that is known without asking the device.
+    pub(super) fn is_known_ready_for(&self, queue: &Queue) -> bool {
+        self.conflicts(Use::Replace).into_iter().all(|point| queue.follows(point))
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -185,12 +263,12 @@ impl Tracked {
     }
 
     fn pages(&self) -> &RwLock<MmapMut> {
-        let Memory::Pinned(pages, _) = &self.memory else { unreachable!("it is pinned") };
+        let Memory::Pinned(pages, _) = &self.segment.memory else { unreachable!("it is pinned") };
         &pages.bytes
     }
 }
 
-impl Drop for Tracked {
+impl Drop for Segment {
     fn drop(&mut self) {
         if let Memory::Pinned(pages, pinners) = &mut self.memory {
             pinners.get_mut().iter().for_each(|device| device.driver.unpin(&pages.bytes.read()));
