@@ -135,6 +135,19 @@ fn check_case(
     Ok(is_confirmed)
 }
 
+/// Computes the gradients of `case` at `place`, if the op has any.
+pub(super) fn backward_pass(tested: &OpUnderTest, case: &Case, place: Place) -> Result<(), Fault> {
+    let function = Function { place, ..Function::of(tested, case)? };
+    let point = each(&function.point(), |it| it.to(place))?;
+    if point.is_empty() {
+        return Ok(());
+    }
+    match function.gradients(&point) {
+        Err(error) if !tested.has_backward && is_unsupported(&error) => Ok(()),
+        gradients => Ok(gradients.map(drop)?),
+    }
+}
+
 fn is_unsupported(error: &Error) -> bool {
     matches!(error.cause(), Cause::Unsupported(_))
 }

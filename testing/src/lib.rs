@@ -12,6 +12,7 @@
 mod check;
 mod compare;
 mod device_checks;
+mod fallbacks;
 mod gradients;
 mod graphs;
 mod inputs;

@@ -64,7 +64,7 @@ pub struct OpUnderTest {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Candidate {
     /// The entry of `kernel.func` that the kernel implements.
-    name: Option<&'static KernelName>,
+    pub(super) name: Option<&'static KernelName>,
     pub(super) kernel: Option<&'static Kernel>,
     pub(super) dtype: DType,
     pub(super) place: Place,
@@ -245,7 +245,7 @@ impl OpUnderTest {
         let (dtype, place_attr) = (Attr::from(dtype), Attr::from(place));
         let mut attrs: Vec<_> = attrs.iter().collect();
         if let Some(index) = self.op.and_then(Op::dtype_attr)
-            && kernel.is_some_and(|kernel| kernel.dtype.is_some())
+            && kernel.is_none_or(|kernel| kernel.dtype.is_some())
         {
             attrs[index] = &dtype;
         }

@@ -1,6 +1,7 @@
 //! What holds on a GPU and on the stand-ins alike.
 
 mod captures;
+mod fallbacks;
 mod large;
 mod models;
 mod own_kernels;
