@@ -326,6 +326,7 @@ CASES = {
         lambda *it: (F.conv2d(*it[:3], *it[4:]) + it[3]).relu(),
     ),
     "max_pool2d": Case(windows, F.max_pool2d),
+    "max_pool2d_indices": Case(windows, lambda *it: F.max_pool2d(*it, return_indices=True)[1]),
     "avg_pool2d": Case(lambda draw: (*windows(draw), draw.flag()), average),
     "adaptive_avg_pool2d": Case(
         lambda draw: (draw.tensor([1, 2, 5, 4]), [draw.randint(1, 6), draw.randint(1, 4)]),

@@ -156,14 +156,17 @@ struct Failure {
 struct Generator {
     u64 seed, call;
 
-    f64 uniform(i64 index) const { return fractions(index).re; }
+    f64 uniform(i64 index) const { return fraction(counts(index)[0]); }
 
     f64 normal(i64 index) const {
-        const c128 drawn = fractions(index);
-        return sqrt(-2.0 * log(1.0 - drawn.re)) * cos(6.283185307179586 * drawn.im);
+        const Array<2> drawn = counts(index);
+        return sqrt(-2.0 * log(1.0 - fraction(drawn[0]))) * cos(6.283185307179586 * fraction(drawn[1]));
     }
 
-    c128 fractions(i64 index) const {
+    static f64 fraction(i64 count) { return f64(count) * (1.0 / f64(1ull << 53)); }
+
+    // Two uniform numbers from 0 to 1, as counts of 2^-53.
+    Array<2> counts(i64 index) const {
         u32 a = u32(index), b = u32(u64(index) >> 32), c = u32(call), d = u32(call >> 32);
         u32 low = u32(seed), high = u32(seed >> 32);
 #pragma unroll
@@ -173,8 +176,7 @@ struct Generator {
             c = u32(first >> 32) ^ d ^ high, d = u32(first);
             low += 0x9e3779b9, high += 0xbb67ae85;
         }
-        const f64 unit = 1.0 / f64(1ull << 53);
-        return {f64((a | u64(b) << 32) >> 11) * unit, f64((c | u64(d) << 32) >> 11) * unit};
+        return {{i64((a | u64(b) << 32) >> 11), i64((c | u64(d) << 32) >> 11)}};
     }
 };
 

@@ -20,6 +20,7 @@ use crate::meta::Meta;
 use crate::place::Place;
 use crate::profile::{self, Conversion};
 use crate::tensor::{NewTensor, Source, Tensor, transfer, write_all};
+use crate::transform::keeping_in_cache;
 
 const CHECKED: &str = "the tensor was found to fit its holder";
 
@@ -167,7 +168,8 @@ fn stage<'a>(
         let is_through_host = from == to && start.lacks_strided_copy() && !output.lies_like(start);
         let argument = Argument::Input(position.input);
         note_move(resolved, call, argument, &plan.geometry.meta, (from, to), is_through_host);
-        transfer(&start.source_in(locks), output.target()).map_err(call.blame(position.input))?;
+        keeping_in_cache(|| transfer(&start.source_in(locks), output.target()))
+            .map_err(call.blame(position.input))?;
     }
     Ok(())
 }

@@ -108,7 +108,9 @@ impl TrackedPool {
         let Some(queue) = self.device.map(Context::current_queue) else { return };
         let is_worth_a_wait =
             |it: &Tracked| it.size() >= WORTH_A_WAIT && it.is_known_ready_for(queue);
-        let (_emptying, mut cache) = (self.emptying.lock(), self.cache.lock());
+        // Another thread that is freeing segments may be waiting for its stream, which must not hold this one up.
+        let Some(_emptying) = self.emptying.try_lock() else { return };
+        let mut cache = self.cache.lock();
         let mut segments = cache.remove_outgrown(size, USUAL_PERCENT, Tracked::is_idle);
         segments.extend(cache.remove_outgrown(size, MOST_PERCENT, is_worth_a_wait));
         drop(cache);

@@ -1,5 +1,6 @@
 //! Plans a strided copy of any rank as copies of matrices, and shares them among threads.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 
 use super::matrix::Target;
@@ -7,6 +8,15 @@ use super::{View, ViewMut};
 use crate::cpu::{STREAMING_BYTES, parallel};
 use crate::dtype::DType;
 use crate::shape::{Dims, Offsets, Strides, merge_axes};
+
+thread_local! {
+    static KEEPS_IN_CACHE: Cell<Option<()>> = const { Cell::new(None) };
+}
+
+/// Runs `body`, whose copies are about to be read again, so that not even a large one bypasses the cache.
+pub(crate) fn keeping_in_cache<R>(body: impl FnOnce() -> R) -> R {
+    crate::scope::with(&KEEPS_IN_CACHE, (), body)
+}
 
 /// One task of a parallel copy: a block of shape `dims`, which starts at element `source_origin` of the source's memory
 /// and is copied to the start of `target`.
@@ -52,7 +62,8 @@ pub(super) fn copy(source: &View<'_>, source_strides: Strides, target: &mut View
         row_axis: row_axis(&dims, &source_strides),
         bypasses_cache: target.meta.byte_size() >= STREAMING_BYTES
             && target_strides[last] == 1
-            && dims[last] >= 16,
+            && dims[last] >= 16
+            && KEEPS_IN_CACHE.get().is_none(),
         source,
         source_strides,
         target_strides,

@@ -12,5 +12,6 @@ mod view;
 
 pub(crate) use convert::convert;
 pub use convert::{cast_slice, narrow_with, same_type, same_type_mut, widen};
+pub(crate) use copy::keeping_in_cache;
 pub use matrix::Matrix;
 pub use view::{View, ViewMut};

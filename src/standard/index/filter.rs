@@ -1,14 +1,17 @@
-//! Ops whose output is as long as the data makes it.
+//! Ops that keep the elements whose flags are set, and so have an output as long as the data makes it.
 
 use std::iter::zip;
+use std::ops::Range;
 
-use opwright::memory::Scratch;
+use opwright::cpu::parallel;
+use opwright::cpu::simd::vectorize;
+use opwright::memory::{Scratch, try_collect};
 use opwright::prelude::*;
-use opwright::shape::{Offsets, broadcast, broadcast_strides};
+use opwright::shape::{Dims, broadcast, broadcast_strides};
 
-use crate::standard::reduce::Ranked;
+use crate::standard::shared::runs::{StridedRuns, WORD, positions_where};
 
-fn vector_of_unknown_len(dtype: DType) -> Result<Meta> {
+pub(super) fn vector_of_unknown_len(dtype: DType) -> Result<Meta> {
     Meta::new(&[0], dtype)?.with_unknown_dim(0)
 }
 
@@ -19,14 +22,26 @@ fn nonzero_meta(x: &Meta) -> Result<Meta> {
 
 #[kernel(dtypes = [all])]
 fn nonzero<T: Element>(x: In<T>, out: Unsized<i64>) -> Result<()> {
-    let positions = (0..x.len()).filter(|&position| x[position] != T::default());
-    let mut out = out.allocate(positions.clone().count())?;
-    for (mut position, index) in zip(positions, out.chunks_mut(x.dims().len().max(1))) {
-        for (index, dim) in zip(index, x.dims()).rev() {
-            (*index, position) = ((position % dim) as i64, position / dim);
-        }
-    }
-    Ok(())
+    let Some((&width, outer)) = x.dims().split_last() else {
+        return out.allocate(is_set(x[0]).into()).map(drop);
+    };
+    compact(&x, out, x.dims().len(), |part, out| {
+        let mut rows = out.chunks_exact_mut(x.dims().len());
+        // These are the indices of the row that ends before `row_end`. Dividing for each element would cost more than the rest.
+        let (mut indices, mut row_end) = (Dims::from_slice(outer), 0);
+        for_each_set(&x, part, |position| {
+            if position >= row_end {
+                let mut row = position / width;
+                row_end = (row + 1) * width;
+                for (index, dim) in zip(&mut indices, outer).rev() {
+                    (*index, row) = (row % dim, row / dim);
+                }
+            }
+            let out = rows.next().expect("the part has room for what was counted in it");
+            zip(&mut *out, &indices).for_each(|(out, &index)| *out = index as i64);
+            out[outer.len()] = (position + width - row_end) as i64;
+        });
+    })
 }
 
 #[infer_meta]
@@ -38,40 +53,75 @@ fn masked_select_meta(x: &Meta, mask: &Meta) -> Result<Meta> {
 #[kernel(dtypes = [all])]
 fn masked_select<T: Element>(x: Strided<T>, mask: Strided<Bool>, out: Unsized<T>) -> Result<()> {
     let dims = broadcast(x.dims(), mask.dims())?;
-    let x_strides = broadcast_strides(x.dims(), x.strides(), &dims)?;
-    let mask_strides = broadcast_strides(mask.dims(), mask.strides(), &dims)?;
-    let in_x = Offsets::new(&dims, &x_strides, x.origin());
-    let offsets = zip(in_x, Offsets::new(&dims, &mask_strides, mask.origin()));
-    let selected = offsets.filter(|&(_, in_mask)| mask.memory()[in_mask].get());
+    let runs_of = |own: &[usize], strides: &[isize], origin: usize| {
+        broadcast_strides(own, strides, &dims).map(|it| StridedRuns::new(&dims, &it, origin))
+    };
+    let (in_x, len) = (runs_of(x.dims(), x.strides(), x.origin())?, dims.iter().product());
+    let in_mask = runs_of(mask.dims(), mask.strides(), mask.origin())?;
+    let mut flags = Scratch::new(len)?;
+    parallel::for_each_rows(&mut flags, 1, 1, |first, flags| {
+        in_mask.read(mask.memory(), first, flags)
+    });
 
-    let mut out = out.allocate(selected.clone().count())?;
-    zip(out.iter_mut(), selected).for_each(|(out, (in_x, _))| *out = x.memory()[in_x]);
-    Ok(())
+    compact(&flags, out, 1, |part, out| {
+        let mut out = out.iter_mut();
+        for (start, run) in in_x.within(part) {
+            for_each_set(&flags, run.clone(), |position| {
+                let offset = (position - run.start) as isize * in_x.step();
+                *out.next().expect("the part has room for what was counted in it") =
+                    x.memory()[start.wrapping_add_signed(offset)];
+            });
+        }
+    })
 }
 
-#[infer_meta]
-fn unique_meta(x: &Meta) -> Result<(Meta, Meta, Meta)> {
-    let values = vector_of_unknown_len(x.dtype())?;
-    Ok((values, x.with_dtype(DType::I64)?, vector_of_unknown_len(DType::I64)?))
+#[inline(always)]
+fn is_set<T: Element>(flag: T) -> bool {
+    flag.widen() != T::Compute::default()
 }
 
-#[kernel(dtypes = [bool, integers, floats])]
-fn unique<T: Ranked>(
-    x: In<T>,
-    values: Unsized<T>,
-    mut inverse: Out<i64>,
-    counts: Unsized<i64>,
+#[inline(always)]
+fn for_each_set<T: Element>(flags: &[T], part: Range<usize>, mut visit: impl FnMut(usize)) {
+    vectorize(
+        #[inline(always)]
+        || {
+            for (first, word) in zip(part.clone().step_by(WORD), flags[part].chunks(WORD)) {
+                for at in positions_where(word, is_set) {
+                    visit(first + at);
+                }
+            }
+        },
+    );
+}
+
+/// Gives `out` a row of `width` for each flag that is set. `write` fills the rows for a part of the flags.
+fn compact<F: Element, T: Element>(
+    flags: &[F],
+    out: Unsized<T>,
+    width: usize,
+    write: impl Fn(Range<usize>, &mut [T]) + Sync,
 ) -> Result<()> {
-    let mut order = Scratch::<usize>::new(x.len())?;
-    zip(order.iter_mut(), 0..).for_each(|(slot, position)| *slot = position);
-    order.sort_unstable_by(|&a, &b| x[a].rank(x[b]).then(a.cmp(&b)));
+    let part_len = parallel::items_per_task(flags.len(), 1);
+    let mut counts = try_collect(flags.chunks(part_len).map(|_| 0))?;
+    parallel::for_each(zip(flags.chunks(part_len), &mut counts), |(flags, count)| {
+        // Counting in bytes keeps the vectors full.
+        let in_bytes = |flags: &[F]| flags.iter().map(|&it| u8::from(is_set(it))).sum::<u8>();
+        vectorize(
+            #[inline(always)]
+            || {
+                for flags in flags.chunks(128) {
+                    *count += usize::from(in_bytes(flags));
+                }
+            },
+        );
+    });
 
-    let groups = order.chunk_by(|&a, &b| x[a] == x[b]);
-    let len = groups.clone().count();
-    let (mut values, mut counts) = (values.allocate(len)?, counts.allocate(len)?);
-    for (index, positions) in groups.enumerate() {
-        (values[index], counts[index]) = (x[positions[0]], positions.len() as i64);
-        positions.iter().for_each(|&position| inverse[position] = index as i64);
-    }
+    let mut out = out.allocate(counts.iter().sum())?;
+    let mut rest = &mut out[..];
+    let parts = zip((0..).step_by(part_len), &counts).map(|(first, count)| {
+        let rows = rest.split_off_mut(..count * width).expect("the counts add up to the rows");
+        (first..flags.len().min(first + part_len), rows)
+    });
+    parallel::for_each(parts, |(part, rows)| write(part, rows));
     Ok(())
 }

@@ -5,11 +5,11 @@ use opwright::ops;
 use opwright::prelude::*;
 use opwright::shape::broadcast;
 
-use crate::standard::shared::grad::{masked, number_like, positions, zeros_like};
+use crate::standard::shared::grad::{broadcast_zeros, masked, positions, zeros_like};
 
 #[function]
 fn index_select_grad(x: &Tensor, index: &Tensor, out_grad: &Tensor, axis: i32) -> Result<Tensor> {
-    ops::index_add::with().axis(axis).call_(&zeros_like(out_grad, x.dims())?, index, out_grad)
+    ops::index_add::with().axis(axis).call(&broadcast_zeros(out_grad, x.dims())?, index, out_grad)
 }
 
 #[function]
@@ -33,7 +33,7 @@ fn gather_grad(x: &Tensor, index: &Tensor, out_grad: &Tensor, axis: i32) -> Resu
     if x.rank() == 0 {
         return ops::sum(out_grad);
     }
-    ops::scatter_add::with().axis(axis).call_(&zeros_like(out_grad, x.dims())?, index, out_grad)
+    ops::scatter_add::with().axis(axis).call(&broadcast_zeros(out_grad, x.dims())?, index, out_grad)
 }
 
 #[function]
@@ -63,7 +63,7 @@ fn index_copy_grad(
 ) -> Result<(Option<Tensor>, Option<Tensor>)> {
     let picked = ops::index_select::with().axis(axis).call(out_grad, index)?;
     let x_grad = if_wanted(0, || {
-        let (x_grad, zeros) = (out_grad.copy()?, number_like(&picked, 0)?.expand(picked.dims())?);
+        let (x_grad, zeros) = (out_grad.copy()?, broadcast_zeros(&picked, picked.dims())?);
         ops::index_copy_::with().axis(axis).call(&x_grad, index, &zeros)
     })?;
     // Of repeated indices, only the last has any effect.

@@ -4,9 +4,9 @@ use opwright::cuda::{Cuda, Grid};
 use opwright::prelude::*;
 
 use super::{MovingAverage, bad_step, not_finite};
-use crate::standard::shared::cuda::{Arguments, source};
+use crate::standard::shared::cuda::{Arguments, runs_in, source};
 
-source!(OPTIMIZER = "optimizer.cu");
+source!(OPTIMIZER = "optimizer.cu" after "../shared/cuda/runs.cuh");
 
 #[kernel(place = cuda, dtypes = [floats], runs_when_empty)]
 fn adam<T: FloatElement>(
@@ -44,5 +44,5 @@ fn adam<T: FloatElement>(
         &moment1_out,
         &moment2_out,
     ];
-    launch.run(&OPTIMIZER, "adam", Grid::per_element(len.max(1)), arguments)
+    launch.run(&OPTIMIZER, "adam", Grid::per_element(runs_in(len, T::DTYPE).max(1)), arguments)
 }

@@ -3,10 +3,10 @@
 use opwright::cuda::{Cuda, Grid};
 use opwright::prelude::*;
 
-use super::most_below;
-use crate::standard::shared::cuda::source;
+use super::{Dropout, most_below};
+use crate::standard::shared::cuda::{Arguments, runs_in, source};
 
-source!(RANDOM = "random.cu");
+source!(RANDOM = "random.cu" after "../shared/cuda/runs.cuh");
 
 #[kernel(place = cuda, dtypes = [floats])]
 fn uniform<T: FloatElement>(
@@ -34,7 +34,7 @@ fn normal<T: Element>(
 }
 
 #[kernel(place = cuda, dtypes = [floats])]
-fn dropout<T: Element>(
+fn dropout<T: FloatElement>(
     launch: Launch<Cuda>,
     x: OnDevice<In<T>>,
     p: f64,
@@ -43,6 +43,8 @@ fn dropout<T: Element>(
     out: OnDevice<Out<T>>,
     kept: OnDevice<Out<Bool>>,
 ) -> Result<()> {
-    let (len, p) = (out.meta().numel(), if training { p } else { 0.0 });
-    launch.run(&RANDOM, "dropout", Grid::per_element(len), &[&x, &p, &generator, &len, &out, &kept])
+    let (len, Dropout { least_kept, scale }) =
+        (out.meta().numel(), Dropout::<T::Compute>::new(p, training));
+    let arguments: Arguments = &[&x, &least_kept, &scale, &generator, &len, &out, &kept];
+    launch.run(&RANDOM, "dropout", Grid::per_element(runs_in(len, T::DTYPE)), arguments)
 }

@@ -7,6 +7,7 @@ mod cuda;
 use std::iter::zip;
 
 use opwright::cpu::parallel;
+use opwright::cpu::simd::vectorize;
 use opwright::prelude::*;
 
 use crate::standard::create::sizes;
@@ -14,9 +15,16 @@ use crate::standard::create::sizes;
 /// Drawing a number takes as long as this many elements of simple work.
 const DRAW_COST: usize = 16;
 
-fn fill<T: Send>(out: &mut [T], value: impl Fn(usize) -> T + Sync) {
+fn fill<T: Send>(out: &mut [T], value: impl Fn(usize) -> T + Copy + Sync) {
     parallel::for_each_rows(out, 1, DRAW_COST, |first, out| {
-        zip(first.., out).for_each(|(index, out)| *out = value(index))
+        vectorize(
+            #[inline(always)]
+            move || {
+                for (at, out) in out.iter_mut().enumerate() {
+                    *out = value(first + at);
+                }
+            },
+        );
     });
 }
 
@@ -43,7 +51,11 @@ fn uniform_meta(shape: &[i64], low: f64, high: f64, dtype: DType) -> Result<Meta
 #[kernel(dtypes = [floats])]
 fn uniform<T: FloatElement>(low: f64, high: f64, generator: Generator, mut out: Out<T>) {
     let most = most_below::<T>(low, high);
-    fill(&mut out, |index| (low + generator.uniform(index) * (high - low)).min(most).cast());
+    fill(
+        &mut out,
+        #[inline(always)]
+        move |index| (low + generator.uniform(index) * (high - low)).min(most).cast(),
+    );
 }
 
 /// Rounding could reach `high` itself, so a draw stops at a value that rounds to just below it.
@@ -83,12 +95,37 @@ fn dropout<T: FloatElement>(
     mut out: Out<T>,
     mut kept: Out<Bool>,
 ) {
-    let p = if training { p } else { 0.0 };
-    fill(&mut kept, |index| (p == 0.0 || generator.uniform(index) >= p).into());
-    let scale = T::Compute::constant((1.0 - p).recip());
-    fill(&mut out, |index| {
-        if kept[index].get() { T::narrow(x[index].widen() * scale) } else { T::default() }
+    let Dropout { least_kept, scale } = Dropout::<T::Compute>::new(p, training);
+    let len = parallel::items_per_task(x.len(), if least_kept == 0 { 1 } else { DRAW_COST });
+    let parts = zip(x.chunks(len), zip(out.chunks_mut(len), kept.chunks_mut(len)));
+    parallel::for_each(parts.enumerate(), |(part, (x, (out, kept)))| {
+        vectorize(
+            #[inline(always)]
+            move || {
+                for (at, (&x, (out, kept))) in zip(x, zip(out, kept)).enumerate() {
+                    let stays = least_kept == 0
+                        || (generator.bits(part * len + at)[0] >> 11) as i64 >= least_kept;
+                    let scaled = T::narrow(x.widen() * scale);
+                    (*out, *kept) = (if stays { scaled } else { T::default() }, stays.into());
+                }
+            },
+        );
     });
+}
+
+struct Dropout<C> {
+    /// An element stays if its uniform number is at least `p`. That number is a count of 2^-53, and this is the least
+    /// count that stays, so that no conversion to a float is needed.
+    least_kept: i64,
+    scale: C,
+}
+
+impl<C: Float> Dropout<C> {
+    fn new(p: f64, training: bool) -> Self {
+        let p = if training { p } else { 0.0 };
+        let least_kept = (p * (1u64 << 53) as f64).ceil() as i64;
+        Self { least_kept, scale: C::constant((1.0 - p).recip()) }
+    }
 }
 
 #[kernel(elementwise, dtypes = [floats])]

@@ -1,14 +1,16 @@
 //! Padding. On each axis, every output index has one source index, or none.
 
 use std::iter::zip;
+use std::ops::Range;
 
 use opwright::cpu::parallel;
 use opwright::prelude::*;
 
 use crate::standard::create::check_fits;
+use crate::standard::shared::runs::runs;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Mode {
+pub(super) enum Mode {
     Constant,
     Reflect,
     Replicate,
@@ -18,10 +20,10 @@ enum Mode {
 /// The padding of one axis.
 #[derive(Clone, Copy)]
 pub(super) struct Border {
-    mode: Mode,
-    size: i64,
-    before: i64,
-    after: i64,
+    pub(super) mode: Mode,
+    pub(super) size: i64,
+    pub(super) before: i64,
+    pub(super) after: i64,
 }
 
 impl Border {
@@ -66,10 +68,22 @@ impl Border {
         dims.iter().enumerate().map(border).collect()
     }
 
+    /// As [`Border::all`], with neighbouring axes that have no padding joined into one.
+    pub(super) fn merged(dims: &[usize], padding: &[i32], mode_name: &str) -> Result<Vec<Self>> {
+        let mut borders = Self::all(dims, padding, mode_name)?;
+        borders.dedup_by(|inner, outer| {
+            let joins = [inner.before, inner.after, outer.before, outer.after] == [0; 4];
+            outer.size *= if joins { inner.size } else { 1 };
+            joins
+        });
+        Ok(borders)
+    }
+
     pub(super) fn padded(self) -> usize {
         self.size.saturating_add(self.before + self.after) as usize
     }
 
+    #[inline]
     pub(super) fn source(self, index: usize) -> Option<usize> {
         let (index, last) = (index as i64 - self.before, self.size - 1);
         let source = match self.mode {
@@ -106,26 +120,51 @@ fn pad<T: Element>(
     value: Scalar,
     mut out: Out<T>,
 ) -> Result<()> {
-    let (borders, strides, value) =
-        (Border::all(x.dims(), padding, mode)?, Layout::RowMajor.strides(x.dims()), value.to());
-    let (last, outer) = (borders[borders.len() - 1], &borders[..borders.len() - 1]);
-    let source_start = |mut row: usize| {
-        zip(outer, &strides).rev().try_fold(0, |start, (border, &stride)| {
-            let index = row % border.padded();
-            row /= border.padded();
-            Some(start + border.source(index)? * stride as usize)
-        })
+    let (borders, value) = (Border::merged(x.dims(), padding, mode)?, value.to());
+    let (&last, outer) = borders.split_last().expect("the shape rule asks for an axis");
+    let one_row = Border { size: 1, before: 0, after: 0, ..last };
+    let (&middle, outer) = outer.split_last().unwrap_or((&one_row, &[]));
+    let (row_len, plane_len) = (last.size as usize, (middle.size * last.size) as usize);
+    let source_plane = |mut plane: usize| {
+        let (mut start, mut stride) = (0, plane_len);
+        for border in outer.iter().rev() {
+            start += border.source(plane % border.padded())? * stride;
+            (plane, stride) = (plane / border.padded(), stride * border.size as usize);
+        }
+        Some(&x[start..][..plane_len])
     };
-    parallel::for_each_rows(&mut out, last.padded(), last.padded(), |first, rows| {
-        for (row, out) in zip(first.., rows.chunks_mut(last.padded())) {
-            let Some(start) = source_start(row) else {
-                out.fill(value);
-                continue;
-            };
-            for (index, out) in out.iter_mut().enumerate() {
-                *out = last.source(index).map_or(value, |source| x[start + source]);
+    parallel::for_each_rows(&mut out, 1, 1, |first, mut rest| {
+        for (plane, elements) in runs(first..first + rest.len(), middle.padded() * last.padded()) {
+            let plane = source_plane(plane);
+            for (row, run) in runs(elements, last.padded()) {
+                let out = rest.split_off_mut(..run.len()).expect("the runs add up to the elements");
+                match plane.zip(middle.source(row)) {
+                    Some((plane, row)) => {
+                        pad_run(&plane[row * row_len..][..row_len], last, value, run, out)
+                    }
+                    None => out.fill(value),
+                }
             }
         }
     });
     Ok(())
+}
+
+/// Fills `out`, which is the elements `run` of the padded `source`.
+#[inline(always)]
+fn pad_run<T: Copy>(source: &[T], border: Border, value: T, run: Range<usize>, out: &mut [T]) {
+    let clip = |index: i64| index.clamp(run.start as i64, run.end as i64) as usize;
+    let (start, end) = (clip(border.before), clip(border.before + border.size));
+    let (before, rest) = out.split_at_mut(start - run.start);
+    let (inside, after) = rest.split_at_mut(end - start);
+    if !inside.is_empty() {
+        inside.copy_from_slice(&source[(start as i64 - border.before) as usize..][..end - start]);
+    }
+    let fill = |first: usize, side: &mut [T]| match border.mode {
+        Mode::Constant => side.fill(value),
+        _ => zip(first.., side)
+            .for_each(|(at, out)| *out = border.source(at).map_or(value, |it| source[it])),
+    };
+    fill(run.start, before);
+    fill(end, after);
 }

@@ -1,14 +1,17 @@
 //! Reductions over any set of axes.
 
+#[cfg(feature = "cuda")]
+mod cuda;
 mod grad;
 mod order;
+mod ranking;
 mod reducer;
 mod scan;
 
 use opwright::prelude::*;
 use opwright::shape::Dims;
 
-pub(super) use order::Ranked;
+pub(super) use ranking::{Entry, Ranked, is_narrow, sort_entries};
 pub(super) use reducer::{Max, Mean, Reducer, Sum, Summand};
 
 #[kernel(rows, dtypes = [floats, complex])]

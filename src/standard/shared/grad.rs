@@ -12,8 +12,14 @@ pub(crate) fn number_like(model: &Tensor, value: impl Into<Scalar>) -> Result<Te
     ops::full::with().dtype(model.dtype()).place(model.place()?).call(&[], value)
 }
 
+/// Zeros that take the memory of one, in the dtype and place of `model`.
+pub(crate) fn broadcast_zeros(model: &Tensor, dims: &[usize]) -> Result<Tensor> {
+    number_like(model, 0)?.expand(dims)
+}
+
+/// Zeros that may be written, in the dtype and place of `model`.
 pub(crate) fn zeros_like(model: &Tensor, dims: &[usize]) -> Result<Tensor> {
-    number_like(model, 0)?.expand(dims)?.copy()?.contiguous()
+    broadcast_zeros(model, dims)?.copy()?.contiguous()
 }
 
 /// `x` where `condition` holds, and else zero, even for a NaN.

@@ -1,5 +1,8 @@
 //! Working along one axis of a contiguous tensor.
 
+use std::ops::Range;
+
+use opwright::cpu::parallel::{self, Tile};
 use opwright::prelude::*;
 
 /// A row-major tensor seen as `[outer, len, inner]`. A *lane* is the `len` elements that share an
@@ -23,9 +26,24 @@ impl Lanes {
         self.len * self.inner
     }
 
-    /// Where the elements of a lane are.
-    pub(crate) fn offsets(self, lane: usize) -> impl ExactSizeIterator<Item = usize> + Clone {
-        let start = lane / self.inner * self.block_len() + lane % self.inner;
-        (0..self.len).map(move |index| start + index * self.inner)
+    /// Cuts `values`, which must not be empty, into tiles of whole lanes, one for each task of a parallel loop. A tile's
+    /// columns are inner indices. Tensors that differ only in `len` are cut alike for the same `lane_cost`.
+    pub(crate) fn tiles<T: Send>(
+        self,
+        values: &mut [T],
+        lane_cost: usize,
+    ) -> impl Iterator<Item = Tile<'_, T>> {
+        const LEAST_COLUMNS: usize = 16;
+        let outer = values.len() / self.block_len();
+        let lanes = parallel::items_per_task(outer * self.inner, lane_cost);
+        // Memory is fastest in long runs, so the columns are cut only as far as it takes to give each thread some.
+        let share = self.inner.div_ceil(parallel::threads().div_ceil(outer));
+        let columns = share.max(lanes).next_multiple_of(LEAST_COLUMNS);
+        parallel::tiles(values, self.inner, [lanes.div_ceil(self.inner) * self.len, columns])
+    }
+
+    /// The outer indices of the lanes that `tile` has any of.
+    pub(crate) fn blocks_of<T>(self, tile: &Tile<'_, T>) -> Range<usize> {
+        tile.rows().start / self.len..tile.rows().end.div_ceil(self.len)
     }
 }

@@ -5,7 +5,7 @@ pub(super) mod cuda;
 pub(super) mod gemm;
 pub(super) mod grad;
 pub(super) mod lanes;
-pub(super) mod taps;
+pub(super) mod runs;
 pub(super) mod window;
 
 use opwright::prelude::*;

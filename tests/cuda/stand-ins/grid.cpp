@@ -121,6 +121,16 @@ extern "C" unsigned long long stand_in_shuffle(unsigned mask, unsigned long long
     return bits;
 }
 
+extern "C" unsigned __ballot_sync(unsigned mask, int holds) {
+    const unsigned thread = running->thread, count = __builtin_popcount(mask);
+    offered[thread] = holds != 0;
+    wait_at(warp_barriers[thread / 32], count);
+    unsigned ballot = 0;
+    for (unsigned lane = 0; lane < 32; ++lane) ballot |= unsigned(offered[thread / 32 * 32 + lane] & 1) << lane;
+    wait_at(warp_barriers[thread / 32], count);
+    return ballot & mask;
+}
+
 Status run_grid(const Kernel& launched, Dim blocks, Dim threads, void** values) {
     [[maybe_unused]] static const bool installed = catch_faults();
     kernel = &launched, parameters = values, gridDim = blocks, blockDim = threads;

@@ -19,6 +19,7 @@ extern unsigned char stand_in_shared[];
 void __syncthreads();
 inline void __threadfence_system() {}
 unsigned long long stand_in_shuffle(unsigned mask, unsigned long long bits, unsigned source_lane);
+unsigned __ballot_sync(unsigned mask, int holds);
 float half_bits_to_float(unsigned short bits);
 unsigned short float_to_half_bits(float value);
 }
@@ -34,6 +35,14 @@ template <class T> T* dynamic_shared() { return reinterpret_cast<T*>(stand_in_sh
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+
+inline int __popc(unsigned bits) {
+    int count = 0;
+    for (; bits != 0; bits &= bits - 1) ++count;
+    return count;
+}
+
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
 
 template <class T> T __shfl_sync(unsigned mask, T value, int lane) {
     unsigned long long bits = 0;
