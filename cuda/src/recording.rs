@@ -164,7 +164,15 @@ pub(crate) fn note_check(check: &Check) -> Option<usize> {
 /// Notes that `address` goes to code that cannot be patched. If the address is in a caller's tensor, the recording
 /// fails.
 pub(crate) fn note_escape(address: u64) {
-    noting(|notes| notes.find(address).map(|_| notes.has_escaped = true));
+    note_escape_of(address..address + 1);
+}
+
+/// As [`note_escape`], for code that may reach any of `addresses`, such as those of an allocation that several tensors share.
+pub(crate) fn note_escape_of(addresses: Range<u64>) {
+    let is_reached = |span: &Range<u64>| span.start < addresses.end && addresses.start < span.end;
+    noting(|notes| {
+        notes.moving.iter().any(|it| is_reached(&it.0)).then(|| notes.has_escaped = true)
+    });
 }
 
 /// Records a copy as a kernel that reads the table, if this thread is recording and the source or the target is a

@@ -177,9 +177,9 @@ impl CudaMemory {
         Self { context, start, bytes, owner: Some(owner) }
     }
 
-    /// The `CUdeviceptr` of the allocation's first byte.
+    /// The `CUdeviceptr` of the allocation's first byte. A span's `range` counts from there.
     pub fn address(&self) -> u64 {
-        crate::recording::note_escape(self.start);
+        crate::recording::note_escape_of(self.start..self.start + self.bytes as u64);
         self.start
     }
 

@@ -12,6 +12,7 @@ use super::cache::size_class;
 use super::free_blocks::FreeBlocks;
 use super::reclaim::reclaim;
 use super::results::Computation;
+use super::sequencer::with_sequencer;
 use super::tracked::Tracked;
 use crate::device::{Context, Native, Point, Queue};
 use crate::error::{Cause, Result};
@@ -106,6 +107,10 @@ impl TrackedPool {
     /// length that was ever the longest so far.
     fn make_way_for(&self, size: usize) {
         let Some(queue) = self.device.map(Context::current_queue) else { return };
+        // Freeing may wait for the whole device, which it cannot do while this thread records work on it.
+        if with_sequencer(|it| it.queue().is_none()) == Some(true) {
+            return;
+        }
         let is_worth_a_wait =
             |it: &Tracked| it.size() >= WORTH_A_WAIT && it.is_known_ready_for(queue);
         // Another thread that is freeing segments may be waiting for its stream, which must not hold this one up.
