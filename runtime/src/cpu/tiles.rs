@@ -34,17 +34,17 @@ pub struct Cuts {
 }
 
 impl Cuts {
-    /// The rows and the columns of each tile. Those of a matrix come column of tiles by column of tiles.
+    /// The rows and the columns of each tile. They come row of tiles by row of tiles.
     pub(crate) fn rectangles(
         self,
         [rows, columns]: [usize; 2],
     ) -> impl ExactSizeIterator<Item = [Range<usize>; 2]> + Send {
         let Self { period, height, width } = self;
-        let down = period.div_ceil(height);
-        let in_matrix = down * columns.div_ceil(width);
+        let across = columns.div_ceil(width);
+        let in_matrix = period.div_ceil(height) * across;
         (0..rows / period.max(1) * in_matrix).map(move |index| {
             let (matrix, index) = (index / in_matrix * period, index % in_matrix);
-            let (top, left) = (index % down * height, index / down * width);
+            let (top, left) = (index / across * height, index % across * width);
             let (height, width) = (height.min(period - top), width.min(columns - left));
             [matrix + top..matrix + top + height, left..left + width]
         })

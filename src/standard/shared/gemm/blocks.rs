@@ -14,8 +14,8 @@ use super::{Access, Factor, PANEL, Product, Right, Run};
 /// The size of one column of a block. 64 columns, and the next 64, stay in the second-level cache.
 const COLUMN_BYTES: usize = 3 << 10;
 
-/// The depth of a block where long rows are read in place. The CPU prefetches about so many streams by itself.
-const SWEPT_ROWS: usize = 16;
+/// The depth of a block where long rows are read in place. With the next one, it stays in the second-level cache.
+const SWEPT_ROWS: usize = 32;
 
 /// Some rows of the right operand, and the runs that meet them.
 #[derive(Clone)]
@@ -96,7 +96,7 @@ impl<C: Factor> Product<'_, C> {
                     addend,
                     upcoming: self.right.after(
                         rows(),
-                        columns.clone(),
+                        [columns.clone(), task.columns()],
                         [calls, depth.rows.len() / A::DEPTH],
                     ),
                     first_row: task.rows().start,

@@ -151,10 +151,14 @@ impl<'a, C: Factor> Product<'a, C> {
         let is_small = depth * columns * self.right.dtype().size() <= SMALL_BYTES;
         let (most_rows, width) = match self.access() {
             Access::Dots => (48, BLOCK_COLUMNS),
-            Access::InPlace if self.sweeps_rows() => (rows, columns.div_ceil(wanted).min(4096)),
+            Access::InPlace if self.sweeps_rows() => (rows, columns.div_ceil(wanted).min(2048)),
             Access::InPlace if is_small && (rows >= 192 || wanted == 1) => (48, columns),
-            // Both operands and the result stay in the cache together.
-            Access::InPlace => (240, BLOCK_COLUMNS),
+            // Both operands and the result stay in the cache together. Where there are enough rows, each thread has its own,
+            // as it had in the op before, so that little passes between the cores.
+            Access::InPlace => {
+                let threads = parallel::threads().min(rows / 90).max(1);
+                (rows.div_ceil(rows.div_ceil(240).next_multiple_of(threads)), BLOCK_COLUMNS)
+            }
             // Each task packs for itself, so rows are cut only to keep the threads busy, or its partial sums in the cache.
             Access::Packed => {
                 let cuts = wanted.div_ceil(columns.div_ceil(BLOCK_COLUMNS));

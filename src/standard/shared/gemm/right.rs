@@ -120,27 +120,38 @@ impl<'a> Right<'a> {
         Ok(Panels { values, step, panel_step: PANEL })
     }
 
-    /// How so many `calls`, of `steps` each, prefetch the block after this one: the next rows of these columns, or else the
-    /// first rows of the next columns. It is `None` if that does not lie in a few streams.
+    /// How so many `calls`, of `steps` each, prefetch the block after the one of these `rows` and `columns`. That is the next
+    /// rows, or else the first rows of the next columns. It is `None` if the block does not lie in a few streams.
+    ///
+    /// A task that goes on with the next of `all_columns` needs all their next rows, which are fetched in the order of memory.
     pub(super) fn after(
         &self,
         rows: Range<usize>,
-        columns: Range<usize>,
+        [columns, all_columns]: [Range<usize>; 2],
         [calls, steps]: [usize; 2],
     ) -> Option<Upcoming> {
         let ([depth, _], size) = (self.dims(), self.dtype().size());
-        let (skipped, [stride, step]) = match *self {
-            Self::Panels { ahead, .. } => (ahead * PANEL, [depth * PANEL, PANEL]),
+        let next = |skipped| {
+            if rows.end < depth { [rows.end, columns.start] } else { [0, columns.start + skipped] }
+        };
+        let ([top, left], [stride, step]) = match *self {
+            Self::Panels { ahead, .. } => (next(ahead * PANEL), [depth * PANEL, PANEL]),
             Self::Matrix(matrix) => match matrix.strides() {
                 [1, by_column] if by_column as usize == rows.len() => {
-                    (columns.len(), [depth * PANEL, PANEL])
+                    (next(columns.len()), [depth * PANEL, PANEL])
                 }
-                [by_row @ (1..), 1] => (columns.len(), [PANEL, by_row as usize]),
+                [by_row @ (1..), 1] if columns != all_columns => {
+                    let (rows_in_stream, width) = (rows.len() / PANELS, all_columns.len());
+                    let done = (columns.start - all_columns.start) * rows_in_stream;
+                    (
+                        [rows.end + done / width, all_columns.start + done % width],
+                        [rows_in_stream * by_row as usize, PANEL],
+                    )
+                }
+                [by_row @ (1..), 1] => (next(columns.len()), [PANEL, by_row as usize]),
                 _ => return None,
             },
         };
-        let (top, left) =
-            if rows.end < depth { (rows.end, columns.start) } else { (0, columns.start + skipped) };
         let (address, streams) =
             (self.panel(top..top, left, 0).address(), if calls < PANELS { PANELS } else { 1 });
         // Only a stream without gaps can be taken in shorter steps.
