@@ -3,7 +3,7 @@
 use opwright::autograd::{Tape, gradients, untracked};
 use opwright::prelude::*;
 use opwright::sim::Sim;
-use opwright::{graph, ops};
+use opwright::{graph, ops, profile};
 use proptest::prelude::*;
 use support::{assert_close, assert_holds, assert_refused, counting, numbers, tensor, vector};
 
@@ -41,6 +41,27 @@ fn parameters_may_be_views_of_one_tensor() -> Result<()> {
     let (_, found) = gradients(&parameters, || ops::sum(&(&parameters[0] * &parameters[1])?))?;
     assert_holds(&found[0], &[4.0, 3.0]);
     assert_holds(&found[1], &[0.0, 1.0]);
+    Ok(())
+}
+
+#[test]
+fn slices_that_are_apart_are_copied_into_a_gradient_and_others_are_added() -> Result<()> {
+    for (why, starts, sums, expected) in [
+        ("apart", [0, 4, 2], 0, [1.0, 1.0, 3.0, 3.0, 2.0, 2.0]),
+        ("overlapping", [0, 4, 1], 1, [1.0, 4.0, 3.0, 0.0, 2.0, 2.0]),
+        ("the same", [2, 2, 2], 2, [0.0, 0.0, 6.0, 6.0, 0.0, 0.0]),
+    ] {
+        let x = counting(&[2, 6]);
+        let slices =
+            || starts.iter().map(|&start| x.narrow(1, start, 2)).collect::<Result<Vec<_>>>();
+        let (slices, tape) = Tape::record(&x, slices)?;
+        let seeds = [1f32, 2.0, 3.0].map(|seed| tensor(&[seed; 4], &[2, 2]));
+        let (found, profile) =
+            profile::record(|| tape.backward(&Vec::from_iter(slices.iter().zip(&seeds))));
+        assert_holds(&found?[0], &[expected; 2].concat());
+        let calls = profile.ops().into_iter().filter(|it| it.op == "accumulate").map(|it| it.calls);
+        assert_eq!(calls.sum::<usize>(), sums, "{why}");
+    }
     Ok(())
 }
 

@@ -16,6 +16,9 @@ use crate::tensor::{Kind, Tensor};
 /// away. A residual connection or a split has fewer terms, and is spared the casts.
 const MOST_NARROW_TERMS: usize = 4;
 
+/// The most slices of one holder that are remembered, to tell whether the next one meets any of them.
+const MOST_SLICES: usize = 16;
+
 #[derive(Default)]
 pub(super) struct Adjoints(HashMap<u64, Adjoint>);
 
@@ -27,6 +30,8 @@ pub(super) struct Adjoint {
     terms: usize,
     /// Whether `value` is a contiguous vector that shares its memory with nothing, and so may be written in place.
     is_own: bool,
+    /// The slices outside which `value` is zero, if that is known.
+    slices: Option<Vec<WeakView>>,
 }
 
 impl Adjoints {
@@ -40,8 +45,7 @@ impl Adjoints {
         let view = view.distinct()?;
         let gradient = fitted(gradient, &view)?;
         if !view.is_whole {
-            let part = view.within(self.own(&view, 1)?)?;
-            return part.copy_from(&accumulate(&part, &dense(&gradient)?.to_dtype(part.dtype())?)?);
+            return self.own(&view, 1)?.add_to_slice(view, &dense(&gradient)?);
         }
         let earlier = self.0.remove(&view.holder);
         let terms = 1 + earlier.as_ref().map_or(0, |adjoint| adjoint.terms);
@@ -53,7 +57,7 @@ impl Adjoints {
             }
             Some(total) => (total.read(&view)? + gradient)?,
         };
-        self.0.insert(view.holder, Adjoint { view, value, terms, is_own: false });
+        self.0.insert(view.holder, Adjoint { view, value, terms, is_own: false, slices: None });
         Ok(())
     }
 
@@ -66,7 +70,7 @@ impl Adjoints {
         if view.is_whole {
             return self.remove(view.holder).map(|adjoint| dense(&adjoint.read(view)?)).transpose();
         }
-        let part = view.within(self.own(view, 0)?)?;
+        let part = view.within(&self.own(view, 0)?.value)?;
         let taken = part.copied(view.place, view.meta.dtype(), part.strides_without_gaps())?;
         part.fill(0).map(|()| Some(taken))
     }
@@ -81,8 +85,9 @@ impl Adjoints {
 
     /// Returns the gradient of `view`'s whole holder, as a flat vector that may be written in place. `more` is how many
     /// terms the caller will add to it, since a long sum of 16-bit floats is kept in float32.
-    fn own(&mut self, view: &WeakView, more: usize) -> Result<&Tensor> {
-        let (flat, earlier) = (view.flat()?, self.0.remove(&view.holder));
+    fn own(&mut self, view: &WeakView, more: usize) -> Result<&mut Adjoint> {
+        let (flat, mut earlier) = (view.flat()?, self.0.remove(&view.holder));
+        let slices = earlier.as_mut().map_or(Some(Vec::new()), |adjoint| adjoint.slices.take());
         let terms = more + earlier.as_ref().map_or(0, |adjoint| adjoint.terms);
         let value = match earlier {
             Some(adjoint) if adjoint.is_own => adjoint.check_dtype(view).map(|()| adjoint.value)?,
@@ -90,8 +95,8 @@ impl Adjoints {
             None => Tensor::zeros_in(view.place, &flat.meta)?,
         };
         let value = value.to_dtype(dtype_of_sum(view, terms))?;
-        let adjoint = Adjoint { view: flat, value, terms, is_own: true };
-        Ok(&self.0.entry(view.holder).or_insert(adjoint).value)
+        let adjoint = Adjoint { view: flat, value, terms, is_own: true, slices };
+        Ok(self.0.entry(view.holder).or_insert(adjoint))
     }
 }
 
@@ -101,6 +106,22 @@ fn dtype_of_sum(view: &WeakView, terms: usize) -> DType {
 }
 
 impl Adjoint {
+    /// Adds `gradient` to the elements of `view` in a flat gradient. If they are still zero, that is only a copy, as it
+    /// is for the queries, keys and values that are split off one projection.
+    fn add_to_slice(&mut self, view: WeakView, gradient: &Tensor) -> Result<()> {
+        let part = view.within(&self.value)?;
+        self.slices.take_if(|slices| slices.len() == MOST_SLICES);
+        let is_zero =
+            self.slices.as_ref().is_some_and(|all| all.iter().all(|it| it.is_apart_from(&view)));
+        if let Some(slices) = &mut self.slices {
+            slices.push(view);
+        }
+        if is_zero {
+            return part.copy_from(gradient);
+        }
+        part.copy_from(&accumulate(&part, &gradient.to_dtype(part.dtype())?)?)
+    }
+
     /// Returns the part of this holder's gradient that `view` selects. It may share memory with the stored gradient. A
     /// sparse gradient stays sparse only if `view` is the same whole view that it was stored for.
     pub(super) fn read(&self, view: &WeakView) -> Result<Tensor> {

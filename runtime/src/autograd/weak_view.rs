@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::error::Result;
 use crate::meta::Meta;
 use crate::place::Place;
-use crate::shape::{Dims, Strides, memory_order};
+use crate::shape::{Dims, Strides, is_nested, memory_order};
 use crate::tensor::Tensor;
 
 #[derive(Clone, Debug)]
@@ -68,6 +68,14 @@ impl WeakView {
 
     pub(super) fn lies_like(&self, other: &Self) -> bool {
         (self.dims(), &self.strides) == (other.dims(), &other.strides)
+    }
+
+    /// Whether this view is known to share no element with `other`, a view of the same holder in the same dtype. It is
+    /// known only of two that lie alike, and so are the two slices of one larger view.
+    pub(super) fn is_apart_from(&self, other: &Self) -> bool {
+        let step = (self.offset.abs_diff(other.offset) / self.meta.dtype().size()) as isize;
+        self.lies_like(other)
+            && is_nested(&[self.dims(), &[2]].concat(), &[&self.strides[..], &[step]].concat())
     }
 
     /// Returns the elements of `flat` that this view selects. `flat` is a contiguous gradient with an element for each
