@@ -20,8 +20,9 @@ fn main() -> std::io::Result<()> {
     ] {
         Builder::new().name(name).files(files).build();
     }
-    let packed = ["../src/standard/packed/ops.yaml"];
-    Builder::new().name("standard").file("../ops.yaml").module("packed", packed).build();
+    let standard = Builder::new().name("standard").file("../ops.yaml");
+    let standard = standard.module("fused", ["../src/standard/fused/ops.yaml"]);
+    standard.module("packed", ["../src/standard/packed/ops.yaml"]).build();
     Builder::new().name("unresolved").file("custom_ops/specs/blend.yaml").interface().build();
 
     let path = Path::new(&env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR")).join("probes.yaml");

@@ -8,23 +8,24 @@ use std::time::Duration;
 use opwright_runtime::device::{Device, Elements, HostSpan, Recording, Span, place_of};
 use opwright_runtime::kernel::{Launch, Rows};
 use opwright_runtime::math::Formula;
-use opwright_runtime::{Error, Place, Result};
+use opwright_runtime::memory::make_room;
+use opwright_runtime::{Cause, Error, Place, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use crate::blas::Blas;
-use crate::dnn::Dnn;
 use crate::driver::{self, Context, Stream};
 use crate::failure::{Mailbox, Slots};
 use crate::launch::Kernels;
 use crate::library::Library;
+use crate::vendor::{Blas, Dnn, Vendor};
 use crate::{CudaEvent, CudaMemory, copy, elementwise, recording};
 
 opwright_runtime::register_device!(Cuda);
 
 /// One GPU.
 pub struct Cuda {
-    /// The stream that clears fresh memory, so that an allocation never waits behind kernels.
-    chores: Stream,
+    /// The stream that clears fresh memory and runs the libraries' trials, so that neither waits behind other kernels.
+    pub(crate) chores: Stream,
+    pub(crate) vendor: Vendor,
     pub(crate) kernels: Kernels,
     pub(crate) slots: Arc<Slots>,
     pub(crate) mailbox: Mailbox,
@@ -50,6 +51,19 @@ impl Cuda {
     pub(crate) fn context(&self) -> &'static Context {
         self.chores.context
     }
+
+    /// Allocates memory that is the back end's own, and not the allocator's. That frees what it can if the GPU is full.
+    pub(crate) fn allocate_outside_pool(&self, bytes: usize) -> Result<CudaMemory> {
+        let place = self.context().place;
+        let again = || {
+            make_room(place);
+            self.allocate(bytes).transpose()
+        };
+        self.allocate(bytes)
+            .transpose()
+            .or_else(again)
+            .ok_or(Cause::OutOfMemory { place, bytes })?
+    }
 }
 
 impl CudaStream {
@@ -70,6 +84,15 @@ impl CudaStream {
 
     pub(crate) fn dnn(&self) -> Result<MappedMutexGuard<'_, Dnn>> {
         self.handle_in(&self.dnn, Dnn::new)
+    }
+
+    /// Makes the handle of `library`, if it has one for each stream.
+    pub(crate) fn open(&self, library: Library) -> Result<()> {
+        match library {
+            Library::Blas => self.blas().map(drop),
+            Library::Dnn => self.dnn().map(drop),
+            Library::Driver | Library::Nvrtc | Library::Nccl => Ok(()),
+        }
     }
 
     /// Makes a library's handle on first use. The library may wait for the whole GPU while it does that.
@@ -112,8 +135,8 @@ impl Device for Cuda {
         }
         Library::Nvrtc.load()?;
         let chores = Context::open(index)?.create_stream()?;
-        let (kernels, slots, mailbox, peers) = Default::default();
-        Ok(Self { chores, kernels, slots, mailbox, peers })
+        let (vendor, kernels, slots, mailbox, peers) = Default::default();
+        Ok(Self { chores, vendor, kernels, slots, mailbox, peers })
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<CudaMemory>> {

@@ -41,6 +41,11 @@ impl Grid {
         Self::new(count.div_ceil(Self::THREADS), Self::THREADS)
     }
 
+    /// A grid with a block for each of `rows`, and a thread for every few of a row's `len` elements.
+    pub fn per_row(rows: usize, len: usize) -> Self {
+        Self::new(rows, (len / 4).next_power_of_two().clamp(32, 512))
+    }
+
     /// Checks the grid against the limits that all GPUs of CUDA 13 share.
     pub(crate) fn checked(self) -> Result<Shape> {
         let is_within = |sizes: [usize; 3], most: [usize; 3]| {

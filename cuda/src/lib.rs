@@ -6,12 +6,9 @@
 
 mod arguments;
 mod backend;
-mod blas;
 mod borrowed;
 mod cache;
-mod convolution;
 mod copy;
-mod dnn;
 mod driver;
 mod elementwise;
 mod failure;
@@ -20,15 +17,14 @@ mod launch;
 mod library;
 mod nccl;
 mod nvrtc;
-mod product;
 mod recording;
 mod rows;
 mod source;
 mod steps;
+mod vendor;
 
 pub use arguments::{Argument, Axes, Null, Parameters};
 pub use backend::{Cuda, CudaStream};
-pub use convolution::Convolution;
 pub use driver::{CudaEvent, CudaMemory, Gpu, gpus};
 pub use failure::Failure;
 pub use kernel::CudaLaunch;
@@ -37,3 +33,4 @@ pub use library::{Library, Version, search_wheels};
 pub use nccl::Nccl;
 pub use nvrtc::{Listing, compile, listing};
 pub use source::Source;
+pub use vendor::{Attention, Convolution, Epilogue};

@@ -9,10 +9,10 @@
 use std::cell::RefCell;
 use std::iter::zip;
 use std::ops::Range;
+use std::sync::Arc;
 
-use opwright_runtime::device::{Device, Recording, Reporter, Span};
-use opwright_runtime::memory::make_room;
-use opwright_runtime::{Cause, DType, Error, Result};
+use opwright_runtime::device::{Recording, Reporter, Span};
+use opwright_runtime::{DType, Error, Result};
 
 use crate::arguments::{CType, Parameters};
 use crate::driver::{Executable, GraphNode, Shape, Stream};
@@ -35,6 +35,8 @@ struct Notes {
     table: Option<CudaMemory>,
     nodes: Vec<Patched>,
     checks: Vec<Check>,
+    /// What owns the code of the libraries' kernels in the graph.
+    owners: Vec<Arc<dyn Send + Sync>>,
     /// Whether an address in `moving` has gone to code that cannot be patched.
     has_escaped: bool,
 }
@@ -103,8 +105,8 @@ pub(crate) fn record(
     // A library may wait for the whole GPU while it makes a handle, which a stream capture does not allow. So the
     // handles are made first.
     for stream in streams.iter().filter(|_| has_vendor_kernels) {
-        Library::Blas.is_present().then(|| stream.blas().map(drop)).transpose()?;
-        Library::Dnn.is_present().then(|| stream.dnn().map(drop)).transpose()?;
+        let mut present = [Library::Blas, Library::Dnn].into_iter().filter(|it| it.is_present());
+        present.try_for_each(|library| stream.open(library))?;
     }
     let _stop = Stop;
     let mut moving: Vec<_> = moving.iter().map(addresses).zip(0..).collect();
@@ -161,6 +163,14 @@ pub(crate) fn note_check(check: &Check) -> Option<usize> {
     })
 }
 
+/// If this thread is recording, keeps `owner` for as long as the recording.
+pub(crate) fn keep_alive(owner: &Arc<impl Send + Sync + 'static>) {
+    noting(|notes| {
+        notes.owners.push(Arc::clone(owner) as _);
+        Some(())
+    });
+}
+
 /// Notes that `address` goes to code that cannot be patched. If the address is in a caller's tensor, the recording
 /// fails.
 pub(crate) fn note_escape(address: u64) {
@@ -197,13 +207,7 @@ pub(crate) fn copy_through_table(
             Some(table) => table,
             None => {
                 let bytes = entries.next_multiple_of(ENTRIES) * size_of::<u64>();
-                let place = stream.context.place;
-                let again = || {
-                    make_room(place);
-                    device.allocate(bytes).transpose()
-                };
-                let table = device.allocate(bytes).transpose().or_else(again);
-                let table = table.ok_or(Cause::OutOfMemory { place, bytes })??;
+                let table = device.allocate_outside_pool(bytes)?;
                 noting(|notes| Some(notes.table.insert(table).start)).unwrap_or_default()
             }
         };

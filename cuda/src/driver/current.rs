@@ -61,9 +61,9 @@ impl Context {
         ptr::eq(LAST_SEEN.get(), self.raw.0)
     }
 
-    /// Runs `body`, which sets something up for good and queues no work. Another library's stream capture would
+    /// Runs `body`, which sets something up for good and queues no work on a captured stream. Another library's stream capture would
     /// otherwise refuse an allocation in it, and be spoiled.
-    pub(super) fn despite_captures<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
+    pub(crate) fn despite_captures<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
         let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the pointer is to a local, and the driver writes a mode that it has been given before, or its default.
         let mut exchange =

@@ -126,7 +126,7 @@ impl Status {
         let function = match self.library {
             Library::Driver => "cuGetErrorName",
             Library::Nvrtc => "nvrtcGetErrorString",
-            Library::Blas => "cublasGetStatusName",
+            Library::Blas => "cublasLtGetStatusName",
             Library::Dnn => "cudnnGetErrorString",
             Library::Nccl => "ncclGetErrorString",
         };

@@ -31,9 +31,9 @@ pub enum Library {
     Driver,
     /// NVRTC, which compiles the kernels.
     Nvrtc,
-    /// cuBLAS, for matrix products.
+    /// cuBLAS with its part cuBLASLt, for matrix products.
     Blas,
-    /// cuDNN, for convolutions.
+    /// cuDNN, for convolutions and attention.
     Dnn,
     /// NCCL, for collectives.
     Nccl,
@@ -45,7 +45,7 @@ struct Loaded {
     version: Version,
     /// The library's other files. They are held open because the library would otherwise look for them by name, and
     /// might find another version.
-    _parts: Vec<File>,
+    parts: Vec<File>,
 }
 
 impl Library {
@@ -72,8 +72,10 @@ impl Library {
 
     #[cold]
     fn look_up(self, function: &str, known: &OnceLock<Address>) -> Result<Address> {
+        let Loaded { file, parts, .. } = self.loaded()?;
+        let in_part = |fault| parts.iter().find_map(|it| it.address(function).ok()).ok_or(fault);
         let address =
-            self.loaded()?.file.address(function).map_err(|fault| self.advised(&fault))?;
+            file.address(function).or_else(in_part).map_err(|fault| self.advised(&fault))?;
         Ok(*known.get_or_init(|| address))
     }
 

@@ -59,12 +59,15 @@ pub(super) fn checked(library: Library, file: File) -> Result<Loaded, String> {
         Library::Dnn => check_driver(library, &file, version, cuda_of_dnn(&file)?)?,
         Library::Nccl => {}
     }
+    if library == Library::Blas {
+        parts.push(find_part(&file, &file_name("cublasLt", version.major))?);
+    }
     if library == Library::Nvrtc {
         // NVRTC looks for its builtins only on the system's path, so they are opened here. If they are missing,
         // compiling says so.
         parts.extend(find_part(&file, &format!("libnvrtc-builtins.so.{version}")));
     }
-    Ok(Loaded { file, version, _parts: parts })
+    Ok(Loaded { file, version, parts })
 }
 
 /// Refuses a library for a newer major version of CUDA than the driver's. Within one major version, an older driver

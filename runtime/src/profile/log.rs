@@ -2,6 +2,7 @@
 //! plan that a device fails to record.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
@@ -31,13 +32,18 @@ pub(super) fn conversion(conversion: impl Fn() -> Conversion) {
 pub(super) fn fallback(fallback: Fallback) {
     static LOGGED: LazyLock<Mutex<HashSet<(&str, Place)>>> = LazyLock::new(Mutex::default);
     if LOGGED.lock().insert((fallback.op, fallback.place)) {
-        emit(|| tracing::warn!(target: "opwright", "{fallback}"));
+        warn(format_args!("{fallback}"));
     }
 }
 
 /// Logs that a device could not record a plan, whose steps are then queued one by one.
 pub(crate) fn unrecorded(place: Place, cause: &Error) {
-    emit(|| tracing::warn!(target: "opwright", "a plan is not recorded on {place}: {cause}"));
+    warn(format_args!("a plan is not recorded on {place}: {cause}"));
+}
+
+/// Logs a warning as the runtime logs its own. A back end says with this why something runs more slowly than it should.
+pub fn warn(message: fmt::Arguments<'_>) {
+    emit(|| tracing::warn!(target: "opwright", "{message}"));
 }
 
 fn emit(event: impl FnOnce()) {

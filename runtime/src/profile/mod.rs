@@ -18,6 +18,7 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+pub use log::warn;
 pub use records::{Conversion, Fallback, OpTime};
 use timeline::{Interval, Label, TimedWork};
 

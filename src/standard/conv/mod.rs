@@ -103,7 +103,7 @@ fn conv2d<T: Element>(
 
 impl Convolution {
     /// The definition, element by element. The three tensors all lie in `layout`.
-    fn plainly<T: Element>(
+    pub(super) fn plainly<T: Element>(
         &self,
         x: &[T],
         weight: &[T],

@@ -1,6 +1,6 @@
-//! `matmul` and `linear`, on cuBLAS.
+//! `matmul`, `linear` and its fused form on a GPU.
 
-use opwright::cuda::Cuda;
+use opwright::cuda::{Cuda, Epilogue};
 use opwright::kernel::DeviceTensor;
 use opwright::prelude::*;
 
@@ -26,10 +26,39 @@ fn linear<T: Element>(
     bias: Option<OnDevice<Strided<T>>>,
     out: OnDevice<Out<T>>,
 ) -> Result<()> {
-    // cuBLAS adds onto the bias before it rounds.
-    bias.iter().try_for_each(|bias| launch.copy(bias, &out))?;
-    let (x, out) = (as_matrix(&x, 0)?, as_matrix(&out, 0)?);
-    launch.multiply(&x, &weight.permute(&[1, 0])?, 1.0, &out, bias.is_some())
+    project(&launch, [&x, &weight], Epilogue { bias: bias.as_deref(), ..Epilogue::default() }, &out)
+}
+
+#[kernel(implements = crate::ops::fused::linear, place = cuda, tier = vendor, dtypes = [floats])]
+fn fused_linear<T: Element>(
+    launch: Launch<Cuda>,
+    x: OnDevice<Strided<T>>,
+    weight: OnDevice<Strided<T>>,
+    bias: Option<OnDevice<Strided<T>>>,
+    residual: Option<OnDevice<Strided<T>>>,
+    relu: bool,
+    out: OnDevice<Out<T>>,
+) -> Result<()> {
+    project(
+        &launch,
+        [&x, &weight],
+        Epilogue { residual: residual.as_deref(), bias: bias.as_deref(), relu },
+        &out,
+    )
+}
+
+fn project(
+    launch: &Launch<'_, Cuda>,
+    [x, weight]: [&DeviceTensor<'_>; 2],
+    epilogue: Epilogue<&DeviceTensor<'_>>,
+    out: &DeviceTensor<'_>,
+) -> Result<()> {
+    launch.multiply_then(
+        &as_matrix(x, 0)?,
+        &weight.permute(&[1, 0])?,
+        epilogue,
+        &as_matrix(out, 0)?,
+    )
 }
 
 /// A vector gets a second axis, at `axis`.

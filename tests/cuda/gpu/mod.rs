@@ -3,6 +3,7 @@
 mod captures;
 mod fallbacks;
 mod large;
+pub mod libraries;
 mod models;
 mod own_kernels;
 mod pitfalls;

@@ -135,8 +135,9 @@ std::set<Stream*> streams;
 std::set<Event*> events;
 Ranges allocations, pinned;
 
-// The number of calls so far: the launches of kernels, the launches of graphs, and all calls together.
-struct Calls { size_t kernels, graphs, all; } calls;
+// The number of calls so far: the launches of kernels, the launches of graphs, and all calls together. `library` counts
+// the work that cuBLASLt and cuDNN have queued, as one for each of their calls. `captured` counts the nodes of graphs.
+struct Calls { size_t kernels, graphs, all, library, captured; } calls;
 
 // How often the host has waited for an event or a GPU.
 size_t waits;
@@ -164,6 +165,7 @@ Status check_capture_modes() {
 Status Stream::push(Work next) {
     if (graph) {
         if (graph->is_spoiled) return STREAM_CAPTURE_INVALIDATED;
+        ++calls.captured;
         return tail = {&graph->nodes.emplace_back(Node{next, tail, graph->nodes.size()})}, OK;
     }
     if (this == context->legacy) {
@@ -302,7 +304,18 @@ bool is_allocated(const void* start, size_t bytes) {
 bool enqueue(void* handle, std::function<void()> work) {
     const std::lock_guard guard(lock);
     Stream* stream = static_cast<Stream*>(handle);
-    return is_own(stream) && stream->push([work] { return work(), OK; }) == OK;
+    return is_own(stream) && (++calls.library, stream->push([work] { return work(), OK; }) == OK);
+}
+
+bool is_capturing(void* handle) {
+    const std::lock_guard guard(lock);
+    Stream* stream = static_cast<Stream*>(handle);
+    return is_own(stream) && stream->graph;
+}
+
+bool has_fault(const char* fault) {
+    const char* const faults = std::getenv("STAND_IN_FAULTS");
+    return faults && (" " + std::string(faults) + " ").find(" " + std::string(fault) + " ") != std::string::npos;
 }
 
 bool reserve(size_t bytes) {
@@ -625,6 +638,7 @@ Status cuGraphLaunch(Executable* executable, Stream* stream) {
     const std::deque<Node>& nodes = executable->graph->nodes;
     std::vector<bool> is_seen(nodes.size());
     Status status = OK;
+    if (has_fault("graphs-do-nothing")) return ++calls.graphs, OK;
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
         in_order(&*node, is_seen, [&](size_t position) { status = status ? status : stream->push(executable->work[position]); });
     }

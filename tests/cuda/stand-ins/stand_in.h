@@ -42,6 +42,10 @@ Status run_grid(const Kernel& kernel, Dim blocks, Dim threads, void** parameters
 void* current_context();
 bool is_allocated(const void* start, size_t bytes);
 bool enqueue(void* stream, std::function<void()> work);
+bool is_capturing(void* stream);
+
+// Whether STAND_IN_FAULTS has `fault` among its words, and so asks a stand-in to make that mistake.
+bool has_fault(const char* fault);
 
 // Takes memory of the thread's GPU for good, if there is room.
 bool reserve(size_t bytes);

@@ -38,7 +38,7 @@ fn whatever_runs_out_of_memory_empties_the_cache_and_tries_again() -> Result<()>
     drop(all_memory()?);
     let squared = match case.as_str() {
         "cublas" => ops::matmul(&x, &x),
-        "cudnn" => ops::conv2d(&x, &x, None),
+        "cudnn" => ops::conv2d::with().strides(&[2]).call(&x, &x, None),
         "module" => ops::square(&x),
         _ => model.run(&x),
     };

@@ -19,6 +19,8 @@ pub(super) struct Calls {
     pub(super) kernels: usize,
     graphs: usize,
     all: usize,
+    pub(super) library: usize,
+    pub(super) captured: usize,
 }
 
 /// The calls of the driver that the process makes while `body` runs.
@@ -33,6 +35,8 @@ pub(super) fn calls_of(body: impl FnOnce() -> Result<()>) -> Result<Calls> {
         kernels: after.kernels - before.kernels,
         graphs: after.graphs - before.graphs,
         all: after.all - before.all,
+        library: after.library - before.library,
+        captured: after.captured - before.captured,
     })
 }
 
@@ -109,6 +113,8 @@ fn a_graph_is_recorded_once_and_each_run_is_one_launch() -> Result<()> {
     }
     let model = graph::compile(|x| ops::softmax(&ops::relu(&ops::neg(&ops::matmul(x, x)?)?)?));
     let inputs = (0..10).map(|_| counting(&[2, 2]).to("cuda:0")).collect::<Result<Vec<_>>>()?;
+    // The first product runs a trial.
+    ops::matmul(&inputs[0], &inputs[0])?;
     let run = |x| model.run(x)?.to_vec::<f32>().map(|y| assert_eq!(y, [0.5; 4]));
     let calls = calls_of(|| inputs.iter().try_for_each(run))?;
     // Two kernels are recorded: the copy in, and the three ops after the product, fused. Each run launches one to set the table.

@@ -5,6 +5,7 @@ mod launches;
 mod libraries;
 pub(crate) mod rows;
 mod rules;
+mod trials;
 
 use std::fs;
 use std::process::Command;

@@ -3,7 +3,7 @@
 mod scan;
 mod sort;
 
-use opwright::cuda::{Argument, Cuda, Grid, Parameters};
+use opwright::cuda::{Argument, Cuda, Parameters};
 use opwright::kernel::DeviceTensor;
 use opwright::prelude::*;
 use opwright::shape::MAX_RANK;
@@ -38,11 +38,6 @@ macro_rules! source {
     };
 }
 pub(crate) use source;
-
-/// Returns a grid with one block for each of `rows`, and one thread for every few of a row's `len` elements.
-pub(crate) fn per_row(rows: usize, len: usize) -> Grid {
-    Grid::new(rows, (len / 4).next_power_of_two().clamp(32, 512))
-}
 
 /// Allocates a vector that lasts for the call.
 pub(crate) fn scratch<'a>(
