@@ -8,8 +8,10 @@ pub mod resnet;
 mod runner;
 pub mod train;
 mod weights;
+pub mod workloads;
 
 pub use runner::runner;
+pub use weights::Shapes;
 
 opwright::include_ops!();
 opwright::test_ops!();

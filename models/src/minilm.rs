@@ -36,15 +36,18 @@ struct Affine(Tensor, Tensor);
 impl Encoder {
     /// Reads a `model.safetensors`. The model runs where its weights are, which is `place`.
     pub fn load(path: &Path, place: Place) -> Result<Self> {
-        let weights = Weights::load(path, place)?;
+        Self::new(&Weights::load(path, place)?)
+    }
+
+    pub(crate) fn new(weights: &Weights) -> Result<Self> {
         let token_type = weights.take("embeddings.token_type_embeddings.weight")?.select(0, 0)?;
         let mut layers = Vec::new();
         while weights.has(&format!("encoder.layer.{}.output.dense.weight", layers.len())) {
-            layers.push(Layer::load(&weights, layers.len())?);
+            layers.push(Layer::load(weights, layers.len())?);
         }
         let words = weights.take("embeddings.word_embeddings.weight")?;
         let positions = (weights.take("embeddings.position_embeddings.weight")? + token_type)?;
-        Ok(Self { words, positions, norm: Affine::load(&weights, "embeddings.LayerNorm")?, layers })
+        Ok(Self { words, positions, norm: Affine::load(weights, "embeddings.LayerNorm")?, layers })
     }
 
     /// The last hidden state, `[sentences, tokens, width]`. `mask` is 0 for padding, and else 1.

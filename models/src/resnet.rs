@@ -34,7 +34,10 @@ struct ConvNorm {
 impl ResNet {
     /// Reads a `model.safetensors`. The network runs where its weights are, which is `place`.
     pub fn load(path: &Path, place: Place) -> Result<Self> {
-        let weights = Weights::load(path, place)?;
+        Self::new(&Weights::load(path, place)?)
+    }
+
+    pub(crate) fn new(weights: &Weights) -> Result<Self> {
         let mut blocks = Vec::new();
         for stage in 1..=4 {
             for position in 0.. {
@@ -43,11 +46,11 @@ impl ResNet {
                     break;
                 }
                 let stride = if stage > 1 && position == 0 { 2 } else { 1 };
-                blocks.push(Block::load(&weights, &name, stride)?);
+                blocks.push(Block::load(weights, &name, stride)?);
             }
         }
         Ok(Self {
-            stem: ConvNorm::load(&weights, "conv1", "bn1", 2)?,
+            stem: ConvNorm::load(weights, "conv1", "bn1", 2)?,
             blocks,
             classifier_weight: weights.take("fc.weight")?,
             classifier_bias: weights.take("fc.bias")?,

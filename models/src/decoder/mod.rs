@@ -1,6 +1,6 @@
 //! A Llama decoder, as SmolLM2 is.
 //!
-//! Activations are `f32`. On the CPU the weights stay in bf16, and `linear` widens each as it reads it.
+//! A model from a file has activations of `f32`. On the CPU the weights stay in bf16, and `linear` widens each as it reads it.
 
 mod rotary;
 
@@ -15,11 +15,11 @@ use crate::weights::Weights;
 /// What the model needs of `config.json`.
 #[derive(Clone, Copy, Deserialize)]
 pub struct Config {
-    hidden_size: usize,
-    num_attention_heads: std::num::NonZeroUsize,
-    num_key_value_heads: usize,
-    rms_norm_eps: f64,
-    rope_theta: f64,
+    pub(crate) hidden_size: usize,
+    pub(crate) num_attention_heads: std::num::NonZeroUsize,
+    pub(crate) num_key_value_heads: usize,
+    pub(crate) rms_norm_eps: f64,
+    pub(crate) rope_theta: f64,
     /// The most tokens that a text may have.
     pub max_position_embeddings: usize,
     /// The token that ends a text.
@@ -34,6 +34,7 @@ pub struct Decoder {
     layers: Vec<Layer>,
     norm: Tensor,
     capacity: usize,
+    activations: DType,
 }
 
 struct Layer {
@@ -54,21 +55,30 @@ struct Layer {
 impl Decoder {
     /// Reads a `model.safetensors`, and makes room for `capacity` tokens.
     pub fn load(path: &Path, place: Place, config: Config, capacity: usize) -> Result<Self> {
-        let weights = Weights::load(path, place)?;
+        Self::new(&Weights::load(path, place)?, config, capacity, DType::F32)
+    }
+
+    pub(crate) fn new(
+        weights: &Weights,
+        config: Config,
+        capacity: usize,
+        activations: DType,
+    ) -> Result<Self> {
         let cache_dims = [config.num_key_value_heads, capacity, config.head_width()];
         let mut layers = Vec::new();
         while weights.has(&format!("model.layers.{}.mlp.up_proj.weight", layers.len())) {
-            let empty_cache = Tensor::zeros(&cache_dims, DType::F32)?.to(place)?;
-            layers.push(Layer::load(&weights, layers.len(), &empty_cache)?);
+            let empty_cache = Tensor::zeros(&cache_dims, activations)?.to(weights.place())?;
+            layers.push(Layer::load(weights, layers.len(), &empty_cache)?);
         }
-        let embeddings = take(&weights, "model.embed_tokens")?;
-        Ok(Self { config, embeddings, layers, norm: take(&weights, "model.norm")?, capacity })
+        let [embeddings, norm] =
+            ["model.embed_tokens", "model.norm"].map(|it| take(weights, it, activations));
+        Ok(Self { config, embeddings: embeddings?, layers, norm: norm?, capacity, activations })
     }
 
     /// Reads some [tokens](tokens_at), and gives the likeliest next one. Their positions are a tensor, and
     /// no shape depends on them, so one compiled graph serves every step.
     pub fn step(&self, [ids, positions]: &[Tensor; 2]) -> Result<Tensor> {
-        let x = ops::cast(&ops::embedding(ids, &self.embeddings)?, DType::F32)?;
+        let x = ops::embedding(ids, &self.embeddings)?.to_dtype(self.activations)?;
         let step = Step::new(self.config, positions.to(x.place()?)?, self.capacity)?;
         for layer in &self.layers {
             ops::add_(&x, &layer.attend(&step.normalize(&x, &layer.attention_norm)?, &step)?)?;
@@ -88,9 +98,9 @@ pub fn tokens_at(first: usize, tokens: &[u32]) -> Result<[Tensor; 2]> {
 }
 
 /// A device's `linear` would cast a narrow weight on every call.
-fn take(weights: &Weights, layer: &str) -> Result<Tensor> {
+fn take(weights: &Weights, layer: &str, activations: DType) -> Result<Tensor> {
     let weight = weights.take(&format!("{layer}.weight"))?;
-    if weight.place()?.is_host() { Ok(weight) } else { weight.to_dtype(DType::F32) }
+    if weight.place()?.is_host() { Ok(weight) } else { weight.to_dtype(activations) }
 }
 
 impl Config {
@@ -137,7 +147,9 @@ impl Step {
 
 impl Layer {
     fn load(weights: &Weights, index: usize, empty_cache: &Tensor) -> Result<Self> {
-        let part = |name: &str| take(weights, &format!("model.layers.{index}.{name}"));
+        let part = |name: &str| {
+            take(weights, &format!("model.layers.{index}.{name}"), empty_cache.dtype())
+        };
         Ok(Self {
             attention_norm: part("input_layernorm")?,
             query: part("self_attn.q_proj")?,

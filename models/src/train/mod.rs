@@ -7,5 +7,5 @@ mod state;
 mod tests;
 
 pub use batches::Batches;
-pub use model::CONTEXT;
+pub use model::{CONTEXT, Transformer};
 pub use state::State;

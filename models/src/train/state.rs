@@ -8,7 +8,7 @@ use opwright::distributed::{self, Group};
 use opwright::prelude::*;
 use opwright::{autograd, ops, random, safetensors};
 
-use super::model;
+use super::model::{CONTEXT, OF_BYTES};
 
 const LEARNING_RATE: f32 = 2e-3;
 
@@ -28,7 +28,7 @@ impl State {
     /// The state before the first step, with weights drawn from `seed`.
     pub fn new(seed: u64, place: Place) -> Result<Self> {
         let (names, weights): (_, Vec<_>) =
-            random::with_seed(seed, model::initial_weights)?.into_iter().unzip();
+            random::with_seed(seed, || OF_BYTES.initial_weights())?.into_iter().unzip();
         let zeros = |weight: &Tensor| Tensor::zeros(weight.dims(), DType::F32)?.to(place);
         let moments = weights.iter().map(|it| Ok([zeros(it)?, zeros(it)?]));
         Ok(Self {
@@ -54,7 +54,7 @@ impl State {
 
     /// This rank's term of the mean loss. `windows` are its part of a batch of `batch`.
     pub fn loss_term(&self, windows: &Tensor, batch: usize) -> Result<Tensor> {
-        model::total_loss(&self.weights, windows)? / (batch * model::CONTEXT) as f64
+        OF_BYTES.total_loss(&self.weights, windows)? / (batch * CONTEXT) as f64
     }
 
     /// Takes a step, and gives the whole batch's loss before it.

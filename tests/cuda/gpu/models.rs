@@ -10,45 +10,25 @@ use super::{assert_near, gpu, without_fallback};
 use opwright_models::decoder::{Decoder, tokens_at};
 use opwright_models::minilm::Encoder;
 use opwright_models::resnet::ResNet;
-use opwright_models::runner;
+use opwright_models::{Shapes, runner};
 use support::tensor;
 
-/// The names and shapes of a model's weights.
-#[derive(Default)]
-struct Shapes(Vec<(String, Vec<i64>)>);
-
-impl Shapes {
-    fn add(&mut self, layer: &str, parts: &[&str], dims: &[i64]) {
-        self.0.extend(parts.iter().map(|part| (format!("{layer}.{part}"), dims.to_vec())));
-    }
-
-    fn affine(&mut self, layer: &str, dims: &[i64]) {
-        self.add(layer, &["weight"], dims);
-        self.add(layer, &["bias"], &dims[..1]);
-    }
-
-    fn conv_norm(&mut self, conv: &str, norm: &str, dims: &[i64]) {
-        self.add(conv, &["weight"], dims);
-        self.add(norm, &["weight", "bias", "running_mean", "running_var"], &dims[..1]);
-    }
-
-    /// What `run` gives on the GPU, eager and compiled, and eager on the CPU.
-    fn on_both<R>(
-        &self,
-        dtype: DType,
-        run: impl Fn(&Path, Place, bool) -> Result<R>,
-    ) -> Result<([R; 2], R)> {
-        let draw = |(name, dims): &(String, Vec<i64>)| {
-            let low = if name.ends_with("running_var") { 0.5 } else { -1.0 };
-            ops::uniform::with().low(low).dtype(dtype).call(dims)
-        };
-        let tensors = random::with_seed(5, || self.0.iter().map(draw).collect::<Result<Vec<_>>>())?;
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("model.safetensors");
-        safetensors::save(&path, self.0.iter().map(|(name, _)| name.as_str()).zip(&tensors))?;
-        let on_gpu = |is_eager| without_fallback(|| run(&path, gpu(), is_eager));
-        Ok(([on_gpu(true)?, on_gpu(false)?], run(&path, Place::Cpu, true)?))
-    }
+/// What `run` gives on the GPU, eager and compiled, and eager on the CPU.
+fn on_both<R>(
+    shapes: &Shapes,
+    dtype: DType,
+    run: impl Fn(&Path, Place, bool) -> Result<R>,
+) -> Result<([R; 2], R)> {
+    let draw = |(name, dims): &(String, Vec<i64>)| {
+        let low = if name.ends_with("running_var") { 0.5 } else { -1.0 };
+        ops::uniform::with().low(low).dtype(dtype).call(dims)
+    };
+    let tensors = random::with_seed(5, || shapes.0.iter().map(draw).collect::<Result<Vec<_>>>())?;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.safetensors");
+    safetensors::save(&path, shapes.0.iter().map(|(name, _)| name.as_str()).zip(&tensors))?;
+    let on_gpu = |is_eager| without_fallback(|| run(&path, gpu(), is_eager));
+    Ok(([on_gpu(true)?, on_gpu(false)?], run(&path, Place::Cpu, true)?))
 }
 
 #[test]
@@ -66,7 +46,7 @@ fn resnet_runs_on_cuda_kernels_alone() -> Result<()> {
         }
     }
     let images = random::with_seed(1, || ops::normal(&[2, 3, 40, 40]))?;
-    let (found, expected) = shapes.on_both(DType::F32, |path, place, is_eager| {
+    let (found, expected) = on_both(&shapes, DType::F32, |path, place, is_eager| {
         let model = ResNet::load(path, place)?;
         runner(is_eager, |images| model.forward(images))(&images)
     })?;
@@ -91,7 +71,7 @@ fn embed_runs_on_cuda_kernels_alone() -> Result<()> {
         shapes.affine(&format!("encoder.layer.0.{part}.LayerNorm"), &[24]);
     }
     let inputs = [[1i64, 8, 3, 4, 5, 0], [1, 1, 1, 1, 1, 0]].map(|it| tensor(&it, &[2, 3]));
-    let (found, expected) = shapes.on_both(DType::F32, |path, place, is_eager| {
+    let (found, expected) = on_both(&shapes, DType::F32, |path, place, is_eager| {
         let model = Encoder::load(path, place)?;
         runner(is_eager, |[ids, mask]: &[Tensor; 2]| model.embed(ids, mask))(&inputs)
     })?;
@@ -116,7 +96,7 @@ fn generate_runs_on_cuda_kernels_alone() -> Result<()> {
         "rope_theta": 100.0, "max_position_embeddings": 20, "eos_token_id": 0,
     });
     let config = serde_json::from_value(config).unwrap();
-    let (found, expected) = shapes.on_both(DType::BF16, |path, place, is_eager| {
+    let (found, expected) = on_both(&shapes, DType::BF16, |path, place, is_eager| {
         let decoder = Decoder::load(path, place, config, 20)?;
         let step = runner(is_eager, |tokens| decoder.step(tokens));
         (0..8)

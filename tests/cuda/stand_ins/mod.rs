@@ -5,6 +5,7 @@ mod launches;
 mod libraries;
 pub(crate) mod rows;
 mod rules;
+mod training_step;
 mod trials;
 
 use std::fs;
