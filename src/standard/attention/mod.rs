@@ -108,17 +108,21 @@ impl<'a> Masking<'a> {
         Ok(Self { strides: broadcast_strides(mask.dims(), mask.strides(), dims)?, mask, dims })
     }
 
-    /// `scores` are those of row `row`, from the key `first`.
+    /// Where in the mask each row from `row` on has the entry for `key`.
+    fn origins(&self, [row, key]: [usize; 2]) -> impl Iterator<Item = usize> {
+        let axis = self.dims.len() - 1;
+        let first = self.mask.origin().wrapping_add_signed(key as isize * self.strides[axis]);
+        Offsets::new(&self.dims[..axis], &self.strides[..axis], first).skip(row)
+    }
+
+    /// The entry for the first of `scores` is at `origin`.
     fn apply<C: Factor>(
         &self,
-        [row, first]: [usize; 2],
+        origin: usize,
         scores: &mut [C],
         last: &mut MaskRow<C>,
     ) -> Result<()> {
         let axis = self.dims.len() - 1;
-        let mut rows = Offsets::new(&self.dims[..axis], &self.strides[..axis], self.mask.origin());
-        let origin = rows.nth(row).expect("the row exists");
-        let origin = origin.wrapping_add_signed(first as isize * self.strides[axis]);
         let is_bool = self.mask.meta().dtype() == DType::Bool;
         if last.origin.replace(origin) != Some(origin) || last.values.len() != scores.len() {
             try_resize(&mut last.values, scores.len())?;

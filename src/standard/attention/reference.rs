@@ -26,7 +26,8 @@ impl<T: FloatElement> Scores<'_, T> {
             dot(row_of(self.q, row, depth), row_of(self.k, first + key, depth)) * self.scale
         }))?;
         if let Some(masking) = self.masking.as_ref().filter(|_| keys > 0) {
-            masking.apply([row, 0], &mut scores, &mut MaskRow::default())?;
+            let origin = masking.origins([row, 0]).next().expect("the row exists");
+            masking.apply(origin, &mut scores, &mut MaskRow::default())?;
         }
         scores[visible..].fill(f64::NEG_INFINITY);
         Ok(zip(first.., scores))

@@ -1,10 +1,12 @@
-//! The softmax of one row of scores, and its gradient, inside a block of attention.
+//! The softmax of a block of attention's scores, and its gradient.
 
 use std::iter::zip;
+use std::ops::Add;
 
-use opwright::cpu::simd::{vectorize, vectorize_or};
-use opwright::cpu::{fold, sum_of};
+use opwright::cpu::simd::{Simd, SimdBase, dispatch, level, vectorize, vectorize_or};
 use opwright::prelude::*;
+
+use crate::standard::shared::gemm::Factor;
 
 /// Evaluates `$body` in vector code, with `$exp` the exponential function that suits the CPU.
 macro_rules! with_exp {
@@ -24,21 +26,51 @@ macro_rules! with_exp {
     };
 }
 
-/// Replaces `scores` by their softmax, and returns their log-sum-exp.
-#[inline(never)]
-pub(super) fn softmax_row<C: Float + Element>(scores: &mut [C]) -> C {
-    with_exp!(scores, exp => {
-        let largest = fold(scores, C::constant(f64::NEG_INFINITY), |value| value, C::max);
-        for score in scores.iter_mut() {
-            *score = exp(*score - largest);
+/// Replaces each row of `scores` by its softmax, and writes its log-sum-exp. A row of minus infinity gives zeros.
+///
+/// Each pass goes over all the rows, so that the CPU can overlap the steps of one row with those of the next.
+pub(super) fn softmax_rows<C: Factor>(scores: &mut [C], logsumexp: &mut [C]) {
+    let (len, never) = (scores.len() / logsumexp.len(), C::constant(f64::NEG_INFINITY));
+    dispatch!(level(), simd => {
+        for (row, shift) in zip(scores.chunks_exact_mut(len), &mut *logsumexp) {
+            // A NaN need not win here, since it reaches the sum anyway.
+            let largest = reduce(simd, row, never, SimdBase::max, SimdBase::reduce_max, Real::max);
+            *shift = if largest == never { C::default() } else { largest };
+            row.iter_mut().for_each(|score| *score -= *shift);
         }
-        let total = sum_of(scores, |value| value);
-        let share = C::constant(total.recip());
-        for score in scores.iter_mut() {
-            *score *= share;
+    });
+    let all = &mut *scores;
+    with_exp!(all, exp => {
+        for score in all {
+            *score = exp(*score);
         }
-        if largest == C::constant(f64::NEG_INFINITY) { largest } else { largest + C::constant(total.ln()) }
-    })
+    });
+    dispatch!(level(), simd => {
+        for (row, shift) in zip(scores.chunks_exact_mut(len), logsumexp) {
+            let total = reduce(simd, row, C::default(), Add::add, SimdBase::reduce_sum, Add::add);
+            let share = if total == C::default() { total } else { C::constant(1.0) / total };
+            row.iter_mut().for_each(|weight| *weight *= share);
+            *shift += Analytic::ln(total);
+        }
+    });
+}
+
+/// Combines `values`: whole vectors, then their lanes, and then the elements that are left.
+#[inline(always)]
+fn reduce<S: Simd, C: Factor>(
+    simd: S,
+    values: &[C],
+    identity: C,
+    vectors: impl Fn(C::Native<S>, C::Native<S>) -> C::Native<S>,
+    lanes: impl Fn(C::Native<S>) -> C,
+    elements: impl Fn(C, C) -> C,
+) -> C {
+    let whole = values.chunks_exact(<C::Native<S> as SimdBase<S>>::LEN);
+    let (rest, mut total) = (whole.remainder(), SimdBase::splat(simd, identity));
+    for vector in whole {
+        total = vectors(total, SimdBase::from_slice(simd, vector));
+    }
+    rest.iter().fold(lanes(total), |total, &value| elements(total, value))
 }
 
 /// Replaces `scores` by their weights, and the gradient of those by that of the unscaled scores. `mean` is the sum of the

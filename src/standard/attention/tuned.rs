@@ -10,7 +10,7 @@ use opwright::memory::{Scratch, try_collect, try_resize};
 use opwright::prelude::*;
 use opwright::shape::Offsets;
 
-use super::softmax::{scale_all, softmax_row};
+use super::softmax::{scale_all, softmax_rows};
 use super::{MaskRow, Masking, Shape};
 use crate::standard::shared::gemm::{Factor, GemmElement, Left, Product, Right, Rows, Run, work};
 
@@ -97,9 +97,12 @@ impl<'a, C: Factor> Scores<'a, C> {
             .compute(Tiles::over(out, keys.len()))?;
         scale_all(out, self.scale);
         let Some(masking) = &self.masking else { return Ok(()) };
-        zip(rows, out.chunks_mut(keys.len())).try_for_each(|(row, scores)| {
-            masking.apply([row, keys.start], &mut scores[..self.visible(row, &keys).len()], last)
-        })
+        let origins = masking.origins([rows.start, keys.start]);
+        zip(zip(rows, origins), out.chunks_mut(keys.len())).try_for_each(
+            |((row, origin), scores)| {
+                masking.apply(origin, &mut scores[..self.visible(row, &keys).len()], last)
+            },
+        )
     }
 }
 
@@ -123,11 +126,10 @@ fn attend<C: Factor>(
     let keys = rows.clone().map(visible).fold(1, usize::max);
     let weights = aligned(&mut buffers.scores, rows.len() * keys)?;
     scores.compute(rows.clone(), 0..keys, &mut buffers.mask, weights)?;
-    for (row, (weights, logsumexp)) in zip(rows, zip(weights.chunks_mut(keys), logsumexp)) {
-        *logsumexp = softmax_row(&mut weights[..visible(row)]);
-        let sees_nothing = *logsumexp == C::constant(f64::NEG_INFINITY);
-        weights[if sees_nothing { 0 } else { visible(row) }..].fill(C::default());
+    for (row, scores) in zip(rows, weights.chunks_mut(keys)) {
+        scores[visible(row)..].fill(C::constant(f64::NEG_INFINITY));
     }
+    softmax_rows(weights, logsumexp);
     let values = rows_of(v, first / scores.shape.group_rows, 0..keys);
     with_product(weights, values, |product| product.compute(out))
 }

@@ -137,7 +137,9 @@ impl<'a> Winograd<'a> {
         let ([images, filters, height, width], threads) =
             (self.conv.out_dims(), parallel::threads());
         let [down, across] = [height, width].map(|it| it.div_ceil(self.step));
-        let bands = (down * across).div_ceil(TASK_TILES).min(down);
+        let fewest = (down * across).div_ceil(TASK_TILES).min(down);
+        let is_even = fewest == 1 || (images * fewest).is_multiple_of(threads);
+        let bands = if is_even { fewest } else { down.min(2 * fewest) };
         let wanted = threads.div_ceil(images * bands);
         let band = down.div_ceil(bands) * self.step * width;
         let cuts = Cuts { period: height * width, height: band, width: filters.div_ceil(wanted) };
