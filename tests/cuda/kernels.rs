@@ -124,3 +124,20 @@ fn misbehave_on_gpu(
     INTERLUDE.take().map_or(Ok(()), |interlude| interlude())?;
     launch.run(&MISBEHAVE, function.to_owned().leak(), Grid::new(1, threads as usize), &[&x, &out])
 }
+
+#[kernel(dtypes = [f32])]
+fn first_by_address(x: In<f32>, mut out: Out<f32>) {
+    out[0] = x[0];
+}
+
+// SAFETY: the address is that of the input's first element.
+static BY_ADDRESS: Source = unsafe {
+    Source::new("first.cu", "void first(i64 at, f32* out) { *out = *reinterpret_cast<f32*>(at); }")
+};
+
+#[kernel(implements = first_by_address, place = cuda, dtypes = [f32])]
+fn first_on_gpu(launch: Launch<Cuda>, x: OnDevice<In<f32>>, out: OnDevice<Out<f32>>) -> Result<()> {
+    let span = launch.span(&x);
+    let address = span.memory.address() as usize + span.range.start;
+    launch.run(&BY_ADDRESS, "first", Grid::new(1, 1), &[&address, &out])
+}

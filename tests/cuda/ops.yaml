@@ -45,3 +45,12 @@
   kernel: {func: misbehave}
   samples:
     - {x: [1], function: copy}
+
+- op: first_by_address
+  doc: The first element, which the GPU's kernel reads through a plain number, as a library would.
+  args: (Tensor x)
+  output: Tensor(out)
+  shapes: {x: [4], out: []}
+  kernel: {func: first_by_address}
+  samples:
+    - {x: [4]}

@@ -1,5 +1,7 @@
 //! The ops that pick, scatter, filter and pad elements against plain references, at sizes that span tasks and blocks.
 
+use std::fmt::Debug;
+
 use opwright::prelude::*;
 use opwright::{ops, random};
 use proptest::prelude::*;
@@ -7,10 +9,7 @@ use support::*;
 
 use crate::places::*;
 
-fn pick<T: Copy + std::fmt::Debug>(items: &[T]) -> impl Strategy<Value = T> + use<T>
-where
-    T: 'static,
-{
+fn pick<T: Copy + Debug + 'static>(items: &[T]) -> impl Strategy<Value = T> + use<T> {
     proptest::sample::select(items.to_vec())
 }
 

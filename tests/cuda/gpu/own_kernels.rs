@@ -33,3 +33,18 @@ fn a_function_that_disagrees_with_its_arguments_is_an_error_and_the_next_call_wo
     assert_holds(&ops::misbehave(&x, "copy")?, &[7.0]);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs OPWRIGHT_GPU"]
+fn a_graph_keeps_no_address_of_an_input_that_shares_its_allocation() -> Result<()> {
+    support::process::alone(|| {
+        // The inputs are cut from this one, so none of those that are used starts its allocation.
+        drop(vector(&[0f32; 4096]));
+        let inputs: Vec<_> = (0..8u8).map(|value| vector(&[f32::from(value); 4])).collect();
+        let graph = opwright::graph::compile(|x: &Tensor| ops::first_by_address(x)? * 2.0);
+        for (value, input) in (0..).zip(&inputs).skip(1) {
+            assert_holds(&graph.run(input)?, &[f64::from(2 * value)]);
+        }
+        Ok(())
+    })
+}

@@ -70,7 +70,7 @@ const DENSE: &[Row] = &[
     ("cross_entropy", &[&[N, 2]], |x| ops::cross_entropy(&x[0], &Tensor::ones(&[N], DType::I64)?)),
 ];
 
-/// The calls that have no gradient, or whose gradient takes a step for each of very many taps.
+/// The calls whose gradients are not taken.
 #[rustfmt::skip]
 const FORWARD_ONLY: &[Row] = &[
     ("full", &[], |_| ops::full(&[N as i64], 1)),
@@ -78,6 +78,9 @@ const FORWARD_ONLY: &[Row] = &[
     ("uniform", &[], |_| ops::uniform(&[N as i64])),
     ("normal", &[], |_| ops::normal(&[N as i64])),
     ("argmax", &[&[N, 2]], |x| ops::argmax(&x[0])),
+    ("max_pool2d_indices", &[&[1, 1, 1, N]], |x| ops::max_pool2d_indices(&x[0], &[1])),
+    ("avg_pool2d_grad", &[&[1, 1, 1, N]], |x| ops::avg_pool2d_grad(&x[0], &x[0], &[1], &[1], &[0], true)),
+    ("adaptive_avg_pool2d_grad", &[&[1, N, 1, 1]], |x| ops::adaptive_avg_pool2d_grad(&x[0], &x[0])),
     ("copy_", &[&[N]], |x| ops::copy_(&x[0].copy()?, &x[0].flip(0)?)),
     ("conv2d", &[&[1, 1, N, 2], &[2, 1, N, 1]], |x| ops::conv2d(&x[0], &x[1], None)),
     ("stack_grad", &[&[N / 16]], |x| Ok(ops::stack_grad(&x[0], 0)?.swap_remove(0))),
