@@ -105,7 +105,7 @@ def test_t2_a_graph_captures_libraries_and_row_kernels_that_have_run_on_another_
     image = on.tensor([[[[3]]]])
 
     def run():
-        return on.m.sum(on.m.linear(x, weight)), on.m.conv2d(image, image)
+        return on.m.sum(on.m.linear(x, weight)), on.m.conv2d(image, image, None, [2, 2])
 
     run()
     with on.cuda.graph(graph := on.cuda.CUDAGraph()):
