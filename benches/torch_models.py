@@ -121,8 +121,8 @@ def bert(batches: tuple[int, int], small: bool) -> Workload:
     def forward(ids: Tensor, mask: Tensor) -> Tensor:
         x = first_norm(F.embedding(ids, table) + positions[:tokens])
         for (*projections, mix), (up, down), (attention_norm, output_norm) in layers:
-            qkv = [split_heads(project(x), 12) for project in projections]
-            attended = F.scaled_dot_product_attention(*qkv, mask[:, None, None])
+            q, k, v = (split_heads(project(x), 12) for project in projections)
+            attended = F.scaled_dot_product_attention(q, k, v, mask[:, None, None])
             x = attention_norm(mix(join_heads(attended)) + x)
             x = output_norm(down(F.gelu(up(x))) + x)
         return x
@@ -148,8 +148,8 @@ def gpt2_step(small: bool) -> Workload:
     def loss(windows: Tensor) -> Tensor:
         x = F.embedding(windows[:, :-1], table) + positions
         for (attention_norm, project, mix), (mlp_norm, up, down) in layers:
-            qkv = [split_heads(it, heads) for it in project(attention_norm(x)).chunk(3, -1)]
-            x = x + mix(join_heads(F.scaled_dot_product_attention(*qkv, is_causal=True)))
+            q, k, v = (split_heads(it, heads) for it in project(attention_norm(x)).chunk(3, -1))
+            x = x + mix(join_heads(F.scaled_dot_product_attention(q, k, v, is_causal=True)))
             x = x + down(F.gelu(up(mlp_norm(x))))
         logits = head(last_norm(x)).flatten(0, 1)
         return F.cross_entropy(logits, windows[:, 1:].flatten(), reduction="sum")
