@@ -46,7 +46,6 @@ fn linear<T: FloatElement>(
 }
 
 #[infer_meta(implements = crate::ops::fused::conv2d_relu_meta)]
-#[expect(clippy::too_many_arguments, reason = "the op has as many")]
 fn conv2d_relu_meta(
     x: &Meta,
     weight: &Meta,
