@@ -57,7 +57,7 @@ fn an_op_of_a_users_and_a_cast_fuse_too() {
     let clipped = |y: &Tensor| crate::ops::clipped_square(y, 0.5);
     assert_fuses(&x, layer, clipped, &[&["linear", "clipped_square"]]);
     assert_fuses(&x, layer, |y| y.to_dtype(DType::BF16), &[&["linear", "copy"]]);
-    assert_fuses(&x, layer, |y| ops::softmax(y), &[&["linear"], &["softmax"]]);
+    assert_fuses(&x, layer, ops::softmax, &[&["linear"], &["softmax"]]);
 }
 
 #[test]

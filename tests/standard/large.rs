@@ -159,7 +159,8 @@ fn a_large_elementwise_call_has_the_bits_of_its_parts() -> Result<()> {
 /// A short call computes its results, and a long one looks them up.
 #[test]
 fn a_function_of_a_16_bit_float_has_the_same_bits_at_any_length() -> Result<()> {
-    let functions: [[fn(&Tensor) -> Result<Tensor>; 2]; 3] =
+    type Function = fn(&Tensor) -> Result<Tensor>;
+    let functions: [[Function; 2]; 3] =
         [[ops::gelu, ops::gelu_], [ops::sin, ops::sin_], [ops::log, ops::log_]];
     let halves: Vec<_> = (0..=u16::MAX).rev().map(f16::from_bits).collect();
     let brains: Vec<_> = (0..=u16::MAX).rev().map(bf16::from_bits).collect();

@@ -1,11 +1,11 @@
 //! Gives each register its memory, and each loop its share of the prefetches.
 
-use super::Operand;
 use super::blocks::Blocks;
 use super::code::{Action, Code, Instruction, Prefetch};
 use super::loops::LANES;
 use super::lower::{Scope, is_costly};
 use super::native::Draft;
+use super::{Memory, Operand};
 use crate::memory::CacheLine;
 
 /// Operands with fewer elements than this are likely to be in the cache.
@@ -114,8 +114,9 @@ pub(super) fn prefetches(
         };
         let mut loops: Vec<_> =
             stages.iter_mut().flat_map(|it| &mut it.body).filter(is_loop).collect();
-        // A lone loop over one operand is served better by the CPU's own prefetcher.
-        if (loops.len(), needed.len()) == (1, 1) && loops.iter().all(|it| it.results.is_empty()) {
+        // A lone loop over one input is served better by the CPU's own prefetcher.
+        let inputs = needed.iter().filter(|&&it| matches!(operands[it].memory, Memory::Read(_)));
+        if (loops.len(), inputs.count()) == (1, 1) && loops.iter().all(|it| it.results.is_empty()) {
             continue;
         }
         // Short loops would wait for their share, so one that takes most of the time prefetches for all.

@@ -119,8 +119,12 @@ impl Interpreter {
             None => Memory::Written(0),
         };
         let is_in_place = inputs.iter().any(Option::is_none);
-        let (rows, mut operands) =
-            Operand::all(program, &geometries, outputs, memory, !is_in_place)?;
+        // With little arithmetic, several threads read and write their caches faster than memory takes their stores.
+        let bytes: usize = geometries.iter().chain(outputs).map(|it| it.span()).sum();
+        let stays_in_caches =
+            program.row_axes.is_none() && parallel::threads() > 1 && bytes < 3 * STREAMING_BYTES;
+        let may_stream = !is_in_place && !stays_in_caches;
+        let (rows, mut operands) = Operand::all(program, &geometries, outputs, memory, may_stream)?;
         let formula = program.formula.specialised();
         let blocks = Blocks::new(&rows, &formula, &mut operands);
         Ok(Self::of(rows, blocks, &formula, operands))

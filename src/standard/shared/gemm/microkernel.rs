@@ -309,6 +309,7 @@ impl<A: Arithmetic> Outer<'_, A> {
                 prefetch_address(line);
                 step_at!(depth);
             }
+            #[expect(clippy::needless_range_loop, reason = "it indexes each row")]
             for depth in with_lines..len {
                 step_at!(depth);
             }
