@@ -39,6 +39,19 @@ fn kernels(criterion: &mut Criterion) {
     );
 }
 
+/// A layer's time by its rows, for each dtype of its weight.
+fn few_rows(criterion: &mut Criterion) {
+    for dtype in [DType::F32, DType::BF16, DType::F16] {
+        for rows in [1, 2, 4, 5, 8, 16, 24, 25, 64] {
+            let weight = || random(&[1024, 1024]).to_dtype(dtype).expect("a cast is valid");
+            let inputs = || (random(&[rows, 1024]), weight());
+            time(criterion, &format!("linear_{dtype}_{rows}"), inputs, |(x, weight)| {
+                ops::linear(x, weight, None)
+            });
+        }
+    }
+}
+
 /// On 8 elements, nearly all of the time is the call's own.
 fn small_calls(criterion: &mut Criterion) {
     let one = || random(&[8]);
@@ -63,5 +76,5 @@ fn models(criterion: &mut Criterion) {
     time(criterion, "minilm", support::minilm, |(model, [ids, mask])| model.forward(ids, mask));
 }
 
-criterion_group!(benches, transforms, kernels, small_calls, models);
+criterion_group!(benches, transforms, kernels, few_rows, small_calls, models);
 criterion_main!(benches);

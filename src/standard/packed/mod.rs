@@ -1,6 +1,5 @@
 //! `linear` and `conv2d` with weights that a graph has packed once.
 
-mod accuracy;
 mod conv;
 mod linear;
 mod rewrites;

@@ -7,8 +7,11 @@ use opwright::kernel::Task;
 use opwright::memory::Scratch;
 use opwright::prelude::*;
 
+use super::addend::Addend;
 use super::arithmetic::Arithmetic;
-use super::microkernel::{Addend, Dots, LeftBlock, Outer, calls};
+use super::dots::Dots;
+use super::microkernel::LeftBlock;
+use super::outer::{Outer, calls};
 use super::{Access, Factor, PANEL, Product, Right, Run};
 
 /// The size of one column of a block. 64 columns, and the next 64, stay in the second-level cache.

@@ -7,10 +7,13 @@
 //! The order in which an element is summed depends only on the operands' shapes, strides and dtypes, so results do not
 //! depend on the number of threads.
 
+mod addend;
 mod arithmetic;
 mod blocks;
+mod dots;
 mod left;
 mod microkernel;
+mod outer;
 mod right;
 
 use opwright::cpu::parallel::{self, Cuts, Tile};
@@ -18,9 +21,10 @@ use opwright::cpu::simd::SimdFloatElement;
 use opwright::kernel::{BLOCK_COLUMNS, Task, Tiles};
 use opwright::prelude::*;
 
+use addend::Addend;
 use arithmetic::{Pairs, Plain, Widening};
 pub(crate) use left::{Held, Left, Rows};
-use microkernel::{Addend, MOST_ROWS};
+use microkernel::MOST_ROWS;
 pub(crate) use right::{PANEL, Right};
 
 /// `f32` or `f64`.

@@ -10,7 +10,7 @@ use opwright::cpu::simd::{Simd, SimdBase, dispatch, f32x16, level};
 use opwright::memory::Scratch;
 use opwright::prelude::*;
 
-use super::{PANEL, winograd};
+use super::{PANEL, filters_and_channels};
 use crate::standard::conv::Convolution;
 use crate::standard::shared::window::Window;
 
@@ -21,7 +21,7 @@ const MOST_RATIO: f32 = 64.0;
 
 #[infer_meta(implements = crate::ops::packed::winograd_gains_meta)]
 fn winograd_gains_meta(weight: &Meta) -> Result<Meta> {
-    let [_, channels] = winograd::filters_and_channels(weight)?;
+    let [_, channels] = filters_and_channels(weight)?;
     weight.with_dims(&[channels])
 }
 
