@@ -12,6 +12,8 @@ mod strips;
 use std::iter::zip;
 
 use opwright::cpu::parallel;
+use opwright::kernel::Matrix;
+use opwright::memory::Scratch;
 use opwright::prelude::*;
 
 use crate::standard::reduce::{Ranked, Summand};
@@ -126,10 +128,37 @@ fn adaptive_avg_pool2d<T: FloatElement + Summand<Sum = T, Wide = f64>>(
     Grid::adaptive(x.dims(), out.dims()).means(&x, 1, &mut out)
 }
 
+/// It takes `x` as it lies, since a global average of row-major images needs no change of layout.
 #[kernel(implements = adaptive_avg_pool2d, tier = tuned, dtypes = [floats])]
-fn adaptive_avg_pool2d_channels_last<T: FloatElement + Summand<Sum = T, Wide = f64>>(
-    x: ChannelsLast<T>,
+fn adaptive_avg_pool2d_tuned<T: FloatElement + Summand<Sum = T, Wide = f64>>(
+    x: Widened<T>,
     mut out: OutChannelsLast<T>,
 ) -> Result<()> {
-    Grid::adaptive(x.dims(), out.dims()).means(&x, x.dims()[1], &mut out)
+    let (grid, [_, channels, height, width]) =
+        (Grid::adaptive(x.dims(), out.dims()), filled_image(x.dims())?);
+    let lying = |layout: Layout| x.memory::<T>().filter(|_| layout.packs(x.dims(), x.strides()));
+    if let Some(pixels) = lying(Layout::ChannelsLast) {
+        return grid.means(pixels, channels, &mut out);
+    }
+    let mut copy;
+    let planes = match lying(Layout::RowMajor) {
+        Some(planes) => planes,
+        None => {
+            copy = Scratch::new(x.meta().numel())?;
+            x.copy_to_slice(&mut copy)?;
+            &copy
+        }
+    };
+    if out.dims()[2..] == [1, 1] {
+        reduce::means_of_planes(planes, &mut out);
+        return Ok(());
+    }
+    let (mut pixels, image_len) = (Scratch::<T>::new(planes.len())?, channels * height * width);
+    parallel::for_each(
+        zip(planes.chunks(image_len), pixels.chunks_mut(image_len)),
+        |(planes, pixels)| {
+            Matrix::row_major(planes, height * width).transposed().copy_to(pixels, channels);
+        },
+    );
+    grid.means(&pixels, channels, &mut out)
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use opwright::cpu::simd::vectorize;
-use opwright::cpu::{parallel, prefetch};
+use opwright::cpu::{fold, parallel, prefetch};
 use opwright::memory::Scratch;
 use opwright::prelude::*;
 
@@ -109,6 +109,28 @@ impl Grid {
             }
         });
     }
+}
+
+/// Writes the mean of each of as many equal parts of `x` as `out` has elements.
+pub(super) fn means_of_planes<T: FloatElement>(x: &[T], out: &mut [T]) {
+    /// So many elements are added in their compute type, in many lanes.
+    const BLOCK: usize = 4096;
+    let len = x.len() / out.len();
+    parallel::for_each_rows(out, 1, len / 4, |first, out| {
+        vectorize(
+            #[inline(always)]
+            || {
+                for (plane, out) in zip(x[first * len..].chunks_exact(len), out) {
+                    let mut total = 0.0;
+                    for block in plane.chunks(BLOCK) {
+                        total += fold(block, T::Compute::default(), T::widen, |a, b| a + b)
+                            .cast::<f64>();
+                    }
+                    *out = (total / len as f64).cast();
+                }
+            },
+        );
+    });
 }
 
 /// One window, and the pixel that it is folded into.
