@@ -44,8 +44,12 @@ pub(super) fn sine<const COSINE: bool>(x: f32) -> f32 {
         if COSINE { wide.mul_add(high, phase) + ROUNDER } else { wide.mul_add(high, ROUNDER) };
     // The inner step is exact, since all but the low bits of its product cancel.
     let rest = wide.mul_add(low, wide.mul_add(high, ROUNDER - shifted + phase));
+    // For the largest angles of a range, the low part carries the rest past a half.
+    let carried = rest + ROUNDER;
+    let rest = rest - (carried - ROUNDER);
     let sine = rest * (rest * rest).polynomial::<true, _>(TERMS);
-    let signed = f64::from_bits(sine.to_bits() ^ shifted.to_bits() << 63) as f32;
+    let sign = (shifted.to_bits() ^ carried.to_bits()) << 63;
+    let signed = f64::from_bits(sine.to_bits() ^ sign) as f32;
     // A tiny angle is its own sine, which also keeps the sign of zero.
     if x.abs() < 1e-4 { if COSINE { 1.0 } else { x } } else { signed }
 }
