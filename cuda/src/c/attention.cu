@@ -59,8 +59,18 @@ void weigh_backward(const Mask* mask, MaskRows mask_rows, i64 mask_step, Array<5
     for (i64 at = threadIdx.x; at < width; at += blockDim.x) mean += out[row.number * width + at] * out_grad[row.number * width + at];
     mean = block_sum(mean);
 
+    // Rounding has taken the logarithm of the sum out of a large log-sum-exp, as under a mask of -1e9.
+    const C shift = logsumexp[row.number], magnitude = shift < 0 ? -shift : shift;
+    C share = 1;
+    if (magnitude >= 256 && -magnitude != lowest<C>()) {
+        C total = 0;
+        for (i64 key = threadIdx.x; key < row.keys; key += blockDim.x) total += weight(row.score(weights, key), shift);
+        total = block_sum(total);
+        share = total == 0 ? total : 1 / total;
+    }
+
     for (i64 key = threadIdx.x; key < row.keys; key += blockDim.x) {
-        weights[key] = weight(row.score(weights, key), logsumexp[row.number]);
+        weights[key] = weight(row.score(weights, key), shift) * share;
         slopes[key] = weights[key] * (slopes[key] - mean) * row.scale;
     }
 }

@@ -152,3 +152,9 @@ struct MaskRow<C> {
     values: Vec<C>,
     hides_nothing: bool,
 }
+
+/// Whether rounding has taken too much of the logarithm of the sum out of `logsumexp`, as under a mask of -1e9. The gradient
+/// then adds up the query's weights again.
+fn is_coarse(logsumexp: f64) -> bool {
+    (256.0..f64::INFINITY).contains(&logsumexp.abs())
+}

@@ -5,7 +5,7 @@ use std::iter::zip;
 use opwright::memory::{try_collect, try_resize};
 use opwright::prelude::*;
 
-use super::{MaskRow, Masking, Shape};
+use super::{MaskRow, Masking, Shape, is_coarse};
 
 /// What the scores of a call are made of.
 struct Scores<'a, T> {
@@ -50,8 +50,7 @@ fn attention<T: FloatElement>(
     let all = Scores { shape, q: &q, k: &k, masking, causal, scale: shape.scale(scale) };
     for (row, logsumexp) in logsumexp.iter_mut().enumerate() {
         let scores = try_collect(all.of(row)?)?;
-        let largest = scores.iter().map(|it| it.1).fold(f64::NEG_INFINITY, Real::max);
-        let total: f64 = scores.iter().map(|it| weight(it.1, largest)).sum();
+        let (largest, total) = largest_and_total(&scores);
         *logsumexp = (largest + total.ln()).cast();
         for column in 0..shape.width {
             let value = |key: usize| v[key * shape.width + column].cast::<f64>();
@@ -88,8 +87,11 @@ fn attention_qkv_grad<T: FloatElement>(
     for (row, logsumexp) in logsumexp.iter().enumerate() {
         let gradient = row_of(&out_grad, row, *width);
         let mean = dot(gradient, row_of(&out, row, *width));
-        for (key, score) in all.of(row)? {
-            let weight = weight(score, logsumexp.cast());
+        let (scores, logsumexp) = (try_collect(all.of(row)?)?, logsumexp.cast());
+        let (shift, total) =
+            if is_coarse(logsumexp) { largest_and_total(&scores) } else { (logsumexp, 1.0) };
+        for (key, score) in scores {
+            let weight = if total == 0.0 { total } else { weight(score, shift) / total };
             let product_grad = weight * (dot(gradient, row_of(&v, key, *width)) - mean) * scale;
             add_scaled(&mut q_sums[row * depth..], product_grad, row_of(&k, key, *depth));
             add_scaled(&mut k_sums[key * depth..], product_grad, row_of(&q, row, *depth));
@@ -100,6 +102,12 @@ fn attention_qkv_grad<T: FloatElement>(
         zip(gradient.iter_mut(), sums).for_each(|(element, sum)| *element = sum.cast());
     }
     Ok(())
+}
+
+/// The largest of `scores`, and the sum of their weights under that shift.
+fn largest_and_total(scores: &[(usize, f64)]) -> (f64, f64) {
+    let largest = scores.iter().map(|it| it.1).fold(f64::NEG_INFINITY, Real::max);
+    (largest, scores.iter().map(|it| weight(it.1, largest)).sum())
 }
 
 /// The exponential of `score` less `shift`. A query that may look nowhere has a shift of minus infinity, and no weights.

@@ -74,17 +74,17 @@ fn reduce<S: Simd, C: Factor>(
 }
 
 /// Replaces `scores` by their weights, and the gradient of those by that of the unscaled scores. `mean` is the sum of the
-/// weights times their gradients, over all the row's keys.
+/// weights times their gradients, over all the row's keys, and `share` is a factor of each weight.
 #[inline(never)]
 pub(super) fn differentiate_row<C: Float + Element>(
     scores: &mut [C],
     gradient: &mut [C],
-    [logsumexp, mean, scale]: [C; 3],
+    [logsumexp, share, mean, scale]: [C; 4],
 ) {
     let pairs = zip(scores, gradient);
     with_exp!(pairs, exp => {
         for (score, gradient) in pairs {
-            *score = exp(*score - logsumexp);
+            *score = exp(*score - logsumexp) * share;
             *gradient = *score * (*gradient - mean) * scale;
         }
     });

@@ -10,7 +10,7 @@ use opwright::prelude::*;
 
 use super::softmax::differentiate_row;
 use super::tuned::{Scores, rows_of, with_product};
-use super::{MaskRow, Shape};
+use super::{MaskRow, Shape, is_coarse};
 use crate::standard::shared::gemm::{Factor, GemmElement, Right, Rows, work};
 
 /// The queries and the keys of a block. Three matrices of that size stay in the second-level cache.
@@ -41,8 +41,10 @@ fn attention_qkv_grad<T: GemmElement>(
         return Ok(());
     }
     let gradients = Rows::new(&out_grad, v.meta().dtype())?;
+    let scores = Scores::new(shape, &q, &k, mask, causal, scale)?;
     let backward = Backward {
-        scores: Scores::new(shape, &q, &k, mask, causal, scale)?,
+        shares: shares(&scores, &logsumexp)?,
+        scores,
         inputs: [&q, &k, &v, &out_grad],
         gradient_starts: gradients.starts()?,
         gradients,
@@ -77,6 +79,36 @@ fn means<T: GemmElement>(
     Ok(means)
 }
 
+/// For each query, the factor under which its weights add up to one. That is one, unless its `logsumexp` is coarse.
+fn shares<C: Factor>(scores: &Scores<'_, C>, logsumexp: &[C]) -> Result<Scratch<C>> {
+    let Shape { queries, keys, depth, .. } = *scores.shape;
+    let is_coarse = |logsumexp: &C| is_coarse(logsumexp.cast());
+    let mut shares = Scratch::new(logsumexp.len())?;
+    shares.fill(C::constant(1.0));
+    let work = work(logsumexp.iter().filter(|it| is_coarse(it)).count(), depth, keys);
+    let heads = zip(shares.chunks_mut(queries), logsumexp.chunks(queries)).enumerate();
+    parallel::try_for_each(heads, work, |mask: &mut MaskRow<C>, (head, (shares, logsumexp))| {
+        let mut first = head * queries;
+        for run in logsumexp.chunk_by(|a, b| is_coarse(a) == is_coarse(b)) {
+            let rows = first..first + run.len();
+            first = rows.end;
+            for top in rows.clone().step_by(BLOCK[0]).filter(|_| is_coarse(&run[0])) {
+                let block = top..rows.end.min(top + BLOCK[0]);
+                let mut room = Scratch::new(block.len() * keys)?;
+                scores.compute(block.clone(), 0..keys, mask, &mut room)?;
+                for (row, line) in zip(block, room.chunks(keys)) {
+                    let (line, query) = (&line[scores.visible(row, &(0..keys))], row % queries);
+                    let total = opwright::cpu::sum_of(line, |it| C::exp(it - logsumexp[query]));
+                    let total: f64 = total.cast();
+                    shares[query] = C::constant(if total == 0.0 { total } else { 1.0 / total });
+                }
+            }
+        }
+        Ok::<_, Error>(())
+    })?;
+    Ok(shares)
+}
+
 /// Has `add` add to zeros in the compute type, from which a 16-bit `out` is rounded once.
 fn summing<T: Element>(
     out: &mut [T],
@@ -101,6 +133,7 @@ struct Backward<'a, C> {
     gradients: Rows<'a, C>,
     gradient_starts: Scratch<usize>,
     logsumexp: &'a [C],
+    shares: Scratch<C>,
     means: Scratch<C>,
 }
 
@@ -182,7 +215,8 @@ impl<C: Factor> Backward<'_, C> {
                 for (row, (weights, gradient)) in zip(rows.clone(), lines) {
                     let sees_any = self.logsumexp[row] != C::constant(f64::NEG_INFINITY);
                     let len = if sees_any { self.scores.visible(row, &keys).len() } else { 0 };
-                    let numbers = [self.logsumexp[row], self.means[row], self.scores.scale];
+                    let numbers =
+                        [self.logsumexp[row], self.shares[row], self.means[row], self.scores.scale];
                     differentiate_row(&mut weights[..len], &mut gradient[..len], numbers);
                     weights[len..].fill(C::default());
                     gradient[len..].fill(C::default());
