@@ -172,3 +172,50 @@ fn attention_and_its_gradients_are_right_across_blocks() -> Result<()> {
     }
     Ok(())
 }
+
+/// Under so large a mask all scores are the same, so each key gets an equal share of each query's gradient.
+#[test]
+fn attention_gives_a_query_that_a_finite_mask_hides_weights_that_add_up_to_one() -> Result<()> {
+    let [heads, queries, keys] = [2, 130, 300];
+    let inputs = [[heads, queries, 8], [1, keys, 8], [1, keys, 4]].map(|dims| noise(&dims));
+    for lowest in [-1e9, f32::MIN] {
+        let hidden = |query: usize| query % 110 != 0;
+        let mask = (0..queries).map(|query| if hidden(query) { lowest } else { f32::NEG_INFINITY });
+        let mask = Tensor::from_vec(mask.collect(), &[queries, 1])?;
+        let [q, k, v] = &inputs;
+        let (out, tape) = Tape::record(&inputs, || ops::attention(q, k, v, Some(&mask)))?;
+        let gradients = tape.backward(&[(&out, &Tensor::ones(out.dims(), out.dtype())?)])?;
+        let each = (heads * (0..queries).filter(|&it| hidden(it)).count()) as f64 / keys as f64;
+        assert_close(&gradients[2], &vec![each; keys * 4], 1e-4);
+    }
+    Ok(())
+}
+
+/// A sum of no terms is zero, so with no depth the weights are equal.
+#[test]
+fn attention_and_its_gradients_take_empty_last_axes() -> Result<()> {
+    for (dtype, [depth, width]) in FLOATS.into_iter().flat_map(|it| [(it, [0, 3]), (it, [40, 0])]) {
+        let inputs = [[2, 64, depth], [2, 32, depth], [2, 32, width]];
+        let inputs = inputs.map(|dims| Tensor::ones(&dims, dtype).unwrap());
+        let [q, k, v] = &inputs;
+        let (out, tape) =
+            Tape::record(&inputs, || ops::attention::with().scale(1.0).call(q, k, v, None))?;
+        assert_close(&out, &vec![1.0; 2 * 64 * width], 1e-2);
+        let gradients = tape.backward(&[(&out, &Tensor::ones(out.dims(), out.dtype())?)])?;
+        for (gradient, (input, each)) in gradients.iter().zip([(q, 0.0), (k, 0.0), (v, 2.0)]) {
+            assert_close(gradient, &vec![each; input.numel()], 1e-2);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn cuts_that_would_leave_out_rows_are_refused() {
+    for (period, height, width) in [(0, 2, 2), (4, 2, 2), (6, 0, 2), (6, 2, 0)] {
+        let mut values = [0.0f32; 12];
+        let cuts = opwright::cpu::parallel::Cuts { period, height, width };
+        let filled =
+            opwright::kernel::Tiles::<f32>::over(&mut values, 2).fill(cuts, 1, &|_| Ok(()));
+        assert!(filled.unwrap_err().to_string().contains("do not cover 6 rows"));
+    }
+}

@@ -13,7 +13,7 @@ use super::outputs::{OutputParam, Slot};
 use super::requirement::{Form, Requirement};
 use crate::cpu::parallel::{self, Cuts, Tile};
 use crate::dtype::{DType, Element};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::{CacheLine, Scratch};
 use crate::meta::Meta;
 use crate::shape::Layout;
@@ -116,7 +116,8 @@ impl<'a, C: Element> Tiles<'a, C> {
     }
 
     /// Calls `task` on each tile, in parallel. It must write all the tile's columns. The width in `cuts` is raised to a
-    /// multiple of [`BLOCK_COLUMNS`], and `work` is as for [`parallel::try_for_each`].
+    /// multiple of [`BLOCK_COLUMNS`], and `work` is as for [`parallel::try_for_each`]. It is an error if `cuts` would leave
+    /// out a part of the matrix.
     pub fn fill(
         self,
         mut cuts: Cuts,
@@ -126,6 +127,11 @@ impl<'a, C: Element> Tiles<'a, C> {
         let Self { destination, rows, columns } = self;
         if rows == 0 || columns == 0 {
             return Ok(());
+        }
+        if !rows.is_multiple_of(cuts.period) || cuts.height == 0 || cuts.width == 0 {
+            return Err(Error::faulty(format!(
+                "{cuts:?} do not cover {rows} rows: the period must divide them, and no size may be 0"
+            )));
         }
         cuts.width = cuts.width.min(columns).next_multiple_of(BLOCK_COLUMNS);
         let rectangles = cuts.rectangles([rows, columns]);

@@ -63,6 +63,9 @@ impl<C: Factor> Product<'_, C> {
         mut addend: Addend<'_, C>,
         task: &mut Task<'_, C>,
     ) -> Result<()> {
+        if task.rows().is_empty() || task.columns().is_empty() {
+            return Ok(());
+        }
         let ([depth, _], access) = (self.right.dims(), self.access());
         let first_row = task.rows().start / self.starts.len() * self.starts.len();
         let left = LeftBlock { values: left, starts: self.starts, first_row };

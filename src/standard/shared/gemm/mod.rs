@@ -149,7 +149,10 @@ impl<'a, C: Factor> Product<'a, C> {
     pub(crate) fn cuts(&self, count: usize) -> Cuts {
         /// A right operand up to this size stays in the cache as a whole, so a task takes few rows and all columns.
         const SMALL_BYTES: usize = 256 << 10;
-        let (rows, [depth, columns]) = (self.starts.len(), self.right.dims());
+        let [depth, columns] = self.right.dims();
+        // An empty result has no tasks, so any cuts serve.
+        let [rows, columns] = [self.starts.len(), columns].map(|it| it.max(1));
+        let count = count.max(1);
         let wanted =
             if parallel::threads() == 1 { 1 } else { (4 * parallel::threads()).div_ceil(count) };
         let is_small = depth * columns * self.right.dtype().size() <= SMALL_BYTES;
