@@ -68,7 +68,7 @@ def test_a_wheel_comes_before_the_library_path(tmp_path):
 import sys
 sys.path.insert(0, {str(tmp_path)!r})
 import numpy as np, opwright
-x = opwright.from_dlpack(np.full((1, 1, 1, 1), 3, np.float32)).to("cuda:0")
+x = opwright.from_dlpack(np.full((1, 1, 3, 3), 1, np.float32)).to("cuda:0")
 assert float(opwright.ops.conv2d(x, x)) == 9
 print(*{{line.split()[-1] for line in open("/proc/self/maps") if "libcudnn.so" in line}})
 """
