@@ -34,7 +34,11 @@ fn can_pack(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> bool {
 
 fn packed_linear(site: Site<'_>) -> Result<Option<Tensor>> {
     let (x, weight, bias) = (site.input(0)?, site.input(1)?, site.optional_input(2));
-    if !can_pack(x, weight, bias) || x.numel() / weight.dim(1)? <= MOST_UNPACKED_ROWS {
+    // A model has 16-bit weights to save memory, and a packed copy of them would undo that.
+    if !can_pack(x, weight, bias)
+        || weight.dtype() != DType::F32
+        || x.numel() / weight.dim(1)? <= MOST_UNPACKED_ROWS
+    {
         return Ok(None);
     }
     packed::linear(x, &packed::panels(weight)?, bias, weight.dim(0)? as i64).map(Some)
