@@ -4,12 +4,16 @@ use opwright::memory::Allocator;
 use opwright::{Error, Place, Result, graph, ops};
 use opwright_models::resnet::ResNet;
 use support::models::weights_of;
-use support::process::{alone, peak_megabytes};
+use support::process::{in_children, peak_megabytes};
 
 #[test]
 #[ignore = "needs OPWRIGHT_MODELS"]
 fn a_thousand_runs_of_resnet18_ask_the_system_for_nothing() -> Result<()> {
-    alone(run_resnet18)
+    // A thread takes scratch memory when it first gets a task that needs it. With several threads that may be in any run.
+    let child = in_children(&["one thread"], |_, child| {
+        child.env("OPWRIGHT_THREADS", "1");
+    });
+    child.map_or(Ok(()), |_| run_resnet18())
 }
 
 fn run_resnet18() -> Result<()> {
