@@ -71,6 +71,7 @@ impl Cuts {
 }
 
 /// Cuts `matrix`, whose rows have `columns` elements, into tiles of at most `height` by `width`.
+/// They come row of tiles by row of tiles.
 ///
 /// # Panics
 /// If `columns`, `height` or `width` is zero.
