@@ -179,7 +179,7 @@ fn attention_gives_a_query_that_a_finite_mask_hides_weights_that_add_up_to_one()
     let [heads, queries, keys] = [2, 130, 300];
     let inputs = [[heads, queries, 8], [1, keys, 8], [1, keys, 4]].map(|dims| noise(&dims));
     for lowest in [-1e9, f32::MIN] {
-        let hidden = |query: usize| query % 110 != 0;
+        let hidden = |query: usize| !query.is_multiple_of(110);
         let mask = (0..queries).map(|query| if hidden(query) { lowest } else { f32::NEG_INFINITY });
         let mask = Tensor::from_vec(mask.collect(), &[queries, 1])?;
         let [q, k, v] = &inputs;
