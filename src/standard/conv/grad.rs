@@ -5,7 +5,7 @@ use opwright::autograd::if_wanted;
 use opwright::ops;
 use opwright::prelude::*;
 
-use crate::standard::shared::grad::{number_like, sum_but};
+use crate::standard::shared::grad::{broadcast_zeros, sum_but};
 
 #[function]
 fn conv2d_grad(
@@ -38,7 +38,7 @@ fn conv2d_x_grad_grad(
     let forward = ops::conv2d::with().strides(strides).padding(padding).dilations(dilations);
     let weight_grad = ops::conv2d_weight_grad;
     Ok((
-        if_wanted(0, || number_like(out_grad, 0)?.expand(out_grad.dims()))?,
+        if_wanted(0, || broadcast_zeros(out_grad, out_grad.dims()))?,
         if_wanted(1, || weight_grad(out_grad, weight, seed, strides, padding, dilations, groups))?,
         if_wanted(2, || forward.groups(groups).call(out_grad, weight, None))?,
     ))
@@ -58,7 +58,7 @@ fn conv2d_weight_grad_grad(
     let x_grad = ops::conv2d_x_grad;
     Ok((
         if_wanted(0, || x_grad(x, out_grad, seed, strides, padding, dilations, groups))?,
-        if_wanted(1, || number_like(out_grad, 0)?.expand(out_grad.dims()))?,
+        if_wanted(1, || broadcast_zeros(out_grad, out_grad.dims()))?,
         if_wanted(2, || forward.groups(groups).call(x, out_grad, None))?,
     ))
 }

@@ -71,7 +71,7 @@ impl Convolution {
 }
 
 #[infer_meta]
-fn conv2d_meta(
+pub(super) fn conv2d_meta(
     x: &Meta,
     weight: &Meta,
     bias: Option<&Meta>,

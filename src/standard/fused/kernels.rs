@@ -6,7 +6,7 @@ use opwright::kernel::widen;
 use opwright::memory::Scratch;
 use opwright::prelude::*;
 
-use crate::standard::conv::Convolution;
+use crate::standard::conv::{Convolution, conv2d_meta};
 use crate::standard::matmul::dot;
 use crate::standard::shared::check_dims;
 
@@ -56,10 +56,9 @@ fn conv2d_relu_meta(
     dilations: &[i32],
     groups: i32,
 ) -> Result<Meta> {
-    let conv = Convolution::new(x.dims(), weight.dims(), strides, padding, dilations, groups)?;
-    check_dims("bias", bias, &[conv.filters])?;
-    check_dims("residual", residual, &conv.out_dims())?;
-    Ok(x.with_dims(&conv.out_dims())?.with_rows_of(x))
+    let out = conv2d_meta(x, weight, bias, strides, padding, dilations, groups)?;
+    check_dims("residual", residual, out.dims())?;
+    Ok(out)
 }
 
 #[kernel(implements = crate::ops::fused::conv2d_relu, dtypes = [floats])]

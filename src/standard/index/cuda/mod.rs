@@ -10,7 +10,7 @@ use opwright::prelude::*;
 use opwright::shape::{Dims, Strides, merge_axes};
 
 use super::indices::out_of_range;
-use crate::standard::shared::cuda::{Arguments, Order, runs_in, sorted, source};
+use crate::standard::shared::cuda::{Arguments, Order, runs_in, scratch, sorted, source};
 use crate::standard::shared::lanes::Lanes;
 
 source!(INDEX = "index.cu" after "../../shared/cuda/runs.cuh");
@@ -76,7 +76,7 @@ fn index_copy<T: Element>(
         return put(&Null::Input(DType::I64));
     }
     // Of repeated indices the last wins, which takes a vote before anything is copied.
-    let winners = launch.scratch(Meta::new(&[*len], DType::I64)?)?;
+    let winners = scratch(&launch, *len, DType::I64)?;
     for votes in [false, true] {
         let grid = Grid::per_element(*count);
         launch.run(&INDEX, "elect", grid, &[&index, &axes, count, len, &votes, &winners])?;
