@@ -131,6 +131,44 @@ fn only_the_tiles_of_an_outlier_are_computed_directly() -> Result<()> {
     Ok(())
 }
 
+/// Noise of which about a tenth is positive, and the rest zero.
+fn mostly_zeros(dims: &[usize]) -> Result<Tensor> {
+    let mut sorted = numbers(&noise(dims));
+    sorted.sort_by(f64::total_cmp);
+    ops::relu(&(&noise(dims) - sorted[sorted.len() * 9 / 10])?)
+}
+
+#[test]
+fn convolutions_of_many_zeros_are_right() -> Result<()> {
+    for ([images, channels, filters, side], taps, stride) in [
+        ([1, 128, 256, 7], 3, 1),
+        ([2, 80, 144, 14], 3, 1),
+        ([1, 100, 130, 17], 3, 2),
+        ([3, 72, 300, 11], 1, 1),
+    ] {
+        let (weight, bias) = (noise(&[filters, channels, taps, taps]), noise(&[filters]));
+        let conv2d = ops::conv2d::with().padding(&[1]);
+        let conv = |x: &Tensor| conv2d.strides(&[stride]).call(x, &weight, Some(&bias));
+        let x = mostly_zeros(&[images, channels, side, side])?;
+        let residual = noise(conv(&x)?.dims());
+        assert_agrees(&x, |x| ops::relu(&(conv(x)? + &residual)?));
+    }
+    Ok(())
+}
+
+/// An image with many zeros is summed directly, and another by Winograd's algorithm, which rounds differently.
+#[test]
+fn the_result_for_an_image_does_not_depend_on_the_zeros_of_another() -> Result<()> {
+    let (weight, dims) = (noise(&[256, 64, 3, 3]), [1, 64, 7, 7]);
+    let model = graph::compile(|x| ops::conv2d::with().padding(&[1]).call(x, &weight, None));
+    let (thin, full) = (mostly_zeros(&dims)?, noise(&dims));
+    let together = model.run(&ops::concat(&[&full, &thin, &full])?)?;
+    for (index, image) in [&full, &thin, &full].into_iter().enumerate() {
+        assert_holds(&together.narrow(0, index, 1)?, &numbers(&model.run(image)?));
+    }
+    Ok(())
+}
+
 #[test]
 fn products_are_right_however_they_are_cut() {
     for [rows, depth, columns] in

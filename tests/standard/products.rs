@@ -123,6 +123,68 @@ proptest! {
     }
 }
 
+/// `x` with zeros for all but about one element in `one_in`.
+fn thinned(x: &Tensor, one_in: usize) -> Tensor {
+    let is_kept = |at: usize| (at.wrapping_mul(0x85eb_ca6b) >> 11).is_multiple_of(one_in);
+    let values = numbers(x).into_iter().enumerate();
+    let values: Vec<_> = values.map(|(at, value)| if is_kept(at) { value } else { 0.0 }).collect();
+    tensor(&values, x.dims()).to_dtype(x.dtype()).unwrap()
+}
+
+/// The product of `x` and `y` by `matmul`, by `linear` and, where it has the dtype, by `packed::linear`.
+fn each_product(x: &Tensor, y: &Tensor) -> Result<Vec<Tensor>> {
+    let weight = y.t()?.contiguous()?;
+    let mut products = vec![ops::matmul(x, y)?, ops::linear(x, &weight, None)?];
+    if x.dtype().promote(y.dtype()) != DType::F64 {
+        products.push(packed::linear(x, &packed::panels(&weight)?, None, y.dim(1)? as i64)?);
+    }
+    Ok(products)
+}
+
+proptest! {
+    #![proptest_config(seeded(16, 2))]
+
+    #[test]
+    fn a_product_with_many_zeros_is_exact(
+        rows in prop_oneof![40..70usize, 230..260usize], columns in 128..330usize, extra_depth in 0..200usize,
+        dtypes in dtype_pairs(), one_in in 3..40usize,
+    ) {
+        let depth = (5 << 20) / (rows * columns) + extra_depth;
+        let (x, y) = (thinned(&whole(&[rows, depth], dtypes[0], 1), one_in), whole(&[depth, columns], dtypes[1], 2));
+        let exact = plain_product(&x, &y, [rows, depth, columns]);
+        each_product(&x, &y)?.iter().for_each(|found| assert_rounds(found, &exact));
+    }
+}
+
+/// The first rows stand once among others with many zeros, and once among others with none.
+#[test]
+fn skipping_zeros_changes_no_bit() -> Result<()> {
+    for dtype in [DType::F32, DType::F64] {
+        let (full, y) = (noise(&[90, 1700]).to_dtype(dtype)?, noise(&[1700, 270]).to_dtype(dtype)?);
+        let thin = thinned(&full, 4);
+        full.narrow(0, 0, 5)?.copy_from(&thin.narrow(0, 0, 5)?)?;
+        for (thin, full) in each_product(&thin, &y)?.iter().zip(each_product(&full, &y)?) {
+            assert_holds(&thin.narrow(0, 0, 5)?, &numbers(&full.narrow(0, 0, 5)?));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_zero_times_what_is_not_finite_is_nan_among_many_zeros() -> Result<()> {
+    let sizes @ [rows, depth, columns] = [50, 900, 260];
+    let x = thinned(&whole(&[rows, depth], DType::F32, 1), 8);
+    for ([row, column], value) in
+        [([0, 0], f32::NAN), ([899, 255], f32::INFINITY), ([70, 130], f32::NEG_INFINITY)]
+    {
+        let y = whole(&[depth, columns], DType::F32, 2);
+        y.select(0, row)?.select(0, column)?.fill(value)?;
+        let exact = plain_product(&x, &y, sizes);
+        each_product(&x, &y)?.iter().for_each(|found| assert_holds(found, &exact));
+    }
+    Ok(())
+}
+
 /// The reference is the definition, composed of other ops in float64.
 #[test]
 fn attention_and_its_gradients_are_right_across_blocks() -> Result<()> {

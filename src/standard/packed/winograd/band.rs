@@ -35,14 +35,13 @@ impl<'w, 'a, const SIDE: usize> Band<'w, 'a, SIDE> {
     const TILE_LEN: usize = Self::POINTS * BLOCK_COLUMNS + PANEL;
 
     pub(super) fn of(whole: &'w Winograd<'a>, pixels: Range<usize>) -> Self {
-        let [images, _, height, width] = whole.conv.out_dims();
-        let (line, image_len) = (pixels.start / width, whole.x.len() / images);
+        let [.., height, width] = whole.conv.out_dims();
+        let line = pixels.start / width;
         let (size, across) = ([pixels.len() / width, width], width.div_ceil(Self::STEP));
-        let image = &whole.x[line / height * image_len..][..image_len];
         Self {
             whole,
             pixels,
-            image,
+            image: whole.image(line / height),
             top: line % height,
             size,
             across,

@@ -12,12 +12,12 @@ use std::sync::OnceLock;
 
 use opwright::cpu::parallel::{self, Cuts, Tile};
 use opwright::kernel::{Matrix, Tiles};
-use opwright::memory::Scratch;
+use opwright::memory::{Scratch, try_collect};
 use opwright::prelude::*;
 
 use super::PANEL;
 use crate::standard::conv::{Convolution, Windows};
-use crate::standard::shared::gemm::{Left, Product, Right};
+use crate::standard::shared::gemm::{Left, Product, Right, sparse_time_share, strip_columns};
 use crate::standard::shared::window::Window;
 use band::Band;
 
@@ -41,12 +41,16 @@ pub(super) fn can_compute(conv: &Convolution) -> bool {
 /// The side of the tiles that are the fastest, if any are faster than the plain way. Larger ones take fewer products, but
 /// have larger filters, and may reach further past the image.
 pub(super) fn best_tile(conv: &Convolution) -> Option<i32> {
-    let tiles =
-        |side: usize| conv.rows.output().div_ceil(side) * conv.columns.output().div_ceil(side);
+    let tiles = |side: usize| tiles(conv, side);
     let cost = |&side: &usize| (side + 2).pow(2) * tiles(side).max(MEMORY_BOUND_TILES);
     let best =
         SIDES.into_iter().filter(|&side| 2 * tiles(side) >= MEMORY_BOUND_TILES).min_by_key(cost);
     best.filter(|_| can_compute(conv)).map(|side| side as i32)
+}
+
+/// The tiles of one image.
+fn tiles(conv: &Convolution, side: usize) -> usize {
+    conv.rows.output().div_ceil(side) * conv.columns.output().div_ceil(side)
 }
 
 /// The number of points, if `found` is that for some side of a tile, and else one that is.
@@ -100,6 +104,12 @@ impl<'a> Winograd<'a> {
 
     /// Each task evaluates its tiles itself, and finds them in its cache. Threads divide the filters only if the tiles are few.
     pub(super) fn compute(&self, out: Tiles<'_, f32>) -> Result<()> {
+        // The two ways round differently, so each image decides for itself, and its result does not depend on the others.
+        let is_sparse =
+            try_collect((0..self.conv.images).map(|it| self.is_sparse(self.image(it))))?;
+        if !is_sparse.contains(&false) {
+            return self.direct()?.compute(out);
+        }
         let ([images, filters, height, width], threads) =
             (self.conv.out_dims(), parallel::threads());
         let [down, across] = [height, width].map(|it| it.div_ceil(self.step));
@@ -108,12 +118,45 @@ impl<'a> Winograd<'a> {
         let bands = if is_even { fewest } else { down.min(2 * fewest) };
         let wanted = threads.div_ceil(images * bands);
         let band = down.div_ceil(bands) * self.step * width;
-        let cuts = Cuts { period: height * width, height: band, width: filters.div_ceil(wanted) };
+        let strip = strip_columns::<f32>().filter(|_| is_sparse.contains(&true)).unwrap_or(1);
+        let task_filters = filters.div_ceil(wanted).next_multiple_of(strip);
+        let cuts = Cuts { period: height * width, height: band, width: task_filters };
         out.fill(cuts, usize::MAX, &|task| match self.step {
+            _ if is_sparse[task.rows().start / cuts.period] => {
+                Product { is_sparse: true, ..self.direct()? }.compute_task(task)
+            }
             2 => Band::<4>::of(self, task.rows()).compute(task),
             3 => Band::<5>::of(self, task.rows()).compute(task),
             _ => Band::<6>::of(self, task.rows()).compute(task),
         })
+    }
+
+    fn image(&self, index: usize) -> &'a [f32] {
+        let len = self.x.len() / self.conv.images;
+        &self.x[index * len..][..len]
+    }
+
+    /// Whether `image` has so many zeros that the direct sum, which skips them, is the faster way.
+    fn is_sparse(&self, image: &[f32]) -> bool {
+        /// The time of the transforms, as a share of the time of a direct sum that skips nothing.
+        const TRANSFORMS: f32 = 0.12;
+        let Convolution { channels, filters, rows, columns, .. } = *self.conv;
+        let pixels = rows.output() * columns.output();
+        let products = (self.step + 2).pow(2) * tiles(self.conv, self.step);
+        let own_share = products as f32 / (9 * pixels) as f32 + TRANSFORMS;
+        let pixel = |index: usize| &image[index * channels..][..channels];
+        !image.is_empty()
+            && sparse_time_share([pixels, filters], image.len() / channels, pixel) < own_share
+    }
+
+    /// The direct sum.
+    fn direct(&self) -> Result<Product<'_, f32>> {
+        let direct =
+            self.direct.get_or_init(|| Ok((self.conv.padded(self.x)?, self.conv.windows()?)));
+        let (images, windows) = direct.as_ref().map_err(Error::clone)?;
+        let dims = [self.conv.filter_len(), self.conv.filters];
+        let filters = Right::panels(Matrix::row_major(self.panels, PANEL), dims);
+        Ok(windows.product(images, filters, self.bias))
     }
 
     /// Replaces some `pixels` of `results` by what the direct sum gives.
@@ -121,15 +164,15 @@ impl<'a> Winograd<'a> {
         if pixels.is_empty() {
             return Ok(());
         }
-        let direct =
-            self.direct.get_or_init(|| Ok((self.conv.padded(self.x)?, self.conv.windows()?)));
-        let (images, windows) = direct.as_ref().map_err(Error::clone)?;
-        let (columns, dims) = (results.columns(), [self.conv.filter_len(), self.conv.filters]);
-        let filters = Right::panels(Matrix::row_major(self.panels, PANEL), dims);
-        let starts = Scratch::collect(pixels.iter().map(|&pixel| windows.starts[pixel]))?;
+        let (direct, columns) = (self.direct()?, results.columns());
+        let starts = Scratch::collect(pixels.iter().map(|&pixel| direct.starts[pixel]))?;
         let mut sums = Scratch::new(pixels.len() * columns.len())?;
-        Product { starts: &starts, ..windows.product(images, filters, self.bias) }
-            .write_to(Tile::new(&mut sums, columns.len(), 0..pixels.len(), columns.clone()))?;
+        Product { starts: &starts, ..direct }.write_to(Tile::new(
+            &mut sums,
+            columns.len(),
+            0..pixels.len(),
+            columns.clone(),
+        ))?;
         zip(pixels, sums.chunks(columns.len()))
             .for_each(|(&pixel, sums)| results.row_mut(pixel).copy_from_slice(sums));
         Ok(())

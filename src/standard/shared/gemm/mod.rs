@@ -4,6 +4,8 @@
 //! describes a row of a matrix and a window of an image alike. The right operand is read where it lies if it is in panels
 //! or the rows are few. Otherwise a block of it is packed just before it is used, and stays in the second-level cache.
 //!
+//! Where the left operand has many zeros, a second inner loop skips them.
+//!
 //! The order in which an element is summed depends only on the operands' shapes, strides and dtypes, so results do not
 //! depend on the number of threads.
 
@@ -15,6 +17,7 @@ mod left;
 mod microkernel;
 mod outer;
 mod right;
+mod sparse;
 
 use opwright::cpu::parallel::{self, Cuts, Tile};
 use opwright::cpu::simd::SimdFloatElement;
@@ -26,6 +29,7 @@ use arithmetic::{Pairs, Plain, Widening};
 pub(crate) use left::{Held, Left, Rows};
 use microkernel::MOST_ROWS;
 pub(crate) use right::{PANEL, Right};
+pub(crate) use sparse::{strip_columns, time_share as sparse_time_share};
 
 /// `f32` or `f64`.
 pub(crate) trait Factor:
@@ -94,6 +98,8 @@ pub(crate) struct Product<'a, C> {
     /// The columns come in this many groups, and each group reads `left` a further `group_offset` on.
     pub(crate) groups: usize,
     pub(crate) group_offset: usize,
+    /// Whether the zeros of `left` are skipped where they can be. [`Self::compute`] decides for itself.
+    pub(crate) is_sparse: bool,
 }
 
 /// How the right operand is read. Packing costs as much as computing some rows, so few rows do without. Each way serves
@@ -116,12 +122,13 @@ impl<'a, C: Factor> Product<'a, C> {
         runs: &'a [Run],
         right: Right<'a>,
     ) -> Self {
-        Self { left, starts, runs, right, bias: None, groups: 1, group_offset: 0 }
+        Self { left, starts, runs, right, bias: None, groups: 1, group_offset: 0, is_sparse: false }
     }
 
     /// Writes the result, in parallel.
     pub(crate) fn compute(&self, out: Tiles<'_, C>) -> Result<()> {
-        out.fill(self.cuts(1), self.work(), &|task| self.compute_task(task))
+        let product = Self { is_sparse: self.has_many_zeros(), ..*self };
+        out.fill(product.cuts(1), product.work(), &|task| product.compute_task(task))
     }
 
     /// Writes one tile of the result, which may be one of a stack of such results.
@@ -157,6 +164,7 @@ impl<'a, C: Factor> Product<'a, C> {
             if parallel::threads() == 1 { 1 } else { (4 * parallel::threads()).div_ceil(count) };
         let is_small = depth * columns * self.right.dtype().size() <= SMALL_BYTES;
         let (most_rows, width) = match self.access() {
+            _ if self.is_sparse => self.sparse_task(parallel::threads()),
             Access::Dots => (48, BLOCK_COLUMNS),
             Access::InPlace if self.sweeps_rows() => (rows, columns.div_ceil(wanted).min(2048)),
             Access::InPlace if is_small && (rows >= 192 || wanted == 1) => (48, columns),

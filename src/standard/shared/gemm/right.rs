@@ -89,6 +89,11 @@ impl<'a> Right<'a> {
         }
     }
 
+    /// Where the element at the start of a panel's row lies. It need not exist.
+    pub(super) fn address(&self, [row, column]: [usize; 2]) -> usize {
+        self.panel(row..row, column, 0).address()
+    }
+
     /// A block where it lies, if it has whole panels of `T`. The rows of a matrix must be contiguous, and ascend.
     pub(super) fn in_place<T: Element>(
         &self,
@@ -118,6 +123,25 @@ impl<'a> Right<'a> {
         let Self::Matrix(matrix) = self else { unreachable!("panels are read in place") };
         matrix.part(rows, columns).copy_to(values, step);
         Ok(Panels { values, step, panel_step: PANEL })
+    }
+
+    /// A block of whole panels of `T`, each of which is contiguous. It is copied into `room` unless it lies so.
+    pub(super) fn in_panels<'r, T: Element>(
+        &'r self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        room: &'r mut Option<Scratch<T>>,
+    ) -> Result<Panels<'r, T>> {
+        if let Self::Panels { .. } = self
+            && let Some(block) = self.in_place(rows.clone(), columns.clone())
+        {
+            return Ok(block);
+        }
+        let (values, panel_step) = (grown(room, rows.len() * columns.len())?, rows.len() * PANEL);
+        for (column, panel) in columns.step_by(PANEL).zip(values.chunks_exact_mut(panel_step)) {
+            self.panel(rows.clone(), column, PANEL).copy_to(panel, PANEL);
+        }
+        Ok(Panels { values, step: PANEL, panel_step })
     }
 
     /// How so many `calls`, of `steps` each, prefetch the block after the one of these `rows` and `columns`. That is the next
@@ -153,7 +177,7 @@ impl<'a> Right<'a> {
             },
         };
         let (address, streams) =
-            (self.panel(top..top, left, 0).address(), if calls < PANELS { PANELS } else { 1 });
+            (self.address([top, left]), if calls < PANELS { PANELS } else { 1 });
         // Only a stream without gaps can be taken in shorter steps.
         let turns = if step > PANEL { 1 } else { calls * streams / PANELS };
         let step = (step * size * rows.len()).div_ceil(turns * steps.max(1));
