@@ -97,7 +97,9 @@ void clear_blind_rows(const Mask* mask, MaskRows mask_rows, i64 mask_step, Array
     logsumexp[row] = lowest<f32>();
 }
 
-// Gives each query that may look nowhere a log-sum-exp under which its weights are zero, and not NaN.
-inline void raise_blind_rows(const f32* logsumexp, i64 len, f32* out) {
-    if (thread_index() < len) out[thread_index()] = logsumexp[thread_index()] == lowest<f32>() ? 1e30f : logsumexp[thread_index()];
+// Where a log-sum-exp has a magnitude of at least `limit`, it gives the query one under which its weights are zero, and not NaN.
+inline void hide_queries(const f32* logsumexp, i64 len, f32 limit, f32* out) {
+    if (thread_index() >= len) return;
+    const f32 found = logsumexp[thread_index()];
+    out[thread_index()] = larger(found, -found) >= limit ? 1e30f : found;
 }

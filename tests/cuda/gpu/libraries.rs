@@ -96,6 +96,28 @@ fn attention_takes_any_mask_and_groups() -> Result<()> {
     Ok(())
 }
 
+/// The lowest number of float32 takes all of a score away in float64 too. The other leaves enough of it in both.
+#[test]
+#[ignore = "needs OPWRIGHT_GPU"]
+fn attention_has_the_right_gradients_where_a_finite_mask_hides_all_of_a_row() -> Result<()> {
+    let (q, k, v): (&[_], &[_], &[_]) = (&[2, 4, 19, 8], &[2, 2, 21, 8], &[2, 2, 21, 40]);
+    for (lowest, causal, dtype) in [
+        (f32::MIN, false, DType::BF16),
+        (f32::MIN, true, DType::F16),
+        (f32::MIN, true, DType::F32),
+        (-2e4, true, DType::BF16),
+    ] {
+        let value = |at: usize| match [at / 21, at % 21] {
+            [_, 4] | [7, _] => f32::NEG_INFINITY,
+            [0..=2 | 18, _] | [_, 0..=2] if at < 19 * 21 => lowest,
+            _ => 0.0,
+        };
+        let mask = Tensor::from_vec((0..2 * 19 * 21).map(value).collect(), &[2, 1, 19, 21])?;
+        assert_agrees(&format!("{lowest}"), dtype, &[q, k, v], &attend(causal, Some(&mask)));
+    }
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs OPWRIGHT_GPU"]
 fn attention_takes_any_rank_and_strides() -> Result<()> {
