@@ -88,25 +88,37 @@ fn shares<C: Factor>(scores: &Scores<'_, C>, logsumexp: &[C]) -> Result<Scratch<
     let work = work(logsumexp.iter().filter(|it| is_coarse(it)).count(), depth, keys);
     let heads = zip(shares.chunks_mut(queries), logsumexp.chunks(queries)).enumerate();
     parallel::try_for_each(heads, work, |mask: &mut MaskRow<C>, (head, (shares, logsumexp))| {
-        let mut first = head * queries;
-        for run in logsumexp.chunk_by(|a, b| is_coarse(a) == is_coarse(b)) {
-            let rows = first..first + run.len();
-            first = rows.end;
-            for top in rows.clone().step_by(BLOCK[0]).filter(|_| is_coarse(&run[0])) {
-                let block = top..rows.end.min(top + BLOCK[0]);
-                let mut room = Scratch::new(block.len() * keys)?;
-                scores.compute(block.clone(), 0..keys, mask, &mut room)?;
-                for (row, line) in zip(block, room.chunks(keys)) {
-                    let (line, query) = (&line[scores.visible(row, &(0..keys))], row % queries);
-                    let total = opwright::cpu::sum_of(line, |it| C::exp(it - logsumexp[query]));
-                    let total: f64 = total.cast();
-                    shares[query] = C::constant(if total == 0.0 { total } else { 1.0 / total });
-                }
+        let runs = logsumexp.chunk_by(|a, b| is_coarse(a) == is_coarse(b));
+        let mut first = 0;
+        for block in runs.flat_map(|run| run.chunks(BLOCK[0])) {
+            if is_coarse(&block[0]) {
+                write_shares(scores, head * queries + first, block, mask, &mut shares[first..])?;
             }
+            first += block.len();
         }
         Ok::<_, Error>(())
     })?;
     Ok(shares)
+}
+
+/// Adds up the weights of the rows from `first`, which have these `logsumexp`, and writes the reciprocals to `shares`.
+fn write_shares<C: Factor>(
+    scores: &Scores<'_, C>,
+    first: usize,
+    logsumexp: &[C],
+    mask: &mut MaskRow<C>,
+    shares: &mut [C],
+) -> Result<()> {
+    let (rows, keys) = (first..first + logsumexp.len(), scores.shape.keys);
+    let mut room = Scratch::new(rows.len() * keys)?;
+    scores.compute(rows.clone(), 0..keys, mask, &mut room)?;
+    for ((row, line), (&shift, share)) in zip(zip(rows, room.chunks(keys)), zip(logsumexp, shares))
+    {
+        let line = &line[scores.visible(row, &(0..keys))];
+        let total: f64 = opwright::cpu::sum_of(line, |score| C::exp(score - shift)).cast();
+        *share = C::constant(if total == 0.0 { total } else { 1.0 / total });
+    }
+    Ok(())
 }
 
 /// Has `add` add to zeros in the compute type, from which a 16-bit `out` is rounded once.
