@@ -55,40 +55,49 @@ where
         let mut state = S::default();
         return items.into_iter().try_for_each(|item| task(&mut state, item));
     }
-    let remaining = Mutex::new(Ok(Shares::of(items)));
-    let next = |thread| remaining.lock().as_mut().ok()?.next(thread);
+    let (shares, outcome) = (Shares::of(items), Mutex::new(Ok(())));
     pool::share(&|thread| {
         let mut state = S::default();
-        while let Some(item) = next(thread) {
+        while let Some(item) = shares.next(thread) {
             if let Err(error) = task(&mut state, item) {
-                *remaining.lock() = Err(error);
+                shares.cancel();
+                *outcome.lock() = Err(error);
             }
         }
     });
-    remaining.into_inner().map(drop)
+    outcome.into_inner()
 }
 
 /// The items of a loop, with a run of them for each thread. A thread thus takes the same part of a tensor in one op
 /// after another, and finds it in its own cache.
 struct Shares<T> {
-    items: SmallVec<[Option<T>; 16]>,
-    runs: SmallVec<[Range<usize>; 8]>,
+    items: SmallVec<[Mutex<Option<T>>; 16]>,
+    runs: SmallVec<[Run; 8]>,
 }
+
+/// The numbers of the items that are left of one run. It has a cache line to itself, which stays with its thread.
+#[repr(align(64))]
+struct Run(Mutex<Range<usize>>);
 
 impl<T> Shares<T> {
     fn of(items: impl Iterator<Item = T>) -> Self {
-        let items: SmallVec<_> = items.map(Some).collect();
+        let items: SmallVec<_> = items.map(|item| Mutex::new(Some(item))).collect();
         let start = |thread: usize| (thread * items.len()).div_ceil(threads());
-        let runs = (0..threads()).map(|thread| start(thread)..start(thread + 1)).collect();
+        let run = |thread| Run(Mutex::new(start(thread)..start(thread + 1)));
+        let runs = (0..threads()).map(run).collect();
         Self { items, runs }
     }
 
-    /// The next item of the thread's own run, or else the last of the longest run that is left.
-    fn next(&mut self, thread: usize) -> Option<T> {
-        let own = self.runs[thread].next();
-        let index =
-            own.or_else(|| self.runs.iter_mut().max_by_key(|run| run.len())?.next_back())?;
-        self.items[index].take()
+    /// The next item of the thread's own run, or else the last of the first run after that one that has any.
+    fn next(&self, thread: usize) -> Option<T> {
+        let own = self.runs[thread].0.lock().next();
+        let mut others = self.runs[thread + 1..].iter().chain(&self.runs[..thread]);
+        let index = own.or_else(|| others.find_map(|run| run.0.lock().next_back()))?;
+        self.items[index].lock().take()
+    }
+
+    fn cancel(&self) {
+        self.runs.iter().for_each(|run| *run.0.lock() = 0..0);
     }
 }
 
