@@ -4,6 +4,7 @@ use std::iter::zip;
 
 use super::Operand;
 use super::loops::LANES;
+use crate::dtype::DType;
 use crate::kernel::program::Rows;
 use crate::math::{Formula, Operation};
 use crate::shape::Dims;
@@ -91,17 +92,24 @@ impl Blocks {
             .steps
             .iter()
             .any(|it| matches!(it.operation, Operation::Reduce(..) | Operation::Total(_)));
+        let steps = formula.steps.iter();
+        let operations =
+            steps.filter(|it| it.varies && matches!(it.operation, Operation::Apply(..))).count();
+        // One operation on long lines of `f32` holds no values either, and goes so fast that the time between its blocks shows.
+        let holds_nothing = operations == 1
+            && down.saturating_mul(along) >= 4 * FEW_PANELS * LARGE_BLOCK
+            && along >= 4 * LANES
+            && operands
+                .iter()
+                .all(|it| it.dtype == DType::F32 && matches!(it.strides.last(), Some(0 | 1)));
         let block = match (stores_rows, reduces) {
             (true, true) => BLOCK,
-            (true, false) => 2 * BLOCK,
-            (false, _) => LARGE_BLOCK,
+            (true, false) if !holds_nothing => 2 * BLOCK,
+            _ => LARGE_BLOCK,
         };
-        let computes = formula
-            .steps
-            .iter()
-            .any(|it| it.varies && matches!(it.operation, Operation::Apply(..)));
-        let is_plain =
-            !stores_rows && !computes && operands.iter().all(|it| it.dtype == it.dtype.compute());
+        let is_plain = !stores_rows
+            && operations == 0
+            && operands.iter().all(|it| it.dtype == it.dtype.compute());
         let (block_rows, columns) = if is_transposed {
             let block_rows = if down <= 2 * ROWS_ACROSS { down } else { ROWS_ACROSS };
             let elements = if is_plain { PLAIN_BLOCK } else { block.max(4 * BLOCK) };
