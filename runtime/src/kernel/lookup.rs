@@ -15,7 +15,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::math::{Formula, Function, Operation};
 use crate::meta::Meta;
-use crate::shape::Layout;
+use crate::shape::{Layout, strides_agree};
 use crate::tensor::Geometry;
 
 const ARGUMENTS: usize = 1 << u16::BITS;
@@ -47,8 +47,8 @@ impl Table {
         let suits = matches!(dtype, DType::F16 | DType::BF16)
             && (kernel.inputs.len(), kernel.dtype) == (1, Some(dtype))
             && output.meta.numel() >= LEAST_ELEMENTS
-            && (input.meta.dtype(), input.meta.dims(), &input.strides)
-                == (dtype, output.meta.dims(), &output.strides)
+            && (input.meta.dtype(), input.meta.dims()) == (dtype, output.meta.dims())
+            && strides_agree(input.meta.dims(), &input.strides, &output.strides)
             && (output.origin, output.span()) == (0, output.meta.byte_size());
         if !suits || !formula().is_some_and(|it| is_costly(&it)) {
             return Ok(None);

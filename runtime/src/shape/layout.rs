@@ -103,6 +103,11 @@ pub fn memory_order(strides: &[isize]) -> Dims {
     sorted_indices(strides.len(), &|a, b| step(b).cmp(&step(a)))
 }
 
+/// Whether two sets of strides place each element alike. They may differ on axes of size 1, on which no step is taken.
+pub fn strides_agree(dims: &[usize], a: &[isize], b: &[isize]) -> bool {
+    (0..dims.len()).all(|axis| dims[axis] == 1 || a[axis] == b[axis])
+}
+
 /// Whether the tensor is a broadcast view: some axis longer than 1 has stride 0, and so repeats its elements.
 pub(crate) fn is_expanded(dims: &[usize], strides: &[isize]) -> bool {
     dims.iter().zip(strides).any(|(&dim, &stride)| dim > 1 && stride == 0)

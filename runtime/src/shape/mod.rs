@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 
 pub use axes::merge_axes;
 pub use extent::Extent;
-pub use layout::{Layout, is_nested, memory_order, strides_without_gaps};
+pub use layout::{Layout, is_nested, memory_order, strides_agree, strides_without_gaps};
 pub(crate) use layout::{is_expanded, is_packed};
 pub use offsets::Offsets;
 pub(crate) use row_axes::RowAxes;

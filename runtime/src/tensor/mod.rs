@@ -32,7 +32,7 @@ use crate::lod::Lod;
 use crate::memory::Holder;
 use crate::meta::Meta;
 use crate::place::Place;
-use crate::shape::{Axis, Layout, Strides, copy_of, is_packed, memory_order};
+use crate::shape::{Axis, Layout, Strides, copy_of, is_packed, memory_order, strides_agree};
 
 /// A cheap handle to strided elements.
 ///
@@ -129,9 +129,7 @@ impl Tensor {
 
     /// Whether `strides` are the tensor's, ignoring axes of size 1, on which no step is taken.
     pub(crate) fn has_strides(&self, strides: &[isize]) -> bool {
-        self.numel() == 0
-            || (0..self.rank())
-                .all(|axis| self.dims()[axis] == 1 || strides[axis] == self.strides[axis])
+        self.numel() == 0 || strides_agree(self.dims(), strides, &self.strides)
     }
 
     /// Whether the tensor's elements fill its holder exactly. Its axes may be in any order, but not reversed.

@@ -116,8 +116,8 @@ fn is_cast(source: &Tensor, target: &Tensor) -> bool {
         && target.numel() > 0
         && target.is_whole()
         && !source.is_shared_with(target)
-        && (source.dims(), source.strides(), source.site())
-            == (target.dims(), target.strides(), target.site())
+        && (source.dims(), source.site()) == (target.dims(), target.site())
+        && source.has_strides(target.strides())
 }
 
 /// The program of a cast, which only reads its input. The store does the rest.
