@@ -2,11 +2,11 @@
 
 use std::iter::zip;
 
-use super::Operand;
 use super::loops::LANES;
+use super::{Operand, is_costly, native};
 use crate::dtype::DType;
 use crate::kernel::program::Rows;
-use crate::math::{Formula, Operation};
+use crate::math::{Formula, Function, Operation};
 use crate::shape::Dims;
 
 /// The elements in a block. A few values of that size fit the first-level cache together.
@@ -92,23 +92,13 @@ impl Blocks {
             .steps
             .iter()
             .any(|it| matches!(it.operation, Operation::Reduce(..) | Operation::Total(_)));
-        let steps = formula.steps.iter();
-        let operations =
-            steps.filter(|it| it.varies && matches!(it.operation, Operation::Apply(..))).count();
-        // One operation on long lines of `f32` holds no values either, and goes so fast that the time between its blocks shows.
-        let holds_nothing = operations == 1
-            && down.saturating_mul(along) >= 4 * FEW_PANELS * LARGE_BLOCK
-            && along >= 4 * LANES
-            && operands
-                .iter()
-                .all(|it| it.dtype == DType::F32 && matches!(it.strides.last(), Some(0 | 1)));
         let block = match (stores_rows, reduces) {
             (true, true) => BLOCK,
-            (true, false) if !holds_nothing => 2 * BLOCK,
-            _ => LARGE_BLOCK,
+            (true, false) => light_block(formula, operands, [down, along]).unwrap_or(2 * BLOCK),
+            (false, _) => LARGE_BLOCK,
         };
         let is_plain = !stores_rows
-            && operations == 0
+            && varying_functions(formula).next().is_none()
             && operands.iter().all(|it| it.dtype == it.dtype.compute());
         let (block_rows, columns) = if is_transposed {
             let block_rows = if down <= 2 * ROWS_ACROSS { down } else { ROWS_ACROSS };
@@ -203,6 +193,34 @@ impl Blocks {
     pub(super) fn by_lines<T>(&self, [rows, columns]: [T; 2]) -> [T; 2] {
         if self.is_transposed { [columns, rows] } else { [rows, columns] }
     }
+}
+
+/// The functions that `formula` applies to each element.
+fn varying_functions(formula: &Formula) -> impl Iterator<Item = Function> {
+    formula.steps.iter().filter(|step| step.varies).filter_map(|step| match step.operation {
+        Operation::Apply(function, _) => Some(function),
+        _ => None,
+    })
+}
+
+/// The elements in a block, if the formula is one cheap function of large operands with long lines of `f32`. Its native loop
+/// holds no values, and goes so fast that the time between its blocks shows.
+fn light_block(
+    formula: &Formula,
+    operands: &[Operand],
+    [down, along]: [usize; 2],
+) -> Option<usize> {
+    let mut functions = varying_functions(formula);
+    let is_light = matches!([functions.next(), functions.next()], [Some(it), None] if !is_costly(it))
+        && native::has_avx512().is_some()
+        && along >= 4 * LANES
+        && down.saturating_mul(along) >= FEW_PANELS * PLAIN_BLOCK
+        && operands
+            .iter()
+            .all(|it| it.dtype == DType::F32 && matches!(it.strides.last(), Some(0 | 1)));
+    // With several inputs the next block is prefetched, and so must fit the second-level cache beside this one.
+    let streams = operands.iter().filter(|it| it.strides.last() == Some(&1)).count();
+    is_light.then_some(if streams <= 2 { PLAIN_BLOCK } else { LARGE_BLOCK })
 }
 
 impl Span {
