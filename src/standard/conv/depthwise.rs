@@ -2,7 +2,7 @@
 //! channels.
 //!
 //! One vector of the channels of neighbouring pixels would fall into the same few sets of the cache. So a task first
-//! copies each vector of its pixels into a *plane*, where those follow each other.
+//! copies each vector of its pixels into a *plane*, where those follow each other. That copy also adds the padding.
 
 use std::iter::zip;
 use std::ops::Range;
@@ -13,16 +13,17 @@ use opwright::kernel::{BLOCK_COLUMNS, Task, Tiles};
 use opwright::memory::{Scratch, try_collect};
 use opwright::prelude::*;
 
+use super::windows::Padding;
 use crate::standard::shared::gemm::Factor;
 
 /// The windows whose sums are in registers together.
 const WINDOWS: usize = 8;
 const LONGEST_STRIP: usize = 4;
 
-/// Writes a row for each window, which begins at one of `starts` in `images`. `weights` has a row for each of `taps`.
-/// Both lists ascend.
+/// Writes a row for each window, which begins at one of `starts` in `images` with their `padding`. `weights` has a row for each
+/// of `taps`. Both lists ascend.
 pub(super) fn depthwise<C: Factor>(
-    images: &[C],
+    (images, padding): (&[C], Padding),
     starts: &[usize],
     taps: &[usize],
     weights: &[C],
@@ -32,7 +33,15 @@ pub(super) fn depthwise<C: Factor>(
     /// The planes of so many windows stay in the second-level cache.
     const TASK_WINDOWS: usize = 800;
     let [rows, channels] = out.dims();
-    let sum = Sum { images, starts, strips: Strip::all(taps, channels)?, weights, bias, channels };
+    let sum = Sum {
+        images,
+        padding,
+        starts,
+        strips: Strip::all(taps, channels)?,
+        weights,
+        bias,
+        channels,
+    };
     let parts = rows
         .div_ceil(TASK_WINDOWS)
         .max(parallel::threads().div_ceil(channels.div_ceil(BLOCK_COLUMNS)));
@@ -50,6 +59,7 @@ pub(super) fn depthwise<C: Factor>(
 
 struct Sum<'a, C> {
     images: &'a [C],
+    padding: Padding,
     starts: &'a [usize],
     strips: Vec<Strip>,
     weights: &'a [C],
@@ -102,11 +112,11 @@ impl<C: Factor> Sum<'_, C> {
         )?;
         let len =
             self.strips.last().map_or(0, |last| starts[starts.len() - 1] + last.pixel + last.len);
-        let images =
-            self.planes(simd, &self.images[first.min(self.images.len())..], len, &columns)?;
+        let pixels = first / self.channels..first / self.channels + len;
+        let images = self.planes::<S>(self.padding.spans(self.images, pixels), len, &columns)?;
         let taps = self.weights.len() / self.channels;
-        let weights = self.planes(simd, self.weights, taps, &columns)?;
-        let bias = self.bias.map(|bias| self.planes(simd, bias, 1, &columns)).transpose()?;
+        let weights = self.planes::<S>([(0, self.weights)], taps, &columns)?;
+        let bias = self.bias.map(|bias| self.planes::<S>([(0, bias)], 1, &columns)).transpose()?;
         task.write(columns.clone(), &mut |block| {
             simd.vectorize(
                 #[inline(always)]
@@ -129,28 +139,39 @@ impl<C: Factor> Sum<'_, C> {
         Ok(())
     }
 
-    /// These `channels` of the first `len` pixels of `values`, as planes. The last is filled up with zeros.
+    /// These `channels` of `len` pixels, as planes. Each of the `spans` has some pixels and the number of the first, in
+    /// ascending order. The other pixels, and the rest of the last plane, are zeros.
     #[inline(always)]
-    fn planes<S: Simd>(
+    fn planes<'v, S: Simd>(
         &self,
-        simd: S,
-        values: &[C],
+        spans: impl IntoIterator<Item = (usize, &'v [C])>,
         len: usize,
         channels: &Range<usize>,
     ) -> Result<Scratch<C>> {
         let lanes = lanes::<S, C>();
-        let mut planes = Scratch::new(len * channels.len().next_multiple_of(lanes))?;
-        let all = &mut *planes;
-        for (index, pixel) in values.chunks(self.channels).take(len).enumerate() {
-            for (plane, part) in pixel[channels.clone()].chunks(lanes).enumerate() {
-                let vector = &mut all[(plane * len + index) * lanes..][..lanes];
-                if part.len() == lanes {
-                    load(simd, part, 0).store_slice(vector);
-                } else {
+        let (mut planes, mut done) =
+            (Scratch::new(len * channels.len().next_multiple_of(lanes))?, 0);
+        for (first, pixels) in spans.into_iter().chain([(len, &[][..])]) {
+            let count = pixels.len() / self.channels;
+            for (plane, channel) in channels.clone().step_by(lanes).enumerate() {
+                let (skipped, vectors) = planes[plane * len * lanes..]
+                    [done * lanes..(first + count) * lanes]
+                    .split_at_mut((first - done) * lanes);
+                skipped.fill(C::default());
+                let pairs =
+                    zip(vectors.chunks_exact_mut(lanes), pixels.chunks_exact(self.channels));
+                if channel + lanes <= channels.end {
+                    for (vector, pixel) in pairs {
+                        vector.copy_from_slice(&pixel[channel..][..lanes]);
+                    }
+                    continue;
+                }
+                for (vector, pixel) in pairs {
                     vector.fill(C::default());
-                    vector[..part.len()].copy_from_slice(part);
+                    vector[..channels.end - channel].copy_from_slice(&pixel[channel..channels.end]);
                 }
             }
+            done = first + count;
         }
         Ok(planes)
     }

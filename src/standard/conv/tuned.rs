@@ -35,7 +35,8 @@ fn conv2d<T: GemmElement>(
     let mut wide_bias = Vec::new();
     let bias = bias.as_deref().map(|bias| widen(bias, &mut wide_bias)).transpose()?;
     let filters = Matrix::row_major(&weight, conv.filter_len()).transposed();
-    conv.windows()?.convolve(&conv.padded(&x)?, filters, bias, out)
+    let images = conv.padding().input(&x, [conv.filters, conv.groups])?;
+    conv.windows()?.convolve(&images, filters, bias, out)
 }
 
 /// The pixels whose index leaves the same remainder by the stride meet the same taps. So each such *phase* of the images is
@@ -64,7 +65,7 @@ fn conv2d_x_grad<T: GemmElement>(
         before: [down.before, across.before],
         padded: [down.padded, across.padded],
     };
-    let gradients = padding.left::<T, T::Compute>(&out_grad, groups)?;
+    let gradients = padding.input::<T, T::Compute>(&out_grad, [channels, groups])?;
     let (group_filters, group_channels) = (filters / groups, conv.group_channels());
     for [top, left] in indices([down.all.len(), across.all.len()]) {
         let phase = [&down.all[top], &across.all[left]];
@@ -173,10 +174,10 @@ fn conv2d_weight_grad<T: GemmElement>(
     let pixels = out_grad.len() / filters;
     if conv.groups == conv.channels && conv.groups == filters && !conv.is_mostly_padding() {
         // This is the forward sum, with the roles of the pixels and the taps exchanged.
-        let (images, windows) = (conv.padding().apply(&x)?, conv.windows()?);
+        let (images, windows) = (conv.padding().unpadded(&x)?, conv.windows()?);
         let (mut by_tap, mut wide) = (Scratch::<T>::new(weight_grad.len())?, Vec::new());
         let (gradients, out) = (widen(&out_grad, &mut wide)?, Tiles::over(&mut by_tap, filters));
-        depthwise(&images, &windows.taps, &windows.starts, gradients, None, out)?;
+        depthwise((&images, conv.padding()), &windows.taps, &windows.starts, gradients, None, out)?;
         Matrix::row_major(&by_tap, filters).transposed().copy_to(&mut weight_grad, filter_len);
         return Ok(());
     }

@@ -4,6 +4,7 @@
 //! reads the windows where they lie.
 
 use std::iter::zip;
+use std::ops::Range;
 
 use opwright::cpu::parallel;
 use opwright::kernel::{Matrix, Tiles, cast_slice, same_type};
@@ -28,7 +29,7 @@ pub(super) struct Padding {
 
 impl Padding {
     /// `x` with its zeros, as `P`.
-    pub(super) fn apply<'a, T: Element, P: Element>(&self, x: &'a [T]) -> Result<Held<'a, P>> {
+    fn apply<'a, T: Element, P: Element>(&self, x: &'a [T]) -> Result<Held<'a, P>> {
         if let Some(x) = same_type(x).filter(|_| self.sizes == self.padded) {
             return Ok(Held::Borrowed(x));
         }
@@ -54,14 +55,51 @@ impl Padding {
     }
 
     /// `x` with its zeros, as the left operand of products with filters of `T` in so many `groups`.
-    pub(super) fn left<'a, T: Element, C: Factor>(
-        &self,
-        x: &'a [T],
-        groups: usize,
-    ) -> Result<Left<'a, C>> {
+    fn left<'a, T: Element, C: Factor>(&self, x: &'a [T], groups: usize) -> Result<Left<'a, C>> {
         Ok(match Left::<C>::pairs([T::DTYPE; 2], self.channels / groups) {
             Some(dot) => Left::Pairs(dot, self.apply(x)?),
             None => Left::Wide(self.apply(x)?),
+        })
+    }
+
+    /// `x` for [`Windows::convolve`] with so many `filters` of `T` in so many `groups`.
+    pub(super) fn input<'a, T: Element, C: Factor>(
+        &self,
+        x: &'a [T],
+        [filters, groups]: [usize; 2],
+    ) -> Result<Input<'a, C>> {
+        Ok(match groups == self.channels && groups == filters {
+            true => Input::Depthwise(self.unpadded(x)?, *self),
+            false => Input::Padded(self.left(x, groups)?),
+        })
+    }
+
+    /// `x` as `P`, without its zeros.
+    pub(super) fn unpadded<'a, T: Element, P: Element>(&self, x: &'a [T]) -> Result<Held<'a, P>> {
+        Self { before: [0, 0], padded: self.sizes, ..*self }.apply(x)
+    }
+
+    /// The parts of `x` that lie among these `pixels` of the padded images, each with the number of its first pixel among them.
+    pub(super) fn spans<T>(
+        self,
+        x: &[T],
+        pixels: Range<usize>,
+    ) -> impl Iterator<Item = (usize, &[T])> {
+        let width = self.padded[1];
+        (pixels.start / width..pixels.end.div_ceil(width)).filter_map(move |line| {
+            let row = (line % self.padded[0])
+                .checked_sub(self.before[0])
+                .filter(|&it| it < self.sizes[0])?;
+            let left = line * width + self.before[1];
+            let span = left.max(pixels.start)..(left + self.sizes[1]).min(pixels.end);
+            let first =
+                (line / self.padded[0] * self.sizes[0] + row) * self.sizes[1] + span.start - left;
+            (!span.is_empty()).then(|| {
+                (
+                    span.start - pixels.start,
+                    &x[first * self.channels..][..span.len() * self.channels],
+                )
+            })
         })
     }
 
@@ -91,6 +129,13 @@ impl Padding {
     }
 }
 
+/// The images of a convolution, as the way that suits its groups reads them.
+pub(super) enum Input<'a, C> {
+    Padded(Left<'a, C>),
+    /// Each channel has one filter, and the zeros are not stored.
+    Depthwise(Held<'a, C>, Padding),
+}
+
 /// Where some windows lie in the padded images.
 pub(crate) struct Windows {
     pub(crate) starts: Scratch<usize>,
@@ -117,20 +162,21 @@ impl Windows {
     /// Writes that product, in the way that suits the groups.
     pub(super) fn convolve<C: Factor>(
         &self,
-        images: &Left<'_, C>,
+        images: &Input<'_, C>,
         filters: Matrix<'_>,
         bias: Option<&[C]>,
         out: Tiles<'_, C>,
     ) -> Result<()> {
-        match (images, filters.dims()) {
-            (Left::Wide(images), [taps, columns])
-                if self.group_channels == 1 && columns == self.groups =>
-            {
+        match images {
+            Input::Depthwise(images, padding) => {
+                let [taps, columns] = filters.dims();
                 let mut weights = Scratch::new(taps * columns)?;
                 filters.copy_to(&mut weights, columns);
-                depthwise(images, &self.starts, &self.taps, &weights, bias, out)
+                depthwise((images, *padding), &self.starts, &self.taps, &weights, bias, out)
             }
-            _ => self.product(images, Right::Matrix(filters), bias).compute(out),
+            Input::Padded(images) => {
+                self.product(images, Right::Matrix(filters), bias).compute(out)
+            }
         }
     }
 }
