@@ -173,6 +173,8 @@ fn a_function_of_a_16_bit_float_has_the_same_bits_at_any_length() -> Result<()> 
             assert_identical(&function(&all.t()?)?, &expected.t()?, "transposed");
             assert_identical(&function(&all.flip(0)?)?, &expected.flip(0)?, "reversed");
             assert_identical(&in_place(&all.copy()?)?, &expected, "in place");
+            let odd = |it: &Tensor| it.flatten(0, 1)?.narrow(0, 2, 40_003)?.unsqueeze(0);
+            assert_identical(&function(&odd(&all)?)?, &odd(&expected)?, "of an odd length");
         }
     }
     Ok(())

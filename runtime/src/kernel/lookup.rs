@@ -5,7 +5,7 @@ use std::iter::zip;
 use std::ptr;
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{cast, cast_slice, cast_slice_mut};
 use parking_lot::Mutex;
 
 use super::elementwise::Walk;
@@ -73,17 +73,25 @@ impl Table {
 
     /// Looks up each element of the only input, which is the output's if `reads` is empty.
     pub(crate) fn run(&self, reads: &[&[u8]], writes: &mut [&mut [u8]]) {
-        let (table, input) = (&*self.0, reads.first().map(|bytes| cast_slice::<_, u16>(bytes)));
-        parallel::for_each_rows(
-            cast_slice_mut::<_, u16>(writes[0]),
-            1,
-            1,
-            |first, out| match input {
-                Some(input) => zip(out, &input[first..])
-                    .for_each(|(out, &bits)| *out = table[usize::from(bits)]),
-                None => out.iter_mut().for_each(|bits| *bits = table[usize::from(*bits)]),
-            },
-        );
+        let input = reads.first().map(|bytes| cast_slice::<_, u16>(bytes));
+        parallel::for_each_rows(cast_slice_mut::<_, u16>(writes[0]), 1, 1, |first, out| {
+            let Some(input) = input.map(|all| &all[first..][..out.len()]) else {
+                return out.iter_mut().for_each(|bits| *bits = self.0[usize::from(*bits)]);
+            };
+            let ((fours, rest), (input_fours, input_rest)) =
+                (out.as_chunks_mut(), input.as_chunks());
+            zip(fours, input_fours).for_each(|(out, bits)| *out = self.four(bits));
+            zip(rest, input_rest).for_each(|(out, &bits)| *out = self.0[usize::from(bits)]);
+        });
+    }
+
+    /// Joins four results in a word, since a store for each would take longer than the loads.
+    #[inline(always)]
+    fn four(&self, arguments: &[u16; 4]) -> [u16; 4] {
+        let shifts: [u16; 4] = cast(0x0030_0020_0010_0000u64);
+        let results = zip(arguments, shifts)
+            .map(|(&bits, shift)| u64::from(self.0[usize::from(bits)]) << shift);
+        cast(results.fold(0, |word, result| word | result))
     }
 }
 
