@@ -55,7 +55,9 @@ impl<'a, C: Factor> Product<'a, C> {
         // Where there are enough rows each thread has its own, as in a dense product. Else they are cut only to keep it busy.
         let down = rows.div_ceil(most_rows).next_multiple_of(threads.min(rows / 90).max(1));
         let needed = threads.div_ceil(columns.div_ceil(width)).min(rows / 24);
-        (rows.div_ceil(down.max(needed)), width)
+        // Each task finds the zeros of its rows, so it takes several strips if enough tasks remain.
+        let strips = (down * columns.div_ceil(width) / (4 * threads)).max(1);
+        (rows.div_ceil(down.max(needed)), width * strips)
     }
 
     /// Writes the first of the task's column groups, for these rows of the right operand, and returns how many it wrote. It
