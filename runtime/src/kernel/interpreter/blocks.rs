@@ -220,7 +220,13 @@ fn light_block(
             .all(|it| it.dtype == DType::F32 && matches!(it.strides.last(), Some(0 | 1)));
     // With several inputs the next block is prefetched, and so must fit the second-level cache beside this one.
     let streams = operands.iter().filter(|it| it.strides.last() == Some(&1)).count();
-    is_light.then_some(if streams <= 2 { PLAIN_BLOCK } else { LARGE_BLOCK })
+    let (most, len) =
+        (if streams <= 2 { PLAIN_BLOCK } else { LARGE_BLOCK }, down.saturating_mul(along));
+    // So few blocks must divide evenly among the threads.
+    let even = len.div_ceil(len.div_ceil(most).next_multiple_of(FEW_PANELS));
+    is_light.then(|| {
+        if along < even { even.next_multiple_of(along) } else { even.next_multiple_of(LANES) }
+    })
 }
 
 impl Span {
