@@ -1,4 +1,7 @@
 //! How finished sums are stored.
+//!
+//! A sum that underflows may be a negative zero, unless a product with zero follows. Adding zero to each sum takes that sign
+//! away, so that it does not show which zeros were skipped.
 
 use std::iter::zip;
 
@@ -50,6 +53,9 @@ impl<'a, C: Factor> Addend<'a, C> {
         out: &mut [C],
     ) {
         let lanes = <C::Native<S> as SimdBase<S>>::LEN;
+        for sum in &mut sums {
+            *sum += <C::Native<S> as SimdBase<S>>::splat(simd, C::default());
+        }
         if let Some(addends) = self.of(at, out) {
             for (vector, sum) in sums.iter_mut().enumerate() {
                 *sum += <C::Native<S> as SimdBase<S>>::from_slice(
@@ -66,14 +72,15 @@ impl<'a, C: Factor> Addend<'a, C> {
     /// As [`Self::store_vectors`], for single elements.
     #[inline(always)]
     pub(super) fn store_each(self, at: [usize; 2], sums: &[C], out: &mut [C]) {
+        let unsigned = sums.iter().map(|&sum| sum + C::default());
         if let Self::Own = self {
-            return zip(out, sums).for_each(|(out, &sum)| *out += sum);
+            return zip(out, unsigned).for_each(|(out, sum)| *out += sum);
         }
         match self.of(at, &sums[..out.len()]) {
             Some(addends) => {
-                zip(out, zip(sums, addends)).for_each(|(out, (&sum, &it))| *out = sum + it)
+                zip(out, zip(unsigned, addends)).for_each(|(out, (sum, &it))| *out = sum + it)
             }
-            None => zip(out, sums).for_each(|(out, &sum)| *out = sum),
+            None => zip(out, unsigned).for_each(|(out, sum)| *out = sum),
         }
     }
 }
