@@ -146,8 +146,8 @@ proptest! {
 
     #[test]
     fn a_product_with_many_zeros_is_exact(
-        rows in prop_oneof![40..70usize, 230..260usize], columns in 128..330usize, extra_depth in 0..200usize,
-        dtypes in dtype_pairs(), one_in in 3..40usize,
+        rows in prop_oneof![70..100usize, 230..260usize], columns in 128..330usize, extra_depth in 0..200usize,
+        dtypes in dtype_pairs(), one_in in 8..40usize,
     ) {
         let depth = (5 << 20) / (rows * columns) + extra_depth;
         let (x, y) = (thinned(&whole(&[rows, depth], dtypes[0], 1), one_in), whole(&[depth, columns], dtypes[1], 2));
@@ -160,8 +160,9 @@ proptest! {
 #[test]
 fn skipping_zeros_changes_no_bit() -> Result<()> {
     for dtype in [DType::F32, DType::F64] {
-        let (full, y) = (noise(&[90, 1700]).to_dtype(dtype)?, noise(&[1700, 270]).to_dtype(dtype)?);
-        let thin = thinned(&full, 4);
+        let (full, y) =
+            (noise(&[130, 1700]).to_dtype(dtype)?, noise(&[1700, 270]).to_dtype(dtype)?);
+        let thin = thinned(&full, 6);
         full.narrow(0, 0, 5)?.copy_from(&thin.narrow(0, 0, 5)?)?;
         for (thin, full) in each_product(&thin, &y)?.iter().zip(each_product(&full, &y)?) {
             assert_holds(&thin.narrow(0, 0, 5)?, &numbers(&full.narrow(0, 0, 5)?));
@@ -171,8 +172,19 @@ fn skipping_zeros_changes_no_bit() -> Result<()> {
 }
 
 #[test]
+fn a_sum_that_underflows_before_many_zeros_is_a_positive_zero() -> Result<()> {
+    let (x, y) = (Tensor::zeros(&[400, 256], DType::F32)?, Tensor::ones(&[256, 256], DType::F32)?);
+    x.select(1, 0)?.fill(1e-30)?;
+    y.select(0, 0)?.fill(-1e-30)?;
+    for found in each_product(&x, &y)? {
+        assert!(found.to_vec::<f32>()?.iter().all(|it| it.to_bits() == 0));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_zero_times_what_is_not_finite_is_nan_among_many_zeros() -> Result<()> {
-    let sizes @ [rows, depth, columns] = [50, 900, 260];
+    let sizes @ [rows, depth, columns] = [90, 900, 260];
     let x = thinned(&whole(&[rows, depth], DType::F32, 1), 8);
     for ([row, column], value) in
         [([0, 0], f32::NAN), ([899, 255], f32::INFINITY), ([70, 130], f32::NEG_INFINITY)]

@@ -17,7 +17,7 @@ use opwright::prelude::*;
 
 use super::PANEL;
 use crate::standard::conv::{Convolution, Windows};
-use crate::standard::shared::gemm::{Left, Product, Right, sparse_time_share, strip_columns};
+use crate::standard::shared::gemm::{Left, Product, Right, skipping_time_share, strip_columns};
 use crate::standard::shared::window::Window;
 use band::Band;
 
@@ -105,9 +105,9 @@ impl<'a> Winograd<'a> {
     /// Each task evaluates its tiles itself, and finds them in its cache. Threads divide the filters only if the tiles are few.
     pub(super) fn compute(&self, out: Tiles<'_, f32>) -> Result<()> {
         // The two ways round differently, so each image decides for itself, and its result does not depend on the others.
-        let is_sparse =
-            try_collect((0..self.conv.images).map(|it| self.is_sparse(self.image(it))))?;
-        if !is_sparse.contains(&false) {
+        let skips_zeros =
+            try_collect((0..self.conv.images).map(|it| self.has_many_zeros(self.image(it))))?;
+        if !skips_zeros.contains(&false) {
             return self.direct()?.compute(out);
         }
         let ([images, filters, height, width], threads) =
@@ -118,12 +118,12 @@ impl<'a> Winograd<'a> {
         let bands = if is_even { fewest } else { down.min(2 * fewest) };
         let wanted = threads.div_ceil(images * bands);
         let band = down.div_ceil(bands) * self.step * width;
-        let strip = strip_columns::<f32>().filter(|_| is_sparse.contains(&true)).unwrap_or(1);
+        let strip = strip_columns::<f32>().filter(|_| skips_zeros.contains(&true)).unwrap_or(1);
         let task_filters = filters.div_ceil(wanted).next_multiple_of(strip);
         let cuts = Cuts { period: height * width, height: band, width: task_filters };
         out.fill(cuts, usize::MAX, &|task| match self.step {
-            _ if is_sparse[task.rows().start / cuts.period] => {
-                Product { is_sparse: true, ..self.direct()? }.compute_task(task)
+            _ if skips_zeros[task.rows().start / cuts.period] => {
+                Product { skips_zeros: true, ..self.direct()? }.compute_task(task)
             }
             2 => Band::<4>::of(self, task.rows()).compute(task),
             3 => Band::<5>::of(self, task.rows()).compute(task),
@@ -137,16 +137,17 @@ impl<'a> Winograd<'a> {
     }
 
     /// Whether `image` has so many zeros that the direct sum, which skips them, is the faster way.
-    fn is_sparse(&self, image: &[f32]) -> bool {
+    fn has_many_zeros(&self, image: &[f32]) -> bool {
         /// The time of the transforms, as a share of the time of a direct sum that skips nothing.
         const TRANSFORMS: f32 = 0.12;
-        let Convolution { channels, filters, rows, columns, .. } = *self.conv;
+        let Convolution { channels, rows, columns, .. } = *self.conv;
         let pixels = rows.output() * columns.output();
         let products = (self.step + 2).pow(2) * tiles(self.conv, self.step);
         let own_share = products as f32 / (9 * pixels) as f32 + TRANSFORMS;
         let pixel = |index: usize| &image[index * channels..][..channels];
         !image.is_empty()
-            && sparse_time_share([pixels, filters], image.len() / channels, pixel) < own_share
+            && skipping_time_share(pixels, self.filters(), image.len() / channels, pixel)
+                < own_share
     }
 
     /// The direct sum.
@@ -154,9 +155,13 @@ impl<'a> Winograd<'a> {
         let direct =
             self.direct.get_or_init(|| Ok((self.conv.padded(self.x)?, self.conv.windows()?)));
         let (images, windows) = direct.as_ref().map_err(Error::clone)?;
+        Ok(windows.product(images, self.filters(), self.bias))
+    }
+
+    /// The filters as the direct sum reads them.
+    fn filters(&self) -> Right<'a> {
         let dims = [self.conv.filter_len(), self.conv.filters];
-        let filters = Right::panels(Matrix::row_major(self.panels, PANEL), dims);
-        Ok(windows.product(images, filters, self.bias))
+        Right::panels(Matrix::row_major(self.panels, PANEL), dims)
     }
 
     /// Replaces some `pixels` of `results` by what the direct sum gives.

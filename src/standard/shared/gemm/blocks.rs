@@ -83,7 +83,8 @@ impl<C: Factor> Product<'_, C> {
         let len = depth.div_ceil(depth.div_ceil(most).max(1)).next_multiple_of(PANEL);
         let (mut packed, mut paired) = (None, None);
         let mut multiply = |depth: &Depth<'_>, addend: Addend<'_, C>, task: &mut Task<'_, C>| {
-            let written = if self.is_sparse { self.write_sparse(depth, addend, task)? } else { 0 };
+            let written =
+                if self.skips_zeros { self.write_skipping_zeros(depth, addend, task)? } else { 0 };
             for columns in task.column_groups().skip(written) {
                 let rows = || depth.rows.clone();
                 let in_place = (access == Access::InPlace)

@@ -17,7 +17,7 @@ mod left;
 mod microkernel;
 mod outer;
 mod right;
-mod sparse;
+mod zeros;
 
 use opwright::cpu::parallel::{self, Cuts, Tile};
 use opwright::cpu::simd::SimdFloatElement;
@@ -29,7 +29,7 @@ use arithmetic::{Pairs, Plain, Widening};
 pub(crate) use left::{Held, Left, Rows};
 use microkernel::MOST_ROWS;
 pub(crate) use right::{PANEL, Right};
-pub(crate) use sparse::{strip_columns, time_share as sparse_time_share};
+pub(crate) use zeros::{strip_columns, time_share as skipping_time_share};
 
 /// `f32` or `f64`.
 pub(crate) trait Factor:
@@ -99,7 +99,7 @@ pub(crate) struct Product<'a, C> {
     pub(crate) groups: usize,
     pub(crate) group_offset: usize,
     /// Whether the zeros of `left` are skipped where they can be. [`Self::compute`] decides for itself.
-    pub(crate) is_sparse: bool,
+    pub(crate) skips_zeros: bool,
 }
 
 /// How the right operand is read. Packing costs as much as computing some rows, so few rows do without. Each way serves
@@ -122,12 +122,21 @@ impl<'a, C: Factor> Product<'a, C> {
         runs: &'a [Run],
         right: Right<'a>,
     ) -> Self {
-        Self { left, starts, runs, right, bias: None, groups: 1, group_offset: 0, is_sparse: false }
+        Self {
+            left,
+            starts,
+            runs,
+            right,
+            bias: None,
+            groups: 1,
+            group_offset: 0,
+            skips_zeros: false,
+        }
     }
 
     /// Writes the result, in parallel.
     pub(crate) fn compute(&self, out: Tiles<'_, C>) -> Result<()> {
-        let product = Self { is_sparse: self.has_many_zeros(), ..*self };
+        let product = Self { skips_zeros: self.has_many_zeros(), ..*self };
         out.fill(product.cuts(1), product.work(), &|task| product.compute_task(task))
     }
 
@@ -164,7 +173,7 @@ impl<'a, C: Factor> Product<'a, C> {
             if parallel::threads() == 1 { 1 } else { (4 * parallel::threads()).div_ceil(count) };
         let is_small = depth * columns * self.right.dtype().size() <= SMALL_BYTES;
         let (most_rows, width) = match self.access() {
-            _ if self.is_sparse => self.sparse_task(parallel::threads()),
+            _ if self.skips_zeros => self.task_for_skipping(parallel::threads()),
             Access::Dots => (48, BLOCK_COLUMNS),
             Access::InPlace if self.sweeps_rows() => (rows, columns.div_ceil(wanted).min(2048)),
             Access::InPlace if is_small && (rows >= 192 || wanted == 1) => (48, columns),

@@ -33,7 +33,7 @@ impl<'a, C: Factor> Product<'a, C> {
             let (start, run) = (self.starts[index / runs.len()], runs[index % runs.len()]);
             &left[start + run.offset..][..run.len]
         };
-        time_share([rows, self.right.dims()[1]], rows * runs.len(), run) < 1.0
+        time_share(rows, self.right, rows * runs.len(), run) < 1.0
     }
 
     /// The left operand's memory, if the operands allow its zeros to be skipped.
@@ -47,11 +47,11 @@ impl<'a, C: Factor> Product<'a, C> {
     }
 
     /// The most rows and columns of a task, for so many `threads`.
-    pub(super) fn sparse_task(&self, threads: usize) -> (usize, usize) {
+    pub(super) fn task_for_skipping(&self, threads: usize) -> (usize, usize) {
         let (rows, columns) = (self.starts.len(), self.right.dims()[1]);
         let width = strip_columns::<C>().unwrap_or(BLOCK_COLUMNS);
         // The sums stay in the second-level cache. A task that packs for itself needs more rows to make up for that.
-        let most_rows = if matches!(self.right, Right::Panels { .. }) { 240 } else { 2048 };
+        let most_rows = if matches!(self.right, Right::Panels { .. }) { 240 } else { 720 };
         // Where there are enough rows each thread has its own, as in a dense product. Else they are cut only to keep it busy.
         let down = rows.div_ceil(most_rows).next_multiple_of(threads.min(rows / 90).max(1));
         let needed = threads.div_ceil(columns.div_ceil(width)).min(rows / 24);
@@ -62,7 +62,7 @@ impl<'a, C: Factor> Product<'a, C> {
 
     /// Writes the first of the task's column groups, for these rows of the right operand, and returns how many it wrote. It
     /// stops where no whole strip is left, or at one that may not be finite: zero times an infinity is not zero.
-    pub(super) fn write_sparse(
+    pub(super) fn write_skipping_zeros(
         &self,
         depth: &Depth<'_>,
         addend: Addend<'_, C>,

@@ -5,8 +5,8 @@
 
 use std::iter::zip;
 
-use opwright::cpu::prefetch_address;
 use opwright::cpu::simd::{Simd, SimdBase, SimdFloat, SimdMask, dispatch, level};
+use opwright::cpu::{prefetch, prefetch_address};
 use opwright::kernel::BLOCK_COLUMNS;
 use opwright::memory::{Scratch, try_collect};
 use opwright::prelude::*;
@@ -21,6 +21,9 @@ const VECTORS: usize = 8;
 
 /// The most rows of a block. A word has a bit for each, and with AVX-512 they take 32 KB.
 pub(super) const DEPTH: usize = u64::BITS as usize;
+
+/// Each block reads a short part of each row, which the CPU does not foresee. So that is prefetched so many rows ahead.
+const ROWS_AHEAD: usize = 4;
 
 const fn lanes<S: Simd, C: Factor>() -> usize {
     <C::Native<S> as SimdBase<S>>::LEN
@@ -137,6 +140,7 @@ impl<C: Factor> Block<'_, C> {
         }
         let (mut unfetched, share) = (0..DEPTH, DEPTH.div_ceil(self.starts.len()));
         let rows = zip(self.starts, self.masks);
+        let mut later_starts = self.starts.get(ROWS_AHEAD..).unwrap_or_default().iter();
         for (sums, (&start, &(mut mask))) in zip(sums.chunks_exact_mut(VECTORS * lanes), rows) {
             if let Some(ahead) = self.ahead {
                 for depth in unfetched.by_ref().take(share) {
@@ -153,6 +157,9 @@ impl<C: Factor> Block<'_, C> {
                 }
             }
             let left = &self.left[start..][..self.len];
+            if let Some(later) = later_starts.next() {
+                prefetch(left, later.wrapping_sub(start));
+            }
             while mask != 0 {
                 let depth = mask.trailing_zeros() as usize;
                 mask &= mask - 1;
