@@ -20,7 +20,7 @@ pub(crate) use estimate::time_share;
 use nonzeros::Nonzeros;
 pub(crate) use nonzeros::strip_columns;
 
-/// Sampling the left operand takes a hundredth of the time of a product with this much work.
+/// In a product with less work, the time of sampling the left operand would show.
 const LEAST_WORK: usize = 1 << 16;
 
 impl<'a, C: Factor> Product<'a, C> {
