@@ -218,15 +218,16 @@ fn light_block(
         && operands
             .iter()
             .all(|it| it.dtype == DType::F32 && matches!(it.strides.last(), Some(0 | 1)));
+    if !is_light {
+        return None;
+    }
     // With several inputs the next block is prefetched, and so must fit the second-level cache beside this one.
     let streams = operands.iter().filter(|it| it.strides.last() == Some(&1)).count();
     let (most, len) =
         (if streams <= 2 { PLAIN_BLOCK } else { LARGE_BLOCK }, down.saturating_mul(along));
     // So few blocks must divide evenly among the threads.
     let even = len.div_ceil(len.div_ceil(most).next_multiple_of(FEW_PANELS));
-    is_light.then(|| {
-        if along < even { even.next_multiple_of(along) } else { even.next_multiple_of(LANES) }
-    })
+    Some(even.next_multiple_of(if along < even { along } else { LANES }))
 }
 
 impl Span {
