@@ -14,7 +14,7 @@ use opwright::memory::{Scratch, try_collect};
 use opwright::prelude::*;
 
 use super::windows::Padding;
-use crate::standard::shared::gemm::Factor;
+use crate::standard::shared::gemm::{Factor, lanes};
 
 /// The windows whose sums are in registers together.
 const WINDOWS: usize = 8;
@@ -89,11 +89,6 @@ impl Strip {
             Some(strip)
         }))
     }
-}
-
-#[inline(always)]
-fn lanes<S: Simd, C: Factor>() -> usize {
-    <C::Native<S> as SimdBase<S>>::LEN
 }
 
 /// The vector of this number in a plane.

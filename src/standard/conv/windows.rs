@@ -28,6 +28,12 @@ pub(super) struct Padding {
 }
 
 impl Padding {
+    /// The row of the stack of images that is row `index` of the padded ones, unless that is all zeros.
+    fn source_row(&self, index: usize) -> Option<usize> {
+        let row = (index % self.padded[0]).checked_sub(self.before[0])?;
+        (row < self.sizes[0]).then(|| index / self.padded[0] * self.sizes[0] + row)
+    }
+
     /// `x` with its zeros, as `P`.
     fn apply<'a, T: Element, P: Element>(&self, x: &'a [T]) -> Result<Held<'a, P>> {
         if let Some(x) = same_type(x).filter(|_| self.sizes == self.padded) {
@@ -38,14 +44,13 @@ impl Padding {
             Scratch::new(self.images.saturating_mul(self.padded[0]).saturating_mul(row_len))?;
         parallel::for_each_rows(&mut padded, row_len, row_len / 4, |first, rows| {
             for (index, row) in zip(first.., rows.chunks_mut(row_len)) {
-                let source = (index % self.padded[0]).checked_sub(self.before[0]);
-                let Some(source) = source.filter(|&source| source < self.sizes[0]) else {
+                let Some(source) = self.source_row(index) else {
                     row.fill(P::default());
                     continue;
                 };
                 let (before, rest) = row.split_at_mut(self.before[1] * self.channels);
                 let (inside, after) = rest.split_at_mut(source_len);
-                let start = (index / self.padded[0] * self.sizes[0] + source) * source_len;
+                let start = source * source_len;
                 before.fill(P::default());
                 cast_slice(&x[start..][..source_len], inside);
                 after.fill(P::default());
@@ -87,13 +92,10 @@ impl Padding {
     ) -> impl Iterator<Item = (usize, &[T])> {
         let width = self.padded[1];
         (pixels.start / width..pixels.end.div_ceil(width)).filter_map(move |line| {
-            let row = (line % self.padded[0])
-                .checked_sub(self.before[0])
-                .filter(|&it| it < self.sizes[0])?;
+            let row = self.source_row(line)?;
             let left = line * width + self.before[1];
             let span = left.max(pixels.start)..(left + self.sizes[1]).min(pixels.end);
-            let first =
-                (line / self.padded[0] * self.sizes[0] + row) * self.sizes[1] + span.start - left;
+            let first = row * self.sizes[1] + span.start - left;
             (!span.is_empty()).then(|| {
                 (
                     span.start - pixels.start,

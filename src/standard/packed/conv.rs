@@ -93,7 +93,10 @@ fn conv2d_tuned<T: Element<Compute = f32>>(
     {
         return winograd.compute(out.tiles());
     }
-    let filters =
-        Right::panels(Matrix::row_major(&panels, PANEL), [conv.filter_len(), conv.filters]);
-    conv.windows()?.product(&conv.padded(&x)?, filters, bias).compute(out.tiles())
+    conv.windows()?.product(&conv.padded(&x)?, filters(&conv, &panels), bias).compute(out.tiles())
+}
+
+/// The `panels` of the filters, as the direct sum reads them.
+pub(super) fn filters<'a, T: Element>(conv: &Convolution, panels: &'a [T]) -> Right<'a> {
+    Right::panels(Matrix::row_major(panels, PANEL), [conv.filter_len(), conv.filters])
 }

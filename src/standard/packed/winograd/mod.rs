@@ -11,13 +11,14 @@ use std::iter::zip;
 use std::sync::OnceLock;
 
 use opwright::cpu::parallel::{self, Cuts, Tile};
-use opwright::kernel::{Matrix, Tiles};
+use opwright::kernel::Tiles;
 use opwright::memory::{Scratch, try_collect};
 use opwright::prelude::*;
 
 use super::PANEL;
+use super::conv::filters;
 use crate::standard::conv::{Convolution, Windows};
-use crate::standard::shared::gemm::{Left, Product, Right, skipping_time_share, strip_columns};
+use crate::standard::shared::gemm::{Left, Product, skipping_time_share, strip_columns};
 use crate::standard::shared::window::Window;
 use band::Band;
 
@@ -146,8 +147,12 @@ impl<'a> Winograd<'a> {
         let own_share = products as f32 / (9 * pixels) as f32 + TRANSFORMS;
         let pixel = |index: usize| &image[index * channels..][..channels];
         !image.is_empty()
-            && skipping_time_share(pixels, self.filters(), image.len() / channels, pixel)
-                < own_share
+            && skipping_time_share(
+                pixels,
+                filters(self.conv, self.panels),
+                image.len() / channels,
+                pixel,
+            ) < own_share
     }
 
     /// The direct sum.
@@ -155,13 +160,7 @@ impl<'a> Winograd<'a> {
         let direct =
             self.direct.get_or_init(|| Ok((self.conv.padded(self.x)?, self.conv.windows()?)));
         let (images, windows) = direct.as_ref().map_err(Error::clone)?;
-        Ok(windows.product(images, self.filters(), self.bias))
-    }
-
-    /// The filters as the direct sum reads them.
-    fn filters(&self) -> Right<'a> {
-        let dims = [self.conv.filter_len(), self.conv.filters];
-        Right::panels(Matrix::row_major(self.panels, PANEL), dims)
+        Ok(windows.product(images, filters(self.conv, self.panels), self.bias))
     }
 
     /// Replaces some `pixels` of `results` by what the direct sum gives.

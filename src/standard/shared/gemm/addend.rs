@@ -7,7 +7,7 @@ use std::iter::zip;
 
 use opwright::cpu::simd::{Simd, SimdBase};
 
-use super::Factor;
+use super::{Factor, lanes};
 
 /// What is added to the sums as they are stored.
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ impl<'a, C: Factor> Addend<'a, C> {
         mut sums: [C::Native<S>; VECTORS],
         out: &mut [C],
     ) {
-        let lanes = <C::Native<S> as SimdBase<S>>::LEN;
+        let lanes = lanes::<S, C>();
         for sum in &mut sums {
             *sum += <C::Native<S> as SimdBase<S>>::splat(simd, C::default());
         }

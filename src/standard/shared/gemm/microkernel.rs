@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use bytemuck::cast_slice;
-use opwright::cpu::simd::{Simd, SimdBase};
+use opwright::cpu::simd::Simd;
 use opwright::kernel::PREFETCHED_ROWS;
 use opwright::prelude::*;
 
@@ -17,7 +17,7 @@ use super::arithmetic::{Arithmetic, Vector};
 pub(super) const MOST_ROWS: usize = PREFETCHED_ROWS;
 
 pub(super) const fn lanes<S: Simd, A: Arithmetic>() -> usize {
-    <Vector<S, A> as SimdBase<S>>::LEN
+    super::lanes::<S, A::Sum>()
 }
 
 /// How many vectors the sums of each of so many rows take.

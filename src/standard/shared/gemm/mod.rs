@@ -20,7 +20,7 @@ mod right;
 mod zeros;
 
 use opwright::cpu::parallel::{self, Cuts, Tile};
-use opwright::cpu::simd::SimdFloatElement;
+use opwright::cpu::simd::{Simd, SimdBase, SimdFloatElement};
 use opwright::kernel::{BLOCK_COLUMNS, Task, Tiles};
 use opwright::prelude::*;
 
@@ -72,6 +72,11 @@ impl Factor for f64 {
         let Left::Wide(left) = product.left else { unreachable!("pairs are summed in `f32`") };
         product.run(Plain::NEW, left, addend, task)
     }
+}
+
+/// How many of `C` a vector of `S` has.
+pub(crate) const fn lanes<S: Simd, C: Factor>() -> usize {
+    <C::Native<S> as SimdBase<S>>::LEN
 }
 
 /// An element that is multiplied as a [`Factor`].

@@ -14,7 +14,7 @@ use opwright::prelude::*;
 use super::super::blocks::Depth;
 use super::super::microkernel::groups;
 use super::super::right::Panels;
-use super::super::{Factor, PANEL, Run};
+use super::super::{Factor, PANEL, Run, lanes};
 
 /// The vectors of sums of one row. Two units with a latency of four cycles need so many.
 const VECTORS: usize = 8;
@@ -24,10 +24,6 @@ pub(super) const DEPTH: usize = u64::BITS as usize;
 
 /// Each block reads a short part of each row, which the CPU does not foresee. So that is prefetched so many rows ahead.
 const ROWS_AHEAD: usize = 4;
-
-const fn lanes<S: Simd, C: Factor>() -> usize {
-    <C::Native<S> as SimdBase<S>>::LEN
-}
 
 /// The columns of a *strip*, which the micro-kernel takes at once. It is `None` if the CPU's vectors are too narrow for
 /// them to be whole groups of a task's columns.
