@@ -36,6 +36,17 @@ pub fn prefetch_address(address: usize) {
     let _ = address;
 }
 
+/// As [`prefetch_address`], for long code without branches. There the compiler would gather plain prefetches in one burst.
+#[inline(always)]
+pub fn prefetch_in_order(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes nothing and never faults, whatever the address.
+    unsafe {
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+    let _ = address;
+}
+
 /// Writes a slice from front to back, with non-temporal stores, which bypass the cache, where the CPU has them.
 pub(crate) struct StreamingWriter<'a> {
     rest: &'a mut [u8],

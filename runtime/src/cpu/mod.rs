@@ -11,7 +11,7 @@ mod tiles;
 pub(crate) use cache::{
     PREFETCH_BYTES, STREAMING_BYTES, StreamingWriter, fence_streamed_stores, stream,
 };
-pub use cache::{prefetch, prefetch_address};
+pub use cache::{prefetch, prefetch_address, prefetch_in_order};
 pub use fold::{fold, sum_of};
 
 /// Reads the environment variable `name` with `parse`. A value that `parse` refuses counts as unset. It is reported on

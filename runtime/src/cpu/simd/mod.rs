@@ -15,6 +15,8 @@ pub(crate) mod float16;
 mod halves;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(crate) mod squares;
+#[cfg(feature = "simd")]
+mod words;
 
 use std::sync::LazyLock;
 
@@ -26,6 +28,8 @@ pub use explicit::*;
 pub use explicit::{Level, dispatch, f32x16, level};
 #[cfg(feature = "simd")]
 pub use halves::{Bf16Dot, load_bf16, load_f16};
+#[cfg(feature = "simd")]
+pub use words::{ByteDot, ByteRows, WINDOW, in_order, look_up, widen_f16_bits};
 
 /// The instruction sets that kernels are compiled for. A CPU that has one also has those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -13,7 +13,7 @@ use super::arithmetic::{Arithmetic, Vector};
 use super::microkernel::{
     LeftBlock, MOST_ROWS, Sums, exists, groups, lanes, lanes_at, most_vectors, step, with_size,
 };
-use super::{PANEL, Run};
+use super::{LEAST_AHEAD, PANEL, Run};
 
 /// Dot products: rows times contiguous columns, which are at least one vector long.
 pub(super) struct Dots<'a, A: Arithmetic> {
@@ -72,17 +72,24 @@ impl<A: Arithmetic> Dots<'_, A> {
         // The calls each prefetch a share of the columns after the next.
         let [column_bytes, vector_bytes] =
             [self.stride * size_of::<A::Right>(), lanes * size_of::<A::RightLane>()];
-        let ahead_step = vector_bytes.div_ceil(calls);
-        let mut ahead = right[0].as_ptr().addr()
-            + 2 * COLUMNS * column_bytes
-            + call * (len / lanes) * ahead_step;
+        // Columns without gaps are fetched in the order of memory, which is faster than a stream for each.
+        let (step_bytes, apart, distance) = match self.stride == self.run.len {
+            true => (
+                COLUMNS * vector_bytes,
+                vector_bytes,
+                (2 * COLUMNS * column_bytes).max(LEAST_AHEAD),
+            ),
+            false => (vector_bytes, column_bytes, 2 * COLUMNS * column_bytes),
+        };
+        let ahead_step = step_bytes.div_ceil(calls);
+        let mut ahead = right[0].as_ptr().addr() + distance + call * (len / lanes) * ahead_step;
 
         let zero: Vector<S, A> = SimdBase::splat(simd, A::Sum::default());
         let (mut sums, mut at) = ([[zero; COLUMNS]; ROWS], 0);
         let last = len.checked_sub(lanes).expect("the columns are long enough");
         while at <= last {
             (0..COLUMNS).for_each(|column| {
-                prefetch_address(ahead.wrapping_add(column.wrapping_mul(column_bytes)))
+                prefetch_address(ahead.wrapping_add(column.wrapping_mul(apart)))
             });
             step::<S, A, ROWS, COLUMNS>(
                 self.arithmetic,

@@ -15,6 +15,21 @@ pub(crate) enum Held<'a, T> {
     Copied(Scratch<T>),
 }
 
+impl<'a, T: Element> Held<'a, T> {
+    /// The elements of `tensor` in row-major order.
+    pub(crate) fn packed(tensor: &View<'a>) -> Result<Self> {
+        match tensor.memory().filter(|_| Layout::RowMajor.packs(tensor.dims(), tensor.strides())) {
+            Some(memory) => Ok(Self::Borrowed(memory)),
+            None => Self::copied(tensor),
+        }
+    }
+
+    fn copied(tensor: &View<'_>) -> Result<Self> {
+        let mut copy = Scratch::new(tensor.meta().numel())?;
+        tensor.copy_to_slice(&mut copy).map(|()| Self::Copied(copy))
+    }
+}
+
 impl<T: Element> Deref for Held<'_, T> {
     type Target = [T];
 
@@ -93,9 +108,7 @@ impl<'a, C: Factor> Rows<'a, C> {
 
 fn hold<'a, T: Element>(x: &View<'a>) -> Result<Held<'a, T>> {
     let is_usable = |memory: &&[T]| !memory.is_empty() && x.strides().last() == Some(&1);
-    if let Some(memory) = x.memory().filter(is_usable) {
-        return Ok(Held::Borrowed(memory));
-    }
-    let mut copy = Scratch::new(x.meta().numel())?;
-    x.copy_to_slice(&mut copy).map(|()| Held::Copied(copy))
+    x.memory()
+        .filter(is_usable)
+        .map_or_else(|| Held::copied(x), |memory| Ok(Held::Borrowed(memory)))
 }

@@ -31,6 +31,9 @@ use microkernel::MOST_ROWS;
 pub(crate) use right::{PANEL, Right};
 pub(crate) use zeros::{strip_columns, time_share as skipping_time_share};
 
+/// The least distance to prefetch at. About so many bytes are used before memory answers.
+pub(crate) const LEAST_AHEAD: usize = 4 << 10;
+
 /// `f32` or `f64`.
 pub(crate) trait Factor:
     Float<Mask = bool> + Element<Compute = Self> + SimdFloatElement
@@ -210,11 +213,13 @@ impl<'a, C: Factor> Product<'a, C> {
         }
         let Right::Matrix(matrix) = self.right else { return Access::InPlace };
         let is_as_needed = dtype == C::DTYPE || matches!(self.left, Left::Pairs(..));
+        // Packing takes twice as long where it also widens.
+        let depth_per_sum = if is_as_needed { DEPTH_PER_SUM } else { DEPTH_PER_SUM / 2 };
         match matrix.strides() {
             [1, (0..)]
                 if self.runs.len() == 1
                     && depth >= LEAST_DOT_DEPTH
-                    && (rows <= (depth / DEPTH_PER_SUM).min(4 * MOST_ROWS)
+                    && (rows <= (depth / depth_per_sum).min(4 * MOST_ROWS)
                         || columns <= PANEL / 2) =>
             {
                 Access::Dots

@@ -7,6 +7,8 @@ use opwright::kernel::{BLOCK_COLUMNS, Matrix};
 use opwright::memory::Scratch;
 use opwright::prelude::*;
 
+use super::LEAST_AHEAD;
+
 /// The columns of a panel. In `f32` it is one vector of AVX-512, and a whole number of any others.
 pub(crate) const PANEL: usize = 16;
 
@@ -171,6 +173,10 @@ impl<'a> Right<'a> {
                         [rows.end + done / width, all_columns.start + done % width],
                         [rows_in_stream * by_row as usize, PANEL],
                     )
+                }
+                // Nothing follows a narrow matrix that is one block, so its own later rows are fetched.
+                [by_row @ (1..), 1] if [rows.len(), by_row as usize] == [depth, columns.len()] => {
+                    ([LEAST_AHEAD / (columns.len() * size), 0], [PANEL, columns.len()])
                 }
                 [by_row @ (1..), 1] => (next(columns.len()), [PANEL, by_row as usize]),
                 _ => return None,
