@@ -14,7 +14,7 @@ const SIGNATURES: [(&[u8], &str); 8] = [
         b"\x80\x02",
         "a pickle, as `torch.save` wrote before PyTorch 1.6; save its tensors again with Python's `safetensors`",
     ),
-    (b"GGUF", "a GGUF file, the format of llama.cpp; get the model's safetensors instead"),
+    (b"GGUF", "a GGUF file, the format of llama.cpp; `opwright::gguf` reads it"),
     (b"\x93NUMPY", "a NumPy array; save it again with Python's `safetensors`"),
     (b"\x89HDF", "an HDF5 file; save its tensors again with Python's `safetensors`"),
     (b"<", "a web page; download the file itself, not the page about it"),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::shard::Shard;
+use super::shard::{Loading, Shard};
 use super::{in_file, index, invalid, invalid_tensor};
 use crate::error::Result;
 use crate::tensor::Tensor;
@@ -23,7 +23,16 @@ impl Reader {
     /// Opens a safetensors file and reads its header. A text file whose name ends in `.json` is read as an index, such
     /// as `model.safetensors.index.json`, and the files that its `weight_map` lists are opened from the same folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::new(path.as_ref(), Loading::Read)
+    }
+
+    /// As [`Reader::open`], but each tensor is the file's own memory, and read-only. That takes no time and no copy.
+    /// Meanwhile [nothing may write to the file](crate::memory::MappedFile), but [`save`](super::save) may replace it.
+    pub fn map(path: impl AsRef<Path>) -> Result<Self> {
+        Self::new(path.as_ref(), Loading::Map)
+    }
+
+    fn new(path: &Path, loading: Loading) -> Result<Self> {
         let mut reader = Self {
             path: path.to_owned(),
             shards: Vec::new(),
@@ -32,10 +41,10 @@ impl Reader {
         };
         if index::is_index(path) {
             for (file, names) in index::read(path).map_err(in_file(path))? {
-                reader.add(names, Shard::open(&file)?)?;
+                reader.add(names, Shard::open(&file, loading)?)?;
             }
         } else {
-            let shard = Shard::open(path)?;
+            let shard = Shard::open(path, loading)?;
             reader.add(shard.header.offset_keys(), shard)?;
         }
         Ok(reader)
@@ -57,7 +66,7 @@ impl Reader {
         &self.metadata
     }
 
-    /// Reads one tensor into new memory on the CPU.
+    /// One tensor, on the CPU. Unless the file is [mapped](Reader::map), it is read into new memory.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
         match self.shard_of.get(name) {
             Some(&shard) => self.shards[shard].tensor(name),

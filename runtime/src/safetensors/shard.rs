@@ -11,6 +11,7 @@ use super::{DTYPES, MAX_HEADER_BYTES, formats, in_file, invalid, invalid_tensor}
 use crate::atomic_file::not_a_file;
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::memory::MappedFile;
 use crate::meta::Meta;
 use crate::shape::Layout;
 use crate::tensor::{Buffer, Tensor};
@@ -23,17 +24,33 @@ const SIGNATURE_BYTES: u64 = 64;
 pub(super) struct Shard {
     pub(super) path: PathBuf,
     pub(super) header: Header,
-    /// The file stays open, so that all tensors come from one file even if another replaces it.
-    file: Mutex<File>,
+    contents: Contents,
     data_start: u64,
 }
 
+/// The file stays open or mapped, so that all tensors come from one file even if another replaces it.
+enum Contents {
+    Open(Mutex<File>),
+    Mapped(MappedFile),
+}
+
+/// How a tensor gets its elements.
+#[derive(Clone, Copy)]
+pub(super) enum Loading {
+    Read,
+    Map,
+}
+
 impl Shard {
-    pub(super) fn open(path: &Path) -> Result<Self> {
+    pub(super) fn open(path: &Path, loading: Loading) -> Result<Self> {
         let open = || {
             let file = open_regular(path)?;
             let (header, data_start) = read_header(&file)?;
-            Ok(Self { path: path.to_owned(), header, file: Mutex::new(file), data_start })
+            let contents = match loading {
+                Loading::Read => Contents::Open(Mutex::new(file)),
+                Loading::Map => Contents::Mapped(MappedFile::new(&file)?),
+            };
+            Ok(Self { path: path.to_owned(), header, contents, data_start })
         };
         open().map_err(in_file(path))
     }
@@ -53,11 +70,18 @@ impl Shard {
     pub(super) fn tensor(&self, name: &str) -> Result<Tensor> {
         let (info, dtype) = (self.info(name), self.dtype(name)?);
         let read = || {
-            let mut buffer = Meta::new(&info.shape, dtype)
-                .and_then(|meta| Buffer::new(meta, Layout::RowMajor))
-                .map_err(|error| invalid_tensor(name, error))?;
-            let mut file = self.file.lock();
-            file.seek(SeekFrom::Start(self.data_start + info.data_offsets.0 as u64))?;
+            let blame = |error| invalid_tensor(name, error);
+            let meta = Meta::new(&info.shape, dtype).map_err(blame)?;
+            let start = self.data_start + info.data_offsets.0 as u64;
+            let file = match &self.contents {
+                Contents::Mapped(file) => {
+                    return Tensor::mapped(file, start as usize, meta).map_err(blame);
+                }
+                Contents::Open(file) => file,
+            };
+            let (mut buffer, mut file) =
+                (Buffer::new(meta, Layout::RowMajor).map_err(blame)?, file.lock());
+            file.seek(SeekFrom::Start(start))?;
             file.read_exact(buffer.bytes_mut())?;
             Ok(buffer.into_tensor())
         };
@@ -88,8 +112,14 @@ fn read_header(mut file: &File) -> io::Result<(Header, u64)> {
     let expected = header.data_len() as u64;
     if found != expected {
         let fault = if found < expected { "cut short" } else { "too long" };
+        let is_cut =
+            |name: &String| header.info(name).is_some_and(|it| it.data_offsets.1 as u64 > found);
+        let first_cut = header.offset_keys().into_iter().find(is_cut);
+        let named = first_cut
+            .map(|name| format!(", and ends before tensor `{name}` does"))
+            .unwrap_or_default();
         return Err(invalid(format!(
-            "the file is {fault}: its header describes {expected} bytes of data, but it has {found}"
+            "the file is {fault}: its header describes {expected} bytes of data, but it has {found}{named}"
         )));
     }
     Ok((header, data_start))

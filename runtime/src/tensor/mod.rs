@@ -7,6 +7,7 @@ mod display;
 mod distributed;
 mod endpoint;
 mod geometry;
+mod mapped;
 mod outside;
 mod parts;
 mod sparse;

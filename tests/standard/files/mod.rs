@@ -1,5 +1,6 @@
 //! Reading and writing safetensors.
 
+mod mapped;
 mod reading;
 #[cfg(target_os = "linux")]
 mod saving;
