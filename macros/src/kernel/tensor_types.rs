@@ -8,12 +8,13 @@ use crate::types::{argument_of, head};
 const DENSE_INPUTS: [&str; 5] = ["In<T>", "Strided<T>", "ChannelsLast<T>", "Widened<T>", "View"];
 
 /// Each with what the spec must say of the output.
-const DENSE_OUTPUTS: [(&str, Reuse); 6] = [
+const DENSE_OUTPUTS: [(&str, Reuse); 7] = [
     ("Out<T>", Reuse::None),
     ("OutChannelsLast<T>", Reuse::None),
     ("ViewMut", Reuse::None),
     ("Unsized<T>", Reuse::None),
     ("InOut<T>", Reuse::InPlace),
+    ("StridedInOut<T>", Reuse::InPlace),
     ("Alias", Reuse::View),
 ];
 

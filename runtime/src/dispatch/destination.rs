@@ -104,8 +104,9 @@ impl Reuse {
     fn each(&self, call: &Call<'_>, metas: Group<Meta>) -> Result<Group<Destination>> {
         let sources = &call.inputs[self.input].tensors;
         let (found, expected) = (sources.items().len(), metas.items().len());
-        let uses_sources = self.shares_memory || self.form == Form::Updated;
-        if matches!(sources, Group::Absent) && matches!(self.form, Form::Updated | Form::NoData) {
+        let uses_sources = self.shares_memory || self.form.is_updated();
+        if matches!(sources, Group::Absent) && (self.form.is_updated() || self.form == Form::NoData)
+        {
             return Ok(Group::Absent);
         }
         if uses_sources
@@ -143,7 +144,7 @@ impl Reuse {
             }
             return Ok(Destination { meta, alias: OutputAlias::View(position), start: None });
         }
-        let start = (self.form == Form::Updated).then_some(position);
+        let start = self.form.is_updated().then_some(position);
         start.map_or(Ok(()), |_| check_start(source, &meta))?;
         let is_written = self.shares_memory && self.can_hold(source, &meta)?;
         let alias = if is_written { OutputAlias::CopiedInto(position) } else { OutputAlias::None };
@@ -156,7 +157,7 @@ impl Reuse {
         let reshapes =
             !self.keeps_meta && meta.dims() != source.dims() && meta.numel() == source.numel();
         let casts = !self.keeps_meta
-            && self.form != Form::Updated
+            && !self.form.is_updated()
             && meta.dtype() != self.prepared_dtype.unwrap_or(source.dtype())
             && meta.dtype() != source.dtype();
         let target = match (casts, reshapes) {

@@ -71,7 +71,8 @@ pub(super) fn plan_outputs(
             OutputAlias::CopiedInto(position) if is_direct => {
                 let target = call.at(position);
                 mark_overwritten(call, inputs, target);
-                let geometry = Geometry::packed(meta, target.strides().into());
+                let mut geometry = Geometry::of(target);
+                geometry.meta = meta;
                 (geometry, OutputAlias::Direct(position), None)
             }
             OutputAlias::View(_) => (Geometry::of_meta(meta), alias, None),
@@ -127,7 +128,8 @@ fn can_write_directly(
     }
     let other_uses = sharing.uses(holder.id()) - 1;
     if !choice.kernel.is_elementwise() {
-        return requirement.form == Form::Updated && other_uses == 0 && target.is_contiguous();
+        let fits = requirement.form == Form::UpdatedStrided || target.is_contiguous();
+        return requirement.form.is_updated() && other_uses == 0 && fits;
     }
     choice.kernel.outputs.len() == 1
         && inputs.reads().filter(|input| input.is_alias_of(target, call)).count() == other_uses
@@ -146,8 +148,8 @@ fn strides_for(requirement: Requirement, inputs: &Inputs, dims: &[usize]) -> Str
     if let Some(layout) = requirement.layout() {
         return layout.strides(dims);
     }
-    // A value for each row, or for each column, has no input to follow.
-    if requirement.port() != Port::ELEMENT {
+    // A value for each row or for each column has no input to follow, and an updated output only its own.
+    if requirement.port() != Port::ELEMENT || requirement.form.is_updated() {
         return Layout::RowMajor.strides(dims);
     }
     let mut peers = inputs.reads().map(|it| &it.geometry).filter(|it| it.meta.rank() == dims.len());

@@ -13,6 +13,7 @@
 //! | [`&Meta`](crate::Meta) | | none: only dims, dtype and LoD |
 //! | | [`Tiled<T>`], [`TiledChannelsLast<T>`] | a matrix in tiles, onto which a graph fuses element-wise ops |
 //! | | [`InOut<T>`] | a row-major slice that starts as the input which the output reuses |
+//! | | [`StridedInOut<T>`] | the same with any strides |
 //! | | [`Unsized<T>`] | a row-major slice, once the kernel has said how long |
 //! | | [`Alias`] | none: the output is a `view` that the kernel leaves alone |
 //! | [`SelectedRows<T>`] | [`OutSelectedRows<T>`] | row numbers, and the rows as a slice |
@@ -47,7 +48,7 @@ mod unallocated;
 pub use device_argument::{AsDeviceArgument, DeviceArgument};
 pub use inputs::{ChannelsLast, In, Strided, Widened};
 pub use launch::{AnyDevice, Launch};
-pub use outputs::{Alias, InOut, Out, OutChannelsLast, Unsized};
+pub use outputs::{Alias, InOut, Out, OutChannelsLast, StridedInOut, Unsized};
 pub use placed::{Anywhere, DeviceTensor, OnDevice, OnHost, ToAllocate};
 pub use program::Rows;
 pub use registry::Tier;

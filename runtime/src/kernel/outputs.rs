@@ -1,5 +1,6 @@
 //! The types of a general kernel's outputs.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
@@ -12,7 +13,7 @@ use crate::error::Result;
 use crate::meta::Meta;
 use crate::shape::Layout;
 use crate::tensor::{Target, Tensor};
-use crate::transform::ViewMut;
+use crate::transform::{View, ViewMut};
 
 /// The untyped memory of one output tensor, from which the kernel's typed parameter, such as `Out<T>`, is made.
 #[derive(Debug)]
@@ -113,6 +114,60 @@ packed_output! {
     /// In an in-place call it is the caller's own memory if possible, so a kernel that changes a few elements copies
     /// nothing. Such a kernel must make all its checks before its first write.
     InOut, Form::Updated
+}
+
+/// As [`InOut`], with any strides. So it is the caller's own memory even if that is a view with gaps, such as a part of
+/// a cache.
+#[derive(Debug)]
+pub struct StridedInOut<'a, T> {
+    view: ViewMut<'a>,
+    element: PhantomData<T>,
+}
+
+impl<T: Element> StridedInOut<'_, T> {
+    /// The memory that the elements lie in, for a kernel that walks the strides itself. It may hold other values too,
+    /// which the kernel must leave alone.
+    pub fn memory(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(self.view.bytes)
+    }
+
+    /// Where in [`StridedInOut::memory`] the first element is.
+    pub fn origin(&self) -> usize {
+        self.view.origin
+    }
+
+    /// How many elements apart the neighbours along each axis are.
+    pub fn strides(&self) -> &[isize] {
+        &self.view.strides
+    }
+
+    /// The elements as they are now, to read.
+    pub fn view(&self) -> View<'_> {
+        let ViewMut { meta, strides, bytes, origin } = &self.view;
+        View { meta: Cow::Borrowed(meta), strides, bytes, origin: *origin }
+    }
+}
+
+impl<'a, T> Deref for StridedInOut<'a, T> {
+    type Target = ViewMut<'a>;
+
+    fn deref(&self) -> &ViewMut<'a> {
+        &self.view
+    }
+}
+
+impl<T> DerefMut for StridedInOut<'_, T> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.view
+    }
+}
+
+impl<'a, T: Element> OutputParam<'a> for StridedInOut<'a, T> {
+    const REQUIREMENT: Requirement = Requirement::of(T::DTYPE, Form::UpdatedStrided);
+
+    fn from_slot(slot: Slot<'a>) -> Self {
+        Self { view: ViewMut::from_slot(slot), element: PhantomData }
+    }
 }
 
 impl<'a> OutputParam<'a> for ViewMut<'a> {

@@ -49,8 +49,17 @@ pub enum Form {
     /// An `InOut` output: row-major without gaps, and prefilled from the input that the spec's key `inplace` or `view`
     /// pairs it with.
     Updated,
+    /// A `StridedInOut` output: as `Updated`, with any strides.
+    UpdatedStrided,
     /// An output, row-major without gaps, whose size the kernel decides. Every sparse output has this form.
     Unsized,
+}
+
+impl Form {
+    /// Whether an output of this form starts with the values of an input.
+    pub(crate) fn is_updated(self) -> bool {
+        matches!(self, Self::Updated | Self::UpdatedStrided)
+    }
 }
 
 impl Requirement {
@@ -81,7 +90,9 @@ impl Requirement {
     /// The layout in which the kernel needs the elements, without gaps, or `None` if any strides will do.
     pub(crate) fn layout(self) -> Option<Layout> {
         match self.form {
-            Form::NoData | Form::Strided | Form::Widened | Form::Rows(_) => None,
+            Form::NoData | Form::Strided | Form::UpdatedStrided | Form::Widened | Form::Rows(_) => {
+                None
+            }
             Form::Packed(layout) | Form::Tiled(layout) => Some(layout),
             Form::Updated | Form::Unsized => Some(Layout::RowMajor),
         }

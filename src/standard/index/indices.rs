@@ -43,6 +43,13 @@ impl<'a> Indices<'a> {
         Ok(Self { argument, values, axis, lanes })
     }
 
+    /// The same indices, into an axis that has only the `used` slices. Those are sorted, and include all that it names.
+    pub(super) fn among(&self, used: &[usize]) -> Result<Self> {
+        let position = |&index: &i64| used.partition_point(|&it| it < index as usize) as i64;
+        let values = Values::Converted(Scratch::collect(self.iter().map(position))?);
+        Ok(Self { values, lanes: Lanes { len: used.len(), ..self.lanes }, ..*self })
+    }
+
     /// Fails with the first index that is out of range.
     pub(super) fn check(&self) -> Result<()> {
         let size = self.lanes.len;

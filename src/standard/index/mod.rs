@@ -10,6 +10,7 @@ mod filter;
 mod grad;
 mod indices;
 mod scatter;
+mod through_view;
 mod unique;
 
 use std::iter::zip;
@@ -25,6 +26,7 @@ use crate::standard::shared::lanes::Lanes;
 use crate::standard::shared::runs::{StridedRuns, runs};
 use indices::{Indices, prefetch_next, within};
 use scatter::Scatter;
+use through_view::update;
 
 #[infer_meta]
 fn index_select_meta(x: &Meta, index: &Meta, axis: i32) -> Result<Meta> {
@@ -92,15 +94,25 @@ fn index_copy_meta(x: &Meta, index: &Meta, source: &Meta, axis: i32) -> Result<M
 }
 
 #[kernel(dtypes = [all], runs_when_empty)]
-fn index_copy<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T>) -> Result<()> {
+fn index_copy<T: Element>(
+    index: View,
+    source: In<T>,
+    axis: i32,
+    mut out: StridedInOut<T>,
+) -> Result<()> {
     let indices = Indices::new("index", &index, out.dims(), axis)?;
-    Scatter::of_slices(&indices, &source)?.copy_to(&mut out)
+    update(&mut out, &indices, |out, _, indices| Scatter::of_slices(indices, &source)?.copy_to(out))
 }
 
 #[kernel(dtypes = [integers, floats, complex], runs_when_empty)]
-fn index_add<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T>) -> Result<()> {
+fn index_add<T: Element>(
+    index: View,
+    source: In<T>,
+    axis: i32,
+    mut out: StridedInOut<T>,
+) -> Result<()> {
     let indices = Indices::new("index", &index, out.dims(), axis)?;
-    Scatter::of_slices(&indices, &source)?.add_to(&mut out)
+    update(&mut out, &indices, |out, _, indices| Scatter::of_slices(indices, &source)?.add_to(out))
 }
 
 #[infer_meta]
@@ -110,9 +122,16 @@ fn scatter_add_meta(x: &Meta, index: &Meta, source: &Meta, axis: i32) -> Result<
 }
 
 #[kernel(dtypes = [integers, floats, complex], runs_when_empty)]
-fn scatter_add<T: Element>(index: View, source: In<T>, axis: i32, mut out: InOut<T>) -> Result<()> {
+fn scatter_add<T: Element>(
+    index: View,
+    source: In<T>,
+    axis: i32,
+    mut out: StridedInOut<T>,
+) -> Result<()> {
     let indices = Indices::new("index", &index, out.dims(), axis)?;
-    Scatter::of_elements(&indices, &source, out.dims())?.add_to(&mut out)
+    update(&mut out, &indices, |out, dims, indices| {
+        Scatter::of_elements(indices, &source, dims)?.add_to(out)
+    })
 }
 
 fn take<T: Element>(x: In<T>, indices: &Indices, out: &mut [T]) -> Result<()> {

@@ -6,8 +6,8 @@ inline bool is_inside(i64 index, i64 size) { return u64(index) < u64(size); }
 // This thread's run of the picked slices. `sizes` are those of the axes outside, the number of indices, the size of their
 // axis, and the elements of a slice.
 template <int N> struct Pick {
-    // Which of the indices it belongs to, the value of that, and where the run is among the picked and in the whole.
-    i64 position, index, picked, offset;
+    // Which of the indices it belongs to, the value of that, where the run is among the picked, and its outer and inner index.
+    i64 position, index, picked, outer, column;
     // A thread past the end has a `len` of 0.
     int len = 0;
     bool exists = false;
@@ -19,26 +19,31 @@ template <int N> struct Pick {
         if (at < count && !is_inside(indices[axes.offset(at)], size)) failure.report(indices[axes.offset(at)]);
         if (inner == 0) return;
         const RunAt<N> run(at, inner);
-        i64 outer = run.row;
+        outer = run.row, column = run.column;
         position = split_off(outer, count);
         if (outer >= sizes[0]) return;
         index = indices[axes.offset(position)];
         len = run.len, exists = is_inside(index, size), picked = run.row * inner + run.column;
-        offset = exists ? (outer * size + index) * inner + run.column : 0;
     }
 };
 
 template <class T, class Index, class IndexAxes>
 void take(const T* x, const Index* indices, IndexAxes axes, Array<4> sizes, Failure failure, T* out) {
     const Pick<RUN<T>> pick(indices, axes, sizes, failure);
-    if (pick.len > 0) store_run(out + pick.picked, 1, pick.len, load_run<RUN<T>>(x + pick.offset, 1, pick.exists ? pick.len : 0));
+    if (pick.len == 0) return;
+    const i64 offset = pick.exists ? (pick.outer * sizes[2] + pick.index) * sizes[3] + pick.column : 0;
+    store_run(out + pick.picked, 1, pick.len, load_run<RUN<T>>(x + offset, 1, pick.exists ? pick.len : 0));
 }
 
-template <class T, class Index, class IndexAxes>
-void put(const T* source, const Index* indices, IndexAxes axes, Array<4> sizes, const i64* winners, Failure failure, T* out) {
-    const Pick<RUN<T>> pick(indices, axes, sizes, failure);
+// `out` may have any strides. A thread takes one element, unless the inner axes are contiguous and so it `TAKES_RUNS`.
+template <bool TAKES_RUNS, class T, class Index, class IndexAxes, class Outer, class Inner>
+void put(const T* source, const Index* indices, IndexAxes axes, Array<4> sizes, const i64* winners, Failure failure, T* out,
+         Outer outer_axes, i64 step, Inner inner_axes) {
+    constexpr int N = TAKES_RUNS ? RUN<T> : 1;
+    const Pick<N> pick(indices, axes, sizes, failure);
     if (!pick.exists || (winners && winners[pick.index] != pick.position)) return;
-    store_run(out + pick.offset, 1, pick.len, load_run<RUN<T>>(source + pick.picked, 1, pick.len));
+    out += outer_axes.offset(pick.outer) + pick.index * step + inner_axes.offset(pick.column);
+    store_run(out, 1, pick.len, load_run<N>(source + pick.picked, 1, pick.len));
 }
 
 // Run twice, it leaves in `winners` the last position of each index. It touches no other entry.
@@ -113,19 +118,20 @@ template <class K> struct Groups {
     }
 };
 
-// `sizes` are as for a `Pick`.
-template <class K, class Index, class T>
+// `sizes` are as for a `Pick`, and `out` as for `put`.
+template <bool TAKES_RUNS, class K, class Index, class T, class Outer, class Inner>
 void index_add(const K* keys, const i32* positions, const Index* indices, i64 index_step, const T* source, Array<4> sizes,
-               Failure failure, T* out) {
+               Failure failure, T* out, Outer outer_axes, i64 step, Inner inner_axes) {
+    constexpr int N = TAKES_RUNS ? RUN<T> : 1;
     const i64 at = thread_index(), count = sizes[1], size = sizes[2], inner = sizes[3];
     if (at < count && keys[at] == size) failure.report(indices[positions[at] * index_step]);
     if (inner == 0) return;
-    const RunAt<RUN<T>> run(at, inner);
+    const RunAt<N> run(at, inner);
     i64 outer = run.row;
     const i64 slot = split_off(outer, count);
     if (outer >= sizes[0]) return;
-    source += outer * count * inner + run.column, out += outer * size * inner + run.column;
-    Groups<K>{keys, positions, count, size}.template add<RUN<T>>(slot, source, inner, out, inner, run.len);
+    source += outer * count * inner + run.column, out += outer_axes.offset(outer) + inner_axes.offset(run.column);
+    Groups<K>{keys, positions, count, size}.template add<N>(slot, source, inner, out, step, run.len);
 }
 
 // `sizes` are the lanes, their length in the source, and that in `out`. `steps` are the strides along a lane of the indices, the

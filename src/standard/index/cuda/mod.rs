@@ -4,7 +4,7 @@
 
 mod filter;
 
-use opwright::cuda::{Argument, Axes, Cuda, Failure, Grid, Null};
+use opwright::cuda::{Argument, Axes, Cuda, Failure, Grid, Null, Parameters};
 use opwright::kernel::DeviceTensor;
 use opwright::prelude::*;
 use opwright::shape::{Dims, Strides, merge_axes};
@@ -63,14 +63,15 @@ fn index_copy<T: Element>(
     index: OnDevice<View>,
     source: OnDevice<In<T>>,
     axis: i32,
-    out: OnDevice<InOut<T>>,
+    out: OnDevice<StridedInOut<T>>,
 ) -> Result<()> {
     let slices = Slices::new(&launch, ("index", &index), &out, axis)?;
     let (Slices { count, lanes: Lanes { len, .. }, failure, .. }, axes) = (&slices, axes(&index));
+    let target = Target::new(&slices, &out, axis)?;
     let put = |winners: &dyn Argument| {
         let arguments: Arguments =
-            &[&source, &index, &axes, &slices.sizes(), winners, failure, &out];
-        launch.run(&INDEX, "put", slices.grid(), arguments)
+            &[&source, &index, &axes, &slices.sizes(), winners, failure, &out, &target];
+        target.run(&launch, ["put<true>", "put<false>"], arguments)
     };
     if *count <= 1 || source.meta().numel() == 0 {
         return put(&Null::Input(DType::I64));
@@ -90,15 +91,16 @@ fn index_add<T: Element>(
     index: OnDevice<View>,
     source: OnDevice<In<T>>,
     axis: i32,
-    out: OnDevice<InOut<T>>,
+    out: OnDevice<StridedInOut<T>>,
 ) -> Result<()> {
     let slices = Slices::new(&launch, ("index", &index), &out, axis)?;
     let (index, order) = (index.reshape(&[slices.count])?, Order::OfIndices(slices.lanes.len));
     let [keys, positions] = sorted(&launch, ("index", &index), 0, order)?;
-    let (step, sizes) = (stride_of(&index), slices.sizes());
+    let (step, sizes, target) =
+        (stride_of(&index), slices.sizes(), Target::new(&slices, &out, axis)?);
     let arguments: Arguments =
-        &[&keys, &positions, &index, &step, &source, &sizes, &slices.failure, &out];
-    launch.run(&INDEX, "index_add", slices.grid(), arguments)
+        &[&keys, &positions, &index, &step, &source, &sizes, &slices.failure, &out, &target];
+    target.run(&launch, ["index_add<true>", "index_add<false>"], arguments)
 }
 
 #[kernel(place = cuda, dtypes = [integers, floats, complex], runs_when_empty)]
@@ -107,7 +109,7 @@ fn scatter_add<T: Element>(
     index: OnDevice<View>,
     source: OnDevice<In<T>>,
     axis: i32,
-    out: OnDevice<InOut<T>>,
+    out: OnDevice<StridedInOut<T>>,
 ) -> Result<()> {
     let (axis, mut dims) = (axis.resolve(out.dims().len())?, source.dims().to_vec());
     let (count, size) = (std::mem::replace(&mut dims[axis], 1), out.dims()[axis]);
@@ -155,7 +157,7 @@ fn pick(
     )
 }
 
-/// The slices of a contiguous tensor that `count` indices pick.
+/// The slices of a tensor that `count` indices pick.
 struct Slices {
     outer: usize,
     count: usize,
@@ -185,9 +187,11 @@ impl Slices {
         [self.outer, self.count, self.lanes.len, self.lanes.inner]
     }
 
-    /// A thread for each run of each slice, and at least one for each index.
-    fn grid(&self) -> Grid {
-        Grid::per_element(self.count * (self.outer * runs_in(self.lanes.inner, self.dtype)).max(1))
+    /// A thread for each run of each slice, or else for each element, and at least one for each index.
+    fn grid(&self, takes_runs: bool) -> Grid {
+        let inner = self.lanes.inner;
+        let threads = if takes_runs { runs_in(inner, self.dtype) } else { inner };
+        Grid::per_element(self.count * (self.outer * threads).max(1))
     }
 
     fn take(
@@ -198,7 +202,54 @@ impl Slices {
         out: &DeviceTensor,
     ) -> Result<()> {
         let arguments: Arguments = &[x, index, &axes(index), &self.sizes(), &self.failure, out];
-        launch.run(&INDEX, "take", self.grid(), arguments)
+        launch.run(&INDEX, "take", self.grid(true), arguments)
+    }
+}
+
+/// Where the slices lie in a tensor of any strides that is written: three arguments, for the axes before the indexed one,
+/// for that one, and for those after it.
+struct Target {
+    outer: Axes,
+    step: isize,
+    inner: Axes,
+    /// Whether each slice is contiguous along the inner axes.
+    takes_runs: bool,
+    grid: Grid,
+}
+
+impl Target {
+    fn new(slices: &Slices, out: &DeviceTensor, axis: i32) -> Result<Self> {
+        let (axis, dims, strides) = (axis.resolve(out.dims().len())?, out.dims(), out.strides());
+        let takes_runs = Layout::RowMajor.packs(&dims[axis + 1..], &strides[axis + 1..]);
+        Ok(Self {
+            outer: Axes::new(&dims[..axis], &strides[..axis]),
+            step: strides[axis],
+            inner: Axes::new(&dims[axis + 1..], &strides[axis + 1..]),
+            takes_runs,
+            grid: slices.grid(takes_runs),
+        })
+    }
+
+    fn run(
+        &self,
+        launch: &Launch<Cuda>,
+        [on_runs, on_elements]: [&'static str; 2],
+        arguments: Arguments,
+    ) -> Result<()> {
+        launch.run(
+            &INDEX,
+            if self.takes_runs { on_runs } else { on_elements },
+            self.grid,
+            arguments,
+        )
+    }
+}
+
+impl Argument for Target {
+    fn push_to(&self, parameters: &mut Parameters) -> Result<()> {
+        self.outer.push_to(parameters)?;
+        self.step.push_to(parameters)?;
+        self.inner.push_to(parameters)
     }
 }
 
