@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::dispatch::{Choice, Op};
 use crate::dtype::DType;
 use crate::kernel::Tier;
-use crate::kernel::erased::{Attr, Form, Group, Groups};
+use crate::kernel::erased::{Attr, Group, Groups};
 use crate::kernel::program::Program;
 use crate::memory::Holder;
 use crate::meta::Meta;
@@ -35,6 +35,8 @@ pub(super) struct Buffers(pub(super) Vec<Buffer>);
 pub(super) struct Buffer {
     pub(super) placeholder: Holder,
     pub(super) home: Home,
+    /// Whether a rewrite has added the buffer, as it does for a packed weight.
+    pub(super) is_from_rewrite: bool,
 }
 
 /// Where a buffer's bytes are while the graph runs.
@@ -138,7 +140,7 @@ impl Holder {
 impl Buffers {
     pub(super) fn add(&mut self, place: Place, bytes: usize, home: Home) -> &Holder {
         let placeholder = Holder::placeholder(place, bytes, BufferNumber(self.0.len()));
-        &self.0.push_mut(Buffer { placeholder, home }).placeholder
+        &self.0.push_mut(Buffer { placeholder, home, is_from_rewrite: false }).placeholder
     }
 
     /// Adds a buffer with the place and the size of `holder`.
@@ -304,7 +306,7 @@ impl Node {
     /// Whether the node's kernel updates some output in place, and so reads that output's old contents.
     pub(super) fn updates(&self) -> bool {
         let mut needs = self.call().into_iter().flat_map(|call| call.choice.kernel.outputs);
-        needs.any(|need| need.form == Form::Updated)
+        needs.any(|need| need.form.is_updated())
     }
 
     pub(super) fn reads(&self) -> impl Iterator<Item = &Tensor> + Clone {

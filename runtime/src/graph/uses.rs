@@ -89,6 +89,11 @@ impl Uses {
         users.writers.is_empty() || users.producer.is_some()
     }
 
+    /// Whether no mark of control flow lies between the nodes with these indices.
+    pub(super) fn are_in_one_block(&self, first: usize, second: usize) -> bool {
+        self.blocks[first] == self.blocks[second]
+    }
+
     /// Whether node number `from`, which is `node`, would compute the same values if it ran just before node `to`.
     pub(super) fn can_move(&self, node: &Node, from: usize, to: usize) -> bool {
         let stays = |operand| {
@@ -96,7 +101,7 @@ impl Uses {
             let next = writers.get(writers.partition_point(|&writer| writer < from));
             next.is_none_or(|&writer| writer >= to)
         };
-        self.blocks[from] == self.blocks[to] && self.is_pure(node) && node.reads().all(stays)
+        self.are_in_one_block(from, to) && self.is_pure(node) && node.reads().all(stays)
     }
 
     /// Returns the node whose output is exactly `operand`, and not just a buffer that `operand` is a view of.

@@ -56,7 +56,10 @@ fn packed_conv2d(site: Site<'_>) -> Result<Option<Tensor>> {
     }
     let dtype =
         bias.into_iter().fold(x.dtype().promote(weight.dtype()), |all, it| all.promote(it.dtype()));
-    let weight = &weight.to_dtype(dtype)?;
+    // A widened copy would take more memory than the model chose to spend.
+    if weight.dtype() != dtype {
+        return Ok(None);
+    }
     let panels = packed::panels(&weight.permute(&[0, 2, 3, 1])?.flatten(1, 3)?)?;
     let tile = winograd::best_tile(&conv).filter(|_| dtype == DType::F32);
     let transformed =

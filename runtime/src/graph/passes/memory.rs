@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use super::Schedule;
 use crate::error::{Cause, Result};
@@ -25,7 +26,7 @@ pub struct Arena {
 }
 
 pub(in crate::graph) struct Offsets {
-    pub(in crate::graph) arenas: Vec<Arena>,
+    pub(in crate::graph) arenas: Arc<[Arena]>,
     /// For each buffer in an arena, the index of that arena and the buffer's offset in it.
     pub(in crate::graph) of_buffers: Vec<(usize, usize)>,
 }
@@ -58,7 +59,7 @@ pub(super) fn plan(graph: &Graph, schedule: &Schedule) -> Result<Offsets> {
     for place in numbers.iter().map(|&number| arena_place(buffer(number).place())) {
         places.extend((!places.contains(&place)).then_some(place));
     }
-    let mut offsets = Offsets { arenas: Vec::new(), of_buffers: vec![(0, 0); live_ranges.len()] };
+    let (mut arenas, mut of_buffers) = (Vec::new(), vec![(0, 0); live_ranges.len()]);
     for (arena, place) in places.into_iter().enumerate() {
         let alignment = if place.is_host() { 64 } else { 256 };
         let (mut taken, mut bytes) = (Occupancy::new(graph.nodes.len()), 0usize);
@@ -70,7 +71,7 @@ pub(super) fn plan(graph: &Graph, schedule: &Schedule) -> Result<Offsets> {
                 return Err(Cause::OutOfMemory { place, bytes: usize::MAX }.into());
             }
             let offset = taken.take_lowest(live.first..=live.last_unordered, room);
-            offsets.of_buffers[number] = (arena, offset);
+            of_buffers[number] = (arena, offset);
             bytes = bytes.max(offset + room);
             changes[live.first] += size as i128;
             changes[live.last + 1] -= size as i128;
@@ -79,9 +80,9 @@ pub(super) fn plan(graph: &Graph, schedule: &Schedule) -> Result<Offsets> {
             *alive += change;
             Some(*alive as usize)
         });
-        offsets.arenas.push(Arena { place, bytes, most_alive: alive.max().unwrap_or(0) });
+        arenas.push(Arena { place, bytes, most_alive: alive.max().unwrap_or(0) });
     }
-    Ok(offsets)
+    Ok(Offsets { arenas: arenas.into(), of_buffers })
 }
 
 fn live_ranges(graph: &Graph, schedule: &Schedule) -> Vec<Option<LiveRange>> {

@@ -7,6 +7,7 @@ mod dce;
 mod epilogues;
 mod fold;
 mod fusion;
+mod growth;
 mod layouts;
 mod memory;
 mod patterns;
@@ -15,7 +16,6 @@ mod rewrites;
 mod streams;
 mod write_through;
 
-pub(super) use fold::Constants;
 pub use memory::Arena;
 pub(super) use memory::{Offsets, arena_place};
 pub use patterns::{Fusion, Pattern};
@@ -28,7 +28,7 @@ use super::verify::{Stage, verify};
 use crate::error::Result;
 use rewrites::Phase;
 
-pub(super) fn run(graph: &mut Graph, constants: &mut Constants) -> Result<(Schedule, Offsets)> {
+pub(super) fn run(graph: &mut Graph) -> Result<(Schedule, Offsets)> {
     let mut stage = Stage::Captured;
     verify(graph, stage, "capture")?;
     macro_rules! passes {
@@ -53,7 +53,7 @@ pub(super) fn run(graph: &mut Graph, constants: &mut Constants) -> Result<(Sched
         "merge conversions": conversions::merge(graph);
         "CSE": cse::eliminate(graph);
         "DCE": dce::eliminate(graph);
-        "fold constants": fold::fold(graph, constants)?;
+        "fold constants": fold::fold(graph)?;
         "fuse kernels": fusion::fuse_kernels(graph);
         "write through": write_through::skip_copies(graph);
         "fuse epilogues": epilogues::fuse(graph);

@@ -7,8 +7,8 @@ use std::{fmt, mem, ptr};
 
 use linkme::distributed_slice;
 
-use super::dce;
 use super::patterns::Fusion;
+use super::{dce, growth};
 use crate::dispatch::Op;
 use crate::error::{Error, Result};
 use crate::graph::capture;
@@ -155,6 +155,55 @@ impl<'a> Site<'a> {
         is_free.then_some(Self { position, node, call, ..*self })
     }
 
+    /// Whether this is a call of `op`.
+    pub fn is(&self, op: &Op) -> bool {
+        ptr::eq(self.call.op, op)
+    }
+
+    /// As [`Site::producer`], whatever else reads the result. If something does, that call stays in the graph, so its
+    /// work is done twice.
+    pub fn source(&self, index: usize, op: &Op) -> Option<Self> {
+        let (position, node) = self.uses.producer(self.nodes, self.optional_input(index)?)?;
+        let call = node.call().filter(|call| ptr::eq(call.op, op) && node.writes().count() == 1)?;
+        self.uses.can_move(node, position, self.root).then_some(Self {
+            position,
+            node,
+            call,
+            ..*self
+        })
+    }
+
+    /// The calls that read this call's input `index` as their own input of that number, with this one among them, in
+    /// order. It lists only those that could all run where the first does, since their inputs never change and are there by
+    /// then. So if a rewrite replaces each by one call that computes all their results, those calls merge.
+    pub fn siblings(&self, index: usize) -> Vec<Self> {
+        let Some(shared) = self.optional_input(index) else { return Vec::new() };
+        let mut positions = self.uses.users(shared).readers.to_vec();
+        positions.dedup();
+        let is_ready = |operand: &Tensor| {
+            let producer = self.uses.users(operand).producer;
+            self.uses.is_stable(operand) && producer.is_none_or(|it| it < positions[0])
+        };
+        let sibling = |&position: &usize| {
+            let node = &self.nodes[position];
+            let site = Self { position, node, call: node.call()?, ..*self };
+            let fits = site.optional_input(index).is_some_and(|it| it.is_same(shared))
+                && self.uses.are_in_one_block(position, self.root)
+                && self.uses.is_pure(node)
+                && node.reads().all(is_ready);
+            fits.then_some(site)
+        };
+        positions.iter().filter_map(sibling).collect()
+    }
+
+    /// Whether the call's result is read only by one call of `op`.
+    pub fn feeds(&self, op: &Op) -> bool {
+        let mut users = self.node.writes().map(|output| self.uses.users(output));
+        let is_of_op =
+            |&reader: &usize| self.nodes[reader].call().is_some_and(|it| ptr::eq(it.op, op));
+        users.all(|users| users.reads() == 1 && users.readers.iter().any(is_of_op))
+    }
+
     /// As [`Site::producer`], for a call with one output, which the nodes after the replaced one may read too.
     pub(super) fn shared_producer(&self, index: usize, op: &Op) -> Option<Self> {
         let operand = self.optional_input(index)?;
@@ -164,6 +213,12 @@ impl<'a> Site<'a> {
         let is_free = readers.all(|&reader| reader == self.position || reader > self.root)
             && self.uses.can_move(node, position, self.root);
         is_free.then_some(Self { position, node, call, ..*self })
+    }
+}
+
+impl PartialEq for Site<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.node, other.node)
     }
 }
 
@@ -184,8 +239,10 @@ pub(super) fn apply(graph: &mut Graph, phase: Phase) -> Result<()> {
         });
     }
     let uses = Uses::of(graph);
-    let constants: Arc<[_]> =
-        (0..graph.buffers.len()).map(|number| uses.buffer(number).is_constant).collect();
+    let oversized = growth::oversized(graph, &uses).into_iter().enumerate();
+    let constants: Arc<[_]> = oversized
+        .map(|(number, is_oversized)| uses.buffer(number).is_constant && !is_oversized)
+        .collect();
 
     // A replaced call may also be absorbed by a later call's pattern. Its replacement is then dead, and DCE drops it.
     let (nodes, mut replacements) = (&graph.nodes, HashMap::new());
@@ -201,6 +258,7 @@ pub(super) fn apply(graph: &mut Graph, phase: Phase) -> Result<()> {
                 call.choice.policy.scope(|| rewrite.attempt(site))
             });
             if let Some(found) = results?.filter(|found| can_stand_in(site, &added, found)) {
+                graph.buffers.0[first_new..].iter_mut().for_each(|it| it.is_from_rewrite = true);
                 deliver(&graph.buffers, first_new, &mut added, found.pairs(site));
                 replacements.insert(root, added);
                 replacements
