@@ -31,3 +31,11 @@
   infer_meta: {func: unchanged}
   kernel: {func: tally}
   traits: pir::SideEffectTrait
+
+- op: pause
+  args: (Tensor x)
+  output: Tensor(out)
+  infer_meta: {func: unchanged}
+  kernel: {func: pause}
+  samples:
+    - {x: [3]}

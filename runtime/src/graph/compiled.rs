@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::iter::zip;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::buckets::{Buckets, Fit};
 use super::capture::{self, is_capturing};
-use super::passes::Constants;
 use super::plan::{Plan, check_usable};
+use super::replay::ArenaPool;
 use super::tensors::{Tensors, rebuilt, try_map, without_data};
 use crate::dispatch::Policy;
 use crate::distributed;
@@ -17,7 +19,7 @@ use crate::intercept::{self, Role, check_not_capturing, isolated, without_custom
 use crate::memory::Holder;
 use crate::tensor::Tensor;
 
-/// The most plans that are kept for each rank. With more shapes in use, the least recently used plan is dropped.
+/// The most plans that are kept for each rank, unless the function has more buckets or says otherwise.
 const MOST_PLANS: usize = 8;
 
 type Function<'a, I, O> = dyn Fn(&I) -> Result<O> + Send + Sync + 'a;
@@ -29,6 +31,9 @@ pub struct Compiled<'a, I = Tensor, O = Tensor> {
     entries: Mutex<Vec<Arc<Entry<I, O>>>>,
     /// This lock is held while a plan is compiled. Plans that are cached go on running meanwhile.
     compiler: Mutex<Compiler>,
+    buckets: Vec<Buckets>,
+    most_plans: Option<usize>,
+    arenas: Arc<ArenaPool>,
 }
 
 struct Entry<I, O> {
@@ -56,7 +61,6 @@ impl Setting {
 
 #[derive(Default)]
 struct Compiler {
-    constants: Constants,
     /// The holders, by id, that were written after a plan folded them into constants. Later plans do not fold them.
     variables: HashMap<usize, Holder>,
     compilations: usize,
@@ -71,23 +75,79 @@ struct Compiler {
 pub fn compile<'a, I: Tensors, O: Tensors>(
     function: impl Fn(&I) -> Result<O> + Send + Sync + 'a,
 ) -> Compiled<'a, I, O> {
-    Compiled { function: Box::new(function), entries: Mutex::default(), compiler: Mutex::default() }
+    Compiled {
+        function: Box::new(function),
+        entries: Mutex::default(),
+        compiler: Mutex::default(),
+        buckets: Vec::new(),
+        most_plans: None,
+        arenas: ArenaPool::new(),
+    }
 }
 
 impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
+    /// Pads one dimension of the inputs up to the sizes of `buckets`. Call it once for each dimension that changes.
+    #[must_use]
+    pub fn with_buckets(mut self, buckets: Buckets) -> Self {
+        self.buckets.push(buckets);
+        self
+    }
+
+    /// Keeps up to `count` plans for each rank, and at least one. With more shapes in use, the least recently used plan is
+    /// dropped. The default is 8, or one for each combination of buckets if that is more.
+    #[must_use]
+    pub fn with_most_plans(self, count: usize) -> Self {
+        Self { most_plans: Some(count.max(1)), ..self }
+    }
+
+    /// Makes the plans that are compiled from now on use the arenas of `other`, as those of one function do. Runs at the
+    /// same time still get an arena each.
+    #[must_use]
+    pub fn sharing_arenas<J, P>(self, other: &Compiled<'_, J, P>) -> Self {
+        Self { arenas: Arc::clone(&other.arenas), ..self }
+    }
+
     /// Runs the function's graph on `inputs`, and returns new tensors. Inside another capture, the function becomes a
     /// part of that graph. While a tape is open, the plain function runs instead, so that the tape sees its ops.
     pub fn run(&self, inputs: &I) -> Result<O> {
         if is_capturing() || intercept::is_active(Role::Tape) {
             return without_custom(|| try_map(&(self.function)(inputs)?, &Tensor::copy));
         }
+        if self.buckets.is_empty() {
+            return self.replay(inputs).map(|(outputs, _)| outputs);
+        }
+        let (padded, fits) = self.padded(inputs)?;
+        let (outputs, entry) = self.replay(&padded)?;
+        let [mut written, mut trimmed] = [owned(&padded), owned(&outputs)];
+        internally(|| {
+            for (buckets, fit) in zip(&self.buckets, fits) {
+                buckets.trim_inputs(fit, &mut written)?;
+                buckets.trim_outputs(fit, &mut trimmed)?;
+            }
+            let pairs = zip(inputs.tensors(), &written).enumerate();
+            let mut copies = pairs.filter(|(index, (given, own))| {
+                entry.plan.writes(*index) && !given.is_shared_with(own)
+            });
+            copies.try_for_each(|(_, (given, own))| given.copy_from(own))
+        })?;
+        Ok(rebuilt(&outputs, trimmed))
+    }
+
+    fn padded(&self, inputs: &I) -> Result<(I, Vec<Fit>)> {
+        check_all_usable("input", &inputs.tensors())?;
+        let mut tensors = owned(inputs);
+        let fits = internally(|| self.buckets.iter().map(|it| it.pad(&mut tensors)).collect())?;
+        Ok((rebuilt(inputs, tensors), fits))
+    }
+
+    fn replay(&self, inputs: &I) -> Result<(O, Arc<Entry<I, O>>)> {
         let tensors = inputs.tensors();
         // Another thread may at any moment write a tensor that the plan has folded into a constant. The plan then
         // declines to run, and this loop compiles another, which reads that tensor in each run.
         loop {
             let entry = self.entry(inputs, &tensors)?;
             if let Some(outputs) = entry.plan.run_if_current(&tensors)? {
-                return Ok(rebuilt(&entry.outputs, outputs));
+                return Ok((rebuilt(&entry.outputs, outputs), entry));
             }
         }
     }
@@ -95,6 +155,7 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
     /// The plan for tensors like `inputs`, which is compiled unless the cache has it.
     pub fn plan(&self, inputs: &I) -> Result<Arc<Plan>> {
         in_op("graph", check_not_capturing)?;
+        let (inputs, _) = &self.padded(inputs)?;
         Ok(Arc::clone(&self.entry(inputs, &inputs.tensors())?.plan))
     }
 
@@ -119,7 +180,9 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
 
         let mut entries = self.entries.lock();
         let own = (0..entries.len()).filter(|&it| entries[it].setting.rank == entry.setting.rank);
-        let evicted = own.rev().nth(MOST_PLANS - 1).map(|oldest| entries.remove(oldest));
+        let combinations = self.buckets.iter().map(Buckets::count).fold(1, usize::saturating_mul);
+        let most = self.most_plans.unwrap_or(combinations.max(MOST_PLANS));
+        let evicted = own.rev().nth(most - 1).map(|oldest| entries.remove(oldest));
         entries.push(Arc::clone(&entry));
         // The lock is released before the evicted plan is dropped, which may wait for its device.
         drop((entries, evicted));
@@ -152,12 +215,21 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
             let results = results.tensors();
             check_all_usable("output", &results).map(|()| results.into_iter().cloned().collect())
         })?;
-        let plan = Arc::new(in_op("graph", || Plan::new(graph, &mut compiler.constants))?);
+        let plan = Arc::new(in_op("graph", || Plan::new(graph, Arc::clone(&self.arenas)))?);
         compiler.compilations += 1;
         let (inputs, outputs) =
             (inputs.map(&mut without_data), form.expect("the function has run"));
         Ok(Entry { plan, setting: Setting::current(), inputs, outputs })
     }
+}
+
+fn owned(all: &impl Tensors) -> Vec<Tensor> {
+    all.tensors().into_iter().cloned().collect()
+}
+
+/// Runs the copies around a replay, which the caller's interceptors see no more than its steps.
+fn internally<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
+    in_op("graph", || without_custom(body))
 }
 
 fn check_all_usable(what: &str, tensors: &[&Tensor]) -> Result<()> {

@@ -7,6 +7,7 @@
 //! [`compile`] is the way in. [`cond`] and [`while_loop`] branch on a tensor's value, [`Replicas`] runs
 //! one function on several devices, and a [`Rewrite`] teaches the passes something about an op.
 
+mod buckets;
 mod capture;
 mod capture_events;
 mod compiled;
@@ -25,6 +26,7 @@ mod tensors;
 mod uses;
 mod verify;
 
+pub use buckets::Buckets;
 pub use capture::{dry_run, is_capturing, is_constant};
 pub use compiled::{Compiled, compile};
 pub use control::{cond, while_loop};

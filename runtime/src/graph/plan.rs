@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::iter::zip;
+use std::sync::Arc;
 
 use super::ir::{Graph, Operand};
 use super::overlaps;
-use super::passes::{self, Arena, Constants};
+use super::passes::{self, Arena};
 use super::races::check_races;
-use super::replay::{Launches, Replayer, allocated_like};
+use super::replay::{ArenaPool, Launches, Replayer, allocated_like};
 use super::steps::{Step, describe};
 use crate::error::{Error, Result, in_op};
 use crate::intercept::{self, Role, check_not_capturing};
@@ -19,10 +20,10 @@ use crate::tensor::Tensor;
 pub struct Plan(Replayer);
 
 impl Plan {
-    pub(super) fn new(mut graph: Graph, constants: &mut Constants) -> Result<Self> {
-        let (schedule, offsets) = passes::run(&mut graph, constants)?;
+    pub(super) fn new(mut graph: Graph, pool: Arc<ArenaPool>) -> Result<Self> {
+        let (schedule, offsets) = passes::run(&mut graph)?;
         check_races(&describe(&graph, &schedule, &offsets))?;
-        Replayer::new(graph, schedule, offsets).map(Self)
+        Replayer::new(graph, schedule, offsets, pool).map(Self)
     }
 
     /// Runs the plan, and returns new tensors. It does not wait for a device, unless a step on the host needs a result.
@@ -68,9 +69,15 @@ impl Plan {
         describe(&self.0.graph, &self.0.schedule, &self.0.offsets)
     }
 
-    /// The size of the plan's arena on each place. Each concurrent run allocates its own arenas, kept for later runs.
+    /// The size of the plan's arena on each place. The plans of a function share their arenas, but each concurrent run
+    /// has its own.
     pub fn arenas(&self) -> &[Arena] {
         &self.0.offsets.arenas
+    }
+
+    /// Whether the plan writes its input with this index in place.
+    pub(super) fn writes(&self, index: usize) -> bool {
+        self.0.writes(index)
     }
 
     pub(super) fn takes(&self, inputs: &[&Tensor]) -> bool {

@@ -27,6 +27,8 @@ pub struct Holder(Arc<Shared>);
 struct Shared {
     /// The holder's bytes, if they are on the CPU. Wherever the memory is, a call holds this lock while it uses it.
     storage: RwLock<Storage>,
+    /// The [updates](super::Update) that are under way share this lock, and a snapshot waits for them by taking it alone.
+    updates: RwLock<()>,
     /// The memory if it is not on the CPU, in which case `storage` serves only as a lock.
     off_cpu: Option<Box<OffCpu>>,
     size: usize,
@@ -46,7 +48,8 @@ impl Shared {
     #[inline]
     fn new(storage: Storage, off_cpu: Option<Box<OffCpu>>, size: usize) -> Self {
         let (version, read_only) = (AtomicU64::new(0), AtomicBool::new(false));
-        Self { storage: RwLock::new(storage), off_cpu, size, version, read_only, serial: 0.into() }
+        let (storage, updates) = (RwLock::new(storage), RwLock::new(()));
+        Self { storage, updates, off_cpu, size, version, read_only, serial: 0.into() }
     }
 }
 
@@ -242,6 +245,10 @@ impl Holder {
 
     pub(super) fn write(&self) -> RwLockWriteGuard<'_, Storage> {
         self.0.storage.write()
+    }
+
+    pub(super) fn updates(&self) -> &RwLock<()> {
+        &self.0.updates
     }
 
     /// Adds 1 to the holder's version, which counts its writes. The caller must hold the write lock.

@@ -41,6 +41,26 @@ pub(crate) enum Loan<'a> {
     Exclusive(&'a mut [u8]),
 }
 
+/// A change to some holders that takes several steps, each with its own [`Locks`]. Ops and other updates may come between
+/// the steps, but a [snapshot](Locks::snapshot) does not.
+pub(crate) struct Update<'a> {
+    _shares: Vec<RwLockReadGuard<'a, ()>>,
+}
+
+impl<'a> Update<'a> {
+    pub(crate) fn begin(holders: impl IntoIterator<Item = &'a Holder>) -> Self {
+        Self { _shares: in_order(holders).into_iter().map(|it| it.updates().read()).collect() }
+    }
+}
+
+/// Each distinct holder, in the order in which all threads lock them.
+fn in_order<'a>(holders: impl IntoIterator<Item = &'a Holder>) -> Vec<&'a Holder> {
+    let mut holders = Vec::from_iter(holders);
+    holders.sort_unstable_by_key(|holder| holder.id());
+    holders.dedup();
+    holders
+}
+
 const CLAIMED: &str = "the holder was claimed for this use";
 
 impl<'a> Locks<'a> {
@@ -49,6 +69,13 @@ impl<'a> Locks<'a> {
     #[inline]
     pub(crate) fn acquire(claims: impl IntoIterator<Item = (&'a Holder, Access)>) -> Self {
         Self::of_claims(&mut claims.into_iter().collect::<SmallVec<[_; 4]>>())
+    }
+
+    /// Locks `holders` for reading, at a moment when no [`Update`] of any of them is under way.
+    pub(crate) fn snapshot(holders: impl IntoIterator<Item = &'a Holder>) -> Self {
+        let holders = in_order(holders);
+        let _alone: Vec<_> = holders.iter().map(|holder| holder.updates().write()).collect();
+        Self::acquire(holders.iter().map(|&holder| (holder, Access::Read)))
     }
 
     /// Does what [`Locks::acquire`] does, without first collecting the claims into a list. It sorts `claims` in place.

@@ -15,7 +15,7 @@ use super::{DTYPES, MAX_HEADER_BYTES, invalid, invalid_tensor};
 use crate::atomic_file;
 use crate::error::{Error, Result};
 use crate::intercept::check_not_capturing;
-use crate::memory::{Access, Locks};
+use crate::memory::Locks;
 use crate::shape::Layout;
 use crate::tensor::{Buffer, Target, Tensor, transfer};
 use crate::transform::ViewMut;
@@ -48,8 +48,7 @@ pub(super) fn write<'a>(
     atomic_file::write(path, |file| {
         file.write_all(&(header.len() as u64).to_le_bytes())?;
         file.write_all(&header)?;
-        let holders = entries.iter().map(|entry| (entry.tensor.known_holder(), Access::Read));
-        let locks = Locks::acquire(holders);
+        let locks = Locks::snapshot(entries.iter().map(|entry| entry.tensor.known_holder()));
         entries.iter().try_for_each(|entry| entry.write_part(entry.tensor, &locks, file))
     })
 }

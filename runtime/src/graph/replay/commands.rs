@@ -40,10 +40,20 @@ impl<'a, 'e> Commands<'a, 'e> {
     }
 
     /// Runs all the plan's nodes. `recordings` has an item for each stretch of nodes that a device can record.
-    pub(super) fn run(mut self, recordings: &mut [Option<Recording>]) -> Result<Launches> {
+    pub(super) fn run_all(self, recordings: &mut [Option<Recording>]) -> Result<Launches> {
+        let nodes = 0..self.bindings.replayer.graph.nodes.len();
+        self.run(0, nodes, recordings).map(|(_, launches)| launches)
+    }
+
+    /// Runs from node `index` until the next node is not among `nodes`, and returns the index of that one.
+    pub(super) fn run(
+        mut self,
+        mut index: usize,
+        nodes: Range<usize>,
+        recordings: &mut [Option<Recording>],
+    ) -> Result<(usize, Launches)> {
         let replayer = self.bindings.replayer;
-        let mut index = 0;
-        while index < replayer.graph.nodes.len() {
+        while nodes.contains(&index) {
             let segment = replayer.segments.binary_search_by_key(&index, |it| it.nodes.start);
             if let Ok(number) = segment {
                 self.run_segment(&replayer.segments[number], recordings[number].as_mut())?;
@@ -78,7 +88,7 @@ impl<'a, 'e> Commands<'a, 'e> {
         self.in_flight.into_iter().try_for_each(|(node, _, pending)| {
             pending.wait().map(drop).map_err(|error| error.in_op(node.name()))
         })?;
-        Ok(self.launches)
+        Ok((index, self.launches))
     }
 
     fn finish_collectives(&mut self, is_due: impl Fn(&Tensor) -> bool) -> Result<()> {

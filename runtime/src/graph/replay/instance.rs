@@ -1,9 +1,6 @@
 //! What one thread needs to run a plan: arenas, streams, and the device's recordings.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 
 use super::commands::Commands;
 use super::scope::ReplayScope;
@@ -12,8 +9,7 @@ use super::{Bindings, Replayer};
 use crate::device::{Context, Native, Recorded, Span, Stream};
 use crate::error::{Error, Result};
 use crate::graph::ir::{Node, Operand};
-use crate::memory::{Allocator, Holder, Locks, Reclaimable, Sequencer, Work, make_reclaimable};
-use crate::place::Place;
+use crate::memory::{Allocator, Holder, Locks, Sequencer, Work};
 use crate::profile::log;
 use crate::profile::timeline::Label;
 use crate::tensor::Tensor;
@@ -42,38 +38,16 @@ pub(super) struct Recording {
     moving: Vec<usize>,
 }
 
-/// A plan's spare instances, each a set of arenas, streams and recordings. A run takes one, and then puts it back.
-pub(super) struct IdleInstances(pub(super) Mutex<Vec<Instance>>);
-
-impl IdleInstances {
-    pub(super) fn new() -> Arc<Self> {
-        let idle = Arc::new(Self(Mutex::default()));
-        make_reclaimable(&idle);
-        idle
-    }
-}
-
-impl Reclaimable for IdleInstances {
-    fn release(&self, place: Place) {
-        let is_there = |it: &mut Instance| it.memory().any(|holder| holder.place() == place);
-        let released: Vec<_> = self.0.lock().extract_if(.., is_there).collect();
-        // Dropping an instance may wait for its device, so the lock is not held meanwhile.
-        drop(released);
-    }
-}
-
 /// Returns a tensor that is laid out like the operand `model`, in new uninitialised memory of its buffer's size.
 pub(in crate::graph) fn allocated_like(model: &Tensor) -> Result<Tensor> {
     Ok(model.rebased(&Holder::new(&Allocator::of(model.site())?, model.capacity())?, 0))
 }
 
 impl Instance {
-    pub(super) fn new(replayer: &Replayer) -> Result<Self> {
-        let arenas = replayer.offsets.arenas.iter();
-        let arenas = arenas.map(|arena| Holder::new(&Allocator::of(arena.place)?, arena.bytes));
+    pub(super) fn new(replayer: &Replayer, arenas: Vec<Holder>) -> Result<Self> {
         let branches = replayer.schedule.streams.iter().skip(1).map(|it| Stream::new(it.place));
         let mut instance = Self {
-            arenas: arenas.collect::<Result<_>>()?,
+            arenas,
             branches: branches.collect::<Result<_>>()?,
             recordings: replayer.segments.iter().map(|_| None).collect(),
             kept: Vec::new(),

@@ -1,33 +1,38 @@
 //! Runs a plan on the caller's tensors.
 //!
-//! A run locks all of its holders once, and so is atomic, as one op is. Where the device can record work, *segments*,
-//! which are stretches of consecutive nodes, are recorded once, and each segment is then one launch.
+//! On the host, each step locks its own holders, as an eager op does. A run on a device only queues work, so it locks all
+//! of its holders once, and is one piece of work in their access histories. Where the device can record work, *segments*,
+//! which are runs of consecutive nodes, are recorded once, and each segment is then one launch.
 
+mod arenas;
 mod commands;
 mod instance;
 mod node;
 mod scope;
 mod segments;
+mod stretches;
 
 use std::sync::{Arc, OnceLock};
 
+pub(super) use arenas::ArenaPool;
 use commands::Commands;
+use instance::Instance;
 pub(super) use instance::allocated_like;
-use instance::{IdleInstances, Instance};
 use node::ReadyNode;
 pub(super) use node::run_alone;
 use parking_lot::Mutex;
 use scope::{PlannedUse, ReplayScope};
 use segments::Segment;
+use stretches::Stretch;
 
-use super::ir::{Graph, Home, Node, Operand, jumps};
+use super::ir::{Graph, Home, jumps};
 use super::passes::{Offsets, Schedule};
 use super::uses::{Upstream, Uses};
 use crate::device::{Context, Stream, report_failed_writes};
 use crate::distributed;
 use crate::error::{Error, Result};
 use crate::intercept;
-use crate::memory::{Access, Holder, Locks, Use};
+use crate::memory::{Access, Holder, Locks, Update, Use};
 use crate::place::Place;
 use crate::tensor::Tensor;
 
@@ -39,12 +44,14 @@ pub(super) struct Replayer {
     steps: Vec<ReadyNode>,
     jumps: Vec<usize>,
     segments: Vec<Segment>,
+    /// The nodes that are locked for together, in order. It is empty if the plan has streams.
+    stretches: Vec<Stretch>,
     /// The numbers of the buffers outside the arenas that a run uses, sorted, each with whether the run writes it.
     outside: Vec<(usize, bool)>,
     /// The nodes and buffers that feed the caller's tensors which the plan writes in place. Any failed step makes all
     /// of the run's outputs fail, but it makes those tensors fail only if the step is one of these nodes.
     upstream: Upstream,
-    idle: Arc<IdleInstances>,
+    pool: Arc<ArenaPool>,
     pub(super) launches: Mutex<Launches>,
     pub(super) recording_failure: OnceLock<Error>,
 }
@@ -69,17 +76,19 @@ struct Bindings<'a> {
 }
 
 impl Replayer {
-    pub(super) fn new(mut graph: Graph, schedule: Schedule, offsets: Offsets) -> Result<Self> {
+    pub(super) fn new(
+        mut graph: Graph,
+        schedule: Schedule,
+        offsets: Offsets,
+        pool: Arc<ArenaPool>,
+    ) -> Result<Self> {
         let home = |number: usize| &graph.buffers.0[number].home;
-        let accesses = graph.nodes.iter().flat_map(Node::accesses);
-        let accesses = accesses.map(|(operand, is_written)| (operand.buffer(), is_written));
+        let mut outside = stretches::outside(&graph, &graph.nodes);
         // Each output counts as written, even an empty one with no writer, so that reading it reports a failed run.
         let is_output = |number: usize| matches!(home(number), Home::Output(_));
-        let outputs = (0..graph.buffers.len()).filter(|&it| is_output(it)).map(|it| (it, true));
-        let mut outside: Vec<_> = accesses.chain(outputs).collect();
-        outside.retain(|it| !matches!(home(it.0), Home::Arena));
-        outside.sort_unstable_by_key(|&(number, is_written)| (number, !is_written));
-        outside.dedup_by_key(|it| it.0);
+        outside.retain(|it| !is_output(it.0));
+        outside.extend((0..graph.buffers.len()).filter(|&it| is_output(it)).map(|it| (it, true)));
+        outside.sort_unstable();
         let state = outside.iter().filter(|it| it.1 && !is_output(it.0)).map(|it| it.0).collect();
 
         // Drops the plan's references to captured tensors that no node uses after the passes, so they can be freed.
@@ -89,16 +98,18 @@ impl Replayer {
                 buffer.home = Home::Arena;
             }
         }
+        let (uses, is_on_host) = (Uses::of(&graph), schedule.streams.is_empty());
         Ok(Self {
+            stretches: if is_on_host { stretches::find(&graph, &uses) } else { Vec::new() },
             jumps: jumps(&graph.nodes),
             segments: segments::find(&graph, &schedule)?,
-            upstream: Uses::of(&graph).upstream(&graph.nodes, state, false),
+            upstream: uses.upstream(&graph.nodes, state, false),
             steps: graph.nodes.iter().map(ReadyNode::of).collect::<Result<_>>()?,
             graph,
             schedule,
             offsets,
             outside,
-            idle: IdleInstances::new(),
+            pool,
             launches: Mutex::default(),
             recording_failure: OnceLock::new(),
         })
@@ -133,10 +144,15 @@ impl Replayer {
         if distributed::ranks() == 1 {
             report_earlier_failures(self.schedule.streams.iter().map(|stream| stream.place))?;
         }
-        let idle = self.idle.0.lock().pop();
-        let mut instance = idle.map_or_else(|| Instance::new(self), Ok)?;
-        let result = self.run_on(&mut instance, inputs, outputs);
-        self.idle.0.lock().push(instance);
+        let result = self.pool.lend(self, |instance| match self.schedule.streams.first() {
+            Some(first) => self.queue(first.place, instance, inputs, outputs),
+            None => self.run_on_host(Bindings {
+                replayer: self,
+                arenas: &instance.arenas,
+                inputs,
+                outputs,
+            }),
+        });
         if intercept::is_any_active() {
             self.notify_interceptors(inputs, outputs);
         }
@@ -156,8 +172,39 @@ impl Replayer {
         intercept::notify(|it| it.on_replay(&reads, &writes));
     }
 
-    fn run_on(
+    fn run_on_host(&self, bindings: Bindings<'_>) -> Result<bool> {
+        if self.changed().next().is_some() {
+            return Ok(false);
+        }
+        let updated = bindings.outside().filter(|it| it.1 == Use::Update);
+        let _update = Update::begin(updated.map(|it| it.0));
+        let (mut index, mut is_irreversible) = (0, false);
+        while index < self.graph.nodes.len() {
+            let stretch =
+                &self.stretches[self.stretches.partition_point(|it| it.nodes.end <= index)];
+            let arenas = bindings.arenas.iter().map(|arena| (arena, true));
+            let uses = arenas.chain(stretch.outside.iter().map(|it| (bindings.of(it.0).0, it.1)));
+            let access = |is_written| if is_written { Access::Write } else { Access::Read };
+            let mut locks = Locks::acquire(uses.clone().map(|it| (it.0, access(it.1))));
+            // A step must not see a weight newer than the one that was folded, if the run can still avoid that.
+            if stretch.reads_baked && !is_irreversible && self.changed().next().is_some() {
+                return Ok(false);
+            }
+            is_irreversible |= stretch.is_irreversible;
+            uses.filter(|it| it.1).for_each(|(holder, _)| holder.count_write());
+            (index, _) = Commands::new(bindings, locks.lend(), None).run(
+                index,
+                stretch.nodes.clone(),
+                &mut [],
+            )?;
+        }
+        Ok(true)
+    }
+
+    /// Queues the plan on its streams, the first of which is the thread's current one on `home`.
+    fn queue(
         &self,
+        home: Place,
         instance: &mut Instance,
         inputs: &[&Tensor],
         outputs: &[Tensor],
@@ -174,12 +221,9 @@ impl Replayer {
             return Ok(false);
         }
         uses().filter(|it| it.1 != Use::Read).for_each(|(holder, ..)| holder.count_write());
-        let Some(first) = self.schedule.streams.first() else {
-            return Commands::new(bindings, locks.lend(), None).run(recordings).map(|_| true);
-        };
 
         let streams: Vec<_> =
-            [Stream::current(first.place)?].into_iter().chain(branches.iter().cloned()).collect();
+            [Stream::current(home)?].into_iter().chain(branches.iter().cloned()).collect();
         let planned = |(holder, kind, buffer): (&Holder, Use, Option<usize>)| {
             let home = buffer.map(|at| &self.graph.buffers.0[at].home);
             let is_output = matches!(home, Some(Home::Output(_)));
@@ -188,12 +232,19 @@ impl Replayer {
         };
         let on_devices = uses().filter(|(holder, ..)| !holder.place().is_host()).map(planned);
         let mut scope = ReplayScope::open(&streams, on_devices.collect())?;
-        let launched = Commands::new(bindings, locks.lend(), Some(&mut scope)).run(recordings)?;
+        let launched =
+            Commands::new(bindings, locks.lend(), Some(&mut scope)).run_all(recordings)?;
         scope.complete();
         let mut total = self.launches.lock();
         total.graphs += launched.graphs;
         total.steps += launched.steps;
         Ok(true)
+    }
+}
+
+impl Drop for Replayer {
+    fn drop(&mut self) {
+        self.pool.forget(self);
     }
 }
 
