@@ -13,6 +13,7 @@ mod kernel;
 mod parameters;
 mod plain;
 mod types;
+mod weight_format;
 
 use proc_macro::TokenStream;
 
@@ -82,6 +83,21 @@ pub fn infer_meta(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn function(options: TokenStream, item: TokenStream) -> TokenStream {
     finish(handoff::first_stage(Role::Function, options.into(), item.into()))
+}
+
+/// Registers a function as the weight format of its name, and gives it a test. `opwright::quantized` has an example.
+///
+/// | option | meaning |
+/// |---|---|
+/// | `elements = 32` | the elements of a block: 1 to 256 |
+/// | `bytes = 18` | the bytes of a block: 16 to 512 |
+/// | `integers = TYPE` | optional: a type that implements `Integers` for the same blocks |
+///
+/// The function is `fn name<B: Block>(block: B, index: usize) -> Value<B>`. It is ordinary Rust, which may branch on
+/// `index`. Mark any function that it calls `#[inline(always)]`.
+#[proc_macro_attribute]
+pub fn weight_format(options: TokenStream, item: TokenStream) -> TokenStream {
+    finish(weight_format::expand(options.into(), item.into()))
 }
 
 #[doc(hidden)]

@@ -85,17 +85,22 @@ enum Progress {
     Failed,
 }
 
+/// Where generated tests run: on the CPU, on each device that is [present](device::present), and on any that
+/// `OPWRIGHT_GPU` names.
+pub fn places() -> Result<Vec<Place>, Failure> {
+    let mut places = [vec![Place::Cpu], device::present()].concat();
+    if let Ok(name) = std::env::var("OPWRIGHT_GPU") {
+        let named = name.parse().and_then(|place| device::synchronize(place).map(|()| place));
+        let named: Place = named.map_err(|error| Failure(format!("OPWRIGHT_GPU: {error}")))?;
+        places.extend((!places.contains(&named)).then_some(named));
+    }
+    Ok(places)
+}
+
 impl OpUnderTest {
-    /// Runs every check on every sample, kernel and dtype, up to the first failure: on the CPU, and
-    /// then on each device that is [present](device::present), and on any that `OPWRIGHT_GPU` names.
+    /// Runs every check on every sample, kernel and dtype, up to the first failure: in each of the [`places`].
     pub fn test(&self) -> Result<(), Failure> {
-        let mut places = [vec![Place::Cpu], device::present()].concat();
-        if let Ok(name) = std::env::var("OPWRIGHT_GPU") {
-            let named = name.parse().and_then(|place| device::synchronize(place).map(|()| place));
-            let named: Place = named.map_err(|error| Failure(format!("OPWRIGHT_GPU: {error}")))?;
-            places.extend((!places.contains(&named)).then_some(named));
-        }
-        places.into_iter().try_for_each(|place| self.test_on(place))
+        places()?.into_iter().try_for_each(|place| self.test_on(place))
     }
 
     /// Runs the checks at `place` alone. A device is compared with the CPU's reference kernel, whether it has a

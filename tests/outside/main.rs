@@ -5,3 +5,4 @@ mod row_kernels;
 mod scratch;
 mod tutorial;
 mod user;
+mod weight_format;

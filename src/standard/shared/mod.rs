@@ -2,7 +2,7 @@
 
 #[cfg(feature = "cuda")]
 pub(super) mod cuda;
-pub(super) mod gemm;
+pub(crate) mod gemm;
 pub(super) mod grad;
 pub(super) mod lanes;
 pub(super) mod runs;

@@ -48,6 +48,18 @@ pub(crate) fn scratch<'a>(
     launch.scratch(Meta::new(&[len], dtype)?).map(|vector| (*vector).clone())
 }
 
+/// An input as it is, or a copy of it in scratch memory if it is not contiguous.
+pub(crate) fn contiguous<'a>(
+    launch: &Launch<'a, Cuda>,
+    tensor: &DeviceTensor<'a>,
+) -> Result<DeviceTensor<'a>> {
+    if Layout::RowMajor.packs(tensor.dims(), tensor.strides()) {
+        return Ok(tensor.clone());
+    }
+    let copy = launch.scratch(tensor.meta().clone())?;
+    launch.copy(tensor, &copy).map(|()| copy.read_only())
+}
+
 /// How many runs of 16 bytes it takes to cover `len` elements. `runs.cuh` says how a thread takes one.
 pub(crate) fn runs_in(len: usize, dtype: DType) -> usize {
     len.div_ceil(16 / dtype.size())
