@@ -13,6 +13,7 @@
 //! - To **call** ops, see [`Tensor`] and the standard ops in `ops`.
 //! - To **add** one, see [`include_ops!`], [`macro@kernel`] and [`macro@infer_meta`], with the types
 //!   in [`mod@kernel`] and the traits in [`math`].
+//! - To run **quantised** weights, or to add a format of them, see `quantized` and `gguf`.
 //! - To see the time of each op and what was **converted** on the way, see [`profile`]; to forbid
 //!   conversions, [`Policy`].
 //! - To use or add a **device**, see [`device`]; to test without one, [`sim`].
@@ -74,6 +75,11 @@ include_ops!();
 #[cfg(feature = "standard-ops")]
 mod standard;
 
+#[cfg(feature = "gguf")]
+pub mod gguf;
+#[cfg(feature = "standard-ops")]
+pub mod quantized;
+
 #[cfg(feature = "conformance")]
 mod conformance;
 #[cfg(feature = "conformance")]
@@ -87,8 +93,8 @@ pub mod prelude {
 
     pub use crate::kernel::{
         Alias, Anywhere, ChannelsLast, Coo, Csr, In, InOut, Launch, OnDevice, OnHost, Out,
-        OutChannelsLast, OutCoo, OutCsr, OutSelectedRows, SelectedRows, Strided, Tiled,
-        TiledChannelsLast, ToAllocate, Unsized, View, ViewMut, Widened,
+        OutChannelsLast, OutCoo, OutCsr, OutSelectedRows, SelectedRows, Strided, StridedInOut,
+        Tiled, TiledChannelsLast, ToAllocate, Unsized, View, ViewMut, Widened,
     };
     pub use crate::math::{Analytic, Bits, Float, Integer, Mask, Number, Real, row};
     pub use crate::random::Generator;
