@@ -3,6 +3,6 @@
 use opwright::prelude::*;
 
 #[kernel(rows, dtypes = [floats])]
-fn rotary<T: Float>([first, second]: [T; 2], cos: T, sin: T) -> [T; 2] {
+pub(super) fn rotary<T: Float>([first, second]: [T; 2], cos: T, sin: T) -> [T; 2] {
     [first * cos - second * sin, second * cos + first * sin]
 }

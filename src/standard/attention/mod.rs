@@ -17,6 +17,8 @@ use opwright::shape::{Dims, Offsets, Strides, broadcast_strides};
 
 use crate::standard::shared::check_dims;
 use crate::standard::shared::gemm::Factor;
+pub(super) use softmax::{scale_all, softmax_rows};
+pub(super) use tuned::{aligned, rows_of, with_product};
 
 /// The checked sizes. A *group* is one index of all the leading axes of `k`.
 struct Shape {
@@ -50,13 +52,18 @@ impl Shape {
     }
 
     fn scale(&self, given: f64) -> f64 {
-        if given == 0.0 { (self.depth.max(1) as f64).sqrt().recip() } else { given }
+        scale_of(given, self.depth)
     }
 
     /// How many keys row `row` of the queries may see.
     fn visible(&self, row: usize, causal: bool) -> usize {
         if causal { self.keys.min(row % self.queries + 1) } else { self.keys }
     }
+}
+
+/// What the scores are multiplied by, if the call gives this `scale`.
+pub(super) fn scale_of(scale: f64, depth: usize) -> f64 {
+    if scale == 0.0 { (depth.max(1) as f64).sqrt().recip() } else { scale }
 }
 
 #[infer_meta]

@@ -29,7 +29,7 @@ macro_rules! with_exp {
 /// Replaces each row of `scores` by its softmax, and writes its log-sum-exp. A row of minus infinity gives zeros.
 ///
 /// Each pass goes over all the rows, so that the CPU can overlap the steps of one row with those of the next.
-pub(super) fn softmax_rows<C: Factor>(scores: &mut [C], logsumexp: &mut [C]) {
+pub(crate) fn softmax_rows<C: Factor>(scores: &mut [C], logsumexp: &mut [C]) {
     let (len, never) = (scores.len() / logsumexp.len(), C::constant(f64::NEG_INFINITY));
     dispatch!(level(), simd => {
         for (row, shift) in zip(scores.chunks_exact_mut(len), &mut *logsumexp) {
@@ -90,7 +90,7 @@ pub(super) fn differentiate_row<C: Float + Element>(
     });
 }
 
-pub(super) fn scale_all<C: Float>(values: &mut [C], scale: C) {
+pub(crate) fn scale_all<C: Float>(values: &mut [C], scale: C) {
     vectorize(
         #[inline(always)]
         move || values.iter_mut().for_each(|value| *value *= scale),

@@ -135,7 +135,7 @@ fn attend<C: Factor>(
 }
 
 /// The first `len` elements of `buffer` that start at a cache line.
-pub(super) fn aligned<C: Factor>(buffer: &mut Vec<C>, len: usize) -> Result<&mut [C]> {
+pub(crate) fn aligned<C: Factor>(buffer: &mut Vec<C>, len: usize) -> Result<&mut [C]> {
     const LINE: usize = 64;
     try_resize(buffer, buffer.len().max(len + LINE))?;
     let first = buffer.as_ptr().align_offset(LINE).min(LINE);
@@ -143,7 +143,7 @@ pub(super) fn aligned<C: Factor>(buffer: &mut Vec<C>, len: usize) -> Result<&mut
 }
 
 /// Calls `body` on the product of the row-major matrix `left` and `right`.
-pub(super) fn with_product<C: Factor>(
+pub(crate) fn with_product<C: Factor>(
     left: &[C],
     right: Matrix<'_>,
     body: impl FnOnce(Product<'_, C>) -> Result<()>,
@@ -165,7 +165,7 @@ fn with_outputs<'a, C, T>(
 }
 
 /// Some `rows` of the matrix that `tensor` has at index number `index` of its leading axes.
-pub(super) fn rows_of<'a>(tensor: &View<'a>, index: usize, rows: Range<usize>) -> Matrix<'a> {
+pub(crate) fn rows_of<'a>(tensor: &View<'a>, index: usize, rows: Range<usize>) -> Matrix<'a> {
     let (leading, dims, strides) = (tensor.dims().len() - 2, tensor.dims(), tensor.strides());
     let origin = Offsets::new(&dims[..leading], &strides[..leading], tensor.origin()).nth(index);
     let origin = origin.expect("the matrix exists");
