@@ -5,6 +5,7 @@
 
 mod attention;
 mod batch_norm;
+mod cache;
 mod conv;
 mod create;
 mod elementwise;
@@ -16,12 +17,14 @@ mod norm;
 mod optimizer;
 mod packed;
 mod pool;
+pub(crate) mod quantized;
 mod random;
 mod rearrange;
 mod reduce;
 mod rotary;
+mod sampling;
 mod sequence;
 pub(crate) mod sharding;
-mod shared;
+pub(crate) mod shared;
 mod softmax;
 mod sparse;

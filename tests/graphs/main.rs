@@ -4,10 +4,12 @@ mod anywhere;
 mod cache;
 mod capture;
 mod epilogues;
+mod few_rows;
 mod growth;
 mod kernels;
 mod packed;
 mod passes;
+mod serving;
 mod sim;
 
 opwright::include_ops!("graphs");

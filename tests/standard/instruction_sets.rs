@@ -19,11 +19,13 @@ fn rerun(settings: &[(&str, &str)], filters: &[&str]) -> String {
     printed
 }
 
-const KERNEL_TESTS: [&str; 6] = [
+const KERNEL_TESTS: [&str; 8] = [
     "::every_op_on_the_cpu",
     "strided_copy::",
     "large::",
     "products::",
+    "quantized::",
+    "cache::attention",
     "pitfalls_numerics::",
     "::reports",
 ];
@@ -72,6 +74,8 @@ fn reports() -> Result<()> {
     let (x, weight) = (ops::normal(&[2, 16, 40, 40])?, ops::uniform(&[70, 16, 3, 3])?);
     let matrix = x.reshape(&[320, 160])?;
     let (long, mixed_weight) = (x.reshape(&[800, 64])?, ops::normal(&[80, 16, 3, 3])?);
+    let blocks = Tensor::from_vec(support::gguf::q8_0(&matrix.to_vec()?), &[320, 170])?;
+    let cache = x.reshape(&[1, 1, 800, 64])?;
     let gradient = |parameter: &Tensor, function: &dyn Fn() -> Result<Tensor>| {
         Ok(autograd::gradients(parameter, || ops::sum(&ops::sin(&function()?)?))?.1)
     };
@@ -88,6 +92,14 @@ fn reports() -> Result<()> {
         ops::sum(&ops::uniform::with().dtype(DType::F64).call(&[300_000])?),
         ops::gelu(&x),
         ops::softmax(&matrix),
+        ops::quantized_linear(&matrix, &blocks, None, "q8_0"),
+        ops::cached_attention(
+            &cache.narrow(2, 0, 1)?,
+            &cache,
+            &cache,
+            &Tensor::from_vec(vec![790], &[1])?,
+            None,
+        ),
     ] {
         let values = numbers(&result?);
         assert!(values.iter().all(|value| value.is_finite()));

@@ -2,6 +2,7 @@
 
 mod accumulation;
 mod bad_indices;
+mod cache;
 mod dense_tensor;
 mod failures;
 mod files;
@@ -17,13 +18,16 @@ mod pitfalls_views;
 mod places;
 mod pooling;
 mod products;
+mod quantized;
 mod random;
 mod ranking;
 mod refusals;
+mod sampling;
 mod sharing;
 mod sparse;
 mod strategies;
 mod strided_copy;
+mod through_views;
 
 use opwright::ops;
 

@@ -25,6 +25,6 @@ fn silu<T: Float>(x: T) -> T {
 }
 
 #[kernel(elementwise, dtypes = [floats])]
-fn swiglu<T: Float>(x: T, y: T) -> T {
+pub(crate) fn swiglu<T: Float>(x: T, y: T) -> T {
     silu(x) * y
 }

@@ -1,6 +1,6 @@
 //! The element-wise ops. Each kernel is one scalar function, which serves the CPU and every device.
 
-mod activation;
+pub(super) mod activation;
 mod arithmetic;
 mod compare;
 mod grad;

@@ -2,6 +2,7 @@
 //! plain ops, which a graph on the CPU joins as it does any epilogue.
 
 mod kernels;
+mod project;
 
 use opwright::autograd::is_followed;
 use opwright::prelude::*;

@@ -118,6 +118,17 @@ const FORWARD_ONLY: &[Row] = &[
         let transformed = packed::panels(&packed::winograd_filters(&weight, 2)?)?;
         packed::conv2d(&wide(&x[0])?, &weight, &panels, Some(&transformed), Some(&packed::winograd_gains(&weight)?), None)
     }),
+    ("dequantize", &[], |_| ops::dequantize(&blocks(1, N / 32)?, "q4_0")),
+    ("quantized_embedding", &[], |_| ops::quantized_embedding(&Tensor::zeros(&[N / 32], DType::I64)?, &blocks(1, 1)?, "q4_0")),
+    ("quantized_linear", &[&[2, N / 8]], |x| ops::quantized_linear(&x[0], &blocks(1, N / 256)?, None, "q4_0")),
+    ("quantized_linear", &[&[N / 32, 32]], |x| ops::quantized_linear::with().exact(true).call(&x[0], &blocks(1, 1)?, None, "q4_0")),
+    ("cached_attention", &[&[1, 1, N / 8, 1], &[1; 4]], |x| ops::cached_attention(&x[0], &x[1], &x[1], &Tensor::ones(&[1], DType::I64)?, None)),
+    ("cached_attention", &[&[1; 4], &[1, 1, N, 1]], |x| ops::cached_attention(&x[0], &x[1], &x[1], &Tensor::from_vec(vec![N as i64], &[1])?, None)),
+    ("rotary_append_", &[&[2, 1, 1, N, 2], &[1, 1, N, 2], &[1, N, 1]], |x| {
+        Ok(ops::rotary_append_(&x[0].copy()?, &x[1], &x[1], &x[1], &x[2], &x[2], &positions()?.unsqueeze(0)?, None)?.1)
+    }),
+    ("multinomial", &[&[N]], |x| ops::multinomial::with().top_k(9).top_p(0.5).call(&x[0])),
+    ("multinomial_from", &[&[N, 1], &[N]], |x| ops::multinomial_from(&x[0], &x[1])),
     ("to_vec", &[&[N]], |x| Tensor::from_vec(x[0].to_vec::<f16>()?, &[N])),
     ("to_vec", &[], |_| Tensor::from_vec(mask(4 * N)?.to_vec::<bool>()?, &[4 * N])),
     ("printing", &[&[N]], |x| Tensor::scalar(x[0].to_string().len() as i64)),
@@ -129,6 +140,10 @@ fn positions() -> Result<Tensor> {
 
 fn mask(len: usize) -> Result<Tensor> {
     Tensor::ones(&[len], DType::Bool)
+}
+
+fn blocks(rows: usize, count: usize) -> Result<Tensor> {
+    Tensor::ones(&[rows, 18 * count], DType::U8)
 }
 
 fn wide(x: &Tensor) -> Result<Tensor> {
