@@ -62,11 +62,8 @@ fn small_calls(criterion: &mut Criterion) {
     time(criterion, "small_add_in_place", two(DType::F32), |[x, y]| ops::add_(x, y));
     time(criterion, "small_sum", one, ops::sum);
     time(criterion, "small_softmax", one, ops::softmax);
-    let token =
-        || (random(&[4, 1, 2]), Tensor::ones(&[1], DType::I64).expect("the shape is valid"));
-    time(criterion, "small_user_kernel", token, |(x, position)| {
-        opwright_models::ops::rotary(x, position)
-    });
+    let row = || (random(&[2, 8]), Tensor::ones(&[1], DType::I64).expect("the shape is valid"));
+    time(criterion, "small_general_kernel", row, |(table, id)| ops::embedding(id, table));
 }
 
 fn models(criterion: &mut Criterion) {

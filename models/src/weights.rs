@@ -18,12 +18,12 @@ enum Source {
 }
 
 impl Weights {
-    /// A sharded model has `model.safetensors.index.json` where another has `model.safetensors`. Each tensor is
-    /// read, and moves to `place`, when it is taken.
+    /// A sharded model has `model.safetensors.index.json` where another has `model.safetensors`. The files are
+    /// mapped, and each tensor moves to `place` when it is taken.
     pub fn load(path: &Path, place: Place) -> Result<Self> {
         let index = path.with_added_extension("index.json");
         let path = if !path.exists() && index.exists() { index } else { path.to_owned() };
-        let reader = Reader::open(&path)?;
+        let reader = Reader::map(&path)?;
         Ok(Self { source: Source::File(path, reader), place })
     }
 
@@ -55,10 +55,6 @@ impl Weights {
                 ops::uniform::with().low(low).high(bound).dtype(*dtype).place(self.place).call(dims)
             }
         }
-    }
-
-    pub fn place(&self) -> Place {
-        self.place
     }
 }
 

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use opwright::prelude::*;
 use opwright::{autograd, ops};
 
-use crate::decoder::{self, Decoder};
+use crate::decoder::{self, Decoder, Tokens, Wanted};
 use crate::minilm::Encoder;
 use crate::resnet::ResNet;
 use crate::train::Transformer;
@@ -184,17 +184,21 @@ fn llama(scale: Scale, place: Place, tokens: usize) -> Result<Workload> {
         hidden_size: width as usize,
         num_attention_heads: NonZeroUsize::new(heads as usize).expect("it has heads"),
         num_key_value_heads: groups as usize,
+        head_dim: None,
         rms_norm_eps: 1e-5,
         rope_theta: 500_000.0,
         max_position_embeddings: capacity,
         eos_token_id: 0,
     };
-    let model =
-        Decoder::new(&Weights::random(&shapes, DType::BF16, place), config, capacity, DType::BF16)?;
+    let model = Decoder::new(&Weights::random(&shapes, DType::BF16, place), config, DType::BF16)?;
+    let cache = model.cache(1, capacity)?;
     let positions =
         ops::arange::with().place(place).call((capacity - tokens) as i64, capacity as i64)?;
-    let inputs = vec![random_ids(&[tokens], words as usize, place)?, positions];
-    let call = move |x: &Vec<Tensor>| model.step(&[x[0].clone(), x[1].clone()]);
+    let inputs = vec![random_ids(&[1, tokens], words as usize, place)?, positions.unsqueeze(0)?];
+    let call = move |x: &Vec<Tensor>| {
+        let tokens = Tokens { ids: &x[0], positions: &x[1], pages: None };
+        ops::argmax(&model.forward(&cache, tokens, Wanted::Last)?)
+    };
     Ok(Workload { weights: shapes.numel(), inputs, call: Box::new(call) })
 }
 

@@ -12,6 +12,9 @@ from torch.utils._pytree import tree_map, tree_map_only
 
 RANDOM = ["uniform", "normal", "dropout"]
 SPARSE = ["to_sparse_coo", "to_sparse_csr", "to_selected_rows"]
+# These have test_serving.py.
+SERVING = ["dequantize", "quantized_embedding", "quantized_linear", "rotary_append_"]
+SERVING += ["cached_attention", "multinomial", "multinomial_from"]
 TOLERANCES = {
     torch.float16: 3e-3,
     torch.bfloat16: 2e-2,
@@ -41,7 +44,7 @@ def assert_close(found, wanted):
 
 
 def test_no_op_is_left_out():
-    covered = {*CASES, *RANDOM, *SPARSE, "coalesce", "sequence_pool"}
+    covered = {*CASES, *RANDOM, *SPARSE, *SERVING, "coalesce", "sequence_pool"}
     assert {op for op in ops.__all__ if not {op, op.removesuffix("_")} & covered} == set()
 
 

@@ -1,11 +1,14 @@
 //! The examples' models against PyTorch's and transformers' results, in `f32`.
 
+mod engine;
+mod gguf;
 mod programs;
 mod steady_memory;
 
 use opwright::prelude::*;
 use opwright::{graph, safetensors};
-use opwright_models::{decoder, hub, minilm, resnet, runner};
+use opwright_models::decoder::{Decoder, Engine, Sampling};
+use opwright_models::{hub, minilm, resnet, runner};
 use support::models::{reference, weights_of};
 use support::*;
 
@@ -56,25 +59,20 @@ fn assert_tight(plan: &graph::Plan) {
 #[test]
 #[ignore = "needs OPWRIGHT_MODELS"]
 fn the_decoding_step_compiles_once_and_gives_the_eager_tokens() -> Result<()> {
-    let repository = "HuggingFaceTB/SmolLM2-135M-Instruct";
-    let path = weights_of(repository);
-    let config = std::fs::read(hub::find(None, repository, "config.json").unwrap()).unwrap();
-    let load =
-        || decoder::Decoder::load(&path, Place::Cpu, serde_json::from_slice(&config).unwrap(), 69);
-    let continuation = |model: &decoder::Decoder, step: &dyn Fn(&[Tensor; 2]) -> Result<Tensor>| {
+    let path = weights_of(gguf::REPOSITORY);
+    let config = std::fs::read(hub::find(None, gguf::REPOSITORY, "config.json").unwrap()).unwrap();
+    let model = Decoder::load(&path, Place::Cpu, serde_json::from_slice(&config).unwrap())?;
+    let [eager, compiled] = [true, false].map(|is_eager| {
+        let engine = Engine::new(&model, 1, 69, Sampling::GREEDY)?.eager(is_eager);
+        let mut sequence = engine.sequence(0);
         // "The capital of France is"
-        let first = model.step(&decoder::tokens_at(0, &[504, 3575, 282, 4649, 314])?)?;
-        let mut tokens = vec![first.to_scalar::<i64>()? as u32];
-        for position in 5..69 {
-            let next = step(&decoder::tokens_at(position, &tokens[position - 5..])?)?;
-            tokens.push(next.to_scalar::<i64>()? as u32);
+        let mut tokens = engine.read(&mut sequence, &[504, 3575, 282, 4649, 314])?.tokens;
+        for last in 0..64 {
+            tokens.extend(engine.step(&mut [&mut sequence], &tokens[last..])?.tokens);
         }
+        assert_eq!(engine.compilations(), if is_eager { 0 } else { 2 }, "the prompt and the step");
         Ok::<_, Error>(tokens)
-    };
-    let (eager, model) = (load()?, load()?);
-    let compiled = graph::compile(|tokens| model.step(tokens));
-    let expected = continuation(&eager, &|tokens| eager.step(tokens))?;
-    assert_eq!(continuation(&model, &|tokens| compiled.run(tokens))?, expected);
-    assert_eq!(compiled.compilations(), 1);
+    });
+    assert_eq!(compiled?, eager?);
     Ok(())
 }

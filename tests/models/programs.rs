@@ -72,3 +72,27 @@ fn generate_gives_the_tokens_of_transformers_in_under_450_megabytes() {
         assert!(peak < 450.0, "it took {peak} MB");
     }
 }
+
+#[test]
+#[ignore = "needs OPWRIGHT_MODELS"]
+fn generate_runs_a_gguf_file_in_little_more_than_its_size_and_samples_by_its_seed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("smol.gguf");
+    let generate = |flags: &[&str]| {
+        run(
+            "generate",
+            &[&["--gguf", path.to_str().unwrap(), "--tokens", "16", "def fibonacci(n):"], flags]
+                .concat(),
+        )
+    };
+    for stored in [support::gguf::BF16, support::gguf::Q8_0] {
+        crate::gguf::write_smol(&path, stored).unwrap();
+        let (printed, peak) = generate(&[]);
+        assert_eq!(printed, "\n    if n == 0:\n        return 0\n    if n == 1");
+        // An unoptimised program is itself tens of megabytes.
+        assert!(peak < path.metadata().unwrap().len() as f64 / 1e6 + 70.0, "it took {peak} MB");
+    }
+    let [first, again, other] = ["1", "1", "2"]
+        .map(|seed| generate(&["--temperature", "2", "--top-p", "0.9", "--seed", seed]).0);
+    assert!(first == again && first != other, "{first:?}, {again:?} and {other:?}");
+}

@@ -1,5 +1,7 @@
 //! What the test programs share.
 
+pub mod gguf;
+pub mod llama;
 pub mod models;
 pub mod process;
 pub mod scenarios;

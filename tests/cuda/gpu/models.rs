@@ -7,7 +7,7 @@ use opwright::{ops, random, safetensors};
 use serde_json::json;
 
 use super::{assert_near, gpu, without_fallback};
-use opwright_models::decoder::{Decoder, tokens_at};
+use opwright_models::decoder::{Decoder, Engine, Sampling};
 use opwright_models::minilm::Encoder;
 use opwright_models::resnet::ResNet;
 use opwright_models::{Shapes, runner};
@@ -97,13 +97,40 @@ fn generate_runs_on_cuda_kernels_alone() -> Result<()> {
     });
     let config = serde_json::from_value(config).unwrap();
     let (found, expected) = on_both(&shapes, DType::BF16, |path, place, is_eager| {
-        let decoder = Decoder::load(path, place, config, 20)?;
-        let step = runner(is_eager, |tokens| decoder.step(tokens));
+        let decoder = Decoder::load(path, place, config)?;
+        let engine = Engine::new(&decoder, 1, 20, Sampling::GREEDY)?.eager(is_eager);
+        let mut sequence = engine.sequence(0);
         (0..8)
-            .map(|at| step(&tokens_at(2 * at as usize, &[7 * at, at + 1])?)?.to_scalar::<i64>())
+            .map(|at| Ok(engine.read(&mut sequence, &[7 * at, at + 1])?.tokens[0]))
             .collect::<Result<Vec<_>>>()
     })?;
     assert!(expected.iter().any(|&token| token != expected[0]), "{expected:?} shows too little");
     assert_eq!(found, [expected.clone(), expected]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs OPWRIGHT_GPU"]
+fn a_gguf_model_gives_the_logits_of_the_cpu_and_the_same_in_a_batch() -> Result<()> {
+    for stored in [support::gguf::BF16, support::gguf::Q8_0] {
+        let logits = |place, count: usize| {
+            let decoder =
+                support::llama::decoder_of(&support::llama::small_llama(2, stored), place)?;
+            let engine = Engine::new(&decoder, count, 40, Sampling::GREEDY)?;
+            let mut sequences: Vec<_> = (0..count).map(|_| engine.sequence(0)).collect();
+            for (sequence, len) in sequences.iter_mut().zip([20, 1, 3]) {
+                engine.read(sequence, &Vec::from_iter(0..len))?;
+            }
+            engine
+                .step(&mut Vec::from_iter(&mut sequences), &vec![5; count])?
+                .logits
+                .select(0, 0)?
+                .to_dtype(DType::F32)
+        };
+        let [alone, batched] = [1, 3].map(|count| without_fallback(|| logits(gpu(), count)));
+        let alone = alone?;
+        assert_near(&alone, &logits(Place::Cpu, 1)?, 5e-2);
+        support::assert_identical(&batched?, &alone, "in a batch");
+    }
     Ok(())
 }

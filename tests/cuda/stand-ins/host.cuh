@@ -87,6 +87,7 @@ inline double rsqrt(double a) { return 1 / sqrt(a); }
 inline float __expf(float a) { return expf(a); }
 inline float __logf(float a) { return logf(a); }
 inline float __fdividef(float a, float b) { return a / b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
 template <class T> T __ldg(const T* at) { return *at; }
 
 // A kernel as the driver sees it: the size of each parameter, and a way to call it.

@@ -17,7 +17,7 @@ use support::counting;
 #[repr(C)]
 pub(super) struct Calls {
     pub(super) kernels: usize,
-    graphs: usize,
+    pub(super) graphs: usize,
     all: usize,
     pub(super) library: usize,
     pub(super) captured: usize,

@@ -1,5 +1,6 @@
 //! Machines that lack something, and kernels that crash. Each case is a process of its own.
 
+mod decoding;
 mod full_gpu;
 mod launches;
 mod libraries;
