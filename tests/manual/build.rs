@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const PAGES: [&str; 16] = [
+const PAGES: [&str; 17] = [
     "README.md",
     "docs/adding-a-device.md",
     "docs/adding-an-op.md",
@@ -18,6 +18,7 @@ const PAGES: [&str; 16] = [
     "docs/input-preparation.md",
     "docs/profiling.md",
     "docs/row-kernels.md",
+    "docs/serving.md",
     "docs/sparse.md",
     "docs/standard-ops.md",
     "docs/tensors.md",

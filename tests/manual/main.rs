@@ -10,7 +10,7 @@ macro_rules! pages {
     )*};
 }
 
-pages!(coming_from, devices, graphs, input_preparation, profiling, standard_ops, tensors);
+pages!(coming_from, devices, graphs, input_preparation, profiling, serving, standard_ops, tensors);
 pages!(
     #[expect(dead_code, reason = "no op here has the sharding rule")]
     distributed
