@@ -24,7 +24,17 @@ def theirs(model: Path, text: Path) -> float:
 
 
 def ours(model: Path, text: Path) -> float:
-    command = ["cargo", "bench", "-q", "--bench", "decode", "--", str(model), "--perplexity", str(text)]
+    command = [
+        "cargo",
+        "bench",
+        "-q",
+        "--bench",
+        "decode",
+        "--",
+        str(model),
+        "--perplexity",
+        str(text),
+    ]
     return float(subprocess.check_output(command, text=True).split()[-1])
 
 

@@ -5,6 +5,7 @@ mod support;
 use criterion::{Criterion, criterion_group, criterion_main};
 use opwright::ops;
 use opwright::prelude::*;
+use opwright::quantized::Format;
 
 use support::{random, time};
 
@@ -52,6 +53,25 @@ fn few_rows(criterion: &mut Criterion) {
     }
 }
 
+/// One row times a weight in each format, by its integer form and by its function.
+fn formats(criterion: &mut Criterion) {
+    const SIDE: usize = 4096;
+    let x = || random(&[1, SIDE as i64]);
+    let dense = || (x(), random(&[SIDE as i64; 2]).to_dtype(DType::BF16).expect("a cast is valid"));
+    time(criterion, "format_bf16", dense, |(x, weight)| ops::linear(x, weight, None));
+    for format in Format::all() {
+        let row = SIDE / format.block_elements() * format.block_bytes();
+        // Any two of these bytes are an ordinary float16.
+        let bytes = || (0..SIDE * row).map(|at| 0x20 + (at % 23) as u8).collect();
+        let inputs = || (x(), Tensor::from_vec(bytes(), &[SIDE, row]).expect("the shape is valid"));
+        for (way, exact) in [("integers", false), ("function", true)] {
+            time(criterion, &format!("format_{}_{way}", format.name()), inputs, |(x, weight)| {
+                ops::quantized_linear::with().exact(exact).call(x, weight, None, format.name())
+            });
+        }
+    }
+}
+
 /// On 8 elements, nearly all of the time is the call's own.
 fn small_calls(criterion: &mut Criterion) {
     let one = || random(&[8]);
@@ -73,5 +93,5 @@ fn models(criterion: &mut Criterion) {
     time(criterion, "minilm", support::minilm, |(model, [ids, mask])| model.forward(ids, mask));
 }
 
-criterion_group!(benches, transforms, kernels, few_rows, small_calls, models);
+criterion_group!(benches, transforms, kernels, few_rows, formats, small_calls, models);
 criterion_main!(benches);

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
+use opwright::memory::Allocator;
 use opwright::{Place, gguf};
 use opwright_models::decoder::tokenizer::{self, Spellings};
 use opwright_models::decoder::{Config, Decoder, Engine, Sampling};
@@ -68,6 +69,8 @@ fn main() -> Result<()> {
         Some(path) => load_gguf(path, &arguments)?,
         None => load_safetensors(&arguments)?,
     };
+    // Building a tokenizer leaves megabytes of small free blocks, which would stay in memory beside the weights.
+    Allocator::host().empty_cache();
     let Arguments { tokens, temperature, top_k, top_p, seed, eager, .. } = arguments;
     let (len, most) = (prompt.len(), decoder.config().max_position_embeddings);
     let total = len.saturating_add(tokens);

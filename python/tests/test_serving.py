@@ -67,7 +67,9 @@ def test_multinomial_draws_by_the_softmax():
     opwright.set_seed(1)
     logits = torch.tensor([0.0, 1.0, -1.0])
     drawn = torch.from_dlpack(ops.multinomial(logits.expand(20_000, 3), temperature=0.5))
-    torch.testing.assert_close(drawn.bincount() / 20_000, (2 * logits).softmax(0), rtol=0, atol=0.01)
+    torch.testing.assert_close(
+        drawn.bincount() / 20_000, (2 * logits).softmax(0), rtol=0, atol=0.01
+    )
 
 
 def test_multinomial_in_pytorch_follows_its_seed():
@@ -83,7 +85,10 @@ def test_multinomial_in_pytorch_follows_its_seed():
     [
         ("dequantize", lambda: (weight()[0], "q4_0")),
         ("quantized_embedding", lambda: (torch.tensor([3, 1]), weight()[0], "q4_0")),
-        ("quantized_linear", lambda: (torch.ones(2, 64).requires_grad_(), weight()[0], None, "q4_0")),
+        (
+            "quantized_linear",
+            lambda: (torch.ones(2, 64).requires_grad_(), weight()[0], None, "q4_0"),
+        ),
         ("cached_attention", lambda: (*torch.ones(3, 1, 2, 3, 4), torch.tensor([3]), None)),
         ("multinomial_from", lambda: (torch.ones(2, 5), torch.tensor([0.1, 0.9]))),
     ],

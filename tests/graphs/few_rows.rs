@@ -13,8 +13,10 @@ fn check_fusions(place: Place) -> Result<()> {
         let bytes = tensor(&q8_0(&noise(&[rows, 64]).to_vec().unwrap()), &[rows, 68]);
         Weight::quantized(bytes, "q8_0").unwrap().to(place).unwrap()
     };
-    let (weights, gain) =
-        ([dense(64), packed(64), packed(20), dense(7), dense(30)], noise(&[64]).to(place)?);
+    let (weights, gain) = (
+        [dense(64), packed(64), packed(20), dense(7), dense(30), packed(64)],
+        noise(&[64]).to(place)?,
+    );
     let bias = counting(&[64]).to(place)?;
     let exactly = |index: usize, x: &Tensor, bias| match weights[index].format() {
         Some(_) => {
@@ -31,7 +33,7 @@ fn check_fusions(place: Place) -> Result<()> {
         (&|x| (0..5).map(|it| times(it, &norm(x)?)).collect(), &["project"; 2]),
         (&|x| Ok(vec![(x + exactly(1, x, Some(&bias))?)?, (times(0, x)? + x)?]), &["project"; 2]),
         (
-            &|x| Ok(vec![(ops::silu(&times(0, &norm(x)?)?)? * times(1, &norm(x)?)?)?]),
+            &|x| Ok(vec![(ops::silu(&times(5, &norm(x)?)?)? * times(1, &norm(x)?)?)?]),
             &["project_gated"],
         ),
         // The norm's result is wanted for itself too.

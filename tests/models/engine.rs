@@ -2,7 +2,7 @@
 
 use opwright::prelude::*;
 use opwright_models::decoder::{Engine, Sampling, Tokens, Wanted};
-use support::gguf::{BF16, Gguf, Q8_0};
+use support::gguf::{BF16, F32, Gguf, Q8_0};
 use support::llama::{VOCABULARY, decoder_of, small_llama};
 use support::*;
 
@@ -55,7 +55,7 @@ fn batches_of_any_lengths_take_eight_plans_and_each_sequence_gets_its_own_tokens
 
 #[test]
 fn padding_pages_and_plans_give_what_one_plain_pass_gives() -> Result<()> {
-    let decoder = decoder_of(&small_llama(2, BF16), Place::Cpu)?;
+    let decoder = decoder_of(&small_llama(2, F32), Place::Cpu)?;
     let tokens = text(300);
     let [ids, positions] =
         [tokens.iter().map(|&it| i64::from(it)).collect(), Vec::from_iter(0..300)]

@@ -8,7 +8,7 @@ use crate::gguf::{BF16, F32, Gguf, Q8_0, q8_0};
 pub const VOCABULARY: usize = 96;
 const WIDTH: usize = 192;
 
-/// A model with so many `layers`, and 6 heads in 2 groups. `stored` is the type of its matrices: [`Q8_0`] or [`BF16`].
+/// A model with so many `layers`, and 6 heads in 2 groups. `stored` is the type of its matrices: [`Q8_0`], [`BF16`] or [`F32`].
 pub fn small_llama(layers: u32, stored: u32) -> Gguf {
     let mut file = Gguf::default();
     file.set("general.architecture", "llama").set("llama.block_count", layers);
@@ -45,7 +45,9 @@ pub fn small_llama(layers: u32, stored: u32) -> Gguf {
             random::with_seed(seed, || ops::normal::with().mean(mean).std(0.1).call(&[len]));
         let values = values.unwrap().to_vec::<f32>().unwrap();
         let (stored, bytes) = match stored {
-            _ if dims.len() == 1 => (F32, values.iter().flat_map(|it| it.to_le_bytes()).collect()),
+            _ if dims.len() == 1 || stored == F32 => {
+                (F32, values.iter().flat_map(|it| it.to_le_bytes()).collect())
+            }
             Q8_0 => (Q8_0, q8_0(&values)),
             _ => (BF16, values.iter().flat_map(|&it| bf16::from_f32(it).to_le_bytes()).collect()),
         };

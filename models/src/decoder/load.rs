@@ -53,11 +53,12 @@ impl Decoder {
         let layers = (0..)
             .take_while(|it| weights.has(&format!("model.layers.{it}.mlp.up_proj.weight")))
             .count();
-        let precision = Precision { activations: dtype, cache: dtype };
+        let precision = Precision { activations: dtype, cache: dtype, rounds_prompts: false };
         Self::of(weights, config, layers, precision, frequencies(config, config.head_width(), 1.0))
     }
 
-    /// Takes the weights of a GGUF file, which on the CPU stay in the file. The cache is float16, as llama.cpp's is.
+    /// Takes the weights of a GGUF file, which on the CPU stay in the file. As in llama.cpp, the cache has 16 bits, and
+    /// a prompt is rounded to the precision of the weights.
     pub fn of_gguf(file: &gguf::Reader, place: Place) -> Result<Self> {
         let config = Config::of_gguf(file)?;
         let stretch = match file.get("llama.rope.scaling.type")?.unwrap_or("linear") {
@@ -86,8 +87,9 @@ impl Decoder {
             weight if weight.format().is_some() => DType::BF16,
             weight => weight.stored().dtype(),
         };
-        let (layers, precision) =
-            (file.require("llama.block_count")?, Precision { activations, cache: DType::F16 });
+        let cache = if activations == DType::BF16 { activations } else { DType::F16 };
+        let layers = file.require("llama.block_count")?;
+        let precision = Precision { activations, cache, rounds_prompts: true };
         Self::of(&(file, place), config, layers, precision, frequencies)
     }
 

@@ -29,6 +29,8 @@ pub struct Decoder {
 struct Precision {
     activations: DType,
     cache: DType,
+    /// Whether a prompt is rounded to bfloat16 for the weights in that dtype, which a CPU may then multiply twice as fast.
+    rounds_prompts: bool,
 }
 
 struct Layer {
@@ -123,13 +125,22 @@ impl Decoder {
             let attended =
                 ops::cached_attention(&queries, &keys, &values, &step.lengths, tokens.pages)?;
             let attended = attended.to_dtype(x.dtype())?.transpose(1, 2)?.flatten(2, 3)?;
-            x = (layer.mix.call(&attended)? + x)?;
+            x = (self.apply(&layer.mix, &attended)? + x)?;
 
             let normal = self.normalize(&x, &layer.mlp_norm)?;
-            let hidden = ops::swiglu(&layer.gate.call(&normal)?, &layer.up.call(&normal)?)?;
-            x = (layer.down.call(&hidden)? + x)?;
+            let hidden =
+                ops::swiglu(&self.apply(&layer.gate, &normal)?, &self.apply(&layer.up, &normal)?)?;
+            x = (self.apply(&layer.down, &hidden)? + x)?;
         }
-        self.output.call(&self.normalize(&x, &self.norm)?)
+        self.apply(&self.output, &self.normalize(&x, &self.norm)?)
+    }
+
+    fn apply(&self, Linear { weight, bias }: &Linear, x: &Tensor) -> Result<Tensor> {
+        /// The product of so few tokens waits for its weight, whatever their dtype.
+        const FEW: usize = 8;
+        let rounds = self.precision.rounds_prompts && weight.stored().dtype() == DType::BF16;
+        let dtype = if rounds && x.dim(1)? > FEW { DType::BF16 } else { x.dtype() };
+        weight.linear(&x.to_dtype(dtype)?, bias.as_ref())?.to_dtype(x.dtype())
     }
 
     fn normalize(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
@@ -145,8 +156,7 @@ impl Decoder {
         step: &Step<'_>,
     ) -> Result<Tensor> {
         let heads = |linear: &Linear, count: usize| {
-            linear
-                .call(x)?
+            self.apply(linear, x)?
                 .reshape(&[x.dim(0)?, x.dim(1)?, count, self.config.head_width()])?
                 .transpose(1, 2)
         };
@@ -158,12 +168,6 @@ impl Decoder {
         let (append, Tokens { positions, pages, .. }) =
             (ops::rotary_append_::with().interleaved(self.is_interleaved), step.tokens);
         Ok(append.call(cache, &queries, &keys, &values, &step.cos, &step.sin, positions, pages)?.1)
-    }
-}
-
-impl Linear {
-    fn call(&self, x: &Tensor) -> Result<Tensor> {
-        self.weight.linear(x, self.bias.as_ref())
     }
 }
 

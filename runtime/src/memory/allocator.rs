@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use super::cache::Statistics;
+use super::heap;
 use super::host_pool::HostPool;
 use super::tracked_pool::TrackedPool;
 use crate::error::Result;
@@ -74,7 +75,10 @@ impl Allocator {
     /// was cut from the same allocation as one that is in use.
     pub fn empty_cache(&self) {
         match &self.0 {
-            Pool::Host(pool) => drop(pool.0.lock().drain()),
+            Pool::Host(pool) => {
+                drop(pool.0.lock().drain());
+                heap::trim();
+            }
             Pool::Tracked(pool) => pool.empty_cache(),
         }
     }

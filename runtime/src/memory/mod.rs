@@ -11,6 +11,7 @@ mod disjoint;
 mod external;
 mod foreign;
 mod free_blocks;
+mod heap;
 mod holder;
 mod host_pool;
 mod locks;

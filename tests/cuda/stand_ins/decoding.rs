@@ -24,9 +24,10 @@ fn a_token_is_one_graph_with_seven_kernels_for_a_layer() -> Result<()> {
             let mut step = || engine.step(&mut [&mut sequence], &[3]).map(drop);
             let (first, warm) = (calls_of(&mut step)?, calls_of(&mut step)?);
             let plan = engine.plan_of_step(1)?;
+            // Each of the four inputs has one element, which reaches the device as the argument of a fill.
             assert_eq!(
                 (warm.graphs, warm.kernels, warm.captured, first.library),
-                (1, 0, 0, 0),
+                (1, 4, 0, 0),
                 "{plan}"
             );
             Ok::<_, Error>(first.captured)
