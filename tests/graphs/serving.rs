@@ -8,7 +8,7 @@ use std::time::Duration;
 use opwright::graph::Buckets;
 use opwright::memory::Allocator;
 use opwright::prelude::*;
-use opwright::{graph, ops};
+use opwright::{autograd, graph, ops};
 use support::*;
 
 fn live_bytes() -> usize {
@@ -53,6 +53,33 @@ fn a_write_to_a_padded_input_reaches_the_caller() -> Result<()> {
     let summed =
         graph::compile(ops::sum).with_buckets(Buckets::new([4]).input(0, 0, 0).output(0, 0));
     assert_refused(summed.run(&noise(&[3])), &["axis 0 of output 0", "[]"]);
+    Ok(())
+}
+
+#[test]
+fn padding_hides_no_overlap() {
+    let state = counting(&[3]);
+    let buckets = Buckets::new([2, 8]).input(0, 0, 0).input(1, 0, 0);
+    let compiled =
+        graph::compile(|[a, b]: &[Tensor; 2]| a.fill(5.0).and_then(|()| b * state.select(0, 0)?))
+            .with_buckets(buckets);
+    let x = counting(&[3]);
+    assert_refused(compiled.run(&[x.clone(), x.clone()]), &["input 0", "input 1"]);
+    assert_refused(compiled.run(&[state.clone(), x.clone()]), &["input 0", "captured"]);
+    assert_holds(&x, &numbers(&counting(&[3])));
+}
+
+#[test]
+fn buckets_pad_inside_another_graph_and_under_a_tape() -> Result<()> {
+    let (fixed, x) = (vector(&[1f32, 2.0, 3.0, 4.0]), vector(&[2f32, 3.0]));
+    let buckets = || Buckets::new([4]).input(0, 0, 0).output(0, 0);
+    let scaled = graph::compile(|x| x * &fixed).with_buckets(buckets());
+    let (_, gradient) = autograd::gradients(&x, || ops::sum(&scaled.run(&x)?))?;
+    assert_holds(&gradient, &[1.0, 2.0]);
+
+    let negated = graph::compile(|x| ops::neg_(x)? * &fixed).with_buckets(buckets());
+    assert_holds(&graph::compile(|x| negated.run(x)).run(&x)?, &[-2.0, -6.0]);
+    assert_holds(&x, &[-2.0, -3.0]);
     Ok(())
 }
 

@@ -110,25 +110,26 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
     /// Runs the function's graph on `inputs`, and returns new tensors. Inside another capture, the function becomes a
     /// part of that graph. While a tape is open, the plain function runs instead, so that the tape sees its ops.
     pub fn run(&self, inputs: &I) -> Result<O> {
-        if is_capturing() || intercept::is_active(Role::Tape) {
-            return without_custom(|| try_map(&(self.function)(inputs)?, &Tensor::copy));
-        }
         if self.buckets.is_empty() {
-            return self.replay(inputs).map(|(outputs, _)| outputs);
+            return self.call(inputs, None);
         }
         let (padded, fits) = self.padded(inputs)?;
-        let (outputs, entry) = self.replay(&padded)?;
-        let [mut written, mut trimmed] = [owned(&padded), owned(&outputs)];
+        let mut own = owned(&padded);
+        let version = |tensor: &Tensor| tensor.known_holder().version();
+        let versions: Vec<_> = own.iter().map(version).collect();
+        let outputs = self.call(&padded, Some(inputs))?;
+        let mut trimmed = owned(&outputs);
         internally(|| {
             for (buckets, fit) in zip(&self.buckets, fits) {
-                buckets.trim_inputs(fit, &mut written)?;
+                buckets.trim_inputs(fit, &mut own)?;
                 buckets.trim_outputs(fit, &mut trimmed)?;
             }
-            let pairs = zip(inputs.tensors(), &written).enumerate();
-            let mut copies = pairs.filter(|(index, (given, own))| {
-                entry.plan.writes(*index) && !given.is_shared_with(own)
-            });
-            copies.try_for_each(|(_, (given, own))| given.copy_from(own))
+            for ((given, own), before) in zip(zip(inputs.tensors(), &own), versions) {
+                if !given.is_shared_with(own) && version(own) != before {
+                    given.copy_from(own)?;
+                }
+            }
+            Ok(())
         })?;
         Ok(rebuilt(&outputs, trimmed))
     }
@@ -140,19 +141,24 @@ impl<I: Tensors, O: Tensors> Compiled<'_, I, O> {
         Ok((rebuilt(inputs, tensors), fits))
     }
 
-    fn replay(&self, inputs: &I) -> Result<(O, Arc<Entry<I, O>>)> {
+    /// `unpadded` are the caller's tensors, if some of `inputs` may be copies of those.
+    fn call(&self, inputs: &I, unpadded: Option<&I>) -> Result<O> {
+        if is_capturing() || intercept::is_active(Role::Tape) {
+            return without_custom(|| try_map(&(self.function)(inputs)?, &Tensor::copy));
+        }
         let tensors = inputs.tensors();
         // Another thread may at any moment write a tensor that the plan has folded into a constant. The plan then
         // declines to run, and this loop compiles another, which reads that tensor in each run.
         loop {
             let entry = self.entry(inputs, &tensors)?;
+            unpadded.map_or(Ok(()), |given| entry.plan.check_overlaps(&given.tensors()))?;
             if let Some(outputs) = entry.plan.run_if_current(&tensors)? {
-                return Ok((rebuilt(&entry.outputs, outputs), entry));
+                return Ok(rebuilt(&entry.outputs, outputs));
             }
         }
     }
 
-    /// The plan for tensors like `inputs`, which is compiled unless the cache has it.
+    /// The plan for tensors like `inputs`, which is compiled unless the cache has it. With buckets, it takes them padded.
     pub fn plan(&self, inputs: &I) -> Result<Arc<Plan>> {
         in_op("graph", check_not_capturing)?;
         let (inputs, _) = &self.padded(inputs)?;

@@ -53,6 +53,11 @@ impl Plan {
         })
     }
 
+    /// Checks `inputs` as a run does, for the caller of a run on copies of them.
+    pub(super) fn check_overlaps(&self, inputs: &[&Tensor]) -> Result<()> {
+        in_op("graph", || overlaps::check(&self.0, inputs, &[]))
+    }
+
     /// Counts the recordings and the single steps that all runs of this plan have launched on devices so far.
     pub fn launches(&self) -> Launches {
         *self.0.launches.lock()
@@ -73,11 +78,6 @@ impl Plan {
     /// has its own.
     pub fn arenas(&self) -> &[Arena] {
         &self.0.offsets.arenas
-    }
-
-    /// Whether the plan writes its input with this index in place.
-    pub(super) fn writes(&self, index: usize) -> bool {
-        self.0.writes(index)
     }
 
     pub(super) fn takes(&self, inputs: &[&Tensor]) -> bool {
