@@ -89,8 +89,11 @@ fn a_refused_call_leaves_its_sequence_and_a_dropped_one_frees_its_pages() -> Res
     assert_refused(engine.step(&mut [&mut first], &[500]).map(drop), &["`ids`", "500"]);
     assert_refused(engine.read(&mut second, &[1]).map(drop), &["the cache is full"]);
     assert_eq!(first.tokens(), 9);
-    drop(first);
-    engine.read(&mut second, &[1]).map(drop)
+    first.truncate(0);
+    assert_refused(engine.read(&mut first, &[500]).map(drop), &["`ids`", "500"]);
+    engine.read(&mut second, &[1])?;
+    drop(second);
+    engine.read(&mut first, &[1]).map(drop)
 }
 
 #[test]
@@ -104,6 +107,37 @@ fn another_model_is_refused_by_name() {
     refused(small_llama(1, Q8_0).set("llama.rope.scaling.type", "yarn"), &["yarn"]);
     refused(
         small_llama(1, Q8_0).set("llama.attention.key_length", 16u32),
-        &["`blk.0.attn_q.weight`", "[96, 192]", "[192, 192]"],
+        &["model.gguf", "`blk.0.attn_q.weight`", "[96, 192]", "[192, 192]"],
     );
+    for (key, value) in [
+        ("block_count", 0u32),
+        ("block_count", 1),
+        ("rope.dimension_count", 31),
+        ("rope.dimension_count", 34),
+    ] {
+        refused(small_llama(2, Q8_0).set(&format!("llama.{key}"), value), &["model.gguf", key]);
+    }
+    for (key, value) in [
+        ("rope.freq_base", -2f32),
+        ("rope.scaling.factor", f32::NAN),
+        ("attention.layer_norm_rms_epsilon", -1.0),
+    ] {
+        refused(small_llama(1, Q8_0).set(&format!("llama.{key}"), value), &["model.gguf", key]);
+    }
+    refused(
+        small_llama(1, Q8_0).tensor("rope_freqs.weight", &[1], F32, &[1; 4]),
+        &["rope_freqs", "[16]"],
+    );
+}
+
+#[test]
+fn a_rotary_scaling_of_zero_stands_for_none() -> Result<()> {
+    let logits = |file: &Gguf| {
+        let decoder = decoder_of(file, Place::Cpu)?;
+        let engine = Engine::new(&decoder, 1, 5, Sampling::GREEDY)?;
+        engine.read(&mut engine.sequence(0), &text(5)).map(|next| numbers(&next.logits))
+    };
+    let mut file = small_llama(1, Q8_0);
+    assert_eq!(logits(&file)?, logits(file.set("llama.rope.scaling.factor", 0f32))?);
+    Ok(())
 }

@@ -40,8 +40,8 @@ impl Config {
                 .map_err(|_| file.error("the model has no heads"))?,
             num_key_value_heads: file.get("llama.attention.head_count_kv")?.unwrap_or(heads),
             head_dim: file.get("llama.attention.key_length")?,
-            rms_norm_eps: file.require("llama.attention.layer_norm_rms_epsilon")?,
-            rope_theta: file.get("llama.rope.freq_base")?.unwrap_or(10_000.0),
+            rms_norm_eps: magnitude(file, "llama.attention.layer_norm_rms_epsilon", None)?,
+            rope_theta: magnitude(file, "llama.rope.freq_base", Some(10_000.0))?,
             max_position_embeddings: file.require("llama.context_length")?,
             eos_token_id: file.require("tokenizer.ggml.eos_token_id")?,
         })
@@ -50,4 +50,16 @@ impl Config {
     pub(crate) fn head_width(&self) -> usize {
         self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads)
     }
+}
+
+/// The positive, finite number under `key`. Where there is a `default`, files write 0 for that, or leave the key out.
+pub(super) fn magnitude(file: &gguf::Reader, key: &str, default: Option<f64>) -> Result<f64> {
+    let value = match default {
+        Some(default) => file.get(key)?.filter(|&it: &f64| it != 0.0).unwrap_or(default),
+        None => file.require(key)?,
+    };
+    if value > 0.0 && value.is_finite() {
+        return Ok(value);
+    }
+    Err(file.error(format!("`{key}`: expected a positive number, found {value}")))
 }

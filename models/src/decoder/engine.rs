@@ -1,7 +1,8 @@
 //! Serves several texts with one decoder: their pages in one cache, and the few plans that all their sizes are padded to.
 //!
-//! A prompt is read alone, and cut in a way that depends only on its length. A step's kernels give each row what they would
-//! give it alone. So a text's tokens do not depend on the texts beside it.
+//! A prompt is read alone, and cut in a way that depends only on its length. With weights in 16 bits or in a format with an
+//! integer form, a step's kernels give each row the bits that it would get alone. So a text's tokens then do not depend on the texts
+//! beside it. With other weights, the last bits of its logits may.
 
 use std::iter::zip;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -41,8 +42,6 @@ type Function<'a> = Arc<dyn Fn(&Inputs) -> Result<[Tensor; 2]> + Send + Sync + '
 /// A decoder with a cache and its plans. Any number of threads may use it at once.
 pub struct Engine<'a> {
     decoder: &'a Decoder,
-    cache_bytes: usize,
-    page_len: usize,
     /// The most tokens of a sequence.
     context: usize,
     free_pages: Arc<FreePages>,
@@ -52,11 +51,15 @@ pub struct Engine<'a> {
     steps: Compiled<'a, Inputs, [Tensor; 2]>,
 }
 
-struct FreePages(Mutex<Vec<i64>>);
+struct FreePages {
+    /// The tokens of a page.
+    len: usize,
+    numbers: Mutex<Vec<i64>>,
+}
 
 impl FreePages {
     fn lock(&self) -> MutexGuard<'_, Vec<i64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.numbers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -87,7 +90,6 @@ impl<'a> Engine<'a> {
         let page_len = context.clamp(1, PAGE);
         let pages = sequences.saturating_mul(context.div_ceil(page_len));
         let cache = decoder.cache(pages, page_len)?;
-        let cache_bytes = cache.bytes();
         let function: Function<'a> =
             Arc::new(move |inputs| next(decoder, &cache, sampling, inputs));
         let compiled = || {
@@ -103,18 +105,11 @@ impl<'a> Engine<'a> {
         let prompts = compiled().with_buckets(lengths);
         let steps =
             compiled().with_buckets(batches.output(0, 0).output(1, 0)).sharing_arenas(&prompts);
-        let free_pages = Arc::new(FreePages(Mutex::new((0..pages as i64).rev().collect())));
-        Ok(Self {
-            decoder,
-            cache_bytes,
-            page_len,
-            context,
-            free_pages,
-            function,
-            is_eager: false,
-            prompts,
-            steps,
-        })
+        let free_pages = Arc::new(FreePages {
+            len: page_len,
+            numbers: Mutex::new((0..pages as i64).rev().collect()),
+        });
+        Ok(Self { decoder, context, free_pages, function, is_eager: false, prompts, steps })
     }
 
     /// If `is_eager`, the engine runs op by op, and compiles no graph.
@@ -123,15 +118,20 @@ impl<'a> Engine<'a> {
         Self { is_eager, ..self }
     }
 
-    /// An empty text. The tokens that are drawn for it depend on `seed`, and on no other text.
+    /// An empty text. The random numbers for its tokens depend only on `seed`.
     pub fn sequence(&self, seed: u64) -> Sequence {
         Sequence { len: 0, seed, pages: Vec::new(), free_pages: Arc::clone(&self.free_pages) }
     }
 
     /// Appends `tokens` to `sequence`. After an error the sequence is as it was.
-    pub fn read(&self, sequence: &mut Sequence, mut tokens: &[u32]) -> Result<Next> {
+    pub fn read(&self, sequence: &mut Sequence, tokens: &[u32]) -> Result<Next> {
         ensure!(!tokens.is_empty(), "tokens", "expected at least one");
-        self.reserve(sequence, tokens.len())?;
+        self.extend(&mut [sequence], tokens.len(), |sequences| {
+            self.read_parts(sequences[0], tokens)
+        })
+    }
+
+    fn read_parts(&self, sequence: &Sequence, mut tokens: &[u32]) -> Result<Next> {
         let mut first = sequence.len;
         loop {
             let part = tokens
@@ -140,7 +140,6 @@ impl<'a> Engine<'a> {
             let next = self.run(&self.prompts, &self.inputs(&[(sequence, first)], part)?)?;
             first += part.len();
             if tokens.is_empty() {
-                sequence.len = first;
                 return Ok(next);
             }
         }
@@ -149,16 +148,18 @@ impl<'a> Engine<'a> {
     /// Appends a token to each of up to 8 sequences. After an error they are as they were.
     pub fn step(&self, sequences: &mut [&mut Sequence], tokens: &[u32]) -> Result<Next> {
         let (count, found) = (sequences.len(), tokens.len());
+        let most = BATCHES[BATCHES.len() - 1];
+        ensure!((1..=most).contains(&count), "sequences", "expected 1 to {most}, found {count}");
         ensure!(
-            count > 0 && count == found,
+            count == found,
             "tokens",
             "expected one for each of {count} sequences, found {found}"
         );
-        sequences.iter_mut().try_for_each(|sequence| self.reserve(sequence, 1))?;
-        let starts: Vec<_> = sequences.iter().map(|sequence| (&**sequence, sequence.len)).collect();
-        let next = self.run(&self.steps, &self.inputs(&starts, tokens)?)?;
-        sequences.iter_mut().for_each(|sequence| sequence.len += 1);
-        Ok(next)
+        self.extend(sequences, 1, |sequences| {
+            let starts: Vec<_> =
+                sequences.iter().map(|sequence| (&**sequence, sequence.len)).collect();
+            self.run(&self.steps, &self.inputs(&starts, tokens)?)
+        })
     }
 
     /// The plan for a step of `count` sequences.
@@ -171,9 +172,22 @@ impl<'a> Engine<'a> {
         self.prompts.compilations() + self.steps.compilations()
     }
 
-    /// The memory that the cache takes.
-    pub fn cache_bytes(&self) -> usize {
-        self.cache_bytes
+    /// Makes each of `sequences` longer by `more` tokens, which `read` puts in the cache, or else leaves them as they were.
+    fn extend(
+        &self,
+        sequences: &mut [&mut Sequence],
+        more: usize,
+        read: impl FnOnce(&[&mut Sequence]) -> Result<Next>,
+    ) -> Result<Next> {
+        let reserved = sequences.iter_mut().try_for_each(|sequence| self.reserve(sequence, more));
+        let next = reserved.and_then(|()| read(sequences));
+        for sequence in sequences {
+            match next {
+                Ok(_) => sequence.len += more,
+                Err(_) => sequence.truncate(sequence.len),
+            }
+        }
+        next
     }
 
     /// Gives `sequence` the pages for `more` tokens.
@@ -189,7 +203,8 @@ impl<'a> Engine<'a> {
             "tokens",
             "{len} and {more} more exceed the context of {context}"
         );
-        let missing = (len + more).div_ceil(self.page_len).saturating_sub(sequence.pages.len());
+        let missing =
+            (len + more).div_ceil(self.free_pages.len).saturating_sub(sequence.pages.len());
         let mut free = self.free_pages.lock();
         let kept =
             free.len().checked_sub(missing).ok_or_else(|| Error::invalid("the cache is full"))?;
@@ -199,7 +214,7 @@ impl<'a> Engine<'a> {
 
     /// `tokens` has as many for each sequence, of which the first goes to the position beside that.
     fn inputs(&self, starts: &[(&Sequence, usize)], tokens: &[u32]) -> Result<Inputs> {
-        let (batch, width) = (starts.len(), self.context.div_ceil(self.page_len));
+        let (batch, width) = (starts.len(), self.context.div_ceil(self.free_pages.len));
         let len = tokens.len().checked_div(batch).unwrap_or(0);
         let positions = starts.iter().flat_map(|&(_, first)| first as i64..(first + len) as i64);
         let mut pages = vec![0; batch * width];
@@ -262,9 +277,11 @@ impl Sequence {
         self.len
     }
 
-    /// Forgets all but the first `len` tokens.
+    /// Forgets all but the first `len` tokens, and frees the pages that it no longer needs.
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
+        let spare = self.pages.drain(self.len.div_ceil(self.free_pages.len)..);
+        self.free_pages.lock().extend(spare.rev());
     }
 
     /// The random number for the token at `position`.
@@ -280,6 +297,6 @@ impl Sequence {
 
 impl Drop for Sequence {
     fn drop(&mut self) {
-        self.free_pages.lock().append(&mut self.pages);
+        self.truncate(0);
     }
 }

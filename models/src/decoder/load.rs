@@ -7,20 +7,32 @@ use opwright::gguf;
 use opwright::prelude::*;
 use opwright::quantized::Weight;
 
+use super::config::magnitude;
 use super::{Config, Decoder, Layer, Linear, Precision};
 use crate::weights::Weights;
 
 /// A model's tensors, under the names of one kind of file.
 trait Source {
-    /// Which of each pair of names is the source's: the hub's come first, and then GGUF's.
-    const NAMING: usize;
+    /// Whether the rows of the queries and the keys are reordered, so that a rotary pair is two neighbours.
+    const IS_INTERLEAVED: bool;
 
+    /// Picks the source's own of the hub's name and GGUF's.
+    fn name(names: [&str; 2]) -> &str;
+    fn error(&self, message: String) -> Error;
     fn has(&self, name: &str) -> bool;
     fn take(&self, name: &str) -> Result<Weight>;
 }
 
 impl Source for Weights {
-    const NAMING: usize = 0;
+    const IS_INTERLEAVED: bool = false;
+
+    fn name([hub, _]: [&str; 2]) -> &str {
+        hub
+    }
+
+    fn error(&self, message: String) -> Error {
+        Error::invalid(message)
+    }
 
     fn has(&self, name: &str) -> bool {
         self.has(name)
@@ -32,7 +44,15 @@ impl Source for Weights {
 }
 
 impl Source for (&gguf::Reader, Place) {
-    const NAMING: usize = 1;
+    const IS_INTERLEAVED: bool = true;
+
+    fn name([_, gguf]: [&str; 2]) -> &str {
+        gguf
+    }
+
+    fn error(&self, message: String) -> Error {
+        self.0.error(message)
+    }
 
     fn has(&self, name: &str) -> bool {
         self.0.contains(name)
@@ -54,32 +74,20 @@ impl Decoder {
             .take_while(|it| weights.has(&format!("model.layers.{it}.mlp.up_proj.weight")))
             .count();
         let precision = Precision { activations: dtype, cache: dtype, rounds_prompts: false };
-        Self::of(weights, config, layers, precision, frequencies(config, config.head_width(), 1.0))
+        Self::of(weights, config, layers, precision, || {
+            Ok(frequencies(config, config.head_width(), 1.0))
+        })
     }
 
     /// Takes the weights of a GGUF file, which on the CPU stay in the file. As in llama.cpp, the cache has 16 bits, and
     /// a prompt is rounded to the precision of the weights.
     pub fn of_gguf(file: &gguf::Reader, place: Place) -> Result<Self> {
         let config = Config::of_gguf(file)?;
-        let stretch = match file.get("llama.rope.scaling.type")?.unwrap_or("linear") {
-            "none" => 1.0,
-            "linear" => file
-                .get("llama.rope.scaling.factor")?
-                .or(file.get("llama.rope.scale_linear")?)
-                .unwrap_or(1.0),
-            other => {
-                return Err(file.error(format!(
-                    "the scaling {other:?} of the rotary embedding is not supported"
-                )));
-            }
-        };
-        let width = file.weight("blk.0.attn_q.weight")?.dims()[0].min(config.head_width());
-        let turned = file.get("llama.rope.dimension_count")?.unwrap_or(width);
-        let mut frequencies = frequencies(config, turned.min(width), stretch);
-        if file.contains("rope_freqs.weight") {
-            let divisors =
-                file.weight("rope_freqs.weight")?.dequantize(DType::F32)?.to_vec::<f32>()?;
-            zip(&mut frequencies, divisors).for_each(|(frequency, divisor)| *frequency /= divisor);
+        let (source, layers) = ((file, place), file.require("llama.block_count")?);
+        if layers == 0 || file.contains(&format!("blk.{layers}.attn_q.weight")) {
+            return Err(file.error(format!(
+                "`llama.block_count` is {layers}, but the tensors are for another number of layers"
+            )));
         }
         // A GPU's library multiplies only operands of one dtype.
         let activations = match file.weight("blk.0.attn_q.weight")? {
@@ -88,9 +96,8 @@ impl Decoder {
             weight => weight.stored().dtype(),
         };
         let cache = if activations == DType::BF16 { activations } else { DType::F16 };
-        let layers = file.require("llama.block_count")?;
         let precision = Precision { activations, cache, rounds_prompts: true };
-        Self::of(&(file, place), config, layers, precision, frequencies)
+        Self::of(&source, config, layers, precision, || frequencies_in(file, config))
     }
 
     fn of<S: Source>(
@@ -98,7 +105,7 @@ impl Decoder {
         config: Config,
         layers: usize,
         precision: Precision,
-        frequencies: Vec<f32>,
+        frequencies: impl FnOnce() -> Result<Vec<f32>>,
     ) -> Result<Self> {
         let (width, head) = (config.hidden_size, config.head_width());
         let [queries, keys] = [config.num_attention_heads.get(), config.num_key_value_heads]
@@ -108,7 +115,7 @@ impl Decoder {
         let layer = |index| {
             let own = Prefixed {
                 source,
-                prefix: format!("{}.{index}.", ["model.layers", "blk"][S::NAMING]),
+                prefix: format!("{}.{index}.", S::name(["model.layers", "blk"])),
             };
             let gate = own.linear(["mlp.gate_proj", "ffn_gate"], [None, Some(width)])?;
             let hidden = gate.weight.dims()[0];
@@ -125,11 +132,14 @@ impl Decoder {
             })
         };
         let (place, output) = (embeddings.weight.stored().place()?, ["lm_head", "output"]);
-        let is_tied = !source.has(&format!("{}.weight", output[S::NAMING]));
+        let is_tied = !source.has(&format!("{}.weight", S::name(output)));
+        // The layers' weights show that a head's width is real, before any memory is taken for that.
+        let (layers, frequencies) =
+            ((0..layers).map(layer).collect::<Result<_>>()?, frequencies()?);
         Ok(Self {
             config,
             precision,
-            layers: (0..layers).map(layer).collect::<Result<_>>()?,
+            layers,
             norm: root.norm(["model.norm", "output_norm"], width)?,
             output: match is_tied {
                 true => embeddings.clone(),
@@ -137,10 +147,36 @@ impl Decoder {
             },
             embeddings: embeddings.weight,
             frequencies: Tensor::from_slice(&frequencies, &[frequencies.len()])?.to(place)?,
-            // GGUF reorders the rows of the queries and the keys, so that a pair is two neighbours.
-            is_interleaved: S::NAMING == 1,
+            is_interleaved: S::IS_INTERLEAVED,
         })
     }
+}
+
+/// The [`frequencies`] with the scaling that `file` asks for.
+fn frequencies_in(file: &gguf::Reader, config: Config) -> Result<Vec<f32>> {
+    let stretch = match file.get("llama.rope.scaling.type")?.unwrap_or("linear") {
+        "none" => 1.0,
+        "linear" => {
+            let older = magnitude(file, "llama.rope.scale_linear", Some(1.0))?;
+            magnitude(file, "llama.rope.scaling.factor", Some(older))?
+        }
+        other => return Err(file.error(format!("the rotary scaling {other:?} is not supported"))),
+    };
+    let (key, width) = ("llama.rope.dimension_count", config.head_width());
+    let turned = file.get(key)?.unwrap_or(width);
+    if turned > width || turned % 2 == 1 {
+        return Err(
+            file.error(format!("`{key}`: expected an even number up to {width}, found {turned}"))
+        );
+    }
+    let (mut frequencies, name) = (frequencies(config, turned, stretch), "rope_freqs.weight");
+    if file.contains(name) {
+        let root = Prefixed { source: &(file, Place::Cpu), prefix: String::new() };
+        let divisors =
+            root.vector(name, frequencies.len())?.to_dtype(DType::F32)?.to_vec::<f32>()?;
+        zip(&mut frequencies, divisors).for_each(|(frequency, divisor)| *frequency /= divisor);
+    }
+    Ok(frequencies)
 }
 
 /// The angle by which each pair of the first `turned` elements of a head turns from one position to the next.
@@ -157,7 +193,7 @@ struct Prefixed<'a, S> {
 
 impl<S: Source> Prefixed<'_, S> {
     fn name(&self, names: [&str; 2], part: &str) -> String {
-        format!("{}{}.{part}", self.prefix, names[S::NAMING])
+        format!("{}{}.{part}", self.prefix, S::name(names))
     }
 
     /// A weight with these `dims`, of which `None` stands for any size.
@@ -175,7 +211,7 @@ impl<S: Source> Prefixed<'_, S> {
             "tensor `{name}`: the model's sizes ask for shape [{}], found {found:?}",
             dims.join(", ")
         );
-        Err(Error::invalid(cause))
+        Err(self.source.error(cause))
     }
 
     fn vector(&self, name: &str, len: usize) -> Result<Tensor> {

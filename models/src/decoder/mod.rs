@@ -102,7 +102,7 @@ impl Decoder {
     pub fn cache(&self, pages: usize, tokens: usize) -> Result<Cache> {
         let dims = [2, pages, self.config.num_key_value_heads, tokens, self.config.head_width()];
         let zeros = ops::full::with().dtype(self.precision.cache).place(self.place()?);
-        let layer = |_| zeros.clone().call(&dims.map(|dim| dim as i64), 0);
+        let layer = |_| zeros.call(&dims.map(|dim| dim as i64), 0);
         self.layers.iter().map(layer).collect::<Result<_>>().map(Cache)
     }
 
@@ -168,12 +168,5 @@ impl Decoder {
         let (append, Tokens { positions, pages, .. }) =
             (ops::rotary_append_::with().interleaved(self.is_interleaved), step.tokens);
         Ok(append.call(cache, &queries, &keys, &values, &step.cos, &step.sin, positions, pages)?.1)
-    }
-}
-
-impl Cache {
-    /// The memory that it takes.
-    pub fn bytes(&self) -> usize {
-        self.0.iter().map(|layer| layer.meta().byte_size()).sum()
     }
 }

@@ -1,6 +1,6 @@
 //! The tokenizer that a GGUF file describes.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use opwright::gguf::Reader;
 use tokenizers::models::bpe::{BPE, Merges, Vocab};
 use tokenizers::normalizers::{Prepend, Replace, Sequence as Normalizers};
@@ -63,7 +63,7 @@ pub fn encode(file: &Reader, text: &str) -> Result<Vec<u32>> {
         }
     };
     let mut tokenizer =
-        tokenizer.map_err(|error| anyhow!(error)).context("cannot build the file's tokenizer")?;
+        tokenizer.map_err(|error| file.error(format!("cannot build its tokenizer: {error}")))?;
     let whole = vocabulary
         .tokens
         .iter()
@@ -85,7 +85,7 @@ fn byte_level(file: &Reader, ids: Vocab, is_llama3: bool) -> tokenizers::Result<
         "gpt-2" | "olmo" | "mpt" => &[GPT2_WORDS],
         "default" => &[r"[\p{P}\$\+<=>\^~\|]+", GPT2_WORDS, r"\p{N}+", "[0-9][0-9][0-9]"],
         other => {
-            return Err(file.error(format!("the pre-tokenizer {other:?} is not supported")).into());
+            return Err(format!("the pre-tokenizer {other:?} is not supported").into());
         }
     };
     let split = |&pattern: &&str| {
