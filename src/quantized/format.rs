@@ -30,6 +30,9 @@ pub trait Decodes {
     fn decode<B: Block>(block: B, index: usize) -> Value<B>;
 }
 
+/// Multiplies one row with a strip of a weight.
+type Dot = fn(&Strip<'_>, &[f32], &mut [f32]);
+
 /// A way to store weights: each row is cut into blocks of a fixed number of elements, and each block takes a fixed number
 /// of bytes.
 pub struct Format {
@@ -41,7 +44,7 @@ pub struct Format {
     /// The traced function, once it is known to read only its block.
     decoding: OnceLock<Decoding>,
     pub(crate) decode: fn(&Strip<'_>, Range<usize>, &mut [f32]),
-    pub(crate) dot: Option<fn(&Strip<'_>, &[f32], &mut [f32])>,
+    pub(crate) dot: Option<Dot>,
     pub(crate) integers: Option<IntegerKernels>,
 }
 

@@ -130,7 +130,7 @@ impl<S: Simd> Words<S> {
                 put::<S>(&mut self.from_start, whole - 4, block.window(F::BYTES - odd - WINDOW));
                 put::<S>(&mut self.to_end, 0, block.window(odd));
             }
-            self.from_start[whole % MOST_WORDS] = last[3] >> (32 - 8 * odd as u32) % 32;
+            self.from_start[whole % MOST_WORDS] = last[3] >> ((32 - 8 * odd as u32) % 32);
         } else {
             put::<S>(&mut self.from_start, whole - 4, last);
         }

@@ -14,6 +14,10 @@ pub(crate) struct Decoding {
     /// Each step names earlier ones by their indices.
     pub(crate) steps: Vec<Step>,
     /// The step that gives each element.
+    #[cfg_attr(
+        not(feature = "cuda"),
+        allow(dead_code, reason = "only CUDA's source is written from the steps")
+    )]
     pub(crate) elements: Vec<usize>,
     pub(crate) tables: Vec<&'static [f32]>,
 }

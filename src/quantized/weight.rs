@@ -49,7 +49,7 @@ impl Weight {
         }
     }
 
-    /// [`ops::linear`] or [`ops::quantized_linear`] with this weight.
+    /// [`ops::linear()`] or [`ops::quantized_linear()`] with this weight.
     pub fn linear(&self, x: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         match self.format {
             Some(format) => ops::quantized_linear(x, &self.stored, bias, format.name()),

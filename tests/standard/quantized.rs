@@ -60,7 +60,7 @@ impl Integers for Unsigned {
     }
 
     fn scale<B: Block>(block: B, _: usize) -> Value<B> {
-        (block.u8(0) & 0).to_float() + 1.0
+        (block.u8(0) >> 8).to_float() + 1.0
     }
 }
 

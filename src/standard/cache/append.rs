@@ -65,7 +65,7 @@ fn rotary_append<T: GemmElement>(
     mut q_out: ViewMut,
 ) -> Result<()> {
     let paging = Paging::new(cache_out.dims(), pages.as_ref().map(View::meta))?;
-    let dims = four_dims("k", k.dims(), "")?;
+    let dims = four_dims("k", k.dims(), "[batch, groups, L, D]")?;
     let (pairs, [cos, sin]) = (cos.dims()[2], [Held::packed(&cos)?, Held::packed(&sin)?]);
     let angles = Angles::<T::Compute> { cos: &cos, sin: &sin, pairs, interleaved };
     q_out.copy_from_slice(&angles.turned(&q)?)?;
@@ -133,7 +133,8 @@ struct Angles<'a, C> {
 impl<C: Factor> Angles<'_, C> {
     /// The elements of `heads`, which is `[batch, heads, L, D]`, with the first pairs of each turned.
     fn turned(&self, heads: &View<'_>) -> Result<Scratch<C>> {
-        let ([_, count, tokens, depth], pairs) = (four_dims("q", heads.dims(), "")?, self.pairs);
+        let ([_, count, tokens, depth], pairs) =
+            (four_dims("q", heads.dims(), "[batch, heads, L, D]")?, self.pairs);
         let mut values = Scratch::new(heads.meta().numel())?;
         heads.copy_to_slice(&mut values)?;
         vectorize(

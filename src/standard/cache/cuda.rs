@@ -72,7 +72,7 @@ fn rotary_append<T: FloatElement>(
     q_out: OnDevice<ViewMut>,
 ) -> Result<()> {
     let paging = Paging::new(cache_out.dims(), pages.as_deref().map(DeviceTensor::meta))?;
-    let [batch, heads, tokens, depth] = super::four_dims("q", q.dims(), "")?;
+    let [batch, heads, tokens, depth] = super::four_dims("q", q.dims(), "[batch, heads, L, D]")?;
     let groups = k.dims()[1];
     let arguments: Arguments = &[
         &WithStrides::<4>(&q),
