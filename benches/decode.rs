@@ -1,5 +1,6 @@
 //! The tokens a second of a Llama model in a GGUF file, through the engine that `generate` uses.
 
+use std::iter::zip;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -22,6 +23,9 @@ struct Arguments {
     /// Decode so many sequences together. The rates then count steps.
     #[arg(long, default_value_t = 1)]
     batch: usize,
+    /// Give the sequences lengths from 1 up to the depth, in place of that length for all.
+    #[arg(long)]
+    uneven: bool,
     /// Where to run it, such as `cuda:0`.
     #[arg(long, default_value = "cpu")]
     device: Place,
@@ -34,7 +38,8 @@ struct Arguments {
 }
 
 fn main() -> Result<()> {
-    let Arguments { file: Some(file), depth, batch, device, perplexity, .. } = Arguments::parse()
+    let Arguments { file: Some(file), depth, batch, uneven, device, perplexity, .. } =
+        Arguments::parse()
     else {
         eprintln!("decode: give a GGUF file, as in `cargo bench --bench decode -- FILE DEPTH`");
         return Ok(());
@@ -51,27 +56,29 @@ fn main() -> Result<()> {
     let text = |len: usize| {
         (0..len).map(|at| ((100 + at) % decoder.vocabulary()) as u32).collect::<Vec<_>>()
     };
-    let decode = |sequences: &mut [Sequence], start: usize, steps: usize| {
+    let decode = |sequences: &mut [Sequence], steps: usize| {
+        let starts: Vec<_> = sequences.iter().map(Sequence::tokens).collect();
         rate(steps, || {
             let mut batch: Vec<_> = sequences.iter_mut().collect();
-            batch.iter_mut().for_each(|sequence| sequence.truncate(start));
+            zip(&mut batch, &starts).for_each(|(sequence, &start)| sequence.truncate(start));
             let tokens = text(batch.len());
             (0..steps).try_for_each(|_| engine.step(&mut batch, &tokens).map(drop))
         })
     };
 
-    println!("decode {:.1}", decode(&mut sequences, 0, 32)?);
+    println!("decode {:.1}", decode(&mut sequences, 32)?);
     let prompt = rate(PROMPT, || {
         sequences[0].truncate(0);
         engine.read(&mut sequences[0], &text(PROMPT)).map(drop)
     })?;
     println!("prompt {prompt:.1}");
     if depth > 0 {
-        for sequence in &mut sequences {
+        for (index, sequence) in sequences.iter_mut().enumerate() {
+            let shorter = if uneven { index * (depth - 1) / (batch - 1).max(1) } else { 0 };
             sequence.truncate(0);
-            engine.read(sequence, &text(depth))?;
+            engine.read(sequence, &text(depth - shorter))?;
         }
-        println!("decode at {depth} {:.1}", decode(&mut sequences, depth, 16)?);
+        println!("decode at {depth} {:.1}", decode(&mut sequences, 16)?);
     }
     Ok(())
 }
