@@ -75,7 +75,7 @@ def test_multinomial_draws_by_the_softmax():
 def test_multinomial_in_pytorch_follows_its_seed():
     def drawn(seed):
         torch.manual_seed(seed)
-        return registered.multinomial(torch.zeros(50, 9)).tolist()
+        return registered.multinomial(torch.zeros(50, 9, requires_grad=True)).tolist()
 
     assert drawn(1) == drawn(1) != drawn(2)
 

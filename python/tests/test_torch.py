@@ -7,11 +7,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from cases import CASES, Draw
-from registered import DIFFERENTIABLE, SPECS, WITH_DROPOUT, arguments_of, as_function, ops
+from registered import ALL_CASES, DIFFERENTIABLE, SPECS, arguments_of, as_function, ops
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 
-@pytest.mark.parametrize("op", WITH_DROPOUT)
+@pytest.mark.parametrize("op", ALL_CASES)
 def test_opcheck(op):
     torch.library.opcheck(getattr(ops, op).default, arguments_of(op, 3, op in DIFFERENTIABLE))
 
@@ -77,7 +77,7 @@ def test_t9_a_result_has_the_inputs_order_of_axes_and_can_be_resized(is_warm):
         assert y.resize_(1000).fill_(1).sum() == 1000
 
 
-@pytest.mark.parametrize("op", WITH_DROPOUT)
+@pytest.mark.parametrize("op", ALL_CASES)
 def test_results_are_pytorchs_own_and_share_nothing(op):
     function, inputs = as_function(op, arguments_of(op, 2, False))
     storages = [
