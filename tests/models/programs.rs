@@ -88,7 +88,8 @@ fn generate_runs_a_gguf_file_in_little_more_than_its_size_and_samples_by_its_see
     for stored in [support::gguf::BF16, support::gguf::Q8_0] {
         crate::gguf::write_smol(&path, stored).unwrap();
         let (printed, peak) = generate(&[]);
-        assert_eq!(printed, "\n    if n == 0:\n        return 0\n    if n == 1");
+        // llama.cpp gives these tokens.
+        assert_eq!(printed, "\n    if n == 0:\n        return 0\n    if n == ");
         // An unoptimised program is itself tens of megabytes.
         assert!(peak < path.metadata().unwrap().len() as f64 / 1e6 + 70.0, "it took {peak} MB");
     }
