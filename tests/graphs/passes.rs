@@ -157,3 +157,12 @@ fn casts_element_wise_calls_and_row_kernels_over_the_same_rows_become_one_kernel
     assert_eq!(outline(&square, |x| x - ops::max::with().axes(&[1]).call(x)?), "max, subtract");
     Ok(())
 }
+
+#[test]
+fn a_plan_keeps_no_value_that_fusion_has_removed() {
+    let model = graph::compile(|x: &Tensor| ops::cumsum(&ops::exp(&ops::neg(&ops::sin(x)?)?)?));
+    let steps = model.plan(&noise(&[3, 4])).unwrap().steps();
+    let accesses = steps.iter().flat_map(|step| step.reads.iter().chain(&step.writes));
+    // Those are the input, the fused kernel's result twice, and the output.
+    assert_eq!(accesses.map(|access| access.value).collect::<Vec<_>>(), [0, 1, 1, 2]);
+}

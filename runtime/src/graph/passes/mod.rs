@@ -1,6 +1,7 @@
 //! The passes that turn a captured graph into a plan, in order. Each is a plain function, whose result is verified.
 
 mod addresses;
+mod compact;
 mod conversions;
 mod cse;
 mod dce;
@@ -64,6 +65,9 @@ pub(super) fn run(graph: &mut Graph) -> Result<(Schedule, Offsets)> {
     }
     let schedule = streams::assign(graph);
     verify(graph, stage, "assign streams")?;
+    passes! {
+        "compact": compact::compact(graph);
+    }
     let offsets = memory::plan(graph, &schedule)?;
     Ok((schedule, offsets))
 }

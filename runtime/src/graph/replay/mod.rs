@@ -77,7 +77,7 @@ struct Bindings<'a> {
 
 impl Replayer {
     pub(super) fn new(
-        mut graph: Graph,
+        graph: Graph,
         schedule: Schedule,
         offsets: Offsets,
         pool: Arc<ArenaPool>,
@@ -91,13 +91,6 @@ impl Replayer {
         outside.sort_unstable();
         let state = outside.iter().filter(|it| it.1 && !is_output(it.0)).map(|it| it.0).collect();
 
-        // Drops the plan's references to captured tensors that no node uses after the passes, so they can be freed.
-        for (number, buffer) in graph.buffers.0.iter_mut().enumerate() {
-            let is_used = outside.binary_search_by_key(&number, |it| it.0).is_ok();
-            if !is_used && matches!(buffer.home, Home::Captured(..)) {
-                buffer.home = Home::Arena;
-            }
-        }
         let (uses, is_on_host) = (Uses::of(&graph), schedule.streams.is_empty());
         Ok(Self {
             stretches: if is_on_host { stretches::find(&graph, &uses) } else { Vec::new() },

@@ -31,16 +31,16 @@ pub(super) struct ReadyNode {
     executable: Option<Arc<Executable>>,
     /// The inputs that each run finds memory for, in the order of the kernel's parameters. It omits an input without
     /// data, and one that an element-wise kernel reads from its own output.
-    reads: Vec<Binding>,
-    writes: Vec<Binding>,
+    reads: Box<[Binding]>,
+    writes: Box<[Binding]>,
 }
 
 /// One operand of a node, with its buffer's number and its byte range in that, from which a run finds its memory.
 struct Binding {
+    /// The operand as a view of only the bytes in `window`.
     operand: Tensor,
     buffer: usize,
     window: Range<usize>,
-    geometry: Geometry,
 }
 
 /// Runs `node` outside any plan, for constant folding. `holder` maps a buffer's number to the holder that it fills.
@@ -91,6 +91,7 @@ impl ReadyNode {
             })
         });
         let executable = in_op(name, || executable.transpose())?.map(Arc::new);
+        let (reads, writes) = (reads.into(), writes.into());
         Ok(Self { name, action: node.action.clone(), executable, reads, writes })
     }
 
@@ -179,11 +180,13 @@ impl ReadyNode {
             Tracked(Tensor),
         }
 
-        let find = |binding: &Binding| match locate(binding.buffer) {
-            (holder, start) if holder.is_on_cpu() => {
-                Memory::Cpu(holder.id(), start + binding.window.start..start + binding.window.end)
+        let find = |Binding { operand, buffer, window }: &Binding| {
+            let (holder, start) = locate(*buffer);
+            let bytes = start + window.start..start + window.end;
+            match holder.is_on_cpu() {
+                true => Memory::Cpu(holder.id(), bytes),
+                false => Memory::Tracked(operand.rebased(holder, bytes.start as isize)),
             }
-            (holder, start) => Memory::Tracked(binding.operand.rebased(holder, start as isize)),
         };
         let memories: SmallVec<[_; 8]> = self.reads.iter().chain(&self.writes).map(find).collect();
         let (reads, writes) = memories.split_at(self.reads.len());
@@ -211,7 +214,7 @@ impl ReadyNode {
     /// Returns this node's only input as the source of a copy. `lists` has its memory in this run, as `bind` found it.
     fn source<'a: 's, 's>(&'s self, lists: &mut OperandLists<'a>) -> Source<'s> {
         match lists.reads.pop() {
-            Some(bytes) => Source::Cpu(self.reads[0].geometry.view(bytes)),
+            Some(bytes) => Source::Cpu(self.reads[0].operand.view_of(bytes)),
             None => Source::Tracked(lists.tracked_reads[0]),
         }
     }
@@ -219,7 +222,7 @@ impl ReadyNode {
     /// Returns this node's only output as the target of a copy. `lists` has its memory in this run, as `bind` found it.
     fn target<'a: 's, 's>(&'s self, lists: &mut OperandLists<'a>) -> Target<'s> {
         match lists.writes.pop() {
-            Some(bytes) => Target::Cpu(self.writes[0].geometry.view_mut(bytes)),
+            Some(bytes) => Target::Cpu(self.writes[0].operand.view_mut_of(bytes)),
             None => Target::Tracked(lists.tracked_writes[0]),
         }
     }
@@ -232,7 +235,8 @@ fn list(operand: &Tensor, bindings: &mut Vec<Binding>) -> KernelOperand {
         let geometry = Geometry::of_meta(operand.meta().clone());
         return KernelOperand { geometry, storage: Storage::None };
     }
-    let (buffer, window, geometry) = (operand.buffer(), operand.window().0, Geometry::of(operand));
-    bindings.push(Binding { operand: operand.clone(), buffer, window, geometry: geometry.clone() });
-    KernelOperand { geometry, storage: Storage::in_place(operand.site()) }
+    let (buffer, window) = (operand.buffer(), operand.window().0);
+    let in_window = operand.rebased(operand.known_holder(), -(window.start as isize));
+    bindings.push(Binding { operand: in_window, buffer, window });
+    KernelOperand { geometry: Geometry::of(operand), storage: Storage::in_place(operand.site()) }
 }
