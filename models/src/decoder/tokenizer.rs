@@ -137,9 +137,9 @@ fn sentencepiece(
 
 /// The bytes of each token. This takes a twentieth of the memory of a tokenizer, so it is all that is kept for printing.
 pub struct Spellings {
-    bytes: Vec<u8>,
+    bytes: Box<[u8]>,
     /// Where each token's bytes start, and where the last ones end.
-    starts: Vec<usize>,
+    starts: Box<[u32]>,
 }
 
 impl Spellings {
@@ -161,17 +161,17 @@ impl Spellings {
                 _ if vocabulary.is_sentencepiece => bytes.extend(token.replace(SPACE, " ").bytes()),
                 _ => bytes.extend(token.chars().filter_map(byte)),
             }
-            starts.push(bytes.len());
+            starts.push(bytes.len().try_into()?);
         }
-        Ok(Self { bytes, starts })
+        Ok(Self { bytes: bytes.into(), starts: starts.into() })
     }
 
     /// The text of `tokens`. An incomplete character becomes U+FFFD, and an unknown token nothing.
     pub fn text(&self, tokens: &[u32]) -> String {
         let ranges =
             tokens.iter().filter_map(|&token| self.starts.get(token as usize..)?.first_chunk());
-        let bytes: Vec<_> =
-            ranges.flat_map(|&[start, end]| &self.bytes[start..end]).copied().collect();
+        let spelling = |&[start, end]: &[u32; 2]| &self.bytes[start as usize..end as usize];
+        let bytes: Vec<_> = ranges.flat_map(spelling).copied().collect();
         String::from_utf8_lossy(&bytes).into_owned()
     }
 }

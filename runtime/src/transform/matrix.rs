@@ -197,8 +197,10 @@ impl<'a> Matrix<'a> {
         if target.strides[1] == 1 && !target.bypasses_cache && self.dtype == target.dtype {
             return gather(self, target.bytes, target.strides[0]);
         }
-        let mut staging = Staging::new(2 * TRANSPOSING_TILE_BYTES);
-        let (gathered, cast) = staging.bytes_mut().split_at_mut(TRANSPOSING_TILE_BYTES);
+        let widest = self.dtype.size().max(target.dtype.size());
+        let tile_bytes = (self.dims[0] * columns * widest).next_multiple_of(size_of::<CacheLine>());
+        let mut staging = Staging::new(2 * tile_bytes);
+        let (gathered, cast) = staging.bytes_mut().split_at_mut(tile_bytes);
         let mut from = *self;
         if !self.has_long_rows() {
             gather(self, gathered, columns);
