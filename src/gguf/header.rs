@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::ops::Range;
 
 use gguf_rs_lib::GGUFError;
 use gguf_rs_lib::format::{
@@ -16,10 +15,17 @@ pub(super) struct Entry {
     /// In row-major order, which is the reverse of the file's.
     pub(super) dims: Vec<usize>,
     pub(super) stored: GGUFTensorType,
-    pub(super) bytes: Range<usize>,
+    /// Where its bytes start, counted from the start of the data.
+    pub(super) offset: usize,
 }
 
-pub(super) fn read(file: &[u8]) -> io::Result<(Metadata, BTreeMap<String, Entry>)> {
+pub(super) struct Header {
+    pub(super) metadata: Metadata,
+    pub(super) tensors: BTreeMap<String, Entry>,
+    pub(super) data_start: usize,
+}
+
+pub(super) fn read(file: &[u8]) -> io::Result<Header> {
     let describe = |error: GGUFError| match error {
         GGUFError::UnexpectedEof => format!("the file is cut short, after {} bytes", file.len()),
         GGUFError::Io(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
@@ -49,9 +55,10 @@ pub(super) fn read(file: &[u8]) -> io::Result<(Metadata, BTreeMap<String, Entry>
     infos.sort_by_key(|info| info.offset);
     let (mut tensors, mut taken) = (BTreeMap::new(), data_start);
     for info in infos {
-        let entry = entry(&info, data_start)
-            .map_err(|error| invalid_tensor(&info.name, describe(error)))?;
-        let Range { start, end } = entry.bytes;
+        let (entry, len) =
+            entry(&info).map_err(|error| invalid_tensor(&info.name, describe(error)))?;
+        let start = data_start.saturating_add(entry.offset);
+        let end = start.saturating_add(len);
         let fault = if end > file.len() {
             format!(
                 "the file is cut short: the tensor ends at byte {end}, but the file has {}",
@@ -69,7 +76,8 @@ pub(super) fn read(file: &[u8]) -> io::Result<(Metadata, BTreeMap<String, Entry>
         };
         return Err(invalid_tensor(&info.name, fault));
     }
-    Ok((metadata, tensors))
+    // A file without tensors may end before the padding.
+    Ok(Header { metadata, tensors, data_start: data_start.min(file.len()) })
 }
 
 /// Reads the fixed start of the header. The library takes only version 3, from which 2 differs in nothing that we read.
@@ -94,11 +102,11 @@ fn counts(file: &[u8]) -> io::Result<(GGUFHeader, &[u8])> {
     }
 }
 
-fn entry(info: &TensorInfo, data_start: usize) -> Result<Entry, GGUFError> {
+/// Returns the tensor's entry, and the number of its bytes.
+fn entry(info: &TensorInfo) -> Result<(Entry, usize), GGUFError> {
     let size = |number: u64| usize::try_from(number).unwrap_or(usize::MAX);
     let stored = GGUFTensorType::from_u32(info.tensor_type)?;
     let len = stored.checked_calculate_size(info.element_count()).map_or(usize::MAX, size);
-    let start = data_start.saturating_add(size(info.offset));
     let dims = info.dimensions.iter().rev().copied().map(size).collect();
-    Ok(Entry { dims, stored, bytes: start..start.saturating_add(len) })
+    Ok((Entry { dims, stored, offset: size(info.offset) }, len))
 }

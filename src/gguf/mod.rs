@@ -15,7 +15,7 @@ use opwright::memory::MappedFile;
 use opwright::quantized::{Format, Weight};
 use opwright::{Cause, DType, Error, Meta, Result, Tensor};
 
-use header::Entry;
+use header::{Entry, Header};
 pub use metadata::{FromValue, Value};
 
 /// The types that are not quantised.
@@ -33,7 +33,7 @@ const DTYPES: [(StoredType, DType); 8] = [
 /// An open GGUF file of version 2 or 3.
 pub struct Reader {
     path: PathBuf,
-    file: MappedFile,
+    data: MappedFile,
     metadata: gguf_rs_lib::format::Metadata,
     tensors: BTreeMap<String, Entry>,
 }
@@ -47,9 +47,11 @@ impl Reader {
             if !fs::metadata(path)?.is_file() {
                 return Err(invalid("it is not a regular file"));
             }
-            let file = MappedFile::new(&fs::File::open(path)?)?;
-            let (metadata, tensors) = header::read(file.bytes())?;
-            Ok(Self { path: path.to_owned(), file, metadata, tensors })
+            let file = fs::File::open(path)?;
+            let Header { metadata, tensors, data_start } =
+                header::read(MappedFile::new(&file, 0)?.bytes())?;
+            let data = MappedFile::new(&file, data_start as u64)?;
+            Ok(Self { path: path.to_owned(), data, metadata, tensors })
         };
         open().map_err(|source| in_file(path, source))
     }
@@ -100,10 +102,9 @@ impl Reader {
         in_file(&self.path, invalid(message))
     }
 
-    fn weight_at(&self, Entry { dims, stored, bytes }: &Entry) -> Result<Weight> {
+    fn weight_at(&self, Entry { dims, stored, offset }: &Entry) -> Result<Weight> {
         if let Some(&(_, dtype)) = DTYPES.iter().find(|it| it.0 == *stored) {
-            return Tensor::mapped(&self.file, bytes.start, Meta::new(dims, dtype)?)
-                .map(Weight::from);
+            return Tensor::mapped(&self.data, *offset, Meta::new(dims, dtype)?).map(Weight::from);
         }
         let (format, mut dims) = (Format::named(stored.name())?, dims.clone());
         let block = [format.block_elements(), format.block_bytes()];
@@ -118,7 +119,7 @@ impl Reader {
         }
         let row = dims.last_mut().expect("the header has no tensor without axes");
         *row = (*row / elements).saturating_mul(format.block_bytes());
-        let blocks = Tensor::mapped(&self.file, bytes.start, Meta::new(&dims, DType::U8)?)?;
+        let blocks = Tensor::mapped(&self.data, *offset, Meta::new(&dims, DType::U8)?)?;
         Weight::quantized(blocks, format.name())
     }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 
 use super::Holder;
 
@@ -19,14 +19,15 @@ use super::Holder;
 pub struct MappedFile(Arc<Mmap>);
 
 impl MappedFile {
-    /// Maps all of `file`.
-    pub fn new(file: &File) -> io::Result<Self> {
+    /// Maps `file` from byte `start` to its end. The system maps a page's neighbours along with it, so a header that has
+    /// been read is best left out.
+    pub fn new(file: &File, start: u64) -> io::Result<Self> {
         // SAFETY: nothing in this process writes through the mapping, and the type's documentation says what others may do.
-        let map = unsafe { Mmap::map(file) }?;
+        let map = unsafe { MmapOptions::new().offset(start).map(file) }?;
         Ok(Self(Arc::new(map)))
     }
 
-    /// The file's contents.
+    /// The part of the file that is mapped.
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }

@@ -48,7 +48,7 @@ impl Shard {
             let (header, data_start) = read_header(&file)?;
             let contents = match loading {
                 Loading::Read => Contents::Open(Mutex::new(file)),
-                Loading::Map => Contents::Mapped(MappedFile::new(&file)?),
+                Loading::Map => Contents::Mapped(MappedFile::new(&file, data_start)?),
             };
             Ok(Self { path: path.to_owned(), header, contents, data_start })
         };
@@ -72,16 +72,14 @@ impl Shard {
         let read = || {
             let blame = |error| invalid_tensor(name, error);
             let meta = Meta::new(&info.shape, dtype).map_err(blame)?;
-            let start = self.data_start + info.data_offsets.0 as u64;
+            let start = info.data_offsets.0;
             let file = match &self.contents {
-                Contents::Mapped(file) => {
-                    return Tensor::mapped(file, start as usize, meta).map_err(blame);
-                }
+                Contents::Mapped(data) => return Tensor::mapped(data, start, meta).map_err(blame),
                 Contents::Open(file) => file,
             };
             let (mut buffer, mut file) =
                 (Buffer::new(meta, Layout::RowMajor).map_err(blame)?, file.lock());
-            file.seek(SeekFrom::Start(start))?;
+            file.seek(SeekFrom::Start(self.data_start + start as u64))?;
             file.read_exact(buffer.bytes_mut())?;
             Ok(buffer.into_tensor())
         };
