@@ -38,13 +38,15 @@ impl<A: Arithmetic> Dots<'_, A> {
         }
         let vectors = most_vectors::<S>(tile.rows().len());
         let calls = tile.rows().len().div_ceil(MOST_ROWS);
-        for columns in groups(tile.columns(), vectors) {
+        // Several groups of rows take turns on a few columns, which stay in the cache. A single group is set up only once.
+        let width = if calls == 1 { tile.columns().len() } else { vectors };
+        for columns in groups(tile.columns(), width) {
             for (call, rows) in groups(tile.rows(), MOST_ROWS).enumerate() {
                 with_size!(
                     simd,
                     rows.len(),
                     vectors,
-                    [(1, 4), (2, 4), (4, 4), (6, 4), (2, 2), (4, 2), (6, 2)],
+                    [(1, 4), (2, 4), (3, 4), (4, 4), (6, 4), (2, 2), (4, 2), (6, 2)],
                     self.multiply::<S, ROWS, VECTORS>(simd, [&rows, &columns], [call, calls], tile)
                 );
             }
@@ -63,11 +65,6 @@ impl<A: Arithmetic> Dots<'_, A> {
         let (lanes, len) = (lanes::<S, A>(), self.run.len / A::DEPTH);
         let left: [&[A::LeftLane]; ROWS] =
             lanes_at(self.left.values, self.left.starts(rows), self.run.offset, len);
-        let mut starts = [0; COLUMNS];
-        for (index, start) in starts.iter_mut().enumerate() {
-            *start = (columns.start + index).min(columns.end - 1) * self.stride;
-        }
-        let right: [&[A::RightLane]; COLUMNS] = lanes_at(self.right, starts, 0, len);
 
         // The calls each prefetch a share of the columns after the next.
         let [column_bytes, vector_bytes] =
@@ -81,15 +78,49 @@ impl<A: Arithmetic> Dots<'_, A> {
             ),
             false => (vector_bytes, column_bytes, 2 * COLUMNS * column_bytes),
         };
-        let ahead_step = step_bytes.div_ceil(calls);
-        let mut ahead = right[0].as_ptr().addr() + distance + call * (len / lanes) * ahead_step;
+        let step = step_bytes.div_ceil(calls);
+        let ahead = Ahead { distance: distance + call * (len / lanes) * step, apart, step };
 
+        let mut first = columns.start;
+        while first < columns.end {
+            let mut starts = [0; COLUMNS];
+            for (index, start) in starts.iter_mut().enumerate() {
+                *start = (first + index).min(columns.end - 1) * self.stride;
+            }
+            let right: [&[A::RightLane]; COLUMNS] = lanes_at(self.right, starts, 0, len);
+            let totals = sums_of_lanes::<S, A, ROWS, COLUMNS>(self.sums(simd, left, right, ahead));
+            let totals = &totals.as_chunks::<COLUMNS>().0[..ROWS];
+            if columns.end - first < COLUMNS {
+                return self.store_edge(totals, [rows, &(first..columns.end)], tile);
+            }
+            let skipped = first - tile.columns().start;
+            for (index, totals) in totals.iter().enumerate() {
+                if index < rows.len() {
+                    let out = &mut tile.row_mut(rows.start + index)[skipped..][..COLUMNS];
+                    self.addend.store_each([rows.start + index, first], totals, out);
+                }
+            }
+            first += COLUMNS;
+        }
+    }
+
+    /// The products of each row with each column, of which only the lanes remain to be summed.
+    #[inline(always)]
+    fn sums<S: Simd, const ROWS: usize, const COLUMNS: usize>(
+        &self,
+        simd: S,
+        left: [&[A::LeftLane]; ROWS],
+        right: [&[A::RightLane]; COLUMNS],
+        ahead: Ahead,
+    ) -> Sums<S, A, ROWS, COLUMNS> {
+        let (lanes, len) = (lanes::<S, A>(), right[0].len());
+        let mut address = right[0].as_ptr().addr() + ahead.distance;
         let zero: Vector<S, A> = SimdBase::splat(simd, A::Sum::default());
         let (mut sums, mut at) = ([[zero; COLUMNS]; ROWS], 0);
         let last = len.checked_sub(lanes).expect("the columns are long enough");
         while at <= last {
             (0..COLUMNS).for_each(|column| {
-                prefetch_address(ahead.wrapping_add(column.wrapping_mul(apart)))
+                prefetch_address(address.wrapping_add(column.wrapping_mul(ahead.apart)))
             });
             step::<S, A, ROWS, COLUMNS>(
                 self.arithmetic,
@@ -99,7 +130,7 @@ impl<A: Arithmetic> Dots<'_, A> {
                 #[inline(always)]
                 |column| A::right(simd, &right[column][at..at + lanes]),
             );
-            (at, ahead) = (at + lanes, ahead.wrapping_add(ahead_step));
+            (at, address) = (at + lanes, address.wrapping_add(ahead.step));
         }
         if at < len {
             // The last vector overlaps the one before it, whose lanes are zeroed in both operands.
@@ -114,18 +145,32 @@ impl<A: Arithmetic> Dots<'_, A> {
                 |column| is_new.select(A::right(simd, &right[column][last..]), zero),
             );
         }
+        sums
+    }
 
-        let (totals, skipped) =
-            (sums_of_lanes::<S, A, ROWS, COLUMNS>(sums), columns.start - tile.columns().start);
-        for (row, totals) in zip(rows.clone(), totals.as_chunks::<COLUMNS>().0) {
+    /// Stores totals of which the last of each row lie outside the result.
+    #[inline(never)]
+    fn store_edge<const COLUMNS: usize>(
+        &self,
+        totals: &[[A::Sum; COLUMNS]],
+        [rows, columns]: [&Range<usize>; 2],
+        tile: &mut Tile<'_, A::Sum>,
+    ) {
+        let skipped = columns.start - tile.columns().start;
+        for (row, totals) in zip(rows.clone(), totals) {
             let out = &mut tile.row_mut(row)[skipped..][..columns.len()];
-            // With a known length, this is one short vector.
-            match out.first_chunk_mut::<COLUMNS>() {
-                Some(out) => self.addend.store_each([row, columns.start], totals, out),
-                None => self.addend.store_each([row, columns.start], totals, out),
-            }
+            self.addend.store_each([row, columns.start], totals, out);
         }
     }
+}
+
+/// What is prefetched beside some columns, in bytes: how far after the first it starts, how far apart its lines in one step
+/// are, and how far it moves with each step.
+#[derive(Clone, Copy)]
+struct Ahead {
+    distance: usize,
+    apart: usize,
+    step: usize,
 }
 
 /// The sum of each vector's lanes, in order. Each round adds the neighbouring lanes of two vectors into one, which takes
