@@ -22,6 +22,8 @@ use crate::standard::shared::gemm::{Factor, GemmElement, LEAST_AHEAD, Right, Row
 
 const CHUNK: usize = 256;
 const BLOCK_ROWS: usize = 48;
+/// The exponentials and the logarithm of a [`join`] take as long as so many additions in a vectorised loop.
+const JOIN_COST: usize = 128;
 
 /// The checked sizes.
 #[derive(Clone, Copy)]
@@ -208,7 +210,8 @@ fn cached_attention_tuned<T: GemmElement>(
     )?;
 
     let blocks = queries.div_ceil(tokens);
-    parallel::try_for_each_rows(&mut out, width, width, |first, out| {
+    let joins = tasks.len().div_ceil(shape.batch * shape.groups * blocks).max(1);
+    parallel::try_for_each_rows(&mut out, width, joins * (width + JOIN_COST), |first, out| {
         let mut joined = Scratch::new(width)?;
         for (row, out) in zip(first.., out.chunks_mut(width)) {
             let (sequence, head, token) =
