@@ -19,7 +19,7 @@ use super::panels::{Strip, Vectors, unrolled};
 use super::trace::Decoding;
 use crate::standard::shared::gemm::lanes;
 
-/// The integer form of a format, which makes its products on the CPU several times faster. It says how to read the same
+/// The integer form of a format, which makes its products on the CPU about twice as fast. It says how to read the same
 /// block as small integers: an element is `scale * (code - ZERO) - minimum`, where a *group* of neighbours shares the two
 /// floats. Mark each method `#[inline(always)]`.
 pub trait Integers {
