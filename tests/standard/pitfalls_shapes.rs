@@ -19,6 +19,21 @@ fn a_product_over_nothing_is_zero_even_in_a_reused_block() -> Result<()> {
 }
 
 #[test]
+fn the_pixels_that_a_grouped_convolution_strides_over_have_no_gradient() -> Result<()> {
+    for dtype in [DType::F32, DType::F64, DType::BF16] {
+        for (groups, channels) in [(2, 14), (4, 16), (3, 63), (5, 130)] {
+            let x = Tensor::ones(&[1, channels, 2, 2], dtype)?;
+            let weight = Tensor::ones(&[2 * groups, channels / groups, 1, 1], dtype)?;
+            let out_grad = Tensor::ones(&[1, 2 * groups, 1, 1], dtype)?;
+            let x_grad =
+                ops::conv2d_x_grad(&x, &weight, &out_grad, &[2], &[0], &[1], groups as i32)?;
+            assert_eq!(numbers(&x_grad), [2.0, 0.0, 0.0, 0.0].repeat(channels));
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn reductions_of_empty_and_rank_zero_tensors() -> Result<()> {
     for dtype in DType::ALL.into_iter().take(10) {
         let empty = Tensor::ones(&[0, 3], dtype)?;

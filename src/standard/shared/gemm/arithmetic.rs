@@ -11,7 +11,7 @@ use opwright::memory::Scratch;
 use opwright::prelude::*;
 
 use super::Factor;
-use super::right::{PANEL, Panels, grown};
+use super::right::{PANEL, Panels, grown, with_spare_row};
 
 pub(super) type Vector<S, A> = <<A as Arithmetic>::Sum as SimdFloatElement>::Native<S>;
 
@@ -159,7 +159,7 @@ impl Arithmetic for Pairs {
         room: &'a mut Option<Scratch<[bf16; 2]>>,
     ) -> Result<Panels<'a, [bf16; 2]>> {
         let step = columns.next_multiple_of(PANEL);
-        let values = grown(room, (rows / 2 + 1) * step)?;
+        let values = grown(room, with_spare_row(rows / 2, step))?;
         let (pairs, spare) = values.split_at_mut(rows / 2 * step);
         spare.fill(Default::default());
         vectorize(

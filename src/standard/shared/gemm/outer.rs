@@ -104,17 +104,22 @@ impl<A: Arithmetic> Outer<'_, A> {
             let column = skipped + vector * lanes;
             column / PANEL * panel_step + column % PANEL
         };
-        // With one length for all, one check of the bounds serves a step.
+        // With one length for all, one check of the bounds serves a step. With more checks AVX2 spills a sum, which
+        // halves the speed.
         let (mut right, reach) = ([values; VECTORS], values.len() - origin(VECTORS - 1));
         for (vector, right) in right.iter_mut().enumerate() {
             *right = &values[origin(vector)..][..reach];
         }
-        let last = reach.checked_sub(lanes);
+        let last = reach.checked_sub(lanes).expect("the panels are whole");
+        if most_vectors::<S>(ROWS) * lanes <= PANEL {
+            // So narrow a kernel is called for each panel, and has no registers to spare for the other streams.
+            ahead = ahead.first_stream();
+        }
 
         let mut sums = [[SimdBase::splat(simd, A::Sum::default()); VECTORS]; ROWS];
         let (starts, mut at) = (self.left.starts::<ROWS>(rows), 0);
         for run in self.depth.runs() {
-            let (len, last) = (run.len / A::DEPTH, last.expect("the panels are whole"));
+            let len = run.len / A::DEPTH;
             let left: [&[A::LeftLane]; ROWS] =
                 lanes_at(self.left.values, starts, offset + run.offset, len);
             macro_rules! step_at {

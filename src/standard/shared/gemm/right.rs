@@ -118,7 +118,7 @@ impl<'a> Right<'a> {
         room: &'r mut Option<Scratch<T>>,
     ) -> Result<Panels<'r, T>> {
         let step = columns.len().next_multiple_of(PANEL);
-        let values = grown(room, (rows.len() + 1) * step)?;
+        let values = grown(room, with_spare_row(rows.len(), step))?;
         // Stale values in the unused lanes could be subnormal, and slow.
         let unused = if columns.len() < step { 0 } else { rows.len() * step };
         values[unused..].fill(T::default());
@@ -210,6 +210,11 @@ impl Prefetches {
     pub(super) const NONE: Self = Self { address: 0, step: 0, streams: 0, stride: 0 };
 
     #[inline(always)]
+    pub(super) fn first_stream(self) -> Self {
+        Self { streams: self.streams.min(1), ..self }
+    }
+
+    #[inline(always)]
     pub(super) fn issue(&mut self) {
         let at = |stream: usize| self.address.wrapping_add(stream.wrapping_mul(self.stride));
         if self.streams > 0 {
@@ -220,6 +225,12 @@ impl Prefetches {
         }
         self.address = self.address.wrapping_add(self.step);
     }
+}
+
+/// The room for `rows` of `step` elements in which a vector may start at any column. The micro-kernel checks that the first
+/// row has its vectors even if there are no rows.
+pub(super) fn with_spare_row(rows: usize, step: usize) -> usize {
+    (rows.max(1) + 1) * step
 }
 
 /// The first `len` elements of `room`, which is allocated anew if it has fewer.
